@@ -1,0 +1,46 @@
+"""Builds each package's `native/` folder into its `_native` cffi module.
+
+`native/api.h` declares what Python sees; every `.c` file beside it is compiled in.
+"""
+
+import re
+from pathlib import Path
+
+from cffi import FFI
+from setuptools import Extension, setup
+
+SOURCE = Path("src/rukh")
+INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
+DIRECTIVE = re.compile(r"^#.*", re.MULTILINE)
+
+
+def declarations(header: Path) -> str:
+    """The header as cffi wants it: the project's own includes expanded, no directives."""
+    text = INCLUDE.sub(lambda found: declarations(header.parent / found[1]), header.read_text())
+    return DIRECTIVE.sub("", text)
+
+
+def extension(header: Path) -> Extension:
+    package = header.parent.parent.name
+    name = f"rukh.{package}._native"
+    wrapper = Path("build", f"{package}_native.c")
+    wrapper.parent.mkdir(exist_ok=True)
+    ffi = FFI()
+    ffi.cdef(declarations(header))
+    ffi.set_source(name, '#include "api.h"')
+    ffi.emit_c_code(str(wrapper))
+    return Extension(
+        name,
+        sources=[str(wrapper), *sorted(map(str, header.parent.glob("*.c")))],
+        depends=sorted(map(str, SOURCE.glob("*/native/*.h"))),
+        include_dirs=[str(header.parent)],
+        define_macros=[("_GNU_SOURCE", None)],
+        extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+        py_limited_api=True,
+    )
+
+
+setup(
+    ext_modules=[extension(header) for header in sorted(SOURCE.glob("*/native/api.h"))],
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
+)

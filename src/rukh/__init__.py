@@ -1,0 +1,1 @@
+"""Rukh: the ROCm stack in Python, with virtual AMD GPUs under it."""

@@ -1,0 +1,80 @@
+/* What a command processor needs of an engine. It calls through `rukh_executor`, so it links
+ * against no particular one. */
+#pragma once
+#include <stdint.h>
+
+typedef struct rukh_space rukh_space;   /* one GPU address space */
+typedef struct rukh_kernel rukh_kernel; /* a kernel, prepared in one address space */
+typedef struct rukh_executor rukh_executor;
+typedef struct rukh_dispatch rukh_dispatch;
+
+enum rukh_outcome {
+  RUKH_COMPLETED,
+  RUKH_CANCELLED,
+  RUKH_MEMORY_FAULT,  /* a global address that is unmapped, or mapped without the permission */
+  RUKH_LDS_FAULT,     /* past the workgroup's LDS */
+  RUKH_SCRATCH_FAULT, /* past the wave's scratch */
+  RUKH_ILLEGAL_INSTRUCTION, /* undecodable, or not implemented */
+  RUKH_TRAP,
+  RUKH_ENGINE_ERROR /* the engine itself failed, for example for want of memory */
+};
+
+enum rukh_permission { RUKH_READ = 1, RUKH_WRITE = 2, RUKH_EXECUTE = 4 };
+
+typedef struct {
+  uint64_t pc;
+  uint64_t address; /* global; or an offset into LDS, or into the lane's scratch */
+  uint32_t bytes;
+  uint32_t permission; /* what the access needed */
+  uint32_t group[3];
+  uint32_t wave; /* within the workgroup */
+  uint32_t lane; /* the one at fault, else the first active one */
+  uint32_t code; /* a trap's number */
+} rukh_fault;
+
+/* The caller owns this, and keeps it and its kernel alive until `done` is called. */
+struct rukh_dispatch {
+  rukh_kernel *kernel;
+  uint32_t grid[3];  /* in work-items; a zero makes an empty dispatch */
+  uint32_t group[3]; /* each at least 1, and at most 1024 work-items in all */
+  uint32_t lds_bytes;
+  uint32_t private_bytes; /* for each work-item, as the packet says */
+  uint32_t max_groups;    /* how many workgroups the card can hold at once */
+  uint64_t kernarg_address, packet_address, queue_address, id;
+
+  /* The queue's scratch: `scratch_waves` slots of `scratch_wave_bytes` each, enough for at least
+   * one workgroup, or all zero. No other running dispatch may be using it. */
+  uint64_t scratch_address;
+  uint32_t scratch_wave_bytes, scratch_waves;
+  uint32_t scratch_descriptor[4]; /* as waves get it, so with the index stride filled in */
+
+  /* Called once, on an engine thread, when no wave of the dispatch runs any more. It may submit. */
+  void (*done)(rukh_dispatch *);
+  void *owner;
+
+  /* Results, valid from the call of `done`. */
+  enum rukh_outcome outcome;
+  rukh_fault fault;
+  uint64_t instructions; /* wave instructions executed */
+
+  void *engine_state;
+};
+
+struct rukh_executor {
+  /* Neither blocks, and any thread may call them. Cancelling what is done does nothing. */
+  void (*submit)(rukh_executor *, rukh_dispatch *);
+  void (*cancel)(rukh_executor *, rukh_dispatch *);
+
+  /* The engine's threads do the polling of rings, so that the thread which finds a packet can run
+   * it. They call `poll`, one thread at a time and without the GIL: continuously at first when
+   * idle, backing off to every few milliseconds; now and then when busy; and straight after a
+   * `done`. It must not block, and returns non-zero if it made progress. Setting null waits for a
+   * call in progress. */
+  void (*set_poller)(rukh_executor *, int (*poll)(void *), void *argument);
+  /* Ends the back-off: someone has reason to think that there is work. */
+  void (*wake)(rukh_executor *);
+
+  /* The host's pointer to a range within one mapping, or null. Inside `poll` and `done` it stays
+   * valid until they return, because unmapping waits for them. */
+  void *(*translate)(rukh_space *, uint64_t address, uint64_t bytes, uint32_t permission);
+};

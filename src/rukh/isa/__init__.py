@@ -1,0 +1,1 @@
+"""AMD GPU instructions: how they are encoded and what they mean."""

@@ -1,0 +1,74 @@
+"""A decoded instruction, in terms that are the same on every generation."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+# Scalar registers have one numbering on all generations, that of gfx10, with the two that older
+# encodings keep among the SGPRs moved past the end. Each pair's high half follows its low half.
+VCC = 106
+TTMP0 = 108
+M0 = 124
+NULL = 125
+EXEC = 126
+FLAT_SCRATCH = 128
+XNACK_MASK = 130
+
+
+class Kind(IntEnum):
+    """What an operand is, and so what its `value` holds."""
+
+    SCALAR = 0  # a scalar register's number, as above
+    VECTOR = 1  # a VGPR's number
+    ACCUMULATOR = 2  # an AGPR's number
+    INTEGER = 3  # an inline integer, -16 to 64
+    FLOAT = 4  # an inline float, by its source code: 240 to 248
+    LITERAL = 5  # 32 bits from the instruction stream
+    SPECIAL = 6  # another source (src_scc, src_shared_base, ...), by its source code
+
+
+class Operand(NamedTuple):
+    kind: Kind
+    value: int
+    dwords: int = 1
+
+
+class Instruction(NamedTuple):
+    """One instruction.
+
+    `name` is LLVM's mnemonic for the target, without `_e32`, `_e64`, `_dpp` or `_sdwa`.
+
+    `format` is the encoding's name in AMD's manuals: SOP1, SOP2, SOPK, SOPC, SOPP, SMEM, VOP1,
+    VOP2, VOPC, VOP3, VOP3P, VOPD, DS, FLAT, GLOBAL, SCRATCH, MUBUF, MTBUF, and so on.
+
+    `operands` holds, by role, just the operands that the assembly text shows (`off` is absent),
+    in that order:
+
+    - Scalar and vector ALU: `dst`, `sdst` (a vector instruction's second, scalar result), then
+      `src0`, `src1`, `src2`. An implied `vcc` and the constant of `v_fmamk_f32` and its like count
+      as operands, where the text has them. A comparison's mask is its `dst`. SOPK's register is
+      `dst` even where it is only read.
+    - SMEM: `dst` or `data`, `sbase`, `soffset`.
+    - DS: `dst`, `addr`, `data0`, `data1`.
+    - FLAT, GLOBAL, SCRATCH: `dst` (for an atomic, only if it returns), `addr`, `data`, `saddr`.
+    - MUBUF, MTBUF: `data` (loaded or stored), `addr`, `srsrc`, `soffset`.
+
+    `fields` holds the other fields of the encoding, zeros included, under the manuals' names:
+
+    - `simm16` (unsigned), `offset` (in bytes, sign applied), `offset0` and `offset1` (only for the
+      two-address DS instructions, unscaled), `gds`, `lds`, `offen`, `idxen`, `addr64`, `glc`,
+      `slc`, `dlc`, `tfe`. CDNA3's sc0, nt and sc1 are `glc`, `slc` and `scc`.
+    - `abs`, `neg`, `neg_hi`, `op_sel`, `op_sel_hi`: bit n is for source n, whichever encoding
+      carried it, and bit 3 of `op_sel` is for `dst`. VOP3P's neg_lo is `neg`. A true16 register's
+      upper half shows in `op_sel` too. `clamp`, `omod`.
+    - SDWA: `src0_sel`, `src1_sel`, `dst_sel`, `dst_unused`, each where it applies, and `sext`.
+    - DPP: `dpp_ctrl`, `row_mask`, `bank_mask`, `bound_ctrl`, `fi`. DPP8: `dpp8`, `fi`.
+
+    A VOPD instruction has only `parts`: its X and Y halves, named as they are outside VOPD.
+    """
+
+    name: str
+    format: str
+    size: int
+    operands: dict[str, Operand]
+    fields: dict[str, int]
+    parts: tuple["Instruction", ...] = ()

@@ -1,0 +1,49 @@
+"""Rukh's own environment variables, read in one place."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from rukh.errors import RukhError
+
+MAX_THREADS = 1024
+
+
+class Tiers(StrEnum):
+    """Which of the CPU engine's tiers run a kernel."""
+
+    AUTO = "auto"  # threaded code at first, compiled code where it gets hot
+    THREADED = "1"
+    COMPILED = "2"  # compile all code, however cold: slow, and meant for testing Rukh
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+@dataclass(frozen=True)
+class Settings:
+    gpu: str | None = None
+    threads: int = field(default_factory=_usable_cores)
+    tiers: Tiers = Tiers.AUTO
+    cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
+        defaults = cls()
+        threads = environment.get("RUKH_THREADS", "").strip() or str(defaults.threads)
+        if not threads.isdecimal() or not 1 <= int(threads) <= MAX_THREADS:
+            raise RukhError(f"RUKH_THREADS is {threads!r}; give a number from 1 to {MAX_THREADS}")
+        tiers = environment.get("RUKH_TIER", "").strip().lower() or defaults.tiers
+        if tiers not in set(Tiers):
+            raise RukhError(f"RUKH_TIER is {tiers!r}; give one of {', '.join(Tiers)}")
+        return cls(
+            gpu=environment.get("RUKH_GPU", "").strip() or None,
+            threads=int(threads),
+            tiers=Tiers(tiers),
+            cache=Path(environment.get("RUKH_CACHE_DIR") or defaults.cache),
+        )
