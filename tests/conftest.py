@@ -1,0 +1,48 @@
+"""What all tests share: one translation cache, and virtual GPUs."""
+
+import os
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+import rukh
+
+TARGETS = ("gfx90a", "gfx942", "gfx1100")
+TIERS = ("1", "2")
+
+
+def pytest_configure():
+    # Workers of xdist, and programs that tests start, inherit this.
+    os.environ.setdefault("RUKH_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "cache"))
+
+
+@pytest.fixture(params=TARGETS)
+def target(request):
+    return request.param
+
+
+@pytest.fixture(params=TIERS, ids="tier{}".format)
+def tier(request):
+    return request.param
+
+
+@pytest.fixture
+def open_gpu():
+    """Opens GPUs that close with the test: `open_gpu("gfx942", tier="2", threads=1)`."""
+    with ExitStack() as opened:
+
+        def open_gpu(name, tier="auto", threads=None):
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("RUKH_TIER", tier)
+                if threads:
+                    patch.setenv("RUKH_THREADS", str(threads))
+                return opened.enter_context(rukh.open(name))
+
+        yield open_gpu
+
+
+@pytest.fixture
+def gpu(open_gpu, target, tier):
+    """Runs a test on each target and tier. Parametrize `target` or `tier` to choose others."""
+    return open_gpu(target, tier)
