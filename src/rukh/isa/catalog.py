@@ -1,0 +1,118 @@
+"""Which function gives each mnemonic its meaning.
+
+`@scalar`, `@vector`, `@packed` and `@mixed` register a pure function of typed values. Its
+annotations say how to read the operands, and everything else (encodings, modifiers, subnormal
+flushing, exec masking) is applied around it. Decorators stack. They can also be called, with
+`types=` standing in for the annotations, to register a family from a loop.
+
+Parameters take `src0`, `src1` and `src2` in order, except:
+
+- `old`: the destination's value before the instruction.
+- `imm`: `simm16`, as U16 or I16.
+- `clamp` (bool): the clamp bit, for an integer instruction that saturates.
+- `mode` (Mode) and `target` (Target).
+- `op_sel`, `neg` (U32): the raw field, for an instruction that gives it a meaning of its own.
+- a `Mask`: SCC for a scalar instruction; for a vector one the next source, or VCC if there is none.
+- a `tuple[F16, F16]`, or of another 16-bit type: both halves of a source, low first.
+
+The result goes to `dst`. A `Mask` result, alone or second in a tuple, goes to SCC for a scalar
+instruction, and for a vector one to the comparison's mask or the carry. A `v_cmpx_` instruction
+takes the meaning of its `v_cmp_`.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property, partial
+from typing import Any, TypedDict, TypeVar, Unpack
+
+from rukh.targets import Target
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Shape(Enum):
+    SCALAR = auto()
+    VECTOR = auto()
+    PACKED = auto()  # applied to the low halves and to the high halves
+    MIXED = auto()  # F32 sources, each of which `op_sel_hi` may turn into an F16 half
+    GENERAL = auto()  # takes an `Operands`, and does its own reading and writing
+
+
+class Subnormals(Enum):
+    BY_MODE = auto()
+    KEEP = auto()  # the function sees and returns floats untouched
+    FLUSH = auto()  # whatever the mode says
+
+
+class Flow(Enum):
+    """Where a wave can go after the instruction."""
+
+    NEXT = auto()
+    PAUSE = auto()  # to the next, after others have had a turn or under another mode
+    BRANCH = auto()  # to the next, or by `simm16`
+    JUMP = auto()  # by `simm16`
+    INDIRECT = auto()
+    STOP = auto()
+
+
+class Options(TypedDict, total=False):
+    majors: Container[int]
+    types: Sequence[Any]
+    approximate: bool
+    subnormals: Subnormals
+    keeps_high: bool
+    high_half: bool
+    flow: Flow
+    fixed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    function: Callable[..., Any]
+    shape: Shape
+    majors: Container[int] = range(100)  # the generations in which the mnemonic means this
+    types: Sequence[Any] = field(default=())  # of the leading parameters
+    approximate: bool = False  # not bit for bit what hardware gives
+    subnormals: Subnormals = Subnormals.BY_MODE
+    keeps_high: bool = False  # on gfx9 a 16-bit result leaves the other half alone, as from gfx10
+    high_half: bool = False  # a 16-bit result goes to the upper half
+    flow: Flow = Flow.NEXT
+    fixed: tuple[str, ...] = ()  # fields that the function needs as Python integers
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """Each parameter's type, by name."""
+        declared = inspect.signature(self.function, eval_str=True).parameters
+        annotations = {name: parameter.annotation for name, parameter in declared.items()}
+        return annotations | dict(zip(declared, self.types, strict=False))
+
+
+MEANINGS: defaultdict[str, list[Meaning]] = defaultdict(list)
+
+
+def _define(
+    shape: Shape, *names: str, **options: Unpack[Options]
+) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        meaning = Meaning(function, shape, **options)
+        for name in names:
+            MEANINGS[name].append(meaning)
+        return function
+
+    return register
+
+
+scalar = partial(_define, Shape.SCALAR)
+vector = partial(_define, Shape.VECTOR)
+packed = partial(_define, Shape.PACKED)
+mixed = partial(_define, Shape.MIXED)
+general = partial(_define, Shape.GENERAL)
+
+
+def find(name: str, target: Target) -> Meaning | None:
+    """The meaning of a mnemonic, once `rukh.isa.semantics` has been imported."""
+    candidates = MEANINGS.get(name.replace("v_cmpx_", "v_cmp_"), ())
+    return next((meaning for meaning in candidates if target.major in meaning.majors), None)

@@ -1,0 +1,56 @@
+"""The wave's MODE register, and the rest of what an instruction's meaning depends on."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rukh.isa.ir import Type
+from rukh.targets import Target
+
+# Fields of MODE. Code is translated once for each value that it runs under.
+ROUNDING = 0xF
+DENORMAL_SHIFT = 4
+DENORMALS = 0xF << DENORMAL_SHIFT
+DX10_CLAMP = 1 << 8
+IEEE = 1 << 9
+FP16_OVERFLOW = 1 << 23
+FLOAT_FIELDS = ROUNDING | DENORMALS | DX10_CLAMP | IEEE | FP16_OVERFLOW
+GPR_INDEXING = 1 << 27
+# Hardware keeps in M0 which operands are indexed. These copy them into bits that MODE has for a
+# branch stack, which no compiler uses, so that translation knows them.
+INDEXED_SHIFT = 28
+INDEXED = 0xF << INDEXED_SHIFT
+
+
+@dataclass(frozen=True)
+class Mode:
+    bits: int
+
+    @property
+    def ieee(self) -> bool:
+        """Whether min and max treat signalling NaNs as IEEE 754-2008 says."""
+        return bool(self.bits & IEEE)
+
+    @property
+    def dx10_clamp(self) -> bool:
+        """Whether clamping turns NaN into zero."""
+        return bool(self.bits & DX10_CLAMP)
+
+    def _denormals(self, type: Type) -> int:
+        return self.bits >> (DENORMAL_SHIFT + (0 if type is Type.F32 else 2))
+
+    def flushes_inputs(self, type: Type) -> bool:
+        return not self._denormals(type) & 1
+
+    def flushes_results(self, type: Type) -> bool:
+        return not self._denormals(type) & 2
+
+    def is_indexed(self, role: str) -> bool:
+        """Whether `s_set_gpr_idx_on` has M0 added to this operand's register number."""
+        position = {"src0": 0, "src1": 1, "src2": 2, "dst": 3}[role]
+        return bool(self.bits & GPR_INDEXING and self.bits >> (INDEXED_SHIFT + position) & 1)
+
+
+class Context(NamedTuple):
+    target: Target
+    wave_size: int
+    mode: int
