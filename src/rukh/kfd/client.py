@@ -1,0 +1,70 @@
+"""The one object through which a runtime reaches the driver and its process's memory."""
+
+from ctypes import Array, Structure
+from typing import Any, Protocol
+
+
+class Client(Protocol):
+    """A process that has the driver open: this one, or another that is acted for.
+
+    Addresses and descriptors are that process's. Failures are the `OSError` that the system call
+    would give. Any thread may call any method.
+    """
+
+    @property
+    def kfd(self) -> int:
+        """The descriptor of /dev/kfd, on which doorbell pages are mapped."""
+
+    def close(self) -> None:
+        """Closes the driver and the render nodes, which frees all that the driver held."""
+
+    def read_topology(self, path: str) -> str:
+        """One file of the sysfs topology, such as `nodes/1/properties`."""
+
+    def open_render_node(self, minor: int) -> int:
+        """Opens /dev/dri/renderD<minor>, on which a GPU's memory is mapped, until `close`."""
+
+    def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
+        """Calls the driver, which updates `argument`.
+
+        Each keyword names a pointer field of `argument`, and gives the array for it to point to,
+        which the driver may update too.
+        """
+
+    def reserve(self, size: int, alignment: int = 4096) -> int:
+        """Sets aside a range of inaccessible addresses, for `map` or for a GPU alone."""
+
+    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
+        """Maps an offset that the driver gave out, to read and write, over reserved addresses."""
+
+    def map_anonymous(self, address: int, size: int) -> None:
+        """Puts private zeroed pages at reserved addresses."""
+
+    def release(self, address: int, size: int) -> None:
+        """Gives up reserved addresses, with whatever is mapped at them."""
+
+    def read(self, address: int, size: int) -> bytes: ...
+
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        """Fills a contiguous buffer."""
+
+    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        """Copies in a contiguous buffer."""
+
+    # Atomic operations on aligned words. Loads acquire, stores release and the others do both.
+    # Results are unsigned; operands may be negative, and wrap. Updates return the earlier value.
+
+    def load32(self, address: int) -> int: ...
+
+    def load64(self, address: int) -> int: ...
+
+    def store32(self, address: int, value: int) -> None: ...
+
+    def store64(self, address: int, value: int) -> None: ...
+
+    def add64(self, address: int, value: int) -> int: ...
+
+    def compare_exchange64(self, address: int, expected: int, value: int) -> int: ...
+
+    def spin_while(self, address: int, value: int, nanoseconds: int) -> int:
+        """Busy-waits, for at most that long, while a 64-bit word has `value`; gives its last."""

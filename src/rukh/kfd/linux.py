@@ -1,0 +1,52 @@
+"""This process as a client of the real driver."""
+
+import errno
+import fcntl
+import os
+from ctypes import Array, Structure
+from pathlib import Path
+from typing import Any
+
+from rukh.errors import RukhError
+from rukh.kfd.local import LocalMemory
+
+
+class NoDriver(RukhError):
+    """/dev/kfd cannot be opened."""
+
+
+class LinuxClient(LocalMemory):
+    """A `Client` on /dev/kfd. `root` is where to look for /dev and /sys."""
+
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._root = root
+        self._descriptors: list[int] = []
+        try:
+            self.kfd = self._open("dev/kfd")
+        except OSError as error:
+            raise NoDriver(f"cannot open {error.filename}: {error.strerror}") from error
+
+    def close(self) -> None:
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+
+    def read_topology(self, path: str) -> str:
+        return (self._root / "sys/devices/virtual/kfd/kfd/topology" / path).read_text()
+
+    def open_render_node(self, minor: int) -> int:
+        return self._open(f"dev/dri/renderD{minor}")
+
+    def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
+        self.point_to(argument, arrays)
+        while True:
+            try:
+                fcntl.ioctl(self.kfd, request, argument)
+                return
+            except OSError as error:
+                if error.errno not in (errno.EINTR, errno.EAGAIN):
+                    raise
+
+    def _open(self, path: str) -> int:
+        descriptor = os.open(self._root / path, os.O_RDWR)
+        self._descriptors.append(descriptor)
+        return descriptor

@@ -1,0 +1,91 @@
+"""The half of a `Client` that is the same on any driver: this process's own memory."""
+
+import errno
+import os
+from ctypes import Array, Structure, addressof
+from typing import Any
+
+from rukh.kfd._native import ffi, lib
+from rukh.kfd.abi import PAGE_BYTES
+
+_WORD32 = (1 << 32) - 1
+_WORD64 = (1 << 64) - 1
+
+
+def failure(code: int) -> OSError:
+    """The error of a system call that fails with this errno."""
+    return OSError(code, os.strerror(code))
+
+
+def _checked(result: int) -> int:
+    if result == -1:
+        raise failure(ffi.errno)
+    return result
+
+
+class LocalMemory:
+    """The memory methods of `Client`, which documents them."""
+
+    def reserve(self, size: int, alignment: int = PAGE_BYTES) -> int:
+        size += -size % PAGE_BYTES
+        slack = max(alignment - PAGE_BYTES, 0)
+        if size + slack > _WORD64:
+            raise failure(errno.ENOMEM)
+        start = _checked(lib.kfd_reserve(size + slack))
+        before = -start % alignment
+        if before:
+            self.release(start, before)
+        if slack > before:
+            self.release(start + before + size, slack - before)
+        return start + before
+
+    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
+        _checked(lib.kfd_map(address, size, descriptor, offset))
+
+    def map_anonymous(self, address: int, size: int) -> None:
+        _checked(lib.kfd_map_anonymous(address, size))
+
+    def release(self, address: int, size: int) -> None:
+        _checked(lib.kfd_unmap(address, size))
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(ffi.buffer(ffi.cast("char *", address), size))
+
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        lib.kfd_read(address, ffi.from_buffer(buffer, require_writable=True), buffer.nbytes)
+
+    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        source = ffi.from_buffer(data)
+        lib.kfd_write(address, source, len(source))
+
+    def load32(self, address: int) -> int:
+        value: int = lib.kfd_load32(address)
+        return value
+
+    def load64(self, address: int) -> int:
+        value: int = lib.kfd_load64(address)
+        return value
+
+    def store32(self, address: int, value: int) -> None:
+        lib.kfd_store32(address, value & _WORD32)
+
+    def store64(self, address: int, value: int) -> None:
+        lib.kfd_store64(address, value & _WORD64)
+
+    def add64(self, address: int, value: int) -> int:
+        earlier: int = lib.kfd_add64(address, value & _WORD64)
+        return earlier
+
+    def compare_exchange64(self, address: int, expected: int, value: int) -> int:
+        earlier: int = lib.kfd_compare_exchange64(address, expected & _WORD64, value & _WORD64)
+        return earlier
+
+    def spin_while(self, address: int, value: int, nanoseconds: int) -> int:
+        last: int = lib.kfd_spin_while(address, value & _WORD64, nanoseconds)
+        return last
+
+    @staticmethod
+    def point_to(argument: Structure, arrays: dict[str, Array[Any]]) -> None:
+        """Sets the named fields of an ioctl's argument to the addresses of the arrays."""
+        for name, array in arrays.items():
+            setattr(argument, name, addressof(array))

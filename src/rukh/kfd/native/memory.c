@@ -1,0 +1,69 @@
+#include "api.h"
+
+#include <sched.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, BOTH = PROT_READ | PROT_WRITE };
+
+intptr_t kfd_reserve(uint64_t size) { return (intptr_t)mmap(0, size, PROT_NONE, ANONYMOUS, -1, 0); }
+
+intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset) {
+  return (intptr_t)mmap((void *)address, size, BOTH, MAP_SHARED | MAP_FIXED, descriptor, offset);
+}
+
+intptr_t kfd_map_anonymous(uint64_t address, uint64_t size) {
+  return (intptr_t)mmap((void *)address, size, BOTH, ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+int kfd_unmap(uint64_t address, uint64_t size) { return munmap((void *)address, size); }
+
+void kfd_read(uint64_t address, void *to, uint64_t size) { memmove(to, (void *)address, size); }
+
+void kfd_write(uint64_t address, const void *from, uint64_t size) {
+  memmove((void *)address, from, size);
+}
+
+uint32_t kfd_load32(uint64_t address) {
+  return __atomic_load_n((uint32_t *)address, __ATOMIC_ACQUIRE);
+}
+
+uint64_t kfd_load64(uint64_t address) {
+  return __atomic_load_n((uint64_t *)address, __ATOMIC_ACQUIRE);
+}
+
+/* Stronger than release: the full fence also drains write-combined stores to a card's memory,
+ * which must land before its doorbell rings. */
+void kfd_store32(uint64_t address, uint32_t value) {
+  __atomic_store_n((uint32_t *)address, value, __ATOMIC_SEQ_CST);
+}
+
+void kfd_store64(uint64_t address, uint64_t value) {
+  /* A doorbell is a device register, which takes a plain store but no locked exchange. */
+  __atomic_thread_fence(__ATOMIC_SEQ_CST);
+  __atomic_store_n((uint64_t *)address, value, __ATOMIC_RELEASE);
+}
+
+uint64_t kfd_add64(uint64_t address, uint64_t value) {
+  return __atomic_fetch_add((uint64_t *)address, value, __ATOMIC_SEQ_CST);
+}
+
+uint64_t kfd_compare_exchange64(uint64_t address, uint64_t expected, uint64_t value) {
+  __atomic_compare_exchange_n((uint64_t *)address, &expected, value, 0, __ATOMIC_SEQ_CST,
+                              __ATOMIC_SEQ_CST);
+  return expected;
+}
+
+static uint64_t now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+uint64_t kfd_spin_while(uint64_t address, uint64_t value, uint64_t nanoseconds) {
+  uint64_t start = now(), seen;
+  /* Whoever is to change the word may need this very core. */
+  while ((seen = kfd_load64(address)) == value && now() - start < nanoseconds) sched_yield();
+  return seen;
+}

@@ -1,0 +1,143 @@
+"""The tree under /sys/devices/virtual/kfd/kfd/topology, read and written."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from rukh.errors import RukhError
+
+# From Linux's kfd_sysfs.h.
+HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK = 0x3000
+HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT = 12
+HSA_CAP_DOORBELL_TYPE_2_0 = 2
+HSA_CAP_SRAM_EDCSUPPORTED = 1 << 26
+HSA_CAP_SVMAPI_SUPPORTED = 1 << 27
+HSA_MEM_HEAP_TYPE_SYSTEM = 0
+HSA_MEM_HEAP_TYPE_FB_PUBLIC = 1
+HSA_MEM_HEAP_TYPE_FB_PRIVATE = 2
+HSA_CACHE_TYPE_DATA = 1
+HSA_CACHE_TYPE_INSTRUCTION = 2
+HSA_CACHE_TYPE_CPU = 4
+HSA_CACHE_TYPE_HSACU = 8
+HSA_IOLINK_TYPE_PCIEXPRESS = 2
+HSA_IOLINK_TYPE_XGMI = 11
+HSA_IOLINK_FLAGS_ENABLED = 1
+HSA_IOLINK_FLAGS_NON_COHERENT = 2
+
+Properties = dict[str, int]
+
+# A node's folders of numbered entries. Each has its length in the property `<name>_count`.
+_LISTS = ("mem_banks", "caches", "io_links", "p2p_links")
+
+
+class TopologyError(RukhError):
+    """A topology lacks a file that it should have, or has one that cannot be understood."""
+
+
+@dataclass
+class Node:
+    """A CPU socket, a GPU, or an APU that is both.
+
+    `properties` leaves out the lengths of the four lists. A cache's `sibling_map` is a bit mask,
+    with the file's first entry in bit 0.
+    """
+
+    gpu_id: int  # zero for a CPU
+    name: str
+    properties: Properties
+    mem_banks: list[Properties] = field(default_factory=list)
+    caches: list[Properties] = field(default_factory=list)
+    io_links: list[Properties] = field(default_factory=list)
+    p2p_links: list[Properties] = field(default_factory=list)
+
+    @property
+    def doorbell_type(self) -> int:
+        bits = self.properties.get("capability", 0) & HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK
+        return bits >> HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT
+
+    @property
+    def compute_units(self) -> int:
+        return self.properties["simd_count"] // self.properties["simd_per_cu"]
+
+    @property
+    def shader_engines(self) -> int:
+        return self.properties["array_count"] // self.properties["simd_arrays_per_engine"]
+
+
+@dataclass
+class Topology:
+    nodes: list[Node]  # a node's number is its index
+    system_properties: Properties
+    generation_id: int = 1
+
+    @classmethod
+    def read(cls, read_file: Callable[[str], str]) -> "Topology":
+        """Reads a tree. `read_file` takes a path within it, and may raise FileNotFoundError."""
+        nodes: list[Node] = []
+        try:
+            while (node := _read_node(read_file, f"nodes/{len(nodes)}")) is not None:
+                nodes.append(node)
+            system = _read_properties(read_file, "system_properties")
+            return cls(nodes, system, _number(read_file("generation_id"), "generation_id"))
+        except FileNotFoundError as error:
+            raise TopologyError(f"the topology lacks {error.filename}") from error
+
+    def files(self) -> dict[str, str]:
+        """The text of every file in the tree, by its path."""
+        files = {
+            "generation_id": f"{self.generation_id}\n",
+            "system_properties": _format(self.system_properties),
+        }
+        for index, node in enumerate(self.nodes):
+            files.update((f"nodes/{index}/{path}", text) for path, text in _node_files(node))
+        return files
+
+
+def _read_node(read_file: Callable[[str], str], folder: str) -> Node | None:
+    try:
+        properties = _read_properties(read_file, f"{folder}/properties")
+    except FileNotFoundError:
+        return None
+    lists = {
+        kind: [
+            _read_properties(read_file, f"{folder}/{kind}/{index}/properties")
+            for index in range(properties.pop(f"{kind}_count", 0))
+        ]
+        for kind in _LISTS
+    }
+    gpu_id = _number(read_file(f"{folder}/gpu_id"), f"{folder}/gpu_id")
+    return Node(gpu_id, read_file(f"{folder}/name").strip(), properties, **lists)
+
+
+def _read_properties(read_file: Callable[[str], str], path: str) -> Properties:
+    properties = {}
+    for line in read_file(path).splitlines():
+        name, _, value = line.strip().partition(" ")
+        if name == "sibling_map":
+            properties[name] = _number(value.replace(",", "")[::-1], path, base=2)
+        elif name:
+            properties[name] = _number(value, f"{name} in {path}")
+    return properties
+
+
+def _number(text: str, where: str, base: int = 10) -> int:
+    try:
+        return int(text, base)
+    except ValueError:
+        raise TopologyError(f"the topology has {text.strip()!r}, no number, for {where}") from None
+
+
+def _node_files(node: Node) -> Iterator[tuple[str, str]]:
+    yield "gpu_id", f"{node.gpu_id}\n"
+    yield "name", f"{node.name}\n"
+    counts = {f"{kind}_count": len(getattr(node, kind)) for kind in _LISTS}
+    yield "properties", _format(node.properties | counts)
+    for kind in _LISTS:
+        for index, entry in enumerate(getattr(node, kind)):
+            yield f"{kind}/{index}/properties", _format(entry)
+
+
+def _format(properties: Properties) -> str:
+    return "".join(
+        f"{name} {','.join(f'{value:032b}'[::-1]) if name == 'sibling_map' else value}\n"
+        for name, value in properties.items()
+    )

@@ -1,0 +1,58 @@
+"""Holds every layout and constant against what a C compiler makes of the real headers."""
+
+import ctypes
+import subprocess
+
+import pytest
+
+from rukh.kfd import abi, aql, topology
+
+HEADERS = ["stddef.h", "stdio.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h"]
+HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hsa_signal")]
+
+# The first is newer than some distributions' headers, and the others are in none.
+NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
+# Its header is a structure in C, which is flattened here.
+C_FIELDS = {
+    "hsa_amd_barrier_value_packet_t": {
+        name: f"header.{name}" for name in ("header", "AmdFormat", "reserved")
+    }
+}
+
+
+def facts(module):
+    """What the module claims, as C expressions and their values."""
+    for name, value in vars(module).items():
+        if name in NOT_IN_HEADERS:
+            continue
+        if name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_")):
+            yield f"(unsigned)({name})", value & 0xFFFFFFFF
+        elif name.startswith("kfd_") or name.endswith("_t"):
+            c_type = name if name.endswith("_t") else f"struct {name}"
+            yield f"sizeof({c_type})", ctypes.sizeof(value)
+            for field, _ in value._fields_:
+                if not field.startswith("_"):
+                    c_field = C_FIELDS.get(name, {}).get(field, field)
+                    yield f"offsetof({c_type}, {c_field})", getattr(value, field).offset
+                    yield f"sizeof((({c_type} *)0)->{c_field})", getattr(value, field).size
+
+
+@pytest.mark.parametrize("module", [abi, aql, topology])
+def test_agrees_with_the_headers(module, tmp_path):
+    claimed = dict(facts(module))
+    lines = [f"#include <{header}>" for header in HEADERS]
+    lines += ["int main(void) {", *(f'printf("%lu\\n", (long)({c}));' for c in claimed), "}"]
+    (tmp_path / "facts.c").write_text("\n".join(lines))
+    # Debian ships no drm/drm.h, which kfd_ioctl.h includes for its integer types alone.
+    (tmp_path / "drm").mkdir()
+    (tmp_path / "drm/drm.h").write_text("#include <linux/types.h>")
+    subprocess.run(["cc", "-I.", "facts.c", "-o", "facts"], cwd=tmp_path, check=True)
+    printed = subprocess.check_output([tmp_path / "facts"]).split()
+    assert len(claimed) > 10
+    assert claimed == dict(zip(claimed, map(int, printed), strict=True))
+
+
+def test_pm4_packet_fills_a_slot():
+    assert ctypes.sizeof(aql.amd_aql_pm4_ib) == 64
+    assert aql.amd_aql_pm4_ib.completion_signal.offset == 56
+    assert aql.pm4_header(aql.PM4_INDIRECT_BUFFER, 4) == 0xC0023F00
