@@ -60,6 +60,12 @@ def compile_opencl(source, target, *options, wave_size=None):
     return _clang(source, *language, *machine, *options)
 
 
+def compile_c(source, target, *options, wave_size=None):
+    """From C, in which a kernel has the attribute `amdgpu_kernel`."""
+    machine = (*_AMDGPU, f"-mcpu={target}", *_wave_options(wave_size))
+    return _clang(source, "-x", "c", "-O2", *machine, *options)
+
+
 def compile_hip(source, target, *options, wave_size=None):
     """From HIP device code, with `__global__` and its kin defined and nothing else."""
     language = ("-x", "hip", "-std=c++20", "-O2", "-nogpuinc", "-nogpulib")
