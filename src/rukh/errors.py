@@ -7,3 +7,30 @@ class RukhError(Exception):
 
 class CodeObjectError(RukhError):
     """A file that is not GPU code, is damaged, or holds no code for the GPU."""
+
+
+class LaunchError(RukhError):
+    """A launch that does not suit its kernel or its GPU. Nothing was run."""
+
+
+class KernelError(RukhError):
+    """A kernel failed. What does not apply to the failure, or is not known, is None."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kernel: str | None = None,
+        pc: int | None = None,
+        workgroup: tuple[int, ...] | None = None,
+        wave: int | None = None,
+        lane: int | None = None,
+        address: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kernel = kernel
+        self.pc = pc  # an address in the code object, as a disassembler prints it
+        self.workgroup = workgroup
+        self.wave = wave  # within the workgroup
+        self.lane = lane
+        self.address = address  # global; or an offset into LDS, or into the lane's scratch

@@ -21,7 +21,9 @@ def map_file(path: str | os.PathLike[str]) -> elf.Buffer:
         with open(path, "rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if status.st_size else b""
     except OSError as error:
-        raise CodeObjectError(f"cannot be read: {error.strerror}") from None
+        raise CodeObjectError(str(error.strerror)) from None
+    except ValueError:  # most likely a code object that was read as text
+        raise CodeObjectError("not a path") from None
 
 
 def units(data: elf.Buffer) -> Iterator[list[Entry]]:

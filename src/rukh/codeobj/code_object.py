@@ -144,7 +144,7 @@ class CodeObject:
                 name_size, size, kind = _NOTE.unpack(cut(notes, at, _NOTE.size, "a note"))
                 name = cut(notes, at + _NOTE.size, name_size, "a note")
                 at += _NOTE.size + _round_up(name_size)
-                if (name, kind) == _METADATA_NOTE:
+                if (bytes(name), kind) == _METADATA_NOTE:
                     records |= kernel_records(cut(notes, at, size, "the metadata"))
                 at += _round_up(size)
         return records

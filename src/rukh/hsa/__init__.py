@@ -1,0 +1,30 @@
+"""The HSA runtime: agents, memory, signals, queues and the loader, on any `kfd.Client`."""
+
+from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
+from rukh.hsa.environment import Environment
+from rukh.hsa.loader import Executable, KernelSymbol
+from rukh.hsa.memory import Allocation
+from rukh.hsa.monitor import FaultReason, MemoryFault
+from rukh.hsa.queue import Queue
+from rukh.hsa.runtime import Runtime
+from rukh.hsa.signal import Condition, Signal
+from rukh.hsa.status import HsaError, Status
+
+__all__ = [
+    "Allocation",
+    "Condition",
+    "CpuAgent",
+    "Environment",
+    "Executable",
+    "FaultReason",
+    "GpuAgent",
+    "HsaError",
+    "KernelSymbol",
+    "MemoryFault",
+    "Pool",
+    "PoolFlags",
+    "Queue",
+    "Runtime",
+    "Signal",
+    "Status",
+]

@@ -1,0 +1,65 @@
+"""The area in which hardware saves a queue's waves when it is preempted.
+
+Linux refuses a queue whose area is smaller than it reckons; the figures are those of its
+kfd_queue.c and of ROCm's thunk.
+"""
+
+import struct
+from dataclasses import dataclass
+
+from rukh.hsa.agent import GpuAgent
+from rukh.hsa.memory import round_up
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.targets import Isa
+
+# Of the header, the runtime fills in only the offset and size of the debugger's part.
+_HEADER = struct.Struct("<16xII16x")
+_SGPR_BYTES, _HWREG_BYTES = 0x4000, 0x1000  # for each CU
+
+
+def _vgpr_bytes(agent: GpuAgent) -> int:
+    if agent.target.isa in (Isa.CDNA1, Isa.CDNA2, Isa.CDNA3, Isa.CDNA4):
+        return 0x80000
+    if agent.name in ("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"):
+        return 0x60000
+    return 0x40000
+
+
+@dataclass(frozen=True)
+class ContextSaveLayout:
+    """Sizes for one XCC. All the XCCs' areas come first, then all their debugger parts."""
+
+    xccs: int
+    area_bytes: int
+    control_stack_bytes: int
+    debugger_bytes: int
+
+    @classmethod
+    def of(cls, agent: GpuAgent) -> "ContextSaveLayout":
+        node, target = agent.node, agent.target
+        cus = node.compute_units // agent.xccs
+        waves = cus * 32 if target.major >= 10 else min(cus * 40, node.shader_engines * 512)
+        wave_entry_bytes = 12 if target.major >= 10 else 8
+        stack = round_up(_HEADER.size + waves * wave_entry_bytes + 8, PAGE_BYTES)
+        if target.major == 10:
+            stack = min(stack, 0x7000)
+        state = cus * (_vgpr_bytes(agent) + _SGPR_BYTES + target.lds_bytes + _HWREG_BYTES)
+        return cls(
+            xccs=agent.xccs,
+            area_bytes=node.properties.get("cwsr_size") or stack + round_up(state, PAGE_BYTES),
+            control_stack_bytes=node.properties.get("ctl_stack_size") or stack,
+            debugger_bytes=round_up(waves * 32, 64),
+        )
+
+    @property
+    def total_bytes(self) -> int:
+        return (self.area_bytes + self.debugger_bytes) * self.xccs
+
+    def headers(self) -> dict[int, bytes]:
+        """What to write at the start of each XCC's area, by its offset."""
+        return {
+            xcc * self.area_bytes: _HEADER.pack(
+                (self.xccs - xcc) * self.area_bytes, self.debugger_bytes * self.xccs
+            )
+            for xcc in range(self.xccs)
+        }

@@ -1,0 +1,48 @@
+"""The environment variables of ROCm's runtime that this one honours, read in one place."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rukh.hsa.status import HsaError
+
+_OVERRIDE = re.compile(r"HSA_OVERRIDE_GFX_VERSION(?:_([0-9]{1,9}))?")
+_VERSION = re.compile(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})")
+
+
+@dataclass(frozen=True)
+class Environment:
+    visible_devices: str | None = None
+    # A `gfx_target_version` by KFD node; under None, the one for all other nodes.
+    version_overrides: Mapping[int | None, int] = field(default_factory=dict)
+    force_fine_grain_pcie: bool = False
+    scratch_single_limit: int = 140 << 20
+    reclaim_scratch: bool = True
+
+    @classmethod
+    def read(cls, variables: Mapping[str, str]) -> "Environment":
+        limit = variables.get("HSA_SCRATCH_SINGLE_LIMIT", "").strip()
+        if limit and not re.fullmatch("[0-9]{1,20}", limit):
+            raise HsaError(f"HSA_SCRATCH_SINGLE_LIMIT is {limit!r}; give a number of bytes")
+        return cls(
+            visible_devices=variables.get("ROCR_VISIBLE_DEVICES"),
+            version_overrides={
+                int(match[1]) if match[1] else None: _version(name, value.strip())
+                for name, value in variables.items()
+                if (match := _OVERRIDE.fullmatch(name)) and value.strip()
+            },
+            force_fine_grain_pcie=variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1",
+            scratch_single_limit=int(limit or cls.scratch_single_limit),
+            reclaim_scratch=variables.get("HSA_NO_SCRATCH_RECLAIM") != "1",
+        )
+
+    def version_override(self, node_id: int) -> int | None:
+        return self.version_overrides.get(node_id, self.version_overrides.get(None))
+
+
+def _version(name: str, text: str) -> int:
+    match = _VERSION.fullmatch(text)
+    if not match:
+        raise HsaError(f"{name} is {text!r}; give major.minor.stepping, such as 10.3.0")
+    major, minor, stepping = map(int, match.groups())
+    return major * 10000 + minor * 100 + stepping

@@ -1,0 +1,91 @@
+"""Placing a code object in a GPU's memory."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.descriptor import KernelDescriptor
+from rukh.codeobj.metadata import KernelMetadata
+from rukh.errors import CodeObjectError
+from rukh.hsa.agent import GpuAgent
+from rukh.hsa.memory import Allocation, Memory
+from rukh.hsa.status import HsaError, Status
+from rukh.kfd import Client
+from rukh.kfd.abi import PAGE_BYTES
+
+MAX_IMAGE_BYTES = 4 << 30
+
+
+class InvalidCodeObject(HsaError, CodeObjectError):
+    """Both, so that callers of the runtime get a status and users one kind of error."""
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except CodeObjectError as error:
+        raise InvalidCodeObject(str(error), Status.INVALID_CODE_OBJECT) from error
+
+
+@dataclass(frozen=True)
+class KernelSymbol:
+    address: int  # of the descriptor: a dispatch packet's `kernel_object`
+    metadata: KernelMetadata
+    descriptor: KernelDescriptor
+
+
+@dataclass(frozen=True, eq=False)
+class Executable:
+    """Freeing its allocation unloads it."""
+
+    code: CodeObject
+    allocation: Allocation
+
+    def kernel(self, name: str) -> KernelSymbol:
+        with _reading():
+            if name in self.code.kernel_names:
+                metadata = self.code.kernel(name)
+                descriptor = self.code.descriptor(metadata.symbol)
+                address = self.allocation.address + self.code.symbols[metadata.symbol].value
+                return KernelSymbol(address, metadata, descriptor)
+        raise HsaError(f"there is no kernel {name!r}", Status.INVALID_SYMBOL_NAME)
+
+    def variable(self, name: str) -> tuple[int, int]:
+        """The address and size of a global variable."""
+        with _reading():
+            symbol = self.code.symbols.get(name)
+            if symbol and symbol.is_variable:
+                self.code.segment_at(symbol.value, symbol.size, name)
+                return self.allocation.address + symbol.value, symbol.size
+        raise HsaError(f"there is no variable {name!r}", Status.INVALID_SYMBOL_NAME)
+
+
+def load(client: Client, memory: Memory, agent: GpuAgent, code: CodeObject) -> Executable:
+    """The caller must invalidate the GPU's caches before the code runs."""
+    if not code.target.runs_on(agent.isa):
+        raise InvalidCodeObject(
+            f"the code object is for {code.target}, but the GPU is {agent.isa}",
+            Status.INCOMPATIBLE_ARGUMENTS,
+        )
+    if code.memory_bytes > MAX_IMAGE_BYTES:
+        raise InvalidCodeObject(
+            f"the code object takes {code.memory_bytes:,} bytes of memory; "
+            f"the limit is {MAX_IMAGE_BYTES:,}",
+            Status.INVALID_CODE_OBJECT,
+        )
+    # The spare page is for instruction prefetch, which runs past the last kernel's end.
+    allocation = memory.allocate(agent.shared_pool, code.memory_bytes + PAGE_BYTES, executable=True)
+    base = allocation.address
+    try:
+        # The driver's new pages are zero, which is all that the rest of each segment needs.
+        for segment in code.segments:
+            client.write(base + segment.address, segment.data)
+        with _reading():
+            for relocation in code.relocations:
+                client.write(base + relocation.address, relocation.patch(base))
+    except BaseException:
+        memory.free(allocation)
+        raise
+    return Executable(code, allocation)

@@ -1,0 +1,257 @@
+"""AQL queues: rings of 64-byte packets that a GPU's command processor reads."""
+
+import itertools
+import struct
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from ctypes import sizeof
+from dataclasses import dataclass, field
+
+from rukh.hsa.agent import GpuAgent, Pool
+from rukh.hsa.context_save import ContextSaveLayout
+from rukh.hsa.environment import Environment
+from rukh.hsa.memory import Memory
+from rukh.hsa.scratch import Scratch
+from rukh.hsa.signal import Signal, Signals
+from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.kfd import Client, abi, aql
+from rukh.kfd.aql import PACKET_BYTES, Inactive
+
+MIN_PACKETS, MAX_PACKETS = 64, 1 << 17
+
+# Header bits for a packet that waits for those before it, and sees and publishes all memory.
+IN_ORDER = (
+    1 << aql.HSA_PACKET_HEADER_BARRIER
+    | aql.HSA_FENCE_SCOPE_SYSTEM << aql.HSA_PACKET_HEADER_SCACQUIRE_FENCE_SCOPE
+    | aql.HSA_FENCE_SCOPE_SYSTEM << aql.HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE
+)
+
+_WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
+_READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
+_COMMANDS = sizeof(aql.amd_queue_t)  # a PM4 buffer shares the page of `amd_queue_t`
+_EOP_BYTES = 4096
+_NORMAL_PRIORITY = 7
+_FULL_RING_POLL_SECONDS = 50e-6
+
+_ERRORS = {
+    Inactive.BAD_DIMENSIONS: (Status.INCOMPATIBLE_ARGUMENTS, "a dispatch has invalid dimensions"),
+    Inactive.BAD_LDS_SIZE: (Status.INVALID_ALLOCATION, "a dispatch asks for too much LDS"),
+    Inactive.BAD_CODE: (Status.INVALID_CODE_OBJECT, "a dispatch names no valid kernel"),
+    Inactive.BAD_PACKET: (Status.INVALID_PACKET_FORMAT, "a packet is malformed"),
+    Inactive.BAD_VENDOR_PACKET: (Status.INVALID_PACKET_FORMAT, "a vendor packet is malformed"),
+    Inactive.BAD_GROUP_SIZE: (Status.INVALID_ARGUMENT, "a workgroup's size is invalid"),
+    Inactive.OUT_OF_REGISTERS: (Status.OUT_OF_REGISTERS, "a workgroup needs too many registers"),
+    Inactive.APERTURE_VIOLATION: (Status.MEMORY_APERTURE_VIOLATION, "an address is out of range"),
+    Inactive.ILLEGAL_INSTRUCTION: (Status.ILLEGAL_INSTRUCTION, "an instruction is illegal"),
+    Inactive.TRAP: (Status.EXCEPTION, "a kernel trapped"),
+}
+
+ErrorCallback = Callable[["Queue", HsaError], None]
+
+
+def _acquire_mem(major: int) -> bytes:
+    """The PM4 command that drops all of memory from the instruction and data caches."""
+    everything = [0xFFFFFFFF, 0xFF, 0, 0, 0]
+    if major >= 10:
+        gli, glk, glv, gl1, gl2 = 1, 1 << 7, 1 << 8, 1 << 9, 1 << 14
+        body = [0, *everything, gli | glk | glv | gl1 | gl2]
+    else:
+        tc_write_back, tc, scalar, instruction = 1 << 18, 1 << 23, 1 << 27, 1 << 29
+        body = [tc_write_back | tc | scalar | instruction, *everything]
+    dwords = len(body) + 1
+    return struct.pack(f"<{dwords}I", aql.pm4_header(aql.PM4_ACQUIRE_MEM, dwords), *body)
+
+
+@dataclass
+class QueueResources:
+    """What the queues of one runtime share."""
+
+    client: Client
+    environment: Environment
+    memory: Memory
+    signals: Signals
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    live: set["Queue"] = field(default_factory=set)
+    serial_numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+    doorbell_pages: dict[int, int] = field(default_factory=dict)  # addresses, by mmap offset
+
+    def doorbell(self, offset: int) -> int:
+        slot = offset % abi.DOORBELL_PAGE_BYTES
+        with self.lock:
+            if offset - slot not in self.doorbell_pages:
+                page = self.client.reserve(abi.DOORBELL_PAGE_BYTES)
+                self.client.map(page, abi.DOORBELL_PAGE_BYTES, self.client.kfd, offset - slot)
+                self.doorbell_pages[offset - slot] = page
+            return self.doorbell_pages[offset - slot] + slot
+
+    def queues(self) -> list["Queue"]:
+        with self.lock:
+            return list(self.live)
+
+
+class Queue:
+    """Any number of threads may submit. After an error the queue stays stopped."""
+
+    def __init__(
+        self, shared: QueueResources, agent: GpuAgent, size: int, on_error: ErrorCallback | None
+    ) -> None:
+        if not 0 < size <= MAX_PACKETS or size & (size - 1):
+            raise HsaError(
+                f"a queue's size must be a power of two up to {MAX_PACKETS}, not {size}",
+                Status.INVALID_ARGUMENT,
+            )
+        self.agent = agent
+        self.size = max(size, MIN_PACKETS)
+        self.on_error = on_error
+        self.stopped = False
+        self._shared = shared
+        self._client = shared.client
+        self._lock = threading.Lock()  # keeps `destroy` and `answer` apart
+        with ExitStack() as self._resources:
+            self._build()
+            self._resources = self._resources.pop_all()
+        with shared.lock:
+            shared.live.add(self)
+
+    def _allocate(self, pool: Pool, size: int) -> int:
+        allocation = self._shared.memory.allocate(pool, size, executable=True)
+        self._resources.callback(self._shared.memory.free, allocation)
+        return allocation.address
+
+    def _build(self) -> None:
+        shared, client, agent = self._shared, self._client, self.agent
+        self._ring = self._allocate(agent.host.kernarg_pool, self.size * PACKET_BYTES)
+        invalid = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0")
+        client.write(self._ring, invalid * self.size)
+
+        self._inactive = shared.signals.create(0, for_queue=True)
+        self._resources.callback(shared.signals.destroy, self._inactive)
+        self.address = self._allocate(agent.host.kernarg_pool, abi.PAGE_BYTES)
+        client.write(self.address, bytes(self._initial_fields()))
+        client.write(self.address + _COMMANDS, _acquire_mem(agent.target.major))
+        self.scratch = Scratch(client, shared.memory, agent, shared.environment, self.address)
+        self._resources.callback(self.scratch.release)
+
+        layout = ContextSaveLayout.of(agent)
+        context = self._allocate(agent.host.fine_grained_pool, layout.total_bytes)
+        for offset, header in layout.headers().items():
+            client.write(context + offset, header)
+
+        request = abi.kfd_ioctl_create_queue_args(
+            gpu_id=agent.node.gpu_id,
+            queue_type=abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
+            queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
+            queue_priority=_NORMAL_PRIORITY,
+            ring_base_address=self._ring,
+            ring_size=self.size * PACKET_BYTES,
+            write_pointer_address=self.address + _WRITE_INDEX,
+            read_pointer_address=self.address + _READ_INDEX,
+            eop_buffer_address=self._allocate(agent.local_pool, _EOP_BYTES),
+            eop_buffer_size=_EOP_BYTES,
+            ctx_save_restore_address=context,
+            ctx_save_restore_size=layout.area_bytes,
+            ctl_stack_size=layout.control_stack_bytes,
+        )
+        with driver_call(f"create a queue on the {agent.name}", Status.OUT_OF_RESOURCES):
+            client.ioctl(abi.AMDKFD_IOC_CREATE_QUEUE, request)
+            self.driver_id: int = request.queue_id
+            self._resources.callback(
+                client.ioctl,
+                abi.AMDKFD_IOC_DESTROY_QUEUE,
+                abi.kfd_ioctl_destroy_queue_args(self.driver_id),
+            )
+            self._doorbell = shared.doorbell(request.doorbell_offset)
+
+    def _initial_fields(self) -> aql.amd_queue_t:
+        agent, properties = self.agent, self.agent.node.properties
+        return aql.amd_queue_t(
+            hsa_queue=aql.hsa_queue_t(
+                features=1,  # kernel dispatch
+                base_address=self._ring,
+                size=self.size,
+                id=next(self._shared.serial_numbers),
+            ),
+            group_segment_aperture_base_hi=agent.lds_aperture >> 32,
+            private_segment_aperture_base_hi=agent.scratch_aperture >> 32,
+            max_cu_id=agent.node.compute_units - 1,
+            max_wave_id=properties["max_waves_per_simd"] * properties["simd_per_cu"] - 1,
+            read_dispatch_id_field_base_byte_offset=_READ_INDEX,
+            queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
+            queue_inactive_signal=self._inactive.handle,
+        )
+
+    def submit(self, packet: bytes) -> None:
+        """Appends a packet, waiting for room if need be, and rings the doorbell."""
+        if len(packet) != PACKET_BYTES:
+            raise HsaError(f"a packet has 64 bytes, not {len(packet)}", Status.INVALID_ARGUMENT)
+        self._check_running()
+        client = self._client
+        index = client.add64(self.address + _WRITE_INDEX, 1)
+        while index - client.load64(self.address + _READ_INDEX) >= self.size:
+            time.sleep(_FULL_RING_POLL_SECONDS)
+            self._check_running()
+        slot = self._ring + index % self.size * PACKET_BYTES
+        client.write(slot + 4, packet[4:])
+        # The header goes last: it is what hands the slot over.
+        client.store32(slot, int.from_bytes(packet[:4], "little"))
+        client.store64(self._doorbell, index)
+
+    def _check_running(self) -> None:
+        if self.stopped:
+            raise HsaError("the queue has stopped", Status.INVALID_QUEUE)
+
+    def invalidate_caches(self, completion: Signal) -> None:
+        """Submits the packet that must come between writing code and running it."""
+        address = self.address + _COMMANDS
+        dwords, valid = len(_acquire_mem(self.agent.target.major)) // 4, 1 << 23
+        jump = aql.pm4_header(aql.PM4_INDIRECT_BUFFER, 4)
+        packet = aql.amd_aql_pm4_ib(
+            header=aql.HSA_PACKET_TYPE_VENDOR_SPECIFIC | IN_ORDER,
+            ven_hdr=aql.AMD_AQL_FORMAT_PM4_IB,
+            ib_jump_cmd=(jump, address & 0xFFFFFFFF, address >> 32, dwords | valid),
+            dw_cnt_remain=10,
+            completion_signal=completion.handle,
+        )
+        self.submit(bytes(packet))
+
+    def answer(self) -> HsaError | None:
+        """Does what the queue's inactive signal asks for. An error is returned only once."""
+        with self._lock:
+            if self.stopped or not (code := self._inactive.load()):
+                return None
+            try:
+                self._answer(code)
+            except HsaError as error:
+                self.stopped = True
+                return error
+            return None
+
+    def _answer(self, code: int) -> None:
+        if code == Inactive.RETURNS_SCRATCH:
+            self.scratch.release()
+            self._inactive.store(0)
+            self.scratch.mark_single_use(False)
+        elif code & (Inactive.NEEDS_SCRATCH | Inactive.WAVE32):
+            index = self._client.load64(self.address + _READ_INDEX) % self.size
+            data = self._client.read(self._ring + index * PACKET_BYTES, PACKET_BYTES)
+            packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(data)
+            self.scratch.grow(packet, lanes=32 if code & Inactive.WAVE32 else 64)
+            self._inactive.store(0)
+        else:
+            status, reason = next(
+                (error for bit, error in _ERRORS.items() if code & bit),
+                (Status.ERROR, f"the queue stopped with the unknown code {code:#x}"),
+            )
+            raise HsaError(reason, status)
+
+    def destroy(self) -> None:
+        """Abandons whatever has not finished, a running kernel included."""
+        with self._shared.lock:
+            if self not in self._shared.live:
+                raise HsaError("the queue is already destroyed", Status.INVALID_QUEUE)
+            self._shared.live.remove(self)
+        with self._lock, driver_call("destroy a queue"):
+            self.stopped = True
+            self._resources.close()

@@ -1,0 +1,108 @@
+"""One process's runtime, from `hsa_init` to `hsa_shut_down`."""
+
+import os
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import loader
+from rukh.hsa.agent import GpuAgent
+from rukh.hsa.discovery import discover
+from rukh.hsa.environment import Environment
+from rukh.hsa.events import Events
+from rukh.hsa.loader import Executable
+from rukh.hsa.memory import Memory
+from rukh.hsa.monitor import FaultHandler, Monitor
+from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
+from rukh.hsa.signal import Condition, Signals
+from rukh.kfd import Client, abi
+
+
+class Runtime:
+    """Owns the client from now on. `variables` is the environment of the client's process."""
+
+    def __init__(self, client: Client, variables: Mapping[str, str] = os.environ) -> None:
+        self.client = client
+        self.fault_handlers: list[FaultHandler] = []
+        self._utility_lock = threading.Lock()
+        self._utility_queues: dict[GpuAgent, Queue] = {}
+        self._monitor: Monitor | None = None
+        with ExitStack() as teardown:
+            # Closing the driver ends the GPUs' use of memory, so the host's mappings go after it.
+            mappings = teardown.enter_context(ExitStack())
+            teardown.callback(client.close)
+
+            self.environment = Environment.read(variables)
+            agents = discover(client, self.environment)
+            self.cpus, self.gpus, self.skipped = agents.cpus, agents.gpus, agents.skipped
+            self.memory = Memory(client, self.gpus)
+            mappings.callback(self.memory.release_addresses)
+
+            # The driver takes its page of mailboxes through a GPU. With none, waits poll.
+            host = self.cpus[0]
+            events = Events(client, self.memory, host.kernarg_pool) if self.gpus else None
+            self.signals = Signals(client, self.memory, host.fine_grained_pool, events)
+            self._queues = QueueResources(client, self.environment, self.memory, self.signals)
+            mappings.callback(self._release_doorbells)
+            teardown.callback(self._destroy_queues)
+            if events:
+                self._monitor = Monitor(events, self.gpus, self._queues.queues, self.fault_handlers)
+                teardown.callback(self._monitor.stop)
+            self._teardown = teardown.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops what is running and frees everything. Nothing of the runtime may be used again."""
+        self._teardown.close()
+
+    def _destroy_queues(self) -> None:
+        for queue in self._queues.queues():
+            queue.destroy()
+
+    def _release_doorbells(self) -> None:
+        for page in self._queues.doorbell_pages.values():
+            self.client.release(page, abi.DOORBELL_PAGE_BYTES)
+
+    def create_queue(
+        self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
+    ) -> Queue:
+        """`on_error`, like the fault handlers, is called on the runtime's own thread."""
+        queue = Queue(self._queues, agent, size, on_error)
+        if self._monitor and agent in self._monitor.faulted:
+            queue.stopped = True
+        return queue
+
+    def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
+        executable = loader.load(self.client, self.memory, agent, code)
+        try:
+            self._invalidate_caches(agent)
+        except BaseException:
+            self.memory.free(executable.allocation)
+            raise
+        return executable
+
+    def _invalidate_caches(self, agent: GpuAgent) -> None:
+        """On a queue of its own, since a program's queues may be busy for any length of time."""
+        with self._utility_lock:
+            if agent not in self._utility_queues:
+                self._utility_queues[agent] = self.create_queue(agent, MIN_PACKETS)
+            queue = self._utility_queues[agent]
+            if queue.stopped:  # by a memory fault, so no code will run there again
+                return
+            done = self.signals.create(1)
+            try:
+                queue.invalidate_caches(done)
+                done.wait(Condition.EQ, 0, give_up=lambda: queue.stopped)
+            except BaseException:
+                # The packet may be half written, or may yet complete and change a reused signal.
+                self._utility_queues.pop(agent).destroy()
+                raise
+            finally:
+                self.signals.destroy(done)

@@ -1,0 +1,41 @@
+"""The runtime's error, which carries the status that HSA's C interface would return."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+from rukh.errors import RukhError
+
+
+class Status(IntEnum):
+    """Named as in `hsa.h` and `hsa_ext_amd.h`, without `HSA_STATUS_ERROR_`."""
+
+    ERROR = 0x1000
+    INVALID_ARGUMENT = 0x1001
+    INVALID_ALLOCATION = 0x1003
+    INVALID_SIGNAL = 0x1006
+    INVALID_QUEUE = 0x1007
+    OUT_OF_RESOURCES = 0x1008
+    INVALID_PACKET_FORMAT = 0x1009
+    INCOMPATIBLE_ARGUMENTS = 0x100D
+    INVALID_CODE_OBJECT = 0x1010
+    INVALID_SYMBOL_NAME = 0x1013
+    EXCEPTION = 0x1016
+    MEMORY_APERTURE_VIOLATION = 41
+    ILLEGAL_INSTRUCTION = 42
+    OUT_OF_REGISTERS = 45
+
+
+class HsaError(RukhError):
+    def __init__(self, message: str, status: Status = Status.ERROR) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@contextmanager
+def driver_call(purpose: str, status: Status = Status.ERROR) -> Iterator[None]:
+    """Turns the driver's refusal into an error that says what it was asked for."""
+    try:
+        yield
+    except OSError as error:
+        raise HsaError(f"cannot {purpose}: {error.strerror}", status) from error
