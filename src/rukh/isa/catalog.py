@@ -3,7 +3,8 @@
 `@scalar`, `@vector`, `@packed` and `@mixed` register a pure function of typed values. Its
 annotations say how to read the operands, and everything else (encodings, modifiers, subnormal
 flushing, exec masking) is applied around it. Decorators stack. They can also be called, with
-`types=` standing in for the annotations, to register a family from a loop.
+`types=` standing in for the annotations, to register a family from a loop. A type variable stands
+for the type that the mnemonic ends in, so one function serves every width.
 
 Parameters take `src0`, `src1` and `src2` in order, except:
 
@@ -28,9 +29,15 @@ from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
+from rukh.isa.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
 from rukh.targets import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_SUFFIXES: dict[str, type[Value]] = {
+    **{kind.__name__.lower(): kind for kind in (F16, F32, F64, I16, I32, I64, U16, U32, U64)},
+    **{"b16": U16, "b32": U32, "b64": U64},
+}
 
 
 class Shape(Enum):
@@ -73,6 +80,7 @@ class Options(TypedDict, total=False):
 class Meaning:
     function: Callable[..., Any]
     shape: Shape
+    suffix: str  # the mnemonic's last word
     majors: Container[int] = range(100)  # the generations in which the mnemonic means this
     types: Sequence[Any] = field(default=())  # of the leading parameters
     approximate: bool = False  # not bit for bit what hardware gives
@@ -87,7 +95,11 @@ class Meaning:
         """Each parameter's type, by name."""
         declared = inspect.signature(self.function, eval_str=True).parameters
         annotations = {name: parameter.annotation for name, parameter in declared.items()}
-        return annotations | dict(zip(declared, self.types, strict=False))
+        annotations |= zip(declared, self.types, strict=False)
+        return {
+            name: _SUFFIXES[self.suffix] if isinstance(kind, TypeVar) else kind
+            for name, kind in annotations.items()
+        }
 
 
 MEANINGS: defaultdict[str, list[Meaning]] = defaultdict(list)
@@ -97,9 +109,8 @@ def _define(
     shape: Shape, *names: str, **options: Unpack[Options]
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        meaning = Meaning(function, shape, **options)
         for name in names:
-            MEANINGS[name].append(meaning)
+            MEANINGS[name].append(Meaning(function, shape, name.rpartition("_")[2], **options))
         return function
 
     return register

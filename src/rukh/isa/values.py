@@ -4,6 +4,7 @@ A value stands for one number in each lane, or one for the whole wave; the same 
 Operands of an operator have one type, and a Python number takes the other operand's.
 """
 
+import builtins
 import struct
 from typing import ClassVar, Self, TypeVar
 
@@ -40,16 +41,13 @@ class Value:
     def _test(self, op: Op, other: "Self | float") -> "Mask":
         return Mask(build(op, Type.BIT, self.node, self.of(other).node))
 
-    def bitcast(self, to: "Kind[V]") -> V:
+    def bitcast(self, to: builtins.type[V]) -> V:
         """The same bits as another type of the same width."""
         assert to.type.bits == self.type.bits
         return to(build(Op.BITCAST, to.type, self.node))
 
     def __bool__(self) -> bool:
         raise TypeError("a value is not known until the wave runs; use select")
-
-
-Kind = type  # `type` is a class attribute above, which hides the builtin from annotations
 
 
 class Bits(Value):
@@ -74,7 +72,7 @@ class Mask(Bits):
     type = Type.BIT
     __slots__ = ()
 
-    def to(self, to: "Kind[N]") -> "N":
+    def to(self, to: "builtins.type[N]") -> "N":
         """1 or 0."""
         return to(build(Op.ZEXT, to.type, self.node))
 
@@ -164,7 +162,7 @@ class Int(Bits):
     def reversed_bits(self) -> Self:
         return self._apply(Op.BITREVERSE)
 
-    def to(self, to: "Kind[V]") -> V:
+    def to(self, to: builtins.type[V]) -> V:
         """As C converts: truncated, extended by this type's signedness, or rounded to a float."""
         if to is F16:  # an integer too big for F32 to hold exactly overflows F16 anyway
             return self.to(F32).to(to)
@@ -239,7 +237,7 @@ class I64(Int):
 class Float(Value):
     """IEEE arithmetic, rounded to nearest even. Which NaN an operation returns is not defined."""
 
-    unsigned: ClassVar[Kind[Int]]  # the integer type of the same width
+    unsigned: ClassVar[builtins.type[Int]]  # the integer type of the same width
     fraction_bits: ClassVar[int]
     code: ClassVar[str]
     __slots__ = ()
@@ -338,12 +336,12 @@ class Float(Value):
         """With subnormals replaced by zero of the same sign."""
         return select(self.exponent() == 0, self.of(0.0).copysign(self), self)
 
-    def to(self, to: "Kind[V]") -> V:
+    def to(self, to: builtins.type[V]) -> V:
         """Rounded to another float; or truncated to a 32-bit integer, if it is in range."""
-        if issubclass(to, Int):
+        if not to.type.is_float:
             assert to.type is Type.I32
             source = self.to(F32) if self.type is Type.F16 else self
-            return to(build(Op.FPTOSI if to.signed else Op.FPTOUI, to.type, source.node))
+            return to(build(Op.FPTOSI if to is I32 else Op.FPTOUI, to.type, source.node))
         if to.type is self.type:
             return to(self.node)
         if {self.type, to.type} == {Type.F16, Type.F64}:
@@ -368,12 +366,26 @@ class F16(Float):
     __slots__ = ()
 
     def _apply(self, op: Op, *others: Self | float) -> Self:
-        wide: Kind[Float] = F64 if op is Op.FMA else F32
+        wide: builtins.type[Float] = F64 if op is Op.FMA else F32
         result = self.to(wide)._apply(op, *(self.of(other).to(wide) for other in others))
         return result.to(self.__class__)
 
     def _test(self, op: Op, other: Self | float) -> Mask:
         return self.to(F32)._test(op, self.of(other).to(F32))
+
+
+class BF16(Float):
+    """The upper half of an F32. It is stored as F16 is, and only converted to F32."""
+
+    type, unsigned, fraction_bits = Type.F16, U16, 7
+    __slots__ = ()
+
+    @classmethod
+    def _bits(cls, number: float) -> int:
+        return F32._bits(number) >> 16
+
+    def to(self, to: builtins.type[V]) -> V:
+        return (self.bits().to(U32) << 16).bitcast(F32).to(to)
 
 
 class F32(Float):
@@ -390,14 +402,14 @@ def select(condition: Mask, if_true: V | float, if_false: V | float) -> V:
     """One of the two may be a Python number."""
     model = if_true if isinstance(if_true, Value) else if_false
     assert isinstance(model, Value)
-    kind: type[V] = model.__class__  # type: ignore[assignment]
+    kind: type[V] = model.__class__
     choices = kind.of(if_true).node, kind.of(if_false).node
     return kind(build(Op.SELECT, kind.type, condition.node, *choices))
 
 
 def join(low: Value, high: Value) -> U32:
     """Two 16-bit values in one word."""
-    return low.bitcast(U16).widen() | high.bitcast(U16).widen() << 16
+    return low.bitcast(U16).widen() | (high.bitcast(U16).widen() << 16)
 
 
 def words(value: Value) -> list[U32]:

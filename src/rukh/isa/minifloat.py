@@ -1,0 +1,92 @@
+"""Floats of eight bits, held in the low bits of a word.
+
+The NaNs that conversions give in the OCP formats are those that ROCm's rocjitsu measured on
+gfx1201.
+"""
+
+import math
+from dataclasses import dataclass
+
+from rukh.isa.values import F32, I32, U32, Mask, select
+from rukh.targets import Isa, Target
+
+_SIGN = 0x80
+_DECODED_NAN = 0xFFC00000
+
+
+@dataclass(frozen=True)
+class Minifloat:
+    fraction_bits: int
+    bias: int
+    largest: int  # the code of the largest finite value
+    overflow: int  # the code of anything larger, before its sign is added
+    nan: int
+
+    @property
+    def _spare_bits(self) -> int:
+        return F32.fraction_bits - self.fraction_bits
+
+    @property
+    def _rebias(self) -> int:
+        """What to add to a normal value's code for its exponent to be that of an F32."""
+        return (127 - self.bias) << self.fraction_bits
+
+    @property
+    def _step(self) -> float:
+        """The distance between subnormals."""
+        return math.ldexp(1, 1 - self.bias - self.fraction_bits)
+
+    def _is_subnormal(self, x: F32) -> Mask:
+        return abs(x) < math.ldexp(1, 1 - self.bias)
+
+    def decode(self, word: U32) -> F32:
+        code = word & (_SIGN - 1)
+        normal = F32.from_bits((code + self._rebias) << self._spare_bits)
+        size = select(code < 1 << self.fraction_bits, code.to(I32).to(F32) * self._step, normal)
+        is_nan = word & 0xFF == _SIGN if self.nan == _SIGN else code > self.largest
+        if self.overflow < _SIGN - 1:  # there is room above it for NaNs, so it is infinity
+            size = select(code == self.overflow, math.inf, size)
+            is_nan = code > self.overflow
+        value = F32.from_bits(size.bitcast(U32) | (word & _SIGN) << 24)
+        return select(is_nan, F32.from_bits(_DECODED_NAN), value)
+
+    def nearest(self, x: F32, saturate: bool) -> U32:
+        """Rounded to nearest even. `saturate` keeps a finite value finite."""
+        bits = abs(x).bitcast(U32)
+        nearly_half = (1 << (self._spare_bits - 1)) - 1
+        normal = (bits + bits.field(self._spare_bits, 1) + nearly_half) >> self._spare_bits
+        subnormal = (abs(x) * (1 / self._step)).round_even().to(I32).to(U32)
+        code = select(self._is_subnormal(x), subnormal, normal - self._rebias)
+        return self._finish(x, code, saturate)
+
+    def stochastic(self, x: F32, random: U32, saturate: bool) -> U32:
+        """Truncated, after the top of `random` is added to the bits that will be lost."""
+        aligned = (abs(x) * ((1 << self._spare_bits) / self._step)).to(I32).to(U32)
+        normal = abs(x).bitcast(U32) - (self._rebias << self._spare_bits)
+        fixed_point = select(self._is_subnormal(x), aligned, normal)
+        code = (fixed_point + (random >> (32 - self._spare_bits))) >> self._spare_bits
+        return self._finish(x, code, saturate)
+
+    def _finish(self, x: F32, code: U32, saturate: bool) -> U32:
+        if saturate:
+            code = select(abs(x) < math.inf, code.min(self.largest), code)
+        code = select(code > self.largest, self.overflow, code)
+        signed = code | x.bitcast(U32) >> 24 & _SIGN
+        if self.nan == _SIGN:  # which leaves no code for -0
+            signed = select(code == 0, 0, signed)
+        return select(x.is_nan(), self.nan, signed)
+
+
+_OCP = {
+    "fp8": Minifloat(fraction_bits=3, bias=7, largest=0x7E, overflow=0x7F, nan=0xFF),
+    "bf8": Minifloat(fraction_bits=2, bias=15, largest=0x7B, overflow=0x7C, nan=0xFE),
+}
+_FNUZ = {
+    "fp8": Minifloat(fraction_bits=3, bias=8, largest=0x7F, overflow=_SIGN, nan=_SIGN),
+    "bf8": Minifloat(fraction_bits=2, bias=16, largest=0x7F, overflow=_SIGN, nan=_SIGN),
+}
+
+
+def minifloat(name: str, target: Target) -> Minifloat:
+    """The format that `fp8` or `bf8` in a mnemonic means."""
+    return (_FNUZ if target.isa is Isa.CDNA3 else _OCP)[name]

@@ -1,0 +1,263 @@
+"""Conversions between integers and floats of every width."""
+
+from typing import TypeVar
+
+from rukh.isa.catalog import Subnormals, scalar, vector
+from rukh.isa.floats import F, as_result, quieted
+from rukh.isa.minifloat import minifloat
+from rukh.isa.mode import FP16_OVERFLOW, Mode
+from rukh.isa.semantics.bitwise import insert
+from rukh.isa.semantics.integer import narrowed
+from rukh.isa.values import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I16,
+    I32,
+    U16,
+    U32,
+    U64,
+    Float,
+    Int,
+    N,
+    join,
+    select,
+)
+from rukh.targets import Target
+
+Number = TypeVar("Number", bound=Int | Float)
+
+
+@scalar("s_cvt_f16_f32")
+@vector("v_cvt_f16_f32", "v_cvt_f16_i16", "v_cvt_f16_u16")
+def to_f16(x: Number) -> F16:
+    return x.to(F16)
+
+
+@scalar("s_cvt_f32_f16", "s_cvt_f32_i32", "s_cvt_f32_u32")
+@vector("v_cvt_f32_f16", "v_cvt_f32_f64", "v_cvt_f32_i32", "v_cvt_f32_u32")
+@vector("v_cvt_f32_bf16", types=(BF16,), subnormals=Subnormals.KEEP)
+def to_f32(x: Number) -> F32:
+    return x.to(F32)
+
+
+@vector("v_cvt_f64_f32", "v_cvt_f64_i32", "v_cvt_f64_u32")
+def to_f64(x: Number) -> F64:
+    return x.to(F64)
+
+
+@scalar("s_cvt_hi_f32_f16")
+def high_half_to_f32(halves: tuple[F16, F16]) -> F32:
+    return halves[1].to(F32)
+
+
+@vector("v_cvt_i32_i16", "v_cvt_u32_u16")
+def extend(a: N) -> U32:
+    return a.to(U32)
+
+
+def _define_byte_to_f32(byte: int) -> None:
+    @vector(f"v_cvt_f32_ubyte{byte}")
+    def byte_to_f32(a: U32) -> F32:
+        return a.field(8 * byte, 8).to(I32).to(F32)
+
+
+for _byte in range(4):
+    _define_byte_to_f32(_byte)
+
+
+@vector("v_cvt_off_f32_i4")
+def sixteenths_to_f32(a: I32) -> F32:
+    return a.field(0, 4).to(F32) * (1 / 16)
+
+
+def _truncated(x: Float, kind: type[N]) -> N:
+    """Saturating, with NaN as 0."""
+    x = x.to(F32) if isinstance(x, F16) else x
+    inside = x.to(U32).to(kind) if kind is U32 else x.to(I32).to(kind)
+    result = select(x > kind.min_value, inside, kind.min_value)
+    result = select(x >= kind.max_value, kind.max_value, result)
+    return select(x.is_nan(), 0, result) if kind.signed else result
+
+
+@scalar("s_cvt_i32_f32")
+@vector("v_cvt_i32_f32", "v_cvt_i32_f64", subnormals=Subnormals.KEEP)
+def to_i32(x: F) -> I32:
+    return _truncated(x, I32)
+
+
+@scalar("s_cvt_u32_f32")
+@vector("v_cvt_u32_f32", "v_cvt_u32_f64", subnormals=Subnormals.KEEP)
+def to_u32(x: F) -> U32:
+    return _truncated(x, U32)
+
+
+@vector("v_cvt_i16_f16")
+def to_i16(x: F16) -> I16:
+    return _truncated(x, I16)
+
+
+@vector("v_cvt_u16_f16")
+def to_u16(x: F16) -> U16:
+    return _truncated(x, U16)
+
+
+def _nan_saturating(x: F32, rounded: F32) -> I32:
+    """Against the manuals, NaN goes to the limit with its sign: rocjitsu measured it on gfx1201."""
+    return select(x.is_nan(), x.bitcast(I32) >> 31 ^ I32.max_value, to_i32(rounded))
+
+
+@vector("v_cvt_flr_i32_f32", "v_cvt_floor_i32_f32")
+def floor_to_i32(x: F32) -> I32:
+    return _nan_saturating(x, x.floor())
+
+
+@vector("v_cvt_rpi_i32_f32", "v_cvt_nearest_i32_f32")
+def nearest_to_i32(x: F32) -> I32:
+    """Halves go up. Adding 0.5 first would round."""
+    return _nan_saturating(x, select(x - x.floor() >= 0.5, x.ceil(), x.floor()))
+
+
+def _normalised(x: Float, kind: type[N]) -> N:
+    """-1 to 1, or 0 to 1, spread over an integer type."""
+    x, least = x.to(F32), -1.0 if kind.signed else 0.0
+    limited = select(x.is_nan(), 0.0, select(x < least, least, select(x > 1, 1.0, x)))
+    # At this size a float's last place is 1, so the sum rounds the exact product to an integer.
+    return limited.fma(kind.max_value, 1.5 * 2**23).bits().to(kind)
+
+
+@vector("v_cvt_norm_i16_f16")
+def to_signed_norm(x: F16) -> I16:
+    return _normalised(x, I16)
+
+
+@vector("v_cvt_norm_u16_f16")
+def to_unsigned_norm(x: F16) -> U16:
+    return _normalised(x, U16)
+
+
+@vector("v_cvt_pknorm_i16_f16", "v_cvt_pknorm_i16_f32")
+@vector("v_cvt_pk_norm_i16_f16", "v_cvt_pk_norm_i16_f32")
+def pack_signed_norms(a: F, b: F) -> U32:
+    return join(_normalised(a, I16), _normalised(b, I16))
+
+
+@vector("v_cvt_pknorm_u16_f16", "v_cvt_pknorm_u16_f32")
+@vector("v_cvt_pk_norm_u16_f16", "v_cvt_pk_norm_u16_f32")
+def pack_unsigned_norms(a: F, b: F) -> U32:
+    return join(_normalised(a, U16), _normalised(b, U16))
+
+
+@vector("v_cvt_pk_i16_f32")
+def pack_truncated_i16(a: F32, b: F32) -> U32:
+    return join(_truncated(a, I16), _truncated(b, I16))
+
+
+@vector("v_cvt_pk_u16_f32")
+def pack_truncated_u16(a: F32, b: F32) -> U32:
+    return join(_truncated(a, U16), _truncated(b, U16))
+
+
+@vector("v_cvt_pk_i16_i32")
+def pack_i16(a: I32, b: I32) -> U32:
+    return join(narrowed(a, I16), narrowed(b, I16))
+
+
+@vector("v_cvt_pk_u16_u32")
+def pack_u16(a: U32, b: U32) -> U32:
+    return join(narrowed(a, U16), narrowed(b, U16))
+
+
+def _pack_bytes(a: N, b: N, least: int) -> U16:
+    low, high = (x.max(least).min(least + 255).to(U16) & 0xFF for x in (a, b))
+    return low | high << 8
+
+
+@vector("v_sat_pk_u8_i16")
+def pack_halves_to_u8(a: U32) -> U16:
+    return _pack_bytes(a.to(I16), (a >> 16).to(I16), 0)
+
+
+@vector("v_ashr_pk_i8_i32", keeps_high=True)
+def shift_and_pack_i8(a: I32, b: I32, count: U32) -> U16:
+    return _pack_bytes(a >> count, b >> count, -128)
+
+
+@vector("v_ashr_pk_u8_i32", keeps_high=True)
+def shift_and_pack_u8(a: I32, b: I32, count: U32) -> U16:
+    return _pack_bytes(a >> count, b >> count, 0)
+
+
+def _with_byte(word: U32, place: U32, byte: U32) -> U32:
+    return insert(U32(0xFF) << place * 8, byte << place * 8, word)
+
+
+@vector("v_cvt_pk_u8_f32")
+def insert_u8(x: F32, place: U32, word: U32) -> U32:
+    return _with_byte(word, place, to_u32(x.round_even()).min(0xFF))
+
+
+@vector("v_cvt_pkaccum_u8_f32")
+def accumulate_u8(x: F32, place: U32, old: U32) -> U32:
+    return insert_u8(x, place, old)
+
+
+@vector("v_pack_b32_f16")
+def pack_halves(a: F16, b: F16, mode: Mode, target: Target) -> U32:
+    return join(quieted(a), quieted(b)) if mode.ieee or target.major >= 12 else join(a, b)
+
+
+def _toward_zero(x: F32) -> F16:
+    nearest = x.to(F16)
+    return F16.from_bits(nearest.bitcast(U16) - (abs(nearest.to(F32)) > abs(x)).to(U16))
+
+
+@scalar("s_cvt_pk_rtz_f16_f32")
+@vector("v_cvt_pkrtz_f16_f32", "v_cvt_pk_rtz_f16_f32")
+def pack_f16_toward_zero(a: F32, b: F32, mode: Mode) -> U32:
+    return join(as_result(_toward_zero(a), mode), as_result(_toward_zero(b), mode))
+
+
+@vector("v_cvt_pk_f16_f32")
+def pack_f16(a: F32, b: F32, mode: Mode) -> U32:
+    return join(as_result(a.to(F16), mode), as_result(b.to(F16), mode))
+
+
+def to_bf16(x: F32) -> BF16:
+    """Rounded to nearest even."""
+    bits = x.bitcast(U32)
+    rounded = select(x.is_nan(), quieted(x).bitcast(U32), bits + bits.field(16, 1) + 0x7FFF)
+    return (rounded >> 16).to(U16).bitcast(BF16)
+
+
+@vector("v_cvt_pk_bf16_f32")
+def pack_bf16(a: F32, b: F32) -> U32:
+    return join(to_bf16(a), to_bf16(b))
+
+
+def _define_minifloat_conversions(name: str) -> None:
+    @vector(f"v_cvt_f32_{name}", subnormals=Subnormals.KEEP)
+    def unpack_one(word: U32, op_sel: U32, target: Target) -> F32:
+        byte = (op_sel & 1) << 1 | op_sel.field(1, 1)
+        return minifloat(name, target).decode(word >> byte * 8)
+
+    @vector(f"v_cvt_pk_f32_{name}")
+    def unpack_two(pair: U16, target: Target) -> U64:
+        low, high = (minifloat(name, target).decode(pair.widen() >> start) for start in (0, 8))
+        return U64.pack(low.bitcast(U32), high.bitcast(U32))
+
+    @vector(f"v_cvt_pk_{name}_f32", keeps_high=True)
+    def pack_two(a: F32, b: F32, mode: Mode, target: Target) -> U16:
+        saturate = bool(mode.bits & FP16_OVERFLOW)
+        low, high = (minifloat(name, target).nearest(x, saturate) for x in (a, b))
+        return (low | high << 8).to(U16)
+
+    @vector(f"v_cvt_sr_{name}_f32")
+    def insert_one(x: F32, random: U32, old: U32, op_sel: U32, mode: Mode, target: Target) -> U32:
+        byte = minifloat(name, target).stochastic(x, random, bool(mode.bits & FP16_OVERFLOW))
+        return _with_byte(old, op_sel >> 2, byte)
+
+
+_define_minifloat_conversions("fp8")
+_define_minifloat_conversions("bf8")

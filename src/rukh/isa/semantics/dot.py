@@ -1,0 +1,116 @@
+"""Dot products of the parts of two words, added to a third operand."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import product
+
+from rukh.isa.catalog import Subnormals, vector
+from rukh.isa.minifloat import minifloat
+from rukh.isa.semantics.convert import to_bf16
+from rukh.isa.semantics.integer import add, narrowed
+from rukh.isa.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
+from rukh.targets import Isa, Target
+
+# Hardware aligns all the terms and rounds once, in a way that differs between generations.
+fused = partial(vector, approximate=True, subnormals=Subnormals.KEEP)
+
+
+def _parts(word: N, width: int) -> list[N]:
+    return [word.field(start, width) for start in range(0, 32, width)]
+
+
+def _integer_dot(a: list[N], b: list[N], total: N, clamp: bool) -> N:
+    """For parts so small that their products' sum fits."""
+    return add(sum((x * y for x, y in zip(a, b, strict=True)), total.of(0)), total, clamp)
+
+
+@vector("v_dot2_i32_i16", types=(tuple[I16, I16], tuple[I16, I16], I32))
+@vector("v_dot2_u32_u16", types=(tuple[U16, U16], tuple[U16, U16], U32))
+def dot_halves(a: tuple[Int, Int], b: tuple[Int, Int], total: N, clamp: bool) -> N:
+    low, high = (x.to(type(total)) * y.to(type(total)) for x, y in zip(a, b, strict=True))
+    if clamp:
+        return narrowed(low.to(I64) + high.to(I64) + total.to(I64), type(total))
+    return low + high + total
+
+
+@vector("v_dot2c_i32_i16")
+def accumulate_halves(a: tuple[I16, I16], b: tuple[I16, I16], old: I32, clamp: bool) -> I32:
+    return dot_halves(a, b, old, clamp)
+
+
+def _define_integer_dots(count: int, width: int) -> None:
+    @vector(f"v_dot{count}_i32_i{width}", types=(I32, I32, I32))
+    @vector(f"v_dot{count}_u32_u{width}", types=(U32, U32, U32))
+    def dot(a: N, b: N, total: N, clamp: bool) -> N:
+        return _integer_dot(_parts(a, width), _parts(b, width), total, clamp)
+
+    @vector(f"v_dot{count}c_i32_i{width}")
+    def accumulate(a: I32, b: I32, old: I32, clamp: bool) -> I32:
+        return dot(a, b, old, clamp)
+
+    @vector(f"v_dot{count}_i32_iu{width}")
+    def dot_either_sign(a: I32, b: I32, total: I32, neg: U32, clamp: bool) -> I32:
+        """`neg` says which of the two are signed."""
+        masks = (select(neg.bit(n), I32(-1), (1 << width) - 1) for n in (0, 1))
+        first, second = (
+            [part & mask for part in _parts(word, width)]
+            for word, mask in zip((a, b), masks, strict=True)
+        )
+        return _integer_dot(first, second, total, clamp)
+
+
+_define_integer_dots(4, 8)
+_define_integer_dots(8, 4)
+
+
+def _float_dot(a: Sequence[Float], b: Sequence[Float], total: Float, flush: bool = False) -> F32:
+    def widened(x: Float) -> F32:
+        return (x.flushed() if flush else x).to(F32)
+
+    result = widened(total)
+    for x, y in zip(a, b, strict=True):
+        result = widened(x).fma(widened(y), result)
+    return widened(result)
+
+
+@fused("v_dot2_f32_f16")
+def dot_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F32, target: Target) -> F32:
+    result = _float_dot(a, b, total, flush=target.isa is Isa.CDNA2)
+    return result.flushed() if target.major == 11 else result
+
+
+@fused("v_dot2c_f32_f16", "v_dot2acc_f32_f16")
+def accumulate_f16(a: tuple[F16, F16], b: tuple[F16, F16], old: F32, target: Target) -> F32:
+    return dot_f16(a, b, old, target)
+
+
+@fused("v_dot2_f16_f16")
+def dot_to_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F16) -> F16:
+    return _float_dot(a, b, total).to(F16)
+
+
+@fused("v_dot2_f32_bf16")
+def dot_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], total: F32, target: Target) -> F32:
+    return _float_dot(a, b, total, flush=target.major < 12)
+
+
+@fused("v_dot2c_f32_bf16", "v_dot2acc_f32_bf16")
+def accumulate_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], old: F32, target: Target) -> F32:
+    return dot_bf16(a, b, old, target)
+
+
+@fused("v_dot2_bf16_bf16")
+def dot_to_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], total: BF16, target: Target) -> BF16:
+    return to_bf16(dot_bf16(a, b, total.to(F32), target))
+
+
+def _define_minifloat_dot(first: str, second: str) -> None:
+    @fused(f"v_dot4_f32_{first}_{second}")
+    def dot(a: U32, b: U32, total: F32, target: Target) -> F32:
+        xs = [minifloat(first, target).decode(part) for part in _parts(a, 8)]
+        ys = [minifloat(second, target).decode(part) for part in _parts(b, 8)]
+        return _float_dot(xs, ys, total)
+
+
+for _first, _second in product(("fp8", "bf8"), repeat=2):
+    _define_minifloat_dot(_first, _second)
