@@ -1,1 +1,40 @@
 """Rukh: the ROCm stack in Python, with virtual AMD GPUs under it."""
+
+from typing import TYPE_CHECKING, Any
+
+from rukh.errors import CodeObjectError, KernelError, LaunchError, RukhError
+
+if TYPE_CHECKING:
+    from rukh.api import DeviceArray, Gpu, Kernel, Module
+    from rukh.api import open as open
+
+    __version__: str
+
+# `open` is left out, so that `from rukh import *` does not hide the built-in one.
+__all__ = [
+    "CodeObjectError",
+    "DeviceArray",
+    "Gpu",
+    "Kernel",
+    "KernelError",
+    "LaunchError",
+    "Module",
+    "RukhError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """Loads the API on first use, since it brings in NumPy and LLVM."""
+    if name == "__version__":
+        from importlib.metadata import version
+
+        return version("rukh")
+    if name == "open" or name in __all__:
+        from rukh import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module 'rukh' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "open", "__version__"]

@@ -1,0 +1,3 @@
+from rukh.cli import main
+
+main(prog_name="rukh")

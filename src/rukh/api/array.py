@@ -1,0 +1,123 @@
+"""Arrays in a GPU's memory."""
+
+import math
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from rukh.api.device import Lease
+from rukh.errors import RukhError
+
+if TYPE_CHECKING:
+    from rukh.api.gpu import Gpu
+
+
+class BadIndex(RukhError, IndexError):
+    """An index that is out of range, or that picks elements which are not contiguous."""
+
+
+def bytes_of(array: NDArray[Any]) -> memoryview:
+    """Through `uint8`, because not every dtype has a buffer format."""
+    return array.reshape(-1).view(np.uint8).data
+
+
+class DeviceArray:
+    """Contiguous and in C order. Made by a `Gpu`, or by slicing another."""
+
+    __slots__ = ("__weakref__", "_address", "_dtype", "_gpu", "_lease", "_shape")
+
+    def __init__(
+        self,
+        gpu: "Gpu",
+        lease: Lease | None,
+        address: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+    ) -> None:
+        self._gpu = gpu
+        self._lease = lease
+        self._address = address
+        self._shape = shape
+        self._dtype = dtype
+
+    @property
+    def gpu(self) -> "Gpu":
+        return self._gpu
+
+    @property
+    def address(self) -> int:
+        """The pointer that a kernel gets."""
+        return self._address
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def __len__(self) -> int:
+        if not self._shape:
+            raise TypeError("an array of no dimensions has no length")
+        return self._shape[0]
+
+    def __repr__(self) -> str:
+        return f"<DeviceArray {self._shape} {self._dtype} on {self._gpu.name}>"
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, made once all earlier launches have finished."""
+        result = np.empty(self._shape, self._dtype)
+        self._gpu._device.read(self._address, bytes_of(result))
+        return result
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a device array cannot reach the host without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __getitem__(
+        self, key: SupportsIndex | slice | tuple[SupportsIndex | slice, ...]
+    ) -> "DeviceArray":
+        """A view of the same memory."""
+        indices = key if isinstance(key, tuple) else (key,)
+        if not all(
+            isinstance(index, int | np.integer | slice) and not isinstance(index, bool)
+            for index in indices
+        ):
+            raise BadIndex("a device array is indexed only by integers and slices")
+        if len(indices) > self.ndim:
+            raise BadIndex(f"{len(indices)} indices are too many for shape {self._shape}")
+
+        shape, strides, offset = [], [], 0
+        for axis, length in enumerate(self._shape):
+            index = indices[axis] if axis < len(indices) else slice(None)
+            stride = math.prod(self._shape[axis + 1 :])
+            try:
+                picked = range(length)[index]
+            except (IndexError, TypeError, ValueError):
+                raise BadIndex(f"{index} does not fit axis {axis}, of length {length}") from None
+            if isinstance(picked, range):
+                shape.append(len(picked))
+                strides.append(picked.step * stride)
+            offset += stride * (max(picked.start, 0) if isinstance(picked, range) else picked)
+        if all(shape) and any(
+            length > 1 and strides[axis] != math.prod(shape[axis + 1 :])
+            for axis, length in enumerate(shape)
+        ):
+            raise BadIndex("that slice is not contiguous; take it from `.numpy()` instead")
+        address = self._address + offset * self._dtype.itemsize
+        return DeviceArray(self._gpu, self._lease, address, tuple(shape), self._dtype)

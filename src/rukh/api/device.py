@@ -1,0 +1,181 @@
+"""What stands behind a `Gpu`: its launches, the memory that it owns, and how it ends."""
+
+import copy
+import gc
+import os
+import struct
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from rukh.api.failure import KernelSite, explain
+from rukh.api.stream import SLOT_BYTES, Stream
+from rukh.codeobj.code_object import CodeObject
+from rukh.errors import KernelError, RukhError
+from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Runtime, Status
+from rukh.vgpu import QueueFailure
+
+
+class Lease:
+    """Keeps an allocation for as long as anything refers to this."""
+
+    __slots__ = ("_dropped", "allocation")
+
+    def __init__(self, allocation: Allocation, dropped: deque[Allocation]) -> None:
+        self.allocation = allocation
+        self._dropped = dropped
+
+    def __del__(self) -> None:
+        # The collector may run on any thread, under any lock; so this only leaves a note.
+        self._dropped.append(self.allocation)
+
+
+class Device:
+    """Any thread may call any method; they take turns."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        details: Callable[[int], QueueFailure | None],
+        owned: ExitStack,
+    ) -> None:
+        """`details` takes a queue's id. `owned` is whatever else is to close with the device."""
+        self.agent: GpuAgent = runtime.gpus[0]
+        self.kernel_sites: dict[int, KernelSite] = {}  # by the descriptor's address
+        self.lock = threading.RLock()
+        self._runtime = runtime
+        self._details = details
+        self._owned = owned
+        self._process = os.getpid()
+        self._closed = False
+        self._error: KernelError | None = None
+        self._stream: Stream | None = None
+        self._allocations: set[Allocation] = set()
+        self._dropped: deque[Allocation] = deque()
+        # Each is freed once that many launches have finished: any of them may hold its address.
+        self._retiring: deque[tuple[int, Allocation]] = deque()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise RukhError("the GPU is closed")
+        if os.getpid() != self._process:
+            raise RukhError("a GPU cannot be used after fork; open another in this process")
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self._closed = True  # which makes a thread that is waiting let go of the lock
+        with self.lock, self._owned:
+            self._stop()
+            while self._allocations:
+                self._runtime.memory.free(self._allocations.pop())
+
+    def allocate(self, size: int) -> Lease:
+        """New memory is zero, because the driver clears it."""
+        with self.lock:
+            self.check_open()
+            self._collect()
+            memory, pool = self._runtime.memory, self.agent.shared_pool
+            try:
+                return self._lease(memory.allocate(pool, size))
+            except HsaError as error:
+                if error.status is not Status.OUT_OF_RESOURCES:
+                    raise
+            gc.collect()
+            if self._dropped or self._retiring:
+                self.synchronize()
+            return self._lease(memory.allocate(pool, size))
+
+    def load(self, code: CodeObject) -> tuple[Executable, Lease]:
+        with self.lock:
+            self.check_open()
+            self._collect()
+            executable = self._runtime.load(self.agent, code)
+            return executable, self._lease(executable.allocation)
+
+    def _lease(self, allocation: Allocation) -> Lease:
+        self._allocations.add(allocation)
+        return Lease(allocation, self._dropped)
+
+    def _collect(self) -> None:
+        stream = self._stream
+        submitted, finished = (stream.submitted, stream.finished) if stream else (0, 0)
+        while self._dropped:
+            self._retiring.append((submitted, self._dropped.popleft()))
+        while self._retiring and (not stream or self._retiring[0][0] <= finished):
+            allocation = self._retiring.popleft()[1]
+            self._allocations.remove(allocation)
+            self._runtime.memory.free(allocation)
+
+    def write(self, address: int, data: memoryview) -> None:
+        with self.lock:
+            self.check_open()
+            self._runtime.client.write(address, data)
+
+    def read(self, address: int, buffer: memoryview) -> None:
+        """Waits for earlier launches first."""
+        with self.lock:
+            self.synchronize()
+            self._runtime.client.read_into(address, buffer)
+
+    def launch(self, packet_head: bytes, arguments: bytearray, queue_offset: int | None) -> None:
+        """`packet_head` is a dispatch packet, up to the address of its arguments.
+
+        `queue_offset` is where among them the kernel wants the queue's address, if it does.
+        """
+        with self.lock:
+            self.check_open()
+            if self._error:
+                raise copy.copy(self._error)
+            if self._dropped:
+                self._collect()
+            overflow = self.allocate(len(arguments)) if len(arguments) > SLOT_BYTES else None
+            if self._stream is None:
+                self._stream = Stream(self._runtime, self.agent, lambda: self._closed)
+            if queue_offset is not None:
+                struct.pack_into("<Q", arguments, queue_offset, self._stream.queue.address)
+            try:
+                queued = self._stream.submit(
+                    packet_head, arguments, overflow.allocation.address if overflow else None
+                )
+            except BaseException:
+                self._stop()
+                raise
+            if not queued:
+                raise self._why_stopped()
+
+    def synchronize(self) -> None:
+        with self.lock:
+            self.check_open()
+            if self._error:
+                raise copy.copy(self._error)
+            try:
+                finished = not self._stream or self._stream.wait(self._stream.submitted)
+            except BaseException:  # Ctrl-C, above all
+                self._stop()
+                raise
+            if not finished:
+                raise self._why_stopped()
+            if self._dropped or self._retiring:
+                self._collect()
+
+    def _stop(self) -> None:
+        """Abandons all launches. The next one starts a new stream, which counts from zero."""
+        stream, self._stream = self._stream, None
+        if stream:
+            self._retiring = deque((0, allocation) for _, allocation in self._retiring)
+            if stream.failure and not self._error:
+                details = self._details(stream.queue.driver_id)
+                site = self.kernel_sites.get(details.kernel_object) if details else None
+                self._error = explain(stream.failure, details, site, self._allocations)
+            stream.close()
+
+    def _why_stopped(self) -> RukhError:
+        self._stop()
+        # A copy, so that no traceback is kept to hold on to the caller's arrays.
+        return copy.copy(self._error) or RukhError("the GPU was closed during the wait")

@@ -1,0 +1,190 @@
+"""Opening a GPU, and what can be done with one."""
+
+import atexit
+import functools
+import math
+import operator
+import os
+import weakref
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rukh.api.array import DeviceArray, bytes_of
+from rukh.api.device import Device
+from rukh.api.module import Module
+from rukh.codeobj.binary import code_objects_for, map_file
+from rukh.errors import CodeObjectError, RukhError
+from rukh.hsa import Runtime
+from rukh.kfd import LinuxClient, NoDriver
+from rukh.settings import Settings
+from rukh.vgpu import Machine
+
+# A `Gpu` that is dropped while open is closed by the next `open`, or at exit.
+_open_devices: dict[Device, "weakref.ref[Gpu]"] = {}
+
+
+class Gpu:
+    """One GPU, whose launches run in order. `rukh.open` makes it."""
+
+    def __init__(self, device: Device, name: str) -> None:
+        self._device = device
+        self._name = name
+        _open_devices[device] = weakref.ref(self)
+        # Registered after the machine's own handler, so that it runs while the driver is there.
+        atexit.register(device.close)
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    def target(self) -> str:
+        """What to compile for, such as `gfx942`."""
+        return self._device.agent.name
+
+    @property
+    def closed(self) -> bool:
+        return self._device.closed
+
+    def __repr__(self) -> str:
+        return f"<Gpu {self.name} ({self.target}){', closed' if self.closed else ''}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stops any kernel that is still running, and frees everything."""
+        _close(self._device)
+
+    def synchronize(self) -> None:
+        """Waits for all launches so far. If one has failed, raises `KernelError`."""
+        self._device.synchronize()
+
+    def load(self, source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Module:
+        """From a code object, an offload bundle, or a HIP program, library or object file."""
+        self._device.check_open()
+        if isinstance(source, bytes | bytearray | memoryview):
+            label = "the given bytes"
+        elif isinstance(source, str | os.PathLike):
+            label = repr(os.fspath(source))
+        else:
+            raise RukhError(f"load takes a path or bytes, not {type(source).__name__}")
+        try:
+            data = map_file(source) if isinstance(source, str | os.PathLike) else bytes(source)
+            return Module(self, code_objects_for(data, self._device.agent.isa))
+        except CodeObjectError as error:
+            raise CodeObjectError(f"cannot load {label}: {error}") from None
+
+    def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> DeviceArray:
+        """An array whose contents a kernel is to write."""
+        self._device.check_open()
+        dimensions, element = _shape(shape), _element_type(dtype)
+        if element.subdtype:  # as NumPy does, make its dimensions the array's last ones
+            dimensions, element = dimensions + element.shape, element.base
+        if size := math.prod(dimensions) * element.itemsize:
+            lease = self._device.allocate(size)
+            return DeviceArray(self, lease, lease.allocation.address, dimensions, element)
+        return DeviceArray(self, None, 0, dimensions, element)
+
+    def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> DeviceArray:
+        return self.empty(shape, dtype)  # the driver clears new memory
+
+    def to_device(self, array: ArrayLike) -> DeviceArray:
+        """A copy of the array, in C order."""
+        try:
+            host = np.asarray(array)
+        except ValueError as error:
+            raise RukhError(f"to_device needs an array: {error}") from None
+        result = self.empty(host.shape, host.dtype)
+        self._device.write(result.address, bytes_of(np.ascontiguousarray(host, result.dtype)))
+        return result
+
+
+def _shape(shape: Any) -> tuple[int, ...]:
+    try:
+        dimensions = tuple(map(operator.index, shape if hasattr(shape, "__len__") else (shape,)))
+        if all(length >= 0 for length in dimensions):
+            return dimensions
+    except TypeError:
+        pass
+    raise RukhError(f"a shape is one or more integers from 0 up, not {shape!r}")
+
+
+def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
+    try:
+        element = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise RukhError(f"{dtype!r} is not a NumPy dtype") from None
+    if element.hasobject or not element.itemsize:
+        raise RukhError(f"a GPU cannot hold elements of dtype {element}")
+    return element if element.isnative else element.newbyteorder("=")
+
+
+def open(name: str | None = None, *, engine: str = "cpu", check: str | None = None) -> Gpu:
+    """A virtual GPU, by product (`mi300x`) or target (`gfx942`).
+
+    With no name, the one that RUKH_GPU names; failing that, the machine's first real AMD GPU.
+    """
+    if engine != "cpu":
+        raise RukhError(f"there is no engine {engine!r}; the only one is 'cpu'")
+    if check is not None:
+        raise RukhError(f"there is no check {check!r}; this version has none, so leave `check` out")
+    if not isinstance(name, str | None):
+        raise RukhError(f"a GPU's name is a string such as 'mi300x', not {name!r}")
+    settings = Settings.from_environment()
+    for device, gpu in list(_open_devices.items()):
+        if gpu() is None:
+            _close(device)
+    name = settings.gpu if name is None else name
+    return _open_real() if name is None else _open_virtual(name, settings)
+
+
+def _open_virtual(name: str, settings: Settings) -> Gpu:
+    with ExitStack() as owned:
+        machine = owned.enter_context(Machine(name, settings))
+        client = machine.connect()
+        runtime = owned.enter_context(Runtime(client))
+        _require_gpu(runtime, name)
+        profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
+        return Gpu(Device(runtime, client.control.failure, owned.pop_all()), profile.name)
+
+
+def _open_real() -> Gpu:
+    try:
+        runtime = _real_runtime()
+    except NoDriver as error:
+        raise RukhError(
+            f"there is no real AMD GPU ({error}); name a virtual one, "
+            'as in rukh.open("mi300x"), or set RUKH_GPU'
+        ) from None
+    _require_gpu(runtime, "this machine")
+    return Gpu(Device(runtime, lambda _: None, ExitStack()), runtime.gpus[0].name)
+
+
+@functools.cache
+def _real_runtime() -> Runtime:
+    """Linux lets a process take hold of a GPU only once, so all real `Gpu`s share one runtime."""
+    return Runtime(LinuxClient())
+
+
+def _require_gpu(runtime: Runtime, where: str) -> None:
+    if runtime.gpus:
+        return
+    reasons = [str(skipped) for skipped in runtime.skipped]
+    if (visible := runtime.environment.visible_devices) is not None:
+        reasons.append(f"ROCR_VISIBLE_DEVICES is {visible!r}")
+    why = "; ".join(reasons) or "no render node in /dev/dri can be opened"
+    raise RukhError(f"{where} has no GPU that the runtime can use: {why}")
+
+
+def _close(device: Device) -> None:
+    device.close()
+    _open_devices.pop(device, None)
+    atexit.unregister(device.close)

@@ -1,0 +1,80 @@
+"""One in-order queue of launches."""
+
+import struct
+from collections.abc import Callable
+from contextlib import ExitStack
+
+from rukh.hsa import Condition, GpuAgent, HsaError, MemoryFault, Queue, Runtime
+from rukh.kfd.abi import PAGE_BYTES
+
+SLOTS = 256
+SLOT_BYTES = 4096  # of kernel arguments, for each packet
+
+_PACKET_TAIL = struct.Struct("<Q8xQ")  # the arguments' address and the completion signal
+
+
+class Stream:
+    """Every packet decrements one signal, which so counts the launches that have finished."""
+
+    def __init__(self, runtime: Runtime, agent: GpuAgent, abandoned: Callable[[], bool]) -> None:
+        """Waits end early once `abandoned` holds, or a launch has failed."""
+        self._client = runtime.client
+        self._abandoned = abandoned
+        self.submitted = 0
+        self.failure: HsaError | MemoryFault | None = None
+        with ExitStack() as resources:
+            # The spare page is for kernels that load a little past their arguments.
+            slots = runtime.memory.allocate(
+                agent.host.kernarg_pool, SLOTS * SLOT_BYTES + PAGE_BYTES
+            )
+            resources.callback(runtime.memory.free, slots)
+            self._slots = slots.address
+            self._signal = runtime.signals.create(0)
+            resources.callback(runtime.signals.destroy, self._signal)
+            self.queue = runtime.create_queue(agent, SLOTS, self._on_error)
+            resources.callback(self.queue.destroy)
+            runtime.fault_handlers.append(self._on_fault)
+            resources.callback(runtime.fault_handlers.remove, self._on_fault)
+            self._resources = resources.pop_all()
+
+    def close(self) -> None:
+        """Stops the running kernel, and drops those that wait behind it."""
+        self._resources.close()
+
+    def _on_error(self, _: Queue, failure: HsaError | MemoryFault) -> None:
+        self.failure = failure
+        self._signal.wake()
+
+    def _on_fault(self, fault: MemoryFault) -> bool:
+        if ours := fault.agent is self.queue.agent:
+            self._on_error(self.queue, fault)
+        return ours
+
+    @property
+    def finished(self) -> int:
+        return -self._signal.load()
+
+    def wait(self, launches: int) -> bool:
+        """Whether the first so many launches have finished."""
+        return self._signal.wait(Condition.LT, 1 - launches, give_up=self._hopeless)
+
+    def _hopeless(self) -> bool:
+        return self.failure is not None or self._abandoned()
+
+    def submit(self, packet_head: bytes, arguments: bytearray, address: int | None) -> bool:
+        """Whether it was queued. `address` has room for the arguments, if a slot has not."""
+        oldest = self.submitted - SLOTS
+        # Once the ring is full, let half of it drain: waking for each slot would cost more.
+        if oldest >= 0 and self.finished <= oldest and not self.wait(oldest + SLOTS // 2):
+            return False
+        if address is None:
+            address = self._slots + self.submitted % SLOTS * SLOT_BYTES
+        self._client.write(address, arguments)
+        # Counted even if the queue has just stopped, so that the next wait lasts until it is told.
+        self.submitted += 1
+        try:
+            self.queue.submit(packet_head + _PACKET_TAIL.pack(address, self._signal.handle))
+        except HsaError:
+            if not self.queue.stopped:
+                raise
+        return True

@@ -1,0 +1,50 @@
+"""The `rukh` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import json
+import sys
+from typing import Any
+
+import click
+
+from rukh.errors import RukhError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RukhError as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="rukh", message="rukh %(version)s")
+def main() -> None:
+    """AMD's ROCm stack in Python, with virtual AMD GPUs under it."""
+
+
+@main.command()
+@click.option(
+    "--gpu",
+    "names",
+    metavar="LIST",
+    help="Virtual GPUs, such as mi50,w5700 or mi300x:8. Default: RUKH_GPU, else the real ones.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def info(names: str | None, as_json: bool) -> None:
+    """Show the GPUs and CPUs that the runtime finds."""
+    from rukh.cli.report import as_text, survey
+
+    report = survey(names)
+    click.echo(json.dumps(report, indent=2) if as_json else as_text(report))
+
+
+@main.command()
+@click.option(
+    "--gpu", "name", metavar="NAME", help="A product or a target. Default: RUKH_GPU, else mi300x."
+)
+def demo(name: str | None) -> None:
+    """Draw the Mandelbrot set with AMD machine code, and check it."""
+    from rukh.demo import run
+
+    click.echo(run(name, colour=sys.stdout.isatty()).encode())
