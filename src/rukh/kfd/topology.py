@@ -71,7 +71,10 @@ class Topology:
 
     @classmethod
     def read(cls, read_file: Callable[[str], str]) -> "Topology":
-        """Reads a tree. `read_file` takes a path within it, and may raise FileNotFoundError."""
+        """Reads a tree. `read_file` takes a path within it, and may raise FileNotFoundError.
+
+        A node that may not be read comes back empty.
+        """
         nodes: list[Node] = []
         try:
             while (node := _read_node(read_file, f"nodes/{len(nodes)}")) is not None:
@@ -97,6 +100,8 @@ def _read_node(read_file: Callable[[str], str], folder: str) -> Node | None:
         properties = _read_properties(read_file, f"{folder}/properties")
     except FileNotFoundError:
         return None
+    except PermissionError:  # a container was not granted this GPU, which keeps its number
+        return Node(0, "", {})
     lists = {
         kind: [
             _read_properties(read_file, f"{folder}/{kind}/{index}/properties")

@@ -1,0 +1,158 @@
+"""One process on one GPU: its address space, doorbells and prepared kernels."""
+
+import errno
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from rukh.engine import Engine, Kernel, Permission
+from rukh.kfd import abi
+from rukh.kfd.local import failure
+from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.arena import Block
+from rukh.vgpu.control import Extent, KernelStatistics
+from rukh.vgpu.events import Events
+from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.processor import Processor
+
+GPUVM_BASE = 0x10000
+GPUVM_LIMIT = (1 << 47) - 1
+MAX_GROUP_SIZE = 1024
+DESCRIPTOR_BYTES = 64
+
+
+@dataclass(eq=False)
+class Allocation:
+    """What ALLOC_MEMORY_OF_GPU makes."""
+
+    address: int  # on every GPU that maps it
+    size: int
+    permission: Permission
+    host_address: int
+    block: Block | None = None  # the pages that it owns, if it does
+    mapped_on: set["Context"] = field(default_factory=set)
+
+
+class Context:
+    """Its process's lock guards it."""
+
+    def __init__(
+        self, gpu: Gpu, engine: Engine, processor: Processor, events: Events, doorbells: Block
+    ) -> None:
+        self.gpu = gpu
+        self.processor = processor
+        self.events = events
+        self.doorbells = doorbells
+        self.space = engine.address_space()
+        self.queues: list[Any] = []  # each `vgpu_queue` that runs here
+        self._mapped: dict[int, Allocation] = {}
+        self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address
+        self._kernels: dict[int, Kernel] = {}  # by the same; those that C may launch
+        self._outgoing: list[Kernel] = []  # those that it may not, but may be running
+
+        node, target = gpu.node, gpu.profile.target
+        per_engine = target.major >= 11
+        fields = {
+            "space": ffi.cast("rukh_space *", self.space.pointer),
+            "events": events.native,
+            "max_group_size": MAX_GROUP_SIZE,
+            "max_group_lds": target.lds_bytes,
+            "card_waves": node.properties["simd_count"] * node.properties["max_waves_per_simd"],
+            "card_lds": node.compute_units * target.lds_bytes,
+            "scratch_granule": target.scratch_granule,
+            "scratch_units": node.shader_engines if per_engine else node.properties["num_xcc"],
+            "fills_index_stride": target.major >= 10,
+        }
+        self.native = ffi.new("vgpu_context *", fields)
+
+    def map(self, allocation: Allocation) -> None:
+        if self in allocation.mapped_on:
+            return
+        address, size = allocation.address, allocation.size
+        if address % abi.PAGE_BYTES or not GPUVM_BASE <= address <= GPUVM_LIMIT + 1 - size:
+            raise failure(errno.EINVAL)
+        try:
+            self.space.map(address, size, allocation.host_address, allocation.permission)
+        except ValueError:  # it overlaps another
+            raise failure(errno.EINVAL) from None
+        self._mapped[address] = allocation
+        allocation.mapped_on.add(self)
+
+    def unmap(self, allocation: Allocation) -> None:
+        if self not in allocation.mapped_on:
+            return
+        start, end = allocation.address, allocation.address + allocation.size
+        if Permission.EXECUTE in allocation.permission:
+            self.forget_code()
+            for kernel_object in [found for found in self._kernels if start <= found < end]:
+                self._set_kernel(kernel_object, None, ffi.NULL)
+        self.space.unmap(start)
+        del self._mapped[start]
+        allocation.mapped_on.remove(self)
+
+    def find(self, address: int, size: int = 1) -> Allocation | None:
+        """The mapped allocation that holds all of a range."""
+        for allocation in reversed(self._mapped.values()):
+            if allocation.address <= address <= allocation.address + allocation.size - size:
+                return allocation
+        return None
+
+    def nearest(self, address: int) -> Extent | None:
+        def distance(allocation: Allocation) -> int:
+            last = allocation.address + allocation.size - 1
+            return max(allocation.address - address, address - last, 0)
+
+        found = min(self._mapped.values(), key=distance, default=None)
+        return Extent(found.address, found.size) if found else None
+
+    def prepare(self, kernel_object: int) -> None:
+        """Lets the C loop launch the kernel whose descriptor is at this address."""
+        descriptor = self.space.read(kernel_object, DESCRIPTOR_BYTES)
+        kernel = self.space.prepare(self.gpu.profile.target, kernel_object)
+        self._set_kernel(kernel_object, kernel, descriptor)
+
+    def forget_code(self) -> None:
+        lib.vgpu_forget_code(self.processor.native, self.native)
+
+    def kernel_of(self, queue: Any) -> Kernel:
+        """The kernel of a `vgpu_queue`'s latest dispatch."""
+        pointer = _kernel_pointer(queue)
+        return next(k for k in (*self._kernels.values(), *self._outgoing) if k.pointer == pointer)
+
+    def halt(self) -> None:
+        lib.vgpu_halt(self.processor.native, self.native)
+
+    def statistics(self) -> Iterator[KernelStatistics]:
+        for address, entry in self._prepared.items():
+            if entry.launches:
+                totals = entry.launches, entry.instructions, entry.nanoseconds
+                yield KernelStatistics(self.gpu.gpu_id, address, *totals)
+
+    def close(self) -> None:
+        """To be called once it has no queues."""
+        self._kernels.clear()
+        self._outgoing.clear()
+        self._mapped.clear()
+        self.space.close()
+
+    def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:
+        if kernel_object not in self._prepared:
+            self._prepared[kernel_object] = ffi.new("vgpu_prepared *", (kernel_object,))
+        lib.vgpu_set_kernel(
+            self.processor.native,
+            self.native,
+            self._prepared[kernel_object],
+            ffi.cast("rukh_kernel *", kernel.pointer if kernel else 0),
+            kernel.wave_size if kernel else 0,
+            descriptor,
+        )
+        earlier = self._kernels.pop(kernel_object, None)
+        if kernel:
+            self._kernels[kernel_object] = kernel
+        if earlier and earlier is not kernel:
+            in_use = set(map(_kernel_pointer, self.queues))
+            self._outgoing = [k for k in (*self._outgoing, earlier) if k.pointer in in_use]
+
+
+def _kernel_pointer(queue: Any) -> int:
+    return int(ffi.cast("uintptr_t", queue.kernel))

@@ -1,0 +1,57 @@
+"""What the virtual driver knows and KFD cannot carry. The API uses this; the runtime does not."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rukh.engine import Fault
+
+
+@dataclass(frozen=True)
+class Extent:
+    address: int
+    size: int
+
+
+@dataclass(frozen=True)
+class QueueFailure:
+    """Why a queue has stopped for good. Either `fault` or `reason` says."""
+
+    queue_id: int
+    gpu_id: int
+    packet_id: int  # how many packets the queue had before this one
+    kernel_object: int = 0  # the address of the kernel's descriptor, if the packet is a dispatch
+    entry: int = 0  # and of its first instruction, if it ran
+    fault: Fault | None = None
+    reason: str = ""
+    nearest: Extent | None = None  # of all mapped allocations, to an address that faulted
+
+
+@dataclass(frozen=True)
+class KernelStatistics:
+    """Totals over the finished dispatches of the kernel descriptor at one address."""
+
+    gpu_id: int
+    kernel_object: int
+    launches: int
+    instructions: int  # one for each instruction that a wave executes
+    nanoseconds: int  # from submission to the end of the last wave
+
+
+class Control:
+    """One process's view."""
+
+    def __init__(
+        self, failures: list[QueueFailure], statistics: Callable[[], list[KernelStatistics]]
+    ) -> None:
+        self._failures = failures
+        self._statistics = statistics
+
+    def failures(self) -> list[QueueFailure]:
+        """Those of queues that still exist, oldest first. One is here before the runtime hears."""
+        return list(self._failures)
+
+    def failure(self, queue_id: int) -> QueueFailure | None:
+        return next((found for found in self.failures() if found.queue_id == queue_id), None)
+
+    def statistics(self) -> list[KernelStatistics]:
+        return self._statistics()

@@ -1,0 +1,110 @@
+"""This process as a client of a virtual machine that it hosts."""
+
+import errno
+import itertools
+from collections.abc import Callable, Collection, Mapping
+from ctypes import Array, Structure, addressof, sizeof
+from typing import Any
+
+from rukh.kfd import abi
+from rukh.kfd.local import LocalMemory, failure
+from rukh.vgpu.process import Process
+
+# No files are opened, so the descriptors are numbers that no real one has.
+_FIRST_DESCRIPTOR = 1 << 30
+
+
+class LocalClient(LocalMemory):
+    """A `rukh.kfd.Client`. `Machine.connect` makes one."""
+
+    def __init__(
+        self,
+        process: Process,
+        topology: Callable[[], Mapping[str, str]],
+        render_minors: Collection[int],
+        wake: Callable[[], None],
+    ) -> None:
+        self._process = process
+        self._topology = topology
+        self._render_minors = render_minors
+        self._wake = wake
+        self._descriptors = itertools.count(_FIRST_DESCRIPTOR)
+        self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
+        self._doorbell_pages: set[int] = set()
+        self.kfd = next(self._descriptors)
+        self.control = process.control
+
+    def close(self) -> None:
+        self._render_nodes.clear()
+        self._process.close()
+
+    def read_topology(self, path: str) -> str:
+        try:
+            return self._topology()[path]
+        except KeyError:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
+
+    def open_render_node(self, minor: int) -> int:
+        if minor not in self._render_minors:
+            raise failure(errno.ENOENT)
+        descriptor = next(self._descriptors)
+        self._render_nodes[descriptor] = minor
+        return descriptor
+
+    def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
+        self.point_to(argument, arrays)
+        caller = _LocalCaller(arrays.values(), self._render_nodes)
+        self._process.ioctl(request, memoryview(argument).cast("B"), caller)
+
+    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
+        on_render_node = descriptor in self._render_nodes
+        if not on_render_node and descriptor != self.kfd:
+            raise failure(errno.EBADF)
+        super().map(address, size, *self._process.locate(offset, size, on_render_node))
+        if not on_render_node and Process.is_doorbell_page(offset):
+            pages = range(address, address + size, abi.PAGE_BYTES)
+            self._doorbell_pages.update(page // abi.PAGE_BYTES for page in pages)
+
+    def store64(self, address: int, value: int) -> None:
+        super().store64(address, value)
+        # Polling would find the ring too, but an idle engine polls seldom.
+        if address // abi.PAGE_BYTES in self._doorbell_pages:
+            self._wake()
+
+
+class _LocalCaller:
+    """A `Caller` for one ioctl. It follows a pointer only into the arrays that came with it, so a
+    bad one is an error and not a crash."""
+
+    def __init__(self, arrays: Collection[Array[Any]], render_nodes: Mapping[int, int]) -> None:
+        self._arrays = arrays
+        self._render_nodes = render_nodes
+
+    def read(self, address: int, size: int) -> bytes:
+        return bytes(self._view(address, size)) if size else b""
+
+    def write(self, address: int, data: bytes) -> None:
+        self._view(address, len(data))[:] = data
+
+    def pin(self, address: int, size: int, writable: bool) -> int:
+        needed = b"rw" if writable else b"r"
+        checked = address
+        with open("/proc/self/maps", "rb") as mappings:
+            for line in mappings:
+                span, access, _ = line.split(maxsplit=2)
+                start, end = (int(bound, 16) for bound in span.split(b"-"))
+                if start <= checked < end and access.startswith(needed):
+                    checked = end
+                if checked >= address + size:
+                    return address
+        raise failure(errno.EFAULT)
+
+    def render_minor(self, descriptor: int) -> int | None:
+        return self._render_nodes.get(descriptor)
+
+    def _view(self, address: int, size: int) -> memoryview:
+        for array in self._arrays:
+            start = address - addressof(array)
+            if 0 <= start <= sizeof(array) - size:
+                return memoryview(array).cast("B")[start : start + size]
+        raise failure(errno.EFAULT)

@@ -1,0 +1,75 @@
+"""A computer with virtual GPUs."""
+
+import atexit
+import os
+from contextlib import ExitStack
+from functools import cached_property
+from typing import Self
+
+from rukh.engine import Engine
+from rukh.errors import RukhError
+from rukh.settings import Settings
+from rukh.vgpu.arena import Arena, Budget
+from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.local import LocalClient
+from rukh.vgpu.process import Hardware, Process
+from rukh.vgpu.processor import Processor
+from rukh.vgpu.profile import parse_gpus
+from rukh.vgpu.sysfs import lay_out
+
+
+class Machine:
+    """One CPU and the GPUs in `names`, a list such as `mi50,wx2100` or `mi300x:8`."""
+
+    def __init__(self, names: str, settings: Settings) -> None:
+        self.topology, cards = lay_out(parse_gpus(names))
+        nodes = self.topology.nodes
+        self.gpus = [
+            Gpu(number, nodes[number], profile, Budget(profile.vram_bytes))
+            for number, profile in cards.items()
+        ]
+        self._pid = os.getpid()
+        self._processes: set[Process] = set()
+        with ExitStack() as parts:
+            arena = Arena()
+            parts.callback(arena.close)
+            engine = Engine(settings)
+            parts.callback(engine.close)
+            processor = Processor(engine)
+            parts.callback(processor.close)
+            self._parts = parts.pop_all()
+        system_memory = Budget(nodes[0].mem_banks[0]["size_in_bytes"])
+        gpus = {gpu.gpu_id: gpu for gpu in self.gpus}
+        self._hardware: Hardware | None = Hardware(gpus, system_memory, arena, engine, processor)
+        # Native threads must not outlive the memory that Python owns for them.
+        atexit.register(self.close)
+
+    def connect(self) -> LocalClient:
+        """Opens the driver for this process. Each client has its own memory, events and queues."""
+        if self._hardware is None:
+            raise RukhError("the machine is closed")
+        process = Process(self._hardware, on_close=self._processes.discard)
+        self._processes.add(process)
+        minors = {gpu.render_minor for gpu in self.gpus}
+        return LocalClient(process, lambda: self._sysfs, minors, self._hardware.processor.wake)
+
+    def close(self) -> None:
+        """Stops all kernels and closes all clients."""
+        # A forked child has none of the threads, and shares the pages with its parent.
+        if os.getpid() != self._pid:
+            return
+        self._hardware = None
+        for process in list(self._processes):
+            process.close()
+        self._parts.close()
+        atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _sysfs(self) -> dict[str, str]:
+        return self.topology.files()

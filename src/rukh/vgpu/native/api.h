@@ -1,0 +1,137 @@
+/* The virtual driver's hot paths: events, and the command processor's loop over AQL rings.
+ * Python allocates every structure here, zeroed, and keeps it alive while C can reach it. */
+#include "../../engine/native/executor.h"
+
+/* Gives a range of a memfd's pages back to the system. */
+int vgpu_discard(int descriptor, uint64_t offset, uint64_t size);
+/* The GPU's 100 MHz counter. */
+uint64_t vgpu_clock(void);
+
+/* ---- Events: one table for each process. A signal event's slot is its id. ---- */
+
+enum { VGPU_SIGNAL_SLOTS = 4096, VGPU_EVENT_SLOTS = 8192 };
+enum vgpu_wait_result { VGPU_WAIT_COMPLETE, VGPU_WAIT_TIMEOUT, VGPU_WAIT_DESTROYED };
+
+typedef struct vgpu_events vgpu_events;
+
+/* One event of a wait. A wait may be made of several calls, and this carries it between them. */
+typedef struct {
+  uint32_t slot;
+  uint32_t activated;
+  uint64_t age; /* zero at first */
+} vgpu_awaited;
+
+vgpu_events *vgpu_events_new(void);
+void vgpu_events_free(vgpu_events *);
+void vgpu_event_create(vgpu_events *, uint32_t slot, int auto_reset);
+void vgpu_event_destroy(vgpu_events *, uint32_t slot);
+void vgpu_event_set(vgpu_events *, uint32_t slot);
+void vgpu_event_reset(vgpu_events *, uint32_t slot);
+enum vgpu_wait_result vgpu_events_wait(vgpu_events *, vgpu_awaited *, uint32_t count, int all,
+                                       uint64_t nanoseconds);
+
+/* ---- The command processor: one for each machine. ---- */
+
+typedef struct vgpu_processor vgpu_processor;
+
+/* A kernel that has been dispatched before. */
+typedef struct vgpu_prepared {
+  uint64_t kernel_object;
+  rukh_kernel *kernel;
+  uint32_t wave_size;
+  uint64_t generation;    /* `kernel` may be used while this is the context's... */
+  uint8_t descriptor[64]; /* ...and memory still holds this */
+  uint64_t launches, instructions, nanoseconds;
+  struct vgpu_prepared *next;
+} vgpu_prepared;
+
+enum { VGPU_BUCKETS = 1024 };
+
+/* One process on one GPU. */
+typedef struct {
+  rukh_space *space;
+  vgpu_events *events;
+  uint32_t max_group_size, max_group_lds;
+  uint32_t card_waves, card_lds;
+  uint32_t scratch_granule;
+  uint32_t scratch_units; /* how many parts of the card each get COMPUTE_TMPRING_SIZE's waves */
+  uint32_t fills_index_stride;
+  uint32_t halted;
+  uint64_t generation;
+  vgpu_prepared *prepared[VGPU_BUCKETS];
+} vgpu_context;
+
+enum vgpu_state {
+  VGPU_READY,    /* looks at the ring */
+  VGPU_RUNNING,  /* the engine has `dispatch` */
+  VGPU_FINISHED, /* and has given it back */
+  VGPU_RETIRING, /* the packet's work is done, and it is to be signalled */
+  VGPU_ASKING,   /* has a `request` for Python */
+  VGPU_ASKED,    /* which Python has taken */
+  VGPU_AWAITING_SCRATCH,
+  VGPU_AWAITING_RECLAIM,
+  VGPU_STOPPED
+};
+
+enum vgpu_request {
+  VGPU_PREPARE,
+  VGPU_RUN_PM4,
+  VGPU_GROW_SCRATCH,
+  VGPU_RETURN_SCRATCH,
+  VGPU_KERNEL_FAILED,
+  VGPU_UNMAPPED_SIGNAL,
+  VGPU_BAD_TYPE,
+  VGPU_BAD_VENDOR_PACKET,
+  VGPU_BAD_DIMENSIONS,
+  VGPU_BAD_GROUP_SIZE,
+  VGPU_BAD_LDS_SIZE
+};
+
+typedef struct vgpu_queue {
+  uint64_t token; /* names the queue to Python, and is never zero */
+  vgpu_context *context;
+  uint64_t queue_address; /* the GPU's address of the amd_queue_t */
+  void *shared;           /* and the host's */
+  uint64_t *doorbell;
+
+  uint64_t ring_address;
+  uint8_t *ring;
+  uint32_t ring_packets; /* zero while the queue is suspended */
+
+  enum vgpu_state state;
+  enum vgpu_request request;
+  uint64_t index, rung; /* of the packet in hand, and past the last that the doorbell announced */
+  uint8_t packet[64];   /* a copy of the packet in hand */
+  uint32_t satisfied;   /* which of a barrier's signals have been seen at zero */
+  uint64_t unmapped_signal;
+  uint64_t report; /* a value that is yet to be stored in the inactive signal */
+  uint64_t started, ended;
+  vgpu_prepared *prepared;
+  rukh_kernel *kernel; /* the latest dispatch's, which Python may read at any time */
+  rukh_dispatch dispatch;
+  struct vgpu_queue *next;
+} vgpu_queue;
+
+vgpu_processor *vgpu_processor_new(rukh_executor *);
+/* Stops the polling, and makes `vgpu_next_request` return zero. */
+void vgpu_processor_stop(vgpu_processor *);
+void vgpu_processor_free(vgpu_processor *);
+void vgpu_wake(vgpu_processor *);
+
+/* Blocks until a queue has a request, and gives its token. The queue waits for `vgpu_answer`. */
+uint64_t vgpu_next_request(vgpu_processor *);
+/* Moves the queue to `state`. A `report` other than zero goes to its inactive signal first. */
+void vgpu_answer(vgpu_processor *, vgpu_queue *, enum vgpu_state state, uint64_t report);
+
+void vgpu_add_queue(vgpu_processor *, vgpu_queue *);
+void vgpu_set_ring(vgpu_processor *, vgpu_queue *, uint64_t address, void *ring, uint32_t packets);
+/* Cancels the queue's dispatch, and returns once the engine has let go of it. */
+void vgpu_remove_queue(vgpu_processor *, vgpu_queue *);
+/* Cancels the dispatches of the context's queues, and starts no more. */
+void vgpu_halt(vgpu_processor *, vgpu_context *);
+
+/* Enters `prepared` in the context's table, if it is new, with this kernel (or with none). */
+void vgpu_set_kernel(vgpu_processor *, vgpu_context *, vgpu_prepared *prepared, rukh_kernel *,
+                     uint32_t wave_size, const uint8_t *descriptor);
+/* Has every kernel prepared again before its next dispatch. */
+void vgpu_forget_code(vgpu_processor *, vgpu_context *);

@@ -1,0 +1,276 @@
+/* One AQL queue's firmware. Its packets run one after another, so the barrier bit always holds.
+ * Whatever is new or wrong becomes a request to Python. */
+#include <string.h>
+
+#include "internal.h"
+#include "layouts.h"
+
+/* A doorbell's value is a packet's index, often zero, so this marks one that has not rung. */
+static const uint64_t SILENT = ~0ull;
+
+enum { INDEX_STRIDE_SHIFT = 21, TMPRING_WAVES_BITS = 12 };
+
+static aql_packet *packet_of(vgpu_queue *queue) { return (aql_packet *)queue->packet; }
+
+static amd_queue *shared_of(vgpu_queue *queue) { return queue->shared; }
+
+static uint64_t slot_offset(vgpu_queue *queue) {
+  return (queue->index & (queue->ring_packets - 1)) * PACKET_BYTES;
+}
+
+static int ask(vgpu_queue *queue, enum vgpu_request request) {
+  queue->request = request;
+  queue->state = VGPU_ASKING;
+  return 1;
+}
+
+static int enter(vgpu_queue *queue, enum vgpu_state state) {
+  queue->state = state;
+  return 1;
+}
+
+/* ---- Signals ---- */
+
+static amd_signal *find_signal(rukh_executor *executor, vgpu_queue *queue, uint64_t handle,
+                               uint32_t permission) {
+  if (handle % sizeof(int64_t)) return 0;
+  return executor->translate(queue->context->space, handle, sizeof(amd_signal), permission);
+}
+
+static amd_signal *inactive_signal(rukh_executor *executor, vgpu_queue *queue) {
+  return find_signal(executor, queue, shared_of(queue)->inactive_signal, RUKH_READ | RUKH_WRITE);
+}
+
+static int signal_is_unmapped(vgpu_queue *queue, uint64_t handle) {
+  queue->unmapped_signal = handle;
+  return ask(queue, VGPU_UNMAPPED_SIGNAL);
+}
+
+/* Read this before changing the value: whoever sees the change may reuse the signal at once. */
+static uint32_t event_of(amd_signal *signal) {
+  return signal->mailbox ? signal->event_id : VGPU_SIGNAL_SLOTS;
+}
+
+static void interrupt(vgpu_queue *queue, uint32_t event) {
+  if (event < VGPU_SIGNAL_SLOTS) vgpu_event_set(queue->context->events, event);
+}
+
+static int report(rukh_executor *executor, vgpu_queue *queue) {
+  amd_signal *signal = inactive_signal(executor, queue);
+  if (signal) {
+    uint32_t event = event_of(signal);
+    STORE(signal->value, queue->report);
+    interrupt(queue, event);
+  }
+  queue->report = 0;
+  return 1;
+}
+
+static int runtime_has_answered(rukh_executor *executor, vgpu_queue *queue) {
+  amd_signal *signal = inactive_signal(executor, queue);
+  return signal && LOAD(signal->value) == 0;
+}
+
+/* ---- Kernel dispatch ---- */
+
+static vgpu_prepared *find_prepared(rukh_executor *executor, vgpu_context *context,
+                                    uint64_t kernel_object) {
+  vgpu_prepared *prepared = *bucket_of(context, kernel_object);
+  while (prepared && prepared->kernel_object != kernel_object) prepared = prepared->next;
+  if (!prepared || !prepared->kernel || prepared->generation != context->generation) return 0;
+  void *descriptor = executor->translate(context->space, kernel_object, DESCRIPTOR_BYTES, RUKH_READ);
+  return descriptor && !memcmp(descriptor, prepared->descriptor, DESCRIPTOR_BYTES) ? prepared : 0;
+}
+
+/* Gives the dispatch the queue's scratch, if that is enough for a workgroup. */
+static int take_scratch(vgpu_queue *queue, uint32_t group_waves) {
+  vgpu_context *context = queue->context;
+  rukh_dispatch *dispatch = &queue->dispatch;
+  uint32_t wave_size = queue->prepared->wave_size, tmpring = shared_of(queue)->tmpring_size;
+  uint32_t waves = tmpring % (1 << TMPRING_WAVES_BITS) * context->scratch_units;
+  uint32_t wave_bytes = (tmpring >> TMPRING_WAVES_BITS) * context->scratch_granule;
+  if (waves < group_waves || wave_bytes < (uint64_t)dispatch->private_bytes * wave_size) return 0;
+
+  uint32_t *words = dispatch->scratch_descriptor;
+  memcpy(words, shared_of(queue)->scratch_descriptor, sizeof dispatch->scratch_descriptor);
+  if (context->fills_index_stride) {
+    words[3] &= ~(3u << INDEX_STRIDE_SHIFT);
+    words[3] |= (wave_size == 64 ? 3u : 2u) << INDEX_STRIDE_SHIFT;
+  }
+  dispatch->scratch_address = words[0] | (uint64_t)(words[1] & 0xFFFF) << 32;
+  dispatch->scratch_wave_bytes = wave_bytes;
+  dispatch->scratch_waves = waves;
+  return 1;
+}
+
+/* Runs beside `poll` and without its lock, so it leaves the rest to the next step. */
+static void dispatch_done(rukh_dispatch *dispatch) {
+  vgpu_queue *queue = dispatch->owner;
+  queue->ended = monotonic_nanoseconds();
+  STORE(queue->state, VGPU_FINISHED);
+}
+
+static int launch(rukh_executor *executor, vgpu_queue *queue) {
+  vgpu_context *context = queue->context;
+  __auto_type packet = &packet_of(queue)->dispatch;
+  uint64_t items = (uint64_t)packet->group[0] * packet->group[1] * packet->group[2];
+  if (!(packet->setup & 3)) return ask(queue, VGPU_BAD_DIMENSIONS);
+  if (!items || items > context->max_group_size) return ask(queue, VGPU_BAD_GROUP_SIZE);
+  if (packet->lds_bytes > context->max_group_lds) return ask(queue, VGPU_BAD_LDS_SIZE);
+  queue->prepared = find_prepared(executor, context, packet->kernel_object);
+  if (!queue->prepared) return ask(queue, VGPU_PREPARE);
+
+  uint32_t waves = (items - 1) / queue->prepared->wave_size + 1;
+  uint32_t groups = context->card_waves / waves;
+  if (packet->lds_bytes && context->card_lds / packet->lds_bytes < groups)
+    groups = context->card_lds / packet->lds_bytes;
+  queue->kernel = queue->prepared->kernel;
+  queue->dispatch = (rukh_dispatch){
+      .kernel = queue->kernel,
+      .grid = {packet->grid[0], packet->grid[1], packet->grid[2]},
+      .group = {packet->group[0], packet->group[1], packet->group[2]},
+      .lds_bytes = packet->lds_bytes,
+      .private_bytes = packet->private_bytes,
+      .max_groups = groups,
+      .kernarg_address = packet->kernarg_address,
+      .packet_address = queue->ring_address + slot_offset(queue),
+      .queue_address = queue->queue_address,
+      .id = queue->index,
+      .done = dispatch_done,
+      .owner = queue,
+  };
+  if (packet->private_bytes && !take_scratch(queue, waves)) return ask(queue, VGPU_GROW_SCRATCH);
+  queue->started = monotonic_nanoseconds();
+  STORE(queue->state, VGPU_RUNNING);
+  executor->submit(executor, &queue->dispatch);
+  return 1;
+}
+
+static int finish(vgpu_queue *queue) {
+  queue->prepared->launches++;
+  queue->prepared->instructions += queue->dispatch.instructions;
+  queue->prepared->nanoseconds += queue->ended - queue->started;
+  if (queue->dispatch.outcome == RUKH_COMPLETED) return enter(queue, VGPU_RETIRING);
+  if (queue->dispatch.outcome == RUKH_CANCELLED) return enter(queue, VGPU_STOPPED);
+  return ask(queue, VGPU_KERNEL_FAILED);
+}
+
+/* ---- Barriers ---- */
+
+static int pass_barrier(rukh_executor *executor, vgpu_queue *queue) {
+  aql_packet *packet = packet_of(queue);
+  uint32_t named = 0;
+  for (int i = 0; i < BARRIER_SIGNALS; i++) {
+    uint64_t handle = packet->barrier.signals[i];
+    if (!handle) continue;
+    named |= 1 << i;
+    if (queue->satisfied & 1 << i) continue;
+    amd_signal *signal = find_signal(executor, queue, handle, RUKH_READ);
+    if (!signal) return signal_is_unmapped(queue, handle);
+    if (LOAD(signal->value) == 0) queue->satisfied |= 1 << i;
+  }
+  int open = packet->type == TYPE_AND ? queue->satisfied == named : queue->satisfied != 0;
+  return open && enter(queue, VGPU_RETIRING);
+}
+
+static int pass_barrier_value(rukh_executor *executor, vgpu_queue *queue) {
+  __auto_type packet = &packet_of(queue)->vendor;
+  if (packet->condition > CONDITION_GTE) return ask(queue, VGPU_BAD_VENDOR_PACKET);
+  if (!packet->signal) return enter(queue, VGPU_RETIRING);
+  amd_signal *signal = find_signal(executor, queue, packet->signal, RUKH_READ);
+  if (!signal) return signal_is_unmapped(queue, packet->signal);
+  int64_t seen = LOAD(signal->value) & packet->mask;
+  int holds[] = {
+      [CONDITION_EQ] = seen == packet->value,
+      [CONDITION_NE] = seen != packet->value,
+      [CONDITION_LT] = seen < packet->value,
+      [CONDITION_GTE] = seen >= packet->value,
+  };
+  return holds[packet->condition] && enter(queue, VGPU_RETIRING);
+}
+
+/* ---- The ring ---- */
+
+void aql_connect(vgpu_queue *queue) {
+  STORE(*queue->doorbell, SILENT);
+  queue->index = queue->rung = shared_of(queue)->read_index;
+}
+
+/* Copies in the next packet, once the doorbell has announced it and its header is published. */
+static int fetch(vgpu_queue *queue) {
+  /* Producers ring in any order, so a value may hide a higher one: trust the write index. */
+  if (LOAD(*queue->doorbell) != SILENT) {
+    __atomic_exchange_n(queue->doorbell, SILENT, __ATOMIC_SEQ_CST);
+    queue->rung = LOAD(shared_of(queue)->write_index);
+  }
+  if (queue->index >= queue->rung || !queue->ring_packets) return 0;
+  uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
+  if ((LOAD(*slot) & 0xFF) == TYPE_INVALID) return 0;
+  memcpy(queue->packet, slot, PACKET_BYTES);
+  if (!queue->started) queue->started = monotonic_nanoseconds();
+  return 1;
+}
+
+static int start(rukh_executor *executor, vgpu_queue *queue) {
+  switch (packet_of(queue)->type) {
+  case TYPE_DISPATCH:
+    return launch(executor, queue);
+  case TYPE_AND:
+  case TYPE_OR:
+    return pass_barrier(executor, queue);
+  case TYPE_VENDOR:
+    if (packet_of(queue)->vendor.format == FORMAT_BARRIER_VALUE)
+      return pass_barrier_value(executor, queue);
+    if (packet_of(queue)->vendor.format == FORMAT_PM4) return ask(queue, VGPU_RUN_PM4);
+    return ask(queue, VGPU_BAD_VENDOR_PACKET);
+  default:
+    return ask(queue, VGPU_BAD_TYPE);
+  }
+}
+
+/* Frees the packet's slot, which a kernel may read until it ends, and signals its completion. */
+static int retire(rukh_executor *executor, vgpu_queue *queue) {
+  if (!queue->ring_packets) return 0;
+  aql_packet *packet = packet_of(queue);
+  amd_signal *signal = 0;
+  if (packet->completion_signal) {
+    signal = find_signal(executor, queue, packet->completion_signal, RUKH_READ | RUKH_WRITE);
+    if (!signal) return signal_is_unmapped(queue, packet->completion_signal);
+  }
+  uint32_t properties = LOAD(shared_of(queue)->properties);
+  int is_dispatch = packet->type == TYPE_DISPATCH;
+  STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), TYPE_INVALID);
+  STORE(shared_of(queue)->read_index, ++queue->index);
+  if (signal) {
+    if (properties & ENABLE_PROFILING) {
+      signal->start = queue->started / NANOSECONDS_PER_TICK;
+      signal->end = is_dispatch ? queue->ended / NANOSECONDS_PER_TICK : vgpu_clock();
+    }
+    uint32_t event = event_of(signal);
+    __atomic_fetch_sub(&signal->value, 1, __ATOMIC_SEQ_CST);
+    interrupt(queue, event);
+  }
+  queue->satisfied = queue->started = 0;
+  if (is_dispatch && packet->dispatch.private_bytes && properties & USE_SCRATCH_ONCE)
+    return ask(queue, VGPU_RETURN_SCRATCH);
+  return enter(queue, VGPU_READY);
+}
+
+int aql_step(rukh_executor *executor, vgpu_queue *queue) {
+  if (queue->report) return report(executor, queue);
+  switch (LOAD(queue->state)) {
+  case VGPU_READY:
+    return !queue->context->halted && fetch(queue) && start(executor, queue);
+  case VGPU_FINISHED:
+    return finish(queue);
+  case VGPU_RETIRING:
+    return retire(executor, queue);
+  case VGPU_AWAITING_RECLAIM:
+    if (LOAD(shared_of(queue)->properties) & USE_SCRATCH_ONCE) return 0;
+    /* fall through */
+  case VGPU_AWAITING_SCRATCH:
+    return runtime_has_answered(executor, queue) && enter(queue, VGPU_READY);
+  default:
+    return 0;
+  }
+}

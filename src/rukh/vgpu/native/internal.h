@@ -1,0 +1,26 @@
+/* What the C files share and Python does not see. */
+#pragma once
+#include <time.h>
+
+#include "api.h"
+
+static inline uint64_t monotonic_nanoseconds(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.tv_sec * 1000000000ull + time.tv_nsec;
+}
+
+enum { NANOSECONDS_PER_TICK = 10, DESCRIPTOR_BYTES = 64 };
+
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+static inline vgpu_prepared **bucket_of(vgpu_context *context, uint64_t kernel_object) {
+  uint64_t mixed = kernel_object / DESCRIPTOR_BYTES * 0x9E3779B97F4A7C15ull;
+  return &context->prepared[(mixed >> 40) % VGPU_BUCKETS];
+}
+
+/* Readies a queue's doorbell and read index. */
+void aql_connect(vgpu_queue *);
+/* Takes the queue one step on, from inside `poll`. Returns zero if it has to wait. */
+int aql_step(rukh_executor *, vgpu_queue *);

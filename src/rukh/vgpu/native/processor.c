@@ -1,0 +1,168 @@
+/* The list of queues that the engine's threads poll, and Python's ways into it.
+ * One lock covers the list, the queues and their contexts. Nobody holds it for long. */
+#include <pthread.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+/* So that a ring full of barriers cannot keep the lock, or the other queues waiting. */
+enum { STEPS_PER_TURN = 64 };
+
+struct vgpu_processor {
+  rukh_executor *executor;
+  pthread_mutex_t lock;
+  sem_t requests; /* posted for each, though a queue may be removed before its turn */
+  vgpu_queue *queues;
+  _Atomic int stopped;
+  _Atomic int waiting; /* for the lock: the polling gives way, or it would starve them */
+  _Atomic int waking;  /* calls into the engine, which may be gone once the processor has stopped */
+};
+
+static void lock(vgpu_processor *processor) {
+  processor->waiting++;
+  pthread_mutex_lock(&processor->lock);
+  processor->waiting--;
+}
+
+static void unlock(vgpu_processor *processor) { pthread_mutex_unlock(&processor->lock); }
+
+static int poll_queues(void *argument) {
+  vgpu_processor *processor = argument;
+  if (processor->waiting || pthread_mutex_trylock(&processor->lock)) {
+    sched_yield();
+    return 1; /* come back soon */
+  }
+  int progress = 0, asking = 0;
+  for (vgpu_queue *queue = processor->queues; queue; queue = queue->next) {
+    int steps = 0;
+    while (steps < STEPS_PER_TURN && aql_step(processor->executor, queue)) steps++;
+    progress |= steps;
+    asking += steps && LOAD(queue->state) == VGPU_ASKING;
+  }
+  unlock(processor);
+  while (asking--) sem_post(&processor->requests);
+  return progress;
+}
+
+vgpu_processor *vgpu_processor_new(rukh_executor *executor) {
+  vgpu_processor *processor = calloc(1, sizeof *processor);
+  if (!processor) return 0;
+  processor->executor = executor;
+  pthread_mutex_init(&processor->lock, 0);
+  sem_init(&processor->requests, 0, 0);
+  executor->set_poller(executor, poll_queues, processor);
+  return processor;
+}
+
+void vgpu_processor_stop(vgpu_processor *processor) {
+  processor->executor->set_poller(processor->executor, 0, 0);
+  processor->stopped = 1;
+  sem_post(&processor->requests);
+  while (processor->waking) sched_yield();
+}
+
+void vgpu_processor_free(vgpu_processor *processor) { free(processor); }
+
+void vgpu_wake(vgpu_processor *processor) {
+  processor->waking++;
+  if (!processor->stopped) processor->executor->wake(processor->executor);
+  processor->waking--;
+}
+
+static uint64_t take_request(vgpu_processor *processor) {
+  vgpu_queue **link = &processor->queues;
+  while (*link && LOAD((*link)->state) != VGPU_ASKING) link = &(*link)->next;
+  vgpu_queue *queue = *link;
+  if (!queue) return 0;
+  queue->state = VGPU_ASKED;
+  /* To the back of the list, so that one queue's requests cannot starve another's. */
+  *link = queue->next;
+  while (*link) link = &(*link)->next;
+  *link = queue;
+  queue->next = 0;
+  return queue->token;
+}
+
+uint64_t vgpu_next_request(vgpu_processor *processor) {
+  uint64_t token = 0;
+  while (!token && !processor->stopped) {
+    if (sem_wait(&processor->requests)) continue;
+    lock(processor);
+    token = take_request(processor);
+    unlock(processor);
+  }
+  return token;
+}
+
+void vgpu_answer(vgpu_processor *processor, vgpu_queue *queue, enum vgpu_state state,
+                 uint64_t report) {
+  lock(processor);
+  queue->state = state;
+  queue->report = report;
+  unlock(processor);
+  vgpu_wake(processor);
+}
+
+void vgpu_add_queue(vgpu_processor *processor, vgpu_queue *queue) {
+  aql_connect(queue);
+  lock(processor);
+  queue->next = processor->queues;
+  processor->queues = queue;
+  unlock(processor);
+}
+
+void vgpu_set_ring(vgpu_processor *processor, vgpu_queue *queue, uint64_t address, void *ring,
+                   uint32_t packets) {
+  lock(processor);
+  queue->ring_address = address;
+  queue->ring = ring;
+  queue->ring_packets = packets;
+  unlock(processor);
+  vgpu_wake(processor);
+}
+
+static void cancel(vgpu_processor *processor, vgpu_queue *queue) {
+  if (LOAD(queue->state) == VGPU_RUNNING)
+    processor->executor->cancel(processor->executor, &queue->dispatch);
+}
+
+void vgpu_remove_queue(vgpu_processor *processor, vgpu_queue *queue) {
+  lock(processor);
+  vgpu_queue **link = &processor->queues;
+  while (*link && *link != queue) link = &(*link)->next;
+  if (*link) *link = queue->next;
+  cancel(processor, queue);
+  unlock(processor);
+  while (LOAD(queue->state) == VGPU_RUNNING) usleep(100);
+}
+
+void vgpu_halt(vgpu_processor *processor, vgpu_context *context) {
+  lock(processor);
+  context->halted = 1;
+  for (vgpu_queue *queue = processor->queues; queue; queue = queue->next)
+    if (queue->context == context) cancel(processor, queue);
+  unlock(processor);
+}
+
+void vgpu_set_kernel(vgpu_processor *processor, vgpu_context *context, vgpu_prepared *prepared,
+                     rukh_kernel *kernel, uint32_t wave_size, const uint8_t *descriptor) {
+  lock(processor);
+  vgpu_prepared **link = bucket_of(context, prepared->kernel_object);
+  while (*link && *link != prepared) link = &(*link)->next;
+  *link = prepared;
+  prepared->kernel = kernel;
+  prepared->wave_size = wave_size;
+  prepared->generation = context->generation;
+  if (kernel) memcpy(prepared->descriptor, descriptor, DESCRIPTOR_BYTES);
+  unlock(processor);
+}
+
+void vgpu_forget_code(vgpu_processor *processor, vgpu_context *context) {
+  lock(processor);
+  context->generation++;
+  unlock(processor);
+}

@@ -1,0 +1,389 @@
+"""The driver's state for one process, and the ioctls and mmaps that work on it.
+
+Arguments are checked as Linux checks them, and fail with its errno.
+"""
+
+import ctypes
+import errno
+import itertools
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from ctypes import Structure, sizeof
+from dataclasses import dataclass
+from typing import Any, TypeVar, get_type_hints
+
+from rukh.engine import Engine, Permission
+from rukh.kfd import abi
+from rukh.kfd.local import failure
+from rukh.vgpu._native import lib
+from rukh.vgpu.arena import Arena, Block, Budget
+from rukh.vgpu.caller import Caller
+from rukh.vgpu.context import GPUVM_BASE, GPUVM_LIMIT, Allocation, Context
+from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
+from rukh.vgpu.events import Events
+from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.processor import Processor
+from rukh.vgpu.queue import DOORBELL_BYTES, Queue
+
+# The last before those that promise the debugger's calls and event ages.
+MINOR_VERSION = 11
+
+_MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
+_MAX_CU_MASK_BITS = 1024
+_APERTURE_BYTES = 1 << 32
+
+# An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
+_MMAP_DOORBELLS, _MMAP_EVENTS, _MMAP_MMIO = 3 << 62, 2 << 62, 0
+_MMAP_GPU_SHIFT = 46
+
+_Handler = TypeVar("_Handler", bound=Callable[..., None])
+_IOCTLS: dict[int, tuple[type[Structure], Callable[..., None]]] = {}
+
+
+def _ioctl(request: int) -> Callable[[_Handler], _Handler]:
+    """Registers a method as an ioctl, whose structure is the type of its `args`."""
+
+    def register(method: _Handler) -> _Handler:
+        _IOCTLS[abi.ioctl_number(request)] = get_type_hints(method)["args"], method
+        return method
+
+    return register
+
+
+def _require(condition: object, code: int = errno.EINVAL) -> None:
+    if not condition:
+        raise failure(code)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What all of a machine's processes share."""
+
+    gpus: dict[int, Gpu]  # by gpu_id
+    system_memory: Budget
+    arena: Arena
+    engine: Engine
+    processor: Processor
+
+
+class Process:
+    def __init__(self, hardware: Hardware, on_close: Callable[["Process"], None]) -> None:
+        self._hardware = hardware
+        self._on_close = on_close
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._closed = False
+        self._events = Events()
+        self._contexts: dict[int, Context] = {}  # by gpu_id, from ACQUIRE_VM
+        self._render_descriptors: dict[int, int] = {}  # likewise
+        self._allocations: dict[int, Allocation] = {}  # by handle
+        self._serials = itertools.count(1)
+        self._mappable: dict[int, Block] = {}  # on render nodes, by offset
+        self._kfd_pages: dict[int, Block] = {}  # on /dev/kfd, by offset
+        self._event_page: Allocation | None = None
+        self._queues: dict[int, Queue] = {}
+        self._failures: list[QueueFailure] = []
+        self.control = Control(self._failures, self._statistics)
+
+    def ioctl(self, request: int, data: memoryview, caller: Caller) -> None:
+        """Runs an ioctl on the bytes of its argument, which may be any version's."""
+        number = abi.ioctl_number(request)
+        _require(number in _IOCTLS)
+        _require(not self._forked(), errno.EBADF)
+        kind, method = _IOCTLS[number]
+        size = min(len(data), sizeof(kind))
+        args = kind.from_buffer_copy(bytes(data[:size]).ljust(sizeof(kind), b"\0"))
+        try:
+            if method is Process._wait_events:  # which must not keep the others waiting
+                _require(not self._closed, errno.EBADF)
+                method(self, args, caller)
+            else:
+                with self._lock:
+                    _require(not self._closed, errno.EBADF)
+                    method(self, args, caller)
+        finally:
+            data[:size] = bytes(args)[:size]
+
+    def locate(self, offset: int, size: int, on_render_node: bool) -> tuple[int, int]:
+        """For an mmap of the driver, the descriptor and offset that are really to be mapped."""
+        with self._lock:
+            block = (self._mappable if on_render_node else self._kfd_pages).get(offset)
+            if block is None or not 0 < size <= block.size:
+                raise failure(errno.EINVAL)
+            return self._hardware.arena.descriptor, block.offset
+
+    @staticmethod
+    def is_doorbell_page(kfd_offset: int) -> bool:
+        return kfd_offset & _MMAP_DOORBELLS == _MMAP_DOORBELLS
+
+    def close(self) -> None:
+        """Stops the process's kernels and frees all that it holds."""
+        if self._forked():
+            return
+        with self._lock:
+            self._closed = True
+            for queue in list(self._queues.values()):
+                self._remove_queue(queue)
+            self._events.close()
+            while self._contexts:
+                self._contexts.popitem()[1].close()
+            self._allocations.clear()
+            for blocks in (self._mappable, self._kfd_pages):
+                while blocks:
+                    self._hardware.arena.free(blocks.popitem()[1])
+        self._on_close(self)
+
+    def _forked(self) -> bool:
+        """A child of the machine's host shares its pages but has none of its threads."""
+        return os.getpid() != self._pid
+
+    def _statistics(self) -> list[KernelStatistics]:
+        with self._lock:
+            return [entry for found in self._contexts.values() for entry in found.statistics()]
+
+    def _gpu(self, gpu_id: int) -> Gpu:
+        _require(gpu_id in self._hardware.gpus)
+        return self._hardware.gpus[gpu_id]
+
+    def _context(self, gpu_id: int, unacquired: int = errno.ENODEV) -> Context:
+        _require(self._gpu(gpu_id).gpu_id in self._contexts, unacquired)
+        return self._contexts[gpu_id]
+
+    def _kfd_page(self, offset: int, size: int) -> Block:
+        if offset not in self._kfd_pages:
+            self._kfd_pages[offset] = self._hardware.arena.allocate(size)
+        return self._kfd_pages[offset]
+
+    # ---- The process and its devices ----
+
+    @_ioctl(abi.AMDKFD_IOC_GET_VERSION)
+    def _get_version(self, args: abi.kfd_ioctl_get_version_args, _: Caller) -> None:
+        args.major_version, args.minor_version = abi.KFD_IOCTL_MAJOR_VERSION, MINOR_VERSION
+
+    @_ioctl(abi.AMDKFD_IOC_GET_PROCESS_APERTURES_NEW)
+    def _get_apertures(
+        self, args: abi.kfd_ioctl_get_process_apertures_new_args, caller: Caller
+    ) -> None:
+        gpus = list(self._hardware.gpus.values())
+        if args.num_of_nodes:
+            gpus = gpus[: args.num_of_nodes]
+            caller.write(args.kfd_process_device_apertures_ptr, b"".join(map(_apertures, gpus)))
+        args.num_of_nodes = len(gpus)
+
+    @_ioctl(abi.AMDKFD_IOC_ACQUIRE_VM)
+    def _acquire_vm(self, args: abi.kfd_ioctl_acquire_vm_args, caller: Caller) -> None:
+        gpu, hardware = self._gpu(args.gpu_id), self._hardware
+        _require(caller.render_minor(args.drm_fd) == gpu.render_minor)
+        if gpu.gpu_id in self._contexts:
+            _require(self._render_descriptors[gpu.gpu_id] == args.drm_fd, errno.EBUSY)
+            return
+        offset = _MMAP_DOORBELLS | gpu.gpu_id << _MMAP_GPU_SHIFT
+        doorbells = self._kfd_page(offset, abi.DOORBELL_PAGE_BYTES)
+        context = Context(gpu, hardware.engine, hardware.processor, self._events, doorbells)
+        self._contexts[gpu.gpu_id] = context
+        self._render_descriptors[gpu.gpu_id] = args.drm_fd
+
+    @_ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS)
+    def _get_clock_counters(self, args: abi.kfd_ioctl_get_clock_counters_args, _: Caller) -> None:
+        args.gpu_clock_counter = lib.vgpu_clock() if args.gpu_id in self._hardware.gpus else 0
+        args.cpu_clock_counter = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
+        args.system_clock_counter = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
+        args.system_clock_freq = 1_000_000_000
+
+    @_ioctl(abi.AMDKFD_IOC_SET_XNACK_MODE)
+    def _set_xnack_mode(self, args: abi.kfd_ioctl_set_xnack_mode_args, _: Caller) -> None:
+        """A negative mode only asks. Faulting accesses are never retried here."""
+        if args.xnack_enabled >= 0:
+            _require(not self._queues, errno.EBUSY)
+            _require(not args.xnack_enabled, errno.EPERM)
+        args.xnack_enabled = 0
+
+    @_ioctl(abi.AMDKFD_IOC_GET_TILE_CONFIG)
+    def _get_tile_config(self, args: abi.kfd_ioctl_get_tile_config_args, _: Caller) -> None:
+        """Tiling is for images, which these GPUs lack."""
+        self._gpu(args.gpu_id)
+        args.num_tile_configs = args.num_macro_tile_configs = 0
+        args.gb_addr_config = args.num_banks = args.num_ranks = 0
+
+    # The next three change nothing that a program could see: memory is always coherent, a queue's
+    # descriptor says where its scratch is, and the command processor reports traps by itself.
+
+    @_ioctl(abi.AMDKFD_IOC_SET_MEMORY_POLICY)
+    def _set_memory_policy(self, args: abi.kfd_ioctl_set_memory_policy_args, _: Caller) -> None:
+        policies = {abi.KFD_IOC_CACHE_POLICY_COHERENT, abi.KFD_IOC_CACHE_POLICY_NONCOHERENT}
+        _require({args.default_policy, args.alternate_policy} <= policies)
+        self._context(args.gpu_id, errno.ESRCH)
+
+    @_ioctl(abi.AMDKFD_IOC_SET_SCRATCH_BACKING_VA)
+    def _set_scratch_va(self, args: abi.kfd_ioctl_set_scratch_backing_va_args, _: Caller) -> None:
+        self._context(args.gpu_id)
+
+    @_ioctl(abi.AMDKFD_IOC_SET_TRAP_HANDLER)
+    def _set_trap_handler(self, args: abi.kfd_ioctl_set_trap_handler_args, _: Caller) -> None:
+        self._context(args.gpu_id, errno.ESRCH)
+
+    # ---- Memory ----
+
+    @_ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY)
+    def _available_memory(self, args: abi.kfd_ioctl_get_available_memory_args, _: Caller) -> None:
+        args.available = self._gpu(args.gpu_id).vram.available
+
+    @_ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU)
+    def _allocate(self, args: abi.kfd_ioctl_alloc_memory_of_gpu_args, caller: Caller) -> None:
+        _require(args.size)
+        context, flags = self._context(args.gpu_id), args.flags
+        size = args.size + -args.size % abi.PAGE_BYTES
+        permission = Permission.READ
+        if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE:
+            permission |= Permission.WRITE
+        if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE:
+            permission |= Permission.EXECUTE
+
+        block = None
+        if flags & (abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT):
+            in_vram = flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
+            budget = context.gpu.vram if in_vram else self._hardware.system_memory
+            block = self._hardware.arena.allocate(size, budget)
+            self._mappable[block.offset] = block
+            host_address, args.mmap_offset = block.host_address, block.offset
+        elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR:
+            _require(args.mmap_offset and args.mmap_offset % abi.PAGE_BYTES == 0)
+            host_address = caller.pin(args.mmap_offset, size, Permission.WRITE in permission)
+        elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL:
+            _require(args.size == abi.DOORBELL_PAGE_BYTES)
+            host_address = context.doorbells.host_address
+        else:
+            _require(flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_MMIO_REMAP and args.size == abi.PAGE_BYTES)
+            # Its registers flush caches that these GPUs lack, so a plain page will do.
+            args.mmap_offset = _MMAP_MMIO | args.gpu_id << _MMAP_GPU_SHIFT
+            host_address = self._kfd_page(args.mmap_offset, size).host_address
+        args.handle = args.gpu_id << 32 | next(self._serials) % (1 << 32)
+        allocation = Allocation(args.va_addr, size, permission, host_address, block)
+        self._allocations[args.handle] = allocation
+
+    @_ioctl(abi.AMDKFD_IOC_FREE_MEMORY_OF_GPU)
+    def _free(self, args: abi.kfd_ioctl_free_memory_of_gpu_args, _: Caller) -> None:
+        _require(args.handle in self._allocations)
+        allocation = self._allocations[args.handle]
+        _require(allocation is not self._event_page, errno.EPERM)
+        _require(not allocation.mapped_on, errno.EBUSY)
+        del self._allocations[args.handle]
+        if allocation.block:
+            self._hardware.arena.free(self._mappable.pop(allocation.block.offset))
+
+    @_ioctl(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU)
+    def _map(self, args: abi.kfd_ioctl_map_memory_to_gpu_args, caller: Caller) -> None:
+        for allocation, context in self._each_device(args, caller):
+            context.map(allocation)
+
+    @_ioctl(abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU)
+    def _unmap(self, args: abi.kfd_ioctl_unmap_memory_from_gpu_args, caller: Caller) -> None:
+        for allocation, context in self._each_device(args, caller):
+            _require(allocation.mapped_on)
+            for queue in self._queues.values():
+                _require(not (queue.context is context and queue.holds(allocation)), errno.EBUSY)
+            context.unmap(allocation)
+
+    def _each_device(self, args: Any, caller: Caller) -> Iterator[tuple[Allocation, Context]]:
+        """The steps of a map or an unmap, which are counted so that a failed one can resume."""
+        _require(args.n_devices and args.n_success <= args.n_devices)
+        gpu_ids = memoryview(caller.read(args.device_ids_array_ptr, 4 * args.n_devices)).cast("I")
+        self._gpu(args.handle >> 32)
+        _require(args.handle in self._allocations, errno.ENOMEM)  # sic
+        for gpu_id in gpu_ids[args.n_success :]:
+            yield self._allocations[args.handle], self._context(gpu_id)
+            args.n_success += 1
+
+    # ---- Events ----
+
+    @_ioctl(abi.AMDKFD_IOC_CREATE_EVENT)
+    def _create_event(self, args: abi.kfd_ioctl_create_event_args, _: Caller) -> None:
+        if args.event_page_offset:  # on the way in, it is the handle of a page of the caller's
+            page = self._allocations.get(args.event_page_offset)
+            if self._event_page or _MMAP_EVENTS in self._kfd_pages or not (page and page.block):
+                raise failure(errno.EINVAL)
+            _require(page.size >= abi.EVENT_PAGE_BYTES)
+            self._event_page = page
+            _clear_event_page(page.host_address)
+        is_signal = Events.is_signal(args.event_type)
+        if is_signal and not self._event_page and _MMAP_EVENTS not in self._kfd_pages:
+            _clear_event_page(self._kfd_page(_MMAP_EVENTS, abi.EVENT_PAGE_BYTES).host_address)
+        args.event_id = self._events.create(args.event_type, bool(args.auto_reset))
+        args.event_trigger_data = args.event_id
+        if is_signal:
+            args.event_page_offset, args.event_slot_index = _MMAP_EVENTS, args.event_id
+
+    @_ioctl(abi.AMDKFD_IOC_DESTROY_EVENT)
+    def _destroy_event(self, args: abi.kfd_ioctl_destroy_event_args, _: Caller) -> None:
+        self._events.destroy(args.event_id)
+
+    @_ioctl(abi.AMDKFD_IOC_SET_EVENT)
+    def _set_event(self, args: abi.kfd_ioctl_set_event_args, _: Caller) -> None:
+        self._events.set(args.event_id)
+        self._hardware.processor.wake()  # a queue may be waiting on the signal that changed
+
+    @_ioctl(abi.AMDKFD_IOC_RESET_EVENT)
+    def _reset_event(self, args: abi.kfd_ioctl_reset_event_args, _: Caller) -> None:
+        self._events.reset(args.event_id)
+
+    @_ioctl(abi.AMDKFD_IOC_WAIT_EVENTS)
+    def _wait_events(self, args: abi.kfd_ioctl_wait_events_args, caller: Caller) -> None:
+        self._hardware.processor.wake()  # who waits has probably rung a doorbell
+        self._events.wait(args, caller)
+
+    # ---- Queues ----
+
+    @_ioctl(abi.AMDKFD_IOC_CREATE_QUEUE)
+    def _create_queue(self, args: abi.kfd_ioctl_create_queue_args, _: Caller) -> None:
+        _require(args.queue_type == abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL, errno.ENOTSUP)
+        context = self._context(args.gpu_id, errno.ESRCH)
+        _require(len(self._queues) < _MAX_QUEUES, errno.ENOMEM)
+        queue_id = next(free for free in itertools.count() if free not in self._queues)
+        queue = Queue(queue_id, context, args, self._failures.append)
+        self._queues[queue_id] = queue
+        context.queues.append(queue.native)
+        self._hardware.processor.add(queue.native, lambda: self._serve(queue))
+        args.queue_id = queue_id
+        page = _MMAP_DOORBELLS | args.gpu_id << _MMAP_GPU_SHIFT
+        args.doorbell_offset = page + queue_id * DOORBELL_BYTES
+
+    @_ioctl(abi.AMDKFD_IOC_UPDATE_QUEUE)
+    def _update_queue(self, args: abi.kfd_ioctl_update_queue_args, _: Caller) -> None:
+        _require(args.queue_id in self._queues, errno.EFAULT)  # sic
+        self._queues[args.queue_id].update(args)
+
+    @_ioctl(abi.AMDKFD_IOC_SET_CU_MASK)
+    def _set_cu_mask(self, args: abi.kfd_ioctl_set_cu_mask_args, caller: Caller) -> None:
+        """The mask is checked, but waves run on the host's cores and not on compute units."""
+        _require(args.num_cu_mask and args.num_cu_mask % 32 == 0)
+        caller.read(args.cu_mask_ptr, min(args.num_cu_mask, _MAX_CU_MASK_BITS) // 8)
+        _require(args.queue_id in self._queues, errno.EFAULT)
+
+    @_ioctl(abi.AMDKFD_IOC_DESTROY_QUEUE)
+    def _destroy_queue(self, args: abi.kfd_ioctl_destroy_queue_args, _: Caller) -> None:
+        _require(args.queue_id in self._queues)
+        self._remove_queue(self._queues[args.queue_id])
+
+    def _remove_queue(self, queue: Queue) -> None:
+        self._hardware.processor.remove(queue.native)
+        del self._queues[queue.queue_id]
+        queue.context.queues.remove(queue.native)
+        self._failures[:] = [kept for kept in self._failures if kept.queue_id != queue.queue_id]
+
+    def _serve(self, queue: Queue) -> None:
+        with self._lock:
+            if self._queues.get(queue.queue_id) is queue:
+                queue.serve()
+
+
+def _apertures(gpu: Gpu) -> bytes:
+    lds, scratch = gpu.profile.target.lds_aperture, gpu.profile.target.scratch_aperture
+    limits = lds, lds + _APERTURE_BYTES - 1, scratch, scratch + _APERTURE_BYTES - 1
+    return bytes(abi.kfd_process_device_apertures(*limits, GPUVM_BASE, GPUVM_LIMIT, gpu.gpu_id))
+
+
+def _clear_event_page(host_address: int) -> None:
+    """A slot of all ones is one that has not been signalled."""
+    ctypes.memset(host_address, 0xFF, abi.EVENT_PAGE_BYTES)

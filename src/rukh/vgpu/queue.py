@@ -1,0 +1,206 @@
+"""An AQL queue: the driver's record of it, and the part of its firmware that is Python."""
+
+import errno
+import struct
+from collections.abc import Callable
+from ctypes import sizeof
+from typing import Any
+
+from rukh.engine import Outcome, Permission, Unmapped
+from rukh.kfd import abi, aql
+from rukh.kfd.aql import Inactive
+from rukh.kfd.local import failure
+from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.context import GPUVM_LIMIT, MAX_GROUP_SIZE, Allocation, Context
+from rukh.vgpu.control import QueueFailure
+
+DOORBELL_BYTES = 8
+_MIN_RING_BYTES = 1024
+_RING_ALIGNMENT = 256
+_HIGH_HALF = (1 << 64) - (1 << 47)  # addresses between the halves are no page's, but malformed
+_PM4_IB_SIZE_MASK = (1 << 20) - 1
+
+_REPORTS = {
+    Outcome.LDS_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.SCRATCH_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.MEMORY_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.ILLEGAL_INSTRUCTION: Inactive.ILLEGAL_INSTRUCTION,
+    Outcome.TRAP: Inactive.TRAP,
+    Outcome.ENGINE_ERROR: Inactive.TRAP,
+}
+
+
+class Queue:
+    """Its process's lock guards it."""
+
+    def __init__(
+        self,
+        queue_id: int,
+        context: Context,
+        args: abi.kfd_ioctl_create_queue_args,
+        record: Callable[[QueueFailure], None],
+    ) -> None:
+        self.queue_id = queue_id
+        self.context = context
+        self._record = record
+
+        # Firmware finds the amd_queue_t from where its read index is.
+        address = args.read_pointer_address - aql.amd_queue_t.read_dispatch_id.offset
+        if args.write_pointer_address != address + aql.amd_queue_t.write_dispatch_id.offset:
+            raise failure(errno.EINVAL)
+        self._shared, shared = self._resolve(address, sizeof(aql.amd_queue_t), alignment=8)
+        self._ring: Allocation | None = None
+        doorbell = context.doorbells.host_address + queue_id * DOORBELL_BYTES
+        fields = {
+            "context": context.native,
+            "queue_address": address,
+            "shared": shared,
+            "doorbell": ffi.cast("uint64_t *", doorbell),
+        }
+        self.native = ffi.new("vgpu_queue *", fields)
+        self.update(args)
+
+    def update(
+        self, args: abi.kfd_ioctl_create_queue_args | abi.kfd_ioctl_update_queue_args
+    ) -> None:
+        """Sets the ring. A queue with none, or with no share of the GPU, is suspended."""
+        address, size = args.ring_base_address, args.ring_size
+        if (
+            args.queue_percentage > abi.KFD_MAX_QUEUE_PERCENTAGE
+            or args.queue_priority > abi.KFD_MAX_QUEUE_PRIORITY
+            or size & (size - 1)
+            or 0 < size < _MIN_RING_BYTES
+        ):
+            raise failure(errno.EINVAL)
+        ring, pointer = None, ffi.NULL
+        if address and size:
+            ring, pointer = self._resolve(address, size, _RING_ALIGNMENT)
+        packets = size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
+        lib.vgpu_set_ring(self.context.processor.native, self.native, address, pointer, packets)
+        self._ring = ring
+
+    def holds(self, allocation: Allocation) -> bool:
+        """Whether the C loop has a pointer into the allocation."""
+        return allocation in (self._ring, self._shared)
+
+    def _resolve(self, address: int, size: int, alignment: int) -> tuple[Allocation, Any]:
+        found = self.context.find(address, size)
+        if not found or address % alignment or Permission.WRITE not in found.permission:
+            raise failure(errno.EINVAL)
+        return found, ffi.cast("void *", found.host_address + address - found.address)
+
+    def serve(self) -> None:
+        """Answers the C loop's request."""
+        try:
+            self._serve(self.native.request)
+        except Unmapped as error:
+            reason = f"the packet refers to {error.address:#x}, which is not mapped on the GPU"
+            self._page_fault(error.address, Permission.READ, reason=reason)
+        except Exception as error:  # nobody is above this thread to catch it, and a client waits
+            reason = f"the packet could not be run: {str(error) or type(error).__name__}"
+            self._stop(Inactive.BAD_CODE, reason=reason)
+
+    def _serve(self, request: int) -> None:
+        packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(self._packet())
+        match request:
+            case lib.VGPU_PREPARE if not packet.kernel_object:
+                self._stop(Inactive.BAD_CODE, reason="the packet's kernel object is null")
+            case lib.VGPU_PREPARE:
+                self.context.prepare(packet.kernel_object)
+                self._answer(lib.VGPU_READY)
+            case lib.VGPU_RUN_PM4:
+                self._run_pm4(aql.amd_aql_pm4_ib.from_buffer_copy(packet))
+            case lib.VGPU_GROW_SCRATCH:
+                narrow = Inactive.WAVE32 if self.native.prepared.wave_size == 32 else 0
+                self._answer(lib.VGPU_AWAITING_SCRATCH, Inactive.NEEDS_SCRATCH | narrow)
+            case lib.VGPU_RETURN_SCRATCH:
+                self._answer(lib.VGPU_AWAITING_RECLAIM, Inactive.RETURNS_SCRATCH)
+            case lib.VGPU_KERNEL_FAILED:
+                self._kernel_failed()
+            case lib.VGPU_UNMAPPED_SIGNAL:
+                address = self.native.unmapped_signal
+                reason = f"the packet's signal at {address:#x} is not aligned, mapped and writable"
+                self._page_fault(address, Permission.WRITE, reason=reason)
+            case _:
+                report, reason = self._rejection(request, packet)
+                self._stop(report, reason=reason)
+
+    def _rejection(
+        self, request: int, packet: aql.hsa_kernel_dispatch_packet_t
+    ) -> tuple[Inactive, str]:
+        group = packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z
+        return {
+            lib.VGPU_BAD_TYPE: (
+                Inactive.BAD_PACKET,
+                f"a GPU cannot run a packet of type {packet.header & 0xFF}",
+            ),
+            lib.VGPU_BAD_VENDOR_PACKET: (
+                Inactive.BAD_VENDOR_PACKET,
+                f"the vendor packet of format {packet.setup & 0xFF} is unknown or malformed",
+            ),
+            lib.VGPU_BAD_DIMENSIONS: (Inactive.BAD_DIMENSIONS, "the dispatch has no dimensions"),
+            lib.VGPU_BAD_GROUP_SIZE: (
+                Inactive.BAD_GROUP_SIZE,
+                f"a workgroup has from 1 to {MAX_GROUP_SIZE} work-items, and this one is {group}",
+            ),
+            lib.VGPU_BAD_LDS_SIZE: (
+                Inactive.BAD_LDS_SIZE,
+                f"the dispatch asks for {packet.group_segment_size} bytes of LDS, "
+                f"and a workgroup can have {self.context.native.max_group_lds}",
+            ),
+        }[request]
+
+    def _run_pm4(self, packet: aql.amd_aql_pm4_ib) -> None:
+        _, low, high, control = packet.ib_jump_cmd
+        commands = self.context.space.read(high << 32 | low & ~3, (control & _PM4_IB_SIZE_MASK) * 4)
+        offset = 0
+        while offset < len(commands):
+            (header,) = struct.unpack_from("<I", commands, offset)
+            opcode = header >> 8 & 0xFF
+            if header >> 30 != 3 or opcode not in (aql.PM4_NOP, aql.PM4_ACQUIRE_MEM):
+                reason = f"the PM4 command {header:#010x} is not supported"
+                self._stop(Inactive.BAD_VENDOR_PACKET, reason=reason)
+                return
+            if opcode == aql.PM4_ACQUIRE_MEM:
+                self.context.forget_code()
+            # The count is of the dwords after the header, less one; all ones means none.
+            offset += 4 * (((header >> 16) + 1 & 0x3FFF) + 1)
+        self._answer(lib.VGPU_RETIRING)
+
+    def _kernel_failed(self) -> None:
+        kernel = self.context.kernel_of(self.native)
+        fault = kernel.fault(int(ffi.cast("uintptr_t", ffi.addressof(self.native, "dispatch"))))
+        if fault.outcome == Outcome.MEMORY_FAULT and not GPUVM_LIMIT < fault.address < _HIGH_HALF:
+            needed = Permission(fault.permission)
+            self._page_fault(fault.address, needed, fault=fault, entry=kernel.entry)
+        else:
+            self._stop(_REPORTS[fault.outcome], fault=fault, entry=kernel.entry)
+
+    def _page_fault(self, address: int, needed: Permission, **details: Any) -> None:
+        """As on hardware, this evicts all the process's queues from the GPU."""
+        self.context.halt()
+        self._stop(0, nearest=self.context.nearest(address), **details)
+        found = self.context.find(address)
+        lacking = needed & ~found.permission if found else Permission(0)
+        why = abi.kfd_memory_exception_failure(
+            NotPresent=not lacking,
+            ReadOnly=Permission.WRITE in lacking,
+            NoExecute=Permission.EXECUTE in lacking,
+        )
+        page = address - address % abi.PAGE_BYTES
+        data = abi.kfd_hsa_memory_exception_data(why, page, self.context.gpu.gpu_id)
+        self.context.events.raise_memory_fault(data)
+
+    def _stop(self, report: int, **details: Any) -> None:
+        packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(self._packet())
+        if packet.header & 0xFF == aql.HSA_PACKET_TYPE_KERNEL_DISPATCH:
+            details["kernel_object"] = packet.kernel_object
+        gpu_id = self.context.gpu.gpu_id
+        self._record(QueueFailure(self.queue_id, gpu_id, self.native.index, **details))
+        self._answer(lib.VGPU_STOPPED, report)
+
+    def _packet(self) -> bytes:
+        return bytes(ffi.buffer(self.native.packet))
+
+    def _answer(self, state: int, report: int = 0) -> None:
+        lib.vgpu_answer(self.context.processor.native, self.native, state, report)

@@ -1,0 +1,163 @@
+"""Lays a list of cards out as the topology that Linux would show for them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+
+from rukh.kfd import topology as kfd
+from rukh.kfd.topology import Node, Properties, Topology
+from rukh.vgpu.profile import Profile
+
+_FIRST_GPU_ID = 0x1000
+_FIRST_RENDER_MINOR = 128
+_FIRST_SIMD_ID = 0x80001000
+_FIRST_UNIQUE_ID = 0x52554B4800000001
+_FIRST_HIVE_ID = 0x4849564500000001
+
+# Bits 27 and 29 of `capability` promise the SVM and debugger ioctls. They describe the driver
+# more than the card, and this one has neither.
+_ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED | 1 << 29
+
+# The figures of a profile that go into other files than the node's own properties.
+_NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pcie_", "xgmi_")
+
+# A CPU's file has the GPU's properties too, all zero.
+_ZERO_FOR_A_CPU = """simd_count simd_id_base max_waves_per_simd lds_size_in_kb gds_size_in_kb
+    num_gws wave_front_size array_count simd_arrays_per_engine cu_per_simd_array simd_per_cu
+    max_slots_scratch_cu gfx_target_version vendor_id device_id location_id domain drm_render_minor
+    hive_id num_sdma_engines num_sdma_xgmi_engines num_sdma_queues_per_engine num_cp_queues"""
+_CPU_MHZ = 3000
+_PCIE_WEIGHT = 20
+_XGMI_WEIGHT = 15
+
+
+def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
+    """A machine with one CPU and these cards, and which card each GPU node is."""
+    nodes = [_cpu_node()]
+    cards: dict[int, Profile] = {}
+    simd_id = _FIRST_SIMD_ID
+    for index, profile in enumerate(profiles):
+        node = _gpu_node(profile, index, simd_id)
+        simd_id += node.compute_units
+        if profile.figures["xgmi_bandwidth"] and profiles.count(profile) > 1:
+            node.properties["hive_id"] = _FIRST_HIVE_ID + profiles.index(profile)
+        if profile.integrated:
+            node.properties["cpu_cores_count"] = nodes[0].properties["cpu_cores_count"]
+            node.mem_banks = nodes[0].mem_banks
+            nodes[0] = node
+            cards[0] = profile
+        else:
+            cards[len(nodes)] = profile
+            nodes.append(node)
+    _link(nodes, {number: profile for number, profile in cards.items() if number})
+    system = {"platform_oem": 0, "platform_id": 0, "platform_rev": 0}
+    return Topology(nodes, system), dict(sorted(cards.items()))
+
+
+def _cpu_node() -> Node:
+    properties = {
+        "cpu_cores_count": os.sysconf("SC_NPROCESSORS_ONLN"),
+        "cpu_core_id_base": 0,
+        **dict.fromkeys(_ZERO_FOR_A_CPU.split(), 0),
+        "max_engine_clk_ccompute": _CPU_MHZ,
+    }
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return Node(0, "", properties, [_bank(kfd.HSA_MEM_HEAP_TYPE_SYSTEM, size, 64, 3200)])
+
+
+def _gpu_node(profile: Profile, index: int, simd_id: int) -> Node:
+    figures, target = profile.figures, profile.target
+    properties = {
+        "cpu_cores_count": 0,
+        "cpu_core_id_base": 0,
+        "simd_id_base": simd_id,
+        "gfx_target_version": target.gfx_target_version,
+        "wave_front_size": target.wave_size,
+        "lds_size_in_kb": target.lds_bytes // 1024,
+        **{key: value for key, value in figures.items() if not key.startswith(_NOT_PROPERTIES)},
+        "capability": figures["capability"] & ~_ABSENT_CAPABILITIES,
+        "location_id": (index + 1) << 8,  # a PCI bus for each card
+        "domain": 0,
+        "drm_render_minor": _FIRST_RENDER_MINOR + index,
+        "hive_id": 0,
+        "unique_id": _FIRST_UNIQUE_ID + (index << 56),
+        "max_engine_clk_ccompute": _CPU_MHZ,
+    }
+    vram = _bank(
+        kfd.HSA_MEM_HEAP_TYPE_FB_PUBLIC,
+        profile.vram_bytes,
+        figures["vram_width"],
+        figures["vram_clock"],
+    )
+    node = Node(_FIRST_GPU_ID + index, profile.chip, properties, [vram])
+    node.caches = list(_caches(profile, simd_id, node.compute_units))
+    return node
+
+
+def _bank(heap_type: int, size: int, width: int, clock: int) -> Properties:
+    return {
+        "heap_type": heap_type,
+        "size_in_bytes": size,
+        "flags": 0,
+        "width": width,
+        "mem_clk_max": clock,
+    }
+
+
+def _caches(profile: Profile, simd_id: int, compute_units: int) -> Iterator[Properties]:
+    data, instruction = kfd.HSA_CACHE_TYPE_DATA, kfd.HSA_CACHE_TYPE_INSTRUCTION
+    for level, kind, kib, sharers in (
+        (1, data, profile.figures["l1_kib"], 1),
+        (1, instruction, 32, 2),
+        (1, data, 16, 2),  # the scalar cache
+        (2, data, profile.figures["l2_kib"], compute_units),
+        (3, data, profile.figures["l3_kib"], compute_units),
+    ):
+        for first in range(0, compute_units if kib else 0, sharers):
+            yield {
+                "processor_id_low": simd_id + first,
+                "level": level,
+                "size": kib,
+                "cache_line_size": 64,
+                "cache_lines_per_tag": 0,
+                "association": 0,
+                "latency": 0,
+                "type": kind | kfd.HSA_CACHE_TYPE_HSACU,
+                "sibling_map": (1 << min(sharers, compute_units - first, 256)) - 1,
+            }
+
+
+def _link(nodes: list[Node], discrete: dict[int, Profile]) -> None:
+    """Joins each card to the CPU by PCIe, and to the others by XGMI or else through the CPU."""
+    pcie, xgmi = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, kfd.HSA_IOLINK_TYPE_XGMI
+    for card, profile in discrete.items():
+        bandwidth = profile.figures["pcie_bandwidth"]
+        down = _io_link(pcie, 0, card, _PCIE_WEIGHT, bandwidth)
+        down["flags"] |= kfd.HSA_IOLINK_FLAGS_NON_COHERENT
+        nodes[0].io_links.append(down)
+        nodes[card].io_links.append(_io_link(pcie, card, 0, _PCIE_WEIGHT, bandwidth))
+    for card, peer in permutations(discrete, 2):
+        node, hive = nodes[card], nodes[card].properties["hive_id"]
+        if hive and hive == nodes[peer].properties["hive_id"]:
+            bandwidth = discrete[card].figures["xgmi_bandwidth"]
+            node.io_links.append(_io_link(xgmi, card, peer, _XGMI_WEIGHT, bandwidth))
+        else:
+            bandwidth = min(discrete[end].figures["pcie_bandwidth"] for end in (card, peer))
+            node.p2p_links.append(_io_link(pcie, card, peer, 2 * _PCIE_WEIGHT, bandwidth))
+
+
+def _io_link(kind: int, source: int, destination: int, weight: int, bandwidth: int) -> Properties:
+    return {
+        "type": kind,
+        "version_major": 0,
+        "version_minor": 0,
+        "node_from": source,
+        "node_to": destination,
+        "weight": weight,
+        "min_latency": 0,
+        "max_latency": 0,
+        "min_bandwidth": bandwidth if kind == kfd.HSA_IOLINK_TYPE_XGMI else 0,
+        "max_bandwidth": bandwidth,
+        "recommended_transfer_size": 0,
+        "flags": kfd.HSA_IOLINK_FLAGS_ENABLED,
+    }
