@@ -1,0 +1,321 @@
+"""Writes src/rukh/isa/tables/*.tsv from what llvm-mc says. Run `python -m scripts.make_opcode_tables`.
+
+For each opcode of each format it finds an encoding that LLVM accepts, then changes one field at a
+time and sees which part of the text follows.
+"""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from rukh.isa.decode import layouts as bits
+from rukh.isa.decode.layouts import Layout, insert, layout_of, layouts_of
+from rukh.isa.decode.plan import escape
+from rukh.isa.decode.table import DIRECTORY, Row
+from rukh.targets import TARGETS, Isa, Target
+from scripts import llvm_mc
+
+Table = dict[tuple[str, int], Row]  # by format and opcode
+Answers = Callable[[str], list[str]]  # the tokens of the text that a named probe gave
+
+HEADER = (
+    "# Made by scripts/make_opcode_tables.py. rukh/isa/decode/table.py describes the columns.\n"
+)
+TOKEN = re.compile(r"(?:[^\s,(\[]|\([^)]*\)|\[[^\]]*\])+")
+MARK = 32  # the register number that is put in one slot at a time
+MARKED = re.compile(r"([vsa])(?:32(\.l)?|\[32:(\d+)\])")
+ALU = ("SOP1", "SOP2", "SOPC", "SOPK", "VOP1", "VOP2", "VOPC", "VOP3", "VOP3P", "VOPD")
+LITERALS = {"f16": 0x3C00, "bf16": 0x3F80, "f64": 0x3FF00000, "wide": 0x12345678}
+
+
+def put(word: int, layout: Layout, **values: int) -> int:
+    """Set those of the named fields that the layout has."""
+    known = layout.slots | layout.fields | layout.switches
+    for name, value in values.items():
+        word = insert(word, known.get(name, ()), value)
+    return word
+
+
+def starting_points(target: Target, layout: Layout) -> list[int]:
+    """Encodings without an opcode. The first that LLVM accepts shows every operand."""
+    word = layout.match
+    match layout.format:
+        case "VOP1" | "VOP2" | "VOPC":
+            return [put(word, layout, src0=256), word]
+        case "VOP3" | "VOP3P":
+            sources = [(256, 256, 256), (256, 256, 0), (256, 0, 0), (0, 0, 0)]
+            others = [{}, {"dst": 126}] if layout.format == "VOP3" else [{}, {"op_sel_hi": 7}]
+            return [
+                put(word, layout, src0=src0, src1=src1, src2=src2, **other)
+                for other, (src0, src1, src2) in itertools.product(others, sources)
+            ]
+        case "VOPD":
+            return [put(insert(word, bits.VOPD_X.opcode, 8), bits.VOPD_X, dst=1)]
+        case "SMEM":
+            return [put(word, layout, imm=1, soe=1) if target.major == 9 else word, word]
+        case "DS":
+            return [word, put(word, layout, gds=1)]
+        case "FLAT" | "GLOBAL" | "SCRATCH":
+            words = [word]
+            if target.major >= 9:
+                off = {9: 127, 10: 125}.get(target.major, 124)
+                words.insert(0, insert(word, layouts_of(target)["GLOBAL"].slots["saddr"], off))
+            others = [{"sve": 1, "glc": 1, "th": 1}, {"sve": 1}, {}]
+            return [put(each, layout, **other) for other in others for each in words]
+        case "MUBUF" | "MTBUF":
+            others = [{"offen": 1}, {"offen": 1, "glc": 1, "th": 1}, {}, {"lds": 1}, {"glc": 1}]
+            return [put(word, layout, **other) for other in others]
+        case "MIMG":
+            return [word | flags for flags in (0x100, 0x300, 0xF00, 0x9F00, 0x8F80)]
+        case "VIMAGE" | "VSAMPLE":
+            return [word | flags for flags in (1 << 22, 3 << 22, 15 << 22, 15 << 22 | 16)]
+    return [word]
+
+
+def tokens(result: llvm_mc.Result | None) -> list[str]:
+    if result is None or "/*" in result.text:
+        return []
+    return TOKEN.findall(result.text.split(" :: ")[-1])
+
+
+def encode(layout: Layout, word: int) -> bytes:
+    return word.to_bytes(layout.size, "little")
+
+
+def find_opcodes(target: Target) -> dict[tuple[str, int], int]:
+    """An accepted encoding for each format and opcode."""
+    tried = []
+    for layout in layouts_of(target).values():
+        starts = starting_points(target, layout)
+        for opcode in range(1 << sum(run.width for run in layout.opcode)):
+            words = [insert(start, layout.opcode, opcode) for start in starts]
+            if layout_of(target, words[0]) is layout:
+                tried += [(layout, opcode, word) for word in words]
+    codes = [encode(layout, word) for layout, _, word in tried]
+    found: dict[tuple[str, int], int] = {}
+    results = llvm_mc.disassemble(target, target.wave_size, codes)
+    for (layout, opcode, word), result in zip(tried, results, strict=True):
+        if result and tokens(result) and result.size >= layout.size:
+            found.setdefault((layout.format, opcode), word)
+    return found
+
+
+def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, bytes]]:
+    def changed(**values: int) -> bytes:
+        return encode(layout, put(word, layout, **values))
+
+    def followed(code: bytes, extra: int) -> bytes:
+        return code + extra.to_bytes(4, "little")
+
+    yield "base", changed()
+    for slot, field in layout.slots.items():
+        yield f"{slot} low", changed(**{slot: MARK})
+        if field[0].width == 9:
+            yield f"{slot} high", changed(**{slot: 256 + MARK})
+        if layout.format in ALU and slot.startswith("src"):
+            yield f"{slot} inline", changed(**{slot: 248})
+            has_literal = target.major >= 10 or not layout.format.startswith("VOP3")
+            for name, value in LITERALS.items() if has_literal else ():
+                yield f"{slot} {name}", followed(changed(**{slot: 255}), value)
+    if bits.SDWA in escape(target, layout)[1]:
+        yield "sdwa", followed(changed(src0=bits.SDWA), 0)
+    if bits.DPP in escape(target, layout)[1]:
+        yield "dpp", followed(changed(src0=bits.DPP), 0xE400)
+        yield "dpp 64", followed(changed(src0=bits.DPP), 0x15100)
+    if layout.format == "VOP3":
+        for bit in range(4):
+            yield f"op_sel {bit}", changed(op_sel=1 << bit)
+            yield f"neg {bit}", changed(neg=1 << bit)
+    yield "simm16", changed(simm16=0x1234)
+    yield "offset", changed(offset=0x101)
+
+
+def marked_operand(answers: Answers, layout: Layout, slot: str) -> tuple[int, str, str] | None:
+    """The position in the text, register file and width of the operand that a slot holds."""
+    base, low = answers("base"), answers(f"{slot} low")
+    for position, token in [*enumerate(answers(f"{slot} high")), *enumerate(low)]:
+        if found := MARKED.fullmatch(token):
+            file, half, last = found.groups()
+            if layout.slots[slot][0].width == 9 and file != "a":
+                file = "x"
+            return position, file, "h" if half else str(int(last or MARK) - MARK + 1)
+    if layout.format in ("SOP1", "SOPC", "SMEM") and low and low != base:
+        changes = (position for position, token in enumerate(low) if token not in base)
+        return next(changes), "n", "1"
+    return None
+
+
+def constant_style(answers: Answers, slot: str, position: int) -> str:
+    def shown(probe: str) -> str:
+        return "".join(answers(f"{slot} {probe}")[position : position + 1])
+
+    if not any(token.startswith(("s32", "s[32")) for token in answers(f"{slot} low")):
+        return ""
+    if shown("inline") == "0x3118":
+        return "i16"
+    if shown("inline") == "0.15915494309189532":
+        return "f64" if shown("f64") == "1.0" else "i64"
+    for name in ("f16", "bf16"):
+        if shown(name).startswith("lit"):
+            return name if shown("wide") == "0x5678" else f"pk{name}"
+    return ""
+
+
+def describe_operands(layout: Layout, native: Answers, wide: Answers) -> str:
+    base = native("base")
+    found = {}
+    for position, token in enumerate(base):
+        if token in ("vcc", "vcc_lo"):
+            found[position] = "vcc", "s1/2"
+        elif token in (hex(llvm_mc.FILLER), "0x7777"):
+            found[position] = "literal", "s1:f16" if token == "0x7777" else "s1"
+    for slot in layout.slots:
+        if operand := marked_operand(native, layout, slot):
+            position, file, width = operand
+            other = marked_operand(wide, layout, slot)
+            if other and other[2] != width:
+                width += f"/{other[2]}"
+            style = constant_style(native, slot, position)
+            found[position] = slot, f"{file}{width}:{style}".removesuffix(":")
+    described = []
+    sources = (f"src{number}" for number in itertools.count())
+    for position, (slot, kind) in sorted(found.items()):
+        role = slot
+        if slot == "vcc" and position == (1 if layout.format == "VOPC" else 2):
+            role = "dst" if layout.format == "VOPC" else "sdst"
+        elif layout.format in ALU and slot not in ("dst", "sdst"):
+            role = next(sources)
+        elif layout.format == "SMEM" and slot == "data" and kind[0] == "s":
+            role = "data" if re.search("store|atomic", base[0]) else "dst"
+        described.append(f"{role}:{kind}" if role == slot else f"{role}={slot}:{kind}")
+    return " ".join(described)
+
+
+def describe_op_sel(answers: Answers) -> Iterator[str]:
+    """Which bit each entry of the printed list shows; `-` is an entry that is always 0."""
+    order: dict[int, str] = {}
+    for bit in range(4):
+        for token in answers(f"op_sel {bit}"):
+            if token.startswith("op_sel:"):
+                for entry, value in enumerate(token[8:-1].split(",")):
+                    order[entry] = str(bit) if value == "1" else order.get(entry, "-")
+    if order:
+        yield f"op_sel={''.join(order.values())}"
+
+
+def describe_traits(layout: Layout, answers: Answers) -> Iterator[str]:
+    base = answers("base")
+    if base[0].endswith(("_e32", "_e64")):
+        yield base[0][-3:]
+    if any(token.endswith("_sdwa") or "_sel:B" in token for token in answers("sdwa")):
+        yield "sdwa"
+    if any(token.startswith("row_mask") for token in answers("dpp") + answers("dpp 64")):
+        yield "dpp"
+    yield from describe_op_sel(answers)
+    if sext := [str(bit) for bit in range(3) if "sext(" in "".join(answers(f"neg {bit}"))]:
+        yield f"sext={''.join(sext)}"
+    for token, style in (("0x1234", "hex"), ("4660", "decimal")):
+        if token in answers("simm16"):
+            yield f"simm16={style}"
+    if "offset0:1" in answers("offset"):
+        yield "offsets"
+
+
+def describe_row(layout: Layout, native: Answers, wide: Answers) -> Row:
+    name = re.sub("_e(32|64)$", "", native("base")[0])
+    if layout.format in bits.GRAPHICS_FORMATS or name.startswith("v_interp"):
+        return Row(name, "", "")
+    operands = describe_operands(layout, native, wide)
+    return Row(name, operands, " ".join(describe_traits(layout, native)))
+
+
+def describe(target: Target, accepted: dict[tuple[str, int], int]) -> Table:
+    """Describe every row with the answers known so far, and batch the questions that came up."""
+    known = layouts_of(target)
+    codes = {key: dict(probes(target, known[key[0]], word)) for key, word in accepted.items()}
+    texts: dict[tuple[int, bytes], list[str]] = {}
+    questions = {(target.wave_size, each["base"]) for each in codes.values()}
+
+    def answers(key: tuple[str, int], wave_size: int) -> Answers:
+        def answer(probe: str) -> list[str]:
+            if probe not in codes[key]:
+                return []
+            question = wave_size, codes[key][probe]
+            if question not in texts:
+                questions.add(question)
+            return texts.get(question, [])
+
+        return answer
+
+    while questions:
+        for wave_size in 32, 64:
+            asked = sorted(code for size, code in questions if size == wave_size)
+            results = llvm_mc.disassemble(target, wave_size, asked)
+            for code, result in zip(asked, results, strict=True):
+                texts[wave_size, code] = tokens(result)
+        questions.clear()
+        table = {
+            key: describe_row(known[key[0]], answers(key, target.wave_size), answers(key, 64))
+            for key in accepted
+        }
+    return table
+
+
+_described: dict[object, Table] = {}
+
+
+@cache
+def table_of(target: Target) -> Table:
+    if target.major <= 7:
+        return {}
+    accepted = find_opcodes(target)
+    # Most targets of one instruction set have the same opcodes, and are probed only once.
+    family = target.isa, frozenset(accepted.items())
+    if family not in _described:
+        _described[family] = describe(target, accepted)
+    return _described[family]
+
+
+def where(names: set[str]) -> str:
+    """Name a set of targets briefly."""
+
+    def is_whole(isa: Isa) -> bool:
+        return all(target.name in names for target in TARGETS.values() if target.isa is isa)
+
+    parts: list[str] = []
+    for whole, group in itertools.groupby(Isa, is_whole):
+        run = list(group)
+        if whole:
+            parts.append(run[0] if len(run) == 1 else f"{run[0]}-{run[-1]}")
+        else:
+            parts += sorted(name for name in names if TARGETS[name].isa in run)
+    return ",".join(parts)
+
+
+def render(tables: dict[Target, Table]) -> dict[str, str]:
+    """The text of each file, by its name."""
+    merged: dict[str, dict[Row, dict[int, set[str]]]] = defaultdict(dict)
+    for target, table in tables.items():
+        for (format, opcode), row in table.items():
+            merged[format].setdefault(row, defaultdict(set))[opcode].add(target.name)
+    files = {}
+    for format, found in merged.items():
+        lines, above = [HEADER], None
+        for row in sorted(found, key=lambda row: (row[1:], row.name)):
+            opcodes = [f"{opcode}@{where(names)}" for opcode, names in sorted(found[row].items())]
+            columns = [row.name, " ".join(opcodes), *(row[1:] if row[1:] != above else ())]
+            lines.append("\t".join(columns) + "\n")
+            above = row[1:]
+        files[f"{format.lower()}.tsv"] = "".join(lines)
+    return files
+
+
+def main() -> None:
+    for name, text in render({target: table_of(target) for target in TARGETS.values()}).items():
+        (DIRECTORY / name).write_text(text)
+
+
+if __name__ == "__main__":
+    main()
