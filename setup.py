@@ -36,6 +36,7 @@ def extension(header: Path) -> Extension:
         include_dirs=[str(header.parent)],
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+        libraries=["m"],
         py_limited_api=True,
     )
 

@@ -33,6 +33,7 @@ from rukh.isa.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
 from rukh.targets import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+_NAMED_PARAMETERS = {"old", "imm", "clamp", "mode", "target", "op_sel", "neg"}
 
 _SUFFIXES: dict[str, type[Value]] = {
     **{kind.__name__.lower(): kind for kind in (F16, F32, F64, I16, I32, I64, U16, U32, U64)},
@@ -74,9 +75,10 @@ class Options(TypedDict, total=False):
     high_half: bool
     flow: Flow
     fixed: tuple[str, ...]
+    uses_mode: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Meaning:
     function: Callable[..., Any]
     shape: Shape
@@ -89,6 +91,7 @@ class Meaning:
     high_half: bool = False  # a 16-bit result goes to the upper half
     flow: Flow = Flow.NEXT
     fixed: tuple[str, ...] = ()  # fields that the function needs as Python integers
+    uses_mode: bool = False  # for a general function that reads the mode and does not jump
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
@@ -100,6 +103,14 @@ class Meaning:
             name: _SUFFIXES[self.suffix] if isinstance(kind, TypeVar) else kind
             for name, kind in annotations.items()
         }
+
+    @cached_property
+    def sources(self) -> dict[str, tuple[str, Any]]:
+        """The role and type of each parameter that takes a source operand."""
+        if self.shape is Shape.GENERAL:
+            return {}
+        names = [name for name in self.parameters if name not in _NAMED_PARAMETERS]
+        return {name: (f"src{n}", self.parameters[name]) for n, name in enumerate(names)}
 
 
 MEANINGS: defaultdict[str, list[Meaning]] = defaultdict(list)

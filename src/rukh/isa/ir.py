@@ -87,6 +87,7 @@ class Op(Enum):
     LANE_BIT = auto()  # (uniform bits): each lane's own bit
     BALLOT = auto()  # (varying bit): the inverse
     READ_LANE = auto()  # (value, uniform lane)
+    ROW_SHUFFLE = auto()  # (value): in each row of 16 lanes, lane n takes from lane `attr[n]`
     PULL = auto()  # (value, lane): each lane takes the value of the lane it names
     PUSH = auto()  # (value, lane, bit): lanes with the bit send; the highest wins; others get 0
 
@@ -95,12 +96,12 @@ class Op(Enum):
     VECTOR = auto()  # (register)
     SOURCE = auto()  # (location, constant): a vector register, or a scalar slot ORed with constant
     PARAMETER = auto()  # word `attr` of the instruction, in code that serves many instructions
-    PC = auto()  # the address of the trace's first instruction
+    PC = auto()  # the address of the trace's `attr`th instruction, or of the one after its last
     SCRATCH_BASE = auto()  # the global address of the wave's scratch
 
     # Results of effects, which `attr` identifies.
     RESULT = auto()  # `attr` is the effect and a word's number
-    ARGUMENT = auto()  # the `attr`th input of an atomic's update; the 0th is the old value
+    ARGUMENT = auto()  # in an atomic's update, word `attr` of the old value followed by the data
 
     __hash__ = object.__hash__
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rukh.engine import Engine, Kernel, Permission
+from rukh.engine import Engine, Permission
+from rukh.engine.kernel import Kernel
 from rukh.kfd import abi
 from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib

@@ -29,7 +29,6 @@ typedef struct {
   uint32_t group[3];
   uint32_t wave; /* within the workgroup */
   uint32_t lane; /* the one at fault, else the first active one */
-  uint32_t code; /* a trap's number */
 } rukh_fault;
 
 /* The caller owns this, and keeps it and its kernel alive until `done` is called. */
@@ -50,6 +49,8 @@ struct rukh_dispatch {
 
   /* Called once, on an engine thread, when no wave of the dispatch runs any more. It may submit. */
   void (*done)(rukh_dispatch *);
+  /* If not null, called on an engine thread when a wave sends an interrupt, with its M0. */
+  void (*interrupt)(rukh_dispatch *, uint32_t data);
   void *owner;
 
   /* Results, valid from the call of `done`. */

@@ -1,0 +1,64 @@
+"""The CPU engine's threads. They run native code, and come back only for code to be translated."""
+
+import threading
+import weakref
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from rukh.engine._native import ffi, lib
+from rukh.engine.space import AddressSpace
+from rukh.settings import Settings
+
+if TYPE_CHECKING:
+    from rukh.engine.handlers import Handlers
+
+
+def _work(native: Any, number: int) -> None:
+    request = ffi.new("rukh_request *")
+    while (need := lib.rukh_engine_work(native, number, request)) != lib.RUKH_ENGINE_CLOSED:
+        failure = ffi.from_handle(request.kernel.handle).serve(need, request.wave)
+        if failure is not None:
+            lib.rukh_engine_fail(native, number, failure)
+
+
+def _stop(native: Any, threads: list[threading.Thread]) -> None:
+    lib.rukh_engine_close(native)
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join()
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        created = lib.rukh_engine_new(settings.threads)
+        if created == ffi.NULL:
+            raise MemoryError
+        self.native: Any = ffi.gc(created, lib.rukh_engine_free)
+        self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
+        threads = [
+            threading.Thread(target=_work, args=(self.native, n), name=f"rukh-{n}", daemon=True)
+            for n in range(settings.threads)
+        ]
+        for thread in threads:
+            thread.start()
+        self._stop = weakref.finalize(self, _stop, self.native, threads)
+
+    @cached_property
+    def handlers(self) -> "Handlers":
+        """Loading LLVM waits until there is a kernel to run."""
+        from rukh.engine.handlers import Handlers
+
+        handlers = Handlers(self.settings.cache)
+        enter, shim = handlers.support["enter"], handlers.support["shim"]
+        lib.rukh_engine_connect(
+            self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)
+        )
+        return handlers
+
+    def address_space(self) -> AddressSpace:
+        return AddressSpace(self)
+
+    def close(self) -> None:
+        """Cancels what is running, and waits for the threads to end."""
+        self._stop()

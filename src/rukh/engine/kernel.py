@@ -1,0 +1,119 @@
+"""A kernel that is ready to dispatch, and what its waves ask of Python as they run."""
+
+import threading
+import traceback
+import weakref
+from typing import Any
+
+from rukh.codeobj.descriptor import KernelDescriptor
+from rukh.engine._native import ffi, lib
+from rukh.engine.fault import Fault, Outcome
+from rukh.engine.listing import Key, Listing
+from rukh.engine.program import Program
+from rukh.engine.segments import Compiler
+from rukh.engine.space import AddressSpace, Permission
+from rukh.engine.startup import Startup
+from rukh.isa.disasm import disassemble
+from rukh.settings import Tiers
+from rukh.targets import Target
+
+DESCRIPTOR_BYTES = 64
+
+# A sample stands for about a thousand executions. Compiling an instruction costs as much as
+# interpreting it some tens of thousands of times, but once part of a small kernel has proved hot,
+# all that is left to lose is bounded, and its surroundings follow sooner.
+_HOT, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 3, 400
+
+
+class Kernel:
+    def __init__(
+        self, space: AddressSpace, target: Target, address: int, descriptor: bytes
+    ) -> None:
+        startup = Startup(target, KernelDescriptor.parse(descriptor))
+        self.wave_size = startup.wave_size
+        self.vgprs = startup.vgprs
+        self.uses_scratch = startup.uses_scratch
+        self.entry = (address + startup.entry_offset) % 2**64
+        self._target, self._descriptor = target, descriptor
+        self._lock = threading.Lock()
+        self._error = ""
+        self._published: set[Key] = set()
+
+        handlers, tiers = space.engine.handlers, space.engine.settings.tiers
+        threaded = tiers is not Tiers.COMPILED
+        self._listing = Listing(space, target, self.wave_size)
+        self._program = Program(self._listing, handlers, threaded)
+        self._compiler = Compiler(self._program, handlers, profiled=threaded)
+        self._first = Key(self.entry, startup.mode)
+        self._handle = ffi.new_handle(weakref.proxy(self))
+        self._native = ffi.new("rukh_kernel *")
+        self._native.space = space.native
+        self._native.handle = self._handle
+        self._native.first = self._program.placeholder(self._first)
+        self._native.hot = _HOT if tiers is Tiers.AUTO else 0
+        startup.describe(self._native)
+        self.pointer = int(ffi.cast("uintptr_t", self._native))
+
+    def is_current(self, descriptor: bytes) -> bool:
+        return descriptor == self._descriptor and self._listing.is_current()
+
+    def serve(self, need: int, wave: Any) -> Outcome | None:
+        """Lets the wave go on, or says how it fails."""
+        try:
+            with self._lock:
+                return self._serve(need, wave)
+        except Exception:  # the dispatch must end, or whoever waits for it would hang
+            self._error = traceback.format_exc()
+            return Outcome.ENGINE_ERROR
+
+    def _serve(self, need: int, wave: Any) -> Outcome | None:
+        jumped = wave.next == ffi.NULL
+        place = wave if jumped else wave.next
+        key = Key(place.pc, place.mode)
+        if need == lib.RUKH_AT_UNCOMPILED:
+            self._program.compile_handler(key)
+        elif need == lib.RUKH_AT_HOT:
+            self._compiler.compile(key)
+            if self._native.hot and len(self._program.places) <= _SMALL_KERNEL:
+                self._native.hot = _HOT_NEAR_HOT
+        else:
+            record = self._program.record(key)
+            if record is None:
+                wave.pc = key.pc
+                return Outcome.MEMORY_FAULT
+            if jumped and key not in self._published:
+                self._published.add(key)
+                lib.rukh_kernel_publish(self._native, record)
+            if key == self._first:
+                self._native.first = record
+            wave.next = record
+        return None
+
+    def fault(self, dispatch_pointer: int) -> Fault:
+        """Describes a dispatch of this kernel that did not complete."""
+        dispatch = ffi.cast("rukh_dispatch *", dispatch_pointer)
+        outcome, fault = Outcome(dispatch.outcome), dispatch.fault
+        with self._lock:
+            steps = [step for key, step in self._listing.steps.items() if key.pc == fault.pc]
+        instruction = steps[0].instruction if steps else None
+        reason, code = "", 0
+        if outcome is Outcome.ENGINE_ERROR:
+            reason = self._error or "the host is out of memory"
+        elif outcome is Outcome.ILLEGAL_INSTRUCTION:
+            reasons = (step.reason for step in steps if step.reason)
+            reason = next(reasons, "it is not implemented for the values that it was given")
+        elif outcome is Outcome.TRAP and instruction:
+            code = instruction.fields["simm16"]
+        return Fault(
+            outcome=outcome,
+            pc=fault.pc,
+            address=fault.address,
+            bytes=fault.bytes,
+            permission=Permission(fault.permission),
+            group=tuple(fault.group),
+            wave=fault.wave,
+            lane=fault.lane,
+            code=code,
+            instruction=disassemble(self._target, instruction) if instruction else "",
+            reason=reason,
+        )

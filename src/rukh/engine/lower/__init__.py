@@ -1,0 +1,1 @@
+"""Turns traces into LLVM IR for the host."""

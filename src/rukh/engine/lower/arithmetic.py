@@ -1,0 +1,97 @@
+"""The operations that stay within a lane, on one value or on a chunk of lanes."""
+
+from rukh.engine.lower.code import CHUNK, WORDS, Code
+from rukh.isa.ir import Node, Op, Type
+from rukh.isa.simplify import signed
+
+_FLOATS = {Type.F16: "half", Type.F32: "float", Type.F64: "double"}
+_BINARY = {Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.LSHR, Op.ASHR}
+_BINARY |= {Op.FADD, Op.FSUB, Op.FMUL, Op.FDIV}
+_CASTS = {Op.ZEXT, Op.SEXT, Op.TRUNC, Op.BITCAST, Op.FPEXT, Op.FPTRUNC}
+_CASTS |= {Op.SITOFP, Op.UITOFP, Op.FPTOSI, Op.FPTOUI}
+_COMPARISONS = {
+    Op.EQ: "icmp eq",
+    Op.ULT: "icmp ult",
+    Op.SLT: "icmp slt",
+    Op.FEQ: "fcmp oeq",
+    Op.FLT: "fcmp olt",
+    Op.FLE: "fcmp ole",
+}
+
+
+def element_type(type: Type) -> str:
+    return _FLOATS.get(type) or f"i{type.bits}"
+
+
+def llvm_type(type: Type, varying: bool) -> str:
+    if not varying:
+        return element_type(type)
+    return WORDS if type is Type.BIT else f"<{CHUNK} x {element_type(type)}>"
+
+
+def literal(type: Type, bits: int) -> str:
+    if type.is_float:
+        return f"bitcast (i{type.bits} {signed(bits, type)} to {_FLOATS[type]})"
+    return str(bits if type is Type.BIT else signed(bits, type))
+
+
+def broadcast(code: Code, type: Type, value: str) -> str:
+    if type is not Type.BIT:
+        return code.splat(element_type(type), value)
+    word = {"0": "0", "1": "-1"}.get(value) or code.op(f"sext i1 {value} to i32")
+    return code.splat("i32", word)
+
+
+def operation(code: Code, node: Node, values: list[str]) -> str:
+    """`values` are those of the node's arguments, each a chunk if that argument is varying."""
+    op, varying = node.op, node.varying
+    kind = llvm_type(node.type, varying)
+    values = [
+        broadcast(code, arg.type, value) if varying and not arg.varying else value
+        for arg, value in zip(node.args, values, strict=True)
+    ]
+    typed = [
+        f"{llvm_type(arg.type, varying)} {value}"
+        for arg, value in zip(node.args, values, strict=True)
+    ]
+    if varying and node.args[0].type is Type.BIT and op not in _BINARY:
+        typed[0] = f"<{CHUNK} x i1> {code.signs(values[0])}"
+
+    if op in _BINARY:
+        return code.op(f"{op.name.lower()} {typed[0]}, {values[1]}")
+    if op in _COMPARISONS:
+        result = code.op(f"{_COMPARISONS[op]} {typed[0]}, {values[1]}")
+        return code.op(f"sext <{CHUNK} x i1> {result} to {WORDS}") if varying else result
+    if op in _CASTS:
+        result = code.op(f"{op.name.lower()} {typed[0]} to {kind}")
+        return code.op(f"freeze {kind} {result}") if op in (Op.FPTOSI, Op.FPTOUI) else result
+    if op is Op.SELECT:
+        return code.op(f"select {', '.join(typed)}")
+    if op in (Op.LOW, Op.HIGH):
+        return _half(code, node, typed[0])
+    if op is Op.PACK:
+        return pack(code, varying, *values)
+    if op is Op.ROW_SHUFFLE:
+        assert isinstance(node.attr, tuple)
+        return code.shuffle(kind, values[0], "poison", list(node.attr))
+    if op in (Op.CTLZ, Op.CTTZ):
+        typed.append("i1 false")
+    name = "trunc" if op is Op.FTRUNC else op.name.lower()
+    return code.op(f"call {kind} @llvm.{name}({', '.join(typed)})")
+
+
+def _half(code: Code, node: Node, wide: str) -> str:
+    kind = llvm_type(Type.I64, node.varying)
+    if node.op is Op.HIGH:
+        shifted = code.op(f"lshr {wide}, {'splat (i64 32)' if node.varying else 32}")
+        wide = f"{kind} {shifted}"
+    return code.op(f"trunc {wide} to {llvm_type(Type.I32, node.varying)}")
+
+
+def pack(code: Code, varying: bool, low: str, high: str) -> str:
+    if varying:
+        order = [lane + half * CHUNK for lane in range(CHUNK) for half in (0, 1)]
+        mixed = code.shuffle(WORDS, low, high, order)
+        return code.op(f"bitcast <{2 * CHUNK} x i32> {mixed} to <{CHUNK} x i64>")
+    low, high = (code.op(f"zext i32 {half} to i64") for half in (low, high))
+    return code.op(f"or disjoint i64 {low}, {code.op(f'shl i64 {high}, 32')}")

@@ -1,0 +1,109 @@
+"""Whole functions: handlers, compiled segments, and the few that the scheduler needs."""
+
+import itertools
+from collections.abc import Sequence
+
+from rukh.engine._native import lib
+from rukh.engine.lower.access import Profile
+from rukh.engine.lower.body import Body
+from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
+from rukh.isa.instruction import EXEC
+from rukh.isa.ir import Node
+from rukh.isa.trace import Branch, Event, Jump, Trace
+
+SYMBOL = "run"
+_EVENTS: dict[Event, int] = {event: getattr(lib, f"RUKH_AFTER_{event.name}") for event in Event}
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
+STOPS = {
+    "illegal": lib.RUKH_AT_ILLEGAL,
+    "undecoded": lib.RUKH_AT_UNDECODED,
+    "uncompiled": lib.RUKH_AT_UNCOMPILED,
+    "hot": lib.RUKH_AT_HOT,
+}
+
+
+def _define(name: str, lines: list[str]) -> str:
+    header = f"define {CONVENTION} i32 @{name}({PARAMETERS}) {_ATTRIBUTES} {{"
+    return "\n".join([header, *lines, "}", ""])
+
+
+def function(versions: Sequence[Trace], dead: int, profile: Profile) -> str:
+    """A module whose `SYMBOL` runs the first of the versions that suits the wave's exec.
+
+    `dead` is the set of locations that need not be written back.
+    """
+    numbers = itertools.count()
+    entry, start = Code(numbers), Code(numbers)
+    with start.leaving_if(start.op("icmp slt i64 %fuel, 0"), likely=False):
+        start.leave(lib.RUKH_OUT_OF_FUEL, "%record", "%fuel")
+    lines = []
+    for trace in versions:
+        written = (*trace.scalar_writes, *trace.vector_writes)
+        writes = {at for at in written if at.constant is None or not dead >> at.constant & 1}
+        body = Body(trace, writes, _exit_inputs(trace), profile, entry, numbers)
+        stages, values = body.lower()
+        _leave(body.codes[-1], trace, values)
+        lines += stages + body.codes[-1].lines
+        if trace.first_exec.node.constant is None:
+            start.jump(body.codes[0].entry)
+            break
+        kind = f"i{trace.wave_size}"
+        exec_bits = start.load(kind, start.at("%wave", 4 * EXEC), align=4)
+        with start.leaving_if(start.op(f"icmp eq {kind} {exec_bits}, -1"), likely=True):
+            start.jump(body.codes[0].entry)
+    else:
+        start.go_to("%record", "%fuel", handler="plain")
+    entry.jump(start.entry)
+    return _define(SYMBOL, entry.lines + start.lines + lines) + METADATA
+
+
+def _exit_inputs(trace: Trace) -> list[Node]:
+    if isinstance(trace.exit, Branch):
+        return [trace.exit.condition]
+    return [trace.exit.address, trace.exit.mode] if isinstance(trace.exit, Jump) else []
+
+
+def _leave(code: Code, trace: Trace, values: list[str]) -> None:
+    last = code.at("%record", (trace.instructions - 1) * RECORD_BYTES)
+    fuel = code.op(f"sub i64 %fuel, {trace.instructions}")
+    if isinstance(trace.exit, Event):
+        code.leave(_EVENTS[trace.exit], last, fuel)
+        return
+    if trace.exit is not None:
+        target = code.load("ptr", code.field("record", "target", last), align=8)
+        facts = list(zip(("i64", "i32"), ("pc", "mode"), values, strict=False))
+        if isinstance(trace.exit, Branch):
+            taken = values[0]
+        else:
+            taken = "true"
+            for kind, name, value in facts:
+                guess = code.load(kind, code.field("record", name, target))
+                taken = code.op(f"and i1 {taken}, {code.op(f'icmp eq {kind} {guess}, {value}')}")
+        with code.leaving_if(taken):
+            code.go_to(target, fuel)
+        if isinstance(trace.exit, Jump):
+            for kind, name, value in facts:
+                code.store(kind, value, code.field("wave", name))
+            code.leave(lib.RUKH_AFTER_JUMP, last, fuel)
+            return
+    code.go_to(code.at(last, RECORD_BYTES), fuel)
+
+
+def support() -> str:
+    """`enter` and `shim` join C to generated code. `link` goes on at its record's target, and each
+    of `STOPS` returns to the scheduler."""
+    enter, link = Code(itertools.count()), Code(itertools.count())
+    handler = enter.load("ptr", enter.field("record", "handler"), align=8)
+    enter.do(f"ret i32 {enter.fresh(f'call {CONVENTION} i32 {handler}({PARAMETERS})')}")
+    link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
+    parts = [
+        "\n".join([f"define i32 @enter({PARAMETERS}) nounwind {{", *enter.lines, "}"]),
+        "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
+        "call void %helper(ptr %thread)\nret void\n}",
+        _define("link", link.lines),
+    ]
+    for name, status in STOPS.items():
+        stop = Code(itertools.count())
+        stop.leave(status, "%record", "%fuel")
+        parts.append(_define(name, stop.lines))
+    return "\n".join(parts)

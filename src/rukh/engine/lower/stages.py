@@ -1,0 +1,92 @@
+"""Divides a trace into stages: scalar code in the even ones, a loop over lanes in the odd ones.
+
+A loop takes one chunk of lanes through all its operations before the next, whereas hardware takes
+all lanes through each instruction. So a loop must end wherever lanes could tell the difference: at
+a ballot, a move between lanes, or between two accesses of which one may see the other.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from rukh.isa.ir import Node, Op
+from rukh.isa.trace import Access, Action, Effect, Space, Trace
+
+
+def lane_stage(stage: int) -> int:
+    return stage | 1
+
+
+def scalar_stage(stage: int) -> int:
+    return stage + (stage & 1)
+
+
+def in_order(roots: Iterable[Node], seen: set[Node]) -> Iterator[Node]:
+    """The nodes under `roots` that are not in `seen`, each after its arguments."""
+    stack = [(root, False) for root in roots]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((arg, False) for arg in node.args)
+
+
+def effect_of(result: Node) -> tuple[Effect, int]:
+    assert isinstance(result.attr, tuple)
+    effect, word = result.attr
+    return effect, word
+
+
+def _gap(earlier: Effect, later: Effect) -> int | None:
+    """By how many stages `later` must follow `earlier`, or None if it need not."""
+    if not isinstance(earlier, Access) or not isinstance(later, Access):
+        return 0
+    if earlier.place.space is not later.place.space:
+        return None
+    if earlier.place.space is Space.SCRATCH:  # lanes do not share it
+        return 0
+    if earlier.action is Action.LOAD and later.action is Action.LOAD and not earlier.coherent:
+        return 0 if later.coherent else None
+    return 1
+
+
+class Stages:
+    def __init__(self, trace: Trace, outputs: list[Node]) -> None:
+        self.of_effect: dict[Effect, int] = {}
+        self.ready: dict[Node, int] = {}  # the first stage that can compute the node
+        self.needs_inactive_lanes = False
+        self._trace = trace
+        self._seen: set[Node] = set()
+        for effect in trace.effects:
+            self._add_effect(effect)
+        self._add_nodes(outputs)
+
+    def _add_effect(self, effect: Effect) -> None:
+        self._add_nodes(effect.inputs)
+        stage = max((self.ready[node] for node in effect.inputs), default=0)
+        for earlier, its_stage in self.of_effect.items():
+            if (gap := _gap(earlier, effect)) is not None:
+                stage = max(stage, its_stage + gap)
+        per_lane = isinstance(effect, Access) and effect.place.per_lane
+        self.of_effect[effect] = lane_stage(stage) if per_lane else scalar_stage(stage)
+
+    def reads_register_in_place(self, node: Node) -> bool:
+        """Whether it takes a lane of a register that the trace leaves alone."""
+        source = node.args[0]
+        return source.op is Op.VECTOR and source.args[0] not in self._trace.vector_writes
+
+    def _add_nodes(self, roots: Iterable[Node]) -> None:
+        for node in in_order(roots, self._seen):
+            after = [self.ready[arg] for arg in node.args]
+            if node.op is Op.RESULT:
+                after = [self.of_effect[effect_of(node)[0]]]
+            elif node.op in (Op.READ_LANE, Op.PULL) and self.reads_register_in_place(node):
+                after[0] = self.ready[node.args[0].args[0]]
+            elif node.op in (Op.READ_LANE, Op.PULL):
+                self.needs_inactive_lanes = True
+                after[0] = lane_stage(after[0]) + 1
+            elif node.op is Op.PUSH:
+                after = [lane_stage(max(after)) + 1]
+            stage = max(after, default=0)
+            self.ready[node] = lane_stage(stage) if node.varying else scalar_stage(stage)

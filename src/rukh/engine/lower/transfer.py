@@ -1,0 +1,101 @@
+"""Moves a chunk's data between host memory and vectors, one vector for each word of an element."""
+
+from collections.abc import Callable
+
+from rukh.engine.lower.code import CHUNK, WORDS, Code, Junction, indices
+
+
+class Transfer:
+    def __init__(self, code: Code, size: int, buffer: Callable[[int], str]) -> None:
+        self.code, self.size, self._buffer = code, size, buffer
+        self.words = -(-size // 4)
+        self.unit = f"i{8 * min(size, 4)}"
+        self._element = self.unit if self.words == 1 else f"<{self.words} x i32>"
+        self._block = f"<{CHUNK * self.words} x {self.unit}>"
+
+    def _widened(self, narrow: str) -> str:
+        if self.size >= 4:
+            return narrow
+        return self.code.op(f"zext <{CHUNK} x {self.unit}> {narrow} to {WORDS}")
+
+    def _narrowed(self, words: str) -> str:
+        if self.size >= 4:
+            return words
+        return self.code.op(f"trunc {WORDS} {words} to <{CHUNK} x {self.unit}>")
+
+    def load_consecutive(self, pointer: str) -> list[str]:
+        block, step = self.code.load(self._block, pointer), self.words
+        if step == 1:
+            return [self._widened(block)]
+        orders = (range(word, CHUNK * step, step) for word in range(step))
+        return [self.code.shuffle(self._block, block, "poison", order) for order in orders]
+
+    def load_scalars(self, pointer: str) -> list[str]:
+        code = self.code
+        loaded = [code.load(self.unit, code.at(pointer, 4 * word)) for word in range(self.words)]
+        return loaded if self.size >= 4 else [code.op(f"zext {self.unit} {loaded[0]} to i32")]
+
+    def load_uniform(self, pointer: str) -> list[str]:
+        return [self.code.splat("i32", word) for word in self.load_scalars(pointer)]
+
+    def gather(self, host: str, offsets: str, pitch: int = 4) -> list[str]:
+        """`pitch` is the distance between an element's words."""
+        code = self.code
+        if self.words > 1 and pitch == 4:  # fewer loads than a gather for each word
+            staged = self._buffer(CHUNK * self.size)
+            self._copy(host, offsets, str(2**CHUNK - 1), staged, to_memory=False)
+            return self.load_consecutive(staged)
+        wide = code.op(f"zext {WORDS} {offsets} to <{CHUNK} x i64>")
+        rows = (code.at(host, word * pitch) for word in range(self.words))
+        pointers = (code.op(f"getelementptr i8, ptr {row}, <{CHUNK} x i64> {wide}") for row in rows)
+        return [self._widened(code.gather(self.unit, each)) for each in pointers]
+
+    def _interleaved(self, data: list[str]) -> str:
+        code = self.code
+        if self.words == 1:
+            return self._narrowed(data[0])
+        order = [word * CHUNK + lane for lane in range(CHUNK) for word in range(self.words)]
+        if self.words == 2:
+            return code.shuffle(WORDS, data[0], data[1], order)
+        pairs = (data[:2], [data[2], data[-1]])
+        first, second = (code.shuffle(WORDS, a, b, range(2 * CHUNK)) for a, b in pairs)
+        return code.shuffle(f"<{2 * CHUNK} x i32>", first, second, order)
+
+    def store_consecutive(
+        self, pointer: str, data: list[str], mask: str | None, bits: str, shared: bool
+    ) -> None:
+        """Other threads may be writing the bytes of inactive lanes if the memory is `shared`."""
+        code, block = self.code, self._interleaved(data)
+        if mask is None:
+            code.store(self._block, block, pointer)
+            return
+        if not shared:
+            order = [lane for lane in range(CHUNK) for _ in range(self.words)]
+            chosen = code.shuffle(f"<{CHUNK} x i1>", code.signs(mask), "poison", order)
+            choices = f"{self._block} {block}, {self._block} {code.load(self._block, pointer)}"
+            merged = code.op(f"select <{len(order)} x i1> {chosen}, {choices}")
+            code.store(self._block, merged, pointer)
+            return
+        done = Junction(code, "void")
+        with code.leaving_if(code.op(f"icmp eq i64 {bits}, {2**CHUNK - 1}")):
+            code.store(self._block, block, pointer)
+            done.arrive([])
+        offsets = indices([lane * self.size for lane in range(CHUNK)]).removeprefix(WORDS)
+        self.scatter(pointer, offsets, data, bits)
+        done.arrive([])
+        done.meet()
+
+    def scatter(self, host: str, offsets: str, data: list[str], bits: str) -> None:
+        staged = self._buffer(CHUNK * self.size)
+        self.code.store(self._block, self._interleaved(data), staged)
+        self._copy(host, offsets, bits, staged, to_memory=True)
+
+    def _copy(self, host: str, offsets: str, bits: str, staged: str, to_memory: bool) -> None:
+        code, listed = self.code, self._buffer(4 * CHUNK)
+        code.store(WORDS, offsets, listed, align=64)
+        with code.each_set_bit(bits) as lane:
+            offset = code.load("i32", code.at(listed, lane, "i32"))
+            there = code.at(host, code.op(f"zext i32 {offset} to i64"))
+            here = code.at(staged, lane, f"[{self.size} x i8]")
+            source, destination = (here, there) if to_memory else (there, here)
+            code.store(self._element, code.load(self._element, source), destination)

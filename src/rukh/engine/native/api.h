@@ -1,0 +1,177 @@
+/* The CPU engine's state, as its scheduler, Python and generated code share it. */
+#pragma once
+#include "executor.h"
+
+enum {
+  RUKH_CHUNK = 16,      /* lanes that generated code works on at once */
+  RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
+  RUKH_PARAMETERS = 20, /* words in a record */
+  RUKH_EXEC = 126,
+  RUKH_M0 = 124
+};
+
+/* Why generated code returned. `next` is the record at which, or after which, it did. */
+enum rukh_status {
+  RUKH_AFTER_END,
+  RUKH_AFTER_BARRIER,
+  RUKH_AFTER_SLEEP,
+  RUKH_AFTER_INTERRUPT,
+  RUKH_AFTER_TRAP,
+  RUKH_AFTER_JUMP, /* to the wave's `pc` and `mode`, which the record's `target` did not match */
+  RUKH_OUT_OF_FUEL,
+  RUKH_AT_ILLEGAL,
+  /* These need Python. */
+  RUKH_AT_UNDECODED,
+  RUKH_AT_UNCOMPILED,
+  RUKH_AT_HOT,
+  RUKH_ENGINE_CLOSED
+};
+
+enum rukh_exec_seen { RUKH_SEEN_ALL_ACTIVE = 1, RUKH_SEEN_MASKED = 2 };
+
+/* One instruction. The next one in memory is the one that follows it. */
+typedef struct rukh_record {
+  void *handler; /* `plain`, or the compiled code of the segment that starts here */
+  void *plain;
+  struct rukh_record *target; /* of a branch; for an indirect jump, a guess */
+  uint64_t pc;
+  uint32_t mode;
+  uint32_t site; /* which window its global accesses use */
+  uint32_t parameters[RUKH_PARAMETERS];
+
+  /* The profile. Threads update it without locks; it only steers optimisation. */
+  uint16_t patterns; /* of addresses, four bits for each access */
+  uint16_t heat;     /* samples that found a wave here */
+  uint16_t misses;   /* accesses that compiled code had no fast path for */
+  uint8_t exec_seen;
+  uint8_t place; /* in its compiled segment, counting from 1; else 0 */
+
+  struct rukh_record *next_in_bucket;
+} rukh_record;
+
+typedef struct {
+  uint32_t scalars[192];
+  rukh_record *next;
+  uint64_t pc;
+  uint8_t *lds, *scratch;
+  uint64_t scratch_address;
+  uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
+  uint32_t mode, index;
+  void *allocation;
+  uint8_t to_a_cache_line[192];
+  uint32_t vectors[]; /* register by register */
+} rukh_wave;
+
+/* A mapping that an access site used last. */
+typedef struct {
+  uint64_t start, size;
+  uint8_t *host;
+  uint64_t to_a_power_of_two;
+} rukh_window;
+
+/* The kind of an access that takes the slow path: its size in bytes, with these. */
+enum rukh_access_kind {
+  RUKH_ACCESS_SIZE = 0xff,
+  RUKH_ACCESS_WRITES = 0x100,
+  RUKH_ACCESS_SCALAR = 0x200, /* `data` is its words in a row, not a row for each word */
+  RUKH_ACCESS_LDS = 0x400,
+  RUKH_ACCESS_SCRATCH = 0x800,
+  RUKH_ACCESS_LIMITED = 0x1000 /* `length` applies */
+};
+
+/* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
+typedef struct rukh_thread {
+  uint32_t low[RUKH_CHUNK], high[RUKH_CHUNK], length[RUKH_CHUNK], data[64];
+  uint64_t base, expected, desired;
+  rukh_record *record;
+  uint32_t kind, first_lane, lanes;
+
+  uint32_t polled; /* set by accesses of the sort that a spinning wave makes */
+  int64_t fuel;
+  void *shim; /* calls one of the following, and keeps every register */
+  void (*access)(struct rukh_thread *);   /* loads or stores `data` for `lanes` */
+  void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
+  void (*clock)(struct rukh_thread *);    /* into `base` */
+  void (*refuse)(struct rukh_thread *);
+  rukh_window windows[2][RUKH_WINDOWS]; /* for reading, and for writing */
+} rukh_thread;
+
+/* What a wave's first scalar registers are made from. */
+enum rukh_source {
+  RUKH_FROM_NOTHING,
+  RUKH_FROM_DESCRIPTOR_0,
+  RUKH_FROM_DESCRIPTOR_1,
+  RUKH_FROM_DESCRIPTOR_2,
+  RUKH_FROM_DESCRIPTOR_3,
+  RUKH_FROM_PACKET_LOW,
+  RUKH_FROM_PACKET_HIGH,
+  RUKH_FROM_QUEUE_LOW,
+  RUKH_FROM_QUEUE_HIGH,
+  RUKH_FROM_KERNARG_LOW,
+  RUKH_FROM_KERNARG_HIGH,
+  RUKH_FROM_ID_LOW,
+  RUKH_FROM_ID_HIGH,
+  RUKH_FROM_SCRATCH_LOW,
+  RUKH_FROM_SCRATCH_HIGH,
+  RUKH_FROM_PRIVATE_BYTES,
+  /* The rest differ from wave to wave. */
+  RUKH_FROM_GROUP_X,
+  RUKH_FROM_GROUP_Y,
+  RUKH_FROM_GROUP_Z,
+  RUKH_FROM_WAVE_INDEX,
+  RUKH_FROM_WAVE_COUNT,
+  RUKH_FROM_FIRST_WAVE,
+  RUKH_FROM_SCRATCH_OFFSET,
+  RUKH_SOURCES
+};
+
+/* scalars[slot] = (adds ? scalars[slot] : 0) | source << shift */
+typedef struct {
+  uint8_t slot, source, shift, adds;
+} rukh_seed;
+
+struct rukh_kernel {
+  rukh_space *space;
+  void *handle; /* of the Python object */
+  rukh_record *first;
+  uint32_t wave_size, lds_granule;
+  uint32_t hot; /* the heat at which code is compiled; 0 for never */
+  uint8_t user_sources[32];
+  uint32_t preload_slot, preload_offset, preload_words;
+  uint32_t seed_count;
+  rukh_seed seeds[12];
+  uint32_t packs_ids, id_dimensions;
+  rukh_record *buckets[256]; /* targets of indirect jumps */
+};
+
+typedef struct rukh_engine rukh_engine;
+typedef int (*rukh_enter)(rukh_wave *, rukh_record *, rukh_thread *, int64_t fuel);
+
+typedef struct {
+  rukh_kernel *kernel;
+  rukh_wave *wave;
+} rukh_request;
+
+rukh_engine *rukh_engine_new(uint32_t threads);
+void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim); /* before the first submission */
+void rukh_engine_close(rukh_engine *);
+void rukh_engine_free(rukh_engine *); /* once every thread has left, and every space is freed */
+rukh_executor *rukh_engine_executor(rukh_engine *);
+
+/* Runs waves as the numbered thread until one needs Python, which sets the wave's `next` or calls
+ * `rukh_engine_fail` before it calls this again. */
+enum rukh_status rukh_engine_work(rukh_engine *, uint32_t thread, rukh_request *);
+void rukh_engine_fail(rukh_engine *, uint32_t thread, enum rukh_outcome);
+
+void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
+void rukh_fence(void);
+
+rukh_space *rukh_space_new(rukh_engine *);
+void rukh_space_free(rukh_space *);
+int rukh_space_map(rukh_space *, uint64_t address, uint64_t size, void *host, uint32_t permission);
+int rukh_space_unmap(rukh_space *, uint64_t address); /* both give 0 or an errno */
+uint64_t rukh_space_start(rukh_space *, uint64_t address); /* of its mapping, or 0 */
+/* Copies to the GPU's memory if `permission` is RUKH_WRITE, else from it; gives the bytes copied
+ * before the first address that does not allow it. */
+uint64_t rukh_space_copy(rukh_space *, uint64_t address, void *buffer, uint64_t size,
+                         uint32_t permission);

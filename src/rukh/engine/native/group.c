@@ -1,0 +1,312 @@
+/* Starts workgroups in a seat, and takes their waves in turn. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+enum {
+  /* Any register that an instruction can name is there, so none needs checking. Pages that are
+   * never touched cost nothing. */
+  WAVE_BYTES = sizeof(rukh_wave) + (512 + 32) * 64 * sizeof(uint32_t),
+  SLICE = 1024,           /* instructions, on average, between a thread's looks around */
+  SLICES_PER_POLL = 64,   /* between polls of the rings */
+  SLICES_PER_TURN = 4096, /* before other seats get a turn */
+  POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
+  BATCH_INSTRUCTIONS = 32768
+};
+
+static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+uint64_t wave_exec(const rukh_wave *wave, const rukh_kernel *kernel) {
+  uint64_t high = kernel->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;
+  return high << 32 | wave->scalars[RUKH_EXEC];
+}
+
+/* Stops the job at the current wave's `next` record. */
+void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
+  job *job = w->seat->job;
+  uint64_t exec = wave_exec(w->wave, job->dispatch->kernel);
+  if (exec && !(exec >> fault.lane & 1)) fault.lane = __builtin_ctzll(exec);
+  fault.pc = w->wave->next ? w->wave->next->pc : w->wave->pc;
+  fault.wave = w->wave->index;
+  memcpy(fault.group, w->seat->id, sizeof fault.group);
+  job_stop(w->engine, job, outcome, &fault);
+}
+
+/* Works out what all of a job's waves start with. False if its arguments cannot be read. */
+bool job_begin(job *job) {
+  const rukh_dispatch *d = job->dispatch;
+  const rukh_kernel *kernel = d->kernel;
+  uint32_t from[RUKH_SOURCES] = {[RUKH_FROM_PRIVATE_BYTES] = (d->private_bytes + 3) & ~3u};
+  uint64_t pairs[] = {d->packet_address, d->queue_address, d->kernarg_address, d->id,
+                      d->scratch_address};
+  memcpy(&from[RUKH_FROM_DESCRIPTOR_0], d->scratch_descriptor, sizeof d->scratch_descriptor);
+  memcpy(&from[RUKH_FROM_PACKET_LOW], pairs, sizeof pairs);
+  for (int n = 0; n < 32; n++) job->user_scalars[n] = from[kernel->user_sources[n]];
+
+  job->groups = 1;
+  for (int n = 0; n < 3; n++) {
+    job->groups_along[n] = (d->grid[n] + (uint64_t)d->group[n] - 1) / d->group[n];
+    if (__builtin_mul_overflow(job->groups, job->groups_along[n], &job->groups))
+      job->groups = UINT64_MAX;
+  }
+  job->groups = smaller(job->groups, UINT64_MAX / 2);
+  job->group_waves = (d->group[0] * d->group[1] * d->group[2] - 1) / kernel->wave_size + 1;
+  job->max_seats = smaller(d->max_groups, job->groups);
+  if (d->scratch_waves)
+    job->max_seats = smaller(job->max_seats, d->scratch_waves / job->group_waves);
+  if (!job->max_seats) job->max_seats = 1;
+
+  uint64_t bytes = 4 * kernel->preload_words;
+  return bytes == rukh_space_copy(kernel->space, d->kernarg_address + kernel->preload_offset,
+                                  job->user_scalars + kernel->preload_slot, bytes, RUKH_READ);
+}
+
+static rukh_wave *wave_new(uint32_t index) {
+  /* Stagger the waves, or their hottest registers all compete for the same cache sets. */
+  enum { STAGGER = 17 * 64, PAGE = 4096 };
+  uint8_t *allocation = malloc(WAVE_BYTES + 2 * PAGE);
+  if (!allocation) return NULL;
+  uintptr_t page = ((uintptr_t)allocation + PAGE - 1) / PAGE * PAGE;
+  rukh_wave *wave = (rukh_wave *)(page + index * STAGGER % PAGE);
+  memset(wave, 0, sizeof *wave);
+  wave->allocation = allocation;
+  wave->index = index;
+  return wave;
+}
+
+void seat_free(seat *s) {
+  for (uint32_t n = 0; n < s->waves_held; n++) free(s->waves[n]->allocation);
+  free(s->lds);
+  free(s);
+}
+
+static uint64_t scratch_offset(const seat *s, uint32_t wave) {
+  return ((uint64_t)s->number * s->job->group_waves + wave) * s->job->dispatch->scratch_wave_bytes;
+}
+
+void seat_find_scratch(seat *s) {
+  const rukh_dispatch *d = s->job->dispatch;
+  for (uint32_t n = 0; n < smaller(s->waves_held, s->job->group_waves); n++) {
+    rukh_wave *wave = s->waves[n];
+    wave->scratch_address = d->scratch_address + scratch_offset(s, n);
+    wave->scratch = !d->scratch_wave_bytes
+                        ? NULL
+                        : space_translate(d->kernel->space, wave->scratch_address,
+                                          d->scratch_wave_bytes, RUKH_READ | RUKH_WRITE);
+    wave->scratch_bytes = wave->scratch ? d->scratch_wave_bytes / d->kernel->wave_size & ~3u : 0;
+  }
+}
+
+/* Gives a seat the memory that its job's workgroups need. */
+static bool seat_furnish(seat *s) {
+  const rukh_dispatch *d = s->job->dispatch;
+  uint32_t granule = d->kernel->lds_granule;
+  uint32_t lds_bytes = (d->lds_bytes + granule - 1) / granule * granule;
+  if (s->lds_held < lds_bytes) {
+    free(s->lds);
+    s->lds = aligned_alloc(64, lds_bytes);
+    s->lds_held = s->lds ? lds_bytes : 0;
+    if (!s->lds) return false;
+  }
+  for (uint32_t n = 0; n < s->job->group_waves; n++) {
+    if (n == s->waves_held) {
+      if (!(s->waves[n] = wave_new(n))) return false;
+      s->waves_held++;
+    }
+    s->waves[n]->lds = s->lds;
+    s->waves[n]->lds_bytes = lds_bytes;
+  }
+  seat_find_scratch(s);
+  return true;
+}
+
+static void number_items(seat *s) {
+  bool packed = s->job->dispatch->kernel->packs_ids;
+  uint32_t item = 0;
+  for (uint32_t z = 0; z < s->shape[2]; z++)
+    for (uint32_t y = 0; y < s->shape[1]; y++)
+      for (uint32_t x = 0; x < s->shape[0]; x++, item++) {
+        s->item_ids[0][item] = packed ? x | y << 10 | z << 20 : x;
+        s->item_ids[1][item] = y;
+        s->item_ids[2][item] = z;
+      }
+}
+
+/* Short workgroups are claimed several at a time, unless they wait on one another. */
+static bool claim_groups(seat *s, uint32_t threads) {
+  job *job = s->job;
+  if (s->instructions - s->batch_began < BATCH_INSTRUCTIONS) s->batch *= 2;
+  uint64_t left = job->groups - smaller(job->groups, s->end_group);
+  s->batch = smaller(s->batch, left / (4 * threads));
+  if (!s->batch || job->has_stalled) s->batch = 1;
+  s->batch_began = s->instructions;
+  s->next_group = smaller(job->groups, atomic_fetch_add(&job->next_group, s->batch));
+  s->end_group = smaller(job->groups, s->next_group + s->batch);
+  return s->next_group < s->end_group;
+}
+
+static void start_group(seat *s) {
+  const job *job = s->job;
+  const rukh_dispatch *d = job->dispatch;
+  const rukh_kernel *kernel = d->kernel;
+  uint64_t rest = s->next_group++;
+  bool reshaped = false;
+  for (int n = 0; n < 3; n++) {
+    bool fits = rest < job->groups_along[n]; /* as it always does in one dimension */
+    s->id[n] = fits ? rest : rest % job->groups_along[n];
+    rest = fits ? 0 : rest / job->groups_along[n];
+    uint32_t size = smaller(d->group[n], d->grid[n] - s->id[n] * d->group[n]);
+    reshaped |= size != s->shape[n];
+    s->shape[n] = size;
+  }
+  if (reshaped) number_items(s);
+
+  uint32_t items = s->shape[0] * s->shape[1] * s->shape[2], width = kernel->wave_size;
+  uint32_t count = s->wave_count = width == 64 ? (items + 63) / 64 : (items + 31) / 32;
+  uint32_t from[RUKH_SOURCES];
+  memcpy(&from[RUKH_FROM_GROUP_X], s->id, sizeof s->id);
+  from[RUKH_FROM_WAVE_COUNT] = count;
+  for (uint32_t n = 0; n < count; n++) {
+    rukh_wave *wave = s->waves[n];
+    uint32_t *scalars = wave->scalars;
+    memcpy(scalars, job->user_scalars, sizeof job->user_scalars);
+    from[RUKH_FROM_WAVE_INDEX] = n;
+    from[RUKH_FROM_FIRST_WAVE] = n == 0;
+    from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, n);
+    for (const rukh_seed *seed = kernel->seeds; seed < kernel->seeds + kernel->seed_count; seed++)
+      scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | from[seed->source] << seed->shift;
+    uint64_t exec = UINT64_MAX >> (64 - smaller(width, items - n * width));
+    memcpy(&scalars[RUKH_EXEC], &exec, sizeof exec);
+    for (uint32_t axis = 0; axis < kernel->id_dimensions; axis++)
+      for (uint32_t lane = 0; lane < width; lane += 32)
+        memcpy(wave->vectors + axis * width + lane, s->item_ids[axis] + n * width + lane, 128);
+    wave->next = kernel->first;
+  }
+  s->running = UINT32_MAX >> (32 - count);
+  s->waiting = s->current = 0;
+}
+
+static rukh_record **bucket(rukh_kernel *kernel, uint64_t pc) {
+  return &kernel->buckets[pc / 4 % (sizeof kernel->buckets / sizeof *kernel->buckets)];
+}
+
+void rukh_kernel_publish(rukh_kernel *kernel, rukh_record *record) {
+  record->next_in_bucket = *bucket(kernel, record->pc);
+  __atomic_store_n(bucket(kernel, record->pc), record, __ATOMIC_RELEASE);
+}
+
+void rukh_fence(void) { atomic_thread_fence(memory_order_seq_cst); }
+
+static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
+  rukh_record *found = __atomic_load_n(bucket(kernel, wave->pc), __ATOMIC_ACQUIRE);
+  while (found && (found->pc != wave->pc || found->mode != wave->mode))
+    found = found->next_in_bucket;
+  if (found && wave->next->target == wave->next) wave->next->target = found;
+  return found;
+}
+
+static void note_exec(rukh_wave *wave, const rukh_kernel *kernel) {
+  bool all = wave_exec(wave, kernel) == UINT64_MAX >> (64 - kernel->wave_size);
+  wave->next->exec_seen |= all ? RUKH_SEEN_ALL_ACTIVE : RUKH_SEEN_MASKED;
+}
+
+/* Slices end at random places, so where they end is a sample of where the time goes. */
+static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
+  rukh_record *record = wave->next;
+  if (!kernel->hot || record->handler != record->plain) return false;
+  note_exec(wave, kernel);
+  return ++record->heat % kernel->hot == 0;
+}
+
+/* Begins another slice. True if the seat's turn is over. */
+static bool refuel(worker *w) {
+  w->random = w->random * 1664525 + 1013904223;
+  w->thread.fuel = SLICE / 2 + (w->random >> 16) % SLICE;
+  worker_catch_up(w);
+  if (++w->slices % SLICES_PER_POLL == 0) worker_poll_while_busy(w);
+  w->polling_slices += w->thread.polled;
+  w->thread.polled = 0;
+  return ++w->turn_slices >= SLICES_PER_TURN || w->polling_slices >= POLLING_SLICES;
+}
+
+static void next_wave(seat *s) {
+  if (!s->running) { /* waves that have ended do not hold up a barrier */
+    s->running = s->waiting;
+    s->waiting = 0;
+  }
+  uint32_t later = s->running & (UINT32_MAX - 1) << s->current;
+  if (s->running) s->current = __builtin_ctz(later ? later : s->running);
+}
+
+enum turn seat_run(worker *w, enum rukh_status *need) {
+  seat *s = w->seat;
+  job *job = s->job;
+  rukh_kernel *kernel = job->dispatch->kernel;
+  rukh_enter enter = w->engine->enter;
+  while (!atomic_load_explicit(&job->stopped, memory_order_relaxed)) {
+    if (!s->running) {
+      if (s->next_group == s->end_group) {
+        /* With more seats than threads, those that were parked are older, and go first. */
+        if (w->finished_a_group && job->seats > w->engine->threads) break;
+        if (!claim_groups(s, w->engine->threads)) break;
+      }
+      if (!s->shape[0] && !seat_furnish(s)) {
+        job_stop(w->engine, job, RUKH_ENGINE_ERROR, &(rukh_fault){0});
+        break;
+      }
+      start_group(s);
+    }
+    rukh_wave *wave = w->wave = s->waves[s->current];
+    int64_t fuel = w->thread.fuel;
+    enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
+    s->instructions += fuel - w->thread.fuel;
+    switch (status) {
+      case RUKH_AFTER_BARRIER:
+        wave->next++;
+        s->waiting |= 1u << s->current;
+        /* fall through */
+      case RUKH_AFTER_END:
+        s->running &= ~(1u << s->current);
+        next_wave(s);
+        if (!s->running) {
+          w->finished_a_group = true;
+          w->polling_slices = w->sleeps = 0;
+        }
+        break;
+      case RUKH_AFTER_SLEEP:
+        wave->next++;
+        next_wave(s);
+        if (++w->sleeps > s->wave_count) return TURN_STALLED;
+        break;
+      case RUKH_AFTER_INTERRUPT:
+        wave->next++;
+        if (job->dispatch->interrupt) job->dispatch->interrupt(job->dispatch, wave->scalars[RUKH_M0]);
+        break;
+      case RUKH_AFTER_JUMP:
+        if ((wave->next = follow_jump(kernel, wave))) break;
+        *need = RUKH_AT_UNDECODED;
+        return TURN_NEEDS_PYTHON;
+      case RUKH_AFTER_TRAP:
+        wave_fail(w, RUKH_TRAP, (rukh_fault){0});
+        break;
+      case RUKH_AT_ILLEGAL:
+        wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
+        break;
+      case RUKH_OUT_OF_FUEL: {
+        bool turn_is_over = refuel(w);
+        *need = RUKH_AT_HOT;
+        if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
+        next_wave(s);
+        if (turn_is_over)
+          return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;
+        break;
+      }
+      default:
+        if (status == RUKH_AT_HOT) note_exec(wave, kernel);
+        *need = status;
+        return TURN_NEEDS_PYTHON;
+    }
+  }
+  return TURN_FINISHED;
+}

@@ -1,0 +1,103 @@
+/* What the engine's C files share among themselves. */
+#pragma once
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "api.h"
+
+enum { MAX_GROUP_WAVES = 32, MAX_GROUP_ITEMS = 1024 };
+
+/* A dispatch in progress. */
+typedef struct job {
+  struct job *next;
+  rukh_dispatch *dispatch;
+  uint32_t groups_along[3], group_waves, user_scalars[32];
+  uint64_t groups;
+  atomic_bool stopped, has_stalled;
+
+  /* Under the engine's lock. */
+  uint32_t seats, max_seats, numbers_used, free_count;
+  uint32_t *free_numbers;
+  uint64_t progress; /* turns in which a workgroup finished */
+
+  _Alignas(64) _Atomic uint64_t next_group;
+} job;
+
+/* Room on the card for one workgroup of a job. It runs a range of them, one after another. */
+typedef struct seat {
+  struct seat *next;
+  job *job;
+  uint32_t number;
+  uint64_t next_group, end_group, batch, batch_began;
+  uint64_t instructions, progress_at_stall;
+
+  uint32_t id[3], shape[3];
+  uint32_t running, waiting; /* sets of waves: those that can run, and those at the barrier */
+  uint32_t current, wave_count;
+  uint32_t item_ids[3][MAX_GROUP_ITEMS];
+
+  rukh_wave *waves[MAX_GROUP_WAVES];
+  uint32_t waves_held;
+  uint8_t *lds;
+  uint32_t lds_held;
+} seat;
+
+typedef struct worker {
+  _Alignas(64) rukh_thread thread; /* first, so that helpers can find the rest */
+  rukh_engine *engine;
+  rukh_space *space; /* that the windows belong to */
+  seat *seat;
+  rukh_wave *wave;
+  uint64_t windows_epoch;
+  uint32_t random, slices, turn_slices, polling_slices, sleeps;
+  bool finished_a_group;
+  jmp_buf escape;
+  _Alignas(64) _Atomic uint64_t epoch; /* the last that it saw, or AWAY */
+} worker;
+
+#define AWAY UINT64_MAX
+
+struct rukh_engine {
+  rukh_executor executor; /* first, so that one can be cast to the other */
+  rukh_enter enter;
+  worker *workers;
+  uint32_t threads;
+  _Atomic uint64_t epoch; /* advanced by each unmapping */
+
+  _Alignas(64) pthread_mutex_t lock;
+  pthread_cond_t for_watcher, for_sleepers;
+  job *jobs;
+  seat *first_parked, *last_parked, *spare;
+  uint32_t spare_count, sleepers;
+  bool watched, closing;
+  _Atomic uint64_t news; /* advanced when an idle thread should look again */
+
+  _Alignas(64) pthread_mutex_t poll_lock;
+  int (*poll)(void *);
+  void *poll_argument;
+};
+
+/* space.c */
+bool space_find(rukh_space *, uint64_t address, uint32_t permission, rukh_window *);
+void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t permission);
+
+/* access.c */
+void access_connect(rukh_thread *);
+uint64_t nanoseconds(void);
+
+/* group.c */
+enum turn { TURN_FINISHED, TURN_OVER, TURN_STALLED, TURN_NEEDS_PYTHON };
+bool job_begin(job *);
+void seat_free(seat *);
+void seat_find_scratch(seat *);
+enum turn seat_run(worker *, enum rukh_status *need);
+void wave_fail(worker *, enum rukh_outcome, rukh_fault);
+uint64_t wave_exec(const rukh_wave *, const rukh_kernel *);
+
+/* scheduler.c */
+void job_stop(rukh_engine *, job *, enum rukh_outcome, const rukh_fault *);
+void worker_catch_up(worker *);
+void worker_poll_while_busy(worker *);
+void wait_for_workers(rukh_engine *);

@@ -1,0 +1,92 @@
+"""Tier 2: compiles hot segments, each of which then stands in for its first record's handler.
+
+A segment is a run of instructions that is entered at its top, and whose vector instructions all
+see one value of exec.
+"""
+
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
+
+from rukh.engine._native import lib
+from rukh.engine.handlers import Handlers, Segment
+from rukh.engine.listing import Key, Step
+from rukh.engine.liveness import EXEC_SLOTS, dead_after
+from rukh.engine.lower.patterns import Pattern
+from rukh.engine.program import Program, Stretch, pointer
+from rukh.isa.catalog import Flow
+
+LONGEST = 128  # beyond this, LLVM's time grows faster than the code
+_LOOK_AHEAD, _LOOK_AHEAD_PER_STEP = 200, 8
+_UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
+
+
+def _ends_block(step: Step) -> bool:
+    return step.bound is None or step.bound.flow is not Flow.NEXT
+
+
+class Compiler:
+    def __init__(self, program: Program, handlers: Handlers, profiled: bool) -> None:
+        self._program, self._handlers, self._profiled = program, handlers, profiled
+
+    def compile(self, key: Key) -> None:
+        """Compiles the segment that holds the instruction, for what its profile says by now."""
+        stretch, index = self._program.places[key]
+        start = self._block_start(stretch, index) if self._profiled else index
+        span = next(span for span in self._spans(stretch, start) if index in span)
+        steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
+        if steps[0].usage is None:
+            records.handler = pointer(self._handlers.support["illegal"])
+            return
+        profile = [records[n] for n in range(len(span))]
+        usages = [step.usage for step in steps if step.usage]
+        written = reduce(or_, (usage.writes for usage in usages))
+        budget = _LOOK_AHEAD + _LOOK_AHEAD_PER_STEP * len(steps)
+        segment = Segment(
+            tuple(step.bound for step in steps if step.bound),
+            self._exec_seen(steps, [record.exec_seen for record in profile]),
+            tuple(record.patterns if self._profiled else _UNPROFILED for record in profile),
+            dead_after(self._program.listing, steps[-1], written, budget),
+        )
+        compiled = pointer(self._handlers.for_segment(segment))
+        for place, record in enumerate(profile, 1):
+            record.place = place
+        records.handler = compiled
+
+    def _block_start(self, stretch: Stretch, index: int) -> int:
+        steps, targets = stretch.steps, self._program.branch_targets
+        while index and steps[index].key not in targets and not _ends_block(steps[index - 1]):
+            index -= 1
+        return index
+
+    def _spans(self, stretch: Stretch, start: int) -> Iterator[range]:
+        """The segments from `start` on. What names registers at run time, or fails, is alone."""
+        steps = stretch.steps
+        closed = exec_changed = False
+        for index in range(start, len(steps)):
+            step, usage = steps[index], steps[index].usage
+            alone = usage is None or usage.indexed
+            if index > start and (
+                closed
+                or alone
+                or index - start == LONGEST
+                or step.key in self._program.branch_targets
+                or (exec_changed and usage is not None and usage.uses_exec)
+            ):
+                yield range(start, index)
+                start, exec_changed = index, False
+            closed = alone or _ends_block(step)
+            exec_changed |= usage is not None and bool(usage.writes & EXEC_SLOTS)
+        yield range(start, len(steps))
+
+    @staticmethod
+    def _exec_seen(steps: list[Step], samples: list[int]) -> int:
+        """What exec was on entry. Scalar code gains nothing from knowing."""
+        if not any(step.usage and step.usage.uses_exec for step in steps):
+            return int(lib.RUKH_SEEN_MASKED)
+        seen = 0
+        for step, sample in zip(steps, samples, strict=True):
+            seen |= sample
+            if step.usage and step.usage.writes & EXEC_SLOTS:
+                break
+        return seen or int(lib.RUKH_SEEN_MASKED)

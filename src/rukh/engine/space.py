@@ -1,0 +1,92 @@
+"""A GPU's address space: the host memory behind each address, and the kernels found there."""
+
+import os
+import threading
+from enum import IntFlag
+from typing import TYPE_CHECKING, Any
+
+from rukh.engine._native import ffi, lib
+from rukh.errors import RukhError
+from rukh.targets import Target
+
+if TYPE_CHECKING:
+    from rukh.engine.engine import Engine
+    from rukh.engine.kernel import Kernel
+
+
+class Permission(IntFlag):
+    READ = lib.RUKH_READ
+    WRITE = lib.RUKH_WRITE
+    EXECUTE = lib.RUKH_EXECUTE
+
+
+class Unmapped(RukhError):
+    def __init__(self, address: int) -> None:
+        super().__init__(f"GPU address {address:#x} is not mapped for that use")
+        self.address = address
+
+
+class AddressSpace:
+    def __init__(self, engine: "Engine") -> None:
+        self.engine = engine
+        created = lib.rukh_space_new(engine.native)
+        if created == ffi.NULL:
+            raise MemoryError
+        # Kernels refer to their space, so it is freed only once none of them can run.
+        keep_engine = engine.native
+        self.native: Any = ffi.gc(created, lambda space: (lib.rukh_space_free(space), keep_engine))
+        self.pointer = int(ffi.cast("uintptr_t", created))
+        self._lock = threading.Lock()
+        self._mapped: set[int] = set()
+        self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
+
+    def map(self, address: int, size: int, host_address: int, permission: Permission) -> None:
+        host = ffi.cast("void *", host_address)
+        if error := lib.rukh_space_map(self.native, address, size, host, permission):
+            raise ValueError(f"cannot map {size} bytes at {address:#x}: {os.strerror(error)}")
+        self._mapped.add(address)
+
+    def unmap(self, address: int) -> None:
+        """Returns once nothing can still be using the mapping that starts there."""
+        if lib.rukh_space_unmap(self.native, address):
+            raise Unmapped(address)
+        self._mapped.remove(address)
+        self._kernels.pop(address, None)
+
+    def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
+        """As many of the bytes as come before the first that may not be read."""
+        buffer = ffi.new("char[]", size)
+        return bytes(
+            ffi.buffer(buffer, lib.rukh_space_copy(self.native, address, buffer, size, permission))
+        )
+
+    def read(self, address: int, size: int) -> bytes:
+        data = self.read_some(address, size)
+        if len(data) < size:
+            raise Unmapped(address + len(data))
+        return data
+
+    def write(self, address: int, data: bytes) -> None:
+        buffer = ffi.from_buffer(data)
+        done = lib.rukh_space_copy(self.native, address, buffer, len(buffer), Permission.WRITE)
+        if done < len(buffer):
+            raise Unmapped(address + done)
+
+    def prepare(self, target: Target, descriptor_address: int) -> "Kernel":
+        """The kernel whose descriptor is there, with what has been translated of it if its code
+        is unchanged."""
+        from rukh.engine.kernel import DESCRIPTOR_BYTES, Kernel  # slow to import
+
+        descriptor = self.read(descriptor_address, DESCRIPTOR_BYTES)
+        with self._lock:
+            mapping = lib.rukh_space_start(self.native, descriptor_address)
+            kernels = self._kernels.setdefault(mapping, {})
+            kernel = kernels.get(descriptor_address)
+            if kernel is None or not kernel.is_current(descriptor):
+                kernel = Kernel(self, target, descriptor_address, descriptor)
+                kernels[descriptor_address] = kernel
+            return kernel
+
+    def close(self) -> None:
+        for address in list(self._mapped):
+            self.unmap(address)

@@ -1,0 +1,87 @@
+"""What a kernel descriptor asks hardware to put in a new wave's registers.
+
+The order and the bits are those of "Initial Kernel Execution State" in LLVM's AMDGPUUsage.
+"""
+
+from typing import Any
+
+from rukh.codeobj.descriptor import KernelDescriptor
+from rukh.engine._native import lib
+from rukh.isa import mode
+from rukh.isa.instruction import TTMP0
+from rukh.targets import Isa, Target
+
+# Each bit of kernel_code_properties, from the lowest, asks for these.
+_USER_REGISTERS = (
+    ("DESCRIPTOR_0", "DESCRIPTOR_1", "DESCRIPTOR_2", "DESCRIPTOR_3"),
+    ("PACKET_LOW", "PACKET_HIGH"),
+    ("QUEUE_LOW", "QUEUE_HIGH"),
+    ("KERNARG_LOW", "KERNARG_HIGH"),
+    ("ID_LOW", "ID_HIGH"),
+    ("SCRATCH_LOW", "SCRATCH_HIGH"),
+    ("PRIVATE_BYTES",),
+)
+_PRELOAD_PROLOGUE_BYTES = 256  # loads the arguments on firmware that does not
+
+
+def _source(name: str) -> int:
+    return int(getattr(lib, f"RUKH_FROM_{name}"))
+
+
+class Startup:
+    def __init__(self, target: Target, descriptor: KernelDescriptor) -> None:
+        self._target, self._descriptor = target, descriptor
+        rsrc1 = descriptor.compute_pgm_rsrc1
+        asks_for_32 = descriptor.kernel_code_properties >> 10 & 1
+        self.wave_size = 32 if target.major >= 10 and asks_for_32 else 64
+        self.uses_scratch = bool(descriptor.compute_pgm_rsrc2 & 1)
+        unified_file = target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
+        self.vgprs = ((rsrc1 & 63) + 1) * (8 if unified_file or self.wave_size == 32 else 4)
+        self.mode = rsrc1 >> 12 & 0xFF | (rsrc1 >> 26 & 1) * mode.FP16_OVERFLOW
+        if target.major >= 12:  # it dropped these two bits, and behaves as if they were set
+            self.mode |= mode.DX10_CLAMP | mode.IEEE
+        else:
+            self.mode |= (rsrc1 >> 21 & 1) * mode.DX10_CLAMP | (rsrc1 >> 23 & 1) * mode.IEEE
+        self._preloaded = descriptor.kernarg_preload & 0x7F if unified_file else 0
+        self.entry_offset = descriptor.kernel_code_entry_byte_offset
+        self.entry_offset += _PRELOAD_PROLOGUE_BYTES if self._preloaded else 0
+
+    def describe(self, kernel: Any) -> None:
+        """Fills in the part of a `rukh_kernel` that the scheduler starts waves from."""
+        target, descriptor = self._target, self._descriptor
+        user = [
+            _source(name)
+            for bit, names in enumerate(_USER_REGISTERS)
+            if descriptor.kernel_code_properties >> bit & 1
+            for name in names
+        ]
+        kernel.user_sources[0 : len(user)] = user
+        kernel.preload_slot = len(user)
+        kernel.preload_offset = 4 * (descriptor.kernarg_preload >> 7)
+        kernel.preload_words = min(self._preloaded, len(kernel.user_sources) - len(user))
+        seeds = [
+            (slot, _source(name), shift, position > 0)
+            for slot, fields in self._system_registers()
+            for position, (name, shift) in enumerate(fields.items())
+        ]
+        kernel.seeds[0 : len(seeds)] = seeds
+        kernel.seed_count = len(seeds)
+        kernel.wave_size = self.wave_size
+        kernel.lds_granule = target.lds_granule
+        kernel.packs_ids = target.packed_workitem_ids
+        dimensions = min(descriptor.compute_pgm_rsrc2 >> 11 & 3, 2) + 1
+        kernel.id_dimensions = 1 if target.packed_workitem_ids else dimensions
+
+    def _system_registers(self) -> list[tuple[int, dict[str, int]]]:
+        """Each slot, with the fields in it and their positions."""
+        target, rsrc2 = self._target, self._descriptor.compute_pgm_rsrc2
+        information = {"WAVE_COUNT": 0, "WAVE_INDEX": 20 if target.major >= 10 else 6}
+        wanted = [{f"GROUP_{axis}": 0} for axis in "XYZ"] + [{**information, "FIRST_WAVE": 31}]
+        enabled = [fields for bit, fields in enumerate(wanted, 7) if rsrc2 >> bit & 1]
+        if self.uses_scratch and not target.architected_scratch:
+            enabled.append({"SCRATCH_OFFSET": 0})
+        registers = list(enumerate(enabled, rsrc2 >> 1 & 31))
+        if target.major >= 12:
+            registers.append((TTMP0 + 7, {"GROUP_Y": 0, "GROUP_Z": 16}))
+            registers += [(TTMP0 + 8, {"WAVE_INDEX": 25}), (TTMP0 + 9, {"GROUP_X": 0})]
+        return registers

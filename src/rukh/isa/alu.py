@@ -1,0 +1,248 @@
+"""Applies operands and modifiers around the pure function of an ALU instruction."""
+
+from collections.abc import Callable
+from typing import Any, get_args
+
+from rukh.isa import dpp
+from rukh.isa.catalog import Meaning, Shape, Subnormals
+from rukh.isa.instruction import EXEC
+from rukh.isa.mode import ROUNDING
+from rukh.isa.operands import Operands, word_count
+from rukh.isa.trace import Unsupported
+from rukh.isa.values import (
+    F16,
+    F32,
+    I32,
+    U16,
+    U32,
+    Float,
+    Mask,
+    V,
+    Value,
+    from_words,
+    join,
+    select,
+    words,
+)
+
+Commit = Callable[[], None]
+_SDWA_WORD_0, _SDWA_DWORD = 4, 6
+_UNUSED_SEXT, _UNUSED_PRESERVE = 1, 2
+
+
+def _call(
+    i: Operands, meaning: Meaning, read: Callable[[str, Any], Any]
+) -> tuple[Value | None, Mask | None]:
+    """The function's value and its mask, either of which it may lack."""
+
+    def argument(name: str, kind: Any) -> Any:
+        if name in meaning.sources:
+            return _flushed(i, meaning, read(*meaning.sources[name]), result=False)
+        if name == "old":
+            return _flushed(i, meaning, read("dst", kind), result=False)
+        if name == "imm":
+            return from_words(kind, [i.field("simm16")])
+        if name == "clamp":
+            return bool(i.fixed("clamp"))
+        return {"mode": i.mode, "target": i.target}.get(name) or i.field(name)
+
+    result = meaning.function(*(argument(*item) for item in meaning.parameters.items()))
+    if isinstance(result, Mask):
+        return None, result
+    value, mask = result if isinstance(result, tuple) else (result, None)
+    if isinstance(value, Float):
+        return _finished(i, meaning, value), mask
+    if i.fixed("clamp") and "clamp" not in meaning.parameters:
+        raise Unsupported(f"{i.name} is not implemented with clamp")
+    return value, mask
+
+
+def _flushed(i: Operands, meaning: Meaning, value: Any, result: bool) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_flushed(i, meaning, half, result) for half in value)
+    if not isinstance(value, Float) or meaning.subnormals is Subnormals.KEEP:
+        return value
+    if i.mode.bits & ROUNDING:
+        raise Unsupported("rounding modes other than to nearest are not implemented")
+    by_mode = i.mode.flushes_results if result else i.mode.flushes_inputs
+    flush = meaning.subnormals is Subnormals.FLUSH or by_mode(value.type)
+    return value.flushed() if flush else value
+
+
+def _finished(i: Operands, meaning: Meaning, value: Float) -> Float:
+    # Hardware ignores omod in IEEE mode, and where results keep their subnormals.
+    if i.fixed("omod") and not i.mode.ieee and i.mode.flushes_results(value.type):
+        value = value * (1.0, 2.0, 4.0, 0.5)[i.fixed("omod")] + 0.0
+    value = _flushed(i, meaning, value, result=True)
+    if i.fixed("clamp"):
+        positive = value > 0.0 if i.mode.dx10_clamp else ~(value <= 0.0)
+        value = select(value > 1.0, 1.0, select(positive, value, 0.0))
+    return value
+
+
+def _with_sign(value: V, clear: U32, flip: U32, number: int) -> V:
+    """Applies bit `number` of an abs field and of a neg field."""
+    *rest, top = words(value)
+    sign = 15 if value.type.bits == 16 else 31
+    top = (top & ~(clear.field(number, 1) << sign)) ^ (flip.field(number, 1) << sign)
+    return from_words(value.__class__, [*rest, top])
+
+
+def _half(word: U32, kind: type[V], upper: U32) -> V:
+    return from_words(kind, [word >> (upper << 4)])
+
+
+def _sdwa_part(selector: U32) -> tuple[U32, U32]:
+    """Where the selected byte or half starts, and how many bits of the word are not in it."""
+    is_byte, is_word = selector < _SDWA_WORD_0, selector >= _SDWA_DWORD
+    start = select(is_byte, selector << 3, select(is_word, 0, (selector & 1) << 4))
+    return start, select(is_byte, U32(24), select(is_word, 0, U32(16)))
+
+
+def _extended(word: U32, spare: U32, signed: Mask) -> U32:
+    top = word << spare
+    return select(signed, (top.bitcast(I32) >> spare).bitcast(U32), word & (U32(-1) >> spare))
+
+
+def run_scalar(i: Operands, meaning: Meaning) -> Commit:
+    def read(role: str, kind: Any) -> Value:
+        return i.scc if kind is Mask else i.uniform(role, kind)  # type: ignore[no-any-return]
+
+    value, condition = _call(i, meaning, read)
+
+    def commit() -> None:
+        if value is not None:
+            i.set_uniform("dst", value)
+        if condition is not None:
+            i.scc = condition
+
+    return commit
+
+
+class _VectorInstruction:
+    """Reads when it is made and writes in `commit`, so that the halves of VOPD can both read first."""
+
+    def __init__(self, i: Operands, meaning: Meaning) -> None:
+        self.i, self.meaning = i, meaning
+        for role in ("src0", "src1", "src2", "dst"):
+            compares = role == "dst" and i.name.startswith("v_cmp")
+            if i.mode.is_indexed(role) and i.has(role) and not compares:
+                i.displace(role, i.m0)
+        self.permuted: list[U32] | None = None
+        self.enabled = Mask(1)
+        if i.has("dpp_ctrl") or i.has("dpp8"):
+            self.permuted, self.enabled = dpp.permuted_source(i)
+        self.mask: Mask | None = None
+        self.result: list[U32] = []
+        if meaning.shape is Shape.PACKED:
+            self.result = self._packed_result()
+        else:
+            value, self.mask = _call(i, meaning, self._read)
+            if value is not None:
+                self.result = self._placed(value)
+        if self.result and self.enabled.node.constant != 1:
+            pairs = zip(self.result, i.lane_words("dst", len(self.result)), strict=True)
+            self.result = [select(self.enabled, new, old) for new, old in pairs]
+
+    def _words(self, role: str, count: int) -> list[U32]:
+        if role == "src0" and self.permuted:
+            return self.permuted
+        return self.i.lane_words(role, count)
+
+    def _writes_upper(self) -> U32:
+        return self.i.field("op_sel").field(3, 1) | int(self.meaning.high_half)
+
+    def _read(self, role: str, kind: Any) -> Any:
+        i = self.i
+        if kind is Mask:
+            return i.trace.lanes_of(i.uniform(role, i.trace.bits_type) if i.has(role) else i.vcc)
+        if get_args(kind):
+            return tuple(self._packed_half(role, get_args(kind)[0], upper) for upper in (0, 1))
+        parts = self._words(role, word_count(kind))
+        if role == "dst":
+            narrow = kind.type.bits == 16
+            return (
+                _half(parts[0], kind, self._writes_upper()) if narrow else from_words(kind, parts)
+            )
+        number = int(role[-1])
+        upper = i.field("op_sel").field(number, 1)
+        clear, flip = i.field("abs"), i.field("neg")
+        if self.meaning.shape is Shape.MIXED:
+            widened = _flushed(i, self.meaning, _half(parts[0], F16, upper), result=False).to(F32)
+            value = select(i.field("op_sel_hi").bit(number), widened, parts[0].bitcast(F32))
+            clear = i.field("neg_hi")
+        elif i.has(f"{role}_sel"):
+            start, spare = _sdwa_part(i.field(f"{role}_sel"))
+            part = _extended(parts[0] >> start, spare, i.field("sext").bit(number))
+            value = from_words(kind, [part])
+        elif kind.type.bits == 16:
+            value = _half(parts[0], kind, upper)
+        else:
+            value = from_words(kind, parts)
+        return value if "neg" in self.meaning.parameters else _with_sign(value, clear, flip, number)
+
+    def _packed_half(self, role: str, kind: type[V], upper: int) -> V:
+        i = self.i
+        if role == "dst" or not i.has("op_sel_hi"):  # not VOP3P, so each half is in its place
+            chosen, flip = U32(upper), i.field("neg")
+        else:
+            chosen = i.field("op_sel_hi" if upper else "op_sel").field(int(role[-1]), 1)
+            flip = i.field("neg_hi" if upper else "neg")
+        if kind.type.bits == 32:
+            low, high = self._words(role, 2)
+            value = select(chosen == 0, low, high).bitcast(kind)
+        else:
+            value = _half(self._words(role, 1)[0], kind, chosen)
+        if role == "dst" or "neg" in self.meaning.parameters:
+            return value
+        return _with_sign(value, i.field("abs"), flip, int(role[-1]))
+
+    def _packed_result(self) -> list[U32]:
+        def half(upper: int) -> Value:
+            value, _ = _call(self.i, self.meaning, lambda r, k: self._packed_half(r, k, upper))
+            assert value is not None
+            return value
+
+        low, high = half(0), half(1)
+        return [join(low, high)] if low.type.bits == 16 else words(low) + words(high)
+
+    def _placed(self, value: Value) -> list[U32]:
+        """The destination's words, once a result narrower than them is in its place."""
+        i, meaning = self.i, self.meaning
+        if i.has("dst_sel"):
+            return [self._sdwa_placed(words(value)[0])]
+        if value.type.bits != 16:
+            return words(value)
+        upper = self._writes_upper()
+        shifted = value.bitcast(U16).widen() << (upper << 4)
+        major = i.target.major
+        keeps = major >= 10 or (major == 9 and meaning.keeps_high) or meaning.shape is Shape.MIXED
+        if not keeps and upper.node.constant == 0:
+            return [shifted]
+        kept = select(upper == 0, U32(0xFFFF0000 if keeps else 0), 0xFFFF)
+        return [shifted | (i.lanes("dst", U32) & kept)]
+
+    def _sdwa_placed(self, word: U32) -> U32:
+        i = self.i
+        start, spare = _sdwa_part(i.field("dst_sel"))
+        unused = i.field("dst_unused")
+        placed = _extended(word, spare, unused == _UNUSED_SEXT) << start
+        kept = select(unused == _UNUSED_PRESERVE, ~(U32(-1) >> spare << start), 0)
+        return placed if kept.node.constant == 0 else placed | (i.lanes("dst", U32) & kept)
+
+    def commit(self) -> None:
+        i = self.i
+        if self.result:
+            i.set_lanes("dst", *self.result)
+        if self.mask is None:
+            return
+        bits = i.trace.ballot(self.mask & self.enabled)
+        role = "sdst" if self.result else "dst"
+        if i.has(role):
+            i.set_uniform(role, bits)
+        if i.name.startswith("v_cmpx"):
+            i.trace.write_bits(U32(EXEC), bits)
+
+
+def run_vector(i: Operands, meaning: Meaning) -> Commit:
+    return _VectorInstruction(i, meaning).commit

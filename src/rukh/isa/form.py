@@ -1,0 +1,135 @@
+"""Splits an instruction into its form, which decides what code it needs, and its parameters.
+
+Threaded code has one handler for each form and reads the parameters as it runs. Compiled code has
+them as constants. Register numbers, the kind of each source and the cheap modifiers are all
+parameters, so that few forms serve all kernels.
+"""
+
+import math
+import struct
+from functools import cache
+from typing import Any, NamedTuple, get_args
+
+import rukh.isa.semantics  # noqa: F401 (fills the catalog)
+from rukh.isa import catalog
+from rukh.isa.catalog import Flow, Meaning, Shape
+from rukh.isa.instruction import NULL, Instruction, Kind, Operand
+from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, Context
+from rukh.isa.operands import SOURCES, Form, Layout
+from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, SCC, SINK, ZERO, Unsupported
+from rukh.isa.values import F16, F64, I64
+from rukh.targets import Target
+
+PARAMETERS = {"offset", "offset0", "offset1", "simm16", "op_sel_hi"}
+PARAMETERS |= {"src0_sel", "src1_sel", "dst_sel", "dst_unused"}
+MODIFIERS = ("abs", "neg", "neg_hi", "op_sel", "sext")  # parameters too, if any is set
+MARKERS = {"dpp_ctrl", "dpp8"}  # zero is a value like any other
+HINTS = {"slc", "dlc"}
+
+_INLINE = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 1 / (2 * math.pi))
+_INLINE_BITS = {
+    code: [int.from_bytes(struct.pack("<" + code, value), "little") for value in _INLINE]
+    for code in "efd"
+}
+_INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, not rounded
+_FIRST_INLINE_FLOAT = 240
+_SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253
+WORD = 0xFFFFFFFF
+
+
+class Bound(NamedTuple):
+    form: Form
+    parameters: tuple[int, ...]
+    flow: Flow
+
+
+def bind(instruction: Instruction, context: Context) -> Bound:
+    layouts, parameters = [], list[int]()
+    flow, mode = Flow.NEXT, 0
+    for part in instruction.parts or (instruction,):
+        meaning = catalog.find(part.name, context.target)
+        if meaning is None:
+            raise Unsupported(f"{part.name} is not implemented")
+        layouts.append(_bind_part(part, meaning, context.target, parameters))
+        flow = meaning.flow
+        mode |= context.mode & _mode_fields(part.name, meaning)
+    form = Form(context.target.name, context.wave_size, mode, tuple(layouts))
+    return Bound(form, tuple(parameters), flow)
+
+
+def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[int]) -> Layout:
+    for role, operand in part.operands.items():
+        if role in SOURCES:
+            kind = _source_types(meaning).get(role)
+            if meaning.shape is Shape.MIXED and part.fields["op_sel_hi"] >> int(role[-1]) & 1:
+                kind = F16
+            location, bits = _source(operand, kind, target)
+            words += (location, bits & WORD)
+            if operand.dwords == 2:
+                words.append(bits >> 32 & WORD)
+        else:
+            words.append(_location(operand, null=SINK if role.endswith("dst") else ZERO))
+    modified = any(map(part.fields.get, MODIFIERS))
+    variable, fixed = [], []
+    for name, value in part.fields.items():
+        if name in meaning.fixed or name in MARKERS:
+            fixed.append((name, value))
+        elif name in PARAMETERS or (modified and name in MODIFIERS):
+            variable.append(name)
+            words.append(value & WORD)
+        elif value and name not in HINTS:
+            fixed.append((name, value))
+    roles = tuple((role, operand.dwords) for role, operand in part.operands.items())
+    return Layout(part.name, roles, tuple(variable), tuple(fixed))
+
+
+@cache
+def _mode_fields(name: str, meaning: Meaning) -> int:
+    """The fields of MODE that the instruction may depend on."""
+    if meaning.shape is Shape.GENERAL:
+        return WORD if meaning.uses_mode or meaning.flow is Flow.INDIRECT else 0
+    floats = FLOAT_FIELDS if any(kind in name for kind in ("f16", "f32", "f64")) else 0
+    return floats | (0 if meaning.shape is Shape.SCALAR else GPR_INDEXING | INDEXED)
+
+
+@cache
+def _source_types(meaning: Meaning) -> dict[str, Any]:
+    """The type of each source, or of each half of it."""
+    return {role: (get_args(kind) or [kind])[0] for role, kind in meaning.sources.values()}
+
+
+def _location(operand: Operand, null: int) -> int:
+    if operand.kind is Kind.VECTOR:
+        return FIRST_VECTOR + operand.value
+    if operand.kind is Kind.SCALAR:
+        return null if operand.value == NULL else operand.value
+    if operand.kind is Kind.ACCUMULATOR:
+        return FIRST_ACCUMULATOR + operand.value
+    raise Unsupported("a constant stands where a register must")
+
+
+def _source(operand: Operand, kind: Any, target: Target) -> tuple[int, int]:
+    """A location, and the constant that is ORed into what it holds."""
+    if operand.kind is Kind.INTEGER:
+        return ZERO, operand.value
+    if operand.kind is Kind.FLOAT:
+        wide = kind.type.bits == 64 if hasattr(kind, "type") else operand.dwords == 2
+        code = "e" if kind is F16 else "d" if wide else "f"
+        return ZERO, _INLINE_BITS[code][operand.value - _FIRST_INLINE_FLOAT]
+    if operand.kind is Kind.LITERAL:
+        if kind is F64:
+            return ZERO, operand.value << 32
+        return ZERO, operand.value - (operand.value >> 31 << 32 if kind is I64 else 0)
+    if operand.kind is not Kind.SPECIAL:
+        return _location(operand, null=ZERO), 0
+    if operand.value == _SRC_SCC:
+        return SCC, 0
+    apertures = {
+        _SHARED_BASE: target.lds_aperture,
+        _SHARED_LIMIT: target.lds_aperture + WORD,
+        _PRIVATE_BASE: target.scratch_aperture,
+        _PRIVATE_LIMIT: target.scratch_aperture + WORD,
+    }
+    if operand.value not in apertures:
+        raise Unsupported(f"source operand {operand.value} is not implemented")
+    return ZERO, apertures[operand.value]

@@ -1,0 +1,136 @@
+"""Moves between lanes, and between registers chosen at run time."""
+
+from rukh.isa.catalog import general
+from rukh.isa.dpp import pull
+from rukh.isa.ir import Op, Type
+from rukh.isa.operands import Operands
+from rukh.isa.simplify import build
+from rukh.isa.trace import Unsupported
+from rukh.isa.values import U32, lane_id, select
+
+
+def _read_lane(i: Operands, lane: U32) -> None:
+    value = i.lanes("src0", U32, inactive_too=True)
+    lane &= i.trace.wave_size - 1
+    i.set_uniform("dst", U32(build(Op.READ_LANE, Type.I32, value.node, lane.node)))
+
+
+@general("v_readlane_b32")
+def read_lane(i: Operands) -> None:
+    _read_lane(i, i.uniform("src1", U32))
+
+
+@general("v_readfirstlane_b32")
+def read_first_lane(i: Operands) -> None:
+    """With no lane active the count is the wave's size, which wraps to lane 0, as it should."""
+    _read_lane(i, i.exec.trailing_zeros().to(U32))
+
+
+@general("v_writelane_b32")
+def write_lane(i: Operands) -> None:
+    chosen = lane_id() == i.uniform("src1", U32) & (i.trace.wave_size - 1)
+    value = select(chosen, i.uniform("src0", U32), i.lanes("dst", U32, inactive_too=True))
+    i.trace.write_vector(i.location("dst"), value, inactive_too=True)
+
+
+@general("v_permlane16_b32", "v_permlanex16_b32")
+def permute_in_rows(i: Operands) -> None:
+    """op_sel's bit 0 lets inactive lanes be read; if not, bit 1 reads them as zero."""
+    lane, wave_size = lane_id(), i.trace.wave_size
+    selectors = select(lane.bit(3), i.uniform("src2", U32), i.uniform("src1", U32))
+    row = (lane & -16) ^ (16 if "x16" in i.name else 0)
+    source = row | selectors.field((lane & 7) << 2, 4)
+    readable = i.field("op_sel").bit(0) | (pull(i.trace.active.to(U32), source, wave_size) != 0)
+    value = pull(i.lanes("src0", U32, inactive_too=True), source, wave_size)
+    otherwise = select(i.field("op_sel").bit(1), 0, i.lanes("dst", U32))
+    i.set_lanes("dst", select(readable, value, otherwise))
+
+
+@general("v_permlane64_b32")
+def swap_halves(i: Operands) -> None:
+    if i.trace.wave_size == 64:
+        i.set_lanes("dst", pull(i.lanes("src0", U32, inactive_too=True), lane_id() ^ 32, 64))
+
+
+def _pull_from_active(i: Operands, role: str, source: U32) -> None:
+    value = select(i.trace.active, i.lanes(role, U32), 0)
+    i.set_lanes("dst", pull(value, source, i.trace.wave_size))
+
+
+def _addressed_lane(i: Operands) -> U32:
+    """gfx10 and gfx11 permute within each half of a wave64."""
+    lane = (i.lanes("addr", U32) + i.field("offset")) >> 2
+    if i.target.major in (10, 11):
+        return (lane & 31) | (lane_id() & 32)
+    return lane & (i.trace.wave_size - 1)
+
+
+@general("ds_bpermute_b32")
+def permute_backward(i: Operands) -> None:
+    _pull_from_active(i, "data0", _addressed_lane(i))
+
+
+@general("ds_permute_b32")
+def permute_forward(i: Operands) -> None:
+    sent = i.lanes("data0", U32).node, _addressed_lane(i).node, i.trace.active.node
+    i.set_lanes("dst", U32(build(Op.PUSH, Type.I32, *sent)))
+
+
+@general("ds_swizzle_b32", fixed=("offset",))
+def swizzle(i: Operands) -> None:
+    pattern, lane = i.fixed("offset"), lane_id()
+    mask, half = pattern & 31, lane & 32
+    if pattern >= 0xE000 and i.target.major >= 9:  # FFT
+        source = half | (lane.reversed_bits() >> (27 + mask.bit_count())) | (lane & mask)
+    elif pattern >= 0xC000 and i.target.major >= 9:  # rotate
+        steps = pattern >> 5 & 31
+        rotated = lane - steps if pattern & 0x400 else lane + steps
+        source = half | (lane & mask) | (rotated & (31 & ~mask))
+    elif pattern & 0x8000:  # within each four lanes
+        source = (lane & -4) | U32(pattern).field((lane & 3) << 1, 2)
+    else:
+        source = half | (((lane & mask) | (pattern >> 5 & 31)) ^ (pattern >> 10 & 31))
+    _pull_from_active(i, "addr", source)
+
+
+@general("v_swap_b32")
+def swap(i: Operands) -> None:
+    source, destination = i.lanes("src0", U32), i.lanes("dst", U32)
+    i.set_lanes("dst", source)
+    i.set_lanes("src0", destination)
+
+
+@general("v_pk_mov_b32")
+def move_pair(i: Operands) -> None:
+    def chosen(number: int) -> U32:
+        low, high = i.lane_words(f"src{number}", 2)
+        return select(i.field("op_sel").bit(number), high, low)
+
+    i.set_lanes("dst", chosen(0), chosen(1))
+
+
+@general("v_movrels_b32", "v_movreld_b32", "v_movrelsd_b32")
+def move_relative(i: Operands) -> None:
+    if i.has("dpp_ctrl") or i.has("dpp8") or i.has("src0_sel") or i.has("neg"):
+        raise Unsupported(f"{i.name} is not implemented with modifiers")
+    which = i.name.removeprefix("v_movrel").removesuffix("_b32")
+    if "s" in which:
+        i.displace("src0", i.m0)
+    if "d" in which:
+        i.displace("dst", i.m0)
+    i.set_lanes("dst", i.lanes("src0", U32))
+
+
+def _relative_slots(i: Operands, role: str) -> list[U32]:
+    return [(i.location(role) + i.m0 + word) & 127 for word in range(i.widths[role])]
+
+
+@general("s_movrels_b32", "s_movrels_b64")
+def move_from_relative_scalar(i: Operands) -> None:
+    i.set_uniform("dst", *map(i.trace.read_scalar, _relative_slots(i, "src0")))
+
+
+@general("s_movreld_b32", "s_movreld_b64")
+def move_to_relative_scalar(i: Operands) -> None:
+    for slot, word in zip(_relative_slots(i, "dst"), i.uniform_words("src0"), strict=True):
+        i.trace.write_scalar(slot, word)

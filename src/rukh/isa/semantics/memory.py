@@ -1,0 +1,83 @@
+"""Loads and stores. A width means the same in every family, however its mnemonics spell it."""
+
+from rukh.isa import addressing
+from rukh.isa.catalog import general
+from rukh.isa.operands import Operands
+from rukh.isa.trace import Place
+from rukh.isa.values import I32, U32
+
+FAMILIES = ("global", "flat", "scratch", "buffer")
+WORDS = {4: ("dword", "b32"), 8: ("dwordx2", "b64"), 12: ("dwordx3", "b96")}
+WORDS |= {16: ("dwordx4", "b128"), 32: ("dwordx8", "b256"), 64: ("dwordx16", "b512")}
+LOADS = ("ds_read", "ds_load", *(f"{family}_load" for family in FAMILIES))
+STORES = ("ds_write", "ds_store", *(f"{family}_store" for family in FAMILIES))
+SCALAR_LOADS = ("s_load", "s_buffer_load")
+
+
+def _names(verbs: tuple[str, ...], suffixes: tuple[str, ...]) -> list[str]:
+    return [f"{verb}_{suffix}" for verb in verbs for suffix in suffixes]
+
+
+def _define_load(size: int, *suffixes: str, signed: bool = False, half: int | None = None) -> None:
+    """`half` is the half of the register that a d16 load fills, leaving the other alone."""
+
+    @general(*_names(LOADS + SCALAR_LOADS, suffixes))
+    def load(i: Operands) -> None:
+        role = "dst" if i.has("dst") else "data"
+        loaded = addressing.load(i, addressing.places(i, size), size)
+        if signed:
+            loaded = [loaded[0].bitcast(I32).field(0, 8 * size).bitcast(U32)]
+        if half is not None:
+            kept = i.lanes(role, U32) & (0xFFFF << 16 * (1 - half))
+            loaded = [kept | ((loaded[0] & 0xFFFF) << (16 * half))]
+        (i.set_uniform if i.name.startswith("s_") else i.set_lanes)(role, *loaded)
+
+
+def _define_store(size: int, *suffixes: str, half: int = 0) -> None:
+    @general(*_names(STORES, suffixes))
+    def store(i: Operands) -> None:
+        data = [word >> (16 * half) for word in i.lane_words("data" if i.has("data") else "data0")]
+        addressing.store(i, addressing.places(i, size), size, data)
+
+
+for _size, _suffixes in WORDS.items():
+    _define_load(_size, *_suffixes)
+    _define_store(_size, *_suffixes)
+_define_load(1, "ubyte", "u8")
+_define_load(1, "sbyte", "i8", signed=True)
+_define_load(2, "ushort", "u16")
+_define_load(2, "sshort", "i16", signed=True)
+for _half, _d16 in enumerate(("d16", "d16_hi")):
+    _define_load(1, f"ubyte_{_d16}", f"u8_{_d16}", f"{_d16}_u8", half=_half)
+    _define_load(1, f"sbyte_{_d16}", f"i8_{_d16}", f"{_d16}_i8", signed=True, half=_half)
+    _define_load(2, f"short_{_d16}", f"u16_{_d16}", f"{_d16}_b16", half=_half)
+_define_store(1, "byte", "b8")
+_define_store(2, "short", "b16")
+_define_store(1, "byte_d16_hi", "b8_d16_hi", "d16_hi_b8", half=1)
+_define_store(2, "short_d16_hi", "b16_d16_hi", "d16_hi_b16", half=1)
+
+
+def two_addresses(old_verb: str, verb: str, suffix: str = "") -> list[str]:
+    """The mnemonics of an LDS instruction that accesses two elements."""
+    stems = (f"{old_verb}2", f"{old_verb}2st64", f"{verb}_2addr", f"{verb}_2addr_stride64")
+    return [f"ds_{stem}{suffix}_b{bits}" for stem in stems for bits in (32, 64)]
+
+
+def two_places(i: Operands) -> tuple[int, list[Place]]:
+    """The size of an element, and where the two are."""
+    size = 8 if i.name.endswith("b64") else 4
+    stride = size * (64 if "64_" in i.name else 1)
+    return size, [addressing.lds_place(i, i.field(f"offset{n}") * stride) for n in (0, 1)]
+
+
+@general(*two_addresses("read", "load"))
+def load_two(i: Operands) -> None:
+    size, places = two_places(i)
+    i.set_lanes("dst", *(word for place in places for word in addressing.load(i, [place], size)))
+
+
+@general(*two_addresses("write", "store"))
+def store_two(i: Operands) -> None:
+    size, places = two_places(i)
+    for n, place in enumerate(places):
+        addressing.store(i, [place], size, i.lane_words(f"data{n}"))
