@@ -44,9 +44,8 @@ class Handlers:
     def __init__(self, cache: Path) -> None:
         self._jit = jit_for(cache)
         names = ["enter", "shim", "link", *functions.STOPS]
-        self.support = dict(
-            zip(names, self._jit.get("support", names, functions.support), strict=True)
-        )
+        found = self._jit.get("support", names, lambda: functions.support(self._jit.has_avx))
+        self.support = dict(zip(names, found, strict=True))
 
     def ready(self, form: Form) -> int | None:
         """The form's handler, if it has been compiled before."""

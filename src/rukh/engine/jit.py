@@ -23,6 +23,9 @@ def _host() -> tuple[str, str, str]:
 
 
 def target_machine(triple: str, cpu: str, features: str) -> llvm.TargetMachine:
+    if triple.startswith("x86_64"):
+        # LLVM would clear the upper halves of registers that the shim has just restored.
+        features += ",-vzeroupper"
     target = llvm.Target.from_triple(triple)
     return target.create_target_machine(cpu, features, opt=2, reloc="pic", codemodel="small")
 
@@ -42,6 +45,7 @@ class Jit:
         llvm.initialize_native_asmprinter()
         ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # half floats, for hosts that lack them
         self._machine = target_machine(*_host())
+        self.has_avx = "+avx" in _host()[2].split(",")
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         sources = sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern))
         facts = repr((llvmlite.__version__, _host())).encode()

@@ -261,7 +261,7 @@ class _Lowering:
                 old = code.load(WORDS, row)
                 changes = code.op(f"and {WORDS} {code.op(f'xor {WORDS} {old}, {word}')}, {written}")
                 word = code.op(f"xor {WORDS} {old}, {changes}")
-            code.store(WORDS, word, row)
+            code.store_merged(WORDS, word, row)
         return []
 
     def _scattered_in_scratch(

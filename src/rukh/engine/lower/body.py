@@ -102,7 +102,7 @@ class Body:
             before.jump(after.entry)
             return before.lines
         for value, pointer in loop.stores:
-            body.store(WORDS, value, pointer, align=64)
+            body.store_merged(WORDS, value, pointer, align=64)
         head, latch = Code(self._numbers), Code(self._numbers)
         following = latch.new_name()
         before.jump(head.entry)
@@ -308,8 +308,9 @@ class Body:
             row = self._keep(source, self._home(source))
         if node.op is Op.READ_LANE:
             return code.load("i32", code.at(row, self._index(node.args[1], stage), "i32"), align=4)
-        lanes = self.value(node.args[1], stage)
-        return code.gather("i32", code.op(f"getelementptr i32, ptr {row}, {WORDS} {lanes}"))
+        lanes = self.buffer(4 * CHUNK)
+        code.store(WORDS, self.value(node.args[1], stage), lanes, align=64)
+        return code.gather("i32", row, lanes, step="i32")
 
     def _pushed(self, node: Node, stage: int) -> str:
         code, width = self.codes[stage], self.trace.wave_size

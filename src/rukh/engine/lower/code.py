@@ -118,6 +118,11 @@ class Code:
     def load(self, type: str, pointer: str, align: int = 1) -> str:
         return self.fresh(f"load {type}, ptr {pointer}, align {align}")
 
+    def store_merged(self, type: str, value: str, pointer: str, align: int = 1) -> None:
+        """For a value blended with what is there. Volatile, or LLVM makes it a masked store, which
+        is many times slower on some hosts."""
+        self.do(f"store volatile {type} {value}, ptr {pointer}, align {align}")
+
     def store(self, type: str, value: str | int, pointer: str, align: int = 1) -> None:
         self.do(f"store {type} {value}, ptr {pointer}, align {align}")
 
@@ -131,10 +136,18 @@ class Code:
         first = self.op(f"insertelement {vector} poison, {element} {value}, i64 0")
         return self.op(f"shufflevector {vector} {first}, {vector} poison, {WORDS} zeroinitializer")
 
-    def gather(self, element: str, pointers: str) -> str:
-        vector, everywhere = f"<{CHUNK} x {element}>", f"<{CHUNK} x i1> splat (i1 true)"
-        arguments = f"<{CHUNK} x ptr> align 1 {pointers}, {everywhere}, {vector} poison"
-        return self.fresh(f"call {vector} @llvm.masked.gather({arguments})")
+    def gather(self, element: str, row: str, offsets: str, step: str = "i8") -> str:
+        """Loads from `row` at each of the offsets, which count `step`s and are listed in memory.
+
+        Hosts' own gathers are no faster than this, and LLVM's stand-in for them is slower.
+        """
+        vector, gathered = f"<{CHUNK} x {element}>", "poison"
+        for lane in range(CHUNK):
+            offset = self.fresh(f"load volatile i32, ptr {self.at(offsets, 4 * lane)}")
+            pointer = self.at(row, self.op(f"zext i32 {offset} to i64"), step)
+            value = self.load(element, pointer)
+            gathered = self.op(f"insertelement {vector} {gathered}, {element} {value}, i64 {lane}")
+        return gathered
 
     def signs(self, mask: str) -> str:
         """Lane masks are kept as words of all ones or zeros, which hosts handle best."""

@@ -89,21 +89,23 @@ def _leave(code: Code, trace: Trace, values: list[str]) -> None:
     code.go_to(code.at(last, RECORD_BYTES), fuel)
 
 
-def support() -> str:
+def support(has_avx: bool) -> str:
     """`enter` and `shim` join C to generated code. `link` goes on at its record's target, and each
     of `STOPS` returns to the scheduler."""
     enter, link = Code(itertools.count()), Code(itertools.count())
     handler = enter.load("ptr", enter.field("record", "handler"), align=8)
-    enter.do(f"ret i32 {enter.fresh(f'call {CONVENTION} i32 {handler}({PARAMETERS})')}")
+    status = enter.fresh(f"call {CONVENTION} i32 {handler}({PARAMETERS})")
+    into_c = "call void @llvm.x86.avx.vzeroupper()" if has_avx else ""  # or its SSE code is slow
+    enter.do(f"{into_c}\nret i32 {status}")
     link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
     parts = [
         "\n".join([f"define i32 @enter({PARAMETERS}) nounwind {{", *enter.lines, "}"]),
         "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
-        "call void %helper(ptr %thread)\nret void\n}",
+        f"{into_c}\ncall void %helper(ptr %thread)\nret void\n}}",
         _define("link", link.lines),
     ]
-    for name, status in STOPS.items():
+    for name, reason in STOPS.items():
         stop = Code(itertools.count())
-        stop.leave(status, "%record", "%fuel")
+        stop.leave(reason, "%record", "%fuel")
         parts.append(_define(name, stop.lines))
     return "\n".join(parts)

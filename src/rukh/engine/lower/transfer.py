@@ -45,10 +45,14 @@ class Transfer:
             staged = self._buffer(CHUNK * self.size)
             self._copy(host, offsets, str(2**CHUNK - 1), staged, to_memory=False)
             return self.load_consecutive(staged)
-        wide = code.op(f"zext {WORDS} {offsets} to <{CHUNK} x i64>")
+        listed = self._listed(offsets)
         rows = (code.at(host, word * pitch) for word in range(self.words))
-        pointers = (code.op(f"getelementptr i8, ptr {row}, <{CHUNK} x i64> {wide}") for row in rows)
-        return [self._widened(code.gather(self.unit, each)) for each in pointers]
+        return [self._widened(code.gather(self.unit, row, listed)) for row in rows]
+
+    def _listed(self, offsets: str) -> str:
+        listed = self._buffer(4 * CHUNK)
+        self.code.store(WORDS, offsets, listed, align=64)
+        return listed
 
     def _interleaved(self, data: list[str]) -> str:
         code = self.code
@@ -74,7 +78,7 @@ class Transfer:
             chosen = code.shuffle(f"<{CHUNK} x i1>", code.signs(mask), "poison", order)
             choices = f"{self._block} {block}, {self._block} {code.load(self._block, pointer)}"
             merged = code.op(f"select <{len(order)} x i1> {chosen}, {choices}")
-            code.store(self._block, merged, pointer)
+            code.store_merged(self._block, merged, pointer)
             return
         done = Junction(code, "void")
         with code.leaving_if(code.op(f"icmp eq i64 {bits}, {2**CHUNK - 1}")):
@@ -91,8 +95,7 @@ class Transfer:
         self._copy(host, offsets, bits, staged, to_memory=True)
 
     def _copy(self, host: str, offsets: str, bits: str, staged: str, to_memory: bool) -> None:
-        code, listed = self.code, self._buffer(4 * CHUNK)
-        code.store(WORDS, offsets, listed, align=64)
+        code, listed = self.code, self._listed(offsets)
         with code.each_set_bit(bits) as lane:
             offset = code.load("i32", code.at(listed, lane, "i32"))
             there = code.at(host, code.op(f"zext i32 {offset} to i64"))
