@@ -118,6 +118,19 @@ def test_an_endless_kernel_ends_with_its_queue(machine, device, ring, ending):
     assert words(other, out, 1) == [7]
 
 
+def test_a_wave_raises_the_event_whose_mailbox_it_wrote(machine):
+    device = Device(machine)
+    page = device.allocate(abi.EVENT_PAGE_BYTES)
+    other = device.call("CREATE_EVENT", event_page_offset=page.handle).event_id
+    meant = device.event()
+    _, kernel = load(
+        device, f"out[0] = {meant}; out[1] = 0; __builtin_amdgcn_s_sendmsg(1, {meant});"
+    )
+    Ring(device).run(dispatch(kernel, device.arguments(page.address + 8 * meant)))
+    assert device.wait(meant, milliseconds=0)
+    assert not device.wait(other, milliseconds=0)
+
+
 def test_an_overrun_faults_precisely_and_evicts_the_process(machine, device, ring):
     faults, bystander = device.event(abi.KFD_IOC_EVENT_MEMORY), Ring(device)
     packet, out = prepare(device, "out[GROUP * 128 + ITEM + 58] = 1;", items=1024, group=128)

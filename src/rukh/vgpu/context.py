@@ -1,12 +1,13 @@
 """One process on one GPU: its address space, doorbells and prepared kernels."""
 
+from __future__ import annotations
+
 import errno
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rukh.engine import Engine, Permission
-from rukh.engine.kernel import Kernel
 from rukh.kfd import abi
 from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib
@@ -15,6 +16,9 @@ from rukh.vgpu.control import Extent, KernelStatistics
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.processor import Processor
+
+if TYPE_CHECKING:  # it is slow to import
+    from rukh.engine.kernel import Kernel
 
 GPUVM_BASE = 0x10000
 GPUVM_LIMIT = (1 << 47) - 1
@@ -31,7 +35,7 @@ class Allocation:
     permission: Permission
     host_address: int
     block: Block | None = None  # the pages that it owns, if it does
-    mapped_on: set["Context"] = field(default_factory=set)
+    mapped_on: set[Context] = field(default_factory=set)
 
 
 class Context:

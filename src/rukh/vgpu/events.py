@@ -44,6 +44,9 @@ class Events:
     def is_signal(event_type: int) -> bool:
         return event_type in _SIGNAL_TYPES
 
+    def set_page(self, host_address: int) -> None:
+        lib.vgpu_events_set_page(self.native, ffi.cast("uint64_t *", host_address))
+
     def create(self, event_type: int, auto_reset: bool) -> int:
         with self._lock:
             free = self._free_ids(event_type)

@@ -3,7 +3,6 @@
 Arguments are checked as Linux checks them, and fail with its errno.
 """
 
-import ctypes
 import errno
 import itertools
 import os
@@ -306,10 +305,10 @@ class Process:
                 raise failure(errno.EINVAL)
             _require(page.size >= abi.EVENT_PAGE_BYTES)
             self._event_page = page
-            _clear_event_page(page.host_address)
+            self._events.set_page(page.host_address)
         is_signal = Events.is_signal(args.event_type)
         if is_signal and not self._event_page and _MMAP_EVENTS not in self._kfd_pages:
-            _clear_event_page(self._kfd_page(_MMAP_EVENTS, abi.EVENT_PAGE_BYTES).host_address)
+            self._events.set_page(self._kfd_page(_MMAP_EVENTS, abi.EVENT_PAGE_BYTES).host_address)
         args.event_id = self._events.create(args.event_type, bool(args.auto_reset))
         args.event_trigger_data = args.event_id
         if is_signal:
@@ -382,8 +381,3 @@ def _apertures(gpu: Gpu) -> bytes:
     lds, scratch = gpu.profile.target.lds_aperture, gpu.profile.target.scratch_aperture
     limits = lds, lds + _APERTURE_BYTES - 1, scratch, scratch + _APERTURE_BYTES - 1
     return bytes(abi.kfd_process_device_apertures(*limits, GPUVM_BASE, GPUVM_LIMIT, gpu.gpu_id))
-
-
-def _clear_event_page(host_address: int) -> None:
-    """A slot of all ones is one that has not been signalled."""
-    ctypes.memset(host_address, 0xFF, abi.EVENT_PAGE_BYTES)

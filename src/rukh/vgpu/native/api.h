@@ -23,6 +23,8 @@ typedef struct {
 
 vgpu_events *vgpu_events_new(void);
 void vgpu_events_free(vgpu_events *);
+/* Gives the events their page of mailboxes, through which a wave says which of them it means. */
+void vgpu_events_set_page(vgpu_events *, uint64_t *mailboxes);
 void vgpu_event_create(vgpu_events *, uint32_t slot, int auto_reset);
 void vgpu_event_destroy(vgpu_events *, uint32_t slot);
 void vgpu_event_set(vgpu_events *, uint32_t slot);

@@ -110,6 +110,12 @@ static void dispatch_done(rukh_dispatch *dispatch) {
   STORE(queue->state, VGPU_FINISHED);
 }
 
+/* Device libraries put as few as 8 bits of the event's id in `data`, so the mailboxes decide. */
+static void wave_interrupt(rukh_dispatch *dispatch, uint32_t data) {
+  vgpu_queue *queue = dispatch->owner;
+  events_check_mailboxes(queue->context->events);
+}
+
 static int launch(rukh_executor *executor, vgpu_queue *queue) {
   vgpu_context *context = queue->context;
   __auto_type packet = &packet_of(queue)->dispatch;
@@ -137,6 +143,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
       .queue_address = queue->queue_address,
       .id = queue->index,
       .done = dispatch_done,
+      .interrupt = wave_interrupt,
       .owner = queue,
   };
   if (packet->private_bytes && !take_scratch(queue, waves)) return ask(queue, VGPU_GROW_SCRATCH);

@@ -21,6 +21,7 @@ typedef struct waiter {
 struct vgpu_events {
   pthread_mutex_t lock;
   waiter *waiters;
+  uint64_t *mailboxes;
   event slots[VGPU_EVENT_SLOTS];
 };
 
@@ -68,6 +69,22 @@ void vgpu_event_set(vgpu_events *events, uint32_t slot) {
     e->signaled = !(e->auto_reset && waited_for);
   }
   pthread_mutex_unlock(&events->lock);
+}
+
+static const uint64_t EMPTY_MAILBOX = ~0ull;
+
+void vgpu_events_set_page(vgpu_events *events, uint64_t *mailboxes) {
+  for (uint32_t slot = 0; slot < VGPU_SIGNAL_SLOTS; slot++) mailboxes[slot] = EMPTY_MAILBOX;
+  STORE(events->mailboxes, mailboxes);
+}
+
+void events_check_mailboxes(vgpu_events *events) {
+  uint64_t *mailboxes = LOAD(events->mailboxes);
+  for (uint32_t slot = 0; mailboxes && slot < VGPU_SIGNAL_SLOTS; slot++)
+    if (LOAD(mailboxes[slot]) != EMPTY_MAILBOX) {
+      STORE(mailboxes[slot], EMPTY_MAILBOX);
+      vgpu_event_set(events, slot);
+    }
 }
 
 void vgpu_event_reset(vgpu_events *events, uint32_t slot) {

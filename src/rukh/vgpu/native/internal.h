@@ -20,6 +20,9 @@ static inline vgpu_prepared **bucket_of(vgpu_context *context, uint64_t kernel_o
   return &context->prepared[(mixed >> 40) % VGPU_BUCKETS];
 }
 
+/* Sets each event whose mailbox has been written. */
+void events_check_mailboxes(vgpu_events *);
+
 /* Readies a queue's doorbell and read index. */
 void aql_connect(vgpu_queue *);
 /* Takes the queue one step on, from inside `poll`. Returns zero if it has to wait. */
