@@ -17,6 +17,7 @@ from rukh.hsa.memory import Memory
 from rukh.hsa.monitor import FaultHandler, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
 from rukh.hsa.signal import Condition, Signals
+from rukh.hsa.status import HsaError
 from rukh.kfd import Client, abi
 
 
@@ -74,10 +75,12 @@ class Runtime:
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
     ) -> Queue:
         """`on_error`, like the fault handlers, is called on the runtime's own thread."""
-        queue = Queue(self._queues, agent, size, on_error)
-        if self._monitor and agent in self._monitor.faulted:
-            queue.stopped = True
-        return queue
+        if self._has_faulted(agent):
+            raise HsaError(f"after a memory fault, the {agent.name} runs nothing for this process")
+        return Queue(self._queues, agent, size, on_error)
+
+    def _has_faulted(self, agent: GpuAgent) -> bool:
+        return self._monitor is not None and agent in self._monitor.faulted
 
     def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
         executable = loader.load(self.client, self.memory, agent, code)
@@ -89,20 +92,24 @@ class Runtime:
         return executable
 
     def _invalidate_caches(self, agent: GpuAgent) -> None:
-        """On a queue of its own, since a program's queues may be busy for any length of time."""
+        """On a queue of its own, since a program's queues may be busy for any length of time.
+
+        A memory fault makes it needless, and is left for the fault handlers to report.
+        """
         with self._utility_lock:
+            if self._has_faulted(agent):
+                return
             if agent not in self._utility_queues:
                 self._utility_queues[agent] = self.create_queue(agent, MIN_PACKETS)
             queue = self._utility_queues[agent]
-            if queue.stopped:  # by a memory fault, so no code will run there again
-                return
             done = self.signals.create(1)
             try:
                 queue.invalidate_caches(done)
                 done.wait(Condition.EQ, 0, give_up=lambda: queue.stopped)
-            except BaseException:
+            except BaseException as error:
                 # The packet may be half written, or may yet complete and change a reused signal.
                 self._utility_queues.pop(agent).destroy()
-                raise
+                if not (isinstance(error, HsaError) and self._has_faulted(agent)):
+                    raise
             finally:
                 self.signals.destroy(done)

@@ -1,0 +1,106 @@
+import itertools
+
+import numpy as np
+import pytest
+
+import rukh
+from tests.api.kernels import code
+
+RECORD = np.dtype([("a", "u1"), ("b", "f8")], align=True)
+
+
+@pytest.mark.parametrize(
+    "host",
+    [
+        np.arange(24, dtype=np.float16).reshape(2, 3, 4),
+        np.arange(24).reshape(4, 6).T[::2],
+        np.arange(5, dtype=">u4"),
+        np.array([(1, 2.5), (3, 4.5)], RECORD),
+        np.array(["2020-01-01"], "datetime64[D]"),
+        np.complex64(1 + 2j),
+        np.zeros((0, 3)),
+        [True, False],
+    ],
+    ids=lambda host: str(np.asarray(host).dtype),
+)
+def test_round_trip(gpu, host):
+    array, host = gpu.to_device(host), np.asarray(host)
+    assert (array.shape, array.nbytes, array.dtype.isnative) == (host.shape, host.nbytes, True)
+    assert array.numpy().shape == host.shape
+    np.testing.assert_array_equal(np.asarray(array), host)
+
+
+def test_zeros_are_zero_in_memory_that_was_used(gpu):
+    for _ in range(3):
+        assert not gpu.zeros((100, 100), np.uint8).numpy().any()
+        gpu.to_device(np.full(10000, 255, np.uint8))
+
+
+def test_slices_are_those_that_numpy_calls_contiguous(gpu):
+    host = np.arange(60).reshape(3, 4, 5)
+    array = gpu.to_device(host)
+    indices = np.s_[1, -1, :, 1:, 1:2, 2:1, ::2, ::-1, -2:99]
+    for key in itertools.chain(*(itertools.product(indices, repeat=n) for n in range(4))):
+        if host[key].flags.c_contiguous:
+            np.testing.assert_array_equal(array[key].numpy(), host[key], strict=True)
+        else:
+            with pytest.raises(rukh.RukhError, match="not contiguous"):
+                array[key]
+
+
+@pytest.mark.parametrize("key", [3, -4, (0, 0), [0], 1.0, None, True, slice(0, 2, 0)])
+def test_bad_index(gpu, key):
+    with pytest.raises(IndexError):
+        gpu.zeros(3)[key]
+
+
+def test_a_slice_shares_and_keeps_its_memory(gpu):
+    whole = gpu.zeros(8, np.uint32)
+    gpu.load(code())["fill"].launch(1, 3, [whole[2:5], 9])
+    tail = whole[4:]
+    assert whole.numpy().tolist() == [0, 0, 9, 9, 9, 0, 0, 0]
+    del whole
+    gpu.synchronize()
+    assert tail.numpy().tolist() == [9, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda gpu: gpu.empty(1 << 40, np.uint8), "1,099,511,627,776 bytes .* which has"),
+        (lambda gpu: gpu.empty((1 << 62, 1 << 62)), "cannot allocate"),
+        (lambda gpu: gpu.zeros(-1), "a shape is"),
+        (lambda gpu: gpu.zeros((2.5,)), "a shape is"),
+        (lambda gpu: gpu.zeros(1, "float33"), "not a NumPy dtype"),
+        (lambda gpu: gpu.to_device([None]), "dtype object"),
+        (lambda gpu: gpu.to_device([[1], [2, 3]]), "needs an array"),
+    ],
+)
+def test_what_cannot_be_made(gpu, make, message):
+    with pytest.raises(rukh.RukhError, match=message):
+        make(gpu)
+
+
+def test_dropped_memory_is_used_again(open_gpu):
+    gpu, most = open_gpu("mi210"), 40 << 30
+    count = gpu.load(code())["count"]
+    for _ in range(5):
+        count.launch(1, 1, [gpu.empty(most, np.uint8)])
+    kept = gpu.empty(most, np.uint8)
+    with pytest.raises(rukh.RukhError, match="cannot allocate 42,949,672,960 bytes"):
+        gpu.empty(most, np.uint8)
+    cycle = [kept]
+    cycle.append(cycle)
+    del kept, cycle
+    assert gpu.empty(most, np.uint8).size == most
+
+
+def test_what_a_launch_may_use_outlives_its_references(gpu):
+    out, flag = gpu.zeros(1, np.uint32), gpu.zeros(1, np.uint32)
+    source = gpu.to_device(np.uint32([77]))
+    gpu.load(code())["copy_after"].launch(1, 1, [out, np.uint64(source.address), flag])
+    del source
+    for _ in range(3):
+        gpu.zeros(1, np.uint32)  # each frees what it can
+    gpu._device.write(flag.address, memoryview(b"\1"))
+    assert out.numpy() == 77
