@@ -84,7 +84,7 @@ class Target:
 
     @property
     def architected_scratch(self) -> bool:
-        """Whether hardware gives each wave its scratch address, in place of the kernel's prologue."""
+        """Whether hardware, and not the kernel's prologue, gives a wave its scratch address."""
         return self.major >= 11 or self.isa in (Isa.CDNA3, Isa.CDNA4)
 
 

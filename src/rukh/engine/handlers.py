@@ -44,7 +44,7 @@ class Handlers:
     def __init__(self, cache: Path) -> None:
         self._jit = jit_for(cache)
         names = ["enter", "shim", "link", *functions.STOPS]
-        found = self._jit.get("support", names, lambda: functions.support(self._jit.has_avx))
+        found = self._jit.get("support", names, lambda: functions.support(self._jit.host.has_avx))
         self.support = dict(zip(names, found, strict=True))
 
     def ready(self, form: Form) -> int | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.lower import arithmetic
-from rukh.engine.lower.code import CHUNK, WORDS, Code, Junction, indices
+from rukh.engine.lower.code import CHUNK, WORDS, Junction, indices
 from rukh.engine.lower.patterns import Addresses, Pattern, Region
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
@@ -49,7 +49,7 @@ def _kind(access: Access) -> int:
     kind: int = access.size | _SPACE_KINDS[place.space]
     kind |= 0 if access.action is Action.LOAD else lib.RUKH_ACCESS_WRITES
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
-    return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)  # type: ignore[no-any-return]
+    return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
 
 
 @dataclass
@@ -79,7 +79,7 @@ class _Lowering:
             self._order_among_threads()
 
     def _order_among_threads(self) -> None:
-        """Stands for the waits and cache controls around the access, which are otherwise ignored."""
+        """Stands for the waits and cache controls around the access, which do nothing."""
         access, code = self.access, self.before
         if access.coherent or access.action is Action.ATOMIC:
             code.store("i32", 1, code.field("thread", "polled"))

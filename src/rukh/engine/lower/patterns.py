@@ -81,7 +81,7 @@ class Addresses:
         return code.op(f"zext i32 {code.op(f'add i32 {low}, {self.base}')} to i64")
 
     def in_steps(self, region: Region, step: int) -> tuple[str, str]:
-        """Whether lanes are `step` bytes apart and all in the region; and where lane 0's data is."""
+        """Whether lanes are `step` bytes apart and all in the region; and lane 0's pointer."""
         code, span = self.code, step * (CHUNK - 1) + self.size
         starts = self.low
         if step:

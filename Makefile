@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
+
+.PHONY: demo test conformance lint bench tools clean
+
+demo: .venv/rukh-installed
+	$(BIN)/rukh demo
+
+test: .venv/dev-installed tools
+	$(BIN)/pytest -n auto --durations 10
+
+# The long suites that hold Rukh against outside programs.
+conformance: .venv/dev-installed tools
+	$(BIN)/pytest -n auto -m conformance
+
+lint: .venv/dev-installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+tools:
+	scripts/install-tools
+
+clean:
+	rm -rf .venv build dist src/rukh.egg-info
+	find src -name '*.so' -delete
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/rukh-installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev-installed: $(BUILD_INPUTS) | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/rukh-installed
