@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -28,7 +29,12 @@ def _run(
 ) -> subprocess.CompletedProcess[str]:
     command = ["llvm-mc-22", "-triple=amdgcn-amd-amdhsa", f"-mcpu={target.name}", "-show-encoding"]
     command += [f"-mattr={features(target, wave_size)}", "--disable-symbolication", *options]
-    return subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+    # LLVM writes warnings a character at a time, which is far cheaper to a file than to a pipe.
+    with tempfile.TemporaryFile("w+", errors="replace") as log:
+        done = subprocess.run(command, input=source, stdout=subprocess.PIPE, stderr=log, text=True)
+        log.seek(0)
+        done.stderr = log.read()
+    return done
 
 
 def _first_line(output: str) -> tuple[str, bytes] | None:

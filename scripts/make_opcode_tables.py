@@ -29,6 +29,20 @@ MARKED = re.compile(r"([vsa])(?:32(\.l)?|\[32:(\d+)\])")
 ALU = ("SOP1", "SOP2", "SOPC", "SOPK", "VOP1", "VOP2", "VOPC", "VOP3", "VOP3P", "VOPD")
 LITERALS = {"f16": 0x3C00, "bf16": 0x3F80, "f64": 0x3FF00000, "wide": 0x12345678}
 
+# What gfx8 dropped or renamed and gfx10 did not bring back, each with a gfx8 instruction like it.
+DROPPED = {
+    "v_add_i32": "v_add_u32",
+    "v_sub_i32": "v_sub_u32",
+    "v_subrev_i32": "v_subrev_u32",
+    "buffer_wbinvl1_sc": "buffer_wbinvl1",
+    **dict.fromkeys(["v_min_legacy_f32", "v_max_legacy_f32"], "v_min_f32"),
+    **dict.fromkeys(["v_lshl_b32", "v_lshr_b32", "v_ashr_i32"], "v_lshlrev_b32"),
+    **dict.fromkeys(["v_lshl_b64", "v_lshr_b64", "v_ashr_i64"], "v_ldexp_f64"),
+    **dict.fromkeys(["v_log_clamp_f32", "v_rcp_clamp_f32", "v_rsq_clamp_f32"], "v_rcp_f32"),
+    **dict.fromkeys(["v_rcp_legacy_f32", "v_rsq_legacy_f32"], "v_rcp_f32"),
+    **dict.fromkeys(["v_rcp_clamp_f64", "v_rsq_clamp_f64"], "v_rcp_f64"),
+}
+
 
 def put(word: int, layout: Layout, **values: int) -> int:
     """Set those of the named fields that the layout has."""
@@ -67,6 +81,8 @@ def starting_points(target: Target, layout: Layout) -> list[int]:
         case "MUBUF" | "MTBUF":
             others = [{"offen": 1}, {"offen": 1, "glc": 1, "th": 1}, {}, {"lds": 1}, {"glc": 1}]
             return [put(word, layout, **other) for other in others]
+        case "VINTERP":
+            return [word | 1 << 40 | 1 << 49 | 1 << 58]
         case "MIMG":
             return [word | flags for flags in (0x100, 0x300, 0xF00, 0x9F00, 0x8F80)]
         case "VIMAGE" | "VSAMPLE":
@@ -129,6 +145,7 @@ def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, byt
             yield f"op_sel {bit}", changed(op_sel=1 << bit)
             yield f"neg {bit}", changed(neg=1 << bit)
     yield "simm16", changed(simm16=0x1234)
+    yield "small simm16", changed(simm16=7)
     yield "offset", changed(offset=0x101)
 
 
@@ -203,6 +220,10 @@ def describe_op_sel(answers: Answers) -> Iterator[str]:
                     order[entry] = str(bit) if value == "1" else order.get(entry, "-")
     if order:
         yield f"op_sel={''.join(order.values())}"
+    places = [f"byte_sel:{value}" for value in (1, 2)]
+    found = [str(bit) for place in places for bit in range(4) if place in answers(f"op_sel {bit}")]
+    if found:
+        yield f"byte_sel={''.join(found)}"
 
 
 def describe_traits(layout: Layout, answers: Answers) -> Iterator[str]:
@@ -216,9 +237,10 @@ def describe_traits(layout: Layout, answers: Answers) -> Iterator[str]:
     yield from describe_op_sel(answers)
     if sext := [str(bit) for bit in range(3) if "sext(" in "".join(answers(f"neg {bit}"))]:
         yield f"sext={''.join(sext)}"
-    for token, style in (("0x1234", "hex"), ("4660", "decimal")):
-        if token in answers("simm16"):
-            yield f"simm16={style}"
+    if "4660" in answers("simm16"):
+        yield "simm16=decimal"
+    elif "0x1234" in answers("simm16"):
+        yield "simm16=short" if "7" in answers("small simm16") else "simm16=hex"
     if "offset0:1" in answers("offset"):
         yield "offsets"
 
@@ -263,19 +285,101 @@ def describe(target: Target, accepted: dict[tuple[str, int], int]) -> Table:
     return table
 
 
+def find_symbols(target: Target) -> Table:
+    """The names inside hwreg(), sendmsg() and s_version's operand."""
+    lines = {("hwreg", number): f"s_getreg_b32 s0, {number | 31 << 11}" for number in range(64)}
+    lines |= {("sendmsg", number): f"s_sendmsg {number}" for number in range(0x380)}
+    if target.major >= 10:
+        lines |= {("version", number): f"s_version {number}" for number in range(32)}
+    results = llvm_mc.assemble(target, 64, list(lines.values()))
+    if target.major >= 10:
+        # Only the disassembler names versions.
+        results = llvm_mc.disassemble(target, 64, [result.code for result in results if result])
+    return {
+        key: Row(found[0], "", "")
+        for key, result in zip(lines, results, strict=True)
+        if result and (found := re.search(r"(HW_REG|MSG|UC_VERSION)_[^)]*", result.text))
+    }
+
+
+def later_instructions() -> Iterator[tuple[str, Row, str]]:
+    """The format, row and text of each instruction that gfx6 or gfx7 might also have."""
+    for target in TARGETS["gfx803"], TARGETS["gfx1010"]:
+        table, accepted = table_of(target), find_opcodes(target)
+        # The second probe keeps the result off the sources, as some instructions require.
+        tried = [
+            (key, encode(layouts_of(target)[key[0]], put(word, layouts_of(target)[key[0]], **dst)))
+            for dst in ({}, {"dst": MARK})
+            for key, word in accepted.items()
+        ]
+        results = llvm_mc.disassemble(target, 64, [code for _, code in tried])
+        for (key, _), result in zip(tried, results, strict=True):
+            if result:
+                yield key[0], table[key], result.text
+
+
+@cache
+def early_candidates() -> list[tuple[str, Row, str]]:
+    candidates = []
+    for format, row, text in later_instructions():
+        names = [row.name, *(old for old, like in DROPPED.items() if like == row.name)]
+        if re.fullmatch("v_cmpx?_[a-z]+_f(32|64)", row.name):
+            names.append(row.name.replace("v_cmp", "v_cmps"))
+        for name in names:
+            renamed = text.replace(row.name, name)
+            operands = row.operand_text
+            if name in ("v_lshl_b64", "v_lshr_b64", "v_ashr_i64"):
+                operands = operands.replace("f64", "i64")
+            candidates.append((format, Row(name, operands, row.trait_text), renamed))
+            if format == "VOP3" and len(row.operands) == 3:
+                # Several that later have only the long encoding had the short one too.
+                short = re.sub(
+                    r"src1:x(\d)\S*", r"src1:s\1" if "lane" in name else r"src1:v\1", operands
+                )
+                candidates.append(("VOP2", Row(name, short, ""), renamed))
+                candidates.append(
+                    (
+                        format,
+                        Row(name, operands, row.trait_text),
+                        renamed.replace(name, f"{name}_e64"),
+                    )
+                )
+    return candidates
+
+
+def describe_early(target: Target) -> Table:
+    """LLVM cannot disassemble gfx6 and gfx7, so ask its assembler for later instructions' opcodes."""
+    candidates = early_candidates()
+    results = llvm_mc.assemble(target, 64, [text for _, _, text in candidates])
+    table: Table = {}
+    for (format, row, _), result in zip(candidates, results, strict=True):
+        word = int.from_bytes(result.code, "little") if result else 0
+        layout = layout_of(target, word)
+        if result and layout and layout.format == format:
+            name, suffix = re.findall(r"(\w+?)(?:_(e32|e64))?\b", result.text)[0]
+            kept = [
+                trait for trait in row.trait_text.split() if trait.startswith(("simm", "offsets"))
+            ]
+            traits = " ".join([suffix, *kept]).strip() if row.operand_text or kept else ""
+            table.setdefault(
+                (format, bits.extract(word, layout.opcode)), Row(name, row.operand_text, traits)
+            )
+    return table
+
+
 _described: dict[object, Table] = {}
 
 
 @cache
 def table_of(target: Target) -> Table:
     if target.major <= 7:
-        return {}
+        return describe_early(target) | find_symbols(target)
     accepted = find_opcodes(target)
     # Most targets of one instruction set have the same opcodes, and are probed only once.
     family = target.isa, frozenset(accepted.items())
     if family not in _described:
         _described[family] = describe(target, accepted)
-    return _described[family]
+    return _described[family] | find_symbols(target)
 
 
 def where(names: set[str]) -> str:

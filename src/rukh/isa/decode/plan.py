@@ -189,6 +189,8 @@ class _Planner:
 
     def scalar_memory(self) -> None:
         major, immediate = self.target.major, self.flag("imm")
+        if major == 9:
+            self.constants["imm"] = immediate
         if "soffset" not in self.specs:
             self.fields["offset"] = ()
         elif major >= 10:
@@ -268,7 +270,8 @@ class _Planner:
             case "MIMG":
                 self.size += 4 * self.flag("nsa")
         if self.flag("acc"):
-            self.accumulators = set(self.specs) - {"addr"}
+            # The global wave sync instructions keep their data in the address slot.
+            self.accumulators = set(self.specs) - (set() if "_gws_" in self.row.name else {"addr"})
         for spec in list(self.specs.values()):
             if spec.file == "n":
                 name = "sdata" if self.layout.format == "SMEM" else "simm16"

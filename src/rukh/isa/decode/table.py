@@ -72,12 +72,10 @@ def _includes(where: str, name: str, isa: Isa) -> bool:
     return False
 
 
-@cache
-def rows(target: Target, format: str) -> dict[int, Row]:
-    """The instructions of one format that the target has, by opcode."""
+def _read(target: Target, table: str) -> dict[int, Row]:
     found = {}
     operands = traits = ""
-    for line in (DIRECTORY / f"{format.lower()}.tsv").read_text().splitlines()[1:]:
+    for line in (DIRECTORY / f"{table}.tsv").read_text().splitlines()[1:]:
         name, opcodes, *rest = line.split("\t")
         if rest:
             operands, traits = rest
@@ -86,3 +84,15 @@ def rows(target: Target, format: str) -> dict[int, Row]:
             if _includes(where, target.name, target.isa):
                 found[int(opcode)] = Row(name, operands, traits)
     return found
+
+
+@cache
+def rows(target: Target, format: str) -> dict[int, Row]:
+    """The instructions of one format that the target has, by opcode."""
+    return _read(target, format.lower())
+
+
+@cache
+def symbols(target: Target, table: str) -> dict[int, str]:
+    """LLVM's names for hardware registers (`hwreg`), messages (`sendmsg`) or `version`s."""
+    return {number: row.name for number, row in _read(target, table).items()}

@@ -1,0 +1,39 @@
+"""Prints a decoded instruction as LLVM does."""
+
+from functools import cache
+
+from rukh.isa.decode.layouts import GRAPHICS_FORMATS
+from rukh.isa.decode.table import Row, rows
+from rukh.isa.disasm.memory import scalar_memory_text, vector_memory_text
+from rukh.isa.disasm.scalar import scalar_text
+from rukh.isa.disasm.vector import dual_text, vector_text
+from rukh.isa.instruction import Instruction
+from rukh.targets import Target
+
+__all__ = ["disassemble"]
+
+
+@cache
+def _rows_by_name(target: Target, format: str) -> dict[str, Row]:
+    return {row.name: row for row in rows(target, format).values()}
+
+
+def disassemble(target: Target, instruction: Instruction) -> str:
+    """The instruction's assembly text. A graphics or image instruction shows only its name."""
+    name, format = instruction.name, instruction.format
+    if format in GRAPHICS_FORMATS or name.startswith("v_interp"):
+        return name
+    named = _rows_by_name(target, format)
+    if format == "VOPD":
+        halves = instruction.parts
+        return " :: ".join(dual_text(half, named[f"v_dual{half.name[1:]}"]) for half in halves)
+    row = named[name.replace("v_mfma_scale", "v_mfma")]
+    if format.startswith("SOP"):
+        words = scalar_text(target, instruction, row)
+    elif format.startswith("VOP"):
+        words = vector_text(target, instruction, row)
+    elif format == "SMEM":
+        words = scalar_memory_text(target, instruction, row)
+    else:
+        words = vector_memory_text(target, instruction, row)
+    return " ".join(word for word in words if word)
