@@ -78,7 +78,8 @@ static vgpu_prepared *find_prepared(rukh_executor *executor, vgpu_context *conte
   vgpu_prepared *prepared = *bucket_of(context, kernel_object);
   while (prepared && prepared->kernel_object != kernel_object) prepared = prepared->next;
   if (!prepared || !prepared->kernel || prepared->generation != context->generation) return 0;
-  void *descriptor = executor->translate(context->space, kernel_object, DESCRIPTOR_BYTES, RUKH_READ);
+  void *descriptor =
+      executor->translate(context->space, kernel_object, DESCRIPTOR_BYTES, RUKH_READ);
   return descriptor && !memcmp(descriptor, prepared->descriptor, DESCRIPTOR_BYTES) ? prepared : 0;
 }
 
