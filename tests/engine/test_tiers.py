@@ -1,0 +1,120 @@
+"""What compiled code must get right that threaded code cannot get wrong."""
+
+import numpy as np
+import pytest
+
+from rukh.engine.handlers import Handlers
+from tests.support.toolchain import assemble_kernel, compile_opencl
+
+
+def run(gpu, body):
+    """Each lane's v1 after the body, which starts with the lane's number in v0."""
+    store = """
+      s_mov_b64 exec, -1
+      s_load_dwordx2 s[0:1], s[0:1], 0
+      v_lshlrev_b32 v0, 2, v0
+      s_waitcnt lgkmcnt(0)
+      global_store_dword v0, v1, s[0:1]"""
+    out = gpu.zeros(64, np.uint32)
+    kernel = gpu.load(assemble_kernel(body + store, "gfx90a"))["test"]
+    kernel.launch(groups=(1,), group_size=(64,), args=(out,))
+    return out.numpy().tolist()
+
+
+LIVENESS = {
+    "overwritten only in some lanes": (
+        """v_mov_b32 v2, 5
+           s_mov_b64 exec, 15
+           v_mov_b32 v2, 6
+           s_mov_b64 exec, -1
+           v_mov_b32 v1, v2""",
+        [6] * 4 + [5] * 60,
+    ),
+    "read only from an inactive lane": (
+        """v_add_u32 v2, 100, v0
+           s_mov_b64 exec, 1
+           v_mov_b32 v2, 0
+           v_readlane_b32 s10, v2, 9
+           s_mov_b64 exec, -1
+           v_mov_b32 v1, s10""",
+        [109] * 64,
+    ),
+    "read only by the next iteration": (
+        """v_mov_b32 v1, 0
+           v_mov_b32 v2, 1
+           s_mov_b32 s10, 3
+         again:
+           v_add_u32 v1, v1, v2
+           v_mov_b32 v2, 10
+           s_sub_u32 s10, s10, 1
+           s_cmp_lg_u32 s10, 0
+           s_cbranch_scc1 again""",
+        [21] * 64,
+    ),
+    "read only through an index": (
+        """v_mov_b32 v5, 77
+           s_mov_b32 s10, 3
+           s_set_gpr_idx_on s10, gpr_idx(SRC0)
+           v_mov_b32 v1, v2
+           s_set_gpr_idx_off""",
+        [77] * 64,
+    ),
+    "read beyond the look-ahead": (
+        "v_mov_b32 v2, v0\n s_branch far\n far:\n" + "s_nop 0\n" * 400 + "v_mov_b32 v1, v2",
+        list(range(64)),
+    ),
+    "read after another register took its old value's place": (
+        """v_mov_b32 v2, v0
+           s_branch next
+         next:
+           v_mov_b32 v3, v2
+           v_mov_b32 v2, 0
+           v_readfirstlane_b32 s10, v3
+           v_add3_u32 v1, v3, v2, s10""",
+        list(range(64)),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", LIVENESS)
+def test_a_register_is_stored_when_it_is(open_gpu, tier, case):
+    body, expected = LIVENESS[case]
+    assert run(open_gpu("gfx90a", tier), body) == expected
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The segments that get compiled."""
+    segments, for_segment = [], Handlers.for_segment
+    monkeypatch.setattr(
+        Handlers, "for_segment", lambda self, s: segments.append(s) or for_segment(self, s)
+    )
+    return segments
+
+
+LOOP = """kernel void test(global uint *out, global const uint *in, uint rounds, uint step) {
+  uint i = __builtin_amdgcn_workitem_id_x(), sum = 0;
+  #pragma nounroll
+  for (uint k = 0; k < rounds; k++) sum += in[(i * step + k * 64) & 4095];
+  out[i] = sum;
+}"""
+
+
+def test_only_hot_code_is_compiled_and_again_when_its_habits_change(open_gpu, compiled):
+    gpu = open_gpu("gfx90a", "auto", threads=1)
+    kernel = gpu.load(compile_opencl(LOOP, "gfx90a"))["test"]
+    values = np.random.default_rng(0).integers(0, 1000, 4096, dtype=np.uint32)
+    out, table = gpu.zeros(64, np.uint32), gpu.to_device(values)
+
+    def launch(rounds, step):
+        arguments = (out, table, np.uint32(rounds), np.uint32(step))
+        kernel.launch(groups=(1,), group_size=(64,), args=arguments)
+        indices = (np.arange(64) * step + np.arange(64)[:, None] * 64) % 4096
+        np.testing.assert_array_equal(out.numpy(), values[indices].sum(0) * (rounds // 64))
+        return len(set(compiled))
+
+    assert launch(64, step=1) == 0
+    for_consecutive = launch(64_000, step=1)
+    assert for_consecutive > 0
+    assert launch(64_000, step=1) == for_consecutive
+    assert launch(64_000, step=37) > for_consecutive

@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from rukh.errors import RukhError
+from rukh.settings import Settings, Tiers
+
+
+def test_values_are_read_as_people_type_them():
+    given = {"RUKH_GPU": " mi210 ", "RUKH_THREADS": "3", "RUKH_TIER": "Auto", "RUKH_CACHE_DIR": "c"}
+    assert Settings.from_environment(given) == Settings("mi210", 3, Tiers.AUTO, Path("c"))
+
+
+def test_empty_means_unset():
+    empty = dict.fromkeys(("RUKH_GPU", "RUKH_THREADS", "RUKH_TIER", "RUKH_CACHE_DIR"), "")
+    assert Settings.from_environment(empty) == Settings()
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("RUKH_THREADS", "0"), ("RUKH_THREADS", "many"), ("RUKH_THREADS", "9999"), ("RUKH_TIER", "3")],
+)
+def test_a_bad_value_is_named(name, value):
+    with pytest.raises(RukhError, match=f"{name} is '{value}'"):
+        Settings.from_environment({name: value})
