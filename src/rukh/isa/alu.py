@@ -70,14 +70,15 @@ def _flushed(i: Operands, meaning: Meaning, value: Any, result: bool) -> Any:
 
 
 def _finished(i: Operands, meaning: Meaning, value: Float) -> Float:
-    # Hardware ignores omod in IEEE mode, and where results keep their subnormals.
-    if i.fixed("omod") and not i.mode.ieee and i.mode.flushes_results(value.type):
-        value = value * (1.0, 2.0, 4.0, 0.5)[i.fixed("omod")] + 0.0
-    value = _flushed(i, meaning, value, result=True)
+    # Before gfx12, hardware ignores omod in IEEE mode and where results keep their subnormals.
+    scales = i.target.major >= 12 or (not i.mode.ieee and i.mode.flushes_results(value.type))
+    if i.fixed("omod") and scales:
+        value = ((value.flushed() + 0.0) * (1.0, 2.0, 4.0, 0.5)[i.fixed("omod")]).flushed()
+    result: Float = _flushed(i, meaning, value, result=True)
     if i.fixed("clamp"):
-        positive = value > 0.0 if i.mode.dx10_clamp else ~(value <= 0.0)
-        value = select(value > 1.0, 1.0, select(positive, value, 0.0))
-    return value
+        positive = result > 0.0 if i.mode.dx10_clamp else ~(result <= 0.0)
+        return select(result > 1.0, 1.0, select(positive, result, 0.0))
+    return result
 
 
 def _with_sign(value: V, clear: U32, flip: U32, number: int) -> V:
@@ -105,8 +106,14 @@ def _extended(word: U32, spare: U32, signed: Mask) -> U32:
 
 
 def run_scalar(i: Operands, meaning: Meaning) -> Commit:
-    def read(role: str, kind: Any) -> Value:
-        return i.scc if kind is Mask else i.uniform(role, kind)  # type: ignore[no-any-return]
+    def read(role: str, kind: Any) -> Any:
+        if kind is Mask:
+            return i.scc
+        if get_args(kind):
+            return tuple(_half(i.uniform(role, U32), get_args(kind)[0], U32(n)) for n in (0, 1))
+        value = i.uniform(role, kind)
+        # Only the `v_s_` instructions have these fields.
+        return _with_sign(value, i.field("abs"), i.field("neg"), 0) if role == "src0" else value
 
     value, condition = _call(i, meaning, read)
 
@@ -166,11 +173,11 @@ class _VectorInstruction:
             )
         number = int(role[-1])
         upper = i.field("op_sel").field(number, 1)
-        clear, flip = i.field("abs"), i.field("neg")
+        # For a source that is not split in two, VOP3P's `neg_hi` means `abs`.
+        clear, flip = i.field("abs") | i.field("neg_hi"), i.field("neg")
         if self.meaning.shape is Shape.MIXED:
             widened = _flushed(i, self.meaning, _half(parts[0], F16, upper), result=False).to(F32)
             value = select(i.field("op_sel_hi").bit(number), widened, parts[0].bitcast(F32))
-            clear = i.field("neg_hi")
         elif i.has(f"{role}_sel"):
             start, spare = _sdwa_part(i.field(f"{role}_sel"))
             part = _extended(parts[0] >> start, spare, i.field("sext").bit(number))
@@ -240,7 +247,7 @@ class _VectorInstruction:
         role = "sdst" if self.result else "dst"
         if i.has(role):
             i.set_uniform(role, bits)
-        if i.name.startswith("v_cmpx"):
+        if i.name.startswith(("v_cmpx", "v_cmpsx")):
             i.trace.write_bits(U32(EXEC), bits)
 
 

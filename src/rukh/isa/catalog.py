@@ -12,16 +12,17 @@ Parameters take `src0`, `src1` and `src2` in order, except:
 - `imm`: `simm16`, as U16 or I16.
 - `clamp` (bool): the clamp bit, for an integer instruction that saturates.
 - `mode` (Mode) and `target` (Target).
-- `op_sel`, `neg` (U32): the raw field, for an instruction that gives it a meaning of its own.
+- `op_sel`, `neg`, `bitop3` (U32): the raw field, for an instruction that interprets it itself.
 - a `Mask`: SCC for a scalar instruction; for a vector one the next source, or VCC if there is none.
 - a `tuple[F16, F16]`, or of another 16-bit type: both halves of a source, low first.
 
 The result goes to `dst`. A `Mask` result, alone or second in a tuple, goes to SCC for a scalar
 instruction, and for a vector one to the comparison's mask or the carry. A `v_cmpx_` instruction
-takes the meaning of its `v_cmp_`.
+takes the meaning of its `v_cmp_`, as do `v_cmps_` and `v_cmpsx_`, which only raise more exceptions.
 """
 
 import inspect
+import re
 from collections import defaultdict
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field
@@ -33,7 +34,7 @@ from rukh.isa.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
 from rukh.targets import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_NAMED_PARAMETERS = {"old", "imm", "clamp", "mode", "target", "op_sel", "neg"}
+_NAMED_PARAMETERS = {"old", "imm", "clamp", "mode", "target", "op_sel", "neg", "bitop3"}
 
 _SUFFIXES: dict[str, type[Value]] = {
     **{kind.__name__.lower(): kind for kind in (F16, F32, F64, I16, I32, I64, U16, U32, U64)},
@@ -136,5 +137,5 @@ general = partial(_define, Shape.GENERAL)
 
 def find(name: str, target: Target) -> Meaning | None:
     """The meaning of a mnemonic, once `rukh.isa.semantics` has been imported."""
-    candidates = MEANINGS.get(name.replace("v_cmpx_", "v_cmp_"), ())
+    candidates = MEANINGS.get(re.sub("^v_cmps?x?_", "v_cmp_", name), ())
     return next((meaning for meaning in candidates if target.major in meaning.majors), None)

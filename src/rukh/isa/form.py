@@ -17,7 +17,7 @@ from rukh.isa.instruction import NULL, Instruction, Kind, Operand
 from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, Context
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, SCC, SINK, ZERO, Unsupported
-from rukh.isa.values import F16, F64, I64
+from rukh.isa.values import BF16, F16, F64, I64
 from rukh.targets import Target
 
 PARAMETERS = {"offset", "offset0", "offset1", "simm16", "op_sel_hi"}
@@ -31,6 +31,7 @@ _INLINE_BITS = {
     code: [int.from_bytes(struct.pack("<" + code, value), "little") for value in _INLINE]
     for code in "efd"
 }
+_INLINE_BITS["bf16"] = [bits >> 16 for bits in _INLINE_BITS["f"]]
 _INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, not rounded
 _FIRST_INLINE_FLOAT = 240
 _SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253
@@ -114,7 +115,7 @@ def _source(operand: Operand, kind: Any, target: Target) -> tuple[int, int]:
         return ZERO, operand.value
     if operand.kind is Kind.FLOAT:
         wide = kind.type.bits == 64 if hasattr(kind, "type") else operand.dwords == 2
-        code = "e" if kind is F16 else "d" if wide else "f"
+        code = {F16: "e", BF16: "bf16"}.get(kind, "d" if wide else "f")
         return ZERO, _INLINE_BITS[code][operand.value - _FIRST_INLINE_FLOAT]
     if operand.kind is Kind.LITERAL:
         if kind is F64:

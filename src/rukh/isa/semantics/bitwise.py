@@ -63,6 +63,16 @@ def insert(mask: N, a: N, b: N) -> N:
     return mask & a | ~mask & b
 
 
+@vector("v_bitop3_b32")
+@vector("v_bitop3_b16", keeps_high=True)
+def by_truth_table(a: N, b: N, c: N, bitop3: U32) -> N:
+    choices = [select(bitop3.bit(row), a.of(-1), 0) for row in range(8)]
+    for mask in (c, b, a):
+        pairs = zip(choices[::2], choices[1::2], strict=True)
+        choices = [insert(mask, if_set, if_clear) for if_clear, if_set in pairs]
+    return choices[0]
+
+
 @vector("v_lshl_b32", "v_lshl_b64")
 def shift_left(a: N, count: U32) -> N:
     return a << count

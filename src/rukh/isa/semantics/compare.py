@@ -67,8 +67,6 @@ for _name, _relation in _FLOAT_RELATIONS.items():
 for _name, _relation in (_FLOAT_RELATIONS | _CONSTANTS | {"tru": _CONSTANTS["t"]}).items():
     for _type in ("f16", "f32", "f64"):
         vector(f"v_cmp_{_name}_{_type}")(_comparison(_relation))
-    if _name != "t":  # these differ only in raising an exception for a quiet NaN
-        vector(f"v_cmps_{_name}_f32", f"v_cmps_{_name}_f64")(_comparison(_relation))
 
 
 @scalar("s_bitcmp0_b32", "s_bitcmp0_b64")

@@ -1,6 +1,7 @@
 """Sums of absolute differences, and averages, of the parts of words."""
 
-from rukh.isa.catalog import vector
+from rukh.isa.catalog import general, vector
+from rukh.isa.operands import Operands
 from rukh.isa.semantics.integer import add
 from rukh.isa.values import U16, U32, U64, join, select
 
@@ -60,6 +61,13 @@ def four_distances(a: U64, b: U32, totals: U64, clamp: bool) -> U64:
 @vector("v_mqsad_pk_u16_u8")
 def four_masked_distances(a: U64, b: U32, totals: U64, clamp: bool) -> U64:
     return _add_to_halves(_sliding_distances(a, b, masked=True), totals, clamp)
+
+
+@general("v_mqsad_u32_u8")
+def four_masked_distances_to_words(i: Operands) -> None:
+    distances = _sliding_distances(i.lanes("src0", U64), i.lanes("src1", U32), masked=True)
+    pairs = zip(distances, i.lane_words("src2"), strict=True)
+    i.set_lanes("dst", *(add(*pair, bool(i.fixed("clamp"))) for pair in pairs))
 
 
 @vector("v_lerp_u8")

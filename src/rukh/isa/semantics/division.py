@@ -52,7 +52,7 @@ def scale(value: F, denominator: F, numerator: F) -> tuple[F, Mask]:
     return select(is_zero(numerator) | is_zero(denominator), -math.nan, scaled), large | small
 
 
-@vector("v_div_fmas_f32", "v_div_fmas_f64", subnormals=Subnormals.KEEP)
+@vector("v_div_fmas_f32", "v_div_fmas_f64", subnormals=Subnormals.KEEP, approximate=True)
 def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, scaled: Mask, mode: Mode) -> F:
     """A fused multiply-add that also undoes `scale`, and rounds once."""
     kind = type(quotient)
@@ -67,8 +67,14 @@ def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, scaled: Mask, 
     half_way = math.ldexp(1, step - bias(kind) - kind.fraction_bits)
     is_tie = abs((result * factor).fma(-(2.0**step), result)) == half_way
     lost = remainder.fma(reciprocal, quotient - result)
+    noise = kind(0.0)
+    if kind is F64:
+        # Compilers correct a double's quotient only once, so when the true quotient is a tie, the
+        # reciprocal's own rounding is all that is lost. The very largest ties need a denominator
+        # that is a power of two, whose reciprocal is exact.
+        noise = select(abs(result) < half_way * 2**52, abs(quotient - result) * 2.0**-53, 0.0)
     moved = result.copysign(lost).fma(0.625 * 2.0**-kind.fraction_bits, result)
-    return as_result(select(is_tie & ~is_zero(lost), moved, result) * factor, mode)
+    return as_result(select(is_tie & (abs(lost) > noise), moved, result) * factor, mode)
 
 
 @vector("v_div_fixup_f32", "v_div_fixup_f64", "v_div_fixup_legacy_f16", subnormals=Subnormals.KEEP)

@@ -12,12 +12,12 @@ from rukh.isa.mode import Mode
 from rukh.isa.values import F32, Float, Mask, select
 
 
-def _before_gfx12(*names: str) -> Callable[[Function], Function]:
+def _before_gfx12(*names: str, keeps_high: bool = False) -> Callable[[Function], Function]:
     """Until gfx9 these let subnormals through, whatever the mode."""
 
     def register(function: Function) -> Function:
         vector(*names, majors=range(6, 9), subnormals=Subnormals.KEEP)(function)
-        return vector(*names, majors=range(9, 12), keeps_high=True)(function)
+        return vector(*names, majors=range(9, 12), keeps_high=keeps_high)(function)
 
     return register
 
@@ -55,12 +55,12 @@ def max_(a: F, b: F, mode: Mode) -> F:
     return _unless(_signals, a, b, _greater(a, b)) if mode.ieee else _greater(a, b)
 
 
-@_before_gfx12("v_min3_f16", "v_min3_f32")
+@_before_gfx12("v_min3_f16", "v_min3_f32", keeps_high=True)
 def min3(a: F, b: F, c: F, mode: Mode) -> F:
     return min_(min_(a, b, mode), c, mode)
 
 
-@_before_gfx12("v_max3_f16", "v_max3_f32")
+@_before_gfx12("v_max3_f16", "v_max3_f32", keeps_high=True)
 def max3(a: F, b: F, c: F, mode: Mode) -> F:
     return max_(max_(a, b, mode), c, mode)
 
@@ -82,7 +82,7 @@ def _median(a: F, b: F, c: F, if_nan: F) -> F:
     return select(a.is_nan() | b.is_nan() | c.is_nan(), if_nan, middle)
 
 
-@_before_gfx12("v_med3_f16", "v_med3_f32")
+@_before_gfx12("v_med3_f16", "v_med3_f32", keeps_high=True)
 def med3(a: F, b: F, c: F, mode: Mode) -> F:
     return _median(a, b, c, if_nan=min3(a, b, c, mode))
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from rukh.isa.catalog import Subnormals, vector
+from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, biased_exponent, is_zero, largest
 from rukh.isa.semantics.floating import ldexp
 from rukh.isa.values import F16, F32, F64, I32, U32, U64, select
@@ -16,6 +16,8 @@ from rukh.targets import Target
 
 approximate = partial(vector, approximate=True)
 flushing = partial(approximate, subnormals=Subnormals.FLUSH)
+approximate_scalar = partial(scalar, approximate=True)
+flushing_scalar = partial(approximate_scalar, subnormals=Subnormals.FLUSH)
 
 # Taylor series, lowest power first, each long enough that its remainder is far below a rounding.
 _EXP2 = [math.log(2) ** n / math.factorial(n) for n in range(8)]
@@ -30,19 +32,24 @@ def _polynomial(x: F, coefficients: Sequence[float]) -> F:
     return result
 
 
-@flushing("v_rcp_f32", "v_rcp_iflag_f32", "v_s_rcp_f32")
-@approximate("v_rcp_f16", "v_rcp_f64", "v_s_rcp_f16")
+@flushing("v_rcp_f32", "v_rcp_iflag_f32")
+@flushing_scalar("v_s_rcp_f32")
+@approximate("v_rcp_f16", "v_rcp_f64")
+@approximate_scalar("v_s_rcp_f16")
 def reciprocal(x: F) -> F:
     return 1 / x
 
 
-@flushing("v_sqrt_f32", "v_s_sqrt_f32")
-@approximate("v_sqrt_f16", "v_sqrt_f64", "v_s_sqrt_f16")
+@flushing("v_sqrt_f32")
+@flushing_scalar("v_s_sqrt_f32")
+@approximate("v_sqrt_f16", "v_sqrt_f64")
+@approximate_scalar("v_s_sqrt_f16")
 def square_root(x: F) -> F:
     return x.sqrt()
 
 
-@flushing("v_rsq_f32", "v_s_rsq_f32")
+@flushing("v_rsq_f32")
+@flushing_scalar("v_s_rsq_f32")
 def reciprocal_root(x: F32) -> F32:
     # Taking the root last halves the division's error. The scale keeps the ratio normal.
     scale = select(x > 1, F32(4.0), 1.0)
@@ -56,14 +63,16 @@ def wide_reciprocal_root(x: F64) -> F64:
     return 1 / x.sqrt()
 
 
-@flushing("v_exp_f32", "v_exp_legacy_f32", "v_s_exp_f32")
+@flushing("v_exp_f32", "v_exp_legacy_f32")
+@flushing_scalar("v_s_exp_f32")
 def exp2(x: F32) -> F32:
     whole = x.round_even()
     power = _polynomial(x - whole, _EXP2).bitcast(I32) + (whole.to(I32) << F32.fraction_bits)
     return select(x < -126, 0.0, select(x < 128, power.bitcast(F32), x + math.inf))
 
 
-@flushing("v_log_f32", "v_log_legacy_f32", "v_s_log_f32")
+@flushing("v_log_f32", "v_log_legacy_f32")
+@flushing_scalar("v_s_log_f32")
 def log2(x: F32) -> F32:
     # x is 2^exponent (1 + f), with 1 + f between the roots of a half and of two.
     exponent = x.bitcast(I32) - F32(math.sqrt(0.5)).bitcast(I32) >> F32.fraction_bits
@@ -79,10 +88,9 @@ def log2(x: F32) -> F32:
     return select((x > 0) & (x < math.inf), result, special)
 
 
-def _sine_of_turns(turns: F32) -> F32:
+def _sine_of_turns(turns: F64) -> F32:
     """For at most a quarter of a turn either way."""
-    wide = turns.to(F64)
-    return (_polynomial(wide * wide, _SINE) * wide).to(F32)
+    return (_polynomial(turns * turns, _SINE) * turns).to(F32)
 
 
 def _part_turn(turns: F32, target: Target) -> F32:
@@ -95,23 +103,24 @@ def _part_turn(turns: F32, target: Target) -> F32:
 def sine(turns: F, target: Target) -> F:
     part = _part_turn(turns.to(F32), target)
     folded = select(abs(part) > 0.25, F32(0.5).copysign(part) - part, part)
-    return select(is_zero(turns), turns, _sine_of_turns(folded).to(type(turns)))
+    return select(is_zero(turns), turns, _sine_of_turns(folded.to(F64)).to(type(turns)))
 
 
 @approximate("v_cos_f16", "v_cos_f32")
 def cosine(turns: F, target: Target) -> F:
-    return _sine_of_turns(0.25 - abs(_part_turn(turns.to(F32), target))).to(type(turns))
+    return _sine_of_turns(0.25 - abs(_part_turn(turns.to(F32), target)).to(F64)).to(type(turns))
 
 
-def _define_half(function: Callable[[F32], F32], *names: str) -> None:
-    @approximate(*names)
+def _define_half(function: Callable[[F32], F32], name: str) -> None:
+    @approximate(f"v_{name}_f16")
+    @approximate_scalar(f"v_s_{name}_f16")
     def through_f32(x: F16) -> F16:
         return function(x.to(F32)).to(F16)
 
 
-_define_half(reciprocal_root, "v_rsq_f16", "v_s_rsq_f16")
-_define_half(exp2, "v_exp_f16", "v_s_exp_f16")
-_define_half(log2, "v_log_f16", "v_s_log_f16")
+_define_half(reciprocal_root, "rsq")
+_define_half(exp2, "exp")
+_define_half(log2, "log")
 
 
 def _instead_of_infinity(x: F, size: float) -> F:
