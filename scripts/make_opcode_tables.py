@@ -1,4 +1,4 @@
-"""Writes src/rukh/isa/tables/*.tsv from what llvm-mc says. Run `python -m scripts.make_opcode_tables`.
+"""Writes src/rukh/isa/tables/*.tsv from llvm-mc: `python -m scripts.make_opcode_tables`.
 
 For each opcode of each format it finds an encoding that LLVM accepts, then changes one field at a
 time and sees which part of the text follows.
@@ -128,6 +128,7 @@ def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, byt
     yield "base", changed()
     for slot, field in layout.slots.items():
         yield f"{slot} low", changed(**{slot: MARK})
+        yield f"{slot} one", changed(**{slot: 1})
         if field[0].width == 9:
             yield f"{slot} high", changed(**{slot: 256 + MARK})
         if layout.format in ALU and slot.startswith("src"):
@@ -151,16 +152,20 @@ def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, byt
 
 def marked_operand(answers: Answers, layout: Layout, slot: str) -> tuple[int, str, str] | None:
     """The position in the text, register file and width of the operand that a slot holds."""
-    base, low = answers("base"), answers(f"{slot} low")
-    for position, token in [*enumerate(answers(f"{slot} high")), *enumerate(low)]:
+    for position, token in [
+        *enumerate(answers(f"{slot} high")),
+        *enumerate(answers(f"{slot} low")),
+    ]:
         if found := MARKED.fullmatch(token):
             file, half, last = found.groups()
             if layout.slots[slot][0].width == 9 and file != "a":
                 file = "x"
             return position, file, "h" if half else str(int(last or MARK) - MARK + 1)
-    if layout.format in ("SOP1", "SOPC", "SMEM") and low and low != base:
-        changes = (position for position, token in enumerate(low) if token not in base)
-        return next(changes), "n", "1"
+    if layout.format in ("SOP1", "SOPC", "SMEM"):
+        pairs = zip(answers("base"), answers(f"{slot} one"), strict=False)
+        for position, (before, after) in enumerate(pairs):
+            if before != after:
+                return position, "n", "1"
     return None
 
 
@@ -348,7 +353,7 @@ def early_candidates() -> list[tuple[str, Row, str]]:
 
 
 def describe_early(target: Target) -> Table:
-    """LLVM cannot disassemble gfx6 and gfx7, so ask its assembler for later instructions' opcodes."""
+    """LLVM cannot disassemble gfx6 and gfx7, so have it assemble later instructions."""
     candidates = early_candidates()
     results = llvm_mc.assemble(target, 64, [text for _, _, text in candidates])
     table: Table = {}

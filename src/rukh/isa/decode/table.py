@@ -7,7 +7,7 @@ stops after the opcodes has the operands and traits of the line above.
 - An operand is `ROLE[=SLOT]:FILE WIDTH[:STYLE]`, in the order of the assembly text. The slot is a
   field of the layout, `vcc` or `literal`, and is named only if it differs from the role. The file
   is `v` (VGPR), `a` (AGPR), `s` (scalar source code), `x` (any source code) or `n` (a number). The
-  width is in words, `h` for half a register, or `WAVE32/WAVE64`. The style says how constants print.
+  width is in words, `h` for half a register, or `WAVE32/WAVE64`. The style is how constants print.
 - Traits name the encoding's variants that exist (`sdwa`, `dpp`, `dpp8`) and how the text differs.
 """
 

@@ -99,7 +99,9 @@ def scalar_memory_text(target: Target, instruction: Instruction, row: Row) -> li
             ]
         elif spec.role in operands:
             texts.append(operand_text(operands[spec.role]))
-            if spec.role == "soffset" and (offset or instruction.fields.get("imm")):
+            if spec.role == "soffset" and (
+                offset or instruction.fields.get("imm") or target.major >= 12
+            ):
                 after = f"offset:{offset:#x}"
         else:
             texts.append("null" if not offset and target.major in (10, 11) else hex(offset))

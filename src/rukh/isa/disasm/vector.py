@@ -141,7 +141,7 @@ def _suffix(target: Target, instruction: Instruction, row: Row) -> str:
             return "_e64_dpp"
         return "" if is_comparison or not instruction.operands else "_dpp"
     if "sext" in instruction.fields:
-        return "" if not instruction.operands else "_sdwa"
+        return "" if (is_comparison and target.major == 8) or not instruction.operands else "_sdwa"
     return "".join(f"_{suffix}" for suffix in ("e32", "e64") if suffix in row.traits)
 
 
