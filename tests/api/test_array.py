@@ -87,7 +87,7 @@ def test_dropped_memory_is_used_again(open_gpu):
     for _ in range(5):
         count.launch(1, 1, [gpu.empty(most, np.uint8)])
     kept = gpu.empty(most, np.uint8)
-    with pytest.raises(rukh.RukhError, match="cannot allocate 42,949,672,960 bytes"):
+    with pytest.raises(rukh.RukhError, match=r"allocate 42,949,672,960 bytes.* is in use"):
         gpu.empty(most, np.uint8)
     cycle = [kept]
     cycle.append(cycle)

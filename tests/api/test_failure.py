@@ -113,3 +113,24 @@ except KeyboardInterrupt:
             assert child.stdout.read() == "[1]\n"
         finally:
             child.kill()
+
+
+def test_ctrl_c_in_the_middle_of_a_driver_call_is_held_back(gpu):
+    client, events = gpu._device._runtime.client, []
+    really_map = client.map
+
+    def interrupted_map(*arguments):
+        signal.raise_signal(signal.SIGINT)
+        really_map(*arguments)
+        events.append("mapped")
+
+    client.map = interrupted_map
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            gpu.zeros(1)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    client.map = really_map
+    assert events == ["mapped"]
+    assert gpu.to_device([3]).numpy() == 3

@@ -107,6 +107,21 @@ def test_bundles_and_libraries(gpu):
     }
 
 
+def test_a_private_name_that_means_two_kernels(gpu):
+    def unit(name, value):
+        source = f"""
+        static __global__ void differs(int *out) {{ *out = {value}; }}
+        static __global__ void agrees(int *out) {{ *out = 9; }}
+        void *{name}[] = {{(void *)differs, (void *)agrees}};
+        """
+        return hip_file(source, "gfx90a")
+
+    module = gpu.load(library(unit("first", 1), unit("second", 2)))
+    assert stored_by(gpu, module["_ZL6agreesPi"]) == 9
+    with pytest.raises(rukh.CodeObjectError, match="these differ"):
+        module["_ZL7differsPi"]
+
+
 def test_constructors_of_globals_run_at_load(gpu):
     source = """
     global volatile int value;

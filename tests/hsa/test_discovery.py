@@ -67,6 +67,20 @@ def test_container(start, capsys, refusal):
     assert capsys.readouterr().err == ""
 
 
+def test_container_that_hides_a_node_s_properties(start):
+    def hide_first_gpu(client):
+        really_read = client.read_topology
+
+        def read_topology(path):
+            if path.startswith("nodes/1/"):
+                raise OSError(errno.EPERM, "refused")
+            return really_read(path)
+
+        client.read_topology = read_topology
+
+    assert [gpu.node_id for gpu in start("mi210:2", prepare=hide_first_gpu).gpus] == [2]
+
+
 @pytest.mark.parametrize(
     ("visible", "expected"), [("1,9,0", ["gfx942"]), ("2,0", ["gfx1100", "gfx90a"]), ("", [])]
 )

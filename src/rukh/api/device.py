@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from rukh.api.failure import KernelSite, explain
+from rukh.api.interrupts import uninterrupted
 from rukh.api.stream import SLOT_BYTES, Stream
 from rukh.codeobj.code_object import CodeObject
 from rukh.errors import KernelError, RukhError
@@ -38,9 +39,9 @@ class Device:
         self,
         runtime: Runtime,
         details: Callable[[int], QueueFailure | None],
-        owned: ExitStack,
+        owned: ExitStack | None,
     ) -> None:
-        """`details` takes a queue's id. `owned` is whatever else is to close with the device."""
+        """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
         self.kernel_sites: dict[int, KernelSite] = {}  # by the descriptor's address
         self.lock = threading.RLock()
@@ -70,29 +71,32 @@ class Device:
         if os.getpid() != self._process:
             return
         self._closed = True  # which makes a thread that is waiting let go of the lock
-        with self.lock, self._owned:
+        with self.lock, uninterrupted(), self._owned or ExitStack():
             self._stop()
-            while self._allocations:
+            while self._allocations and not self._owned:
                 self._runtime.memory.free(self._allocations.pop())
 
     def allocate(self, size: int) -> Lease:
         """New memory is zero, because the driver clears it."""
         with self.lock:
             self.check_open()
-            self._collect()
-            memory, pool = self._runtime.memory, self.agent.shared_pool
             try:
-                return self._lease(memory.allocate(pool, size))
+                return self._allocate(size)
             except HsaError as error:
                 if error.status is not Status.OUT_OF_RESOURCES:
                     raise
             gc.collect()
             if self._dropped or self._retiring:
                 self.synchronize()
-            return self._lease(memory.allocate(pool, size))
+            return self._allocate(size)
+
+    def _allocate(self, size: int) -> Lease:
+        self._collect()
+        with uninterrupted():
+            return self._lease(self._runtime.memory.allocate(self.agent.shared_pool, size))
 
     def load(self, code: CodeObject) -> tuple[Executable, Lease]:
-        with self.lock:
+        with self.lock, uninterrupted():
             self.check_open()
             self._collect()
             executable = self._runtime.load(self.agent, code)
@@ -108,9 +112,10 @@ class Device:
         while self._dropped:
             self._retiring.append((submitted, self._dropped.popleft()))
         while self._retiring and (not stream or self._retiring[0][0] <= finished):
-            allocation = self._retiring.popleft()[1]
-            self._allocations.remove(allocation)
-            self._runtime.memory.free(allocation)
+            with uninterrupted():
+                allocation = self._retiring.popleft()[1]
+                self._allocations.remove(allocation)
+                self._runtime.memory.free(allocation)
 
     def write(self, address: int, data: memoryview) -> None:
         with self.lock:
@@ -136,7 +141,8 @@ class Device:
                 self._collect()
             overflow = self.allocate(len(arguments)) if len(arguments) > SLOT_BYTES else None
             if self._stream is None:
-                self._stream = Stream(self._runtime, self.agent, lambda: self._closed)
+                with uninterrupted():
+                    self._stream = Stream(self._runtime, self.agent, lambda: self._closed)
             if queue_offset is not None:
                 struct.pack_into("<Q", arguments, queue_offset, self._stream.queue.address)
             try:
@@ -164,6 +170,7 @@ class Device:
             if self._dropped or self._retiring:
                 self._collect()
 
+    @uninterrupted()
     def _stop(self) -> None:
         """Abandons all launches. The next one starts a new stream, which counts from zero."""
         stream, self._stream = self._stream, None

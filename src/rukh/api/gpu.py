@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rukh.api.array import DeviceArray, bytes_of
 from rukh.api.device import Device
+from rukh.api.interrupts import uninterrupted
 from rukh.api.module import Module
 from rukh.codeobj.binary import code_objects_for, map_file
 from rukh.errors import CodeObjectError, RukhError
@@ -146,6 +147,7 @@ def open(name: str | None = None, *, engine: str = "cpu", check: str | None = No
     return _open_real() if name is None else _open_virtual(name, settings)
 
 
+@uninterrupted()
 def _open_virtual(name: str, settings: Settings) -> Gpu:
     with ExitStack() as owned:
         machine = owned.enter_context(Machine(name, settings))
@@ -165,7 +167,7 @@ def _open_real() -> Gpu:
             'as in rukh.open("mi300x"), or set RUKH_GPU'
         ) from None
     _require_gpu(runtime, "this machine")
-    return Gpu(Device(runtime, lambda _: None, ExitStack()), runtime.gpus[0].name)
+    return Gpu(Device(runtime, details=lambda _: None, owned=None), runtime.gpus[0].name)
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """The kernels of one file."""
 
 import difflib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -8,12 +9,14 @@ from rukh.api.device import Lease
 from rukh.api.failure import KernelSite
 from rukh.api.kernel import Kernel
 from rukh.codeobj.code_object import CodeObject
-from rukh.errors import RukhError
+from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Executable
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
 
+# How `static` and unnamed namespaces are mangled.
+_PRIVATE_NAME = re.compile(r"^_Z(N\w*?)?L[0-9]|_GLOBAL__N_")
 _NAMES_SHOWN = 8
 _NAMES_COMPARED = 2000  # comparing spellings is slow, and a library may have far more
 
@@ -32,11 +35,10 @@ class Module(Mapping[str, Kernel]):
 
     def __init__(self, gpu: "Gpu", code_objects: Sequence[CodeObject]) -> None:
         self._gpu = gpu
-        self._homes: dict[str, CodeObject] = {}
+        self._homes: dict[str, list[CodeObject]] = {}
         for code in code_objects:
             for name in code.kernel_names:
-                # A template's instances recur in a library, and any one of them will do.
-                self._homes.setdefault(name, code)
+                self._homes.setdefault(name, []).append(code)
         self._loaded: dict[CodeObject, tuple[Executable, Lease]] = {}
         self._kernels: dict[str, Kernel] = {}
         if len(code_objects) == 1:
@@ -58,8 +60,22 @@ class Module(Mapping[str, Kernel]):
         if name not in self._kernels:
             if name not in self._homes:
                 raise UnknownKernel(f"there is no kernel {name!r}; {self._suggest(str(name))}")
-            self._kernels[name] = self._kernel(*self._load(self._homes[name]), name)
+            self._kernels[name] = self._kernel(*self._load(self._home(name)), name)
         return self._kernels[name]
+
+    def _home(self, name: str) -> CodeObject:
+        """Names recur in a library, but only one private to its file can mean two things."""
+        homes = self._homes[name]
+        if (
+            len(homes) > 1
+            and _PRIVATE_NAME.search(name)
+            and len({code.contents(name) for code in homes}) > 1
+        ):
+            raise CodeObjectError(
+                f"{len(homes)} of the library's source files each have a kernel {name} of their "
+                "own, and these differ; load the object file of the one that you mean"
+            )
+        return homes[0]
 
     def _load(self, code: CodeObject) -> tuple[Executable, Lease]:
         with self._gpu._device.lock:

@@ -181,14 +181,18 @@ class CodeObject:
         """What the code object defines and exports."""
         return {symbol.name: symbol for symbol in self._symbol_table if symbol.defined}
 
-    def descriptor(self, symbol: str) -> KernelDescriptor:
+    def contents(self, symbol: str, size: int | None = None) -> bytes:
+        """The bytes that the file has at a symbol: all of its own, unless `size` is given."""
         if symbol not in self.symbols:
-            raise CodeObjectError(f"corrupt: the kernel descriptor {symbol} is missing")
+            raise CodeObjectError(f"corrupt: the symbol {symbol} is missing")
         address = self.symbols[symbol].value
-        segment = self.segment_at(address, DESCRIPTOR_BYTES, symbol)
-        data = cut(segment.data, address - segment.address, DESCRIPTOR_BYTES, symbol)
-        descriptor = KernelDescriptor.parse(bytes(data))
-        entry = address + descriptor.kernel_code_entry_byte_offset
+        size = self.symbols[symbol].size if size is None else size
+        segment = self.segment_at(address, size, symbol)
+        return bytes(cut(segment.data, address - segment.address, size, symbol))
+
+    def descriptor(self, symbol: str) -> KernelDescriptor:
+        descriptor = KernelDescriptor.parse(self.contents(symbol, DESCRIPTOR_BYTES))
+        entry = self.symbols[symbol].value + descriptor.kernel_code_entry_byte_offset
         if not self.segment_at(entry, 4, f"the code of {symbol}").executable:
             raise CodeObjectError(f"corrupt: {symbol} does not point at code")
         return descriptor

@@ -70,22 +70,27 @@ class Memory:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC if pool.host_accessible else 0
         else:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
-        with driver_call(f"allocate {size:,} bytes {place}", Status.OUT_OF_RESOURCES):
-            allocation = self._create(pool, size, flags, gpus)
+        allocation = self._create(pool, size, flags, gpus, f"allocate {size:,} bytes {place}")
         with self._lock:
             self._live[allocation.address] = allocation
         return allocation
 
-    def _create(self, pool: Pool, size: int, flags: int, gpus: Sequence[GpuAgent]) -> Allocation:
+    def _create(
+        self, pool: Pool, size: int, flags: int, gpus: Sequence[GpuAgent], purpose: str
+    ) -> Allocation:
         client, mapped = self._client, round_up(size, abi.PAGE_BYTES)
         alignment = _HUGE_PAGE_BYTES if mapped >= _HUGE_PAGE_BYTES else abi.PAGE_BYTES
         request = abi.kfd_ioctl_alloc_memory_of_gpu_args(size=mapped, flags=flags)
-        with ExitStack() as undo:
+        full = Status.OUT_OF_RESOURCES
+        no_addresses = "the process is out of mappings (vm.max_map_count) or addresses (ulimit -v)"
+        with driver_call(purpose, full, no_addresses), ExitStack() as undo:
             request.va_addr = address = client.reserve(mapped + GUARD_BYTES, alignment)
             undo.callback(client.release, address, mapped + GUARD_BYTES)
             if gpus:
                 request.gpu_id = gpus[0].node.gpu_id
-                client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
+                in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
+                with driver_call(purpose, full, in_use):
+                    client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
                 undo.callback(self._free_handle, request.handle)
                 if pool.host_accessible:
                     client.map(address, mapped, gpus[0].render_descriptor, request.mmap_offset)

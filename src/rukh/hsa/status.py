@@ -1,5 +1,6 @@
 """The runtime's error, which carries the status that HSA's C interface would return."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
@@ -33,9 +34,12 @@ class HsaError(RukhError):
 
 
 @contextmanager
-def driver_call(purpose: str, status: Status = Status.ERROR) -> Iterator[None]:
+def driver_call(
+    purpose: str, status: Status = Status.ERROR, no_memory: str = "out of memory"
+) -> Iterator[None]:
     """Turns the driver's refusal into an error that says what it was asked for."""
     try:
         yield
     except OSError as error:
-        raise HsaError(f"cannot {purpose}: {error.strerror}", status) from error
+        cause = no_memory if error.errno == errno.ENOMEM else error.strerror
+        raise HsaError(f"cannot {purpose}: {cause}", status) from error

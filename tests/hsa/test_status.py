@@ -1,0 +1,14 @@
+import re
+from pathlib import Path
+
+from rukh.hsa import Status
+
+
+def test_statuses_are_those_of_the_headers():
+    text = "".join(Path("/usr/include/hsa", h).read_text() for h in ("hsa.h", "hsa_ext_amd.h"))
+    declared = {
+        name or "ERROR": int(value, 0)
+        for name, value in re.findall(r"HSA_STATUS_ERROR_?(\w*) = (\w+)", text)
+    }
+    declared.setdefault("OUT_OF_REGISTERS", 45)  # newer than Debian's headers
+    assert {status.name: status.value for status in Status}.items() <= declared.items()
