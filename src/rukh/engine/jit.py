@@ -10,7 +10,7 @@ from typing import NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from rukh.engine.cache import DiskCache, digest
+from rukh.cache import DiskCache, digest
 
 _PACKAGE = Path(__file__).parent.parent
 # Everything that decides what IR a key stands for.
