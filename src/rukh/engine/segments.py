@@ -35,8 +35,16 @@ class Compiler:
         start = self._block_start(stretch, index) if self._profiled else index
         span = next(span for span in self._spans(stretch, start) if index in span)
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
+        if not self._profiled:  # the wave is at the first, and will run them all
+            for step in steps:
+                self._program.approximate.update(step.bound.approximate if step.bound else ())
         if steps[0].usage is None:
             records.handler = pointer(self._handlers.support["illegal"])
+            return
+        if steps[0].bound and steps[0].usage.multiplies:
+            # It is long to compile and gains little from constants, so its handler stays.
+            records.place = 1
+            records.handler = pointer(self._handlers.for_form(steps[0].bound.form))
             return
         profile = [records[n] for n in range(len(span))]
         usages = [step.usage for step in steps if step.usage]
@@ -65,7 +73,7 @@ class Compiler:
         closed = exec_changed = False
         for index in range(start, len(steps)):
             step, usage = steps[index], steps[index].usage
-            alone = usage is None or usage.indexed
+            alone = usage is None or usage.indexed or usage.multiplies
             if index > start and (
                 closed
                 or alone

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 import rukh.isa.semantics  # noqa: F401 (fills the catalog)
 from rukh.isa import catalog
 from rukh.isa.catalog import Flow, Meaning, Shape
-from rukh.isa.instruction import NULL, Instruction, Kind, Operand
+from rukh.isa.instruction import EXEC, NULL, VCC, Instruction, Kind, Operand
 from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, Context
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, SCC, SINK, ZERO, Unsupported
@@ -35,6 +35,7 @@ _INLINE_BITS["bf16"] = [bits >> 16 for bits in _INLINE_BITS["f"]]
 _INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, not rounded
 _FIRST_INLINE_FLOAT = 240
 _SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253
+_ZERO_TESTS = {251: VCC, 252: EXEC}  # src_vccz and src_execz
 WORD = 0xFFFFFFFF
 
 
@@ -42,20 +43,22 @@ class Bound(NamedTuple):
     form: Form
     parameters: tuple[int, ...]
     flow: Flow
+    approximate: tuple[str, ...] = ()  # the names of the parts that are
 
 
 def bind(instruction: Instruction, context: Context) -> Bound:
     layouts, parameters = [], list[int]()
-    flow, mode = Flow.NEXT, 0
+    flow, mode, approximate = Flow.NEXT, 0, tuple[str, ...]()
     for part in instruction.parts or (instruction,):
         meaning = catalog.find(part.name, context.target)
         if meaning is None:
             raise Unsupported(f"{part.name} is not implemented")
         layouts.append(_bind_part(part, meaning, context.target, parameters))
         flow = meaning.flow
+        approximate += (part.name,) * meaning.approximate
         mode |= context.mode & _mode_fields(part.name, meaning)
     form = Form(context.target.name, context.wave_size, mode, tuple(layouts))
-    return Bound(form, tuple(parameters), flow)
+    return Bound(form, tuple(parameters), flow, approximate)
 
 
 def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[int]) -> Layout:
@@ -66,12 +69,17 @@ def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[
                 kind = F16
             location, bits = _source(operand, kind, target)
             words += (location, bits & WORD)
-            if operand.dwords == 2:
-                words.append(bits >> 32 & WORD)
+            if operand.dwords > 1:  # in a wider operand a constant repeats
+                words.append((bits >> 32 if operand.dwords == 2 or kind is F64 else bits) & WORD)
         else:
             words.append(_location(operand, null=SINK if role.endswith("dst") else ZERO))
     modified = any(map(part.fields.get, MODIFIERS))
-    variable, fixed = [], []
+    variable = []
+    fixed = [
+        (f"{role}_tests", _ZERO_TESTS[operand.value])
+        for role, operand in part.operands.items()
+        if operand.kind is Kind.SPECIAL and operand.value in _ZERO_TESTS
+    ]
     for name, value in part.fields.items():
         if name in meaning.fixed or name in MARKERS:
             fixed.append((name, value))
@@ -96,6 +104,8 @@ def _mode_fields(name: str, meaning: Meaning) -> int:
 @cache
 def _source_types(meaning: Meaning) -> dict[str, Any]:
     """The type of each source, or of each half of it."""
+    if meaning.shape is Shape.GENERAL:
+        return {f"src{n}": kind for n, kind in enumerate(meaning.types)}
     return {role: (get_args(kind) or [kind])[0] for role, kind in meaning.sources.values()}
 
 
@@ -125,6 +135,8 @@ def _source(operand: Operand, kind: Any, target: Target) -> tuple[int, int]:
         return _location(operand, null=ZERO), 0
     if operand.value == _SRC_SCC:
         return SCC, 0
+    if operand.value in _ZERO_TESTS:
+        return ZERO, 0
     apertures = {
         _SHARED_BASE: target.lds_aperture,
         _SHARED_LIMIT: target.lds_aperture + WORD,

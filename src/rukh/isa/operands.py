@@ -15,7 +15,7 @@ SOURCES = {"src0", "src1", "src2", "src3", "src4", "soffset"}  # the roles that 
 
 class Layout(NamedTuple):
     """What an instruction's parameters are: for each role a location, then, for a source, a word
-    of constant (two if it is two words wide); and after those each variable field."""
+    of constant (two if it is wider than one); and after those each variable field."""
 
     name: str
     roles: tuple[tuple[str, int], ...]  # with their widths in words
@@ -42,10 +42,13 @@ class Operands:
         for role, width in layout.roles:
             self._locations[role] = next(parameters)
             if role in SOURCES:
-                count = 2 if width == 2 else 1
+                count = min(width, 2)
                 self._constants[role] = [next(parameters) for _ in range(count)]
         self._variable = {name: next(parameters) for name in layout.variable}
         self._fixed = dict(layout.fixed)
+        for role, constants in self._constants.items():
+            if mask := self._fixed.get(f"{role}_tests"):
+                constants[0] = (trace.read_bits(U32(mask)) == 0).to(U32)
 
     def has(self, name: str) -> bool:
         """Whether there is such an operand or field. A flag that is clear may be absent."""
@@ -80,7 +83,8 @@ class Operands:
         for word in range(count or self.widths[role]):
             location = self._locations[role]
             if word > 1 and role in SOURCES:  # a constant repeats, and ZERO is only a pair
-                yield select(location < FIRST_VECTOR, location, location + word), constants[0]
+                at = select(location < FIRST_VECTOR, location, location + word)
+                yield at, constants[word % len(constants)]
             else:
                 yield location + word, constants[min(word, len(constants) - 1)]
 

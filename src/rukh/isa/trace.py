@@ -8,6 +8,7 @@ from enum import Enum, IntEnum, auto
 
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import TRUE, Node, Op, Type, const, intern
+from rukh.isa.matrix import Product
 from rukh.isa.simplify import BITWISE, build
 from rukh.isa.values import U32, U64, Int, Mask, from_words, words
 
@@ -90,11 +91,24 @@ class Refusal(Effect):
         return (self.condition,)
 
 
+@dataclass(eq=False)
+class Multiply(Effect):
+    product: Product
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        product = self.product
+        return (*product.a.values, *product.b.values, *product.c.values, *product.positions)
+
+
 class Event(Enum):
     """Why a wave hands control back."""
 
     END = auto()
     BARRIER = auto()
+    SIGNAL = auto()  # arrives at the split barrier, and goes on
+    SIGNAL_IS_FIRST = auto()  # and SCC says whether no other wave had
+    WAIT = auto()  # until all have arrived
     SLEEP = auto()
     INTERRUPT = auto()  # to the host, with M0
     TRAP = auto()
@@ -131,6 +145,7 @@ class Usage:
     writes: int = 0
     indexed: bool = False  # some location is not known until the wave runs
     uses_exec: bool = False  # some operation is masked
+    multiplies: bool = False  # matrices
 
 
 class Trace:
@@ -247,6 +262,14 @@ class Trace:
         inactive = value.node if inactive_too else self._vector(location).inactive
         self.vector_writes.pop(location.node, None)
         self.vector_writes[location.node] = VectorWrite(value.node, inactive)
+
+    def multiply(self, product: Product) -> list[Node]:
+        """A lane's elements of the result."""
+        effect = Multiply(product)
+        self.perform(effect)
+        self.usage.multiplies = True
+        addends = enumerate(product.c.values)
+        return [Node(Op.RESULT, addend.type, (), (effect, n), True) for n, addend in addends]
 
     def perform(self, effect: Effect, results: int = 0) -> list[U32]:
         """Appends the effect, and returns the words that it produces."""

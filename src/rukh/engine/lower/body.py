@@ -3,14 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rukh.engine.lower import arithmetic
+from rukh.engine.lower import arithmetic, matrix
 from rukh.engine.lower.access import Accesses, Profile
 from rukh.engine.lower.arithmetic import llvm_type
 from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, indices, offset_of
 from rukh.engine.lower.stages import Stages, effect_of, lane_stage
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import build
-from rukh.isa.trace import FIRST_VECTOR, Access, Action, Clock, Effect, Refusal, Space, Trace
+from rukh.isa.trace import (
+    FIRST_VECTOR,
+    Access,
+    Action,
+    Clock,
+    Effect,
+    Multiply,
+    Refusal,
+    Space,
+    Trace,
+)
 
 # Cheaper to make again in a later loop than to keep.
 _REMADE = {Op.LANE_ID, Op.LANE_BIT, Op.SOURCE}
@@ -176,7 +186,9 @@ class Body:
 
     def _earlier_loop(self, node: Node, stage: int) -> int | None:
         """The loop from which a varying node must be, or had best be, carried to `stage`."""
-        if node.op is Op.RESULT:
+        if _is_product(node):
+            home = stage
+        elif node.op is Op.RESULT:
             home = self._stages.of_effect[effect_of(node)[0]]
         elif node.op is Op.VECTOR:
             home = self._write_stages.get(node.args[0], stage)
@@ -192,6 +204,8 @@ class Body:
     def _needs(self, node: Node, stage: int) -> list[Need]:
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
             return [(node, earlier)]
+        if _is_product(node):
+            return []
         if node.op is Op.RESULT:
             effect = effect_of(node)[0]
             return [(each, self._stages.of_effect[effect]) for each in effect.inputs]
@@ -213,6 +227,10 @@ class Body:
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
             kind = llvm_type(node.type, True)
             return code.load(kind, self._chunk_of(self._keep(node, earlier), stage, node.type), 32)
+        if _is_product(node):
+            effect, element = effect_of(node)
+            row = self._row_of(self._perform(effect)[0], element, node.type, stage)
+            return code.load(llvm_type(node.type, True), row, align=64)
         if op is Op.RESULT:
             effect, word = effect_of(node)
             return self._perform(effect)[word]
@@ -267,6 +285,18 @@ class Body:
                 llvm_type(node.type, True), self.lanes(node, stage), pointer, 32
             )
         return self._kept[node]
+
+    def _row_of(self, rows: str, number: int, type: Type, stage: int) -> str:
+        start = number * self.trace.wave_size * type.bits // 8
+        return self.codes[stage].at(self._chunk_of(rows, stage, type), start)
+
+    def _in_rows(self, nodes: Sequence[Node], stage: int) -> str:
+        """Like `_keep`, for nodes of one type, each after the last."""
+        rows = self.buffer(sum(self.trace.wave_size * node.type.bits // 8 for node in nodes))
+        for number, node in enumerate(nodes):
+            value, row = self.lanes(node, stage), self._row_of(rows, number, node.type, stage)
+            self.codes[stage].store(llvm_type(node.type, True), value, row, align=64)
+        return rows
 
     def _source(self, node: Node, stage: int) -> str:
         """A scalar is spread over one chunk's worth of memory, which every chunk then reads."""
@@ -334,6 +364,12 @@ class Body:
         code, results = self.codes[stage], []
         if isinstance(effect, Access):
             results = self._accesses.lower(effect, stage)
+        elif isinstance(effect, Multiply):
+            product = effect.product
+            operands = (product.a.values, product.b.values, product.c.values, product.positions)
+            buffers = matrix.Buffers(*(self._in_rows(nodes, stage - 1) for nodes in operands))
+            matrix.Tiles(code, product).lower(buffers)
+            results = [buffers.c]
         elif isinstance(effect, Refusal):
             with code.rarely(self.value(effect.condition, stage)):
                 code.call_helper("refuse", self.record(effect, code))
@@ -350,6 +386,11 @@ def _can_wait(effect: Effect) -> bool:
     if not isinstance(effect, Access):
         return False
     return effect.action is Action.LOAD and effect.place.space is Space.LDS
+
+
+def _is_product(node: Node) -> bool:
+    """Such a result stays in memory, where any later loop can read it."""
+    return node.op is Op.RESULT and isinstance(effect_of(node)[0], Multiply)
 
 
 def _next_slot(location: Node) -> Node:

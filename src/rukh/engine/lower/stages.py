@@ -8,7 +8,7 @@ a ballot, a move between lanes, or between two accesses of which one may see the
 from collections.abc import Iterable, Iterator
 
 from rukh.isa.ir import Node, Op
-from rukh.isa.trace import Access, Action, Effect, Space, Trace
+from rukh.isa.trace import Access, Action, Effect, Multiply, Space, Trace
 
 
 def lane_stage(stage: int) -> int:
@@ -68,6 +68,9 @@ class Stages:
         for earlier, its_stage in self.of_effect.items():
             if (gap := _gap(earlier, effect)) is not None:
                 stage = max(stage, its_stage + gap)
+        if isinstance(effect, Multiply):  # follows a loop that gathers its inputs
+            self.needs_inactive_lanes = True
+            stage = lane_stage(stage) + 1
         per_lane = isinstance(effect, Access) and effect.place.per_lane
         self.of_effect[effect] = lane_stage(stage) if per_lane else scalar_stage(stage)
 
