@@ -54,6 +54,11 @@ class Kernel:
         startup.describe(self._native)
         self.pointer = int(ffi.cast("uintptr_t", self._native))
 
+    def approximate_instructions(self) -> frozenset[str]:
+        """The mnemonics that waves have executed and that may differ from hardware's results."""
+        with self._lock:
+            return frozenset(self._program.approximate)
+
     def is_current(self, descriptor: bytes) -> bool:
         return descriptor == self._descriptor and self._listing.is_current()
 

@@ -37,6 +37,7 @@ class Program:
         self.listing = listing
         self.branch_targets: set[Key] = set()
         self.places: dict[Key, tuple[Stretch, int]] = {}
+        self.approximate: set[str] = set()  # the names of those that a wave has reached
         self._handlers, self._threaded = handlers, threaded
         self._placeholders: dict[Key, Any] = {}
         self._waiting: defaultdict[Key, list[Any]] = defaultdict(list)  # records that go there
@@ -64,6 +65,7 @@ class Program:
         stretch, index = self.places[key]
         step, record = stretch.steps[index], stretch.records + index
         assert step.bound is not None
+        self.approximate.update(step.bound.approximate)
         try:
             handler = self._handlers.for_form(step.bound.form)
         except Unsupported as error:
@@ -88,6 +90,8 @@ class Program:
             return support["illegal"]
         if not self._threaded:
             return support["hot"]
+        if not self.approximate.issuperset(step.bound.approximate):  # so that reaching it is noted
+            return support["uncompiled"]
         return self._handlers.ready(step.bound.form) or support["uncompiled"]
 
     def _add(self, steps: list[Step]) -> None:

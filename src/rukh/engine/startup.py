@@ -21,6 +21,7 @@ _USER_REGISTERS = (
     ("SCRATCH_LOW", "SCRATCH_HIGH"),
     ("PRIVATE_BYTES",),
 )
+_FLAT_SCRATCH_INIT = 5
 _PRELOAD_PROLOGUE_BYTES = 256  # loads the arguments on firmware that does not
 
 
@@ -49,9 +50,12 @@ class Startup:
     def describe(self, kernel: Any) -> None:
         """Fills in the part of a `rukh_kernel` that the scheduler starts waves from."""
         target, descriptor = self._target, self._descriptor
+        wanted: list[tuple[str, ...]] = list(_USER_REGISTERS)
+        if target.major <= 8:  # an offset from the start of the queue's scratch, and a size
+            wanted[_FLAT_SCRATCH_INIT] = ("NOTHING", "PRIVATE_BYTES")
         user = [
             _source(name)
-            for bit, names in enumerate(_USER_REGISTERS)
+            for bit, names in enumerate(wanted)
             if descriptor.kernel_code_properties >> bit & 1
             for name in names
         ]

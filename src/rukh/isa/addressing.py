@@ -3,10 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from rukh.isa.buffers import Buffer, bytes_in_range, scalar_offset
 from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Access, Action, Place, Space
-from rukh.isa.values import I32, I64, U32, U64, Mask, V, from_words, select, words
+from rukh.isa.simplify import build
+from rukh.isa.trace import Access, Action, Place, Space, Unsupported
+from rukh.isa.values import I32, I64, U32, U64, Mask, V, from_words, lane_id, select, words
+from rukh.targets import Isa
 
 GLOBAL, LDS, SCRATCH = Space.GLOBAL, Space.LDS, Space.SCRATCH
 
@@ -15,20 +18,44 @@ def _signed_offset(i: Operands) -> U64:
     return i.field("offset").bitcast(I32).to(I64).bitcast(U64)
 
 
-def lds_place(i: Operands, offset: U32) -> Place:
+def lds_place(i: Operands, address: U32, size: int) -> Place:
+    """Before gfx9, M0 says where the LDS ends for a DS instruction."""
     i.reject("gds")
-    return Place(LDS, (i.lanes("addr", U32) + offset).node, i.trace.active.node)
+    length = bytes_in_range(address, i.m0, size).node if i.target.major <= 8 else None
+    return Place(LDS, address.node, i.trace.active.node, length=length)
+
+
+def lanes_own_lds(i: Operands, size: int) -> Place:
+    """For an instruction that takes no LDS address: each lane has a slot, counting from M0."""
+    i.reject("gds")
+    start = i.m0.field(0, 18 if i.target.isa is Isa.CDNA4 else 16) + i.field("offset")
+    return Place(LDS, (lane_id() * (16 if size > 4 else 4) + start).node, i.trace.active.node)
+
+
+def once(i: Operands, place: Place) -> Place:
+    """Makes lane 0 do the access for the whole wave, whatever exec is."""
+    i.trace.writes_inactive_lanes = True
+    return replace(place, mask=(lane_id() == 0).node, per_lane=True)
+
+
+def from_first_lane(word: U32) -> U32:
+    return U32(build(Op.READ_LANE, Type.I32, word.node, U32(0).node))
 
 
 def _lds(i: Operands, size: int) -> list[Place]:
-    return [lds_place(i, i.field("offset"))]
+    if not i.has("addr"):
+        return [lanes_own_lds(i, size)]
+    return [lds_place(i, i.lanes("addr", U32) + i.field("offset"), size)]
 
 
 def _global(i: Operands, size: int) -> list[Place]:
     active = i.trace.active.node
     if i.has("saddr"):
         base = i.uniform("saddr", U64) + _signed_offset(i)
-        return [Place(GLOBAL, i.lanes("addr", U32).node, active, base.node)]
+        offset = i.lanes("addr", U32) if i.has("addr") else lane_id() * 4
+        return [Place(GLOBAL, offset.node, active, base.node)]
+    if not i.has("addr"):
+        raise Unsupported(f"{i.name} is not implemented without a scalar address")
     return [Place(GLOBAL, i.lanes("addr", U64).node, active, _signed_offset(i).node)]
 
 
@@ -55,62 +82,17 @@ def _flat(i: Operands, size: int) -> list[Place]:
     ]
 
 
-def _bytes_in_range(offset: U32, limit: U32, size: int) -> U32:
-    """Each word of an access is checked by itself."""
-    return (limit - offset.min(limit)).min(size) & -min(size, 4)
-
-
-def _scalar_offset(i: Operands) -> U32:
-    return i.uniform("soffset", U32) if i.has("soffset") else U32(0)
-
-
-def _buffer(i: Operands, size: int) -> list[Place]:
-    i.reject("tfe", "addr64")
-    target, active = i.target, i.trace.active
-    base_low, layout, records, options = i.uniform_words("srsrc")
-    base = U64.pack(base_low, layout & 0xFFFF) + _scalar_offset(i).widen()
-    stride = layout.field(16, 14)
-    given = i.lane_words("addr") if i.has("addr") else []
-    index = given[0] if i.fixed("idxen") else U32(0)
-    offset = given[-1] + i.field("offset") if i.fixed("offen") else i.field("offset")
-
-    by_bytes = _bytes_in_range(offset, records, size)
-    by_index = select(index < records, U32(size), 0)
-    if target.major >= 10:
-        rule = options.field(28, 2)
-        by_both = by_index.min(_bytes_in_range(offset, stride, size))
-        unchecked = select(records == 0, 0, U32(size))
-        by_record = select(rule == 0, by_both, select(rule == 1, by_index, unchecked))
-        length = select(rule == 3, by_bytes, by_record)
-    else:
-        length = select(stride == 0, by_bytes, by_index) if i.fixed("idxen") else by_bytes
-
-    # The only swizzled buffer that compute code uses is the wave's scratch, in which each lane's
-    # words are interleaved with the others'. Its base advances by whole rows of them.
-    swizzled = layout >> (30 if target.major >= 11 else 31) != 0
-    adds_lane = options.bit(23)
-    row = 4 * i.trace.wave_size
-    into_scratch = base - U64(intern(Op.SCRATCH_BASE, Type.I64))
-    is_scratch = swizzled & adds_lane & (into_scratch.low() & (row - 1) == 0)
-    i.refuse_if((swizzled | adds_lane) & ~is_scratch)
-    frame = (into_scratch.bitcast(I64) >> (i.trace.wave_size.bit_length() - 1)).low()
-    linear = active & ~is_scratch
-    return [
-        Place(GLOBAL, (index * stride + offset).node, linear.node, base.node, length.node),
-        Place(SCRATCH, (offset + frame).node, (active & is_scratch).node),
-    ]
-
-
 def _scalar(i: Operands, size: int) -> list[Place]:
-    address = i.uniform("sbase", U64) + _signed_offset(i) + _scalar_offset(i).widen()
+    unit = i.trace.wave_size if i.name.startswith("s_scratch_") else 1
+    address = i.uniform("sbase", U64) + _signed_offset(i) + scalar_offset(i).widen() * unit
     aligned = address & -min(size, 4)
     return [Place(GLOBAL, U32(0).node, Mask(1).node, aligned.node, per_lane=False)]
 
 
 def _scalar_buffer(i: Operands, size: int) -> list[Place]:
     base_low, layout, records, _ = i.uniform_words("sbase")
-    offset = (i.field("offset") + _scalar_offset(i)) & -min(size, 4)
-    length = _bytes_in_range(offset, records * layout.field(16, 14).max(1), size)
+    offset = (i.field("offset") + scalar_offset(i)) & -min(size, 4)
+    length = bytes_in_range(offset, records * layout.field(16, 14).max(1), size)
     address = (U64.pack(base_low, layout & 0xFFFF) & -4) + offset.widen()
     return [Place(GLOBAL, U32(0).node, Mask(1).node, address.node, length.node, per_lane=False)]
 
@@ -120,7 +102,7 @@ _FAMILIES: dict[str, Callable[[Operands, int], list[Place]]] = {
     "global_": _global,
     "scratch_": _scratch,
     "flat_": _flat,
-    "buffer_": _buffer,
+    "buffer_": lambda i, size: Buffer(i).places(size),
     "s_buffer_": _scalar_buffer,
     "s_": _scalar,
 }
@@ -128,7 +110,6 @@ _FAMILIES: dict[str, Callable[[Operands, int], list[Place]]] = {
 
 def places(i: Operands, size: int) -> list[Place]:
     """Each active lane is in the mask of just one of them."""
-    i.reject("lds")
     locate = next(locate for prefix, locate in _FAMILIES.items() if i.name.startswith(prefix))
     return locate(i, size)
 
@@ -137,6 +118,8 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     count = 0 if access.action is Action.STORE else -(-access.size // 4)
     result: list[U32] = []
     for place in where:
+        if not place.per_lane and access.action is not Action.LOAD:
+            place = once(i, place)
         loaded = i.trace.perform(replace(access, place=place), count)
         here = Mask(place.mask)
         result = [select(here, *pair) for pair in zip(loaded, result, strict=False)] or loaded
@@ -146,6 +129,19 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
 def load(i: Operands, where: list[Place], size: int) -> list[U32]:
     coherent = any(map(i.fixed, ("glc", "scc", "scope")))
     return _perform(i, where, Access(Action.LOAD, where[0], size, coherent=coherent))
+
+
+def deliver(i: Operands, loaded: list[U32]) -> None:
+    """Gives what was loaded to the instruction's registers, or to LDS if it names none."""
+    role = "dst" if i.has("dst") else "data"
+    if i.name.startswith("s_"):
+        i.set_uniform(role, *loaded)
+    elif i.has(role):
+        i.set_lanes(role, *loaded)
+    elif len(loaded) == 1 or (len(loaded) > 2 and i.target.isa is Isa.CDNA4):
+        store(i, [lanes_own_lds(i, 4 * len(loaded))], 4 * len(loaded), loaded)
+    else:
+        raise Unsupported(f"{i.name} is not implemented with lds")
 
 
 def store(i: Operands, where: list[Place], size: int, data: list[U32]) -> None:

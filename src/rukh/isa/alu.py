@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from rukh.isa import dpp
+from rukh.isa import dpp, rounding
 from rukh.isa.catalog import Meaning, Shape, Subnormals
 from rukh.isa.instruction import EXEC
-from rukh.isa.mode import ROUNDING
+from rukh.isa.mode import ROUNDING, Mode
 from rukh.isa.operands import Operands, word_count
 from rukh.isa.trace import Unsupported
 from rukh.isa.values import (
@@ -46,7 +46,10 @@ def _call(
             return bool(i.fixed("clamp"))
         return {"mode": i.mode, "target": i.target}.get(name) or i.field(name)
 
-    result = meaning.function(*(argument(*item) for item in meaning.parameters.items()))
+    arguments = [argument(*item) for item in meaning.parameters.items()]
+    # What is approximate anyway is not made to round any differently.
+    with rounding.applied(i.name, meaning.function, Mode(0) if meaning.approximate else i.mode):
+        result = meaning.function(*arguments)
     if isinstance(result, Mask):
         return None, result
     value, mask = result if isinstance(result, tuple) else (result, None)
@@ -62,8 +65,6 @@ def _flushed(i: Operands, meaning: Meaning, value: Any, result: bool) -> Any:
         return tuple(_flushed(i, meaning, half, result) for half in value)
     if not isinstance(value, Float) or meaning.subnormals is Subnormals.KEEP:
         return value
-    if i.mode.bits & ROUNDING:
-        raise Unsupported("rounding modes other than to nearest are not implemented")
     by_mode = i.mode.flushes_results if result else i.mode.flushes_inputs
     flush = meaning.subnormals is Subnormals.FLUSH or by_mode(value.type)
     return value.flushed() if flush else value
@@ -73,6 +74,8 @@ def _finished(i: Operands, meaning: Meaning, value: Float) -> Float:
     # Before gfx12, hardware ignores omod in IEEE mode and where results keep their subnormals.
     scales = i.target.major >= 12 or (not i.mode.ieee and i.mode.flushes_results(value.type))
     if i.fixed("omod") and scales:
+        if i.mode.bits & ROUNDING:
+            raise Unsupported("omod is implemented only for rounding to nearest")
         value = ((value.flushed() + 0.0) * (1.0, 2.0, 4.0, 0.5)[i.fixed("omod")]).flushed()
     result: Float = _flushed(i, meaning, value, result=True)
     if i.fixed("clamp"):
@@ -127,7 +130,7 @@ def run_scalar(i: Operands, meaning: Meaning) -> Commit:
 
 
 class _VectorInstruction:
-    """Reads when it is made and writes in `commit`, so that the halves of VOPD can both read first."""
+    """Reads when it is made and writes in `commit`, so that both halves of VOPD read first."""
 
     def __init__(self, i: Operands, meaning: Meaning) -> None:
         self.i, self.meaning = i, meaning

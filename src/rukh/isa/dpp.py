@@ -14,7 +14,7 @@ def pull(value: V, lane: U32, wave_size: int) -> V:
     return value.__class__(build(Op.PULL, value.type, value.node, (lane & (wave_size - 1)).node))
 
 
-def _shuffle(value: V, within_row: list[int]) -> V:
+def shuffle(value: V, within_row: list[int]) -> V:
     if not value.node.varying:
         return value
     pattern = tuple(lane % ROW for lane in within_row)
@@ -61,13 +61,13 @@ def permuted_source(i: Operands) -> tuple[list[U32], Mask]:
     readable = Mask(1) if i.fixed("fi") else trace.active
     if i.has("dpp8"):
         eights = [n & 8 | i.fixed("dpp8") >> 3 * (n & 7) & 7 for n in range(ROW)]
-        return [_shuffle(select(readable, word, 0), eights) for word in words], Mask(1)
+        return [shuffle(select(readable, word, 0), eights) for word in words], Mask(1)
 
     control = i.fixed("dpp_ctrl")
     if (pattern := _row_pattern(control)) is not None:
         in_range = sum(1 << n for n, source in enumerate(pattern) if 0 <= source < ROW)
-        valid = _shuffle(readable, pattern) & _has_bit(in_range, ROW, lane & 15)
-        words = [_shuffle(word, pattern) for word in words]
+        valid = shuffle(readable, pattern) & _has_bit(in_range, ROW, lane & 15)
+        words = [shuffle(word, pattern) for word in words]
     else:
         source, valid = _wave_pattern(control)
         valid &= pull(readable.to(U32), source, trace.wave_size) != 0

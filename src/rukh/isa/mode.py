@@ -15,8 +15,9 @@ IEEE = 1 << 9
 FP16_OVERFLOW = 1 << 23
 FLOAT_FIELDS = ROUNDING | DENORMALS | DX10_CLAMP | IEEE | FP16_OVERFLOW
 GPR_INDEXING = 1 << 27
-# Hardware keeps in M0 which operands are indexed. These copy them into bits that MODE has for a
-# branch stack, which no compiler uses, so that translation knows them.
+FORK_DEPTH_SHIFT = 29
+# Hardware keeps in M0 which operands are indexed. While indexing is on, a copy lies over the depth
+# of the branch stack, which no compiler uses, so that translation knows them.
 INDEXED_SHIFT = 28
 INDEXED = 0xF << INDEXED_SHIFT
 

@@ -6,12 +6,28 @@ Operands of an operator have one type, and a Python number takes the other opera
 
 import builtins
 import struct
+from collections.abc import Callable, Sequence
+from contextvars import Context, ContextVar
 from typing import ClassVar, Self, TypeVar
 
 from rukh.isa.ir import Node, Op, Type, const, intern
 from rukh.isa.simplify import build, high, invert, low
 
 V = TypeVar("V", bound="Value")
+
+
+# Set by `rukh.isa.rounding`. From an operation, its operands and the nearest result, it gives the
+# result that the wave's mode calls for.
+Correction = Callable[[Op, Sequence["Int | Float"], "Float"], "Float"]
+CORRECTION: ContextVar[Correction | None] = ContextVar("correction", default=None)
+
+
+def _rounded(op: Op, operands: Sequence["Int | Float"], nearest: Callable[[], V]) -> V:
+    correct = CORRECTION.get()
+    if correct is None:
+        return nearest()
+    # In an empty context, the operations that these two use round to nearest.
+    return Context().run(lambda: correct(op, operands, nearest()))  # type: ignore[arg-type, return-value]
 
 
 class Value:
@@ -164,6 +180,8 @@ class Int(Bits):
 
     def to(self, to: builtins.type[V]) -> V:
         """As C converts: truncated, extended by this type's signedness, or rounded to a float."""
+        if to.type.is_float and CORRECTION.get():
+            return _rounded(Op.FPTRUNC, [self], lambda: self.to(to))
         if to is F16:  # an integer too big for F32 to hold exactly overflows F16 anyway
             return self.to(F32).to(to)
         if to.type.is_float:
@@ -253,23 +271,26 @@ class Float(Value):
     def bits(self) -> Int:
         return self.bitcast(self.unsigned)
 
+    def _inexact(self, op: Op, *others: Self | float) -> Self:
+        return _rounded(op, [self, *map(self.of, others)], lambda: self._apply(op, *others))
+
     def _sign_bit(self) -> int:
         return 1 << (self.type.bits - 1)
 
     def __add__(self, other: Self | float) -> Self:
-        return self._apply(Op.FADD, other)
+        return self._inexact(Op.FADD, other)
 
     def __sub__(self, other: Self | float) -> Self:
-        return self._apply(Op.FSUB, other)
+        return self._inexact(Op.FSUB, other)
 
     def __rsub__(self, other: float) -> Self:
         return self.of(other) - self
 
     def __mul__(self, other: Self | float) -> Self:
-        return self._apply(Op.FMUL, other)
+        return self._inexact(Op.FMUL, other)
 
     def __truediv__(self, other: Self | float) -> Self:
-        return self._apply(Op.FDIV, other)
+        return self._inexact(Op.FDIV, other)
 
     def __rtruediv__(self, other: float) -> Self:
         return self.of(other) / self
@@ -282,10 +303,10 @@ class Float(Value):
 
     def fma(self, factor: Self | float, addend: Self | float) -> Self:
         """`self * factor + addend`, rounded once."""
-        return self._apply(Op.FMA, factor, addend)
+        return self._inexact(Op.FMA, factor, addend)
 
     def sqrt(self) -> Self:
-        return self._apply(Op.SQRT)
+        return self._inexact(Op.SQRT)
 
     def floor(self) -> Self:
         return self._apply(Op.FLOOR)
@@ -344,6 +365,8 @@ class Float(Value):
             return to(build(Op.FPTOSI if to is I32 else Op.FPTOUI, to.type, source.node))
         if to.type is self.type:
             return to(self.node)
+        if to.type.bits < self.type.bits and CORRECTION.get():
+            return _rounded(Op.FPTRUNC, [self], lambda: self.to(to))
         if {self.type, to.type} == {Type.F16, Type.F64}:
             return self._to_f32_odd().to(to)
         widens = to.type.bits > self.type.bits
@@ -368,7 +391,7 @@ class F16(Float):
     def _apply(self, op: Op, *others: Self | float) -> Self:
         wide: builtins.type[Float] = F64 if op is Op.FMA else F32
         result = self.to(wide)._apply(op, *(self.of(other).to(wide) for other in others))
-        return result.to(self.__class__)
+        return Context().run(result.to, self.__class__)  # exact, or already being corrected
 
     def _test(self, op: Op, other: Self | float) -> Mask:
         return self.to(F32)._test(op, self.of(other).to(F32))

@@ -52,6 +52,7 @@ class Context:
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
         self._mapped: dict[int, Allocation] = {}
         self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address
+        self._approximate: dict[int, frozenset[str]] = {}
         self._kernels: dict[int, Kernel] = {}  # by the same; those that C may launch
         self._outgoing: list[Kernel] = []  # those that it may not, but may be running
 
@@ -131,7 +132,14 @@ class Context:
         for address, entry in self._prepared.items():
             if entry.launches:
                 totals = entry.launches, entry.instructions, entry.nanoseconds
-                yield KernelStatistics(self.gpu.gpu_id, address, *totals)
+                names = tuple(sorted(self._approximate_of(address)))
+                yield KernelStatistics(self.gpu.gpu_id, address, *totals, names)
+
+    def _approximate_of(self, kernel_object: int) -> frozenset[str]:
+        """Statistics outlive a kernel, so this includes the earlier ones at its address."""
+        kernel = self._kernels.get(kernel_object)
+        earlier = self._approximate.get(kernel_object, frozenset())
+        return earlier | kernel.approximate_instructions() if kernel else earlier
 
     def close(self) -> None:
         """To be called once it has no queues."""
@@ -151,6 +159,7 @@ class Context:
             kernel.wave_size if kernel else 0,
             descriptor,
         )
+        self._approximate[kernel_object] = self._approximate_of(kernel_object)
         earlier = self._kernels.pop(kernel_object, None)
         if kernel:
             self._kernels[kernel_object] = kernel

@@ -35,6 +35,7 @@ class KernelStatistics:
     launches: int
     instructions: int  # one for each instruction that a wave executes
     nanoseconds: int  # from submission to the end of the last wave
+    approximate: tuple[str, ...] = ()  # mnemonics executed that may not give hardware's bits
 
 
 class Control:

@@ -7,13 +7,17 @@ enum {
   RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
   RUKH_EXEC = 126,
-  RUKH_M0 = 124
+  RUKH_M0 = 124,
+  RUKH_SCC = 162
 };
 
 /* Why generated code returned. `next` is the record at which, or after which, it did. */
 enum rukh_status {
   RUKH_AFTER_END,
   RUKH_AFTER_BARRIER,
+  RUKH_AFTER_SIGNAL,
+  RUKH_AFTER_SIGNAL_IS_FIRST,
+  RUKH_AFTER_WAIT,
   RUKH_AFTER_SLEEP,
   RUKH_AFTER_INTERRUPT,
   RUKH_AFTER_TRAP,

@@ -184,7 +184,7 @@ static void start_group(seat *s) {
     wave->next = kernel->first;
   }
   s->running = UINT32_MAX >> (32 - count);
-  s->waiting = s->current = 0;
+  s->waiting = s->signalled = s->excused = s->current = 0;
 }
 
 static rukh_record **bucket(rukh_kernel *kernel, uint64_t pc) {
@@ -230,6 +230,14 @@ static bool refuel(worker *w) {
   return ++w->turn_slices >= SLICES_PER_TURN || w->polling_slices >= POLLING_SLICES;
 }
 
+/* A split barrier completes once every wave that has not ended has signalled it. */
+static void try_split_barrier(seat *s) {
+  if ((s->running | s->waiting) & ~s->signalled) return;
+  s->excused |= s->running;
+  s->running |= s->waiting;
+  s->waiting = s->signalled = 0;
+}
+
 static void next_wave(seat *s) {
   if (!s->running) { /* waves that have ended do not hold up a barrier */
     s->running = s->waiting;
@@ -262,12 +270,28 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
     s->instructions += fuel - w->thread.fuel;
     switch (status) {
+      case RUKH_AFTER_SIGNAL_IS_FIRST:
+        wave->scalars[RUKH_SCC] = !s->signalled;
+        /* fall through */
+      case RUKH_AFTER_SIGNAL:
+        wave->next++;
+        s->signalled |= 1u << s->current;
+        try_split_barrier(s);
+        break;
+      case RUKH_AFTER_WAIT:
+        if (s->excused >> s->current & 1) {
+          s->excused &= ~(1u << s->current);
+          wave->next++;
+          break;
+        }
+        /* fall through */
       case RUKH_AFTER_BARRIER:
         wave->next++;
         s->waiting |= 1u << s->current;
         /* fall through */
       case RUKH_AFTER_END:
         s->running &= ~(1u << s->current);
+        if (s->signalled) try_split_barrier(s);
         next_wave(s);
         if (!s->running) {
           w->finished_a_group = true;

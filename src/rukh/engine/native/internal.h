@@ -35,6 +35,7 @@ typedef struct seat {
 
   uint32_t id[3], shape[3];
   uint32_t running, waiting; /* sets of waves: those that can run, and those at the barrier */
+  uint32_t signalled, excused; /* at a split barrier: who has arrived, and who need not wait */
   uint32_t current, wave_count;
   uint32_t item_ids[3][MAX_GROUP_ITEMS];
 

@@ -1,4 +1,4 @@
-"""Atomic updates, each written once for LDS, global, flat and buffer memory."""
+"""Atomic updates, each written once for LDS, global, flat, buffer and scalar memory."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -7,7 +7,8 @@ from typing import Any
 from rukh.isa import addressing
 from rukh.isa.catalog import general
 from rukh.isa.operands import Operands
-from rukh.isa.semantics.memory import two_addresses, two_places
+from rukh.isa.semantics.memory import data_words, two_addresses, two_places
+from rukh.isa.trace import Place, Space
 from rukh.isa.values import (
     F16,
     F32,
@@ -22,6 +23,7 @@ from rukh.isa.values import (
     from_words,
     join,
     select,
+    words,
 )
 from rukh.targets import Isa
 
@@ -32,9 +34,12 @@ UNSIGNED, SIGNED, FLOATS = (U32, U64), (I32, I64), (F32, F64)
 def _mnemonics(kind: type[Value], suffix: str, memory: str, lds: str) -> Iterator[str]:
     """Before gfx11, a memory atomic's name has `_x2` for 64 bits, and mostly no type."""
     for verb in lds.split():
-        yield from (f"ds_{verb}_{suffix}", f"ds_{verb}_rtn_{suffix}")
+        if verb.endswith("_src2"):
+            yield f"ds_{verb}_{suffix}"
+        else:
+            yield from (f"ds_{verb}{form}_{suffix}" for form in ("", "_rtn", "_src2"))
     for verb in memory.split():
-        for family in ("global", "flat", "buffer"):
+        for family in ("global", "flat", "buffer", "s", "s_buffer"):
             if verb.endswith("."):
                 yield f"{family}_atomic_{verb[:-1]}{'_x2' if kind.type.bits == 64 else ''}"
             else:
@@ -45,6 +50,17 @@ def _flushes(i: Operands, kind: type[Value]) -> bool:
     if i.name.startswith("ds_"):
         return kind is F32 and i.mode.flushes_results(kind.type)
     return kind is F32 and "_add_" in i.name and i.target.isa in (Isa.CDNA1, Isa.CDNA2)
+
+
+def _both_in_lds(i: Operands, size: int) -> tuple[list[Place], list[U32]]:
+    """The operand is a signed number of words away. The offset's top bit says that this distance
+    is in the address register's top 15 bits, and not in the offset."""
+    register, offset = i.lanes("addr", U32), i.field("offset")
+    distance = select(offset.bit(15), register >> 17, offset).bitcast(I32).field(0, 15)
+    address = select(offset.bit(15), register & 0x1FFFF, register) & -size
+    source = (address + (distance * 4).bitcast(U32)) & -size
+    data = addressing.load(i, [addressing.lds_place(i, source, size)], size)
+    return [addressing.lds_place(i, address, size)], data
 
 
 def _define(
@@ -64,14 +80,18 @@ def _define(
 
         @general(*_mnemonics(kind, spelled, memory, lds), uses_mode=kind is F32)
         def atomic(i: Operands) -> None:
-            roles = [role for role in ("data", "data0", "data1") if i.has(role)]
-            data = [word for role in roles for word in i.lane_words(role)]
-            where = addressing.places(i, kind.type.bits // 8)
+            i.reject("lds")
+            size = kind.type.bits // 8
+            if "_src2_" in i.name:
+                where, data = _both_in_lds(i, size)
+            else:
+                where, data = addressing.places(i, size), data_words(i)
             old = addressing.atomic(i, where, kind, flushing if _flushes(i, kind) else update, data)
-            if i.has("dst"):
-                i.set_lanes("dst", old)
-            elif i.name.startswith("buffer_") and (i.fixed("glc") or i.fixed("th") & 1):
-                i.set_lanes("data", old)
+            returns = i.fixed("glc") or i.fixed("th") & 1
+            if i.name.startswith("s_") and returns:
+                i.set_uniform("data", *map(addressing.from_first_lane, words(old)))
+            elif i.has("dst") or returns:
+                addressing.deliver(i, words(old))
 
     for kind in kinds:
         define(kind)
@@ -83,6 +103,10 @@ def increment(old: Int, limit: Int) -> Int:
 
 def decrement(old: Int, limit: Int) -> Int:
     return select((old == 0) | (old > limit), limit, old - 1)
+
+
+def subtract_if_enough(old: Int, value: Int) -> Int:
+    return select(old >= value, old - value, old)
 
 
 def swap_if_equal(old: Any, new: Any, expected: Any) -> Any:
@@ -115,6 +139,7 @@ _define(operator.add, UNSIGNED, "add. add", "add")
 _define(operator.sub, UNSIGNED, "sub. sub", "sub")
 _define(lambda old, value: value - old, UNSIGNED, lds="rsub")
 _define(lambda old, value: old - old.min(value), (U32,), "csub. csub sub_clamp", "sub_clamp")
+_define(subtract_if_enough, (U32,), "cond_sub", "cond_sub")
 _define(increment, UNSIGNED, "inc. inc", "inc")
 _define(decrement, UNSIGNED, "dec. dec", "dec")
 _define(Int.min, UNSIGNED, "umin. min", "min")
@@ -125,7 +150,7 @@ _define(operator.and_, UNSIGNED, "and. and", "and", BITS)
 _define(operator.or_, UNSIGNED, "or. or", "or", BITS)
 _define(operator.xor, UNSIGNED, "xor. xor", "xor", BITS)
 _define(lambda old, clear, set_: (old & ~clear) | set_, UNSIGNED, lds="mskor", suffix=BITS)
-_define(lambda old, value: value, UNSIGNED, "swap. swap", "wrxchg storexchg", BITS)
+_define(lambda old, value: value, UNSIGNED, "swap. swap", "wrxchg storexchg write_src2", BITS)
 _define(lambda old, down, up: select(old >= down, old - down, old + up), (U32,), "", "wrap", BITS)
 _define(swap_if_equal, UNSIGNED, "cmpswap. cmpswap", "cmpstore", BITS)
 _define(swap_if_equal, FLOATS, "fcmpswap. cmpswap", "cmpstore")
@@ -147,3 +172,23 @@ def exchange_two(i: Operands) -> None:
         for n, place in enumerate(places)
     ]
     i.set_lanes("dst", *olds)
+
+
+@general("ds_condxchg32_rtn_b64")
+def exchange_marked_words(i: Operands) -> None:
+    def update(old: U64, value: U64) -> U64:
+        pairs = zip(words(old), words(value), strict=True)
+        return U64.pack(*(select(new.bit(31), new & 0x7FFFFFFF, kept) for kept, new in pairs))
+
+    place = addressing.lds_place(i, (i.lanes("addr", U32) + i.field("offset")) & 0xFFF8, 8)
+    i.set_lanes("dst", addressing.atomic(i, [place], U64, update, data_words(i)))
+
+
+@general("ds_append", "ds_consume")
+def count_lanes(i: Operands) -> None:
+    i.reject("gds")
+    i.refuse_if(i.m0 != 0)  # LLVM takes it to be added to the address, and the manuals do not
+    place = addressing.once(i, Place(Space.LDS, (i.field("offset") & -4).node, i.trace.active.node))
+    update = operator.add if i.name == "ds_append" else operator.sub
+    old = addressing.atomic(i, [place], U32, update, [i.exec.count_ones().to(U32)])
+    i.set_lanes("dst", addressing.from_first_lane(old))

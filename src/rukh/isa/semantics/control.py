@@ -1,11 +1,10 @@
-"""Branches, calls, exec, the wave's mode, and what a wave asks of the machine around it."""
+"""Branches, calls, exec, and what a wave asks of the machine around it."""
 
 import operator
 from collections.abc import Callable
 
-from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
-from rukh.isa.instruction import EXEC, FLAT_SCRATCH, M0
+from rukh.isa.instruction import EXEC, M0
 from rukh.isa.operands import Operands
 from rukh.isa.trace import Branch, Clock, Event, Jump, Unsupported
 from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
@@ -19,7 +18,12 @@ from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
 @general("s_incperflevel", "s_decperflevel", "s_ttracedata", "s_ttracedata_imm")
 @general("s_dcache_inv", "s_dcache_inv_vol", "s_dcache_wb", "s_dcache_wb_vol", "s_gl1_inv")
 @general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_wbl2", "buffer_inv")
-@general("buffer_invl2", "buffer_gl0_inv", "buffer_gl1_inv", "ds_nop")
+@general("buffer_invl2", "buffer_gl0_inv", "buffer_gl1_inv", "ds_nop", "s_wait_event")
+@general("s_wait_loadcnt", "s_wait_storecnt", "s_wait_dscnt", "s_wait_kmcnt", "s_wait_expcnt")
+@general("s_wait_loadcnt_dscnt", "s_wait_storecnt_dscnt", "s_wait_samplecnt", "s_wait_bvhcnt")
+@general("global_inv", "global_wb", "global_wbinv", "s_atc_probe", "s_atc_probe_buffer")
+@general("s_prefetch_inst", "s_prefetch_inst_pc_rel", "s_prefetch_data", "s_prefetch_data_pc_rel")
+@general("s_buffer_prefetch_data", "s_dcache_discard", "s_dcache_discard_x2")
 def nothing(i: Operands) -> None:
     pass
 
@@ -34,7 +38,28 @@ def barrier(i: Operands) -> None:
     i.trace.exit = Event.BARRIER
 
 
-@general("s_sleep", flow=Flow.PAUSE)
+_WORKGROUP_BARRIER = -1  # the others are for trap handlers, and for later generations
+
+
+@general("s_barrier_signal", "s_barrier_signal_isfirst", flow=Flow.PAUSE)
+def signal_barrier(i: Operands) -> None:
+    i.refuse_if((i.location("src0") == M0) | (i.uniform("src0", U32) != _WORKGROUP_BARRIER))
+    i.trace.exit = Event.SIGNAL_IS_FIRST if i.name.endswith("isfirst") else Event.SIGNAL
+
+
+@general("s_barrier_wait", flow=Flow.PAUSE, fixed=("simm16",))
+def wait_for_barrier(i: Operands) -> None:
+    if i.fixed("simm16") != _WORKGROUP_BARRIER & 0xFFFF:
+        raise Unsupported("only the workgroup's barrier is implemented")
+    i.trace.exit = Event.WAIT
+
+
+@general("v_illegal", "s_code_end", flow=Flow.STOP)
+def illegal(i: Operands) -> None:
+    raise Unsupported(f"the purpose of {i.name} is to be illegal")
+
+
+@general("s_sleep", "s_sleep_var", flow=Flow.PAUSE)
 def sleep(i: Operands) -> None:
     i.trace.exit = Event.SLEEP
 
@@ -90,8 +115,12 @@ for _debugger in ("cdbgsys", "cdbguser", "cdbgsys_or_user", "cdbgsys_and_user"):
     _define_branch(_debugger, lambda i: Mask(0))
 
 
-def _jump(i: Operands, address: U64, new_mode: U32 | None = None) -> None:
+def jump(i: Operands, address: U64, new_mode: U32 | None = None) -> None:
     i.trace.exit = Jump(address.node, (U32(i.mode.bits) if new_mode is None else new_mode).node)
+
+
+def relative_target(i: Operands) -> U64:
+    return i.next_pc + (from_words(I16, [i.field("simm16")]).to(I64) * 4).bitcast(U64)
 
 
 @general("s_getpc_b64")
@@ -101,14 +130,14 @@ def get_pc(i: Operands) -> None:
 
 @general("s_setpc_b64", "s_swappc_b64", flow=Flow.INDIRECT)
 def jump_to_register(i: Operands) -> None:
-    _jump(i, i.uniform("src0", U64) & -4)
+    jump(i, i.uniform("src0", U64) & -4)
     if i.has("dst"):
         get_pc(i)
 
 
 @general("s_call_b64", flow=Flow.INDIRECT)
 def call(i: Operands) -> None:
-    _jump(i, i.next_pc + (from_words(I16, [i.field("simm16")]).to(I64) * 4).bitcast(U64))
+    jump(i, relative_target(i))
     get_pc(i)
 
 
@@ -138,84 +167,3 @@ _define_exec_update(lambda a, b: ~a & b, "andn1", "and_not0")
 _define_exec_update(lambda a, b: a & ~b, "andn2", "and_not1")
 _define_exec_update(lambda a, b: ~a | b, "orn1", "or_not0")
 _define_exec_update(lambda a, b: a | ~b, "orn2", "or_not1")
-
-
-def _set_mode(i: Operands, field: int, value: U32) -> None:
-    _jump(i, i.next_pc, (value & field) | (i.mode.bits & ~field))
-
-
-@general("s_round_mode", flow=Flow.INDIRECT)
-def set_rounding(i: Operands) -> None:
-    _set_mode(i, mode.ROUNDING, i.field("simm16"))
-
-
-@general("s_denorm_mode", flow=Flow.INDIRECT)
-def set_denormals(i: Operands) -> None:
-    _set_mode(i, mode.DENORMALS, i.field("simm16") << mode.DENORMAL_SHIFT)
-
-
-def _set_m0_field(i: Operands, start: int, width: int, value: U32) -> None:
-    field = (1 << width) - 1 << start
-    i.trace.write_scalar(U32(M0), (i.m0 & ~field) | ((value << start) & field))
-
-
-@general("s_set_gpr_idx_idx")
-def set_index(i: Operands) -> None:
-    _set_m0_field(i, 0, 8, i.uniform("src0", U32))
-
-
-@general("s_set_gpr_idx_on", "s_set_gpr_idx_mode", flow=Flow.INDIRECT)
-def choose_indexed_operands(i: Operands) -> None:
-    turns_on = i.has("src0")
-    if turns_on:
-        set_index(i)
-    _set_m0_field(i, 12, 4, i.field("simm16"))
-    field = mode.INDEXED | (mode.GPR_INDEXING if turns_on else 0)
-    _set_mode(i, field, (i.field("simm16") << mode.INDEXED_SHIFT) | mode.GPR_INDEXING)
-
-
-@general("s_set_gpr_idx_off", flow=Flow.INDIRECT)
-def stop_indexing(i: Operands) -> None:
-    _set_mode(i, mode.INDEXED | mode.GPR_INDEXING, U32(0))
-
-
-_MODE, _TRAPSTS, _MEMORY_BASES, _FLAT_SCRATCH_LO, _FLAT_SCRATCH_HI, _CYCLES = 1, 3, 15, 20, 21, 29
-
-
-def _hardware_field(i: Operands) -> tuple[int, int, int]:
-    """The register, first bit and bit mask that `simm16` names."""
-    code = i.fixed("simm16")
-    start, width = code >> 6 & 31, (code >> 11) + 1
-    return code & 63, start, (1 << width) - 1 << start & 0xFFFFFFFF
-
-
-@general("s_getreg_b32", fixed=("simm16",), uses_mode=True)
-def get_hardware_register(i: Operands) -> None:
-    register, start, field = _hardware_field(i)
-    target = i.target
-    # Which compute unit, SIMD and die: every wave reports the first.
-    whereabouts = (23, 24) if target.major >= 10 else (4, 20)
-    if register == _MODE:
-        value = U32(i.mode.bits & ~mode.INDEXED)
-    elif register == _MEMORY_BASES:
-        value = U32(target.lds_aperture >> 48 << 16 | target.scratch_aperture >> 48)
-    elif register == _CYCLES:
-        value = i.trace.perform(Clock(), results=2)[0] & 0xFFFFF
-    elif register == _TRAPSTS or register in whereabouts:
-        value = U32(0)
-    else:
-        raise Unsupported(f"hardware register {register} is not implemented")
-    i.set_uniform("dst", (value & field) >> start)
-
-
-@general("s_setreg_b32", "s_setreg_imm32_b32", fixed=("simm16",), flow=Flow.INDIRECT)
-def set_hardware_register(i: Operands) -> None:
-    register, start, field = _hardware_field(i)
-    value = i.uniform("src0" if i.has("src0") else "dst", U32) << start
-    if register == _MODE:
-        _set_mode(i, field & ~(mode.INDEXED | mode.GPR_INDEXING), value)
-    elif register in (_FLAT_SCRATCH_LO, _FLAT_SCRATCH_HI) and i.target.major == 10:
-        i.trace.write_scalar(U32(FLAT_SCRATCH + register - _FLAT_SCRATCH_LO), value)
-        _jump(i, i.next_pc)
-    else:
-        raise Unsupported(f"hardware register {register} is not implemented")

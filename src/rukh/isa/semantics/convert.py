@@ -6,6 +6,7 @@ from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, as_result, quieted
 from rukh.isa.minifloat import minifloat
 from rukh.isa.mode import FP16_OVERFLOW, Mode
+from rukh.isa.rounding import follows_mode
 from rukh.isa.semantics.bitwise import insert
 from rukh.isa.semantics.integer import narrowed
 from rukh.isa.values import (
@@ -31,6 +32,7 @@ Number = TypeVar("Number", bound=Int | Float)
 
 @scalar("s_cvt_f16_f32")
 @vector("v_cvt_f16_f32", "v_cvt_f16_i16", "v_cvt_f16_u16")
+@follows_mode
 def to_f16(x: Number) -> F16:
     return x.to(F16)
 
@@ -38,11 +40,13 @@ def to_f16(x: Number) -> F16:
 @scalar("s_cvt_f32_f16", "s_cvt_f32_i32", "s_cvt_f32_u32")
 @vector("v_cvt_f32_f16", "v_cvt_f32_f64", "v_cvt_f32_i32", "v_cvt_f32_u32")
 @vector("v_cvt_f32_bf16", types=(BF16,), subnormals=Subnormals.KEEP)
+@follows_mode
 def to_f32(x: Number) -> F32:
     return x.to(F32)
 
 
 @vector("v_cvt_f64_f32", "v_cvt_f64_i32", "v_cvt_f64_u32")
+@follows_mode
 def to_f64(x: Number) -> F64:
     return x.to(F64)
 
@@ -59,6 +63,7 @@ def extend(a: N) -> U32:
 
 def _define_byte_to_f32(byte: int) -> None:
     @vector(f"v_cvt_f32_ubyte{byte}")
+    @follows_mode
     def byte_to_f32(a: U32) -> F32:
         return a.field(8 * byte, 8).to(I32).to(F32)
 
@@ -68,6 +73,7 @@ for _byte in range(4):
 
 
 @vector("v_cvt_off_f32_i4")
+@follows_mode
 def sixteenths_to_f32(a: I32) -> F32:
     return a.field(0, 4).to(F32) * (1 / 16)
 
@@ -208,18 +214,20 @@ def pack_halves(a: F16, b: F16, mode: Mode, target: Target) -> U32:
     return join(quieted(a), quieted(b)) if mode.ieee or target.major >= 12 else join(a, b)
 
 
-def _toward_zero(x: F32) -> F16:
+def half_toward_zero(x: F32) -> F16:
     nearest = x.to(F16)
     return F16.from_bits(nearest.bitcast(U16) - (abs(nearest.to(F32)) > abs(x)).to(U16))
 
 
 @scalar("s_cvt_pk_rtz_f16_f32")
 @vector("v_cvt_pkrtz_f16_f32", "v_cvt_pk_rtz_f16_f32")
+@follows_mode
 def pack_f16_toward_zero(a: F32, b: F32, mode: Mode) -> U32:
-    return join(as_result(_toward_zero(a), mode), as_result(_toward_zero(b), mode))
+    return join(as_result(half_toward_zero(a), mode), as_result(half_toward_zero(b), mode))
 
 
 @vector("v_cvt_pk_f16_f32")
+@follows_mode
 def pack_f16(a: F32, b: F32, mode: Mode) -> U32:
     return join(as_result(a.to(F16), mode), as_result(b.to(F16), mode))
 

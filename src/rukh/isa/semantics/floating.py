@@ -4,6 +4,7 @@ import math
 
 from rukh.isa.catalog import Subnormals, mixed, packed, scalar, vector
 from rukh.isa.floats import F, bias, biased_exponent, is_finite, is_ordinary, largest, power_of_two
+from rukh.isa.rounding import follows_mode
 from rukh.isa.values import F16, F32, I16, I32, select
 from rukh.targets import Target
 
@@ -13,17 +14,20 @@ FLUSH = Subnormals.FLUSH
 @scalar("s_add_f16", "s_add_f32")
 @vector("v_add_f16", "v_add_f32", "v_add_f64")
 @packed("v_pk_add_f16", "v_pk_add_f32")
+@follows_mode
 def add(a: F, b: F) -> F:
     return a + b
 
 
 @scalar("s_sub_f16", "s_sub_f32")
 @vector("v_sub_f16", "v_sub_f32")
+@follows_mode
 def subtract(a: F, b: F) -> F:
     return a - b
 
 
 @vector("v_subrev_f16", "v_subrev_f32")
+@follows_mode
 def subtract_reversed(a: F, b: F) -> F:
     return b - a
 
@@ -31,6 +35,7 @@ def subtract_reversed(a: F, b: F) -> F:
 @scalar("s_mul_f16", "s_mul_f32")
 @vector("v_mul_f16", "v_mul_f32", "v_mul_f64")
 @packed("v_pk_mul_f16", "v_pk_mul_f32")
+@follows_mode
 def multiply(a: F, b: F) -> F:
     return a * b
 
@@ -40,6 +45,7 @@ def multiply(a: F, b: F) -> F:
 @vector("v_fma_f16", "v_fmaak_f16", "v_fmamk_f16", keeps_high=True)
 @packed("v_pk_fma_f16", "v_pk_fma_f32")
 @mixed("v_fma_mix_f32")
+@follows_mode
 def fused_multiply_add(a: F, b: F, c: F) -> F:
     return a.fma(b, c)
 
@@ -47,12 +53,14 @@ def fused_multiply_add(a: F, b: F, c: F) -> F:
 @scalar("s_fmac_f16", "s_fmac_f32")
 @vector("v_fmac_f16", "v_fmac_f32", "v_fmac_f64")
 @packed("v_pk_fmac_f16")
+@follows_mode
 def fused_accumulate(a: F, b: F, old: F) -> F:
     return a.fma(b, old)
 
 
 @mixed("v_fma_mixlo_f16", keeps_high=True)
 @mixed("v_fma_mixhi_f16", high_half=True)
+@follows_mode
 def fused_multiply_add_to_half(a: F32, b: F32, c: F32) -> F16:
     """Rounded twice, as LLVM expects."""
     return a.fma(b, c).to(F16)
@@ -60,16 +68,19 @@ def fused_multiply_add_to_half(a: F32, b: F32, c: F32) -> F16:
 
 @vector("v_mad_f32", "v_madak_f32", "v_madmk_f32", "v_mad_legacy_f16", subnormals=FLUSH)
 @vector("v_mad_f16", "v_madak_f16", "v_madmk_f16", subnormals=FLUSH, keeps_high=True)
+@follows_mode
 def multiply_add(a: F, b: F, c: F) -> F:
     return (a * b).flushed() + c
 
 
 @vector("v_mac_f16", "v_mac_f32", subnormals=FLUSH, keeps_high=True)
+@follows_mode
 def accumulate(a: F, b: F, old: F) -> F:
     return multiply_add(a, b, old)
 
 
 @mixed("v_mad_mix_f32")
+@follows_mode
 def mixed_multiply_add(a: F32, b: F32, c: F32) -> F32:
     """F32 subnormals always flush; those of F16 follow the mode."""
     return multiply_add(a.flushed(), b.flushed(), c.flushed()).flushed()
@@ -77,6 +88,7 @@ def mixed_multiply_add(a: F32, b: F32, c: F32) -> F32:
 
 @mixed("v_mad_mixlo_f16", keeps_high=True)
 @mixed("v_mad_mixhi_f16", high_half=True)
+@follows_mode
 def mixed_multiply_add_to_half(a: F32, b: F32, c: F32) -> F16:
     return mixed_multiply_add(a, b, c).to(F16)
 
@@ -88,26 +100,31 @@ def _legacy_factors(a: F32, b: F32) -> tuple[F32, F32]:
 
 
 @vector("v_mul_legacy_f32", "v_mul_dx9_zero_f32")
+@follows_mode
 def legacy_multiply(a: F32, b: F32) -> F32:
     return multiply(*_legacy_factors(a, b))
 
 
 @vector("v_mad_legacy_f32", subnormals=FLUSH)
+@follows_mode
 def legacy_multiply_add(a: F32, b: F32, c: F32) -> F32:
     return multiply_add(*_legacy_factors(a, b), c)
 
 
 @vector("v_mac_legacy_f32", subnormals=FLUSH)
+@follows_mode
 def legacy_accumulate(a: F32, b: F32, old: F32) -> F32:
     return legacy_multiply_add(a, b, old)
 
 
 @vector("v_fma_legacy_f32", "v_fma_dx9_zero_f32")
+@follows_mode
 def legacy_fused_multiply_add(a: F32, b: F32, c: F32) -> F32:
     return fused_multiply_add(*_legacy_factors(a, b), c)
 
 
 @vector("v_fmac_legacy_f32", "v_fmac_dx9_zero_f32")
+@follows_mode
 def legacy_fused_accumulate(a: F32, b: F32, old: F32) -> F32:
     return legacy_fused_multiply_add(a, b, old)
 
@@ -142,6 +159,7 @@ def round_even(x: F) -> F:
 
 
 @vector("v_fract_f16", "v_fract_f32", "v_fract_f64")
+@follows_mode
 def fraction(x: F) -> F:
     """Below 1 even for a tiny negative number, where the difference rounds up."""
     difference = x - x.floor()
@@ -149,6 +167,7 @@ def fraction(x: F) -> F:
 
 
 @vector("v_ldexp_f32", "v_ldexp_f64")
+@follows_mode
 def ldexp(x: F, exponent: I32) -> F:
     # Three factors span the whole range. The one farthest from 1 comes last, so an earlier product
     # is inexact only if the result is zero or infinite anyway.
@@ -163,6 +182,7 @@ def ldexp(x: F, exponent: I32) -> F:
 
 
 @vector("v_ldexp_f16")
+@follows_mode
 def half_ldexp(x: F16, exponent: I16) -> F16:
     return (x.to(F32) * power_of_two(F32, exponent.widen().max(-64).min(64))).to(F16)
 
@@ -175,6 +195,7 @@ def _normalised(x: F) -> tuple[F, I32]:
 
 
 @vector("v_frexp_mant_f16", "v_frexp_mant_f32", "v_frexp_mant_f64")
+@follows_mode
 def frexp_significand(x: F, target: Target) -> F:
     """gfx6 mishandles infinity, here and in the exponent, and compilers guard against that."""
     fraction = _normalised(x)[0].bits() & ((1 << x.fraction_bits) - 1)
@@ -184,6 +205,7 @@ def frexp_significand(x: F, target: Target) -> F:
 
 
 @vector("v_frexp_exp_i32_f32", "v_frexp_exp_i32_f64")
+@follows_mode
 def frexp_exponent(x: F, target: Target) -> I32:
     normal, excess = _normalised(x)
     exponent = biased_exponent(normal) - excess - (bias(type(x)) - 1)
@@ -192,5 +214,6 @@ def frexp_exponent(x: F, target: Target) -> I32:
 
 
 @vector("v_frexp_exp_i16_f16")
+@follows_mode
 def half_frexp_exponent(x: F16, target: Target) -> I16:
     return frexp_exponent(x.to(F32), target).to(I16)

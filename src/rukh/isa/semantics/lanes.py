@@ -33,17 +33,37 @@ def write_lane(i: Operands) -> None:
     i.trace.write_vector(i.location("dst"), value, inactive_too=True)
 
 
-@general("v_permlane16_b32", "v_permlanex16_b32")
-def permute_in_rows(i: Operands) -> None:
+def _fetched(i: Operands, role: str, source: U32, otherwise: U32) -> U32:
     """op_sel's bit 0 lets inactive lanes be read; if not, bit 1 reads them as zero."""
-    lane, wave_size = lane_id(), i.trace.wave_size
-    selectors = select(lane.bit(3), i.uniform("src2", U32), i.uniform("src1", U32))
-    row = (lane & -16) ^ (16 if "x16" in i.name else 0)
-    source = row | selectors.field((lane & 7) << 2, 4)
+    wave_size = i.trace.wave_size
     readable = i.field("op_sel").bit(0) | (pull(i.trace.active.to(U32), source, wave_size) != 0)
-    value = pull(i.lanes("src0", U32, inactive_too=True), source, wave_size)
-    otherwise = select(i.field("op_sel").bit(1), 0, i.lanes("dst", U32))
-    i.set_lanes("dst", select(readable, value, otherwise))
+    value = pull(i.lanes(role, U32, inactive_too=True), source, wave_size)
+    return select(readable, value, select(i.field("op_sel").bit(1), 0, otherwise))
+
+
+@general("v_permlane16_b32", "v_permlanex16_b32", "v_permlane16_var_b32", "v_permlanex16_var_b32")
+def permute_in_rows(i: Operands) -> None:
+    lane = lane_id()
+    if i.has("src2"):
+        selectors = select(lane.bit(3), i.uniform("src2", U32), i.uniform("src1", U32))
+        column = selectors.field((lane & 7) << 2, 4)
+    else:
+        column = i.lanes("src1", U32) & 15
+    row = (lane & -16) ^ (16 if "x16" in i.name else 0)
+    i.set_lanes("dst", _fetched(i, "src0", row | column, i.lanes("dst", U32)))
+
+
+@general("v_permlane16_swap_b32", "v_permlane32_swap_b32")
+def swap_rows(i: Operands) -> None:
+    """The odd rows of `dst` change places with the even rows of `src0`."""
+    i.refuse_if(i.location("dst") == i.location("src0"))
+    row = 16 if "16" in i.name else 32
+    odd, partner = lane_id() & row != 0, lane_id() ^ row
+    destination, source = i.lanes("dst", U32), i.lanes("src0", U32)
+    to_destination = select(odd, _fetched(i, "src0", partner, destination), destination)
+    to_source = select(odd, source, _fetched(i, "dst", partner, source))
+    i.set_lanes("dst", to_destination)
+    i.set_lanes("src0", to_source)
 
 
 @general("v_permlane64_b32")
@@ -68,6 +88,12 @@ def _addressed_lane(i: Operands) -> U32:
 @general("ds_bpermute_b32")
 def permute_backward(i: Operands) -> None:
     _pull_from_active(i, "data0", _addressed_lane(i))
+
+
+@general("ds_bpermute_fi_b32")
+def permute_backward_from_any(i: Operands) -> None:
+    value = i.lanes("data0", U32, inactive_too=True)
+    i.set_lanes("dst", pull(value, _addressed_lane(i), i.trace.wave_size))
 
 
 @general("ds_permute_b32")
@@ -100,6 +126,19 @@ def swap(i: Operands) -> None:
     i.set_lanes("src0", destination)
 
 
+@general("v_swap_b16")
+def swap_16_bits(i: Operands) -> None:
+    def with_half(word: U32, start: U32, half: U32) -> U32:
+        return (word & ~(U32(0xFFFF) << start)) | half << start
+
+    source, destination = i.lanes("src0", U32), i.lanes("dst", U32)
+    in_source, in_destination = (i.field("op_sel").field(bit, 1) << 4 for bit in (0, 3))
+    changed = with_half(destination, in_destination, source.field(in_source, 16))
+    source = select(i.location("src0") == i.location("dst"), changed, source)
+    i.set_lanes("dst", changed)
+    i.set_lanes("src0", with_half(source, in_source, destination.field(in_destination, 16)))
+
+
 @general("v_pk_mov_b32")
 def move_pair(i: Operands) -> None:
     def chosen(number: int) -> U32:
@@ -109,20 +148,30 @@ def move_pair(i: Operands) -> None:
     i.set_lanes("dst", chosen(0), chosen(1))
 
 
-@general("v_movrels_b32", "v_movreld_b32", "v_movrelsd_b32")
+def _displacements(i: Operands) -> dict[str, U32]:
+    """What M0 adds to the register numbers."""
+    if "_2_" in i.name or "swap" in i.name:
+        return {"src0": i.m0.field(0, 10), "dst": i.m0.field(16, 10)}
+    which = i.name.split("_")[1].removeprefix("movrel")
+    return {role: i.m0 if role[0] in which else U32(0) for role in ("src0", "dst")}
+
+
+@general("v_movrels_b32", "v_movreld_b32", "v_movrelsd_b32", "v_movrelsd_2_b32", "v_swaprel_b32")
 def move_relative(i: Operands) -> None:
     if i.has("dpp_ctrl") or i.has("dpp8") or i.has("src0_sel") or i.has("neg"):
         raise Unsupported(f"{i.name} is not implemented with modifiers")
-    which = i.name.removeprefix("v_movrel").removesuffix("_b32")
-    if "s" in which:
-        i.displace("src0", i.m0)
-    if "d" in which:
-        i.displace("dst", i.m0)
-    i.set_lanes("dst", i.lanes("src0", U32))
+    for role, by in _displacements(i).items():
+        if by.node.constant != 0:
+            i.displace(role, by)
+    if "swap" in i.name:
+        swap(i)
+    else:
+        i.set_lanes("dst", i.lanes("src0", U32))
 
 
 def _relative_slots(i: Operands, role: str) -> list[U32]:
-    return [(i.location(role) + i.m0 + word) & 127 for word in range(i.widths[role])]
+    first = i.location(role) + _displacements(i)[role]
+    return [(first + word) & 127 for word in range(i.widths[role])]
 
 
 @general("s_movrels_b32", "s_movrels_b64")
@@ -134,3 +183,9 @@ def move_from_relative_scalar(i: Operands) -> None:
 def move_to_relative_scalar(i: Operands) -> None:
     for slot, word in zip(_relative_slots(i, "dst"), i.uniform_words("src0"), strict=True):
         i.trace.write_scalar(slot, word)
+
+
+@general("s_movrelsd_2_b32")
+def move_between_relative_scalars(i: Operands) -> None:
+    (source,), (destination,) = _relative_slots(i, "src0"), _relative_slots(i, "dst")
+    i.trace.write_scalar(destination, i.trace.read_scalar(source))
