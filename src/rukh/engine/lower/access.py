@@ -183,6 +183,8 @@ class _Lowering:
             possible = [Pattern.UNIFORM, Pattern.SCATTERED][: 1 + low.varying]
         elif self.access.action is Action.STORE:
             possible = [Pattern.CONSECUTIVE, Pattern.SCATTERED]
+        elif self.access.coherent and self.access.size > 4:
+            possible = [Pattern.SCATTERED]  # it alone reads an element at once, so never torn
         else:
             possible = [Pattern.CONSECUTIVE, Pattern.UNIFORM, Pattern.SCATTERED]
         seen = EVERY_PATTERN if self.profile is None else self.profile[self.access.instruction]

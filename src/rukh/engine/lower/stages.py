@@ -90,6 +90,7 @@ class Stages:
                 self.needs_inactive_lanes = True
                 after[0] = lane_stage(after[0]) + 1
             elif node.op is Op.PUSH:
+                self.needs_inactive_lanes = True  # every lane says whether it sends
                 after = [lane_stage(max(after)) + 1]
             stage = max(after, default=0)
             self.ready[node] = lane_stage(stage) if node.varying else scalar_stage(stage)
