@@ -14,6 +14,7 @@ from rukh.isa.decode import layouts as bits
 from rukh.isa.decode.layouts import Layout, insert, layout_of, layouts_of
 from rukh.isa.decode.plan import escape
 from rukh.isa.decode.table import DIRECTORY, Row
+from rukh.isa.disasm.scalar import message_mask
 from rukh.targets import TARGETS, Isa, Target
 from scripts import llvm_mc
 
@@ -145,6 +146,8 @@ def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, byt
         for bit in range(4):
             yield f"op_sel {bit}", changed(op_sel=1 << bit)
             yield f"neg {bit}", changed(neg=1 << bit)
+    if layout.format == "VOP3P":
+        yield "op_sel_hi", changed(op_sel_hi=5)
     yield "simm16", changed(simm16=0x1234)
     yield "small simm16", changed(simm16=7)
     yield "offset", changed(offset=0x101)
@@ -240,6 +243,8 @@ def describe_traits(layout: Layout, answers: Answers) -> Iterator[str]:
     if any(token.startswith("row_mask") for token in answers("dpp") + answers("dpp 64")):
         yield "dpp"
     yield from describe_op_sel(answers)
+    if any(token.startswith("op_sel_hi") for token in answers("op_sel_hi")):
+        yield "op_sel_hi"
     if sext := [str(bit) for bit in range(3) if "sext(" in "".join(answers(f"neg {bit}"))]:
         yield f"sext={''.join(sext)}"
     if "4660" in answers("simm16"):
@@ -293,7 +298,8 @@ def describe(target: Target, accepted: dict[tuple[str, int], int]) -> Table:
 def find_symbols(target: Target) -> Table:
     """The names inside hwreg(), sendmsg() and s_version's operand."""
     lines = {("hwreg", number): f"s_getreg_b32 s0, {number | 31 << 11}" for number in range(64)}
-    lines |= {("sendmsg", number): f"s_sendmsg {number}" for number in range(0x380)}
+    messages = {number & message_mask(target) for number in range(0x400)}
+    lines |= {("sendmsg", number): f"s_sendmsg {number}" for number in messages}
     if target.major >= 10:
         lines |= {("version", number): f"s_version {number}" for number in range(32)}
     results = llvm_mc.assemble(target, 64, list(lines.values()))

@@ -5,6 +5,11 @@ from rukh.isa.decode import layouts as bits
 from rukh.isa.decode.layouts import GRAPHICS_FORMATS, insert, layouts_of
 from rukh.isa.decode.plan import escape
 
+# A target of each instruction set.
+ONE_OF_EACH = (
+    *("gfx600", "gfx700", "gfx803", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950"),
+    *("gfx1010", "gfx1030", "gfx1100", "gfx1151", "gfx1201"),
+)
 LITERALS = (0, 64, 65, 0xFFFF, 0x3C00, 0x3F80, 0x1234, 0x3F800000, 0x3FF00000, 0xFFFFFFF0)
 SCALAR_CODES = (*range(100, 130), 192, 193, 208, *range(235, 249), 251, 252, 253, *[255] * 12)
 DPP_CONTROLS = (

@@ -62,6 +62,15 @@ class Instruction(NamedTuple):
       upper half shows in `op_sel` too. `clamp`, `omod`.
     - SDWA: `src0_sel`, `src1_sel`, `dst_sel`, `dst_unused`, each where it applies, and `sext`.
     - DPP: `dpp_ctrl`, `row_mask`, `bank_mask`, `bound_ctrl`, `fi`. DPP8: `dpp8`, `fi`.
+    - gfx12 has `th` and `scope` in place of the cache bits. MTBUF has `format`.
+    - MFMA and SMFMAC: `cbsz`, `abid`, `blgp`. From CDNA3, an f64 MFMA's `blgp` negates its sources.
+      `v_mfma_scale_*` adds the scales as `src3` and `src4`, and bits 0 and 1 of `op_sel` and
+      `op_sel_hi` pick their bytes.
+    - `bitop3` is that instruction's truth table. What the text calls `byte_sel` or `index_key`, and
+      `v_permlane16_b32`'s two flags, stay in `op_sel`.
+    - An immediate in a register's place is `simm16` (`s_sendmsg_rtn_b32`) or, in SMEM, `sdata`.
+
+    SMEM has no `soffset` where it is null. Graphics and image instructions have no operands.
 
     A VOPD instruction has only `parts`: its X and Y halves, named as they are outside VOPD.
     """

@@ -105,6 +105,7 @@ class _Decoder:
         matrix = self.read(following)
         if not matrix.fields["abid"] & 1:
             return scales
+        matrix.fields["abid"] = 0  # it only marked the instruction as scaled
         operands = {"src3": scales.operands["src0"], "src4": scales.operands["src1"]}
         selects = {name: scales.fields[name] & 3 for name in ("op_sel", "op_sel_hi")}
         name = matrix.name.replace("v_mfma", "v_mfma_scale")

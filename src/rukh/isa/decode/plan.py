@@ -57,8 +57,9 @@ def escape(target: Target, layout: Layout) -> tuple[Field, tuple[int, ...]]:
         codes += [bits.DPP8, bits.DPP8_FETCH_INACTIVE] if target.major >= 10 else []
         return layout.slots["src0"], tuple(codes)
     if "saddr" in layout.slots:
-        off = {9: (127,), 10: (125, 127)}.get(target.major, (124,))
-        return layout.slots["saddr"], off
+        if target.major == 10 and layout.format == "SCRATCH":
+            return layout.slots["saddr"], (125, 127)  # only addr, and neither addr nor saddr
+        return layout.slots["saddr"], (127 if target.major == 9 else null_code(target),)
     if layout.format == "SMEM" and target.major >= 10:
         return layout.slots["soffset"], (null_code(target),)
     if layout.format == "SMEM" and target.major == 7:
@@ -106,7 +107,7 @@ class _Planner:
                 self.fields |= {name: () for name in self.fields if name in ("abs", "op_sel")}
                 if self.target.major <= 7:
                     self.fields["clamp"] = ()
-        if self.row.name.startswith(("v_mfma", "v_smfmac")):
+        if self.row.name.startswith(("v_mfma", "v_smfmac")) and "dst" in self.specs:
             self.matrix()
         elif self.row.name.startswith("v_accvgpr"):
             self.fields = {}

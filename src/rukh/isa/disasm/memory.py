@@ -88,6 +88,8 @@ def _swizzle(pattern: int, major: int) -> str:
 
 def scalar_memory_text(target: Target, instruction: Instruction, row: Row) -> list[str]:
     operands, offset = instruction.operands, instruction.fields["offset"]
+    if target.major <= 7:
+        offset //= 4  # their assembly counts words
     texts, after = [], ""
     for spec in row.operands:
         if spec.file == "n":
@@ -124,6 +126,8 @@ def vector_memory_text(target: Target, instruction: Instruction, row: Row) -> li
     else:
         offsets = "offset", "offset0", "offset1"
         words += [f"{name}:{fields[name]}" for name in offsets if fields.get(name)]
-    policy = list(_cache_policy(target, instruction))
+    # CDNA2's cache flush has policy bits too, but its text does not show them.
+    hides_policy = target.isa is Isa.CDNA2 and not row.operands
+    policy = [] if hides_policy else list(_cache_policy(target, instruction))
     flags = [name for name in ("gds", "lds", "tfe") if fields.get(name)]
     return words + (flags + policy if row.name == "buffer_store_lds_dword" else policy + flags)

@@ -63,14 +63,19 @@ def _hardware_register(target: Target, value: int) -> str:
     return f"hwreg({name})" if (offset, width) == (0, 32) else f"hwreg({name}, {offset}, {width})"
 
 
+def message_mask(target: Target) -> int:
+    """The bits of a message's number and, before gfx11, of its operation and stream."""
+    return 0xFF if target.major >= 11 else 0x37F
+
+
 def _message(target: Target, value: int) -> str:
-    if name := symbols(target, "sendmsg").get(value):
+    if name := symbols(target, "sendmsg").get(value & message_mask(target)):
         return f"sendmsg({name})"
+    if value & ~message_mask(target):
+        return str(value)
     if target.major >= 11:
-        return f"sendmsg({value}, 0, 0)" if value <= 0xFF else str(value)
-    return (
-        str(value) if value & ~0x37F else f"sendmsg({value & 15}, {value >> 4 & 7}, {value >> 8})"
-    )
+        return f"sendmsg({value}, 0, 0)"
+    return f"sendmsg({value & 15}, {value >> 4 & 7}, {value >> 8})"
 
 
 def _index_mode(target: Target, value: int) -> str:

@@ -69,18 +69,17 @@ def _operand(instruction: Instruction, row: Row, spec: OperandSpec) -> str:
 
 def _matrix_modifiers(target: Target, instruction: Instruction) -> Iterator[str]:
     fields = instruction.fields
-    is_scaled = "src3" in instruction.operands
-    if is_scaled:
+    if "src3" in instruction.operands:
         yield from _bit_list("op_sel", fields["op_sel"], 3)
         yield from _bit_list("op_sel_hi", fields["op_sel_hi"], 3, default=-1)
     for name in "cbsz", "abid", "blgp":
         if name == "blgp" and target.isa in (Isa.CDNA3, Isa.CDNA4) and "_f64_" in instruction.name:
             yield from _bit_list("neg", fields[name], 3)
-        elif fields[name] and not (name == "abid" and is_scaled):
+        elif fields[name]:
             yield f"{name}:{fields[name]}"
 
 
-def _packed_modifiers(instruction: Instruction) -> Iterator[str]:
+def _packed_modifiers(instruction: Instruction, row: Row) -> Iterator[str]:
     name, fields = instruction.name, instruction.fields
     count = len(instruction.operands) - ("dst" in instruction.operands)
     if name.startswith("v_swmmac"):
@@ -90,7 +89,8 @@ def _packed_modifiers(instruction: Instruction) -> Iterator[str]:
     if _is_mixed_precision(name):
         yield from _bit_list("op_sel_hi", fields["op_sel_hi"], count)
         return
-    yield from _bit_list("op_sel_hi", fields["op_sel_hi"], count, default=-1)
+    if "op_sel_hi" in row.traits:
+        yield from _bit_list("op_sel_hi", fields["op_sel_hi"], count, default=-1)
     yield from _bit_list("neg_lo", fields["neg"], count)
     yield from _bit_list("neg_hi", fields["neg_hi"], count)
 
@@ -101,6 +101,8 @@ def _selection(instruction: Instruction, row: Row) -> Iterator[str]:
         yield f"bitop3:{table if table <= 10 else hex(table)}"
     op_sel = fields.get("op_sel", 0)
     shown = [0 if bit == "-" else op_sel >> int(bit) & 1 for bit in row.traits.get("op_sel", "")]
+    if row.name.startswith("v_cmp") and "fi" in fields:
+        del shown[2:]  # with DPP, a comparison's list has no entry for the result
     if any(shown):
         yield _list("op_sel", shown)
     order = row.traits.get("byte_sel", "")
@@ -154,7 +156,7 @@ def vector_text(target: Target, instruction: Instruction, row: Row) -> list[str]
     if "cbsz" in fields:
         words += _matrix_modifiers(target, instruction)
     elif "op_sel_hi" in fields:
-        words += _packed_modifiers(instruction)
+        words += _packed_modifiers(instruction, row)
     else:
         words += _selection(instruction, row)
     words += ["clamp" * fields.get("clamp", 0), _OUTPUT_MODIFIERS[fields.get("omod", 0)]]
