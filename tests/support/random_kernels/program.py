@@ -33,22 +33,24 @@ PRELUDE = Path(__file__).with_name("prelude.h").read_text()
 class Program:
     """A kernel named `test`, with how to build and launch it. Only the seed decides anything."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, flat=True):
+        """gfx6 has no `flat` addresses, and only optimisation removes those of C's own locals."""
         chance = random.Random(seed)
-        self.seed = seed
-        self.level = seed % 4
+        self.seed, self.flat = seed, flat
+        self.level = seed % 4 if flat else 1 + seed % 3
         self.wide_waves = seed // 4 % 2 == 1  # where the target offers a choice
         self.groups = chance.choice((2, 3))
         self.group_size = chance.choice((7, 33, 64, 64, 100, 128, 128, 191, 256))
         self.items = self.groups * self.group_size
         self.small, self.large = chance.getrandbits(32), chance.getrandbits(64)
         # Unoptimised code is several times as long.
-        self.body = _write_program(chance, budget=200 if self.level else 50)
+        self.body = _write_program(chance, budget=200 if self.level else 50, flat=flat)
 
     @property
     def source(self):
         sizes = {"TABLE": TABLE, "ROW": ROW, "HASHES": HASHES}
         sizes |= {"GROUP_SIZE": self.group_size, "ITEMS": self.items}
+        sizes["ANY"] = "" if self.flat else "GLOBAL"
         return "".join(f"#define {k} {v}\n" for k, v in sizes.items()) + PRELUDE + self.body
 
     def inputs(self):
@@ -100,7 +102,7 @@ class Callee:
     parameters: tuple[str, ...]
 
 
-def _write_program(chance, budget):
+def _write_program(chance, budget, flat):
     # A program keeps to a few types, so that its values feed each other.
     kinds = [*chance.sample(SCALARS, 2), chance.choice(("u32", "i32", "f32", *VECTORS))]
     definitions, callees = [], []
@@ -116,7 +118,7 @@ def _write_program(chance, budget):
             definitions.append(table)
         callees.append(callee)
         budget = budget * 2 // 3
-    kernel = Writer(chance, kinds, definitions, callees).kernel(budget)
+    kernel = Writer(chance, kinds, definitions, callees).kernel(budget, flat)
     return "\n".join(["", *definitions, kernel])
 
 
@@ -130,7 +132,7 @@ class Writer:
         self.names = self.spent = self.loops = 0
         self.in_kernel = False
 
-    def kernel(self, budget):
+    def kernel(self, budget, flat):
         self.in_kernel = True
         self.scopes[0] += [
             Variable("small", "u32", uniform=True, constant=True),
@@ -138,7 +140,8 @@ class Writer:
         ]
         self.emit("u32 hash = 0;")
         self.emit(f"_Alignas(16) u8 own[{ROW}] = {{}};")
-        self.emit("u8 *anywhere = (u8 *)row;" if self.chance.random() < 0.6 else self.any_space())
+        only_global = self.chance.random() < 0.6 or not flat
+        self.emit("ANY u8 *anywhere = (ANY u8 *)row;" if only_global else self.any_space())
         called_in = self.chance.randrange(HASHES - 1)
         for part in range(HASHES - 1):
             if self.callees and part == called_in:
@@ -146,8 +149,8 @@ class Writer:
             self.statements(budget * (part + 1) // (HASHES - 1) - self.spent)
             self.emit(f"hashes[{part} * ITEMS + id] = hash;")
         self.mix_scope()
-        self.emit("*(u32x4 *)row ^= ((u32x4 *)anywhere)[1];")
-        self.emit("((u32x4 *)row)[1] += *(u32x4 *)anywhere;")
+        self.emit("*(ANY u32x4 *)row ^= ((ANY u32x4 *)anywhere)[1];")
+        self.emit("((ANY u32x4 *)row)[1] += *(ANY u32x4 *)anywhere;")
         self.emit(f"hashes[{HASHES - 1} * ITEMS + id] = hash;")
         return "\n".join(["INLINE void item(ITEM_PARAMETERS) {", *self.lines, "}", ""])
 
@@ -168,9 +171,9 @@ class Writer:
                 self.declare(callee.result, f"{name}(in, anywhere, id, depth - 1, {arguments})")
         result = self.value(callee.result, 1)
         self.mix_scope()
-        self.emit("*(u32 *)anywhere += hash;")
+        self.emit("*(ANY u32 *)anywhere += hash;")
         self.emit(f"return {result};")
-        fixed = "GLOBAL const struct inputs *in, u8 *anywhere, u32 id, u32 depth"
+        fixed = "GLOBAL const struct inputs *in, ANY u8 *anywhere, u32 id, u32 depth"
         declared = ", ".join(f"{p.kind} {p.name}" for p in parameters)
         head = f"NOINLINE {callee.result} {name}({fixed}, {declared}) {{"
         return "\n".join([head, *self.lines, "}", ""])
@@ -366,12 +369,12 @@ class Writer:
         """Reads or updates the work-item's own memory. Not as floats, whose NaNs differ."""
         kind = self.chance.choice(INTEGERS + INTEGER_VECTORS)
         size = width(kind) // 8 * length(kind)
-        space, base = "", "anywhere"
+        space, base = "ANY", "anywhere"
         if self.in_kernel and self.chance.random() < 0.5:
             space, base = "GLOBAL", "row"
         position = self.chance.choice((self.index(), str(self.chance.randrange(ROW))))
         place = f"(({space} {kind} *){base})[{position} % {ROW // size}]"
-        if space and self.chance.random() < 0.3:
+        if base == "row" and self.chance.random() < 0.3:
             place = f"UNALIGNED({kind}, GLOBAL, row + {position} % {ROW // 2})"
         self.spent += 4
         if self.chance.random() < 0.3:

@@ -34,7 +34,12 @@ def run_on_host(program, level=0):
 
 def build(program, target):
     wave_size = 64 if program.wide_waves else None
-    return compile_c(program.source, target, f"-O{program.level}", *_LANGUAGE, wave_size=wave_size)
+    options = [f"-O{program.level}", *_LANGUAGE]
+    if target.startswith(("gfx6", "gfx7", "gfx8")):
+        options += ["-Xclang", "-fdenormal-fp-math-f32=ieee"]  # for most of these, not the default
+        # In later versions, clang 22 may look for the apertures at the absolute address 0xc0.
+        options.append("-mcode-object-version=4")
+    return compile_c(program.source, target, *options, wave_size=wave_size)
 
 
 def run_on_gpu(program, gpu, code_object):
