@@ -92,10 +92,11 @@ def _integer(kind):
         define(f"{{0}} {sign} 7", 1, cost=5 * words, weight=0.3)
 
     if bits >= 32:
-        low24 = [f"({wrapping})(({kind[0]}32)((u32){{{i}}} << 8) >> 8)" for i in range(2)]
-        define(f"{low24[0]} * {low24[1]} + {c}", 3)
         _define(kind, f"({wrapping}){{0}} * {{1}} + {c}", *[f"{kind[0]}{bits // 2}"] * 2, kind)
     if bits == 32:
+        # Not for 64 bits, where clang 22 drops the masks of `(a & 0xFFFFFF) * (b & 0xFFFFFF) + c`.
+        low24 = [f"(u32)(({kind})((u32){{{i}}} << 8) >> 8)" for i in range(2)]
+        define(f"{low24[0]} * {low24[1]} + {c}", 3)
         part = f"({kind[0]}8)"
         dot = " + ".join(f"{part}({{0}} >> {s}) * {part}({{1}} >> {s})" for s in (0, 8, 16, 24))
         define(f"{c} + ({dot})", 3, cost=4, weight=0.5)

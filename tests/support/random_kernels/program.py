@@ -93,6 +93,7 @@ class Variable:
     uniform: bool = False  # the same across the workgroup, so it may live in scalar registers
     count: int = 0  # of an array's elements
     constant: bool = False
+    hashed: bool = True  # an input need not be
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,7 @@ class Writer:
                     self.emit(f"{self.each_element(variable)} {{")
                     self.mix(f"{variable.name}[i]", variable.kind)
                     self.emit("}")
-                else:
+                elif variable.hashed:
                     self.mix(variable.name, variable.kind)
 
     @staticmethod
@@ -256,12 +257,14 @@ class Writer:
     def leaf(self, kind, uniform):
         uniform = uniform and self.in_kernel
         known = [v for v in self.visible() if v.kind == kind and v.uniform == uniform]
-        if self.chance.random() > 0.6 ** len(known):
+        if self.chance.random() > 0.7 ** len(known):
             variable = self.chance.choice(known)
             if not variable.count:
                 return variable.name
             return self.temporary(kind, self.array_element(variable))
-        return self.temporary(kind, self.load(kind, uniform))
+        name = self.temporary(kind, self.load(kind, uniform))
+        self.scopes[-1].append(Variable(name, kind, uniform, constant=True, hashed=False))
+        return name
 
     def index(self, uniform=False):
         """A cheap unsigned number, of any size."""
