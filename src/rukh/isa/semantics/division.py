@@ -67,7 +67,7 @@ def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, scaled: Mask, 
     half_way = math.ldexp(1, step - bias(kind) - kind.fraction_bits)
     is_tie = abs((result * factor).fma(-(2.0**step), result)) == half_way
     lost = remainder.fma(reciprocal, quotient - result)
-    noise = kind(0.0)
+    noise: Float = kind(0.0)
     if kind is F64:
         # Compilers correct a double's quotient only once, so when the true quotient is a tie, the
         # reciprocal's own rounding is all that is lost. The very largest ties need a denominator

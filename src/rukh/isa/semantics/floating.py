@@ -3,7 +3,16 @@
 import math
 
 from rukh.isa.catalog import Subnormals, mixed, packed, scalar, vector
-from rukh.isa.floats import F, bias, biased_exponent, is_finite, is_ordinary, largest, power_of_two
+from rukh.isa.floats import (
+    F,
+    bias,
+    biased_exponent,
+    is_finite,
+    is_ordinary,
+    largest,
+    power_of_two,
+    quieted,
+)
 from rukh.isa.rounding import follows_mode
 from rukh.isa.values import F16, F32, I16, I32, select
 from rukh.targets import Target
@@ -200,7 +209,7 @@ def frexp_significand(x: F, target: Target) -> F:
     """gfx6 mishandles infinity, here and in the exponent, and compilers guard against that."""
     fraction = _normalised(x)[0].bits() & ((1 << x.fraction_bits) - 1)
     significand = x.from_bits(fraction | x.of(0.5).bits()).copysign(x)
-    special = select(is_finite(x), x, math.nan) if target.major == 6 else x
+    special = select(is_finite(x), x, math.nan) if target.major == 6 else quieted(x)
     return select(is_ordinary(x), significand, special)
 
 

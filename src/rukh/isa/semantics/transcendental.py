@@ -79,10 +79,10 @@ def log2(x: F32) -> F32:
     f = (x.bitcast(I32) - (exponent << F32.fraction_bits)).bitcast(F32) - 1
     # ln(1 + f) is 2 atanh(s). Splitting off f, which is exact, leaves the error in a small term.
     s = f / (f + 2)
-    half_square = f * f * 0.5
-    rest = s.fma((s * s).fma(_polynomial(s * s, _ATANH_TAIL), half_square), -half_square)
+    tail = (s * s).fma(_polynomial(s * s, _ATANH_TAIL), f * f * 0.5)
+    rest = (f * -0.5).fma(f, s * tail)
     leading = round(math.log2(math.e) * 2**23) / 2**23
-    small = rest.fma(leading, f * (math.log2(math.e) - leading))
+    small = rest.fma(leading, (f + rest) * (math.log2(math.e) - leading))
     result = f.fma(leading, small) + exponent.to(F32)
     special = select(x == 0, -math.inf, select(x < 0, -math.nan, x + x))
     return select((x > 0) & (x < math.inf), result, special)
@@ -108,7 +108,9 @@ def sine(turns: F, target: Target) -> F:
 
 @approximate("v_cos_f16", "v_cos_f32")
 def cosine(turns: F, target: Target) -> F:
-    return _sine_of_turns(0.25 - abs(_part_turn(turns.to(F32), target)).to(F64)).to(type(turns))
+    part = _part_turn(turns.to(F32), target)
+    size = select(part < 0, -part, part)  # `abs` would change a NaN's sign
+    return _sine_of_turns(0.25 - size.to(F64)).to(type(turns))
 
 
 def _define_half(function: Callable[[F32], F32], name: str) -> None:
