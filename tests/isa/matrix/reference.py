@@ -64,7 +64,8 @@ class Use:
     neg_hi: int = 0
     op_sel: int = 0
     op_sel_hi: int = 0
-    clamp: bool = False
+    d: int = D
+    index: int = INDEX
 
     def __post_init__(self):
         shape = re.search(r"([a-z]+\d+)_(\d+)x\d+x(\d+)(?:_\d+b_)?(.*)", self.name)
@@ -93,9 +94,11 @@ class Use:
         def each_source(name, value, count=3):
             return f"{name}:[{','.join(str(value >> n & 1) for n in range(count))}]"
 
-        operands = [self.operand("dst", D, accumulator)]
+        operands = [self.operand("dst", self.d, accumulator)]
         operands += [self.operand("src0", A, factors), self.operand("src1", B, factors)]
-        operands += [f"v{INDEX}" if self.sparse else addend or self.operand("src2", C, accumulator)]
+        operands += [
+            f"v{self.index}" if self.sparse else addend or self.operand("src2", C, accumulator)
+        ]
         modifiers = []
         if self.scaled:
             operands += [f"v{SCALE_A}", f"v{SCALE_B}"]
@@ -108,7 +111,7 @@ class Use:
         modifiers += [f"{name}:{value}" for name, value in fields.items() if value]
         signs = {"neg" if self.major == 9 else "neg_lo": self.neg, "neg_hi": self.neg_hi}
         modifiers += [each_source(name, value) for name, value in signs.items() if value]
-        return " ".join([self.name, ", ".join(operands), *modifiers, "clamp" * self.clamp])
+        return " ".join([self.name, ", ".join(operands), *modifiers])
 
     def numbers(self, codes, element):
         if element == "xf32":
@@ -211,14 +214,14 @@ class Use:
         if not self.sparse or number == 1:
             return values, k
         key = self.op_sel if self.major == 12 else 0 if self.cbsz else self.abid
-        which = extract(registers, INDEX, lane, 2 * (element + key * (element.max() + 1)), 2)
+        which = extract(registers, self.index, lane, 2 * (element + key * (element.max() + 1)), 2)
         return values, k // 2 * 4 + which.astype(int)
 
     def terms(self, registers):
         """The products, by block, row, column and k; and what they are added to."""
         (a, positions), (b, _) = self._factor_in(registers, 0), self._factor_in(registers, 1)
         products = a[:, :, None] * np.take_along_axis(b[:, None], positions[:, :, None], axis=-1)
-        c = self.result_in(registers, D if self.sparse else C)
+        c = self.result_in(registers, self.d if self.sparse else C)
         if self.result == "i32":
             return products, c
         odd = np.arange(products.shape[-1]) % 2 * (self.major > 9)

@@ -239,14 +239,15 @@ def _narrowed(value: F32, element: str) -> F16 | BF16:
 
 
 def _fold(i: Operands, s: Signature) -> Fold | None:
-    """Hardware rounds to 16 bits, or saturates, after every few products."""
+    """Hardware rounds to 16 bits, or saturates, after every few products. How few is fitted to
+    the values that ROCm's rocjitsu measured."""
     kind = Type.I32 if s.result == "i32" else Type.F32
     total, part = (Node(Op.ARGUMENT, kind, (), n, varying=True) for n in (0, 1))
     if _bits(s.result) == 16:
         rounded = _narrowed(F32(total) + F32(part), s.result).to(F32)
         return Fold(2 if i.target.major == 11 else 4, rounded.node)
     if s.result == "i32" and i.fixed("clamp"):
-        count = 4 if i.target.major == 11 else 8
+        count = (16 if i.target.major == 11 else 64) // _bits(s.a)
         return Fold(count, add(I32(total), I32(part), clamp=True).node)
     return None
 

@@ -1,0 +1,160 @@
+"""Values measured on real cards: bit for bit where we claim that, and within a bound elsewhere."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from rukh.isa import catalog
+from rukh.targets import TARGETS
+from tests.isa.matrix.harness import run
+from tests.isa.matrix.reference import FLOATS, A, B, C, D, Use, bits
+
+ALU, SUMS, WAVES = (
+    tomllib.loads(Path(__file__).with_name(f"{name}.toml").read_text())
+    for name in ("alu", "sums", "waves")
+)
+
+# For approximate instructions, in units of the last place. AMD gives the first and the last.
+ULPS = {"f32": 1, "v_sin_f32": 6, "v_cos_f32": 6, "f64": 2**29}
+# For sums of products, as a fraction of the sum of the terms' sizes, by the type of the result.
+SUM_BOUNDS = {"f32": 2.0**-22, "f16": 2.0**-10, "bf16": 2.0**-7}
+
+
+def numbers(text, width=32):
+    padded = (re.sub(r"(\w+)\.", lambda m: m[1].ljust(width // 4, "0"), text)).split()
+    return np.array([int(word, 16) for word in padded], f"u{width // 8}")
+
+
+def floats(words, element):
+    with np.errstate(invalid="ignore"):
+        return np.ascontiguousarray(words).view(FLOATS[element]).astype(np.float64)
+
+
+@pytest.mark.parametrize("case", ALU["results"])
+def test_alu(open_gpu, case):
+    name, *sources = case.split()
+    kinds = re.findall(r"[a-z]\d\d", name)
+    source_width, width = (max(bits(kind), 32) for kind in (kinds[-1], kinds[0]))
+    measured = numbers(ALU["results"][case], width)
+    registers = np.zeros((6, 32), np.uint32)
+    for n, source in enumerate(sources):
+        values = numbers(ALU["inputs"].get(source, source), source_width).astype(np.uint64)
+        registers[2 * n : 2 * n + 2, : len(measured)] = values & 0xFFFFFFFF, values >> 32
+    operands = [(6, width), *((2 * n, source_width) for n in range(len(sources)))]
+    text = ", ".join(f"v[{first}:{first + size // 32 - 1}]" for first, size in operands)
+
+    (after,) = run(open_gpu("gfx1200", "1"), 32, [(f"{name} {text}", registers)])
+    got = after[6:8, : len(measured)].T.copy().view(measured.dtype)[:, 0]
+    allowed = np.zeros_like(measured)
+    if catalog.find(name, TARGETS["gfx1200"]).approximate:
+        value = floats(measured, kinds[0])
+        allowed[np.isfinite(value) & (value != 0)] = ULPS.get(name, ULPS[kinds[0]])
+    distance = np.maximum(got, measured) - np.minimum(got, measured)
+    assert [f"{n}: {got[n]:x}" for n in np.flatnonzero(distance > allowed)] == []
+
+
+def check_sums(got, measured, sizes, result="f32", flushes=False):
+    """A NaN's bits may differ. Infinity counts as the next number after the largest."""
+    np.testing.assert_array_equal(np.isnan(got), np.isnan(measured))
+    facts = ml_dtypes.finfo(FLOATS[result])
+    got, measured = np.clip([got, measured], -(2.0**facts.maxexp), 2.0**facts.maxexp)
+    least = float(facts.smallest_normal if flushes else facts.smallest_subnormal)
+    bound = SUM_BOUNDS[result] * np.where(np.isfinite(sizes), sizes, 0) + least
+    assert not np.any(abs(got - measured) > bound), (got, measured)
+
+
+@pytest.mark.parametrize("name", SUMS["dots"])
+@pytest.mark.parametrize(("target", "column"), [("gfx1201", 3), ("gfx1100", 4)])
+def test_dots(open_gpu, name, target, column):
+    lines = map(numbers, SUMS["dots"][name].splitlines())
+    a, b, c, measured = np.transpose([row[[0, 1, 2, column]] for row in lines if len(row) > column])
+    registers = np.zeros((3, 32), np.uint32)
+    registers[:, : len(a)] = a, b, c
+    (after,) = run(open_gpu(target, "1"), 32, [(f"{name} v6, v0, v1, v2", registers)])
+
+    element = name.rpartition("_")[2]
+    least = float(ml_dtypes.finfo(FLOATS[element]).smallest_normal)
+    x, y = (abs(floats(words, element)) for words in (a, b))
+    with np.errstate(invalid="ignore"):  # cards align a subnormal as if it were the least normal
+        products = np.maximum(x, least * (x > 0)) * np.maximum(y, least * (y > 0))
+    sizes = products.reshape(-1, 2).sum(1) + abs(floats(c, "f32"))
+    got = floats(after[6, : len(a)], "f32")
+    check_sums(got, floats(measured, "f32"), sizes, flushes=target == "gfx1100")
+
+
+@pytest.mark.parametrize("machine", SUMS["elements"])
+def test_elements_of_matrices(open_gpu, machine):
+    target, wave_size, name = machine.split()
+    use = Use(target, int(wave_size), name)
+    lane, element = use.factor_place(*np.indices((use.blocks, use.size, use.depth)), use.depth, 16)
+    cases, measured = [], []
+    for line in SUMS["elements"][machine].splitlines():
+        *factors, c, d = line.split()
+        if target == "gfx942":
+            widened = floats(numbers(". ".join(factors) + "."), "f32")
+            codes = widened.astype(FLOATS[use.a]).view(np.uint16)
+        else:
+            codes = numbers(" ".join(factors), 16)
+        registers = np.full((use.wave_size, D), int(c, 16), np.uint32)
+        for first, row in zip((A, B), codes.reshape(2, -1), strict=True):
+            registers.view(np.uint16)[lane, 2 * first + element] = row
+        cases.append((use.text(), registers.T))
+        measured.append(floats(numbers(d), "f32"))
+    for after, d in zip(run(open_gpu(target, "1"), use.wave_size, cases), measured, strict=True):
+        got = use.result_in(after, D)
+        with np.errstate(invalid="ignore"):
+            products, c = use.terms(after)
+        check_sums(got, np.broadcast_to(d, got.shape), abs(products).sum(-1) + abs(c))
+
+
+def seeded_registers(use):
+    """What the captures started from: factors, addends from a short list, and sparse positions."""
+    is_integer = use.result == "i32"
+    state, stream = 0x12056101 if is_integer else 0x12056F10, []
+    for _ in range(33 * use.wave_size):  # Marsaglia's xorshift
+        state ^= state << 13 & 0xFFFFFFFF
+        state ^= state >> 17
+        state ^= state << 5 & 0xFFFFFFFF
+        stream.append(state)
+    registers = np.array(stream, np.uint32).reshape(33, -1)
+    addends = "0 1 ffffffff 7fffffff 8. 7ffff000 80001000 12345678"
+    if not is_integer:
+        addends = "0 1 8. 3f800001 bf800001 43800001 c3800001 80000001"
+        codes, sign = registers[:C].view(f"u{bits(use.a) // 8}"), 1 << (bits(use.a) - 1)
+        first_not_finite = {"f16": 0x7C00, "bf8": 0x7C, "fp8": 0x7F}[use.a]
+        codes[...] = codes & sign | codes % sign % first_not_finite
+    registers[C:32] = numbers(addends)[registers[C:32] >> 24 & 7]
+    pairs = numbers("4 8 c 9 d e")
+    registers[32] = sum(pairs[(registers[32] >> n & 15) % 6] << n for n in range(0, 32, 4))
+    if use.major == 11:
+        registers[:C] = np.tile(registers[:C, :16], use.wave_size // 16)
+    return registers
+
+
+@pytest.mark.parametrize("capture", WAVES["captures"]["all"], ids=lambda row: " ".join(row[:2]))
+def test_waves(open_gpu, capture):
+    machine, instruction, inputs, places, samples = capture
+    (target, wave_size), (name, *encoding) = machine.split(), instruction.split()
+    low, high = (int(word, 16) for word in encoding)
+    fields = {"d": low & 0xFF, "neg_hi": low >> 8 & 7, "op_sel": low >> 11 & 7, "neg": high >> 29}
+    use = Use(target, int(wave_size), name, index=32, **fields)
+    before = np.zeros((40, use.wave_size), np.uint32)
+    if inputs == "seeded":
+        before[:33] = seeded_registers(use)
+    else:
+        eights = [np.resize(numbers(words.replace(",", " ")), 8) for words in inputs.split()]
+        before[:] = np.reshape(eights, (40, 1))
+    (after,) = run(open_gpu(target, "1"), use.wave_size, [(f".long {low}, {high}", before)])
+    measured = after.copy()
+    measured[use.d :].flat[WAVES["places"][places]] = numbers(samples)
+
+    if use.result == "i32" or (inputs != "seeded" and bits(use.result) == 16):
+        np.testing.assert_array_equal(after, measured)
+    else:
+        products, c = use.terms(before)
+        results = (use.result_in(registers, use.d) for registers in (after, measured))
+        check_sums(*results, abs(products).sum(-1) + abs(c), use.result)

@@ -1,0 +1,70 @@
+"""Compiles Triton kernels with no driver, and launches them through `gpu.load`."""
+
+import numpy as np
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.compiler import ASTSource
+
+from rukh.targets import TARGETS
+from tests.triton_kernels import kernels
+
+TYPE_NAMES = {
+    "float32": "fp32",
+    "float16": "fp16",
+    "bfloat16": "bf16",
+    "float8_e4m3fn": "fp8e4nv",
+    "float8_e5m2": "fp8e5",
+    "float8_e4m3fnuz": "fp8e4b8",
+    "float8_e5m2fnuz": "fp8e5b16",
+    "int32": "i32",
+    "int8": "i8",
+    "uint8": "u8",
+}
+
+
+def compile_kernel(kernel, target, arguments, constants, **options):
+    """For NumPy arrays and scalars like `arguments`, assuming what Triton's own launch would."""
+    signature, hints = dict.fromkeys(kernel.arg_names, "constexpr"), {}
+    for position, (name, value) in enumerate(zip(kernel.arg_names, arguments, strict=False)):
+        is_array = isinstance(value, np.ndarray)
+        signature[name] = "*" * is_array + TYPE_NAMES[value.dtype.name]
+        if is_array:  # a small one can be reached with buffer instructions
+            hints[(position,)] = [["tt.divisibility", 16], ["tt.pointer_range", 32]]
+        elif value.dtype.kind == "i" and value % 16 == 0:
+            hints[(position,)] = [["tt.divisibility", 16]]
+    source = ASTSource(kernel, signature, constants, hints)
+    machine = GPUTarget("hip", target, TARGETS[target].wave_size)
+    return triton.compile(source, machine, {"enable_fp_fusion": True, **options})
+
+
+def prepare(gpu, compiled):
+    """A function of the grid and the arguments that launches the kernel."""
+    facts = compiled.metadata
+    kernel = gpu.load(compiled.asm["hsaco"])[facts.name]
+    no_scratch = (None, None)  # Triton adds two pointers, which these kernels do not use
+
+    def launch(grid, arguments):
+        size = facts.num_warps * facts.warp_size
+        kernel.launch(grid, size, (*arguments, *no_scratch), lds=facts.shared)
+
+    return launch
+
+
+class InProcess:
+    """What the cases need of a way to launch: `target`, and `run`."""
+
+    def __init__(self, gpu):
+        self.gpu, self.target = gpu, gpu.target
+
+    def run(self, name, grid, *arguments, **constants):
+        """Updates the arrays in place, and returns the kernel's assembly."""
+        compiled = compile_kernel(getattr(kernels, name), self.target, arguments, constants)
+        given = [
+            self.gpu.to_device(value.view(np.uint8)) if isinstance(value, np.ndarray) else value
+            for value in arguments
+        ]
+        prepare(self.gpu, compiled)(grid, given)
+        for value, on_device in zip(arguments, given, strict=True):
+            if isinstance(value, np.ndarray):
+                value[...] = on_device.numpy().view(value.dtype)
+        return compiled.asm["amdgcn"]

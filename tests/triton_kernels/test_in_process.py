@@ -1,0 +1,25 @@
+"""Triton's output, loaded with `gpu.load`."""
+
+import pytest
+
+from tests.triton_kernels.cases import CASES
+
+pytestmark = pytest.mark.conformance
+
+
+@pytest.fixture
+def launcher(open_gpu, target, tier):
+    from tests.triton_kernels.launcher import InProcess  # only this suite needs the `triton` extra
+
+    return InProcess(open_gpu(target, tier))
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "tier"),
+    [
+        *((target, name, "auto") for target, cases in CASES.items() for name in cases),
+        *((target, "attention-fp16-causal", "2") for target in ("gfx942", "gfx1201")),
+    ],
+)
+def test_matches_numpy(launcher, target, name):
+    CASES[target][name](launcher)
