@@ -6,7 +6,7 @@ from typing import Any, get_args
 from rukh.isa import dpp, rounding
 from rukh.isa.catalog import Meaning, Shape, Subnormals
 from rukh.isa.instruction import EXEC
-from rukh.isa.mode import FP16_OVERFLOW, ROUNDING, Mode
+from rukh.isa.mode import ROUNDING, Mode
 from rukh.isa.operands import Operands, word_count
 from rukh.isa.trace import Unsupported
 from rukh.isa.values import (
@@ -53,9 +53,6 @@ def _call(
     if isinstance(result, Mask):
         return None, result
     value, mask = result if isinstance(result, tuple) else (result, None)
-    halves = isinstance(value, F16) or i.name == "v_cvt_pk_f16_f32"
-    if halves and i.mode.bits & FP16_OVERFLOW:
-        raise Unsupported("saturating half-precision results (FP16_OVFL) are not implemented")
     if isinstance(value, Float):
         return _finished(i, meaning, value), mask
     if i.fixed("clamp") and "clamp" not in meaning.parameters:

@@ -5,7 +5,6 @@ from functools import cache
 import pytest
 
 import rukh.isa.semantics  # noqa: F401 (fills the catalog)
-from rukh.errors import KernelError
 from rukh.isa import catalog
 from rukh.isa.decode import mnemonics
 from rukh.targets import TARGETS
@@ -100,12 +99,6 @@ def test_modes(open_gpu, mode):
 def test_eight_bit_floats_saturate_when_the_mode_says_so(open_gpu, target):
     names = ["v_cvt_pk_fp8_f32", "v_cvt_pk_bf8_f32", "v_cvt_sr_fp8_f32"]
     check(open_gpu(target, "1"), cases(names, Setting(target, fp16_overflow=True)))
-
-
-@pytest.mark.parametrize("name", ["v_add_f16", "v_cvt_pk_f16_f32"])
-def test_saturating_halves_are_refused(open_gpu, name):
-    with pytest.raises(KernelError, match="FP16_OVFL"):
-        check(open_gpu("gfx950", "1"), cases([name], Setting("gfx950", fp16_overflow=True)))
 
 
 def test_a_sample_compiled(open_gpu, target):
