@@ -1,18 +1,21 @@
 """Rukh: the ROCm stack in Python, with virtual AMD GPUs under it."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rukh.errors import CodeObjectError, KernelError, LaunchError, RukhError
+from rukh.errors import CodeObjectError, CompileError, KernelError, LaunchError, RukhError
 
 if TYPE_CHECKING:
     from rukh.api import DeviceArray, Gpu, Kernel, Module
     from rukh.api import open as open
+    from rukh.lang import device, kernel
 
     __version__: str
 
 # `open` is left out, so that `from rukh import *` does not hide the built-in one.
 __all__ = [
     "CodeObjectError",
+    "CompileError",
     "DeviceArray",
     "Gpu",
     "Kernel",
@@ -20,6 +23,8 @@ __all__ = [
     "LaunchError",
     "Module",
     "RukhError",
+    "device",
+    "kernel",
 ]
 
 
@@ -29,6 +34,9 @@ def __getattr__(name: str) -> Any:
         from importlib.metadata import version
 
         return version("rukh")
+    if name in ("device", "kernel", "lang"):
+        lang = import_module("rukh.lang")
+        return lang if name == "lang" else getattr(lang, name)
     if name == "open" or name in __all__:
         from rukh import api
 

@@ -9,6 +9,15 @@ class CodeObjectError(RukhError):
     """A file that is not GPU code, is damaged, or holds no code for the GPU."""
 
 
+class CompileError(RukhError):
+    """Python code that cannot be compiled for a GPU."""
+
+    def __init__(self, message: str, *, file: str | None = None, line: int | None = None) -> None:
+        super().__init__(message)
+        self.file = file
+        self.line = line
+
+
 class LaunchError(RukhError):
     """A launch that does not suit its kernel or its GPU. Nothing was run."""
 

@@ -8,7 +8,7 @@ import os
 import weakref
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,11 +16,14 @@ from numpy.typing import ArrayLike, DTypeLike
 from rukh.api.array import DeviceArray, bytes_of
 from rukh.api.device import Device
 from rukh.api.interrupts import uninterrupted
+from rukh.api.kernel import Kernel
 from rukh.api.module import Module
+from rukh.api.python_kernel import PythonKernel
 from rukh.codeobj.binary import code_objects_for, map_file
 from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
+from rukh.lang.compiler import Compiled, KernelFunction
 from rukh.settings import Settings
 from rukh.vgpu import Machine
 
@@ -34,6 +37,7 @@ class Gpu:
     def __init__(self, device: Device, name: str) -> None:
         self._device = device
         self._name = name
+        self._python_kernels = weakref.WeakKeyDictionary[Compiled, Kernel]()
         _open_devices[device] = weakref.ref(self)
         # Registered after the machine's own handler, so that it runs while the driver is there.
         atexit.register(device.close)
@@ -68,9 +72,16 @@ class Gpu:
         """Waits for all launches so far. If one has failed, raises `KernelError`."""
         self._device.synchronize()
 
-    def load(self, source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Module:
-        """From a code object, an offload bundle, or a HIP program, library or object file."""
+    @overload
+    def load(self, source: KernelFunction) -> PythonKernel: ...
+    @overload
+    def load(self, source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Module: ...
+    def load(self, source: object) -> Module | PythonKernel:
+        """From a code object, an offload bundle, or a HIP program, library or object file.
+        A kernel written in Python gives just that kernel."""
         self._device.check_open()
+        if isinstance(source, KernelFunction):
+            return PythonKernel(self, source)
         if isinstance(source, bytes | bytearray | memoryview):
             label = "the given bytes"
         elif isinstance(source, str | os.PathLike):

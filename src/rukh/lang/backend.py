@@ -1,0 +1,94 @@
+"""From IR to machine code, through LLVM's AMDGPU back end."""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from rukh.cache import DiskCache, digest
+from rukh.errors import CompileError
+from rukh.lang import linker
+from rukh.lang.builder import Builder
+from rukh.settings import Settings
+
+_TRIPLE = "amdgcn-amd-amdhsa"
+
+
+@cache
+def _amdgpu() -> llvm.Target:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(_TRIPLE)
+
+
+@contextmanager
+def _optimized(
+    text: str, processor: str, wave_size: int
+) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
+    features = f"+wavefrontsize{wave_size}"
+    machine = _amdgpu().create_target_machine(processor, features, 2, "pic", "small")
+    text = f'target triple = "{_TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n{text}'
+    with machine, llvm.create_context() as context:
+        try:
+            module = llvm.parse_assembly(text, context)
+            module.verify()
+        except RuntimeError as error:
+            raise CompileError(f"LLVM refuses the code: {str(error).strip()}") from None
+        with module:
+            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+            passes.getModulePassManager().run(module, passes)
+            yield module, machine
+
+
+def _compile(text: str, processor: str, wave_size: int) -> bytes:
+    with _optimized(text, processor, wave_size) as (module, machine):
+        return linker.link(machine.emit_object(module))
+
+
+def _compile_apart(text: str, processor: str, wave_size: int) -> bytes:
+    """LLVM ends the process when it meets an intrinsic that the target lacks."""
+    command = [sys.executable, "-P", "-m", __name__, processor, str(wave_size)]
+    child = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    if child.returncode:
+        reason = "\n".join(child.stderr.decode(errors="replace").splitlines()[:3])
+        raise CompileError(f"cannot compile the kernel's intrinsics for {processor}: {reason}")
+    return child.stdout
+
+
+@cache
+def _version() -> str:
+    sources = (Path(path).read_bytes() for path in (__file__, linker.__file__))
+    return digest(llvmlite.__version__.encode(), *sources).hex()
+
+
+def code_object(code: Builder) -> bytes:
+    """The cache's key is the IR itself, so it misses whenever anything that matters changes."""
+    disk, text = DiskCache(Settings.from_environment().cache / _version()), code.text()
+    data = disk.get(text.encode())
+    if data is None:
+        data = (_compile_apart if code.unchecked else _compile)(
+            text, code.target.name, code.wave_size
+        )
+        disk.put(text.encode(), data)
+    return data
+
+
+def library_bitcode(code: Builder) -> bytes:
+    with _optimized(code.text(), code.target.name, code.wave_size) as (module, _):
+        # Only now, or the optimiser would have dropped them as unused.
+        for function in module.functions:
+            if not function.is_declaration:
+                function.linkage = "linkonce_odr"
+        return bytes(module.as_bitcode())
+
+
+if __name__ == "__main__":
+    try:
+        sys.stdout.buffer.write(_compile(sys.stdin.read(), sys.argv[1], int(sys.argv[2])))
+    except CompileError as refusal:
+        sys.exit(str(refusal))

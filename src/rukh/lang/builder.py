@@ -1,0 +1,189 @@
+"""The LLVM IR of one module, built as text, which is many times quicker than `llvmlite.ir`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from rukh.errors import CompileError
+from rukh.targets import Target
+
+MAX_INSTRUCTIONS = 200_000
+
+
+def quoted(data: bytes) -> str:
+    plain = range(0x20, 0x7F)
+    return (
+        '"'
+        + "".join(chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in data)
+        + '"'
+    )
+
+
+@dataclass(eq=False)
+class Block:
+    label: str
+    lines: list[str] = field(default_factory=list)
+
+
+class Builder:
+    """Functions are written one after another, each with all that it calls inlined."""
+
+    def __init__(self, target: Target, wave_size: int) -> None:
+        self.target = target
+        self.wave_size = wave_size
+        self.group_size: tuple[int, ...] | None = None
+        self.lds_bytes = 0
+        self.depth = 0  # of inlined calls
+        self.place = ("", 0, 0)  # the file, line and column being compiled
+        self.unchecked = False  # whether code outside Rukh has named an LLVM intrinsic
+        # How to read again each outside name that was used, and what it was.
+        self.reads: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        self._count = 0
+        self._definitions: dict[str, str] = {}
+        self._metadata: dict[str, str] = {}
+        self._unit: str | None = None
+        self._subprogram: str | None = None
+        self._locations: dict[tuple[str, int, int], str] = {}
+        self._blocks: list[Block] = []
+        self.block = self.new_block()
+
+    def name(self, prefix: str = "%v") -> str:
+        self._count += 1
+        if self._count > MAX_INSTRUCTIONS:
+            raise CompileError(f"the code has over {MAX_INSTRUCTIONS:,} operations; unroll less")
+        return f"{prefix}{self._count}"
+
+    def new_block(self) -> Block:
+        self._blocks.append(Block(self.name("b")))
+        return self._blocks[-1]
+
+    def do(self, instruction: str) -> None:
+        self.block.lines.append(instruction + self._location())
+
+    def compute(self, instruction: str) -> str:
+        result = self.name()
+        self.do(f"{result} = {instruction}")
+        return result
+
+    def jump(self, to: Block) -> None:
+        self.do(f"br label %{to.label}")
+
+    def fork(self, condition: str) -> tuple[Block, Block]:
+        yes, no = self.new_block(), self.new_block()
+        self.do(f"br i1 {condition}, label %{yes.label}, label %{no.label}")
+        return yes, no
+
+    def call(self, name: str, result: str, arguments: Sequence[tuple[str, str]] = ()) -> str:
+        """Arguments are pairs of a type and a value."""
+        self.define(name, f"declare {result} @{name}({', '.join(kind for kind, _ in arguments)})")
+        call = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
+        if result == "void":
+            self.do(call)
+            return ""
+        return self.compute(call)
+
+    def define(self, name: str, text: str) -> None:
+        """Adds something to the module, unless it is there."""
+        self._definitions.setdefault(name, text)
+
+    def allocate(self, kind: str) -> str:
+        result = self.name()
+        self._blocks[0].lines.insert(0, f"{result} = alloca {kind}, align 16, addrspace(5)")
+        return result
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that discards what is built from here on."""
+        block, blocks, lds_bytes = self.new_block(), len(self._blocks), self.lds_bytes
+        self.jump(block)
+        self.block = block
+
+        def restore() -> None:
+            block.lines.clear()
+            del self._blocks[blocks:]
+            self.block, self.lds_bytes = block, lds_bytes
+
+        return restore
+
+    def metadata(self, node: str) -> str:
+        return self._metadata.setdefault(node, f"!{len(self._metadata)}")
+
+    def _file(self, path: str) -> str:
+        name = quoted(path.encode(errors="surrogateescape"))
+        return self.metadata(f'!DIFile(filename: {name}, directory: "")')
+
+    def keep_lines(self, name: str, path: str, line: int) -> None:
+        """Gives the module's one function a line table."""
+        file = self._file(path)
+        self._unit = self.metadata(
+            f'distinct !DICompileUnit(language: DW_LANG_Python, file: {file}, producer: "rukh", '
+            "isOptimized: true, emissionKind: LineTablesOnly)"
+        )
+        self._subprogram = self.metadata(
+            f"distinct !DISubprogram(name: {quoted(name.encode())}, file: {file}, line: {line}, "
+            f"scopeLine: {line}, type: !DISubroutineType(types: !{{}}), "
+            f"spFlags: DISPFlagDefinition | DISPFlagOptimized, unit: {self._unit})"
+        )
+        self.place = path, line, 0
+
+    def _location(self) -> str:
+        if self._subprogram is None:
+            return ""
+        if self.place not in self._locations:
+            path, line, column = self.place
+            scope = self.metadata(
+                f"!DILexicalBlockFile(scope: {self._subprogram}, file: {self._file(path)}, "
+                "discriminator: 0)"
+            )
+            node = f"!DILocation(line: {line}, column: {min(column, 0xFFFF)}, scope: {scope})"
+            self._locations[self.place] = f", !dbg {self.metadata(node)}"
+        return self._locations[self.place]
+
+    @property
+    def attributes(self) -> str:
+        """What every function of the module carries."""
+        features = f'"target-features"="+wavefrontsize{self.wave_size}"'
+        return f'convergent nounwind "target-cpu"="{self.target.name}" {features}'
+
+    def finish_function(self, name: str, head: str, tail: str = "") -> None:
+        debug = f"!dbg {self._subprogram}" if self._subprogram else ""
+        body = "".join(f"{b.label}:\n  " + "\n  ".join(b.lines) + "\n" for b in self._blocks)
+        self.define(name, f"define {head} {self.attributes} {tail} {debug} {{\n{body}}}")
+        self._blocks, self._count = [], 0
+        self.block = self.new_block()
+
+    def text(self) -> str:
+        lines = list(self._definitions.values())
+        if self._unit:
+            flags = (
+                self.metadata('!{i32 1, !"amdhsa_code_object_version", i32 500}'),
+                self.metadata('!{i32 7, !"Dwarf Version", i32 5}'),
+                self.metadata('!{i32 2, !"Debug Info Version", i32 3}'),
+            )
+            lines.append(f"!llvm.dbg.cu = !{{{self._unit}}}")
+            lines.append(f"!llvm.module.flags = !{{{', '.join(flags)}}}")
+        lines += [f"{name} = {node}" for node, name in self._metadata.items()]
+        return "\n".join(lines)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _active.set(self)
+        try:
+            yield
+        finally:
+            _active.reset(token)
+
+
+_active: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def compiling() -> bool:
+    """Whether the caller is being run as part of a kernel's compilation."""
+    return _active.get() is not None
+
+
+def builder() -> Builder:
+    active = _active.get()
+    if active is None:
+        raise CompileError("this is device code, which can be called only from a kernel")
+    return active

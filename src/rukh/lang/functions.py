@@ -1,0 +1,405 @@
+"""Statements and calls. Every call is inlined, and so specialised for its arguments."""
+
+import ast
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import FunctionType, MethodType
+from typing import Any, TypeVar, cast, get_origin
+
+from rukh.errors import CompileError
+from rukh.lang.builder import builder
+from rukh.lang.expressions import (
+    OPERATORS,
+    RESULT,
+    Expressions,
+    outer_names,
+    result_of,
+    unrolled,
+)
+from rukh.lang.grid import trap
+from rukh.lang.merge import Edge, LoopHead, Variables, join, like
+from rukh.lang.numeric import select
+from rukh.lang.source import Definition, Source, assigned_names, source_of
+from rukh.lang.standins import STANDINS, Range
+from rukh.lang.values import Scalar, common_type, fitted, i32, integer_type, is_runtime
+
+F = TypeVar("F", bound=Callable[..., Any])
+MAX_CALL_DEPTH = 40
+_MAX_LOOP_PASSES = 16
+_COUNTER, _GOING = "the counter", "the loop test"
+# Code from these runs as Python, even on run-time values.
+_HOST_PACKAGES = {*sys.stdlib_module_names, "numpy"}
+_READING_METHODS = {"index", "count", "get", "keys", "values", "items"}
+
+
+def _declared(annotation: Any, value: Any) -> Any:
+    """An annotation that names one type converts to it. Others are only for the reader."""
+    if isinstance(annotation, type) and issubclass(annotation, Scalar):
+        return fitted(annotation, value) if hasattr(annotation, "bits") else value
+    parts = getattr(annotation, "__args__", ())
+    if get_origin(annotation) is tuple and isinstance(value, tuple) and len(parts) == len(value):
+        return like(value, map(_declared, parts, value))
+    return value
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A function's code, and how to read the names around it."""
+
+    source: Source
+    node: Definition
+    signature: inspect.Signature
+    outer: Callable[[str], Any]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        code = builder()
+        if code.depth >= MAX_CALL_DEPTH:
+            raise CompileError(
+                f"calls are nested over {MAX_CALL_DEPTH} deep; recursion must end at compile time"
+            )
+        bound = self.signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        frame = Frame(self)
+        for name, value in bound.arguments.items():
+            frame.variables[name] = _declared(self.signature.parameters[name].annotation, value)
+        code.depth += 1
+        try:
+            return frame.result()
+        finally:
+            code.depth -= 1
+
+
+@functools.lru_cache(maxsize=4096)
+def _own_names(node: Definition) -> frozenset[str]:
+    return frozenset(assigned_names([*node.body] if isinstance(node.body, list) else []))
+
+
+def _body_of(function: FunctionType, source: Source) -> Body | None:
+    node = source.find(function.__code__)
+    if node is None:
+        return None
+    try:
+        signature = inspect.signature(function, follow_wrapped=False, eval_str=True)
+    except NameError:  # an annotation names something that only a type checker imports
+        signature = inspect.signature(function, follow_wrapped=False)
+    return Body(source, node, signature, outer_names(function))
+
+
+class DeviceFunction:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not isinstance(function, FunctionType):
+            raise CompileError(f"only a Python function can be compiled, not {function!r}")
+        functools.update_wrapper(self, function)
+        self.function = function
+        # Read now, since the file may be edited before the first launch.
+        linecache.checkcache(function.__code__.co_filename)
+        self._source = source_of(function.__code__, function.__globals__)
+
+    @functools.cached_property
+    def body(self) -> Body:
+        body = _body_of(self.function, self._source)
+        if body is None:
+            raise CompileError(
+                f"the source of {self.function.__name__} is not in {self._source.path}; "
+                "define it with `def` or `lambda` in a file or a notebook"
+            )
+        return body
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.body(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+def device(function: F) -> F:
+    """Marks a function as device code, for kernels to call."""
+    return cast(F, DeviceFunction(function))
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Calls as a kernel does: a plain function is compiled if it is given a run-time value."""
+    if isinstance(function, functools.partial):
+        return call(function.func, *function.args, *args, **(function.keywords | kwargs))
+    if isinstance(function, MethodType):
+        return call(function.__func__, function.__self__, *args, **kwargs)
+    if function is print:
+        raise CompileError("a kernel cannot print; write the value to an array")
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, list | dict | set) and function.__name__ not in _READING_METHODS:
+        raise CompileError(f"a kernel cannot change a Python {type(owner).__name__}")
+    if isinstance(function, FunctionType):
+        module = function.__globals__.get("__name__", "")
+        host = module.startswith("rukh.lang.") or module.partition(".")[0] in _HOST_PACKAGES
+        if not host and is_runtime((*args, *kwargs.values())):
+            # With no source, as at the prompt, it can still be run on the values if it has no `if`.
+            source = source_of(function.__code__, function.__globals__)
+            function = _body_of(function, source) or function
+    elif type(function).__hash__ and function in STANDINS and is_runtime(args):
+        function = STANDINS[function]
+    result = function(*args, **kwargs)
+    # An iterator would be used up by the first of a loop's passes.
+    lazy = isinstance(result, list | zip | map | enumerate | reversed | filter)
+    return unrolled(result) if lazy else result
+
+
+@dataclass
+class _Loop:
+    breaks: list[Edge] = field(default_factory=list)
+    continues: list[Edge] = field(default_factory=list)
+
+
+class Frame(Expressions):
+    """One call of a function."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body.source, body.outer, _own_names(body.node))
+        self._body = body
+        self._reachable = True
+        self._captured = False  # whether an inner function may read the variables after a return
+        self._returns: list[Edge] = []
+        self._loops: list[_Loop] = []
+
+    def result(self) -> Any:
+        node = self._body.node
+        if isinstance(node, ast.Lambda):
+            return self.run(node.body)
+        self._block(node.body)
+        if self._reachable:
+            self._return(None)
+        if not self._captured:
+            self._returns = [Edge(e.block, {RESULT: e.variables[RESULT]}) for e in self._returns]
+        self._go_on(self._returns)
+        if not self._reachable:  # it loops for ever, but the caller has more to write
+            builder().block = builder().new_block()
+            return None
+        return result_of(self.variables)
+
+    def _block(self, statements: list[ast.stmt]) -> None:
+        for statement in statements:
+            if self._reachable:
+                self.run(statement)
+
+    def _leave(self, edges: list[Edge]) -> None:
+        if self._reachable:
+            edges.append(self.here())
+        self._reachable = False
+
+    def _go_on(self, edges: list[Edge]) -> None:
+        variables = join(edges)
+        self._reachable = variables is not None
+        self.variables = variables or {}
+
+    def _return(self, value: Any) -> None:
+        self.variables[RESULT] = value
+        self._leave(self._returns)
+
+    def on_Return(self, node: ast.Return) -> None:
+        annotation = self._body.signature.return_annotation
+        self._return(node.value and _declared(annotation, self.run(node.value)))
+
+    def on_Break(self, _: ast.Break) -> None:
+        self._leave(self._loops[-1].breaks)
+
+    def on_Continue(self, _: ast.Continue) -> None:
+        self._leave(self._loops[-1].continues)
+
+    def on_Pass(self, _: ast.Pass) -> None:
+        pass
+
+    def on_Expr(self, node: ast.Expr) -> None:
+        self.run(node.value)
+
+    def on_Assign(self, node: ast.Assign) -> None:
+        value = self.run(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _annotation(self, node: ast.expr | None) -> Any:
+        """Python never evaluates those of variables, so they may name what is not there."""
+        try:
+            return node and self.run(node)
+        except CompileError:
+            return None
+
+    def on_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            value = self.run(node.value)
+            self.assign(node.target, _declared(self._annotation(node.annotation), value))
+
+    def on_AugAssign(self, node: ast.AugAssign) -> None:
+        apply = OPERATORS[type(node.op)]
+        if isinstance(node.target, ast.Subscript):
+            array, key = self.writable(node.target), self.run(node.target.slice)
+            array[key] = apply(array[key], self.run(node.value))
+        else:
+            self.assign(node.target, apply(self.run(node.target), self.run(node.value)))
+
+    def on_Assert(self, node: ast.Assert) -> None:
+        test = self.condition(node.test)
+        if test is False:
+            raise CompileError(str(self.run(node.msg)) if node.msg else "this assertion fails")
+        self.either(test, lambda: None, trap)
+
+    def on_Raise(self, node: ast.Raise) -> None:
+        reason = node.exc and self.run(node.exc)
+        raise CompileError(f"{reason} (`raise` acts when it is compiled; `assert` when it runs)")
+
+    def on_If(self, node: ast.If) -> None:
+        test, code = self.condition(node.test), builder()
+        if isinstance(test, bool):
+            self._block(node.body if test else node.orelse)
+            return
+        before = self.variables
+        ends: list[Edge] = []
+        for block, side in zip(code.fork(test.ref), (node.body, node.orelse), strict=True):
+            self._go_on([Edge(block, dict(before))])
+            self._block(side)
+            self._leave(ends)
+        self._go_on(ends)
+
+    def _iteration(self, body: list[ast.stmt], breaks: list[Edge]) -> None:
+        loop = _Loop(breaks)
+        self._loops.append(loop)
+        self._block(body)
+        self._leave(loop.continues)
+        self._loops.pop()
+        self._go_on(loop.continues)
+
+    def _after_loop(self, ends: list[Edge], breaks: list[Edge], otherwise: list[ast.stmt]) -> None:
+        self._go_on(ends)
+        self._block(otherwise)
+        self._leave(breaks)
+        self._go_on(breaks)
+
+    def _loop(
+        self,
+        node: ast.While | ast.For,
+        test: Callable[[], Any],
+        advance: Callable[[], None] = lambda: None,
+        hidden: tuple[str, ...] = (),
+    ) -> None:
+        code, returns = builder(), len(self._returns)
+        head = LoopHead(self.variables, [*assigned_names([node]), *hidden])
+        restore = code.checkpoint()
+        for _ in range(_MAX_LOOP_PASSES):
+            ends: list[Edge] = []
+            breaks: list[Edge] = []
+            again: list[Edge] = []
+            self.variables, self._reachable = head.open(), True
+            more = test()
+            if more is False:
+                self._leave(ends)
+            else:
+                if more is not True:
+                    code.block, done = code.fork(more.ref)
+                    ends.append(Edge(done, dict(self.variables)))
+                advance()
+                self._iteration(node.body, breaks)
+                self._leave(again)
+            if head.close(again):
+                self._after_loop(ends, breaks, node.orelse)
+                return
+            restore()
+            del self._returns[returns:]
+        raise CompileError("the types of this loop's variables do not settle")
+
+    def on_While(self, node: ast.While) -> None:
+        self._loop(node, lambda: self.condition(node.test))
+
+    def on_For(self, node: ast.For) -> None:
+        values = self.run(node.iter)
+        if isinstance(values, range | Range):
+            self._count(node, values.start, values.stop, values.step)
+            return
+        ends: list[Edge] = []
+        breaks: list[Edge] = []
+        for value in unrolled(values):
+            if self._reachable:
+                self.assign(node.target, value)
+                self._iteration(node.body, breaks)
+        self._leave(ends)
+        self._after_loop(ends, breaks, node.orelse)
+
+    def _count(self, node: ast.For, start: Any, stop: Any, step: Any) -> None:
+        """A loop over a range, which ends even if a step would take the counter past its type."""
+        if not is_runtime(step) and step == 0:
+            raise CompileError("the step of a range cannot be zero")
+        kind = common_type(start, stop, *(i32(0),) * (common_type(start, stop).bits < 32))
+        if not kind.signed and any(isinstance(n, int) and n < 0 for n in (start, stop)):
+            kind = integer_type(64, signed=True)
+        unsigned, upward = integer_type(kind.bits), step > 0
+        first, last, stride = fitted(kind, start), fitted(kind, stop), kind(step)
+        counter, going = (f"{name} {len(self._loops)}" for name in (_COUNTER, _GOING))
+        size = unsigned(abs(step))
+        self.variables[counter] = first
+        self.variables[going] = select(upward, first < last, first > last)
+        if is_runtime(start) and is_runtime(stop):  # their signs may differ
+            self.variables[going] = select(upward, start < stop, start > stop)
+
+        def advance() -> None:
+            now = self.variables[counter]
+            self.assign(node.target, now)
+            self.variables[counter] = now + stride
+            if not is_runtime(step) and abs(step) == 1:
+                self.variables[going] = self.variables[counter] != last
+            else:
+                self.variables[going] = unsigned(select(upward, last - now, now - last)) > size
+
+        self._loop(node, lambda: self.variables[going], advance, (counter, going))
+        for name in counter, going:
+            self.variables.pop(name, None)
+
+    def on_Call(self, node: ast.Call) -> Any:
+        function, args = self.run(node.func), self.items(node.args)
+        kwargs: Variables = {}
+        for keyword in node.keywords:
+            value = self.run(keyword.value)
+            kwargs |= {keyword.arg: value} if keyword.arg else value
+        try:
+            return call(function, *args, **kwargs)
+        except CompileError as error:
+            caller = f"\n  called from {self.source.path}:{node.lineno}"
+            if error.file is not None and not str(error).endswith(caller):
+                error.args = (f"{error}{caller}",)
+            raise
+
+    def on_Lambda(self, node: Definition) -> Body:
+        spec, Parameter = node.args, inspect.Parameter
+        positional = [(a, Parameter.POSITIONAL_ONLY) for a in spec.posonlyargs] + [
+            (a, Parameter.POSITIONAL_OR_KEYWORD) for a in spec.args
+        ]
+        defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults]
+        declared = [
+            *((*pair, default) for pair, default in zip(positional, defaults, strict=True)),
+            (spec.vararg, Parameter.VAR_POSITIONAL, None),
+            *(
+                (argument, Parameter.KEYWORD_ONLY, default)
+                for argument, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True)
+            ),
+            (spec.kwarg, Parameter.VAR_KEYWORD, None),
+        ]
+        parameters = [
+            Parameter(
+                argument.arg,
+                kind,
+                default=self.run(default) if default else Parameter.empty,
+                annotation=self._annotation(argument.annotation),
+            )
+            for argument, kind, default in declared
+            if argument
+        ]
+        returns = self._annotation(getattr(node, "returns", None))
+        self._captured = True
+        signature = inspect.Signature(parameters, return_annotation=returns)
+        return Body(self.source, node, signature, self.lookup)
+
+    def on_FunctionDef(self, node: ast.FunctionDef) -> None:
+        function: Any = self.on_Lambda(node)
+        for decorator in reversed(self.items(node.decorator_list)):
+            function = function if decorator is device else call(decorator, function)
+        self.variables[node.name] = function

@@ -1,0 +1,153 @@
+"""Operations on numbers that have no Python operator. All are exact or correctly rounded."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from rukh.errors import CompileError
+from rukh.lang.builder import builder
+from rukh.lang.memory import Pointer, PointerType
+from rukh.lang.merge import as_type, combine
+from rukh.lang.values import (
+    Integer,
+    Value,
+    boolean,
+    describe,
+    f16,
+    f32,
+    i32,
+    overloaded,
+    promoted,
+    pyfloat,
+    scalar_type,
+    type_of,
+)
+
+_PACKAGE = f"{Path(__file__).parents[1]}/"
+
+
+def truth(value: Any) -> bool | boolean:
+    if isinstance(value, Pointer):
+        return boolean(value.address != 0) if value.space == "global" else True
+    return boolean(value) if isinstance(value, Value) else bool(value)
+
+
+def select(condition: Any, yes: Any, no: Any) -> Any:
+    """`yes if condition else no` with no branch, for numbers, pointers and tuples of them."""
+    test = truth(condition)
+    if isinstance(test, bool):
+        return yes if test else no
+
+    def pick(kind: Any, pair: Sequence[Any]) -> Any:
+        a, b = (as_type(kind, value).ref for value in pair)
+        return kind.computed(f"select i1 {test.ref}, {kind.llvm} {a}, {kind.llvm} {b}")
+
+    try:
+        return combine([yes, no], pick)
+    except CompileError as error:
+        raise CompileError(f"the selected value {error}") from None
+
+
+def bitcast(value: Any, dtype: Any) -> Any:
+    """The same bits, as another type of the same size."""
+    number, kind = type_of(value)(value), scalar_type(dtype)
+    if number.bits != kind.bits:
+        raise CompileError(f"{number.dtype} and {kind} differ in size, so no bit cast joins them")
+    return number.cast("bitcast", kind)
+
+
+def _floats(*numbers: Any) -> list[Any]:
+    values = promoted(*numbers)
+    return values if values[0].is_float else [pyfloat(value) for value in values]
+
+
+def _integers(*numbers: Any) -> list[Any]:
+    values = promoted(*numbers)
+    if not isinstance(values[0], Integer):
+        raise CompileError(f"an integer is needed here, not {describe(values[0])}")
+    return values
+
+
+def _of_float(name: str) -> Callable[[Any], Any]:
+    return lambda x: overloaded(name, *_floats(x))
+
+
+sqrt, floor, ceil, trunc, rint = map(_of_float, ("sqrt", "floor", "ceil", "trunc", "roundeven"))
+
+
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    return overloaded("fma", *_floats(a, b, c))
+
+
+def copysign(size: Any, sign: Any) -> Any:
+    return overloaded("copysign", *_floats(size, sign))
+
+
+def ldexp(x: Any, exponent: Any) -> Any:
+    (value,), (power,) = _floats(x), _integers(exponent)
+    if isinstance(value, f16):  # the 16-bit instruction's exponent is as narrow, and wraps
+        return f16(ldexp(f32(value), power))
+    if power.max > i32.max:
+        power = minimum(maximum(power, i32.min if power.signed else 0), i32.max)
+    name = f"llvm.ldexp.f{value.bits}.i32"
+    return value.named(builder().call(name, value.llvm, [value.operand, i32(power).operand]))
+
+
+def _extreme(name: str, a: Any, b: Any) -> Any:
+    a, b = promoted(a, b)
+    return overloaded(f"{name}imumnum" if a.is_float else f"{'s' if a.signed else 'u'}{name}", a, b)
+
+
+def minimum(a: Any, b: Any) -> Any:
+    """Of a number and a NaN, the number."""
+    return _extreme("min", a, b)
+
+
+def maximum(a: Any, b: Any) -> Any:
+    return _extreme("max", a, b)
+
+
+def popcount(x: Any) -> i32:
+    return i32(overloaded("ctpop", *_integers(x)))
+
+
+def leading_zeros(x: Any) -> i32:
+    return i32(overloaded("ctlz", _integers(x)[0], boolean(False)))
+
+
+def trailing_zeros(x: Any) -> i32:
+    return i32(overloaded("cttz", _integers(x)[0], boolean(False)))
+
+
+def reverse_bits(x: Any) -> Any:
+    return overloaded("bitreverse", *_integers(x))
+
+
+def mul_hi(a: Any, b: Any) -> Any:
+    """The upper half of the full product."""
+    a, b = _integers(a, b)
+    code, wide, extend = builder(), f"i{2 * a.bits}", "sext" if a.signed else "zext"
+    x, y = (code.compute(f"{extend} {n.llvm} {n.ref} to {wide}") for n in (a, b))
+    high = code.compute(f"lshr {wide} {code.compute(f'mul {wide} {x}, {y}')}, {a.bits}")
+    return a.computed(f"trunc {wide} {high} to {a.llvm}")
+
+
+def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
+    """Calls any LLVM intrinsic. `result` is a type, a tuple of types for a struct, or None."""
+    if not re.fullmatch(r"llvm(\.\w+)+", name, re.ASCII):
+        raise CompileError(f"{name!r} is not the name of an LLVM intrinsic")
+    code = builder()
+    code.unchecked |= not code.place[0].startswith(_PACKAGE)
+    operands = [(a if isinstance(a, Value) else type_of(a)(a)).operand for a in arguments]
+    if result is None:
+        code.call(name, "void", operands)
+        return None
+    if not isinstance(result, tuple):
+        kind = result if isinstance(result, PointerType) else scalar_type(result)
+        return kind.named(code.call(name, kind.llvm, operands))
+    kinds = [scalar_type(kind) for kind in result]
+    struct = f"{{{', '.join(kind.llvm for kind in kinds)}}}"
+    ref = code.call(name, struct, operands)
+    return tuple(kind.computed(f"extractvalue {struct} {ref}, {i}") for i, kind in enumerate(kinds))

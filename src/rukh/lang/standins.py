@@ -1,0 +1,81 @@
+"""What Python's built-in functions mean when their arguments are known only at run time."""
+
+import functools
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+
+from rukh.errors import CompileError
+from rukh.lang import narrow  # noqa: F401  (its types are among those that NumPy names)
+from rukh.lang.expressions import negated, unrolled
+from rukh.lang.numeric import maximum, minimum, rint, select, truth
+from rukh.lang.values import (
+    BY_NUMPY_NAME,
+    Integer,
+    common_type,
+    describe,
+    i32,
+    i64,
+    is_runtime,
+    pyfloat,
+)
+
+
+@dataclass(frozen=True)
+class Range:
+    start: Any
+    stop: Any
+    step: Any = 1
+
+    def __iter__(self) -> NoReturn:
+        raise CompileError("this range is known only at run time, so only `for` can go through it")
+
+
+def unroll(*bounds: Any) -> tuple[Any, ...]:
+    """Like `range`, or any sequence; a loop over it is unrolled, and its items are constants."""
+    if is_runtime(bounds) and not isinstance(bounds[0], tuple):
+        raise CompileError("the bounds of an unrolled loop must be known at compile time")
+    return unrolled(bounds[0] if hasattr(bounds[0], "__iter__") else range(*bounds))
+
+
+def _range(*bounds: Any) -> Range:
+    for bound in bounds:
+        if not isinstance(bound, Integer | int | np.integer):
+            raise CompileError(f"range takes integers, not {describe(bound)}")
+    return Range(0, *bounds) if len(bounds) == 1 else Range(*bounds)
+
+
+def _extreme(beats: Callable[[Any, Any], Any], of_integers: Callable[[Any, Any], Any]) -> Any:
+    def pick(best: Any, other: Any) -> Any:
+        kinds = {common_type(best, other), *(type(n) for n in (best, other) if is_runtime(n))}
+        if len(kinds) == 1 and not kinds.pop().is_float:
+            return of_integers(best, other)
+        return select(beats(other, best), other, best)  # Python's treatment of NaN
+
+    return lambda *values: functools.reduce(pick, values if len(values) > 1 else values[0])
+
+
+def _int(value: Any) -> Any:
+    return value if isinstance(value, Integer) else i64(value) if value.is_float else i32(value)
+
+
+def _any(values: Any) -> Any:
+    return functools.reduce(operator.or_, map(truth, values), False)
+
+
+STANDINS: dict[Any, Callable[..., Any]] = {
+    range: _range,
+    min: _extreme(operator.lt, minimum),
+    max: _extreme(operator.gt, maximum),
+    int: _int,
+    float: lambda value: value if value.is_float else pyfloat(value),
+    bool: truth,
+    round: lambda value: _int(rint(value) if value.is_float else value),
+    any: _any,
+    all: lambda values: negated(_any(map(negated, values))),
+    operator.not_: negated,
+    **{np.dtype(name).type: kind for name, kind in BY_NUMPY_NAME.items()},
+}

@@ -1,0 +1,452 @@
+"""Values that are known only when the kernel runs. Their operators write the IR."""
+
+import operator
+import struct
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from rukh.errors import CompileError
+from rukh.lang.builder import builder
+
+S = TypeVar("S", bound="Scalar")
+BY_NUMPY_NAME: dict[str, type["Scalar"]] = {}
+_MAX_POWER = 1 << 16
+
+
+class Value:
+    """A number or a pointer, in a register."""
+
+    ref: str
+    __array_ufunc__ = None  # so that NumPy's scalars leave their operators to ours
+
+    @property
+    def operand(self) -> tuple[str, str]:
+        """Its LLVM type and name."""
+        raise NotImplementedError
+
+    def _unknown(self) -> NoReturn:
+        raise CompileError(
+            f"this {describe(self)} is known only when the kernel runs, but Python needs it now; "
+            "use the functions of rukh.lang and rukh.math, and mark your own with @rukh.device"
+        )
+
+    def __bool__(self) -> bool:
+        self._unknown()
+
+    def __index__(self) -> int:
+        self._unknown()
+
+    def __repr__(self) -> str:
+        return f"<{describe(self)}>"
+
+
+class _Named(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+
+def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[S, Any], S]:
+    def apply(self: Any, other: Any) -> Any:
+        if not is_number(other):
+            return NotImplemented
+        return _binary(symbol, other, self) if reflected else _binary(symbol, self, other)
+
+    return apply
+
+
+def _comparison(name: str) -> Callable[["Scalar", Any], "boolean"]:
+    return lambda self, other: _compare(name, self, other)
+
+
+class Scalar(Value, metaclass=_Named):
+    """A number. Each subclass is a type, and calling it converts to that type."""
+
+    llvm: ClassVar[str]
+    numpy: ClassVar[str]  # the dtype's name
+    bits: ClassVar[int]
+    itemsize: ClassVar[int]
+    signed: ClassVar[bool] = True
+    is_float: ClassVar[bool] = False
+
+    def __init_subclass__(cls, numpy: str = "", bits: int = 0, llvm: str = "") -> None:
+        if numpy:
+            cls.numpy, cls.bits, cls.llvm = numpy, bits, llvm or f"i{bits}"
+            cls.itemsize = max(bits // 8, 1)
+            BY_NUMPY_NAME[numpy] = cls
+
+    def __new__(cls, value: Any) -> Self:
+        if type(value) is cls:
+            return value
+        if isinstance(value, Scalar):
+            return cls.convert(value.widened())
+        if not is_number(value):
+            raise CompileError(f"{describe(value)} cannot be converted to {cls}")
+        return cls.constant(value.item() if isinstance(value, np.generic) else value)
+
+    @classmethod
+    def named(cls, ref: str) -> Self:
+        value = object.__new__(cls)
+        value.ref = ref
+        return value
+
+    @classmethod
+    def computed(cls, instruction: str) -> Self:
+        return cls.named(builder().compute(instruction))
+
+    @classmethod
+    def constant(cls, number: float) -> Self:
+        raise NotImplementedError
+
+    @classmethod
+    def convert(cls, value: "Scalar") -> Self:
+        raise NotImplementedError
+
+    def widened(self) -> "Scalar":
+        """Itself, in a type that has arithmetic."""
+        return self
+
+    def cast(self, instruction: str, to: type[S]) -> S:
+        if self.llvm == to.llvm:
+            return to.named(self.ref)
+        return to.computed(f"{instruction} {self.llvm} {self.ref} to {to.llvm}")
+
+    @property
+    def operand(self) -> tuple[str, str]:
+        return self.llvm, self.ref
+
+    @property
+    def dtype(self) -> Any:
+        return BY_NUMPY_NAME[self.numpy]
+
+    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
+    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
+    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
+    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", True)
+    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
+    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
+    __and__, __rand__ = _arithmetic("&"), _arithmetic("&", True)
+    __or__, __ror__ = _arithmetic("|"), _arithmetic("|", True)
+    __xor__, __rxor__ = _arithmetic("^"), _arithmetic("^", True)
+    __lshift__, __rlshift__ = _arithmetic("<<"), _arithmetic("<<", True)
+    __rshift__, __rrshift__ = _arithmetic(">>"), _arithmetic(">>", True)
+    __lt__, __le__, __gt__, __ge__ = (
+        _comparison("lt"),
+        _comparison("le"),
+        _comparison("gt"),
+        _comparison("ge"),
+    )
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return _compare("eq", self, other)
+
+    def __ne__(self, other: object) -> Any:
+        return _compare("ne", self, other)
+
+    def __divmod__(self, other: Any) -> tuple[Self, Self]:
+        return self // other, self % other
+
+    def __pos__(self) -> Self:
+        return self
+
+    def __neg__(self) -> Self:
+        x: Any = self.widened()
+        result: Self = x.computed(f"fneg {x.llvm} {x.ref}") if x.is_float else 0 - x
+        return result
+
+    def __invert__(self) -> Self:
+        return self ^ (True if isinstance(self, boolean) else -1)
+
+    def __abs__(self) -> Self:
+        x: Any = self.widened()
+        if x.is_float:
+            x = overloaded("fabs", x)
+        elif x.signed:
+            x = overloaded("abs", x, boolean(False))
+        result: Self = x
+        return result
+
+    def __pow__(self, exponent: int) -> Self:
+        if type(exponent) is not int or not 0 <= exponent <= _MAX_POWER:
+            raise CompileError(
+                f"an exponent must be a compile-time integer from 0 to {_MAX_POWER}; "
+                "rukh.math.pow takes any"
+            )
+        if exponent < 2:
+            return self if exponent else type(self)(1)
+        root = self ** (exponent // 2)
+        return root * root * self if exponent % 2 else root * root
+
+
+class boolean(Scalar, numpy="bool", bits=1):
+    signed = False
+
+    @classmethod
+    def constant(cls, number: float) -> Self:
+        return cls.named("true" if number else "false")
+
+    @classmethod
+    def convert(cls, value: Scalar) -> Self:
+        return cls.named((value != 0).ref)
+
+
+class Integer(Scalar):
+    min: ClassVar[int]
+    max: ClassVar[int]
+
+    def __init_subclass__(cls, numpy: str) -> None:
+        limits = np.iinfo(numpy)
+        super().__init_subclass__(numpy, limits.bits)
+        cls.min, cls.max, cls.signed = limits.min, limits.max, limits.min < 0
+
+    @classmethod
+    def constant(cls, number: float) -> Self:
+        half = 1 << cls.bits - 1
+        return cls.named(str((int(number) + half) % (2 * half) - half))
+
+    @classmethod
+    def convert(cls, value: Scalar) -> Self:
+        if value.is_float:
+            # Frozen, so that a value out of range gives some integer and spoils nothing else.
+            result = value.cast("fptosi" if cls.signed else "fptoui", cls)
+            return cls.computed(f"freeze {cls.llvm} {result.ref}")
+        extend = "sext" if value.signed else "zext"
+        return value.cast("trunc" if value.bits > cls.bits else extend, cls)
+
+
+class Float(Scalar):
+    is_float = True
+    mantissa_bits: ClassVar[int]  # those that are stored
+
+    @classmethod
+    def constant(cls, number: float) -> Self:
+        with np.errstate(over="ignore"):
+            rounded = float(np.dtype(cls.numpy).type(number))
+        return cls.named("0x" + struct.pack(">d", rounded).hex())
+
+    @classmethod
+    def convert(cls, value: Scalar) -> Self:
+        if value.is_float:
+            return value.cast("fptrunc" if value.bits > cls.bits else "fpext", cls)
+        return value.cast("sitofp" if value.signed else "uitofp", cls)
+
+
+class i8(Integer, numpy="int8"): ...
+
+
+class i16(Integer, numpy="int16"): ...
+
+
+class i32(Integer, numpy="int32"): ...
+
+
+class i64(Integer, numpy="int64"): ...
+
+
+class u8(Integer, numpy="uint8"): ...
+
+
+class u16(Integer, numpy="uint16"): ...
+
+
+class u32(Integer, numpy="uint32"): ...
+
+
+class u64(Integer, numpy="uint64"): ...
+
+
+class f16(Float, numpy="float16", bits=16, llvm="half"):
+    mantissa_bits = 10
+
+
+class f32(Float, numpy="float32", bits=32, llvm="float"):
+    mantissa_bits = 23
+
+
+class f64(Float, numpy="float64", bits=64, llvm="double"):
+    mantissa_bits = 52
+
+
+class pyfloat(f64):
+    """A Python float at run time: a double that takes the type of any typed float that it meets."""
+
+
+def integer_type(bits: int, signed: bool = False) -> Any:
+    return BY_NUMPY_NAME[f"{'' if signed else 'u'}int{bits}"]
+
+
+def scalar_type(dtype: Any) -> Any:
+    """The language's type for one of its own, or for anything that NumPy takes as a dtype."""
+    if isinstance(dtype, type) and issubclass(dtype, Scalar):
+        return dtype
+    try:
+        return BY_NUMPY_NAME[np.dtype(dtype).name]
+    except (KeyError, TypeError, ValueError):
+        raise CompileError(
+            f"kernels have no type for {dtype}; they have {', '.join(BY_NUMPY_NAME)}"
+        ) from None
+
+
+def is_number(value: object) -> bool:
+    if isinstance(value, np.generic):
+        return value.dtype.name in BY_NUMPY_NAME
+    return isinstance(value, Scalar | int | float)
+
+
+def is_runtime(value: object) -> bool:
+    """Whether it is, or is a tuple that holds, a value known only when the kernel runs."""
+    return isinstance(value, Value) or (isinstance(value, tuple) and any(map(is_runtime, value)))
+
+
+def describe(value: object) -> str:
+    if isinstance(value, Value):
+        return str(getattr(value, "type", type(value)))
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    return "None" if value is None else f"a Python {type(value).__name__}"
+
+
+def type_of(number: Any) -> Any:
+    """The type that a number has when nothing else decides it."""
+    if isinstance(number, Scalar):
+        return type(number)
+    if isinstance(number, np.generic):
+        return scalar_type(number.dtype)
+    if isinstance(number, bool):
+        return boolean
+    if isinstance(number, float):
+        return pyfloat
+    if not isinstance(number, int):
+        raise CompileError(f"a number is needed here, not {describe(number)}")
+    for kind in i32, i64, u64:
+        if kind.min <= number <= kind.max:
+            return kind
+    raise CompileError("this integer does not fit in 64 bits")
+
+
+def _rank(kind: type[Scalar]) -> tuple[bool, bool, int, bool]:
+    return kind.is_float, kind is not pyfloat, kind.bits, not kind.signed
+
+
+def common_type(*numbers: Any) -> Any:
+    """Floats win over integers, wide over narrow, and unsigned over signed. Python's integers
+    have a say only among themselves and booleans."""
+    literals = [n for n in numbers if isinstance(n, int) and not isinstance(n, bool)]
+    kinds = {type_of(n) for n in numbers if isinstance(n, bool) or not isinstance(n, int)}
+    if kinds <= {boolean}:
+        kinds.update(map(type_of, literals))
+    floats = {kind for kind in kinds if kind.is_float and kind is not pyfloat}
+    if len(floats) > 1 and max(kind.bits for kind in floats) < 32:
+        return f32  # none of the narrow formats holds all of another
+    return max(kinds, key=_rank)
+
+
+def fitted(kind: type[S], number: Any) -> S:
+    """Converts as an assignment does, which refuses a Python integer that would wrap."""
+    if isinstance(number, int) and issubclass(kind, Integer) and not kind.min <= number <= kind.max:
+        raise CompileError(
+            f"{number} does not fit in {kind}; convert one side to say what is meant"
+        )
+    return kind(number)
+
+
+def promoted(*numbers: Any) -> list[Any]:
+    """All in one type that has arithmetic."""
+    kind = common_type(*numbers)
+    if kind.is_float and not issubclass(kind, Float):
+        kind = f32
+    return [fitted(kind, number) for number in numbers]
+
+
+def overloaded(name: str, first: S, *rest: Scalar) -> S:
+    """Calls an LLVM intrinsic that has the type of its first argument."""
+    suffix = f"f{first.bits}" if first.is_float else first.llvm
+    operands = [value.operand for value in (first, *rest)]
+    return first.named(builder().call(f"llvm.{name}.{suffix}", first.llvm, operands))
+
+
+def choose(condition: boolean, yes: S, no: S) -> S:
+    return yes.computed(f"select i1 {condition.ref}, {yes.llvm} {yes.ref}, {no.llvm} {no.ref}")
+
+
+def _instruction(name: str, a: S, b: S) -> S:
+    return a.computed(f"{name} {a.llvm} {a.ref}, {b.ref}")
+
+
+_ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_BITWISE = {"&": "and", "|": "or", "^": "xor"}
+
+
+def _binary(symbol: str, left: Any, right: Any) -> Any:
+    kind = common_type(left, right)
+    if kind.is_float or symbol == "/":
+        if symbol not in _ARITHMETIC:
+            hint = "; see rukh.math.fmod and lang.floor" if symbol in ("%", "//") else ""
+            raise CompileError(f"{symbol} takes integers, not {kind}{hint}")
+        a, b = promoted(left, right) if kind.is_float else (pyfloat(left), pyfloat(right))
+        return _instruction("f" + _ARITHMETIC[symbol], a, b)
+    if symbol in _BITWISE:
+        # A mask may be written signed or unsigned.
+        masks = range(-(1 << kind.bits), 1 << kind.bits)
+        a, b = (
+            kind(n) if isinstance(n, int) and n in masks else fitted(kind, n) for n in (left, right)
+        )
+        return _instruction(_BITWISE[symbol], a, b)
+    if symbol in ("<<", ">>"):
+        return _shift(symbol, left, right)
+    kind = i32 if kind is boolean else kind
+    a, b = fitted(kind, left), fitted(kind, right)
+    if symbol in _ARITHMETIC:
+        return _instruction(_ARITHMETIC[symbol], a, b)
+    return _divide(symbol == "%", a, b, None if isinstance(right, Scalar) else int(right))
+
+
+def _shift(symbol: str, left: Any, count: Any) -> Any:
+    kind = type_of(left)
+    if type(left) is int and left >= 0 and isinstance(count, u32 | u64 | i64):
+        kind = max(kind, type(count), key=_rank)
+    kind = i32 if kind is boolean else kind
+    if isinstance(count, Scalar):
+        count = kind(count) & kind.bits - 1  # as the hardware does, so that it costs nothing
+    elif not 0 <= count < kind.bits:
+        raise CompileError(f"{kind} cannot be shifted by {count}")
+    name = "shl" if symbol == "<<" else "ashr" if kind.signed else "lshr"
+    return _instruction(name, kind(left), kind(count))
+
+
+def _divide(remainder: bool, a: S, b: S, divisor: int | None) -> S:
+    """Rounds down, as Python does."""
+    if divisor == 0:
+        raise CompileError("division by zero")
+    if divisor and divisor > 0 and divisor.bit_count() == 1:
+        return a & divisor - 1 if remainder else a >> divisor.bit_length() - 1
+    if not a.signed:
+        return _instruction("urem" if remainder else "udiv", a, b)
+    quotient = _instruction("sdiv", a, b)
+    rest = a - quotient * b
+    rounded_up = (rest != 0) & ((rest ^ b) < 0)
+    return choose(rounded_up, rest + b, rest) if remainder else quotient - rounded_up
+
+
+def _compare(name: str, left: Any, right: Any) -> boolean:
+    """Integers compare by their values, whatever their types."""
+    if not is_number(right):
+        raise CompileError(f"{describe(left)} cannot be compared with {describe(right)}")
+    kind = common_type(left, right)
+    if kind.is_float:
+        a, b = promoted(left, right)
+        return boolean.computed(
+            f"fcmp {'u' if name == 'ne' else 'o'}{name} {a.llvm} {a.ref}, {b.ref}"
+        )
+    holds = getattr(operator, name)
+    if isinstance(right, int) and kind is not boolean and not kind.min <= right <= kind.max:
+        return boolean(holds(0, right))
+    a, b = kind(left), kind(right)
+    sign = "" if name in ("eq", "ne") else "s" if kind.signed else "u"
+    result = boolean.computed(f"icmp {sign}{name} {kind.llvm} {a.ref}, {b.ref}")
+    for side, if_negative in (left, holds(-1, 0)), (right, holds(0, -1)):
+        if not kind.signed and not isinstance(side, int) and type_of(side).signed:
+            result = choose(type_of(side)(side) < 0, boolean(if_negative), result)
+    return result
