@@ -1,6 +1,7 @@
 """Holds every layout and constant against what a C compiler makes of the real headers."""
 
 import ctypes
+import re
 import subprocess
 
 import pytest
@@ -12,6 +13,8 @@ HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hs
 
 # The first is newer than some distributions' headers, and the others are in none.
 NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
+# Likewise; stock ROCr's use of them is their test.
+NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
 # Its header is a structure in C, which is flattened here.
 C_FIELDS = {
     "hsa_amd_barrier_value_packet_t": {

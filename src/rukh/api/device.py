@@ -9,13 +9,13 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from rukh.api.failure import KernelSite, explain
+from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
 from rukh.api.stream import SLOT_BYTES, Stream
 from rukh.codeobj.code_object import CodeObject
 from rukh.errors import KernelError, RukhError
 from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Runtime, Status
-from rukh.vgpu import QueueFailure
+from rukh.vgpu import KernelSymbol, QueueFailure
 
 
 class Lease:
@@ -43,7 +43,7 @@ class Device:
     ) -> None:
         """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
-        self.kernel_sites: dict[int, KernelSite] = {}  # by the descriptor's address
+        self.kernel_sites: dict[int, KernelSymbol] = {}  # by the descriptor's address
         self.lock = threading.RLock()
         self._runtime = runtime
         self._details = details

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rukh.api.device import Lease
-from rukh.api.failure import KernelSite
 from rukh.api.kernel import Kernel
 from rukh.codeobj.code_object import CodeObject
 from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Executable
+from rukh.vgpu import KernelSymbol
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
@@ -88,7 +88,7 @@ class Module(Mapping[str, Kernel]):
 
     def _kernel(self, executable: Executable, lease: Lease, name: str) -> Kernel:
         symbol = executable.kernel(name)
-        site = KernelSite(name, executable.allocation.address)
+        site = KernelSymbol(name, executable.allocation.address)
         self._gpu._device.kernel_sites[symbol.address] = site
         return Kernel(self._gpu, lease, symbol)
 

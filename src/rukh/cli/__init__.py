@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from rukh.cli.run import run as run_command
 from rukh.errors import RukhError
 
 
@@ -21,6 +22,9 @@ class _Commands(click.Group):
 @click.version_option(package_name="rukh", message="rukh %(version)s")
 def main() -> None:
     """AMD's ROCm stack in Python, with virtual AMD GPUs under it."""
+
+
+main.add_command(run_command)
 
 
 @main.command()
@@ -48,3 +52,36 @@ def demo(name: str | None) -> None:
     from rukh.demo import run
 
     click.echo(run(name, colour=sys.stdout.isatty()).encode())
+
+
+_code_gpu = click.option(
+    "--gpu", "name", metavar="NAME", help="Read only the code that this product or target loads."
+)
+
+
+@main.command()
+@click.argument("file")
+@_code_gpu
+@click.option("--kernel", metavar="SYMBOL", help="Print only this kernel or function.")
+def disasm(file: str, name: str | None, kernel: str | None) -> None:
+    """Disassemble the GPU code in a code object, bundle, program or library."""
+    from rukh.cli import code
+
+    with code.naming(file):
+        for function in code.listing(file, None if name is None else code.gpu_target(name), kernel):
+            click.echo(function)
+
+
+@main.command("scan")
+@click.argument("file")
+@_code_gpu
+@click.option("--kernels", is_flag=True, help="List every kernel, not just the first ten.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+def scan_file(file: str, name: str | None, kernels: bool, as_json: bool) -> None:
+    """List a file's targets, kernels, and unsupported or approximate instructions."""
+    from rukh.cli import code, scan
+
+    with code.naming(file):
+        report = scan.scan(file, None if name is None else code.gpu_target(name))
+    click.echo(json.dumps(report, indent=2) if as_json else scan.as_text(report, kernels))
+    sys.exit(0 if scan.loads(report) else 1)

@@ -6,6 +6,7 @@ from enum import IntFlag
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.remote import RemoteMemory
 from rukh.errors import RukhError
 from rukh.targets import Target
 
@@ -21,9 +22,10 @@ class Permission(IntFlag):
 
 
 class Unmapped(RukhError):
-    def __init__(self, address: int) -> None:
+    def __init__(self, address: int, needed: Permission = Permission.READ) -> None:
         super().__init__(f"GPU address {address:#x} is not mapped for that use")
         self.address = address
+        self.needed = needed
 
 
 class AddressSpace:
@@ -37,20 +39,28 @@ class AddressSpace:
         self.native: Any = ffi.gc(created, lambda space: (lib.rukh_space_free(space), keep_engine))
         self.pointer = int(ffi.cast("uintptr_t", created))
         self._lock = threading.Lock()
-        self._mapped: set[int] = set()
+        self._mapped: dict[int, RemoteMemory | None] = {}
         self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
 
-    def map(self, address: int, size: int, host_address: int, permission: Permission) -> None:
-        host = ffi.cast("void *", host_address)
-        if error := lib.rukh_space_map(self.native, address, size, host, permission):
+    def map(
+        self,
+        address: int,
+        size: int,
+        host_address: int,
+        permission: Permission,
+        remote: RemoteMemory | None = None,
+    ) -> None:
+        """`host_address` is in this process, or else in `remote`."""
+        host, owner = ffi.cast("void *", host_address), remote.native if remote else ffi.NULL
+        if error := lib.rukh_space_map(self.native, address, size, host, owner, permission):
             raise ValueError(f"cannot map {size} bytes at {address:#x}: {os.strerror(error)}")
-        self._mapped.add(address)
+        self._mapped[address] = remote
 
     def unmap(self, address: int) -> None:
         """Returns once nothing can still be using the mapping that starts there."""
         if lib.rukh_space_unmap(self.native, address):
             raise Unmapped(address)
-        self._mapped.remove(address)
+        del self._mapped[address]
         self._kernels.pop(address, None)
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
@@ -70,7 +80,17 @@ class AddressSpace:
         buffer = ffi.from_buffer(data)
         done = lib.rukh_space_copy(self.native, address, buffer, len(buffer), Permission.WRITE)
         if done < len(buffer):
-            raise Unmapped(address + done)
+            raise Unmapped(address + done, Permission.WRITE)
+
+    def move(self, destination: int, source: int, size: int) -> None:
+        failed = ffi.new("uint64_t *")
+        if lacking := lib.rukh_space_move(self.native, destination, source, size, failed):
+            raise Unmapped(failed[0], Permission(lacking))
+
+    def add64(self, address: int, value: int) -> None:
+        """Adds to an aligned word, atomically."""
+        if not lib.rukh_space_add(self.native, address, value):
+            raise Unmapped(address, Permission.WRITE)
 
     def prepare(self, target: Target, descriptor_address: int) -> "Kernel":
         """The kernel whose descriptor is there, with what has been translated of it if its code

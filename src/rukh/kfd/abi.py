@@ -1,10 +1,10 @@
 """KFD's ioctls, under the names of Linux's `kfd_ioctl.h`.
 
-The structures are those of interface 1.11. Later versions only add to their ends, and the driver
+The structures are those of interface 1.12. Later versions only add to their ends, and the driver
 tells ioctls apart by number and pads or cuts the argument, so any version can call any other.
 """
 
-from ctypes import Structure, Union, sizeof
+from ctypes import Structure, Union, c_uint8, sizeof
 
 from rukh.kfd.fields import i32, u32, u64
 
@@ -28,6 +28,7 @@ KFD_IOC_WAIT_RESULT_COMPLETE = 0
 KFD_IOC_WAIT_RESULT_TIMEOUT = 1
 KFD_IOC_WAIT_RESULT_FAIL = 2
 KFD_SIGNAL_EVENT_LIMIT = 4096
+KFD_HW_EXCEPTION_GPU_HANG = 0
 
 KFD_IOC_ALLOC_MEM_FLAGS_VRAM = 1 << 0
 KFD_IOC_ALLOC_MEM_FLAGS_GTT = 1 << 1
@@ -185,6 +186,37 @@ class kfd_ioctl_get_available_memory_args(Structure):
     _fields_ = u64("available") + u32("gpu_id pad")
 
 
+class kfd_ioctl_alloc_queue_gws_args(Structure):
+    _fields_ = u32("queue_id num_gws first_gws pad")
+
+
+class kfd_ioctl_get_dmabuf_info_args(Structure):
+    _fields_ = u64("size metadata_ptr") + u32("metadata_size gpu_id flags dmabuf_fd")
+
+
+class kfd_ioctl_import_dmabuf_args(Structure):
+    _fields_ = u64("va_addr handle") + u32("gpu_id dmabuf_fd")
+
+
+class kfd_ioctl_export_dmabuf_args(Structure):
+    _fields_ = u64("handle") + u32("flags dmabuf_fd")
+
+
+# The next two are in AMD's own build of the driver, and not in Linux's.
+
+
+class kfd_ioctl_ipc_export_handle_args(Structure):
+    _fields_ = (*u64("handle"), ("share_handle", c_uint8 * 16), *u32("gpu_id flags"))
+
+
+class kfd_ioctl_ipc_import_handle_args(Structure):
+    _fields_ = (
+        *u64("handle va_addr mmap_offset"),
+        ("share_handle", c_uint8 * 16),
+        *u32("gpu_id flags"),
+    )
+
+
 _W, _R = 1, 2  # the caller writes the argument; the caller reads it back
 
 
@@ -220,5 +252,11 @@ AMDKFD_IOC_FREE_MEMORY_OF_GPU = _request(_W, 0x17, kfd_ioctl_free_memory_of_gpu_
 AMDKFD_IOC_MAP_MEMORY_TO_GPU = _request(_W | _R, 0x18, kfd_ioctl_map_memory_to_gpu_args)
 AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU = _request(_W | _R, 0x19, kfd_ioctl_unmap_memory_from_gpu_args)
 AMDKFD_IOC_SET_CU_MASK = _request(_W, 0x1A, kfd_ioctl_set_cu_mask_args)
+AMDKFD_IOC_GET_DMABUF_INFO = _request(_W | _R, 0x1C, kfd_ioctl_get_dmabuf_info_args)
+AMDKFD_IOC_IMPORT_DMABUF = _request(_W | _R, 0x1D, kfd_ioctl_import_dmabuf_args)
+AMDKFD_IOC_ALLOC_QUEUE_GWS = _request(_W | _R, 0x1E, kfd_ioctl_alloc_queue_gws_args)
 AMDKFD_IOC_SET_XNACK_MODE = _request(_W | _R, 0x21, kfd_ioctl_set_xnack_mode_args)
 AMDKFD_IOC_AVAILABLE_MEMORY = _request(_W | _R, 0x23, kfd_ioctl_get_available_memory_args)
+AMDKFD_IOC_EXPORT_DMABUF = _request(_W | _R, 0x24, kfd_ioctl_export_dmabuf_args)
+AMDKFD_IOC_IPC_IMPORT_HANDLE = _request(_W | _R, 0x80, kfd_ioctl_ipc_import_handle_args)
+AMDKFD_IOC_IPC_EXPORT_HANDLE = _request(_W | _R, 0x81, kfd_ioctl_ipc_export_handle_args)

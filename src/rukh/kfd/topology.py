@@ -26,7 +26,8 @@ HSA_IOLINK_FLAGS_NON_COHERENT = 2
 Properties = dict[str, int]
 
 # A node's folders of numbered entries. Each has its length in the property `<name>_count`.
-_LISTS = ("mem_banks", "caches", "io_links", "p2p_links")
+LISTS = ("mem_banks", "caches", "io_links", "p2p_links")
+_QUOTED = 60  # characters of a bad line that an error repeats
 
 
 class TopologyError(RukhError):
@@ -80,7 +81,7 @@ class Topology:
             while (node := _read_node(read_file, f"nodes/{len(nodes)}")) is not None:
                 nodes.append(node)
             system = _read_properties(read_file, "system_properties")
-            return cls(nodes, system, _number(read_file("generation_id"), "generation_id"))
+            return cls(nodes, system, parse_number(read_file("generation_id"), "generation_id"))
         except FileNotFoundError as error:
             raise TopologyError(f"the topology lacks {error.filename}") from error
 
@@ -107,36 +108,41 @@ def _read_node(read_file: Callable[[str], str], folder: str) -> Node | None:
             _read_properties(read_file, f"{folder}/{kind}/{index}/properties")
             for index in range(properties.pop(f"{kind}_count", 0))
         ]
-        for kind in _LISTS
+        for kind in LISTS
     }
-    gpu_id = _number(read_file(f"{folder}/gpu_id"), f"{folder}/gpu_id")
+    gpu_id = parse_number(read_file(f"{folder}/gpu_id"), f"{folder}/gpu_id")
     return Node(gpu_id, read_file(f"{folder}/name").strip(), properties, **lists)
 
 
 def _read_properties(read_file: Callable[[str], str], path: str) -> Properties:
+    return parse_properties(read_file(path), path)
+
+
+def parse_properties(text: str, path: str) -> Properties:
     properties = {}
-    for line in read_file(path).splitlines():
-        name, _, value = line.strip().partition(" ")
+    for name, *rest in filter(None, map(str.split, text.splitlines())):
+        value, where = " ".join(rest), f"{name[:_QUOTED]} in {path}"
         if name == "sibling_map":
-            properties[name] = _number(value.replace(",", "")[::-1], path, base=2)
-        elif name:
-            properties[name] = _number(value, f"{name} in {path}")
+            properties[name] = parse_number(value.replace(",", "")[::-1] or "0", where, base=2)
+        else:
+            properties[name] = parse_number(value, where)
     return properties
 
 
-def _number(text: str, where: str, base: int = 10) -> int:
+def parse_number(text: str, where: str, base: int = 10) -> int:
     try:
         return int(text, base)
     except ValueError:
-        raise TopologyError(f"the topology has {text.strip()!r}, no number, for {where}") from None
+        found = text.strip()[:_QUOTED]
+        raise TopologyError(f"the topology has {found!r}, no number, for {where}") from None
 
 
 def _node_files(node: Node) -> Iterator[tuple[str, str]]:
     yield "gpu_id", f"{node.gpu_id}\n"
     yield "name", f"{node.name}\n"
-    counts = {f"{kind}_count": len(getattr(node, kind)) for kind in _LISTS}
+    counts = {f"{kind}_count": len(getattr(node, kind)) for kind in LISTS}
     yield "properties", _format(node.properties | counts)
-    for kind in _LISTS:
+    for kind in LISTS:
         for index, entry in enumerate(getattr(node, kind)):
             yield f"{kind}/{index}/properties", _format(entry)
 

@@ -1,20 +1,27 @@
 """The virtual driver and its GPUs' command processor."""
 
 from rukh.vgpu.control import Control, Extent, KernelStatistics, QueueFailure
+from rukh.vgpu.diagnosis import describe_failure, describe_fault
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine import Machine
+from rukh.vgpu.process import Process
 from rukh.vgpu.profile import Profile, UnknownGpu, profile_names
+from rukh.vgpu.symbols import KernelSymbol
 
 __all__ = [
     "Control",
     "Extent",
     "Gpu",
     "KernelStatistics",
+    "KernelSymbol",
     "LocalClient",
     "Machine",
+    "Process",
     "Profile",
     "QueueFailure",
     "UnknownGpu",
+    "describe_failure",
+    "describe_fault",
     "profile_names",
 ]

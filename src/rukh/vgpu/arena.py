@@ -37,13 +37,14 @@ class _Window:
     blocks: int = 0
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Block:
     offset: int  # in the memfd
     size: int
     host_address: int
     budget: Budget | None
     window: _Window
+    references: int = 1
 
 
 class Arena:
@@ -68,7 +69,18 @@ class Arena:
                 budget.available -= size
             return block
 
+    def retain(self, block: Block) -> bool:
+        """Takes another reference, unless the block has gone."""
+        with self._lock:
+            block.references += block.references > 0
+            return block.references > 0
+
     def free(self, block: Block) -> None:
+        """Gives up one reference."""
+        with self._lock:
+            block.references -= 1
+            if block.references:
+                return
         if lib.vgpu_discard(self.descriptor, block.offset, block.size):
             raise failure(ffi.errno)
         with self._lock:

@@ -1,18 +1,55 @@
 """What the driver needs of the process that makes an ioctl."""
 
+import bisect
+import errno
+import os
+from pathlib import Path
 from typing import Protocol
+
+from rukh.engine import RemoteMemory
+from rukh.kfd.local import failure
 
 
 class Caller(Protocol):
     """Each method raises the `OSError` with which the ioctl is to fail."""
+
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def remote(self) -> RemoteMemory | None:
+        """Its private memory, unless it is this process."""
 
     def read(self, address: int, size: int) -> bytes:
         """Follows a pointer in the ioctl's argument."""
 
     def write(self, address: int, data: bytes) -> None: ...
 
-    def pin(self, address: int, size: int, writable: bool) -> int:
-        """Checks the pages of a userptr allocation, and gives the host's address of them."""
-
     def render_minor(self, descriptor: int) -> int | None:
         """Which render node one of the process's descriptors is, if any."""
+
+    def give(self, descriptor: int, field: int) -> int:
+        """Hands it one of this process's descriptors. Gives what to put in the argument's field at
+        that offset, where the caller will find its own number for it."""
+
+
+def status_of(caller: Caller, descriptor: int) -> os.stat_result:
+    try:
+        return os.stat(f"/proc/{caller.pid}/fd/{descriptor}")
+    except FileNotFoundError:
+        raise failure(errno.EBADF) from None
+
+
+def check_pages(caller: Caller, address: int, size: int, writable: bool) -> None:
+    """Fails as pinning would, unless the caller has all of the range mapped."""
+    lines = Path(f"/proc/{caller.pid}/maps").read_bytes().splitlines()
+    first = bisect.bisect(lines, address, key=lambda line: int(line.partition(b"-")[0], 16)) - 1
+    checked = address
+    for line in lines[max(first, 0) :]:
+        span, access, _ = line.split(maxsplit=2)
+        start, end = (int(bound, 16) for bound in span.split(b"-"))
+        if not start <= checked < end or not access.startswith(b"rw" if writable else b"r"):
+            break
+        if (checked := end) >= address + size:
+            return
+    raise failure(errno.EFAULT)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from rukh.engine import Engine, Permission
+from rukh.engine import Engine, Permission, RemoteMemory
 from rukh.kfd import abi
 from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib
@@ -24,6 +24,7 @@ GPUVM_BASE = 0x10000
 GPUVM_LIMIT = (1 << 47) - 1
 MAX_GROUP_SIZE = 1024
 DESCRIPTOR_BYTES = 64
+DOORBELL_BYTES = 8
 
 
 @dataclass(eq=False)
@@ -34,12 +35,14 @@ class Allocation:
     size: int
     permission: Permission
     host_address: int
-    block: Block | None = None  # the pages that it owns, if it does
+    block: Block | None = None  # the pages that it has a reference to, if it does
+    remote: RemoteMemory | None = None  # whose address `host_address` is, if not this process's
+    flags: int = 0
     mapped_on: set[Context] = field(default_factory=set)
 
 
 class Context:
-    """Its process's lock guards it."""
+    """Its process's lock guards changes to it."""
 
     def __init__(
         self, gpu: Gpu, engine: Engine, processor: Processor, events: Events, doorbells: Block
@@ -78,7 +81,8 @@ class Context:
         if address % abi.PAGE_BYTES or not GPUVM_BASE <= address <= GPUVM_LIMIT + 1 - size:
             raise failure(errno.EINVAL)
         try:
-            self.space.map(address, size, allocation.host_address, allocation.permission)
+            host_address, permission = allocation.host_address, allocation.permission
+            self.space.map(address, size, host_address, permission, allocation.remote)
         except ValueError:  # it overlaps another
             raise failure(errno.EINVAL) from None
         self._mapped[address] = allocation
@@ -98,17 +102,29 @@ class Context:
 
     def find(self, address: int, size: int = 1) -> Allocation | None:
         """The mapped allocation that holds all of a range."""
-        for allocation in reversed(self._mapped.values()):
+        for allocation in reversed(list(self._mapped.values())):
             if allocation.address <= address <= allocation.address + allocation.size - size:
                 return allocation
         return None
+
+    def resolve(self, address: int, size: int, alignment: int) -> tuple[Allocation, int]:
+        """A part of a queue, which firmware needs a pointer to, and the host's address of it."""
+        found = self.find(address, size)
+        if not found or found.remote or address % alignment:
+            raise failure(errno.EINVAL)
+        if Permission.WRITE not in found.permission:
+            raise failure(errno.EINVAL)
+        return found, found.host_address + address - found.address
+
+    def doorbell(self, queue_id: int) -> int:
+        return self.doorbells.host_address + queue_id * DOORBELL_BYTES
 
     def nearest(self, address: int) -> Extent | None:
         def distance(allocation: Allocation) -> int:
             last = allocation.address + allocation.size - 1
             return max(allocation.address - address, address - last, 0)
 
-        found = min(self._mapped.values(), key=distance, default=None)
+        found = min(list(self._mapped.values()), key=distance, default=None)
         return Extent(found.address, found.size) if found else None
 
     def prepare(self, kernel_object: int) -> None:
@@ -127,6 +143,28 @@ class Context:
 
     def halt(self) -> None:
         lib.vgpu_halt(self.processor.native, self.native)
+
+    def page_fault(self, address: int, needed: Permission) -> None:
+        """As on hardware, this evicts all the process's queues from the GPU."""
+        self.halt()
+        found = self.find(address)
+        lacking = needed & ~found.permission if found else Permission(0)
+        why = abi.kfd_memory_exception_failure(
+            NotPresent=not lacking,
+            ReadOnly=Permission.WRITE in lacking,
+            NoExecute=Permission.EXECUTE in lacking,
+        )
+        page = address - address % abi.PAGE_BYTES
+        data = abi.kfd_hsa_memory_exception_data(why, page, self.gpu.gpu_id)
+        self.events.raise_memory_fault(data)
+
+    def hang(self) -> None:
+        """Tells the process what it would hear after the driver had reset an engine that hung."""
+        self.halt()
+        data = abi.kfd_hsa_hw_exception_data(
+            reset_cause=abi.KFD_HW_EXCEPTION_GPU_HANG, gpu_id=self.gpu.gpu_id
+        )
+        self.events.raise_hardware_exception(data)
 
     def statistics(self) -> Iterator[KernelStatistics]:
         for address, entry in self._prepared.items():

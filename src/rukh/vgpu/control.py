@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rukh.engine import Fault
+from rukh.vgpu.symbols import KernelSymbol
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class QueueFailure:
     fault: Fault | None = None
     reason: str = ""
     nearest: Extent | None = None  # of all mapped allocations, to an address that faulted
+    symbol: KernelSymbol | None = None
 
 
 @dataclass(frozen=True)

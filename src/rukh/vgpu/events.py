@@ -34,7 +34,7 @@ class Events:
         self.native = ffi.gc(table, lib.vgpu_events_free)
         self._lock = threading.Lock()
         self._types: dict[int, int] = {}
-        self._faults: dict[int, bytes] = {}  # each memory event's latest exception data
+        self._faults: dict[int, bytes] = {}  # each exception event's latest data
         # Heaps, since the lowest free id is the next. Linux keeps id 0 for itself.
         self._free_signals = list(range(1, abi.KFD_SIGNAL_EVENT_LIMIT))
         others = lib.VGPU_EVENT_SLOTS - lib.VGPU_SIGNAL_SLOTS
@@ -75,11 +75,21 @@ class Events:
     def reset(self, event_id: int) -> None:
         lib.vgpu_event_reset(self.native, self._signal_slot(event_id))
 
+    def interrupt(self) -> None:
+        """Sets each event whose mailbox has been written."""
+        lib.vgpu_events_interrupt(self.native)
+
     def raise_memory_fault(self, data: abi.kfd_hsa_memory_exception_data) -> None:
+        self._raise(abi.KFD_IOC_EVENT_MEMORY, bytes(data))
+
+    def raise_hardware_exception(self, data: abi.kfd_hsa_hw_exception_data) -> None:
+        self._raise(abi.KFD_IOC_EVENT_HW_EXCEPTION, bytes(data))
+
+    def _raise(self, wanted_type: int, data: bytes) -> None:
         with self._lock:
             for event_id, event_type in self._types.items():
-                if event_type == abi.KFD_IOC_EVENT_MEMORY:
-                    self._faults[event_id] = bytes(data)
+                if event_type == wanted_type:
+                    self._faults[event_id] = data
                     lib.vgpu_event_set(self.native, _slot(event_id))
 
     def wait(self, args: abi.kfd_ioctl_wait_events_args, caller: Caller) -> None:

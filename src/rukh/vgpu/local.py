@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 from collections.abc import Callable, Collection, Mapping
 from ctypes import Array, Structure, addressof, sizeof
 from typing import Any
@@ -76,9 +77,15 @@ class _LocalCaller:
     """A `Caller` for one ioctl. It follows a pointer only into the arrays that came with it, so a
     bad one is an error and not a crash."""
 
+    remote = None
+
     def __init__(self, arrays: Collection[Array[Any]], render_nodes: Mapping[int, int]) -> None:
         self._arrays = arrays
         self._render_nodes = render_nodes
+
+    @property
+    def pid(self) -> int:
+        return os.getpid()
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._view(address, size)) if size else b""
@@ -86,21 +93,11 @@ class _LocalCaller:
     def write(self, address: int, data: bytes) -> None:
         self._view(address, len(data))[:] = data
 
-    def pin(self, address: int, size: int, writable: bool) -> int:
-        needed = b"rw" if writable else b"r"
-        checked = address
-        with open("/proc/self/maps", "rb") as mappings:
-            for line in mappings:
-                span, access, _ = line.split(maxsplit=2)
-                start, end = (int(bound, 16) for bound in span.split(b"-"))
-                if start <= checked < end and access.startswith(needed):
-                    checked = end
-                if checked >= address + size:
-                    return address
-        raise failure(errno.EFAULT)
-
     def render_minor(self, descriptor: int) -> int | None:
         return self._render_nodes.get(descriptor)
+
+    def give(self, descriptor: int, field: int) -> int:
+        return descriptor
 
     def _view(self, address: int, size: int) -> memoryview:
         for array in self._arrays:

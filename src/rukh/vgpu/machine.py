@@ -2,6 +2,7 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 from typing import Self
@@ -10,11 +11,13 @@ from rukh.engine import Engine
 from rukh.errors import RukhError
 from rukh.settings import Settings
 from rukh.vgpu.arena import Arena, Budget
+from rukh.vgpu.control import QueueFailure
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.process import Hardware, Process
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.profile import parse_gpus
+from rukh.vgpu.sharing import Sharing
 from rukh.vgpu.sysfs import lay_out
 
 
@@ -33,6 +36,8 @@ class Machine:
         with ExitStack() as parts:
             arena = Arena()
             parts.callback(arena.close)
+            sharing = Sharing(arena)
+            parts.callback(sharing.close)
             engine = Engine(settings)
             parts.callback(engine.close)
             processor = Processor(engine)
@@ -40,16 +45,22 @@ class Machine:
             self._parts = parts.pop_all()
         system_memory = Budget(nodes[0].mem_banks[0]["size_in_bytes"])
         gpus = {gpu.gpu_id: gpu for gpu in self.gpus}
-        self._hardware: Hardware | None = Hardware(gpus, system_memory, arena, engine, processor)
+        self._hardware = Hardware(gpus, system_memory, arena, sharing, engine, processor)
+        self._closed = False
         # Native threads must not outlive the memory that Python owns for them.
         atexit.register(self.close)
 
+    def open_process(self, on_failure: Callable[[QueueFailure], None] | None = None) -> Process:
+        """The driver's state for a new client. `on_failure` hears before the client does."""
+        if self._closed:
+            raise RukhError("the machine is closed")
+        process = Process(self._hardware, self._processes.discard, on_failure)
+        self._processes.add(process)
+        return process
+
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""
-        if self._hardware is None:
-            raise RukhError("the machine is closed")
-        process = Process(self._hardware, on_close=self._processes.discard)
-        self._processes.add(process)
+        process = self.open_process()
         minors = {gpu.render_minor for gpu in self.gpus}
         return LocalClient(process, lambda: self._sysfs, minors, self._hardware.processor.wake)
 
@@ -58,7 +69,7 @@ class Machine:
         # A forked child has none of the threads, and shares the pages with its parent.
         if os.getpid() != self._pid:
             return
-        self._hardware = None
+        self._closed = True
         for process in list(self._processes):
             process.close()
         self._parts.close()

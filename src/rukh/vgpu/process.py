@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from ctypes import Structure, sizeof
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
 from rukh.engine import Engine, Permission
@@ -18,24 +19,34 @@ from rukh.kfd import abi
 from rukh.kfd.local import failure
 from rukh.vgpu._native import lib
 from rukh.vgpu.arena import Arena, Block, Budget
-from rukh.vgpu.caller import Caller
-from rukh.vgpu.context import GPUVM_BASE, GPUVM_LIMIT, Allocation, Context
+from rukh.vgpu.caller import Caller, check_pages, status_of
+from rukh.vgpu.context import DOORBELL_BYTES, GPUVM_BASE, GPUVM_LIMIT, Allocation, Context
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.processor import Processor
-from rukh.vgpu.queue import DOORBELL_BYTES, Queue
+from rukh.vgpu.queue import Queue
+from rukh.vgpu.ring import CommandQueue
+from rukh.vgpu.sdma import SdmaQueue
+from rukh.vgpu.sharing import Shared, Sharing
 
 # The last before those that promise the debugger's calls and event ages.
-MINOR_VERSION = 11
+MINOR_VERSION = 12
 
 _MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
 _MAX_CU_MASK_BITS = 1024
 _APERTURE_BYTES = 1 << 32
+_IN_ARENA = abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
 _MMAP_DOORBELLS, _MMAP_EVENTS, _MMAP_MMIO = 3 << 62, 2 << 62, 0
 _MMAP_GPU_SHIFT = 46
+
+_QUEUE_TYPES: dict[int, Callable[..., Queue | CommandQueue]] = {
+    abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL: Queue,
+    abi.KFD_IOC_QUEUE_TYPE_SDMA: SdmaQueue,
+    abi.KFD_IOC_QUEUE_TYPE_SDMA_XGMI: SdmaQueue,
+}
 
 _Handler = TypeVar("_Handler", bound=Callable[..., None])
 _IOCTLS: dict[int, tuple[type[Structure], Callable[..., None]]] = {}
@@ -63,14 +74,20 @@ class Hardware:
     gpus: dict[int, Gpu]  # by gpu_id
     system_memory: Budget
     arena: Arena
+    sharing: Sharing
     engine: Engine
     processor: Processor
 
 
 class Process:
-    def __init__(self, hardware: Hardware, on_close: Callable[["Process"], None]) -> None:
+    def __init__(
+        self,
+        hardware: Hardware,
+        on_close: Callable[["Process"], None],
+        on_failure: Callable[[QueueFailure], None] | None,
+    ) -> None:
         self._hardware = hardware
-        self._on_close = on_close
+        self._on_close, self._on_failure = on_close, on_failure
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
@@ -79,10 +96,10 @@ class Process:
         self._render_descriptors: dict[int, int] = {}  # likewise
         self._allocations: dict[int, Allocation] = {}  # by handle
         self._serials = itertools.count(1)
-        self._mappable: dict[int, Block] = {}  # on render nodes, by offset
+        self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
         self._kfd_pages: dict[int, Block] = {}  # on /dev/kfd, by offset
         self._event_page: Allocation | None = None
-        self._queues: dict[int, Queue] = {}
+        self._queues: dict[int, Queue | CommandQueue] = {}
         self._failures: list[QueueFailure] = []
         self.control = Control(self._failures, self._statistics)
 
@@ -108,7 +125,8 @@ class Process:
     def locate(self, offset: int, size: int, on_render_node: bool) -> tuple[int, int]:
         """For an mmap of the driver, the descriptor and offset that are really to be mapped."""
         with self._lock:
-            block = (self._mappable if on_render_node else self._kfd_pages).get(offset)
+            references = self._mappable.get(offset, [])
+            block = next(iter(references), None) if on_render_node else self._kfd_pages.get(offset)
             if block is None or not 0 < size <= block.size:
                 raise failure(errno.EINVAL)
             return self._hardware.arena.descriptor, block.offset
@@ -128,10 +146,11 @@ class Process:
             self._events.close()
             while self._contexts:
                 self._contexts.popitem()[1].close()
-            self._allocations.clear()
-            for blocks in (self._mappable, self._kfd_pages):
-                while blocks:
-                    self._hardware.arena.free(blocks.popitem()[1])
+            for block in itertools.chain(*self._mappable.values(), self._kfd_pages.values()):
+                self._hardware.arena.free(block)
+            for table in (self._allocations, self._mappable, self._kfd_pages):
+                table.clear()
+        self._hardware.sharing.collect()
         self._on_close(self)
 
     def _forked(self) -> bool:
@@ -227,6 +246,7 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY)
     def _available_memory(self, args: abi.kfd_ioctl_get_available_memory_args, _: Caller) -> None:
+        self._hardware.sharing.collect()
         args.available = self._gpu(args.gpu_id).vram.available
 
     @_ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU)
@@ -234,22 +254,17 @@ class Process:
         _require(args.size)
         context, flags = self._context(args.gpu_id), args.flags
         size = args.size + -args.size % abi.PAGE_BYTES
-        permission = Permission.READ
-        if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE:
-            permission |= Permission.WRITE
-        if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE:
-            permission |= Permission.EXECUTE
-
-        block = None
-        if flags & (abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT):
+        block = remote = None
+        if flags & _IN_ARENA:
             in_vram = flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
             budget = context.gpu.vram if in_vram else self._hardware.system_memory
+            self._hardware.sharing.collect()
             block = self._hardware.arena.allocate(size, budget)
-            self._mappable[block.offset] = block
             host_address, args.mmap_offset = block.host_address, block.offset
         elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR:
             _require(args.mmap_offset and args.mmap_offset % abi.PAGE_BYTES == 0)
-            host_address = caller.pin(args.mmap_offset, size, Permission.WRITE in permission)
+            check_pages(caller, args.mmap_offset, size, Permission.WRITE in _permission(flags))
+            host_address, remote = args.mmap_offset, caller.remote
         elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL:
             _require(args.size == abi.DOORBELL_PAGE_BYTES)
             host_address = context.doorbells.host_address
@@ -258,9 +273,17 @@ class Process:
             # Its registers flush caches that these GPUs lack, so a plain page will do.
             args.mmap_offset = _MMAP_MMIO | args.gpu_id << _MMAP_GPU_SHIFT
             host_address = self._kfd_page(args.mmap_offset, size).host_address
-        args.handle = args.gpu_id << 32 | next(self._serials) % (1 << 32)
-        allocation = Allocation(args.va_addr, size, permission, host_address, block)
-        self._allocations[args.handle] = allocation
+        made = Allocation(
+            args.va_addr, size, _permission(flags), host_address, block, remote, flags
+        )
+        args.handle = self._add(made, args.gpu_id)
+
+    def _add(self, allocation: Allocation, gpu_id: int) -> int:
+        handle = gpu_id << 32 | next(self._serials) % (1 << 32)
+        self._allocations[handle] = allocation
+        if block := allocation.block:
+            self._mappable.setdefault(block.offset, []).append(block)
+        return handle
 
     @_ioctl(abi.AMDKFD_IOC_FREE_MEMORY_OF_GPU)
     def _free(self, args: abi.kfd_ioctl_free_memory_of_gpu_args, _: Caller) -> None:
@@ -269,8 +292,10 @@ class Process:
         _require(allocation is not self._event_page, errno.EPERM)
         _require(not allocation.mapped_on, errno.EBUSY)
         del self._allocations[args.handle]
-        if allocation.block:
-            self._hardware.arena.free(self._mappable.pop(allocation.block.offset))
+        if block := allocation.block:
+            self._hardware.arena.free(self._mappable[block.offset].pop())
+            if not self._mappable[block.offset]:
+                del self._mappable[block.offset]
 
     @_ioctl(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU)
     def _map(self, args: abi.kfd_ioctl_map_memory_to_gpu_args, caller: Caller) -> None:
@@ -294,6 +319,52 @@ class Process:
         for gpu_id in gpu_ids[args.n_success :]:
             yield self._allocations[args.handle], self._context(gpu_id)
             args.n_success += 1
+
+    # ---- Memory shared with other processes ----
+
+    @_ioctl(abi.AMDKFD_IOC_IPC_EXPORT_HANDLE)
+    def _export_handle(self, args: abi.kfd_ioctl_ipc_export_handle_args, _: Caller) -> None:
+        self._gpu(args.gpu_id)
+        shared = self._to_share(args.handle, args.flags)
+        args.share_handle[:] = self._hardware.sharing.export_handle(shared)
+
+    @_ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE)
+    def _import_handle(self, args: abi.kfd_ioctl_ipc_import_handle_args, _: Caller) -> None:
+        self._context(args.gpu_id)
+        shared = self._hardware.sharing.import_handle(bytes(args.share_handle))
+        args.handle = self._adopt(shared, args.va_addr, args.gpu_id)
+        args.mmap_offset, args.flags = shared.block.offset, shared.user_flags
+
+    @_ioctl(abi.AMDKFD_IOC_EXPORT_DMABUF)
+    def _export_dma_buf(self, args: abi.kfd_ioctl_export_dmabuf_args, caller: Caller) -> None:
+        descriptor = self._hardware.sharing.export_dma_buf(self._to_share(args.handle))
+        args.dmabuf_fd = caller.give(descriptor, abi.kfd_ioctl_export_dmabuf_args.dmabuf_fd.offset)
+
+    @_ioctl(abi.AMDKFD_IOC_GET_DMABUF_INFO)
+    def _get_dma_buf_info(self, args: abi.kfd_ioctl_get_dmabuf_info_args, caller: Caller) -> None:
+        shared = self._hardware.sharing.find_dma_buf(status_of(caller, args.dmabuf_fd))
+        args.size, args.gpu_id, args.metadata_size = shared.block.size, shared.gpu_id, 0
+        args.flags = shared.flags & (_IN_ARENA | abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC)
+
+    @_ioctl(abi.AMDKFD_IOC_IMPORT_DMABUF)
+    def _import_dma_buf(self, args: abi.kfd_ioctl_import_dmabuf_args, caller: Caller) -> None:
+        self._context(args.gpu_id)
+        shared = self._hardware.sharing.import_dma_buf(status_of(caller, args.dmabuf_fd))
+        args.handle = self._adopt(shared, args.va_addr, args.gpu_id)
+
+    def _to_share(self, handle: int, user_flags: int = 0) -> Shared:
+        _require(handle in self._allocations)
+        allocation = self._allocations[handle]
+        if allocation.block is None:
+            raise failure(errno.EPERM)
+        return Shared(allocation.block, handle >> 32, allocation.flags, user_flags)
+
+    def _adopt(self, shared: Shared, address: int, gpu_id: int) -> int:
+        block, anything = shared.block, Permission.READ | Permission.WRITE | Permission.EXECUTE
+        made = Allocation(
+            address, block.size, anything, block.host_address, block, None, shared.flags
+        )
+        return self._add(made, gpu_id)
 
     # ---- Events ----
 
@@ -336,14 +407,16 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_CREATE_QUEUE)
     def _create_queue(self, args: abi.kfd_ioctl_create_queue_args, _: Caller) -> None:
-        _require(args.queue_type == abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL, errno.ENOTSUP)
+        _require(args.queue_type in _QUEUE_TYPES, errno.ENOTSUP)
         context = self._context(args.gpu_id, errno.ESRCH)
         _require(len(self._queues) < _MAX_QUEUES, errno.ENOMEM)
         queue_id = next(free for free in itertools.count() if free not in self._queues)
-        queue = Queue(queue_id, context, args, self._failures.append)
+        queue = _QUEUE_TYPES[args.queue_type](queue_id, context, args, self._record)
         self._queues[queue_id] = queue
-        context.queues.append(queue.native)
-        self._hardware.processor.add(queue.native, lambda: self._serve(queue))
+        if isinstance(queue, Queue):
+            queue.start(partial(self._serve, queue))
+        else:
+            queue.start()
         args.queue_id = queue_id
         page = _MMAP_DOORBELLS | args.gpu_id << _MMAP_GPU_SHIFT
         args.doorbell_offset = page + queue_id * DOORBELL_BYTES
@@ -365,16 +438,29 @@ class Process:
         _require(args.queue_id in self._queues)
         self._remove_queue(self._queues[args.queue_id])
 
-    def _remove_queue(self, queue: Queue) -> None:
-        self._hardware.processor.remove(queue.native)
+    def _remove_queue(self, queue: Queue | CommandQueue) -> None:
+        queue.stop()
         del self._queues[queue.queue_id]
-        queue.context.queues.remove(queue.native)
         self._failures[:] = [kept for kept in self._failures if kept.queue_id != queue.queue_id]
+
+    def _record(self, found: QueueFailure) -> None:
+        self._failures.append(found)
+        if self._on_failure:
+            self._on_failure(found)
 
     def _serve(self, queue: Queue) -> None:
         with self._lock:
             if self._queues.get(queue.queue_id) is queue:
                 queue.serve()
+
+
+def _permission(flags: int) -> Permission:
+    permission = Permission.READ
+    if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE:
+        permission |= Permission.WRITE
+    if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE:
+        permission |= Permission.EXECUTE
+    return permission
 
 
 def _apertures(gpu: Gpu) -> bytes:

@@ -68,6 +68,13 @@ def parse_gpus(text: str) -> list[Profile]:
     return profiles
 
 
+def profile_for(target: Target, device_id: int | None) -> Profile:
+    """The product with that target and PCI id, or else the bare target."""
+    products = (_load(name) for name in profile_names() if name not in TARGETS)
+    same = (p for p in products if (p.target, p.figures["device_id"]) == (target, device_id))
+    return next(same, _load(target.name))
+
+
 def _find(name: str) -> Profile:
     key = name.lower()
     if key in profile_names():

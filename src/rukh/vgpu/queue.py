@@ -13,8 +13,8 @@ from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.context import GPUVM_LIMIT, MAX_GROUP_SIZE, Allocation, Context
 from rukh.vgpu.control import QueueFailure
+from rukh.vgpu.symbols import find_kernel
 
-DOORBELL_BYTES = 8
 _MIN_RING_BYTES = 1024
 _RING_ALIGNMENT = 256
 _HIGH_HALF = (1 << 64) - (1 << 47)  # addresses between the halves are no page's, but malformed
@@ -28,6 +28,21 @@ _REPORTS = {
     Outcome.TRAP: Inactive.TRAP,
     Outcome.ENGINE_ERROR: Inactive.TRAP,
 }
+
+RingArguments = abi.kfd_ioctl_create_queue_args | abi.kfd_ioctl_update_queue_args
+
+
+def resolve_ring(context: Context, args: RingArguments) -> tuple[Allocation | None, int]:
+    """Checks any kind of queue's arguments. Gives its ring, if any, and the host's address."""
+    address, size = args.ring_base_address, args.ring_size
+    if (
+        args.queue_percentage > abi.KFD_MAX_QUEUE_PERCENTAGE
+        or args.queue_priority > abi.KFD_MAX_QUEUE_PRIORITY
+        or size & (size - 1)
+        or 0 < size < _MIN_RING_BYTES
+    ):
+        raise failure(errno.EINVAL)
+    return context.resolve(address, size, _RING_ALIGNMENT) if address and size else (None, 0)
 
 
 class Queue:
@@ -48,46 +63,37 @@ class Queue:
         address = args.read_pointer_address - aql.amd_queue_t.read_dispatch_id.offset
         if args.write_pointer_address != address + aql.amd_queue_t.write_dispatch_id.offset:
             raise failure(errno.EINVAL)
-        self._shared, shared = self._resolve(address, sizeof(aql.amd_queue_t), alignment=8)
+        self._shared, shared = context.resolve(address, sizeof(aql.amd_queue_t), alignment=8)
         self._ring: Allocation | None = None
-        doorbell = context.doorbells.host_address + queue_id * DOORBELL_BYTES
         fields = {
             "context": context.native,
             "queue_address": address,
-            "shared": shared,
-            "doorbell": ffi.cast("uint64_t *", doorbell),
+            "shared": ffi.cast("void *", shared),
+            "doorbell": ffi.cast("uint64_t *", context.doorbell(queue_id)),
         }
         self.native = ffi.new("vgpu_queue *", fields)
         self.update(args)
 
-    def update(
-        self, args: abi.kfd_ioctl_create_queue_args | abi.kfd_ioctl_update_queue_args
-    ) -> None:
+    def start(self, serve: Callable[[], None]) -> None:
+        """`serve` is to call this queue's own, under the lock, unless the queue has stopped."""
+        self.context.queues.append(self.native)
+        self.context.processor.add(self.native, serve)
+
+    def stop(self) -> None:
+        self.context.processor.remove(self.native)
+        self.context.queues.remove(self.native)
+
+    def update(self, args: RingArguments) -> None:
         """Sets the ring. A queue with none, or with no share of the GPU, is suspended."""
-        address, size = args.ring_base_address, args.ring_size
-        if (
-            args.queue_percentage > abi.KFD_MAX_QUEUE_PERCENTAGE
-            or args.queue_priority > abi.KFD_MAX_QUEUE_PRIORITY
-            or size & (size - 1)
-            or 0 < size < _MIN_RING_BYTES
-        ):
-            raise failure(errno.EINVAL)
-        ring, pointer = None, ffi.NULL
-        if address and size:
-            ring, pointer = self._resolve(address, size, _RING_ALIGNMENT)
-        packets = size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
+        ring, host_address = resolve_ring(self.context, args)
+        address, pointer = args.ring_base_address, ffi.cast("void *", host_address)
+        packets = args.ring_size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
         lib.vgpu_set_ring(self.context.processor.native, self.native, address, pointer, packets)
         self._ring = ring
 
     def holds(self, allocation: Allocation) -> bool:
         """Whether the C loop has a pointer into the allocation."""
         return allocation in (self._ring, self._shared)
-
-    def _resolve(self, address: int, size: int, alignment: int) -> tuple[Allocation, Any]:
-        found = self.context.find(address, size)
-        if not found or address % alignment or Permission.WRITE not in found.permission:
-            raise failure(errno.EINVAL)
-        return found, ffi.cast("void *", found.host_address + address - found.address)
 
     def serve(self) -> None:
         """Answers the C loop's request."""
@@ -177,24 +183,15 @@ class Queue:
             self._stop(_REPORTS[fault.outcome], fault=fault, entry=kernel.entry)
 
     def _page_fault(self, address: int, needed: Permission, **details: Any) -> None:
-        """As on hardware, this evicts all the process's queues from the GPU."""
         self.context.halt()
         self._stop(0, nearest=self.context.nearest(address), **details)
-        found = self.context.find(address)
-        lacking = needed & ~found.permission if found else Permission(0)
-        why = abi.kfd_memory_exception_failure(
-            NotPresent=not lacking,
-            ReadOnly=Permission.WRITE in lacking,
-            NoExecute=Permission.EXECUTE in lacking,
-        )
-        page = address - address % abi.PAGE_BYTES
-        data = abi.kfd_hsa_memory_exception_data(why, page, self.context.gpu.gpu_id)
-        self.context.events.raise_memory_fault(data)
+        self.context.page_fault(address, needed)
 
     def _stop(self, report: int, **details: Any) -> None:
         packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(self._packet())
         if packet.header & 0xFF == aql.HSA_PACKET_TYPE_KERNEL_DISPATCH:
             details["kernel_object"] = packet.kernel_object
+            details["symbol"] = find_kernel(self.context.space, packet.kernel_object)
         gpu_id = self.context.gpu.gpu_id
         self._record(QueueFailure(self.queue_id, gpu_id, self.native.index, **details))
         self._answer(lib.VGPU_STOPPED, report)

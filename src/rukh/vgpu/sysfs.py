@@ -8,15 +8,16 @@ from rukh.kfd import topology as kfd
 from rukh.kfd.topology import Node, Properties, Topology
 from rukh.vgpu.profile import Profile
 
-_FIRST_GPU_ID = 0x1000
-_FIRST_RENDER_MINOR = 128
+SYSTEM = {"platform_oem": 0, "platform_id": 0, "platform_rev": 0}
+FIRST_GPU_ID = 0x1000
+FIRST_RENDER_MINOR = 128
 _FIRST_SIMD_ID = 0x80001000
 _FIRST_UNIQUE_ID = 0x52554B4800000001
 _FIRST_HIVE_ID = 0x4849564500000001
 
 # Bits 27 and 29 of `capability` promise the SVM and debugger ioctls. They describe the driver
 # more than the card, and this one has neither.
-_ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED | 1 << 29
+ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED | 1 << 29
 
 # The figures of a profile that go into other files than the node's own properties.
 _NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pcie_", "xgmi_")
@@ -33,11 +34,11 @@ _XGMI_WEIGHT = 15
 
 def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
     """A machine with one CPU and these cards, and which card each GPU node is."""
-    nodes = [_cpu_node()]
+    nodes = [cpu_node()]
     cards: dict[int, Profile] = {}
     simd_id = _FIRST_SIMD_ID
     for index, profile in enumerate(profiles):
-        node = _gpu_node(profile, index, simd_id)
+        node = gpu_node(profile, index, simd_id)
         simd_id += node.compute_units
         if profile.figures["xgmi_bandwidth"] and profiles.count(profile) > 1:
             node.properties["hive_id"] = _FIRST_HIVE_ID + profiles.index(profile)
@@ -50,11 +51,11 @@ def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
             cards[len(nodes)] = profile
             nodes.append(node)
     _link(nodes, {number: profile for number, profile in cards.items() if number})
-    system = {"platform_oem": 0, "platform_id": 0, "platform_rev": 0}
-    return Topology(nodes, system), dict(sorted(cards.items()))
+
+    return Topology(nodes, dict(SYSTEM)), dict(sorted(cards.items()))
 
 
-def _cpu_node() -> Node:
+def cpu_node() -> Node:
     properties = {
         "cpu_cores_count": os.sysconf("SC_NPROCESSORS_ONLN"),
         "cpu_core_id_base": 0,
@@ -65,7 +66,7 @@ def _cpu_node() -> Node:
     return Node(0, "", properties, [_bank(kfd.HSA_MEM_HEAP_TYPE_SYSTEM, size, 64, 3200)])
 
 
-def _gpu_node(profile: Profile, index: int, simd_id: int) -> Node:
+def gpu_node(profile: Profile, index: int, simd_id: int = _FIRST_SIMD_ID) -> Node:
     figures, target = profile.figures, profile.target
     properties = {
         "cpu_cores_count": 0,
@@ -75,10 +76,10 @@ def _gpu_node(profile: Profile, index: int, simd_id: int) -> Node:
         "wave_front_size": target.wave_size,
         "lds_size_in_kb": target.lds_bytes // 1024,
         **{key: value for key, value in figures.items() if not key.startswith(_NOT_PROPERTIES)},
-        "capability": figures["capability"] & ~_ABSENT_CAPABILITIES,
+        "capability": figures["capability"] & ~ABSENT_CAPABILITIES,
         "location_id": (index + 1) << 8,  # a PCI bus for each card
         "domain": 0,
-        "drm_render_minor": _FIRST_RENDER_MINOR + index,
+        "drm_render_minor": FIRST_RENDER_MINOR + index,
         "hive_id": 0,
         "unique_id": _FIRST_UNIQUE_ID + (index << 56),
         "max_engine_clk_ccompute": _CPU_MHZ,
@@ -89,8 +90,8 @@ def _gpu_node(profile: Profile, index: int, simd_id: int) -> Node:
         figures["vram_width"],
         figures["vram_clock"],
     )
-    node = Node(_FIRST_GPU_ID + index, profile.chip, properties, [vram])
-    node.caches = list(_caches(profile, simd_id, node.compute_units))
+    node = Node(FIRST_GPU_ID + index, profile.chip, properties, [vram])
+    node.caches = list(caches(profile, simd_id, node.compute_units))
     return node
 
 
@@ -104,7 +105,7 @@ def _bank(heap_type: int, size: int, width: int, clock: int) -> Properties:
     }
 
 
-def _caches(profile: Profile, simd_id: int, compute_units: int) -> Iterator[Properties]:
+def caches(profile: Profile, simd_id: int, compute_units: int) -> Iterator[Properties]:
     data, instruction = kfd.HSA_CACHE_TYPE_DATA, kfd.HSA_CACHE_TYPE_INSTRUCTION
     for level, kind, kib, sharers in (
         (1, data, profile.figures["l1_kib"], 1),
@@ -131,11 +132,9 @@ def _link(nodes: list[Node], discrete: dict[int, Profile]) -> None:
     """Joins each card to the CPU by PCIe, and to the others by XGMI or else through the CPU."""
     pcie, xgmi = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, kfd.HSA_IOLINK_TYPE_XGMI
     for card, profile in discrete.items():
-        bandwidth = profile.figures["pcie_bandwidth"]
-        down = _io_link(pcie, 0, card, _PCIE_WEIGHT, bandwidth)
-        down["flags"] |= kfd.HSA_IOLINK_FLAGS_NON_COHERENT
+        down, up = pcie_links(0, card, profile)
         nodes[0].io_links.append(down)
-        nodes[card].io_links.append(_io_link(pcie, card, 0, _PCIE_WEIGHT, bandwidth))
+        nodes[card].io_links.append(up)
     for card, peer in permutations(discrete, 2):
         node, hive = nodes[card], nodes[card].properties["hive_id"]
         if hive and hive == nodes[peer].properties["hive_id"]:
@@ -144,6 +143,14 @@ def _link(nodes: list[Node], discrete: dict[int, Profile]) -> None:
         else:
             bandwidth = min(discrete[end].figures["pcie_bandwidth"] for end in (card, peer))
             node.p2p_links.append(_io_link(pcie, card, peer, 2 * _PCIE_WEIGHT, bandwidth))
+
+
+def pcie_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Properties]:
+    """The link from a CPU's node to a card's, and the one back."""
+    pcie, bandwidth = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, profile.figures["pcie_bandwidth"]
+    down = _io_link(pcie, cpu, card, _PCIE_WEIGHT, bandwidth)
+    down["flags"] |= kfd.HSA_IOLINK_FLAGS_NON_COHERENT
+    return down, _io_link(pcie, card, cpu, _PCIE_WEIGHT, bandwidth)
 
 
 def _io_link(kind: int, source: int, destination: int, weight: int, bandwidth: int) -> Properties:

@@ -49,34 +49,102 @@ static inline uint8_t *locate(worker *w, uint64_t address, uint32_t lane, uint64
     return wave->scratch + (address & ~3ull) * wave_size + lane * 4 + address % 4;
   }
   rukh_window *window = window_for(&w->thread);
-  if (address - window->start >= window->size &&
-      !space_find(w->space, address, permission_for(kind), window))
-    return NULL;
+  if (address - window->start >= window->size) {
+    rukh_window found;
+    if (!space_find(w->space, address, permission_for(kind), &found) || found.remote) return NULL;
+    *window = found;
+  }
   *room = window->size - (address - window->start);
   return window->host + (address - window->start);
 }
 
-/* A whole word is moved at once, so that other threads never see part of it. */
-static inline void move(void *to, const void *from, uint64_t bytes) {
-  if (bytes == 4)
-    memcpy(to, from, 4);
-  else if (bytes == 8)
-    memcpy(to, from, 8);
-  else
-    memcpy(to, from, bytes);
-}
-
-static void transfer(worker *w, uint64_t address, uint32_t lane, void *data, uint32_t size,
+static bool transfer(worker *w, uint64_t address, uint32_t lane, void *data, uint32_t size,
                      bool writes) {
   for (uint64_t done = 0, piece; done < size; done += piece) {
     uint8_t *there = locate(w, address + done, lane, &piece), *here = (uint8_t *)data + done;
-    if (!there) fail(w, address, lane);
+    if (!there) return false;
     if (piece > size - done) piece = size - done;
     if (writes)
       move(there, here, piece);
     else
       move(here, there, piece);
   }
+  return true;
+}
+
+static uint64_t address_of(const rukh_thread *t, uint32_t n) {
+  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
+  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
+}
+
+static uint32_t length_of(const rukh_thread *t, uint32_t n) {
+  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
+}
+
+/* Runs of lanes whose addresses are in a row in another process, to be moved by one system call. */
+typedef struct {
+  rukh_remote *remote;
+  uint32_t count;
+  struct iovec here[RUKH_CHUNK], there[RUKH_CHUNK];
+  uint8_t first_lanes[RUKH_CHUNK];
+} runs;
+
+static void add_to_runs(runs *all, uint32_t n, uint8_t *here, uint8_t *there, uint32_t length) {
+  struct iovec *near = all->here + all->count, *far = all->there + all->count;
+  if (all->count && here == (uint8_t *)near[-1].iov_base + near[-1].iov_len &&
+      there == (uint8_t *)far[-1].iov_base + far[-1].iov_len) {
+    far[-1].iov_len = near[-1].iov_len += length;
+    return;
+  }
+  *near = (struct iovec){here, length};
+  *far = (struct iovec){there, length};
+  all->first_lanes[all->count++] = n;
+}
+
+static void move_runs(worker *w, runs *all, bool writes) {
+  if (!all->count) return;
+  rukh_thread *t = &w->thread;
+  uint64_t done = remote_transfer(all->remote, all->here, all->there, all->count, writes);
+  for (uint32_t run = 0; run < all->count; done -= all->here[run++].iov_len)
+    if (done < all->here[run].iov_len) { /* the program has unmapped what it pinned */
+      uint32_t n = all->first_lanes[run] + done / (t->kind & RUKH_ACCESS_SIZE);
+      fail(w, address_of(t, n), t->first_lane + n);
+    }
+}
+
+/* Finishes a global access that has left this process's memory: for another's, or for none. */
+static void access_remote_lanes(worker *w, uint32_t lanes) {
+  rukh_thread *t = &w->thread;
+  uint32_t size = t->kind & RUKH_ACCESS_SIZE, permission = permission_for(t->kind);
+  uint32_t pitch = t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+  bool writes = t->kind & RUKH_ACCESS_WRITES;
+  uint8_t packed[sizeof t->data] = {0};
+  rukh_window mapping = {0};
+  runs all = {0};
+  for (uint32_t rest = lanes; rest; rest &= rest - 1) {
+    uint32_t n = __builtin_ctz(rest), length = length_of(t, n);
+    uint8_t *here = packed + n * size;
+    for (uint32_t byte = 0; writes && byte < size; byte += 4)
+      memcpy(here + byte, &t->data[byte / 4 * pitch + n], size < 4 ? size : 4);
+    uint64_t address = address_of(t, n);
+    if (address - mapping.start >= mapping.size)
+      space_find(w->space, address, permission, &mapping);
+    uint64_t offset = address - mapping.start;
+    if (mapping.remote && offset < mapping.size && length <= mapping.size - offset &&
+        (!all.remote || all.remote == mapping.remote)) {
+      all.remote = mapping.remote;
+      add_to_runs(&all, n, here, mapping.host + offset, length);
+    } else if (rukh_space_copy(w->space, address, here, length, permission) < length) {
+      fail(w, address, t->first_lane + n);
+    }
+  }
+  move_runs(w, &all, writes);
+  for (uint32_t rest = writes ? 0 : lanes; rest; rest &= rest - 1)
+    for (uint32_t n = __builtin_ctz(rest), byte = 0; byte < size; byte += 4) {
+      uint32_t *word = &t->data[byte / 4 * pitch + n];
+      *word = 0;
+      memcpy(word, packed + n * size + byte, size < 4 ? size : 4);
+    }
 }
 
 /* Compiled code has fast paths only for the patterns that threaded code saw. If it keeps meeting
@@ -97,16 +165,42 @@ static void access_lanes(rukh_thread *t) {
   uint64_t window_before = window_for(t)->start;
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes), value[16];
-    uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
-    if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) address = (uint32_t)address;
+    uint64_t address = address_of(t, n);
     for (uint32_t word = 0; word < words; word++)
       value[word] = writes ? t->data[word * pitch + n] : 0;
-    transfer(w, address, t->first_lane + n, value,
-             t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : size, writes);
+    if (!transfer(w, address, t->first_lane + n, value, length_of(t, n), writes)) {
+      if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) fail(w, address, t->first_lane + n);
+      access_remote_lanes(w, lanes);
+      return;
+    }
     if (!writes)
       for (uint32_t word = 0; word < words; word++) t->data[word * pitch + n] = value[word];
   }
   if (window_for(t)->start == window_before) count_miss(w, t->record);
+}
+
+/* A round trip to another process takes so long that a compare and swap would keep losing to that
+ * process's own threads. An addition is sent as such. If the guess was wrong, generated code comes
+ * straight back with the right one. */
+static void exchange_remotely(worker *w, uint64_t address, uint32_t size) {
+  rukh_thread *t = &w->thread;
+  if (w->has_added) {
+    w->has_added = false;
+    return;
+  }
+  rukh_window mapping;
+  if (!space_find(w->space, address, RUKH_WRITE, &mapping) || !mapping.remote)
+    fail(w, address, t->first_lane);
+  bool adds = t->kind & RUKH_ACCESS_ADDS;
+  uint64_t guess = size == 8 ? t->expected : (uint32_t)t->expected;
+  rukh_atomic atomic = {.address = (uintptr_t)mapping.host + (address - mapping.start),
+                        .operand = t->desired - (adds ? guess : 0),
+                        .old = guess,
+                        .bytes = size,
+                        .operation = adds ? RUKH_ATOMIC_ADD : RUKH_ATOMIC_COMPARE_AND_SWAP};
+  if (!remote_atomic(mapping.remote, &atomic)) fail(w, address, t->first_lane);
+  w->has_added = adds && atomic.old != guess;
+  t->expected = atomic.old;
 }
 
 static void exchange(rukh_thread *t) {
@@ -115,15 +209,17 @@ static void exchange(rukh_thread *t) {
   uint64_t room, address = t->base;
   if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) { /* no other thread can see these */
     uint64_t old = 0;
-    transfer(w, address, t->first_lane, &old, size, false);
+    if (!transfer(w, address, t->first_lane, &old, size, false)) fail(w, address, t->first_lane);
     if (!memcmp(&old, &t->expected, size))
       transfer(w, address, t->first_lane, &t->desired, size, true);
     t->expected = old;
     return;
   }
-  void *there = locate(w, address, t->first_lane, &room);
-  if (!there || room < size || address % size) fail(w, address, t->first_lane);
-  if (size == 8)
+  void *there = w->has_added ? NULL : locate(w, address, t->first_lane, &room);
+  if ((there && room < size) || address % size) fail(w, address, t->first_lane);
+  if (!there)
+    exchange_remotely(w, address, size);
+  else if (size == 8)
     t->expected = __sync_val_compare_and_swap((uint64_t *)there, t->expected, t->desired);
   else
     t->expected = __sync_val_compare_and_swap((uint32_t *)there, t->expected, t->desired);

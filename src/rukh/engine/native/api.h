@@ -66,11 +66,13 @@ typedef struct {
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 
+typedef struct rukh_remote rukh_remote; /* another process's memory */
+
 /* A mapping that an access site used last. */
 typedef struct {
   uint64_t start, size;
   uint8_t *host;
-  uint64_t to_a_power_of_two;
+  rukh_remote *remote; /* whose address `host` is; null in every window that generated code sees */
 } rukh_window;
 
 /* The kind of an access that takes the slow path: its size in bytes, with these. */
@@ -80,7 +82,8 @@ enum rukh_access_kind {
   RUKH_ACCESS_SCALAR = 0x200, /* `data` is its words in a row, not a row for each word */
   RUKH_ACCESS_LDS = 0x400,
   RUKH_ACCESS_SCRATCH = 0x800,
-  RUKH_ACCESS_LIMITED = 0x1000 /* `length` applies */
+  RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
+  RUKH_ACCESS_ADDS = 0x2000     /* an atomic for which `desired - expected` is always the same */
 };
 
 /* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
@@ -172,10 +175,19 @@ void rukh_fence(void);
 
 rukh_space *rukh_space_new(rukh_engine *);
 void rukh_space_free(rukh_space *);
-int rukh_space_map(rukh_space *, uint64_t address, uint64_t size, void *host, uint32_t permission);
+int rukh_space_map(rukh_space *, uint64_t address, uint64_t size, void *host, rukh_remote *,
+                   uint32_t permission);
 int rukh_space_unmap(rukh_space *, uint64_t address); /* both give 0 or an errno */
 uint64_t rukh_space_start(rukh_space *, uint64_t address); /* of its mapping, or 0 */
 /* Copies to the GPU's memory if `permission` is RUKH_WRITE, else from it; gives the bytes copied
  * before the first address that does not allow it. */
 uint64_t rukh_space_copy(rukh_space *, uint64_t address, void *buffer, uint64_t size,
                          uint32_t permission);
+/* Copies within the GPU's memory. Gives 0, or the permission that is lacking at `*failed`. */
+uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size, uint64_t *failed);
+int rukh_space_add(rukh_space *, uint64_t address, uint64_t value); /* atomic; true if it could */
+
+rukh_remote *rukh_remote_new(int pid, int socket);
+void rukh_remote_free(rukh_remote *);
+/* Gives the bytes copied, and sets errno if they are too few. */
+uint64_t rukh_remote_copy(rukh_remote *, uint64_t address, void *buffer, uint64_t size, int writes);

@@ -76,6 +76,9 @@ struct rukh_executor {
   void (*wake)(rukh_executor *);
 
   /* The host's pointer to a range within one mapping, or null. Inside `poll` and `done` it stays
-   * valid until they return, because unmapping waits for them. */
+   * valid until they return, because unmapping waits for them. Another process's pinned memory has
+   * no pointer. */
   void *(*translate)(rukh_space *, uint64_t address, uint64_t bytes, uint32_t permission);
+  /* Copies to any mapped memory if `permission` is RUKH_WRITE, else from it; gives how much. */
+  uint64_t (*copy)(rukh_space *, uint64_t address, void *buffer, uint64_t size, uint32_t permission);
 };

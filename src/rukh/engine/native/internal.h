@@ -4,8 +4,11 @@
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <string.h>
+#include <sys/uio.h>
 
 #include "api.h"
+#include "atomic.h"
 
 enum { MAX_GROUP_WAVES = 32, MAX_GROUP_ITEMS = 1024 };
 
@@ -54,6 +57,7 @@ typedef struct worker {
   uint64_t windows_epoch;
   uint32_t random, slices, turn_slices, polling_slices, sleeps;
   bool finished_a_group;
+  bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
   jmp_buf escape;
   _Alignas(64) _Atomic uint64_t epoch; /* the last that it saw, or AWAY */
 } worker;
@@ -79,6 +83,21 @@ struct rukh_engine {
   int (*poll)(void *);
   void *poll_argument;
 };
+
+/* A whole word is moved at once, so that other threads never see part of it. */
+static inline void move(void *to, const void *from, uint64_t bytes) {
+  if (bytes == 4)
+    memcpy(to, from, 4);
+  else if (bytes == 8)
+    memcpy(to, from, 8);
+  else
+    memmove(to, from, bytes);
+}
+
+/* remote.c */
+uint64_t remote_transfer(rukh_remote *, const struct iovec *here, const struct iovec *there,
+                         uint32_t count, bool writes);
+bool remote_atomic(rukh_remote *, rukh_atomic *);
 
 /* space.c */
 bool space_find(rukh_space *, uint64_t address, uint32_t permission, rukh_window *);

@@ -319,7 +319,7 @@ rukh_engine *rukh_engine_new(uint32_t threads) {
   rukh_engine *e = aligned_alloc(64, sizeof *e + threads * sizeof(worker));
   if (!e) return NULL;
   memset(e, 0, sizeof *e + threads * sizeof(worker));
-  e->executor = (rukh_executor){submit, cancel, set_poller, wake, space_translate};
+  e->executor = (rukh_executor){submit, cancel, set_poller, wake, space_translate, rukh_space_copy};
   e->threads = threads;
   e->workers = (worker *)(e + 1);
   for (uint32_t n = 0; n < threads; n++) {

@@ -15,6 +15,7 @@ struct rukh_space {
 typedef struct {
   uint64_t first, last;
   uint8_t *host;
+  rukh_remote *remote;
   uint32_t permission;
 } mapping;
 
@@ -46,11 +47,11 @@ void rukh_space_free(rukh_space *space) {
 }
 
 int rukh_space_map(rukh_space *space, uint64_t address, uint64_t size, void *host,
-                   uint32_t permission) {
+                   rukh_remote *remote, uint32_t permission) {
   if (size == 0 || address + size - 1 < address) return EINVAL;
   mapping *added = malloc(sizeof *added);
   if (!added) return ENOMEM;
-  *added = (mapping){address, address + size - 1, host, permission};
+  *added = (mapping){address, address + size - 1, host, remote, permission};
   pthread_rwlock_wrlock(&space->lock);
   mapping **found = tsearch(added, &space->tree, compare);
   int error = !found ? ENOMEM : *found != added ? EEXIST : 0;
@@ -71,13 +72,19 @@ int rukh_space_unmap(rukh_space *space, uint64_t address) {
   return 0;
 }
 
+static mapping *allowing(rukh_space *space, uint64_t address, uint32_t permission) {
+  mapping *found = lookup(space, address);
+  return found && (found->permission & permission) == permission ? found : NULL;
+}
+
 bool space_find(rukh_space *space, uint64_t address, uint32_t permission, rukh_window *window) {
   pthread_rwlock_rdlock(&space->lock);
-  mapping *found = lookup(space, address);
-  bool allowed = found && (found->permission & permission) == permission;
-  if (allowed) *window = (rukh_window){found->first, found->last - found->first + 1, found->host};
+  mapping *found = allowing(space, address, permission);
+  if (found)
+    *window =
+        (rukh_window){found->first, found->last - found->first + 1, found->host, found->remote};
   pthread_rwlock_unlock(&space->lock);
-  return allowed;
+  return found;
 }
 
 uint64_t rukh_space_start(rukh_space *space, uint64_t address) {
@@ -87,26 +94,82 @@ uint64_t rukh_space_start(rukh_space *space, uint64_t address) {
 
 void *space_translate(rukh_space *space, uint64_t address, uint64_t bytes, uint32_t permission) {
   rukh_window window;
-  if (!space_find(space, address, permission, &window)) return NULL;
+  if (!space_find(space, address, permission, &window) || window.remote) return NULL;
   uint64_t offset = address - window.start;
   return bytes <= window.size - offset ? window.host + offset : NULL;
+}
+
+static uint8_t *host_of(const mapping *m, uint64_t address) { return m->host + (address - m->first); }
+
+/* As much of a range as lies in the mapping. */
+static uint64_t clip(const mapping *m, uint64_t address, uint64_t size) {
+  return size - 1 < m->last - address ? size : m->last - address + 1;
+}
+
+static uint64_t copy_within(const mapping *m, uint64_t address, void *buffer, uint64_t size,
+                            bool writes) {
+  uint8_t *there = host_of(m, address);
+  if (m->remote) return rukh_remote_copy(m->remote, (uintptr_t)there, buffer, size, writes);
+  move(writes ? there : buffer, writes ? buffer : there, size);
+  return size;
 }
 
 uint64_t rukh_space_copy(rukh_space *space, uint64_t address, void *buffer, uint64_t size,
                          uint32_t permission) {
   uint64_t done = 0;
   pthread_rwlock_rdlock(&space->lock);
-  while (done < size) {
-    mapping *found = lookup(space, address + done);
-    if (!found || (found->permission & permission) != permission) break;
-    uint64_t left = found->last - (address + done) + 1;
-    uint64_t piece = left < size - done ? left : size - done;
-    uint8_t *gpu = found->host + (address + done - found->first), *here = (uint8_t *)buffer + done;
-    if (permission == RUKH_WRITE)
-      memcpy(gpu, here, piece);
+  for (uint64_t moved = 1; done < size && moved; done += moved) {
+    mapping *found = allowing(space, address + done, permission);
+    if (!found) break;
+    moved = copy_within(found, address + done, (uint8_t *)buffer + done,
+                        clip(found, address + done, size - done), permission == RUKH_WRITE);
+  }
+  pthread_rwlock_unlock(&space->lock);
+  return done;
+}
+
+/* Gives how much it moved. If that is nothing, `*lacking` says which side is at fault. */
+static uint64_t move_some(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
+                          uint32_t *lacking) {
+  mapping *source = allowing(space, from, RUKH_READ), *target = allowing(space, to, RUKH_WRITE);
+  *lacking = source ? RUKH_WRITE : RUKH_READ;
+  if (!source || !target) return 0;
+  size = clip(target, to, clip(source, from, size));
+  if (!source->remote) return copy_within(target, to, host_of(source, from), size, true);
+  uint8_t staged[1 << 16];
+  if (target->remote && size > sizeof staged) size = sizeof staged;
+  size = copy_within(source, from, target->remote ? staged : host_of(target, to), size, false);
+  if (!size) *lacking = RUKH_READ;
+  return size && target->remote ? copy_within(target, to, staged, size, true) : size;
+}
+
+uint32_t rukh_space_move(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
+                         uint64_t *failed) {
+  enum { PIECE = 4 << 20 }; /* mapping and unmapping wait for no more than this */
+  for (uint64_t done = 0, moved; done < size; done += moved) {
+    uint32_t lacking;
+    pthread_rwlock_rdlock(&space->lock);
+    moved = move_some(space, to + done, from + done, size - done < PIECE ? size - done : PIECE,
+                      &lacking);
+    pthread_rwlock_unlock(&space->lock);
+    if (!moved) {
+      *failed = (lacking == RUKH_READ ? from : to) + done;
+      return lacking;
+    }
+  }
+  return 0;
+}
+
+int rukh_space_add(rukh_space *space, uint64_t address, uint64_t value) {
+  pthread_rwlock_rdlock(&space->lock);
+  mapping *found = address % 8 ? NULL : allowing(space, address, RUKH_WRITE);
+  bool done = found && clip(found, address, 8) == 8;
+  if (done) {
+    rukh_atomic atomic = {(uintptr_t)host_of(found, address), value, 0, 8, RUKH_ATOMIC_ADD};
+    if (found->remote)
+      done = remote_atomic(found->remote, &atomic);
     else
-      memcpy(here, gpu, piece);
-    done += piece;
+      rukh_atomic_apply(&atomic);
   }
   pthread_rwlock_unlock(&space->lock);
   return done;

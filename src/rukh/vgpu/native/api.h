@@ -25,6 +25,8 @@ vgpu_events *vgpu_events_new(void);
 void vgpu_events_free(vgpu_events *);
 /* Gives the events their page of mailboxes, through which a wave says which of them it means. */
 void vgpu_events_set_page(vgpu_events *, uint64_t *mailboxes);
+/* Sets each event whose mailbox has been written. */
+void vgpu_events_interrupt(vgpu_events *);
 void vgpu_event_create(vgpu_events *, uint32_t slot, int auto_reset);
 void vgpu_event_destroy(vgpu_events *, uint32_t slot);
 void vgpu_event_set(vgpu_events *, uint32_t slot);
@@ -131,6 +133,24 @@ void vgpu_set_ring(vgpu_processor *, vgpu_queue *, uint64_t address, void *ring,
 void vgpu_remove_queue(vgpu_processor *, vgpu_queue *);
 /* Cancels the dispatches of the context's queues, and starts no more. */
 void vgpu_halt(vgpu_processor *, vgpu_context *);
+
+enum vgpu_relation { VGPU_IF_LESS = 1, VGPU_IF_EQUAL = 2, VGPU_IF_GREATER = 4 };
+enum vgpu_watch_result { VGPU_WATCH_MET, VGPU_WATCH_CANCELLED, VGPU_WATCH_UNMAPPED };
+
+/* A wait until a word, under a mask, stands in one of some relations to a reference. */
+typedef struct vgpu_watch {
+  vgpu_context *context;
+  uint64_t *doorbell; /* the word; if null, it is the `bytes` at the GPU's `address` */
+  uint64_t address, mask, reference;
+  uint32_t bytes, relations, cancelled;
+  enum vgpu_watch_result result;
+  void *sleeper;
+  struct vgpu_watch *next;
+} vgpu_watch;
+
+enum vgpu_watch_result vgpu_await(vgpu_processor *, vgpu_watch *);
+/* Ends the wait in progress, and every later one. */
+void vgpu_cancel_watch(vgpu_processor *, vgpu_watch *);
 
 /* Enters `prepared` in the context's table, if it is new, with this kernel (or with none). */
 void vgpu_set_kernel(vgpu_processor *, vgpu_context *, vgpu_prepared *prepared, rukh_kernel *,

@@ -114,7 +114,7 @@ static void dispatch_done(rukh_dispatch *dispatch) {
 /* Device libraries put as few as 8 bits of the event's id in `data`, so the mailboxes decide. */
 static void wave_interrupt(rukh_dispatch *dispatch, uint32_t data) {
   vgpu_queue *queue = dispatch->owner;
-  events_check_mailboxes(queue->context->events);
+  vgpu_events_interrupt(queue->context->events);
 }
 
 static int launch(rukh_executor *executor, vgpu_queue *queue) {

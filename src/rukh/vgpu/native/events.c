@@ -78,7 +78,7 @@ void vgpu_events_set_page(vgpu_events *events, uint64_t *mailboxes) {
   STORE(events->mailboxes, mailboxes);
 }
 
-void events_check_mailboxes(vgpu_events *events) {
+void vgpu_events_interrupt(vgpu_events *events) {
   uint64_t *mailboxes = LOAD(events->mailboxes);
   for (uint32_t slot = 0; mailboxes && slot < VGPU_SIGNAL_SLOTS; slot++)
     if (LOAD(mailboxes[slot]) != EMPTY_MAILBOX) {

@@ -20,8 +20,8 @@ static inline vgpu_prepared **bucket_of(vgpu_context *context, uint64_t kernel_o
   return &context->prepared[(mixed >> 40) % VGPU_BUCKETS];
 }
 
-/* Sets each event whose mailbox has been written. */
-void events_check_mailboxes(vgpu_events *);
+/* Looks once, and if the wait is over sets its result. */
+int watch_is_over(rukh_executor *, vgpu_watch *);
 
 /* Readies a queue's doorbell and read index. */
 void aql_connect(vgpu_queue *);

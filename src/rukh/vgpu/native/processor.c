@@ -17,6 +17,7 @@ struct vgpu_processor {
   pthread_mutex_t lock;
   sem_t requests; /* posted for each, though a queue may be removed before its turn */
   vgpu_queue *queues;
+  vgpu_watch *watches;
   _Atomic int stopped;
   _Atomic int waiting; /* for the lock: the polling gives way, or it would starve them */
   _Atomic int waking;  /* calls into the engine, which may be gone once the processor has stopped */
@@ -29,6 +30,20 @@ static void lock(vgpu_processor *processor) {
 }
 
 static void unlock(vgpu_processor *processor) { pthread_mutex_unlock(&processor->lock); }
+
+static int end_watches(vgpu_processor *processor) {
+  int ended = 0;
+  for (vgpu_watch **link = &processor->watches, *watch; (watch = *link);) {
+    if (watch_is_over(processor->executor, watch)) {
+      *link = watch->next;
+      sem_post(watch->sleeper);
+      ended = 1;
+    } else {
+      link = &watch->next;
+    }
+  }
+  return ended;
+}
 
 static int poll_queues(void *argument) {
   vgpu_processor *processor = argument;
@@ -43,6 +58,7 @@ static int poll_queues(void *argument) {
     progress |= steps;
     asking += steps && LOAD(queue->state) == VGPU_ASKING;
   }
+  progress |= end_watches(processor);
   unlock(processor);
   while (asking--) sem_post(&processor->requests);
   return progress;
@@ -145,6 +161,30 @@ void vgpu_halt(vgpu_processor *processor, vgpu_context *context) {
   context->halted = 1;
   for (vgpu_queue *queue = processor->queues; queue; queue = queue->next)
     if (queue->context == context) cancel(processor, queue);
+  unlock(processor);
+}
+
+enum vgpu_watch_result vgpu_await(vgpu_processor *processor, vgpu_watch *watch) {
+  sem_t over;
+  sem_init(&over, 0, 0);
+  lock(processor);
+  int waits = !watch_is_over(processor->executor, watch);
+  if (waits) {
+    watch->sleeper = &over;
+    watch->next = processor->watches;
+    processor->watches = watch;
+  }
+  unlock(processor);
+  if (waits) vgpu_wake(processor); /* more work often follows soon */
+  while (waits && sem_wait(&over)) continue;
+  sem_destroy(&over);
+  return watch->result;
+}
+
+void vgpu_cancel_watch(vgpu_processor *processor, vgpu_watch *watch) {
+  lock(processor);
+  watch->cancelled = 1;
+  end_watches(processor);
   unlock(processor);
 }
 

@@ -1,0 +1,67 @@
+"""`rukh run`."""
+
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from rukh.errors import RukhError
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--gpu",
+    "names",
+    metavar="LIST",
+    help="Virtual GPUs, such as mi210 or mi300x:8. Default: RUKH_GPU.",
+)
+@click.option(
+    "--runtime",
+    metavar="stock|PATH",
+    default="stock",
+    help="The program's own ROCr, or another build of it. Default: stock.",
+)
+@click.option(
+    "--engine",
+    type=click.Choice(["cpu"], case_sensitive=False),
+    default="cpu",
+    expose_value=False,
+    help="What runs the kernels.",
+)
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(names: str | None, runtime: str, command: tuple[str, ...]) -> None:
+    """Run an unmodified ROCm program on virtual GPUs."""
+    from rukh.service import CannotRun, run_program
+    from rukh.settings import Settings
+    from rukh.vgpu import Machine
+
+    settings = Settings.from_environment()
+    gpus = settings.gpu if names is None else names
+    if gpus is None:
+        raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
+    other_runtime = None if runtime == "stock" else Path(runtime)
+    try:
+        status = run_program(command, lambda: Machine(gpus, settings), other_runtime, _say)
+    except CannotRun as error:
+        click.ClickException(str(error)).show()
+        status = error.status
+    _end_as_the_program_did(status)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):  # a closed stream must not stop the machine
+        click.echo(f"rukh: {message}", err=True)
+
+
+def _end_as_the_program_did(status: int) -> NoReturn:
+    if status < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours could replace the program's
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status if status >= 0 else 128 - status)  # a container's first process survives that

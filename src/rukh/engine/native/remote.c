@@ -1,0 +1,47 @@
+/* Another process's private memory, which that process has pinned for the GPU. */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "internal.h"
+
+struct rukh_remote {
+  pid_t pid;
+  int socket;
+  pthread_mutex_t lock; /* of the socket */
+};
+
+rukh_remote *rukh_remote_new(int pid, int socket) {
+  rukh_remote *remote = malloc(sizeof *remote);
+  if (remote) *remote = (rukh_remote){pid, socket, PTHREAD_MUTEX_INITIALIZER};
+  return remote;
+}
+
+void rukh_remote_free(rukh_remote *remote) { free(remote); }
+
+uint64_t remote_transfer(rukh_remote *remote, const struct iovec *here, const struct iovec *there,
+                         uint32_t count, bool writes) {
+  errno = EFAULT; /* a partial transfer sets none */
+  ssize_t done =
+      (writes ? process_vm_writev : process_vm_readv)(remote->pid, here, count, there, count, 0);
+  return done < 0 ? 0 : done;
+}
+
+uint64_t rukh_remote_copy(rukh_remote *remote, uint64_t address, void *buffer, uint64_t size,
+                          int writes) {
+  return remote_transfer(remote, &(struct iovec){buffer, size},
+                         &(struct iovec){(void *)address, size}, 1, writes);
+}
+
+bool remote_atomic(rukh_remote *remote, rukh_atomic *atomic) {
+  ssize_t moved;
+  pthread_mutex_lock(&remote->lock);
+  do moved = send(remote->socket, atomic, sizeof *atomic, MSG_NOSIGNAL);
+  while (moved < 0 && errno == EINTR);
+  if (moved > 0) {
+    do moved = recv(remote->socket, atomic, sizeof *atomic, 0);
+    while (moved < 0 && errno == EINTR);
+  }
+  pthread_mutex_unlock(&remote->lock);
+  return moved == sizeof *atomic && atomic->operation != RUKH_ATOMIC_REFUSED;
+}

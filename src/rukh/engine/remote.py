@@ -1,0 +1,30 @@
+"""The private memory of another process."""
+
+import os
+from typing import Any
+
+from rukh.engine._native import ffi, lib
+
+
+class RemoteMemory:
+    """`atomics` is a socket on which a thread of that process answers each `rukh_atomic`. It must
+    stay open while any of the memory is mapped."""
+
+    def __init__(self, pid: int, atomics: int) -> None:
+        created = lib.rukh_remote_new(pid, atomics)
+        if created == ffi.NULL:
+            raise MemoryError
+        self.native: Any = ffi.gc(created, lib.rukh_remote_free)
+
+    def read(self, address: int, size: int) -> bytes:
+        data = bytearray(size)
+        self._copy(address, data, writes=False)
+        return bytes(data)
+
+    def write(self, address: int, data: bytes) -> None:
+        self._copy(address, data, writes=True)
+
+    def _copy(self, address: int, data: bytes | bytearray, writes: bool) -> None:
+        size = len(data)
+        if lib.rukh_remote_copy(self.native, address, ffi.from_buffer(data), size, writes) < size:
+            raise OSError(ffi.errno, os.strerror(ffi.errno))

@@ -1,0 +1,184 @@
+"""A topology's files, saved to an archive and read back from an archive or a folder.
+
+Nothing is ever unpacked, so no name in an archive can reach the file system.
+"""
+
+import io
+import lzma
+import os
+import re
+import stat
+import tarfile
+import time
+import tomllib
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from rukh.kfd.topology import LISTS, TopologyError
+
+FORMAT = 1
+MANIFEST = "rukh-capture.toml"
+
+MAX_ENTRIES = 200_000
+MAX_DEPTH = 16
+MAX_FILE_BYTES = 1 << 16
+MAX_BYTES = 1 << 28  # tar pads each file of sysfs to a page
+
+_INDEX = "(?:0|[1-9][0-9]{0,5})"
+_FILE = re.compile(
+    rf"(?P<root>(?:.*/)?)(?P<path>generation_id|system_properties|{re.escape(MANIFEST)}"
+    rf"|nodes/{_INDEX}/(?:gpu_id|name|(?:(?:{'|'.join(LISTS)})/{_INDEX}/)?properties))"
+)
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
+
+# A path, its size, and how to read it if it is a plain file.
+_Entry = tuple[str, int, Callable[[], bytes] | None]
+
+
+@dataclass
+class Capture:
+    files: dict[str, str]  # by path within the tree
+    denied: set[int] = field(default_factory=set)  # nodes that Linux would not show, in a container
+
+    @classmethod
+    def read(cls, source: Path) -> "Capture":
+        """The tree may lie anywhere within `source`, among other files."""
+        try:
+            return _collect(_entries(source))
+        except OSError as error:
+            raise TopologyError(f"it cannot be read: {error.strerror or error}") from None
+        except (*_DAMAGE, RuntimeError) as error:  # the last, from an encrypted zip
+            raise TopologyError(f"the archive is damaged: {error}") from None
+
+    def save(self, destination: Path) -> None:
+        """Writes a gzipped tar. It never replaces a file."""
+        manifest = f"format = {FORMAT}\ndenied = {sorted(self.denied)}\n"
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+            for path, text in {MANIFEST: manifest, **self.files}.items():
+                member, data = tarfile.TarInfo(f"topology/{path}"), text.encode()
+                member.size, member.mtime = len(data), int(time.time())
+                archive.addfile(member, io.BytesIO(data))
+        try:
+            with destination.open("xb") as file:
+                file.write(packed.getvalue())
+        except OSError as error:
+            raise TopologyError(f"cannot write {destination}: {error.strerror}") from None
+
+
+def _collect(entries: Iterator[_Entry]) -> Capture:
+    trees: dict[str, Capture] = {}
+    total = 0
+    for count, (name, size, read) in enumerate(entries, 1):
+        total += size
+        _check_entry(name, count, total)
+        if not (match := _FILE.fullmatch(name)):
+            continue
+        if read is None:
+            raise TopologyError(f"{name!r} is a link or a special file")
+        if size > MAX_FILE_BYTES:
+            raise TopologyError(f"{name!r} has over {MAX_FILE_BYTES:,} bytes")
+        tree, path = trees.setdefault(match["root"], Capture({})), match["path"]
+        try:
+            tree.files[path] = read().rstrip(b"\0").decode("utf-8-sig")
+        except UnicodeDecodeError:
+            raise TopologyError(f"{name!r} is not UTF-8 text") from None
+        except PermissionError:
+            if not path.startswith("nodes/"):
+                raise
+            tree.denied.add(int(path.split("/")[1]))
+    roots = [root for root, tree in trees.items() if any("/" in path for path in tree.files)]
+    if not roots:
+        raise TopologyError("it holds no KFD topology: there is no nodes/0/properties")
+    if len(roots) > 1:
+        raise TopologyError(f"it holds several topologies: in {roots[0]!r} and in {roots[1]!r}")
+    tree = trees[roots[0]]
+    if MANIFEST in tree.files:
+        tree.denied |= _denied_nodes(tree.files.pop(MANIFEST))
+    return tree
+
+
+def _check_entry(name: str, count: int, total: int) -> None:
+    parts = name.split("/")
+    if count > MAX_ENTRIES:
+        raise TopologyError(f"it has over {MAX_ENTRIES:,} entries")
+    if total > MAX_BYTES:
+        raise TopologyError(f"it holds over {MAX_BYTES >> 20} MiB")
+    if len(parts) > MAX_DEPTH:
+        raise TopologyError(f"{name[:200]!r} is nested more than {MAX_DEPTH} deep")
+    if ".." in parts:
+        raise TopologyError(f"{name[:200]!r} leads out of the archive")
+
+
+def _denied_nodes(manifest: str) -> set[int]:
+    try:
+        fields = tomllib.loads(manifest)
+        if (version := fields["format"]) != FORMAT:
+            raise TopologyError(f"it is a capture of format {version!r}; this Rukh reads {FORMAT}")
+        return set(map(int, fields["denied"]))
+    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        raise TopologyError(f"its {MANIFEST} is damaged") from None
+
+
+def _entries(source: Path) -> Iterator[_Entry]:
+    mode = source.stat().st_mode
+    if stat.S_ISDIR(mode):
+        return _folder_entries(source, "nodes/" if source.resolve().name == "nodes" else "")
+    if stat.S_ISREG(mode):
+        if source.stat().st_size > MAX_BYTES:
+            raise TopologyError(f"it holds over {MAX_BYTES >> 20} MiB")
+        return _zip_entries(source) if zipfile.is_zipfile(source) else _tar_entries(source)
+    raise TopologyError("it is neither a folder nor a plain file")
+
+
+def _folder_entries(folder: Path, prefix: str) -> Iterator[_Entry]:
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            name, path = prefix + entry.name, Path(entry.path)
+            is_wanted = entry.is_file(follow_symlinks=False) and _FILE.fullmatch(name)
+            if is_wanted:
+                yield name, entry.stat().st_size, path.read_bytes
+            else:
+                yield name, 0, None
+            if entry.is_dir(follow_symlinks=False):
+                yield from _folder_entries(path, f"{name}/")
+
+
+def _zip_entries(source: Path) -> Iterator[_Entry]:
+    def read(member: zipfile.ZipInfo) -> bytes:
+        with archive.open(member) as file:
+            return file.read(MAX_FILE_BYTES)
+
+    with zipfile.ZipFile(source) as archive:
+        for member in archive.infolist():
+            is_link = stat.S_ISLNK(member.external_attr >> 16)
+            name = member.filename.replace("\\", "/")
+            yield name, member.file_size, None if is_link else partial(read, member)
+
+
+class _Member(tarfile.TarInfo):
+    def _proc_member(self, archive: tarfile.TarFile) -> Any:
+        """`tarfile`'s hook for subclasses. It would read a header of any length into memory."""
+        if not self.isreg() and self.size > MAX_FILE_BYTES:
+            raise TopologyError(f"a header in the archive has over {MAX_FILE_BYTES:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def _tar_entries(source: Path) -> Iterator[_Entry]:
+    def read(member: tarfile.TarInfo) -> bytes:
+        file = archive.extractfile(member)
+        return file.read() if file else b""
+
+    try:
+        archive = tarfile.open(source, tarinfo=_Member)  # noqa: SIM115
+    except tarfile.ReadError:
+        raise TopologyError("it is not a folder, a tar archive or a zip archive") from None
+    with archive:
+        for member in archive:
+            size = member.size + member.offset_data - member.offset
+            yield member.name, size, partial(read, member) if member.isreg() else None

@@ -1,0 +1,114 @@
+"""Answers the preloaded library's calls on /dev/kfd and the render nodes."""
+
+import errno
+import os
+import select
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from rukh.engine import RemoteMemory
+from rukh.kfd.local import failure
+from rukh.service._native import lib
+from rukh.service.server import Call
+from rukh.vgpu import Machine, Process, QueueFailure, describe_failure
+
+
+@dataclass(frozen=True)
+class _Client:
+    """A process that has opened the driver."""
+
+    process: Process
+    memory: RemoteMemory
+
+
+class DriverService:
+    def __init__(
+        self, machine: Machine, render_nodes: Mapping[Path, int], say: Callable[[str], None]
+    ) -> None:
+        self._machine = machine
+        self._render_nodes = render_nodes
+        self._say = say
+        self._lock = threading.Lock()
+        self._clients: dict[int, _Client] = {}  # by pid
+        self.handlers = {
+            lib.RUKH_CALL_ATTACH: self._attach,
+            lib.RUKH_CALL_IOCTL: self._ioctl,
+            lib.RUKH_CALL_MMAP: self._mmap,
+        }
+
+    def _attach(self, call: Call) -> None:
+        memory, probe = RemoteMemory(call.pid, call.connection.fileno()), call.arguments[0]
+        try:
+            memory.read(probe, 1)
+        except OSError as error:
+            self._say(
+                f"cannot reach the memory of process {call.pid}: process_vm_readv failed "
+                f"({error.strerror}). A seccomp profile, kernel.yama.ptrace_scope above 1, or a "
+                "program that is not dumpable forbids it."
+            )
+            raise
+        client = _Client(self._machine.open_process(partial(self._report, memory, probe)), memory)
+        with self._lock:
+            self._clients[call.pid] = client
+        call.takeover = partial(self._outlive, call, client)
+
+    def _outlive(self, call: Call, client: _Client) -> None:
+        """The connection now carries atomics, and closes when the process exits or execs."""
+        hang_up = select.poll()
+        hang_up.register(call.connection, select.POLLRDHUP)
+        hang_up.poll()
+        with self._lock:
+            if self._clients.get(call.pid) is client:  # after an exec there may be a new one
+                del self._clients[call.pid]
+        client.process.close()
+
+    def _report(self, memory: RemoteMemory, probe: int, found: QueueFailure) -> None:
+        try:
+            memory.read(probe, 1)
+        except ProcessLookupError:  # its pinned pages went first, which is nobody's fault
+            return
+        except OSError:
+            pass
+        self._say(describe_failure(found))
+
+    def _client(self, call: Call) -> _Client:
+        if client := self._clients.get(call.pid):
+            return client
+        raise failure(errno.EBADF)
+
+    def _ioctl(self, call: Call) -> None:
+        client = self._client(call)
+        caller = _RemoteCaller(call, client.memory, self._render_nodes)
+        client.process.ioctl(call.arguments[0], call.data, caller)
+
+    def _mmap(self, call: Call) -> None:
+        offset, size, on_render_node = call.arguments
+        memory, call.value = self._client(call).process.locate(offset, size, bool(on_render_node))
+        call.descriptor = os.dup(memory)
+
+
+class _RemoteCaller:
+    """A `rukh.vgpu.caller.Caller` for one ioctl."""
+
+    def __init__(self, call: Call, remote: RemoteMemory, render_nodes: Mapping[Path, int]) -> None:
+        self._call, self._render_nodes = call, render_nodes
+        self.pid, self.remote = call.pid, remote
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.remote.read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        self.remote.write(address, data)
+
+    def render_minor(self, descriptor: int) -> int | None:
+        with suppress(FileNotFoundError):
+            return self._render_nodes.get(Path(f"/proc/{self.pid}/fd/{descriptor}").readlink())
+        return None
+
+    def give(self, descriptor: int, field: int) -> int:
+        self._call.descriptor, self._call.value = descriptor, field
+        return 0

@@ -1,0 +1,74 @@
+"""The private folder that holds a machine's socket, and its parts of /dev and /sys."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rukh.service._native import ffi
+from rukh.vgpu import Gpu, Machine
+
+_KFD = "sys/devices/virtual/kfd/kfd"
+
+# rocminfo 5.2 looks for the driver in what `lsmod` prints.
+_LSMOD = """#!/bin/sh
+echo 'Module                  Size  Used by'
+echo 'amdgpu                     0  0'
+[ ! -r /proc/modules ] || while read -r name size count users rest; do
+  [ "$name" = amdgpu ] || printf '%-19s %8s  %s %s\\n' "$name" "$size" "$count" "${users%[,-]}"
+done < /proc/modules
+"""
+
+# The AMDGPU_FAMILY numbers of Linux's amdgpu_drm.h, by a target's major version.
+_FAMILIES = {6: 110, 7: 120, 8: 130, 9: 141, 10: 143, 11: 145, 12: 152}
+_RAVEN_FAMILY = 142
+
+
+@contextmanager
+def private_folder() -> Iterator[Path]:
+    """A process of its own removes it, so that it goes even if this one is killed."""
+    folder = Path(tempfile.mkdtemp(prefix="rukh-")).resolve()
+    with subprocess.Popen(
+        ["/bin/sh", "-c", 'read -r nothing; exec rm -rf -- "$0"', folder],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        env={"PATH": os.defpath},
+        start_new_session=True,
+    ):
+        yield folder
+
+
+def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
+    """Writes what the preloaded library sends paths to. Gives each render node's minor."""
+
+    def write(path: str, content: str | bytes, mode: int = 0o444) -> Path:
+        file = folder / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        file.chmod(mode)
+        return file
+
+    for path, text in machine.topology.files().items():
+        write(f"{_KFD}/topology/{path}", text)
+    (folder / "sys/class/kfd").mkdir(parents=True)
+    (folder / "sys/class/kfd/kfd").symlink_to("../../devices/virtual/kfd/kfd")
+    write("sys/module/amdgpu/initstate", "live\n")
+    write("bin/lsmod", _LSMOD, 0o555)
+    write("dev/kfd", b"", 0o666)
+    return {
+        write(f"dev/dri/renderD{gpu.render_minor}", _card(gpu), 0o666): gpu.render_minor
+        for gpu in machine.gpus
+    }
+
+
+def _card(gpu: Gpu) -> bytes:
+    profile, card = gpu.profile, ffi.new("rukh_card *")
+    major = profile.target.major
+    card.device_id = gpu.node.properties["device_id"]
+    card.family_id = _RAVEN_FAMILY if profile.integrated and major == 9 else _FAMILIES[major]
+    card.integrated = profile.integrated
+    card.name = profile.product.encode()[: len(card.name) - 1]
+    return bytes(ffi.buffer(card))

@@ -1,0 +1,191 @@
+/* The process's connections to the service. */
+#include "preload.h"
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "../../engine/native/atomic.h"
+
+/* Out of the way of the numbers that programs choose for themselves. */
+enum { FIRST_DESCRIPTOR = 256, EXIT_MACHINE_GONE = 125 };
+
+typedef struct connection {
+  int socket;
+  struct connection *next;
+} connection;
+
+static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
+static connection *connections;
+static pthread_key_t threads_own;
+static _Atomic pid_t attached_pid;
+
+/* A runtime waits for the GPU by spinning on memory, where no error could reach it. */
+static _Noreturn void machine_is_gone(void) {
+  static _Atomic bool said;
+  static const char message[] = "rukh: the virtual machine has stopped, so this process ends too\n";
+  while (__atomic_exchange_n(&said, true, __ATOMIC_SEQ_CST)) pause();
+  syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1);
+  _exit(EXIT_MACHINE_GONE);
+}
+
+static int connect_socket(void) {
+  int folder = open(machine_folder(), O_PATH | O_CLOEXEC);
+  if (folder < 0) return -1;
+  struct sockaddr_un address = {AF_UNIX}; /* which may be too short for the folder's own name */
+  snprintf(address.sun_path, sizeof address.sun_path, "/proc/thread-self/fd/%d/" RUKH_SOCKET_NAME,
+           folder);
+  int made = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+  bool failed =
+      made < 0 || TEMP_FAILURE_RETRY(connect(made, (struct sockaddr *)&address, sizeof address));
+  int error = errno, moved = failed ? -1 : fcntl(made, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR);
+  if (made >= 0 && (failed || moved >= 0)) close(made);
+  close(folder);
+  errno = error;
+  return failed ? -1 : moved >= 0 ? moved : made;
+}
+
+static connection *open_connection(void) {
+  connection *made = malloc(sizeof *made);
+  if (!made) return NULL;
+  pthread_mutex_lock(&list_lock);
+  *made = (connection){connect_socket(), connections};
+  if (made->socket >= 0) connections = made;
+  pthread_mutex_unlock(&list_lock);
+  if (made->socket >= 0) return made;
+  free(made);
+  return NULL;
+}
+
+static void close_connection(void *closing) {
+  pthread_mutex_lock(&list_lock);
+  connection **link = &connections;
+  while (*link != closing) link = &(*link)->next;
+  close((*link)->socket);
+  *link = (*link)->next;
+  pthread_mutex_unlock(&list_lock);
+  free(closing);
+}
+
+static void before_fork(void) {
+  pthread_mutex_lock(&attach_lock);
+  pthread_mutex_lock(&list_lock);
+}
+
+static void after_fork(void) {
+  pthread_mutex_unlock(&list_lock);
+  pthread_mutex_unlock(&attach_lock);
+}
+
+/* A child that kept its parent's connections would keep its parent's memory and queues alive. */
+static void after_fork_in_child(void) {
+  after_fork();
+  while (connections) close_connection(connections);
+  pthread_setspecific(threads_own, NULL);
+}
+
+static void set_up(void) {
+  pthread_key_create(&threads_own, close_connection);
+  pthread_atfork(before_fork, after_fork, after_fork_in_child);
+}
+
+/* Gives an errno; EPIPE if the service has gone. */
+static int exchange(int socket, rukh_call_header request, void *data, size_t size, uint64_t *value,
+                    int *descriptor) {
+  struct iovec parts[] = {{&request, sizeof request}, {data, size}};
+  struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
+  *descriptor = -1;
+  /* Unlike libc's wrappers these are no cancellation points, and nor is an ioctl. */
+  if (TEMP_FAILURE_RETRY(syscall(SYS_sendmsg, socket, &message, MSG_NOSIGNAL)) < 0)
+    return errno == ECONNRESET ? EPIPE : errno;
+
+  rukh_reply_header reply = {0};
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(int))];
+  parts[0] = (struct iovec){&reply, sizeof reply};
+  message.msg_control = control;
+  message.msg_controllen = sizeof control;
+  long got = TEMP_FAILURE_RETRY(syscall(SYS_recvmsg, socket, &message, MSG_CMSG_CLOEXEC));
+  if (got <= 0) return got == 0 || errno == ECONNRESET ? EPIPE : errno;
+  if (message.msg_flags & MSG_CTRUNC) return EMFILE;
+  struct cmsghdr *passed = CMSG_FIRSTHDR(&message);
+  if (passed) memcpy(descriptor, CMSG_DATA(passed), sizeof *descriptor);
+  *value = reply.value;
+  return reply.error;
+}
+
+int call_service(rukh_call_header request, void *data, size_t size, uint64_t *value,
+                 int *descriptor) {
+  *descriptor = -1;
+  if (!is_attached()) return EBADF; /* as Linux tells a child that uses its parent's descriptor */
+  connection *own = pthread_getspecific(threads_own);
+  if (!own && (own = open_connection())) pthread_setspecific(threads_own, own);
+  int error = own ? exchange(own->socket, request, data, size, value, descriptor) : errno;
+  if (error == EPIPE) machine_is_gone();
+  return error;
+}
+
+/* An update of the program's own memory is atomic only if it is made in the program. */
+static void *serve_atomics(void *argument) {
+  int socket = ((connection *)argument)->socket;
+  rukh_atomic atomic;
+  long got;
+  while ((got = TEMP_FAILURE_RETRY(recv(socket, &atomic, sizeof atomic, 0))) == sizeof atomic) {
+    /* Adds zero to the word, and so says without a crash whether it is still writable. */
+    int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+    if (syscall(SYS_futex, &atomic, FUTEX_WAKE_OP_PRIVATE, 0, 0, atomic.address, add_zero) < 0)
+      atomic.operation = RUKH_ATOMIC_REFUSED;
+    else
+      rukh_atomic_apply(&atomic);
+    send(socket, &atomic, sizeof atomic, MSG_NOSIGNAL);
+  }
+  if (got == 0 || errno == ECONNRESET) machine_is_gone();
+  return NULL;
+}
+
+static int start_thread(connection *lifeline) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pthread_t thread;
+  int error = pthread_create(&thread, NULL, serve_atomics, lifeline);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  return error ? error : pthread_detach(thread);
+}
+
+static int open_driver(void) {
+  connection *lifeline = open_connection();
+  if (!lifeline) return errno == ECONNREFUSED ? ENODEV : errno;
+  /* Yama lets only ancestors read a process's memory, and the service is none of a daemon's. */
+  struct ucred service;
+  if (!getsockopt(lifeline->socket, SOL_SOCKET, SO_PEERCRED, &service, &(socklen_t){sizeof service}))
+    prctl(PR_SET_PTRACER, service.pid);
+  rukh_call_header request = {RUKH_CALL_ATTACH, {(uintptr_t)&service}};
+  int error = exchange(lifeline->socket, request, NULL, 0, &(uint64_t){0}, &(int){0});
+  if (!error) error = start_thread(lifeline);
+  if (error)
+    close_connection(lifeline);
+  else
+    attached_pid = getpid();
+  return error;
+}
+
+bool is_attached(void) { return attached_pid && attached_pid == getpid(); }
+
+int attach(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, set_up);
+  pthread_mutex_lock(&attach_lock);
+  int error = is_attached() ? 0 : open_driver();
+  pthread_mutex_unlock(&attach_lock);
+  return error;
+}

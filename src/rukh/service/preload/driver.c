@@ -1,0 +1,56 @@
+/* The calls that a program makes on the driver's descriptors. */
+#include "preload.h"
+
+#include <stdarg.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+EXPORT int ioctl(int descriptor, unsigned long request, ...) {
+  va_list rest;
+  va_start(rest, request);
+  char *argument = va_arg(rest, void *);
+  va_end(rest);
+  if (_IOC_TYPE(request) != 'K' || device_of(descriptor) != KFD)
+    return NEXT(ioctl)(descriptor, request, argument);
+
+  uint64_t field;
+  int given, error = call_service((rukh_call_header){RUKH_CALL_IOCTL, {(uint32_t)request}}, argument,
+                                  _IOC_SIZE(request), &field, &given);
+  if (given >= 0 && field + sizeof given <= _IOC_SIZE(request))
+    memcpy(argument + field, &given, sizeof given);
+  if (error) errno = error;
+  return error ? -1 : 0;
+}
+
+static __typeof__(mmap) *next_mmap;
+
+/* Allocators call mmap, and looking up a symbol may call an allocator, so it is not done then. */
+__attribute__((constructor)) static void find_mmap(void) { next_mmap = NEXT(mmap); }
+
+static void *real_mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
+  if (next_mmap) return next_mmap(address, size, access, flags, file, offset);
+  return (void *)syscall(SYS_mmap, address, size, access, flags, file, offset);
+}
+
+EXPORT void *mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
+  enum device device = flags & MAP_ANONYMOUS ? NO_DEVICE : device_of(file);
+  if (!device) return real_mmap(address, size, access, flags, file, offset);
+
+  rukh_call_header request = {RUKH_CALL_MMAP, {offset, size, device == RENDER_NODE}};
+  uint64_t real_offset;
+  int memory, error = call_service(request, NULL, 0, &real_offset, &memory);
+  void *mapped = MAP_FAILED;
+  if (!error) {
+    mapped = real_mmap(address, size, access, flags, memory, real_offset);
+    error = errno;
+    close(memory);
+  }
+  errno = error;
+  return mapped;
+}
+
+EXPORT void *mmap64(void *address, size_t size, int access, int flags, int file, off64_t offset)
+    __attribute__((alias("mmap")));

@@ -1,0 +1,155 @@
+/* Every way that libc has to open or examine a path. None of them goes through another. */
+#include "preload.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+static const char *const MACHINES_PATHS[] = {
+    "/dev/kfd",       "/dev/dri",       "/sys/devices/virtual/kfd",
+    "/sys/class/kfd", "/sys/class/drm", "/sys/module/amdgpu",
+};
+
+static char folder[PATH_MAX];
+
+/* A program may change its environment once it runs. */
+__attribute__((constructor)) static void remember_folder(void) {
+  const char *named = getenv(RUKH_FOLDER_VARIABLE);
+  if (named && strlen(named) < sizeof folder) strcpy(folder, named);
+}
+
+const char *machine_folder(void) { return *folder ? folder : getenv(RUKH_FOLDER_VARIABLE); }
+
+static bool is_within(const char *path, const char *top) {
+  size_t length = strlen(top);
+  return !strncmp(path, top, length) && (path[length] == '/' || !path[length]);
+}
+
+static const char *redirect(const char *path, char moved[PATH_MAX]) {
+  const char *volatile checked = path; /* libc declares it never null, yet some callers pass that */
+  if (!checked || *path != '/') return path;
+  for (size_t n = 0; n < sizeof MACHINES_PATHS / sizeof *MACHINES_PATHS; n++)
+    if (is_within(path, MACHINES_PATHS[n]) && machine_folder() &&
+        snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX)
+      return moved;
+  return path;
+}
+
+/* Asking the kernel each time stays right whatever the program does with its descriptors. */
+enum device device_of(int descriptor) {
+  const char *top = machine_folder();
+  char link[32], path[PATH_MAX];
+  snprintf(link, sizeof link, "/proc/thread-self/fd/%d", descriptor);
+  int error = errno;
+  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
+  errno = error;
+  path[length < 0 ? 0 : length] = 0;
+  if (!top || !is_within(path, top)) return NO_DEVICE;
+  if (is_within(path + strlen(top), "/dev/kfd")) return KFD;
+  return is_within(path + strlen(top), "/dev/dri") ? RENDER_NODE : NO_DEVICE;
+}
+
+static bool may_open(const char *path, const char *moved) {
+  int error = moved != path && !strcmp(path, "/dev/kfd") ? attach() : 0;
+  if (error) errno = error;
+  return !error;
+}
+
+/* Each of these takes the function's parameters, one of which is `path`, and the arguments for the
+ * next definition, in which `moved` stands for it. */
+#define MOVE_PATH \
+  char buffer[PATH_MAX]; \
+  const char *moved = redirect(path, buffer)
+
+#define EXAMINES(type, name, parameters, ...) \
+  EXPORT type name parameters {               \
+    MOVE_PATH;                                \
+    return NEXT(name)(__VA_ARGS__);           \
+  }
+
+#define OPENS(type, failed, name, parameters, ...)                    \
+  EXPORT type name parameters {                                       \
+    MOVE_PATH;                                                        \
+    return may_open(path, moved) ? NEXT(name)(__VA_ARGS__) : failed;  \
+  }
+
+#define OPENS_WITH_MODE(name, parameters, ...)                                      \
+  EXPORT int name parameters {                                                      \
+    va_list rest;                                                                   \
+    va_start(rest, flags);                                                          \
+    bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;             \
+    mode_t mode = creates ? va_arg(rest, mode_t) : 0;                               \
+    va_end(rest);                                                                   \
+    MOVE_PATH;                                                                      \
+    return may_open(path, moved) ? NEXT(name)(__VA_ARGS__, flags, mode) : -1;       \
+  }
+
+/* Plain files stand for the devices. */
+#define STATS(name, mode, parameters, ...)                                          \
+  EXPORT int name parameters {                                                      \
+    MOVE_PATH;                                                                      \
+    int result = NEXT(name)(__VA_ARGS__);                                           \
+    if (!result && moved != path && is_within(path, "/dev") && S_ISREG(out->mode))  \
+      out->mode ^= S_IFREG ^ S_IFCHR;                                               \
+    return result;                                                                  \
+  }
+
+OPENS_WITH_MODE(open, (const char *path, int flags, ...), moved)
+OPENS_WITH_MODE(open64, (const char *path, int flags, ...), moved)
+OPENS_WITH_MODE(openat, (int at, const char *path, int flags, ...), at, moved)
+OPENS_WITH_MODE(openat64, (int at, const char *path, int flags, ...), at, moved)
+OPENS(int, -1, __open_2, (const char *path, int flags), moved, flags)
+OPENS(int, -1, __open64_2, (const char *path, int flags), moved, flags)
+OPENS(int, -1, __openat_2, (int at, const char *path, int flags), at, moved, flags)
+OPENS(int, -1, __openat64_2, (int at, const char *path, int flags), at, moved, flags)
+OPENS(FILE *, NULL, fopen, (const char *path, const char *mode), moved, mode)
+OPENS(FILE *, NULL, fopen64, (const char *path, const char *mode), moved, mode)
+
+STATS(stat, st_mode, (const char *path, struct stat *out), moved, out)
+STATS(stat64, st_mode, (const char *path, struct stat64 *out), moved, out)
+STATS(lstat, st_mode, (const char *path, struct stat *out), moved, out)
+STATS(lstat64, st_mode, (const char *path, struct stat64 *out), moved, out)
+STATS(fstatat, st_mode, (int at, const char *path, struct stat *out, int how), at, moved, out, how)
+STATS(fstatat64, st_mode, (int at, const char *path, struct stat64 *out, int how), at, moved, out,
+      how)
+STATS(statx, stx_mode, (int at, const char *path, int how, unsigned mask, struct statx *out), at,
+      moved, how, mask, out)
+
+/* Programs built for glibc before 2.33, as most wheels and conda packages are, call these. */
+STATS(__xstat, st_mode, (int abi, const char *path, struct stat *out), abi, moved, out)
+STATS(__xstat64, st_mode, (int abi, const char *path, struct stat64 *out), abi, moved, out)
+STATS(__lxstat, st_mode, (int abi, const char *path, struct stat *out), abi, moved, out)
+STATS(__lxstat64, st_mode, (int abi, const char *path, struct stat64 *out), abi, moved, out)
+STATS(__fxstatat, st_mode, (int abi, int at, const char *path, struct stat *out, int how), abi, at,
+      moved, out, how)
+STATS(__fxstatat64, st_mode, (int abi, int at, const char *path, struct stat64 *out, int how), abi,
+      at, moved, out, how)
+
+EXAMINES(DIR *, opendir, (const char *path), moved)
+EXAMINES(int, access, (const char *path, int mode), moved, mode)
+EXAMINES(int, eaccess, (const char *path, int mode), moved, mode)
+EXAMINES(int, euidaccess, (const char *path, int mode), moved, mode)
+EXAMINES(int, faccessat, (int at, const char *path, int mode, int how), at, moved, mode, how)
+EXAMINES(int, chdir, (const char *path), moved)
+EXAMINES(ssize_t, readlink, (const char *path, char *out, size_t size), moved, out, size)
+EXAMINES(ssize_t, readlinkat, (int at, const char *path, char *out, size_t size), at, moved, out,
+         size)
+EXAMINES(ssize_t, getxattr, (const char *path, const char *key, void *out, size_t size), moved, key,
+         out, size)
+EXAMINES(ssize_t, lgetxattr, (const char *path, const char *key, void *out, size_t size), moved,
+         key, out, size)
+EXAMINES(int, scandir,
+         (const char *path, struct dirent ***out, int (*keep)(const struct dirent *),
+          int (*order)(const struct dirent **, const struct dirent **)),
+         moved, out, keep, order)
+EXAMINES(int, scandir64,
+         (const char *path, struct dirent64 ***out, int (*keep)(const struct dirent64 *),
+          int (*order)(const struct dirent64 **, const struct dirent64 **)),
+         moved, out, keep, order)

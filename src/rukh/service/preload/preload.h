@@ -1,0 +1,35 @@
+/* The library that `rukh run` preloads. It sends the driver's paths to the machine's folder and
+ * the driver's calls to the service, and leaves everything else alone. */
+#pragma once
+/* These would rename the functions that are defined here, or define them inline. */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "../native/api.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* The definition that this library's own stands in front of. */
+#define NEXT(name)                                     \
+  ({                                                   \
+    static void *_Atomic next;                         \
+    if (!next) next = dlsym(RTLD_NEXT, #name);         \
+    (__typeof__(&name))next;                           \
+  })
+
+/* paths.c */
+const char *machine_folder(void); /* null outside `rukh run` */
+enum device { NO_DEVICE, KFD, RENDER_NODE };
+enum device device_of(int descriptor);
+
+/* connection.c. Those that give an int give 0 or an errno. */
+int attach(void);
+bool is_attached(void);
+/* `data` is sent and then overwritten. `*descriptor` is -1 unless the reply brings one. */
+int call_service(rukh_call_header, void *data, size_t size, uint64_t *value, int *descriptor);

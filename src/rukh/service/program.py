@@ -1,0 +1,164 @@
+"""Runs a program, and all that it starts, on a virtual machine."""
+
+import os
+import resource
+import shutil
+import signal
+import stat
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from rukh.errors import RukhError
+from rukh.service.driver import DriverService
+from rukh.service.folder import furnish, private_folder
+from rukh.service.server import Server
+from rukh.vgpu import Machine
+
+_LIBRARY = Path(__file__).with_name("_preload.abi3.so")
+_RUNTIME_NAME = "libhsa-runtime64.so.1"
+_FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
+
+# What stops or continues a job must reach this process too, and the rest are about itself.
+_OWN_SIGNALS = """SIGKILL SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGCONT SIGPIPE SIGXFSZ
+    SIGSEGV SIGBUS SIGFPE SIGILL SIGTRAP SIGSYS"""
+_AWAITED_SIGNALS = signal.valid_signals() - {signal.Signals[name] for name in _OWN_SIGNALS.split()}
+_IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
+
+# A client's call must not wait long behind a thread that is translating a kernel.
+_SWITCH_SECONDS = 0.0005
+
+
+class CannotRun(RukhError):
+    """The program was not started. `status` is what a shell would exit with."""
+
+    def __init__(self, message: str, status: int = 126) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def run_program(
+    command: Sequence[str],
+    open_machine: Callable[[], Machine],
+    runtime: Path | None,
+    say: Callable[[str], None],
+) -> int:
+    """Gives the program's exit status, or minus the signal that ended it.
+
+    Signals sent to this process go to the program, so this must be its only thread so far.
+    `runtime` is a ROCr to use in place of the program's own, and `say` takes diagnostics.
+    """
+    program = _find_program(command[0])
+    runtimes = [_find_runtime(runtime)] if runtime else []
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    with ExitStack() as parts:
+        folder = parts.enter_context(private_folder())
+        mask = parts.enter_context(_signals_held())
+        machine = parts.enter_context(open_machine())
+        driver = DriverService(machine, furnish(folder, machine), say)
+        parts.enter_context(closing(Server(folder, driver.handlers)))
+        environment = _environment(folder, runtimes)
+        try:
+            child = os.posix_spawn(
+                program, [*command], environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
+            )
+        except OSError as error:
+            raise CannotRun(f"cannot run {program}: {error.strerror}") from error
+        # Each thread of each client takes a descriptor. The program keeps the limit that it had.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+        return _wait(child)
+
+
+def _find_program(name: str) -> str:
+    program = shutil.which(name)
+    if program is None:
+        if "/" in name and os.path.exists(name):
+            raise CannotRun(f"cannot run {name}: it is not an executable file")
+        where = "there is no such file" if "/" in name else "it is not on the PATH"
+        raise CannotRun(f"cannot run {name}: {where}", 127)
+    if reason := _why_not_preloadable(program):
+        raise CannotRun(f"cannot give {program} a virtual GPU: {reason}")
+    return program
+
+
+def _why_not_preloadable(program: str) -> str | None:
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.elffile import ELFFile
+
+    status = os.stat(program)
+    if (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid()) or (
+        status.st_mode & stat.S_ISGID and status.st_gid != os.getgid()
+    ):
+        return "it is set-user-ID or set-group-ID, so the loader would not preload Rukh's library"
+    # What is not readable ELF, such as a script, is for the kernel to judge.
+    with suppress(ELFError, OSError), open(program, "rb") as file:
+        elf = ELFFile(file)
+        if elf.elfclass != 64:
+            return "it is a 32-bit program"
+        if not any(elf.iter_segments("PT_INTERP")):
+            return (
+                "it is statically linked, so its calls to the driver cannot be intercepted. "
+                "If it only starts other programs, put `env` in front of it."
+            )
+    return None
+
+
+def _find_runtime(path: Path) -> Path:
+    choices = path, path / _RUNTIME_NAME, path / "lib" / _RUNTIME_NAME
+    found = next((choice for choice in choices if choice.is_file()), None)
+    if found is None:
+        raise RukhError(f"the runtime {path} is no library, nor a folder with {_RUNTIME_NAME}")
+    with found.open("rb") as file:
+        if file.read(4) != b"\x7fELF":  # the loader would only warn, and use the program's own
+            raise RukhError(f"the runtime {found} is not a shared library")
+    return found.absolute()
+
+
+def _environment(folder: Path, runtimes: list[Path]) -> dict[str, str]:
+    library = folder / "librukh-preload.so"  # Rukh's own path may have spaces
+    library.symlink_to(_LIBRARY)
+    preloaded = [str(path) for path in (library, *runtimes)]
+    for path in preloaded:
+        if " " in path or ":" in path:
+            raise RukhError(f"the loader cannot preload {path!r}, which has a space or a colon")
+    environment = dict(os.environ)
+    environment.setdefault("PATH", os.defpath)
+
+    def prepend(name: str, *values: str) -> None:
+        environment[name] = ":".join(filter(None, (*values, environment.get(name))))
+
+    prepend("LD_PRELOAD", *preloaded)
+    prepend("PATH", str(folder / "bin"))
+    prepend("ASAN_OPTIONS", "verify_asan_link_order=0")
+    environment[_FOLDER_VARIABLE] = str(folder)
+    # ROCr then keeps its rings and signals in memory that this process can map.
+    environment["HSA_USERPTR_FOR_PAGED_MEM"] = "0"
+    return environment
+
+
+@contextmanager
+def _signals_held() -> Iterator[set[int | signal.Signals]]:
+    """Threads started meanwhile inherit the mask, and so leave the signals to `_wait`."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would discard the exit status
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
+    try:
+        yield before
+    finally:
+        while signal.sigtimedwait(_AWAITED_SIGNALS, 0):  # meant for a program that has ended
+            pass
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _wait(child: int) -> int:
+    while True:
+        ended, status = os.waitpid(child, os.WNOHANG)
+        if ended:
+            return os.waitstatus_to_exitcode(status)
+        received = signal.sigwaitinfo(_AWAITED_SIGNALS)
+        # A terminal signals the whole job, the program included, except that it tells only the
+        # session's leader when it hangs up.
+        hung_up = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
+        if hung_up or (received.si_code <= 0 and received.si_pid != child):
+            os.kill(child, received.si_signo)

@@ -1,0 +1,156 @@
+"""The TOML file in which a user describes a machine. docs/machines.md has its format."""
+
+import difflib
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, TypeVar
+
+from rukh.errors import RukhError
+from rukh.kfd.topology import LISTS, Properties
+from rukh.targets import TARGETS
+from rukh.vgpu.replay import Draft
+from rukh.vgpu.sizes import parse_size
+
+FORMAT = 1
+MAX_BYTES = 1 << 20
+
+_KEYS = ("format", "gpus", "topology", "openable", "system", "gpu", "node")
+_NODE_KEYS = ("name", "gpu_id", "target", "vram", *LISTS)
+# What Linux may show, besides whatever the node already has.
+_NODE_PROPERTIES = """cpu_cores_count simd_count cpu_core_id_base simd_id_base max_waves_per_simd
+    lds_size_in_kb gds_size_in_kb num_gws wave_front_size array_count simd_arrays_per_engine
+    cu_per_simd_array simd_per_cu max_slots_scratch_cu gfx_target_version vendor_id device_id
+    location_id domain drm_render_minor hive_id num_sdma_engines num_sdma_xgmi_engines
+    num_sdma_queues_per_engine num_cp_queues cwsr_size ctl_stack_size max_engine_clk_fcompute
+    local_mem_size fw_version capability capability2 debug_prop sdma_fw_version unique_id num_xcc
+    max_engine_clk_ccompute"""
+_LINK_PROPERTIES = """type version_major version_minor node_from node_to weight min_latency
+    max_latency min_bandwidth max_bandwidth recommended_transfer_size
+    recommended_sdma_engine_id_mask flags"""
+_ENTRY_PROPERTIES = {
+    "mem_banks": "heap_type size_in_bytes flags width mem_clk_max",
+    "caches": """processor_id_low level size cache_line_size cache_lines_per_tag association
+        latency type sibling_map""",
+    "io_links": _LINK_PROPERTIES,
+    "p2p_links": _LINK_PROPERTIES,
+}
+_KINDS = {str: "a string", int: "an integer", dict: "a table", list: "a list"}
+
+_T = TypeVar("_T", str, int, dict[str, Any], list[Any])
+
+
+class MachineFile:
+    """Its errors name the key, and leave naming the file to the caller."""
+
+    def __init__(self, path: Path) -> None:
+        self._fields = fields = _load(path)
+        if "format" not in fields:
+            raise RukhError(f"it must have the line `format = {FORMAT}`, before any table")
+        if _expect(fields["format"], int, "format") != FORMAT:
+            raise RukhError(f"it is of format {fields['format']}; this Rukh reads {FORMAT}")
+        for key in fields:
+            _require_known(key, _KEYS, "")
+        if ("gpus" in fields) == ("topology" in fields):
+            raise RukhError('it needs either `gpus = "mi300x:8"` or `topology = "PATH"`')
+        self.gpus: str | None = None
+        self.topology: Path | None = None
+        self.openable: list[int] | None = None
+        if "topology" in fields:
+            self.topology = path.parent / _expect(fields["topology"], str, "topology")
+        else:
+            names = fields["gpus"] if isinstance(fields["gpus"], list) else [fields["gpus"]]
+            self.gpus = ",".join(_expect(name, str, "gpus") for name in names)
+        if "openable" in fields:
+            nodes = _expect(fields["openable"], list, "openable")
+            self.openable = [_expect(node, int, "each of openable") for node in nodes]
+
+    def override(self, drafts: list[Draft], system: Properties) -> None:
+        _update(system, self._fields.get("system", {}), (), "system")
+        for draft in drafts:
+            if draft.is_gpu:
+                _override(draft, self._fields.get("gpu", {}), "gpu")
+        for key, table in _expect(self._fields.get("node", {}), dict, "node").items():
+            number = _index(key, "node")
+            if number >= len(drafts):
+                raise RukhError(f"there is no node {number}; the last is {len(drafts) - 1}")
+            _override(drafts[number], table, f"node.{key}")
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise RukhError(f"it has over {MAX_BYTES >> 20} MiB")
+        return tomllib.loads(data.decode("utf-8-sig"))
+    except OSError as error:
+        raise RukhError(f"it cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise RukhError("it is not UTF-8 text") from None
+    except ValueError as error:
+        raise RukhError(f"it is not TOML: {error}") from None
+    except RecursionError:
+        raise RukhError("it is nested too deeply") from None
+
+
+def _override(draft: Draft, table: object, where: str) -> None:
+    for key, value in _expect(table, dict, where).items():
+        place = f"{where}.{key}"
+        if key == "name":
+            draft.name = _expect(value, str, place)
+        elif key == "gpu_id":
+            draft.gpu_id = _number(value, place)
+        elif key == "vram":
+            draft.vram_bytes = parse_size(value, place)
+        elif key == "target":
+            name = _expect(value, str, place).strip().lower()
+            _require_known(name, TARGETS, f"{place}: ", "target")
+            draft.properties["gfx_target_version"] = TARGETS[name].gfx_target_version
+        elif key in LISTS:
+            _override_entries(draft, key, value, place)
+        else:
+            _update(draft.properties, {key: value}, (*_NODE_KEYS, *_NODE_PROPERTIES.split()), where)
+
+
+def _override_entries(draft: Draft, kind: str, tables: object, where: str) -> None:
+    entries, count = draft.lists[kind], f"{kind}_count"
+    for key, table in _expect(tables, dict, where).items():
+        index = _index(key, where)
+        if index not in entries and index != len(entries):
+            raise RukhError(f"{where} has {len(entries)} entries, so {index} cannot be the next")
+        entry = entries.setdefault(index, {})
+        _update(entry, table, _ENTRY_PROPERTIES[kind].split(), f"{where}.{key}")
+        draft.properties[count] = max(draft.properties.get(count, 0), len(entries))
+
+
+def _update(properties: Properties, table: object, others: Collection[str], where: str) -> None:
+    for key, value in _expect(table, dict, where).items():
+        _require_known(key, {*properties, *others}, f"{where}: ")
+        properties[key] = _number(value, f"{where}.{key}")
+
+
+def _require_known(name: str, known: Collection[str], where: str, what: str = "key") -> None:
+    if name not in known:
+        near = difflib.get_close_matches(name[:100].lower(), known, n=1)
+        advice = f"; did you mean {near[0]!r}?" if near else ""
+        raise RukhError(f"{where}there is no {what} {name[:100]!r}{advice}")
+
+
+def _index(key: str, where: str) -> int:
+    if not (key.isascii() and key.isdecimal() and len(key) < 7):
+        raise RukhError(f"{where} takes numbered tables, such as [{where}.1], not {key[:100]!r}")
+    return int(key)
+
+
+def _number(value: object, where: str) -> int:
+    number = _expect(value, int, where)
+    if not 0 <= number < 1 << 64:
+        raise RukhError(f"{where} must be from 0 to 2**64 - 1")
+    return number
+
+
+def _expect(value: Any, kind: type[_T], where: str) -> _T:
+    if type(value) is not kind:
+        raise RukhError(f"{where} must be {_KINDS[kind]}, not {str(value)[:100]!r}")
+    return value

@@ -1,0 +1,166 @@
+"""A queue whose ring holds commands of any length, which a thread of its own carries out."""
+
+import errno
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from enum import IntFlag
+
+from rukh.engine import Unmapped
+from rukh.kfd import abi
+from rukh.kfd.local import LocalMemory, failure
+from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.context import Allocation, Context
+from rukh.vgpu.control import QueueFailure
+from rukh.vgpu.queue import RingArguments, resolve_ring
+
+_ALL_BITS = (1 << 64) - 1
+_host = LocalMemory()
+
+
+class Relation(IntFlag):
+    """How a word may compare with a reference."""
+
+    LESS = lib.VGPU_IF_LESS
+    EQUAL = lib.VGPU_IF_EQUAL
+    GREATER = lib.VGPU_IF_GREATER
+
+
+# What each value of a waiting command's `function` field accepts.
+WAIT_FUNCTIONS = (
+    Relation.LESS | Relation.EQUAL | Relation.GREATER,
+    Relation.LESS,
+    Relation.LESS | Relation.EQUAL,
+    Relation.EQUAL,
+    Relation.LESS | Relation.GREATER,
+    Relation.EQUAL | Relation.GREATER,
+    Relation.GREATER,
+)
+
+
+class BadCommand(Exception):
+    """The ring holds something that its engine does not take."""
+
+
+class _Stopped(Exception):
+    """The queue is being destroyed, or its process has been evicted."""
+
+
+class CommandQueue(ABC):
+    """Its thread never takes its process's lock, under which it is stopped."""
+
+    INDEX_BYTES: int  # how much of the ring one step of the read and write indices covers
+
+    def __init__(
+        self,
+        queue_id: int,
+        context: Context,
+        args: abi.kfd_ioctl_create_queue_args,
+        record: Callable[[QueueFailure], None],
+    ) -> None:
+        self.queue_id = queue_id
+        self.context = context
+        self._record = record
+        self._indices, self._read_index = context.resolve(args.read_pointer_address, 8, 8)
+        context.resolve(args.write_pointer_address, 8, 8)
+        self._ring, self._words = resolve_ring(context, args)
+        if not self._ring:
+            raise failure(errno.EINVAL)
+        self._placement = args.ring_base_address, args.ring_size
+        self._resumed = threading.Event()
+        self.update(args)
+        self._doorbell = context.doorbell(queue_id)
+        self._watch = ffi.new("vgpu_watch *", {"context": context.native})
+        self._commands_done = 0
+        self._thread = threading.Thread(target=self._run, name="rukh-ring", daemon=True)
+
+    def start(self) -> None:
+        _host.store64(self._doorbell, 0)
+        self._thread.start()
+
+    def stop(self) -> None:
+        lib.vgpu_cancel_watch(self.context.processor.native, self._watch)
+        self._resumed.set()
+        self._thread.join()
+
+    def update(self, args: RingArguments) -> None:
+        """Suspends or resumes the queue. Its ring cannot move."""
+        ring, _ = resolve_ring(self.context, args)
+        if ring and (args.ring_base_address, args.ring_size) != self._placement:
+            raise failure(errno.EINVAL)
+        if ring and args.queue_percentage:
+            self._resumed.set()
+        else:
+            self._resumed.clear()
+
+    def holds(self, allocation: Allocation) -> bool:
+        return allocation in (self._ring, self._indices)
+
+    @abstractmethod
+    def length(self, header: int) -> int:
+        """How many words the command has that begins with this one."""
+
+    @abstractmethod
+    def execute(self, words: list[int]) -> None:
+        """Carries out one command. It may raise `BadCommand` or `Unmapped`."""
+
+    def wait_for_memory(
+        self, address: int, size: int, mask: int, relations: Relation, reference: int
+    ) -> None:
+        watch = self._watch
+        watch.doorbell, watch.address, watch.bytes = ffi.NULL, address, size
+        self._wait(mask, relations, reference)
+
+    def _wait(self, mask: int, relations: Relation, reference: int) -> None:
+        watch = self._watch
+        watch.mask, watch.relations, watch.reference = mask, relations, reference
+        result = lib.vgpu_await(self.context.processor.native, watch)
+        if result == lib.VGPU_WATCH_CANCELLED:
+            raise _Stopped
+        if result == lib.VGPU_WATCH_UNMAPPED:
+            raise Unmapped(watch.address)
+
+    def _run(self) -> None:
+        try:
+            self._follow_ring()
+        except _Stopped:
+            pass
+        except Unmapped as error:
+            reason = f"a command refers to {error.address:#x}, which is not mapped for that use"
+            self._fail(reason, error.address)
+            self.context.page_fault(error.address, error.needed)
+        except Exception as error:  # nobody is above this thread to catch it, and a client waits
+            self._fail(f"a command could not be run: {str(error) or type(error).__name__}")
+            self.context.hang()
+
+    def _fail(self, reason: str, address: int | None = None) -> None:
+        nearest = None if address is None else self.context.nearest(address)
+        place = self.queue_id, self.context.gpu.gpu_id, self._commands_done
+        self._record(QueueFailure(*place, reason=reason, nearest=nearest))
+
+    def _follow_ring(self) -> None:
+        count, per_word = self._placement[1] // 4, 4 // self.INDEX_BYTES
+        ring = memoryview(ffi.buffer(ffi.cast("char *", self._words), 4 * count)).cast("I")
+        position = available = 0  # in words
+
+        def take(wanted: int) -> list[int]:
+            nonlocal available
+            if wanted > count:
+                raise BadCommand(f"it is {wanted} words long, and the ring holds {count}")
+            while available < position + wanted:
+                self._watch.doorbell = ffi.cast("uint64_t *", self._doorbell)
+                self._wait(_ALL_BITS, Relation.GREATER, (position + wanted) * per_word - 1)
+                available = _host.load64(self._doorbell) // per_word
+            start = position % count
+            words = ring[start : start + wanted].tolist()
+            return words + ring[: wanted - len(words)].tolist()
+
+        while True:
+            words = take(self.length(take(1)[0]))
+            self._resumed.wait()
+            if self._watch.cancelled or self.context.native.halted:
+                return
+            self.execute(words)
+            position += len(words)
+            self._commands_done += 1
+            _host.store64(self._read_index, position * per_word)
