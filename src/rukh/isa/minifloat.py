@@ -1,7 +1,7 @@
-"""Floats of eight bits, held in the low bits of a word.
+"""Narrow floats, held in the low bits of a word.
 
-The NaNs that conversions give in the OCP formats are those that ROCm's rocjitsu measured on
-gfx1201.
+The NaNs that conversions give in the eight-bit OCP formats are those that ROCm's rocjitsu measured
+on gfx1201.
 """
 
 import math
@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from rukh.isa.values import F32, I32, U32, Mask, select
 from rukh.targets import Isa, Target
 
-_SIGN = 0x80
 _DECODED_NAN = 0xFFC00000
 
 
@@ -20,7 +19,12 @@ class Minifloat:
     bias: int
     largest: int  # the code of the largest finite value
     overflow: int  # the code of anything larger, before its sign is added
-    nan: int
+    nan: int | None  # without one, NaN counts as too large
+    bits: int = 8
+
+    @property
+    def _sign(self) -> int:
+        return 1 << (self.bits - 1)
 
     @property
     def _spare_bits(self) -> int:
@@ -40,14 +44,16 @@ class Minifloat:
         return abs(x) < math.ldexp(1, 1 - self.bias)
 
     def decode(self, word: U32) -> F32:
-        code = word & (_SIGN - 1)
+        code = word & (self._sign - 1)
         normal = F32.from_bits((code + self._rebias) << self._spare_bits)
         size = select(code < 1 << self.fraction_bits, code.to(I32).to(F32) * self._step, normal)
-        is_nan = word & 0xFF == _SIGN if self.nan == _SIGN else code > self.largest
-        if self.overflow < _SIGN - 1:  # there is room above it for NaNs, so it is infinity
+        is_nan = code > self.largest
+        if self.nan == self._sign:
+            is_nan = word.field(0, self.bits) == self._sign
+        elif self.overflow < self._sign - 1:  # there is room above it for NaNs, so it is infinity
             size = select(code == self.overflow, math.inf, size)
             is_nan = code > self.overflow
-        value = F32.from_bits(size.bitcast(U32) | (word & _SIGN) << 24)
+        value = F32.from_bits(size.bitcast(U32) | (word & self._sign) << 32 - self.bits)
         return select(is_nan, F32.from_bits(_DECODED_NAN), value)
 
     def nearest(self, x: F32, saturate: bool) -> U32:
@@ -71,22 +77,26 @@ class Minifloat:
         if saturate:
             code = select(abs(x) < math.inf, code.min(self.largest), code)
         code = select(code > self.largest, self.overflow, code)
-        signed = code | x.bitcast(U32) >> 24 & _SIGN
-        if self.nan == _SIGN:  # which leaves no code for -0
+        signed = code | x.bitcast(U32) >> 32 - self.bits & self._sign
+        if self.nan == self._sign:  # which leaves no code for -0
             signed = select(code == 0, 0, signed)
-        return select(x.is_nan(), self.nan, signed)
+        return signed if self.nan is None else select(x.is_nan(), self.nan, signed)
 
 
+HALF = Minifloat(fraction_bits=10, bias=15, largest=0x7BFF, overflow=0x7C00, nan=0x7E00, bits=16)
 _OCP = {
     "fp8": Minifloat(fraction_bits=3, bias=7, largest=0x7E, overflow=0x7F, nan=0xFF),
     "bf8": Minifloat(fraction_bits=2, bias=15, largest=0x7B, overflow=0x7C, nan=0xFE),
+    "fp6": Minifloat(fraction_bits=3, bias=1, largest=0x1F, overflow=0x1F, nan=None, bits=6),
+    "bf6": Minifloat(fraction_bits=2, bias=3, largest=0x1F, overflow=0x1F, nan=None, bits=6),
+    "fp4": Minifloat(fraction_bits=1, bias=1, largest=0x7, overflow=0x7, nan=None, bits=4),
 }
 _FNUZ = {
-    "fp8": Minifloat(fraction_bits=3, bias=8, largest=0x7F, overflow=_SIGN, nan=_SIGN),
-    "bf8": Minifloat(fraction_bits=2, bias=16, largest=0x7F, overflow=_SIGN, nan=_SIGN),
+    "fp8": Minifloat(fraction_bits=3, bias=8, largest=0x7F, overflow=0x80, nan=0x80),
+    "bf8": Minifloat(fraction_bits=2, bias=16, largest=0x7F, overflow=0x80, nan=0x80),
 }
 
 
 def minifloat(name: str, target: Target) -> Minifloat:
-    """The format that `fp8` or `bf8` in a mnemonic means."""
+    """The format that a word of a mnemonic, such as `fp8`, means."""
     return (_FNUZ if target.isa is Isa.CDNA3 else _OCP)[name]

@@ -11,7 +11,8 @@ import numpy as np
 
 import tests.isa.semantics.conversion_references
 import tests.isa.semantics.float_references
-import tests.isa.semantics.integer_references  # noqa: F401 (they fill the table)
+import tests.isa.semantics.integer_references
+import tests.isa.semantics.scaled_references  # noqa: F401 (they fill the table)
 from rukh.targets import TARGETS
 from tests.isa.semantics import reference
 from tests.isa.semantics.numbers import BF16, F16, F32, Floating, Integer, Near, Several, named
@@ -24,7 +25,7 @@ _LITERALS = {"k": 3.25, "imm": -0x7F02, "uimm": 0x80FE}
 # The instructions whose 16-bit result leaves the rest of the register alone on gfx9.
 _KEEPS_ON_GFX9 = re.compile(
     r"v_((mad|mac|madak|madmk|fma|div_fixup|min3|max3|med3)_[fiu]16|(add|sub)_i16"
-    r"|..._mix.._f16|bitop3_b16|ashr_pk_.*|cvt_pk_(fp8|bf8)_f32)"
+    r"|..._mix.._f16|bitop3_b16|ashr_pk_.*|cvt_pk_(fp8|bf8)_f32|cvt_s(r|calef32)_.*)"
 )
 
 

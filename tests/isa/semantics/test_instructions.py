@@ -95,9 +95,11 @@ def test_modes(open_gpu, mode):
     check(open_gpu("gfx90a", "1"), cases(names.split(), Setting("gfx90a", **MODES[mode])))
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx1201"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201"])
 def test_eight_bit_floats_saturate_when_the_mode_says_so(open_gpu, target):
     names = ["v_cvt_pk_fp8_f32", "v_cvt_pk_bf8_f32", "v_cvt_sr_fp8_f32"]
+    if target == "gfx950":
+        names = ["v_cvt_scalef32_pk_fp8_f32", "v_cvt_scalef32_sr_bf8_bf16"]
     check(open_gpu(target, "1"), cases(names, Setting(target, fp16_overflow=True)))
 
 

@@ -119,6 +119,24 @@ def test_places_of_eight_bit_floats(gpu, target):
     check(gpu, cases)
 
 
+@pytest.mark.parametrize("target", ["gfx950"])
+def test_places_in_scaled_conversions(gpu, target):
+    def case(name, **options):
+        return Case(f"v_cvt_scalef32_{name}", Setting(target), **options)
+
+    cases = [
+        case("pk_fp8_f32", op_sel=(3,), neg=(0,), abs=(1,)),
+        case("pk_f32_bf8", op_sel=(0,)),
+        case("pk_bf16_fp8", constants={1: ("4.0", F32.encode(4))}),
+        case("f32_fp8", byte=1, extra="op_sel:[1,0,0]"),
+        case("pk_f16_fp4", byte=2, extra="op_sel:[0,1,0]"),
+        case("pk_fp4_f32", byte=1, extra="op_sel:[0,0,1,0]"),
+        case("pk_fp4_bf16", byte=3, extra="op_sel:[0,0,1,1]"),
+        case("sr_bf8_f16", byte=2, extra="op_sel:[0,0,0,1]"),
+    ]
+    check(gpu, cases)
+
+
 def constants(kind, *values):
     return [(repr(value), kind.encode(value)) for value in values]
 

@@ -195,13 +195,13 @@ def shift_and_pack_u8(a: I32, b: I32, count: U32) -> U16:
     return _pack_bytes(a >> count, b >> count, 0)
 
 
-def _with_byte(word: U32, place: U32, byte: U32) -> U32:
+def with_byte(word: U32, place: U32, byte: U32) -> U32:
     return insert(U32(0xFF) << place * 8, byte << place * 8, word)
 
 
 @vector("v_cvt_pk_u8_f32")
 def insert_u8(x: F32, place: U32, word: U32) -> U32:
-    return _with_byte(word, place, to_u32(x.round_even()).min(0xFF))
+    return with_byte(word, place, to_u32(x.round_even()).min(0xFF))
 
 
 @vector("v_cvt_pkaccum_u8_f32")
@@ -264,7 +264,7 @@ def _define_minifloat_conversions(name: str) -> None:
     @vector(f"v_cvt_sr_{name}_f32")
     def insert_one(x: F32, random: U32, old: U32, op_sel: U32, mode: Mode, target: Target) -> U32:
         byte = minifloat(name, target).stochastic(x, random, bool(mode.bits & FP16_OVERFLOW))
-        return _with_byte(old, op_sel >> 2, byte)
+        return with_byte(old, op_sel >> 2, byte)
 
 
 _define_minifloat_conversions("fp8")
