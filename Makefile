@@ -11,7 +11,8 @@ test: .venv/dev-installed tools
 	$(BIN)/pytest -n auto --durations 10
 
 # The long suites that hold Rukh against outside programs.
-conformance: .venv/dev-installed tools
+conformance: .venv/dev-installed
+	scripts/install-tools librocrand-dev librocsparse-dev
 	$(BIN)/pytest -n auto -m conformance
 
 lint: .venv/dev-installed

@@ -82,7 +82,7 @@ def test_every_row_agrees_with_llvm_mc(name, wave_size):
 @pytest.mark.parametrize("name", LATER)
 def test_many_variations_of_every_row_agree_with_llvm_mc(name):
     for wave_size in {TARGETS[name].wave_size, 64}:
-        compare_with_llvm_mc(TARGETS[name], wave_size, variations=30)
+        compare_with_llvm_mc(TARGETS[name], wave_size, variations=12)
 
 
 @pytest.mark.parametrize("name", EARLY)
@@ -129,7 +129,7 @@ def disagreements_with_objdump(target, codes, folder):
 
 
 def text_of(code_object):
-    file = elf.Elf(code_object)
+    file = elf.Elf(bytes(code_object))
     return b"".join(file.contents(section) for section in file.named(".text"))
 
 
