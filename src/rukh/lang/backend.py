@@ -52,7 +52,8 @@ def _compile(text: str, processor: str, wave_size: int) -> bytes:
 
 def _compile_apart(text: str, processor: str, wave_size: int) -> bytes:
     """LLVM ends the process when it meets an intrinsic that the target lacks."""
-    command = [sys.executable, "-P", "-m", __name__, processor, str(wave_size)]
+    program = f"from {__name__} import serve; serve({processor!r}, {wave_size})"
+    command = [sys.executable, "-P", "-c", program]
     child = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if child.returncode:
         reason = "\n".join(child.stderr.decode(errors="replace").splitlines()[:3])
@@ -87,8 +88,9 @@ def library_bitcode(code: Builder) -> bytes:
         return bytes(module.as_bitcode())
 
 
-if __name__ == "__main__":
+def serve(processor: str, wave_size: int) -> None:
+    """The other process's side of `_compile_apart`."""
     try:
-        sys.stdout.buffer.write(_compile(sys.stdin.read(), sys.argv[1], int(sys.argv[2])))
+        sys.stdout.buffer.write(_compile(sys.stdin.read(), processor, wave_size))
     except CompileError as refusal:
         sys.exit(str(refusal))

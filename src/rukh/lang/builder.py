@@ -40,6 +40,7 @@ class Builder:
         # How to read again each outside name that was used, and what it was.
         self.reads: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
         self._count = 0
+        self._limit = MAX_INSTRUCTIONS
         self._definitions: dict[str, str] = {}
         self._metadata: dict[str, str] = {}
         self._unit: str | None = None
@@ -50,7 +51,7 @@ class Builder:
 
     def name(self, prefix: str = "%v") -> str:
         self._count += 1
-        if self._count > MAX_INSTRUCTIONS:
+        if self._count > self._limit:
             raise CompileError(f"the code has over {MAX_INSTRUCTIONS:,} operations; unroll less")
         return f"{prefix}{self._count}"
 
@@ -113,9 +114,9 @@ class Builder:
         return self.metadata(f'!DIFile(filename: {name}, directory: "")')
 
     def keep_lines(self, name: str, path: str, line: int) -> None:
-        """Gives the module's one function a line table."""
+        """Gives the next function a line table."""
         file = self._file(path)
-        self._unit = self.metadata(
+        self._unit = self._unit or self.metadata(
             f'distinct !DICompileUnit(language: DW_LANG_Python, file: {file}, producer: "rukh", '
             "isOptimized: true, emissionKind: LineTablesOnly)"
         )
@@ -149,7 +150,8 @@ class Builder:
         debug = f"!dbg {self._subprogram}" if self._subprogram else ""
         body = "".join(f"{b.label}:\n  " + "\n  ".join(b.lines) + "\n" for b in self._blocks)
         self.define(name, f"define {head} {self.attributes} {tail} {debug} {{\n{body}}}")
-        self._blocks, self._count = [], 0
+        self._blocks, self._locations, self.lds_bytes = [], {}, 0
+        self._limit = self._count + MAX_INSTRUCTIONS
         self.block = self.new_block()
 
     def text(self) -> str:

@@ -11,6 +11,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, ov
 import numpy as np
 
 from rukh.errors import CompileError, LaunchError
+from rukh.lang.backend import code_object, library_bitcode
 from rukh.lang.builder import Builder, quoted
 from rukh.lang.functions import DeviceFunction, call
 from rukh.lang.memory import Pointer, PointerType, pointer_to, stored_type
@@ -66,7 +67,7 @@ def declared_type(annotation: Any) -> Any:
     return None
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Tells apart what Python holds equal, such as 1 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_key, value)
@@ -137,16 +138,18 @@ class KernelFunction:
     def compile(self, target: str, /, **arguments: Any) -> bytes:
         """A code object. Give a type for each parameter that has no annotation, and a value for
         each compile-time one."""
+        return compile_together([self], target, arguments)
+
+    def _given(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         given = {}
-        for name in arguments.keys() - self.parameters.keys():
-            raise CompileError(f"kernel {self.name} has no parameter {name!r}")
         for name, parameter in self.parameters.items():
-            value = arguments.get(name, declared_type(parameter.annotation) or parameter.default)
+            const = _is_const(parameter.annotation)
+            value = declared_type(parameter.annotation) or arguments.get(name, parameter.default)
             if value is parameter.empty:
-                what = "value" if _is_const(parameter.annotation) else "type"
+                what = "value" if const else "type"
                 raise CompileError(f"parameter {name!r} of kernel {self.name} needs a {what}")
-            given[name] = value if _is_const(parameter.annotation) else _as_passed(value)
-        return self.specialize(target, given).code
+            given[name] = _frozen(value) if const else _as_passed(_frozen(value))
+        return given
 
     def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         """What to specialise for, and the values that are left to pass."""
@@ -175,15 +178,16 @@ class KernelFunction:
         except TypeError as error:
             raise CompileError(f"compile-time arguments must be hashable ({error})") from None
         if compiled is None or any(read() is not value for read, value in compiled.reads):
-            compiled = self._compiled[key] = self._compile(target, given)
+            code = _builder(target, self._wave_size)
+            self._write(code, given)
+            compiled = Compiled(self.name, code_object(code), tuple(code.reads.values()))
+            self._compiled[key] = compiled
             if len(self._compiled) > _REMEMBERED:
                 self._compiled.pop(next(iter(self._compiled)), None)
         return compiled
 
-    def _compile(self, target: str, given: dict[str, Any]) -> Compiled:
-        from rukh.lang.backend import code_object  # LLVM is slow to load
-
-        code, body = _builder(target, self._wave_size), self._function.body
+    def _write(self, code: Builder, given: dict[str, Any]) -> None:
+        body = self._function.body
         code.group_size = self._group_size
         code.keep_lines(self.name, body.source.path, body.node.lineno)
         declared: list[tuple[str, Any]] = []
@@ -210,7 +214,6 @@ class KernelFunction:
                 raise body.source.error(body.node, "a kernel returns nothing; write to an array")
             code.do("ret void")
         self._finish(code, declared)
-        return Compiled(self.name, code_object(code), tuple(code.reads.values()))
 
     def _finish(self, code: Builder, declared: list[tuple[str, Any]]) -> None:
         def strings(texts: Iterable[str]) -> str:
@@ -231,6 +234,24 @@ class KernelFunction:
         )
         head = f"protected amdgpu_kernel void @{quoted(self.name.encode())}({parameters})"
         code.finish_function(self.name, head, tail)
+
+
+def compile_together(
+    kernels: Sequence[KernelFunction], target: str, arguments: Mapping[str, Any]
+) -> bytes:
+    """One code object. An argument goes to each kernel that has a parameter of its name."""
+    names = [function.name for function in kernels]
+    for name in arguments:
+        if not any(name in function.parameters for function in kernels):
+            raise CompileError(f"{name!r} is not a parameter of {' or '.join(names)}")
+    if len(set(names)) < len(names):
+        raise CompileError(f"two kernels are named {max(names, key=names.count)}")
+    code, *others = (_builder(target, function._wave_size) for function in kernels)
+    if any(other.wave_size != code.wave_size for other in others):
+        raise CompileError("the kernels of one code object must have one wave size")
+    for function in kernels:
+        function._write(code, function._given(arguments))
+    return code_object(code)
 
 
 def _c_name(kind: Any) -> str:
@@ -310,8 +331,6 @@ def _abi(kind: Any) -> str:
 
 def bitcode(exports: Iterable[Export], target: str, wave_size: int | None = None) -> bytes:
     """A library for clang's `-mlink-builtin-bitcode`."""
-    from rukh.lang.backend import library_bitcode  # LLVM is slow to load
-
     code = _builder(target, wave_size)
     with code.active():
         for symbol, function, parameters, result in exports:

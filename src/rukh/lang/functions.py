@@ -5,7 +5,7 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast, get_origin
@@ -139,7 +139,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             # With no source, as at the prompt, it can still be run on the values if it has no `if`.
             source = source_of(function.__code__, function.__globals__)
             function = _body_of(function, source) or function
-    elif type(function).__hash__ and function in STANDINS and is_runtime(args):
+    elif isinstance(function, Hashable) and function in STANDINS and is_runtime(args):
         function = STANDINS[function]
     result = function(*args, **kwargs)
     # An iterator would be used up by the first of a loop's passes.
@@ -330,6 +330,8 @@ class Frame(Expressions):
         if not is_runtime(step) and step == 0:
             raise CompileError("the step of a range cannot be zero")
         kind = common_type(start, stop, *(i32(0),) * (common_type(start, stop).bits < 32))
+        if is_runtime(step) and step.bits > kind.bits:
+            kind = integer_type(step.bits, kind.signed)
         if not kind.signed and any(isinstance(n, int) and n < 0 for n in (start, stop)):
             kind = integer_type(64, signed=True)
         unsigned, upward = integer_type(kind.bits), step > 0
@@ -374,7 +376,7 @@ class Frame(Expressions):
             (a, Parameter.POSITIONAL_OR_KEYWORD) for a in spec.args
         ]
         defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults]
-        declared = [
+        declared: list[tuple[Any, Any, Any]] = [
             *((*pair, default) for pair, default in zip(positional, defaults, strict=True)),
             (spec.vararg, Parameter.VAR_POSITIONAL, None),
             *(

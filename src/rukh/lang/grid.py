@@ -55,11 +55,11 @@ def group_count(axis: int = 0) -> i32:
 
 
 def global_id(axis: int = 0) -> i32:
-    return group_id(axis) * group_size(axis) + thread_id(axis)
+    return i32(group_id(axis) * group_size(axis) + thread_id(axis))
 
 
 def global_size(axis: int = 0) -> i32:
-    return group_count(axis) * group_size(axis)
+    return i32(group_count(axis) * group_size(axis))
 
 
 def barrier() -> None:

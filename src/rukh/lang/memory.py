@@ -157,7 +157,7 @@ class Pointer(Value, Generic[T]):
         if len(indices) > len(shape or (0,)) or not indices:
             raise CompileError(f"a {self.type} cannot take {len(indices)} indices")
         if shape is None:
-            return self + indices[0]
+            return self.__add__(indices[0])
         place: Pointer[T] = self
         for axis, index in enumerate(indices):
             if isinstance(index, int | np.integer):

@@ -74,7 +74,7 @@ def as_type(kind: Any, value: Any) -> Value:
 def add_phi(block: Block, result: Value, sources: Sequence[tuple[Block, Any]]) -> None:
     """Each source is converted at the end of the block that it comes from."""
     code, incoming = builder(), []
-    kind = result.type if isinstance(result, Pointer) else type(result)
+    kind: Any = result.type if isinstance(result, Pointer) else type(result)
     for code.block, value in sources:
         incoming.append(f"[{as_type(kind, value).ref}, %{code.block.label}]")
     block.lines.insert(0, f"{result.ref} = phi {kind.llvm} {', '.join(incoming)}")

@@ -1,6 +1,7 @@
 """Operations on numbers that have no Python operator. All are exact or correctly rounded."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from rukh.lang.values import (
 )
 
 _PACKAGE = f"{Path(__file__).parents[1]}/"
+_EVALUATOR = str(Path(__file__).with_name("functions.py"))
 
 
 def truth(value: Any) -> bool | boolean:
@@ -139,7 +141,8 @@ def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
     if not re.fullmatch(r"llvm(\.\w+)+", name, re.ASCII):
         raise CompileError(f"{name!r} is not the name of an LLVM intrinsic")
     code = builder()
-    code.unchecked |= not code.place[0].startswith(_PACKAGE)
+    caller = sys._getframe(1).f_code.co_filename
+    code.unchecked |= not (code.place[0] if caller == _EVALUATOR else caller).startswith(_PACKAGE)
     operands = [(a if isinstance(a, Value) else type_of(a)(a)).operand for a in arguments]
     if result is None:
         code.call(name, "void", operands)

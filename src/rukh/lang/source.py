@@ -20,7 +20,7 @@ class Source:
         found: dict[tuple[str, int], list[Definition]] = {}
         for node in ast.walk(ast.parse("".join(self._lines), self.path)):
             if isinstance(node, ast.FunctionDef):
-                first = min(part.lineno for part in (node, *node.decorator_list))
+                first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
                 found[node.name, first] = [node]
             elif isinstance(node, ast.Lambda):
                 found.setdefault(("<lambda>", node.lineno), []).append(node)

@@ -363,7 +363,7 @@ def promoted(*numbers: Any) -> list[Any]:
 def overloaded(name: str, first: S, *rest: Scalar) -> S:
     """Calls an LLVM intrinsic that has the type of its first argument."""
     suffix = f"f{first.bits}" if first.is_float else first.llvm
-    operands = [value.operand for value in (first, *rest)]
+    operands = [first.operand, *(value.operand for value in rest)]
     return first.named(builder().call(f"llvm.{name}.{suffix}", first.llvm, operands))
 
 
@@ -416,7 +416,7 @@ def _shift(symbol: str, left: Any, count: Any) -> Any:
     return _instruction(name, kind(left), kind(count))
 
 
-def _divide(remainder: bool, a: S, b: S, divisor: int | None) -> S:
+def _divide(remainder: bool, a: S, b: S, divisor: int | None) -> Any:
     """Rounds down, as Python does."""
     if divisor == 0:
         raise CompileError("division by zero")
@@ -425,7 +425,7 @@ def _divide(remainder: bool, a: S, b: S, divisor: int | None) -> S:
     if not a.signed:
         return _instruction("urem" if remainder else "udiv", a, b)
     quotient = _instruction("sdiv", a, b)
-    rest = a - quotient * b
+    rest: Any = a - quotient * b
     rounded_up = (rest != 0) & ((rest ^ b) < 0)
     return choose(rounded_up, rest + b, rest) if remainder else quotient - rounded_up
 
