@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Flag, StrEnum
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -21,6 +21,29 @@ class Tiers(StrEnum):
     COMPILED = "2"  # compile all code, however cold: slow, and meant for testing Rukh
 
 
+class Check(Flag):
+    """The checks that can watch a kernel."""
+
+    NONE = 0
+    MEMORY = 1
+    INIT = 2
+    RACE = 4
+    WAIT = 8
+    SYNC = 16
+    ALL = 31
+
+    @classmethod
+    def parse(cls, names: str) -> "Check":
+        """From a list such as `memory,race`."""
+        chosen = cls.NONE
+        for name in filter(None, map(str.strip, names.split(","))):
+            if name.upper() not in cls.__members__:
+                known = ", ".join(str(check.name).lower() for check in cls)
+                raise RukhError(f"there is no check {name!r}; give all, or some of {known}")
+            chosen |= cls[name.upper()]
+        return chosen
+
+
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
@@ -31,6 +54,8 @@ class Settings:
     threads: int = field(default_factory=_usable_cores)
     tiers: Tiers = Tiers.AUTO
     cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
+    checks: Check = Check.NONE
+    schedule: int | None = None  # the seed by which waves take turns at random
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":

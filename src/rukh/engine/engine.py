@@ -2,12 +2,13 @@
 
 import threading
 import weakref
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.space import AddressSpace
-from rukh.settings import Settings
+from rukh.settings import Settings, Tiers
 
 if TYPE_CHECKING:
     from rukh.engine.handlers import Handlers
@@ -30,11 +31,18 @@ def _stop(native: Any, threads: list[threading.Thread]) -> None:
 
 class Engine:
     def __init__(self, settings: Settings) -> None:
+        if settings.checks or settings.schedule is not None:
+            # One thread sees events in one order, and threaded code can stop at any instruction.
+            settings = replace(settings, threads=1, tiers=Tiers.THREADED)
         self.settings = settings
         created = lib.rukh_engine_new(settings.threads)
         if created == ffi.NULL:
             raise MemoryError
         self.native: Any = ffi.gc(created, lib.rukh_engine_free)
+        if settings.checks and not lib.rukh_engine_check(created, settings.checks.value):
+            raise MemoryError
+        if settings.schedule is not None:
+            lib.rukh_engine_shuffle(created, settings.schedule % 2**64)
         self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
         threads = [
             threading.Thread(target=_work, args=(self.native, n), name=f"rukh-{n}", daemon=True)
@@ -49,7 +57,7 @@ class Engine:
         """Loading LLVM waits until there is a kernel to run."""
         from rukh.engine.handlers import Handlers
 
-        handlers = Handlers(self.settings.cache)
+        handlers = Handlers(self.settings.cache, self.settings.checks)
         enter, shim = handlers.support["enter"], handlers.support["shim"]
         lib.rukh_engine_connect(
             self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)

@@ -48,6 +48,9 @@ class Kernel:
         self._handle = ffi.new_handle(weakref.proxy(self))
         self._native = ffi.new("rukh_kernel *")
         self._native.space = space.native
+        self._native.descriptor = address
+        if space.watch:
+            self._native.extents = space.watch.extents
         self._native.handle = self._handle
         self._native.first = self._program.placeholder(self._first)
         self._native.hot = _HOT if tiers is Tiers.AUTO else 0

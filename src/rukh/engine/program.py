@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.checks.facts import facts_of
 from rukh.engine.handlers import Handlers
 from rukh.engine.listing import Key, Listing, Step
 from rukh.isa.trace import Unsupported
@@ -42,6 +43,7 @@ class Program:
         self._placeholders: dict[Key, Any] = {}
         self._waiting: defaultdict[Key, list[Any]] = defaultdict(list)  # records that go there
         self._sites = count()
+        self._facts: list[Any] = []
 
     def placeholder(self, key: Key) -> Any:
         """A record that asks for the code to be decoded, and after that leads to it."""
@@ -70,9 +72,14 @@ class Program:
             handler = self._handlers.for_form(step.bound.form)
         except Unsupported as error:
             step.reason, handler = str(error), self._handlers.support["illegal"]
-        if record.handler == record.plain:
-            record.handler = pointer(handler)
+        was_plain = record.handler == record.plain
         record.plain = pointer(handler)
+        if self._handlers.checks and step.usage:
+            self._facts.append(facts_of(step, self.listing))
+            record.facts = self._facts[-1]
+            record.handler = pointer(self._handlers.support["probe"])
+        elif was_plain:
+            record.handler = record.plain
 
     def _steps_from(self, first: Key) -> list[Step]:
         steps: list[Step] = []
@@ -90,6 +97,8 @@ class Program:
             return support["illegal"]
         if not self._threaded:
             return support["hot"]
+        if self._handlers.checks:  # its facts are worked out only if a wave reaches it
+            return support["uncompiled"]
         if not self.approximate.issuperset(step.bound.approximate):  # so that reaching it is noted
             return support["uncompiled"]
         return self._handlers.ready(step.bound.form) or support["uncompiled"]

@@ -6,6 +6,7 @@ from enum import IntFlag
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.checks.watch import Watch
 from rukh.engine.remote import RemoteMemory
 from rukh.errors import RukhError
 from rukh.targets import Target
@@ -38,6 +39,7 @@ class AddressSpace:
         keep_engine = engine.native
         self.native: Any = ffi.gc(created, lambda space: (lib.rukh_space_free(space), keep_engine))
         self.pointer = int(ffi.cast("uintptr_t", created))
+        self.watch = Watch(self) if engine.settings.checks else None
         self._lock = threading.Lock()
         self._mapped: dict[int, RemoteMemory | None] = {}
         self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
@@ -55,6 +57,8 @@ class AddressSpace:
         if error := lib.rukh_space_map(self.native, address, size, host, owner, permission):
             raise ValueError(f"cannot map {size} bytes at {address:#x}: {os.strerror(error)}")
         self._mapped[address] = remote
+        if self.watch:
+            self.watch.forget(address, size)
 
     def unmap(self, address: int) -> None:
         """Returns once nothing can still be using the mapping that starts there."""

@@ -70,6 +70,8 @@ class Startup:
         ]
         kernel.seeds[0 : len(seeds)] = seeds
         kernel.seed_count = len(seeds)
+        kernel.user_scalars = descriptor.compute_pgm_rsrc2 >> 1 & 31
+        kernel.vgprs = self.vgprs
         kernel.wave_size = self.wave_size
         kernel.lds_granule = target.lds_granule
         kernel.packs_ids = target.packed_workitem_ids

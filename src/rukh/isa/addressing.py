@@ -126,9 +126,12 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     return result
 
 
+def _is_coherent(i: Operands) -> bool:
+    return any(map(i.fixed, ("glc", "scc", "scope")))
+
+
 def load(i: Operands, where: list[Place], size: int) -> list[U32]:
-    coherent = any(map(i.fixed, ("glc", "scc", "scope")))
-    return _perform(i, where, Access(Action.LOAD, where[0], size, coherent=coherent))
+    return _perform(i, where, Access(Action.LOAD, where[0], size, coherent=_is_coherent(i)))
 
 
 def deliver(i: Operands, loaded: list[U32]) -> None:
@@ -145,7 +148,8 @@ def deliver(i: Operands, loaded: list[U32]) -> None:
 
 
 def store(i: Operands, where: list[Place], size: int, data: list[U32]) -> None:
-    _perform(i, where, Access(Action.STORE, where[0], size, tuple(word.node for word in data)))
+    stored = tuple(word.node for word in data)
+    _perform(i, where, Access(Action.STORE, where[0], size, stored, coherent=_is_coherent(i)))
 
 
 def atomic(

@@ -65,7 +65,7 @@ class Access(Effect):
     size: int  # in bytes; a load of less than a word is zero-extended
     data: tuple[Node, ...] = ()  # words to store, or the atomic's operands
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
-    coherent: bool = False  # it must see other workgroups' stores, and later loads wait for it
+    coherent: bool = False  # it bypasses the caches that workgroups do not share
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property
@@ -99,6 +99,20 @@ class Multiply(Effect):
     def inputs(self) -> tuple[Node, ...]:
         product = self.product
         return (*product.a.values, *product.b.values, *product.c.values, *product.positions)
+
+
+class Counter(Enum):
+    """Kinds of operation that hardware finishes later, and that a wave can wait for."""
+
+    VECTOR_LOADS = auto()
+    VECTOR_STORES = auto()
+    LDS = auto()
+    SCALAR = auto()
+
+
+class Fence(Enum):
+    RELEASE = auto()  # writes back the caches that workgroups do not share
+    ACQUIRE = auto()  # empties them
 
 
 class Event(Enum):
@@ -163,6 +177,8 @@ class Trace:
         self.scalar_writes: dict[Node, Node] = {}
         self.vector_writes: dict[Node, VectorWrite] = {}
         self.writes_inactive_lanes = False
+        self.waits: dict[Counter, U32] = {}  # how many of each may still be outstanding
+        self.fences: set[Fence] = set()
         self.exit: Exit = None
         self.usage = Usage()
         self._assumed: dict[Node, Node] = {}

@@ -26,6 +26,7 @@ _REPORTS = {
     Outcome.MEMORY_FAULT: Inactive.APERTURE_VIOLATION,
     Outcome.ILLEGAL_INSTRUCTION: Inactive.ILLEGAL_INSTRUCTION,
     Outcome.TRAP: Inactive.TRAP,
+    Outcome.DEADLOCK: Inactive.TRAP,
     Outcome.ENGINE_ERROR: Inactive.TRAP,
 }
 

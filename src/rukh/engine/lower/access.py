@@ -9,6 +9,7 @@ from rukh.engine._native import ffi, lib
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.code import CHUNK, WORDS, Junction, indices
 from rukh.engine.lower.patterns import Addresses, Pattern, Region
+from rukh.engine.lower.probes import ShadowAccess
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
 from rukh.isa import simplify
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # For each instruction the patterns that it was seen to use, four bits for each access. None for
 # threaded code, which has every fast path and notes those that it takes.
 Profile = tuple[int, ...] | None
+WATCHED: Profile = ()  # no fast path at all, so that checks see every access
 EVERY_PATTERN = 0xFFFF
 
 _SPACE_KINDS = {Space.GLOBAL: 0, Space.LDS: lib.RUKH_ACCESS_LDS}
@@ -49,6 +51,7 @@ def _kind(access: Access) -> int:
     kind: int = access.size | _SPACE_KINDS[place.space]
     kind |= 0 if access.action is Action.LOAD else lib.RUKH_ACCESS_WRITES
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
+    kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
 
 
@@ -81,9 +84,10 @@ class _Lowering:
     def _order_among_threads(self) -> None:
         """Stands for the waits and cache controls around the access, which do nothing."""
         access, code = self.access, self.before
-        if access.coherent or access.action is Action.ATOMIC:
+        polls = access.coherent and access.action is Action.LOAD
+        if polls or access.action is Action.ATOMIC:
             code.store("i32", 1, code.field("thread", "polled"))
-        if access.coherent:
+        if polls:
             code.do("fence seq_cst")
             self.body.codes[self.stage + 1 if self.stage & 1 else self.stage].do("fence acquire")
         elif access.action is Action.STORE:
@@ -91,6 +95,8 @@ class _Lowering:
 
     def _region(self) -> Region:
         code, before = self.code, self.before
+        if self.profile == WATCHED:
+            return Region("0", "0", "null")
         if self.space is not Space.GLOBAL:
             name = self.space.name.lower()
             size = before.op(f"load i32, ptr {before.field('wave', f'{name}_bytes')}")
@@ -179,6 +185,8 @@ class _Lowering:
         return code.op(f"icmp eq i64 {code.op(f'and i64 {bits}, {addresses.bits}')}, 0")
 
     def _patterns(self, low: Node) -> list[Pattern]:
+        if self.profile == WATCHED:
+            return []
         if self.space is Space.SCRATCH:
             possible = [Pattern.UNIFORM, Pattern.SCATTERED][: 1 + low.varying]
         elif self.access.action is Action.STORE:

@@ -7,6 +7,7 @@ from rukh.engine.lower import arithmetic, matrix
 from rukh.engine.lower.access import Accesses, Profile
 from rukh.engine.lower.arithmetic import llvm_type
 from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, indices, offset_of
+from rukh.engine.lower.probes import Alarm
 from rukh.engine.lower.stages import Stages, effect_of, lane_stage
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import build
@@ -373,6 +374,12 @@ class Body:
         elif isinstance(effect, Refusal):
             with code.rarely(self.value(effect.condition, stage)):
                 code.call_helper("refuse", self.record(effect, code))
+        elif isinstance(effect, Alarm):
+            lanes = self.value(effect.lanes, stage)
+            with code.rarely(code.op(f"icmp ne i64 {lanes}, 0")):
+                code.store("i64", lanes, code.field("thread", "base"))
+                code.store("i32", effect.kind, code.field("thread", "kind"))
+                code.call_helper("alarm", self.record(effect, code))
         else:
             assert isinstance(effect, Clock)
             code.call_helper("clock", self.record(effect, code))

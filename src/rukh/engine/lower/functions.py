@@ -34,8 +34,7 @@ def function(versions: Sequence[Trace], dead: int, profile: Profile) -> str:
     """
     numbers = itertools.count()
     entry, start = Code(numbers), Code(numbers)
-    with start.leaving_if(start.op("icmp slt i64 %fuel, 0"), likely=False):
-        start.leave(lib.RUKH_OUT_OF_FUEL, "%record", "%fuel")
+    _stop_without_fuel(start)
     lines = []
     for trace in versions:
         written = (*trace.scalar_writes, *trace.vector_writes)
@@ -55,6 +54,11 @@ def function(versions: Sequence[Trace], dead: int, profile: Profile) -> str:
         start.go_to("%record", "%fuel", handler="plain")
     entry.jump(start.entry)
     return _define(SYMBOL, entry.lines + start.lines + lines) + METADATA
+
+
+def _stop_without_fuel(code: Code) -> None:
+    with code.leaving_if(code.op("icmp slt i64 %fuel, 0"), likely=False):
+        code.leave(lib.RUKH_OUT_OF_FUEL, "%record", "%fuel")
 
 
 def _exit_inputs(trace: Trace) -> list[Node]:
@@ -90,19 +94,24 @@ def _leave(code: Code, trace: Trace, values: list[str]) -> None:
 
 
 def support(has_avx: bool) -> str:
-    """`enter` and `shim` join C to generated code. `link` goes on at its record's target, and each
-    of `STOPS` returns to the scheduler."""
-    enter, link = Code(itertools.count()), Code(itertools.count())
+    """`enter` and `shim` join C to generated code. `link` goes on at its record's target, `probe`
+    shows an instruction to the checks and then runs it, and `STOPS` return to the scheduler."""
+    enter, link, probe = (Code(itertools.count()) for _ in range(3))
     handler = enter.load("ptr", enter.field("record", "handler"), align=8)
     status = enter.fresh(f"call {CONVENTION} i32 {handler}({PARAMETERS})")
     into_c = "call void @llvm.x86.avx.vzeroupper()" if has_avx else ""  # or its SSE code is slow
     enter.do(f"{into_c}\nret i32 {status}")
     link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
+    _stop_without_fuel(probe)
+    probe.call_helper("probe", "%record")
+    probe.go_to("%record", "%fuel", handler="plain")
     parts = [
         "\n".join([f"define i32 @enter({PARAMETERS}) nounwind {{", *enter.lines, "}"]),
         "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
         f"{into_c}\ncall void %helper(ptr %thread)\nret void\n}}",
         _define("link", link.lines),
+        _define("probe", probe.lines),
+        METADATA,
     ]
     for name, reason in STOPS.items():
         stop = Code(itertools.count())

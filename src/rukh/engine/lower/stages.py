@@ -76,8 +76,9 @@ class Stages:
 
     def reads_register_in_place(self, node: Node) -> bool:
         """Whether it takes a lane of a register that the trace leaves alone."""
-        source = node.args[0]
-        return source.op is Op.VECTOR and source.args[0] not in self._trace.vector_writes
+        source, writes = node.args[0], self._trace.vector_writes
+        may_alias = self._trace.usage.indexed and bool(writes)
+        return source.op is Op.VECTOR and source.args[0] not in writes and not may_alias
 
     def _add_nodes(self, roots: Iterable[Node]) -> None:
         for node in in_order(roots, self._seen):

@@ -1,11 +1,12 @@
 /* The CPU engine's state, as its scheduler, Python and generated code share it. */
 #pragma once
-#include "executor.h"
+#include "findings.h"
 
 enum {
   RUKH_CHUNK = 16,      /* lanes that generated code works on at once */
   RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
+  RUKH_VCC = 106,
   RUKH_EXEC = 126,
   RUKH_M0 = 124,
   RUKH_SCC = 162
@@ -51,6 +52,7 @@ typedef struct rukh_record {
   uint8_t place; /* in its compiled segment, counting from 1; else 0 */
 
   struct rukh_record *next_in_bucket;
+  const rukh_facts *facts; /* only under checks */
 } rukh_record;
 
 typedef struct {
@@ -83,7 +85,8 @@ enum rukh_access_kind {
   RUKH_ACCESS_LDS = 0x400,
   RUKH_ACCESS_SCRATCH = 0x800,
   RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
-  RUKH_ACCESS_ADDS = 0x2000     /* an atomic for which `desired - expected` is always the same */
+  RUKH_ACCESS_ADDS = 0x2000,    /* an atomic for which `desired - expected` is always the same */
+  RUKH_ACCESS_SHADOW = 0x4000   /* to which bits of the memory are unwritten */
 };
 
 /* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
@@ -100,6 +103,8 @@ typedef struct rukh_thread {
   void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
   void (*clock)(struct rukh_thread *);    /* into `base` */
   void (*refuse)(struct rukh_thread *);
+  void (*probe)(struct rukh_thread *); /* under checks, before each instruction */
+  void (*alarm)(struct rukh_thread *); /* a finding of `kind`, in the lanes set in `base` */
   rukh_window windows[2][RUKH_WINDOWS]; /* for reading, and for writing */
 } rukh_thread;
 
@@ -141,6 +146,9 @@ struct rukh_kernel {
   rukh_space *space;
   void *handle; /* of the Python object */
   rukh_record *first;
+  rukh_extents *extents;
+  uint64_t descriptor;
+  uint32_t user_scalars, vgprs;
   uint32_t wave_size, lds_granule;
   uint32_t hot; /* the heat at which code is compiled; 0 for never */
   uint8_t user_sources[32];
@@ -169,6 +177,11 @@ rukh_executor *rukh_engine_executor(rukh_engine *);
  * `rukh_engine_fail` before it calls this again. */
 enum rukh_status rukh_engine_work(rukh_engine *, uint32_t thread, rukh_request *);
 void rukh_engine_fail(rukh_engine *, uint32_t thread, enum rukh_outcome);
+
+/* Both are for an engine of one thread, before it starts. The first is false if memory ran out. */
+int rukh_engine_check(rukh_engine *, uint32_t checks);
+void rukh_engine_shuffle(rukh_engine *, uint64_t seed);
+int rukh_engine_take_finding(rukh_engine *, rukh_space *, rukh_finding *);
 
 void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
 void rukh_fence(void);

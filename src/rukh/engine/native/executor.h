@@ -16,6 +16,7 @@ enum rukh_outcome {
   RUKH_SCRATCH_FAULT, /* past the wave's scratch */
   RUKH_ILLEGAL_INSTRUCTION, /* undecodable, or not implemented */
   RUKH_TRAP,
+  RUKH_DEADLOCK,    /* found by the check for it */
   RUKH_ENGINE_ERROR /* the engine itself failed, for example for want of memory */
 };
 

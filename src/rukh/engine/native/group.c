@@ -12,7 +12,9 @@ enum {
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   SLICES_PER_TURN = 4096, /* before other seats get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
-  BATCH_INSTRUCTIONS = 32768
+  BATCH_INSTRUCTIONS = 32768,
+  SHUFFLED_SLICE = 24,
+  SHUFFLED_SLICES_PER_TURN = 8
 };
 
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
@@ -62,10 +64,10 @@ bool job_begin(job *job) {
                                   job->user_scalars + kernel->preload_slot, bytes, RUKH_READ);
 }
 
-static rukh_wave *wave_new(uint32_t index) {
+static rukh_wave *wave_new(uint32_t index, bool with_shadow) {
   /* Stagger the waves, or their hottest registers all compete for the same cache sets. */
   enum { STAGGER = 17 * 64, PAGE = 4096 };
-  uint8_t *allocation = malloc(WAVE_BYTES + 2 * PAGE);
+  uint8_t *allocation = malloc((with_shadow ? RUKH_SHADOW_DISTANCE : 0) + WAVE_BYTES + 2 * PAGE);
   if (!allocation) return NULL;
   uintptr_t page = ((uintptr_t)allocation + PAGE - 1) / PAGE * PAGE;
   rukh_wave *wave = (rukh_wave *)(page + index * STAGGER % PAGE);
@@ -99,7 +101,7 @@ void seat_find_scratch(seat *s) {
 }
 
 /* Gives a seat the memory that its job's workgroups need. */
-static bool seat_furnish(seat *s) {
+static bool seat_furnish(seat *s, bool checked) {
   const rukh_dispatch *d = s->job->dispatch;
   uint32_t granule = d->kernel->lds_granule;
   uint32_t lds_bytes = (d->lds_bytes + granule - 1) / granule * granule;
@@ -111,7 +113,7 @@ static bool seat_furnish(seat *s) {
   }
   for (uint32_t n = 0; n < s->job->group_waves; n++) {
     if (n == s->waves_held) {
-      if (!(s->waves[n] = wave_new(n))) return false;
+      if (!(s->waves[n] = wave_new(n, checked))) return false;
       s->waves_held++;
     }
     s->waves[n]->lds = s->lds;
@@ -219,32 +221,45 @@ static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
   return ++record->heat % kernel->hot == 0;
 }
 
+static uint32_t random_below(worker *w, uint32_t limit) {
+  w->random = w->random * 6364136223846793005 + 1442695040888963407;
+  return (w->random >> 32) * limit >> 32;
+}
+
 /* Begins another slice. True if the seat's turn is over. */
 static bool refuel(worker *w) {
-  w->random = w->random * 1664525 + 1013904223;
-  w->thread.fuel = SLICE / 2 + (w->random >> 16) % SLICE;
+  bool shuffles = w->engine->shuffles;
+  w->thread.fuel = shuffles ? random_below(w, SHUFFLED_SLICE) : SLICE / 2 + random_below(w, SLICE);
   worker_catch_up(w);
   if (++w->slices % SLICES_PER_POLL == 0) worker_poll_while_busy(w);
   w->polling_slices += w->thread.polled;
   w->thread.polled = 0;
+  if (shuffles && !random_below(w, SHUFFLED_SLICES_PER_TURN)) return true;
   return ++w->turn_slices >= SLICES_PER_TURN || w->polling_slices >= POLLING_SLICES;
 }
 
 /* A split barrier completes once every wave that has not ended has signalled it. */
-static void try_split_barrier(seat *s) {
+static void try_split_barrier(worker *w, seat *s) {
   if ((s->running | s->waiting) & ~s->signalled) return;
+  if (w->engine->checks) checks_barrier(w, s->signalled);
   s->excused |= s->running;
   s->running |= s->waiting;
   s->waiting = s->signalled = 0;
 }
 
-static void next_wave(seat *s) {
+static void next_wave(worker *w, seat *s) {
   if (!s->running) { /* waves that have ended do not hold up a barrier */
+    if (!s->waiting) return;
+    if (w->engine->checks) checks_barrier(w, s->waiting);
     s->running = s->waiting;
     s->waiting = 0;
   }
   uint32_t later = s->running & (UINT32_MAX - 1) << s->current;
-  if (s->running) s->current = __builtin_ctz(later ? later : s->running);
+  if (w->engine->shuffles) {
+    later = s->running;
+    for (uint32_t skip = random_below(w, __builtin_popcount(later)); skip; skip--) later &= later - 1;
+  }
+  s->current = __builtin_ctz(later ? later : s->running);
 }
 
 enum turn seat_run(worker *w, enum rukh_status *need) {
@@ -256,14 +271,17 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     if (!s->running) {
       if (s->next_group == s->end_group) {
         /* With more seats than threads, those that were parked are older, and go first. */
-        if (w->finished_a_group && job->seats > w->engine->threads) break;
-        if (!claim_groups(s, w->engine->threads)) break;
+        if (w->finished_a_group && job->seats > w->engine->usual_seats) break;
+        if (!claim_groups(s, w->engine->usual_seats)) break;
       }
-      if (!s->shape[0] && !seat_furnish(s)) {
+      if (!s->shape[0] && !seat_furnish(s, w->engine->checks)) {
         job_stop(w->engine, job, RUKH_ENGINE_ERROR, &(rukh_fault){0});
         break;
       }
       start_group(s);
+      w->wave = s->waves[0];
+      if (w->engine->checks) checks_group_begins(w);
+      if (w->engine->shuffles) next_wave(w, s);
     }
     rukh_wave *wave = w->wave = s->waves[s->current];
     int64_t fuel = w->thread.fuel;
@@ -276,7 +294,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
       case RUKH_AFTER_SIGNAL:
         wave->next++;
         s->signalled |= 1u << s->current;
-        try_split_barrier(s);
+        try_split_barrier(w, s);
         break;
       case RUKH_AFTER_WAIT:
         if (s->excused >> s->current & 1) {
@@ -291,8 +309,8 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         /* fall through */
       case RUKH_AFTER_END:
         s->running &= ~(1u << s->current);
-        if (s->signalled) try_split_barrier(s);
-        next_wave(s);
+        if (s->signalled) try_split_barrier(w, s);
+        next_wave(w, s);
         if (!s->running) {
           w->finished_a_group = true;
           w->polling_slices = w->sleeps = 0;
@@ -300,7 +318,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         break;
       case RUKH_AFTER_SLEEP:
         wave->next++;
-        next_wave(s);
+        next_wave(w, s);
         if (++w->sleeps > s->wave_count) return TURN_STALLED;
         break;
       case RUKH_AFTER_INTERRUPT:
@@ -321,7 +339,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         bool turn_is_over = refuel(w);
         *need = RUKH_AT_HOT;
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
-        next_wave(s);
+        next_wave(w, s);
         if (turn_is_over)
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;
         break;

@@ -19,6 +19,7 @@ typedef struct job {
   uint32_t groups_along[3], group_waves, user_scalars[32];
   uint64_t groups;
   atomic_bool stopped, has_stalled;
+  struct checked_job *checked;
 
   /* Under the engine's lock. */
   uint32_t seats, max_seats, numbers_used, free_count;
@@ -46,6 +47,7 @@ typedef struct seat {
   uint32_t waves_held;
   uint8_t *lds;
   uint32_t lds_held;
+  struct checked_group *checked;
 } seat;
 
 typedef struct worker {
@@ -54,8 +56,9 @@ typedef struct worker {
   rukh_space *space; /* that the windows belong to */
   seat *seat;
   rukh_wave *wave;
-  uint64_t windows_epoch;
-  uint32_t random, slices, turn_slices, polling_slices, sleeps;
+  uint64_t windows_epoch, random;
+  uint64_t stuck_since; /* when the sync check last saw anything go forward, or 0 */
+  uint32_t slices, turn_slices, polling_slices, sleeps;
   bool finished_a_group;
   bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
   jmp_buf escape;
@@ -69,6 +72,10 @@ struct rukh_engine {
   rukh_enter enter;
   worker *workers;
   uint32_t threads;
+  uint32_t usual_seats;  /* for each job */
+  struct checks *checks; /* null if none is on */
+  bool shuffles;
+  uint64_t seed;
   _Atomic uint64_t epoch; /* advanced by each unmapping */
 
   _Alignas(64) pthread_mutex_t lock;
@@ -106,6 +113,12 @@ void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t p
 /* access.c */
 void access_connect(rukh_thread *);
 uint64_t nanoseconds(void);
+
+/* checks.c */
+void checks_group_begins(worker *);
+void checks_barrier(worker *, uint32_t waves);
+void checks_seat_ends(rukh_engine *, seat *);
+void checks_job_ends(rukh_engine *, job *);
 
 /* group.c */
 enum turn { TURN_FINISHED, TURN_OVER, TURN_STALLED, TURN_NEEDS_PYTHON };

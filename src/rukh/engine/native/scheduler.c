@@ -11,7 +11,7 @@
 
 #include "internal.h"
 
-enum { SPIN_NS = 300000, LONGEST_NAP_NS = 4000000, SPARE_SEATS_PER_THREAD = 8 };
+enum { SPIN_NS = 300000, LONGEST_NAP_NS = 4000000, SPARE_SEATS_PER_THREAD = 8, SHUFFLED_SEATS = 4 };
 
 /* Unmapping. A thread uses translations only between two of its looks at the epoch. */
 
@@ -82,6 +82,7 @@ static seat *add_seat(rukh_engine *e, job *job) {
 /* True if it was the job's last, and the job is over. */
 static bool remove_seat(rukh_engine *e, seat *s) {
   job *job = s->job;
+  if (e->checks) checks_seat_ends(e, s);
   job->dispatch->instructions += s->instructions;
   job->free_numbers[job->free_count++] = s->number;
   if (e->spare_count < SPARE_SEATS_PER_THREAD * e->threads) {
@@ -122,7 +123,7 @@ static bool relieve(rukh_engine *e, seat *stalled) {
 
 static seat *take_seat(rukh_engine *e) {
   for (job *job = e->jobs; job; job = job->next) {
-    bool has_room = job->seats < e->threads && job->seats < job->max_seats;
+    bool has_room = job->seats < e->usual_seats && job->seats < job->max_seats;
     if (!job->seats || (has_room && has_unclaimed_groups(job))) {
       seat *added = add_seat(e, job);
       if (added) return added;
@@ -222,6 +223,8 @@ static void end_turn(worker *w, enum turn turn) {
   pthread_mutex_unlock(&e->lock);
   if (over) {
     rukh_dispatch *dispatch = job->dispatch;
+    if (e->checks) checks_job_ends(e, job);
+    if (e->shuffles) rukh_engine_shuffle(e, e->seed); /* each dispatch goes as it would alone */
     free(job);
     dispatch->done(dispatch);
   }
@@ -320,7 +323,7 @@ rukh_engine *rukh_engine_new(uint32_t threads) {
   if (!e) return NULL;
   memset(e, 0, sizeof *e + threads * sizeof(worker));
   e->executor = (rukh_executor){submit, cancel, set_poller, wake, space_translate, rukh_space_copy};
-  e->threads = threads;
+  e->threads = e->usual_seats = threads;
   e->workers = (worker *)(e + 1);
   for (uint32_t n = 0; n < threads; n++) {
     e->workers[n].engine = e;
@@ -343,6 +346,13 @@ void rukh_engine_connect(rukh_engine *e, rukh_enter enter, void *shim) {
   for (uint32_t n = 0; n < e->threads; n++) e->workers[n].thread.shim = shim;
 }
 
+void rukh_engine_shuffle(rukh_engine *e, uint64_t seed) {
+  e->shuffles = true;
+  e->usual_seats = SHUFFLED_SEATS;
+  e->workers[0].random = e->seed = seed;
+  e->workers[0].thread.fuel = 0;
+}
+
 void rukh_engine_close(rukh_engine *e) {
   pthread_mutex_lock(&e->lock);
   e->closing = true;
@@ -356,5 +366,6 @@ void rukh_engine_free(rukh_engine *e) {
     next = s->next;
     seat_free(s);
   }
+  free(e->checks);
   free(e);
 }

@@ -10,20 +10,15 @@ from rukh.isa.trace import Branch, Clock, Event, Jump, Unsupported
 from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
 
 
-# Memory operations finish in order and at once, and there are no caches or pipelines to manage.
+# There are no pipelines to manage, and nothing to fetch ahead.
 @general("s_nop", "v_nop", "s_clause", "s_delay_alu", "s_setprio", "s_wakeup", "v_pipeflush")
-@general("s_waitcnt", "s_waitcnt_depctr", "s_wait_idle", "s_wait_alu", "s_version")
-@general("s_waitcnt_vscnt", "s_waitcnt_vmcnt", "s_waitcnt_expcnt", "s_waitcnt_lgkmcnt")
+@general("s_waitcnt_depctr", "s_wait_alu", "s_version", "ds_nop", "s_wait_event")
+@general("s_waitcnt_expcnt", "s_wait_expcnt", "s_wait_samplecnt", "s_wait_bvhcnt")
 @general("s_inst_prefetch", "s_set_inst_prefetch_distance", "s_icache_inv", "v_clrexcp")
 @general("s_incperflevel", "s_decperflevel", "s_ttracedata", "s_ttracedata_imm")
-@general("s_dcache_inv", "s_dcache_inv_vol", "s_dcache_wb", "s_dcache_wb_vol", "s_gl1_inv")
-@general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_wbl2", "buffer_inv")
-@general("buffer_invl2", "buffer_gl0_inv", "buffer_gl1_inv", "ds_nop", "s_wait_event")
-@general("s_wait_loadcnt", "s_wait_storecnt", "s_wait_dscnt", "s_wait_kmcnt", "s_wait_expcnt")
-@general("s_wait_loadcnt_dscnt", "s_wait_storecnt_dscnt", "s_wait_samplecnt", "s_wait_bvhcnt")
-@general("global_inv", "global_wb", "global_wbinv", "s_atc_probe", "s_atc_probe_buffer")
 @general("s_prefetch_inst", "s_prefetch_inst_pc_rel", "s_prefetch_data", "s_prefetch_data_pc_rel")
 @general("s_buffer_prefetch_data", "s_dcache_discard", "s_dcache_discard_x2")
+@general("s_atc_probe", "s_atc_probe_buffer")
 def nothing(i: Operands) -> None:
     pass
 

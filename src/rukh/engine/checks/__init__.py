@@ -1,0 +1,1 @@
+"""The engine's side of the checks: what their native plug-ins need, and what they find."""

@@ -1,0 +1,29 @@
+/* Accesses outside what the program asked for, after it was freed, or to constants. */
+#include "checks.h"
+
+static void access(worker *w, const access_event *a) {
+  const rukh_dispatch *d = dispatch_of(w);
+  extent bounds = {.size = a->memory == RUKH_IN_LDS ? d->lds_bytes : d->private_bytes};
+  if (a->memory == RUKH_IN_GLOBAL) {
+    const extent *found = extent_near(w, a->address);
+    if (!found) return;
+    bounds = *found;
+  }
+  /* Compilers widen a scalar load to a whole aligned block when part of it is known to exist. */
+  uint32_t bytes = w->thread.kind & RUKH_ACCESS_SCALAR && a->verb == RUKH_READS ? 1 : a->bytes;
+  enum rukh_kind kind;
+  if (bounds.state == RUKH_FREED)
+    kind = RUKH_USE_AFTER_FREE;
+  else if (a->address - bounds.start + bytes > bounds.size)
+    kind = RUKH_OUT_OF_BOUNDS;
+  else if (bounds.state == RUKH_CONSTANT && a->verb != RUKH_READS)
+    kind = RUKH_READ_ONLY;
+  else
+    return;
+  rukh_finding finding = finding_at(w, kind, a);
+  finding.start = bounds.start;
+  finding.size = bounds.size;
+  report(w, finding);
+}
+
+const plugin memory_check = {RUKH_CHECK_MEMORY, .access = access};

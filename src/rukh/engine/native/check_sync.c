@@ -1,0 +1,101 @@
+/* Waves that wait at different barriers, and waves that wait for ever.
+ *
+ * A wave is stuck when it comes back to a load with all its state as it was the time before. */
+#include "checks.h"
+
+enum {
+  VISITS_PER_LOOK = 64,
+  LONGEST_SPIN = 4096,     /* instructions between visits */
+  PATIENCE_NS = 1000000000 /* for another queue's launch to arrive */
+};
+
+static void group_begins(worker *w) {
+  for (uint32_t n = 0; n < w->seat->wave_count; n++)
+    memset(&w->seat->checked->waves[n].sync, 0, sizeof checked(w)->sync);
+}
+
+static uint64_t mix(uint64_t hash, const void *memory, size_t bytes) {
+  for (const uint32_t *word = memory; bytes >= 4; bytes -= 4)
+    hash = (hash ^ *word++) * 0x100000001b3;
+  return hash;
+}
+
+static uint64_t state_of(const rukh_wave *wave, const rukh_kernel *kernel) {
+  uint64_t hash = mix(1, wave->scalars, sizeof wave->scalars);
+  hash = mix(hash, wave->vectors, 4 * kernel->wave_size * kernel->vgprs);
+  return mix(hash, wave->scratch, (size_t)wave->scratch_bytes * kernel->wave_size);
+}
+
+static void report_waits(worker *w, seat *s) {
+  for (uint32_t n = 0; n < s->wave_count; n++) {
+    const checked_wave *wave = &s->checked->waves[n];
+    bool spins = s->running >> n & 1;
+    if (!spins && !(s->waiting >> n & 1)) continue;
+    const rukh_record *record = spins && wave->sync.poll ? wave->sync.poll : wave->record;
+    if (!record) continue;
+    report(w, (rukh_finding){.kind = spins ? RUKH_DEADLOCK_SPINNING : RUKH_DEADLOCK_AT_BARRIER,
+                             .here = {record->pc, {s->id[0], s->id[1], s->id[2]}, n},
+                             .memory = wave->sync.memory,
+                             .address = spins ? wave->sync.address : 0});
+  }
+}
+
+static _Noreturn void give_up(worker *w, rukh_record *record) {
+  rukh_engine *e = w->engine;
+  report_waits(w, w->seat);
+  pthread_mutex_lock(&e->lock);
+  for (seat *s = e->first_parked; s; s = s->next)
+    if (s->job == w->seat->job && s->checked) report_waits(w, s);
+  pthread_mutex_unlock(&e->lock);
+  w->wave->next = record;
+  wave_fail(w, RUKH_DEADLOCK, (rukh_fault){0});
+  _longjmp(w->escape, 1);
+}
+
+static void instruction(worker *w, const rukh_record *record) {
+  __auto_type sync = &checked(w)->sync;
+  if (record->facts->traits & RUKH_ARRIVES) sync->barrier = record;
+  if (++sync->since_visit > LONGEST_SPIN) sync->anchor = NULL, sync->stuck = false;
+  if (!sync->stuck) w->stuck_since = 0;
+  if (!sync->anchor && record->facts->traits & RUKH_LOADS) sync->anchor = record;
+  if (record != sync->anchor) return;
+  sync->since_visit = 0;
+  if (++sync->visits % VISITS_PER_LOOK) return;
+  uint64_t hash = state_of(w->wave, dispatch_of(w)->kernel);
+  sync->stuck = hash == sync->hash;
+  sync->hash = hash;
+  if (!sync->stuck) return;
+  if (!w->stuck_since) w->stuck_since = nanoseconds();
+  if (nanoseconds() - w->stuck_since > PATIENCE_NS) give_up(w, (rukh_record *)record);
+}
+
+static void access(worker *w, const access_event *a) {
+  __auto_type sync = &checked(w)->sync;
+  if (a->memory == RUKH_IN_SCRATCH || !sync->stuck) return;
+  /* Memory that the program did not allocate on the device may be the host's, to write at will. */
+  bool hosts = a->memory == RUKH_IN_GLOBAL && !extent_near(w, a->address);
+  bool polls = a->record->facts->traits & (RUKH_COHERENT | RUKH_ATOMIC);
+  if (a->changes || (hosts && polls)) w->stuck_since = 0;
+  if (a->verb == RUKH_WRITES || (hosts && !polls)) return;
+  sync->poll = a->record;
+  sync->address = a->address;
+  sync->memory = a->memory;
+}
+
+static void barrier(worker *w, uint32_t waves) {
+  const seat *s = w->seat;
+  uint32_t first = __builtin_ctz(waves);
+  for (uint32_t rest = waves; rest && s->checked->waves[first].sync.barrier; rest &= rest - 1) {
+    uint32_t n = __builtin_ctz(rest);
+    if (!s->checked->waves[n].sync.barrier) continue; /* it waits without having signalled */
+    uint64_t pc = s->checked->waves[n].sync.barrier->pc;
+    uint64_t first_pc = s->checked->waves[first].sync.barrier->pc;
+    if (pc != first_pc)
+      report(w, (rukh_finding){.kind = RUKH_BARRIER_MISMATCH,
+                               .here = {pc, {s->id[0], s->id[1], s->id[2]}, n},
+                               .other = {first_pc, {s->id[0], s->id[1], s->id[2]}, first}});
+  }
+}
+
+const plugin sync_check = {RUKH_CHECK_SYNC, .group_begins = group_begins,
+                           .instruction = instruction, .access = access, .barrier = barrier};

@@ -1,0 +1,93 @@
+/* What Python tells the checks, and what they tell it. */
+#pragma once
+#include "executor.h"
+
+enum rukh_check {
+  RUKH_CHECK_MEMORY = 1,
+  RUKH_CHECK_INIT = 2,
+  RUKH_CHECK_RACE = 4,
+  RUKH_CHECK_WAIT = 8,
+  RUKH_CHECK_SYNC = 16
+};
+
+/* A wave's shadow has the same layout as the wave, this far on. A set bit there is unwritten. */
+enum { RUKH_SHADOW_DISTANCE = 262144, RUKH_LOCATIONS = 800 };
+
+enum rukh_counter { RUKH_VECTOR_LOADS, RUKH_LDS_ACCESSES, RUKH_SCALAR_LOADS, RUKH_COUNTERS };
+
+enum rukh_trait {
+  RUKH_LOADS = 1,
+  RUKH_STORES = 2,
+  RUKH_ATOMIC = 4,
+  RUKH_ACCUMULATES = 8, /* an atomic that is neither a swap nor a compare-and-swap */
+  RUKH_COHERENT = 16,   /* it bypasses the caches that workgroups do not share */
+  RUKH_SPINS = 32,      /* a load that a loop repeats until its value changes */
+  RUKH_RELEASES = 64,
+  RUKH_ACQUIRES = 128,
+  RUKH_ARRIVES = 256 /* at a barrier */
+};
+
+enum { RUKH_NO_WAIT = 0xff, RUKH_COMPUTED_ON = 0x8000 };
+
+/* What the checks need to know of one instruction. */
+typedef struct {
+  uint16_t traits;
+  uint8_t counted;              /* a bit for each counter that it goes into */
+  uint8_t waits[RUKH_COUNTERS]; /* how many operations it lets be outstanding */
+  uint16_t reads, writes;
+  /* The locations read, with RUKH_COMPUTED_ON where more than moved; then those written. */
+  uint16_t locations[];
+} rukh_facts;
+
+enum rukh_memory { RUKH_IN_GLOBAL, RUKH_IN_LDS, RUKH_IN_SCRATCH, RUKH_IN_REGISTER };
+enum rukh_verb { RUKH_READS, RUKH_WRITES, RUKH_UPDATES };
+
+enum rukh_kind {
+  RUKH_OUT_OF_BOUNDS,
+  RUKH_USE_AFTER_FREE,
+  RUKH_READ_ONLY,
+  RUKH_UNWRITTEN_BRANCH,
+  RUKH_UNWRITTEN_ADDRESS,
+  RUKH_UNWRITTEN_OUTPUT,
+  RUKH_RACE,
+  RUKH_MISSING_WAIT,
+  RUKH_BARRIER_MISMATCH,
+  RUKH_DEADLOCK_SPINNING,
+  RUKH_DEADLOCK_AT_BARRIER
+};
+
+typedef struct {
+  uint64_t pc; /* 0 if there is no such side */
+  uint32_t group[3], wave, lane;
+  enum rukh_verb verb;
+} rukh_side;
+
+/* The first of its kind between its two instructions, and how many there were. */
+typedef struct {
+  enum rukh_kind kind;
+  rukh_space *space;
+  uint64_t kernel; /* its descriptor's address */
+  rukh_side here, other;
+  enum rukh_memory memory;
+  uint64_t address, bytes;
+  uint64_t start, size; /* of the memory that the address is in or near */
+  uint64_t count;
+} rukh_finding;
+
+enum rukh_extent_state {
+  RUKH_WRITTEN,
+  RUKH_UNWRITTEN, /* where it still holds RUKH_POISON */
+  RUKH_CONSTANT,
+  RUKH_FREED
+};
+
+enum { RUKH_POISON = 0x7fa5de9d }; /* a signalling NaN, and no likely integer */
+
+/* Allocations as the program sees them. `reach` covers the padding after one as well. Declaring
+ * replaces whatever it overlaps; a reach of 0 only forgets what overlaps the size. */
+typedef struct rukh_extents rukh_extents;
+rukh_extents *rukh_extents_new(void);
+void rukh_extents_free(rukh_extents *);
+int rukh_extents_declare(rukh_extents *, uint64_t start, uint64_t size, uint64_t reach,
+                         enum rukh_extent_state);
+int rukh_extents_retire(rukh_extents *, uint64_t start); /* both give 0 or an errno */

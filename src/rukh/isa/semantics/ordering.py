@@ -1,0 +1,68 @@
+"""Waits and cache controls. Memory operations here finish at once and in order, so these change no
+result; they say what hardware would guarantee, for the checks."""
+
+from rukh.isa.catalog import general
+from rukh.isa.operands import Operands
+from rukh.isa.trace import Counter, Fence
+from rukh.isa.values import U32
+
+LOADS, STORES, LDS, SCALAR = (
+    Counter.VECTOR_LOADS,
+    Counter.VECTOR_STORES,
+    Counter.LDS,
+    Counter.SCALAR,
+)
+
+
+@general("s_waitcnt")
+def wait_for_counters(i: Operands) -> None:
+    code, major = i.field("simm16"), i.target.major
+    if major >= 11:
+        vector, others = code.field(10, 6), code.field(4, 6)
+    else:
+        vector = code.field(0, 4) | (code.field(14, 2) << 4 if major >= 9 else 0)
+        others = code.field(8, 6 if major == 10 else 4)
+    i.trace.waits |= {LOADS: vector, LDS: others, SCALAR: others}
+    if major < 10:
+        i.trace.waits[STORES] = vector
+
+
+def _define_wait(name: str, **counters_from_bit: tuple[Counter, ...]) -> None:
+    @general(name)
+    def wait(i: Operands) -> None:
+        for position, counters in counters_from_bit.items():
+            allowed = i.field("simm16").field(8 if position == "upper" else 0, 6)
+            i.trace.waits |= dict.fromkeys(counters, allowed)
+
+
+_define_wait("s_waitcnt_vmcnt", lower=(LOADS,))
+_define_wait("s_waitcnt_vscnt", lower=(STORES,))
+_define_wait("s_waitcnt_lgkmcnt", lower=(LDS, SCALAR))
+_define_wait("s_wait_loadcnt", lower=(LOADS,))
+_define_wait("s_wait_storecnt", lower=(STORES,))
+_define_wait("s_wait_dscnt", lower=(LDS,))
+_define_wait("s_wait_kmcnt", lower=(SCALAR,))
+_define_wait("s_wait_loadcnt_dscnt", upper=(LOADS,), lower=(LDS,))
+_define_wait("s_wait_storecnt_dscnt", upper=(STORES,), lower=(LDS,))
+
+
+@general("s_wait_idle")
+def wait_for_everything(i: Operands) -> None:
+    i.trace.waits |= dict.fromkeys(Counter, U32(0))
+
+
+@general("buffer_wbl2", "global_wb", "s_dcache_wb", "s_dcache_wb_vol")
+def write_back(i: Operands) -> None:
+    i.trace.fences.add(Fence.RELEASE)
+
+
+@general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_inv", "buffer_invl2")
+@general("buffer_gl0_inv", "buffer_gl1_inv", "global_inv")
+@general("s_dcache_inv", "s_dcache_inv_vol", "s_gl1_inv")
+def invalidate(i: Operands) -> None:
+    i.trace.fences.add(Fence.ACQUIRE)
+
+
+@general("global_wbinv")
+def write_back_and_invalidate(i: Operands) -> None:
+    i.trace.fences.update(Fence)
