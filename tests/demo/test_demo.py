@@ -1,40 +1,12 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import rukh
 from rukh import demo
-from rukh.codeobj.binary import code_objects_for, units
-from rukh.codeobj.code_object import CodeObject
-from rukh.codeobj.target_id import TargetId
 from rukh.demo.picture import draw
-from rukh.targets import TARGETS
-
-SHIPPED = Path(demo.__file__).with_name("mandelbrot.hsaco").read_bytes()
-
-
-def loaded_bytes(bundle):
-    """Without the comment section, which names the exact build of the compiler."""
-    (entries,) = units(bundle)
-    return {
-        str(entry.target): [bytes(s.data) for s in CodeObject(bytes(entry.data)).segments]
-        for entry in entries
-    }
-
-
-def test_the_bundle_is_what_the_script_builds(tmp_path):
-    script = Path(__file__).parents[2] / "scripts" / "build_demo.py"
-    subprocess.run([sys.executable, script, tmp_path / "built"], check=True)
-    assert loaded_bytes((tmp_path / "built").read_bytes()) == loaded_bytes(SHIPPED)
-
-
-def test_the_bundle_has_code_for_every_target():
-    for name in TARGETS:
-        (code,) = code_objects_for(SHIPPED, TargetId(name))
-        assert list(code.kernel_names) == ["mandelbrot"]
 
 
 @pytest.mark.parametrize("name", ["mi210", "rx7900xtx"])
@@ -49,6 +21,15 @@ def test_command_writes_only_to_the_cache(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "virtual mi300x" in done.stdout and "@@@" in done.stdout and "\x1b" not in done.stdout
     assert list(tmp_path.iterdir()) == []
+
+
+def test_command_needs_no_writable_home(tmp_path):
+    (tmp_path / "file").touch()  # nothing can be made below a file, even by root
+    environment = {"HOME": str(tmp_path / "file"), "PATH": ""}
+    command = [sys.executable, "-m", "rukh", "demo"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "pixels match NumPy exactly" in done.stdout
 
 
 def test_one_wrong_pixel_fails(monkeypatch):

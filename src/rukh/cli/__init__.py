@@ -6,6 +6,8 @@ from typing import Any
 
 import click
 
+from rukh.cli.compile import compile_file
+from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.run import run as run_command
 from rukh.errors import RukhError
 
@@ -24,22 +26,19 @@ def main() -> None:
     """AMD's ROCm stack in Python, with virtual AMD GPUs under it."""
 
 
+main.add_command(compile_file)
+main.add_command(capture)
 main.add_command(run_command)
 
 
 @main.command()
-@click.option(
-    "--gpu",
-    "names",
-    metavar="LIST",
-    help="Virtual GPUs, such as mi50,w5700 or mi300x:8. Default: RUKH_GPU, else the real ones.",
-)
+@machine_options
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-def info(names: str | None, as_json: bool) -> None:
+def info(as_json: bool, **machine: str | None) -> None:
     """Show the GPUs and CPUs that the runtime finds."""
     from rukh.cli.report import as_text, survey
 
-    report = survey(names)
+    report = survey(choose_machine(**machine))
     click.echo(json.dumps(report, indent=2) if as_json else as_text(report))
 
 

@@ -1,17 +1,14 @@
-"""`rukh demo`: the Mandelbrot set, computed on a virtual GPU and checked against NumPy.
-
-`mandelbrot.hsaco` is a bundle that scripts/build_demo.py builds from `mandelbrot.cl`.
-"""
+"""`rukh demo`: the Mandelbrot set, computed on a virtual GPU and checked against NumPy."""
 
 import time
-from importlib.resources import files
 
 import numpy as np
 from numpy.typing import NDArray
 
-from rukh import api
+from rukh import api, lang
 from rukh.demo.picture import CELL_HEIGHT, CELL_WIDTH, draw
 from rukh.errors import RukhError
+from rukh.lang import Pointer, f32, u32
 from rukh.settings import Settings
 
 DEFAULT_GPU = "mi300x"
@@ -21,14 +18,28 @@ LIMIT = 256
 LEFT, TOP, PITCH = np.float32(-2.4), np.float32(-1.15), np.float32(2.3 / HEIGHT)
 
 
+@lang.kernel(group_size=(GROUP_SIDE, GROUP_SIDE))
+def mandelbrot(
+    steps: Pointer[u32], width: u32, left: f32, top: f32, pitch: f32, limit: u32
+) -> None:
+    """For each pixel, the steps that its point takes to escape, up to `limit`."""
+    column, row = lang.global_id(0), lang.global_id(1)
+    cx, cy = left + column * pitch, top + row * pitch
+    x = y = f32(0)
+    step = u32(0)
+    while step < limit and x * x + y * y <= 4:
+        x, y = x * x - y * y + cx, 2 * x * y + cy
+        step += 1
+    steps[row * width + column] = step
+
+
 def on_gpu(gpu: api.Gpu) -> tuple[NDArray[np.uint32], float]:
     """Each pixel's steps, and the seconds that a launch took once its code was translated."""
-    kernel = gpu.load((files(__name__) / "mandelbrot.hsaco").read_bytes())["mandelbrot"]
     seconds = []
     for _ in range(3):
         steps = gpu.empty((HEIGHT, WIDTH), np.uint32)
         start = time.perf_counter()
-        kernel.launch(
+        mandelbrot.launch(
             groups=(WIDTH // GROUP_SIDE, HEIGHT // GROUP_SIDE),
             group_size=(GROUP_SIDE, GROUP_SIDE),
             args=(steps, WIDTH, LEFT, TOP, PITCH, LIMIT),

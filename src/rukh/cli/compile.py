@@ -1,0 +1,91 @@
+"""`rukh compile`: the kernels of a Python file, as a code object."""
+
+import ast
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rukh.errors import RukhError
+from rukh.settings import Settings
+
+
+def _definition(text: str) -> tuple[str, Any]:
+    from rukh import lang
+
+    name, _, value = (part.strip() for part in text.partition("="))
+    kind = getattr(lang, value.rstrip("* "), None)
+    if isinstance(kind, type) and hasattr(kind, "bits"):
+        return name, lang.pointer_to(kind) if value.endswith("*") else kind
+    try:
+        return name, ast.literal_eval(value)
+    except (SyntaxError, TypeError, ValueError):
+        raise RukhError(
+            f"-D {text}: give PARAMETER=VALUE, with a type such as u32 or f32*, or a Python literal"
+        ) from None
+
+
+def _run(file: Path) -> dict[str, Any]:
+    """As `python FILE` would, but without its `if __name__ == "__main__"` part."""
+    folder = str(file.resolve().parent)
+    sys.path.insert(0, folder)
+    try:
+        return runpy.run_path(str(file))
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(file)]
+        reason = "".join(traceback.format_exception_only(error)).rstrip()
+        raise RukhError(f"running {file} fails{''.join(lines[-1:])}:\n{reason}") from None
+    finally:
+        sys.path.remove(folder)
+
+
+@click.command("compile")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--gpu", metavar="NAME", help="A product or a target. Default: RUKH_GPU.")
+@click.option("-o", "--output", type=Path, help="Default: FILE's name with .hsaco.")
+@click.option("--kernel", "names", metavar="NAME", multiple=True, help="Default: all in FILE.")
+@click.option(
+    "-D",
+    "definitions",
+    metavar="PARAMETER=VALUE",
+    multiple=True,
+    help="A parameter's type, such as u32 or f32*, or a compile-time parameter's value.",
+)
+@click.option("--wave-size", type=click.Choice([32, 64]), help="Default: the target's own.")
+def compile_file(
+    file: Path,
+    gpu: str | None,
+    output: Path | None,
+    names: tuple[str, ...],
+    definitions: tuple[str, ...],
+    wave_size: int | None,
+) -> None:
+    """Compile the kernels of a Python file to a code object."""
+    from rukh.cli.code import gpu_target
+    from rukh.lang.compiler import KernelFunction, compile_together
+
+    gpu = gpu or Settings.from_environment().gpu
+    if gpu is None:
+        raise click.UsageError("name a GPU with --gpu or RUKH_GPU")
+    target, arguments = gpu_target(gpu).processor, dict(map(_definition, definitions))
+    output = output or Path(f"{file.stem}.hsaco")
+    if output.exists() and output.samefile(file):
+        raise RukhError(f"the output would overwrite {file}")
+
+    found = {name: value for name, value in _run(file).items() if isinstance(value, KernelFunction)}
+    if not found:
+        raise RukhError(f"{file} defines no @rukh.kernel")
+    for name in names:
+        if name not in found:
+            raise RukhError(f"{file} has no kernel {name!r}; it has {', '.join(found)}")
+    chosen = dict.fromkeys(found[name] for name in names or found)
+    kernels = [function.options(wave_size=wave_size) for function in chosen]
+    code = compile_together(kernels, target, arguments)
+    try:
+        output.write_bytes(code)
+    except OSError as error:
+        raise RukhError(f"cannot write {output}: {error.strerror}") from None
