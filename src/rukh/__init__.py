@@ -3,7 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rukh.errors import CodeObjectError, CompileError, KernelError, LaunchError, RukhError
+from rukh.errors import (
+    CodeObjectError,
+    CompileError,
+    GpuResetError,
+    KernelError,
+    LaunchError,
+    RukhError,
+)
 
 if TYPE_CHECKING:
     from rukh.api import DeviceArray, Gpu, Kernel, Module
@@ -18,6 +25,7 @@ __all__ = [
     "CompileError",
     "DeviceArray",
     "Gpu",
+    "GpuResetError",
     "Kernel",
     "KernelError",
     "LaunchError",

@@ -43,3 +43,11 @@ class KernelError(RukhError):
         self.wave = wave  # within the workgroup
         self.lane = lane
         self.address = address  # global; or an offset into LDS, or into the lane's scratch
+
+
+class GpuResetError(KernelError):
+    """The driver reset the GPU. `cause` is "hang" or "ecc"."""
+
+    def __init__(self, message: str, *, cause: str = "hang") -> None:
+        super().__init__(message)
+        self.cause = cause

@@ -7,14 +7,23 @@ import struct
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
 from rukh.api.stream import SLOT_BYTES, Stream
 from rukh.codeobj.code_object import CodeObject
-from rukh.errors import KernelError, RukhError
-from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Runtime, Status
+from rukh.errors import GpuResetError, KernelError, RukhError
+from rukh.hsa import (
+    Allocation,
+    Executable,
+    GpuAgent,
+    GpuReset,
+    HsaError,
+    MemoryFault,
+    Runtime,
+    Status,
+)
 from rukh.vgpu import KernelSymbol, QueueFailure
 
 
@@ -56,6 +65,21 @@ class Device:
         self._dropped: deque[Allocation] = deque()
         # Each is freed once that many launches have finished: any of them may hold its address.
         self._retiring: deque[tuple[int, Allocation]] = deque()
+        runtime.fault_handlers.append(self._on_fault)
+
+    def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
+        """A reset may come while there is no stream. The next call that waits reports it."""
+        return fault.agent is self.agent and isinstance(fault, GpuReset)
+
+    def _has_failed(self) -> bool:
+        if not self._error and isinstance(reset := self._runtime.fault_of(self.agent), GpuReset):
+            self._error = GpuResetError(str(reset), cause="ecc" if reset.is_ecc else "hang")
+        return self._error is not None
+
+    def _check_usable(self) -> None:
+        self.check_open()
+        if self._has_failed():
+            raise self._why_stopped()
 
     @property
     def closed(self) -> bool:
@@ -73,6 +97,8 @@ class Device:
         self._closed = True  # which makes a thread that is waiting let go of the lock
         with self.lock, uninterrupted(), self._owned or ExitStack():
             self._stop()
+            with suppress(ValueError):  # it may be closed twice
+                self._runtime.fault_handlers.remove(self._on_fault)
             while self._allocations and not self._owned:
                 self._runtime.memory.free(self._allocations.pop())
 
@@ -134,15 +160,12 @@ class Device:
         `queue_offset` is where among them the kernel wants the queue's address, if it does.
         """
         with self.lock:
-            self.check_open()
-            if self._error:
-                raise copy.copy(self._error)
+            self._check_usable()
             if self._dropped:
                 self._collect()
             overflow = self.allocate(len(arguments)) if len(arguments) > SLOT_BYTES else None
             if self._stream is None:
-                with uninterrupted():
-                    self._stream = Stream(self._runtime, self.agent, lambda: self._closed)
+                self._stream = self._open_stream()
             if queue_offset is not None:
                 struct.pack_into("<Q", arguments, queue_offset, self._stream.queue.address)
             try:
@@ -155,11 +178,20 @@ class Device:
             if not queued:
                 raise self._why_stopped()
 
+    def _open_stream(self) -> Stream:
+        try:
+            with uninterrupted():
+                self._stream = Stream(
+                    self._runtime, self.agent, lambda: self._closed or self._has_failed()
+                )
+                return self._stream
+        except HsaError:
+            self._check_usable()
+            raise
+
     def synchronize(self) -> None:
         with self.lock:
-            self.check_open()
-            if self._error:
-                raise copy.copy(self._error)
+            self._check_usable()
             try:
                 finished = not self._stream or self._stream.wait(self._stream.submitted)
             except BaseException:  # Ctrl-C, above all

@@ -25,7 +25,8 @@ from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
 from rukh.settings import Settings
-from rukh.vgpu import Machine
+from rukh.vgpu import Blueprint, Injection, Machine, choose
+from rukh.vgpu.probe import Probe
 
 # A `Gpu` that is dropped while open is closed by the next `open`, or at exit.
 _open_devices: dict[Device, "weakref.ref[Gpu]"] = {}
@@ -34,9 +35,10 @@ _open_devices: dict[Device, "weakref.ref[Gpu]"] = {}
 class Gpu:
     """One GPU, whose launches run in order. `rukh.open` makes it."""
 
-    def __init__(self, device: Device, name: str) -> None:
+    def __init__(self, device: Device, name: str, probe: Probe | None = None) -> None:
         self._device = device
         self._name = name
+        self._probe = probe
         self._python_kernels = weakref.WeakKeyDictionary[Compiled, Kernel]()
         _open_devices[device] = weakref.ref(self)
         # Registered after the machine's own handler, so that it runs while the driver is there.
@@ -71,6 +73,20 @@ class Gpu:
     def synchronize(self) -> None:
         """Waits for all launches so far. If one has failed, raises `KernelError`."""
         self._device.synchronize()
+
+    def inject(
+        self, failure: str, *, dispatch: int | None = None, allocation: int | None = None
+    ) -> None:
+        """Makes a virtual GPU fail with "reset", "ecc" or "oom" at the Nth launch or allocation
+        from now. Waits for earlier launches first."""
+        if self._probe is None:
+            raise RukhError("failures can be injected only into a virtual GPU")
+        if (dispatch is None) == (allocation is None):
+            raise RukhError("inject needs one of dispatch=N and allocation=N")
+        when = ("allocation", allocation) if dispatch is None else ("dispatch", dispatch)
+        injection = Injection.of(failure, *when)
+        self.synchronize()
+        self._probe.inject(injection)
 
     @overload
     def load(self, source: KernelFunction) -> PythonKernel: ...
@@ -139,10 +155,19 @@ def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
     return element if element.isnative else element.newbyteorder("=")
 
 
-def open(name: str | None = None, *, engine: str = "cpu", check: str | None = None) -> Gpu:
+def open(
+    name: str | None = None,
+    *,
+    topology: str | os.PathLike[str] | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    vram: str | int | None = None,
+    engine: str = "cpu",
+    check: str | None = None,
+) -> Gpu:
     """A virtual GPU, by product (`mi300x`) or target (`gfx942`).
 
-    With no name, the one that RUKH_GPU names; failing that, the machine's first real AMD GPU.
+    With no name, the first GPU of a captured `topology` or of a `machine` file; or the one that
+    RUKH_GPU names; failing that, the first real AMD GPU. `vram` caps a virtual GPU's memory.
     """
     if engine != "cpu":
         raise RukhError(f"there is no engine {engine!r}; the only one is 'cpu'")
@@ -154,19 +179,22 @@ def open(name: str | None = None, *, engine: str = "cpu", check: str | None = No
     for device, gpu in list(_open_devices.items()):
         if gpu() is None:
             _close(device)
-    name = settings.gpu if name is None else name
-    return _open_real() if name is None else _open_virtual(name, settings)
+    blueprint = choose(settings, name, topology, machine, vram)
+    if blueprint is None:
+        return _open_real()
+    return _open_virtual(blueprint, str(name or topology or machine or settings.gpu), settings)
 
 
 @uninterrupted()
-def _open_virtual(name: str, settings: Settings) -> Gpu:
+def _open_virtual(blueprint: Blueprint, name: str, settings: Settings) -> Gpu:
     with ExitStack() as owned:
-        machine = owned.enter_context(Machine(name, settings))
+        machine = owned.enter_context(Machine(blueprint, settings))
         client = machine.connect()
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
-        return Gpu(Device(runtime, client.control.failure, owned.pop_all()), profile.name)
+        device = Device(runtime, client.control.failure, owned.pop_all())
+        return Gpu(device, profile.name, machine.probe)
 
 
 def _open_real() -> Gpu:

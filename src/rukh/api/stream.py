@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from rukh.hsa import Condition, GpuAgent, HsaError, MemoryFault, Queue, Runtime
+from rukh.hsa import Condition, GpuAgent, GpuReset, HsaError, MemoryFault, Queue, Runtime
 from rukh.kfd.abi import PAGE_BYTES
 
 SLOTS = 256
@@ -17,7 +17,7 @@ class Stream:
     """Every packet decrements one signal, which so counts the launches that have finished."""
 
     def __init__(self, runtime: Runtime, agent: GpuAgent, abandoned: Callable[[], bool]) -> None:
-        """Waits end early once `abandoned` holds, or a launch has failed."""
+        """Waits end early once a launch has failed, or `abandoned` holds, as after a reset."""
         self._client = runtime.client
         self._abandoned = abandoned
         self.submitted = 0
@@ -45,9 +45,11 @@ class Stream:
         self.failure = failure
         self._signal.wake()
 
-    def _on_fault(self, fault: MemoryFault) -> bool:
+    def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         if ours := fault.agent is self.queue.agent:
-            self._on_error(self.queue, fault)
+            if isinstance(fault, MemoryFault):
+                self.failure = fault
+            self._signal.wake()
         return ours
 
     @property

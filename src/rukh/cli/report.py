@@ -9,26 +9,24 @@ from rukh.errors import RukhError
 from rukh.hsa import CpuAgent, GpuAgent, Pool, Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.settings import Settings
-from rukh.vgpu import Machine, Profile
+from rukh.vgpu import Blueprint, Machine, Profile
 
 FORMAT_VERSION = 1
 
 Report = dict[str, Any]
 
 
-def survey(names: str | None) -> Report:
-    """What the runtime discovers on a virtual machine with those GPUs, or else on this one."""
-    settings = Settings.from_environment()
-    names = settings.gpu if names is None else names
+def survey(blueprint: Blueprint | str | None) -> Report:
+    """What the runtime discovers on that virtual machine, or else on this one."""
     with ExitStack() as opened:
-        if names is None:
+        if blueprint is None:
             try:
                 return _report(opened.enter_context(Runtime(LinuxClient())), {})
             except NoDriver as error:
                 raise RukhError(
                     f"there is no real AMD GPU ({error}); name virtual ones, as in --gpu mi300x"
                 ) from None
-        machine = opened.enter_context(Machine(names, settings))
+        machine = opened.enter_context(Machine(blueprint, Settings.from_environment()))
         runtime = opened.enter_context(Runtime(machine.connect()))
         return _report(runtime, {gpu.node_id: gpu.profile for gpu in machine.gpus})
 

@@ -10,16 +10,12 @@ from typing import NoReturn
 
 import click
 
+from rukh.cli.machines import choose_machine, machine_options
 from rukh.errors import RukhError
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--gpu",
-    "names",
-    metavar="LIST",
-    help="Virtual GPUs, such as mi210 or mi300x:8. Default: RUKH_GPU.",
-)
+@machine_options
 @click.option(
     "--runtime",
     metavar="stock|PATH",
@@ -33,23 +29,48 @@ from rukh.errors import RukhError
     expose_value=False,
     help="What runs the kernels.",
 )
+@click.option(
+    "--inject",
+    multiple=True,
+    metavar="WHAT:WHEN=N",
+    help="Fail with reset, ecc or oom at the Nth dispatch or allocation: reset:dispatch=3.",
+)
+@click.option("--stats", is_flag=True, help="Print each kernel's launches, instructions and time.")
+@click.option(
+    "--trace",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the kernels and copies to a file that Perfetto opens.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(names: str | None, runtime: str, command: tuple[str, ...]) -> None:
+def run(
+    runtime: str,
+    inject: tuple[str, ...],
+    stats: bool,
+    trace: Path | None,
+    command: tuple[str, ...],
+    **machine: str | None,
+) -> None:
     """Run an unmodified ROCm program on virtual GPUs."""
+    from rukh.cli.instruments import Instruments
     from rukh.service import CannotRun, run_program
     from rukh.settings import Settings
     from rukh.vgpu import Machine
 
     settings = Settings.from_environment()
-    gpus = settings.gpu if names is None else names
-    if gpus is None:
+    blueprint = choose_machine(**machine)
+    if blueprint is None:
         raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
+    instruments = Instruments(inject, stats, trace, _say)
     other_runtime = None if runtime == "stock" else Path(runtime)
     try:
-        status = run_program(command, lambda: Machine(gpus, settings), other_runtime, _say)
+        status = run_program(
+            command, lambda: instruments.attach(Machine(blueprint, settings)), other_runtime, _say
+        )
     except CannotRun as error:
         click.ClickException(str(error)).show()
         status = error.status
+    instruments.finish()
     _end_as_the_program_did(status)
 
 

@@ -1,7 +1,7 @@
 """The 64 bytes that tell the command processor how to start a kernel's waves."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from rukh.errors import CodeObjectError
 
@@ -30,3 +30,6 @@ class KernelDescriptor:
                 f"a kernel descriptor has {DESCRIPTOR_BYTES} bytes, not {len(data)}"
             )
         return cls(*_LAYOUT.unpack(data))
+
+    def __bytes__(self) -> bytes:
+        return _LAYOUT.pack(*astuple(self))

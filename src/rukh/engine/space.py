@@ -96,12 +96,12 @@ class AddressSpace:
         if not lib.rukh_space_add(self.native, address, value):
             raise Unmapped(address, Permission.WRITE)
 
-    def prepare(self, target: Target, descriptor_address: int) -> "Kernel":
+    def prepare(self, target: Target, descriptor_address: int, descriptor: bytes = b"") -> "Kernel":
         """The kernel whose descriptor is there, with what has been translated of it if its code
-        is unchanged."""
+        is unchanged. A `descriptor` stands in for what memory holds."""
         from rukh.engine.kernel import DESCRIPTOR_BYTES, Kernel  # slow to import
 
-        descriptor = self.read(descriptor_address, DESCRIPTOR_BYTES)
+        descriptor = descriptor or self.read(descriptor_address, DESCRIPTOR_BYTES)
         with self._lock:
             mapping = lib.rukh_space_start(self.native, descriptor_address)
             kernels = self._kernels.setdefault(mapping, {})

@@ -4,7 +4,7 @@ from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.environment import Environment
 from rukh.hsa.loader import Executable, KernelSymbol
 from rukh.hsa.memory import Allocation
-from rukh.hsa.monitor import FaultReason, MemoryFault
+from rukh.hsa.monitor import FaultReason, GpuReset, MemoryFault
 from rukh.hsa.queue import Queue
 from rukh.hsa.runtime import Runtime
 from rukh.hsa.signal import Condition, Signal
@@ -18,6 +18,7 @@ __all__ = [
     "Executable",
     "FaultReason",
     "GpuAgent",
+    "GpuReset",
     "HsaError",
     "KernelSymbol",
     "MemoryFault",

@@ -30,6 +30,7 @@ class Events:
             # The first call hands the driver the page of mailboxes.
             self.queue_event = self._create(abi.KFD_IOC_EVENT_SIGNAL, self._page.handle)
             self.fault_event = self._create(abi.KFD_IOC_EVENT_MEMORY)
+            self.reset_event = self._create(abi.KFD_IOC_EVENT_HW_EXCEPTION)
 
     def _create(self, kind: int, page_handle: int = 0) -> Event:
         request = abi.kfd_ioctl_create_event_args(

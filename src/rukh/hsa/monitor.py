@@ -30,8 +30,20 @@ class MemoryFault:
         return f"memory fault on node {self.agent.node_id} at {self.address:#x}: {reason}"
 
 
+@dataclass(frozen=True)
+class GpuReset:
+    """The driver has reset the GPU, and ended the process's queues on it."""
+
+    agent: GpuAgent
+    is_ecc: bool
+
+    def __str__(self) -> str:
+        cause = "an uncorrectable ECC error" if self.is_ecc else "a hang"
+        return f"the GPU at node {self.agent.node_id} was reset after {cause}"
+
+
 # Returns whether it has dealt with the fault. If none has, the fault is reported on stderr.
-FaultHandler = Callable[[MemoryFault], bool]
+FaultHandler = Callable[[MemoryFault | GpuReset], bool]
 
 
 class Monitor:
@@ -47,7 +59,8 @@ class Monitor:
         self._queues = queues
         self._fault_handlers = fault_handlers
         self._stopping = False
-        self.faulted: set[GpuAgent] = set()  # the driver runs no more of our packets on these
+        # The driver runs no more of our packets on these.
+        self.faulted: dict[GpuAgent, MemoryFault | GpuReset] = {}
         self._thread = threading.Thread(target=self._run, name="rukh-hsa-monitor", daemon=True)
         self._thread.start()
 
@@ -58,11 +71,16 @@ class Monitor:
             self._thread.join()
 
     def _run(self) -> None:
-        watched = self._events.fault_event, self._events.queue_event
+        watched = self._events.fault_event, self._events.reset_event, self._events.queue_event
         while not self._stopping:
-            fault = self._events.wait(watched, abi.WAIT_FOREVER)[0].memory_exception_data
-            if fault.gpu_id in self._gpus:
-                self._deliver_fault(fault)
+            records = self._events.wait(watched, abi.WAIT_FOREVER)
+            fault, reset = records[0].memory_exception_data, records[1].hw_exception_data
+            # An ECC error in SRAM comes with a reset, which says the same.
+            if fault.gpu_id in self._gpus and fault.ErrorType != abi.KFD_MEM_ERR_SRAM_ECC:
+                self._deliver(self._memory_fault(fault))
+            if reset.gpu_id in self._gpus:
+                is_ecc = reset.reset_cause == abi.KFD_HW_EXCEPTION_ECC
+                self._deliver(GpuReset(self._gpus[reset.gpu_id], is_ecc))
             for queue in self._queues():
                 if error := queue.answer():
                     if queue.on_error:
@@ -70,11 +88,13 @@ class Monitor:
                     else:
                         print(f"rukh: a queue on the {queue.agent.name}: {error}", file=sys.stderr)
 
-    def _deliver_fault(self, record: abi.kfd_hsa_memory_exception_data) -> None:
+    def _memory_fault(self, record: abi.kfd_hsa_memory_exception_data) -> MemoryFault:
         failure = record.failure
         reason = FaultReason(failure.NotPresent | failure.ReadOnly << 1 | failure.NoExecute << 2)
-        fault = MemoryFault(self._gpus[record.gpu_id], record.va, reason)
-        self.faulted.add(fault.agent)
+        return MemoryFault(self._gpus[record.gpu_id], record.va, reason)
+
+    def _deliver(self, fault: MemoryFault | GpuReset) -> None:
+        self.faulted[fault.agent] = fault
         for queue in self._queues():
             if queue.agent is fault.agent:
                 queue.stopped = True

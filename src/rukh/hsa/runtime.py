@@ -14,7 +14,7 @@ from rukh.hsa.environment import Environment
 from rukh.hsa.events import Events
 from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
-from rukh.hsa.monitor import FaultHandler, Monitor
+from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
 from rukh.hsa.signal import Condition, Signals
 from rukh.hsa.status import HsaError
@@ -75,12 +75,14 @@ class Runtime:
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
     ) -> Queue:
         """`on_error`, like the fault handlers, is called on the runtime's own thread."""
-        if self._has_faulted(agent):
-            raise HsaError(f"after a memory fault, the {agent.name} runs nothing for this process")
+        if fault := self.fault_of(agent):
+            what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
+            raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
         return Queue(self._queues, agent, size, on_error)
 
-    def _has_faulted(self, agent: GpuAgent) -> bool:
-        return self._monitor is not None and agent in self._monitor.faulted
+    def fault_of(self, agent: GpuAgent) -> MemoryFault | GpuReset | None:
+        """What has ended this process's use of the GPU, if anything has."""
+        return self._monitor.faulted.get(agent) if self._monitor else None
 
     def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
         executable = loader.load(self.client, self.memory, agent, code)
@@ -94,10 +96,10 @@ class Runtime:
     def _invalidate_caches(self, agent: GpuAgent) -> None:
         """On a queue of its own, since a program's queues may be busy for any length of time.
 
-        A memory fault makes it needless, and is left for the fault handlers to report.
+        A fault makes it needless, and is left for the fault handlers to report.
         """
         with self._utility_lock:
-            if self._has_faulted(agent):
+            if self.fault_of(agent):
                 return
             if agent not in self._utility_queues:
                 self._utility_queues[agent] = self.create_queue(agent, MIN_PACKETS)
@@ -109,7 +111,7 @@ class Runtime:
             except BaseException as error:
                 # The packet may be half written, or may yet complete and change a reused signal.
                 self._utility_queues.pop(agent).destroy()
-                if not (isinstance(error, HsaError) and self._has_faulted(agent)):
+                if not (isinstance(error, HsaError) and self.fault_of(agent)):
                     raise
             finally:
                 self.signals.destroy(done)

@@ -32,7 +32,6 @@ HSA_SIGNAL_CONDITION_GTE = 3
 AMD_AQL_FORMAT_PM4_IB = 1
 HSA_AMD_PACKET_TYPE_BARRIER_VALUE = 2
 
-PM4_NOP = 0x10
 PM4_INDIRECT_BUFFER = 0x3F
 PM4_ACQUIRE_MEM = 0x58  # flushes caches: a runtime sends it after it has written code
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from rukh.service._native import ffi
 from rukh.vgpu import Gpu, Machine
+from rukh.vgpu.discovery import discovery_files
 
 _KFD = "sys/devices/virtual/kfd/kfd"
 
@@ -53,6 +54,8 @@ def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
 
     for path, text in machine.topology.files().items():
         write(f"{_KFD}/topology/{path}", text)
+    for path, text in discovery_files(machine.gpus).items():
+        write(f"sys/class/drm/{path}", text)
     (folder / "sys/class/kfd").mkdir(parents=True)
     (folder / "sys/class/kfd/kfd").symlink_to("../../devices/virtual/kfd/kfd")
     write("sys/module/amdgpu/initstate", "live\n")

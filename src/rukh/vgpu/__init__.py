@@ -1,8 +1,10 @@
 """The virtual driver and its GPUs' command processor."""
 
+from rukh.vgpu.blueprint import Blueprint, choose, describe
 from rukh.vgpu.control import Control, Extent, KernelStatistics, QueueFailure
 from rukh.vgpu.diagnosis import describe_failure, describe_fault
 from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.injection import Injection
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine import Machine
 from rukh.vgpu.process import Process
@@ -10,9 +12,11 @@ from rukh.vgpu.profile import Profile, UnknownGpu, profile_names
 from rukh.vgpu.symbols import KernelSymbol
 
 __all__ = [
+    "Blueprint",
     "Control",
     "Extent",
     "Gpu",
+    "Injection",
     "KernelStatistics",
     "KernelSymbol",
     "LocalClient",
@@ -21,6 +25,8 @@ __all__ = [
     "Profile",
     "QueueFailure",
     "UnknownGpu",
+    "choose",
+    "describe",
     "describe_failure",
     "describe_fault",
     "profile_names",

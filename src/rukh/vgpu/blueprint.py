@@ -1,6 +1,7 @@
 """What a machine is to look like, from any of the ways in which a user may say."""
 
 import os
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from pathlib import Path
 from rukh.errors import RukhError
 from rukh.kfd.capture import Capture
 from rukh.kfd.topology import Topology, TopologyError
+from rukh.settings import Settings
 from rukh.vgpu import replay
 from rukh.vgpu.machine_file import MachineFile
 from rukh.vgpu.profile import Profile, parse_gpus
 from rukh.vgpu.sizes import parse_size
-from rukh.vgpu.sysfs import lay_out
+from rukh.vgpu.sysfs import lay_out, set_vram, vram_bytes
 
 
 @dataclass
@@ -21,6 +23,25 @@ class Blueprint:
     topology: Topology
     cards: dict[int, Profile]  # by node; a GPU that is not here is in sysfs, but will not open
     notices: list[str] = field(default_factory=list)  # for the user
+
+
+def choose(
+    settings: Settings,
+    gpus: str | None = None,
+    topology: str | os.PathLike[str] | None = None,
+    machine: str | os.PathLike[str] | None = None,
+    vram: str | int | None = None,
+    openable: Collection[int] | None = None,
+) -> Blueprint | None:
+    """What a user asks for, with its notices on stderr. None means the real machine."""
+    if gpus is topology is machine is None:
+        gpus = settings.gpu
+        if gpus is None and vram is None and openable is None:
+            return None
+    blueprint = describe(gpus, topology=topology, machine=machine, vram=vram, openable=openable)
+    for notice in blueprint.notices:
+        print(f"rukh: {notice}", file=sys.stderr)
+    return blueprint
 
 
 def describe(
@@ -33,7 +54,9 @@ def describe(
 ) -> Blueprint:
     """From a list of GPUs, a captured topology or a machine file. `vram` caps each card."""
     if [gpus, topology, machine].count(None) != 2:
-        raise RukhError("give just one of a list of GPUs, a topology and a machine file")
+        raise RukhError(
+            "a virtual machine needs exactly one of a list of GPUs, a topology and a machine file"
+        )
     if machine is not None:
         with _blaming("machine file", machine):
             file = MachineFile(Path(machine))
@@ -49,8 +72,8 @@ def describe(
         _restrict(blueprint, openable)
     if vram is not None:
         most = parse_size(vram, "vram")
-        for node in blueprint.topology.nodes:
-            replay.set_vram(node, min(most, replay.vram_bytes(node)))
+        for node in (blueprint.topology.nodes[number] for number in blueprint.cards):
+            set_vram(node, min(most, vram_bytes(node)))
     return blueprint
 
 

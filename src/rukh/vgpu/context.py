@@ -45,9 +45,15 @@ class Context:
     """Its process's lock guards changes to it."""
 
     def __init__(
-        self, gpu: Gpu, engine: Engine, processor: Processor, events: Events, doorbells: Block
+        self,
+        pid: int,
+        gpu: Gpu,
+        engine: Engine,
+        processor: Processor,
+        events: Events,
+        doorbells: Block,
     ) -> None:
-        self.gpu = gpu
+        self.pid, self.gpu = pid, gpu
         self.processor = processor
         self.events = events
         self.doorbells = doorbells
@@ -64,6 +70,7 @@ class Context:
         fields = {
             "space": ffi.cast("rukh_space *", self.space.pointer),
             "events": events.native,
+            "probe": gpu.probe.native,
             "max_group_size": MAX_GROUP_SIZE,
             "max_group_lds": target.lds_bytes,
             "card_waves": node.properties["simd_count"] * node.properties["max_waves_per_simd"],
@@ -73,6 +80,7 @@ class Context:
             "fills_index_stride": target.major >= 10,
         }
         self.native = ffi.new("vgpu_context *", fields)
+        gpu.probe.attach(self)
 
     def map(self, allocation: Allocation) -> None:
         if self in allocation.mapped_on:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rukh.kfd.topology import Node
 from rukh.vgpu.arena import Budget
+from rukh.vgpu.probe import Probe
 from rukh.vgpu.profile import Profile
 
 
@@ -13,6 +14,7 @@ class Gpu:
     node: Node
     profile: Profile
     vram: Budget  # shared by all processes
+    probe: Probe  # and by all the machine's GPUs
 
     @property
     def gpu_id(self) -> int:

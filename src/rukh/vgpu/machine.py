@@ -11,25 +11,29 @@ from rukh.engine import Engine
 from rukh.errors import RukhError
 from rukh.settings import Settings
 from rukh.vgpu.arena import Arena, Budget
+from rukh.vgpu.blueprint import Blueprint, describe
 from rukh.vgpu.control import QueueFailure
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.local import LocalClient
+from rukh.vgpu.probe import Probe
 from rukh.vgpu.process import Hardware, Process
 from rukh.vgpu.processor import Processor
-from rukh.vgpu.profile import parse_gpus
 from rukh.vgpu.sharing import Sharing
-from rukh.vgpu.sysfs import lay_out
+from rukh.vgpu.sysfs import system_bytes, vram_bytes
 
 
 class Machine:
-    """One CPU and the GPUs in `names`, a list such as `mi50,wx2100` or `mi300x:8`."""
+    """The machine of a `Blueprint`, or of a list of GPUs such as `mi50,wx2100` or `mi300x:8`."""
 
-    def __init__(self, names: str, settings: Settings) -> None:
-        self.topology, cards = lay_out(parse_gpus(names))
+    def __init__(self, blueprint: Blueprint | str, settings: Settings) -> None:
+        if isinstance(blueprint, str):
+            blueprint = describe(blueprint)
+        self.topology = blueprint.topology
+        self.probe = Probe()
         nodes = self.topology.nodes
-        self.gpus = [
-            Gpu(number, nodes[number], profile, Budget(profile.vram_bytes))
-            for number, profile in cards.items()
+        self.gpus = [  # those that can be opened
+            Gpu(number, nodes[number], profile, Budget(vram_bytes(nodes[number])), self.probe)
+            for number, profile in blueprint.cards.items()
         ]
         self._pid = os.getpid()
         self._processes: set[Process] = set()
@@ -43,7 +47,7 @@ class Machine:
             processor = Processor(engine)
             parts.callback(processor.close)
             self._parts = parts.pop_all()
-        system_memory = Budget(nodes[0].mem_banks[0]["size_in_bytes"])
+        system_memory = Budget(sum(map(system_bytes, nodes)))
         gpus = {gpu.gpu_id: gpu for gpu in self.gpus}
         self._hardware = Hardware(gpus, system_memory, arena, sharing, engine, processor)
         self._closed = False

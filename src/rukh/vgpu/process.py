@@ -24,6 +24,7 @@ from rukh.vgpu.context import DOORBELL_BYTES, GPUVM_BASE, GPUVM_LIMIT, Allocatio
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.pm4_queue import Pm4Queue
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.queue import Queue
 from rukh.vgpu.ring import CommandQueue
@@ -43,6 +44,7 @@ _MMAP_DOORBELLS, _MMAP_EVENTS, _MMAP_MMIO = 3 << 62, 2 << 62, 0
 _MMAP_GPU_SHIFT = 46
 
 _QUEUE_TYPES: dict[int, Callable[..., Queue | CommandQueue]] = {
+    abi.KFD_IOC_QUEUE_TYPE_COMPUTE: Pm4Queue,
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL: Queue,
     abi.KFD_IOC_QUEUE_TYPE_SDMA: SdmaQueue,
     abi.KFD_IOC_QUEUE_TYPE_SDMA_XGMI: SdmaQueue,
@@ -199,7 +201,9 @@ class Process:
             return
         offset = _MMAP_DOORBELLS | gpu.gpu_id << _MMAP_GPU_SHIFT
         doorbells = self._kfd_page(offset, abi.DOORBELL_PAGE_BYTES)
-        context = Context(gpu, hardware.engine, hardware.processor, self._events, doorbells)
+        context = Context(
+            caller.pid, gpu, hardware.engine, hardware.processor, self._events, doorbells
+        )
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
 
@@ -258,6 +262,8 @@ class Process:
         if flags & _IN_ARENA:
             in_vram = flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
             budget = context.gpu.vram if in_vram else self._hardware.system_memory
+            if in_vram:
+                context.gpu.probe.before_allocation(context, size)
             self._hardware.sharing.collect()
             block = self._hardware.arena.allocate(size, budget)
             host_address, args.mmap_offset = block.host_address, block.offset
@@ -432,6 +438,16 @@ class Process:
         _require(args.num_cu_mask and args.num_cu_mask % 32 == 0)
         caller.read(args.cu_mask_ptr, min(args.num_cu_mask, _MAX_CU_MASK_BITS) // 8)
         _require(args.queue_id in self._queues, errno.EFAULT)
+
+    @_ioctl(abi.AMDKFD_IOC_ALLOC_QUEUE_GWS)
+    def _allocate_gws(self, args: abi.kfd_ioctl_alloc_queue_gws_args, _: Caller) -> None:
+        """One of a process's queues on a GPU can have the counters. Asking for none returns them."""
+        queue = self._queues.get(args.queue_id)
+        if not isinstance(queue, Queue):
+            raise failure(errno.EINVAL)
+        _require(queue.context.gpu.node.properties["num_gws"], errno.ENODEV)
+        _require(not (args.num_gws and any(other.has_gws for other in queue.context.queues)))
+        queue.native.has_gws, args.first_gws = bool(args.num_gws), 0
 
     @_ioctl(abi.AMDKFD_IOC_DESTROY_QUEUE)
     def _destroy_queue(self, args: abi.kfd_ioctl_destroy_queue_args, _: Caller) -> None:

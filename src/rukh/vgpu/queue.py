@@ -1,24 +1,24 @@
 """An AQL queue: the driver's record of it, and the part of its firmware that is Python."""
 
 import errno
-import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from ctypes import sizeof
 from typing import Any
 
-from rukh.engine import Outcome, Permission, Unmapped
+from rukh.engine import Fault, Outcome, Permission, Unmapped
 from rukh.kfd import abi, aql
 from rukh.kfd.aql import Inactive
 from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.commands import BadCommand
 from rukh.vgpu.context import GPUVM_LIMIT, MAX_GROUP_SIZE, Allocation, Context
 from rukh.vgpu.control import QueueFailure
+from rukh.vgpu.pm4 import Interpreter, Launch, Step
 from rukh.vgpu.symbols import find_kernel
 
 _MIN_RING_BYTES = 1024
 _RING_ALIGNMENT = 256
 _HIGH_HALF = (1 << 64) - (1 << 47)  # addresses between the halves are no page's, but malformed
-_PM4_IB_SIZE_MASK = (1 << 20) - 1
 
 _REPORTS = {
     Outcome.LDS_FAULT: Inactive.APERTURE_VIOLATION,
@@ -31,6 +31,10 @@ _REPORTS = {
 }
 
 RingArguments = abi.kfd_ioctl_create_queue_args | abi.kfd_ioctl_update_queue_args
+
+
+def is_page_fault(fault: Fault) -> bool:
+    return fault.outcome == Outcome.MEMORY_FAULT and not GPUVM_LIMIT < fault.address < _HIGH_HALF
 
 
 def resolve_ring(context: Context, args: RingArguments) -> tuple[Allocation | None, int]:
@@ -59,6 +63,7 @@ class Queue:
         self.queue_id = queue_id
         self.context = context
         self._record = record
+        self._pm4: Iterator[Step] | None = None  # the rest of a buffer that had to wait
 
         # Firmware finds the amd_queue_t from where its read index is.
         address = args.read_pointer_address - aql.amd_queue_t.read_dispatch_id.offset
@@ -102,7 +107,9 @@ class Queue:
             self._serve(self.native.request)
         except Unmapped as error:
             reason = f"the packet refers to {error.address:#x}, which is not mapped on the GPU"
-            self._page_fault(error.address, Permission.READ, reason=reason)
+            self._page_fault(error.address, error.needed, reason=reason)
+        except BadCommand as error:
+            self._stop(Inactive.BAD_VENDOR_PACKET, reason=str(error))
         except Exception as error:  # nobody is above this thread to catch it, and a client waits
             reason = f"the packet could not be run: {str(error) or type(error).__name__}"
             self._stop(Inactive.BAD_CODE, reason=reason)
@@ -115,6 +122,13 @@ class Queue:
             case lib.VGPU_PREPARE:
                 self.context.prepare(packet.kernel_object)
                 self._answer(lib.VGPU_READY)
+            case lib.VGPU_BEFORE_DISPATCH:
+                self.context.gpu.probe.before_dispatch(self.context)
+                self._answer(lib.VGPU_READY)
+            case lib.VGPU_AFTER_DISPATCH:
+                ran = packet.kernel_object, self.context.kernel_of(self.native), self.native
+                self.context.gpu.probe.after_dispatch(self.context, self.queue_id, *ran)
+                self._answer(lib.VGPU_OBSERVED)
             case lib.VGPU_RUN_PM4:
                 self._run_pm4(aql.amd_aql_pm4_ib.from_buffer_copy(packet))
             case lib.VGPU_GROW_SCRATCH:
@@ -158,26 +172,28 @@ class Queue:
         }[request]
 
     def _run_pm4(self, packet: aql.amd_aql_pm4_ib) -> None:
-        _, low, high, control = packet.ib_jump_cmd
-        commands = self.context.space.read(high << 32 | low & ~3, (control & _PM4_IB_SIZE_MASK) * 4)
-        offset = 0
-        while offset < len(commands):
-            (header,) = struct.unpack_from("<I", commands, offset)
-            opcode = header >> 8 & 0xFF
-            if header >> 30 != 3 or opcode not in (aql.PM4_NOP, aql.PM4_ACQUIRE_MEM):
-                reason = f"the PM4 command {header:#010x} is not supported"
-                self._stop(Inactive.BAD_VENDOR_PACKET, reason=reason)
-                return
-            if opcode == aql.PM4_ACQUIRE_MEM:
-                self.context.forget_code()
-            # The count is of the dwords after the header, less one; all ones means none.
-            offset += 4 * (((header >> 16) + 1 & 0x3FFF) + 1)
-        self._answer(lib.VGPU_RETIRING)
+        watch = self.native.watch
+        if self._pm4 is None:
+            dies = (1 << self.context.gpu.node.properties["num_xcc"]) - 1
+            self._pm4 = Interpreter(self.context, dies).run_buffer(packet.ib_jump_cmd[1:])
+        elif watch.result == lib.VGPU_WATCH_UNMAPPED:
+            raise Unmapped(watch.address)
+        elif watch.result == lib.VGPU_WATCH_CANCELLED:
+            return self._answer(lib.VGPU_STOPPED)
+        step = next(self._pm4, None)
+        if step is None:
+            self._pm4 = None
+            return self._answer(lib.VGPU_RETIRING)
+        if isinstance(step, Launch):
+            raise BadCommand("a PM4 dispatch on an AQL queue is not supported")
+        watch.context = self.context.native
+        watch.address, watch.bytes, watch.mask, watch.relations, watch.reference = step
+        return self._answer(lib.VGPU_AWAITING_MEMORY)
 
     def _kernel_failed(self) -> None:
         kernel = self.context.kernel_of(self.native)
         fault = kernel.fault(int(ffi.cast("uintptr_t", ffi.addressof(self.native, "dispatch"))))
-        if fault.outcome == Outcome.MEMORY_FAULT and not GPUVM_LIMIT < fault.address < _HIGH_HALF:
+        if is_page_fault(fault):
             needed = Permission(fault.permission)
             self._page_fault(fault.address, needed, fault=fault, entry=kernel.entry)
         else:

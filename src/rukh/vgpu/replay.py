@@ -1,8 +1,8 @@
-"""Makes a machine of a tree that came from elsewhere, and notes each value that it has to assume."""
+"""Makes a machine of a tree that came from elsewhere, noting each value that it has to assume."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from rukh.kfd import topology as kfd
@@ -42,7 +42,6 @@ _GEOMETRY = {
 }
 _GPU_IDS = range(1, 1 << 16)
 _RENDER_MINORS = range(sysfs.FIRST_RENDER_MINOR, 256)
-_VRAM_HEAPS = (kfd.HSA_MEM_HEAP_TYPE_FB_PUBLIC, kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE)
 
 
 @dataclass
@@ -94,14 +93,14 @@ def read_drafts(capture: Capture, assumed: Assumptions) -> list[Draft]:
     found: dict[int, Draft] = defaultdict(Draft)
     for path, text in capture.files.items():
         match path.split("/"):
-            case ["nodes", number, "name"]:
-                found[int(number)].name = text.strip()
-            case ["nodes", number, "gpu_id"] if text.strip():
-                found[int(number)].gpu_id = kfd.parse_number(text, path)
-            case ["nodes", number, "properties"]:
-                found[int(number)].properties = _parse(text, path)
-            case ["nodes", number, kind, index, "properties"] if text.strip():
-                found[int(number)].lists[kind][int(index)] = _parse(text, path)
+            case ["nodes", folder, "name"]:
+                found[int(folder)].name = text.strip()
+            case ["nodes", folder, "gpu_id"] if text.strip():
+                found[int(folder)].gpu_id = kfd.parse_number(text, path)
+            case ["nodes", folder, "properties"]:
+                found[int(folder)].properties = _parse(text, path)
+            case ["nodes", folder, kind, index, "properties"] if text.strip():
+                found[int(folder)].lists[kind][int(index)] = _parse(text, path)
     count = max([*found, *capture.denied], default=0) + 1
     if count > MAX_NODES:
         raise TopologyError(f"it has a node {count - 1}, and a machine has at most {MAX_NODES}")
@@ -111,7 +110,9 @@ def read_drafts(capture: Capture, assumed: Assumptions) -> list[Draft]:
             model = found[gpus[0]]
             kept = {k: v for k, v in model.properties.items() if k not in ("unique_id", "hive_id")}
             found[number] = Draft(kept, name=model.name, openable=False)
-            assumed.add(number, "hidden when captured; not openable, and otherwise like node", gpus[0])
+            assumed.add(
+                number, "hidden when captured; not openable, and otherwise like node", gpus[0]
+            )
         elif not found[number].properties:
             raise TopologyError(f"nodes/{number}/properties is missing or empty")
     return [found[number] for number in range(count)]
@@ -249,7 +250,9 @@ class _NodeBuilder:
             node.name = usual.name
             self.assume("name", repr(usual.name))
         if wants_caches and not node.caches:
-            node.caches = list(sysfs.caches(profile, properties["simd_id_base"], node.compute_units))
+            node.caches = list(
+                sysfs.caches(profile, properties["simd_id_base"], node.compute_units)
+            )
             self.assume("the caches of", profile.name)
         if properties["cpu_cores_count"]:
             self._complete_banks(node, sysfs.cpu_node().mem_banks[0])
@@ -263,7 +266,7 @@ class _NodeBuilder:
                 node.mem_banks = node.mem_banks or [bank]
             self._complete_banks(node, bank)
         if draft.vram_bytes is not None:
-            set_vram(node, draft.vram_bytes)
+            sysfs.set_vram(node, draft.vram_bytes)
         self.card = self._card(profile, node)
 
     def _card(self, profile: Profile, node: Node) -> Profile:
@@ -297,21 +300,3 @@ class _NodeBuilder:
                 f"node {self.number} has fewer SIMDs than simd_per_cu, "
                 "or fewer arrays than simd_arrays_per_engine"
             )
-
-
-def vram_bytes(node: Node) -> int:
-    return sum(bank["size_in_bytes"] for bank in _vram_banks(node))
-
-
-def set_vram(node: Node, size: int) -> None:
-    """Fills the banks in order. The last takes what is left."""
-    banks = list(_vram_banks(node))
-    if banks and node.properties.get("local_mem_size"):
-        node.properties["local_mem_size"] = size
-    for bank in banks:
-        bank["size_in_bytes"] = size if bank is banks[-1] else min(size, bank["size_in_bytes"])
-        size -= bank["size_in_bytes"]
-
-
-def _vram_banks(node: Node) -> Iterable[Properties]:
-    return (bank for bank in node.mem_banks if bank.get("heap_type") in _VRAM_HEAPS)

@@ -4,12 +4,13 @@ import errno
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from enum import IntFlag
+from typing import Any
 
 from rukh.engine import Unmapped
 from rukh.kfd import abi
 from rukh.kfd.local import LocalMemory, failure
 from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.commands import BadCommand, Relation
 from rukh.vgpu.context import Allocation, Context
 from rukh.vgpu.control import QueueFailure
 from rukh.vgpu.queue import RingArguments, resolve_ring
@@ -18,31 +19,7 @@ _ALL_BITS = (1 << 64) - 1
 _host = LocalMemory()
 
 
-class Relation(IntFlag):
-    """How a word may compare with a reference."""
-
-    LESS = lib.VGPU_IF_LESS
-    EQUAL = lib.VGPU_IF_EQUAL
-    GREATER = lib.VGPU_IF_GREATER
-
-
-# What each value of a waiting command's `function` field accepts.
-WAIT_FUNCTIONS = (
-    Relation.LESS | Relation.EQUAL | Relation.GREATER,
-    Relation.LESS,
-    Relation.LESS | Relation.EQUAL,
-    Relation.EQUAL,
-    Relation.LESS | Relation.GREATER,
-    Relation.EQUAL | Relation.GREATER,
-    Relation.GREATER,
-)
-
-
-class BadCommand(Exception):
-    """The ring holds something that its engine does not take."""
-
-
-class _Stopped(Exception):
+class Stopped(Exception):
     """The queue is being destroyed, or its process has been evicted."""
 
 
@@ -50,6 +27,7 @@ class CommandQueue(ABC):
     """Its thread never takes its process's lock, under which it is stopped."""
 
     INDEX_BYTES: int  # how much of the ring one step of the read and write indices covers
+    READ_INDEX_WRAPS = False  # at the end of the ring
 
     def __init__(
         self,
@@ -111,19 +89,24 @@ class CommandQueue(ABC):
         watch.doorbell, watch.address, watch.bytes = ffi.NULL, address, size
         self._wait(mask, relations, reference)
 
+    def wait_for_word(self, pointer: Any, relations: Relation, reference: int) -> None:
+        """Waits on 64 bits of the host's memory."""
+        self._watch.doorbell = ffi.cast("uint64_t *", pointer)
+        self._wait(_ALL_BITS, relations, reference)
+
     def _wait(self, mask: int, relations: Relation, reference: int) -> None:
         watch = self._watch
         watch.mask, watch.relations, watch.reference = mask, relations, reference
         result = lib.vgpu_await(self.context.processor.native, watch)
         if result == lib.VGPU_WATCH_CANCELLED:
-            raise _Stopped
+            raise Stopped
         if result == lib.VGPU_WATCH_UNMAPPED:
             raise Unmapped(watch.address)
 
     def _run(self) -> None:
         try:
             self._follow_ring()
-        except _Stopped:
+        except Stopped:
             pass
         except Unmapped as error:
             reason = f"a command refers to {error.address:#x}, which is not mapped for that use"
@@ -148,8 +131,9 @@ class CommandQueue(ABC):
             if wanted > count:
                 raise BadCommand(f"it is {wanted} words long, and the ring holds {count}")
             while available < position + wanted:
-                self._watch.doorbell = ffi.cast("uint64_t *", self._doorbell)
-                self._wait(_ALL_BITS, Relation.GREATER, (position + wanted) * per_word - 1)
+                self.wait_for_word(
+                    self._doorbell, Relation.GREATER, (position + wanted) * per_word - 1
+                )
                 available = _host.load64(self._doorbell) // per_word
             start = position % count
             words = ring[start : start + wanted].tolist()
@@ -163,4 +147,5 @@ class CommandQueue(ABC):
             self.execute(words)
             position += len(words)
             self._commands_done += 1
-            _host.store64(self._read_index, position * per_word)
+            read = position % count if self.READ_INDEX_WRAPS else position
+            _host.store64(self._read_index, read * per_word)

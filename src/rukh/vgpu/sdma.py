@@ -1,23 +1,17 @@
 """The copy engine, from Vega on. The packets are those of Linux's `*_sdma_pkt_open.h`."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from rukh.targets import Isa
 from rukh.vgpu._native import lib
-from rukh.vgpu.ring import WAIT_FUNCTIONS, BadCommand, CommandQueue
+from rukh.vgpu.commands import WAIT_FUNCTIONS, BadCommand, bits, pair
+from rukh.vgpu.ring import CommandQueue
 
 _NOP = 0
 _ATOMIC_ADD_64 = 47
 _FILL_PIECE = 1 << 20
-
-
-def _bits(word: int, first: int, count: int) -> int:
-    return word >> first & (1 << count) - 1
-
-
-def _pair(words: Sequence[int], index: int) -> int:
-    return words[index] | words[index + 1] << 32
 
 
 class _Box(NamedTuple):
@@ -33,7 +27,7 @@ class SdmaQueue(CommandQueue):
 
     def length(self, header: int) -> int:
         if header & 0xFF == _NOP:
-            return 1 + _bits(header, 16, 14)
+            return 1 + bits(header, 16, 14)
         if header & 0xFFFF not in _PACKETS:
             raise BadCommand(f"the SDMA packet {header:#010x} is not supported")
         return _PACKETS[header & 0xFFFF][0]
@@ -45,30 +39,36 @@ class SdmaQueue(CommandQueue):
     def _count(self, word: int) -> int:
         target = self.context.gpu.profile.target
         is_narrow = target.isa in (Isa.GFX9, Isa.CDNA1, Isa.RDNA1)
-        return _bits(word, 0, 22 if is_narrow else 30) + 1
+        return bits(word, 0, 22 if is_narrow else 30) + 1
 
     def _copy(self, words: list[int]) -> None:
-        self.context.space.move(_pair(words, 5), _pair(words, 3), self._count(words[1]))
+        size, start = self._count(words[1]), time.monotonic_ns()
+        self.context.space.move(pair(words, 5), pair(words, 3), size)
+        self._transferred("copy", size, start)
+
+    def _transferred(self, kind: str, size: int, start: int) -> None:
+        self.context.gpu.probe.after_transfer(self.context, self.queue_id, kind, size, start)
 
     def _copy_rectangle(self, words: list[int]) -> None:
-        element = 1 << _bits(words[0], 29, 3)
+        element = 1 << bits(words[0], 29, 3)
         is_wide = self.context.gpu.profile.target.major >= 12
         xy_bits, z_bits, pitch_shift, slice_bits = (16, 14, 16, 32) if is_wide else (14, 11, 13, 28)
 
         def corner(xy: int, z: int) -> tuple[int, int, int]:
-            return _bits(xy, 0, xy_bits), _bits(xy, 16, xy_bits), _bits(z, 0, z_bits)
+            return bits(xy, 0, xy_bits), bits(xy, 16, xy_bits), bits(z, 0, z_bits)
 
         def box(index: int) -> _Box:
             x, y, z = corner(words[index + 2], words[index + 3])
             row = ((words[index + 3] >> pitch_shift) + 1) * element
-            layer = (_bits(words[index + 4], 0, slice_bits) + 1) * element
-            return _Box(_pair(words, index) + x * element + y * row + z * layer, row, layer)
+            layer = (bits(words[index + 4], 0, slice_bits) + 1) * element
+            return _Box(pair(words, index) + x * element + y * row + z * layer, row, layer)
 
         source, target = box(1), box(6)
         width, height, depth = (last + 1 for last in corner(words[11], words[12]))
         width *= element
         if width == source.row_pitch == target.row_pitch:
             width, height = width * height, 1
+        start = time.monotonic_ns()
         for z in range(depth):
             for y in range(height):
                 self.context.space.move(
@@ -76,17 +76,19 @@ class SdmaQueue(CommandQueue):
                     source.start + y * source.row_pitch + z * source.slice_pitch,
                     width,
                 )
+        self._transferred("rectangle copy", width * height * depth, start)
 
     def _fill(self, words: list[int]) -> None:
-        unit = 1 << _bits(words[0], 30, 2)
-        size = self._count(words[4])
+        unit = 1 << bits(words[0], 30, 2)
+        size, start = self._count(words[4]), time.monotonic_ns()
         size += -size % unit
         pattern = words[3].to_bytes(4, "little")[:unit] * (min(size, _FILL_PIECE) // unit)
         for done in range(0, size, _FILL_PIECE):
-            self.context.space.write(_pair(words, 1) + done, pattern[: size - done])
+            self.context.space.write(pair(words, 1) + done, pattern[: size - done])
+        self._transferred("fill", size, start)
 
     def _fence(self, words: list[int]) -> None:
-        self.context.space.write(_pair(words, 1), words[3].to_bytes(4, "little"))
+        self.context.space.write(pair(words, 1), words[3].to_bytes(4, "little"))
         self.context.processor.wake()  # another queue may be waiting for it
 
     def _trap(self, _: list[int]) -> None:
@@ -94,20 +96,20 @@ class SdmaQueue(CommandQueue):
 
     def _poll(self, words: list[int]) -> None:
         """Polls of registers flush caches that these GPUs lack."""
-        function = _bits(words[0], 28, 3)
+        function = bits(words[0], 28, 3)
         if function >= len(WAIT_FUNCTIONS):
             raise BadCommand(f"an SDMA poll has no comparison {function}")
         if words[0] >> 31:
-            self.wait_for_memory(_pair(words, 1), 4, words[4], WAIT_FUNCTIONS[function], words[3])
+            self.wait_for_memory(pair(words, 1), 4, words[4], WAIT_FUNCTIONS[function], words[3])
 
     def _atomic(self, words: list[int]) -> None:
         if (operation := words[0] >> 25) != _ATOMIC_ADD_64:
             raise BadCommand(f"the SDMA atomic operation {operation} is not supported")
-        self.context.space.add64(_pair(words, 1), _pair(words, 3))
+        self.context.space.add64(pair(words, 1), pair(words, 3))
         self.context.processor.wake()
 
     def _timestamp(self, words: list[int]) -> None:
-        self.context.space.write(_pair(words, 1), lib.vgpu_clock().to_bytes(8, "little"))
+        self.context.space.write(pair(words, 1), lib.vgpu_clock().to_bytes(8, "little"))
 
     def _control_caches(self, _: list[int]) -> None:
         """Memory is always coherent."""

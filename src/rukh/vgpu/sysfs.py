@@ -27,6 +27,7 @@ _ZERO_FOR_A_CPU = """simd_count simd_id_base max_waves_per_simd lds_size_in_kb g
     num_gws wave_front_size array_count simd_arrays_per_engine cu_per_simd_array simd_per_cu
     max_slots_scratch_cu gfx_target_version vendor_id device_id location_id domain drm_render_minor
     hive_id num_sdma_engines num_sdma_xgmi_engines num_sdma_queues_per_engine num_cp_queues"""
+_VRAM_HEAPS = (kfd.HSA_MEM_HEAP_TYPE_FB_PUBLIC, kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE)
 _CPU_MHZ = 3000
 _PCIE_WEIGHT = 20
 _XGMI_WEIGHT = 15
@@ -168,3 +169,26 @@ def _io_link(kind: int, source: int, destination: int, weight: int, bandwidth: i
         "recommended_transfer_size": 0,
         "flags": kfd.HSA_IOLINK_FLAGS_ENABLED,
     }
+
+
+def system_bytes(node: Node) -> int:
+    banks = (b for b in node.mem_banks if b.get("heap_type") == kfd.HSA_MEM_HEAP_TYPE_SYSTEM)
+    return sum(bank.get("size_in_bytes", 0) for bank in banks)
+
+
+def vram_bytes(node: Node) -> int:
+    return sum(bank["size_in_bytes"] for bank in _vram_banks(node))
+
+
+def set_vram(node: Node, size: int) -> None:
+    """Fills the banks in order. The last takes what is left."""
+    banks = list(_vram_banks(node))
+    if banks and node.properties.get("local_mem_size"):
+        node.properties["local_mem_size"] = size
+    for bank in banks:
+        bank["size_in_bytes"] = size if bank is banks[-1] else min(size, bank["size_in_bytes"])
+        size -= bank["size_in_bytes"]
+
+
+def _vram_banks(node: Node) -> Iterator[Properties]:
+    return (bank for bank in node.mem_banks if bank.get("heap_type") in _VRAM_HEAPS)

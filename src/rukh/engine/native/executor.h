@@ -32,6 +32,10 @@ typedef struct {
   uint32_t lane; /* the one at fault, else the first active one */
 } rukh_fault;
 
+/* Global wave sync. Each counter has how often it has let waves go in its high word, and in its low
+ * one how many more must wait before the wave that does. */
+enum { RUKH_GWS_COUNTERS = 64 };
+
 /* The caller owns this, and keeps it and its kernel alive until `done` is called. */
 struct rukh_dispatch {
   rukh_kernel *kernel;
@@ -48,6 +52,8 @@ struct rukh_dispatch {
   uint32_t scratch_wave_bytes, scratch_waves;
   uint32_t scratch_descriptor[4]; /* as waves get it, so with the index stride filled in */
 
+  uint64_t *gws; /* the queue's counters, if it has them */
+
   /* Called once, on an engine thread, when no wave of the dispatch runs any more. It may submit. */
   void (*done)(rukh_dispatch *);
   /* If not null, called on an engine thread when a wave sends an interrupt, with its M0. */
@@ -60,6 +66,9 @@ struct rukh_dispatch {
   uint64_t instructions; /* wave instructions executed */
 
   void *engine_state;
+
+  /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
+  const uint32_t *user_data;
 };
 
 struct rukh_executor {

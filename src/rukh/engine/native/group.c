@@ -45,6 +45,7 @@ bool job_begin(job *job) {
   memcpy(&from[RUKH_FROM_DESCRIPTOR_0], d->scratch_descriptor, sizeof d->scratch_descriptor);
   memcpy(&from[RUKH_FROM_PACKET_LOW], pairs, sizeof pairs);
   for (int n = 0; n < 32; n++) job->user_scalars[n] = from[kernel->user_sources[n]];
+  if (d->user_data) memcpy(job->user_scalars, d->user_data, 16 * sizeof *d->user_data);
 
   job->groups = 1;
   for (int n = 0; n < 3; n++) {
@@ -186,6 +187,7 @@ static void start_group(seat *s) {
     wave->next = kernel->first;
   }
   s->running = UINT32_MAX >> (32 - count);
+  s->held = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
 }
 
@@ -262,6 +264,29 @@ static void next_wave(worker *w, seat *s) {
   s->current = __builtin_ctz(later ? later : s->running);
 }
 
+static uint64_t *gws_counter(const seat *s, const rukh_wave *wave) {
+  return s->job->dispatch->gws + wave->scalars[RUKH_GWS_REQUEST];
+}
+
+static void use_gws(seat *s, const rukh_wave *wave, bool arrives) {
+  uint64_t *counter = gws_counter(s, wave), old = __atomic_load_n(counter, __ATOMIC_SEQ_CST), new;
+  bool waits;
+  do {
+    waits = arrives && (int32_t)old > 0;
+    new = waits ? old - 1 : ((old >> 32) + 1) << 32 | wave->scalars[RUKH_GWS_REQUEST + 1];
+  } while (!__atomic_compare_exchange_n(counter, &old, new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
+  s->held |= (uint32_t)waits << s->current;
+  s->held_at[s->current] = old >> 32;
+}
+
+static bool is_held(seat *s, const rukh_wave *wave) {
+  if (!(s->held >> s->current & 1)) return false;
+  if (__atomic_load_n(gws_counter(s, wave), __ATOMIC_SEQ_CST) >> 32 == s->held_at[s->current])
+    return true;
+  s->held &= ~(1u << s->current);
+  return false;
+}
+
 enum turn seat_run(worker *w, enum rukh_status *need) {
   seat *s = w->seat;
   job *job = s->job;
@@ -284,6 +309,11 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
       if (w->engine->shuffles) next_wave(w, s);
     }
     rukh_wave *wave = w->wave = s->waves[s->current];
+    if (s->held && is_held(s, wave)) {
+      next_wave(w, s);
+      if (++w->sleeps > s->wave_count) return TURN_STALLED;
+      continue;
+    }
     int64_t fuel = w->thread.fuel;
     enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
     s->instructions += fuel - w->thread.fuel;
@@ -315,6 +345,15 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
           w->finished_a_group = true;
           w->polling_slices = w->sleeps = 0;
         }
+        break;
+      case RUKH_AFTER_GWS_INIT:
+      case RUKH_AFTER_GWS_BARRIER:
+        if (!job->dispatch->gws) {
+          wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
+          break;
+        }
+        use_gws(s, wave, status == RUKH_AFTER_GWS_BARRIER);
+        wave->next++;
         break;
       case RUKH_AFTER_SLEEP:
         wave->next++;

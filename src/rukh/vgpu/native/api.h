@@ -51,10 +51,16 @@ typedef struct vgpu_prepared {
 
 enum { VGPU_BUCKETS = 1024 };
 
+/* Whether Python wants to hear of every dispatch. */
+typedef struct {
+  uint32_t before_dispatch, after_dispatch;
+} vgpu_probe;
+
 /* One process on one GPU. */
 typedef struct {
   rukh_space *space;
   vgpu_events *events;
+  vgpu_probe *probe;
   uint32_t max_group_size, max_group_lds;
   uint32_t card_waves, card_lds;
   uint32_t scratch_granule;
@@ -65,20 +71,38 @@ typedef struct {
   vgpu_prepared *prepared[VGPU_BUCKETS];
 } vgpu_context;
 
+enum vgpu_relation { VGPU_IF_LESS = 1, VGPU_IF_EQUAL = 2, VGPU_IF_GREATER = 4 };
+enum vgpu_watch_result { VGPU_WATCH_MET, VGPU_WATCH_CANCELLED, VGPU_WATCH_UNMAPPED };
+
+/* A wait until a word, under a mask, stands in one of some relations to a reference. */
+typedef struct vgpu_watch {
+  vgpu_context *context;
+  uint64_t *doorbell; /* the word; if null, it is the `bytes` at the GPU's `address` */
+  uint64_t address, mask, reference;
+  uint32_t bytes, relations, cancelled;
+  enum vgpu_watch_result result;
+  void *sleeper;
+  struct vgpu_watch *next;
+} vgpu_watch;
+
 enum vgpu_state {
   VGPU_READY,    /* looks at the ring */
   VGPU_RUNNING,  /* the engine has `dispatch` */
   VGPU_FINISHED, /* and has given it back */
+  VGPU_OBSERVED, /* and Python, if it wants to, has heard */
   VGPU_RETIRING, /* the packet's work is done, and it is to be signalled */
   VGPU_ASKING,   /* has a `request` for Python */
   VGPU_ASKED,    /* which Python has taken */
   VGPU_AWAITING_SCRATCH,
   VGPU_AWAITING_RECLAIM,
+  VGPU_AWAITING_MEMORY, /* a PM4 command waits for `watch` */
   VGPU_STOPPED
 };
 
 enum vgpu_request {
   VGPU_PREPARE,
+  VGPU_BEFORE_DISPATCH,
+  VGPU_AFTER_DISPATCH,
   VGPU_RUN_PM4,
   VGPU_GROW_SCRATCH,
   VGPU_RETURN_SCRATCH,
@@ -107,9 +131,13 @@ typedef struct vgpu_queue {
   uint64_t index, rung; /* of the packet in hand, and past the last that the doorbell announced */
   uint8_t packet[64];   /* a copy of the packet in hand */
   uint32_t satisfied;   /* which of a barrier's signals have been seen at zero */
+  uint32_t announced;   /* whether Python has heard that the dispatch is to start */
+  vgpu_watch watch;
   uint64_t unmapped_signal;
   uint64_t report; /* a value that is yet to be stored in the inactive signal */
   uint64_t started, ended;
+  uint32_t has_gws;
+  uint64_t gws[RUKH_GWS_COUNTERS];
   vgpu_prepared *prepared;
   rukh_kernel *kernel; /* the latest dispatch's, which Python may read at any time */
   rukh_dispatch dispatch;
@@ -134,23 +162,20 @@ void vgpu_remove_queue(vgpu_processor *, vgpu_queue *);
 /* Cancels the dispatches of the context's queues, and starts no more. */
 void vgpu_halt(vgpu_processor *, vgpu_context *);
 
-enum vgpu_relation { VGPU_IF_LESS = 1, VGPU_IF_EQUAL = 2, VGPU_IF_GREATER = 4 };
-enum vgpu_watch_result { VGPU_WATCH_MET, VGPU_WATCH_CANCELLED, VGPU_WATCH_UNMAPPED };
-
-/* A wait until a word, under a mask, stands in one of some relations to a reference. */
-typedef struct vgpu_watch {
-  vgpu_context *context;
-  uint64_t *doorbell; /* the word; if null, it is the `bytes` at the GPU's `address` */
-  uint64_t address, mask, reference;
-  uint32_t bytes, relations, cancelled;
-  enum vgpu_watch_result result;
-  void *sleeper;
-  struct vgpu_watch *next;
-} vgpu_watch;
-
 enum vgpu_watch_result vgpu_await(vgpu_processor *, vgpu_watch *);
 /* Ends the wait in progress, and every later one. */
 void vgpu_cancel_watch(vgpu_processor *, vgpu_watch *);
+
+/* A dispatch that belongs to no AQL queue. */
+typedef struct {
+  vgpu_context *context;
+  rukh_dispatch dispatch;
+  uint64_t started, ended; /* the second is zero while the engine has it */
+} vgpu_job;
+
+void vgpu_start_job(vgpu_processor *, vgpu_job *);
+/* Cancels it if it has not ended, and returns once the engine has let go of it. */
+void vgpu_end_job(vgpu_processor *, vgpu_job *);
 
 /* Enters `prepared` in the context's table, if it is new, with this kernel (or with none). */
 void vgpu_set_kernel(vgpu_processor *, vgpu_context *, vgpu_prepared *prepared, rukh_kernel *,

@@ -143,11 +143,17 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
       .packet_address = queue->ring_address + slot_offset(queue),
       .queue_address = queue->queue_address,
       .id = queue->index,
+      .gws = queue->has_gws ? queue->gws : 0,
       .done = dispatch_done,
       .interrupt = wave_interrupt,
       .owner = queue,
   };
   if (packet->private_bytes && !take_scratch(queue, waves)) return ask(queue, VGPU_GROW_SCRATCH);
+  if (context->probe->before_dispatch && !queue->announced) {
+    queue->announced = 1;
+    return ask(queue, VGPU_BEFORE_DISPATCH);
+  }
+  queue->announced = 0;
   queue->started = monotonic_nanoseconds();
   STORE(queue->state, VGPU_RUNNING);
   executor->submit(executor, &queue->dispatch);
@@ -158,6 +164,11 @@ static int finish(vgpu_queue *queue) {
   queue->prepared->launches++;
   queue->prepared->instructions += queue->dispatch.instructions;
   queue->prepared->nanoseconds += queue->ended - queue->started;
+  if (queue->context->probe->after_dispatch) return ask(queue, VGPU_AFTER_DISPATCH);
+  return enter(queue, VGPU_OBSERVED);
+}
+
+static int conclude(vgpu_queue *queue) {
   if (queue->dispatch.outcome == RUKH_COMPLETED) return enter(queue, VGPU_RETIRING);
   if (queue->dispatch.outcome == RUKH_CANCELLED) return enter(queue, VGPU_STOPPED);
   return ask(queue, VGPU_KERNEL_FAILED);
@@ -271,6 +282,10 @@ int aql_step(rukh_executor *executor, vgpu_queue *queue) {
     return !queue->context->halted && fetch(queue) && start(executor, queue);
   case VGPU_FINISHED:
     return finish(queue);
+  case VGPU_OBSERVED:
+    return conclude(queue);
+  case VGPU_AWAITING_MEMORY:
+    return watch_is_over(executor, &queue->watch) && ask(queue, VGPU_RUN_PM4);
   case VGPU_RETIRING:
     return retire(executor, queue);
   case VGPU_AWAITING_RECLAIM:

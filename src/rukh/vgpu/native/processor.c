@@ -188,6 +188,29 @@ void vgpu_cancel_watch(vgpu_processor *processor, vgpu_watch *watch) {
   unlock(processor);
 }
 
+static void job_done(rukh_dispatch *dispatch) {
+  vgpu_job *job = dispatch->owner;
+  STORE(job->ended, monotonic_nanoseconds());
+}
+
+static void job_interrupt(rukh_dispatch *dispatch, uint32_t data) {
+  vgpu_job *job = dispatch->owner;
+  vgpu_events_interrupt(job->context->events);
+}
+
+void vgpu_start_job(vgpu_processor *processor, vgpu_job *job) {
+  job->dispatch.done = job_done;
+  job->dispatch.interrupt = job_interrupt;
+  job->dispatch.owner = job;
+  job->started = monotonic_nanoseconds();
+  processor->executor->submit(processor->executor, &job->dispatch);
+}
+
+void vgpu_end_job(vgpu_processor *processor, vgpu_job *job) {
+  if (!LOAD(job->ended)) processor->executor->cancel(processor->executor, &job->dispatch);
+  while (!LOAD(job->ended)) usleep(100);
+}
+
 void vgpu_set_kernel(vgpu_processor *processor, vgpu_context *context, vgpu_prepared *prepared,
                      rukh_kernel *kernel, uint32_t wave_size, const uint8_t *descriptor) {
   lock(processor);

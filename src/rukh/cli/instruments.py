@@ -1,0 +1,52 @@
+"""The options of `rukh run` that watch a machine or make it fail."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from rukh.cli.stats import Statistics
+from rukh.cli.trace import Trace
+from rukh.errors import RukhError
+from rukh.vgpu import Injection, Machine
+from rukh.vgpu.probe import Activity, Injected, Probe
+
+
+class Instruments:
+    def __init__(
+        self, inject: Iterable[str], stats: bool, trace: Path | None, say: Callable[[str], None]
+    ) -> None:
+        self._injections = list(map(Injection.parse, inject))
+        self._statistics = Statistics() if stats else None
+        self._trace_path, self._say = trace, say
+        self._trace: Trace | None = None
+        self._probe = Probe()
+
+    def attach(self, machine: Machine) -> Machine:
+        """Only now is an earlier trace replaced, since the program has been found."""
+        self._probe = probe = machine.probe
+        if self._trace_path:
+            self._trace = Trace(self._trace_path)
+            probe.observe(self._trace.observe)
+        if self._statistics:
+            probe.observe(self._statistics.observe)
+        if self._injections:
+            probe.observe(self._announce, dispatches=False)
+        for injection in self._injections:
+            probe.inject(injection)
+        return machine
+
+    def finish(self) -> None:
+        """To be called once the machine is closed."""
+        for injection in self._probe.pending():
+            made = self._probe.counts[injection.trigger]
+            self._say(f"{injection} never happened: the {injection.trigger} count reached {made}")
+        if self._statistics:
+            self._say(str(self._statistics))
+        try:
+            if self._trace:
+                self._trace.close()
+        except RukhError as error:  # the exit status stays the program's
+            self._say(str(error))
+
+    def _announce(self, activity: Activity) -> None:
+        if isinstance(activity, Injected):
+            self._say(f"injected {activity.injection} on node {activity.node_id}")

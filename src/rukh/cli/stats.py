@@ -1,0 +1,45 @@
+"""What `rukh run --stats` prints."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from rukh.codeobj.names import demangle
+from rukh.vgpu.probe import Activity, KernelRun
+
+
+def kernel_name(run: KernelRun) -> str:
+    return demangle(run.symbol) if run.symbol else f"(kernel at {run.address:#x})"
+
+
+@dataclass
+class _Totals:
+    launches: int = 0
+    instructions: int = 0
+    nanoseconds: int = 0
+    approximate: set[str] = field(default_factory=set)
+
+
+class Statistics:
+    """Totals by the kernel's name, over all processes and GPUs."""
+
+    def __init__(self) -> None:
+        self._kernels: dict[str, _Totals] = defaultdict(_Totals)
+
+    def observe(self, activity: Activity) -> None:
+        if isinstance(activity, KernelRun):
+            totals = self._kernels[kernel_name(activity)]
+            totals.launches += 1
+            totals.instructions += activity.instructions
+            totals.nanoseconds += activity.end - activity.start
+            totals.approximate |= activity.approximate
+
+    def __str__(self) -> str:
+        if not self._kernels:
+            return "no kernel ran"
+        lines = ["kernel statistics", f"{'launches':>10}{'instructions':>18}{'ms':>12}  kernel"]
+        for name, totals in sorted(self._kernels.items(), key=lambda item: -item[1].nanoseconds):
+            counts = f"{totals.launches:>10,}{totals.instructions:>18,}"
+            lines.append(f"{counts}{totals.nanoseconds / 1e6:>12,.3f}  {name}")
+            if totals.approximate:
+                lines.append(f"{'':44}approximate: {', '.join(sorted(totals.approximate))}")
+        return "\n".join(lines)
