@@ -80,6 +80,8 @@ def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[
         for role, operand in part.operands.items()
         if operand.kind is Kind.SPECIAL and operand.value in _ZERO_TESTS
     ]
+    if "src2_is_dst" in meaning.fixed and part.operands["src2"] == part.operands["dst"]:
+        fixed.append(("src2_is_dst", 1))
     for name, value in part.fields.items():
         if name in meaning.fixed or name in MARKERS:
             fixed.append((name, value))

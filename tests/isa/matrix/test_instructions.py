@@ -24,14 +24,14 @@ def through_accumulators(use, factors="v", **options):
     width = use.widths["dst"]
     read = [*range(C if factors == "a" else 0), *range(C, C + width), *range(D, D + width)]
     before = [f"v_accvgpr_write_b32 a{n}, v{n}" for n in read]
-    after = [f"v_accvgpr_read_b32 v{n}, a{n}" for n in range(D, D + width)]
+    after = [f"v_accvgpr_read_b32 v{n}, a{n}" for n in range(use.d, use.d + width)]
     return "\n".join([*before, use.text(factors, "a", **options), *after])
 
 
 def compare(use, before, after, addend=None):
     products, c = use.terms(before)
     c = c if addend is None else addend
-    exact, got = products.sum(-1) + c, use.result_in(after, D)
+    exact, got = products.sum(-1) + c, use.result_in(after, use.d)
     if use.result == "i32":
         np.testing.assert_array_equal(got, exact.astype(np.int64).astype(np.int32), use.text())
     else:
@@ -40,7 +40,7 @@ def compare(use, before, after, addend=None):
         unit = float(ml_dtypes.finfo(FLOATS[use.result]).eps)
         bound = roundings * unit / 2 * (abs(products).sum(-1) + abs(c))
         assert np.all(abs(got - exact) <= bound * (2 if use.result == "f64" else 1)), use.text()
-    written = range(D, D + use.widths["dst"])
+    written = range(use.d, use.d + use.widths["dst"])
     np.testing.assert_array_equal(np.delete(after, written, 0), np.delete(before, written, 0))
 
 
@@ -54,8 +54,9 @@ def check(gpu, uses, text=Use.text, **options):
 
 @conformance
 @pytest.mark.parametrize(("target", "wave_size"), MACHINES)
-def test_every_mnemonic(open_gpu, target, wave_size):
-    uses = [Use(target, wave_size, name) for name in mnemonics(target)]
+@pytest.mark.parametrize("d", [D, C], ids=["apart", "in-place"])
+def test_every_mnemonic(open_gpu, target, wave_size, d):
+    uses = [Use(target, wave_size, name, d=d) for name in mnemonics(target)]
     check(open_gpu(target, "1"), uses, through_accumulators if target == "gfx908" else Use.text)
 
 
@@ -74,6 +75,9 @@ def test_no_target_has_a_matrix_instruction_that_is_not_run():
     [
         Use("gfx90a", 64, "v_mfma_f64_16x16x4f64"),
         Use("gfx942", 64, "v_mfma_f32_32x32x8_f16"),
+        Use("gfx942", 64, "v_mfma_f32_16x16x16_f16", d=C),
+        Use("gfx942", 64, "v_mfma_f32_16x16x16_f16", d=C + 4),
+        Use("gfx942", 64, "v_mfma_f32_16x16x16_f16", d=B),
         Use("gfx942", 64, "v_mfma_i32_4x4x4_16b_i8", cbsz=2, abid=1, blgp=3),
         Use("gfx942", 64, "v_smfmac_f32_16x16x32_bf16", abid=2),
         Use("gfx1100", 32, "v_wmma_f16_16x16x16_f16", op_sel=4),

@@ -21,7 +21,7 @@ ALU, SUMS, WAVES = (
 # For approximate instructions, in units of the last place. AMD gives the first and the last.
 ULPS = {"f32": 1, "v_sin_f32": 6, "v_cos_f32": 6, "f64": 2**29}
 # For sums of products, as a fraction of the sum of the terms' sizes, by the type of the result.
-SUM_BOUNDS = {"f32": 2.0**-22, "f16": 2.0**-10, "bf16": 2.0**-7}
+SUM_BOUNDS = {"f32": 2.0**-22, "f16": 2.0**-10}
 
 
 def numbers(text, width=32):

@@ -52,10 +52,11 @@ class Body:
         self.trace = trace
         self.entry = entry
         self._outputs = outputs
+        self._in_place = matrix.registers_updated_in_place(trace)
         self._vector_writes = {
             location: trace.merged(register)
             for location, register in trace.vector_writes.items()
-            if location in writes
+            if location in writes and location not in self._in_place
         }
         self._scalar_writes = _paired(
             {at: value for at, value in trace.scalar_writes.items() if at in writes}
@@ -367,10 +368,13 @@ class Body:
             results = self._accesses.lower(effect, stage)
         elif isinstance(effect, Multiply):
             product = effect.product
-            operands = (product.a.values, product.b.values, product.c.values, product.positions)
-            buffers = matrix.Buffers(*(self._in_rows(nodes, stage - 1) for nodes in operands))
-            matrix.Tiles(code, product).lower(buffers)
-            results = [buffers.c]
+            factors = (product.a.values, product.b.values, product.positions)
+            a, b, positions = (self._in_rows(nodes, stage - 1) for nodes in factors)
+            if self._in_place:
+                results = [self._register(self._in_place[0], stage)]
+            else:
+                results = [self._in_rows(product.c.values, stage - 1)]
+            matrix.Tiles(code, product).lower(matrix.Buffers(a, b, results[0], positions))
         elif isinstance(effect, Refusal):
             with code.rarely(self.value(effect.condition, stage)):
                 code.call_helper("refuse", self.record(effect, code))

@@ -12,8 +12,10 @@ from typing import NamedTuple
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.code import CHUNK, Code
 from rukh.engine.lower.stages import in_order
-from rukh.isa.ir import Node, Op, Type
+from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.matrix import Product, Spread
+from rukh.isa.simplify import build
+from rukh.isa.trace import Multiply, Trace
 
 # Four rows of 64 bytes fill half of AVX2's registers, and keep both its multipliers busy.
 _TILE_ROWS, _TILE_ROW_BYTES = 4, 64
@@ -25,6 +27,27 @@ class Buffers(NamedTuple):
     b: str
     c: str  # and afterwards the result
     positions: str
+
+
+def registers_updated_in_place(trace: Trace) -> list[Node]:
+    """If all that the trace does is add a product to a row of registers, their locations."""
+    if trace.instructions != 1 or not trace.usage.multiplies:
+        return []
+    (effect,), locations = trace.effects, list(trace.vector_writes)
+    assert isinstance(effect, Multiply)
+    for n, (location, addend) in enumerate(zip(locations, effect.product.c.values, strict=False)):
+        before, after = map(_as_it_is, (addend, trace.vector_writes[location].active))
+        if (
+            location is not build(Op.ADD, Type.I32, locations[0], const(Type.I32, n))
+            or (before.op, before.args) != (Op.VECTOR, (location,))
+            or (after.op, after.attr) != (Op.RESULT, (effect, n))
+        ):
+            return []
+    return locations
+
+
+def _as_it_is(node: Node) -> Node:
+    return node.args[0] if node.op is Op.BITCAST else node
 
 
 def _offset(strides: Sequence[int], coordinate: int) -> int:

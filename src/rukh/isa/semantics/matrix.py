@@ -75,6 +75,11 @@ def _read(i: Operands, role: str) -> list[U32]:
     return i.lane_words(role, inactive_too=True)
 
 
+def _addend_role(i: Operands, s: Signature) -> str:
+    """Reading it as `dst` shows a back end that the product can be added in place."""
+    return "dst" if s.sparse or i.fixed("src2_is_dst") else "src2"
+
+
 def _write(i: Operands, results: Sequence[U32]) -> None:
     for number, word in enumerate(results):
         i.trace.write_vector(i.location("dst") + number, word, inactive_too=True)
@@ -178,7 +183,7 @@ def mfma(s: Signature, i: Operands) -> None:
     flush = flush_all or (s.a == "f32" and i.mode.flushes_inputs(Type.F32))
     a, b = _broadcast_factors(i, s, blocks)
     a, b = _unpack(a, s.a, i.target, flush), _unpack(b, s.b, i.target, flush)
-    c = _unpack(_read(i, "src2"), s.result, i.target, flush_all)
+    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target, flush_all)
     _accumulate(i, s, *_mfma_factors(s, blocks, a, b), c, flush_all)
 
 
@@ -215,7 +220,7 @@ def mfma_f8f6f4(s: Signature, i: Operands) -> None:
     s = s._replace(a=_F8F6F4[i.fixed("cbsz")], b=_F8F6F4[i.fixed("blgp")])
     values = _unpack(_read(i, "src0"), s.a, i.target), _unpack(_read(i, "src1"), s.b, i.target)
     a, b = _mfma_factors(s, 1, *values)
-    c = _unpack(_read(i, "src2"), s.result, i.target)
+    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target)
     if i.has("src3"):
         a, b, c = _scaled(i, a, s.rows, 0), _scaled(i, b, s.rows, 1), [x.to(F64) for x in c]
     else:
@@ -226,7 +231,7 @@ def mfma_f8f6f4(s: Signature, i: Operands) -> None:
 def smfmac(s: Signature, i: Operands) -> None:
     i.reject("blgp")
     a, b = _unpack(_read(i, "src0"), s.a, i.target), _unpack(_read(i, "src1"), s.b, i.target)
-    c = _unpack(_read(i, "dst"), s.result, i.target)
+    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target)
     positions = _positions(i, len(a), key=0 if i.fixed("cbsz") & 3 else i.fixed("abid"))
     _accumulate(i, s, *_mfma_factors(s, 1, a, b), c, positions=positions)
 
@@ -253,7 +258,7 @@ def _fold(i: Operands, s: Signature) -> Fold | None:
 
 
 def _wmma_addend(i: Operands, s: Signature, flush: bool) -> list[Any]:
-    role = "dst" if s.sparse else "src2"
+    role = _addend_role(i, s)
     registers = _read(i, role)
     if _bits(s.result) == 32:
         return _unpack(registers, s.result, i.target, flush)
@@ -311,7 +316,7 @@ _MNEMONIC = re.compile(
     r"v_(\w+?)_(\w+?)_(\d+)x\d+x(\d+)(?:_\d+b(?=_))?_?(\w+?)(?:_(fp8|bf8))?(?:_1k)?"
 )
 _PAIRS = " ".join(map("_".join, product(("fp8", "bf8"), repeat=2)))
-_FIXED = ("cbsz", "abid", "blgp", "neg", "neg_hi", "op_sel", "op_sel_hi")
+_FIXED = ("cbsz", "abid", "blgp", "neg", "neg_hi", "op_sel", "op_sel_hi", "src2_is_dst")
 
 
 def _define(
