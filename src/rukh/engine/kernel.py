@@ -110,6 +110,8 @@ class Kernel:
         elif outcome is Outcome.ILLEGAL_INSTRUCTION:
             reasons = (step.reason for step in steps if step.reason)
             reason = next(reasons, "it is not implemented for the values that it was given")
+            if instruction and instruction.name.startswith("ds_gws_") and not dispatch.gws:
+                reason = "it needs a cooperative launch, whose queue has GWS counters"
         elif outcome is Outcome.TRAP and instruction:
             code = instruction.fields["simm16"]
         return Fault(

@@ -3,7 +3,7 @@
 from rukh.engine.listing import Key, Listing, Step
 from rukh.isa.catalog import Flow
 from rukh.isa.instruction import EXEC
-from rukh.isa.trace import FIRST_VECTOR
+from rukh.isa.trace import FIRST_VECTOR, GWS_REQUEST
 
 EXEC_SLOTS = 0b11 << EXEC
 _SCALARS = (1 << FIRST_VECTOR) - 1
@@ -16,7 +16,7 @@ def dead_after(listing: Listing, last: Step, written: int, budget: int) -> int:
     registers in which some lane is still the segment's (`kept`), and among them those in which an
     active lane may be (`exposed`).
     """
-    live = 0
+    live = 0b11 << GWS_REQUEST
     visited: dict[tuple[Key, bool], tuple[int, int]] = {}
     paths = [(last, not written & EXEC_SLOTS, written, written)]
     while paths:

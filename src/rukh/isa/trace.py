@@ -15,6 +15,7 @@ from rukh.isa.values import U32, U64, Int, Mask, from_words, words
 ZERO = 160  # a pair that always reads zero
 SCC = 162
 SINK = 164  # where writes to `null` go
+GWS_REQUEST = 184  # a pair that only the scheduler reads: a counter's number, and a count
 FIRST_VECTOR = 256
 FIRST_ACCUMULATOR = 512
 
@@ -123,6 +124,8 @@ class Event(Enum):
     SIGNAL = auto()  # arrives at the split barrier, and goes on
     SIGNAL_IS_FIRST = auto()  # and SCC says whether no other wave had
     WAIT = auto()  # until all have arrived
+    GWS_INIT = auto()
+    GWS_BARRIER = auto()
     SLEEP = auto()
     INTERRUPT = auto()  # to the host, with M0
     TRAP = auto()

@@ -46,10 +46,27 @@ def _split(place: Place) -> tuple[Node, Node, Node | None]:
     return place.base, simplify.low(offset), None if high.constant == 0 else high
 
 
+def _adds(update: Node, size: int) -> bool:
+    """Whether an atomic moves the old value by an amount that does not depend on it."""
+
+    def arguments(node: Node) -> set[object]:
+        return {part.attr for part in in_order([node], set()) if part.op is Op.ARGUMENT}
+
+    old = set(range(size // 4))
+    if update.op not in (Op.ADD, Op.SUB):
+        return False
+    sides = [side for side in update.args if arguments(side) & old]
+    if len(sides) != 1 or (update.op is Op.SUB and sides[0] is not update.args[0]):
+        return False
+    words = sides[0].args if sides[0].op is Op.PACK else sides
+    return [word.attr for word in words if word.op is Op.ARGUMENT] == sorted(old)
+
+
 def _kind(access: Access) -> int:
     place = access.place
     kind: int = access.size | _SPACE_KINDS[place.space]
     kind |= 0 if access.action is Action.LOAD else lib.RUKH_ACCESS_WRITES
+    kind |= lib.RUKH_ACCESS_ADDS if access.update and _adds(access.update, access.size) else 0
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
     kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)

@@ -9,7 +9,8 @@ enum {
   RUKH_VCC = 106,
   RUKH_EXEC = 126,
   RUKH_M0 = 124,
-  RUKH_SCC = 162
+  RUKH_SCC = 162,
+  RUKH_GWS_REQUEST = 184
 };
 
 /* Why generated code returned. `next` is the record at which, or after which, it did. */
@@ -19,6 +20,8 @@ enum rukh_status {
   RUKH_AFTER_SIGNAL,
   RUKH_AFTER_SIGNAL_IS_FIRST,
   RUKH_AFTER_WAIT,
+  RUKH_AFTER_GWS_INIT,
+  RUKH_AFTER_GWS_BARRIER,
   RUKH_AFTER_SLEEP,
   RUKH_AFTER_INTERRUPT,
   RUKH_AFTER_TRAP,
