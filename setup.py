@@ -41,18 +41,24 @@ def extension(header: Path) -> Extension:
     )
 
 
-# No Python module, but a plain library for `rukh run` to preload into other programs.
-PRELOAD = Extension(
-    "rukh.service._preload",
-    sources=sorted(map(str, SOURCE.glob("service/preload/*.c"))),
-    depends=sorted(map(str, SOURCE.glob("*/*/*.h"))),
-    define_macros=[("_GNU_SOURCE", None)],
-    extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
-    libraries=["dl", "pthread"],
-    py_limited_api=True,
-)
+def preload(name: str, sources: str) -> Extension:
+    """No Python module, but a plain library for `rukh run` to preload into other programs."""
+    return Extension(
+        f"rukh.service.{name}",
+        sources=sorted(map(str, SOURCE.glob(f"service/preload/{sources}"))),
+        depends=sorted(map(str, SOURCE.glob("*/*/*.h"))),
+        define_macros=[("_GNU_SOURCE", None)],
+        extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+        libraries=["dl", "pthread"],
+        py_limited_api=True,
+    )
+
 
 setup(
-    ext_modules=[*map(extension, sorted(SOURCE.glob("*/native/api.h"))), PRELOAD],
+    ext_modules=[
+        *map(extension, sorted(SOURCE.glob("*/native/api.h"))),
+        preload("_preload", "*.c"),
+        preload("_preload_checked", "**/*.c"),
+    ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

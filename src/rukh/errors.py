@@ -1,5 +1,8 @@
 """The errors that Rukh raises on purpose."""
 
+from collections.abc import Iterable
+from typing import Any
+
 
 class RukhError(Exception):
     """The base of every error that reports bad input or a failed GPU operation."""
@@ -35,6 +38,7 @@ class KernelError(RukhError):
         wave: int | None = None,
         lane: int | None = None,
         address: int | None = None,
+        findings: Iterable[Any] = (),
     ) -> None:
         super().__init__(message)
         self.kernel = kernel
@@ -43,6 +47,7 @@ class KernelError(RukhError):
         self.wave = wave  # within the workgroup
         self.lane = lane
         self.address = address  # global; or an offset into LDS, or into the lane's scratch
+        self.findings = tuple(findings)  # of the checks; the attributes above are the first's
 
 
 class GpuResetError(KernelError):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum
 from pathlib import Path
 
@@ -57,6 +57,11 @@ class Settings:
     checks: Check = Check.NONE
     schedule: int | None = None  # the seed by which waves take turns at random
 
+    def checking(self, checks: str | None, schedule: int | None) -> "Settings":
+        """With a caller's choices; the environment's checks stay if it names none."""
+        chosen = self.checks if checks is None else Check.parse(checks)
+        return replace(self, checks=chosen, schedule=None if schedule is None else int(schedule))
+
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
         defaults = cls()
@@ -70,5 +75,6 @@ class Settings:
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             threads=int(threads),
             tiers=Tiers(tiers),
+            checks=Check.parse(environment.get("RUKH_CHECK", "")),
             cache=Path(environment.get("RUKH_CACHE_DIR") or defaults.cache),
         )

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+from rukh.api.checker import Checker
 from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
 from rukh.api.stream import SLOT_BYTES, Stream
@@ -49,6 +50,7 @@ class Device:
         runtime: Runtime,
         details: Callable[[int], QueueFailure | None],
         owned: ExitStack | None,
+        checker: Checker | None = None,
     ) -> None:
         """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
@@ -57,6 +59,8 @@ class Device:
         self._runtime = runtime
         self._details = details
         self._owned = owned
+        self._checker = checker
+        self.has_raised_its_failure = False
         self._process = os.getpid()
         self._closed = False
         self._error: KernelError | None = None
@@ -102,30 +106,37 @@ class Device:
             while self._allocations and not self._owned:
                 self._runtime.memory.free(self._allocations.pop())
 
-    def allocate(self, size: int) -> Lease:
-        """New memory is zero, because the driver clears it."""
+    def allocate(self, size: int, written: bool = True) -> Lease:
+        """New memory is zero, because the driver clears it; unless it is to be checked as not
+        `written`."""
         with self.lock:
             self.check_open()
             try:
-                return self._allocate(size)
+                return self._allocate(size, written)
             except HsaError as error:
                 if error.status is not Status.OUT_OF_RESOURCES:
                     raise
             gc.collect()
             if self._dropped or self._retiring:
                 self.synchronize()
-            return self._allocate(size)
+            self._free(None)
+            return self._allocate(size, written)
 
-    def _allocate(self, size: int) -> Lease:
+    def _allocate(self, size: int, written: bool) -> Lease:
         self._collect()
         with uninterrupted():
-            return self._lease(self._runtime.memory.allocate(self.agent.shared_pool, size))
+            lease = self._lease(self._runtime.memory.allocate(self.agent.shared_pool, size))
+            if self._checker:
+                self._checker.allocated(lease.allocation.address, size, written)
+            return lease
 
     def load(self, code: CodeObject) -> tuple[Executable, Lease]:
         with self.lock, uninterrupted():
             self.check_open()
             self._collect()
             executable = self._runtime.load(self.agent, code)
+            if self._checker:
+                self._checker.loaded(executable)
             return executable, self._lease(executable.allocation)
 
     def _lease(self, allocation: Allocation) -> Lease:
@@ -141,6 +152,12 @@ class Device:
             with uninterrupted():
                 allocation = self._retiring.popleft()[1]
                 self._allocations.remove(allocation)
+                self._free(allocation)
+
+    def _free(self, dropped: Allocation | None) -> None:
+        """Checks hold freed memory back for a while. None lets go of all that they hold."""
+        for allocation in self._checker.to_free(dropped) if self._checker else [dropped]:
+            if allocation:
                 self._runtime.memory.free(allocation)
 
     def write(self, address: int, data: memoryview) -> None:
@@ -201,6 +218,8 @@ class Device:
                 raise self._why_stopped()
             if self._dropped or self._retiring:
                 self._collect()
+            if self._checker and (found := self._checker.error()):
+                raise found
 
     @uninterrupted()
     def _stop(self) -> None:
@@ -212,9 +231,12 @@ class Device:
                 details = self._details(stream.queue.driver_id)
                 site = self.kernel_sites.get(details.kernel_object) if details else None
                 self._error = explain(stream.failure, details, site, self._allocations)
+                if self._checker:
+                    self._error = self._checker.error(self._error)
             stream.close()
 
     def _why_stopped(self) -> RukhError:
         self._stop()
+        self.has_raised_its_failure = self._error is not None
         # A copy, so that no traceback is kept to hold on to the caller's arrays.
         return copy.copy(self._error) or RukhError("the GPU was closed during the wait")

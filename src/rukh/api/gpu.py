@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rukh.api.array import DeviceArray, bytes_of
+from rukh.api.checker import Checker
 from rukh.api.device import Device
 from rukh.api.interrupts import uninterrupted
 from rukh.api.kernel import Kernel
@@ -24,6 +25,7 @@ from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
+from rukh.report import Reporter, read_suppressions
 from rukh.settings import Settings
 from rukh.vgpu import Blueprint, Injection, Machine, choose
 from rukh.vgpu.probe import Probe
@@ -112,17 +114,22 @@ class Gpu:
 
     def empty(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> DeviceArray:
         """An array whose contents a kernel is to write."""
+        return self._new_array(shape, dtype, written=False)
+
+    def _new_array(
+        self, shape: int | Sequence[int], dtype: DTypeLike, written: bool
+    ) -> DeviceArray:
         self._device.check_open()
         dimensions, element = _shape(shape), _element_type(dtype)
         if element.subdtype:  # as NumPy does, make its dimensions the array's last ones
             dimensions, element = dimensions + element.shape, element.base
         if size := math.prod(dimensions) * element.itemsize:
-            lease = self._device.allocate(size)
+            lease = self._device.allocate(size, written)
             return DeviceArray(self, lease, lease.allocation.address, dimensions, element)
         return DeviceArray(self, None, 0, dimensions, element)
 
     def zeros(self, shape: int | Sequence[int], dtype: DTypeLike = np.float64) -> DeviceArray:
-        return self.empty(shape, dtype)  # the driver clears new memory
+        return self._new_array(shape, dtype, written=True)  # the driver clears new memory
 
     def to_device(self, array: ArrayLike) -> DeviceArray:
         """A copy of the array, in C order."""
@@ -130,7 +137,7 @@ class Gpu:
             host = np.asarray(array)
         except ValueError as error:
             raise RukhError(f"to_device needs an array: {error}") from None
-        result = self.empty(host.shape, host.dtype)
+        result = self.zeros(host.shape, host.dtype)
         self._device.write(result.address, bytes_of(np.ascontiguousarray(host, result.dtype)))
         return result
 
@@ -163,37 +170,49 @@ def open(
     vram: str | int | None = None,
     engine: str = "cpu",
     check: str | None = None,
+    suppressions: str | os.PathLike[str] | None = None,
+    schedule: int | None = None,
 ) -> Gpu:
     """A virtual GPU, by product (`mi300x`) or target (`gfx942`).
 
     With no name, the first GPU of a captured `topology` or of a `machine` file; or the one that
     RUKH_GPU names; failing that, the first real AMD GPU. `vram` caps a virtual GPU's memory.
+
+    `check` lists the checks to run, such as `memory,race` or `all`, and `suppressions` is a file of
+    findings to ignore. `schedule` is a seed by which to shuffle the order of waves.
     """
     if engine != "cpu":
         raise RukhError(f"there is no engine {engine!r}; the only one is 'cpu'")
-    if check is not None:
-        raise RukhError(f"there is no check {check!r}; this version has none, so leave `check` out")
+    if not isinstance(check, str | None):
+        raise RukhError(f"`check` is a string such as 'memory,race' or 'all', not {check!r}")
+    if not isinstance(schedule, int | np.integer | None):
+        raise RukhError(f"`schedule` is an integer seed, not {schedule!r}")
     if not isinstance(name, str | None):
         raise RukhError(f"a GPU's name is a string such as 'mi300x', not {name!r}")
-    settings = Settings.from_environment()
+    settings = Settings.from_environment().checking(check, schedule)
+    reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
     for device, gpu in list(_open_devices.items()):
         if gpu() is None:
             _close(device)
     blueprint = choose(settings, name, topology, machine, vram)
     if blueprint is None:
+        if settings.checks or schedule is not None:
+            raise RukhError('checks and schedules need a virtual GPU; name one, such as "gfx942"')
         return _open_real()
-    return _open_virtual(blueprint, str(name or topology or machine or settings.gpu), settings)
+    label = str(name or topology or machine or settings.gpu)
+    return _open_virtual(blueprint, label, settings, reporter)
 
 
 @uninterrupted()
-def _open_virtual(blueprint: Blueprint, name: str, settings: Settings) -> Gpu:
+def _open_virtual(blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter) -> Gpu:
     with ExitStack() as owned:
         machine = owned.enter_context(Machine(blueprint, settings))
         client = machine.connect()
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
-        device = Device(runtime, client.control.failure, owned.pop_all())
+        checker = Checker(client.inspection, reporter) if settings.checks else None
+        device = Device(runtime, client.control.failure, owned.pop_all(), checker)
         return Gpu(device, profile.name, machine.probe)
 
 

@@ -42,22 +42,42 @@ from rukh.errors import RukhError
     type=click.Path(path_type=Path),
     help="Write the kernels and copies to a file that Perfetto opens.",
 )
+@click.option(
+    "--check",
+    metavar="LIST",
+    help="Look for bugs in kernels: all, or some of memory,init,race,wait,sync.",
+)
+@click.option("--suppressions", metavar="FILE", help="Findings not to report.")
+@click.option(
+    "--json",
+    "json_path",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the findings there too, as JSON.",
+)
+@click.option("--schedule", metavar="SEED", type=int, help="Shuffle the order in which waves run.")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     runtime: str,
     inject: tuple[str, ...],
     stats: bool,
     trace: Path | None,
+    check: str | None,
+    suppressions: str | None,
+    json_path: Path | None,
+    schedule: int | None,
     command: tuple[str, ...],
     **machine: str | None,
 ) -> None:
     """Run an unmodified ROCm program on virtual GPUs."""
     from rukh.cli.instruments import Instruments
+    from rukh.cli.verdict import Verdict
     from rukh.service import CannotRun, run_program
     from rukh.settings import Settings
     from rukh.vgpu import Machine
 
-    settings = Settings.from_environment()
+    settings = Settings.from_environment().checking(check, schedule)
+    verdict = Verdict(settings, suppressions, json_path, _say)
     blueprint = choose_machine(**machine)
     if blueprint is None:
         raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
@@ -65,11 +85,17 @@ def run(
     other_runtime = None if runtime == "stock" else Path(runtime)
     try:
         status = run_program(
-            command, lambda: instruments.attach(Machine(blueprint, settings)), other_runtime, _say
+            command,
+            lambda: instruments.attach(Machine(blueprint, settings)),
+            other_runtime,
+            _say,
+            verdict.checks,
         )
     except CannotRun as error:
         click.ClickException(str(error)).show()
         status = error.status
+    else:
+        status = verdict.deliver(status)
     instruments.finish()
     _end_as_the_program_did(status)
 

@@ -85,6 +85,7 @@ class CodeObject:
     def __init__(self, data: bytes) -> None:
         if not data.startswith(MAGIC):
             raise CodeObjectError("not a code object: it does not begin as an ELF file does")
+        self.data = data
         self._elf = Elf(data)
         header = self._elf.header
         if header.e_machine != "EM_AMDGPU" or data[7] != _OSABI_HSA:

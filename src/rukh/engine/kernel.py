@@ -8,7 +8,7 @@ from typing import Any
 from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine._native import ffi, lib
 from rukh.engine.fault import Fault, Outcome
-from rukh.engine.listing import Key, Listing
+from rukh.engine.listing import Key, Listing, Step
 from rukh.engine.program import Program
 from rukh.engine.segments import Compiler
 from rukh.engine.space import AddressSpace, Permission
@@ -97,12 +97,20 @@ class Kernel:
             wave.next = record
         return None
 
+    def _steps_at(self, pc: int) -> list[Step]:
+        with self._lock:
+            return [step for key, step in self._listing.steps.items() if key.pc == pc]
+
+    def instruction_at(self, pc: int) -> str:
+        """As assembly, if it has been decoded."""
+        instructions = filter(None, (step.instruction for step in self._steps_at(pc)))
+        return next((disassemble(self._target, each) for each in instructions), "")
+
     def fault(self, dispatch_pointer: int) -> Fault:
         """Describes a dispatch of this kernel that did not complete."""
         dispatch = ffi.cast("rukh_dispatch *", dispatch_pointer)
         outcome, fault = Outcome(dispatch.outcome), dispatch.fault
-        with self._lock:
-            steps = [step for key, step in self._listing.steps.items() if key.pc == fault.pc]
+        steps = self._steps_at(fault.pc)
         instruction = steps[0].instruction if steps else None
         reason, code = "", 0
         if outcome is Outcome.ENGINE_ERROR:
@@ -124,6 +132,6 @@ class Kernel:
             wave=fault.wave,
             lane=fault.lane,
             code=code,
-            instruction=disassemble(self._target, instruction) if instruction else "",
+            instruction=self.instruction_at(fault.pc),
             reason=reason,
         )

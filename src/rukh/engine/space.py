@@ -62,6 +62,8 @@ class AddressSpace:
 
     def unmap(self, address: int) -> None:
         """Returns once nothing can still be using the mapping that starts there."""
+        if self.watch:
+            self.watch.before_unmapping()
         if lib.rukh_space_unmap(self.native, address):
             raise Unmapped(address)
         del self._mapped[address]

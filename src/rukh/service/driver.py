@@ -13,6 +13,7 @@ from pathlib import Path
 from rukh.engine import RemoteMemory
 from rukh.kfd.local import failure
 from rukh.service._native import lib
+from rukh.service.checks import CheckService
 from rukh.service.server import Call
 from rukh.vgpu import Machine, Process, QueueFailure, describe_failure
 
@@ -27,8 +28,13 @@ class _Client:
 
 class DriverService:
     def __init__(
-        self, machine: Machine, render_nodes: Mapping[Path, int], say: Callable[[str], None]
+        self,
+        machine: Machine,
+        render_nodes: Mapping[Path, int],
+        say: Callable[[str], None],
+        checks: CheckService | None,
     ) -> None:
+        self._checks = checks
         self._machine = machine
         self._render_nodes = render_nodes
         self._say = say
@@ -38,6 +44,7 @@ class DriverService:
             lib.RUKH_CALL_ATTACH: self._attach,
             lib.RUKH_CALL_IOCTL: self._ioctl,
             lib.RUKH_CALL_MMAP: self._mmap,
+            **(checks.handlers if checks else {}),
         }
 
     def _attach(self, call: Call) -> None:
@@ -54,6 +61,8 @@ class DriverService:
         client = _Client(self._machine.open_process(partial(self._report, memory, probe)), memory)
         with self._lock:
             self._clients[call.pid] = client
+        if self._checks:
+            self._checks.attach(call.pid, client.process.inspection, memory)
         call.takeover = partial(self._outlive, call, client)
 
     def _outlive(self, call: Call, client: _Client) -> None:

@@ -11,12 +11,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from rukh.errors import RukhError
+from rukh.service.checks import CheckService
 from rukh.service.driver import DriverService
 from rukh.service.folder import furnish, private_folder
 from rukh.service.server import Server
 from rukh.vgpu import Machine
 
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
+_CHECKED_LIBRARY = Path(__file__).with_name("_preload_checked.abi3.so")
 _RUNTIME_NAME = "libhsa-runtime64.so.1"
 _FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
 
@@ -43,6 +45,7 @@ def run_program(
     open_machine: Callable[[], Machine],
     runtime: Path | None,
     say: Callable[[str], None],
+    checks: CheckService | None = None,
 ) -> int:
     """Gives the program's exit status, or minus the signal that ended it.
 
@@ -56,9 +59,9 @@ def run_program(
         folder = parts.enter_context(private_folder())
         mask = parts.enter_context(_signals_held())
         machine = parts.enter_context(open_machine())
-        driver = DriverService(machine, furnish(folder, machine), say)
+        driver = DriverService(machine, furnish(folder, machine), say, checks)
         parts.enter_context(closing(Server(folder, driver.handlers)))
-        environment = _environment(folder, runtimes)
+        environment = _environment(folder, _CHECKED_LIBRARY if checks else _LIBRARY, runtimes)
         try:
             child = os.posix_spawn(
                 program, [*command], environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
@@ -116,9 +119,9 @@ def _find_runtime(path: Path) -> Path:
     return found.absolute()
 
 
-def _environment(folder: Path, runtimes: list[Path]) -> dict[str, str]:
+def _environment(folder: Path, ours: Path, runtimes: list[Path]) -> dict[str, str]:
     library = folder / "librukh-preload.so"  # Rukh's own path may have spaces
-    library.symlink_to(_LIBRARY)
+    library.symlink_to(ours)
     preloaded = [str(path) for path in (library, *runtimes)]
     for path in preloaded:
         if " " in path or ":" in path:

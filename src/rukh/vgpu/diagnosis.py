@@ -43,6 +43,8 @@ def _what_happened(fault: Fault, allocations: Collection[Extent]) -> str:
                 f"scratch fault: {_access(fault)} at offset {fault.address}, past the lane's "
                 "scratch: a private array was overrun, or the stack is too small"
             )
+        case Outcome.DEADLOCK:
+            return "deadlock: every wave waits, and nothing can change"
         case Outcome.TRAP:
             meaning = f": {_TRAPS[fault.code]}" if fault.code in _TRAPS else ""
             return f"trap {fault.code}{meaning}"

@@ -34,6 +34,7 @@ class LocalClient(LocalMemory):
         self._doorbell_pages: set[int] = set()
         self.kfd = next(self._descriptors)
         self.control = process.control
+        self.inspection = process.inspection
 
     def close(self) -> None:
         self._render_nodes.clear()

@@ -25,6 +25,7 @@ from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.pm4_queue import Pm4Queue
+from rukh.vgpu.inspection import Inspection
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.queue import Queue
 from rukh.vgpu.ring import CommandQueue
@@ -104,6 +105,7 @@ class Process:
         self._queues: dict[int, Queue | CommandQueue] = {}
         self._failures: list[QueueFailure] = []
         self.control = Control(self._failures, self._statistics)
+        self.inspection = Inspection()
 
     def ioctl(self, request: int, data: memoryview, caller: Caller) -> None:
         """Runs an ioctl on the bytes of its argument, which may be any version's."""
@@ -204,6 +206,7 @@ class Process:
         context = Context(
             caller.pid, gpu, hardware.engine, hardware.processor, self._events, doorbells
         )
+        self.inspection.attach(context.space, gpu.profile.target)
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
 

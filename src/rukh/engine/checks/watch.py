@@ -2,6 +2,7 @@
 
 import os
 import weakref
+from collections.abc import Callable
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from rukh.engine.space import AddressSpace
 
 LARGEST_POISONED = 1 << 30  # poisoning touches every page, so larger allocations count as written
-_POISON_PIECE = 1 << 20
+_PIECE = 1 << 20
 
 
 class Contents(IntEnum):
@@ -25,6 +26,7 @@ class Contents(IntEnum):
 class Watch:
     def __init__(self, space: "AddressSpace") -> None:
         self._space = weakref.proxy(space)
+        self.before_unmapping: Callable[[], None] = lambda: None  # while code can still be read
         self.extents: Any = ffi.gc(lib.rukh_extents_new(), lib.rukh_extents_free)
         if self.extents == ffi.NULL:
             raise MemoryError
@@ -33,16 +35,19 @@ class Watch:
         """The program asked for `size` bytes; up to `reach` bytes are its padding. To be judged
         UNWRITTEN, memory is filled with a value that stands for that."""
         if contents is Contents.UNWRITTEN:
-            if Check.INIT in self._space.engine.settings.checks and size <= LARGEST_POISONED:
-                self._poison(address, min(reach, size + -size % 4))
-            else:
+            wanted = Check.INIT in self._space.engine.settings.checks and size <= LARGEST_POISONED
+            if not (wanted and self._poison(address, size + -size % 4)):
                 contents = Contents.WRITTEN
         self._check(lib.rukh_extents_declare(self.extents, address, size, reach, contents))
 
-    def _poison(self, address: int, size: int) -> None:
-        piece = lib.RUKH_POISON.to_bytes(4, "little") * (min(size + 3, _POISON_PIECE) // 4)
-        for done in range(0, size, _POISON_PIECE):
-            self._space.write(address + done, piece[: size - done])
+    def _poison(self, address: int, size: int) -> bool:
+        """False if this space does not map the memory."""
+        piece = ffi.from_buffer(lib.RUKH_POISON.to_bytes(4, "little") * (min(size, _PIECE) // 4))
+        counts = ((done, min(_PIECE, size - done)) for done in range(0, size, _PIECE))
+        return all(
+            lib.rukh_space_copy(self._space.native, address + done, piece, count, lib.RUKH_WRITE)
+            for done, count in counts
+        )
 
     def retire(self, address: int) -> None:
         """The program has freed it. That is remembered until its addresses are used again."""

@@ -1,12 +1,24 @@
 /* Accesses outside what the program asked for, after it was freed, or to constants. */
 #include "checks.h"
 
+/* The access is about to fault, and as a finding it gets its source line. */
+static void report_if_unmapped(worker *w, const access_event *a) {
+  enum { NEAR = 4096 };
+  const rukh_window *window = &w->thread.windows[a->verb != RUKH_READS][a->record->site];
+  if (a->address - window->start < window->size) return;
+  if (space_find(w->space, a->address, 0, &(rukh_window){0})) return;
+  rukh_finding finding = finding_at(w, RUKH_OUT_OF_BOUNDS, a);
+  const extent *next = extent_near(w, a->address + NEAR - a->address % NEAR);
+  if (next) finding.start = next->start, finding.size = next->size;
+  report(w, finding);
+}
+
 static void access(worker *w, const access_event *a) {
   const rukh_dispatch *d = dispatch_of(w);
   extent bounds = {.size = a->memory == RUKH_IN_LDS ? d->lds_bytes : d->private_bytes};
   if (a->memory == RUKH_IN_GLOBAL) {
     const extent *found = extent_near(w, a->address);
-    if (!found) return;
+    if (!found) return report_if_unmapped(w, a);
     bounds = *found;
   }
   /* Compilers widen a scalar load to a whole aligned block when part of it is known to exist. */

@@ -19,7 +19,13 @@ enum rukh_call {
   RUKH_CALL_IOCTL,
   /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
    * and the offset in it. */
-  RUKH_CALL_MMAP
+  RUKH_CALL_MMAP,
+
+  /* Under --check. */
+  RUKH_CALL_ALLOCATED, /* takes an address, the size asked for, and the size with padding */
+  RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
+  RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
+  RUKH_CALL_CODE       /* takes the address and size of a code object's file */
 };
 
 typedef struct {

@@ -1,0 +1,46 @@
+"""How `rukh run --check` ends: with its findings, and a status that says whether there were any."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from rukh.errors import RukhError
+from rukh.report import Reporter, as_json, read_suppressions
+from rukh.service.checks import CheckService
+from rukh.settings import Settings
+
+FINDINGS_STATUS = 66  # as ThreadSanitizer's, so that it is told from the program's own failures
+
+
+class Verdict:
+    def __init__(
+        self,
+        settings: Settings,
+        suppressions: str | None,
+        json_path: Path | None,
+        say: Callable[[str], None],
+    ) -> None:
+        if not settings.checks and (suppressions is not None or json_path):
+            raise RukhError("--suppressions and --json are about findings, so they need --check")
+        if json_path and (json_path.is_dir() or not os.access(json_path.parent, os.W_OK)):
+            raise RukhError(f"cannot write findings to {json_path}")
+        self._reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
+        self._json_path, self._say = json_path, say
+        self.checks = CheckService(self._reporter) if settings.checks else None
+
+    def deliver(self, status: int) -> int:
+        """The status to end with. A program that failed keeps its own."""
+        if not self.checks:
+            return status
+        findings, suppressed = self.checks.findings(), self._reporter.suppressed
+        for finding in findings:
+            self._say(f"{finding}\n")
+        count = {0: "no findings", 1: "1 finding"}.get(len(findings), f"{len(findings)} findings")
+        self._say(count + (f", and {suppressed} suppressed" if suppressed else ""))
+        if self._json_path:
+            try:
+                self._json_path.write_text(as_json(findings, suppressed), encoding="utf-8")
+            except OSError as error:
+                self._say(f"cannot write findings to {self._json_path}: {error.strerror}")
+                return status or 1
+        return status or FINDINGS_STATUS * bool(findings)

@@ -1,0 +1,72 @@
+"""Turns what the checks saw into findings."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from rukh.codeobj.names import demangle
+from rukh.engine.checks.findings import Side
+from rukh.report.finding import Finding, Site
+from rukh.report.source import Source
+from rukh.report.suppressions import Suppression
+from rukh.report.wording import NAMES, describe, has_address
+from rukh.vgpu.inspection import IMAGE_HEAD_BYTES, Sighting
+
+JSON_VERSION = 1
+
+
+class Reporter:
+    def __init__(self, suppressions: Sequence[Suppression]) -> None:
+        self._suppressions = suppressions
+        self._sources: dict[bytes, Source] = {}
+        self.suppressed = 0
+
+    def add_code(self, code_object: bytes) -> None:
+        """Loaded code has no DWARF, so lines come from the file that it was loaded from."""
+        if b".debug_line\0" in code_object:
+            self._sources[code_object[:IMAGE_HEAD_BYTES]] = Source(code_object)
+
+    def findings(self, sightings: Iterable[Sighting]) -> list[Finding]:
+        """Those that are not suppressed, with repeats folded."""
+        folded: dict[object, Finding] = {}
+        for finding in map(self._finding, sightings):
+            places = frozenset(site.pc for site in (finding.here, finding.other) if site)
+            key = finding.kind, finding.symbol, places
+            first = folded.get(key)
+            folded[key] = replace(first, count=first.count + finding.count) if first else finding
+        kept = [
+            finding
+            for finding in folded.values()
+            if not any(suppression.covers(finding) for suppression in self._suppressions)
+        ]
+        self.suppressed += len(folded) - len(kept)
+        return kept
+
+    def _finding(self, sighting: Sighting) -> Finding:
+        found, kernel = sighting.evidence, sighting.kernel
+        source = self._sources.get(sighting.image_head)
+
+        def site(side: Side) -> Site:
+            pc = kernel.offset_of(side.pc)
+            instruction = sighting.instructions.get(side.pc, "")
+            lines = source.lines(pc) if source else ()
+            return Site(pc, instruction, lines, side.group, side.wave, side.lane)
+
+        summary, other_role = describe(found)
+        return Finding(
+            *NAMES[found.kind],
+            summary=summary,
+            kernel=demangle(kernel.name),
+            symbol=kernel.name,
+            here=site(found.here),
+            other=site(found.other) if found.other else None,
+            other_role=other_role,
+            address=found.address if has_address(found) else None,
+            count=found.count,
+        )
+
+
+def as_json(findings: Iterable[Finding], suppressed: int) -> str:
+    listed = [finding.as_json() for finding in findings]
+    document = {"version": JSON_VERSION, "findings": listed, "suppressed": suppressed}
+    return json.dumps(document, indent=2) + "\n"

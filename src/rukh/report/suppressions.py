@@ -1,0 +1,100 @@
+"""A file that names findings which are not to be reported."""
+
+import os
+import tomllib
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+from typing import Any
+
+from rukh.errors import RukhError
+from rukh.report.finding import Finding
+from rukh.report.wording import NAMES
+
+VERSION = 1
+MAX_BYTES = 1 << 20
+_KINDS = sorted({word for name in NAMES.values() for word in name})
+_KEYS = ("kind", "kernel", "source", "reason")
+
+
+@dataclass(frozen=True)
+class Suppression:
+    """It covers a finding if every part that is given matches."""
+
+    kind: str | None = None  # or check
+    kernel: str | None = None
+    source: str | None = None
+    reason: str | None = None
+
+    def covers(self, finding: Finding) -> bool:
+        sites = filter(None, (finding.here, finding.other))
+        lines = [line for site in sites for line in site.source]
+        files = [
+            (name, line.line) for line in lines for name in (line.file, PurePath(line.file).name)
+        ]
+        places = [text for name, number in files for text in (name, f"{name}:{number}")]
+        names = [finding.kernel, finding.kernel.partition("(")[0], finding.symbol]
+        return (
+            self.kind in (None, finding.check, finding.kind)
+            and _matches(self.kernel, names)
+            and _matches(self.source, places)
+        )
+
+
+def _matches(pattern: str | None, texts: list[str]) -> bool:
+    """Only `*` is special, since C++ names have brackets."""
+    if pattern is None:
+        return True
+    literal = pattern.replace("[", "[[]").replace("?", "[?]")
+    return any(fnmatchcase(text, literal) for text in texts)
+
+
+def _lowered(table: dict[str, Any]) -> dict[str, Any]:
+    return {key.lower(): value for key, value in table.items()}
+
+
+def _suppression(entry: object) -> Suppression:
+    if not isinstance(entry, dict):
+        raise ValueError("it is not a table")
+    fields = _lowered(entry)
+    for key, value in fields.items():
+        if key not in _KEYS:
+            raise ValueError(f"{key!r} is not one of {', '.join(_KEYS)}")
+        if not isinstance(value, str):
+            raise ValueError(f"its {key} is not a string")
+    if "kind" in fields:
+        fields["kind"] = fields["kind"].strip().lower()
+        if fields["kind"] not in _KINDS:
+            raise ValueError(f"its kind {fields['kind']!r} is not one of {', '.join(_KINDS)}")
+    if fields.keys() <= {"reason"}:
+        raise ValueError("it has no kind, kernel or source, so it would hide everything")
+    return Suppression(**fields)
+
+
+def _parse(text: str) -> list[Suppression]:
+    document = _lowered(tomllib.loads(text))
+    version, entries = document.pop("version", None), document.pop("suppress", [])
+    if version != VERSION:
+        said = "it has no version" if version is None else f"its version is {version!r}"
+        raise ValueError(f"{said}, and this Rukh reads `version = {VERSION}`")
+    if document or not isinstance(entries, list):
+        raise ValueError("it may hold only `version` and [[suppress]] tables")
+    suppressions = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            suppressions.append(_suppression(entry))
+        except ValueError as error:
+            raise ValueError(f"in [[suppress]] number {number}, {error}") from None
+    return suppressions
+
+
+def read_suppressions(path: str | os.PathLike[str]) -> list[Suppression]:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
+        return _parse(data.decode("utf-8-sig"))
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise RukhError(f"cannot read suppressions from {os.fspath(path)!r}: {cause}") from None

@@ -1,0 +1,56 @@
+"""Answers the calls that the preloaded library makes under --check, and gathers the findings."""
+
+import errno
+from collections.abc import Callable
+
+from rukh.engine import RemoteMemory
+from rukh.engine.checks.watch import Contents
+from rukh.kfd.local import failure
+from rukh.report import Finding, Reporter
+from rukh.service._native import lib
+from rukh.service.server import Call
+from rukh.vgpu.inspection import Inspection
+
+MAX_CODE_BYTES = 1 << 30  # a larger code object's findings have no source lines
+
+
+class CheckService:
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._clients: dict[int, tuple[Inspection, RemoteMemory]] = {}  # by pid
+        self._inspections: list[Inspection] = []  # they outlive their processes
+        self.handlers: dict[int, Callable[[Call], None]] = {
+            lib.RUKH_CALL_ALLOCATED: self._allocated,
+            lib.RUKH_CALL_FREED: self._freed,
+            lib.RUKH_CALL_RELEASE: self._release,
+            lib.RUKH_CALL_CODE: self._code,
+        }
+
+    def attach(self, pid: int, inspection: Inspection, memory: RemoteMemory) -> None:
+        self._clients[pid] = inspection, memory
+        self._inspections.append(inspection)
+
+    def findings(self) -> list[Finding]:
+        return self._reporter.findings(s for each in self._inspections for s in each.take())
+
+    def _client(self, call: Call) -> tuple[Inspection, RemoteMemory]:
+        if call.pid not in self._clients:
+            raise failure(errno.EBADF)
+        return self._clients[call.pid]
+
+    def _allocated(self, call: Call) -> None:
+        address, size, reach = call.arguments
+        self._client(call)[0].allocated(address, size, reach, Contents.UNWRITTEN)
+
+    def _freed(self, call: Call) -> None:
+        inspection, address = self._client(call)[0], call.arguments[0]
+        if not inspection.freed(address):
+            raise failure(errno.EALREADY if inspection.is_held(address) else errno.ENOENT)
+
+    def _release(self, call: Call) -> None:
+        call.value = next(self._client(call)[0].released(everything=bool(call.arguments[1])), 0)
+
+    def _code(self, call: Call) -> None:
+        address, size, _ = call.arguments
+        if size <= MAX_CODE_BYTES:
+            self._reporter.add_code(self._client(call)[1].read(address, size))

@@ -1,0 +1,60 @@
+// barrier-mismatch 1 x 128
+CASE(each_branch_has_its_own_barrier) {
+  if (LOCAL < 64) {
+    ADD(&out[0], 1);
+    BUG(barrier(), ); // THERE
+    ADD(&out[1], n);
+  } else {
+    SWAP(&out[2], 1);
+    BUG(barrier(), ); // HERE
+    SWAP(&out[3], n);
+  }
+  BUG(, barrier());
+}
+
+// barrier-mismatch 1 x 128
+CASE(trip_count_depends_on_the_wave) {
+#pragma nounroll
+  for (int k = BUG(LOCAL, 0); k < n - 808; k += 128) {
+    ADD(&out[LOCAL], 1);
+    barrier(); // THERE
+  }
+  SWAP(&out[500], 1);
+  barrier(); // HERE
+}
+
+// barrier-mismatch 1 x 128
+CASE(one_wave_skips_a_barrier) {
+  if (BUG(LOCAL < 64, true)) barrier(); // THERE
+  ADD(&out[LOCAL], 1);
+  barrier(); // HERE
+}
+
+// deadlock 1 x 64
+CASE(waits_for_a_flag_that_nobody_sets) {
+  if (LOCAL == 0) POKE(&out[BUG(1, 0)], 1);
+  while (!PEEK(out)) {} // HERE
+}
+
+// deadlock 4 x 64
+CASE(grid_barrier_counts_one_too_many) {
+  if (LOCAL == 0) ADD(out, 1);
+  while (PEEK(out) < GROUPS + BUG(1, 0)) __builtin_amdgcn_s_sleep(1); // HERE
+}
+
+// deadlock 1 x 128
+CASE(flag_is_set_only_after_the_barrier) {
+  BUG(, if (LOCAL == 0) POKE(out, 1));
+  if (LOCAL == 127)
+    while (!PEEK(out)) {}
+  barrier(); // HERE
+  if (LOCAL == 0) POKE(out, 1);
+}
+
+// deadlock 1 x 64
+CASE(lanes_of_one_wave_contend_for_a_lock) {
+  if (LOCAL >= BUG(2, 1)) return;
+  while (SWAP(out, 1)) {} // HERE
+  ADD(&out[1], 1);
+  SWAP(out, 0);
+}
