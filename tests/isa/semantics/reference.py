@@ -18,7 +18,7 @@ from functools import cache, cached_property
 
 @dataclass(frozen=True)
 class Reference:
-    pattern: str
+    pattern: re.Pattern
     signature: str
     function: Callable
     majors: Container[int] = range(6, 13)
@@ -37,7 +37,7 @@ def define(pattern, signature, function=None, **options):
     """Also a decorator."""
     if function is None:
         return lambda function: define(pattern, signature, function, **options)
-    _REFERENCES.append(Reference(pattern, signature, function, **options))
+    _REFERENCES.append(Reference(re.compile(pattern), signature, function, **options))
     return function
 
 
@@ -45,7 +45,7 @@ def find(name, major):
     """A packed instruction has the reference of the plain one, unless it has its own."""
     name = re.sub("^v_cmps?x?_", "v_cmp_", name)
     for candidate in (name, re.sub("^v_pk_(?!mov)", "v_", name)):
-        found = [r for r in _REFERENCES if major in r.majors and _matcher(r.pattern)(candidate)]
+        found = [reference for reference in _matching(candidate) if major in reference.majors]
         if found:
             (reference,) = found
             return reference
@@ -53,5 +53,5 @@ def find(name, major):
 
 
 @cache
-def _matcher(pattern):
-    return re.compile(pattern).fullmatch
+def _matching(name):
+    return [reference for reference in _REFERENCES if reference.pattern.fullmatch(name)]
