@@ -40,7 +40,6 @@ from rukh.isa.values import (
 from rukh.targets import Isa, Target
 
 _TYPES: dict[str, type[Value]] = {"f64": F64, "f32": F32, "f16": F16, "bf16": BF16, "i32": I32}
-_FRACTION_BITS = {"fp6": 3, "bf6": 2, "fp4": 1}  # these have no infinity and no NaN
 _F8F6F4 = ("fp8", "bf8", "fp6", "bf6", "fp4")  # as `cbsz` and `blgp` number them
 _XF32_BITS = 0xFFFFE000
 _SCALE_BLOCK = 32
@@ -94,22 +93,11 @@ def _code(registers: Sequence[U32], start: int, width: int) -> U32:
     return bits & ((1 << width) - 1)
 
 
-def _tiny_float(code: U32, width: int, fraction_bits: int) -> F32:
-    bias = (1 << (width - fraction_bits - 2)) - 1
-    size = code.field(0, width - 1)
-    normal = F32.from_bits((size + ((127 - bias) << fraction_bits)) << (23 - fraction_bits))
-    subnormal = size.to(I32).to(F32) * math.ldexp(1, 1 - bias - fraction_bits)
-    value = select(size < 1 << fraction_bits, subnormal, normal)
-    return F32.from_bits(value.bitcast(U32) | code >> (width - 1) << 31)
-
-
 def _widened(code: U32, element: str, target: Target, flush: bool) -> Value:
     width = _bits(element)
     if element[0] in "iu":
         return code.to(I32).field(0, width) if element[0] == "i" else code.to(I32)
-    if element in _FRACTION_BITS:
-        return _tiny_float(code, width, _FRACTION_BITS[element])
-    if width == 8:
+    if width <= 8:
         return minifloat(element, target).decode(code)
     if element == "xf32":
         return F32.from_bits(code & _XF32_BITS)
