@@ -25,6 +25,7 @@ from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
+from rukh.lang.narrow import numpy_dtype
 from rukh.report import Reporter, read_suppressions
 from rukh.settings import Settings
 from rukh.vgpu import Blueprint, Injection, Machine, choose
@@ -154,7 +155,7 @@ def _shape(shape: Any) -> tuple[int, ...]:
 
 def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
-        element = np.dtype(dtype)
+        element = numpy_dtype(dtype)
     except (TypeError, ValueError):
         raise RukhError(f"{dtype!r} is not a NumPy dtype") from None
     if element.hasobject or not element.itemsize:

@@ -16,6 +16,7 @@ from rukh.lang.builder import Builder, quoted
 from rukh.lang.functions import DeviceFunction, call
 from rukh.lang.memory import Pointer, PointerType, pointer_to, stored_type
 from rukh.lang.merge import like
+from rukh.lang.narrow import numpy_dtype
 from rukh.lang.values import Integer, Scalar, describe, fitted, is_number, scalar_type, type_of
 from rukh.targets import TARGETS
 
@@ -292,7 +293,7 @@ def _split(value: Any, declared: Any, passed: list[Any]) -> Any:
         if issubclass(kind, Integer):
             fitted(kind, int(value))
         with np.errstate(over="ignore"):
-            value = np.dtype(kind.numpy).type(value)
+            value = numpy_dtype(kind.numpy).type(value)
     elif isinstance(value, tuple | list):
         return like(_frozen(value), [_split(part, None, passed) for part in value])
     else:

@@ -5,7 +5,7 @@ import functools
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import FunctionType, MethodType
 from typing import Any, TypeVar, cast, get_origin
@@ -24,7 +24,7 @@ from rukh.lang.grid import trap
 from rukh.lang.merge import Edge, LoopHead, Variables, join, like
 from rukh.lang.numeric import select
 from rukh.lang.source import Definition, Source, assigned_names, source_of
-from rukh.lang.standins import STANDINS, Range
+from rukh.lang.standins import Range, standin
 from rukh.lang.values import Scalar, common_type, fitted, i32, integer_type, is_runtime
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -139,8 +139,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             # With no source, as at the prompt, it can still be run on the values if it has no `if`.
             source = source_of(function.__code__, function.__globals__)
             function = _body_of(function, source) or function
-    elif isinstance(function, Hashable) and function in STANDINS and is_runtime(args):
-        function = STANDINS[function]
+    elif is_runtime(args):
+        function = standin(function)
     result = function(*args, **kwargs)
     # An iterator would be used up by the first of a loop's passes.
     lazy = isinstance(result, list | zip | map | enumerate | reversed | filter)

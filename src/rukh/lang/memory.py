@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the narrow formats' names)
 import numpy as np
 
 from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang.builder import builder, quoted
+from rukh.lang.narrow import numpy_dtype
 from rukh.lang.values import (
     Integer,
     Scalar,
@@ -203,7 +203,10 @@ def to_stored(pointer: Pointer[Any], value: Any) -> Scalar:
 
 def _hints(pointer: Pointer[Any], align: int | None, nontemporal: bool) -> str:
     streaming = f", !nontemporal {builder().metadata('!{i32 1}')}" if nontemporal else ""
-    return f"align {operator.index(align or pointer.dtype.itemsize)}{streaming}"
+    align = pointer.dtype.itemsize if align is None else operator.index(align)
+    if align < 1 or align.bit_count() != 1:
+        raise CompileError(f"an alignment is a power of two, not {align}")
+    return f"align {align}{streaming}"
 
 
 def load(
@@ -292,7 +295,11 @@ def dynamic_shared(dtype: Any) -> Pointer[Any]:
 
 def table(values: Any, dtype: Any = None) -> Pointer[Any]:
     """A read-only array in the code object."""
-    array = np.asarray(values) if dtype is None else np.array(values, scalar_type(dtype).numpy)
+    array = (
+        np.asarray(values)
+        if dtype is None
+        else np.array(values, numpy_dtype(scalar_type(dtype).numpy))
+    )
     kind = PointerType(scalar_type(array.dtype), "constant", _shape(array.shape))
     if array.nbytes > MAX_TABLE_BYTES:
         raise CompileError(

@@ -3,9 +3,12 @@
 The conversions are integer code, so they give the same bits on every target.
 """
 
-from typing import ClassVar, Self
+from importlib import import_module
+from typing import Any, ClassVar, Self
 
-from rukh.lang.values import Scalar, choose, f32, u32
+import numpy as np
+
+from rukh.lang.values import BY_NUMPY_NAME, Scalar, choose, f32, u32
 
 _SIGN, _INFINITY, _NAN = 0x8000_0000, 0x7F80_0000, 0x7FC0_0000
 
@@ -22,6 +25,14 @@ class Narrow(Scalar):
     @classmethod
     def constant(cls, number: float) -> Self:
         return cls.convert(f32(number))
+
+
+def numpy_dtype(dtype: Any) -> np.dtype[Any]:
+    """`np.dtype`, with the narrow formats' names. Importing ml_dtypes can take a second."""
+    if isinstance(dtype, str) and issubclass(BY_NUMPY_NAME.get(dtype, Scalar), Narrow):
+        import_module("ml_dtypes")
+    result: np.dtype[Any] = np.dtype(dtype)
+    return result
 
 
 class bf16(Narrow, numpy="bfloat16", bits=16):

@@ -14,10 +14,12 @@ from rukh.lang.values import (
     Integer,
     Value,
     boolean,
+    common_type,
     describe,
     f16,
     f32,
     i32,
+    integer_type,
     overloaded,
     promoted,
     pyfloat,
@@ -98,6 +100,11 @@ def ldexp(x: Any, exponent: Any) -> Any:
 
 
 def _extreme(name: str, a: Any, b: Any) -> Any:
+    kind = common_type(a, b)
+    if not kind.signed and any(not isinstance(n, int) and type_of(n).signed for n in (a, b)):
+        # The lesser always fits the signed type, and the greater the unsigned one.
+        a, b = (n if isinstance(n, Value) else type_of(n)(n) for n in (a, b))
+        return integer_type(kind.bits, name == "min")(select((a < b) == (name == "min"), a, b))
     a, b = promoted(a, b)
     return overloaded(f"{name}imumnum" if a.is_float else f"{'s' if a.signed else 'u'}{name}", a, b)
 

@@ -2,25 +2,25 @@
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
 
 from rukh.errors import CompileError
-from rukh.lang import narrow  # noqa: F401  (its types are among those that NumPy names)
 from rukh.lang.expressions import negated, unrolled
 from rukh.lang.numeric import maximum, minimum, rint, select, truth
 from rukh.lang.values import (
-    BY_NUMPY_NAME,
     Integer,
     common_type,
     describe,
     i32,
     i64,
+    is_number,
     is_runtime,
     pyfloat,
+    scalar_type,
 )
 
 
@@ -50,8 +50,7 @@ def _range(*bounds: Any) -> Range:
 
 def _extreme(beats: Callable[[Any, Any], Any], of_integers: Callable[[Any, Any], Any]) -> Any:
     def pick(best: Any, other: Any) -> Any:
-        kinds = {common_type(best, other), *(type(n) for n in (best, other) if is_runtime(n))}
-        if len(kinds) == 1 and not kinds.pop().is_float:
+        if is_number(best) and is_number(other) and not common_type(best, other).is_float:
             return of_integers(best, other)
         return select(beats(other, best), other, best)  # Python's treatment of NaN
 
@@ -66,7 +65,7 @@ def _any(values: Any) -> Any:
     return functools.reduce(operator.or_, map(truth, values), False)
 
 
-STANDINS: dict[Any, Callable[..., Any]] = {
+_STANDINS: dict[Any, Callable[..., Any]] = {
     range: _range,
     min: _extreme(operator.lt, minimum),
     max: _extreme(operator.gt, maximum),
@@ -77,5 +76,10 @@ STANDINS: dict[Any, Callable[..., Any]] = {
     any: _any,
     all: lambda values: negated(_any(map(negated, values))),
     operator.not_: negated,
-    **{np.dtype(name).type: kind for name, kind in BY_NUMPY_NAME.items()},
 }
+
+
+def standin(function: Any) -> Any:
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return scalar_type(function)
+    return _STANDINS.get(function, function) if isinstance(function, Hashable) else function

@@ -281,6 +281,8 @@ def scalar_type(dtype: Any) -> Any:
     """The language's type for one of its own, or for anything that NumPy takes as a dtype."""
     if isinstance(dtype, type) and issubclass(dtype, Scalar):
         return dtype
+    if isinstance(dtype, str) and dtype in BY_NUMPY_NAME:
+        return BY_NUMPY_NAME[dtype]
     try:
         return BY_NUMPY_NAME[np.dtype(dtype).name]
     except (KeyError, TypeError, ValueError):
