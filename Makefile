@@ -13,7 +13,7 @@ test: .venv/dev-installed tools
 # The long suites that hold Rukh against outside programs.
 conformance: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[triton]'
-	scripts/install-tools librocrand-dev librocsparse-dev
+	scripts/install-clients
 	$(BIN)/pytest -n auto -m conformance
 
 lint: .venv/dev-installed

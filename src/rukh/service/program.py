@@ -66,6 +66,8 @@ def run_program(
             child = os.posix_spawn(
                 program, [*command], environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON
             )
+        except FileNotFoundError as error:
+            raise CannotRun(f"cannot run {program}: its interpreter is missing") from error
         except OSError as error:
             raise CannotRun(f"cannot run {program}: {error.strerror}") from error
         # Each thread of each client takes a descriptor. The program keeps the limit that it had.

@@ -67,6 +67,6 @@ def _place(address: int, allocations: Collection[Extent]) -> str:
         return "which is not near any allocation"
     if address < nearest.address:
         return f"{distance(nearest)} bytes before the start of a {nearest.size}-byte allocation"
-    if distance(nearest) >= 0:
+    if address >= nearest.address + nearest.size:
         return f"{distance(nearest)} bytes past the end of a {nearest.size}-byte allocation"
     return f"{address - nearest.address} bytes into a {nearest.size}-byte allocation"
