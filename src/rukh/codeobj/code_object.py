@@ -17,7 +17,7 @@ _METADATA_NOTE = (b"AMDGPU\0", 32)
 _NOTE = struct.Struct("<III")
 _SYMBOL = struct.Struct("<IBxHQQ")
 _RELOCATION = struct.Struct("<QIIq")
-_STT_OBJECT, _STB_WEAK, _SHN_UNDEF, _SHN_ABS = 1, 2, 0, 0xFFF1
+_STT_OBJECT, _STT_FUNC, _STB_WEAK, _SHN_UNDEF, _SHN_ABS = 1, 2, 2, 0, 0xFFF1
 # Names may share their tails, but no honest file's names add up to this many times its size.
 _MAX_NAME_SHARING = 16
 
@@ -162,11 +162,10 @@ class CodeObject:
     def kernel(self, name: str) -> KernelMetadata:
         return KernelMetadata.from_record(self._records[name])
 
-    @cached_property
-    def _symbol_table(self) -> list[Symbol]:
+    def _read_symbols(self, tables: list[Section]) -> list[Symbol]:
         symbols = []
         budget = _MAX_NAME_SHARING * len(self._elf.data)
-        for section in self._sections("SHT_DYNSYM")[:1]:
+        for section in tables[:1]:
             names = bytes(self._elf.contents(self._elf.section(section.link)))
             for start, info, index, value, size in self._entries(section, _SYMBOL):
                 end = names.find(0, start)
@@ -176,6 +175,17 @@ class CodeObject:
                 name = names[start:end].decode(errors="replace")
                 symbols.append(Symbol(name, value, size, info, index))
         return symbols
+
+    @cached_property
+    def _symbol_table(self) -> list[Symbol]:
+        return self._read_symbols(self._sections("SHT_DYNSYM"))
+
+    @cached_property
+    def functions(self) -> list[Symbol]:
+        """The kernels and, unless the file has been stripped, the functions that they call."""
+        full = [section for section in self._elf.sections if section.kind == "SHT_SYMTAB"]
+        symbols = self._read_symbols(full) if full else self._symbol_table
+        return [symbol for symbol in symbols if symbol.defined and symbol.info & 0xF == _STT_FUNC]
 
     @cached_property
     def symbols(self) -> dict[str, Symbol]:

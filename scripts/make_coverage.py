@@ -1,0 +1,96 @@
+#!/usr/bin/env python3
+"""Rewrites the generated part of docs/coverage.md, from the opcode tables and the catalog."""
+
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from rukh.isa.decode.layouts import GRAPHICS_FORMATS
+from rukh.isa.support import GRAPHICS_PREFIXES, Support, compute_opcodes
+from rukh.targets import TARGETS
+
+PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
+START, END = "<!-- made by scripts/make_coverage.py -->\n", "<!-- end of what it makes -->\n"
+
+
+def _generations() -> dict[str, list[tuple[str, Support]]]:
+    """The opcodes of each run of targets that have the same ones."""
+    runs = defaultdict(list)
+    for name, target in TARGETS.items():
+        runs[target.isa, tuple(compute_opcodes(target))].append(name)
+    return {", ".join(sorted(names)): list(opcodes) for (_, opcodes), names in runs.items()}
+
+
+def _code(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _shortened(names: set[str], others: set[str]) -> list[str]:
+    """A family is the names that share their first words, where none of the others does."""
+
+    def stems(name: str) -> list[str]:
+        return [name[: n + 1] for n, letter in enumerate(name) if letter == "_"]
+
+    taken = {stem for name in others for stem in stems(name)}
+    families = defaultdict(list)
+    for name in sorted(names):
+        families[next((stem for stem in stems(name) if stem not in taken), name)].append(name)
+    return [
+        shown
+        for stem, family in families.items()
+        for shown in ([f"{stem}*"] if len(family) > 2 else family)
+    ]
+
+
+def _missing_rows(generations: dict[str, list[tuple[str, Support]]]) -> list[str]:
+    lacking = defaultdict(list)
+    for targets, opcodes in generations.items():
+        for name in sorted({name for name, support in opcodes if support is Support.MISSING}):
+            lacking[name].append(targets.partition(",")[0])
+    by_targets = defaultdict(list)
+    for name, firsts in lacking.items():
+        by_targets["all" if len(firsts) == len(generations) else ", ".join(firsts)].append(name)
+    return [f"| {_code(names)} | {targets} |" for targets, names in by_targets.items()]
+
+
+def tables() -> str:
+    generations = _generations()
+    lines = ["| Targets | Opcodes | Exact | Approximate | Missing | Implemented |"]
+    lines.append("|---|--:|--:|--:|--:|--:|")
+    names: dict[Support, set[str]] = {support: set() for support in Support}
+    for targets, opcodes in generations.items():
+        counts = Counter(support for _, support in opcodes)
+        share = 1000 * (len(opcodes) - counts[Support.MISSING]) // len(opcodes) / 10
+        cells = [targets, f"{len(opcodes):,}", *(f"{counts[each]:,}" for each in Support)]
+        lines.append(f"| {' | '.join(cells)} | {share}% |")
+        for name, support in opcodes:
+            names[support].add(name)
+    graphics = [f"{prefix}*" for prefix in GRAPHICS_PREFIXES]
+    lines += [
+        "",
+        "Graphics is not counted, and not implemented: the encodings",
+        f"{', '.join(GRAPHICS_FORMATS)},",
+        f"and in the other encodings {_code(graphics)}.",
+        "",
+        "## Missing",
+        "",
+        "Each row of the table above is named here by its first target.",
+        "",
+        "| Instructions | Where |",
+        "|---|---|",
+        *_missing_rows(generations),
+        "",
+        "## Approximate",
+        "",
+        "On one target or more:",
+        _code(_shortened(names[Support.APPROXIMATE], names[Support.EXACT])) + ".",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def page() -> str:
+    before, _, rest = PAGE.read_text().partition(START)
+    return before + START + tables() + END + rest.partition(END)[2]
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

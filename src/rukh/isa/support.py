@@ -1,0 +1,120 @@
+"""How far each instruction can be trusted: by opcode, and as a piece of machine code uses it."""
+
+from collections import Counter
+from enum import StrEnum
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from rukh.isa import catalog, mode
+from rukh.isa.decode import Undecodable, decode, mnemonics
+from rukh.isa.decode.layouts import GRAPHICS_FORMATS
+from rukh.isa.execute import traced
+from rukh.isa.form import bind
+from rukh.isa.instruction import Instruction
+from rukh.isa.operands import Form
+from rukh.isa.trace import Unsupported
+from rukh.targets import Target
+
+# What the compute encodings have for interpolation, rasterisation, streamout and ray tracing.
+GRAPHICS_PREFIXES = ("v_interp_", "v_screen_partition_", "ds_bvh_", "ds_ordered_count")
+GRAPHICS_PREFIXES += ("ds_add_gs_reg", "ds_sub_gs_reg", "global_atomic_ordered_add")
+
+_PADDING = ("s_code_end", "v_illegal")
+_USUAL_MODE = mode.DENORMALS | mode.DX10_CLAMP | mode.IEEE
+_MAX_REMEMBERED = 1 << 20  # encodings; about 100 MB
+
+
+class Support(StrEnum):
+    EXACT = "exact"
+    APPROXIMATE = "approximate"
+    MISSING = "missing"
+
+
+def compute_opcodes(target: Target) -> list[tuple[str, Support]]:
+    """Each opcode of each encoding, by mnemonic, leaving out those for graphics."""
+
+    def support(name: str) -> Support:
+        meaning = catalog.find(name.replace("v_dual_", "v_"), target)
+        if meaning is None:
+            return Support.MISSING
+        return Support.APPROXIMATE if meaning.approximate else Support.EXACT
+
+    return [
+        (name, support(name))
+        for format, name in mnemonics(target)
+        if format not in GRAPHICS_FORMATS and not name.startswith(GRAPHICS_PREFIXES)
+    ]
+
+
+class Finding(NamedTuple):
+    support: Support
+    name: str
+    reason: str = ""  # why it is missing
+
+
+class Surveyor:
+    """Finds what is not exact in machine code. Each distinct encoding is decoded only once."""
+
+    def __init__(self, target: Target, wave_size: int) -> None:
+        self._context = mode.Context(target, wave_size, _USUAL_MODE)
+        self._reasons: dict[Form, str] = {}
+        # The length in words and the findings, by the instruction's bits with a one above them.
+        self._known: dict[int, tuple[int, tuple[Finding, ...]]] = {}
+
+    def survey(self, code: memoryview) -> tuple[int, Counter[Finding]]:
+        """How many instructions there are, and how often each finding occurs."""
+        if len(self._known) > _MAX_REMEMBERED:
+            self._known.clear()
+        words = np.frombuffer(code, "<u4", len(code) // 4).tolist()
+        end, at, instructions = len(words), 0, 0
+        words.append(0)
+        found, recall = Counter[Finding](), self._known.get
+        while at < end:
+            first = words[at]
+            known = recall(1 << 32 | first) or recall(1 << 64 | words[at + 1] << 32 | first)
+            length, findings = known or self._learn(code, 4 * at)
+            at += length
+            instructions += 1
+            if findings:
+                found.update(findings)
+        return instructions, found
+
+    def _learn(self, code: memoryview, offset: int) -> tuple[int, tuple[Finding, ...]]:
+        try:
+            instruction = decode(self._context.target, code, offset, self._context.wave_size)
+        except Undecodable:
+            return 1, (Finding(Support.MISSING, "(no instruction)", "a word does not decode"),)
+        size = instruction.size
+        key = 1 << 8 * size | int.from_bytes(code[offset : offset + size], "little")
+        known = self._known.get(key) or _shared(size // 4, self._findings(instruction))
+        if instruction.name != "v_mfma_ld_scale_b32":  # which may be the start of a longer one
+            self._known[key] = known
+        return known
+
+    def _findings(self, instruction: Instruction) -> tuple[Finding, ...]:
+        name = instruction.name
+        if name in _PADDING:
+            return ()
+        if instruction.format in GRAPHICS_FORMATS or name.startswith(GRAPHICS_PREFIXES):
+            return (Finding(Support.MISSING, name, "graphics and images are not implemented"),)
+        try:
+            bound = bind(instruction, self._context)
+        except Unsupported as error:
+            return (Finding(Support.MISSING, name, str(error)),)
+        if bound.form not in self._reasons:
+            try:
+                traced([bound])
+                self._reasons[bound.form] = ""
+            except Unsupported as error:
+                self._reasons[bound.form] = str(error)
+        if reason := self._reasons[bound.form]:
+            return (Finding(Support.MISSING, name, reason),)
+        return tuple(Finding(Support.APPROXIMATE, part) for part in bound.approximate)
+
+
+@cache
+def _shared(length: int, findings: tuple[Finding, ...]) -> tuple[int, tuple[Finding, ...]]:
+    """One tuple for all the encodings that have the same answer."""
+    return length, findings

@@ -1,0 +1,144 @@
+"""Buffer descriptors on each generation: ranges, swizzling, 64-bit addresses and formats."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import rukh
+from tests.isa.general import typed_cases
+from tests.isa.general.harness import Setting, check
+from tests.isa.general.memory_cases import load_to_lds
+
+ADD_LANE = 1 << 23
+
+
+def run(open_gpu, variant, *cases, tier="1"):
+    setting = Setting.parse(variant)
+    check(open_gpu(setting.target, tier), setting, cases)
+
+
+def words(wave):
+    return wave.memory.view(np.uint32)
+
+
+def records_of_eight_bytes(wave):
+    """There are 20. gfx8 counts bytes instead, and from gfx10 the descriptor says what to count."""
+    options = wave.setting.raw_format & ~(2 << 28)
+    wave.describe(160 if wave.major == 8 else 20, stride=8, options=options)
+    wave.v[8] = wave.lanes
+    yield f"buffer_load_dword v20, v8, s[16:19], {zero(wave)} idxen offset:4"
+    wave.write(20, np.where(wave.lanes < 20, words(wave)[2 * wave.lanes + 1], 0))
+
+
+def zero(wave):
+    return "null" if wave.major >= 12 else "0"
+
+
+def bytes_to_the_end(wave):
+    wave.describe(records=100)
+    wave.v[8] = 8 * wave.lanes
+    yield f"buffer_load_dwordx2 v[20:21], v8, s[16:19], {zero(wave)} offen"
+    for word in (0, 1):
+        index = 2 * wave.lanes + word
+        wave.write(20 + word, np.where(index < 25, words(wave)[index], 0))
+
+
+def swizzled(wave, adds_lane):
+    """Records of three words, in groups of 16, where each word's 16 copies are together."""
+    options = wave.setting.raw_format & ~(3 << 28) | 1 << 21
+    if wave.major <= 9:
+        options = options & ~(15 << 15) if adds_lane else options
+        options |= (wave.major <= 8) << 19
+    options |= ADD_LANE * adds_lane
+    wave.describe(64, stride=12, swizzle=1 if wave.major >= 11 else 2, options=options)
+    wave.v[8], wave.v[9] = wave.lanes, wave.lanes % 3 * 4
+    address = "v9, s[16:19], {} offen" if adds_lane else "v[8:9], s[16:19], {} idxen offen"
+    yield f"buffer_store_dword v12, {address.format(zero(wave))}"
+    groups = words(wave)[:192].reshape(4, 3, 16)
+    for lane in wave.active_lanes:
+        groups[lane // 16, lane % 3, lane % 16] = wave.v[12, lane]
+
+
+@pytest.mark.parametrize("target", ["gfx600", "gfx803", "gfx900", "gfx1030", "gfx1201"])
+def test_ranges_and_swizzling(open_gpu, target):
+    cases = partial(swizzled, adds_lane=True), partial(swizzled, adds_lane=False)
+    run(open_gpu, target, records_of_eight_bytes, bytes_to_the_end, *cases)
+
+
+def test_a_64_bit_address_has_no_range(open_gpu):
+    def load(wave):
+        wave.describe(records=0)
+        wave.set_scalar(16, 2**33)
+        wave.v[8:10] = (wave.address - 2**33 + 4 * wave.lanes).view(np.uint32).reshape(-1, 2).T
+        yield "buffer_load_dword v20, v[8:9], s[16:19], 8 addr64 offset:4"
+        wave.write(20, words(wave)[3 + wave.lanes])
+
+    run(open_gpu, "gfx600", load)
+
+
+def test_m0_ends_the_lds_before_gfx9(open_gpu):
+    def load_and_store(wave):
+        wave["m0"], wave.v[8] = 40, 4 * wave.lanes
+        yield "ds_read_b32 v20, v8\nds_write_b32 v8, v12"
+        inside, lds = wave.lanes < 10, wave.lds.view(np.uint32)[:64]
+        wave.write(20, np.where(inside, lds, 0))
+        lds[:] = np.where(inside & wave.active, wave.v[12], lds)
+
+    run(open_gpu, "gfx803", load_and_store)
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "suffix"),
+    [
+        ("gfx950", "buffer", "dwordx4"),
+        ("gfx700", "buffer", "ubyte"),
+        ("gfx1030", "global", "dword"),
+    ],
+)
+def test_the_lds_bit_sends_a_load_to_lds(open_gpu, target, family, suffix):
+    name = f"{family}_load_{suffix}"
+    run(open_gpu, target, lambda wave: load_to_lds(wave, name, family, suffix, tail="lds"))
+
+
+def test_a_load_to_lds_from_out_of_range_writes_zero(open_gpu):
+    def load(wave):
+        wave.describe(records=0)
+        wave["m0"] = 0
+        yield "buffer_load_dword off, s[16:19], 0 lds"
+        wave.lds.view(np.uint32)[wave.active_lanes] = 0
+
+    run(open_gpu, "gfx942", load)
+
+
+def formats():
+    """Those that every generation has."""
+    numbers = ("UNORM", "SNORM", "USCALED", "SSCALED", "UINT", "SINT")
+    for data in ("8", "16", "8_8", "16_16", "2_10_10_10", "8_8_8_8", "16_16_16_16"):
+        yield from ((data, number) for number in numbers + ("FLOAT",) * ("16" in data))
+    for data in ("32", "32_32", "32_32_32", "32_32_32_32"):
+        yield from ((data, number) for number in ("UINT", "SINT", "FLOAT"))
+    yield from (("10_10_10_2", number) for number in ("UNORM", "SNORM", "UINT", "SINT"))
+    yield from (("10_11_11", "FLOAT"), ("11_11_10", "FLOAT"))
+
+
+def format_cases():
+    for data, number in formats():
+        yield partial(typed_cases.load_format, data=data, number=number)
+        if "SCALED" not in number and "11" not in data:
+            yield partial(typed_cases.store_format, data=data, number=number)
+
+
+def test_some_formats(open_gpu):
+    run(open_gpu, "gfx1030", *list(format_cases())[::17])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("target", ["gfx700", "gfx1030", "gfx1201"])
+def test_every_format(open_gpu, target):
+    run(open_gpu, target, *format_cases())
+
+
+def test_a_store_whose_conversion_is_not_known_is_refused(open_gpu):
+    with pytest.raises(rukh.KernelError, match="not implemented"):
+        run(open_gpu, "gfx1030", partial(typed_cases.store_format, data="8", number="USCALED"))

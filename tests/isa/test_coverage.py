@@ -1,0 +1,23 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from rukh.isa.support import Support, compute_opcodes
+from rukh.targets import TARGETS
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_page_is_what_its_script_makes():
+    script = runpy.run_path(str(ROOT / "scripts" / "make_coverage.py"))
+    made = script["page"]()
+    assert script["PAGE"].read_text() == made, "run scripts/make_coverage.py"
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_at_least_98_in_100_opcodes_are_implemented(target):
+    opcodes = compute_opcodes(TARGETS[target])
+    missing = [name for name, support in opcodes if support is Support.MISSING]
+    assert len(opcodes) > 900
+    assert len(missing) <= 0.02 * len(opcodes), missing
