@@ -12,6 +12,7 @@ from rukh.vgpu import Gpu, Machine
 from rukh.vgpu.discovery import discovery_files
 
 _KFD = "sys/devices/virtual/kfd/kfd"
+_SOCKETS = "sys/devices/system/node"
 
 # rocminfo 5.2 looks for the driver in what `lsmod` prints.
 _LSMOD = """#!/bin/sh
@@ -58,6 +59,12 @@ def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
         write(f"sys/class/drm/{path}", text)
     (folder / "sys/class/kfd").mkdir(parents=True)
     (folder / "sys/class/kfd/kfd").symlink_to("../../devices/virtual/kfd/kfd")
+    # Older thunks fail unless Linux lists each CPU node's caches.
+    (folder / _SOCKETS).mkdir(parents=True)
+    for number, node in enumerate(machine.topology.nodes):
+        socket = f"{_SOCKETS}/node{number}"
+        if node.properties.get("cpu_cores_count") and not Path("/", socket).exists():
+            (folder / socket).symlink_to("/sys/devices/system/cpu")
     write("sys/module/amdgpu/initstate", "live\n")
     write("bin/lsmod", _LSMOD, 0o555)
     write("dev/kfd", b"", 0o666)

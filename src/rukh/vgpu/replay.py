@@ -194,9 +194,10 @@ class _NodeBuilder:
             kind: [entry for _, entry in sorted(draft.lists[kind].items())][: claimed[kind]]
             for kind in LISTS
         }
+        supplied = [kind for kind in ("mem_banks", "caches") if not lists[kind]]
         node = Node(draft.gpu_id or 0, draft.name or "", draft.properties, **lists)
         if draft.is_gpu:
-            self._complete_gpu(node, wants_caches=bool(claimed["caches"]))
+            self._complete_gpu(node)
         else:
             self._complete_cpu(node)
         for kind in ("io_links", "p2p_links"):
@@ -211,7 +212,7 @@ class _NodeBuilder:
             setattr(node, kind, links)
         for kind in LISTS:
             length, expected = len(getattr(node, kind)), claimed[kind] or len(lists[kind])
-            if length != expected and (expected or kind != "mem_banks"):
+            if length != expected and kind not in supplied:
                 self.assume(f"{kind}_count", f"{length}, not {expected}")
         return node
 
@@ -234,7 +235,7 @@ class _NodeBuilder:
         for bank in node.mem_banks:
             self._fill(bank, usual, "mem_banks: ")
 
-    def _complete_gpu(self, node: Node, wants_caches: bool) -> None:
+    def _complete_gpu(self, node: Node) -> None:
         properties, draft = node.properties, self.draft
         target = self._target()
         if target is None:
@@ -249,7 +250,7 @@ class _NodeBuilder:
         if draft.name is None:
             node.name = usual.name
             self.assume("name", repr(usual.name))
-        if wants_caches and not node.caches:
+        if not node.caches:  # ROCr aborts on a GPU that has none
             node.caches = list(
                 sysfs.caches(profile, properties["simd_id_base"], node.compute_units)
             )

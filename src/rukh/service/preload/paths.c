@@ -32,6 +32,18 @@ static bool is_within(const char *path, const char *top) {
   return !strncmp(path, top, length) && (path[length] == '/' || !path[length]);
 }
 
+/* The machine may have more CPU sockets than the host. Only those are in its folder. */
+static bool is_extra_socket(const char *path, char moved[PATH_MAX]) {
+  static const char prefix[] = "/sys/devices/system/node/node";
+  if (strncmp(path, prefix, sizeof prefix - 1) || !machine_folder() ||
+      snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) >= PATH_MAX)
+    return false;
+  int error = errno;
+  bool found = !syscall(SYS_faccessat, AT_FDCWD, moved, F_OK);
+  errno = error;
+  return found;
+}
+
 static const char *redirect(const char *path, char moved[PATH_MAX]) {
   const char *volatile checked = path; /* libc declares it never null, yet some callers pass that */
   if (!checked || *path != '/') return path;
@@ -39,7 +51,7 @@ static const char *redirect(const char *path, char moved[PATH_MAX]) {
     if (is_within(path, MACHINES_PATHS[n]) && machine_folder() &&
         snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX)
       return moved;
-  return path;
+  return is_extra_socket(path, moved) ? moved : path;
 }
 
 /* Asking the kernel each time stays right whatever the program does with its descriptors. */
