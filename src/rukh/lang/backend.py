@@ -50,14 +50,15 @@ def _compile(text: str, processor: str, wave_size: int) -> bytes:
         return linker.link(machine.emit_object(module))
 
 
-def _compile_apart(text: str, processor: str, wave_size: int) -> bytes:
+def _compile_apart(text: str, processor: str, wave_size: int, suspects: set[str]) -> bytes:
     """LLVM ends the process when it meets an intrinsic that the target lacks."""
     program = f"from {__name__} import serve; serve({processor!r}, {wave_size})"
     command = [sys.executable, "-P", "-c", program]
     child = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
     if child.returncode:
         reason = "\n".join(child.stderr.decode(errors="replace").splitlines()[:3])
-        raise CompileError(f"cannot compile the kernel's intrinsics for {processor}: {reason}")
+        names = " or ".join(sorted(suspects))
+        raise CompileError(f"LLVM cannot compile {names} for {processor}: {reason}")
     return child.stdout
 
 
@@ -72,9 +73,8 @@ def code_object(code: Builder) -> bytes:
     disk, text = DiskCache(Settings.from_environment().cache / _version()), code.text()
     data = disk.get(text.encode())
     if data is None:
-        data = (_compile_apart if code.unchecked else _compile)(
-            text, code.target.name, code.wave_size
-        )
+        job = text, code.target.name, code.wave_size
+        data = _compile_apart(*job, code.unchecked) if code.unchecked else _compile(*job)
         disk.put(text.encode(), data)
     return data
 

@@ -36,7 +36,7 @@ class Builder:
         self.lds_bytes = 0
         self.depth = 0  # of inlined calls
         self.place = ("", 0, 0)  # the file, line and column being compiled
-        self.unchecked = False  # whether code outside Rukh has named an LLVM intrinsic
+        self.unchecked: set[str] = set()  # the LLVM intrinsics that code outside Rukh has named
         # How to read again each outside name that was used, and what it was.
         self.reads: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
         self._count = 0
@@ -158,7 +158,8 @@ class Builder:
         lines = list(self._definitions.values())
         if self._unit:
             flags = (
-                self.metadata('!{i32 1, !"amdhsa_code_object_version", i32 500}'),
+                # ROCm 5.2 loads nothing later than version 4.
+                self.metadata('!{i32 1, !"amdhsa_code_object_version", i32 400}'),
                 self.metadata('!{i32 7, !"Dwarf Version", i32 5}'),
                 self.metadata('!{i32 2, !"Debug Info Version", i32 3}'),
             )

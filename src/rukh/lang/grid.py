@@ -10,8 +10,8 @@ from rukh.lang.numeric import intrinsic
 from rukh.lang.values import i32, u16, u32
 from rukh.targets import Target
 
-# Offsets among the hidden arguments of code object version 5.
-_GROUP_COUNTS, _GROUP_SIZES = 0, 12
+# Offsets in the dispatch packet, which is there whoever launches the kernel.
+_GROUP_SIZES, _GRID_SIZES = 4, 12
 
 
 def target() -> Target:
@@ -28,10 +28,10 @@ def _axis(axis: int) -> str:
     return "xyz"[axis]
 
 
-def _hidden(kind: Any, offset: int, axis: int) -> i32:
+def _from_packet(kind: Any, offset: int, axis: int) -> i32:
     _axis(axis)
-    arguments = intrinsic("llvm.amdgcn.implicitarg.ptr", pointer_to(kind, "constant"))
-    return i32(arguments[offset // kind.itemsize + axis])
+    packet = intrinsic("llvm.amdgcn.dispatch.ptr", pointer_to(kind, "constant"))
+    return i32(packet[offset // kind.itemsize + axis])
 
 
 def thread_id(axis: int = 0) -> i32:
@@ -47,11 +47,11 @@ def group_size(axis: int = 0) -> Any:
     """A compile-time value, if the kernel declares it."""
     _axis(axis)
     declared = builder().group_size
-    return declared[axis] if declared else _hidden(u16, _GROUP_SIZES, axis)
+    return declared[axis] if declared else _from_packet(u16, _GROUP_SIZES, axis)
 
 
 def group_count(axis: int = 0) -> i32:
-    return _hidden(u32, _GROUP_COUNTS, axis)
+    return i32(u32(global_size(axis)) // group_size(axis))
 
 
 def global_id(axis: int = 0) -> i32:
@@ -59,7 +59,7 @@ def global_id(axis: int = 0) -> i32:
 
 
 def global_size(axis: int = 0) -> i32:
-    return i32(group_count(axis) * group_size(axis))
+    return _from_packet(u32, _GRID_SIZES, axis)
 
 
 def barrier() -> None:

@@ -149,7 +149,8 @@ def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
         raise CompileError(f"{name!r} is not the name of an LLVM intrinsic")
     code = builder()
     caller = sys._getframe(1).f_code.co_filename
-    code.unchecked |= not (code.place[0] if caller == _EVALUATOR else caller).startswith(_PACKAGE)
+    if not (code.place[0] if caller == _EVALUATOR else caller).startswith(_PACKAGE):
+        code.unchecked.add(name)
     operands = [(a if isinstance(a, Value) else type_of(a)(a)).operand for a in arguments]
     if result is None:
         code.call(name, "void", operands)
