@@ -79,6 +79,13 @@ def disassemble(target: Target, wave_size: int, codes: Sequence[bytes]) -> list[
     return results
 
 
+def known_mnemonics(target: Target, names: Sequence[str]) -> set[str]:
+    """Those that the assembler knows for the target, though it may miss their operands."""
+    errors = _run(target, target.wave_size, "\n".join(names)).stderr
+    unknown = set(re.findall(r":(\d+):\d+: error: (?:.*not supported|invalid instruction)", errors))
+    return {name for line, name in enumerate(names, 1) if str(line) not in unknown}
+
+
 def assemble(target: Target, wave_size: int, lines: Sequence[str]) -> list[Result | None]:
     source = "".join(f"{line}\ns_nop 0x7778\n" for line in lines)
     parts = _split(_run(target, wave_size, source).stdout)

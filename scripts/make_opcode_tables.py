@@ -138,7 +138,8 @@ def probes(target: Target, layout: Layout, word: int) -> Iterator[tuple[str, byt
             for name, value in LITERALS.items() if has_literal else ():
                 yield f"{slot} {name}", followed(changed(**{slot: 255}), value)
     if bits.SDWA in escape(target, layout)[1]:
-        yield "sdwa", followed(changed(src0=bits.SDWA), 0)
+        # Some conversions insist on dst_sel:DWORD. A comparison has no such field.
+        yield "sdwa", followed(changed(src0=bits.SDWA), 0x600 if layout.format == "VOP1" else 0)
     if bits.DPP in escape(target, layout)[1]:
         yield "dpp", followed(changed(src0=bits.DPP), 0xE400)
         yield "dpp 64", followed(changed(src0=bits.DPP), 0x15100)
@@ -239,7 +240,8 @@ def describe_traits(layout: Layout, answers: Answers) -> Iterator[str]:
     if base[0].endswith(("_e32", "_e64")):
         yield base[0][-3:]
     if any(token.endswith("_sdwa") or "_sel:B" in token for token in answers("sdwa")):
-        yield "sdwa"
+        is_whole = layout.format == "VOP1" and "dst_sel:DWORD" not in answers("sdwa")
+        yield "sdwa=source" if is_whole else "sdwa"
     if any(token.startswith("row_mask") for token in answers("dpp") + answers("dpp 64")):
         yield "dpp"
     yield from describe_op_sel(answers)
@@ -317,10 +319,10 @@ def later_instructions() -> Iterator[tuple[str, Row, str]]:
     """The format, row and text of each instruction that gfx6 or gfx7 might also have."""
     for target in TARGETS["gfx803"], TARGETS["gfx1010"]:
         table, accepted = table_of(target), find_opcodes(target)
-        # The second probe keeps the result off the sources, as some instructions require.
+        # The assembler is stricter: a result may have to be off the sources, or src2 a scalar.
         tried = [
-            (key, encode(layouts_of(target)[key[0]], put(word, layouts_of(target)[key[0]], **dst)))
-            for dst in ({}, {"dst": MARK})
+            (key, encode(layouts_of(target)[key[0]], put(word, layouts_of(target)[key[0]], **edit)))
+            for edit in ({}, {"dst": MARK}, {"src2": 0})
             for key, word in accepted.items()
         ]
         results = llvm_mc.disassemble(target, 64, [code for _, code in tried])
@@ -342,6 +344,8 @@ def early_candidates() -> list[tuple[str, Row, str]]:
             if name in ("v_lshl_b64", "v_lshr_b64", "v_ashr_i64"):
                 operands = operands.replace("f64", "i64")
             candidates.append((format, Row(name, operands, row.trait_text), renamed))
+            if format == "VOP3" and renamed == name:
+                candidates.append((format, row, f"{name}_e64"))
             if format == "VOP3" and len(row.operands) == 3:
                 # Several that later have only the long encoding had the short one too.
                 short = re.sub(

@@ -42,7 +42,7 @@ def _extension(rng, layout, code):
     """A plausible SDWA or DPP word."""
     word = rng.randrange(256) if rng.random() < 0.5 else 2 * rng.randrange(50)
     if code == bits.SDWA:
-        word <<= 32
+        word = insert(word << 32, bits.SDWA_FIELDS["dst_sel"], rng.choice((0, 6)))
         fields = bits.SDWA_FIELDS | bits.SDWA_SCALARS
         for name in rng.sample(sorted(fields), rng.randrange(5)):
             word = insert(word, fields[name], rng.choice((1, 2, 1, 2, 3, 4, 5, 6)))

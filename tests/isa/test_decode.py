@@ -178,6 +178,20 @@ CASES = [
         {"dst": v(0), "src0": v(1), "src1": v(2), "src2": v(3)},
         {"bitop3": 0xE8},
     ),
+    (
+        "gfx942",
+        "v_cvt_f32_fp8_sdwa v5, v1 src0_sel:BYTE_1",
+        "VOP1",
+        {"dst": v(5), "src0": v(1)},
+        {"src0_sel": 1},
+    ),
+    (
+        "gfx700",
+        "v_addc_u32_e64 v2, s[22:23], v1, v2, s[4:5]",
+        "VOP3",
+        {"dst": v(2), "sdst": s(22, 2), "src0": v(1), "src1": v(2), "src2": s(4, 2)},
+        {},
+    ),
     # Matrices.
     (
         "gfx908",

@@ -21,8 +21,9 @@ from tests.support import toolchain
 
 EARLY = [name for name in ONE_OF_EACH if TARGETS[name].major <= 7]
 LATER = [name for name in ONE_OF_EACH if name not in EARLY]
-# LLVM lets these through: two modifiers of gfx1250 on gfx1200, and reserved matrix formats.
-MEANINGLESS = re.compile(r" nv\b| scale_offset|f8f6f4 .*(cbsz|blgp):[567]")
+# LLVM lets these through: two modifiers of gfx1250 on gfx1200, reserved matrix formats, and
+# operands that it marks as invalid in a comment.
+MEANINGLESS = re.compile(r" nv\b| scale_offset|f8f6f4 .*(cbsz|blgp):[567]|/\*")
 
 
 def agrees(target, instruction, size, text):
@@ -85,6 +86,12 @@ def test_many_variations_of_every_row_agree_with_llvm_mc(name):
         compare_with_llvm_mc(TARGETS[name], wave_size, variations=12)
 
 
+def source_text(target, instruction):
+    """Without operands, the long form of an instruction prints like the short one."""
+    is_ambiguous = instruction.format == "VOP3" and not instruction.operands
+    return disassemble(target, instruction) + "_e64" * is_ambiguous
+
+
 @pytest.mark.parametrize("name", EARLY)
 def test_every_row_survives_llvm_s_assembler(name):
     """LLVM cannot disassemble these, so it assembles our text, and prints it again its own way."""
@@ -98,7 +105,7 @@ def test_every_row_survives_llvm_s_assembler(name):
                 codes = [each.to_bytes(16, "little") for each in (word, apart)]
                 codes += [vary(rng, target, format, word) for _ in range(2)]
                 instructions += filter(None, (try_decode(target, code) for code in codes))
-    by_text = {disassemble(target, each): each for each in instructions if not is_graphics(each)}
+    by_text = {source_text(target, each): each for each in instructions if not is_graphics(each)}
     agreed = set()
     for first, result in zip(
         by_text.values(), llvm_mc.assemble(target, 64, list(by_text)), strict=True

@@ -152,7 +152,7 @@ class _Planner:
             self.change("src1", self.slots["src1"], "s")
         if self.target.major == 8 or self.layout.format == "VOPC":
             self.fields["omod"] = ()
-        if self.layout.format == "VOPC" or "dst" not in self.specs:
+        if self.layout.format == "VOPC" or self.row.traits["sdwa"] == "source":
             del self.fields["dst_sel"], self.fields["dst_unused"]
         if self.layout.format == "VOPC" and self.target.major >= 9:
             self.fields["clamp"] = ()

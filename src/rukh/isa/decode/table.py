@@ -8,7 +8,7 @@ stops after the opcodes has the operands and traits of the line above.
   field of the layout, `vcc` or `literal`, and is named only if it differs from the role. The file
   is `v` (VGPR), `a` (AGPR), `s` (scalar source code), `x` (any source code) or `n` (a number). The
   width is in words, `h` for half a register, or `WAVE32/WAVE64`. The style is how constants print.
-- Traits name the encoding's variants that exist (`sdwa`, `dpp`, `dpp8`) and how the text differs.
+- Traits name the encoding's variants that exist (`sdwa`, `dpp`) and how the text differs.
 """
 
 import re
