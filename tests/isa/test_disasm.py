@@ -180,6 +180,16 @@ def test_compiled_code_agrees_with_llvm_objdump(name, tmp_path):
     assert not disagreements_with_objdump(target, codes, tmp_path)
 
 
+@pytest.mark.parametrize("name", EARLY)
+def test_compiled_code_survives_llvm_s_assembler(name):
+    target = TARGETS[name]
+    source = KERNEL.replace("__builtin_amdgcn_update_dpp(0, i * id, 0x111, 15, 15, true)", "id")
+    codes = list(split(target, text_of(toolchain.compile_opencl(source, name)), {}))
+    results = llvm_mc.assemble(target, 64, [source_text(target, decode(target, c)) for c in codes])
+    assert len(set(codes)) > 300
+    assert [result and result.code for result in results] == codes
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize("library", ["librocrand", "librocsparse"])
 def test_debian_s_libraries_agree_with_llvm_objdump(library, tmp_path):
