@@ -353,7 +353,7 @@ def _kernel(texts, setting, scalar, rows):
     if scalar:
         lines += ["s_cselect_b32 s20, 1, 0", *(f"v_mov_b32 v{n}, s{n}" for n in range(16, 21))]
     else:
-        lines.append(f"v_cndmask_b32 v20, 0, 1, {vcc}")
+        lines += ["v_mov_b32 v21, 1", f"v_cndmask_b32 v20, 0, v21, {vcc}"]
     lines += [
         f"buffer_store_{dwords4} v[{n}:{n + 3}], v1, s[28:31], s40 offen offset:{4 * n - 64}"
         for n in (16, 20)

@@ -27,7 +27,10 @@ def meaning(name, target):
 
 @cache
 def alu_mnemonics(target):
-    return sorted({name for _, name in mnemonics(TARGETS[target]) if meaning(name, target)})
+    names = {name for _, name in mnemonics(TARGETS[target]) if meaning(name, target)}
+    if TARGETS[target].major == 12:  # where the assembler does not take halves of registers
+        names.remove("v_mov_b16")
+    return sorted(names)
 
 
 def first_seen(target):
