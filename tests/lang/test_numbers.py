@@ -78,7 +78,7 @@ def test_float_operators_round_as_numpy_does(check, dtype):
     def operators(a, b, m=lang):
         return (
             *(a + b, a - b, a * b, a / b, -a, abs(a), a * b + a, a * 0.1, 1 / a),
-            *(m.sqrt(a), m.floor(a), m.ceil(a), m.trunc(a), m.rint(a), m.copysign(a, b)),
+            *(m.sqrt(a) - a, m.floor(a), m.ceil(a), m.trunc(a), m.rint(a), m.copysign(a, b)),
             *comparisons(a, b),
         )
 
@@ -97,6 +97,14 @@ def test_extremes_and_ldexp(check, dtype):
         (a, b, power),
         (np.fmin(a, b), np.fmax(a, b), np.where(b < a, b, a), np.ldexp(a, power.clip(-9999, 9999))),
     )
+
+
+@on_targets
+def test_half_fma_rounds_once(check):
+    # The product is half way between two halves, so the addend decides.
+    a, b = np.float16([1025, 1025, 1027]), np.float16([1.5, 1.5, 1.5])
+    c = np.float16([2**-24, -(2**-24), 2**-24])
+    check(lang.fma, (a, b, c), np.float16([1538, 1537, 1541]))
 
 
 def test_fma_rounds_once(check):

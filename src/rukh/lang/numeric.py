@@ -18,11 +18,13 @@ from rukh.lang.values import (
     describe,
     f16,
     f32,
+    f64,
     i32,
     integer_type,
     overloaded,
     promoted,
     pyfloat,
+    rounded,
     scalar_type,
     type_of,
 )
@@ -73,16 +75,33 @@ def _integers(*numbers: Any) -> list[Any]:
     return values
 
 
-def _of_float(name: str) -> Callable[[Any], Any]:
-    return lambda x: overloaded(name, *_floats(x))
+def _to_whole(name: str) -> Callable[[Any], Any]:
+    def apply(x: Any) -> Any:
+        (value,) = _floats(x)
+        if value.bits < 64 or builder().target.major > 6:
+            return overloaded(name, value)
+        # LLVM's expansions for gfx6 lose the sign of zero, and floor misses -1 for tiny negatives.
+        whole = overloaded("trunc" if name == "floor" else name, value)
+        if name == "floor":
+            whole = select(whole > value, whole - 1, whole)
+        return copysign(whole, value)
+
+    return apply
 
 
-sqrt, floor, ceil, trunc, rint = map(_of_float, ("sqrt", "floor", "ceil", "trunc", "roundeven"))
+floor, ceil, trunc, rint = map(_to_whole, ("floor", "ceil", "trunc", "roundeven"))
+
+
+def sqrt(x: Any) -> Any:
+    return rounded(overloaded("sqrt", *_floats(x)))
 
 
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
-    return overloaded("fma", *_floats(a, b, c))
+    values = _floats(a, b, c)
+    if isinstance(values[0], f16) and builder().target.major < 8:  # f32 would round it twice
+        return rounded(f16(overloaded("fma", *map(f64, values))))
+    return overloaded("fma", *values)
 
 
 def copysign(size: Any, sign: Any) -> Any:

@@ -373,6 +373,15 @@ def choose(condition: boolean, yes: S, no: S) -> S:
     return yes.computed(f"select i1 {condition.ref}, {yes.llvm} {yes.ref}, {no.llvm} {no.ref}")
 
 
+def rounded(result: Any) -> Any:
+    """Before gfx8 LLVM computes halves in f32, and rounds only when it must produce their bits."""
+    if not isinstance(result, f16) or builder().target.major >= 8:
+        return result
+    bits = u32(result.cast("bitcast", u16))
+    opaque = u32.computed(f'call i32 asm "", "=v,0"(i32 {bits.ref}) nounwind memory(none)')
+    return u16(opaque).cast("bitcast", f16)
+
+
 def _instruction(name: str, a: S, b: S) -> S:
     return a.computed(f"{name} {a.llvm} {a.ref}, {b.ref}")
 
@@ -388,7 +397,7 @@ def _binary(symbol: str, left: Any, right: Any) -> Any:
             hint = "; see rukh.math.fmod and lang.floor" if symbol in ("%", "//") else ""
             raise CompileError(f"{symbol} takes integers, not {kind}{hint}")
         a, b = promoted(left, right) if kind.is_float else (pyfloat(left), pyfloat(right))
-        return _instruction("f" + _ARITHMETIC[symbol], a, b)
+        return rounded(_instruction("f" + _ARITHMETIC[symbol], a, b))
     if symbol in _BITWISE:
         # A mask may be written signed or unsigned.
         masks = range(-(1 << kind.bits), 1 << kind.bits)
