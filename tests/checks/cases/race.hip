@@ -195,7 +195,7 @@ CASE(unlocks_before_the_update) {
   ACQUIRE();
   int total = *opaque(out + 1); // HERE
   BUG(POKE(out, 0), );
-  out[1] = total + n; // THERE
+  out[1] = total + n;
   RELEASE();
   BUG(, POKE(out, 0));
 }

@@ -7,7 +7,7 @@
  * waves that each synchronise with someone else at just the right point. */
 #include "checks.h"
 
-enum { PAGE_WORDS = 1024, READERS = 2 };
+enum { PAGE_WORDS = 1024, OTHERS = 2 };
 enum { SYNCHRONISES = 1, ACCUMULATES = 2, REDUNDANT = 4 };
 
 typedef struct {
@@ -17,7 +17,7 @@ typedef struct {
 } mark;
 
 typedef struct cell {
-  mark write, reads[READERS];
+  mark write, others[OTHERS]; /* the last write, and mostly reads */
 } cell;
 
 typedef struct page {
@@ -118,10 +118,8 @@ static void instruction(worker *w, const rukh_record *record) {
   __auto_type wave = &checked(w)->race;
   if (traits & RUKH_RELEASES) wave->fenced = tick(w);
   if (traits & RUKH_ACQUIRES) wave->acquired = wave->observed;
-  if (traits & RUKH_STORES && is_on(w)) {
-    tick(w);
-    publish(w);
-  }
+  if (traits & RUKH_STORES) tick(w), tick(w); /* the time between these is the write's alone */
+  wave->may_publish = traits & RUKH_STORES;
 }
 
 static bool same_group(uint32_t a, uint32_t b) {
@@ -169,14 +167,15 @@ static void judge(worker *w, const access_event *a, const mark *now, const mark 
   report(w, finding);
 }
 
-static void observe(worker *w, const access_event *a, const mark *write) {
+static void observe(worker *w, const access_event *a, const mark *now, mark *write) {
   __auto_type wave = &checked(w)->race;
   bool own = write->wave == wave->id;
+  if (!(now->flags & ACCUMULATES)) write->flags |= SYNCHRONISES; /* it turns out to be a flag */
   /* Its own atomic comes after all the others on that word. */
   if (a->memory == RUKH_IN_GLOBAL && (!own || write->verb == RUKH_UPDATES))
-    wave->observed = later(wave->observed, write->time);
+    wave->observed = later(wave->observed, write->time + 1);
   if (!own && same_group(write->wave, wave->id))
-    wave->observed_nearby = later(wave->observed_nearby, write->time);
+    wave->observed_nearby = later(wave->observed_nearby, write->time + 1);
 }
 
 static void note(mark *slot, const mark *now) {
@@ -191,11 +190,12 @@ static void touch(worker *w, const access_event *a, cell *word, mark now) {
   bool is_current =
       word->write.time && (a->memory == RUKH_IN_GLOBAL || same_group(word->write.wave, now.wave));
   if (is_current && now.flags & SYNCHRONISES && a->verb != RUKH_WRITES && facts->writes)
-    observe(w, a, &word->write);
+    observe(w, a, &now, &word->write);
   if (a->verb == RUKH_READS) {
     if (!(word->write.flags & REDUNDANT)) judge(w, a, &now, &word->write);
+    if (word->others[OTHERS - 1].verb != RUKH_READS) judge(w, a, &now, &word->others[OTHERS - 1]);
     /* Keep the oldest read that is still unordered, and the newest by another wave. */
-    note(&word->reads[!happened_before(w, a, &word->reads[0])], &now);
+    note(&word->others[!happened_before(w, a, &word->others[0])], &now);
     return;
   }
   /* Waves may all write the one value: whichever order they go in, nothing differs. */
@@ -203,18 +203,27 @@ static void touch(worker *w, const access_event *a, cell *word, mark now) {
       is_current && !a->changes && a->verb == RUKH_WRITES && !(now.bytes & ~word->write.bytes);
   if (repeats && !happened_before(w, a, &word->write)) now.flags |= REDUNDANT;
   if (!repeats) judge(w, a, &now, &word->write);
-  for (int n = 0; n < READERS && !(now.flags & REDUNDANT); n++) judge(w, a, &now, &word->reads[n]);
+  for (int n = 0; n < OTHERS && !(now.flags & REDUNDANT); n++) judge(w, a, &now, &word->others[n]);
+  /* The write that this one displaces still matters if it covers other bytes, or if it is plain,
+   * since later atomics race with that and not with this. */
+  bool outlasts = now.flags & ~word->write.flags & SYNCHRONISES ||
+                  (word->write.bytes & ~now.bytes && word->write.wave != now.wave);
+  if (is_current && outlasts) word->others[OTHERS - 1] = word->write;
   note(&word->write, &now);
 }
 
 static void access(worker *w, const access_event *a) {
   if (a->memory == RUKH_IN_SCRATCH || !is_on(w)) return;
   if (a->memory == RUKH_IN_LDS && a->address + a->bytes > w->wave->lds_bytes) return;
+  if (a->memory == RUKH_IN_GLOBAL && a->verb != RUKH_READS && checked(w)->race.may_publish) {
+    checked(w)->race.may_publish = false;
+    publish(w);
+  }
   uint32_t traits = a->record->facts->traits;
   bool synchronises =
       traits & RUKH_ATOMIC || traits & (a->memory == RUKH_IN_LDS ? RUKH_SPINS : RUKH_COHERENT);
   mark now = {
-      .time = w->seat->job->checked->race.time,
+      .time = w->seat->job->checked->race.time - (a->verb != RUKH_READS),
       .wave = checked(w)->race.id,
       .place = a->record->pc - dispatch_of(w)->kernel->descriptor,
       .flags = (synchronises ? SYNCHRONISES : 0) | (traits & RUKH_ACCUMULATES ? ACCUMULATES : 0),

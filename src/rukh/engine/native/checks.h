@@ -36,6 +36,7 @@ typedef struct checked_wave {
   } init;
   struct {
     uint32_t id, fenced, fenced_at_barrier, observed, observed_nearby, acquired;
+    bool may_publish;
   } race;
   struct {
     uint32_t issued[RUKH_COUNTERS], completed[RUKH_COUNTERS];

@@ -1,0 +1,50 @@
+"""`rukh run --check` on a program that stock HIP runs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.clients import build_hip, rukh_run
+
+
+@pytest.fixture(
+    params=[("5.2.3", "gfx90a"), pytest.param(("6.3.3", "gfx1100"), marks=pytest.mark.conformance)],
+    ids="-".join,
+)
+def run(request):
+    rocm, target = request.param
+    program = build_hip(Path(__file__).with_name("program.hip"), rocm, target, "-gline-tables-only")
+    return lambda bug, *options: rukh_run(target, program, bug, options=["--check=all", *options])
+
+
+def test_a_correct_program_is_clean(run):
+    done = run("none")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "rukh: no findings\n")
+
+
+@pytest.mark.parametrize(
+    ("bug", "kind", "lane", "words"),
+    [
+        ("overrun", "out-of-bounds", 100, "0 bytes past the end of a 400-byte allocation"),
+        ("freed", "use-after-free", 0, "a 400-byte allocation that was freed"),
+        ("unwritten", "unwritten-output", 50, "unwritten device memory"),
+    ],
+)
+def test_a_bug_is_reported_and_fails_the_run(run, tmp_path, bug, kind, lane, words):
+    done = run(bug, f"--json={tmp_path}/found.json")
+    assert (done.returncode, done.stdout) == (66, "1\n"), done.stderr
+    assert words in done.stderr
+    document = json.loads((tmp_path / "found.json").read_text())
+    first = document["findings"][0]
+    assert document["version"] == 1
+    assert (first["kind"], first["kernel"]) == (kind, "add(int*, int const*, int)")
+    assert first["here"]["lane"] == lane % 32 or first["here"]["lane"] == lane % 64
+    line = first["here"]["source"][-1]
+    assert (Path(line["file"]).name, line["line"]) == ("program.hip", 7)
+
+
+def test_suppressed_findings_are_counted_and_do_not_fail_it(run, tmp_path):
+    (tmp_path / "known.toml").write_text('version = 1\n[[suppress]]\nkernel = "add"')
+    done = run("overrun", f"--suppressions={tmp_path}/known.toml")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings, and 2 suppressed\n")
