@@ -43,7 +43,7 @@ class SdmaQueue(CommandQueue):
 
     def _copy(self, words: list[int]) -> None:
         size, start = self._count(words[1]), time.monotonic_ns()
-        self.context.space.move(pair(words, 5), pair(words, 3), size)
+        self.context.processor.copy(self.context.space, pair(words, 5), pair(words, 3), size)
         self._transferred("copy", size, start)
 
     def _transferred(self, kind: str, size: int, start: int) -> None:

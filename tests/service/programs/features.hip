@@ -373,7 +373,10 @@ CASE(ipc_child) {
   hipIpcMemHandle_t handle;
   REQUIRE(read(0, &handle, sizeof handle) == sizeof handle);
   unsigned *data;
-  OK(hipIpcOpenMemHandle((void **)&data, handle, hipIpcMemLazyEnablePeerAccess));
+  int version;
+  OK(hipRuntimeGetVersion(&version));
+  unsigned lazy_peer_access = version >= 60000000; // the flag's value has changed since the header
+  OK(hipIpcOpenMemHandle((void **)&data, handle, lazy_peer_access));
   scale_and_add<<<GROUPS, GROUP>>>(data, 1, 42);
   OK(hipDeviceSynchronize());
   OK(hipIpcCloseMemHandle(data));

@@ -61,6 +61,7 @@ typedef struct worker {
   uint64_t windows_epoch, random;
   uint64_t stuck_since; /* when the sync check last saw anything go forward, or 0 */
   uint32_t slices, turn_slices, polling_slices, sleeps;
+  uint64_t crowded_until; /* when it may try yielding again */
   bool finished_a_group;
   bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
   jmp_buf escape;

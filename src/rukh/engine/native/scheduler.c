@@ -12,6 +12,7 @@
 #include "internal.h"
 
 enum { SPIN_NS = 300000, LONGEST_NAP_NS = 4000000, SPARE_SEATS_PER_THREAD = 8, SHUFFLED_SEATS = 4 };
+enum { SLOW_YIELD_NS = 1000000, CROWDED_NS = 100000000 };
 
 /* Unmapping. A thread uses translations only between two of its looks at the epoch. */
 
@@ -166,8 +167,11 @@ static void watch(worker *w, uint64_t news) {
     if (progress) began = now;
     if (progress || e->news != news) continue;
     w->epoch = AWAY;
-    if (now - began < SPIN_NS) {
+    if (now - began < SPIN_NS && now > w->crowded_until) {
       sched_yield();
+      /* On a crowded host a yield gives away a whole time slice, and nothing can wake the thread
+       * from that. Naps do better there. */
+      if (nanoseconds() - now > SLOW_YIELD_NS) w->crowded_until = now + CROWDED_NS;
       continue;
     }
     uint64_t nap = (now - began) / 8, until = now + (nap < LONGEST_NAP_NS ? nap : LONGEST_NAP_NS);
