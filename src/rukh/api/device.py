@@ -195,6 +195,12 @@ class Device:
             if not queued:
                 raise self._why_stopped()
 
+    def start_queue(self) -> None:
+        """Makes now the allocations that the first launch would make."""
+        with self.lock:
+            self._check_usable()
+            self._stream = self._stream or self._open_stream()
+
     def _open_stream(self) -> Stream:
         try:
             with uninterrupted():

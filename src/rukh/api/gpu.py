@@ -89,6 +89,7 @@ class Gpu:
         when = ("allocation", allocation) if dispatch is None else ("dispatch", dispatch)
         injection = Injection.of(failure, *when)
         self.synchronize()
+        self._device.start_queue()
         self._probe.inject(injection)
 
     @overload

@@ -28,6 +28,7 @@ MAX_ENTRIES = 200_000
 MAX_DEPTH = 16
 MAX_FILE_BYTES = 1 << 16
 MAX_BYTES = 1 << 28  # tar pads each file of sysfs to a page
+_MAX_PADDING = 1 << 20
 
 _INDEX = "(?:0|[1-9][0-9]{0,5})"
 _FILE = re.compile(
@@ -182,3 +183,6 @@ def _tar_entries(source: Path) -> Iterator[_Entry]:
         for member in archive:
             size = member.size + member.offset_data - member.offset
             yield member.name, size, partial(read, member) if member.isreg() else None
+        # The checksum of a compressed archive comes after its last member.
+        if archive.fileobj and len(archive.fileobj.read(_MAX_PADDING + 1)) > _MAX_PADDING:
+            raise TopologyError("the archive is damaged: much follows its last member")

@@ -1,6 +1,7 @@
 """The TOML file in which a user describes a machine. docs/machines.md has its format."""
 
 import difflib
+import re
 import tomllib
 from collections.abc import Collection
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 from rukh.errors import RukhError
 from rukh.kfd.topology import LISTS, Properties
 from rukh.targets import TARGETS
-from rukh.vgpu.replay import Draft
+from rukh.vgpu.replay import GPU_IDS, Draft
 from rukh.vgpu.sizes import parse_size
 
 FORMAT = 1
@@ -35,6 +36,8 @@ _ENTRY_PROPERTIES = {
     "io_links": _LINK_PROPERTIES,
     "p2p_links": _LINK_PROPERTIES,
 }
+# tomllib takes quadratic time over a key of very many parts.
+_LONG_KEY = re.compile(rb"^[^#\n.]*(?:\.[^#\n.]*+){64}", re.MULTILINE)
 _KINDS = {str: "a string", int: "an integer", dict: "a table", list: "a list"}
 
 _T = TypeVar("_T", str, int, dict[str, Any], list[Any])
@@ -83,6 +86,8 @@ def _load(path: Path) -> dict[str, Any]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise RukhError(f"it has over {MAX_BYTES >> 20} MiB")
+        if _LONG_KEY.search(data):
+            raise RukhError("it is nested too deeply")
         return tomllib.loads(data.decode("utf-8-sig"))
     except OSError as error:
         raise RukhError(f"it cannot be read: {error.strerror}") from None
@@ -101,6 +106,8 @@ def _override(draft: Draft, table: object, where: str) -> None:
             draft.name = _expect(value, str, place)
         elif key == "gpu_id":
             draft.gpu_id = _number(value, place)
+            if draft.gpu_id not in GPU_IDS:
+                raise RukhError(f"{place} must be from 1 to {GPU_IDS[-1]}")
         elif key == "vram":
             draft.vram_bytes = parse_size(value, place)
         elif key == "target":

@@ -31,6 +31,7 @@ _OLD_CARDS = {
 }
 # Linux leaves these out for some cards, and runtimes do without them.
 _OPTIONAL = {"unique_id", "debug_prop", "capability2", "cwsr_size", "ctl_stack_size"}
+_ITS_OWN = ("unique_id", "hive_id", "location_id", "drm_render_minor")
 # Runtimes divide by these, and size their tables from them. The limits are far past any card's.
 _GEOMETRY = {
     "simd_count": 1 << 14,
@@ -40,7 +41,7 @@ _GEOMETRY = {
     "max_waves_per_simd": 256,
     "num_xcc": 64,
 }
-_GPU_IDS = range(1, 1 << 16)
+GPU_IDS = range(1, 1 << 16)
 _RENDER_MINORS = range(sysfs.FIRST_RENDER_MINOR, 256)
 
 
@@ -108,7 +109,7 @@ def read_drafts(capture: Capture, assumed: Assumptions) -> list[Draft]:
     for number in range(count):
         if number in capture.denied and gpus:
             model = found[gpus[0]]
-            kept = {k: v for k, v in model.properties.items() if k not in ("unique_id", "hive_id")}
+            kept = {k: v for k, v in model.properties.items() if k not in _ITS_OWN}
             found[number] = Draft(kept, name=model.name, openable=False)
             assumed.add(
                 number, "hidden when captured; not openable, and otherwise like node", gpus[0]
@@ -159,7 +160,7 @@ def complete(
 def _identify(gpus: list["_NodeBuilder"]) -> None:
     """Gives each GPU an id and a render node of its own, keeping those that will do."""
     ids = [gpu.draft.gpu_id for gpu in gpus]
-    for index, value in _distinct(ids, _GPU_IDS, sysfs.FIRST_GPU_ID).items():
+    for index, value in _distinct(ids, GPU_IDS, sysfs.FIRST_GPU_ID).items():
         gpus[index].draft.gpu_id = value
         gpus[index].assume("gpu_id", value)
     minors = [gpu.draft.properties.get("drm_render_minor") for gpu in gpus]
