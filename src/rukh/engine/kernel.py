@@ -19,10 +19,11 @@ from rukh.targets import Target
 
 DESCRIPTOR_BYTES = 64
 
-# A sample stands for about a thousand executions. Compiling an instruction costs as much as
-# interpreting it some tens of thousands of times, but once part of a small kernel has proved hot,
-# all that is left to lose is bounded, and its surroundings follow sooner.
-_HOT, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 3, 400
+# A sample stands for about a thousand executions, and compiling an instruction costs as much as
+# running it a hundred thousand times in threaded code. What compiling too soon can lose grows with
+# the kernel, so the heat that it takes does too. Once part of a small kernel has proved hot, the
+# rest follows sooner.
+_HOT, _HOTTEST, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 256, 3, 400
 
 
 class Kernel:
@@ -92,6 +93,8 @@ class Kernel:
             if jumped and key not in self._published:
                 self._published.add(key)
                 lib.rukh_kernel_publish(self._native, record)
+            if self._native.hot and (size := len(self._program.places)) > _SMALL_KERNEL:
+                self._native.hot = min(_HOT * size // _SMALL_KERNEL, _HOTTEST)
             if key == self._first:
                 self._native.first = record
             wave.next = record

@@ -16,7 +16,8 @@ from rukh.engine.lower.patterns import Pattern
 from rukh.engine.program import Program, Stretch, pointer
 from rukh.isa.catalog import Flow
 
-LONGEST = 128  # beyond this, LLVM's time grows faster than the code
+# LLVM's time grows faster than the code, and nothing can interrupt it. An access weighs more.
+_HEAVIEST, _ACCESS_WEIGHT = 200, 4
 _LOOK_AHEAD, _LOOK_AHEAD_PER_STEP = 200, 8
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
 
@@ -71,18 +72,20 @@ class Compiler:
         """The segments from `start` on. What names registers at run time, or fails, is alone."""
         steps = stretch.steps
         closed = exec_changed = False
+        weight = 0
         for index in range(start, len(steps)):
             step, usage = steps[index], steps[index].usage
             alone = usage is None or usage.indexed or usage.multiplies
             if index > start and (
                 closed
                 or alone
-                or index - start == LONGEST
+                or weight >= _HEAVIEST
                 or step.key in self._program.branch_targets
                 or (exec_changed and usage is not None and usage.uses_exec)
             ):
                 yield range(start, index)
-                start, exec_changed = index, False
+                start, exec_changed, weight = index, False, 0
+            weight += 1 + (_ACCESS_WEIGHT * usage.accesses if usage else 0)
             closed = alone or _ends_block(step)
             exec_changed |= usage is not None and bool(usage.writes & EXEC_SLOTS)
         yield range(start, len(steps))

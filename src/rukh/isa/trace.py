@@ -162,6 +162,7 @@ class Usage:
     writes: int = 0
     indexed: bool = False  # some location is not known until the wave runs
     uses_exec: bool = False  # some operation is masked
+    accesses: int = 0
     multiplies: bool = False  # matrices
 
 
@@ -296,6 +297,7 @@ class Trace:
         varying = False
         if isinstance(effect, Access):
             varying = effect.place.per_lane
+            self.usage.accesses += 1
             effect.number = sum(
                 isinstance(other, Access) and other.instruction == self.instructions
                 for other in self.effects
