@@ -59,7 +59,8 @@ def test_clang_compiles_for_the_native_target():
 def test_another_runtime_can_be_preloaded():
     """Debian's own ROCr does not know this target."""
     assert "gfx942" not in rukh_run("gfx942", "rocminfo").stdout
-    done = rukh_run("gfx942", "rocminfo", options=("--runtime", str(ROCM_6)))
+    newer = {"LD_PRELOAD": str(ROCM_6 / "lib/libstdc++.so.6")}
+    done = rukh_run("gfx942", "rocminfo", options=("--runtime", str(ROCM_6)), **newer)
     assert re.search(r"Name: +gfx942", done.stdout), done.stdout + done.stderr
 
 
@@ -135,6 +136,11 @@ def test_with_address_sanitizer_on_the_host(stack):
     options = "-Xarch_host", "-fsanitize=address", "-fno-sanitize-link-runtime", library
     cases = "vector_add", "registered_memory", "rectangles_and_fills"
     run_cases(stack[2], features(stack, *options), *cases, ASAN_OPTIONS="detect_leaks=0")
+
+
+def test_queues_from_before_vega_are_refused_by_name():
+    done = rukh_run("gfx803", features(QUICK), "vector_add")
+    assert done.returncode != 0 and "not supported on cards before gfx900" in done.stderr
 
 
 @pytest.mark.parametrize(("hip_mask", "seen"), [("1", []), ("0", ["gfx1030"])])

@@ -15,7 +15,7 @@ from rukh.kfd.local import failure
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.server import Call
-from rukh.vgpu import Machine, Process, QueueFailure, describe_failure
+from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,11 @@ class DriverService:
     def _ioctl(self, call: Call) -> None:
         client = self._client(call)
         caller = _RemoteCaller(call, client.memory, self._render_nodes)
-        client.process.ioctl(call.arguments[0], call.data, caller)
+        try:
+            client.process.ioctl(call.arguments[0], call.data, caller)
+        except NotModelled as error:
+            self._say(str(error.strerror))
+            raise
 
     def _mmap(self, call: Call) -> None:
         offset, size, on_render_node = call.arguments

@@ -1,6 +1,7 @@
 """The private folder that holds a machine's socket, and its parts of /dev and /sys."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -14,14 +15,10 @@ from rukh.vgpu.discovery import discovery_files
 _KFD = "sys/devices/virtual/kfd/kfd"
 _SOCKETS = "sys/devices/system/node"
 
-# rocminfo 5.2 looks for the driver in what `lsmod` prints.
-_LSMOD = """#!/bin/sh
-echo 'Module                  Size  Used by'
-echo 'amdgpu                     0  0'
-[ ! -r /proc/modules ] || while read -r name size count users rest; do
-  [ "$name" = amdgpu ] || printf '%-19s %8s  %s %s\\n' "$name" "$size" "$count" "${users%[,-]}"
-done < /proc/modules
-"""
+# Eight large cards have 10,000 files and folders, which take a disk seconds. A container's small
+# share of memory is left to the program.
+_IN_MEMORY = "/dev/shm"
+_PLENTY_BYTES = 1 << 30
 
 # The AMDGPU_FAMILY numbers of Linux's amdgpu_drm.h, by a target's major version.
 _FAMILIES = {6: 110, 7: 120, 8: 130, 9: 141, 10: 143, 11: 145, 12: 152}
@@ -31,7 +28,11 @@ _RAVEN_FAMILY = 142
 @contextmanager
 def private_folder() -> Iterator[Path]:
     """A process of its own removes it, so that it goes even if this one is killed."""
-    folder = Path(tempfile.mkdtemp(prefix="rukh-")).resolve()
+    may_choose = "TMPDIR" not in os.environ and os.access(_IN_MEMORY, os.W_OK)
+    parent = (
+        _IN_MEMORY if may_choose and shutil.disk_usage(_IN_MEMORY).free > _PLENTY_BYTES else None
+    )
+    folder = Path(tempfile.mkdtemp(prefix="rukh-", dir=parent)).resolve()
     with subprocess.Popen(
         ["/bin/sh", "-c", 'read -r nothing; exec rm -rf -- "$0"', folder],
         stdin=subprocess.PIPE,
@@ -66,7 +67,8 @@ def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
         if node.properties.get("cpu_cores_count") and not Path("/", socket).exists():
             (folder / socket).symlink_to("/sys/devices/system/cpu")
     write("sys/module/amdgpu/initstate", "live\n")
-    write("bin/lsmod", _LSMOD, 0o555)
+    (folder / "bin").mkdir()  # its file system may forbid programs, but not links to them
+    (folder / "bin/lsmod").symlink_to(Path(__file__).with_name("lsmod.sh"))
     write("dev/kfd", b"", 0o666)
     return {
         write(f"dev/dri/renderD{gpu.render_minor}", _card(gpu), 0o666): gpu.render_minor

@@ -1,6 +1,7 @@
 """The virtual driver and its GPUs' command processor."""
 
 from rukh.vgpu.blueprint import Blueprint, choose, describe
+from rukh.vgpu.caller import NotModelled
 from rukh.vgpu.control import Control, Extent, KernelStatistics, QueueFailure
 from rukh.vgpu.diagnosis import describe_failure, describe_fault
 from rukh.vgpu.gpu import Gpu
@@ -21,6 +22,7 @@ __all__ = [
     "KernelSymbol",
     "LocalClient",
     "Machine",
+    "NotModelled",
     "Process",
     "Profile",
     "QueueFailure",

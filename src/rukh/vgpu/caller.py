@@ -10,6 +10,13 @@ from rukh.engine import RemoteMemory
 from rukh.kfd.local import failure
 
 
+class NotModelled(OSError):
+    """Linux would do it. The caller gets only an errno, so the user should be told why."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.ENOTSUP, reason)
+
+
 class Caller(Protocol):
     """Each method raises the `OSError` with which the ioctl is to fail."""
 

@@ -19,7 +19,7 @@ from rukh.kfd import abi
 from rukh.kfd.local import failure
 from rukh.vgpu._native import lib
 from rukh.vgpu.arena import Arena, Block, Budget
-from rukh.vgpu.caller import Caller, check_pages, status_of
+from rukh.vgpu.caller import Caller, NotModelled, check_pages, status_of
 from rukh.vgpu.context import DOORBELL_BYTES, GPUVM_BASE, GPUVM_LIMIT, Allocation, Context
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.events import Events
@@ -38,6 +38,7 @@ MINOR_VERSION = 12
 _MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
 _MAX_CU_MASK_BITS = 1024
 _APERTURE_BYTES = 1 << 32
+_TOO_OLD = "stock ROCr's queues and images are not supported on cards before gfx900"
 _IN_ARENA = abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
@@ -227,8 +228,9 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_GET_TILE_CONFIG)
     def _get_tile_config(self, args: abi.kfd_ioctl_get_tile_config_args, _: Caller) -> None:
-        """Tiling is for images, which these GPUs lack."""
-        self._gpu(args.gpu_id)
+        """Tiling is for images, which these GPUs lack. From gfx900 on it needs no tables."""
+        if self._gpu(args.gpu_id).profile.target.major < 9:
+            raise NotModelled(_TOO_OLD)
         args.num_tile_configs = args.num_macro_tile_configs = 0
         args.gb_addr_config = args.num_banks = args.num_ranks = 0
 
@@ -261,6 +263,8 @@ class Process:
         _require(args.size)
         context, flags = self._context(args.gpu_id), args.flags
         size = args.size + -args.size % abi.PAGE_BYTES
+        if flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_AQL_QUEUE_MEM:
+            raise NotModelled(_TOO_OLD)
         block = remote = None
         if flags & _IN_ARENA:
             in_vram = flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
