@@ -83,7 +83,7 @@ def _flat(i: Operands, size: int) -> list[Place]:
 
 
 def _scalar(i: Operands, size: int) -> list[Place]:
-    unit = i.trace.wave_size if i.name.startswith("s_scratch_") else 1
+    unit = 64 if i.name.startswith("s_scratch_") else 1  # bytes, whatever the wave size
     address = i.uniform("sbase", U64) + _signed_offset(i) + scalar_offset(i).widen() * unit
     aligned = address & -min(size, 4)
     return [Place(GLOBAL, U32(0).node, Mask(1).node, aligned.node, per_lane=False)]

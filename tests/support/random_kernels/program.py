@@ -33,8 +33,11 @@ PRELUDE = Path(__file__).with_name("prelude.h").read_text()
 class Program:
     """A kernel named `test`, with how to build and launch it. Only the seed decides anything."""
 
-    def __init__(self, seed, flat=True):
-        """gfx6 has no `flat` addresses, and only optimisation removes those of C's own locals."""
+    def __init__(self, seed, flat=True, halves=True):
+        """gfx6 has no `flat` addresses, and only optimisation removes those of C's own locals.
+
+        gfx6 and gfx7 have no arithmetic on `halves`. clang 22 uses floats, and may not round them.
+        """
         chance = random.Random(seed)
         self.seed, self.flat = seed, flat
         self.level = seed % 4 if flat else 1 + seed % 3
@@ -44,7 +47,9 @@ class Program:
         self.items = self.groups * self.group_size
         self.small, self.large = chance.getrandbits(32), chance.getrandbits(64)
         # Unoptimised code is several times as long.
-        self.body = _write_program(chance, budget=200 if self.level else 50, flat=flat)
+        self.body = _write_program(
+            chance, budget=200 if self.level else 50, flat=flat, halves=halves
+        )
 
     @property
     def source(self):
@@ -103,32 +108,34 @@ class Callee:
     parameters: tuple[str, ...]
 
 
-def _write_program(chance, budget, flat):
+def _write_program(chance, budget, flat, halves):
+    usable = [kind for kind in (*SCALARS, *VECTORS, "bool") if halves or "f16" not in kind]
+    scalars, vectors = ([kind for kind in some if kind in usable] for some in (SCALARS, VECTORS))
     # A program keeps to a few types, so that its values feed each other.
-    kinds = [*chance.sample(SCALARS, 2), chance.choice(("u32", "i32", "f32", *VECTORS))]
+    kinds = [*chance.sample(scalars, 2), chance.choice(("u32", "i32", "f32", *vectors))]
     definitions, callees = [], []
     if chance.random() < 0.4:
         names = ("first", "second", "third")[: chance.choice((1, 1, 2, 3))]
         parameters = tuple(chance.choices(kinds, k=chance.randint(1, 3)))
         callee = Callee(names, chance.choice(kinds), parameters)
         for name in names:
-            writer = Writer(chance, kinds, definitions)
+            writer = Writer(chance, kinds, usable, definitions)
             definitions.append(writer.function(name, callee, budget // 3 // len(names)))
         if len(names) > 1:
             table = f"static typeof(first) *const functions[] = {{{', '.join(names)}}};"
             definitions.append(table)
         callees.append(callee)
         budget = budget * 2 // 3
-    kernel = Writer(chance, kinds, definitions, callees).kernel(budget, flat)
+    kernel = Writer(chance, kinds, usable, definitions, callees).kernel(budget, flat)
     return "\n".join(["", *definitions, kernel])
 
 
 class Writer:
     """Writes one function."""
 
-    def __init__(self, chance, kinds, definitions, callees=()):
+    def __init__(self, chance, kinds, usable, definitions, callees=()):
         self.chance, self.kinds, self.definitions = chance, kinds, definitions
-        self.callees = callees
+        self.usable, self.callees = set(usable), callees
         self.lines, self.scopes = [], [[]]
         self.names = self.spent = self.loops = 0
         self.in_kernel = False
@@ -231,7 +238,7 @@ class Writer:
     def value(self, kind, depth=2, uniform=False):
         if depth <= 0 and kind != "bool":
             return self.leaf(kind, uniform)
-        operations = OPERATIONS[kind]
+        operations = [o for o in OPERATIONS[kind] if self.usable.issuperset(o.operands)]
         weights = [
             o.weight * (1 if o.operands[0] in (kind, *self.kinds) else 0.5) for o in operations
         ]
