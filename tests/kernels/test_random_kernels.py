@@ -1,6 +1,6 @@
 """Random programs give the same bits on the host and on both tiers.
 
-To rerun one: pytest -m conformance 'tests/kernels/test_random_kernels.py::test_all[17-gfx942]'
+To rerun one: pytest -m conformance 'tests/kernels/test_random_kernels.py::test_all[gfx942-17]'
 A failure leaves the source and the code object in the test's temporary folder.
 """
 
