@@ -24,8 +24,8 @@ from rukh.vgpu.context import DOORBELL_BYTES, GPUVM_BASE, GPUVM_LIMIT, Allocatio
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
-from rukh.vgpu.pm4_queue import Pm4Queue
 from rukh.vgpu.inspection import Inspection
+from rukh.vgpu.pm4_queue import Pm4Queue
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.queue import Queue
 from rukh.vgpu.ring import CommandQueue
@@ -448,7 +448,7 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_ALLOC_QUEUE_GWS)
     def _allocate_gws(self, args: abi.kfd_ioctl_alloc_queue_gws_args, _: Caller) -> None:
-        """One of a process's queues on a GPU can have the counters. Asking for none returns them."""
+        """One of a process's queues on a GPU can have the counters. Asking for none frees them."""
         queue = self._queues.get(args.queue_id)
         if not isinstance(queue, Queue):
             raise failure(errno.EINVAL)
