@@ -1,6 +1,7 @@
 """What all tests share: one translation cache, and virtual GPUs."""
 
 import os
+import resource
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -25,6 +26,16 @@ def target(request):
 @pytest.fixture(params=TIERS, ids="tier{}".format)
 def tier(request):
     return request.param
+
+
+@pytest.fixture
+def memory_cap():
+    """The process can map only 256 MiB more, so that asking for much is a MemoryError."""
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + (256 << 20), before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, before)
 
 
 @pytest.fixture

@@ -56,8 +56,9 @@ def test_truncation_is_refused(kind):
 
 @pytest.mark.parametrize("kind", SAMPLES)
 @pytest.mark.parametrize("rounds", [150, pytest.param(5000, marks=pytest.mark.conformance)])
-def test_random_damage(kind, rounds):
+def test_random_damage(kind, rounds, request):
     data, rng = SAMPLES[kind](), random.Random(kind)
+    request.getfixturevalue("memory_cap")  # only now, or it would hold for the compiler too
     tracemalloc.start()
     try:
         refused = sum(is_refused(damaged(data, rng)) for _ in range(rounds))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rukh.engine.handlers import Handlers
+from rukh.engine.handlers import Handlers, segment_text
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 
@@ -118,3 +118,17 @@ def test_only_hot_code_is_compiled_and_again_when_its_habits_change(open_gpu, co
     assert for_consecutive > 0
     assert launch(64_000, step=1) == for_consecutive
     assert launch(64_000, step=37) > for_consecutive
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_a_compiled_division_is_one_division(open_gpu, target, compiled, kind):
+    source = f"""kernel void test(global {kind} *x) {{
+      uint i = __builtin_amdgcn_workitem_id_x(); x[i] = x[i + 64] / -x[i]; }}"""
+    gpu = open_gpu(target, "2")
+    code = compile_opencl(source, target, "-cl-fp32-correctly-rounded-divide-sqrt")
+    x = np.random.default_rng(0).normal(size=128).astype("f4" if kind == "float" else "f8")
+    data = gpu.to_device(x)
+    gpu.load(code)["test"].launch(groups=1, group_size=64, args=(data,))
+    np.testing.assert_array_equal(data.numpy()[:64], x[64:] / -x[:64])
+    text = "".join(map(segment_text, compiled))
+    assert (text.count(" fdiv "), text.count("@llvm.fma")) == (1, 0)

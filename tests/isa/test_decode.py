@@ -344,6 +344,7 @@ def test_truncated_code_is_refused(length):
         decode(TARGETS["gfx1100"], code[:length])
 
 
+@pytest.mark.usefixtures("memory_cap")
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_random_bytes_decode_and_print_or_are_refused(name):
     target, rng = TARGETS[name], random.Random(name)

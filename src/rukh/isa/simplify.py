@@ -63,6 +63,22 @@ def build(op: Op, type: Type, *args: Node) -> Node:
     return (rule and rule(op, type, *args)) or intern(op, type, args)
 
 
+def equivalent(a: Node, b: Node, settled: dict[tuple[Node, Node], bool] | None = None) -> bool:
+    """Whether they are one expression, but for the order of factors."""
+    if a is b or (a.op, a.type, a.attr) != (b.op, b.type, b.attr):
+        return a is b
+    settled = {} if settled is None else settled
+    if (a, b) not in settled:
+        orders = [b.args]
+        if a.op in (Op.FMUL, Op.FMA):
+            orders.append((b.args[1], b.args[0], *b.args[2:]))
+        settled[a, b] = any(
+            all(equivalent(x, y, settled) for x, y in zip(a.args, order, strict=True))
+            for order in orders
+        )
+    return settled[a, b]
+
+
 def low(value: Node) -> Node:
     return build(Op.LOW, I32, value)
 

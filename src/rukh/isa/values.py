@@ -296,7 +296,8 @@ class Float(Value):
         return self.of(other) / self
 
     def __neg__(self) -> Self:
-        return self.from_bits(self.bits() ^ self._sign_bit())
+        *rest, top = words(self)  # as the neg modifier does it, which gives the same nodes
+        return from_words(self.__class__, [*rest, top ^ (1 << min(self.type.bits, 32) - 1)])
 
     def __abs__(self) -> Self:
         return self.from_bits(self.bits() & ~self._sign_bit())

@@ -19,7 +19,9 @@ from rukh.isa.floats import (
     is_zero,
     power_of_two,
 )
-from rukh.isa.mode import Mode
+from rukh.isa.ir import Op
+from rukh.isa.mode import ROUNDING, Mode
+from rukh.isa.simplify import equivalent
 from rukh.isa.values import F16, F32, F64, I32, Float, Mask, select
 
 
@@ -77,10 +79,35 @@ def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, scaled: Mask, 
     return as_result(select(is_tie & (abs(lost) > noise), moved, result) * factor, mode)
 
 
+def _compilers_quotient(denominator: F, numerator: F, mode: Mode) -> F:
+    """What the instructions that LLVM emits for a division give to `fix_up`."""
+    below, _ = scale(denominator, denominator, numerator)
+    above, scaled = scale(numerator, denominator, numerator)
+    is_double = isinstance(below, F64)
+    reciprocal = 1 / below if is_double else (1 / below.flushed()).flushed()
+    for _ in range(2 if is_double else 1):
+        reciprocal = (-below).fma(reciprocal, 1.0).fma(reciprocal, reciprocal)
+    quotient = above * reciprocal
+    if not is_double:
+        quotient = (-below).fma(quotient, above).fma(reciprocal, quotient)
+    return correct_and_unscale((-below).fma(quotient, above), reciprocal, quotient, scaled, mode)
+
+
+def _ends_a_division(quotient: F, denominator: F, numerator: F, mode: Mode) -> bool:
+    """Where the whole sequence is in view, one division by the host gives the same bits, and the
+    steps are then unused. Emulating them takes ten times as long."""
+    flushes = mode.flushes_inputs(quotient.type) or mode.flushes_results(quotient.type)
+    if quotient.node.op is not Op.FMUL or flushes or mode.bits & ROUNDING:
+        return False
+    return equivalent(quotient.node, _compilers_quotient(denominator, numerator, mode).node)
+
+
 @vector("v_div_fixup_f32", "v_div_fixup_f64", "v_div_fixup_legacy_f16", subnormals=Subnormals.KEEP)
 @vector("v_div_fixup_f16", subnormals=Subnormals.KEEP, keeps_high=True)
 def fix_up(quotient: F, denominator: F, numerator: F, mode: Mode) -> F:
     """Gives the quotient its sign, or replaces it where the operands alone decide the result."""
+    if _ends_a_division(quotient, denominator, numerator, mode):
+        return numerator / denominator
     denominator, numerator = as_input(denominator, mode), as_input(numerator, mode)
     ordinary = is_ordinary(numerator) & is_ordinary(denominator)
     if not isinstance(quotient, F16):

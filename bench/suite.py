@@ -1,0 +1,91 @@
+"""Runs a suite of OpenCL C kernels on a virtual GPU and on an OpenCL platform."""
+
+import re
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.support.toolchain import compile_opencl
+
+GROUP = 256
+DEFAULT_FILES = [Path(__file__).with_name("kernels.cl")]
+_CASE = re.compile(r"// case: items=(\d+) elements=(\d+) n=(\d+)\nKERNEL\((\w+), (\w+)\)")
+_DTYPES = {"float": np.float32, "double": np.float64, "uint": np.uint32}
+
+
+class Case(NamedTuple):
+    name: str
+    items: int
+    elements: int
+    n: int
+    dtype: type
+
+    def arrays(self):
+        chance, shape = np.random.default_rng(0), (2, self.elements)
+        if self.dtype is np.uint32:
+            inputs = chance.integers(0, 2**32, shape, np.uint32)
+        else:
+            inputs = chance.random(shape, self.dtype)
+        return [np.zeros(self.elements, self.dtype), *inputs]
+
+    def shrunk(self, factor):
+        return self._replace(items=max(self.items // GROUP // factor, 1) * GROUP)
+
+    def check(self, got, expected):
+        np.testing.assert_allclose(got, expected, rtol=0 if self.dtype is np.uint32 else 1e-3)
+
+
+def best_seconds(action, runs=7):
+    times = []
+    for _ in range(runs):
+        start = time.perf_counter()
+        action()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+class Suite:
+    def __init__(self, files=()):
+        """The files are joined in order."""
+        self.source = "".join(Path(file).read_text() for file in files or DEFAULT_FILES)
+        self.cases = [
+            Case(name, int(items), int(elements), int(n), _DTYPES[kind])
+            for items, elements, n, name, kind in _CASE.findall(self.source)
+        ]
+
+    def on_rukh(self, gpu):
+        """A function that gives a case's best time and its result."""
+        module = gpu.load(compile_opencl(self.source, gpu.target, "-O3", "-w"))
+
+        def run(case, runs=7):
+            arrays = [gpu.to_device(array) for array in case.arrays()]
+
+            def launch():
+                module[case.name].launch(case.items // GROUP, GROUP, (*arrays, np.uint32(case.n)))
+                gpu.synchronize()
+
+            return best_seconds(launch, runs), arrays[0].numpy()
+
+        return run
+
+    def on_opencl(self, platform_name):
+        import pyopencl as cl
+
+        platform = next(each for each in cl.get_platforms() if platform_name in each.name)
+        queue = cl.CommandQueue(cl.Context(platform.get_devices()[:1]))
+        program = cl.Program(queue.context, self.source).build()
+
+        def run(case, runs=7):
+            arrays, kernel = case.arrays(), cl.Kernel(program, case.name)
+            flags = cl.mem_flags.COPY_HOST_PTR
+            arguments = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
+            arguments.append(np.uint32(case.n))
+            seconds = best_seconds(
+                lambda: kernel(queue, (case.items,), (GROUP,), *arguments).wait(), runs
+            )
+            cl.enqueue_copy(queue, arrays[0], arguments[0])
+            return seconds, arrays[0]
+
+        return run
