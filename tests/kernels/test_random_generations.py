@@ -20,24 +20,23 @@ GENERIC = {
 }
 PROGRAMS = 100
 COMPILED = range(1, 7)  # the seeds that also run on tier 2
-LACKS = {"gfx600": {"flat": False, "halves": False}, "gfx700": {"halves": False}}
 
 
 @cache
-def expected(seed, **features):
-    return run_on_host(Program(seed, **features))
+def expected(seed, major):
+    return run_on_host(Program(seed, major))
 
 
 def judge(gpu, seed, target):
-    features = LACKS.get(target, {})
-    program = Program(seed, **features)
+    major = {"gfx600": 6, "gfx700": 7}.get(target, 8)
+    program = Program(seed, major)
     try:
         code_object = build(program, target)
     except RuntimeError as error:
         if target != "gfx600" or "Cannot select" not in str(error):
             raise
         return judge(gpu, seed + 1001, target)  # clang 22 crashes on it, so take another
-    np.testing.assert_array_equal(run_on_gpu(program, gpu, code_object), expected(seed, **features))
+    np.testing.assert_array_equal(run_on_gpu(program, gpu, code_object), expected(seed, major))
 
 
 @pytest.mark.parametrize("target", ["gfx600", "gfx1030", "gfx1201"])

@@ -33,23 +33,20 @@ PRELUDE = Path(__file__).with_name("prelude.h").read_text()
 class Program:
     """A kernel named `test`, with how to build and launch it. Only the seed decides anything."""
 
-    def __init__(self, seed, flat=True, halves=True):
-        """gfx6 has no `flat` addresses, and only optimisation removes those of C's own locals.
-
-        gfx6 and gfx7 have no arithmetic on `halves`. clang 22 uses floats, and may not round them.
-        """
+    def __init__(self, seed, major=8):
+        """Generations before `major` 8 get less. See `_suits`."""
         chance = random.Random(seed)
-        self.seed, self.flat = seed, flat
-        self.level = seed % 4 if flat else 1 + seed % 3
+        self.seed = seed
+        # gfx6 has no flat addresses, and only optimisation removes those of C's own locals.
+        self.flat = major > 6
+        self.level = seed % 4 if self.flat else 1 + seed % 3
         self.wide_waves = seed // 4 % 2 == 1  # where the target offers a choice
         self.groups = chance.choice((2, 3))
         self.group_size = chance.choice((7, 33, 64, 64, 100, 128, 128, 191, 256))
         self.items = self.groups * self.group_size
         self.small, self.large = chance.getrandbits(32), chance.getrandbits(64)
         # Unoptimised code is several times as long.
-        self.body = _write_program(
-            chance, budget=200 if self.level else 50, flat=flat, halves=halves
-        )
+        self.body = _write_program(chance, major, budget=200 if self.level else 50)
 
     @property
     def source(self):
@@ -108,9 +105,19 @@ class Callee:
     parameters: tuple[str, ...]
 
 
-def _write_program(chance, budget, flat, halves):
-    usable = [kind for kind in (*SCALARS, *VECTORS, "bool") if halves or "f16" not in kind]
-    scalars, vectors = ([kind for kind in some if kind in usable] for some in (SCALARS, VECTORS))
+def _suits(major, kinds, template=""):
+    """Leaves out what clang 22 does not compile exactly for old generations.
+
+    Before gfx8 it computes halves as floats, and may not round them between operations. On gfx6 the
+    floor of a tiny negative double is above -1, and its ceiling is a positive zero.
+    """
+    elements = {kind.partition("x")[0] for kind in kinds}
+    rounds_double = "f64" in elements and ("floor" in template or "ceil" in template)
+    return not (major < 8 and "f16" in elements) and not (major == 6 and rounds_double)
+
+
+def _write_program(chance, major, budget):
+    scalars, vectors = ([k for k in some if _suits(major, [k])] for some in (SCALARS, VECTORS))
     # A program keeps to a few types, so that its values feed each other.
     kinds = [*chance.sample(scalars, 2), chance.choice(("u32", "i32", "f32", *vectors))]
     definitions, callees = [], []
@@ -119,28 +126,28 @@ def _write_program(chance, budget, flat, halves):
         parameters = tuple(chance.choices(kinds, k=chance.randint(1, 3)))
         callee = Callee(names, chance.choice(kinds), parameters)
         for name in names:
-            writer = Writer(chance, kinds, usable, definitions)
+            writer = Writer(chance, kinds, major, definitions)
             definitions.append(writer.function(name, callee, budget // 3 // len(names)))
         if len(names) > 1:
             table = f"static typeof(first) *const functions[] = {{{', '.join(names)}}};"
             definitions.append(table)
         callees.append(callee)
         budget = budget * 2 // 3
-    kernel = Writer(chance, kinds, usable, definitions, callees).kernel(budget, flat)
+    kernel = Writer(chance, kinds, major, definitions, callees).kernel(budget)
     return "\n".join(["", *definitions, kernel])
 
 
 class Writer:
     """Writes one function."""
 
-    def __init__(self, chance, kinds, usable, definitions, callees=()):
+    def __init__(self, chance, kinds, major, definitions, callees=()):
         self.chance, self.kinds, self.definitions = chance, kinds, definitions
-        self.usable, self.callees = set(usable), callees
+        self.major, self.callees = major, callees
         self.lines, self.scopes = [], [[]]
         self.names = self.spent = self.loops = 0
         self.in_kernel = False
 
-    def kernel(self, budget, flat):
+    def kernel(self, budget):
         self.in_kernel = True
         self.scopes[0] += [
             Variable("small", "u32", uniform=True, constant=True),
@@ -148,7 +155,7 @@ class Writer:
         ]
         self.emit("u32 hash = 0;")
         self.emit(f"_Alignas(16) u8 own[{ROW}] = {{}};")
-        only_global = self.chance.random() < 0.6 or not flat
+        only_global = self.chance.random() < 0.6 or self.major == 6
         self.emit("ANY u8 *anywhere = (ANY u8 *)row;" if only_global else self.any_space())
         called_in = self.chance.randrange(HASHES - 1)
         for part in range(HASHES - 1):
@@ -238,7 +245,7 @@ class Writer:
     def value(self, kind, depth=2, uniform=False):
         if depth <= 0 and kind != "bool":
             return self.leaf(kind, uniform)
-        operations = [o for o in OPERATIONS[kind] if self.usable.issuperset(o.operands)]
+        operations = [o for o in OPERATIONS[kind] if _suits(self.major, o.operands, o.template)]
         weights = [
             o.weight * (1 if o.operands[0] in (kind, *self.kinds) else 0.5) for o in operations
         ]
