@@ -11,7 +11,7 @@ from rukh.prim.elementwise import (
     histogram_range,
     transform,
 )
-from rukh.prim.items import add, equal, greater, less
+from rukh.prim.items import add, bind, equal, greater, less
 from rukh.prim.merges import merge, merge_inplace, merge_sort, nth_element, partial_sort, topk
 from rukh.prim.radix import radix_sort, segmented_radix_sort
 from rukh.prim.scans import (
@@ -48,6 +48,7 @@ __all__ = [
     "batch_copy",
     "batch_memcpy",
     "binary_search",
+    "bind",
     "block",
     "copy",
     "equal",

@@ -232,7 +232,7 @@ def inclusive_scan(items: Items, op: Function = add, initial: Any = None) -> Ite
 
 
 @device
-def exclusive_scan(items: Items, initial: Any = 0, op: Function = add) -> Items:
+def exclusive_scan(items: Items, op: Function = add, initial: Any = 0) -> Items:
     return scan(items, op, starting_from(initial)).before
 
 
@@ -255,7 +255,9 @@ def histogram(items: Items, counts: Any) -> None:
 
 
 @device
-def run_length_decode(items: Items, lengths: Items, count: int, start: Any = 0) -> Items:
+def run_length_decode(
+    items: Items, lengths: Items, count: int, start: Any = 0
+) -> tuple[Items, Any]:
     """With each item repeated its length, `count` items a thread from `start`, and the total."""
     runs = _threads() * len(items)
     ends = scan(tuple(i32(length) for length in lengths), add, starting_from(None))

@@ -10,7 +10,7 @@ from rukh import lang
 from rukh.errors import RukhError
 from rukh.lang import device, f64, i32, select
 from rukh.lang.builder import Builder
-from rukh.lang.values import type_of
+from rukh.lang.values import is_number, type_of
 from rukh.prim import kernels
 from rukh.prim.config import Config
 from rukh.prim.items import Function, bind, combine, leaves, less, map_leaves, read, subtract
@@ -26,11 +26,17 @@ def _applied(function: Function, arrays: Any, index: Any) -> Any:
     return function(*read(arrays, index))
 
 
+def _as_in_a_kernel(argument: Any) -> Any:
+    if isinstance(argument, Array):
+        return lang.pointer_to(argument.dtype)(0)
+    return type_of(argument)(argument) if is_number(argument) else argument
+
+
 def _result_dtypes(job: Job, function: Function, arrays: Any) -> Any:
     """Compiles the function on its own, only to see what it returns."""
     target = TARGETS[job.gpu.target]
     with Builder(target, target.wave_size).active():
-        pointers = map_leaves(lambda array: lang.pointer_to(array.dtype)(0), arrays)
+        function, pointers = map_leaves(_as_in_a_kernel, (function, arrays))
         result = _applied(function, pointers, 0)
     if result is None:
         raise job.error("the function returns nothing")

@@ -6,12 +6,12 @@ every algorithm.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from rukh import lang
-from rukh.lang import device, select
+from rukh.lang import device
 from rukh.lang.merge import like
-from rukh.lang.values import fitted
+from rukh.lang.values import fitted, type_of
 
 Function = Callable[..., Any]
 Items = tuple[Any, ...]
@@ -26,11 +26,10 @@ class Closure(NamedTuple):
     def __call__(self, *rest: Any) -> Any:
         return lang.call(self.function, *self.bound, *rest)
 
-    __hash__ = object.__hash__
 
-
-def bind(function: Function, *bound: Any) -> Closure:
-    return Closure(function, bound)
+def bind(function: Function, *bound: Any) -> Function:
+    """The numbers and device arrays among the arguments are passed at launch, not compiled in."""
+    return cast(Function, Closure(function, bound))
 
 
 def map_leaves(function: Function, first: Any, *others: Any) -> Any:
@@ -102,9 +101,16 @@ def subtract(a: Any, b: Any) -> Any:
 
 
 @device
+def _comparable(a: Any, b: Any) -> Items:
+    """An integer meets a float in double, as in NumPy, and not in the float's own type."""
+    return (a, b) if type_of(a).is_float == type_of(b).is_float else (lang.f64(a), lang.f64(b))
+
+
+@device
 def equal(a: Any, b: Any) -> Any:
     if isinstance(a, tuple):
         return all(equal(x, y) for x, y in zip(a, b, strict=True))
+    a, b = _comparable(a, b)
     return a == b
 
 
@@ -112,10 +118,12 @@ def equal(a: Any, b: Any) -> Any:
 def less(a: Any, b: Any) -> Any:
     """NumPy's order: NaN is last, and zeros tie. Tuples go by their first difference."""
     if not isinstance(a, tuple):
+        a, b = _comparable(a, b)
         return (a < b) | (b != b) & (a == a)
-    if len(a) == 1:
-        return less(a[0], b[0])
-    return select(less(b[0], a[0]), False, less(a[0], b[0]) | less(a[1:], b[1:]))
+    before = False
+    for x, y in zip(a[::-1], b[::-1], strict=True):
+        before = less(x, y) | before & ~less(y, x)
+    return before
 
 
 @device

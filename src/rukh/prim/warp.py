@@ -110,7 +110,7 @@ def inclusive_scan(item: Any, op: Function = add, width: int | None = None) -> A
 
 @device
 def exclusive_scan(
-    item: Any, initial: Any = 0, op: Function = add, width: int | None = None
+    item: Any, op: Function = add, initial: Any = 0, width: int | None = None
 ) -> Any:
     first = typed_like(item, initial)
     before = lang.shuffle_up(inclusive_scan(item, op, width), 1, width)

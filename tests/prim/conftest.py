@@ -1,0 +1,26 @@
+import zlib
+
+import numpy as np
+import pytest
+
+import rukh
+
+_OTHERS = "gfx803", "gfx950", "gfx1030", "gfx1201"
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        "gfx90a",
+        "gfx1100",
+        *(pytest.param(name, marks=pytest.mark.conformance) for name in _OTHERS),
+    ],
+)
+def gpu(request):
+    with rukh.open(request.param) as gpu:
+        yield gpu
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
