@@ -132,3 +132,20 @@ def test_a_compiled_division_is_one_division(open_gpu, target, compiled, kind):
     np.testing.assert_array_equal(data.numpy()[:64], x[64:] / -x[:64])
     text = "".join(map(segment_text, compiled))
     assert (text.count(" fdiv "), text.count("@llvm.fma")) == (1, 0)
+
+
+@pytest.mark.parametrize("bias", [0, 2**32 - 128, 2**32, 5 * 2**32 + 64, -(2**32) + 128, -128])
+def test_an_address_is_right_however_its_parts_carry(open_gpu, target, tier, bias):
+    """The base is moved one way, and each lane's offset the other."""
+    source = """kernel void test(global uint *out, ulong base, long bias) {
+      uint i = __builtin_amdgcn_workitem_id_x();
+      long offset = bias + 4 * i;
+      __asm volatile("" : "+v"(offset));
+      out[i] = *(global uint *)(base + offset);
+    }"""
+    gpu = open_gpu(target, tier, threads=1)
+    values = np.arange(100, 228, dtype=np.uint32)
+    table, out = gpu.to_device(values), gpu.zeros(128, np.uint32)
+    arguments = (out, np.uint64(table.address - bias), np.int64(bias))
+    gpu.load(compile_opencl(source, target))["test"].launch(1, 128, arguments)
+    np.testing.assert_array_equal(out.numpy(), values)

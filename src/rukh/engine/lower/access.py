@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.lower import arithmetic
+from rukh.engine.lower.addresses import parts_of
 from rukh.engine.lower.code import CHUNK, WORDS, Junction, indices
 from rukh.engine.lower.patterns import Addresses, Pattern, Region
 from rukh.engine.lower.probes import ShadowAccess
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
-from rukh.isa import simplify
-from rukh.isa.ir import TRUE, Node, Op, Type, const
-from rukh.isa.trace import Access, Action, Place, Space
+from rukh.isa.ir import TRUE, Node, Op
+from rukh.isa.trace import Access, Action, Space
 
 if TYPE_CHECKING:
     from rukh.engine.lower.body import Body
@@ -27,23 +27,6 @@ EVERY_PATTERN = 0xFFFF
 
 _SPACE_KINDS = {Space.GLOBAL: 0, Space.LDS: lib.RUKH_ACCESS_LDS}
 _SPACE_KINDS[Space.SCRATCH] = lib.RUKH_ACCESS_SCRATCH
-
-
-def _split(place: Place) -> tuple[Node, Node, Node | None]:
-    """The uniform part of the address, and each lane's low and high words.
-
-    Accesses that differ only in the uniform part then share their tests.
-    """
-    offset = place.offset
-    if place.space is not Space.GLOBAL:
-        if offset.op is Op.ADD and offset.varying and not all(a.varying for a in offset.args):
-            uniform, lanes = sorted(offset.args, key=lambda arg: arg.varying)
-            return uniform, lanes, None
-        return const(Type.I32, 0), offset, None
-    if offset.type is Type.I32:
-        return place.base, offset, None
-    high = simplify.high(offset)
-    return place.base, simplify.low(offset), None if high.constant == 0 else high
 
 
 def _adds(update: Node, size: int) -> bool:
@@ -143,7 +126,7 @@ class _Lowering:
         code, place, size = self.code, self.access.place, self.access.size
         address = self.body.value(place.base, self.stage)
         length = self.body.value(place.length, self.stage) if place.length else str(size)
-        whole = code.op(f"icmp eq i32 {length}, {size}")
+        whole = code.op(f"icmp eq i32 {length}, {size}") if place.length else "true"
         inside, pointer = self._region().find(code, address, size, provided=whole)
         found = Junction(code, "ptr")
         with code.leaving_if(inside, likely=True):
@@ -158,7 +141,7 @@ class _Lowering:
 
     def for_chunk(self, results: int) -> list[str]:
         body, stage, code, place = self.body, self.stage, self.code, self.access.place
-        base, low, high = _split(place)
+        base, low, high = parts_of(place)
         addresses = Addresses(
             code,
             self.space,
@@ -198,7 +181,7 @@ class _Lowering:
             return "true"
         code = self.code
         short = code.op(f"icmp ne {WORDS} {length}, splat (i32 {self.access.size})")
-        bits = code.mask_bits(code.op(f"sext <{CHUNK} x i1> {short} to {WORDS}"))
+        bits = code.mask_bits(code.mask(short))
         return code.op(f"icmp eq i64 {code.op(f'and i64 {bits}, {addresses.bits}')}, 0")
 
     def _patterns(self, low: Node) -> list[Pattern]:
@@ -240,7 +223,7 @@ class _Lowering:
             applies = code.op(f"and i1 {applies}, {code.op(f'icmp eq i64 {misalignment}, 0')}")
         else:
             applies, pointer = addresses.in_steps(region, step)
-        with code.leaving_if(code.op(f"and i1 {applies}, {whole}"), likely=True):
+        with code.leaving_if(code.both(applies, whole), likely=True):
             self._note(pattern)
             loaded: list[str] = []
             if self.space is Space.SCRATCH and offsets:

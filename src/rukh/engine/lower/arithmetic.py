@@ -61,7 +61,7 @@ def operation(code: Code, node: Node, values: list[str]) -> str:
         return code.op(f"{op.name.lower()} {typed[0]}, {values[1]}")
     if op in _COMPARISONS:
         result = code.op(f"{_COMPARISONS[op]} {typed[0]}, {values[1]}")
-        return code.op(f"sext <{CHUNK} x i1> {result} to {WORDS}") if varying else result
+        return code.mask(result) if varying else result
     if op in _CASTS:
         result = code.op(f"{op.name.lower()} {typed[0]} to {kind}")
         return code.op(f"freeze {kind} {result}") if op in (Op.FPTOSI, Op.FPTOUI) else result

@@ -210,7 +210,8 @@ class Body:
             return []
         if node.op is Op.RESULT:
             effect = effect_of(node)[0]
-            return [(each, self._stages.of_effect[effect]) for each in effect.inputs]
+            inputs = () if effect in self._results else effect.inputs
+            return [(each, self._stages.of_effect[effect]) for each in inputs]
         if _scalar_pair(node):
             return [(node.args[0].args[0], stage)]
         if node.op in (Op.READ_LANE, Op.PULL):

@@ -32,6 +32,7 @@ class Code:
     def __init__(self, numbers: Iterator[int]) -> None:
         self._numbers = numbers
         self._known: dict[str, str] = {}
+        self._signs_in_block: dict[str, str] = {}
         self.entry = self.label = self.new_label()
         self.lines = [f"{self.entry}:"]
 
@@ -57,6 +58,7 @@ class Code:
 
     def begin(self, label: str) -> None:
         self.label = label
+        self._signs_in_block.clear()
         self.lines.append(f"{label}:")
 
     def jump(self, label: str) -> None:
@@ -149,8 +151,19 @@ class Code:
             gathered = self.op(f"insertelement {vector} {gathered}, {element} {value}, i64 {lane}")
         return gathered
 
+    def both(self, a: str, b: str) -> str:
+        return b if a == "true" else a if b == "true" else self.op(f"and i1 {a}, {b}")
+
+    def mask(self, signs: str) -> str:
+        """Lane masks are kept as words of all ones or zeros, which cross blocks far better than
+        vectors of single bits do."""
+        mask = self.op(f"sext <{CHUNK} x i1> {signs} to {WORDS}")
+        self._signs_in_block[mask] = signs
+        return mask
+
     def signs(self, mask: str) -> str:
-        """Lane masks are kept as words of all ones or zeros, which hosts handle best."""
+        if mask in self._signs_in_block:
+            return self._signs_in_block[mask]
         return self.op(f"icmp slt {WORDS} {mask}, zeroinitializer")
 
     def mask_bits(self, mask: str) -> str:

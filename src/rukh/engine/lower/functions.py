@@ -82,7 +82,7 @@ def _leave(code: Code, trace: Trace, values: list[str]) -> None:
             taken = "true"
             for kind, name, value in facts:
                 guess = code.load(kind, code.field("record", name, target))
-                taken = code.op(f"and i1 {taken}, {code.op(f'icmp eq {kind} {guess}, {value}')}")
+                taken = code.both(taken, code.op(f"icmp eq {kind} {guess}, {value}"))
         with code.leaving_if(taken):
             code.go_to(target, fuel)
         if isinstance(trace.exit, Jump):

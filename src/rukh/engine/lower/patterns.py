@@ -26,7 +26,8 @@ class Region:
     def find(self, code: Code, address: str, span: int, provided: str = "true") -> tuple[str, str]:
         """Whether `span` bytes at the address are inside, and where they are."""
         room = code.op(f"call i64 @llvm.usub.sat(i64 {self.size}, i64 {span - 1})")
-        room = code.op(f"select i1 {provided}, i64 {room}, i64 0")
+        if provided != "true":  # folded into the limit, which accesses can share
+            room = code.op(f"select i1 {provided}, i64 {room}, i64 0")
         offset = code.op(f"sub i64 {address}, {self.start}")
         return code.op(f"icmp ult i64 {offset}, {room}"), code.at(self.host, offset)
 
