@@ -1,5 +1,8 @@
 """What compiled code must get right that threaded code cannot get wrong."""
 
+import gc
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -149,3 +152,18 @@ def test_an_address_is_right_however_its_parts_carry(open_gpu, target, tier, bia
     arguments = (out, np.uint64(table.address - bias), np.int64(bias))
     gpu.load(compile_opencl(source, target))["test"].launch(1, 128, arguments)
     np.testing.assert_array_equal(out.numpy(), values)
+
+
+def test_compiled_code_is_unloaded_with_its_kernel(open_gpu):
+    """Each piece takes mappings, of which Linux allows a process only so many."""
+
+    def code_mappings_after(number):
+        with open_gpu("gfx90a", "2") as gpu:
+            steps = (f"s_sleep 0\n v_add_u32 v1, {number + n}, v1\n" for n in range(8))
+            body = f"v_mov_b32 v1, {number}\n" + "".join(steps)
+            assert run(gpu, body) == [9 * number + 28] * 64
+        gc.collect()
+        return Path("/proc/self/maps").read_text().count(" r-xp 00000000 00:00 0")
+
+    first = code_mappings_after(100)
+    assert max(map(code_mappings_after, (200, 300, 400))) < first + 8

@@ -1,14 +1,16 @@
 """The native functions that records point to."""
 
+from collections.abc import Callable, Hashable
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from rukh.engine._native import lib
 from rukh.engine.checks.shadows import add_shadows
-from rukh.engine.jit import jit_for
+from rukh.engine.jit import Library, jit_for
 from rukh.engine.lower import functions
 from rukh.engine.lower.access import WATCHED
+from rukh.engine.lower.functions import SYMBOL
 from rukh.isa.execute import execute, traced
 from rukh.isa.form import Bound
 from rukh.isa.ir import Op, Type, intern
@@ -17,7 +19,7 @@ from rukh.isa.trace import Trace
 from rukh.isa.values import U32
 from rukh.settings import Check
 
-_SYMBOLS = [functions.SYMBOL]
+_SYMBOLS = [SYMBOL]
 
 
 class Segment(NamedTuple):
@@ -51,17 +53,26 @@ class Handlers:
         self._variant = (bool(checks), Check.INIT in checks)
         self._jit = jit_for(cache)
         names = ["enter", "shim", "link", "probe", *functions.STOPS]
-        found = self._jit.get("support", names, lambda: functions.support(self._jit.host.has_avx))
-        self.support = dict(zip(names, found, strict=True))
+        support = self._keep("support", names, lambda: functions.support(self._jit.host.has_avx))
+        self.support = {name: int(support[name]) for name in names}
+
+    def _keep(self, key: Hashable, symbols: list[str], make: Callable[[], str]) -> Library:
+        """There are only so many forms, and all kernels share them."""
+        kept = self._jit.kept
+        return kept.get(key) or kept.setdefault(key, self._jit.get(key, symbols, make))
 
     def ready(self, form: Form) -> int | None:
         """The form's handler, if it has been compiled before."""
-        found = self._jit.find((form, self._variant), _SYMBOLS)
-        return found[0] if found else None
+        key, kept = (form, self._variant), self._jit.kept
+        library = kept.get(key)
+        if library is None and (found := self._jit.find(key, _SYMBOLS)):
+            library = kept.setdefault(key, found)
+        return int(library[SYMBOL]) if library else None
 
     def for_form(self, form: Form) -> int:
         key = form, self._variant
-        return self._jit.get(key, _SYMBOLS, lambda: handler_text(form, self.checks))[0]
+        return int(self._keep(key, _SYMBOLS, lambda: handler_text(form, self.checks))[SYMBOL])
 
-    def for_segment(self, segment: Segment) -> int:
-        return self._jit.get(segment, _SYMBOLS, lambda: segment_text(segment))[0]
+    def for_segment(self, segment: Segment) -> Library:
+        """The caller keeps it for as long as a wave may be running it."""
+        return self._jit.get(segment, _SYMBOLS, lambda: segment_text(segment))

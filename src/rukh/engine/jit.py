@@ -1,11 +1,12 @@
 """Compiles LLVM IR for this host, and keeps the machine code loaded and on disk."""
 
 import ctypes
-import threading
+import itertools
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -15,6 +16,10 @@ from rukh.cache import DiskCache, digest
 _PACKAGE = Path(__file__).parent.parent
 # Everything that decides what IR a key stands for.
 _SOURCES = ("targets.py", "isa/**/*.py", "engine/**/*.py", "engine/native/*.h")
+
+
+# Gives each symbol's address. Its code is unloaded when nothing refers to it any more.
+Library: TypeAlias = llvm.ResourceTracker
 
 
 class Host(NamedTuple):
@@ -50,8 +55,6 @@ def compile_object(text: str, machine: llvm.TargetMachine) -> bytes:
 class Jit:
     """Machine code is stored under the digest of its IR, so that keys with the same IR share it.
     A second store maps keys to digests, which saves making the IR.
-
-    Code stays loaded for as long as the process lives, since any thread may be running it.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -66,45 +69,39 @@ class Jit:
         folder /= digest(*compiler).hex()
         self._objects = DiskCache(folder / "code")
         self._digests = DiskCache(folder / digest(*map(Path.read_bytes, sources)).hex())
-        self._lock = threading.Lock()
-        self._libraries: dict[bytes, llvm.ResourceTracker] = {}
-        self._found: dict[Hashable, list[int]] = {}
+        self._serials = itertools.count()
+        self._libraries = WeakValueDictionary[bytes, Library]()
+        self.kept: dict[Hashable, Library] = {}  # for callers' code that is never to be unloaded
 
-    def find(self, key: Hashable, symbols: Sequence[str]) -> list[int] | None:
-        """The symbols' addresses, if they can be had at once. The key's repr must identify the
-        code."""
-        found = self._found.get(key)
-        if found is None and (name := self._digests.get(repr(key).encode())):
-            return self._link(key, name, symbols, self._objects.get(name))
-        return found
+    def find(self, key: object, symbols: Sequence[str]) -> Library | None:
+        """The code, if it can be had at once. The key's repr must identify it."""
+        name = self._digests.get(repr(key).encode())
+        return self._load(name, symbols) if name else None
 
-    def get(self, key: Hashable, symbols: Sequence[str], make: Callable[[], str]) -> list[int]:
-        found = self.find(key, symbols)
-        if found is None:
-            text = make()
-            name = digest(text.encode())
-            compiled = self._objects.get(name)
-            if compiled is None:
-                compiled = compile_object(text, self._machine)
-                self._objects.put(name, compiled)
-            self._digests.put(repr(key).encode(), name)
-            found = self._link(key, name, symbols, compiled)
-            assert found is not None
-        return found
+    def get(self, key: object, symbols: Sequence[str], make: Callable[[], str]) -> Library:
+        if (library := self.find(key, symbols)) is not None:
+            return library
+        text = make()
+        name = digest(text.encode())
+        if (library := self._load(name, symbols)) is None:
+            compiled = compile_object(text, self._machine)
+            self._objects.put(name, compiled)
+            library = self._link(name, symbols, compiled)
+        self._digests.put(repr(key).encode(), name)
+        return library
 
-    def _link(
-        self, key: Hashable, name: bytes, symbols: Sequence[str], compiled: bytes | None
-    ) -> list[int] | None:
-        if compiled is None:
-            return None
-        with self._lock:
-            if name not in self._libraries:
-                builder = llvm.JITLibraryBuilder().add_object_img(compiled).add_current_process()
-                for symbol in symbols:
-                    builder.export_symbol(symbol)
-                self._libraries[name] = builder.link(self._linker, name.hex())
-            self._found[key] = [self._libraries[name][symbol] for symbol in symbols]
-            return self._found[key]
+    def _load(self, name: bytes, symbols: Sequence[str]) -> Library | None:
+        library = self._libraries.get(name)
+        if library is None and (compiled := self._objects.get(name)):
+            return self._link(name, symbols, compiled)
+        return library
+
+    def _link(self, name: bytes, symbols: Sequence[str], compiled: bytes) -> Library:
+        builder = llvm.JITLibraryBuilder().add_object_img(compiled).add_current_process()
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        library = self._libraries[name] = builder.link(self._linker, f"code{next(self._serials)}")
+        return library
 
 
 @cache

@@ -10,8 +10,10 @@ from operator import or_
 
 from rukh.engine._native import lib
 from rukh.engine.handlers import Handlers, Segment
+from rukh.engine.jit import Library
 from rukh.engine.listing import Key, Step
 from rukh.engine.liveness import EXEC_SLOTS, dead_after
+from rukh.engine.lower.functions import SYMBOL
 from rukh.engine.lower.patterns import Pattern
 from rukh.engine.program import Program, Stretch, pointer
 from rukh.isa.catalog import Flow
@@ -29,6 +31,7 @@ def _ends_block(step: Step) -> bool:
 class Compiler:
     def __init__(self, program: Program, handlers: Handlers, profiled: bool) -> None:
         self._program, self._handlers, self._profiled = program, handlers, profiled
+        self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
 
     def compile(self, key: Key) -> None:
         """Compiles the segment that holds the instruction, for what its profile says by now."""
@@ -57,10 +60,11 @@ class Compiler:
             tuple(record.patterns if self._profiled else _UNPROFILED for record in profile),
             dead_after(self._program.listing, steps[-1], written, budget),
         )
-        compiled = pointer(self._handlers.for_segment(segment))
+        if segment not in self._compiled:
+            self._compiled[segment] = self._handlers.for_segment(segment)
         for place, record in enumerate(profile, 1):
             record.place = place
-        records.handler = compiled
+        records.handler = pointer(self._compiled[segment][SYMBOL])
 
     def _block_start(self, stretch: Stretch, index: int) -> int:
         steps, targets = stretch.steps, self._program.branch_targets
