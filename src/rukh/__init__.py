@@ -45,8 +45,8 @@ def __getattr__(name: str) -> Any:
     if name in ("device", "kernel", "lang"):
         lang = import_module("rukh.lang")
         return lang if name == "lang" else getattr(lang, name)
-    if name == "prim":
-        return import_module("rukh.prim")
+    if name in ("math", "prim"):
+        return import_module(f"rukh.{name}")
     if name == "open" or name in __all__:
         from rukh import api
 

@@ -11,6 +11,7 @@ from rukh.errors import RukhError
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
+    from rukh.math.function import Function
 
 
 class BadIndex(RukhError, IndexError):
@@ -88,6 +89,12 @@ class DeviceArray:
         if copy is False:
             raise ValueError("a device array cannot reach the host without a copy")
         return np.asarray(self.numpy(), dtype)
+
+    def _elementwise(self, function: "Function", args: tuple[Any, ...]) -> Any:
+        """How `rukh.math`, which launches nothing itself, reaches the GPU of an argument."""
+        from rukh.api.elementwise import apply
+
+        return apply(function, args)
 
     def __getitem__(
         self, key: SupportsIndex | slice | tuple[SupportsIndex | slice, ...]
