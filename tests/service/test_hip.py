@@ -133,7 +133,7 @@ def test_a_killed_client_frees_its_memory_and_disturbs_no_other(stack):
 def test_with_address_sanitizer_on_the_host(stack):
     """GCC's sanitizer library serves clang's code too, and is the kind that minds a preload."""
     library = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
-    options = "-Xarch_host", "-fsanitize=address", "-fno-sanitize-link-runtime", library
+    options = "-Xarch_host", "-fsanitize=address", "-fno-sanitize-link-runtime", f"-Wl,{library}"
     cases = "vector_add", "registered_memory", "rectangles_and_fills"
     run_cases(stack[2], features(stack, *options), *cases, ASAN_OPTIONS="detect_leaks=0")
 
