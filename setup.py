@@ -54,11 +54,27 @@ def preload(name: str, sources: str) -> Extension:
     )
 
 
+def stub(api: str, soname: str) -> Extension:
+    """A plain library too, which stands in for a C API and forwards its calls to the service."""
+    folder = SOURCE / "service/stubs"
+    return Extension(
+        f"rukh.service._{api}",
+        sources=sorted(map(str, [folder / "stub.c", *folder.glob(f"{api}/*.c")])),
+        depends=sorted(map(str, [*SOURCE.glob("service/**/*.h"), folder / api / "exports.map"])),
+        define_macros=[("_GNU_SOURCE", None)],
+        extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+        extra_link_args=[f"-Wl,-soname={soname},--version-script={folder / api}/exports.map"],
+        libraries=["pthread"],
+        py_limited_api=True,
+    )
+
+
 setup(
     ext_modules=[
         *map(extension, sorted(SOURCE.glob("*/native/api.h"))),
         preload("_preload", "*.c"),
         preload("_preload_checked", "**/*.c"),
+        stub("hsa", "libhsa-runtime64.so.1"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

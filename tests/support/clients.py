@@ -40,6 +40,11 @@ def build_host(source, *options):
     return _build(source, ["c++", *flags, source, *options, "-lamdhip64"])
 
 
+def build_hsa(source, *options):
+    """A C program on the HSA API."""
+    return _build(source, ["cc", "-O1", "-Wall", source, *options, "-lhsa-runtime64", "-pthread"])
+
+
 def _build(source, command):
     digest = hashlib.sha256(repr(command).encode())
     for file in (source, *sorted(source.parent.glob("*.h"))):
@@ -71,9 +76,9 @@ def rukh_run(gpus, *command, options=(), stdin="", **environment):
     )
 
 
-def run_cases(gpus, program, *names, **environment):
+def run_cases(gpus, program, *names, options=(), **environment):
     """Runs cases of a program that checks itself, and gives what else it printed."""
-    done = rukh_run(gpus, program, *names, **environment)
+    done = rukh_run(gpus, program, *names, options=options, **environment)
     assert done.returncode == 0, done.stdout + done.stderr
     lines = done.stdout.splitlines()
     assert [line for line in lines if line.startswith("ok ")] == [f"ok {name}" for name in names]

@@ -18,9 +18,9 @@ from rukh.errors import RukhError
 @machine_options
 @click.option(
     "--runtime",
-    metavar="stock|PATH",
+    metavar="stock|rukh|PATH",
     default="stock",
-    help="The program's own ROCr, or another build of it. Default: stock.",
+    help="The program's own ROCr, Rukh's HSA runtime, or another ROCr. Default: stock.",
 )
 @click.option(
     "--engine",
@@ -87,7 +87,7 @@ def run(
         status = run_program(
             command,
             lambda: instruments.attach(Machine(blueprint, settings)),
-            other_runtime,
+            "rukh" if runtime == "rukh" else other_runtime,
             _say,
             verdict.checks,
         )

@@ -18,12 +18,19 @@ class Environment:
     force_fine_grain_pcie: bool = False
     scratch_single_limit: int = 140 << 20
     reclaim_scratch: bool = True
+    use_sdma: bool = True
+    force_sdma_bytes: int = 1 << 20  # a GPU's copies of its own memory are kernels from this size
+    large_copy_packets: bool = True
+    fault_message: bool = True
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> "Environment":
-        limit = variables.get("HSA_SCRATCH_SINGLE_LIMIT", "").strip()
-        if limit and not re.fullmatch("[0-9]{1,20}", limit):
-            raise HsaError(f"HSA_SCRATCH_SINGLE_LIMIT is {limit!r}; give a number of bytes")
+        def size(name: str, default: int) -> int:
+            text = variables.get(name, "").strip()
+            if text and not re.fullmatch("[0-9]{1,20}", text):
+                raise HsaError(f"{name} is {text!r}; give a number of bytes")
+            return int(text or default)
+
         return cls(
             visible_devices=variables.get("ROCR_VISIBLE_DEVICES"),
             version_overrides={
@@ -32,8 +39,12 @@ class Environment:
                 if (match := _OVERRIDE.fullmatch(name)) and value.strip()
             },
             force_fine_grain_pcie=variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1",
-            scratch_single_limit=int(limit or cls.scratch_single_limit),
+            scratch_single_limit=size("HSA_SCRATCH_SINGLE_LIMIT", cls.scratch_single_limit),
             reclaim_scratch=variables.get("HSA_NO_SCRATCH_RECLAIM") != "1",
+            use_sdma=variables.get("HSA_ENABLE_SDMA") != "0",
+            force_sdma_bytes=size("HSA_FORCE_SDMA_SIZE", cls.force_sdma_bytes),
+            large_copy_packets=variables.get("HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE") != "0",
+            fault_message=variables.get("HSA_ENABLE_VM_FAULT_MESSAGE") != "0",
         )
 
     def version_override(self, node_id: int) -> int | None:

@@ -1,8 +1,8 @@
 """Placing a code object in a GPU's memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.descriptor import KernelDescriptor
@@ -15,6 +15,7 @@ from rukh.kfd import Client
 from rukh.kfd.abi import PAGE_BYTES
 
 MAX_IMAGE_BYTES = 4 << 30
+_SHN_ABS = 0xFFF1
 
 
 class InvalidCodeObject(HsaError, CodeObjectError):
@@ -62,8 +63,13 @@ class Executable:
         raise HsaError(f"there is no variable {name!r}", Status.INVALID_SYMBOL_NAME)
 
 
-def load(client: Client, memory: Memory, agent: GpuAgent, code: CodeObject) -> Executable:
-    """The caller must invalidate the GPU's caches before the code runs."""
+def load(
+    client: Client, memory: Memory, agent: GpuAgent, code: CodeObject, externals: Mapping[str, int]
+) -> Executable:
+    """`externals` has addresses for what the code object uses but does not define.
+
+    The caller must invalidate the GPU's caches before the code runs.
+    """
     if not code.target.runs_on(agent.isa):
         raise InvalidCodeObject(
             f"the code object is for {code.target}, but the GPU is {agent.isa}",
@@ -84,6 +90,10 @@ def load(client: Client, memory: Memory, agent: GpuAgent, code: CodeObject) -> E
             client.write(base + segment.address, segment.data)
         with _reading():
             for relocation in code.relocations:
+                symbol = relocation.symbol
+                if not symbol.defined and symbol.name in externals:
+                    symbol = symbol._replace(value=externals[symbol.name], section=_SHN_ABS)
+                    relocation = replace(relocation, symbol=symbol)
                 client.write(base + relocation.address, relocation.patch(base))
     except BaseException:
         memory.free(allocation)

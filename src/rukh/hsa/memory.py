@@ -1,7 +1,9 @@
 """Allocation from pools. An allocation has the same address on the host and on every GPU."""
 
+import bisect
+import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import c_uint32
 from dataclasses import dataclass
@@ -13,6 +15,10 @@ from rukh.kfd import Client, abi
 # Left unmapped after each allocation, so that an overrun faults instead of reaching a neighbour.
 GUARD_BYTES = 1 << 20
 _HUGE_PAGE_BYTES = 2 << 20
+
+# An exported allocation: the driver's name for it, its size, and its pool's node and flags.
+_EXPORT = struct.Struct("<16sQII")
+EXPORT_BYTES = _EXPORT.size
 
 _COHERENCE = {
     PoolFlags.COARSE_GRAINED: 0,
@@ -36,11 +42,22 @@ class Allocation:
     size: int  # as asked for; whole pages are mapped
     pool: Pool
     handle: int  # the driver's
-    gpus: Sequence[GpuAgent]  # those that can reach it
+    gpus: list[GpuAgent]  # those that can reach it
+    pinned_at: int = 0  # for the program's own pages, where the host has them
+    imported: bool = False  # from another process
+
+    @property
+    def first_page(self) -> int:
+        return self.address - self.address % abi.PAGE_BYTES
+
+    @property
+    def mapped_bytes(self) -> int:
+        """From `address` to the end of the last page."""
+        return round_up(self.address + self.size, abi.PAGE_BYTES) - self.address
 
     @property
     def reserved_bytes(self) -> int:
-        return round_up(self.size, abi.PAGE_BYTES) + GUARD_BYTES
+        return self.address - self.first_page + self.mapped_bytes + GUARD_BYTES
 
 
 class Memory:
@@ -49,6 +66,8 @@ class Memory:
         self._gpus = gpus
         self._lock = threading.Lock()
         self._live: dict[int, Allocation] = {}
+        self._addresses: list[int] = []  # sorted
+        self._pins: list[Allocation] = []
 
     def allocate(self, pool: Pool, size: int, *, executable: bool = False) -> Allocation:
         """A GPU's memory is mapped to that GPU, and the host's to all of them."""
@@ -70,35 +89,128 @@ class Memory:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC if pool.host_accessible else 0
         else:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
-        allocation = self._create(pool, size, flags, gpus, f"allocate {size:,} bytes {place}")
+        purpose = f"allocate {size:,} bytes {place}"
+        in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
+
+        def obtain(address: int, mapped: int) -> tuple[int, int | None]:
+            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
+                va_addr=address, size=mapped, flags=flags, gpu_id=gpus[0].node.gpu_id
+            )
+            with driver_call(purpose, Status.OUT_OF_RESOURCES, in_use):
+                self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
+            return request.handle, request.mmap_offset if pool.host_accessible else None
+
+        address, handle = self._create(size, gpus, obtain, purpose)
+        return self._add(Allocation(address, size, pool, handle, list(gpus)))
+
+    def pin(
+        self, pool: Pool, host: int, size: int, gpus: Sequence[GpuAgent], writable: bool = True
+    ) -> Allocation:
+        """Maps the program's own pages to GPUs, at another address, until they are freed."""
+        flags = _COHERENCE[pool.flags] | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
+        flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE if writable else 0
+        offset = host % abi.PAGE_BYTES
+
+        def obtain(address: int, mapped: int) -> tuple[int, None]:
+            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
+                address, mapped, mmap_offset=host - offset, gpu_id=gpus[0].node.gpu_id, flags=flags
+            )
+            with driver_call(f"pin the memory at {host:#x}"):
+                self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
+            return request.handle, None
+
+        address, handle = self._create(offset + size, gpus, obtain, f"pin {size:,} bytes")
+        return self._add(Allocation(address + offset, size, pool, handle, list(gpus), host))
+
+    def export(self, allocation: Allocation) -> bytes:
+        """What another process gives to `adopt`."""
+        owner = allocation.pool.owner
+        if not isinstance(owner, GpuAgent):
+            raise HsaError("only a GPU's memory can be shared", Status.INVALID_ARGUMENT)
+        request = abi.kfd_ioctl_ipc_export_handle_args(allocation.handle, gpu_id=owner.node.gpu_id)
+        with driver_call("share memory", Status.INVALID_ARGUMENT):
+            self._client.ioctl(abi.AMDKFD_IOC_IPC_EXPORT_HANDLE, request)
+        name = bytes(request.share_handle)
+        return _EXPORT.pack(name, allocation.size, owner.node_id, allocation.pool.flags)
+
+    def adopt(self, exported: bytes, gpus: Sequence[GpuAgent]) -> Allocation:
+        """Maps another process's memory to its own GPU, and to these."""
+        name, size, node_id, flags = _EXPORT.unpack(exported)
+        owner = next((gpu for gpu in self._gpus if gpu.node_id == node_id), None)
+        pool = next((pool for pool in owner.pools if pool.flags == flags), None) if owner else None
+        if not owner or not pool or not 0 < size <= pool.max_allocation:
+            raise HsaError("the handle names no visible GPU's memory", Status.INVALID_ARGUMENT)
+        gpus = list(dict.fromkeys([owner, *gpus]))
+
+        def obtain(address: int, _: int) -> tuple[int, int | None]:
+            request = abi.kfd_ioctl_ipc_import_handle_args(
+                va_addr=address, share_handle=tuple(name), gpu_id=owner.node.gpu_id
+            )
+            with driver_call("open shared memory", Status.INVALID_ARGUMENT):
+                self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
+            return request.handle, request.mmap_offset if pool.host_accessible else None
+
+        address, handle = self._create(size, gpus, obtain, "open shared memory")
+        return self._add(Allocation(address, size, pool, handle, gpus, imported=True))
+
+    def allow(self, allocation: Allocation, gpus: Sequence[GpuAgent]) -> None:
+        """Lets more GPUs reach it."""
+        with self._lock, driver_call("map memory to a GPU", Status.OUT_OF_RESOURCES):
+            for gpu in gpus:
+                if gpu not in allocation.gpus:
+                    self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, allocation.handle, [gpu])
+                    allocation.gpus.append(gpu)
+
+    def find(self, address: int) -> Allocation | None:
+        """The allocation that a GPU has at an address."""
+        with self._lock:
+            if index := bisect.bisect(self._addresses, address):
+                found = self._live[self._addresses[index - 1]]
+                if address < found.address + found.size:
+                    return found
+        return None
+
+    def pins(self, host: int) -> list[Allocation]:
+        """Those that cover one of the program's own addresses, the newest first."""
+        with self._lock:
+            return [pin for pin in self._pins[::-1] if 0 <= host - pin.pinned_at < pin.size]
+
+    def _add(self, allocation: Allocation) -> Allocation:
         with self._lock:
             self._live[allocation.address] = allocation
+            bisect.insort(self._addresses, allocation.address)
+            if allocation.pinned_at:
+                self._pins.append(allocation)
         return allocation
 
     def _create(
-        self, pool: Pool, size: int, flags: int, gpus: Sequence[GpuAgent], purpose: str
-    ) -> Allocation:
-        client, mapped = self._client, round_up(size, abi.PAGE_BYTES)
+        self,
+        size: int,
+        gpus: Sequence[GpuAgent],
+        obtain: Callable[[int, int], tuple[int, int | None]],
+        purpose: str,
+    ) -> tuple[int, int]:
+        """Gives an address and a handle.
+
+        `obtain` takes the address and size, and gives the handle and any offset to map here.
+        """
+        client, mapped, handle = self._client, round_up(size, abi.PAGE_BYTES), 0
         alignment = _HUGE_PAGE_BYTES if mapped >= _HUGE_PAGE_BYTES else abi.PAGE_BYTES
-        request = abi.kfd_ioctl_alloc_memory_of_gpu_args(size=mapped, flags=flags)
         full = Status.OUT_OF_RESOURCES
         no_addresses = "the process is out of mappings (vm.max_map_count) or addresses (ulimit -v)"
         with driver_call(purpose, full, no_addresses), ExitStack() as undo:
-            request.va_addr = address = client.reserve(mapped + GUARD_BYTES, alignment)
+            address = client.reserve(mapped + GUARD_BYTES, alignment)
             undo.callback(client.release, address, mapped + GUARD_BYTES)
             if gpus:
-                request.gpu_id = gpus[0].node.gpu_id
-                in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
-                with driver_call(purpose, full, in_use):
-                    client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
-                undo.callback(self._free_handle, request.handle)
-                if pool.host_accessible:
-                    client.map(address, mapped, gpus[0].render_descriptor, request.mmap_offset)
-                self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, request.handle, gpus)
+                handle, offset = obtain(address, mapped)
+                undo.callback(self._free_handle, handle)
+                if offset is not None:
+                    client.map(address, mapped, gpus[0].render_descriptor, offset)
+                self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, handle, gpus)
             else:
                 client.map_anonymous(address, mapped)
             undo.pop_all()
-        return Allocation(address, size, pool, request.handle, gpus)
+        return address, handle
 
     def _change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
         """Mapping and unmapping take the same argument."""
@@ -124,7 +236,10 @@ class Memory:
                     )
                     self._free_handle(allocation.handle)
             del self._live[allocation.address]
-            self._client.release(allocation.address, allocation.reserved_bytes)
+            del self._addresses[bisect.bisect_left(self._addresses, allocation.address)]
+            if allocation.pinned_at:
+                self._pins.remove(allocation)
+            self._client.release(allocation.first_page, allocation.reserved_bytes)
 
     def allocations(self) -> list[Allocation]:
         with self._lock:
@@ -133,6 +248,8 @@ class Memory:
     def release_addresses(self) -> None:
         """Ends the host's mappings. The memory itself went when the driver was closed."""
         with self._lock:
+            self._addresses.clear()
+            self._pins.clear()
             while self._live:
-                address, allocation = self._live.popitem()
-                self._client.release(address, allocation.reserved_bytes)
+                _, allocation = self._live.popitem()
+                self._client.release(allocation.first_page, allocation.reserved_bytes)

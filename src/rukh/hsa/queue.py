@@ -4,9 +4,9 @@ import itertools
 import struct
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from ctypes import sizeof
+from ctypes import c_uint32, sizeof
 from dataclasses import dataclass, field
 
 from rukh.hsa.agent import GpuAgent, Pool
@@ -31,8 +31,9 @@ IN_ORDER = (
 _WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
 _READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
 _COMMANDS = sizeof(aql.amd_queue_t)  # a PM4 buffer shares the page of `amd_queue_t`
+_DOORBELL_SIGNAL = 512  # and so does the signal that stands for the doorbell
 _EOP_BYTES = 4096
-_NORMAL_PRIORITY = 7
+NORMAL_PRIORITY = 7
 _FULL_RING_POLL_SECONDS = 50e-6
 
 _ERRORS = {
@@ -143,7 +144,7 @@ class Queue:
             gpu_id=agent.node.gpu_id,
             queue_type=abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
             queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
-            queue_priority=_NORMAL_PRIORITY,
+            queue_priority=NORMAL_PRIORITY,
             ring_base_address=self._ring,
             ring_size=self.size * PACKET_BYTES,
             write_pointer_address=self.address + _WRITE_INDEX,
@@ -162,7 +163,11 @@ class Queue:
                 abi.AMDKFD_IOC_DESTROY_QUEUE,
                 abi.kfd_ioctl_destroy_queue_args(self.driver_id),
             )
-            self._doorbell = shared.doorbell(request.doorbell_offset)
+            self.doorbell = shared.doorbell(request.doorbell_offset)
+        signal = aql.amd_signal_t(
+            kind=aql.AMD_SIGNAL_KIND_DOORBELL, value=self.doorbell, queue_ptr=self.address
+        )
+        client.write(self.address + _DOORBELL_SIGNAL, bytes(signal))
 
     def _initial_fields(self) -> aql.amd_queue_t:
         agent, properties = self.agent, self.agent.node.properties
@@ -170,6 +175,7 @@ class Queue:
             hsa_queue=aql.hsa_queue_t(
                 features=1,  # kernel dispatch
                 base_address=self._ring,
+                doorbell_signal=self.address + _DOORBELL_SIGNAL,
                 size=self.size,
                 id=next(self._shared.serial_numbers),
             ),
@@ -181,6 +187,35 @@ class Queue:
             queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
             queue_inactive_signal=self._inactive.handle,
         )
+
+    def set_priority(self, priority: int) -> None:
+        """From 0 to 15."""
+        request = abi.kfd_ioctl_update_queue_args(
+            ring_base_address=self._ring,
+            queue_id=self.driver_id,
+            ring_size=self.size * PACKET_BYTES,
+            queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
+            queue_priority=priority,
+        )
+        with driver_call("set a queue's priority", Status.OUT_OF_RESOURCES):
+            self._client.ioctl(abi.AMDKFD_IOC_UPDATE_QUEUE, request)
+
+    def set_compute_units(self, mask: Sequence[int]) -> None:
+        """The mask is in words of 32 bits."""
+        request = abi.kfd_ioctl_set_cu_mask_args(self.driver_id, 32 * len(mask))
+        with driver_call("set a queue's compute units"):
+            words = (c_uint32 * len(mask))(*mask)
+            self._client.ioctl(abi.AMDKFD_IOC_SET_CU_MASK, request, cu_mask_ptr=words)
+
+    def make_cooperative(self) -> None:
+        """Takes the GPU's counters for barriers across a grid, which one queue can have."""
+        request = abi.kfd_ioctl_alloc_queue_gws_args(self.driver_id, num_gws=1)
+        with driver_call("create a cooperative queue", Status.INVALID_QUEUE_CREATION):
+            self._client.ioctl(abi.AMDKFD_IOC_ALLOC_QUEUE_GWS, request)
+
+    def set_profiling(self, enabled: bool) -> None:
+        """Whether each packet stamps its completion signal with its start and end."""
+        self.scratch.set_property(aql.AMD_QUEUE_PROPERTIES_ENABLE_PROFILING, enabled)
 
     def submit(self, packet: bytes) -> None:
         """Appends a packet, waiting for room if need be, and rings the doorbell."""
@@ -196,7 +231,7 @@ class Queue:
         client.write(slot + 4, packet[4:])
         # The header goes last: it is what hands the slot over.
         client.store32(slot, int.from_bytes(packet[:4], "little"))
-        client.store64(self._doorbell, index)
+        client.store64(self.doorbell, index)
 
     def _check_running(self) -> None:
         if self.stopped:

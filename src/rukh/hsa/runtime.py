@@ -9,9 +9,12 @@ from typing import Self
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import loader
 from rukh.hsa.agent import GpuAgent
+from rukh.hsa.clock import Clocks
+from rukh.hsa.copies import Copies
 from rukh.hsa.discovery import discover
 from rukh.hsa.environment import Environment
 from rukh.hsa.events import Events
+from rukh.hsa.handlers import Handlers
 from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
 from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
@@ -51,6 +54,11 @@ class Runtime:
             if events:
                 self._monitor = Monitor(events, self.gpus, self._queues.queues, self.fault_handlers)
                 teardown.callback(self._monitor.stop)
+            self.clocks = Clocks(client)
+            self.handlers = Handlers(self.signals)
+            teardown.callback(self.handlers.stop)
+            self.copies = Copies(self._queues, self.clocks, self.fault_of, self.load)
+            teardown.callback(self.copies.stop)
             self._teardown = teardown.pop_all()
 
     def __enter__(self) -> Self:
@@ -84,8 +92,10 @@ class Runtime:
         """What has ended this process's use of the GPU, if anything has."""
         return self._monitor.faulted.get(agent) if self._monitor else None
 
-    def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
-        executable = loader.load(self.client, self.memory, agent, code)
+    def load(
+        self, agent: GpuAgent, code: CodeObject, externals: Mapping[str, int] | None = None
+    ) -> Executable:
+        executable = loader.load(self.client, self.memory, agent, code, externals or {})
         try:
             self._invalidate_caches(agent)
         except BaseException:

@@ -1,6 +1,7 @@
 """A queue's scratch, the memory behind work-items' private variables, which grows on request."""
 
 import math
+import threading
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.environment import Environment
@@ -44,6 +45,7 @@ class Scratch:
         self._agent = agent
         self._environment = environment
         self._queue = queue  # the address of its `amd_queue_t`
+        self._properties_lock = threading.Lock()
         self.allocation: Allocation | None = None
 
     def grow(self, packet: aql.hsa_kernel_dispatch_packet_t, lanes: int) -> None:
@@ -124,9 +126,13 @@ class Scratch:
 
     def mark_single_use(self, single_use: bool) -> None:
         """While this is set, the queue returns its scratch after a dispatch, and then waits."""
-        once = aql.AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE
-        others = self._client.load32(self._queue + _PROPERTIES) & ~once
-        self._client.store32(self._queue + _PROPERTIES, others | (once if single_use else 0))
+        self.set_property(aql.AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE, single_use)
+
+    def set_property(self, bit: int, value: bool) -> None:
+        """Changes one of the queue's properties, which share a word with that mark."""
+        with self._properties_lock:
+            others = self._client.load32(self._queue + _PROPERTIES) & ~bit
+            self._client.store32(self._queue + _PROPERTIES, others | (bit if value else 0))
 
     def release(self) -> None:
         if self.allocation:

@@ -4,10 +4,12 @@ import math
 import operator
 import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
 from enum import IntEnum
+from typing import NamedTuple
 
-from rukh.hsa.agent import Pool
+from rukh.hsa.agent import GpuAgent, Pool
 from rukh.hsa.events import Event, Events
 from rukh.hsa.memory import Allocation, Memory
 from rukh.hsa.status import HsaError, Status
@@ -17,10 +19,14 @@ SLOT_BYTES = 128
 FIRST_BLOCK_SLOTS = 16384
 FALLBACK_BLOCK_SLOTS = 32
 
+# A slot holds these after its `amd_signal_t`. A copy engine stamps only multiples of 32.
+COPY_START, COPY_END = 64, 96
+_SLEEPERS = 72  # how many threads sleep on its event: the C library wakes them only if any do
+
 _VALUE = aql.amd_signal_t.value.offset
 _SPIN_NANOSECONDS = 200_000
 # Of several waiters on one event, one can miss it while another resets it; so none sleeps for long.
-_LONGEST_SLEEP_SECONDS = 0.05
+_LONGEST_SLEEP_SECONDS = 0.02
 _POLL_SECONDS = 0.001
 
 
@@ -29,6 +35,9 @@ class Condition(IntEnum):
     NE = aql.HSA_SIGNAL_CONDITION_NE
     LT = aql.HSA_SIGNAL_CONDITION_LT
     GTE = aql.HSA_SIGNAL_CONDITION_GTE
+
+    def holds(self, value: int, other: int) -> bool:
+        return _TESTS[self](value, other)
 
 
 _TESTS: dict[Condition, Callable[[int, int], bool]] = {
@@ -43,6 +52,14 @@ def _signed(word: int) -> int:
     return word - (word >> 63 << 64)
 
 
+class Stamps(NamedTuple):
+    """Where in a slot a copy leaves its times, and the GPU whose clock they are by, if any."""
+
+    start: int
+    end: int
+    gpu: GpuAgent | None
+
+
 class Signal:
     def __init__(
         self, client: Client, handle: int, events: Events | None, event: Event | None
@@ -51,17 +68,18 @@ class Signal:
         self.event = event
         self._client = client
         self._events = events
-        self._value = handle + _VALUE
+        self.value_address = handle + _VALUE
+        self.stamps: Stamps | None = None  # of its last copy, if that was profiled
 
     def load(self) -> int:
-        return _signed(self._client.load64(self._value))
+        return _signed(self._client.load64(self.value_address))
 
     def store(self, value: int) -> None:
-        self._client.store64(self._value, value)
+        self._client.store64(self.value_address, value)
         self.wake()
 
     def add(self, value: int) -> None:
-        self._client.add64(self._value, value)
+        self._client.add64(self.value_address, value)
         self.wake()
 
     def wake(self) -> None:
@@ -82,14 +100,32 @@ class Signal:
             waited = time.monotonic() - start
             if waited >= timeout or give_up():
                 return False
-            sleep = min(timeout - waited, _LONGEST_SLEEP_SECONDS)
             if waited * 1e9 < _SPIN_NANOSECONDS:
-                self._client.spin_while(self._value, seen, _SPIN_NANOSECONDS)
-            elif self._events and self.event:
-                self._events.wait([self.event], math.ceil(sleep * 1000))
+                self._client.spin_while(self.value_address, seen, _SPIN_NANOSECONDS)
             else:
-                time.sleep(min(sleep, _POLL_SECONDS))
+                _sleep(self._client, self._events, [(self, condition, value)], timeout - waited)
         return True
+
+
+Wait = tuple[Signal, Condition, int]
+
+
+def _sleep(client: Client, events: Events | None, waits: Sequence[Wait], seconds: float) -> None:
+    signals = {signal for signal, _, _ in waits}
+    raised = [signal.event for signal in signals if signal.event]
+    longest = _LONGEST_SLEEP_SECONDS if len(raised) == len(signals) else _POLL_SECONDS
+    for signal in signals:
+        client.add64(signal.handle + _SLEEPERS, 1)
+    try:
+        if any(condition.holds(signal.load(), value) for signal, condition, value in waits):
+            return
+        if events and raised:
+            events.wait(raised, math.ceil(min(seconds, longest) * 1000))
+        else:
+            time.sleep(min(seconds, longest))
+    finally:
+        for signal in signals:
+            client.add64(signal.handle + _SLEEPERS, -1)
 
 
 class Signals:
@@ -104,7 +140,8 @@ class Signals:
         self.blocks: list[Allocation] = []
         self._fresh = iter(range(0))
         self._returned: list[int] = []
-        self._live: set[Signal] = set()
+        self._live: dict[int, Signal] = {}
+        self._references: Counter[Signal] = Counter()
 
     def create(self, value: int, *, for_queue: bool = False) -> Signal:
         """A queue's own signal raises the event that all queues share."""
@@ -114,12 +151,22 @@ class Signals:
             if self._events:
                 event = self._events.queue_event if for_queue else self._events.borrow()
             signal = Signal(self._client, handle, self._events, event)
-            self._live.add(signal)
+            self._live[handle] = signal
+            self._references[signal] = 1
         contents = aql.amd_signal_t(kind=aql.AMD_SIGNAL_KIND_USER, value=value)
         if event:
             contents.event_mailbox_ptr, contents.event_id = event.mailbox, event.id
         self._client.write(handle, bytes(contents))
         return signal
+
+    def find(self, handle: int) -> Signal:
+        if signal := self._live.get(handle):
+            return signal
+        raise HsaError(f"there is no signal at {handle:#x}", Status.INVALID_SIGNAL)
+
+    def sleep(self, waits: Sequence[Wait], seconds: float = math.inf) -> None:
+        """Returns once any of the conditions holds, and may return sooner."""
+        _sleep(self._client, self._events, waits, seconds)
 
     def _fresh_slot(self) -> int:
         if (handle := next(self._fresh, None)) is not None:
@@ -135,9 +182,22 @@ class Signals:
 
     def destroy(self, signal: Signal) -> None:
         with self._lock:
-            if signal not in self._live:
+            if self._live.get(signal.handle) is not signal:
                 raise HsaError("the signal is already destroyed", Status.INVALID_SIGNAL)
-            self._live.remove(signal)
+            del self._live[signal.handle]
+        self.release(signal)
+
+    def retain(self, signal: Signal) -> None:
+        """Keeps its slot until `release`, even if it is destroyed."""
+        with self._lock:
+            self._references[signal] += 1
+
+    def release(self, signal: Signal) -> None:
+        with self._lock:
+            self._references[signal] -= 1
+            if self._references[signal]:
+                return
+            del self._references[signal]
             self._returned.append(signal.handle)
         if self._events and signal.event and signal.event != self._events.queue_event:
             self._events.give_back(signal.event)

@@ -6,7 +6,7 @@ import select
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,8 @@ class _Client:
 
     process: Process
     memory: RemoteMemory
+    probe: int  # an address that can be read for as long as it lives
+    at_exit: list[Callable[[], None]] = field(default_factory=list)
 
 
 class DriverService:
@@ -58,12 +60,28 @@ class DriverService:
                 "program that is not dumpable forbids it."
             )
             raise
-        client = _Client(self._machine.open_process(partial(self._report, memory, probe)), memory)
+        client = _Client(self._open(call.pid, memory, probe), memory, probe)
         with self._lock:
             self._clients[call.pid] = client
-        if self._checks:
-            self._checks.attach(call.pid, client.process.inspection, memory)
         call.takeover = partial(self._outlive, call, client)
+
+    def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
+        process = self._machine.open_process(partial(self._report, memory, probe))
+        if self._checks:
+            self._checks.attach(pid, process.inspection, memory)
+        return process
+
+    def reopen(self, call: Call) -> Process:
+        """Opens the driver anew for a runtime here, which acts for the caller and must close it."""
+        client = self._client(call)
+        return self._open(call.pid, client.memory, client.probe)
+
+    def memory_of(self, call: Call) -> RemoteMemory:
+        return self._client(call).memory
+
+    def at_exit(self, call: Call, action: Callable[[], None]) -> None:
+        with self._lock:
+            self._client(call).at_exit.append(action)
 
     def _outlive(self, call: Call, client: _Client) -> None:
         """The connection now carries atomics, and closes when the process exits or execs."""
@@ -73,6 +91,8 @@ class DriverService:
         with self._lock:
             if self._clients.get(call.pid) is client:  # after an exec there may be a new one
                 del self._clients[call.pid]
+        for action in client.at_exit:
+            action()
         client.process.close()
 
     def _report(self, memory: RemoteMemory, probe: int, found: QueueFailure) -> None:

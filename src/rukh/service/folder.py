@@ -76,11 +76,15 @@ def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
     }
 
 
+def family_of(gpu: Gpu) -> int:
+    major = gpu.profile.target.major
+    return _RAVEN_FAMILY if gpu.profile.integrated and major == 9 else _FAMILIES[major]
+
+
 def _card(gpu: Gpu) -> bytes:
     profile, card = gpu.profile, ffi.new("rukh_card *")
-    major = profile.target.major
     card.device_id = gpu.node.properties["device_id"]
-    card.family_id = _RAVEN_FAMILY if profile.integrated and major == 9 else _FAMILIES[major]
+    card.family_id = family_of(gpu)
     card.integrated = profile.integrated
     card.name = profile.product.encode()[: len(card.name) - 1]
     return bytes(ffi.buffer(card))

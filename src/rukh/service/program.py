@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from rukh.errors import RukhError
 from rukh.service.checks import CheckService
@@ -19,6 +20,7 @@ from rukh.vgpu import Machine
 
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
 _CHECKED_LIBRARY = Path(__file__).with_name("_preload_checked.abi3.so")
+_OWN_RUNTIME = Path(__file__).with_name("_hsa.abi3.so")
 _RUNTIME_NAME = "libhsa-runtime64.so.1"
 _FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
 
@@ -43,24 +45,31 @@ class CannotRun(RukhError):
 def run_program(
     command: Sequence[str],
     open_machine: Callable[[], Machine],
-    runtime: Path | None,
+    runtime: Path | Literal["rukh"] | None,
     say: Callable[[str], None],
     checks: CheckService | None = None,
 ) -> int:
     """Gives the program's exit status, or minus the signal that ended it.
 
     Signals sent to this process go to the program, so this must be its only thread so far.
-    `runtime` is a ROCr to use in place of the program's own, and `say` takes diagnostics.
+    `runtime` is a ROCr, or Rukh's, to use in place of the program's own. `say` takes diagnostics.
     """
     program = _find_program(command[0])
-    runtimes = [_find_runtime(runtime)] if runtime else []
+    runtimes = [_find_runtime(runtime)] if isinstance(runtime, Path) else []
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as parts:
         folder = parts.enter_context(private_folder())
         mask = parts.enter_context(_signals_held())
         machine = parts.enter_context(open_machine())
         driver = DriverService(machine, furnish(folder, machine), say, checks)
-        parts.enter_context(closing(Server(folder, driver.handlers)))
+        handlers = driver.handlers
+        if runtime == "rukh":
+            from rukh.service.hsa.service import HsaService  # others need not wait for it to load
+
+            handlers = handlers | HsaService(machine, driver, say).handlers
+            runtimes = [folder / _RUNTIME_NAME]
+            runtimes[0].symlink_to(_OWN_RUNTIME)
+        parts.enter_context(closing(Server(folder, handlers)))
         environment = _environment(folder, _CHECKED_LIBRARY if checks else _LIBRARY, runtimes)
         try:
             child = os.posix_spawn(

@@ -8,7 +8,7 @@ import threading
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from rukh.service._native import ffi, lib
@@ -31,9 +31,19 @@ class Call:
     connection: socket.socket
     arguments: list[int]
     data: memoryview  # goes back as the handler leaves it
+    converse: Callable[[socket.socket, int], int | None]
     value: int = 0
     descriptor: int | None = None  # goes with the reply, and is then closed
     takeover: Callable[[], None] | None = None  # runs after the reply, for the connection's life
+
+    def ask(self, value: int, data: bytes, descriptor: int | None) -> int:
+        """Replies early, and serves the client's calls until it resumes this with an answer."""
+        given = None if descriptor is None else os.dup(descriptor)
+        _reply(replace(self, value=value, data=memoryview(data), descriptor=given), 0)
+        answer = self.converse(self.connection, self.pid)
+        if answer is None:
+            raise BrokenPipeError
+        return answer
 
 
 class Server:
@@ -89,18 +99,21 @@ class Server:
                 del self._connections[connection]
             connection.close()
 
-    def _converse(self, connection: socket.socket, pid: int) -> None:
+    def _converse(self, connection: socket.socket, pid: int) -> int | None:
         buffer = memoryview(bytearray(_CALL.size + lib.RUKH_MAX_DATA))
         with suppress(ConnectionError):
             while (size := connection.recv_into(buffer)) >= _CALL.size:
                 kind, *arguments = _CALL.unpack_from(buffer)
-                call = Call(pid, connection, arguments, buffer[_CALL.size : size])
+                if kind == lib.RUKH_CALL_RESUME:
+                    return int(arguments[0])
+                call = Call(pid, connection, arguments, buffer[_CALL.size : size], self._converse)
                 error = self._handle(kind, call)
                 try:
                     _reply(call, error)
                 finally:
                     if call.takeover:
                         call.takeover()
+        return None
 
     def _handle(self, kind: int, call: Call) -> int:
         if kind not in self._handlers:

@@ -21,6 +21,12 @@ enum rukh_call {
    * and the offset in it. */
   RUKH_CALL_MMAP,
 
+  /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
+   * a `rukh_errand` as the value, and a message for it. */
+  RUKH_CALL_HSA,
+  /* Takes an errand's result, and gives what the call that asked for it would have. */
+  RUKH_CALL_RESUME,
+
   /* Under --check. */
   RUKH_CALL_ALLOCATED, /* takes an address, the size asked for, and the size with padding */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
@@ -35,6 +41,27 @@ typedef struct {
 typedef struct {
   uint64_t error, value;
 } rukh_reply_header;
+
+enum { RUKH_STUB_ARGUMENTS = 16, RUKH_STUB_TEXT = 256 };
+#define RUKH_STUB_WORK "rukh_work" /* the call in which a worker thread spends its life */
+
+typedef struct {
+  uint64_t arguments[RUKH_STUB_ARGUMENTS];
+  char text[RUKH_STUB_TEXT];
+} rukh_stub_message;
+
+/* Those that fail as system calls do give minus the errno. */
+enum rukh_errand {
+  RUKH_ERRAND_RETURN,       /* the call's result */
+  RUKH_ERRAND_CALL,         /* a function, and up to six integers for it */
+  RUKH_ERRAND_MAP,          /* mmap's arguments, except the descriptor, which comes with the reply */
+  RUKH_ERRAND_UNMAP,        /* munmap's */
+  RUKH_ERRAND_START_WORKER, /* the argument for its call */
+  RUKH_ERRAND_ALLOCATE,     /* a size */
+  RUKH_ERRAND_FIND,         /* the name of a forwarded function; gives its address */
+  RUKH_ERRAND_ENVIRONMENT,  /* gives `environ` */
+  RUKH_ERRAND_ABORT         /* what to print first */
+};
 
 /* What libdrm would learn from a render node. The file that stands for the node holds one. */
 typedef struct {

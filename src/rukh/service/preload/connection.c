@@ -181,6 +181,13 @@ static int open_driver(void) {
 
 bool is_attached(void) { return attached_pid && attached_pid == getpid(); }
 
+/* For the stub libraries. */
+EXPORT int rukh_call_attached(rukh_call_header request, void *data, size_t size, uint64_t *value,
+                              int *descriptor) {
+  int error = is_attached() ? 0 : machine_folder() ? attach() : ENODEV;
+  return error ? error : call_service(request, data, size, value, descriptor);
+}
+
 int attach(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, set_up);

@@ -1,0 +1,71 @@
+"""Copies and fills as dispatches of the runtime's own kernels."""
+
+import itertools
+import struct
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rukh.hsa.loader import Executable
+from rukh.hsa.memory import Memory
+from rukh.hsa.queue import IN_ORDER, Queue
+from rukh.hsa.signal import Signal
+from rukh.kfd import Client, aql
+
+GROUP_SIZE = 256
+_GROUPS_PER_UNIT = 4
+_BYTES_PER_GROUP = 1 << 16
+_KERNARG_BYTES = 128
+_BARRIER_SIGNALS = 5
+
+
+class Blit(NamedTuple):
+    kernel: str
+    target: int
+    source: int  # or for a fill, its word
+    size: int
+
+
+def copy(target: int, source: int, size: int) -> Blit:
+    return Blit(
+        "copy_misaligned" if (target - source) % 4 else "copy_aligned", target, source, size
+    )
+
+
+class BlitQueue:
+    """Any number of threads may submit."""
+
+    def __init__(self, client: Client, memory: Memory, queue: Queue, kernels: Executable) -> None:
+        self._client, self._queue, self._kernels = client, queue, kernels
+        self._lock = threading.Lock()
+        # Packets run in order, so a dispatch has ended by the time that the ring has turned twice.
+        size = 2 * queue.size * _KERNARG_BYTES
+        start = memory.allocate(queue.agent.host.kernarg_pool, size).address
+        self._kernargs = itertools.cycle(range(start, start + size, _KERNARG_BYTES))
+        queue.set_profiling(True)
+
+    def submit(self, blit: Blit, after: Sequence[Signal], done: Signal) -> None:
+        most = _GROUPS_PER_UNIT * self._queue.agent.node.compute_units
+        items = GROUP_SIZE * min(1 + blit.size // _BYTES_PER_GROUP, most)
+        packet = aql.hsa_kernel_dispatch_packet_t(
+            header=aql.HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER,
+            setup=1,
+            workgroup_size_x=GROUP_SIZE,
+            workgroup_size_y=1,
+            workgroup_size_z=1,
+            grid_size_x=items,
+            grid_size_y=1,
+            grid_size_z=1,
+            kernel_object=self._kernels.kernel(blit.kernel).address,
+            completion_signal=done.handle,
+        )
+        with self._lock:
+            for first in range(0, len(after), _BARRIER_SIGNALS):
+                barrier = aql.hsa_barrier_and_packet_t(
+                    header=aql.HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER,
+                    dep_signal=tuple(each.handle for each in after[first:][:_BARRIER_SIGNALS]),
+                )
+                self._queue.submit(bytes(barrier))
+            packet.kernarg_address = next(self._kernargs)
+            self._client.write(packet.kernarg_address, struct.pack("<4Q", *blit[1:], items))
+            self._queue.submit(bytes(packet))

@@ -1,0 +1,294 @@
+"""Copies and fills, by a GPU's copy engines, by kernels or by the host."""
+
+import itertools
+import threading
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import blit, sdma
+from rukh.hsa.agent import Agent, GpuAgent
+from rukh.hsa.blit import Blit, BlitQueue
+from rukh.hsa.clock import Clocks, system_time
+from rukh.hsa.loader import Executable
+from rukh.hsa.queue import Queue, QueueResources
+from rukh.hsa.sdma import Box, Ring
+from rukh.hsa.signal import COPY_END, COPY_START, Condition, Signal, Stamps
+from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.kfd import aql
+
+_HOST_PIECE_BYTES = 1 << 20
+_ADDRESS_LIMIT = 1 << 64
+# The runtime's own copies must not queue behind a program's, which may wait on anything.
+_OWN_RING = -1
+_BLIT_PACKETS = 1024
+_DISPATCH_STAMPS = aql.amd_signal_t.start_ts.offset, aql.amd_signal_t.end_ts.offset
+
+
+def engine_count(gpu: GpuAgent) -> int:
+    properties = gpu.node.properties
+    return properties.get("num_sdma_engines", 0) + properties.get("num_sdma_xgmi_engines", 0)
+
+
+def _require(condition: object, message: str) -> None:
+    if not condition:
+        raise HsaError(message, Status.INVALID_ARGUMENT)
+
+
+def _copier(target: Agent, source: Agent) -> GpuAgent | None:
+    return next((agent for agent in (source, target) if isinstance(agent, GpuAgent)), None)
+
+
+def _engines(gpu: GpuAgent, target: Agent) -> range:
+    """On gfx90a the first engine may write only the GPU's own memory."""
+    return range(gpu.name == "gfx90a" and target is not gpu, engine_count(gpu))
+
+
+class Copies:
+    """An asynchronous copy starts once all of `after` are zero, and takes one from `done`."""
+
+    def __init__(
+        self,
+        shared: QueueResources,
+        clocks: Clocks,
+        fault_of: Callable[[GpuAgent], object],
+        load: Callable[[GpuAgent, CodeObject], Executable],
+    ) -> None:
+        self.profiling = False
+        self._shared, self._clocks, self._fault_of, self._load = shared, clocks, fault_of, load
+        self._client, self._memory, self._signals = shared.client, shared.memory, shared.signals
+        self._lock = threading.Lock()
+        self._rings: dict[tuple[GpuAgent, int], Ring] = {}
+        self._kernels: dict[GpuAgent, Executable] = {}
+        self._blit_queues: dict[tuple[GpuAgent, int], BlitQueue] = {}
+        self._threads: set[threading.Thread] = set()
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+        with self._lock:
+            threads = list(self._threads)
+        for thread in threads:
+            thread.join()
+
+    def start(
+        self,
+        target: tuple[int, Agent],
+        source: tuple[int, Agent],
+        size: int,
+        after: Sequence[Signal],
+        done: Signal,
+        engine_mask: int | None = None,
+        force_engine: bool = False,
+    ) -> None:
+        """Each side is an address and the agent whose memory it is."""
+        _require(max(target[0], source[0]) + size < _ADDRESS_LIMIT, "a copy is too long")
+        gpu = _copier(target[1], source[1])
+        if gpu is None:
+            _require(engine_mask is None, "a CPU has no copy engines")
+            return self._start_on_host(target[0], source[0], size, after, done)
+        if engine_mask is None:
+            # Each direction has a ring, so that neither holds up the other.
+            engine = min(int(target[1] is not gpu), max(engine_count(gpu) - 1, 0))
+        else:
+            engine = engine_mask.bit_length() - 1
+            usable = engine_mask.bit_count() == 1 and engine in _engines(gpu, target[1])
+            _require(usable, f"the engine mask {engine_mask:#x} names no one engine for this copy")
+        least = 0 if engine_mask else self._shared.environment.force_sdma_bytes
+        within = target[1] is source[1] and size >= least and not force_engine
+        self._copy_on_gpu(gpu, engine, within, blit.copy(target[0], source[0], size), after, done)
+
+    def start_rectangle(
+        self,
+        gpu: GpuAgent,
+        target: Box,
+        source: Box,
+        extent: tuple[int, ...],
+        to_device: bool,
+        after: Sequence[Signal],
+        done: Signal,
+    ) -> None:
+        if not self._has_engines(gpu):
+            raise HsaError("a rectangle's copy needs a copy engine", Status.OUT_OF_RESOURCES)
+        packets = sdma.rectangle(gpu, target, source, extent, self._limit(gpu))
+        self._submit(gpu, int(not to_device), packets, after, done)
+
+    def free_engines(self, target: Agent, source: Agent) -> int:
+        """A mask of the engines that could make such a copy and have nothing to do."""
+        gpu = _copier(target, source)
+        if gpu is None:
+            raise HsaError("a CPU has no copy engines", Status.INVALID_AGENT)
+        if not self._has_engines(gpu):
+            return 0
+        rings = {engine: self._rings.get((gpu, engine)) for engine in _engines(gpu, target)}
+        return sum(1 << engine for engine, ring in rings.items() if not (ring and ring.busy))
+
+    def times(self, done: Signal) -> tuple[int, int]:
+        """When the signal's last copy started and ended, by the system's clock."""
+        stamps = done.stamps
+        if not stamps or not (end := self._client.load64(done.handle + stamps.end)):
+            raise HsaError("the signal has completed no profiled copy")
+        start = self._client.load64(done.handle + stamps.start)
+        if gpu := stamps.gpu:
+            return self._clocks.to_system(gpu, start), self._clocks.to_system(gpu, end)
+        return start, end
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Between any of the process's memory, and finished on return."""
+        gpus = [self._needs_gpu(address, size) for address in (target, source)]
+        gpu = gpus[0] or gpus[1]
+        if gpu is None:
+            return self._copy_on_host(target, source, size)
+        with ExitStack() as pins:
+            target = self._reach(gpu, target, size, pins, writable=True)
+            source = self._reach(gpu, source, size, pins, writable=False)
+            within = gpus[0] is gpus[1] and size >= self._shared.environment.force_sdma_bytes
+            with self._finishing(gpu) as done:
+                self._copy_on_gpu(gpu, _OWN_RING, within, blit.copy(target, source, size), (), done)
+
+    def fill(self, address: int, word: int, count: int) -> None:
+        """Finished on return. The memory must be the runtime's."""
+        _require(address % 4 == 0, "a fill must start at a multiple of four")
+        found = self._memory.find(address)
+        if not found or address + 4 * count > found.address + found.size:
+            raise HsaError("a fill must lie within one allocation", Status.INVALID_ALLOCATION)
+        if not found.gpus:
+            return self._client.write(address, word.to_bytes(4, "little") * count)
+        gpu = found.gpus[0]
+        with self._finishing(gpu) as done:
+            if self._has_engines(gpu):
+                self._submit(gpu, _OWN_RING, sdma.fill(address, word, 4 * count), (), done)
+            else:
+                self._dispatch(gpu, _OWN_RING, Blit("fill", address, word, 4 * count), (), done)
+
+    def _needs_gpu(self, address: int, size: int) -> GpuAgent | None:
+        found = self._memory.find(address)
+        if found is None:
+            return None
+        _require(address + size <= found.address + found.mapped_bytes, "a copy overruns its buffer")
+        return None if found.pool.host_accessible and not found.pinned_at else found.gpus[0]
+
+    def _reach(
+        self, gpu: GpuAgent, address: int, size: int, pins: ExitStack, writable: bool
+    ) -> int:
+        if found := self._memory.find(address):
+            self._memory.allow(found, [gpu])
+            return address
+        pinned = self._memory.pin(gpu.host.fine_grained_pool, address, size, [gpu], writable)
+        pins.callback(self._memory.free, pinned)
+        return pinned.address
+
+    def _limit(self, gpu: GpuAgent) -> int:
+        return sdma.copy_limit(gpu, self._shared.environment.large_copy_packets)
+
+    def _has_engines(self, gpu: GpuAgent) -> bool:
+        is_apu = gpu.node.properties.get("cpu_cores_count")
+        return self._shared.environment.use_sdma and engine_count(gpu) > 0 and not is_apu
+
+    @contextmanager
+    def _finishing(self, gpu: GpuAgent) -> Iterator[Signal]:
+        """After a failure the signal is not reused, since the GPU may yet change it."""
+        done = self._signals.create(1)
+        yield done
+        if not done.wait(Condition.EQ, 0, give_up=lambda: self._halted(gpu)):
+            raise HsaError(f"the {gpu.name} stopped during a copy")
+        self._signals.destroy(done)
+
+    def _halted(self, gpu: GpuAgent) -> bool:
+        return self._stopping or bool(self._fault_of(gpu))
+
+    def _prepare(self, done: Signal, stamps: Stamps) -> bool:
+        done.stamps = stamps if self.profiling else None
+        self._client.store64(done.handle + stamps.end, 0)
+        return done.stamps is not None
+
+    def _copy_on_gpu(
+        self,
+        gpu: GpuAgent,
+        engine: int,
+        by_kernel: bool,
+        job: Blit,
+        after: Sequence[Signal],
+        done: Signal,
+    ) -> None:
+        if by_kernel or not self._has_engines(gpu):
+            self._dispatch(gpu, engine, job, after, done)
+        else:
+            packets = sdma.copy(job.target, job.source, job.size, self._limit(gpu))
+            self._submit(gpu, engine, packets, after, done)
+
+    def _dispatch(
+        self, gpu: GpuAgent, engine: int, job: Blit, after: Sequence[Signal], done: Signal
+    ) -> None:
+        """On a queue that stands in for the engine."""
+        with self._lock:
+            if gpu not in self._kernels:
+                from rukh.hsa import blit_kernels  # the compiler is slow to load
+
+                code = CodeObject(blit_kernels.code_object(gpu.name))
+                self._kernels[gpu] = self._load(gpu, code)
+            if (gpu, engine) not in self._blit_queues:
+                queue = Queue(self._shared, gpu, _BLIT_PACKETS, None)
+                made = BlitQueue(self._client, self._memory, queue, self._kernels[gpu])
+                self._blit_queues[gpu, engine] = made
+        self._prepare(done, Stamps(*_DISPATCH_STAMPS, gpu))
+        self._blit_queues[gpu, engine].submit(job, after, done)
+
+    def _submit(
+        self,
+        gpu: GpuAgent,
+        engine: int,
+        packets: Iterable[bytes],
+        after: Sequence[Signal],
+        done: Signal,
+    ) -> None:
+        with self._lock:
+            if (gpu, engine) not in self._rings:
+                self._rings[gpu, engine] = Ring(self._shared, gpu, lambda: self._halted(gpu))
+        timed = self._prepare(done, Stamps(COPY_START, COPY_END, gpu))
+        self._rings[gpu, engine].submit(
+            itertools.chain(
+                *map(sdma.wait_for_zero, after),
+                [sdma.timestamp(done.handle + COPY_START)] * timed,
+                sdma.synchronize_caches(gpu),
+                packets,
+                sdma.synchronize_caches(gpu),
+                [sdma.timestamp(done.handle + COPY_END)] * timed,
+                sdma.complete(done),
+            )
+        )
+
+    def _copy_on_host(self, target: int, source: int, size: int) -> None:
+        with driver_call("copy", Status.INVALID_ARGUMENT):
+            for done in range(0, size, _HOST_PIECE_BYTES):
+                piece = self._client.read(source + done, min(_HOST_PIECE_BYTES, size - done))
+                self._client.write(target + done, piece)
+
+    def _start_on_host(
+        self, target: int, source: int, size: int, after: Sequence[Signal], done: Signal
+    ) -> None:
+        timed = self._prepare(done, Stamps(COPY_START, COPY_END, None))
+
+        def run() -> None:
+            try:
+                for signal in after:
+                    if not signal.wait(Condition.EQ, 0, give_up=lambda: self._stopping):
+                        return
+                start = system_time()
+                self._copy_on_host(target, source, size)
+                if timed:
+                    self._client.store64(done.handle + COPY_START, start)
+                    self._client.store64(done.handle + COPY_END, system_time())
+                done.add(-1)
+            except HsaError:
+                traceback.print_exc()
+                done.store(-1)  # which is how HSA reports a failed copy
+            finally:
+                with self._lock:
+                    self._threads.remove(thread)
+
+        thread = threading.Thread(target=run, name="rukh-hsa-copy", daemon=True)
+        with self._lock:
+            self._threads.add(thread)
+            thread.start()

@@ -1,0 +1,286 @@
+"""Pools and regions, and allocating, pinning, sharing and asking about memory."""
+
+import struct
+from pathlib import Path
+
+from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
+from rukh.hsa.agent import Agent
+from rukh.hsa.memory import EXPORT_BYTES
+from rukh.kfd import topology
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.kfd.topology import Properties
+from rukh.service.foreign import Pointer
+from rukh.service.hsa.session import Answer, Answers, Context, MemoryPool, Region, require
+
+_GLOBAL_SEGMENT, _GROUP_SEGMENT = 0, 3
+_NEVER, _BY_DEFAULT, _ON_REQUEST = range(3)
+_ALLOCATED, _LOCKED, _SHARED = 1, 2, 4  # kinds of pointer
+_EXECUTABLE_FLAG = 4
+_LINK_TYPES = {topology.HSA_IOLINK_TYPE_PCIEXPRESS: 2, topology.HSA_IOLINK_TYPE_XGMI: 4}
+_QPI = 1
+_NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
+POINTER_INFO = struct.Struct("2I5QI4x")
+
+
+def _regions(c: Context, agent: Agent) -> list[Region]:
+    # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
+    is_old = b"/libamdhip64.so.5" in Path(f"/proc/{c.program.pid}/maps").read_bytes()
+    pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
+    has_lds = isinstance(agent, GpuAgent) and agent.node.properties.get("lds_size_in_kb")
+    return [Region(agent, pool) for pool in (*pools, *[None] * bool(has_lds))]
+
+
+def hsa_amd_agent_iterate_memory_pools(
+    c: Context, agent: Agent, callback: Pointer, data: int
+) -> int:
+    return c.visit(_regions(c, agent), callback, data)
+
+
+def hsa_agent_iterate_regions(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+    """Unlike pools, an agent's regions are all that it can use."""
+    own = _regions(c, agent) if isinstance(agent, GpuAgent) else []
+    hosts = [region for cpu in c.runtime.cpus for region in _regions(c, cpu)]
+    return c.visit(own + hosts, callback, data)
+
+
+def _describe(region: Region) -> Answers:
+    pool, page = region.pool, PAGE_BYTES if region.pool else 0
+    return {
+        "SEGMENT": ("I", _GLOBAL_SEGMENT if pool else _GROUP_SEGMENT),
+        "GLOBAL_FLAGS": ("I", pool.flags if pool else 0),
+        "SIZE": ("Q", pool.size if pool else region.owner.node.properties["lds_size_in_kb"] << 10),
+        "ALLOC_MAX_SIZE": ("Q", pool.max_allocation if pool else 0),
+        "RUNTIME_ALLOC_ALLOWED": ("?", pool),
+        "RUNTIME_ALLOC_GRANULE": ("Q", page),
+        "RUNTIME_ALLOC_REC_GRANULE": ("Q", page),
+        "RUNTIME_ALLOC_ALIGNMENT": ("Q", page),
+    }
+
+
+def hsa_region_get_info(c: Context, region: Region, attribute: int, value: Pointer) -> None:
+    owner = region.owner
+    bank = owner.node.mem_banks[0] if region.pool and owner.node.mem_banks else {}
+    answers = {
+        **_describe(region),
+        "HOST_ACCESSIBLE": ("?", isinstance(owner, CpuAgent)),
+        "BASE": ("Q", owner.lds_aperture if isinstance(owner, GpuAgent) and not region.pool else 0),
+        "BUS_WIDTH": ("I", bank.get("width", 0)),
+        "MAX_CLOCK_FREQUENCY": ("I", bank.get("mem_clk_max", 0)),
+    }
+    c.answer("REGION", attribute, value, answers)
+
+
+def hsa_amd_memory_pool_get_info(
+    c: Context, region: MemoryPool, attribute: int, value: Pointer
+) -> None:
+    on_host = isinstance(region.owner, CpuAgent)
+    answers = {**_describe(region), "ACCESSIBLE_BY_ALL": ("?", on_host)}
+    if region.pool:
+        answers["LOCATION"] = "I", not on_host
+    c.answer("MEMORY_POOL", attribute, value, answers)
+
+
+def _link(agent: Agent, region: Region) -> Properties | None:
+    """The way from another agent to the region, if it can use it."""
+    pool, owner = region.pool, region.owner
+    if not pool or agent is owner or (isinstance(agent, CpuAgent) and not pool.host_accessible):
+        return None
+    hives = {each.node.properties.get("hive_id", 0) for each in (agent, owner)}
+    if isinstance(owner, GpuAgent) and pool.flags == PoolFlags.FINE_GRAINED and len(hives) > 1:
+        return None
+    links = agent.node.io_links + agent.node.p2p_links
+    usable = (link for link in links if not link["flags"] & _NO_PEER_DMA)
+    return next((link for link in usable if link["node_to"] == owner.node_id), None)
+
+
+def _link_info(link: Properties | None) -> Answer:
+    if link is None:
+        return ("28x",)
+    flags, kind = link["flags"], _LINK_TYPES.get(link["type"], _QPI)
+    speeds = (link[f"{end}_{what}"] for what in ("latency", "bandwidth") for end in ("min", "max"))
+    absent = _NO_ATOMICS_32, _NO_ATOMICS_64, topology.HSA_IOLINK_FLAGS_NON_COHERENT
+    return "4I3?2I", *speeds, *(not flags & bit for bit in absent), kind, link["weight"]
+
+
+def hsa_amd_agent_memory_pool_get_info(
+    c: Context, agent: Agent, region: MemoryPool, attribute: int, value: Pointer
+) -> None:
+    link = _link(agent, region)
+    among_cpus = isinstance(agent, CpuAgent) and isinstance(region.owner, CpuAgent)
+    access = _BY_DEFAULT if agent is region.owner or among_cpus else _ON_REQUEST if link else _NEVER
+    answers = {
+        "ACCESS": ("I", access),
+        "NUM_LINK_HOPS": ("I", link is not None),
+        "LINK_INFO": _link_info(link),
+    }
+    c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
+
+
+def _hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
+    try:
+        c.program.put(result, "Q", allocation.address)
+    except OSError:
+        c.runtime.memory.free(allocation)
+        raise
+    c.session.allocations[allocation] = 0
+
+
+def _take_back(c: Context, allocation: Allocation | None, status: Status) -> None:
+    if allocation is None or c.session.allocations.pop(allocation, None) is None:
+        raise HsaError("the program holds no such memory", status)
+    c.runtime.memory.free(allocation)
+
+
+def _allocate(c: Context, pool: Pool | None, size: int, executable: bool, result: Pointer) -> None:
+    require(size)
+    if pool is None:
+        raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
+    _hand_over(c, c.runtime.memory.allocate(pool, size, executable=executable), result)
+
+
+def hsa_amd_memory_pool_allocate(
+    c: Context, region: MemoryPool, size: int, flags: int, result: Pointer
+) -> None:
+    _allocate(c, region.pool, size, bool(flags & _EXECUTABLE_FLAG), result)
+
+
+def hsa_memory_allocate(c: Context, region: Region, size: int, result: Pointer) -> None:
+    _allocate(c, region.pool, size, False, result)
+
+
+def _starting_at(c: Context, address: int, imported: bool = False) -> Allocation | None:
+    found = c.runtime.memory.find(address)
+    matches = found and (found.address, found.imported, found.pinned_at) == (address, imported, 0)
+    return found if matches else None
+
+
+def hsa_amd_memory_pool_free(c: Context, address: int) -> None:
+    if address:
+        _take_back(c, _starting_at(c, address), Status.INVALID_ALLOCATION)
+
+
+def hsa_memory_free(c: Context, address: int) -> None:
+    hsa_amd_memory_pool_free(c, address)
+
+
+def hsa_memory_register(c: Context, address: int, size: int) -> None:
+    """The specification makes this a hint."""
+    require(size or not address)
+
+
+def hsa_memory_deregister(c: Context, address: int, size: int) -> None:
+    """Takes back a hint."""
+
+
+def _holder(c: Context, address: int) -> Allocation | None:
+    """By a GPU's address, or by the host's for pinned memory."""
+    memory = c.runtime.memory
+    return memory.find(address) or next(iter(memory.pins(address)), None)
+
+
+def hsa_amd_agents_allow_access(
+    c: Context, count: int, agents: Pointer, flags: int, address: Pointer
+) -> None:
+    require(count and not flags)
+    gpus, found = c.session.gpus_among(count, agents), _holder(c, address)
+    if found is None:
+        raise HsaError("the runtime has no memory there")
+    c.runtime.memory.allow(found, gpus)
+
+
+def _lock(
+    c: Context, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
+) -> None:
+    require(size and bool(agents) == bool(count) and count < 1 << 31)
+    gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
+    require(gpus, Status.INVALID_AGENT)
+    _hand_over(c, c.runtime.memory.pin(pool, host, size, gpus), result)
+
+
+def hsa_amd_memory_lock(
+    c: Context, host: Pointer, size: int, agents: int, count: int, result: Pointer
+) -> None:
+    _lock(c, host, size, agents, count, c.runtime.cpus[0].fine_grained_pool, result)
+
+
+def hsa_amd_memory_lock_to_pool(
+    c: Context,
+    host: Pointer,
+    size: int,
+    agents: int,
+    count: int,
+    region: MemoryPool,
+    flags: int,
+    result: Pointer,
+) -> None:
+    require(not flags)
+    if not region.pool or not isinstance(region.owner, CpuAgent):
+        raise HsaError("memory can be locked only to a CPU's pool", Status.INVALID_MEMORY_POOL)
+    _lock(c, host, size, agents, count, region.pool, result)
+
+
+def hsa_amd_memory_unlock(c: Context, host: Pointer) -> None:
+    """The call does not say which lock on the address it ends, so all last until the final one."""
+    with c.session.lock:
+        pins = [pin for pin in c.runtime.memory.pins(host) if pin.pinned_at == host]
+        held = [pin for pin in pins if pin in c.session.allocations]
+        require(held, Status.ERROR)
+        del c.session.allocations[held[0]]
+        c.session.unlocked.setdefault(host, []).append(held[0])
+        ended = c.session.unlocked.pop(host) if len(held) == 1 else []
+    for pin in ended:
+        c.runtime.memory.free(pin)
+
+
+def hsa_amd_pointer_info(
+    c: Context, address: Pointer, info: Pointer, allocate: int, count: int, agents: int
+) -> None:
+    size = min(c.program.get(info, "I")[0], POINTER_INFO.size)
+    require(size)
+    found = _holder(c, address)
+    if found is None:
+        return c.program.memory.write(info, POINTER_INFO.pack(size, *[0] * 7)[:size])
+    record = POINTER_INFO.pack(
+        size,
+        _LOCKED if found.pinned_at else _SHARED if found.imported else _ALLOCATED,
+        found.address,
+        found.pinned_at or found.address,
+        found.size,
+        c.session.allocations.get(found, 0),
+        c.session.handle(found.pool.owner),
+        found.pool.flags,
+    )
+    c.program.memory.write(info, record[:size])
+    if allocate and count and agents:
+        handles = [c.session.handle(gpu) for gpu in found.gpus]
+        array = c.thread.call(allocate, 8 * len(handles))
+        require(array, Status.OUT_OF_RESOURCES)
+        c.program.put(array, f"{len(handles)}Q", *handles)
+        c.program.put(agents, "Q", array)
+        c.program.put(count, "I", len(handles))
+
+
+def hsa_amd_pointer_info_set_userdata(c: Context, address: Pointer, data: int) -> None:
+    found = _holder(c, address)
+    if found is None or found not in c.session.allocations:
+        raise HsaError("the program holds no such memory", Status.INVALID_ARGUMENT)
+    c.session.allocations[found] = data
+
+
+def hsa_amd_ipc_memory_create(c: Context, address: Pointer, size: int, handle: Pointer) -> None:
+    found = _starting_at(c, address)
+    if found is None or not found.size <= size <= found.mapped_bytes:
+        raise HsaError("only a whole allocation can be shared", Status.INVALID_ARGUMENT)
+    c.program.memory.write(handle, c.runtime.memory.export(found))
+
+
+def hsa_amd_ipc_memory_attach(
+    c: Context, handle: Pointer, size: int, count: int, agents: int, result: Pointer
+) -> None:
+    gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
+    exported = c.program.memory.read(handle, EXPORT_BYTES)
+    _hand_over(c, c.runtime.memory.adopt(exported, gpus), result)
+
+
+def hsa_amd_ipc_memory_detach(c: Context, address: Pointer) -> None:
+    _take_back(c, _starting_at(c, address, imported=True), Status.INVALID_ARGUMENT)

@@ -1,0 +1,213 @@
+"""Another process as a client of the virtual driver, for a runtime that acts on its behalf."""
+
+import bisect
+import errno
+import itertools
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from ctypes import Array, Structure
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rukh.engine import RemoteMemory
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.kfd.local import LocalMemory, failure
+from rukh.service.foreign import Thread
+from rukh.vgpu import Machine, Process
+
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
+_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
+# No files are opened, so the descriptors are numbers that no real one has.
+_FIRST_DESCRIPTOR = 1 << 30
+
+_Result = TypeVar("_Result")
+_here = LocalMemory()
+
+
+@dataclass
+class _Shared:
+    """Memory of the driver's that the process has mapped."""
+
+    size: int
+    file: int
+    offset: int
+    view: int | None = None  # where this process has it too, once it has needed to
+
+
+class RemoteClient:
+    """A `rukh.kfd.Client`. Atomic operations work only on what `map` has mapped.
+
+    `worker` changes the process's mappings. Ioctls go straight to the driver, which is here.
+    """
+
+    def __init__(
+        self, machine: Machine, process: Process, pid: int, memory: RemoteMemory, worker: Thread
+    ) -> None:
+        self._process, self._memory, self._worker = process, memory, worker
+        self._topology = machine.topology.files()
+        self._render_minors = {gpu.render_minor for gpu in machine.gpus}
+        self._descriptors = itertools.count(_FIRST_DESCRIPTOR)
+        self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
+        self._caller = _Caller(pid, memory, self._render_nodes)
+        self._lock = threading.Lock()
+        self._starts: list[int] = []
+        self._shared: dict[int, _Shared] = {}
+        self.kfd = next(self._descriptors)
+
+    def close(self) -> None:
+        self._unshare(0, 1 << 64)  # the driver may give the same pages to another process
+        self._process.close()
+
+    def read_topology(self, path: str) -> str:
+        if path not in self._topology:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory", path)
+        return self._topology[path]
+
+    def open_render_node(self, minor: int) -> int:
+        if minor not in self._render_minors:
+            raise failure(errno.ENOENT)
+        descriptor = next(self._descriptors)
+        self._render_nodes[descriptor] = minor
+        return descriptor
+
+    def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
+        _here.point_to(argument, arrays)
+        self._process.ioctl(request, memoryview(argument).cast("B"), self._caller)
+
+    def reserve(self, size: int, alignment: int = PAGE_BYTES) -> int:
+        size += -size % PAGE_BYTES
+        slack = max(alignment - PAGE_BYTES, 0)
+        if size + slack >> 64:
+            raise failure(errno.ENOMEM)
+        start = self._worker.mmap(0, size + slack, 0, _ANONYMOUS, None, 0)
+        if before := -start % alignment:
+            self._worker.munmap(start, before)
+        if slack > before:
+            self._worker.munmap(start + before + size, slack - before)
+        return start + before
+
+    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
+        place = self._process.locate(offset, size, descriptor in self._render_nodes)
+        self._worker.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, *place)
+        with self._lock:
+            bisect.insort(self._starts, address)
+            self._shared[address] = _Shared(size, *place)
+
+    def map_anonymous(self, address: int, size: int) -> None:
+        """In a file of its own, so that this process can update signals in it."""
+        file = os.memfd_create("rukh-host-memory")
+        try:
+            os.ftruncate(file, size)
+            self._worker.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, file, 0)
+            shared = _Shared(size, file, 0)
+            _view(shared)
+        finally:
+            os.close(file)
+        with self._lock:
+            bisect.insort(self._starts, address)
+            self._shared[address] = shared
+
+    def release(self, address: int, size: int) -> None:
+        self._unshare(address, size)
+        with suppress(ConnectionError):  # a process that has gone has no mappings
+            self._worker.munmap(address, size)
+
+    def _unshare(self, address: int, size: int) -> None:
+        with self._lock:
+            span = slice(
+                *(bisect.bisect_left(self._starts, at) for at in (address, address + size))
+            )
+            for shared in map(self._shared.pop, self._starts[span]):
+                if shared.view:
+                    _here.release(shared.view, shared.size)
+            del self._starts[span]
+
+    def _find(self, address: int, size: int) -> int | None:
+        """The same bytes in this process, which stay there while the lock is held."""
+        if index := bisect.bisect(self._starts, address):
+            start = self._starts[index - 1]
+            if address + size <= start + self._shared[start].size:
+                return _view(self._shared[start]) + address - start
+        return None
+
+    def read(self, address: int, size: int) -> bytes:
+        with self._lock:
+            if here := self._find(address, size):
+                return _here.read(here, size)
+        return self._memory.read(address, size)
+
+    def read_into(self, address: int, buffer: memoryview) -> None:
+        buffer.cast("B")[:] = self.read(address, buffer.nbytes)
+
+    def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
+        with self._lock:
+            if here := self._find(address, memoryview(data).nbytes):
+                return _here.write(here, data)
+        self._memory.write(address, bytes(data))
+
+    def _atomic(self, operation: Callable[..., _Result], address: int, *values: int) -> _Result:
+        with self._lock:
+            if here := self._find(address, 4):  # an aligned word cannot cross a page's end
+                return operation(here, *values)
+        raise failure(errno.EFAULT)
+
+    def load32(self, address: int) -> int:
+        return self._atomic(_here.load32, address)
+
+    def load64(self, address: int) -> int:
+        return self._atomic(_here.load64, address)
+
+    def store32(self, address: int, value: int) -> None:
+        self._atomic(_here.store32, address, value)
+
+    def store64(self, address: int, value: int) -> None:
+        self._atomic(_here.store64, address, value)
+
+    def add64(self, address: int, value: int) -> int:
+        return self._atomic(_here.add64, address, value)
+
+    def compare_exchange64(self, address: int, expected: int, value: int) -> int:
+        return self._atomic(_here.compare_exchange64, address, expected, value)
+
+    def spin_while(self, address: int, value: int, nanoseconds: int) -> int:
+        deadline = time.monotonic_ns() + nanoseconds
+        while (seen := self.load64(address)) == value % (1 << 64):
+            if time.monotonic_ns() >= deadline:
+                break
+            time.sleep(0)  # the GPU's copy engines need the interpreter
+        return seen
+
+
+def _view(shared: _Shared) -> int:
+    if shared.view is None:
+        view = _here.reserve(shared.size)
+        _here.map(view, shared.size, shared.file, shared.offset)
+        shared.view = view
+    return shared.view
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """A `rukh.vgpu.caller.Caller`: it pins the other process's pages, with arguments made here."""
+
+    pid: int
+    remote: RemoteMemory
+    render_nodes: Mapping[int, int]
+
+    def read(self, address: int, size: int) -> bytes:
+        return _here.read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        _here.write(address, data)
+
+    def render_minor(self, descriptor: int) -> int | None:
+        return self.render_nodes.get(descriptor)
+
+    def give(self, descriptor: int, field: int) -> int:
+        os.close(descriptor)
+        raise failure(errno.EOPNOTSUPP)

@@ -1,0 +1,106 @@
+import random
+import struct
+
+import pytest
+
+from rukh.hsa import Condition, HsaError, Status, sdma
+from rukh.hsa.clock import system_time
+from tests.hsa.dispatch import PATIENCE
+
+DATA = random.Random(6).randbytes(3000)
+by_each_means = pytest.mark.parametrize("engines", ["1", "0"], ids=["sdma", "kernels"])
+
+
+def buffer(runtime, data=b""):
+    address = runtime.memory.allocate(runtime.cpus[0].fine_grained_pool, 4096).address
+    runtime.client.write(address, data)
+    return address
+
+
+def copy(runtime, target, source, size, *more):
+    done = runtime.signals.create(1)
+    runtime.copies.start(target, source, size, (), done, *more)
+    assert done.wait(Condition.EQ, 0, PATIENCE)
+    return done
+
+
+def status_of(call, *arguments):
+    with pytest.raises(HsaError) as raised:
+        call(*arguments)
+    return raised.value.status
+
+
+@by_each_means
+def test_every_pair_of_offsets_copies_exactly_and_fills_stay_inside(start, engines):
+    runtime = start("gfx90a", HSA_ENABLE_SDMA=engines)
+    gpu, cpu, source = runtime.gpus[0], runtime.cpus[0], buffer(runtime, DATA)
+    for size in (2, 2501):
+        for to, origin in ((pair // 4, pair % 4) for pair in range(16)):
+            target = buffer(runtime)
+            copy(runtime, (target + to, gpu), (source + origin, cpu), size)
+            expected = (bytes(to) + DATA[origin:][:size]).ljust(4096, b"\0")
+            assert runtime.client.read(target, 4096) == expected
+    runtime.copies.fill(source + 8, 0x64636261, 300)
+    assert runtime.client.read(source, 3000) == DATA[:8] + b"abcd" * 300 + DATA[1208:]
+    assert status_of(runtime.copies.fill, source + 2, 0, 1) == Status.INVALID_ARGUMENT
+    assert status_of(runtime.copies.fill, source, 0, 1025) == Status.INVALID_ALLOCATION
+    assert bool(runtime.client.control.statistics()) == (engines == "0")
+
+
+@pytest.mark.parametrize(
+    ("name", "override", "counts"),
+    [
+        ("gfx906", True, [0x3FFFFE, 0x3FFFFE, 1]),
+        ("gfx942", True, [0x3FFFFE, 0x3FFFFE, 1]),
+        ("gfx90a", True, [0x7FFFFF]),
+        ("gfx1030", True, [0x7FFFFF]),
+        ("gfx90a", False, [0x3FFFDF, 0x3FFFDF, 0x3F]),
+    ],
+)
+def test_eight_mebibytes_are_cut_to_the_generations_limit(start, name, override, counts):
+    packets = sdma.copy(0, 0, 8 << 20, sdma.copy_limit(start(name).gpus[0], override))
+    assert [struct.unpack_from("<2I", packet)[1] for packet in packets] == counts
+
+
+def test_an_engine_is_one_bit_and_busy_until_its_copy_ends(start):
+    runtime = start("mi210")
+    gpu, cpu = runtime.gpus[0], runtime.cpus[0]
+    target, source = buffer(runtime), buffer(runtime, DATA)
+    idle = runtime.copies.free_engines(gpu, cpu)
+    for mask, owner in ((3, gpu), (0, gpu), (1 << 15, gpu), (1, cpu)):
+        refused = status_of(copy, runtime, (target, owner), (source, gpu), 4, mask)
+        assert refused == Status.INVALID_ARGUMENT
+    assert runtime.copies.free_engines(gpu, cpu) == idle and idle & 3 == 3
+    assert runtime.copies.free_engines(cpu, gpu) == idle - 1
+
+    go, done = runtime.signals.create(1), runtime.signals.create(1)
+    runtime.copies.start((target, gpu), (source, gpu), 3000, [go], done, 2, True)
+    assert runtime.copies.free_engines(gpu, cpu) == idle - 2
+    go.store(0)
+    assert done.wait(Condition.EQ, 0, PATIENCE) and runtime.client.read(target, 3000) == DATA
+    assert not runtime.client.control.statistics()
+
+
+def test_copies_are_timed_only_while_profiling(start):
+    runtime = start("gfx90a", HSA_FORCE_SDMA_SIZE="16")
+    gpu, cpu = runtime.gpus[0], runtime.cpus[0]
+    for owners in ((cpu, cpu), (gpu, cpu), (gpu, gpu)):
+        sides = [(buffer(runtime), owner) for owner in owners]
+        runtime.copies.profiling = False
+        assert status_of(runtime.copies.times, copy(runtime, *sides, 64)) == Status.ERROR
+        runtime.copies.profiling, slack = True, 10**8
+        before = system_time()
+        began, ended = runtime.copies.times(copy(runtime, *sides, 64))
+        assert before - slack < began <= ended < system_time() + slack
+    assert runtime.client.control.statistics()  # the last pair took a kernel
+
+
+def test_the_ring_wraps(start, monkeypatch):
+    monkeypatch.setattr(sdma, "_RING_BYTES", 4096)
+    runtime = start("gfx1100")
+    target, source = buffer(runtime), buffer(runtime, DATA)
+    done = runtime.signals.create(150)
+    for at in range(0, 3000, 20):
+        sides = (target + at, runtime.gpus[0]), (source + at, runtime.cpus[0])
+        runtime.copies.start(*sides, 20, (), done)
+    assert done.wait(Condition.EQ, 0, PATIENCE) and runtime.client.read(target, 3000) == DATA

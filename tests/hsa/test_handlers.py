@@ -1,0 +1,30 @@
+import queue
+
+from rukh.hsa import Condition
+from tests.hsa.dispatch import PATIENCE
+
+
+def test_a_handler_runs_until_it_declines_and_keeps_its_signals_slot(start):
+    runtime, seen = start("gfx90a"), queue.SimpleQueue()
+    signal = runtime.signals.create(5)
+
+    def handler(value):
+        seen.put(value)
+        signal.add(1)
+        return value < -1
+
+    runtime.handlers.watch(signal, Condition.LT, 1, handler)
+    runtime.signals.destroy(signal)
+    assert runtime.signals.create(9).handle != signal.handle
+    signal.store(-3)
+    assert [seen.get(timeout=PATIENCE) for _ in range(3)] == [-3, -2, -1]
+    runtime.handlers.call_soon(lambda: seen.put("later"))
+    assert seen.get(timeout=PATIENCE) == "later"
+
+
+def test_a_handler_that_raises_stops_no_other(start, capfd):
+    runtime, seen = start("gfx90a"), queue.SimpleQueue()
+    runtime.handlers.call_soon(lambda: 1 / 0)
+    runtime.handlers.call_soon(lambda: seen.put("later"))
+    assert seen.get(timeout=PATIENCE) == "later"
+    assert "ZeroDivisionError" in capfd.readouterr().err

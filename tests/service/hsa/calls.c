@@ -1,0 +1,409 @@
+/* Uses the HSA API directly. Each argument names a case, and KERNELS the code object. */
+#include <fcntl.h>
+#include <hsa/amd_hsa_queue.h>
+#include <hsa/amd_hsa_signal.h>
+#include <hsa/hsa.h>
+#include <hsa/hsa_ext_amd.h>
+#include <hsa/hsa_ven_amd_loader.h>
+#include <dirent.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define REQUIRE(x) ((x) ? 0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #x), exit(1), 0))
+#define GIVES(status, x) gives(status, x, __LINE__)
+#define OK(x) GIVES(HSA_STATUS_SUCCESS, x)
+#define FAILS(status, x) GIVES(HSA_STATUS_ERROR_##status, x)
+
+static void gives(int expected, int status, int line) {
+  if (status == expected) return;
+  fprintf(stderr, "line %d: status %#x, not %#x\n", line, status, expected);
+  exit(1);
+}
+
+enum { N = 1000, BYTES = 4 * N };
+static hsa_agent_t cpu, gpu;
+static hsa_amd_memory_pool_t host_pool, gpu_pool;
+
+static hsa_status_t first_pool(hsa_amd_memory_pool_t pool, void *found) {
+  *(hsa_amd_memory_pool_t *)found = pool;
+  return HSA_STATUS_INFO_BREAK;
+}
+
+static hsa_status_t note_agent(hsa_agent_t agent, void *unused) {
+  hsa_device_type_t type;
+  OK(hsa_agent_get_info(agent, HSA_AGENT_INFO_DEVICE, &type));
+  *(type ? &gpu : &cpu) = agent;
+  GIVES(HSA_STATUS_INFO_BREAK,
+        hsa_amd_agent_iterate_memory_pools(agent, first_pool, type ? &gpu_pool : &host_pool));
+  return HSA_STATUS_SUCCESS;
+}
+
+static void start(void) {
+  OK(hsa_init());
+  OK(hsa_iterate_agents(note_agent, NULL));
+}
+
+static uint32_t *allocate(hsa_amd_memory_pool_t pool, size_t size) {
+  void *memory;
+  OK(hsa_amd_memory_pool_allocate(pool, size, 0, &memory));
+  OK(hsa_amd_agents_allow_access(1, &gpu, NULL, memory));
+  return memory;
+}
+
+static hsa_signal_t signal_of(hsa_signal_value_t value) {
+  hsa_signal_t signal;
+  OK(hsa_signal_create(value, 0, NULL, &signal));
+  return signal;
+}
+
+static void await_zero(hsa_signal_t signal) {
+  while (hsa_signal_wait_scacquire(signal, HSA_SIGNAL_CONDITION_EQ, 0, UINT64_MAX, 0)) continue;
+}
+
+static hsa_executable_t load(void) {
+  hsa_code_object_reader_t reader;
+  hsa_executable_t executable;
+  int file = open(getenv("KERNELS"), O_RDONLY);
+  OK(hsa_code_object_reader_create_from_file(file, &reader));
+  OK(hsa_executable_create_alt(HSA_PROFILE_BASE, 0, NULL, &executable));
+  OK(hsa_executable_load_agent_code_object(executable, gpu, reader, NULL, NULL));
+  OK(hsa_executable_freeze(executable, NULL));
+  FAILS(FROZEN_EXECUTABLE, hsa_executable_freeze(executable, NULL));
+  OK(hsa_code_object_reader_destroy(reader));
+  close(file);
+  return executable;
+}
+
+static uint64_t address_of(hsa_executable_t executable, const char *name, int attribute) {
+  hsa_executable_symbol_t symbol;
+  uint64_t address;
+  OK(hsa_executable_get_symbol_by_name(executable, name, &gpu, &symbol));
+  OK(hsa_executable_symbol_get_info(symbol, attribute, &address));
+  return address;
+}
+
+static hsa_queue_t *queue_with(void (*callback)(hsa_status_t, hsa_queue_t *, void *), void *data) {
+  hsa_queue_t *queue;
+  OK(hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_MULTI, callback, data, 0, 0, &queue));
+  return queue;
+}
+
+static hsa_signal_t launch(hsa_queue_t *queue, hsa_executable_t executable, const char *name,
+                           void *argument) {
+  void **arguments = (void **)allocate(host_pool, 4096);
+  arguments[0] = argument;
+  uint64_t index = hsa_queue_add_write_index_relaxed(queue, 1);
+  hsa_kernel_dispatch_packet_t *packet = queue->base_address;
+  packet += index % queue->size;
+  hsa_signal_t done = signal_of(1);
+  *packet = (hsa_kernel_dispatch_packet_t){
+      HSA_PACKET_TYPE_INVALID, 1, 64, 1, 1, 0, N, 1, 1,
+      .kernel_object = address_of(executable, name, HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT),
+      .kernarg_address = arguments, .completion_signal = done};
+  __atomic_store_n(&packet->header, HSA_PACKET_TYPE_KERNEL_DISPATCH | 2 << 9 | 2 << 11,
+                   __ATOMIC_RELEASE);
+  hsa_signal_store_screlease(queue->doorbell_signal, index);
+  return done;
+}
+
+static uint64_t now(void) {
+  uint64_t time;
+  OK(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, &time));
+  return time;
+}
+
+/* `scale` multiplies each word by the variable `factor`, and adds its index. */
+static void kernel(void) {
+  hsa_executable_t executable = load(), owner;
+  hsa_queue_t *queue = queue_with(NULL, NULL);
+  OK(hsa_amd_profiling_set_profiler_enabled(queue, 1));
+  uint32_t *data = allocate(gpu_pool, BYTES), words[N], seven = 7;
+  void *factor = (void *)address_of(executable, "factor", HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS);
+  OK(hsa_memory_copy(factor, &seven, sizeof seven));
+  OK(hsa_amd_memory_fill(data, 6, N));
+  uint64_t before = now();
+  hsa_signal_t done = launch(queue, executable, "scale.kd", data);
+  await_zero(done);
+  OK(hsa_memory_copy(words, data, BYTES));
+  for (int n = 0; n < N; n++) REQUIRE(words[n] == 42 + n);
+  hsa_amd_profiling_dispatch_time_t time;
+  OK(hsa_amd_profiling_get_dispatch_time(gpu, done, &time));
+  REQUIRE(before < time.end && time.start <= time.end && time.start < now());
+  REQUIRE(hsa_queue_load_write_index_relaxed(queue) == ((amd_queue_t *)queue)->write_dispatch_id);
+  while (hsa_queue_load_read_index_scacquire(queue) != 1) continue;
+
+  hsa_ven_amd_loader_1_03_pfn_t loader;
+  OK(hsa_system_get_major_extension_table(HSA_EXTENSION_AMD_LOADER, 1, sizeof loader, &loader));
+  OK(loader.hsa_ven_amd_loader_query_executable(factor, &owner));
+  REQUIRE(owner.handle == executable.handle);
+  OK(hsa_queue_destroy(queue));
+  OK(hsa_executable_destroy(executable));
+}
+
+static void copies(void) {
+  uint32_t own[N + 1], *pinned, *device = allocate(gpu_pool, BYTES), *back = allocate(host_pool, BYTES);
+  for (int n = 0; n <= N; n++) own[n] = n * n;
+  OK(hsa_amd_memory_lock(own + 1, BYTES, &gpu, 1, (void **)&pinned));
+  hsa_amd_pointer_info_t info = {sizeof info};
+  OK(hsa_amd_pointer_info(own + 9, &info, NULL, NULL, NULL));
+  REQUIRE(info.type == HSA_EXT_POINTER_TYPE_LOCKED && info.sizeInBytes == BYTES);
+  REQUIRE(info.hostBaseAddress == own + 1 && info.agentBaseAddress == pinned);
+
+  hsa_signal_t go = signal_of(1), there = signal_of(1), done = signal_of(1);
+  OK(hsa_amd_memory_async_copy(device, gpu, pinned, cpu, BYTES, 1, &go, there));
+  OK(hsa_amd_memory_async_copy(back, cpu, device, gpu, BYTES, 1, &there, done));
+  REQUIRE(hsa_signal_wait_relaxed(done, HSA_SIGNAL_CONDITION_EQ, 0, 20000000, 0) == 1);
+  hsa_signal_store_screlease(go, 0);
+  await_zero(done);
+  REQUIRE(!memcmp(back, own + 1, BYTES));
+  OK(hsa_amd_memory_unlock(own + 1));
+
+  hsa_pitched_ptr_t to = {back, 40, 200}, from = {device, 100, 1000};
+  hsa_dim3_t to_corner = {4, 1, 0}, from_corner = {8, 2, 1}, extent = {12, 3, 2};
+  hsa_signal_store_relaxed(done, 1);
+  OK(hsa_amd_memory_async_copy_rect(&to, &to_corner, &from, &from_corner, &extent, gpu,
+                                    hsaDeviceToHost, 0, NULL, done));
+  await_zero(done);
+  for (int n = 0; n < N; n++) {
+    unsigned x = n % 10 - 1, y = n / 10 % 5 - 1, z = n / 50;
+    REQUIRE(back[n] == own[1 + (x < 3 && y < 3 && z < 2 ? 2 + x + 25 * (2 + y) + 250 * (1 + z) : n)]);
+  }
+
+  uint32_t count;
+  hsa_agent_t *agents;
+  OK(hsa_amd_pointer_info_set_userdata(device, &count));
+  OK(hsa_amd_pointer_info(device + 5, &info, malloc, &count, &agents));
+  REQUIRE(info.type == HSA_EXT_POINTER_TYPE_HSA && info.agentBaseAddress == device);
+  REQUIRE(info.agentOwner.handle == gpu.handle && info.userData == &count);
+  REQUIRE(count == 1 && agents[0].handle == gpu.handle);
+  OK(hsa_amd_memory_pool_free(device));
+  OK(hsa_amd_pointer_info(own + 9, &info, NULL, NULL, NULL));
+  REQUIRE(info.type == HSA_EXT_POINTER_TYPE_UNKNOWN);
+}
+
+/* Calls the API from a callback, which makes a second signal. */
+static bool pass_on(hsa_signal_value_t value, void *other) {
+  OK(hsa_signal_destroy(signal_of(0)));
+  hsa_signal_store_screlease(*(hsa_signal_t *)other, value);
+  return false;
+}
+
+static void signals(void) {
+  hsa_signal_t pair[] = {signal_of(-12), signal_of(5)}, first = pair[0];
+  REQUIRE(((amd_signal_t *)first.handle)->value == -12);
+  hsa_signal_add_relaxed(first, 40);
+  hsa_signal_subtract_screlease(first, 3);
+  hsa_signal_and_scacquire(first, 0xF);
+  hsa_signal_or_scacq_screl(first, 0x21);
+  hsa_signal_xor_relaxed(first, 3);
+  REQUIRE(hsa_signal_cas_relaxed(first, 0, 1) == 42 && hsa_signal_cas_relaxed(first, 42, 7) == 42);
+  REQUIRE(hsa_signal_exchange_relaxed(first, 9) == 7 && hsa_signal_load_scacquire(first) == 9);
+
+  OK(hsa_amd_signal_async_handler(first, HSA_SIGNAL_CONDITION_LT, -1, pass_on, &pair[1]));
+  hsa_signal_condition_t conditions[] = {HSA_SIGNAL_CONDITION_GTE, HSA_SIGNAL_CONDITION_NE};
+  hsa_signal_value_t values[] = {10, 5}, seen;
+  REQUIRE(hsa_amd_signal_wait_any(2, pair, conditions, values, 5000000, 0, &seen) == UINT32_MAX);
+  hsa_signal_store_relaxed(first, -3);
+  REQUIRE(hsa_amd_signal_wait_any(2, pair, conditions, values, UINT64_MAX, 0, &seen) == 1);
+  REQUIRE(seen == -3);
+}
+
+/* What ROCr refuses in the same way. */
+static void wrong_calls(void) {
+  hsa_agent_t nobody = {0};
+  hsa_signal_t signal = signal_of(1);
+  hsa_executable_t executable;
+  hsa_executable_symbol_t symbol;
+  hsa_code_object_reader_t reader;
+  hsa_queue_t *queue;
+  char text[64] = "no code object, though it is long enough to have a header";
+  void *memory, *device = allocate(gpu_pool, BYTES);
+  FAILS(INVALID_ARGUMENT, hsa_agent_get_info(gpu, HSA_AGENT_INFO_NAME, NULL));
+  FAILS(INVALID_ARGUMENT, hsa_agent_get_info(gpu, 999, text));
+  FAILS(INVALID_AGENT, hsa_agent_get_info(nobody, HSA_AGENT_INFO_NAME, text));
+  FAILS(INVALID_ARGUMENT, hsa_iterate_agents(NULL, NULL));
+  FAILS(INVALID_ARGUMENT, hsa_signal_create(0, 0, NULL, NULL));
+  FAILS(INVALID_ARGUMENT, hsa_signal_create(0, 2, (hsa_agent_t[]){gpu, gpu}, &signal));
+  FAILS(INVALID_ARGUMENT, hsa_queue_create(gpu, 100, 0, NULL, NULL, 0, 0, &queue));
+  FAILS(INVALID_ARGUMENT, hsa_queue_destroy(NULL));
+  FAILS(INVALID_ARGUMENT, hsa_amd_memory_pool_allocate(gpu_pool, 0, 0, &memory));
+  FAILS(INVALID_ALLOCATION, hsa_amd_memory_pool_allocate(gpu_pool, 1ull << 50, 0, &memory));
+  FAILS(INVALID_MEMORY_POOL, hsa_amd_memory_pool_allocate((hsa_amd_memory_pool_t){0}, 8, 0, &memory));
+  FAILS(INVALID_ARGUMENT, hsa_amd_memory_fill((char *)device + 1, 0, 1));
+  FAILS(INVALID_ARGUMENT, hsa_amd_memory_async_copy(NULL, gpu, device, gpu, 4, 0, NULL, signal));
+  FAILS(INVALID_ARGUMENT, hsa_amd_memory_async_copy(device, gpu, device, gpu, 4, 1, NULL, signal));
+  FAILS(INVALID_ISA_NAME, hsa_isa_from_name("gfx", &(hsa_isa_t){0}));
+  OK(hsa_executable_create_alt(HSA_PROFILE_BASE, 0, NULL, &executable));
+  OK(hsa_code_object_reader_create_from_memory(text, sizeof text, &reader));
+  FAILS(INVALID_CODE_OBJECT, hsa_executable_load_agent_code_object(executable, gpu, reader, NULL, NULL));
+  FAILS(INVALID_SYMBOL_NAME, hsa_executable_get_symbol_by_name(executable, "absent", &gpu, &symbol));
+}
+
+/* What ROCr may crash on. */
+static void stale_handles(void) {
+  hsa_signal_t signal = signal_of(0);
+  hsa_queue_t *queue = queue_with(NULL, NULL);
+  hsa_executable_t executable = load();
+  hsa_executable_symbol_t symbol;
+  void *memory = allocate(gpu_pool, BYTES);
+  OK(hsa_executable_get_symbol_by_name(executable, "factor", &gpu, &symbol));
+  FAILS(INVALID_ARGUMENT, hsa_agent_get_info(gpu, HSA_AGENT_INFO_NAME, (void *)8));
+  FAILS(INVALID_AGENT, hsa_agent_get_info((hsa_agent_t){executable.handle}, 0, &memory));
+  FAILS(INVALID_ALLOCATION, hsa_amd_memory_pool_free(queue));
+  for (int again = 0; again < 2; again++) {
+    GIVES(again * HSA_STATUS_ERROR_INVALID_SIGNAL, hsa_signal_destroy(signal));
+    GIVES(again * HSA_STATUS_ERROR_INVALID_QUEUE, hsa_queue_destroy(queue));
+    GIVES(again * HSA_STATUS_ERROR_INVALID_EXECUTABLE, hsa_executable_destroy(executable));
+    GIVES(again * HSA_STATUS_ERROR_INVALID_ALLOCATION, hsa_amd_memory_pool_free(memory));
+  }
+  FAILS(INVALID_EXECUTABLE_SYMBOL, hsa_executable_symbol_get_info(symbol, 0, &memory));
+  hsa_agent_t earlier = gpu;
+  OK(hsa_shut_down());
+  FAILS(NOT_INITIALIZED, hsa_shut_down());
+  FAILS(NOT_INITIALIZED, hsa_signal_create(0, 0, NULL, &signal));
+  start();
+  FAILS(INVALID_AGENT, hsa_agent_get_info(earlier, HSA_AGENT_INFO_NODE, &memory));
+}
+
+static void unsupported(void) {
+  for (int n = 0; n < 2; n++) GIVES(HSA_STATUS_ERROR, hsa_amd_interop_unmap_buffer(&n));
+}
+
+static void note_error(hsa_status_t status, hsa_queue_t *queue, void *signal) {
+  OK(hsa_queue_destroy(queue));
+  hsa_signal_subtract_screlease(*(hsa_signal_t *)signal, status);
+}
+
+static void trap(void) {
+  hsa_signal_t reported = signal_of(HSA_STATUS_ERROR_EXCEPTION);
+  launch(queue_with(note_error, &reported), load(), "trap.kd", NULL);
+  await_zero(reported);
+}
+
+static hsa_status_t note_fault(const hsa_amd_event_t *event, void *signal) {
+  const hsa_amd_gpu_memory_fault_info_t *fault = &event->memory_fault;
+  REQUIRE(event->event_type == HSA_AMD_GPU_MEMORY_FAULT_EVENT && fault->agent.handle == gpu.handle);
+  REQUIRE(fault->fault_reason_mask == HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT);
+  hsa_signal_subtract_screlease(*(hsa_signal_t *)signal, fault->virtual_address);
+  return HSA_STATUS_SUCCESS;
+}
+
+static void handled_fault(void) {
+  static hsa_signal_t reported;
+  reported = signal_of(0x1234000);
+  OK(hsa_amd_register_system_event_handler(note_fault, &reported));
+  launch(queue_with(NULL, NULL), load(), "scale.kd", (void *)0x1234000);
+  await_zero(reported);
+  OK(hsa_shut_down());
+  start();
+}
+
+static void fault(void) { await_zero(launch(queue_with(NULL, NULL), load(), "scale.kd", NULL)); }
+
+/* The child exits with a kernel running, a handler waiting and a copy that cannot start. */
+static void forks(void) {
+  fflush(stdout);
+  pid_t child = fork();
+  if (!child) {
+    FAILS(NOT_INITIALIZED, hsa_iterate_agents(note_agent, NULL));
+    start();
+    volatile uint32_t *flag = allocate(host_pool, BYTES);
+    hsa_signal_t never = launch(queue_with(NULL, NULL), load(), "spin.kd", (void *)flag);
+    OK(hsa_amd_signal_async_handler(never, HSA_SIGNAL_CONDITION_EQ, 0, pass_on, NULL));
+    OK(hsa_amd_memory_async_copy(allocate(gpu_pool, 4), gpu, (void *)flag, cpu, 4, 1, &never, signal_of(1)));
+    while (!*flag) usleep(1000);
+    exit(0);
+  }
+  int status;
+  REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+  kernel();
+}
+
+static int entries(const char *path) {
+  DIR *folder = opendir(path);
+  int count = 0;
+  while (readdir(folder)) count++;
+  closedir(folder);
+  return count;
+}
+
+/* Threads, descriptors and mappings. The first two go a moment after `hsa_shut_down`. */
+static int held_by(pid_t pid) {
+  char path[64];
+  int count = 0, character;
+  for (const char **kind = (const char *[]){"task", "fd", NULL}; *kind; kind++) {
+    sprintf(path, "/proc/%d/%s", pid, *kind);
+    count += entries(path);
+  }
+  sprintf(path, "/proc/%d/maps", pid);
+  FILE *maps = fopen(path, "r");
+  while ((character = getc(maps)) != EOF) count += character == '\n';
+  fclose(maps);
+  return count;
+}
+
+/* The allowance is for the stacks and heaps that libc keeps for later threads. */
+static void rounds(void) {
+  int own = 0, service = 0;
+  for (int round = 0; round < 1000; round++) {
+    if (round == 20) own = held_by(getpid()), service = held_by(getppid());
+    OK(hsa_amd_signal_async_handler(signal_of(1), HSA_SIGNAL_CONDITION_EQ, 0, pass_on, NULL));
+    queue_with(NULL, NULL);
+    allocate(gpu_pool, 1 << 30);
+    OK(hsa_shut_down());
+    start();
+  }
+  REQUIRE(held_by(getpid()) < own + 100 && held_by(getppid()) < service + 100);
+}
+
+#define SHOW(label, first, last, call)                     \
+  for (int key = first; key <= last; key++) {              \
+    unsigned char value[128];                              \
+    memset(value, 0, sizeof value);                        \
+    printf("%s %#x: %#x ", label, key, call);              \
+    for (int n = 0; n < 64; n++) printf("%02x", value[n]); \
+    printf("\n");                                          \
+  }
+
+static hsa_status_t show_pool(hsa_amd_memory_pool_t pool, void *owner) {
+  static int number;
+  char label[64];
+  sprintf(label, "%s pool%d", (char *)owner, number++);
+  SHOW(label, 0, 18, hsa_amd_memory_pool_get_info(pool, key, value));
+  strcat(label, " from-cpu");
+  SHOW(label, 0, 2, hsa_amd_agent_memory_pool_get_info(cpu, pool, key, value));
+  strcpy(strrchr(label, '-'), "-gpu");
+  SHOW(label, 0, 2, hsa_amd_agent_memory_pool_get_info(gpu, pool, key, value));
+  return HSA_STATUS_SUCCESS;
+}
+
+static void attributes(void) {
+  SHOW("system", 0, 7, hsa_system_get_info(key, value));
+  SHOW("system", 0x200, 0x208, hsa_system_get_info(key, value));
+  for (int is_gpu = 0; is_gpu < 2; is_gpu++) {
+    hsa_agent_t agent = is_gpu ? gpu : cpu;
+    char *label = is_gpu ? "gpu" : "cpu";
+    SHOW(label, 0, 24, hsa_agent_get_info(agent, key, value));
+    SHOW(label, 0xA000, 0xA016, hsa_agent_get_info(agent, key, value));
+    SHOW(label, 0xA107, 0xA115, hsa_agent_get_info(agent, key, value));
+    OK(hsa_amd_agent_iterate_memory_pools(agent, show_pool, label));
+  }
+  hsa_isa_t isa;
+  OK(hsa_agent_get_info(gpu, HSA_AGENT_INFO_ISA, &isa));
+  SHOW("isa", 0, 17, hsa_isa_get_info_alt(isa, key, value));
+}
+
+int main(int count, char **names) {
+  FAILS(NOT_INITIALIZED, hsa_iterate_agents(note_agent, NULL));
+  start();
+  for (int n = 1; n < count; n++) {
+#define CASE(name) if (!strcmp(names[n], #name)) name(), printf("ok %s\n", #name);
+    CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
+    CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds) CASE(attributes)
+  }
+  OK(hsa_shut_down());
+}

@@ -1,0 +1,97 @@
+"""A C program on `--runtime rukh`. It checks its own results, with the real headers' layouts."""
+
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.clients import ROCM_6, build_hsa, rukh_run, run_cases
+from tests.support.toolchain import compile_c
+
+OURS = ("--runtime", "rukh")
+STOCK = {"options": ("--runtime", str(ROCM_6))}
+KERNELS = """
+#define KERNEL __attribute__((amdgpu_kernel, visibility("default"))) void
+__attribute__((visibility("protected"))) unsigned factor = 1;
+KERNEL scale(unsigned *data) {
+  unsigned n = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
+  data[n] = data[n] * factor + n;
+}
+KERNEL trap(void) { __builtin_trap(); }
+KERNEL spin(volatile unsigned *flag) { for (;;) *flag = 1, __builtin_amdgcn_s_sleep(1); }
+"""
+
+
+@pytest.fixture(scope="module")
+def program():
+    return build_hsa(Path(__file__).with_name("calls.c"))
+
+
+@pytest.fixture
+def kernels(tmp_path):
+    def write(target):
+        path = tmp_path / f"{target}.hsaco"
+        path.write_bytes(compile_c(KERNELS, target))
+        return str(path)
+
+    return write
+
+
+def on_stock(program):
+    """The loader's own libstdc++ is too old for ROCr 6.3.3, and Rukh's Python must keep it."""
+    return "env", f"LD_LIBRARY_PATH={ROCM_6}/lib", program
+
+
+def test_a_c_program_on_gfx950(program, kernels):
+    cases = "kernel copies signals wrong_calls stale_handles unsupported trap handled_fault forks"
+    done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]
+    assert done.stderr.count("the runtime does not support hsa_amd_interop_unmap_buffer") == 1
+    assert "Traceback" not in done.stderr
+
+
+def test_an_unhandled_fault_aborts(program, kernels):
+    done = rukh_run("gfx950", program, "fault", options=OURS, KERNELS=kernels("gfx950"))
+    assert done.returncode == -signal.SIGABRT
+    assert re.search(r"Memory access fault by GPU node-1 .* on address 0x0\. ", done.stderr)
+    assert "kernel scale" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_rocminfo_agrees_with_debians_rocr():
+    def facts(*options):
+        done = rukh_run("mi210,gfx1030", "rocminfo", options=options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        text = re.sub(r"(?m)^ +Pool \d.*\n.*FLAGS: +\n(?: {6}.*\n)*", "", done.stdout)  # newer
+        text = re.sub(r"(?s)(Type: +CPU +\n).*?(  Chip ID)", r"\1\2", text)  # the host's caches
+        text = re.sub(r".*Shader Engines.*", "", text)  # ROCr 5.2 counts their arrays instead
+        return re.sub(r"Pool \d", "Pool", text).splitlines()
+
+    ours = facts(*OURS)
+    assert ours == facts() and any("AMD Instinct MI210" in line for line in ours)
+
+
+@pytest.mark.conformance
+def test_rocr_passes_the_same_cases(program, kernels):
+    cases = ["kernel", "copies", "signals", "wrong_calls"]
+    done = rukh_run("gfx942", *on_stock(program), *cases, **STOCK, KERNELS=kernels("gfx942"))
+    assert done.stdout.splitlines() == [f"ok {case}" for case in cases], done.stderr
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("gpu", ["mi300x", "rx7900xtx"])
+def test_attributes_are_rocrs(program, gpu):
+    def attributes(*command, **options):
+        done = rukh_run(gpu, *command, "attributes", **options)
+        assert done.returncode == 0, done.stderr
+        return dict(line.split(": ") for line in done.stdout.splitlines()[:-1])
+
+    ours, theirs = attributes(program, options=OURS), attributes(*on_stock(program), **STOCK)
+    assert ours.keys() == theirs.keys()
+    assert {key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]} == {}
+
+
+@pytest.mark.conformance
+def test_a_thousand_sessions_leak_nothing(program):
+    run_cases("gfx950", program, "rounds", options=OURS)
