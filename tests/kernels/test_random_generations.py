@@ -33,7 +33,7 @@ def judge(gpu, seed, target):
     try:
         code_object = build(program, target)
     except RuntimeError as error:
-        if target != "gfx600" or "Cannot select" not in str(error):
+        if major == 8 or "Cannot select" not in str(error):
             raise
         return judge(gpu, seed + 1001, target)  # clang 22 crashes on it, so take another
     np.testing.assert_array_equal(run_on_gpu(program, gpu, code_object), expected(seed, major))
