@@ -21,6 +21,12 @@ def gpu(request):
         yield gpu
 
 
+def pytest_itemcollected(item):
+    """These modules' kernels hardly depend on the wave, so one size will do for a quick run."""
+    if item.path.stem in ("test_elementwise", "test_searches") and "gfx1100" in item.name:
+        item.add_marker(pytest.mark.conformance)
+
+
 @pytest.fixture
 def rng(request):
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))

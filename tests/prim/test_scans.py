@@ -54,7 +54,7 @@ def test_exclusive_scan(gpu, rng):
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "uint64", "float16", "float64"])
 def test_other_types_with_the_default_tiles(gpu, rng, dtype):
     for n in 1, 2047, 4096, 8193:
-        x = (integers(rng, n) * np.linspace(0, 1, n)).astype(dtype)
+        x = np.floor(integers(rng, n) * np.linspace(0, 1, n)).astype(dtype)  # sums are exact
         on_gpu = gpu.to_device(x)
         assert_same(prim.inclusive_scan(on_gpu, max), np.maximum.accumulate(x))
         assert_same(prim.reduce(on_gpu, max), x.max())
