@@ -143,10 +143,10 @@ def test_queues_from_before_vega_are_refused_by_name():
     assert done.returncode != 0 and "not supported on cards before gfx900" in done.stderr
 
 
-@pytest.mark.parametrize(("hip_mask", "seen"), [("1", []), ("0", ["gfx1030"])])
+@pytest.mark.parametrize(("hip_mask", "seen"), [("1", []), ("0", ["gfx90a:sramecc+:xnack-"])])
 def test_two_masks_compose(hip_mask, seen):
     masks = {"ROCR_VISIBLE_DEVICES": "1", "HIP_VISIBLE_DEVICES": hip_mask}
-    assert run_cases("gfx90a,gfx1030", features(QUICK), "devices", **masks) == seen
+    assert run_cases("gfx1030,gfx90a", features(QUICK), "devices", **masks) == seen
 
 
 @conformance
