@@ -39,7 +39,7 @@ def preprocessed(include: Path) -> str:
 def prototypes(text: str) -> dict[str, list[str]]:
     """Each function's parameter types. Every pointer is given as `void *`."""
     found = {}
-    for name, parameters in re.findall(r"\w+ +(hsa_\w+) ?\(([^;{}]*)\) ?;", text):
+    for name, parameters in re.findall(r"\w+ +(hsa_\w+) ?\((?! ?\*)([^;{}]*)\) ?;", text):
         parameters = re.sub(r"\( ?\* ?\w+\) ?\([^()]*\)", "* callback", parameters)
         found[name] = [
             "void *" if "*" in parameter else parameter.rsplit(maxsplit=1)[0].strip()

@@ -2,6 +2,7 @@
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.environment import Environment
+from rukh.hsa.intercept import InterceptQueue
 from rukh.hsa.loader import Executable, KernelSymbol
 from rukh.hsa.memory import Allocation
 from rukh.hsa.monitor import FaultReason, GpuReset, MemoryFault
@@ -20,6 +21,7 @@ __all__ = [
     "GpuAgent",
     "GpuReset",
     "HsaError",
+    "InterceptQueue",
     "KernelSymbol",
     "MemoryFault",
     "Pool",

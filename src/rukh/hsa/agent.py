@@ -50,7 +50,7 @@ class Agent:
     def _find_caches(self, kind: int) -> None:
         sizes = {
             cache["level"]: cache["size"] * 1024
-            for cache in self.node.caches
+            for cache in reversed(self.node.caches)  # the first at each level counts
             if cache["type"] & kind and not cache["type"] & topology.HSA_CACHE_TYPE_INSTRUCTION
         }
         self.caches = [Cache(level, size) for level, size in sorted(sizes.items())]

@@ -15,7 +15,7 @@ from rukh.hsa.loader import Executable
 from rukh.hsa.queue import Queue, QueueResources
 from rukh.hsa.sdma import Box, Ring
 from rukh.hsa.signal import COPY_END, COPY_START, Condition, Signal, Stamps
-from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.kfd import aql
 
 _HOST_PIECE_BYTES = 1 << 20
@@ -29,11 +29,6 @@ _DISPATCH_STAMPS = aql.amd_signal_t.start_ts.offset, aql.amd_signal_t.end_ts.off
 def engine_count(gpu: GpuAgent) -> int:
     properties = gpu.node.properties
     return properties.get("num_sdma_engines", 0) + properties.get("num_sdma_xgmi_engines", 0)
-
-
-def _require(condition: object, message: str) -> None:
-    if not condition:
-        raise HsaError(message, Status.INVALID_ARGUMENT)
 
 
 def _copier(target: Agent, source: Agent) -> GpuAgent | None:
@@ -83,10 +78,10 @@ class Copies:
         force_engine: bool = False,
     ) -> None:
         """Each side is an address and the agent whose memory it is."""
-        _require(max(target[0], source[0]) + size < _ADDRESS_LIMIT, "a copy is too long")
+        require(max(target[0], source[0]) + size < _ADDRESS_LIMIT, "a copy is too long")
         gpu = _copier(target[1], source[1])
         if gpu is None:
-            _require(engine_mask is None, "a CPU has no copy engines")
+            require(engine_mask is None, "a CPU has no copy engines")
             return self._start_on_host(target[0], source[0], size, after, done)
         if engine_mask is None:
             # Each direction has a ring, so that neither holds up the other.
@@ -94,7 +89,7 @@ class Copies:
         else:
             engine = engine_mask.bit_length() - 1
             usable = engine_mask.bit_count() == 1 and engine in _engines(gpu, target[1])
-            _require(usable, f"the engine mask {engine_mask:#x} names no one engine for this copy")
+            require(usable, f"the engine mask {engine_mask:#x} names no one engine for this copy")
         least = 0 if engine_mask else self._shared.environment.force_sdma_bytes
         within = target[1] is source[1] and size >= least and not force_engine
         self._copy_on_gpu(gpu, engine, within, blit.copy(target[0], source[0], size), after, done)
@@ -149,7 +144,7 @@ class Copies:
 
     def fill(self, address: int, word: int, count: int) -> None:
         """Finished on return. The memory must be the runtime's."""
-        _require(address % 4 == 0, "a fill must start at a multiple of four")
+        require(address % 4 == 0, "a fill must start at a multiple of four")
         found = self._memory.find(address)
         if not found or address + 4 * count > found.address + found.size:
             raise HsaError("a fill must lie within one allocation", Status.INVALID_ALLOCATION)
@@ -166,7 +161,7 @@ class Copies:
         found = self._memory.find(address)
         if found is None:
             return None
-        _require(address + size <= found.address + found.mapped_bytes, "a copy overruns its buffer")
+        require(address + size <= found.address + found.mapped_bytes, "a copy overruns its buffer")
         return None if found.pool.host_accessible and not found.pinned_at else found.gpus[0]
 
     def _reach(

@@ -14,7 +14,7 @@ from rukh.kfd import Client, abi
 
 # Left unmapped after each allocation, so that an overrun faults instead of reaching a neighbour.
 GUARD_BYTES = 1 << 20
-_HUGE_PAGE_BYTES = 2 << 20
+HUGE_PAGE_BYTES = 2 << 20
 
 # An exported allocation: the driver's name for it, its size, and its pool's node and flags.
 _EXPORT = struct.Struct("<16sQII")
@@ -143,22 +143,33 @@ class Memory:
         gpus = list(dict.fromkeys([owner, *gpus]))
 
         def obtain(address: int, _: int) -> tuple[int, int | None]:
-            request = abi.kfd_ioctl_ipc_import_handle_args(
-                va_addr=address, share_handle=tuple(name), gpu_id=owner.node.gpu_id
-            )
-            with driver_call("open shared memory", Status.INVALID_ARGUMENT):
-                self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
+            request = self._import(name, owner, address)
             return request.handle, request.mmap_offset if pool.host_accessible else None
 
         address, handle = self._create(size, gpus, obtain, "open shared memory")
         return self._add(Allocation(address, size, pool, handle, gpus, imported=True))
+
+    def alias(self, allocation: Allocation, address: int) -> int:
+        """Gives a GPU's memory a second address, under a new handle that is mapped to no GPU."""
+        name = _EXPORT.unpack(self.export(allocation))[0]
+        return int(self._import(name, allocation.gpus[0], address).handle)
+
+    def _import(
+        self, name: bytes, gpu: GpuAgent, address: int
+    ) -> abi.kfd_ioctl_ipc_import_handle_args:
+        request = abi.kfd_ioctl_ipc_import_handle_args(
+            va_addr=address, share_handle=tuple(name), gpu_id=gpu.node.gpu_id
+        )
+        with driver_call("open shared memory", Status.INVALID_ARGUMENT):
+            self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
+        return request
 
     def allow(self, allocation: Allocation, gpus: Sequence[GpuAgent]) -> None:
         """Lets more GPUs reach it."""
         with self._lock, driver_call("map memory to a GPU", Status.OUT_OF_RESOURCES):
             for gpu in gpus:
                 if gpu not in allocation.gpus:
-                    self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, allocation.handle, [gpu])
+                    self.change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, allocation.handle, [gpu])
                     allocation.gpus.append(gpu)
 
     def find(self, address: int) -> Allocation | None:
@@ -195,7 +206,7 @@ class Memory:
         `obtain` takes the address and size, and gives the handle and any offset to map here.
         """
         client, mapped, handle = self._client, round_up(size, abi.PAGE_BYTES), 0
-        alignment = _HUGE_PAGE_BYTES if mapped >= _HUGE_PAGE_BYTES else abi.PAGE_BYTES
+        alignment = HUGE_PAGE_BYTES if mapped >= HUGE_PAGE_BYTES else abi.PAGE_BYTES
         full = Status.OUT_OF_RESOURCES
         no_addresses = "the process is out of mappings (vm.max_map_count) or addresses (ulimit -v)"
         with driver_call(purpose, full, no_addresses), ExitStack() as undo:
@@ -203,22 +214,22 @@ class Memory:
             undo.callback(client.release, address, mapped + GUARD_BYTES)
             if gpus:
                 handle, offset = obtain(address, mapped)
-                undo.callback(self._free_handle, handle)
+                undo.callback(self.free_handle, handle)
                 if offset is not None:
                     client.map(address, mapped, gpus[0].render_descriptor, offset)
-                self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, handle, gpus)
+                self.change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, handle, gpus)
             else:
                 client.map_anonymous(address, mapped)
             undo.pop_all()
         return address, handle
 
-    def _change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
+    def change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
         """Mapping and unmapping take the same argument."""
         ids = (c_uint32 * len(gpus))(*(gpu.node.gpu_id for gpu in gpus))
         argument = abi.kfd_ioctl_map_memory_to_gpu_args(handle=handle, n_devices=len(gpus))
         self._client.ioctl(request, argument, device_ids_array_ptr=ids)
 
-    def _free_handle(self, handle: int) -> None:
+    def free_handle(self, handle: int) -> None:
         argument = abi.kfd_ioctl_free_memory_of_gpu_args(handle)
         self._client.ioctl(abi.AMDKFD_IOC_FREE_MEMORY_OF_GPU, argument)
 
@@ -231,10 +242,10 @@ class Memory:
                 )
             if allocation.gpus:
                 with driver_call(f"free the memory at {allocation.address:#x}"):
-                    self._change_mapping(
+                    self.change_mapping(
                         abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, allocation.handle, allocation.gpus
                     )
-                    self._free_handle(allocation.handle)
+                    self.free_handle(allocation.handle)
             del self._live[allocation.address]
             del self._addresses[bisect.bisect_left(self._addresses, allocation.address)]
             if allocation.pinned_at:

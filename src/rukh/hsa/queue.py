@@ -233,6 +233,11 @@ class Queue:
         client.store32(slot, int.from_bytes(packet[:4], "little"))
         client.store64(self.doorbell, index)
 
+    def indices(self) -> tuple[int, int]:
+        """Of the next packet to be read, and the next to be written."""
+        load = self._client.load64
+        return load(self.address + _READ_INDEX), load(self.address + _WRITE_INDEX)
+
     def _check_running(self) -> None:
         if self.stopped:
             raise HsaError("the queue has stopped", Status.INVALID_QUEUE)

@@ -15,12 +15,14 @@ from rukh.hsa.discovery import discover
 from rukh.hsa.environment import Environment
 from rukh.hsa.events import Events
 from rukh.hsa.handlers import Handlers
+from rukh.hsa.intercept import InterceptQueue
 from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
 from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
 from rukh.hsa.signal import Condition, Signals
-from rukh.hsa.status import HsaError
+from rukh.hsa.status import HsaError, require
+from rukh.hsa.virtual_memory import VirtualMemory
 from rukh.kfd import Client, abi
 
 
@@ -43,6 +45,8 @@ class Runtime:
             self.cpus, self.gpus, self.skipped = agents.cpus, agents.gpus, agents.skipped
             self.memory = Memory(client, self.gpus)
             mappings.callback(self.memory.release_addresses)
+            self.virtual_memory = VirtualMemory(client, self.memory)
+            mappings.callback(self.virtual_memory.release_addresses)
 
             # The driver takes its page of mailboxes through a GPU. With none, waits poll.
             host = self.cpus[0]
@@ -87,6 +91,13 @@ class Runtime:
             what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
             raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
         return Queue(self._queues, agent, size, on_error)
+
+    def create_intercept_queue(
+        self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
+    ) -> InterceptQueue:
+        require(size >= 3, f"an intercept queue needs at least 3 slots, not {size}")
+        hardware = self.create_queue(agent, size, on_error)
+        return InterceptQueue(self.signals, self.handlers, hardware, size)
 
     def fault_of(self, agent: GpuAgent) -> MemoryFault | GpuReset | None:
         """What has ended this process's use of the GPU, if anything has."""

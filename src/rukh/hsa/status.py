@@ -21,6 +21,7 @@ class Status(IntEnum):
     INVALID_QUEUE = 0x1007
     OUT_OF_RESOURCES = 0x1008
     INVALID_PACKET_FORMAT = 0x1009
+    RESOURCE_FREE = 0x100A
     NOT_INITIALIZED = 0x100B
     INCOMPATIBLE_ARGUMENTS = 0x100D
     INVALID_ISA = 0x100F
@@ -46,6 +47,11 @@ class HsaError(RukhError):
     def __init__(self, message: str, status: Status = Status.ERROR) -> None:
         super().__init__(message)
         self.status = status
+
+
+def require(condition: object, message: str, status: Status = Status.INVALID_ARGUMENT) -> None:
+    if not condition:
+        raise HsaError(message, status)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ While a thread of the program waits for a call's result, it runs what the servic
 `stubs/stub.c` is the other end. Nothing here knows which API it carries.
 """
 
+import errno
 import itertools
 import queue
 import struct
@@ -19,7 +20,7 @@ from rukh.service.server import Call
 
 Pointer = NewType("Pointer", int)  # an argument that must not be null
 
-MAX_TEXT_BYTES = 1 << 20
+MAX_ARGUMENT_BYTES = 1 << 20  # of an array or a string
 _TEXT_BYTES = lib.RUKH_STUB_TEXT
 _MESSAGE = struct.Struct(f"{lib.RUKH_STUB_ARGUMENTS}Q{_TEXT_BYTES}s")
 assert _MESSAGE.size == ffi.sizeof("rukh_stub_message")
@@ -156,6 +157,8 @@ class Program:
     def get(self, address: int, layout: str) -> tuple[Any, ...]:
         """Reads C values, given as for `struct`."""
         size = struct.calcsize(layout)
+        if size > MAX_ARGUMENT_BYTES:
+            raise failure(errno.EFAULT)
         return struct.unpack(layout, self.memory.read(address, size)) if size else ()
 
     def put(self, address: int, layout: str, *values: object) -> None:
@@ -163,15 +166,15 @@ class Program:
 
     def text(self, address: int) -> str:
         data = b""
-        while len(data) < MAX_TEXT_BYTES:
+        while len(data) < MAX_ARGUMENT_BYTES:
             start = address + len(data)
             piece, end, _ = self.memory.read(start, PAGE_BYTES - start % PAGE_BYTES).partition(
                 b"\0"
             )
             data += piece
             if end:
-                break
-        return data.decode(errors="replace")
+                return data.decode(errors="replace")
+        raise failure(errno.EFAULT)
 
     def constant(self, thread: Thread, text: str) -> int:
         """The address of a C string that the program may keep."""

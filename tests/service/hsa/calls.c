@@ -254,6 +254,7 @@ static void stale_handles(void) {
   FAILS(INVALID_ARGUMENT, hsa_agent_get_info(gpu, HSA_AGENT_INFO_NAME, (void *)8));
   FAILS(INVALID_AGENT, hsa_agent_get_info((hsa_agent_t){executable.handle}, 0, &memory));
   FAILS(INVALID_ALLOCATION, hsa_amd_memory_pool_free(queue));
+  FAILS(INVALID_ARGUMENT, hsa_amd_agents_allow_access(UINT32_MAX, &gpu, NULL, memory));
   for (int again = 0; again < 2; again++) {
     GIVES(again * HSA_STATUS_ERROR_INVALID_SIGNAL, hsa_signal_destroy(signal));
     GIVES(again * HSA_STATUS_ERROR_INVALID_QUEUE, hsa_queue_destroy(queue));

@@ -53,5 +53,5 @@ def test_the_manual_lists_what_is_unsupported():
 def test_the_tables_and_exports_are_those_of_rocm_6():
     for path, text in SCRIPT["tables"](ROCM_6 / "include/hsa").items():
         assert path.read_text() == text
-    missing = exports(ROCM_6 / "lib/libhsa-runtime64.so.1") - exports(STUB)
-    assert [name for name in missing if "_pcs_" not in name] == []
+    ours = {name for name in exports(STUB) if "_loader_" not in name}  # ROCr has only their table
+    assert ours == exports(ROCM_6 / "lib/libhsa-runtime64.so.1")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
-from rukh.hsa.memory import EXPORT_BYTES
+from rukh.hsa.memory import EXPORT_BYTES, HUGE_PAGE_BYTES
 from rukh.kfd import topology
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.topology import Properties
@@ -45,6 +45,7 @@ def hsa_agent_iterate_regions(c: Context, agent: Agent, callback: Pointer, data:
 
 def _describe(region: Region) -> Answers:
     pool, page = region.pool, PAGE_BYTES if region.pool else 0
+    on_gpu = pool and isinstance(region.owner, GpuAgent)
     return {
         "SEGMENT": ("I", _GLOBAL_SEGMENT if pool else _GROUP_SEGMENT),
         "GLOBAL_FLAGS": ("I", pool.flags if pool else 0),
@@ -52,7 +53,7 @@ def _describe(region: Region) -> Answers:
         "ALLOC_MAX_SIZE": ("Q", pool.max_allocation if pool else 0),
         "RUNTIME_ALLOC_ALLOWED": ("?", pool),
         "RUNTIME_ALLOC_GRANULE": ("Q", page),
-        "RUNTIME_ALLOC_REC_GRANULE": ("Q", page),
+        "RUNTIME_ALLOC_REC_GRANULE": ("Q", HUGE_PAGE_BYTES if on_gpu else page),
         "RUNTIME_ALLOC_ALIGNMENT": ("Q", page),
     }
 

@@ -17,7 +17,16 @@ from rukh.service._native import lib
 from rukh.service.driver import DriverService
 from rukh.service.folder import family_of
 from rukh.service.foreign import Pointer, Program, Thread
-from rukh.service.hsa import agents, copies, executables, memory, queues, signals, system
+from rukh.service.hsa import (
+    agents,
+    copies,
+    executables,
+    memory,
+    queues,
+    signals,
+    system,
+    virtual_memory,
+)
 from rukh.service.hsa.session import NAMES, Card, Context, Session, require, status_name
 from rukh.service.remote_client import RemoteClient
 from rukh.service.server import Call
@@ -27,7 +36,7 @@ _EVENT_BYTES = 32
 
 _IN_SESSION: dict[str, Callable[..., int | None]] = {
     name: function
-    for module in (agents, copies, executables, memory, queues, signals, system)
+    for module in (agents, copies, executables, memory, queues, signals, system, virtual_memory)
     for name, function in vars(module).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }

@@ -153,7 +153,6 @@ FORWARD(u32, hsa_signal_group_wait_any_relaxed, (u64 a, u64 b, u64 c, u32 d, u64
 FORWARD(u32, hsa_signal_group_wait_any_scacquire, (u64 a, u64 b, u64 c, u32 d, u64 e, u64 f), a, b, c, d, e, f)
 FORWARD(u32, hsa_soft_queue_create, (u64 a, u32 b, u32 c, u32 d, u64 e, u64 f), a, b, c, d, e, f)
 FORWARD(u32, hsa_status_string, (u32 a, u64 b), a, b)
-FORWARD(u32, hsa_status_t, (u64 a, u64 b), a, b)
 FORWARD(u32, hsa_system_extension_supported, (u16 a, u16 b, u16 c, u64 d), a, b, c, d)
 FORWARD(u32, hsa_system_get_extension_table, (u16 a, u16 b, u16 c, u64 d), a, b, c, d)
 FORWARD(u32, hsa_system_get_info, (u32 a, u64 b), a, b)

@@ -1,0 +1,136 @@
+import threading
+from contextlib import nullcontext
+
+import pytest
+
+from rukh.hsa import Condition, HsaError, Status
+from rukh.kfd import aql
+from tests.hsa.dispatch import PATIENCE
+
+Barrier = aql.hsa_barrier_and_packet_t
+
+
+def barrier(tag=0, done=None, after=None):
+    packet = Barrier(header=0x0103, reserved2=tag, completion_signal=done.handle if done else 0)
+    packet.dep_signal[0] = after.handle if after else 0
+    return bytes(packet)
+
+
+class Rig:
+    """`tags` are those of the packets that reach the GPU's queue. A retry barrier's is zero."""
+
+    def __init__(self, runtime):
+        self.runtime, self.tags = runtime, []
+        self.queue = runtime.create_intercept_queue(runtime.gpus[0], 64)
+        submit = self.queue.hardware.submit
+
+        def note(packet):
+            self.tags.append(Barrier.from_buffer_copy(packet).reserved2)
+            submit(packet)
+
+        self.queue.hardware.submit = note
+
+    def finished(self, done):
+        assert done.wait(Condition.EQ, 0, PATIENCE)
+        return [tag for tag in self.tags if tag]
+
+
+@pytest.fixture
+def rig(start):
+    return Rig(start("gfx90a"))
+
+
+def appending(base, digits):
+    """A rewriter that writes each packet once for each digit, which it appends to the tag."""
+
+    def rewrite(packets, _, write):
+        for packet in map(Barrier.from_buffer_copy, packets):
+            tag = packet.reserved2
+            for digit in digits:
+                packet.reserved2 = tag * base + digit
+                write([bytes(packet)])
+
+    return rewrite
+
+
+def test_bad_sizes_and_packets_are_refused(rig):
+    for size in (2, 48):
+        with pytest.raises(HsaError) as raised:
+            rig.runtime.create_intercept_queue(rig.runtime.gpus[0], size)
+        assert raised.value.status == Status.INVALID_ARGUMENT
+    with pytest.raises(HsaError, match="type 200 is unknown"):
+        rig.queue.submit(bytes([200]) * 64)
+    rig.queue.destroy()
+    with pytest.raises(HsaError, match="stopped"):
+        rig.queue.submit(barrier())
+
+
+def test_rewriters_run_newest_first(rig):
+    rig.queue.add_rewriter(appending(10, (1, 2)))
+    rig.queue.add_rewriter(appending(10, (7, 8)))
+    done = rig.runtime.signals.create(4)
+    rig.queue.submit(barrier(5, done))
+    assert rig.finished(done) == [571, 572, 581, 582]
+
+
+def test_dropped_packets_are_each_seen_once_and_an_error_stops_nothing(rig):
+    seen = []
+
+    def drop(packets, index, write):
+        seen.append(1 / (index - 3) and index)
+
+    rig.queue.add_rewriter(drop)
+    for index in range(128):
+        with pytest.raises(ZeroDivisionError) if index == 3 else nullcontext():
+            rig.queue.submit(barrier(1))
+    assert seen == [0, 1, 2, *range(4, 128)] and rig.tags == []
+
+
+def test_a_rewrite_larger_than_the_ring_goes_in_pieces(rig):
+    rig.queue.add_rewriter(appending(1000, range(200)))
+    done = rig.runtime.signals.create(400)
+    for tag in (1, 2):
+        rig.queue.submit(barrier(tag, done))
+    assert rig.finished(done) == [*range(1000, 1200), *range(2000, 2200)]
+
+
+def test_a_rewrite_waits_whole_and_a_ring_blocked_on_a_handler_drains(rig):
+    signals, rewritten = rig.runtime.signals, []
+    gate, done = signals.create(1), signals.create(120)
+    rig.queue.add_rewriter(appending(100, range(40)))
+    rig.queue.add_rewriter(lambda packets, index, write: rewritten.append(index) or write(packets))
+    for tag in (1, 2, 3):
+        rig.queue.submit(barrier(tag, done, after=gate))
+    assert rig.tags == [*range(100, 140), 0] and rewritten == [0, 1]
+    rig.runtime.handlers.call_soon(lambda: gate.store(0))
+    assert rig.finished(done) == [100 * tag + n for tag in (1, 2, 3) for n in range(40)]
+
+
+def test_a_marker_takes_no_slot_and_comes_before_its_packet(rig):
+    calls, done = [], rig.runtime.signals.create(2)
+    rig.queue.submit(barrier(1, done))
+    marker = rig.queue.marker(lambda *given: calls.append((*given, list(rig.tags))), 8, 9)
+    rig.queue.add_rewriter(lambda packets, _, write: write([marker, *packets]))
+    rig.queue.submit(barrier(2, done))
+    assert rig.finished(done) == [1, 2] and rig.queue.hardware.indices()[1] == 2
+    assert calls == [((8, 9, 0, 0, 0, 0), rig.queue.hardware, 1, [1])]
+
+
+@pytest.mark.parametrize("each", [50, pytest.param(5000, marks=pytest.mark.conformance)])
+def test_eight_producers_lose_double_and_reorder_nothing(rig, each):
+    rig.queue.add_rewriter(appending(5, range(5)))
+    done = rig.runtime.signals.create(8 * each * 5)
+
+    def produce(producer):
+        for number in range(each):
+            rig.queue.submit(barrier(producer * each + number, done))
+
+    threads = [threading.Thread(target=produce, args=(n,), daemon=True) for n in range(1, 9)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join(10 * PATIENCE)
+    tags = rig.finished(done)
+    for producer in range(1, 9):
+        own = range(producer * each * 5, (producer + 1) * each * 5)
+        assert [tag for tag in tags if tag in own] == list(own)

@@ -1,0 +1,82 @@
+"""Run under `--runtime rukh` on one GPU. Debian's ROCr, which C would link with, lacks this API."""
+
+from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p
+
+hsa = CDLL("libhsa-runtime64.so.1")
+VISITOR = CFUNCTYPE(c_int, c_uint64, c_void_p)
+INVALID_ARGUMENT, INVALID_ALLOCATION, INVALID_AGENT, RESOURCE_FREE = 0x1001, 0x1003, 0x1004, 0x100A
+NONE, READ_ONLY, READ_WRITE = 0, 1, 3
+SIZE = 2 << 20
+
+
+def call(name, *arguments, gives=0):
+    words = (c_uint64(each) if isinstance(each, int) else each for each in arguments)
+    status = getattr(hsa, f"hsa_{name}")(*words)
+    assert status == gives, (name, hex(status))
+
+
+def result_of(name, *arguments):
+    """`...` stands where the result's address goes."""
+    result = c_uint64()
+    call(name, *(byref(result) if each is ... else each for each in arguments))
+    return result.value
+
+
+def listed(name, *arguments):
+    found = []
+    call(name, *arguments, VISITOR(lambda handle, _: found.append(handle) or 0), 0)
+    return found
+
+
+def grant(address, size, permission, gives=0):
+    call("amd_vmem_set_access", address, size, (c_uint64 * 2)(permission, gpu), 1, gives=gives)
+
+
+def copy(target, source):
+    done = result_of("signal_create", 1, 0, 0, ...)
+    call("amd_memory_async_copy", target, gpu, source, gpu, 4, 0, 0, done)
+    call("signal_wait_scacquire", done, 0, 0, 2**64 - 1, 0)
+
+
+def available():
+    return result_of("agent_get_info", gpu, 0xA015, ...)
+
+
+call("init")
+cpu, gpu = listed("iterate_agents")
+host_pool, pool = (listed("amd_agent_iterate_memory_pools", agent)[0] for agent in (cpu, gpu))
+before = available()
+base = result_of("amd_vmem_address_reserve", ..., 3 * SIZE, 0, 0)
+handle = result_of("amd_vmem_handle_create", pool, SIZE, 1, 0, ...)
+for address in (base, base + SIZE):
+    call("amd_vmem_map", address, SIZE, 0, handle, 0)
+for wrong in (base + 4096, base + 3 * SIZE):
+    call("amd_vmem_map", wrong, SIZE, 0, handle, 0, gives=INVALID_ARGUMENT)
+call("amd_vmem_handle_release", handle)
+call("amd_vmem_handle_release", handle, gives=INVALID_ALLOCATION)
+
+assert result_of("amd_vmem_get_access", base, ..., gpu) == NONE
+grant(base, SIZE, READ_ONLY, gives=INVALID_ARGUMENT)
+grant(base, 3 * SIZE, READ_WRITE, gives=INVALID_ARGUMENT)
+grant(base, 2 * SIZE, READ_WRITE)
+assert result_of("amd_vmem_get_access", base + 4097, ..., gpu) == READ_WRITE
+call("amd_vmem_get_access", base, byref(c_int()), cpu, gives=INVALID_AGENT)
+call("amd_vmem_get_access", base + 2 * SIZE, byref(c_int()), gpu, gives=INVALID_ALLOCATION)
+
+# What goes in through one mapping comes out through the other.
+host = result_of("amd_memory_pool_allocate", host_pool, 8, 0, ...)
+words = (c_uint32 * 2).from_address(host)
+words[0] = 0xFEEDBEEF
+copy(base + 100, host)
+copy(host + 4, base + SIZE + 100)
+assert words[1] == 0xFEEDBEEF
+
+handle = result_of("amd_vmem_retain_alloc_handle", ..., base + 5)
+assert result_of("amd_vmem_get_alloc_properties_from_handle", handle, ..., byref(c_int())) == pool
+call("amd_vmem_address_free", base, 3 * SIZE, gives=RESOURCE_FREE)
+call("amd_vmem_unmap", base, 2 * SIZE)
+assert available() == before - SIZE
+call("amd_vmem_handle_release", handle)
+assert available() == before
+call("amd_vmem_address_free", base, 3 * SIZE)
+print("done")
