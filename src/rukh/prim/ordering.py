@@ -87,6 +87,9 @@ def radix_bits(key: Any, descending: Any) -> Any:
     if key.is_float:
         raw = lang.bitcast(key, word)
         bits = select(key == 0, sign, select(raw >= sign, ~raw, raw | sign))
+        if key.dtype in (lang.f8e4m3fnuz, lang.f8e5m2fnuz):
+            # Their greatest number has the top place, which NaN needs, and -0's place is free.
+            bits -= word(bits >= sign)
         bits = select(key != key, word.max, bits)
     else:
         bits = word(key) ^ (sign if key.signed else 0)
