@@ -228,6 +228,9 @@ class Float(Scalar):
 
     @classmethod
     def convert(cls, value: Scalar) -> Self:
+        if cls is f16 and isinstance(value, f32) and builder().target.major >= 9:
+            # Or LLVM would make a product and its rounding one fma with +0, which loses a -0.
+            value = overloaded("arithmetic.fence", value)
         if value.is_float:
             return value.cast("fptrunc" if value.bits > cls.bits else "fpext", cls)
         return value.cast("sitofp" if value.signed else "uitofp", cls)
