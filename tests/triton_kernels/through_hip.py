@@ -10,12 +10,10 @@ import sys
 
 import numpy as np
 import triton
-import triton.language as tl
 from triton.backends.amd.driver import HIPDriver, HIPLauncher, HIPUtils
 
 from tests.triton_kernels import kernels
 from tests.triton_kernels.cases import CASES
-from tests.triton_kernels.launcher import TYPE_NAMES
 
 hip = ctypes.CDLL(os.environ["TRITON_LIBHIP_PATH"])
 
@@ -40,7 +38,7 @@ class Tensor:
     """A copy of an array on the device, with what Triton asks of a tensor."""
 
     def __init__(self, array):
-        self.array, self.dtype = array, tl.dtype(TYPE_NAMES[array.dtype.name])
+        self.array, self.dtype = array, array.dtype
         self.pointer, self.size = ctypes.c_void_p(), ctypes.c_size_t(array.nbytes)
         call("hipMalloc", ctypes.byref(self.pointer), self.size)
         source = np.ascontiguousarray(array)

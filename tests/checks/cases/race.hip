@@ -94,6 +94,14 @@ CASE(waves_write_different_values) {
 }
 
 // race 1 x 128
+CASE(waves_repeat_each_others_halves) {
+  __shared__ short halves[64];
+  halves[LOCAL % 64] = BUG(LOCAL, LOCAL % 64) + n; // HERE
+  barrier();
+  out[LOCAL] = halves[63 - LOCAL % 64];
+}
+
+// race 1 x 128
 CASE(bytes_overlap_by_one) {
   __shared__ char text[132];
   if (LOCAL < 2) text[LOCAL] = 1; // THERE
@@ -198,6 +206,18 @@ CASE(unlocks_before_the_update) {
   out[1] = total + n;
   RELEASE();
   BUG(, POKE(out, 0));
+}
+
+// race 1 x 128
+CASE(looks_at_an_lds_flag_only_once) {
+  __shared__ int flags[2];
+  if (LOCAL < 2) flags[LOCAL] = 0;
+  barrier();
+  int *flag = &flags[LOCAL % 2];
+  if (LOCAL >= 126) ADD(flag, n); // THERE
+  int seen = BUG(*flag, PEEK(flag)); // HERE
+  while (BUG(false, !seen)) seen = PEEK(flag);
+  out[LOCAL] = seen;
 }
 
 // race 1 x 128

@@ -11,14 +11,25 @@ from rukh.isa.execute import traced
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node, Op
 from rukh.isa.simplify import BITWISE
-from rukh.isa.trace import FIRST_VECTOR, SINK, Access, Action, Counter, Event, Fence, Trace
+from rukh.isa.trace import (
+    FIRST_VECTOR,
+    SINK,
+    Access,
+    Action,
+    Counter,
+    Effect,
+    Event,
+    Fence,
+    Space,
+    Trace,
+)
 from rukh.targets import TARGETS, Isa
 
 _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order of rukh_counter
 _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.BITCAST, Op.ROW_SHUFFLE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
-_LONGEST_SPIN = 16
+_LONGEST_SPIN = 24
 
 
 def _members(locations: int) -> Iterator[int]:
@@ -39,22 +50,37 @@ def _computed_on(trace: Trace) -> int:
     return _locations_under([node for node in computing if node.op not in (Op.SCALAR, Op.VECTOR)])
 
 
-def _spins(step: Step, address: int, listing: Listing) -> bool:
-    """Whether a short loop repeats the load and does nothing else to memory or to its address."""
-    paths = [(step, 0)]
+def _spins(step: Step, offset: Node, listing: Listing) -> bool:
+    """Whether a short loop repeats the load and does nothing else to memory or to its address.
+
+    Compilers often peel the first try, so the way to that loop may start with the same load.
+    """
+    address = _locations_under([offset])
+    if step.usage is None or address & step.usage.writes:
+        return False
+    paths = [(step, 0, {step.key})]
     while paths:
-        previous, length = paths.pop()
+        previous, length, tries = paths.pop()
         for key in filter(None, (previous.next, previous.target)):
-            if key == step.key:
+            if key in tries:
                 return True
             following = listing.step(key)
             if length == _LONGEST_SPIN or not (following and following.bound and following.usage):
                 continue
             trace = traced([following.bound])
-            quiet = following.target or (not trace.effects and trace.exit in (None, Event.SLEEP))
-            if quiet and not following.usage.writes & address:
-                paths.append((following, length + 1))
+            loads = [effect for effect in trace.effects if _is_load_at(effect, offset)]
+            goes_on = following.target or trace.exit in (None, Event.SLEEP)
+            if goes_on and loads == trace.effects and not following.usage.writes & address:
+                paths.append((following, length + 1, tries | {key} if loads else tries))
     return False
+
+
+def _is_load_at(effect: Effect, offset: Node) -> bool:
+    return (
+        isinstance(effect, Access)
+        and effect.action is Action.LOAD
+        and effect.place.offset is offset
+    )
 
 
 def _access_traits(access: Access) -> int:
@@ -72,11 +98,9 @@ def _traits(step: Step, trace: Trace, isa: Isa, listing: Listing) -> int:
     traits = 0
     for access in accesses:
         traits |= _access_traits(access)
-    if traits == lib.RUKH_LOADS:
-        address = _locations_under([accesses[0].place.offset, accesses[0].place.base])
-        traits |= lib.RUKH_SPINS * (
-            not address & trace.usage.writes and _spins(step, address, listing)
-        )
+    in_lds = [access.place for access in accesses if access.place.space is Space.LDS]
+    if traits == lib.RUKH_LOADS and in_lds and _spins(step, in_lds[0].offset, listing):
+        traits |= lib.RUKH_SPINS
     # Stores go through to the cache that all workgroups share, except where each die has its own.
     stores_left = trace.waits.get(Counter.VECTOR_STORES)
     drains = stores_left is not None and stores_left.node.constant == 0

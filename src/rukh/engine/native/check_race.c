@@ -193,17 +193,21 @@ static void touch(worker *w, const access_event *a, cell *word, mark now) {
     observe(w, a, &now, &word->write);
   if (a->verb == RUKH_READS) {
     if (!(word->write.flags & REDUNDANT)) judge(w, a, &now, &word->write);
-    if (word->others[OTHERS - 1].verb != RUKH_READS) judge(w, a, &now, &word->others[OTHERS - 1]);
+    const mark *displaced = &word->others[OTHERS - 1];
+    if (displaced->verb != RUKH_READS && !((displaced->flags | word->write.flags) & REDUNDANT))
+      judge(w, a, &now, displaced);
     /* Keep the oldest read that is still unordered, and the newest by another wave. */
     note(&word->others[!happened_before(w, a, &word->others[0])], &now);
     return;
   }
   /* Waves may all write the one value: whichever order they go in, nothing differs. */
-  bool repeats =
-      is_current && !a->changes && a->verb == RUKH_WRITES && !(now.bytes & ~word->write.bytes);
-  if (repeats && !happened_before(w, a, &word->write)) now.flags |= REDUNDANT;
-  if (!repeats) judge(w, a, &now, &word->write);
-  for (int n = 0; n < OTHERS && !(now.flags & REDUNDANT); n++) judge(w, a, &now, &word->others[n]);
+  mark *earlier[] = {&word->write, &word->others[0], &word->others[1]};
+  bool repeats = is_current && !a->changes && a->verb == RUKH_WRITES;
+  for (int n = 0; repeats && n <= OTHERS; n++)
+    if (earlier[n]->verb == RUKH_WRITES && earlier[n]->bytes & now.bytes &&
+        !happened_before(w, a, earlier[n]))
+      now.flags |= REDUNDANT;
+  for (int n = 0; n <= OTHERS && !(now.flags & REDUNDANT); n++) judge(w, a, &now, earlier[n]);
   /* The write that this one displaces still matters if it covers other bytes, or if it is plain,
    * since later atomics race with that and not with this. */
   bool outlasts = now.flags & ~word->write.flags & SYNCHRONISES ||

@@ -40,6 +40,26 @@ static void report_waits(worker *w, seat *s) {
   }
 }
 
+/* Whether each wave that can run has gone round its loop to no effect since anything last changed.
+ * Time alone does not show that: on a busy host, some may not have had a turn. */
+static bool is_hopeless(const worker *w, const seat *s) {
+  const job *job = s->job;
+  bool can_start_more = job->seats < job->max_seats &&
+                        (job->next_group < job->groups || s->next_group < s->end_group);
+  if (can_start_more || !s->checked || !s->running) return false;
+  for (uint32_t rest = s->running; rest; rest &= rest - 1)
+    if (s->checked->waves[__builtin_ctz(rest)].sync.confirmed != w->stuck_since) return false;
+  return true;
+}
+
+static bool all_are_hopeless(worker *w) {
+  bool all = is_hopeless(w, w->seat);
+  pthread_mutex_lock(&w->engine->lock);
+  for (seat *s = w->engine->first_parked; s && all; s = s->next) all = is_hopeless(w, s);
+  pthread_mutex_unlock(&w->engine->lock);
+  return all;
+}
+
 static _Noreturn void give_up(worker *w, rukh_record *record) {
   rukh_engine *e = w->engine;
   report_waits(w, w->seat);
@@ -66,7 +86,10 @@ static void instruction(worker *w, const rukh_record *record) {
   sync->hash = hash;
   if (!sync->stuck) return;
   if (!w->stuck_since) w->stuck_since = nanoseconds();
-  if (nanoseconds() - w->stuck_since > PATIENCE_NS) give_up(w, (rukh_record *)record);
+  if (sync->looked == w->stuck_since) sync->confirmed = w->stuck_since;
+  sync->looked = w->stuck_since;
+  if (nanoseconds() - w->stuck_since > PATIENCE_NS && all_are_hopeless(w))
+    give_up(w, (rukh_record *)record);
 }
 
 static void access(worker *w, const access_event *a) {

@@ -48,6 +48,7 @@ typedef struct checked_wave {
   struct {
     const rukh_record *anchor, *poll, *barrier;
     uint64_t hash, address;
+    uint64_t looked, confirmed; /* the worker's `stuck_since` at those times */
     uint32_t visits, since_visit;
     enum rukh_memory memory;
     bool stuck;
