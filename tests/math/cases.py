@@ -91,10 +91,14 @@ def lgamma(x):
     return mp.loggamma(x) if x > 0 else mp.log(abs(mp.gamma(x)))
 
 
-def bessel(function, order):
+def bessel(kind, order):
     def evaluate(x):
-        with mp.extraprec(max(mp.mag(x), 0)):  # for the phase
-            return function(order, x)
+        if x < 1000:
+            return getattr(mp, f"bessel{kind}")(order, x)
+        # Hankel's expansion, which mpmath sums far more quickly than its own Y.
+        series = mp.hyp2f0(0.5 + order, 0.5 - order, -0.5j / x) * mp.sqrt(2 / (mp.pi * x))
+        wave = series * mp.expj(x) * mp.expjpi(-(2 * order + 1) / 4)
+        return wave.real if kind == "j" else wave.imag
 
     return evaluate
 
@@ -178,12 +182,10 @@ BOUNDED = {
         (2, 5, 5),
         **MODIFIED,
     ),
-    "j0": Bounded(
-        at_infinity(special.j0, np.zeros_like), bessel(mp.besselj, 0), (2, 2, 5), **BESSEL
-    ),
+    "j0": Bounded(at_infinity(special.j0, np.zeros_like), bessel("j", 0), (2, 2, 5), **BESSEL),
     "j1": Bounded(
         at_infinity(lambda x: special.j1(np.abs(x)) * np.copysign(1, x), partial(np.copysign, 0)),
-        bessel(mp.besselj, 1),
+        bessel("j", 1),
         (2, 2, 5),
         **BESSEL,
     ),
@@ -232,13 +234,13 @@ BOUNDED = {
     "tgamma": Bounded(special.gamma, lambda x: mp.gamma(min(x, 200)), (4, 16, 16), **GAMMA),
     "y0": Bounded(
         at_infinity(special.y0, lambda x: np.where(x > 0, 0, nan)),
-        bessel(mp.bessely, 0),
+        bessel("y", 0),
         (2, 2, 5),
         **BESSEL,
     ),
     "y1": Bounded(
         at_infinity(special.y1, lambda x: np.where(x > 0, 0, nan)),
-        bessel(mp.bessely, 1),
+        bessel("y", 1),
         (2, 2, 5),
         **BESSEL,
     ),

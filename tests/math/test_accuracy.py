@@ -1,12 +1,15 @@
 """Every function, in every type, against references from outside."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 import rukh
 from tests.math.measure import TARGETS, dtypes_of, on, worst_error
 
+# The worst errors, for scripts/make_math_accuracy.py.
+RECORDS = Path(__file__).parents[2] / "build" / "math-accuracy"
 # Between them, these reach every algorithm.
 QUICK = (
     *("acos", "asinh", "atan2", "cbrt", "erfc", "erfinv", "expm1", "fma_rtz", "fract", "frexp"),
@@ -26,9 +29,11 @@ def test_each_algorithm_meets_its_bound(gpu, name):
 @pytest.mark.conformance
 @pytest.mark.parametrize("name", rukh.math.__all__)
 @pytest.mark.parametrize("target", TARGETS)
-def test_every_function_meets_its_bound_on_every_generation(gpu, name, request):
-    measured = json.dumps([gpu.target, name, hold(gpu, name)])
-    request.node.user_properties.append(("ulps", measured))  # for scripts/make_math_accuracy.py
+def test_every_function_meets_its_bound_on_every_generation(gpu, name):
+    record = RECORDS / f"{name}-{gpu.target}.json"
+    RECORDS.mkdir(parents=True, exist_ok=True)
+    record.unlink(missing_ok=True)
+    record.write_text(json.dumps(hold(gpu, name)))
 
 
 @pytest.mark.conformance

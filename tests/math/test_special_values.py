@@ -59,3 +59,7 @@ def test_complex_division_follows_annex_g(gpu):
     real, imaginary = math.cdiv(*map(gpu.to_device, np.float64(rows).T))
     same(real, [inf, 0, inf, nan, nan])
     same(imaginary, [-inf, 0, -inf, nan, nan])
+
+
+def test_a_product_that_is_rounded_to_half_keeps_the_sign_of_zero(gpu):
+    same(math.erfinv(gpu.to_device(np.float16([-0.0, 0.0]))), [-0.0, 0.0])
