@@ -1,4 +1,4 @@
-"""Each small buggy kernel is reported with the right kind and lines, and its fixed twin is clean."""
+"""Each buggy kernel is reported with the right kind and lines, and its fixed twin is clean."""
 
 import re
 from pathlib import Path

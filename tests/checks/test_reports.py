@@ -38,7 +38,8 @@ def test_a_report_says_what_happened_and_where():
     pc, store = max(item for item in listing.items() if item[1].startswith("global_store"))
     address = x.address + 244
     assert str(raised.value).splitlines() == [
-        f"out of bounds: 4-byte write at {address:#x}, 0 bytes past the end of a 244-byte allocation",
+        f"out of bounds: 4-byte write at {address:#x}, "
+        "0 bytes past the end of a 244-byte allocation",
         f"  kernel void scale<float>(float*), pc {pc:#x}: {store}  (scale.hip:1, from scale.hip:3)",
         "  workgroup (0, 0, 0), wave 0, lane 61",
         "  6 times in all",

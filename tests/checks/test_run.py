@@ -39,7 +39,7 @@ def test_a_bug_is_reported_and_fails_the_run(run, tmp_path, bug, kind, lane, wor
     first = document["findings"][0]
     assert document["version"] == 1
     assert (first["kind"], first["kernel"]) == (kind, "add(int*, int const*, int)")
-    assert first["here"]["lane"] == lane % 32 or first["here"]["lane"] == lane % 64
+    assert (first["here"]["wave"], first["here"]["lane"]) in (divmod(lane, 32), divmod(lane, 64))
     line = first["here"]["source"][-1]
     assert (Path(line["file"]).name, line["line"]) == ("program.hip", 7)
 

@@ -50,7 +50,7 @@ class Inspection:
                 watch.declare(address, size, reach, contents)
 
     def freed(self, address: int) -> bool:
-        """False if it is not a live allocation. If true, the caller keeps it until it is released."""
+        """False if it is not a live allocation. Else the caller keeps it until it is released."""
         with self._lock:
             if address not in self._live:
                 return False
