@@ -18,8 +18,10 @@ from rukh.isa.trace import Unsupported
 from rukh.targets import Target
 
 # What the compute encodings have for interpolation, rasterisation, streamout and ray tracing.
-GRAPHICS_PREFIXES = ("v_interp_", "v_screen_partition_", "ds_bvh_", "ds_ordered_count")
-GRAPHICS_PREFIXES += ("ds_add_gs_reg", "ds_sub_gs_reg", "global_atomic_ordered_add")
+GRAPHICS_PREFIXES = (
+    *("v_interp_", "v_screen_partition_", "ds_bvh_", "ds_ordered_count"),
+    *("ds_add_gs_reg", "ds_sub_gs_reg", "global_atomic_ordered_add"),
+)
 
 _PADDING = ("s_code_end", "v_illegal")
 _USUAL_MODE = mode.DENORMALS | mode.DX10_CLAMP | mode.IEEE
