@@ -52,7 +52,7 @@ def test_import_is_lazy():
         ({"name": 942}, "a string"),
         ({"name": "wx2100"}, "no GPU that the runtime can use.*doorbell type 1"),
         ({"name": "gfx90a", "engine": "cuda"}, "no engine 'cuda'"),
-        ({"name": "gfx90a", "check": "all"}, "no check 'all'"),
+        ({"name": "gfx90a", "check": "most"}, "no check 'most'"),
     ],
 )
 def test_what_cannot_be_opened(arguments, message):

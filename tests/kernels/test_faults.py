@@ -98,8 +98,11 @@ def test_consecutive_lanes_run_off_the_end_of_a_hot_loop(machine):
     source = """
     KERNEL test(u32 *data, u32 rounds) {
     #pragma nounroll
-      for (u32 round = 0; round < rounds; round++)
-        data[LOCAL + (round + 1 < rounds ? round % 512 : 1024 - 149)] = round;
+      for (u32 round = 0; round < rounds; round++) {
+        u32 left = rounds - round;
+        asm volatile("" : "+s"(left));  // or the last round gets a store of its own
+        data[LOCAL + (left > 1 ? round % 512 : 1024 - 149)] = round;
+      }
     }"""
     code_object = machine.build(source)
     memory = machine.gpu.to_device(np.zeros(PAGE, np.uint8))
