@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,6 +17,8 @@ TIERS = ("1", "2")
 def pytest_configure():
     # Workers of xdist, and programs that tests start, inherit this.
     os.environ.setdefault("RUKH_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "cache"))
+    # A run in the background starts with SIGINT ignored, and tests of Ctrl-C would never end.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=TARGETS)
