@@ -17,7 +17,7 @@ import numpy as np
 from bench.suite import best_seconds
 from tests.support.toolchain import compile_opencl, disassemble
 
-TARGET, STEPS = "gfx90a", 1000
+TARGET, STEPS = "gfx90a", 700
 RESIDENT = """
 import rukh
 from pathlib import Path

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from rukh.engine.handlers import Handlers, segment_text
+from rukh.engine.segments import Compiler
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 
@@ -167,3 +168,14 @@ def test_compiled_code_is_unloaded_with_its_kernel(open_gpu):
 
     first = code_mappings_after(100)
     assert max(map(code_mappings_after, (200, 300, 400))) < first + 8
+
+
+def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch):
+    """A lone `s_endpgm` compiles to the very code that its handler has."""
+    gpu = open_gpu("gfx90a", "auto", threads=1)
+    kernel = gpu.load(assemble_kernel("", "gfx90a", buffers=0))["test"]
+    requests, compile_ = [], Compiler.compile
+    monkeypatch.setattr(Compiler, "compile", lambda *a: requests.append(a) or compile_(*a))
+    kernel.launch(groups=100_000, group_size=256)
+    gpu.synchronize()
+    assert len(requests) == 1

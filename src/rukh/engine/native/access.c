@@ -155,6 +155,7 @@ static void count_miss(worker *w, rukh_record *record) {
   if (++record->misses != MISSES_BEFORE_REPROFILING) return;
   rukh_record *first = record - (place - 1);
   first->handler = first->plain;
+  first->place = 0;
 }
 
 static void access_lanes(rukh_thread *t) {

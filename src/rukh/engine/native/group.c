@@ -218,7 +218,7 @@ static void note_exec(rukh_wave *wave, const rukh_kernel *kernel) {
 /* Slices end at random places, so where they end is a sample of where the time goes. */
 static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
   rukh_record *record = wave->next;
-  if (!kernel->hot || record->handler != record->plain) return false;
+  if (!kernel->hot || record->place == 1) return false; /* compiled code starts here */
   note_exec(wave, kernel);
   return ++record->heat % kernel->hot == 0;
 }
