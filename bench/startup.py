@@ -19,12 +19,12 @@ from tests.support.toolchain import compile_opencl, disassemble
 
 TARGET, STEPS = "gfx90a", 700
 RESIDENT = """
-import rukh
+import time, rukh
 from pathlib import Path
 def resident(): return int(Path("/proc/self/statm").read_text().split()[1]) * 4096
-before = resident()
+before, start = resident(), time.perf_counter()
 gpu = rukh.open("mi300x")
-print(resident() - before)
+print(resident() - before, time.perf_counter() - start)
 """
 FIRST_RESULT = """
 import sys, time, numpy as np, rukh
@@ -95,7 +95,8 @@ def main():
         "import time; t = time.perf_counter(); import rukh; print(time.perf_counter() - t)"
     )
     print(f"import rukh: {min(float(python('-c', timed_import)) for _ in range(3)) * 1e3:.0f} ms")
-    print(f"importing and opening a mi300x: {int(python('-c', RESIDENT)) / 1e6:.0f} MB resident")
+    resident, seconds = map(float, python("-c", RESIDENT).split())
+    print(f"a process's first rukh.open, of a mi300x: {seconds:.2f} s, {resident / 1e6:.0f} MB")
     with tempfile.TemporaryDirectory() as cache:
         for state in ("an empty", "a warm"):
             start = time.perf_counter()

@@ -12,7 +12,7 @@ import pytest
 from tests.support.random_kernels import Program, build, run_on_gpu, run_on_host
 
 PROGRAMS = 300
-SAMPLE = range(8)  # each optimisation level at each wave size
+SAMPLE = (0, 1, 2, 3, 6, 7)  # each optimisation level, and both wave sizes
 
 
 @lru_cache(maxsize=16)

@@ -212,6 +212,7 @@ def _open_virtual(blueprint: Blueprint, name: str, settings: Settings, reporter:
         client = machine.connect()
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
+        machine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
         checker = Checker(client.inspection, reporter) if settings.checks else None
         device = Device(runtime, client.control.failure, owned.pop_all(), checker)

@@ -4,6 +4,7 @@ import threading
 import weakref
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
@@ -63,6 +64,11 @@ class Engine:
             self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)
         )
         return handlers
+
+    def load_translator(self) -> None:
+        """Does now what the first launch would otherwise wait for."""
+        import_module("rukh.engine.kernel")
+        _ = self.handlers
 
     def address_space(self) -> AddressSpace:
         return AddressSpace(self)

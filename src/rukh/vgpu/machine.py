@@ -62,6 +62,9 @@ class Machine:
         self._processes.add(process)
         return process
 
+    def load_translator(self) -> None:
+        self._hardware.engine.load_translator()
+
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""
         process = self.open_process()
