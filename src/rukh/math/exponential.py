@@ -72,8 +72,8 @@ def log_of(x: Pair, precise: bool = False) -> Pair:
         z = s.high * s.high
         rest = fma(z, _LOG(z), _TWO_THIRDS(z).high)
         series = ordered_sum(2 * s.high, fma(s.high * z, rest, 2 * s.low))
-    octaves: Pair = LN2(fraction) * fraction.dtype(exponent)
-    return octaves + series
+    total: Pair = LN2(fraction) * fraction.dtype(exponent) + series
+    return total
 
 
 def _log_or_limit(x: Real, logarithm: Real) -> Real:

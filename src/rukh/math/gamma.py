@@ -31,8 +31,8 @@ def _log_gamma_of_positive(x: Real) -> Pair:
         return total
     r = 1 / x
     rest = _HALF_LOG_TWO_PI(x) - logarithm.scaled(-1) + r * _STIRLING(r * r)
-    total = (logarithm - 1) * x + rest
-    return total
+    stirling: Pair = (logarithm - 1) * x + rest
+    return stirling
 
 
 def _log_gamma(x: Real) -> tuple[Pair, Int]:
