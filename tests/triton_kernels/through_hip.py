@@ -38,7 +38,8 @@ class Tensor:
     """A copy of an array on the device, with what Triton asks of a tensor."""
 
     def __init__(self, array):
-        self.array, self.dtype = array, array.dtype
+        # By name, since Triton keys on the hash, which two fp8 dtypes share.
+        self.array, self.dtype = array, array.dtype.name
         self.pointer, self.size = ctypes.c_void_p(), ctypes.c_size_t(array.nbytes)
         call("hipMalloc", ctypes.byref(self.pointer), self.size)
         source = np.ascontiguousarray(array)
