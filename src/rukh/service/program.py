@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from rukh.errors import RukhError
+from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.driver import DriverService
 from rukh.service.folder import furnish, private_folder
@@ -64,9 +65,11 @@ def run_program(
         driver = DriverService(machine, furnish(folder, machine), say, checks)
         handlers = driver.handlers
         if runtime == "rukh":
-            from rukh.service.hsa.service import HsaService  # others need not wait for it to load
+            from rukh.service.hsa.service import HsaUser  # others need not wait for it to load
+            from rukh.service.stub_service import StubService
 
-            handlers = handlers | HsaService(machine, driver, say).handlers
+            hsa = StubService(machine, driver, say, HsaUser)
+            handlers = handlers | {lib.RUKH_CALL_HSA: hsa.answer}
             runtimes = [folder / _RUNTIME_NAME]
             runtimes[0].symlink_to(_OWN_RUNTIME)
         parts.enter_context(closing(Server(folder, handlers)))

@@ -14,6 +14,7 @@ from tests.support.toolchain import run_tool
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts/make_hsa_stub.py"))
 STUB = Path(program.__file__).with_name("_hsa.abi3.so")
 DEBIAN = Path("/usr/include/hsa")
+HEADERS = SCRIPT["Headers"](DEBIAN, SCRIPT["INCLUDES"])
 
 
 def exports(library):
@@ -26,7 +27,7 @@ def test_the_tables_have_all_that_debians_headers_do():
 
 
 def test_the_stub_exports_every_function_with_rocrs_version():
-    declared = SCRIPT["prototypes"](SCRIPT["preprocessed"](DEBIAN))
+    declared = HEADERS.prototypes(r"hsa_\w+")
     assert len(declared) > 200
     assert {f"{name}@@ROCR_1" for name in declared} <= exports(STUB)
     assert "[libhsa-runtime64.so.1]" in run_tool("readelf", "-d", STUB)
@@ -41,7 +42,7 @@ def test_each_function_takes_as_many_arguments_as_its_prototype():
 
 
 def test_the_loaders_table_is_in_the_headers_order():
-    latest = re.search(r"loader_1_03_pfn_s \{.*?\}", SCRIPT["preprocessed"](DEBIAN))[0]
+    latest = re.search(r"loader_1_03_pfn_s \{.*?\}", HEADERS.text)[0]
     assert tuple(re.findall(r"\* ?hsa_ven_amd_loader_(\w+)\)", latest)) == system.LOADER_TABLE
 
 

@@ -9,12 +9,9 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import cache, partial
-from typing import Any, get_type_hints
+from typing import Any
 
-from rukh.hsa import HsaError, Runtime, Status
-from rukh.service._native import lib
-from rukh.service.driver import DriverService
+from rukh.hsa import HsaError, Status
 from rukh.service.folder import family_of
 from rukh.service.foreign import Pointer, Program, Thread
 from rukh.service.hsa import (
@@ -28,9 +25,8 @@ from rukh.service.hsa import (
     virtual_memory,
 )
 from rukh.service.hsa.session import NAMES, Card, Context, Session, require, status_name
-from rukh.service.remote_client import RemoteClient
 from rukh.service.server import Call
-from rukh.vgpu import Machine
+from rukh.service.stub_service import StubService, User, c_parameters
 
 _EVENT_BYTES = 32
 
@@ -43,42 +39,16 @@ _IN_SESSION: dict[str, Callable[..., int | None]] = {
 FUNCTIONS = {*_IN_SESSION, "hsa_init", "hsa_shut_down", "hsa_status_string"}
 
 
-@cache
 def parameters(name: str) -> list[Any]:
     """The types of a function's C arguments."""
-    hints = get_type_hints(_IN_SESSION[name])
-    return [kind for key, kind in hints.items() if key != "return"][1:]
+    return c_parameters(_IN_SESSION[name])
 
 
-class HsaService:
-    def __init__(self, machine: Machine, driver: DriverService, say: Callable[[str], None]) -> None:
-        self.machine, self.driver, self.say = machine, driver, say
-        self._lock = threading.Lock()
-        self._users: dict[object, _User] = {}
-        self.handlers = {lib.RUKH_CALL_HSA: self._call}
-
-    def _call(self, call: Call) -> None:
-        memory = self.driver.memory_of(call)  # a new object after an exec, unlike the pid
-        with self._lock:
-            if memory not in self._users:
-                user = _User(self, call, Program(call.pid, memory))
-                self.driver.at_exit(call, partial(self._end, memory))
-                self._users[memory] = user
-            user = self._users[memory]
-        user.program.answer(call, user.run)
-
-    def _end(self, memory: object) -> None:
-        with self._lock:
-            user = self._users.pop(memory)
-        user.end()
-
-
-class _User:
+class HsaUser(User):
     """One process, across any number of sessions."""
 
-    def __init__(self, service: HsaService, first_call: Call, program: Program) -> None:
-        self.program = program
-        self._service, self._first_call = service, first_call
+    def __init__(self, service: StubService, first_call: Call, program: Program) -> None:
+        super().__init__(service, first_call, program)
         self._lock = threading.RLock()
         self._inits = 0
         self._session: Session | None = None
@@ -119,7 +89,7 @@ class _User:
         if name not in _IN_SESSION:
             if name not in self._refused:
                 self._refused.add(name)
-                self._service.say(f"the runtime does not support {name}")
+                self.service.say(f"the runtime does not support {name}")
             return Status.ERROR
         values: list[object] = []
         for kind, word in zip(parameters(name), arguments, strict=False):
@@ -133,29 +103,20 @@ class _User:
                 try:
                     self._start(thread)
                 except HsaError as error:
-                    self._service.say(f"hsa_init failed: {error}")
+                    self.service.say(f"hsa_init failed: {error}")
                     raise
             self._inits += 1
 
     def _start(self, thread: Thread) -> None:
-        program, machine = self.program, self._service.machine
+        program, machine = self.program, self.service.machine
         self._event_record = self._event_record or thread.allocate(_EVENT_BYTES)
         cards = {
             gpu.gpu_id: Card(gpu.profile.product, family_of(gpu), gpu.profile.integrated)
             for gpu in machine.gpus
         }
         with ExitStack() as teardown:
-
-            def worker() -> Thread:
-                started = program.start_worker(thread)
-                teardown.callback(started.dismiss)
-                return started
-
-            mapper, handlers, errors = worker(), worker(), worker()
-            variables = program.variables(thread)
-            process = self._service.driver.reopen(self._first_call)
-            client = RemoteClient(machine, process, program.pid, program.memory, mapper)
-            runtime = teardown.enter_context(Runtime(client, variables))
+            handlers, errors = (self.start_worker(thread, teardown) for _ in range(2))
+            runtime = self.open_runtime(thread, teardown)
             self._session = Session(runtime, program, cards, handlers, errors, self._event_record)
             self._teardown = teardown.pop_all()
 
@@ -169,7 +130,6 @@ class _User:
         teardown.close()  # which waits for handlers, and they may be calling `hsa_init`
 
     def end(self) -> None:
-        self.program.end()
         with self._lock:
             self._inits, self._session, teardown = 0, None, self._teardown.pop_all()
         with suppress(HsaError, OSError):  # what the process held has gone with it
