@@ -72,15 +72,6 @@ static bool transfer(worker *w, uint64_t address, uint32_t lane, void *data, uin
   return true;
 }
 
-static uint64_t address_of(const rukh_thread *t, uint32_t n) {
-  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
-  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
-}
-
-static uint32_t length_of(const rukh_thread *t, uint32_t n) {
-  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
-}
-
 /* Runs of lanes whose addresses are in a row in another process, to be moved by one system call. */
 typedef struct {
   rukh_remote *remote;
@@ -116,7 +107,7 @@ static void move_runs(worker *w, runs *all, bool writes) {
 static void access_remote_lanes(worker *w, uint32_t lanes) {
   rukh_thread *t = &w->thread;
   uint32_t size = t->kind & RUKH_ACCESS_SIZE, permission = permission_for(t->kind);
-  uint32_t pitch = t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+  uint32_t pitch = pitch_of(t);
   bool writes = t->kind & RUKH_ACCESS_WRITES;
   uint8_t packed[sizeof t->data] = {0};
   rukh_window mapping = {0};
@@ -160,22 +151,18 @@ static void count_miss(worker *w, rukh_record *record) {
 
 static void access_lanes(rukh_thread *t) {
   worker *w = (worker *)t;
-  uint32_t size = t->kind & RUKH_ACCESS_SIZE, words = (size + 3) / 4;
-  uint32_t pitch = t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
   bool writes = t->kind & RUKH_ACCESS_WRITES;
   uint64_t window_before = window_for(t)->start;
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes), value[16];
     uint64_t address = address_of(t, n);
-    for (uint32_t word = 0; word < words; word++)
-      value[word] = writes ? t->data[word * pitch + n] : 0;
+    value_of(t, n, value);
     if (!transfer(w, address, t->first_lane + n, value, length_of(t, n), writes)) {
       if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) fail(w, address, t->first_lane + n);
       access_remote_lanes(w, lanes);
       return;
     }
-    if (!writes)
-      for (uint32_t word = 0; word < words; word++) t->data[word * pitch + n] = value[word];
+    if (!writes) deliver(t, n, value);
   }
   if (window_for(t)->start == window_before) count_miss(w, t->record);
 }

@@ -99,27 +99,23 @@ static access_event event_for(const rukh_thread *t) {
 static void on_access(rukh_thread *t) {
   worker *w = (worker *)t;
   access_event access = event_for(t);
-  uint32_t words = (access.bytes + 3) / 4, value[16];
-  uint32_t pitch = t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+  uint32_t value[16];
   bool writes = access.verb == RUKH_WRITES, of_shadow = t->kind & RUKH_ACCESS_SHADOW;
-  rukh_window window = {0};
+  rukh_window window = t->windows[writes][t->record->site];
   access.data = value;
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes);
     access.lane = t->first_lane + n;
-    access.address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
-    if (access.memory != RUKH_IN_GLOBAL) access.address = (uint32_t)access.address;
-    if (t->kind & RUKH_ACCESS_LIMITED) access.bytes = t->length[n];
-    for (uint32_t word = 0; word < words; word++)
-      value[word] = writes ? t->data[word * pitch + n] : 0;
+    access.address = address_of(t, n);
+    access.bytes = length_of(t, n);
+    value_of(t, n, value);
     if (access.bytes && of_shadow) {
       shadow_access(w, &access, value);
     } else if (access.bytes) {
       access.changes = writes && would_change(w, &access, &window);
       NOTIFY(w->engine, access, w, &access);
     }
-    if (of_shadow && !writes)
-      for (uint32_t word = 0; word < words; word++) t->data[word * pitch + n] = value[word];
+    if (of_shadow && !writes) deliver(t, n, value);
   }
   if (!of_shadow) w->engine->checks->unchecked.access(t);
 }

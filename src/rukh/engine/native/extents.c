@@ -4,11 +4,14 @@
 
 #include "checks.h"
 
+enum { RECENT = 8 };
+
 struct rukh_extents {
   pthread_mutex_t lock;
   void *tree;
   _Atomic bool changed;
-  extent last; /* the engine thread's copy of the one that it found last */
+  extent recent[RECENT]; /* the engine thread's copies of those that it found last */
+  uint32_t found_count;
 };
 
 static int compare(const void *left, const void *right) {
@@ -67,12 +70,15 @@ void extent_stop_tracking(worker *w, uint64_t address) {
 
 const extent *extent_near(worker *w, uint64_t address) {
   rukh_extents *extents = dispatch_of(w)->kernel->extents;
-  if (!extents->changed && address - extents->last.start < extents->last.reach)
-    return &extents->last;
+  if (extents->changed) {
+    extents->changed = false;
+    memset(extents->recent, 0, sizeof extents->recent);
+  }
+  for (const extent *each = extents->recent; each < extents->recent + RECENT; each++)
+    if (address - each->start < each->reach) return each;
   pthread_mutex_lock(&extents->lock);
-  extent *found = overlapping(extents, address, 1);
-  extents->last = found ? *found : (extent){0};
-  extents->changed = false;
+  extent *found = overlapping(extents, address, 1), *copy = NULL;
+  if (found) *(copy = &extents->recent[extents->found_count++ % RECENT]) = *found;
   pthread_mutex_unlock(&extents->lock);
-  return found ? &extents->last : NULL;
+  return copy;
 }

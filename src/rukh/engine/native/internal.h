@@ -104,6 +104,31 @@ static inline void move(void *to, const void *from, uint64_t bytes) {
     memmove(to, from, bytes);
 }
 
+/* These are for lane `n` of the chunk whose access generated code has asked for. */
+static inline uint64_t address_of(const rukh_thread *t, uint32_t n) {
+  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
+  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
+}
+
+static inline uint32_t length_of(const rukh_thread *t, uint32_t n) {
+  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
+}
+
+static inline uint32_t pitch_of(const rukh_thread *t) {
+  return t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+}
+
+/* What it stores, or zeros to load into. */
+static inline void value_of(const rukh_thread *t, uint32_t n, uint32_t *value) {
+  for (uint32_t word = 0; 4 * word < (t->kind & RUKH_ACCESS_SIZE); word++)
+    value[word] = t->kind & RUKH_ACCESS_WRITES ? t->data[word * pitch_of(t) + n] : 0;
+}
+
+static inline void deliver(rukh_thread *t, uint32_t n, const uint32_t *value) {
+  uint32_t size = t->kind & RUKH_ACCESS_SIZE, pitch = pitch_of(t);
+  for (uint32_t word = 0; 4 * word < size; word++) t->data[word * pitch + n] = value[word];
+}
+
 /* remote.c */
 uint64_t remote_transfer(rukh_remote *, const struct iovec *here, const struct iovec *there,
                          uint32_t count, bool writes);
