@@ -54,6 +54,7 @@ class Settings:
     threads: int = field(default_factory=_usable_cores)
     tiers: Tiers = Tiers.AUTO
     cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
+    clang: str | None = None  # the front end for OpenCL C, if it is not to be sought on PATH
     checks: Check = Check.NONE
     schedule: int | None = None  # the seed by which waves take turns at random
 
@@ -73,6 +74,7 @@ class Settings:
             raise RukhError(f"RUKH_TIER is {tiers!r}; give one of {', '.join(Tiers)}")
         return cls(
             gpu=environment.get("RUKH_GPU", "").strip() or None,
+            clang=environment.get("RUKH_CLANG", "").strip() or None,
             threads=int(threads),
             tiers=Tiers(tiers),
             checks=Check.parse(environment.get("RUKH_CHECK", "")),

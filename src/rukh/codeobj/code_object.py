@@ -159,6 +159,10 @@ class CodeObject:
         """The kernels that run the constructors of global variables."""
         return [name for name, record in self._records.items() if record.get(".kind") == "init"]
 
+    def record(self, name: str) -> Record:
+        """All of a kernel's metadata, unchecked."""
+        return self._records[name]
+
     def kernel(self, name: str) -> KernelMetadata:
         return KernelMetadata.from_record(self._records[name])
 

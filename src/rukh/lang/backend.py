@@ -26,12 +26,21 @@ def _amdgpu() -> llvm.Target:
     return llvm.Target.from_triple(_TRIPLE)
 
 
+def target_machine(processor: str, wave_size: int, level: int = 2) -> llvm.TargetMachine:
+    features = f"+wavefrontsize{wave_size}"
+    return _amdgpu().create_target_machine(processor, features, level, "pic", "small")
+
+
+def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int = 2) -> None:
+    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
+    passes.getModulePassManager().run(module, passes)
+
+
 @contextmanager
 def _optimized(
     text: str, processor: str, wave_size: int
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
-    features = f"+wavefrontsize{wave_size}"
-    machine = _amdgpu().create_target_machine(processor, features, 2, "pic", "small")
+    machine = target_machine(processor, wave_size)
     text = f'target triple = "{_TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n{text}'
     with machine, llvm.create_context() as context:
         try:
@@ -40,8 +49,7 @@ def _optimized(
         except RuntimeError as error:
             raise CompileError(f"LLVM refuses the code: {str(error).strip()}") from None
         with module:
-            passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-            passes.getModulePassManager().run(module, passes)
+            optimize(module, machine)
             yield module, machine
 
 

@@ -1,0 +1,1 @@
+"""The OpenCL platform. docs/opencl.md is its manual."""

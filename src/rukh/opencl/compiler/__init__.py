@@ -1,0 +1,79 @@
+"""From OpenCL C to code objects. docs/opencl-c.md is the manual.
+
+clang makes bitcode, and a worker process adds the built-in functions, optimises and emits code.
+All of these functions may be called from several threads at once. A target is a name such as gfx90a.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from rukh.opencl.compiler import frontend, workers
+from rukh.opencl.compiler.errors import BinaryError, BuildError, NoCompilerError, OptionError
+from rukh.opencl.compiler.frontend import available
+from rukh.opencl.compiler.language import VERSIONS, extensions, features
+from rukh.opencl.compiler.options import compile_options, makes_library
+from rukh.opencl.compiler.printf import printf_header, printf_used, render_printf
+from rukh.opencl.compiler.program import ArgumentInfo, KernelInfo, Kind, Program, load
+
+__all__ = [
+    "VERSIONS",
+    "ArgumentInfo",
+    "BinaryError",
+    "BuildError",
+    "KernelInfo",
+    "Kind",
+    "NoCompilerError",
+    "OptionError",
+    "Program",
+    "available",
+    "build",
+    "compile",
+    "extensions",
+    "features",
+    "link",
+    "load",
+    "printf_header",
+    "printf_used",
+    "render_printf",
+]
+
+
+def compile(
+    source: bytes,
+    target: str,
+    options: str = "",
+    headers: Mapping[str, bytes] | None = None,
+    directory: str = ".",
+) -> Program:
+    """An object. Files that it includes are sought from `directory`, the client's own."""
+    chosen = compile_options(options, directory)
+    bitcode, log = frontend.run(source, target, chosen, headers or {})
+    return Program(Kind.OBJECT, target, units=(bitcode,), optimize=chosen.optimize, log=log)
+
+
+def link(programs: Sequence[Program], target: str, options: str = "") -> Program:
+    """An executable, or with `-create-library` a library, from objects and libraries."""
+    library = makes_library(options)
+    for program in programs:
+        if program.kind is Kind.EXECUTABLE or program.target != target:
+            raise BuildError(f"error: only objects and libraries for {target} can be linked\n")
+    units = tuple(unit for program in programs for unit in program.units)
+    optimize = all(program.optimize for program in programs)
+    if library:
+        return Program(Kind.LIBRARY, target, units=units, optimize=optimize)
+    code, log = workers.generate(units, target, optimize)
+    return Program(Kind.EXECUTABLE, target, code=code, log=log)
+
+
+def build(source: bytes | Program, target: str, options: str = "", directory: str = ".") -> Program:
+    """An executable, from source or from a program of any kind."""
+    if isinstance(source, Program):
+        compile_options(options, directory)
+        return source if source.kind is Kind.EXECUTABLE else link([source], target)
+    workers.prepare()  # which loads LLVM while clang runs
+    compiled = compile(source, target, options, directory=directory)
+    try:
+        linked = link([compiled], target)
+    except BuildError as error:
+        raise BuildError(compiled.log + error.log) from None
+    return replace(linked, log=compiled.log + linked.log)

@@ -1,0 +1,94 @@
+"""Runs clang, which turns OpenCL C into bitcode that is not yet optimised."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from rukh.opencl.compiler.errors import BuildError, NoCompilerError, OptionError
+from rukh.opencl.compiler.language import extensions, features, has_generic_space
+from rukh.opencl.compiler.options import Options
+from rukh.settings import Settings
+
+MAX_SOURCE_BYTES = 64 << 20  # with the embedded headers
+NEWEST_CLANG = 22  # llvmlite's LLVM, which reads its own bitcode and all that is older
+_NAMES = (*(f"clang-{version}" for version in range(NEWEST_CLANG, 14, -1)), "clang")
+_SOURCE = "<source>"
+_FIXED = (
+    *("-x", "cl", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-mcode-object-version=5"),
+    *("-c", "-emit-llvm", "-O2", "-Xclang", "-disable-llvm-passes", "-o", "-"),
+    *("-cl-kernel-arg-info", "-cl-uniform-work-group-size", "-D__OPENCL_VERSION__=300"),
+    *("-Xclang", "-fdenormal-fp-math-f32=ieee"),  # which the math library relies on
+    *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-crash-diagnostics", "-I."),
+)
+
+
+def _find() -> str | None:
+    named = Settings.from_environment().clang
+    return next(filter(None, map(shutil.which, [named] if named else _NAMES)), None)
+
+
+def available() -> bool:
+    return _find() is not None
+
+
+def _clang() -> str:
+    path, named = _find(), Settings.from_environment().clang
+    if path is None:
+        cause = (
+            f"RUKH_CLANG is {named!r}, which is no program" if named else "there is none on PATH"
+        )
+        raise NoCompilerError(
+            f"error: building OpenCL C needs clang, and {cause}. Install clang {NEWEST_CLANG} "
+            f"(`apt install clang-{NEWEST_CLANG}`), or give its path in RUKH_CLANG.\n"
+        )
+    return os.path.abspath(path)
+
+
+def _language(target: str, standard: str) -> list[str]:
+    if standard == "2.0" and not has_generic_space(target):
+        raise OptionError(f"error: OpenCL C 2.0 needs generic pointers, which {target} lacks\n")
+    names = extensions(target) + (features(target) if standard == "3.0" else ())
+    return [
+        f"-mcpu={target}",
+        f"-cl-std=CL{standard}",
+        *("-Xclang", f"-cl-ext=-all,+{',+'.join(names)}"),
+        *(f"-D{name}=1" for name in names),  # clang leaves some of them to the driver
+    ]
+
+
+def _write_headers(folder: Path, headers: Mapping[str, bytes]) -> None:
+    for name, text in headers.items():
+        path = Path(os.path.normpath(folder / name))
+        if folder not in path.parents:
+            raise BuildError(f"error: a header's name must be a path that leads down: {name!r}\n")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text)
+        except OSError as error:
+            raise BuildError(f"error: the header {name!r}: {error.strerror}\n") from None
+
+
+def run(
+    source: bytes, target: str, options: Options, headers: Mapping[str, bytes]
+) -> tuple[bytes, str]:
+    """Gives the bitcode and the log."""
+    if len(source) + sum(map(len, headers.values())) > MAX_SOURCE_BYTES:
+        raise BuildError(f"error: the source has over {MAX_SOURCE_BYTES >> 20} MiB\n")
+    command = [_clang(), *_FIXED, *_language(target, options.standard), *options.arguments, _SOURCE]
+    with tempfile.TemporaryDirectory(prefix="rukh-") as folder:
+        _write_headers(Path(folder), {**headers, _SOURCE: source})
+        try:
+            clang = subprocess.run(
+                command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            )
+        except OSError as error:
+            raise NoCompilerError(
+                f"error: {command[0]} cannot be run: {error.strerror}\n"
+            ) from None
+    log = clang.stderr.decode(errors="replace")
+    if clang.returncode:
+        raise BuildError(log or f"error: {command[0]} ended with status {clang.returncode}\n")
+    return clang.stdout, log

@@ -1,0 +1,38 @@
+"""Which OpenCL C each target has."""
+
+from rukh.targets import TARGETS
+
+VERSIONS = (1, 0), (1, 1), (1, 2), (3, 0)
+
+
+def extensions(target: str) -> tuple[str, ...]:
+    return (
+        "cl_khr_byte_addressable_store",
+        "cl_khr_fp16",
+        "cl_khr_fp64",
+        "cl_khr_global_int32_base_atomics",
+        "cl_khr_global_int32_extended_atomics",
+        "cl_khr_int64_base_atomics",
+        "cl_khr_int64_extended_atomics",
+        "cl_khr_local_int32_base_atomics",
+        "cl_khr_local_int32_extended_atomics",
+        "cl_khr_subgroups",
+    )
+
+
+def has_generic_space(target: str) -> bool:
+    return TARGETS[target].major >= 7  # gfx6 has no flat instructions
+
+
+def features(target: str) -> tuple[str, ...]:
+    """The optional features of OpenCL C 3.0."""
+    return (
+        "__opencl_c_atomic_order_acq_rel",
+        "__opencl_c_atomic_order_seq_cst",
+        "__opencl_c_atomic_scope_all_devices",
+        "__opencl_c_atomic_scope_device",
+        "__opencl_c_fp64",
+        *["__opencl_c_generic_address_space"] * has_generic_space(target),
+        "__opencl_c_int64",
+        "__opencl_c_subgroups",
+    )

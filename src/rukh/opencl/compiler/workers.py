@@ -1,0 +1,115 @@
+"""Processes that run the back end, since LLVM reports some errors by ending its process.
+
+A worker serves one job at a time, and stays until its pipe is closed.
+"""
+
+import atexit
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import msgpack
+
+from rukh.cache import DiskCache, digest
+from rukh.opencl.compiler.errors import BuildError
+from rukh.settings import Settings
+
+_PACKAGE = Path(__file__).parents[2]
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.backend"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or NumPy starts a thread a core
+            start_new_session=True,  # out of the reach of Ctrl-C
+        )
+
+    def run(self, *job: object) -> tuple[bytes | None, str]:
+        """Gives the log, and no code if the job failed."""
+        assert self._process.stdin and self._process.stdout
+        try:
+            pickle.dump(job, self._process.stdin)
+            self._process.stdin.flush()
+            code = pickle.load(self._process.stdout)
+        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
+            status = self._process.wait()
+            return None, self._take_log() or f"error: the back end ended with status {status}\n"
+        return code, self._take_log()
+
+    def _take_log(self) -> str:
+        self._log.seek(0)
+        log = self._log.read().decode(errors="replace")
+        self._log.truncate(0)
+        return log
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        self._process.kill()
+        with contextlib.suppress(BrokenPipeError), self._log, self._process:
+            pass
+
+
+_idle: list[_Worker] = []
+os.register_at_fork(after_in_child=_idle.clear)
+
+
+@atexit.register
+def _close_all() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
+def prepare() -> None:
+    if not _idle:
+        _idle.append(_Worker())
+
+
+def _run(*job: object) -> tuple[bytes | None, str]:
+    try:
+        worker = _idle.pop()
+    except IndexError:
+        worker = _Worker()
+    result = worker.run(*job)
+    if worker.alive:
+        _idle.append(worker)
+    else:
+        worker.close()
+    return result
+
+
+@cache
+def _version() -> str:
+    """Changes with any source that has a say in the code."""
+    paths = (
+        p for part in ("opencl/compiler", "lang", "math") for p in (_PACKAGE / part).rglob("*")
+    )
+    sources = (path.read_bytes() for path in sorted(paths) if path.suffix in (".py", ".toml"))
+    return digest(llvmlite.__version__.encode(), *sources).hex()
+
+
+def generate(units: tuple[bytes, ...], target: str, optimize: bool) -> tuple[bytes, str]:
+    """A code object from modules of bitcode, and the log."""
+    disk = DiskCache(Settings.from_environment().cache / _version())
+    key = digest(msgpack.packb([units, target, optimize]))
+    if entry := disk.get(key):
+        code, log = msgpack.unpackb(entry)
+        return code, log
+    code, log = _run(units, target, optimize)
+    if code is None:
+        raise BuildError(log)
+    disk.put(key, msgpack.packb([code, log]))
+    return code, log
