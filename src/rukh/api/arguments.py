@@ -9,7 +9,7 @@ import numpy as np
 from rukh.api.array import DeviceArray
 from rukh.codeobj.metadata import Argument
 from rukh.errors import LaunchError
-from rukh.hsa import GpuAgent, KernelSymbol
+from rukh.hsa.launch import Launcher
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
@@ -18,22 +18,6 @@ if TYPE_CHECKING:
 _SCALARS = {
     **{"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I"},
     **{"long": "q", "ulong": "Q", "half": "e", "float": "f", "double": "d"},
-}
-_U16, _U32 = struct.Struct("<H"), struct.Struct("<I")
-
-# The hidden arguments that tell a kernel the shape of its launch, without their `hidden_`.
-_SHAPE_FIELDS = {
-    **{f"block_count_{axis}": _U32 for axis in "xyz"},
-    **{f"group_size_{axis}": _U16 for axis in "xyz"},
-    "grid_dims": _U16,
-    "dynamic_lds_size": _U32,
-}
-# Workgroups are always whole and start from zero. The rest point to services that need a host
-# library; a kernel that does use one faults at a null address.
-_ZERO = {
-    *(f"{field}_{axis}" for field in ("remainder", "global_offset") for axis in "xyz"),
-    *("none", "printf_buffer", "hostcall_buffer", "heap_v1", "multigrid_sync_arg"),
-    *("default_queue", "completion_action"),
 }
 
 
@@ -50,38 +34,12 @@ def _describe(value: object) -> str:
 
 
 class ArgumentLayout:
-    """All that can be worked out once for a kernel, so that a launch has little left to do."""
-
-    def __init__(self, gpu: "Gpu", agent: GpuAgent, symbol: KernelSymbol) -> None:
-        metadata = symbol.metadata
+    def __init__(self, gpu: "Gpu", launcher: Launcher) -> None:
         self._gpu = gpu
-        self._kernel = metadata.name
-        self._template = bytearray(metadata.kernarg_bytes)
-        self._explicit = [argument for argument in metadata.arguments if not argument.hidden]
+        self._launcher = launcher
+        self._kernel = launcher.symbol.metadata.name
+        self._explicit = launcher.explicit
         self._packers = [self._packer(argument) for argument in self._explicit]
-        self._from_shape: list[tuple[struct.Struct, int, int]] = []
-        self.queue_pointer_offset: int | None = None
-
-        apertures = {"shared_base": agent.lds_aperture, "private_base": agent.scratch_aperture}
-        for argument in metadata.arguments:
-            name = argument.kind.removeprefix("hidden_")
-            if not argument.hidden or name in _ZERO:
-                continue
-            if name == "queue_ptr" and argument.size == 8:
-                self.queue_pointer_offset = argument.offset
-            elif name in apertures and argument.size == 4:
-                _U32.pack_into(self._template, argument.offset, apertures[name] >> 32)
-            elif name in _SHAPE_FIELDS and argument.size == _SHAPE_FIELDS[name].size:
-                field = list(_SHAPE_FIELDS).index(name)
-                self._from_shape.append((_SHAPE_FIELDS[name], argument.offset, field))
-            else:
-                raise self._unsupported(argument)
-
-    def _unsupported(self, argument: Argument) -> LaunchError:
-        return LaunchError(
-            f"kernel {self._kernel} takes a {argument.size}-byte argument of the kind "
-            f"{argument.kind!r}, which is not supported"
-        )
 
     def _packer(self, argument: Argument) -> Callable[[Argument, Any], bytes] | None:
         """None for a pointer to LDS, whose value depends on the arguments before it."""
@@ -91,7 +49,7 @@ class ArgumentLayout:
             return _by_value
         if argument.kind == "dynamic_shared_pointer" and argument.size == 4:
             return None
-        raise self._unsupported(argument)
+        raise self._launcher.unsupported(argument)
 
     def pack(self, values: Sequence[object], lds_bytes: int) -> tuple[bytearray, int]:
         """The explicit arguments, and the LDS that is needed once their areas are added."""
@@ -103,7 +61,7 @@ class ArgumentLayout:
                 f"kernel {self._kernel} takes {len(self._explicit)} arguments ({wanted}), "
                 f"but got {len(values)}"
             )
-        data = self._template.copy()
+        data = self._launcher.template.copy()
         for argument, packer, value in zip(self._explicit, self._packers, values, strict=True):
             try:
                 if packer:
@@ -119,11 +77,6 @@ class ArgumentLayout:
                 ) from None
             data[argument.offset : argument.offset + argument.size] = packed
         return data, lds_bytes
-
-    def add_hidden(self, data: bytearray, *shape: int) -> None:
-        """`shape` is three counts of groups, their three sizes, the dimensions and dynamic LDS."""
-        for layout, offset, field in self._from_shape:
-            layout.pack_into(data, offset, shape[field])
 
     def _pointer(self, _: Argument, value: object) -> bytes:
         if isinstance(value, DeviceArray):

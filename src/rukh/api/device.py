@@ -12,7 +12,6 @@ from contextlib import ExitStack, suppress
 from rukh.api.checker import Checker
 from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
-from rukh.api.stream import SLOT_BYTES, Stream
 from rukh.codeobj.code_object import CodeObject
 from rukh.errors import GpuResetError, KernelError, RukhError
 from rukh.hsa import (
@@ -25,6 +24,7 @@ from rukh.hsa import (
     Runtime,
     Status,
 )
+from rukh.hsa.stream import SLOT_BYTES, Stream
 from rukh.vgpu import KernelSymbol, QueueFailure
 
 

@@ -1,7 +1,6 @@
 """A kernel, and the checks on the shape of its launches."""
 
 import operator
-import struct
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,21 +8,10 @@ from rukh.api.arguments import ArgumentLayout
 from rukh.api.device import Lease
 from rukh.errors import LaunchError
 from rukh.hsa import KernelSymbol
-from rukh.hsa.queue import IN_ORDER
-from rukh.hsa.scratch import MAX_WAVE_BYTES
-from rukh.kfd.aql import HSA_PACKET_TYPE_KERNEL_DISPATCH
+from rukh.hsa.launch import MAX_GRID_SIZE, Launcher, Shape
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
-
-DEFAULT_STACK_BYTES = 64 << 10
-MAX_GROUP_SIZE = 1024
-MAX_GRID_SIZE = (1 << 32) - 1
-
-_HEADER = HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER
-_PACKET_HEAD = struct.Struct("<5H2x5IQ")
-# Bits of the descriptor's `kernel_code_properties`.
-_WAVE32, _USES_DYNAMIC_STACK = 1 << 10, 1 << 11
 
 Dimensions = int | Sequence[int]
 
@@ -51,13 +39,9 @@ class Kernel:
         self._gpu = gpu
         self._code = code
         self._symbol = symbol
-        agent, descriptor = gpu._device.agent, symbol.descriptor
-        self._layout = ArgumentLayout(gpu, agent, symbol)
-        self._max_group_size = min(symbol.metadata.max_group_size, MAX_GROUP_SIZE)
-        self._max_lds = agent.target.lds_bytes
-        properties = descriptor.kernel_code_properties
-        self._max_private = MAX_WAVE_BYTES // (32 if properties & _WAVE32 else 64)
-        self._has_stack = symbol.metadata.uses_dynamic_stack or properties & _USES_DYNAMIC_STACK
+        self._launcher = Launcher(gpu._device.agent, symbol)
+        self._layout = ArgumentLayout(gpu, self._launcher)
+        self._max_lds = gpu._device.agent.target.lds_bytes
 
     @property
     def name(self) -> str:
@@ -80,7 +64,7 @@ class Kernel:
         `lds` is bytes for each workgroup, beyond those the kernel declares. `stack` is bytes for
         each work-item of a kernel whose stack the compiler could not bound.
         """
-        device, descriptor = self._gpu._device, self._symbol.descriptor
+        device, launcher = self._gpu._device, self._launcher
         device.check_open()
         counts, sizes = _dimensions("groups", groups, 0), _dimensions("group_size", group_size, 1)
         dimensions = max(len(counts), len(sizes))
@@ -93,7 +77,7 @@ class Kernel:
                 f"the limit is {MAX_GRID_SIZE} in each dimension"
             )
 
-        fixed_lds = descriptor.group_segment_fixed_size
+        fixed_lds = launcher.fixed_lds
         arguments, all_lds = self._layout.pack(args, fixed_lds + _byte_count("lds", lds))
         if all_lds > self._max_lds:
             raise LaunchError(
@@ -101,13 +85,12 @@ class Kernel:
                 f"{all_lds - fixed_lds} for this launch), but a workgroup on {self._gpu.target} "
                 f"can have {self._max_lds}"
             )
-        self._layout.add_hidden(arguments, *counts, *sizes, dimensions, all_lds - fixed_lds)
-        private = self._private_bytes(stack)
+        shape = Shape(dimensions, grid, sizes)
+        launcher.add_hidden(arguments, shape, all_lds)
+        private = launcher.private_bytes(None if stack is None else _byte_count("stack", stack))
         if all(counts):
-            head = _PACKET_HEAD.pack(
-                _HEADER, dimensions, *sizes, *grid, private, all_lds, self._symbol.address
-            )
-            device.launch(head, arguments, self._layout.queue_pointer_offset)
+            head = launcher.packet_head(shape, all_lds, private)
+            device.launch(head, arguments, launcher.queue_pointer_offset)
 
     def _check_group(self, sizes: tuple[int, ...]) -> None:
         required = self._symbol.metadata.required_group_size
@@ -115,23 +98,8 @@ class Kernel:
             raise LaunchError(
                 f"kernel {self.name} was compiled for a group_size of {required}, not {sizes}"
             )
-        if (items := sizes[0] * sizes[1] * sizes[2]) > self._max_group_size:
+        if (items := sizes[0] * sizes[1] * sizes[2]) > self._launcher.max_group_size:
             raise LaunchError(
                 f"a group_size of {sizes} is {items} work-items, "
-                f"but kernel {self.name} allows at most {self._max_group_size}"
+                f"but kernel {self.name} allows at most {self._launcher.max_group_size}"
             )
-
-    def _private_bytes(self, stack: int | None) -> int:
-        private = self._symbol.descriptor.private_segment_fixed_size
-        if stack is None:
-            stack = max(min(DEFAULT_STACK_BYTES, self._max_private - private), 0)
-        else:
-            stack = _byte_count("stack", stack)
-        if self._has_stack:
-            private += stack
-        if private > self._max_private:
-            raise LaunchError(
-                f"kernel {self.name} would need {private} bytes of scratch for each work-item; "
-                f"the limit is {self._max_private}, which is {MAX_WAVE_BYTES} for a wave"
-            )
-        return private

@@ -4,13 +4,20 @@ import struct
 from collections.abc import Callable
 from contextlib import ExitStack
 
-from rukh.hsa import Condition, GpuAgent, GpuReset, HsaError, MemoryFault, Queue, Runtime
+from rukh.hsa.agent import GpuAgent
+from rukh.hsa.monitor import GpuReset, MemoryFault
+from rukh.hsa.queue import IN_ORDER, Queue
+from rukh.hsa.runtime import Runtime
+from rukh.hsa.signal import Condition, Signal
+from rukh.hsa.status import HsaError
+from rukh.kfd import aql
 from rukh.kfd.abi import PAGE_BYTES
 
 SLOTS = 256
 SLOT_BYTES = 4096  # of kernel arguments, for each packet
 
 _PACKET_TAIL = struct.Struct("<Q8xQ")  # the arguments' address and the completion signal
+_BARRIER = struct.Struct("<H54xQ")  # the header and the completion signal
 
 
 class Stream:
@@ -43,14 +50,18 @@ class Stream:
 
     def _on_error(self, _: Queue, failure: HsaError | MemoryFault) -> None:
         self.failure = failure
-        self._signal.wake()
+        self.wake()
 
     def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         if ours := fault.agent is self.queue.agent:
             if isinstance(fault, MemoryFault):
                 self.failure = fault
-            self._signal.wake()
+            self.wake()
         return ours
+
+    def wake(self) -> None:
+        """Makes those who wait ask `abandoned` again."""
+        self._signal.wake()
 
     @property
     def finished(self) -> int:
@@ -63,8 +74,17 @@ class Stream:
     def _hopeless(self) -> bool:
         return self.failure is not None or self._abandoned()
 
-    def submit(self, packet_head: bytes, arguments: bytearray, address: int | None) -> bool:
-        """Whether it was queued. `address` has room for the arguments, if a slot has not."""
+    def submit(
+        self,
+        packet_head: bytes,
+        arguments: bytearray,
+        address: int | None,
+        stamped: Signal | None = None,
+    ) -> bool:
+        """Whether it was queued. `address` has room for the arguments, if a slot has not.
+
+        On a queue that profiles, `stamped` is left with the launch's start and end.
+        """
         oldest = self.submitted - SLOTS
         # Once the ring is full, let half of it drain: waking for each slot would cost more.
         if oldest >= 0 and self.finished <= oldest and not self.wait(oldest + SLOTS // 2):
@@ -75,7 +95,11 @@ class Stream:
         # Counted even if the queue has just stopped, so that the next wait lasts until it is told.
         self.submitted += 1
         try:
-            self.queue.submit(packet_head + _PACKET_TAIL.pack(address, self._signal.handle))
+            completion = stamped or self._signal
+            self.queue.submit(packet_head + _PACKET_TAIL.pack(address, completion.handle))
+            if stamped:
+                header = aql.HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER
+                self.queue.submit(_BARRIER.pack(header, self._signal.handle))
         except HsaError:
             if not self.queue.stopped:
                 raise
