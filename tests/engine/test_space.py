@@ -1,7 +1,9 @@
+import os
+
 import numpy as np
 import pytest
 
-from rukh.engine import Engine, Permission, Unmapped
+from rukh.engine import Engine, Permission, RemoteMemory, Unmapped
 from rukh.settings import Settings
 
 BOTH = Permission.READ | Permission.WRITE
@@ -9,7 +11,7 @@ BOTH = Permission.READ | Permission.WRITE
 
 @pytest.fixture
 def space():
-    engine = Engine(Settings(threads=1))
+    engine = Engine(Settings(threads=3))
     yield engine.address_space()
     engine.close()
 
@@ -21,6 +23,22 @@ def test_copies_cross_neighbouring_mappings(space):
     space.write(0x100E, b"abcd")
     assert (first[14:].tobytes(), second[:2].tobytes()) == (b"ab", b"cd")
     assert space.read(0x100F, 2) == b"bc"
+
+
+@pytest.mark.parametrize("remote", ["neither", "source", "target", "both"])
+@pytest.mark.parametrize("shift", [0, 16, 100])
+def test_threads_share_a_large_move(space, remote, shift):
+    size, other = (3 << 20) + 5, RemoteMemory(os.getpid(), -1)
+    memory = np.random.default_rng(1).integers(0, 256, 8 << 20, np.uint8)
+    expected, start = memory.copy(), (4 << 20) + shift
+    expected[start : start + size] = memory[:size]
+    for address, offset, side in ((1 << 32, 0, "source"), (2 << 32, start, "target")):
+        owner = other if remote in (side, "both") else None
+        space.map(address, size, memory.ctypes.data + offset, BOTH, owner)
+    space.move(2 << 32, 1 << 32, size)
+    assert np.array_equal(memory, expected)
+    with pytest.raises(Unmapped, match=f"{(2 << 32) + size:#x}"):
+        space.move((2 << 32) + 9, 1 << 32, 2 * size)
 
 
 def test_the_first_bad_address_is_named(space):

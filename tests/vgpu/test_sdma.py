@@ -83,6 +83,16 @@ def test_copies_fills_and_padding_around_the_ring(device, sdma):
     assert device.client.read(address, len(expected)) == expected
 
 
+@pytest.mark.parametrize("distance", [1000, 2000, 8000])
+def test_a_copy_sees_what_the_one_before_it_wrote(device, sdma, distance):
+    address, expected = filled(device)
+    starts = range(0, 5000, 1000)
+    sdma.run(*(word for at in starts for word in copy(address + at + distance, address + at, 1000)))
+    for at in starts:
+        expected[at + distance : at + distance + 1000] = expected[at : at + 1000]
+    assert device.client.read(address, len(expected)) == expected
+
+
 @pytest.mark.parametrize(("target", "pitch_shift"), [("gfx90a", 13), ("gfx1201", 16)])
 def test_copies_a_box(open_machine, target, pitch_shift):
     device = Device(open_machine(target))

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
@@ -45,6 +46,7 @@ class Engine:
         if settings.schedule is not None:
             lib.rukh_engine_shuffle(created, settings.schedule % 2**64)
         self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
+        self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
         threads = [
             threading.Thread(target=_work, args=(self.native, n), name=f"rukh-{n}", daemon=True)
             for n in range(settings.threads)
@@ -76,3 +78,4 @@ class Engine:
     def close(self) -> None:
         """Cancels what is running, and waits for the threads to end."""
         self._stop()
+        self.copiers.shutdown()

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from rukh.engine.engine import Engine
     from rukh.engine.kernel import Kernel
 
+# One thread cannot use all of the host's memory bandwidth, nor fault in pages fast enough.
+_MAX_COPIERS = 4
+_LEAST_SHARE = 1 << 20
+
 
 class Permission(IntFlag):
     READ = lib.RUKH_READ
@@ -89,9 +93,28 @@ class AddressSpace:
             raise Unmapped(address + done, Permission.WRITE)
 
     def move(self, destination: int, source: int, size: int) -> None:
-        failed = ffi.new("uint64_t *")
-        if lacking := lib.rukh_space_move(self.native, destination, source, size, failed):
-            raise Unmapped(failed[0], Permission(lacking))
+        """Shares a large copy among threads. Of several faults it raises the first."""
+        claimed = ffi.new("uint64_t *")
+
+        def copy() -> tuple[int, int]:
+            failed = ffi.new("uint64_t *", size)
+            lacking = lib.rukh_space_move(self.native, destination, source, size, claimed, failed)
+            return failed[0], lacking
+
+        def copy_elsewhere(busy: int) -> tuple[int, int]:
+            # A program spins while it waits for its copy, and Linux would as soon leave it a core
+            # and have two copiers share another.
+            allowed = os.sched_getaffinity(os.getpid())
+            os.sched_setaffinity(0, allowed - {busy} or allowed)
+            return copy()
+
+        threads = min(self.engine.settings.threads, _MAX_COPIERS, size // _LEAST_SHARE)
+        submit = self.engine.copiers.submit
+        others = [submit(copy_elsewhere, lib.rukh_current_core()) for _ in range(threads - 1)]
+        done, lacking = min([copy(), *(other.result() for other in others if not other.cancel())])
+        if lacking:
+            side = source if lacking == Permission.READ else destination
+            raise Unmapped(side + done, Permission(lacking))
 
     def add64(self, address: int, value: int) -> None:
         """Adds to an aligned word, atomically."""

@@ -3,15 +3,10 @@
 import itertools
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-from rukh.engine import AddressSpace, Engine
+from rukh.engine import Engine
 from rukh.vgpu._native import ffi, lib
-
-# One thread cannot use all of the host's memory bandwidth, nor fault in pages fast enough.
-_MAX_COPIERS = 4
-_LEAST_SHARE = 1 << 20
 
 
 class Processor:
@@ -22,8 +17,6 @@ class Processor:
         self.native = ffi.gc(native, lib.vgpu_processor_free)
         self._tokens = itertools.count(1)
         self._servers: dict[int, Callable[[], None]] = {}
-        self._copiers = min(engine.settings.threads, _MAX_COPIERS)
-        self._helpers = ThreadPoolExecutor(_MAX_COPIERS - 1, "rukh-copy")
         self._thread = threading.Thread(target=self._serve, name="rukh-firmware", daemon=True)
         self._thread.start()
 
@@ -38,27 +31,12 @@ class Processor:
         lib.vgpu_remove_queue(self.native, queue)
         self._servers.pop(queue.token, None)
 
-    def copy(self, space: AddressSpace, destination: int, source: int, size: int) -> None:
-        """Shares a large copy among threads. Of several faults it raises the lowest."""
-        share = max(-(-size // self._copiers), _LEAST_SHARE)
-        others = [
-            self._helpers.submit(space.move, destination + at, source + at, min(share, size - at))
-            for at in range(share, size, share)
-        ]
-        try:
-            space.move(destination, source, min(share, size))
-        finally:
-            wait(others)
-        for other in others:
-            other.result()
-
     def wake(self) -> None:
         lib.vgpu_wake(self.native)
 
     def close(self) -> None:
         lib.vgpu_processor_stop(self.native)
         self._thread.join()
-        self._helpers.shutdown()
 
     def _serve(self) -> None:
         while token := lib.vgpu_next_request(self.native):

@@ -82,6 +82,10 @@ class CommandQueue(ABC):
     def execute(self, words: list[int]) -> None:
         """Carries out one command. It may raise `BadCommand` or `Unmapped`."""
 
+    def continues(self, words: list[int], following: list[int]) -> bool:
+        """Whether the next command, if it is as long, can be carried out as part of this one."""
+        return False
+
     def wait_for_memory(
         self, address: int, size: int, mask: int, relations: Relation, reference: int
     ) -> None:
@@ -140,12 +144,17 @@ class CommandQueue(ABC):
             return words + ring[: wanted - len(words)].tolist()
 
         while True:
-            words = take(self.length(take(1)[0]))
+            words = take(length := self.length(take(1)[0]))
+            while len(words) + length <= min(available - position, count):
+                longer = take(len(words) + length)
+                if not self.continues(words, longer[-length:]):
+                    break
+                words = longer
             self._resumed.wait()
             if self._watch.cancelled or self.context.native.halted:
                 return
             self.execute(words)
             position += len(words)
-            self._commands_done += 1
+            self._commands_done += len(words) // length
             read = position % count if self.READ_INDEX_WRAPS else position
             _host.store64(self._read_index, read * per_word)

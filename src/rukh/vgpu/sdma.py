@@ -9,7 +9,7 @@ from rukh.vgpu._native import lib
 from rukh.vgpu.commands import WAIT_FUNCTIONS, BadCommand, bits, pair
 from rukh.vgpu.ring import CommandQueue
 
-_NOP = 0
+_NOP, _COPY, _COPY_WORDS = 0, 1, 7
 _ATOMIC_ADD_64 = 47
 _FILL_PIECE = 1 << 20
 
@@ -41,9 +41,21 @@ class SdmaQueue(CommandQueue):
         is_narrow = target.isa in (Isa.GFX9, Isa.CDNA1, Isa.RDNA1)
         return bits(word, 0, 22 if is_narrow else 30) + 1
 
+    def _copied(self, words: list[int]) -> int:
+        return sum(map(self._count, words[1::_COPY_WORDS]))
+
+    def continues(self, words: list[int], following: list[int]) -> bool:
+        """A runtime cuts a large copy into packets, and threads share it better whole."""
+        if words[0] & 0xFFFF != _COPY or following[0] != words[0]:
+            return False
+        source, target, size = pair(words, 3), pair(words, 5), self._copied(words)
+        are_apart = abs(target - source) >= size + self._copied(following)
+        ends = source + size, target + size
+        return are_apart and ends == (pair(following, 3), pair(following, 5))
+
     def _copy(self, words: list[int]) -> None:
-        size, start = self._count(words[1]), time.monotonic_ns()
-        self.context.processor.copy(self.context.space, pair(words, 5), pair(words, 3), size)
+        size, start = self._copied(words), time.monotonic_ns()
+        self.context.space.move(pair(words, 5), pair(words, 3), size)
         self._transferred("copy", size, start)
 
     def _transferred(self, kind: str, size: int, start: int) -> None:
@@ -117,7 +129,7 @@ class SdmaQueue(CommandQueue):
 
 # By sub-opcode and opcode: the length in words, and what it does.
 _PACKETS: dict[int, tuple[int, Callable[[SdmaQueue, list[int]], None]]] = {
-    0x0001: (7, SdmaQueue._copy),
+    _COPY: (_COPY_WORDS, SdmaQueue._copy),
     0x0401: (13, SdmaQueue._copy_rectangle),
     0x0005: (4, SdmaQueue._fence),
     0x0006: (2, SdmaQueue._trap),

@@ -199,8 +199,11 @@ uint64_t rukh_space_start(rukh_space *, uint64_t address); /* of its mapping, or
  * before the first address that does not allow it. */
 uint64_t rukh_space_copy(rukh_space *, uint64_t address, void *buffer, uint64_t size,
                          uint32_t permission);
-/* Copies within the GPU's memory. Gives 0, or the permission that is lacking at `*failed`. */
-uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size, uint64_t *failed);
+/* Copies within the GPU's memory, a piece at a time. Threads that share `*claimed`, which starts at
+ * 0, share the work. Gives 0, or the permission that is lacking `*failed` bytes into the copy. */
+uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size, uint64_t *claimed,
+                         uint64_t *failed);
+int rukh_current_core(void);
 int rukh_space_add(rukh_space *, uint64_t address, uint64_t value); /* atomic; true if it could */
 
 rukh_remote *rukh_remote_new(int pid, int socket);
