@@ -78,12 +78,20 @@ class Thread:
         return self._system_call(lib.RUKH_ERRAND_ALLOCATE, size)
 
     def find(self, name: str) -> int:
-        """The address of one of the stub's forwarded functions."""
+        """The address of one of the stub's functions or tables."""
         return self._ask(lib.RUKH_ERRAND_FIND, text=name)
 
     def environment(self) -> int:
         """The process's `environ`."""
         return self._ask(lib.RUKH_ERRAND_ENVIRONMENT)
+
+    def give(self, descriptor: int) -> int:
+        """Leaves a copy of one of this process's descriptors open there, and gives its number."""
+        return self._system_call(lib.RUKH_ERRAND_KEEP, descriptor=descriptor)
+
+    def print(self, address: int, size: int) -> None:
+        """Writes text of the process's to its C `stdout`, and flushes that."""
+        self._ask(lib.RUKH_ERRAND_PRINT, address, size)
 
     def abort(self, message: str) -> None:
         self._ask(lib.RUKH_ERRAND_ABORT, text=message)
@@ -164,17 +172,21 @@ class Program:
     def put(self, address: int, layout: str, *values: object) -> None:
         self.memory.write(address, struct.pack(layout, *values))
 
-    def text(self, address: int) -> str:
-        data = b""
-        while len(data) < MAX_ARGUMENT_BYTES:
+    def string(self, address: int, most: int = MAX_ARGUMENT_BYTES) -> bytes:
+        """Up to its null, which must come within about `most` bytes."""
+        data = bytearray()
+        while len(data) < most:
             start = address + len(data)
             piece, end, _ = self.memory.read(start, PAGE_BYTES - start % PAGE_BYTES).partition(
                 b"\0"
             )
             data += piece
             if end:
-                return data.decode(errors="replace")
+                return bytes(data)
         raise failure(errno.EFAULT)
+
+    def text(self, address: int) -> str:
+        return self.string(address).decode(errors="replace")
 
     def constant(self, thread: Thread, text: str) -> int:
         """The address of a C string that the program may keep."""

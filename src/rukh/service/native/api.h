@@ -24,6 +24,7 @@ enum rukh_call {
   /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
    * a `rukh_errand` as the value, and a message for it. */
   RUKH_CALL_HSA,
+  RUKH_CALL_OPENCL,
   /* Takes an errand's result, and gives what the call that asked for it would have. */
   RUKH_CALL_RESUME,
 
@@ -58,10 +59,45 @@ enum rukh_errand {
   RUKH_ERRAND_UNMAP,        /* munmap's */
   RUKH_ERRAND_START_WORKER, /* the argument for its call */
   RUKH_ERRAND_ALLOCATE,     /* a size */
-  RUKH_ERRAND_FIND,         /* the name of a forwarded function; gives its address */
+  RUKH_ERRAND_FIND,         /* the name of one of the stub's functions or tables; gives its address */
   RUKH_ERRAND_ENVIRONMENT,  /* gives `environ` */
+  RUKH_ERRAND_KEEP,         /* gives the number of a lasting copy of the reply's descriptor */
+  RUKH_ERRAND_PRINT,        /* the address and size of text for the standard output */
   RUKH_ERRAND_ABORT         /* what to print first */
 };
+
+/* An OpenCL handle points to one of these, in the stub's table. The stub counts the program's
+ * references and keeps kernels' arguments, and the service writes the rest. */
+enum { RUKH_CL_OBJECTS = 1 << 22 };
+
+enum rukh_cl_kind {
+  RUKH_CL_NOTHING,
+  RUKH_CL_PLATFORM,
+  RUKH_CL_DEVICE,
+  RUKH_CL_CONTEXT,
+  RUKH_CL_QUEUE,
+  RUKH_CL_BUFFER,
+  RUKH_CL_PROGRAM,
+  RUKH_CL_KERNEL,
+  RUKH_CL_EVENT
+};
+
+enum rukh_cl_passing { RUKH_CL_BY_VALUE, RUKH_CL_BY_HANDLE, RUKH_CL_BY_SIZE, RUKH_CL_NOT_PASSED };
+
+typedef struct {
+  uint32_t passing, is_set, size;
+  uint32_t offset; /* of the value, from the kernel's first `rukh_cl_argument` */
+} rukh_cl_argument;
+
+typedef struct {
+  const void *dispatch; /* where an ICD loader looks for the functions */
+  uint32_t kind, references;
+  uint64_t argument_count;
+  rukh_cl_argument *arguments;
+} rukh_cl_object;
+
+/* An OpenCL call's result has an address in its low bits, and the error code above them. */
+enum { RUKH_CL_ERROR_SHIFT = 48 };
 
 /* What libdrm would learn from a render node. The file that stands for the node holds one. */
 typedef struct {

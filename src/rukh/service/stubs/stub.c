@@ -1,6 +1,7 @@
 #include "stub.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -46,6 +47,11 @@ static u64 run_errand(u64 errand, const rukh_stub_message *message, int descript
     case RUKH_ERRAND_ALLOCATE: return (u64)calloc(1, given[0]) ?: (u64)-ENOMEM;
     case RUKH_ERRAND_FIND: return (u64)stub_function(message->text);
     case RUKH_ERRAND_ENVIRONMENT: return (u64)environ;
+    case RUKH_ERRAND_KEEP: {
+      int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+      return kept < 0 ? -errno : kept;
+    }
+    case RUKH_ERRAND_PRINT: fwrite((void *)given[0], 1, given[1], stdout); return !!fflush(stdout);
     case RUKH_ERRAND_ABORT: fprintf(stderr, "%s\n", message->text); abort();
     default: return -ENOSYS;
   }
