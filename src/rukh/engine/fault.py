@@ -1,6 +1,6 @@
 """How a dispatch ended."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 from rukh.engine._native import lib
@@ -20,6 +20,18 @@ class Outcome(IntEnum):
 
 
 @dataclass(frozen=True)
+class Registers:
+    """A wave's, as little-endian words. Those of the lanes go register by register."""
+
+    wave_size: int
+    mode: int
+    scalars: bytes  # numbered as in `rukh.isa.trace`
+    vectors: bytes
+    accumulators: bytes
+    is_exact: bool  # compiled code stores a register late, or never if nothing will read it
+
+
+@dataclass(frozen=True)
 class Fault:
     outcome: Outcome
     pc: int
@@ -32,3 +44,5 @@ class Fault:
     code: int  # a trap's number
     instruction: str  # as assembly, if it decodes
     reason: str  # why it is illegal, or what went wrong in the engine
+    exceptions: int = 0  # what a trap's handler reported, as the driver's mask
+    registers: Registers | None = field(default=None, repr=False, compare=False)

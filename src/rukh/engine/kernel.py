@@ -7,7 +7,7 @@ from typing import Any
 
 from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine._native import ffi, lib
-from rukh.engine.fault import Fault, Outcome
+from rukh.engine.fault import Fault, Outcome, Registers
 from rukh.engine.listing import Key, Listing, Step
 from rukh.engine.program import Program
 from rukh.engine.segments import Compiler
@@ -38,6 +38,7 @@ class Kernel:
         self._target, self._descriptor = target, descriptor
         self._lock = threading.Lock()
         self._error = ""
+        self._startup, self._is_all_threaded = startup, True
         self._published: set[Key] = set()
 
         handlers, tiers = space.engine.handlers, space.engine.settings.tiers
@@ -82,6 +83,7 @@ class Kernel:
         if need == lib.RUKH_AT_UNCOMPILED:
             self._program.compile_handler(key)
         elif need == lib.RUKH_AT_HOT:
+            self._is_all_threaded = False
             self._compiler.compile(key)
             if self._native.hot and len(self._program.places) <= _SMALL_KERNEL:
                 self._native.hot = _HOT_NEAR_HOT
@@ -125,6 +127,7 @@ class Kernel:
                 reason = "it needs a cooperative launch, whose queue has GWS counters"
         elif outcome is Outcome.TRAP and instruction:
             code = instruction.fields["simm16"]
+            reason = f"its handler failed at {fault.address:#x}" if fault.address else ""
         return Fault(
             outcome=outcome,
             pc=fault.pc,
@@ -137,4 +140,19 @@ class Kernel:
             code=code,
             instruction=self.instruction_at(fault.pc),
             reason=reason,
+            exceptions=fault.exceptions,
+            registers=self._registers(dispatch.saved),
+        )
+
+    def _registers(self, saved: Any) -> Registers | None:
+        if not (saved and saved.is_filled):
+            return None
+        row = 4 * self.wave_size
+        return Registers(
+            self.wave_size,
+            saved.mode,
+            ffi.buffer(saved.scalars)[:],
+            ffi.buffer(saved.vectors)[: row * self._startup.plain_vgprs],
+            ffi.buffer(saved.accumulators)[: row * self._startup.agprs],
+            self._is_all_threaded,
         )

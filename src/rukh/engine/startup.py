@@ -38,6 +38,11 @@ class Startup:
         self.uses_scratch = bool(descriptor.compute_pgm_rsrc2 & 1)
         unified_file = target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
         self.vgprs = ((rsrc1 & 63) + 1) * (8 if unified_file or self.wave_size == 32 else 4)
+        self.agprs = self.vgprs if target.isa is Isa.CDNA1 else 0
+        self.plain_vgprs = min(self.vgprs, 256)
+        if unified_file:  # `vgprs` counts both kinds
+            self.plain_vgprs = min(((descriptor.compute_pgm_rsrc3 & 63) + 1) * 4, self.vgprs)
+            self.agprs = min(self.vgprs - self.plain_vgprs, 256)
         self.mode = rsrc1 >> 12 & 0xFF | (rsrc1 >> 26 & 1) * mode.FP16_OVERFLOW
         if target.major >= 12:  # it dropped these two bits, and behaves as if they were set
             self.mode |= mode.DX10_CLAMP | mode.IEEE

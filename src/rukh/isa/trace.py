@@ -16,6 +16,9 @@ ZERO = 160  # a pair that always reads zero
 SCC = 162
 SINK = 164  # where writes to `null` go
 GWS_REQUEST = 184  # a pair that only the scheduler reads: a counter's number, and a count
+TRAP_REQUEST = GWS_REQUEST  # or a trap's number, or the address that its handler returns to
+DOORBELL = 186  # the number of the wave's queue, for a trap handler
+HALTED = 187  # whether that handler has asked for the wave to stop
 FIRST_VECTOR = 256
 FIRST_ACCUMULATOR = 512
 
@@ -129,6 +132,8 @@ class Event(Enum):
     SLEEP = auto()
     INTERRUPT = auto()  # to the host, with M0
     TRAP = auto()
+    BREAKPOINT = auto()  # a trap after which the wave goes on, unless a debugger is attached
+    HANDLER = auto()  # the end of a trap handler
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,11 @@ enum {
   RUKH_EXEC = 126,
   RUKH_M0 = 124,
   RUKH_SCC = 162,
-  RUKH_GWS_REQUEST = 184
+  RUKH_GWS_REQUEST = 184,
+  RUKH_TRAP_REQUEST = 184,
+  RUKH_DOORBELL = 186,
+  RUKH_HALTED = 187,
+  RUKH_IN_TRAP_HANDLER = 0x400000 /* a bit of MODE */
 };
 
 /* Why generated code returned. `next` is the record at which, or after which, it did. */
@@ -25,6 +29,8 @@ enum rukh_status {
   RUKH_AFTER_SLEEP,
   RUKH_AFTER_INTERRUPT,
   RUKH_AFTER_TRAP,
+  RUKH_AFTER_BREAKPOINT,
+  RUKH_AFTER_HANDLER,
   RUKH_AFTER_JUMP, /* to the wave's `pc` and `mode`, which the record's `target` did not match */
   RUKH_OUT_OF_FUEL,
   RUKH_AT_ILLEGAL,

@@ -30,7 +30,25 @@ typedef struct {
   uint32_t group[3];
   uint32_t wave; /* within the workgroup */
   uint32_t lane; /* the one at fault, else the first active one */
+  /* What a trap's handler reported, as the driver's mask. If the handler itself failed, `address` is
+   * where. */
+  uint32_t exceptions;
 } rukh_fault;
+
+enum rukh_trap_layout { RUKH_TRAPS_GFX9, RUKH_TRAPS_GFX940, RUKH_TRAPS_GFX12 };
+
+/* With no handler, a trap ends the dispatch, unless it is a breakpoint and there is no debugger. */
+typedef struct {
+  uint64_t handler, memory;
+  enum rukh_trap_layout layout; /* of the registers that the handler starts with */
+  uint32_t debugger;            /* 0 or 1 */
+} rukh_traps;
+
+/* The registers of the wave that failed. Those of the lanes go register by register. */
+typedef struct {
+  uint32_t is_filled, mode;
+  uint32_t scalars[192], vectors[16384], accumulators[16384];
+} rukh_saved_wave;
 
 /* Global wave sync. Each counter has how often it has let waves go in its high word, and in its low
  * one how many more must wait before the wave that does. */
@@ -69,6 +87,10 @@ struct rukh_dispatch {
 
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
   const uint32_t *user_data;
+
+  const rukh_traps *traps;        /* may be null */
+  uint32_t doorbell, packet_slot; /* which queue, and where in its ring; for the handler */
+  rukh_saved_wave *saved;         /* may be null, and an engine need not fill it */
 };
 
 struct rukh_executor {

@@ -32,7 +32,12 @@ void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
   fault.pc = w->wave->next ? w->wave->next->pc : w->wave->pc;
   fault.wave = w->wave->index;
   memcpy(fault.group, w->seat->id, sizeof fault.group);
-  job_stop(w->engine, job, outcome, &fault);
+  if (trap_is_handling(w->wave)) {
+    fault = trap_blame(w, fault);
+    if (outcome != RUKH_ENGINE_ERROR) outcome = RUKH_TRAP;
+  }
+  if (job_stop(w->engine, job, outcome, &fault) && job->dispatch->saved)
+    wave_save(w->wave, job->dispatch->kernel, job->dispatch->saved);
 }
 
 /* Works out what all of a job's waves start with. False if its arguments cannot be read. */
@@ -361,16 +366,21 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         if (++w->sleeps > s->wave_count) return TURN_STALLED;
         break;
       case RUKH_AFTER_INTERRUPT:
+        if (trap_is_handling(wave))
+          trap_interrupt(w);
+        else if (job->dispatch->interrupt)
+          job->dispatch->interrupt(job->dispatch, wave->scalars[RUKH_M0]);
         wave->next++;
-        if (job->dispatch->interrupt) job->dispatch->interrupt(job->dispatch, wave->scalars[RUKH_M0]);
         break;
+      case RUKH_AFTER_TRAP:
+      case RUKH_AFTER_BREAKPOINT:
+      case RUKH_AFTER_HANDLER:
+        if (!(status == RUKH_AFTER_HANDLER ? trap_leave(w) : trap_enter(w))) break;
+        /* fall through */
       case RUKH_AFTER_JUMP:
         if ((wave->next = follow_jump(kernel, wave))) break;
         *need = RUKH_AT_UNDECODED;
         return TURN_NEEDS_PYTHON;
-      case RUKH_AFTER_TRAP:
-        wave_fail(w, RUKH_TRAP, (rukh_fault){0});
-        break;
       case RUKH_AT_ILLEGAL:
         wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
         break;

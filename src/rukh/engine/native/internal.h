@@ -29,6 +29,13 @@ typedef struct job {
   _Alignas(64) _Atomic uint64_t next_group;
 } job;
 
+/* A wave's visit to the trap handler. */
+typedef struct {
+  uint64_t pc;
+  uint32_t message;
+  bool interrupts, returned;
+} trap;
+
 /* Room on the card for one workgroup of a job. It runs a range of them, one after another. */
 typedef struct seat {
   struct seat *next;
@@ -50,6 +57,7 @@ typedef struct seat {
   uint8_t *lds;
   uint32_t lds_held;
   struct checked_group *checked;
+  trap traps[MAX_GROUP_WAVES];
 } seat;
 
 typedef struct worker {
@@ -157,8 +165,16 @@ enum turn seat_run(worker *, enum rukh_status *need);
 void wave_fail(worker *, enum rukh_outcome, rukh_fault);
 uint64_t wave_exec(const rukh_wave *, const rukh_kernel *);
 
+/* trap.c. Entering and leaving are true if the wave is to jump to its `pc` and `mode`. */
+bool trap_enter(worker *);
+bool trap_leave(worker *);
+bool trap_is_handling(const rukh_wave *);
+void trap_interrupt(worker *);
+rukh_fault trap_blame(const worker *, rukh_fault in_handler); /* moves it to the trap */
+void wave_save(const rukh_wave *, const rukh_kernel *, rukh_saved_wave *);
+
 /* scheduler.c */
-void job_stop(rukh_engine *, job *, enum rukh_outcome, const rukh_fault *);
+bool job_stop(rukh_engine *, job *, enum rukh_outcome, const rukh_fault *); /* true for the first */
 void worker_catch_up(worker *);
 void worker_poll_while_busy(worker *);
 void wait_for_workers(rukh_engine *);

@@ -53,10 +53,12 @@ static void stop(job *job, enum rukh_outcome outcome, const rukh_fault *fault) {
   job->stopped = true;
 }
 
-void job_stop(rukh_engine *e, job *job, enum rukh_outcome outcome, const rukh_fault *fault) {
+bool job_stop(rukh_engine *e, job *job, enum rukh_outcome outcome, const rukh_fault *fault) {
   pthread_mutex_lock(&e->lock);
+  bool is_first = !job->stopped;
   stop(job, outcome, fault);
   pthread_mutex_unlock(&e->lock);
+  return is_first;
 }
 
 static bool has_unclaimed_groups(const job *job) {

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from rukh.isa.catalog import Flow, general
 from rukh.isa.instruction import EXEC, M0
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Branch, Clock, Event, Jump, Unsupported
+from rukh.isa.semantics.traps import doorbell, in_handler
+from rukh.isa.trace import TRAP_REQUEST, Branch, Clock, Event, Jump, Unsupported
 from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
 
 
@@ -61,17 +62,20 @@ def sleep(i: Operands) -> None:
 
 @general("s_trap", flow=Flow.PAUSE, fixed=("simm16",))
 def trap(i: Operands) -> None:
-    breakpoint_without_debugger = i.fixed("simm16") & 0xFF == 3
-    i.trace.exit = None if breakpoint_without_debugger else Event.TRAP
+    number = i.fixed("simm16") & 0xFF
+    i.trace.write_scalar(U32(TRAP_REQUEST), U32(number))
+    i.trace.exit = Event.BREAKPOINT if number == 3 else Event.TRAP
 
 
-@general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",))
+@general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",), uses_mode=True)
 def send_message(i: Operands) -> None:
     message = i.fixed("simm16")
     deallocates_vgprs = message == 3 and i.target.major >= 11
     if message == 1:
         i.trace.write_scalar(U32(M0), i.m0)  # the scheduler reads it, so it is in use
         i.trace.exit = Event.INTERRUPT
+    elif message == 10 and i.target.major in (9, 10) and in_handler(i):
+        i.trace.write_scalar(U32(EXEC), doorbell(i))
     elif not deallocates_vgprs:
         raise Unsupported(f"message {message} is not implemented")
 
@@ -81,12 +85,16 @@ def read_clock(i: Operands) -> None:
     i.set_uniform("dst", *i.trace.perform(Clock(), results=2))
 
 
-@general("s_sendmsg_rtn_b32", "s_sendmsg_rtn_b64", fixed=("simm16",))
+@general("s_sendmsg_rtn_b32", "s_sendmsg_rtn_b64", fixed=("simm16",), uses_mode=True)
 def ask(i: Operands) -> None:
-    get_realtime = 131
-    if i.fixed("simm16") != get_realtime:
-        raise Unsupported(f"message {i.fixed('simm16')} is not implemented")
-    i.set_uniform("dst", *i.trace.perform(Clock(), results=2)[: i.widths["dst"]])
+    message, get_doorbell, get_realtime = i.fixed("simm16"), 128, 131
+    if message == get_realtime:
+        answer = list(i.trace.perform(Clock(), results=2))
+    elif message == get_doorbell and in_handler(i):
+        answer = [doorbell(i), U32(0)]
+    else:
+        raise Unsupported(f"message {message} is not implemented")
+    i.set_uniform("dst", *answer[: i.widths["dst"]])
 
 
 @general("s_branch", flow=Flow.JUMP)

@@ -9,6 +9,7 @@ from rukh.isa.decode.table import symbols
 from rukh.isa.instruction import EXEC, FLAT_SCRATCH, M0
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.control import jump, relative_target
+from rukh.isa.semantics.traps import in_handler, set_status
 from rukh.isa.trace import Clock, Unsupported
 from rukh.isa.values import U32, U64, select, words
 
@@ -113,8 +114,8 @@ def _hardware_field(i: Operands) -> tuple[str, int, int]:
 def _private_mode_bits(i: Operands) -> int:
     """The bits of our MODE that the hardware's does not have."""
     if i.target.major >= 12:
-        return mode.DX10_CLAMP | mode.IEEE
-    return mode.INDEXED if _indexes(i) else 0
+        return mode.IN_TRAP_HANDLER | mode.DX10_CLAMP | mode.IEEE
+    return mode.IN_TRAP_HANDLER | (mode.INDEXED if _indexes(i) else 0)
 
 
 @general("s_getreg_b32", fixed=("simm16",), uses_mode=True)
@@ -149,7 +150,9 @@ def set_hardware_register(i: Operands) -> None:
     elif register in _FLAT_SCRATCH and i.target.major == 10:
         slot = U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register))
         i.trace.write_scalar(slot, value | (i.trace.read_scalar(slot) & ~field))
-    elif register in _EXCEPTIONS:
+    elif register in ("STATUS", "STATE_PRIV") and in_handler(i):
+        set_status(i, field, value)
+    elif register in _EXCEPTIONS or (register == "IB_STS" and in_handler(i)):
         i.refuse_if(value != 0)
     elif register != "SCHED_MODE":  # which only says who looks after hazards
         raise Unsupported(f"writing hardware register {register} is not implemented")

@@ -1,0 +1,100 @@
+/* Stands for the driver's first-level trap handler, which enters the one that a runtime installed.
+ * The registers that pass between them are listed in ROCr's trap_handler.s. */
+#include "internal.h"
+
+enum { TTMP0 = 108, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
+enum { EXCEPTION_SHIFT = 10, EXCEPTIONS = 63 }; /* in the data of a handler's interrupt */
+
+bool trap_is_handling(const rukh_wave *wave) {
+  return (wave->next ? wave->next->mode : wave->mode) & RUKH_IN_TRAP_HANDLER;
+}
+
+static void set_temporaries(const seat *s, rukh_wave *wave, uint32_t id) {
+  const rukh_dispatch *d = s->job->dispatch;
+  const rukh_traps *traps = d->traps;
+  uint32_t *ttmp = wave->scalars + TTMP0, scc = wave->scalars[RUKH_SCC] != 0;
+  uint32_t debugger = traps->debugger << DEBUGGER_BIT, packet = d->packet_slot % (1 << PACKET_BITS);
+  memcpy(ttmp, &wave->next->pc, 8);
+  memcpy(ttmp + 14, &traps->memory, 8);
+  if (traps->layout == RUKH_TRAPS_GFX12) { /* the workgroup's id is there from the start */
+    ttmp[1] |= id << 28;
+    ttmp[11] = debugger;
+    ttmp[12] = scc << 9;
+    return;
+  }
+  ttmp[1] |= id << 16;
+  memcpy(ttmp + 8, s->id, sizeof s->id);
+  ttmp[12] = scc;
+  if (traps->layout == RUKH_TRAPS_GFX940) {
+    ttmp[11] = packet << 6 | wave->index;
+    ttmp[13] = debugger;
+  } else {
+    ttmp[6] = packet;
+    ttmp[11] = debugger | wave->index;
+  }
+}
+
+bool trap_enter(worker *w) {
+  rukh_wave *wave = w->wave;
+  const rukh_dispatch *d = w->seat->job->dispatch;
+  uint32_t id = wave->scalars[RUKH_TRAP_REQUEST];
+  if (!d->traps || !d->traps->handler || trap_is_handling(wave)) {
+    if (id == BREAKPOINT && !(d->traps && d->traps->debugger))
+      wave->next++;
+    else
+      wave_fail(w, RUKH_TRAP, (rukh_fault){0});
+    return false;
+  }
+  set_temporaries(w->seat, wave, id);
+  wave->scalars[RUKH_DOORBELL] = d->doorbell;
+  wave->scalars[RUKH_HALTED] = 0;
+  w->seat->traps[wave->index] = (trap){.pc = wave->next->pc};
+  wave->pc = d->traps->handler;
+  wave->mode = wave->next->mode | RUKH_IN_TRAP_HANDLER;
+  return true;
+}
+
+/* An interrupt waits for the handler's end, so that a trap is described before a runtime hears. */
+void trap_interrupt(worker *w) {
+  trap *t = &w->seat->traps[w->wave->index];
+  t->interrupts = true;
+  t->message = w->wave->scalars[RUKH_M0];
+}
+
+bool trap_leave(worker *w) {
+  rukh_wave *wave = w->wave;
+  rukh_dispatch *d = w->seat->job->dispatch;
+  if (!trap_is_handling(wave)) {
+    wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
+    return false;
+  }
+  trap *t = &w->seat->traps[wave->index];
+  t->returned = true;
+  if (wave->scalars[RUKH_HALTED] || t->message >> EXCEPTION_SHIFT & EXCEPTIONS) {
+    wave_fail(w, RUKH_TRAP, (rukh_fault){0});
+    return false;
+  }
+  if (t->interrupts && d->interrupt) d->interrupt(d, t->message);
+  memcpy(&wave->pc, &wave->scalars[RUKH_TRAP_REQUEST], 8);
+  wave->mode = wave->next->mode & ~RUKH_IN_TRAP_HANDLER;
+  return true;
+}
+
+rukh_fault trap_blame(const worker *w, rukh_fault in_handler) {
+  const trap *t = &w->seat->traps[w->wave->index];
+  rukh_fault fault = in_handler;
+  fault.pc = t->pc;
+  fault.address = t->returned ? 0 : in_handler.pc;
+  fault.exceptions = t->message >> EXCEPTION_SHIFT & EXCEPTIONS;
+  return fault;
+}
+
+void wave_save(const rukh_wave *wave, const rukh_kernel *kernel, rukh_saved_wave *saved) {
+  size_t bank = 256 * kernel->wave_size;
+  size_t bytes = 4 * kernel->wave_size * (kernel->vgprs < 256 ? kernel->vgprs : 256);
+  memcpy(saved->scalars, wave->scalars, sizeof saved->scalars);
+  memcpy(saved->vectors, wave->vectors, bytes);
+  memcpy(saved->accumulators, wave->vectors + bank, bytes);
+  saved->mode = (wave->next ? wave->next->mode : wave->mode) & ~RUKH_IN_TRAP_HANDLER;
+  saved->is_filled = 1;
+}

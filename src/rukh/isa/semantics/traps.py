@@ -1,0 +1,31 @@
+"""What only a trap handler may do. It runs under a bit of MODE, so kernels' own code is spared."""
+
+from rukh.isa import mode
+from rukh.isa.catalog import Flow, general
+from rukh.isa.operands import Operands
+from rukh.isa.trace import DOORBELL, HALTED, TRAP_REQUEST, Event
+from rukh.isa.values import U32, U64, words
+
+
+def in_handler(i: Operands) -> bool:
+    return bool(i.mode.bits & mode.IN_TRAP_HANDLER)
+
+
+def doorbell(i: Operands) -> U32:
+    return i.trace.read_scalar(U32(DOORBELL))
+
+
+def set_status(i: Operands, field: int, value: U32) -> None:
+    """STATUS, or from gfx12 STATE_PRIV. Of what can be written, only two bits mean anything."""
+    scc, halt = (9, 14) if i.target.major >= 12 else (0, 13)
+    if field >> scc & 1:
+        i.scc = value.field(scc, 1) != 0
+    if field >> halt & 1:
+        i.trace.write_scalar(U32(HALTED), value.field(halt, 1))
+
+
+@general("s_rfe_b64", flow=Flow.INDIRECT)
+def return_from_handler(i: Operands) -> None:
+    for half, word in enumerate(words(i.uniform("src0", U64) & (1 << 48) - 4)):
+        i.trace.write_scalar(U32(TRAP_REQUEST + half), word)
+    i.trace.exit = Event.HANDLER
