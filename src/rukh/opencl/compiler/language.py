@@ -34,5 +34,7 @@ def features(target: str) -> tuple[str, ...]:
         "__opencl_c_fp64",
         *["__opencl_c_generic_address_space"] * has_generic_space(target),
         "__opencl_c_int64",
+        "__opencl_c_program_scope_global_variables",
         "__opencl_c_subgroups",
+        "__opencl_c_work_group_collective_functions",
     )

@@ -32,7 +32,7 @@ class _Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # or NumPy starts a thread a core
-            start_new_session=True,  # out of the reach of Ctrl-C
+            process_group=0,  # out of the reach of Ctrl-C
         )
 
     def run(self, *job: object) -> tuple[bytes | None, str]:

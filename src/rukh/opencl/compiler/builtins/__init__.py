@@ -15,7 +15,7 @@ from rukh.opencl.compiler.builtins.mangling import Type
 from rukh.opencl.compiler.builtins.registry import BUILTINS, lanes
 from rukh.targets import TARGETS
 
-for _family in ("workitems",):
+for _family in "conversions", "floats", "groups", "integers", "memory", "relational":
     import_module(f"{__name__}.{_family}")
 
 _SCALARS = {kind.llvm: kind for kind in (boolean, i8, i16, i32, i64, f16, f32, f64)}
@@ -65,7 +65,8 @@ def _write(symbol: str, result: str, parameters: list[str]) -> None:
     value = body(types, *args) if typed else body(*args)
     builder().do("ret void" if result == "void" else f"ret {result} {_returned(value, result)}")
     head = f"hidden {result} @{quoted(symbol.encode())}({', '.join(map(' '.join, declared))})"
-    builder().finish_function(f"defined {symbol}", head)
+    # A real call would have to widen a small result, by a sign that its LLVM type does not give.
+    builder().finish_function(symbol, head, "alwaysinline" * (result in ("i1", "i8", "i16")))
 
 
 @lru_cache(4096)

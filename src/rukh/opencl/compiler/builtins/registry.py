@@ -9,8 +9,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from rukh.opencl.compiler.builtins.mangling import Type
-
 F = TypeVar("F", bound=Callable[..., Any])
 WIDTHS = 2, 3, 4, 8, 16
 
@@ -57,6 +55,6 @@ def lanewise(*names: str) -> Callable[[F], F]:
     return register
 
 
-def padded_width(kind: Type) -> int:
+def room(width: int) -> int:
     """A vector of three takes the room of four."""
-    return 4 if kind.width == 3 else kind.width
+    return 4 if width == 3 else width

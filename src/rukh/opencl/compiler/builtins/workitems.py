@@ -1,4 +1,4 @@
-"""Where a work-item is, and barriers and fences.
+"""Where a work-item is.
 
 The launch's shape is in the hidden arguments of code object version 5 (LLVM's AMDGPUUsage page).
 Workgroups are always whole.
@@ -95,8 +95,3 @@ def get_local_linear_id() -> Any:
 
 def group_items() -> Any:
     return _local_size(0) * _local_size(1) * _local_size(2)
-
-
-@builtin()
-def barrier(flags: u32) -> None:
-    lang.barrier()
