@@ -54,7 +54,7 @@ def preload(name: str, sources: str) -> Extension:
     )
 
 
-def stub(api: str, soname: str) -> Extension:
+def stub(api: str, soname: str, *options: str) -> Extension:
     """A plain library too, which stands in for a C API and forwards its calls to the service."""
     folder = SOURCE / "service/stubs"
     return Extension(
@@ -63,7 +63,10 @@ def stub(api: str, soname: str) -> Extension:
         depends=sorted(map(str, [*SOURCE.glob("service/**/*.h"), folder / api / "exports.map"])),
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
-        extra_link_args=[f"-Wl,-soname={soname},--version-script={folder / api}/exports.map"],
+        extra_link_args=[
+            f"-Wl,-soname={soname},--version-script={folder / api}/exports.map",
+            *options,
+        ],
         libraries=["pthread"],
         py_limited_api=True,
     )
@@ -75,6 +78,8 @@ setup(
         preload("_preload", "*.c"),
         preload("_preload_checked", "**/*.c"),
         stub("hsa", "libhsa-runtime64.so.1"),
+        # Its table must lead to its own functions, and not to the ICD loader's of the same names.
+        stub("opencl", "librukh-opencl.so", "-Wl,-Bsymbolic-functions"),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

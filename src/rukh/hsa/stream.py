@@ -60,19 +60,20 @@ class Stream:
         return ours
 
     def wake(self) -> None:
-        """Makes those who wait ask `abandoned` again."""
+        """Makes those who wait ask again whether to give up."""
         self._signal.wake()
 
     @property
     def finished(self) -> int:
         return -self._signal.load()
 
-    def wait(self, launches: int) -> bool:
+    def wait(self, launches: int, interrupted: Callable[[], bool] = lambda: False) -> bool:
         """Whether the first so many launches have finished."""
-        return self._signal.wait(Condition.LT, 1 - launches, give_up=self._hopeless)
-
-    def _hopeless(self) -> bool:
-        return self.failure is not None or self._abandoned()
+        return self._signal.wait(
+            Condition.LT,
+            1 - launches,
+            give_up=lambda: self.failure is not None or self._abandoned() or interrupted(),
+        )
 
     def submit(
         self,

@@ -6,8 +6,10 @@ import shutil
 import signal
 import stat
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -16,12 +18,14 @@ from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.driver import DriverService
 from rukh.service.folder import furnish, private_folder
-from rukh.service.server import Server
+from rukh.service.server import Call, Server
 from rukh.vgpu import Machine
 
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
 _CHECKED_LIBRARY = Path(__file__).with_name("_preload_checked.abi3.so")
 _OWN_RUNTIME = Path(__file__).with_name("_hsa.abi3.so")
+_OPENCL_DRIVER = Path(__file__).with_name("_opencl.abi3.so")
+_VENDORS_VARIABLE, _SYSTEM_VENDORS = "OCL_ICD_VENDORS", "/etc/OpenCL/vendors"
 _RUNTIME_NAME = "libhsa-runtime64.so.1"
 _FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
 
@@ -63,7 +67,7 @@ def run_program(
         mask = parts.enter_context(_signals_held())
         machine = parts.enter_context(open_machine())
         driver = DriverService(machine, furnish(folder, machine), say, checks)
-        handlers = driver.handlers
+        handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(machine, driver, say)}
         if runtime == "rukh":
             from rukh.service.hsa.service import HsaUser  # others need not wait for it to load
             from rukh.service.stub_service import StubService
@@ -86,6 +90,39 @@ def run_program(
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         return _wait(child)
+
+
+def _opencl(
+    machine: Machine, driver: DriverService, say: Callable[[str], None]
+) -> Callable[[Call], None]:
+    """Its service is loaded by the first call, so that other programs need not wait for it."""
+    lock = threading.Lock()
+
+    @cache
+    def service() -> Callable[[Call], None]:
+        from rukh.service.opencl.user import OpenClUser
+        from rukh.service.stub_service import StubService
+
+        return StubService(machine, driver, say, OpenClUser).answer
+
+    def answer(call: Call) -> None:
+        with lock:
+            loaded = service()
+        loaded(call)
+
+    return answer
+
+
+def _list_opencl_drivers(folder: Path) -> Path:
+    """A folder for the ICD loader, with Rukh's driver beside those that it would have found."""
+    vendors = folder / "opencl"
+    vendors.mkdir()
+    others = Path(os.environ.get(_VENDORS_VARIABLE) or _SYSTEM_VENDORS).absolute()
+    for entry in others.glob("*.icd") if others.is_dir() else [others]:
+        if entry.suffix == ".icd" and entry.name != "rukh.icd":
+            (vendors / entry.name).symlink_to(entry)
+    (vendors / "rukh.icd").write_bytes(bytes(_OPENCL_DRIVER) + b"\n")
+    return vendors
 
 
 def _find_program(name: str) -> str:
@@ -150,6 +187,7 @@ def _environment(folder: Path, ours: Path, runtimes: list[Path]) -> dict[str, st
     prepend("PATH", str(folder / "bin"))
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0")
     environment[_FOLDER_VARIABLE] = str(folder)
+    environment[_VENDORS_VARIABLE] = f"{_list_opencl_drivers(folder)}/"  # some loaders add no slash
     # ROCr then keeps its rings and signals in memory that this process can map.
     environment["HSA_USERPTR_FOR_PAGED_MEM"] = "0"
     return environment

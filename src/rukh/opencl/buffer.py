@@ -1,0 +1,147 @@
+"""Buffers, sub-buffers and their mappings."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rukh.hsa import Allocation, HsaError
+from rukh.opencl import cl
+from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.platform import Context
+from rukh.opencl.shared import Shared
+
+ALIGNMENT = 256  # of a sub-buffer's origin, as on AMD's runtime
+
+_KERNEL_ACCESS = cl.MEM_READ_WRITE | cl.MEM_WRITE_ONLY | cl.MEM_READ_ONLY
+_HOST_ACCESS = cl.MEM_HOST_WRITE_ONLY | cl.MEM_HOST_READ_ONLY | cl.MEM_HOST_NO_ACCESS
+_PLACEMENT = cl.MEM_USE_HOST_PTR | cl.MEM_ALLOC_HOST_PTR | cl.MEM_COPY_HOST_PTR
+
+
+def check_flags(flags: int) -> None:
+    require(not flags & ~(_KERNEL_ACCESS | _HOST_ACCESS | _PLACEMENT), cl.INVALID_VALUE)
+    for choices in (_KERNEL_ACCESS, _HOST_ACCESS):
+        require((flags & choices).bit_count() <= 1, cl.INVALID_VALUE)
+    if flags & cl.MEM_USE_HOST_PTR:
+        require(flags & _PLACEMENT == cl.MEM_USE_HOST_PTR, cl.INVALID_VALUE)
+
+
+@dataclass(frozen=True, eq=False)
+class Mapping:
+    pointer: int
+    offset: int
+    size: int
+    flags: int
+    staging: Allocation | None  # a copy, if the host cannot reach the buffer itself
+
+
+class Buffer(Shared):
+    """Kernels find it at `address`, and the program at `host`, unless that is zero."""
+
+    def __init__(
+        self,
+        context: Context,
+        flags: int,
+        size: int,
+        allocation: Allocation,
+        parent: "Buffer | None" = None,
+        origin: int = 0,
+    ) -> None:
+        super().__init__(parent or context)
+        self.context, self.flags, self.size = context, flags, size
+        self.parent, self.origin = parent, origin
+        self.properties: Sequence[int] = ()
+        self.address = allocation.address + origin
+        self.host = self.address if allocation.pool.host_accessible else 0
+        if allocation.pinned_at:
+            self.host = allocation.pinned_at + origin
+        self.mappings: list[Mapping] = []
+        self._allocation = allocation
+        self._lock = threading.Lock()
+
+    @classmethod
+    def create(cls, context: Context, flags: int, size: int, pointer: int) -> "Buffer":
+        """It is in the GPU's own memory, unless the program or several GPUs must share it."""
+        check_flags(flags)
+        largest = max(device.max_allocation for device in context.devices)
+        require(0 < size <= largest, cl.INVALID_BUFFER_SIZE)
+        wants_pointer = flags & (cl.MEM_USE_HOST_PTR | cl.MEM_COPY_HOST_PTR)
+        require(bool(pointer) == bool(wants_pointer), cl.INVALID_HOST_PTR)
+        platform, agents = context.platform, [device.agent for device in context.devices]
+        pool = agents[0].host.fine_grained_pool
+        if flags & cl.MEM_USE_HOST_PTR:
+            writable = not flags & cl.MEM_READ_ONLY
+            try:
+                pinned = platform.runtime.memory.pin(pool, pointer, size, agents, writable)
+            except HsaError as error:
+                raise OpenClError(cl.INVALID_HOST_PTR, str(error)) from error
+            return cls(context, flags, size, pinned)
+        if len(agents) == 1 and not flags & cl.MEM_ALLOC_HOST_PTR:
+            pool = agents[0].local_pool
+        buffer = cls(context, flags, size, platform.allocate(pool, size, written=bool(pointer)))
+        if pointer:
+            try:
+                platform.runtime.copies.copy(buffer.address, pointer, size)
+            except HsaError as error:
+                buffer.drop()
+                raise OpenClError(cl.INVALID_HOST_PTR, str(error)) from error
+        return buffer
+
+    def part(self, flags: int, origin: int, size: int) -> "Buffer":
+        """A sub-buffer. It inherits what its flags leave open, and may not allow more."""
+        require(not self.parent, cl.INVALID_MEM_OBJECT)
+        check_flags(flags)
+        require(not flags & _PLACEMENT, cl.INVALID_VALUE)
+        for choices, least in ((_KERNEL_ACCESS, 0), (_HOST_ACCESS, cl.MEM_HOST_NO_ACCESS)):
+            own, inherited = flags & choices, self.flags & choices
+            unlimited = inherited in (0, cl.MEM_READ_WRITE)
+            require(unlimited or own in (0, least, inherited), cl.INVALID_VALUE)
+            flags |= own or inherited
+        require(size, cl.INVALID_BUFFER_SIZE)
+        self.check_range(origin, size)
+        require(origin % ALIGNMENT == 0, cl.MISALIGNED_SUB_BUFFER_OFFSET)
+        flags |= self.flags & _PLACEMENT
+        return Buffer(self.context, flags, size, self._allocation, self, origin)
+
+    def _free(self) -> None:
+        staged = (mapping.staging for mapping in self.mappings)
+        for allocation in filter(None, (*staged, None if self.parent else self._allocation)):
+            self.context.platform.free(allocation)
+
+    @property
+    def start(self) -> int:
+        """The address by which copies are quickest."""
+        return self.host or self.address
+
+    def check_range(self, offset: int, size: int) -> None:
+        require(size and offset + size <= self.size, cl.INVALID_VALUE)
+
+    def check_host_access(self, reads: object, writes: object) -> None:
+        forbidding = cl.MEM_HOST_NO_ACCESS
+        forbidding |= cl.MEM_HOST_WRITE_ONLY if reads else 0
+        forbidding |= cl.MEM_HOST_READ_ONLY if writes else 0
+        require(not self.flags & forbidding, cl.INVALID_OPERATION)
+
+    def map(self, flags: int, offset: int, size: int) -> Mapping:
+        writes = cl.MAP_WRITE | cl.MAP_WRITE_INVALIDATE_REGION
+        valid = flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE)
+        require(valid, cl.INVALID_VALUE)
+        self.check_range(offset, size)
+        self.check_host_access(flags & cl.MAP_READ, flags & writes)
+        pointer, staging = self.host + offset, None
+        if not self.host:
+            pool = self.context.devices[0].agent.host.fine_grained_pool
+            staging = self.context.platform.allocate(pool, size)
+            pointer = staging.address
+        mapping = Mapping(pointer, offset, size, flags, staging)
+        with self._lock:
+            self.mappings.append(mapping)
+        return mapping
+
+    def unmap(self, pointer: int) -> Mapping:
+        """The caller frees its staging memory."""
+        with self._lock:
+            for mapping in self.mappings:
+                if mapping.pointer == pointer:
+                    self.mappings.remove(mapping)
+                    return mapping
+        raise OpenClError(cl.INVALID_VALUE)

@@ -1,0 +1,108 @@
+"""The platform, its devices, and contexts."""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Pool, Runtime, Status
+from rukh.opencl import cl
+from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.shared import Shared
+
+DEFAULT_GROUP_SIZE = 256  # as on AMD's runtime, a kernel must ask for a larger one
+
+
+class Watcher(Protocol):
+    """What the checks need to be told."""
+
+    def allocated(self, address: int, size: int, written: bool) -> None: ...
+
+    def loaded(self, executable: Executable) -> None: ...
+
+    def to_free(self, dropped: Allocation | None) -> Iterable[Allocation]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Device:
+    agent: GpuAgent
+
+    @property
+    def max_allocation(self) -> int:
+        return self.agent.local_pool.size * 85 // 100 & ~0xFFF  # the share that AMD's allows
+
+
+class Platform:
+    """One process's. `output` takes what kernels print."""
+
+    def __init__(
+        self, runtime: Runtime, output: Callable[[bytes], None], watcher: Watcher | None = None
+    ) -> None:
+        self.runtime, self.output, self._watcher = runtime, output, watcher
+        self.devices = [Device(agent) for agent in runtime.gpus]
+        self.lock = threading.RLock()  # of every event and queue
+        self.settled = threading.Condition(self.lock)  # an event has ended
+        self.closed = False
+        self.threads: dict[threading.Thread, Callable[[], None]] = {}  # each with what wakes it
+        # The commands that a fault ends say so themselves.
+        runtime.fault_handlers.append(lambda _: True)
+
+    def close(self) -> None:
+        """Abandons all commands, and ends all waits for them."""
+        with self.lock:
+            self.closed = True
+            self.settled.notify_all()
+            threads = dict(self.threads)
+            for wake in threads.values():
+                wake()
+        for thread in threads:
+            thread.join()
+
+    def devices_of_type(self, kinds: int) -> list[Device]:
+        known = cl.DEVICE_TYPE_DEFAULT | cl.DEVICE_TYPE_CPU | cl.DEVICE_TYPE_GPU
+        known |= cl.DEVICE_TYPE_ACCELERATOR | cl.DEVICE_TYPE_CUSTOM
+        require(kinds & known, cl.INVALID_DEVICE_TYPE)
+        count = None if kinds & cl.DEVICE_TYPE_GPU else kinds & cl.DEVICE_TYPE_DEFAULT
+        require(self.devices[:count], cl.DEVICE_NOT_FOUND)
+        return self.devices[:count]
+
+    def allocate(self, pool: Pool, size: int, written: bool = True) -> Allocation:
+        """The checks take a read of memory that is not `written` for a bug."""
+        try:
+            allocation = self.runtime.memory.allocate(pool, size)
+        except HsaError as error:
+            if error.status is Status.OUT_OF_RESOURCES and self.free(None):
+                return self.allocate(pool, size, written)
+            raise OpenClError(cl.MEM_OBJECT_ALLOCATION_FAILURE, str(error)) from error
+        if self._watcher:
+            self._watcher.allocated(allocation.address, size, written)
+        return allocation
+
+    def load(self, device: Device, code: CodeObject) -> Executable:
+        executable = self.runtime.load(device.agent, code)
+        if self._watcher:
+            self._watcher.loaded(executable)
+        return executable
+
+    def free(self, dropped: Allocation | None) -> bool:
+        """Whether any memory went: checks hold it back for a while. None lets go of all of that."""
+        going = list(filter(None, self._watcher.to_free(dropped) if self._watcher else [dropped]))
+        for allocation in going:
+            self.runtime.memory.free(allocation)
+        return bool(going)
+
+
+class Context(Shared):
+    """`notify` is told why a command has failed."""
+
+    def __init__(
+        self,
+        platform: Platform,
+        devices: Sequence[Device],
+        properties: Sequence[int],
+        notify: Callable[[str], None],
+    ) -> None:
+        super().__init__()
+        self.platform, self.properties, self.notify = platform, properties, notify
+        self.devices = list(dict.fromkeys(devices))

@@ -1,0 +1,175 @@
+"""The commands that move a buffer's bytes. Each function checks its arguments and makes one."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from rukh.opencl import cl
+from rukh.opencl.buffer import Buffer, Mapping
+from rukh.opencl.errors import require
+from rukh.opencl.queue import Command, nothing
+
+MAX_PATTERN_BYTES = 128
+_FILL_SEED_BYTES = 64 << 10
+
+
+def _move(buffer: Buffer, target: int, source: int, size: int) -> None:
+    if target != source:  # as when a buffer is read into the memory that it uses
+        buffer.context.platform.runtime.copies.copy(target, source, size)
+
+
+def read(buffer: Buffer, offset: int, size: int, pointer: int) -> Command:
+    buffer.check_range(offset, size)
+    buffer.check_host_access(reads=True, writes=False)
+    work = partial(_move, buffer, pointer, buffer.start + offset, size)
+    return Command(cl.COMMAND_READ_BUFFER, work, [buffer])
+
+
+def write(buffer: Buffer, offset: int, size: int, pointer: int) -> Command:
+    buffer.check_range(offset, size)
+    buffer.check_host_access(reads=False, writes=True)
+    work = partial(_move, buffer, buffer.start + offset, pointer, size)
+    return Command(cl.COMMAND_WRITE_BUFFER, work, [buffer])
+
+
+def copy(source: Buffer, target: Buffer, from_offset: int, to_offset: int, size: int) -> Command:
+    source.check_range(from_offset, size)
+    target.check_range(to_offset, size)
+    distance = source.address + from_offset - target.address - to_offset
+    require(abs(distance) >= size, cl.MEM_COPY_OVERLAP)
+    work = partial(_move, target, target.start + to_offset, source.start + from_offset, size)
+    return Command(cl.COMMAND_COPY_BUFFER, work, [source, target])
+
+
+def fill(buffer: Buffer, pattern: bytes, offset: int, size: int) -> Command:
+    width = len(pattern)
+    require(width.bit_count() == 1 and not offset % width and not size % width, cl.INVALID_VALUE)
+    require(offset + size <= buffer.size, cl.INVALID_VALUE)
+
+    def work() -> None:
+        start, done = buffer.start + offset, min(size, _FILL_SEED_BYTES)
+        _store(buffer, start, pattern * (done // width))
+        while done < size:
+            _move(buffer, start + done, start, min(done, size - done))
+            done *= 2
+
+    return Command(cl.COMMAND_FILL_BUFFER, work if size else nothing, [buffer])
+
+
+def _store(buffer: Buffer, start: int, data: bytes) -> None:
+    runtime = buffer.context.platform.runtime
+    if buffer.host:
+        return runtime.client.write(start, data)
+    staging = runtime.memory.allocate(runtime.cpus[0].fine_grained_pool, len(data))
+    try:
+        runtime.client.write(staging.address, data)
+        runtime.copies.copy(start, staging.address, len(data))
+    finally:
+        runtime.memory.free(staging)
+
+
+def map_buffer(buffer: Buffer, mapping: Mapping) -> Command:
+    command = Command(cl.COMMAND_MAP_BUFFER, uses=[buffer])
+    if mapping.staging and mapping.flags != cl.MAP_WRITE_INVALIDATE_REGION:
+        source = buffer.address + mapping.offset
+        command.work = partial(_move, buffer, mapping.pointer, source, mapping.size)
+    return command
+
+
+def unmap(buffer: Buffer, pointer: int) -> Command:
+    command, mapping = Command(cl.COMMAND_UNMAP_MEM_OBJECT, uses=[buffer]), buffer.unmap(pointer)
+    if mapping.staging:
+        command.cleanups.append(partial(buffer.context.platform.free, mapping.staging))
+        if mapping.flags != cl.MAP_READ:
+            target = buffer.address + mapping.offset
+            command.work = partial(_move, buffer, target, pointer, mapping.size)
+    return command
+
+
+class Rectangle(NamedTuple):
+    """One side of a copy. `region` is the bytes in a row, the rows in a slice, and the slices."""
+
+    offset: int
+    region: Sequence[int]
+    row_pitch: int
+    slice_pitch: int
+
+    @classmethod
+    def of(
+        cls, origin: Sequence[int], region: Sequence[int], row_pitch: int, slice_pitch: int
+    ) -> "Rectangle":
+        """A pitch of zero leaves no gaps."""
+        require(all(region), cl.INVALID_VALUE)
+        row_pitch = row_pitch or region[0]
+        slice_pitch = slice_pitch or row_pitch * region[1]
+        require(row_pitch >= region[0] and slice_pitch >= row_pitch * region[1], cl.INVALID_VALUE)
+        require(slice_pitch % row_pitch == 0, cl.INVALID_VALUE)
+        x, y, z = origin
+        rectangle = cls(x + y * row_pitch + z * slice_pitch, region, row_pitch, slice_pitch)
+        require(rectangle.offset + rectangle.span < 1 << 63, cl.INVALID_VALUE)
+        return rectangle
+
+    @property
+    def span(self) -> int:
+        width, height, depth = self.region
+        return width + (height - 1) * self.row_pitch + (depth - 1) * self.slice_pitch
+
+    def rows(self, base: int, region: Sequence[int]) -> Iterator[int]:
+        for z in range(region[2]):
+            first = base + self.offset + z * self.slice_pitch
+            yield from range(first, first + region[1] * self.row_pitch, self.row_pitch)
+
+
+def _move_rows(
+    buffer: Buffer, target: int, to_side: Rectangle, source: int, from_side: Rectangle
+) -> None:
+    """Rows that adjoin on both sides go as one, and then so do slices."""
+    width, height, depth = to_side.region
+    if to_side.row_pitch == from_side.row_pitch == width:
+        width, height = width * height, 1
+        if to_side.slice_pitch == from_side.slice_pitch == width:
+            width, depth = width * depth, 1
+    region = width, height, depth
+    for pair in zip(to_side.rows(target, region), from_side.rows(source, region), strict=True):
+        _move(buffer, *pair, width)
+
+
+def read_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
+    buffer.check_range(inside.offset, inside.span)
+    buffer.check_host_access(reads=True, writes=False)
+    work = partial(_move_rows, buffer, pointer, outside, buffer.start, inside)
+    return Command(cl.COMMAND_READ_BUFFER_RECT, work, [buffer])
+
+
+def write_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
+    buffer.check_range(inside.offset, inside.span)
+    buffer.check_host_access(reads=False, writes=True)
+    work = partial(_move_rows, buffer, buffer.start, inside, pointer, outside)
+    return Command(cl.COMMAND_WRITE_BUFFER_RECT, work, [buffer])
+
+
+def copy_rectangle(
+    source: Buffer, target: Buffer, from_side: Rectangle, to_side: Rectangle
+) -> Command:
+    source.check_range(from_side.offset, from_side.span)
+    target.check_range(to_side.offset, to_side.span)
+    if source is target:
+        same_pitch = from_side.row_pitch == to_side.row_pitch
+        require(same_pitch or from_side.slice_pitch == to_side.slice_pitch, cl.INVALID_VALUE)
+    require(not _overlap(source.address, from_side, target.address, to_side), cl.MEM_COPY_OVERLAP)
+    work = partial(_move_rows, target, target.start, to_side, source.start, from_side)
+    return Command(cl.COMMAND_COPY_BUFFER_RECT, work, [source, target])
+
+
+def _overlap(base: int, side: Rectangle, other_base: int, other: Rectangle) -> bool:
+    """Each side's rows are in order, so this walks the two together."""
+    if not -side.span < base + side.offset - other_base - other.offset < other.span:
+        return False
+    width, others = side.region[0], other.rows(other_base, side.region)
+    theirs: int | None = next(others)
+    for row in side.rows(base, side.region):
+        while theirs is not None and theirs + width <= row:
+            theirs = next(others, None)
+        if theirs is not None and theirs < row + width:
+            return True
+    return False

@@ -1,0 +1,11 @@
+/* Written by scripts/make_opencl_stub.py. */
+#define CL_INVALID_ARG_INDEX -49
+#define CL_INVALID_ARG_SIZE -51
+#define CL_INVALID_ARG_VALUE -50
+#define CL_INVALID_COMMAND_QUEUE -36
+#define CL_INVALID_CONTEXT -34
+#define CL_INVALID_EVENT -58
+#define CL_INVALID_KERNEL -48
+#define CL_INVALID_MEM_OBJECT -38
+#define CL_INVALID_PROGRAM -44
+#define CL_PLATFORM_NOT_FOUND_KHR -1001
