@@ -5,14 +5,9 @@ import pytest
 
 from rukh.opencl import compiler
 
-TYPES = {
-    name: np.dtype(code)
-    for name, code in zip(
-        ["char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "half", "float", "double"],
-        "bBhHiIqQefd",
-        strict=True,
-    )
-}
+_CODES = {"char": "b", "uchar": "B", "short": "h", "ushort": "H", "int": "i", "uint": "I"}
+_CODES |= {"long": "q", "ulong": "Q", "half": "e", "float": "f", "double": "d"}
+TYPES = {name: np.dtype(code) for name, code in _CODES.items()}
 INTEGERS, FLOATS = list(TYPES)[:8], list(TYPES)[8:]
 NAMES = {dtype: name for name, dtype in TYPES.items()}
 PRELUDE = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"

@@ -122,13 +122,10 @@ def test_conversions(open_gpu, target, kind, width):
 def test_halves_in_memory(open_gpu, target, kind, width):
     n, a = "" if width == 1 else width, samples(kind, 1)
     stride, items = 4 if width == 3 else width, COUNT // 16
-    stores = "".join(
-        f"vstorea_half{n}{mode}(x, i + {j * items}, out);"
-        if n
-        else f"vstore_half{mode}(x, i + {j * items}, out);"
-        for j, mode in enumerate(MODES)
-    )
-    source = f"""kernel void k(global {kind}{n} *a, global half *out, global half *h, global float{n} *f) {{
+    store = f"vstorea_half{n}" if n else "vstore_half"
+    stores = "".join(f"{store}{mode}(x, i + {j * items}, out);" for j, mode in enumerate(MODES))
+    source = f"""
+    kernel void k(global {kind}{n} *a, global half *out, global half *h, global float{n} *f) {{
         size_t i = get_global_id(0);
         {kind}{n} x = a[i];
         {stores}

@@ -1,7 +1,7 @@
 """From OpenCL C to code objects. docs/opencl-c.md is the manual.
 
 clang makes bitcode, and a worker process adds the built-in functions, optimises and emits code.
-All of these functions may be called from several threads at once. A target is a name such as gfx90a.
+These functions may be called from several threads at once. A target is a name such as gfx90a.
 """
 
 from collections.abc import Mapping, Sequence
@@ -54,9 +54,8 @@ def compile(
 def link(programs: Sequence[Program], target: str, options: str = "") -> Program:
     """An executable, or with `-create-library` a library, from objects and libraries."""
     library = makes_library(options)
-    for program in programs:
-        if program.kind is Kind.EXECUTABLE or program.target != target:
-            raise BuildError(f"error: only objects and libraries for {target} can be linked\n")
+    if not programs or any(not p.units or p.target != target for p in programs):
+        raise BuildError(f"error: a link takes one or more objects or libraries for {target}\n")
     units = tuple(unit for program in programs for unit in program.units)
     optimize = all(program.optimize for program in programs)
     if library:

@@ -82,9 +82,11 @@ def _serve() -> None:
     """What is written to stderr is the log."""
     for option in _OPTIONS:
         llvm.set_option("rukh", option)
-    while sys.stdin.buffer.peek():
+    while True:
         try:
             code = generate(*pickle.load(sys.stdin.buffer))
+        except EOFError:
+            return
         except CompileError as error:
             code = None
             print(f"error: {error}", file=sys.stderr, flush=True)

@@ -107,7 +107,8 @@ def _format(values: Iterator[tuple[Any, ...]], string: Callable[[int], bytes]) -
     def replace(match: re.Match[bytes]) -> bytes:
         if match["letter"] == b"%":
             return b"%"
-        return b",".join(_convert(match, x, string) for x in next(values, ())) or match[0]
+        value = next(values, None)
+        return b",".join(_convert(match, x, string) for x in value) if value else match[0]
 
     return _CONVERSION.sub(replace, string(next(values)[0]))
 

@@ -10,6 +10,8 @@ import pickle
 import subprocess
 import sys
 import tempfile
+import threading
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -20,6 +22,7 @@ from rukh.cache import DiskCache, digest
 from rukh.opencl.compiler.errors import BuildError
 from rukh.settings import Settings
 
+MAX_WORKERS = 8
 _PACKAGE = Path(__file__).parents[2]
 
 
@@ -64,6 +67,7 @@ class _Worker:
 
 
 _idle: list[_Worker] = []
+_turns = threading.Semaphore(MAX_WORKERS)
 os.register_at_fork(after_in_child=_idle.clear)
 
 
@@ -73,22 +77,22 @@ def _close_all() -> None:
         _idle.pop().close()
 
 
-def prepare() -> None:
-    if not _idle:
-        _idle.append(_Worker())
-
-
-def _run(*job: object) -> tuple[bytes | None, str]:
-    try:
-        worker = _idle.pop()
-    except IndexError:
-        worker = _Worker()
-    result = worker.run(*job)
-    if worker.alive:
+@contextlib.contextmanager
+def _worker() -> Iterator[_Worker]:
+    with _turns:
+        try:
+            while not (worker := _idle.pop()).alive:
+                worker.close()
+        except IndexError:
+            worker = _Worker()
+        yield worker
         _idle.append(worker)
-    else:
-        worker.close()
-    return result
+
+
+def prepare() -> None:
+    """Starts a worker if none is idle, and does not wait for it."""
+    with _worker():
+        pass
 
 
 @cache
@@ -108,7 +112,8 @@ def generate(units: tuple[bytes, ...], target: str, optimize: bool) -> tuple[byt
     if entry := disk.get(key):
         code, log = msgpack.unpackb(entry)
         return code, log
-    code, log = _run(units, target, optimize)
+    with _worker() as worker:
+        code, log = worker.run(units, target, optimize)
     if code is None:
         raise BuildError(log)
     disk.put(key, msgpack.packb([code, log]))

@@ -1,4 +1,4 @@
-"""Subgroups, which are waves, and the functions that a whole subgroup or workgroup calls together."""
+"""Subgroups, which are waves, and functions that a subgroup or workgroup calls together."""
 
 import operator
 from collections.abc import Callable

@@ -17,9 +17,7 @@ _RELAXED, _ACQUIRE, _RELEASE, _ACQ_REL, _SEQ_CST = _ORDERS
 _GROUP, _DEVICE, _WAVE = 1, 2, 4
 _LOCAL_FENCE, _GLOBAL_FENCE = 1, 2
 
-_UPDATES: dict[str, Callable[..., Any]] = {
-    name: getattr(lang, f"atomic_{name}") for name in ["add", "sub", "min", "max", "and", "or", "xor"]
-}
+_UPDATES = "add", "sub", "min", "max", "and", "or", "xor"
 
 
 @lang.device
@@ -32,7 +30,7 @@ def _switch(code: Any, names: tuple[tuple[int, str], ...], action: Callable[[str
 
 
 class _Ordered:
-    """An action whose order and scope are numbers, which are mostly constants once it is inlined."""
+    """An action whose order and scope are numbers, which inlining mostly makes constant."""
 
     def __init__(self, action: Callable[[str, str], Any], *barred: int) -> None:
         self._action = action
@@ -76,7 +74,8 @@ def _compare_exchange(pointer: Any, expected: Any, value: Any, *how: Any) -> boo
     return boolean(False)
 
 
-for _name, _function in _UPDATES.items():
+for _name in _UPDATES:
+    _function = getattr(lang, f"atomic_{_name}")
     _classic(_name, _function)
     _modern(f"fetch_{_name}", partial(_update, _function))
 _classic("xchg", lang.atomic_exchange)
