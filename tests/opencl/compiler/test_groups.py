@@ -128,7 +128,7 @@ def test_collective_functions(open_gpu, target, scope, kind):
     assert (out[-3:] == [np.minimum(100 - ids // wave * wave, wave), *divmod(ids, wave)]).all()
 
 
-@on("gfx90a", since=1)
+@on("gfx90a", since=3)
 def test_generic_pointers_and_global_variables(open_gpu, target):
     source = """global int counts[5000], seven = 7;
     global int *global pointer = &counts[4999];

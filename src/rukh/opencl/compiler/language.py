@@ -21,7 +21,9 @@ def extensions(target: str) -> tuple[str, ...]:
 
 
 def has_generic_space(target: str) -> bool:
-    return TARGETS[target].major >= 7  # gfx6 has no flat instructions
+    """gfx6 has no flat instructions. For gfx7 and gfx8, LLVM's code reads the apertures from a null
+    address in any function that is not inlined."""
+    return TARGETS[target].major >= 9
 
 
 def features(target: str) -> tuple[str, ...]:
