@@ -28,6 +28,7 @@ def profile():
         options = {option.get("name"): ast.literal_eval(option.get("value")) for option in test}
         program, *arguments = options.get("command") or ("cl-program-tester", options["filename"])
         commands[test.get("name")] = [PIGLIT / "bin" / program, *arguments]
+    del commands["interop@egl_khr_cl_event2"]  # which needs OpenGL ES and a display
     return commands
 
 

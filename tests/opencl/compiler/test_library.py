@@ -12,7 +12,7 @@ from tests.support.toolchain import CLANG, run_tool
 @pytest.mark.conformance
 @pytest.mark.parametrize(("target", "standard"), [("gfx600", "1.2"), ("gfx1100", "3.0")])
 def test_every_overload_is_defined(target, standard):
-    language = frontend._language(target, standard)
+    language = f"-mcpu={target}", *frontend._language(target, standard)
     clang = CLANG, "-x", "cl", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-cl-no-stdinc", *language
     header = run_tool(*clang, "-include", "opencl-c.h", "-E", "-P", "-", stdin="")
     source = re.sub(r"(\(\(overloadable\)\)[^;]*\));", r"\1 {}", header)

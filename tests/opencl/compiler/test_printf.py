@@ -14,11 +14,11 @@ _INTEGERS = "%d %5i|%-5u|%+d|% d|%05d|%8.3d|%.0d|%#o|%#x|%#06X|%hhd|%hu|%c|%-3c|
 _REALS = "%f %.0f|%#.0f|%+012.3F|%e|%-12.1E|%g|%#g|%.0G|%.17g|%a|%.0a|%#.0a|%020.3A|%.15a|"
 
 
-def printed(gpu, body, items=1, size=1 << 16):
+def printed(gpu, body, items=1, size=1 << 16, options=""):
     """The API gives kernels a null buffer, so the test slips its own in."""
     source = f"""{PRELUDE}
     kernel void k(global int *status) {{ {body} }}"""
-    program = compiler.build(source.encode(), gpu.target)
+    program = compiler.build(source.encode(), gpu.target, options)
     start = compiler.printf_header(size).ljust(size, b"\xaa")
     buffer, status = gpu.to_device(np.frombuffer(start, np.uint8)), gpu.zeros(items, np.int32)
     kernel = gpu.load(program.binary)["k"]
@@ -71,6 +71,6 @@ def test_strings_and_vectors(open_gpu, target):
 
 def test_a_full_buffer_drops_whole_calls(open_gpu):
     body = 'int i = get_local_id(0); status[i] = printf("%d\\n", i);'
-    text, status = printed(open_gpu("gfx90a"), body, items=64, size=256)
+    text, status = printed(open_gpu("gfx90a"), body, items=64, size=256, options="-cl-opt-disable")
     assert set(status) == {0, -1}
     assert sorted(map(int, text.split())) == np.flatnonzero(status == 0).tolist()

@@ -142,7 +142,7 @@ def test_what_a_program_says_of_its_kernels():
     kernel void k(const global float4 *restrict a, volatile local uint *b,
                   constant int *c, pair d) {}
     kernel void other() {}"""
-    kernels = compiler.build(source, TARGET).kernels
+    kernels = compiler.build(source, TARGET, "-cl-kernel-arg-info").kernels
     assert list(kernels) == ["k", "other"]
     assert kernels["k"].attributes == "reqd_work_group_size(2,3,4) vec_type_hint(uint4)"
     assert [tuple(vars(argument).values()) for argument in kernels["k"].arguments] == [
@@ -168,6 +168,20 @@ def test_inline_functions_and_kernels_can_be_called(open_gpu):
     kernel void inner(global int *x) { x[0] = square(x[1]); }
     kernel void k(global int *x) { inner(x); }"""
     assert run(open_gpu(TARGET), source, np.int32([0, 9]), options="-cl-opt-disable")[0][0] == 81
+
+
+def test_inline_assembly(open_gpu):
+    source = 'kernel void k(global int *x) { __asm("%s %%0, %%1" : "=v"(*x) : "v"(*x)); }'
+    assert run(open_gpu(TARGET), source % "v_not_b32", np.int32([5]))[0][0] == ~5
+    with pytest.raises(BuildError, match="invalid instruction"):
+        compiler.build(source.encode() % b"v_nonsense", TARGET)
+
+
+@pytest.mark.parametrize(("options", "kept"), [("", True), ("-cl-denorms-are-zero", False)])
+def test_subnormals_are_kept_unless_an_option_says(open_gpu, options, kept):
+    source = "kernel void k(global float *x) { x[0] = fma(x[0], x[0], x[2]), x[1] = log2(x[1]); }"
+    (x,) = run(open_gpu("gfx803"), source, np.float32([2.0**-70, 8, 0]), options=options)
+    assert x.tolist() == [2.0**-140 * kept, 3, 0]
 
 
 def test_a_check_names_the_line():

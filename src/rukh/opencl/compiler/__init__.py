@@ -11,7 +11,7 @@ from rukh.opencl.compiler import frontend, workers
 from rukh.opencl.compiler.errors import BinaryError, BuildError, NoCompilerError, OptionError
 from rukh.opencl.compiler.frontend import available
 from rukh.opencl.compiler.language import VERSIONS, extensions, features
-from rukh.opencl.compiler.options import compile_options, makes_library
+from rukh.opencl.compiler.options import Generation, compile_options, makes_library
 from rukh.opencl.compiler.printf import printf_header, printf_used, render_printf
 from rukh.opencl.compiler.program import ArgumentInfo, KernelInfo, Kind, Program, load
 
@@ -47,8 +47,8 @@ def compile(
 ) -> Program:
     """An object. Files that it includes are sought from `directory`, the client's own."""
     chosen = compile_options(options, directory)
-    bitcode, log = frontend.run(source, target, chosen, headers or {})
-    return Program(Kind.OBJECT, target, units=(bitcode,), optimize=chosen.optimize, log=log)
+    bitcode, log = frontend.to_bitcode(source, target, chosen, headers or {})
+    return Program(Kind.OBJECT, target, units=(bitcode,), generation=chosen.generation, log=log)
 
 
 def link(programs: Sequence[Program], target: str, options: str = "") -> Program:
@@ -57,10 +57,10 @@ def link(programs: Sequence[Program], target: str, options: str = "") -> Program
     if not programs or any(not p.units or p.target != target for p in programs):
         raise BuildError(f"error: a link takes one or more objects or libraries for {target}\n")
     units = tuple(unit for program in programs for unit in program.units)
-    optimize = all(program.optimize for program in programs)
+    generation = Generation(*map(all, zip(*(p.generation for p in programs), strict=True)))
     if library:
-        return Program(Kind.LIBRARY, target, units=units, optimize=optimize)
-    code, log = workers.generate(units, target, optimize)
+        return Program(Kind.LIBRARY, target, units=units, generation=generation)
+    code, log = workers.generate(units, target, generation)
     return Program(Kind.EXECUTABLE, target, code=code, log=log)
 
 

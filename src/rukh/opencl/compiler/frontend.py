@@ -1,4 +1,4 @@
-"""Runs clang, which turns OpenCL C into bitcode that is not yet optimised."""
+"""Finds and runs clang."""
 
 import os
 import shutil
@@ -16,12 +16,14 @@ MAX_SOURCE_BYTES = 64 << 20  # with the embedded headers
 NEWEST_CLANG = 22  # llvmlite's LLVM, which reads its own bitcode and all that is older
 _NAMES = (*(f"clang-{version}" for version in range(NEWEST_CLANG, 14, -1)), "clang")
 _SOURCE = "<source>"
-_FIXED = (
-    *("-x", "cl", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-mcode-object-version=5"),
-    *("-c", "-emit-llvm", "-O2", "-Xclang", "-disable-llvm-passes", "-o", "-"),
-    *("-cl-kernel-arg-info", "-cl-uniform-work-group-size", "-D__OPENCL_VERSION__=300"),
-    *("-Xclang", "-fdenormal-fp-math-f32=ieee"),  # which the math library relies on
-    *("-gline-tables-only", "-fdebug-compilation-dir=.", "-fno-crash-diagnostics", "-I."),
+_COMMON = (
+    *("--target=amdgcn-amd-amdhsa", "-nogpulib", "-mcode-object-version=5", "-c", "-o", "-"),
+    *("-Xclang", "-disable-llvm-passes", "-fno-crash-diagnostics"),
+)
+_TO_BITCODE = (
+    *("-x", "cl", "-emit-llvm", "-O2", "-I.", "-gline-tables-only", "-fdebug-compilation-dir=."),
+    *("-cl-uniform-work-group-size", "-D__OPENCL_VERSION__=300"),
+    *("-Xclang", "-fdenormal-fp-math-f32=ieee"),  # clang would flush on some targets
 )
 
 
@@ -52,15 +54,14 @@ def _language(target: str, standard: str) -> list[str]:
         raise OptionError(f"error: OpenCL C 2.0 needs generic pointers, which {target} lacks\n")
     names = extensions(target) + (features(target) if standard == "3.0" else ())
     return [
-        f"-mcpu={target}",
         f"-cl-std=CL{standard}",
         *("-Xclang", f"-cl-ext=-all,+{',+'.join(names)}"),
         *(f"-D{name}=1" for name in names),  # clang leaves some of them to the driver
     ]
 
 
-def _write_headers(folder: Path, headers: Mapping[str, bytes]) -> None:
-    for name, text in headers.items():
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, text in files.items():
         path = Path(os.path.normpath(folder / name))
         if folder not in path.parents:
             raise BuildError(f"error: a header's name must be a path that leads down: {name!r}\n")
@@ -71,24 +72,32 @@ def _write_headers(folder: Path, headers: Mapping[str, bytes]) -> None:
             raise BuildError(f"error: the header {name!r}: {error.strerror}\n") from None
 
 
-def run(
-    source: bytes, target: str, options: Options, headers: Mapping[str, bytes]
-) -> tuple[bytes, str]:
-    """Gives the bitcode and the log."""
-    if len(source) + sum(map(len, headers.values())) > MAX_SOURCE_BYTES:
-        raise BuildError(f"error: the source has over {MAX_SOURCE_BYTES >> 20} MiB\n")
-    command = [_clang(), *_FIXED, *_language(target, options.standard), *options.arguments, _SOURCE]
+def _run(target: str, arguments: list[str], files: Mapping[str, bytes]) -> tuple[bytes, str]:
+    command = [_clang(), *_COMMON, f"-mcpu={target}", *arguments, _SOURCE]
     with tempfile.TemporaryDirectory(prefix="rukh-") as folder:
-        _write_headers(Path(folder), {**headers, _SOURCE: source})
+        _write_files(Path(folder), files)
         try:
             clang = subprocess.run(
                 command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
             )
         except OSError as error:
-            raise NoCompilerError(
-                f"error: {command[0]} cannot be run: {error.strerror}\n"
-            ) from None
+            raise NoCompilerError(f"error: cannot run {command[0]}: {error.strerror}\n") from None
     log = clang.stderr.decode(errors="replace")
     if clang.returncode:
         raise BuildError(log or f"error: {command[0]} ended with status {clang.returncode}\n")
     return clang.stdout, log
+
+
+def to_bitcode(
+    source: bytes, target: str, options: Options, headers: Mapping[str, bytes]
+) -> tuple[bytes, str]:
+    """Gives bitcode that is not yet optimised, and the log."""
+    if len(source) + sum(map(len, headers.values())) > MAX_SOURCE_BYTES:
+        raise BuildError(f"error: the source has over {MAX_SOURCE_BYTES >> 20} MiB\n")
+    arguments = [*_TO_BITCODE, *_language(target, options.standard), *options.arguments]
+    return _run(target, arguments, {**headers, _SOURCE: source})
+
+
+def to_object(bitcode: bytes, target: str, level: int) -> tuple[bytes, str]:
+    """Gives an object file from bitcode that has been optimised, and the log."""
+    return _run(target, ["-x", "ir", f"-O{level}"], {_SOURCE: bitcode})

@@ -13,6 +13,7 @@ from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.metadata import Record
 from rukh.errors import CodeObjectError
 from rukh.opencl.compiler.errors import BinaryError
+from rukh.opencl.compiler.options import Generation
 from rukh.targets import TARGETS
 
 # Code that prints has this symbol. Its number is the version of the records that the code writes.
@@ -32,7 +33,7 @@ class Kind(IntEnum):
 
 @dataclass(frozen=True)
 class ArgumentInfo:
-    name: str
+    name: str  # empty unless the program was built with -cl-kernel-arg-info
     type_name: str
     address_space: str  # global, constant, local or private
     qualifiers: frozenset[str]  # some of const, restrict and volatile
@@ -75,7 +76,7 @@ class Program:
     target: str
     code: bytes = field(default=b"", repr=False)  # an executable's code object
     units: tuple[bytes, ...] = field(default=(), repr=False)  # the others' modules of bitcode
-    optimize: bool = True
+    generation: Generation = field(default_factory=Generation)
     log: str = ""
 
     @cached_property
@@ -83,7 +84,7 @@ class Program:
         """What `load` takes."""
         if self.kind is Kind.EXECUTABLE:
             return self.code
-        body: bytes = msgpack.packb([self.kind, self.target, self.optimize, self.units])
+        body: bytes = msgpack.packb([self.kind, self.target, self.generation, self.units])
         return _HEADER.pack(_MAGIC, _VERSION, digest(body)) + body
 
     @cached_property
@@ -105,8 +106,8 @@ def _load_bitcode(binary: bytes) -> Program:
     body = binary[_HEADER.size :]
     if check != digest(body):
         raise BinaryError("the binary is damaged")
-    kind, target, optimize, units = msgpack.unpackb(body)
-    return Program(Kind(kind), target, units=tuple(units), optimize=optimize)
+    kind, target, generation, units = msgpack.unpackb(body)
+    return Program(Kind(kind), target, units=tuple(units), generation=Generation(*generation))
 
 
 def _load_executable(binary: bytes, target: str) -> Program:

@@ -20,6 +20,7 @@ import msgpack
 
 from rukh.cache import DiskCache, digest
 from rukh.opencl.compiler.errors import BuildError
+from rukh.opencl.compiler.options import Generation
 from rukh.settings import Settings
 
 MAX_WORKERS = 8
@@ -105,15 +106,15 @@ def _version() -> str:
     return digest(llvmlite.__version__.encode(), *sources).hex()
 
 
-def generate(units: tuple[bytes, ...], target: str, optimize: bool) -> tuple[bytes, str]:
+def generate(units: tuple[bytes, ...], target: str, generation: Generation) -> tuple[bytes, str]:
     """A code object from modules of bitcode, and the log."""
     disk = DiskCache(Settings.from_environment().cache / _version())
-    key = digest(msgpack.packb([units, target, optimize]))
+    key = digest(msgpack.packb([units, target, generation]))
     if entry := disk.get(key):
         code, log = msgpack.unpackb(entry)
         return code, log
     with _worker() as worker:
-        code, log = worker.run(units, target, optimize)
+        code, log = worker.run(units, target, generation)
     if code is None:
         raise BuildError(log)
     disk.put(key, msgpack.packb([code, log]))

@@ -16,6 +16,7 @@ from rukh.opencl.compiler.program import PRINTF_ANCHOR
 NAME = "printf."
 _BUFFER = 72  # among the hidden arguments
 _CALL = re.compile(r"^( .* call [\w ]*i32 )\([^@\n]*\.\.\.\) @printf\((.*)\)", re.MULTILINE)
+_DECLARATION = re.compile(r"^declare .* @printf\(.*", re.MULTILINE)
 _TYPE = re.compile(r"\s*(<\d+ x \w+>|ptr( addrspace\(\d+\))?|[^ ]+)")
 _LETTERS = {"i8": "b", "i16": "h", "i32": "i", "i64": "q", "half": "e", "float": "f", "double": "d"}
 
@@ -42,7 +43,8 @@ def name_printf_calls(module: str) -> str:
         declarations.add(f"declare hidden i32 {name}({types})")
         return f"{call[1]}{name}({call[2]})"
 
-    return "\n".join([_CALL.sub(rename, module), *sorted(declarations)])
+    module = _CALL.sub(rename, _DECLARATION.sub("", module))
+    return "\n".join([module, *sorted(declarations)])
 
 
 def _anchor() -> Any:
