@@ -14,6 +14,8 @@ from scripts.c_headers import Headers, forwarder
 
 ROOT = Path(__file__).parents[1]
 FUNCTIONS = ROOT / "src/rukh/service/stubs/hsa/functions.h"
+TABLE = FUNCTIONS.with_name("table.h")
+EXPORTS = FUNCTIONS.with_name("exports.h")
 CONSTANTS = ROOT / "src/rukh/service/hsa/constants.tsv"
 MANUAL = ROOT / "docs/runtime.md"
 MARK = "<!-- Written by scripts/make_hsa_stub.py from here on. -->\n"
@@ -26,12 +28,70 @@ NATIVE = re.compile(
     "|hsa_amd_signal_wait_any"
 )
 CONSTANT = re.compile(
-    r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS)|(?!CODE_)(\w+?)_INFO)_(?!TYPE_[A-Z]{3})(\w+)"
+    r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3})(\w+)"
 )
+ORDERING = re.compile("_(relaxed|(sc)?acquire|(sc)?release|scacq_screl|acq_rel)$")
+NEWER_ORDERINGS = {"_acquire": "_scacquire", "_release": "_screlease", "_acq_rel": "_scacq_screl"}
+# Each table's structure, and its name in the version macros.
+TABLES = {
+    "CoreApiTable": "CORE_",
+    "AmdExtTable": "AMD_EXT_",
+    "FinalizerExtTable": "FINALIZER_",
+    "ImageExtTable": "IMAGE_",
+    "ToolsApiTable": "TOOLS_",
+    "PcSamplingExtTable": "PC_SAMPLING_",
+}
+HEADING = "/* Written by scripts/make_hsa_stub.py. */\n"
+
+
+def read_headers(include: Path) -> tuple[Headers, set[str]]:
+    """With the names of the functions that only the table gives, whose header is C++."""
+    trace = (include / "hsa_api_trace.h").read_text()
+    found = re.findall(r"(?m)^(?:typedef void \(\*|hsa_status_t )hsa_amd_[^;]*;", trace)
+    for_tools = "".join(f"{declaration}\n" for declaration in found)
+    names = set(re.findall(r"(?m)^hsa_status_t (\w+)", for_tools))
+    return Headers(include, INCLUDES + for_tools), names
+
+
+def own(name: str) -> str:
+    """What the stub calls the function. A native one serves every memory order."""
+    return ORDERING.sub("", name) if NATIVE.match(name) else name
+
+
+def api_table(include: Path) -> dict[Path, str]:
+    """The table of entries for tools, and the exported functions, which call through it."""
+    trace, versions = ((include / f"hsa_api_trace{end}.h").read_text() for end in ("", "_version"))
+
+    def version(table: str) -> list[int]:
+        found = re.findall(rf"HSA_{table}API_TABLE_(?:MAJOR|STEP)_VERSION +(\w+)", versions)
+        return [int(number, 0) for number in found]
+
+    table, places = [HEADING], {}
+    for structure, macro in TABLES.items():
+        table.append("TABLE({}, {}, {})\n".format(structure, *version(macro)))
+        body = re.findall(rf"(?s)\nstruct {structure} \{{(.*?)\}};", trace)[0]
+        for name in re.findall(r"(\w+)_fn;", body):
+            places[name] = f"live.{structure}.{name}"
+            table.append(f"ENTRY({name}, {0 if '_tool_' in name else f'at_{own(name)}'})\n")
+        table.append(f"END({structure})\n")
+
+    headers, for_tools = read_headers(include)
+    widths = headers.widths(headers.prototypes(r"hsa_\w+"))
+    exports = [HEADING, "#define ROOT_MAJOR {}\n#define ROOT_STEP {}\n".format(*version(""))]
+    exports += [f"OWN({name})\n" for name in sorted(set(map(own, widths)))]
+    for name in sorted(widths.keys() - for_tools):
+        entry = ORDERING.sub(lambda old: NEWER_ORDERINGS.get(old[0], old[0]), name)
+        place = places[entry] if NATIVE.match(name) else places.get(name, f"at_{name}")
+        names = "abcdefghijklmnop"[: len(widths[name])]
+        typed = ", ".join(f"u{8 * size} {n}" for size, n in zip(widths[name], names, strict=True))
+        result = "u64" if NATIVE.match(name) else "u32"
+        signature = f"({typed or 'void'}), ({', '.join(names)})"
+        exports.append(f"EXPORTED({result}, {name}, {place}, {signature})\n")
+    return {TABLE: "".join(table), EXPORTS: "".join(exports)}
 
 
 def tables(include: Path) -> dict[Path, str]:
-    headers = Headers(include, INCLUDES)
+    headers, _ = read_headers(include)
     declared = headers.prototypes(r"hsa_\w+")
     # Only the finalizer takes a structure larger than a register by value, and nothing reads it.
     widths = headers.widths({name: declared[name] for name in declared if not NATIVE.match(name)})
@@ -43,7 +103,7 @@ def tables(include: Path) -> dict[Path, str]:
         status, subject, short = CONSTANT.findall(name)[0]
         rows.append(f"{status or subject}\t{short}\t{values[name]}\n")
     return {
-        FUNCTIONS: "/* Written by scripts/make_hsa_stub.py. */\n" + forwarders,
+        FUNCTIONS: HEADING + forwarders,
         CONSTANTS: "# Written by scripts/make_hsa_stub.py.\n" + "".join(rows),
     }
 
@@ -65,6 +125,7 @@ def manual() -> str:
 
 
 if __name__ == "__main__":
-    for path, content in tables(Path(sys.argv[1])).items():
+    folder = Path(sys.argv[1])
+    for path, content in (tables(folder) | api_table(folder)).items():
         path.write_text(content)
     MANUAL.write_text(manual())

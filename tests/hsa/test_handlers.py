@@ -1,10 +1,11 @@
 import queue
+import threading
 
 from rukh.hsa import Condition
 from tests.hsa.dispatch import PATIENCE
 
 
-def test_a_handler_runs_until_it_declines_and_keeps_its_signals_slot(start):
+def test_a_handler_runs_until_it_declines(start):
     runtime, seen = start("gfx90a"), queue.SimpleQueue()
     signal = runtime.signals.create(5)
 
@@ -14,12 +15,23 @@ def test_a_handler_runs_until_it_declines_and_keeps_its_signals_slot(start):
         return value < -1
 
     runtime.handlers.watch(signal, Condition.LT, 1, handler)
-    runtime.signals.destroy(signal)
-    assert runtime.signals.create(9).handle != signal.handle
     signal.store(-3)
     assert [seen.get(timeout=PATIENCE) for _ in range(3)] == [-3, -2, -1]
     runtime.handlers.call_soon(lambda: seen.put("later"))
     assert seen.get(timeout=PATIENCE) == "later"
+
+
+def test_a_destroyed_signal_loses_its_handler_and_then_its_slot(start):
+    runtime, seen = start("gfx90a"), queue.SimpleQueue()
+    signal, go = runtime.signals.create(5), threading.Event()
+    runtime.handlers.call_soon(go.wait)
+    runtime.handlers.watch(signal, Condition.EQ, 0, seen.put)
+    runtime.signals.destroy(signal)
+    assert runtime.signals.create(9).handle != signal.handle
+    go.set()
+    runtime.handlers.call_soon(lambda: seen.put("later"))
+    assert seen.get(timeout=PATIENCE) == "later"
+    assert runtime.signals.create(0).handle == signal.handle
 
 
 def test_a_handler_that_raises_stops_no_other(start, capfd):

@@ -86,9 +86,30 @@ def test_dropped_packets_are_each_seen_once_and_an_error_stops_nothing(rig):
     assert seen == [0, 1, 2, *range(4, 128)] and rig.tags == []
 
 
+def test_one_pass_reads_a_ring_at_most_and_stops_at_an_invalid_header(rig):
+    client, queue, seen = rig.runtime.client, rig.queue, []
+
+    def refill(packets, index, write):
+        """Drops the packet. A producer has the slot valid again at once, but for index 70."""
+        seen.append(index)
+        client.write(queue.ring + index % 64 * 64, bytes([200]) if index == 6 else barrier())
+
+    queue.add_rewriter(refill)
+    client.write(queue.ring, barrier() * 64)
+    client.store64(queue.address + aql.amd_queue_t.write_dispatch_id.offset, 128)
+    for end in (64, 70, 70):
+        queue.resume()
+        assert seen == list(range(end))
+        assert client.load64(queue.address + aql.amd_queue_t.read_dispatch_id.offset) == end
+
+
 def test_a_rewrite_larger_than_the_ring_goes_in_pieces(rig):
-    rig.queue.add_rewriter(appending(1000, range(200)))
     done = rig.runtime.signals.create(400)
+
+    def many(packets, index, write):
+        write([barrier(1000 * (index + 1) + n, done) for n in range(200)])
+
+    rig.queue.add_rewriter(many)
     for tag in (1, 2):
         rig.queue.submit(barrier(tag, done))
     assert rig.finished(done) == [*range(1000, 1200), *range(2000, 2200)]
@@ -97,7 +118,11 @@ def test_a_rewrite_larger_than_the_ring_goes_in_pieces(rig):
 def test_a_rewrite_waits_whole_and_a_ring_blocked_on_a_handler_drains(rig):
     signals, rewritten = rig.runtime.signals, []
     gate, done = signals.create(1), signals.create(120)
-    rig.queue.add_rewriter(appending(100, range(40)))
+
+    def forty(packets, index, write):
+        write([barrier(100 * (index + 1) + n, done, after=gate) for n in range(40)])
+
+    rig.queue.add_rewriter(forty)
     rig.queue.add_rewriter(lambda packets, index, write: rewritten.append(index) or write(packets))
     for tag in (1, 2, 3):
         rig.queue.submit(barrier(tag, done, after=gate))

@@ -50,5 +50,5 @@ def test_a_failed_load_leaves_nothing(start):
     code = CodeObject(assemble(".data\n.quad missing", "gfx90a", "-Wl,-z,undefs"))
     with pytest.raises(HsaError, match="missing") as caught:
         runtime.load(runtime.gpus[0], code)
-    assert caught.value.status == 0x1010
+    assert caught.value.status == 0x1015
     assert runtime.memory.allocations() == before

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from rukh.kfd import abi, aql, topology
+from rukh.kfd import abi, aql, drm, topology
 
-HEADERS = ["stddef.h", "stdio.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h"]
+HEADERS = ["stddef.h", "stdio.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h", "libdrm/amdgpu_drm.h"]
 HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hsa_signal")]
 
 # The first is newer than some distributions' headers, and the others are in none.
@@ -28,11 +28,14 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_")):
+        if name == "DRM_IOCTL_AMDGPU_GEM_VA":  # whose argument has grown
+            yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
+        elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
-        elif name.startswith("kfd_") or name.endswith("_t"):
+        elif name.startswith(("kfd_", "drm_")) or name.endswith("_t"):
             c_type = name if name.endswith("_t") else f"struct {name}"
-            yield f"sizeof({c_type})", ctypes.sizeof(value)
+            if name != "drm_amdgpu_gem_va":
+                yield f"sizeof({c_type})", ctypes.sizeof(value)
             for field, _ in value._fields_:
                 if not field.startswith("_"):
                     c_field = C_FIELDS.get(name, {}).get(field, field)
@@ -40,7 +43,7 @@ def facts(module):
                     yield f"sizeof((({c_type} *)0)->{c_field})", getattr(value, field).size
 
 
-@pytest.mark.parametrize("module", [abi, aql, topology])
+@pytest.mark.parametrize("module", [abi, aql, drm, topology])
 def test_agrees_with_the_headers(module, tmp_path):
     claimed = dict(facts(module))
     lines = [f"#include <{header}>" for header in HEADERS]

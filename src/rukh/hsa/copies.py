@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
 
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import blit, sdma
@@ -12,10 +13,12 @@ from rukh.hsa.agent import Agent, GpuAgent
 from rukh.hsa.blit import Blit, BlitQueue
 from rukh.hsa.clock import Clocks, system_time
 from rukh.hsa.loader import Executable
+from rukh.hsa.memory import Allocation
 from rukh.hsa.queue import Queue, QueueResources
 from rukh.hsa.sdma import Box, Ring
 from rukh.hsa.signal import COPY_END, COPY_START, Condition, Signal, Stamps
 from rukh.hsa.status import HsaError, Status, driver_call, require
+from rukh.hsa.virtual_memory import Access, VirtualMemory
 from rukh.kfd import aql
 
 _HOST_PIECE_BYTES = 1 << 20
@@ -40,17 +43,34 @@ def _engines(gpu: GpuAgent, target: Agent) -> range:
     return range(gpu.name == "gfx90a" and target is not gpu, engine_count(gpu))
 
 
+class _Side(NamedTuple):
+    """One end of a synchronous copy, and who can reach it."""
+
+    address: int
+    host: int | None  # the host's address of it
+    gpus: list[GpuAgent]
+    allocation: Allocation | None = None
+    is_virtual: bool = False  # mapped by the virtual memory API
+
+    def admits(self, gpu: GpuAgent) -> bool:
+        return bool(self.host or self.allocation) or gpu in self.gpus
+
+
 class Copies:
     """An asynchronous copy starts once all of `after` are zero, and takes one from `done`."""
 
     def __init__(
         self,
         shared: QueueResources,
+        virtual: VirtualMemory,
         clocks: Clocks,
         fault_of: Callable[[GpuAgent], object],
         load: Callable[[GpuAgent, CodeObject], Executable],
+        create_queue: Callable[[GpuAgent, int], Queue],
     ) -> None:
         self.profiling = False
+        self.on_blit: Callable[[GpuAgent, Blit], object] | None = None
+        self._virtual, self._create_queue = virtual, create_queue
         self._shared, self._clocks, self._fault_of, self._load = shared, clocks, fault_of, load
         self._client, self._memory, self._signals = shared.client, shared.memory, shared.signals
         self._lock = threading.Lock()
@@ -77,7 +97,10 @@ class Copies:
         engine_mask: int | None = None,
         force_engine: bool = False,
     ) -> None:
-        """Each side is an address and the agent whose memory it is."""
+        """Each side is an address and the agent whose memory it is. An empty copy does nothing,
+        even to `done`."""
+        if not size:
+            return
         require(max(target[0], source[0]) + size < _ADDRESS_LIMIT, "a copy is too long")
         gpu = _copier(target[1], source[1])
         if gpu is None:
@@ -112,8 +135,8 @@ class Copies:
     def free_engines(self, target: Agent, source: Agent) -> int:
         """A mask of the engines that could make such a copy and have nothing to do."""
         gpu = _copier(target, source)
-        if gpu is None:
-            raise HsaError("a CPU has no copy engines", Status.INVALID_AGENT)
+        if gpu is None or target is source:
+            raise HsaError("engines copy between a GPU and another agent", Status.INVALID_AGENT)
         if not self._has_engines(gpu):
             return 0
         rings = {engine: self._rings.get((gpu, engine)) for engine in _engines(gpu, target)}
@@ -130,48 +153,78 @@ class Copies:
         return start, end
 
     def copy(self, target: int, source: int, size: int) -> None:
-        """Between any of the process's memory, and finished on return."""
-        gpus = [self._needs_gpu(address, size) for address in (target, source)]
-        gpu = gpus[0] or gpus[1]
+        """Between any of the process's memory, and finished on return. It needs no access to have
+        been given to an allocation, and leaves none."""
+        if not size:
+            return
+        sides = self._side(target, size, Access.WRITE), self._side(source, size, Access.READ)
+        if sides[0].host and sides[1].host:
+            return self._copy_on_host(sides[0].host, sides[1].host, size)
+        choices = [gpu for side in sides if not side.host for gpu in side.gpus]
+        gpu = next((gpu for gpu in choices if all(side.admits(gpu) for side in sides)), None)
         if gpu is None:
-            return self._copy_on_host(target, source, size)
-        with ExitStack() as pins:
-            target = self._reach(gpu, target, size, pins, writable=True)
-            source = self._reach(gpu, source, size, pins, writable=False)
-            within = gpus[0] is gpus[1] and size >= self._shared.environment.force_sdma_bytes
+            raise HsaError("no agent has access to both sides", Status.INVALID_ARGUMENT)
+        with ExitStack() as borrowed:
+            target = self._reach(gpu, sides[0], size, borrowed, writable=True)
+            source = self._reach(gpu, sides[1], size, borrowed, writable=False)
+            within = not (sides[0].host or sides[1].host)
+            within &= size >= self._shared.environment.force_sdma_bytes
             with self._finishing(gpu) as done:
                 self._copy_on_gpu(gpu, _OWN_RING, within, blit.copy(target, source, size), (), done)
 
     def fill(self, address: int, word: int, count: int) -> None:
-        """Finished on return. The memory must be the runtime's."""
+        """Finished on return. The memory must be known to the runtime."""
         require(address % 4 == 0, "a fill must start at a multiple of four")
-        found = self._memory.find(address)
-        if not found or address + 4 * count > found.address + found.size:
+        if not (size := 4 * count):
+            return
+        side = self._side(address, size, Access.WRITE, Status.INVALID_ALLOCATION)
+        ends = [pin.pinned_at + pin.size for pin in self._memory.pins(address)]
+        ends += [side.allocation.address + side.allocation.size] if side.allocation else []
+        if not side.is_virtual and address + size > max(ends, default=0):
             raise HsaError("a fill must lie within one allocation", Status.INVALID_ALLOCATION)
-        if not found.gpus:
-            return self._client.write(address, word.to_bytes(4, "little") * count)
-        gpu = found.gpus[0]
-        with self._finishing(gpu) as done:
+        if not side.gpus:
+            if not side.host:
+                raise HsaError("no agent may write there", Status.INVALID_ALLOCATION)
+            piece = word.to_bytes(4, "little") * min(count, _HOST_PIECE_BYTES // 4)
+            for at in range(0, size, len(piece)):
+                self._client.write(side.host + at, piece[: size - at])
+            return
+        gpu = side.gpus[0]
+        with ExitStack() as borrowed, self._finishing(gpu) as done:
+            address = self._reach(gpu, side, size, borrowed, writable=True)
             if self._has_engines(gpu):
-                self._submit(gpu, _OWN_RING, sdma.fill(address, word, 4 * count), (), done)
+                self._submit(gpu, _OWN_RING, sdma.fill(address, word, size), (), done)
             else:
-                self._dispatch(gpu, _OWN_RING, Blit("fill", address, word, 4 * count), (), done)
+                self._dispatch(gpu, _OWN_RING, Blit("fill", address, word, size), (), done)
 
-    def _needs_gpu(self, address: int, size: int) -> GpuAgent | None:
-        found = self._memory.find(address)
-        if found is None:
-            return None
-        require(address + size <= found.address + found.mapped_bytes, "a copy overruns its buffer")
-        return None if found.pool.host_accessible and not found.pinned_at else found.gpus[0]
+    def _side(
+        self, address: int, size: int, needed: Access, overrun: Status = Status.INVALID_ARGUMENT
+    ) -> _Side:
+        if found := self._memory.find(address):
+            inside = address + size <= found.address + found.mapped_bytes
+            require(inside, "the range overruns its allocation", overrun)
+            host = found.host_address and found.host_address + address - found.address
+            gpus = list(found.gpus) if host or found.gpus else [self._memory.home(found.pool)]
+            return _Side(address, host, gpus, found)
+        if (users := self._virtual.users(address, size, needed)) is not None:
+            gpus = [gpu for gpu in users if gpu]
+            return _Side(address, address if None in users else None, gpus, is_virtual=True)
+        return _Side(address, address, [])
 
     def _reach(
-        self, gpu: GpuAgent, address: int, size: int, pins: ExitStack, writable: bool
+        self, gpu: GpuAgent, side: _Side, size: int, borrowed: ExitStack, writable: bool
     ) -> int:
-        if found := self._memory.find(address):
-            self._memory.allow(found, [gpu])
-            return address
-        pinned = self._memory.pin(gpu.host.fine_grained_pool, address, size, [gpu], writable)
-        pins.callback(self._memory.free, pinned)
+        """An address at which the GPU has that side, for now."""
+        memory, found = self._memory, side.allocation
+        if gpu in (found.gpus if found else side.gpus):
+            return side.address
+        if found and not found.pinned_at:
+            again = memory.adopt(memory.export(found), [gpu])
+            borrowed.callback(memory.free, again)
+            return again.address + side.address - found.address
+        assert side.host
+        pinned = memory.pin(gpu.host.fine_grained_pool, side.host, size, [gpu], writable)
+        borrowed.callback(memory.free, pinned)
         return pinned.address
 
     def _limit(self, gpu: GpuAgent) -> int:
@@ -224,9 +277,11 @@ class Copies:
                 code = CodeObject(blit_kernels.code_object(gpu.name))
                 self._kernels[gpu] = self._load(gpu, code)
             if (gpu, engine) not in self._blit_queues:
-                queue = Queue(self._shared, gpu, _BLIT_PACKETS, None)
+                queue = self._create_queue(gpu, _BLIT_PACKETS)
                 made = BlitQueue(self._client, self._memory, queue, self._kernels[gpu])
                 self._blit_queues[gpu, engine] = made
+        if self.on_blit:
+            self.on_blit(gpu, job)
         self._prepare(done, Stamps(*_DISPATCH_STAMPS, gpu))
         self._blit_queues[gpu, engine].submit(job, after, done)
 
@@ -240,7 +295,9 @@ class Copies:
     ) -> None:
         with self._lock:
             if (gpu, engine) not in self._rings:
-                self._rings[gpu, engine] = Ring(self._shared, gpu, lambda: self._halted(gpu))
+                self._rings[gpu, engine] = Ring(
+                    self._shared, gpu, engine, lambda: self._halted(gpu)
+                )
         timed = self._prepare(done, Stamps(COPY_START, COPY_END, gpu))
         self._rings[gpu, engine].submit(
             itertools.chain(

@@ -8,6 +8,8 @@ from rukh.hsa.status import HsaError
 
 _OVERRIDE = re.compile(r"HSA_OVERRIDE_GFX_VERSION(?:_([0-9]{1,9}))?")
 _VERSION = re.compile(r"([0-9]{1,2})\.([0-9]{1,2})\.([0-9]{1,2})")
+_OFF = re.compile("0+|off|false|no|n|f", re.IGNORECASE)
+_TOOL_NAME = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"?|[^ "\\])+""", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,11 @@ class Environment:
     force_sdma_bytes: int = 1 << 20  # a GPU's copies of its own memory are kernels from this size
     large_copy_packets: bool = True
     fault_message: bool = True
+    tools: tuple[str, ...] = ()
+    report_tool_failures: bool = True
+    use_register: bool = True  # rocprofiler-register
+    report_register_failure: bool = False
+    tools_beside_register: bool = False
 
     @classmethod
     def read(cls, variables: Mapping[str, str]) -> "Environment":
@@ -45,10 +52,23 @@ class Environment:
             force_sdma_bytes=size("HSA_FORCE_SDMA_SIZE", cls.force_sdma_bytes),
             large_copy_packets=variables.get("HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE") != "0",
             fault_message=variables.get("HSA_ENABLE_VM_FAULT_MESSAGE") != "0",
+            tools=_tool_names(variables.get("HSA_TOOLS_LIB", "")),
+            report_tool_failures=variables.get("HSA_TOOLS_REPORT_LOAD_FAILURE") != "0",
+            use_register=variables.get("HSA_TOOLS_DISABLE_REGISTER") != "1",
+            report_register_failure=variables.get("HSA_TOOLS_REPORT_REGISTER_FAILURE") == "1",
+            tools_beside_register=not _OFF.fullmatch(
+                variables.get("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "0")
+            ),
         )
 
     def version_override(self, node_id: int) -> int | None:
         return self.version_overrides.get(node_id, self.version_overrides.get(None))
+
+
+def _tool_names(text: str) -> tuple[str, ...]:
+    """Spaces part them, except within double quotes or after a backslash."""
+    names = (re.sub(r'(?s)\\(.)|"', r"\1", word) for word in _TOOL_NAME.findall(text))
+    return tuple(filter(None, names))
 
 
 def _version(name: str, text: str) -> int:

@@ -72,11 +72,11 @@ class Handlers:
             self._signals.sleep(waits)
 
     def _serve(self, watch: _Watch) -> bool:
-        """Whether the watch goes on."""
-        if not watch.condition.holds(value := watch.signal.load(), watch.value):
-            return True
+        """Whether the watch goes on. One on a destroyed signal has a last chance."""
+        is_last = watch.signal.destroyed
         try:
-            if watch.handler(value):
+            due = watch.condition.holds(value := watch.signal.load(), watch.value)
+            if (not due or watch.handler(value)) and not is_last:
                 return True
         except Exception:  # the other handlers depend on this thread
             traceback.print_exc()

@@ -23,11 +23,13 @@ class InvalidCodeObject(HsaError, CodeObjectError):
 
 
 @contextmanager
-def _reading() -> Iterator[None]:
+def reading(status: Status = Status.INVALID_CODE_OBJECT) -> Iterator[None]:
     try:
         yield
+    except InvalidCodeObject:
+        raise
     except CodeObjectError as error:
-        raise InvalidCodeObject(str(error), Status.INVALID_CODE_OBJECT) from error
+        raise InvalidCodeObject(str(error), status) from error
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Executable:
     allocation: Allocation
 
     def kernel(self, name: str) -> KernelSymbol:
-        with _reading():
+        with reading():
             if name in self.code.kernel_names:
                 metadata = self.code.kernel(name)
                 descriptor = self.code.descriptor(metadata.symbol)
@@ -55,7 +57,7 @@ class Executable:
 
     def variable(self, name: str) -> tuple[int, int]:
         """The address and size of a global variable."""
-        with _reading():
+        with reading():
             symbol = self.code.symbols.get(name)
             if symbol and symbol.is_variable:
                 self.code.segment_at(symbol.value, symbol.size, name)
@@ -88,13 +90,14 @@ def load(
         # The driver's new pages are zero, which is all that the rest of each segment needs.
         for segment in code.segments:
             client.write(base + segment.address, segment.data)
-        with _reading():
+        with reading():
             for relocation in code.relocations:
                 symbol = relocation.symbol
                 if not symbol.defined and symbol.name in externals:
                     symbol = symbol._replace(value=externals[symbol.name], section=_SHN_ABS)
                     relocation = replace(relocation, symbol=symbol)
-                client.write(base + relocation.address, relocation.patch(base))
+                with reading(Status.VARIABLE_UNDEFINED):
+                    client.write(base + relocation.address, relocation.patch(base))
     except BaseException:
         memory.free(allocation)
         raise

@@ -1,14 +1,16 @@
 """Allocation from pools. An allocation has the same address on the host and on every GPU."""
 
 import bisect
+import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import c_uint32
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum
 
-from rukh.hsa.agent import GpuAgent, Pool, PoolFlags
+from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.status import HsaError, Status, driver_call
 from rukh.kfd import Client, abi
 
@@ -32,8 +34,26 @@ _COHERENCE = {
 }
 
 
+def _flags(pool: Pool, writable: bool, executable: bool) -> int:
+    return (
+        _COHERENCE[pool.flags]
+        | abi.KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE
+        | abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE * writable
+        | abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE * executable
+    )
+
+
 def round_up(value: int, multiple: int) -> int:
     return value + -value % multiple
+
+
+class Origin(IntEnum):
+    """HSA's pointer types."""
+
+    ALLOCATED = 1
+    PINNED = 2
+    DMA_BUF = 3
+    IPC = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +61,17 @@ class Allocation:
     address: int
     size: int  # as asked for; whole pages are mapped
     pool: Pool
-    handle: int  # the driver's
+    handle: int  # the driver's; 0 on a machine with no GPU
     gpus: list[GpuAgent]  # those that can reach it
+    origin: Origin = Origin.ALLOCATED
     pinned_at: int = 0  # for the program's own pages, where the host has them
-    imported: bool = False  # from another process
+
+    @property
+    def host_address(self) -> int | None:
+        """Where the host can reach it, if it can."""
+        if self.origin is Origin.DMA_BUF or not self.pool.host_accessible:
+            return None
+        return self.pinned_at or self.address
 
     @property
     def first_page(self) -> int:
@@ -61,16 +88,24 @@ class Allocation:
 
 
 class Memory:
-    def __init__(self, client: Client, gpus: Sequence[GpuAgent]) -> None:
+    def __init__(self, client: Client, cpus: Sequence[CpuAgent], gpus: Sequence[GpuAgent]) -> None:
         self._client = client
-        self._gpus = gpus
+        self._cpus, self._gpus = cpus, gpus
         self._lock = threading.Lock()
         self._live: dict[int, Allocation] = {}
         self._addresses: list[int] = []  # sorted
         self._pins: list[Allocation] = []
+        self._registers: dict[GpuAgent, int] = {}
 
-    def allocate(self, pool: Pool, size: int, *, executable: bool = False) -> Allocation:
-        """A GPU's memory is mapped to that GPU, and the host's to all of them."""
+    def allocate(
+        self,
+        pool: Pool,
+        size: int,
+        *,
+        executable: bool = False,
+        mapped: bool = True,
+    ) -> Allocation:
+        """If `mapped`, a GPU's memory is mapped to that GPU, and the host's to all of them."""
         if size <= 0:
             raise HsaError(f"cannot allocate {size} bytes", Status.INVALID_ARGUMENT)
         local = isinstance(pool.owner, GpuAgent)
@@ -81,34 +116,38 @@ class Memory:
                 Status.INVALID_ALLOCATION,
             )
         gpus = [pool.owner] if isinstance(pool.owner, GpuAgent) else self._gpus
-        flags = _COHERENCE[pool.flags] | abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
-        if executable:
-            flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE
+        flags = _flags(pool, True, executable)
         if local:
-            flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE
+            flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC if pool.host_accessible else 0
         else:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
         purpose = f"allocate {size:,} bytes {place}"
         in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
 
-        def obtain(address: int, mapped: int) -> tuple[int, int | None]:
+        def obtain(address: int, whole: int) -> tuple[int, int | None]:
             request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
-                va_addr=address, size=mapped, flags=flags, gpu_id=gpus[0].node.gpu_id
+                va_addr=address, size=whole, flags=flags, gpu_id=gpus[0].node.gpu_id
             )
             with driver_call(purpose, Status.OUT_OF_RESOURCES, in_use):
                 self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
             return request.handle, request.mmap_offset if pool.host_accessible else None
 
-        address, handle = self._create(size, gpus, obtain, purpose)
-        return self._add(Allocation(address, size, pool, handle, list(gpus)))
+        users = list(gpus) if mapped else []
+        address, handle = self._create(size, next(iter(gpus), None), users, obtain, purpose)
+        return self._add(Allocation(address, size, pool, handle, users))
 
     def pin(
-        self, pool: Pool, host: int, size: int, gpus: Sequence[GpuAgent], writable: bool = True
+        self,
+        pool: Pool,
+        host: int,
+        size: int,
+        gpus: Sequence[GpuAgent],
+        writable: bool = True,
+        executable: bool = False,
     ) -> Allocation:
         """Maps the program's own pages to GPUs, at another address, until they are freed."""
-        flags = _COHERENCE[pool.flags] | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
-        flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE if writable else 0
+        flags = _flags(pool, writable, executable) | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
         offset = host % abi.PAGE_BYTES
 
         def obtain(address: int, mapped: int) -> tuple[int, None]:
@@ -119,58 +158,109 @@ class Memory:
                 self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
             return request.handle, None
 
-        address, handle = self._create(offset + size, gpus, obtain, f"pin {size:,} bytes")
-        return self._add(Allocation(address + offset, size, pool, handle, list(gpus), host))
+        address, handle = self._create(offset + size, gpus[0], gpus, obtain, f"pin {size:,} bytes")
+        return self._add(
+            Allocation(address + offset, size, pool, handle, list(gpus), Origin.PINNED, host)
+        )
+
+    def registers(self, gpu: GpuAgent) -> int:
+        """The host's address of the page whose first two words flush the GPU's HDP cache."""
+
+        def obtain(address: int, size: int) -> tuple[int, None]:
+            flags = abi.KFD_IOC_ALLOC_MEM_FLAGS_MMIO_REMAP | abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
+            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
+                address, size, gpu_id=gpu.node.gpu_id, flags=flags | _COHERENCE[pool.flags]
+            )
+            self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
+            self._client.map(address, size, self._client.kfd, request.mmap_offset)
+            return request.handle, None
+
+        if gpu not in self._registers:
+            pool, size = gpu.host.fine_grained_pool, abi.PAGE_BYTES
+            address, handle = self._create(size, gpu, self._gpus, obtain, "map a GPU's registers")
+            self._add(Allocation(address, size, pool, handle, list(self._gpus)))
+            self._registers.setdefault(gpu, address)
+        return self._registers[gpu]
+
+    def home(self, pool: Pool) -> GpuAgent:
+        """The GPU through which the driver knows the pool's memory."""
+        if not self._gpus:
+            raise HsaError("memory cannot be shared without a GPU", Status.INVALID_ARGUMENT)
+        return pool.owner if isinstance(pool.owner, GpuAgent) else self._gpus[0]
 
     def export(self, allocation: Allocation) -> bytes:
         """What another process gives to `adopt`."""
-        owner = allocation.pool.owner
-        if not isinstance(owner, GpuAgent):
-            raise HsaError("only a GPU's memory can be shared", Status.INVALID_ARGUMENT)
-        request = abi.kfd_ioctl_ipc_export_handle_args(allocation.handle, gpu_id=owner.node.gpu_id)
+        pool = allocation.pool
+        gpu_id = self.home(pool).node.gpu_id
+        request = abi.kfd_ioctl_ipc_export_handle_args(allocation.handle, gpu_id=gpu_id)
         with driver_call("share memory", Status.INVALID_ARGUMENT):
             self._client.ioctl(abi.AMDKFD_IOC_IPC_EXPORT_HANDLE, request)
         name = bytes(request.share_handle)
-        return _EXPORT.pack(name, allocation.size, owner.node_id, allocation.pool.flags)
+        return _EXPORT.pack(name, allocation.size, pool.owner.node_id, pool.flags)
 
     def adopt(self, exported: bytes, gpus: Sequence[GpuAgent]) -> Allocation:
-        """Maps another process's memory to its own GPU, and to these."""
+        """Maps another process's memory, or this one's again, to some GPUs."""
         name, size, node_id, flags = _EXPORT.unpack(exported)
-        owner = next((gpu for gpu in self._gpus if gpu.node_id == node_id), None)
-        pool = next((pool for pool in owner.pools if pool.flags == flags), None) if owner else None
-        if not owner or not pool or not 0 < size <= pool.max_allocation:
-            raise HsaError("the handle names no visible GPU's memory", Status.INVALID_ARGUMENT)
-        gpus = list(dict.fromkeys([owner, *gpus]))
+        owners = [agent for agent in (*self._cpus, *self._gpus) if agent.node_id == node_id]
+        pool = next((pool for owner in owners for pool in owner.pools), None)
+        if not pool or flags not in _COHERENCE or not 0 < size <= pool.max_allocation:
+            raise HsaError("the handle names no visible agent's memory", Status.INVALID_ARGUMENT)
+        pool, home = replace(pool, flags=PoolFlags(flags)), self.home(pool)
 
         def obtain(address: int, _: int) -> tuple[int, int | None]:
-            request = self._import(name, owner, address)
+            request = abi.kfd_ioctl_ipc_import_handle_args(
+                va_addr=address, share_handle=tuple(name), gpu_id=home.node.gpu_id
+            )
+            with driver_call("open shared memory", Status.INVALID_ARGUMENT):
+                self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
             return request.handle, request.mmap_offset if pool.host_accessible else None
 
-        address, handle = self._create(size, gpus, obtain, "open shared memory")
-        return self._add(Allocation(address, size, pool, handle, gpus, imported=True))
+        address, handle = self._create(size, home, gpus, obtain, "open shared memory")
+        return self._add(Allocation(address, size, pool, handle, list(gpus), Origin.IPC))
 
-    def alias(self, allocation: Allocation, address: int) -> int:
-        """Gives a GPU's memory a second address, under a new handle that is mapped to no GPU."""
-        name = _EXPORT.unpack(self.export(allocation))[0]
-        return int(self._import(name, allocation.gpus[0], address).handle)
+    def export_dma_buf(self, allocation: Allocation) -> int:
+        """A new descriptor in the client, which keeps the memory until it is closed."""
+        request = abi.kfd_ioctl_export_dmabuf_args(allocation.handle, flags=os.O_CLOEXEC)
+        with driver_call("export memory", Status.OUT_OF_RESOURCES):
+            self._client.ioctl(abi.AMDKFD_IOC_EXPORT_DMABUF, request)
+        return int(request.dmabuf_fd)
 
-    def _import(
-        self, name: bytes, gpu: GpuAgent, address: int
-    ) -> abi.kfd_ioctl_ipc_import_handle_args:
-        request = abi.kfd_ioctl_ipc_import_handle_args(
-            va_addr=address, share_handle=tuple(name), gpu_id=gpu.node.gpu_id
-        )
-        with driver_call("open shared memory", Status.INVALID_ARGUMENT):
-            self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
-        return request
+    def import_dma_buf(self, descriptor: int, gpus: Sequence[GpuAgent]) -> Allocation:
+        """Maps it to some GPUs, and not to the host."""
+        purpose = f"import the descriptor {descriptor}"
+        found = abi.kfd_ioctl_get_dmabuf_info_args(dmabuf_fd=descriptor)
+        with driver_call(purpose):
+            self._client.ioctl(abi.AMDKFD_IOC_GET_DMABUF_INFO, found)
+        home = next((gpu for gpu in self._gpus if gpu.node.gpu_id == found.gpu_id), None)
+        if home is None:
+            raise HsaError(f"cannot {purpose}: its GPU is not visible", Status.INVALID_ALLOCATION)
+        local = found.flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
+        pool = home.local_pool if local else home.host.fine_grained_pool
 
-    def allow(self, allocation: Allocation, gpus: Sequence[GpuAgent]) -> None:
-        """Lets more GPUs reach it."""
-        with self._lock, driver_call("map memory to a GPU", Status.OUT_OF_RESOURCES):
-            for gpu in gpus:
-                if gpu not in allocation.gpus:
-                    self.change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, allocation.handle, [gpu])
-                    allocation.gpus.append(gpu)
+        def obtain(address: int, _: int) -> tuple[int, None]:
+            request = abi.kfd_ioctl_import_dmabuf_args(address, 0, found.gpu_id, descriptor)
+            self._client.ioctl(abi.AMDKFD_IOC_IMPORT_DMABUF, request)
+            return request.handle, None
+
+        address, handle = self._create(found.size, home, gpus, obtain, purpose)
+        return self._add(Allocation(address, found.size, pool, handle, list(gpus), Origin.DMA_BUF))
+
+    def set_access(self, allocation: Allocation, gpus: Sequence[GpuAgent]) -> None:
+        """Lets just these GPUs reach it."""
+        map_to, unmap = abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU
+        gpus, handle = list(dict.fromkeys(gpus)), allocation.handle
+        with (
+            self._lock,
+            driver_call("map memory to a GPU", Status.OUT_OF_RESOURCES),
+            ExitStack() as undo,
+        ):
+            for gpu in (*gpus, *allocation.gpus):
+                if (gpu in gpus) != (gpu in allocation.gpus):
+                    change, back = (map_to, unmap) if gpu in gpus else (unmap, map_to)
+                    self._change_mapping(change, handle, [gpu])
+                    undo.callback(self._change_mapping, back, handle, [gpu])
+            undo.pop_all()
+            allocation.gpus[:] = gpus
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that a GPU has at an address."""
@@ -197,6 +287,7 @@ class Memory:
     def _create(
         self,
         size: int,
+        home: GpuAgent | None,
         gpus: Sequence[GpuAgent],
         obtain: Callable[[int, int], tuple[int, int | None]],
         purpose: str,
@@ -212,24 +303,26 @@ class Memory:
         with driver_call(purpose, full, no_addresses), ExitStack() as undo:
             address = client.reserve(mapped + GUARD_BYTES, alignment)
             undo.callback(client.release, address, mapped + GUARD_BYTES)
-            if gpus:
+            if home:
                 handle, offset = obtain(address, mapped)
-                undo.callback(self.free_handle, handle)
+                undo.callback(self._free_handle, handle)
                 if offset is not None:
-                    client.map(address, mapped, gpus[0].render_descriptor, offset)
-                self.change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, handle, gpus)
+                    client.map(address, mapped, home.render_descriptor, offset)
+                self._change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, handle, gpus)
             else:
                 client.map_anonymous(address, mapped)
             undo.pop_all()
         return address, handle
 
-    def change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
+    def _change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
         """Mapping and unmapping take the same argument."""
+        if not gpus:
+            return
         ids = (c_uint32 * len(gpus))(*(gpu.node.gpu_id for gpu in gpus))
         argument = abi.kfd_ioctl_map_memory_to_gpu_args(handle=handle, n_devices=len(gpus))
         self._client.ioctl(request, argument, device_ids_array_ptr=ids)
 
-    def free_handle(self, handle: int) -> None:
+    def _free_handle(self, handle: int) -> None:
         argument = abi.kfd_ioctl_free_memory_of_gpu_args(handle)
         self._client.ioctl(abi.AMDKFD_IOC_FREE_MEMORY_OF_GPU, argument)
 
@@ -240,12 +333,12 @@ class Memory:
                     f"the memory at {allocation.address:#x} is already free",
                     Status.INVALID_ALLOCATION,
                 )
-            if allocation.gpus:
+            if allocation.handle:
                 with driver_call(f"free the memory at {allocation.address:#x}"):
-                    self.change_mapping(
+                    self._change_mapping(
                         abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, allocation.handle, allocation.gpus
                     )
-                    self.free_handle(allocation.handle)
+                    self._free_handle(allocation.handle)
             del self._live[allocation.address]
             del self._addresses[bisect.bisect_left(self._addresses, allocation.address)]
             if allocation.pinned_at:

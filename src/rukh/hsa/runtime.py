@@ -2,8 +2,9 @@
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from functools import partial
 from typing import Self
 
 from rukh.codeobj.code_object import CodeObject
@@ -22,6 +23,7 @@ from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
 from rukh.hsa.signal import Condition, Signals
 from rukh.hsa.status import HsaError, require
+from rukh.hsa.tools import Table, python_tools
 from rukh.hsa.virtual_memory import VirtualMemory
 from rukh.kfd import Client, abi
 
@@ -32,6 +34,7 @@ class Runtime:
     def __init__(self, client: Client, variables: Mapping[str, str] = os.environ) -> None:
         self.client = client
         self.fault_handlers: list[FaultHandler] = []
+        self.on_own_queue: Callable[[Queue], object] | None = None  # one that it makes for itself
         self._utility_lock = threading.Lock()
         self._utility_queues: dict[GpuAgent, Queue] = {}
         self._monitor: Monitor | None = None
@@ -43,7 +46,7 @@ class Runtime:
             self.environment = Environment.read(variables)
             agents = discover(client, self.environment)
             self.cpus, self.gpus, self.skipped = agents.cpus, agents.gpus, agents.skipped
-            self.memory = Memory(client, self.gpus)
+            self.memory = Memory(client, self.cpus, self.gpus)
             mappings.callback(self.memory.release_addresses)
             self.virtual_memory = VirtualMemory(client, self.memory)
             mappings.callback(self.virtual_memory.release_addresses)
@@ -52,18 +55,46 @@ class Runtime:
             host = self.cpus[0]
             events = Events(client, self.memory, host.kernarg_pool) if self.gpus else None
             self.signals = Signals(client, self.memory, host.fine_grained_pool, events)
-            self._queues = QueueResources(client, self.environment, self.memory, self.signals)
+            self.resources = QueueResources(client, self.environment, self.memory, self.signals)
             mappings.callback(self._release_doorbells)
             teardown.callback(self._destroy_queues)
             if events:
-                self._monitor = Monitor(events, self.gpus, self._queues.queues, self.fault_handlers)
+                self._monitor = Monitor(
+                    events, self.gpus, self.resources.queues, self.fault_handlers
+                )
                 teardown.callback(self._monitor.stop)
             self.clocks = Clocks(client)
             self.handlers = Handlers(self.signals)
             teardown.callback(self.handlers.stop)
-            self.copies = Copies(self._queues, self.clocks, self.fault_of, self.load)
+            self.copies = Copies(
+                self.resources,
+                self.virtual_memory,
+                self.clocks,
+                self.fault_of,
+                self.load,
+                self._create_own_queue,
+            )
             teardown.callback(self.copies.stop)
+            self.failed_tools = teardown.enter_context(
+                python_tools(self._table(), self.environment)
+            )
             self._teardown = teardown.pop_all()
+
+    def _table(self) -> Table:
+        places = {
+            self: ("create_queue", "create_intercept_queue", "load"),
+            self.memory: ("allocate", "free"),
+            self.copies: ("copy", "fill"),
+        }
+        entries = {name: (owner, name) for owner, names in places.items() for name in names}
+        return Table(
+            {
+                **entries,
+                "start_copy": (self.copies, "start"),
+                "create_signal": (self.signals, "create"),
+                "destroy_signal": (self.signals, "destroy"),
+            }
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -76,28 +107,39 @@ class Runtime:
         self._teardown.close()
 
     def _destroy_queues(self) -> None:
-        for queue in self._queues.queues():
+        for queue in self.resources.queues():
             queue.destroy()
 
     def _release_doorbells(self) -> None:
-        for page in self._queues.doorbell_pages.values():
+        for page in self.resources.doorbell_pages.values():
             self.client.release(page, abi.DOORBELL_PAGE_BYTES)
 
     def create_queue(
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
     ) -> Queue:
         """`on_error`, like the fault handlers, is called on the runtime's own thread."""
+        return self._create_queue(agent, size, on_error)
+
+    def _create_queue(self, agent: GpuAgent, size: int, on_error: ErrorCallback | None) -> Queue:
+        """Unlike `create_queue`, no tool can replace it."""
         if fault := self.fault_of(agent):
             what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
             raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
-        return Queue(self._queues, agent, size, on_error)
+        return Queue(self.resources, agent, size, on_error)
 
     def create_intercept_queue(
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
     ) -> InterceptQueue:
         require(size >= 3, f"an intercept queue needs at least 3 slots, not {size}")
-        hardware = self.create_queue(agent, size, on_error)
-        return InterceptQueue(self.signals, self.handlers, hardware, size)
+        return InterceptQueue(
+            self.resources, self.handlers, partial(self._create_queue, agent, size), on_error
+        )
+
+    def _create_own_queue(self, agent: GpuAgent, size: int) -> Queue:
+        queue = self._create_queue(agent, size, None)
+        if self.on_own_queue:
+            self.on_own_queue(queue)
+        return queue
 
     def fault_of(self, agent: GpuAgent) -> MemoryFault | GpuReset | None:
         """What has ended this process's use of the GPU, if anything has."""
@@ -123,7 +165,7 @@ class Runtime:
             if self.fault_of(agent):
                 return
             if agent not in self._utility_queues:
-                self._utility_queues[agent] = self.create_queue(agent, MIN_PACKETS)
+                self._utility_queues[agent] = self._create_own_queue(agent, MIN_PACKETS)
             queue = self._utility_queues[agent]
             done = self.signals.create(1)
             try:

@@ -15,6 +15,7 @@ from rukh.kfd import abi
 
 SAFE_PACKET_BYTES = 0x3FFFE0
 _RING_BYTES = 1 << 20
+_XGMI_QUEUE = abi.KFD_IOC_QUEUE_TYPE_SDMA_XGMI
 _FULL_RING_POLL_SECONDS = 200e-6
 _COPY, _FENCE, _TRAP, _POLL, _ATOMIC, _FILL, _TIMESTAMP, _CACHES = 1, 5, 6, 8, 10, 11, 13, 17
 
@@ -100,7 +101,11 @@ def complete(signal: Signal) -> Iterator[bytes]:
 class Ring:
     """Any number of threads may submit. `halted` says whether the GPU has stopped for good."""
 
-    def __init__(self, shared: QueueResources, gpu: GpuAgent, halted: Callable[[], object]) -> None:
+    def __init__(
+        self, shared: QueueResources, gpu: GpuAgent, engine: int, halted: Callable[[], object]
+    ) -> None:
+        """The engines for XGMI are numbered after the others."""
+        xgmi = engine >= gpu.node.properties.get("num_sdma_engines", 0)
         self._client, self._halted = shared.client, halted
         self._lock = threading.Lock()
         self._written = 0
@@ -114,7 +119,7 @@ class Ring:
             self._read_index, self._write_index = indices.address, indices.address + 8
             request = abi.kfd_ioctl_create_queue_args(
                 gpu_id=gpu.node.gpu_id,
-                queue_type=abi.KFD_IOC_QUEUE_TYPE_SDMA,
+                queue_type=_XGMI_QUEUE if xgmi else abi.KFD_IOC_QUEUE_TYPE_SDMA,
                 queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
                 queue_priority=abi.KFD_MAX_QUEUE_PRIORITY,
                 ring_base_address=self._ring,

@@ -14,6 +14,7 @@ from rukh.hsa.events import Event, Events
 from rukh.hsa.memory import Allocation, Memory
 from rukh.hsa.status import HsaError, Status
 from rukh.kfd import Client, aql
+from rukh.kfd.abi import PAGE_BYTES
 
 SLOT_BYTES = 128
 FIRST_BLOCK_SLOTS = 16384
@@ -22,6 +23,7 @@ FALLBACK_BLOCK_SLOTS = 32
 # A slot holds these after its `amd_signal_t`. A copy engine stamps only multiples of 32.
 COPY_START, COPY_END = 64, 96
 _SLEEPERS = 72  # how many threads sleep on its event: the C library wakes them only if any do
+_SHARED_MARK = b"HSA IPC signal 1"  # follows the slot of one that has a page to itself
 
 _VALUE = aql.amd_signal_t.value.offset
 _SPIN_NANOSECONDS = 200_000
@@ -70,6 +72,9 @@ class Signal:
         self._events = events
         self.value_address = handle + _VALUE
         self.stamps: Stamps | None = None  # of its last copy, if that was profiled
+        self.polled = event is None  # whether it may change with no event to say so
+        self.page: Allocation | None = None  # its own, if other processes can have it
+        self.destroyed = False
 
     def load(self) -> int:
         return _signed(self._client.load64(self.value_address))
@@ -113,7 +118,8 @@ Wait = tuple[Signal, Condition, int]
 def _sleep(client: Client, events: Events | None, waits: Sequence[Wait], seconds: float) -> None:
     signals = {signal for signal, _, _ in waits}
     raised = [signal.event for signal in signals if signal.event]
-    longest = _LONGEST_SLEEP_SECONDS if len(raised) == len(signals) else _POLL_SECONDS
+    polled = any(signal.polled for signal in signals)
+    longest = _POLL_SECONDS if polled else _LONGEST_SLEEP_SECONDS
     for signal in signals:
         client.add64(signal.handle + _SLEEPERS, 1)
     try:
@@ -159,6 +165,34 @@ class Signals:
         self._client.write(handle, bytes(contents))
         return signal
 
+    def create_shared(self, value: int) -> Signal:
+        """One for other processes too. It has no event, since they could not raise it."""
+        page = self._memory.allocate(self._pool, PAGE_BYTES)
+        contents = aql.amd_signal_t(kind=aql.AMD_SIGNAL_KIND_USER, value=value)
+        self._client.write(page.address, bytes(contents).ljust(SLOT_BYTES, b"\0") + _SHARED_MARK)
+        return self._on_page(page)
+
+    def export(self, signal: Signal) -> bytes:
+        """What another process gives to `attach`."""
+        if signal.page is None:
+            raise HsaError("the signal was not made to be shared", Status.INVALID_ARGUMENT)
+        return self._memory.export(signal.page)
+
+    def attach(self, exported: bytes, gpus: Sequence[GpuAgent]) -> Signal:
+        page = self._memory.adopt(exported, gpus)
+        mark = page.host_address and self._client.read(page.address + SLOT_BYTES, len(_SHARED_MARK))
+        if mark != _SHARED_MARK:
+            self._memory.free(page)
+            raise HsaError("the handle is not a signal's", Status.INVALID_ARGUMENT)
+        return self._on_page(page)
+
+    def _on_page(self, page: Allocation) -> Signal:
+        signal = Signal(self._client, page.address, None, None)
+        signal.page = page
+        with self._lock:
+            self._live[signal.handle], self._references[signal] = signal, 1
+        return signal
+
     def find(self, handle: int) -> Signal:
         if signal := self._live.get(handle):
             return signal
@@ -185,6 +219,7 @@ class Signals:
             if self._live.get(signal.handle) is not signal:
                 raise HsaError("the signal is already destroyed", Status.INVALID_SIGNAL)
             del self._live[signal.handle]
+            signal.destroyed = True
         self.release(signal)
 
     def retain(self, signal: Signal) -> None:
@@ -198,6 +233,8 @@ class Signals:
             if self._references[signal]:
                 return
             del self._references[signal]
+            if signal.page:
+                return self._memory.free(signal.page)
             self._returned.append(signal.handle)
         if self._events and signal.event and signal.event != self._events.queue_event:
             self._events.give_back(signal.event)

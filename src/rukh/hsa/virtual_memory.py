@@ -1,48 +1,63 @@
 """Addresses and a GPU's memory, obtained apart and then mapped to one another."""
 
 import threading
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from enum import IntFlag
 
-from rukh.hsa.agent import GpuAgent, Pool
+from rukh.hsa.agent import Agent, GpuAgent, Pool
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Allocation, Memory
 from rukh.hsa.status import HsaError, Status, driver_call, require
-from rukh.kfd import Client, abi
+from rukh.kfd import Client, abi, drm
+
+
+class Access(IntFlag):
+    """HSA's permissions, which are mmap's too."""
+
+    NONE = 0
+    READ = 1
+    WRITE = 2
 
 
 @dataclass(eq=False)
 class Backing:
     """Memory that lasts while it has a reference or a mapping."""
 
-    allocation: Allocation
+    allocation: Allocation  # which is mapped to no GPU
     references: int = 1
+    mappings: int = 0
+    buffers: dict[GpuAgent, int] = field(default_factory=dict)  # its handle on each render node
 
 
 @dataclass(eq=False)
 class Mapping:
     address: int
+    size: int
     backing: Backing
-    handle: int  # the driver's
-    gpus: set[GpuAgent] = field(default_factory=set)  # those that may read and write it
+    offset: int
+    access: dict[GpuAgent | None, Access] = field(default_factory=dict)  # under None, the host's
 
     @property
     def end(self) -> int:
-        return self.address + self.backing.allocation.size
+        return self.address + self.size
 
 
 class VirtualMemory:
-    """A mapping covers a whole backing, and the host cannot reach it."""
-
     def __init__(self, client: Client, memory: Memory) -> None:
         self._client, self._memory = client, memory
         self._lock = threading.RLock()
         self._ranges: dict[int, int] = {}  # sizes, by address
         self._mappings: dict[int, Mapping] = {}  # by address
+        # Backings of the same memory get the same handle from a render node, which counts no uses.
+        self._buffer_uses = Counter[tuple[GpuAgent, int]]()
 
-    def reserve(self, size: int, alignment: int = 0) -> int:
+    def reserve(self, size: int, alignment: int = 0, hint: int = 0) -> int:
         require(size and size % abi.PAGE_BYTES == 0, "a range must be whole pages")
         require(alignment.bit_count() <= 1, "an alignment must be a power of two")
+        alignment = max(alignment, abi.PAGE_BYTES if hint else HUGE_PAGE_BYTES)
         with self._lock, driver_call(f"reserve {size:,} addresses", Status.OUT_OF_RESOURCES):
-            address = self._client.reserve(size, max(alignment, HUGE_PAGE_BYTES))
+            address = self._client.reserve(size, alignment, hint)
             self._ranges[address] = size
         return address
 
@@ -61,7 +76,10 @@ class VirtualMemory:
     def create(self, pool: Pool, size: int) -> Backing:
         require(size % abi.PAGE_BYTES == 0, "a backing must be whole pages")
         require(isinstance(pool.owner, GpuAgent), "only a GPU's memory can be mapped")
-        return Backing(self._memory.allocate(pool, size))
+        return Backing(self._memory.allocate(pool, size, mapped=False))
+
+    def adopt(self, dma_buf: int) -> Backing:
+        return Backing(self._memory.import_dma_buf(dma_buf, []))
 
     def retain(self, address: int) -> Backing:
         with self._lock:
@@ -76,45 +94,130 @@ class VirtualMemory:
             self._free_if_unused(backing)
 
     def _free_if_unused(self, backing: Backing) -> None:
-        if not backing.references and all(
-            m.backing is not backing for m in self._mappings.values()
-        ):
-            self._memory.free(backing.allocation)
+        if backing.references or backing.mappings:
+            return
+        for gpu, buffer in backing.buffers.items():
+            self._buffer_uses[gpu, buffer] -= 1
+            if not self._buffer_uses[gpu, buffer]:
+                del self._buffer_uses[gpu, buffer]
+                close = drm.drm_gem_close(buffer)
+                self._client.render_ioctl(gpu.render_descriptor, drm.DRM_IOCTL_GEM_CLOSE, close)
+        self._memory.free(backing.allocation)
 
-    def map(self, address: int, size: int, backing: Backing) -> None:
-        """No GPU can use it before `set_access`."""
+    def map(self, address: int, size: int, backing: Backing, offset: int = 0) -> None:
+        """No agent can use it before `set_access`."""
         with self._lock:
-            ranges = self._ranges.items()
-            inside = any(start <= address <= start + length - size for start, length in ranges)
-            require(inside and address % abi.PAGE_BYTES == 0, "the pages are not reserved")
+            require(size and not (address | size | offset) % abi.PAGE_BYTES, "pages must be whole")
+            self._require_reserved(address, size)
             require(not self._within(address, size), "some of the pages are mapped already")
-            require(size == backing.allocation.size, "only a whole backing can be mapped")
-            require(backing.references, "the backing is released", Status.INVALID_ALLOCATION)
-            handle = self._memory.alias(backing.allocation, address)
-            self._mappings[address] = Mapping(address, backing, handle)
+            require(offset + size <= backing.allocation.size, "the backing is too short")
+            require(backing.references, "the backing is released")
+            self._mappings[address] = Mapping(address, size, backing, offset)
+            backing.mappings += 1
 
     def unmap(self, address: int, size: int) -> None:
         with self._lock, driver_call("unmap memory"):
             for mapping in self._covering(address, size):
-                for gpu in list(mapping.gpus):
-                    self._set_access(mapping, gpu, False)
-                self._memory.free_handle(mapping.handle)
+                for gpu in list(mapping.access):
+                    self._set_access(mapping, gpu, Access.NONE)
                 del self._mappings[mapping.address]
+                mapping.backing.mappings -= 1
                 self._free_if_unused(mapping.backing)
 
-    def set_access(self, address: int, size: int, access: dict[GpuAgent, bool]) -> None:
-        with self._lock, driver_call("map memory to a GPU", Status.OUT_OF_RESOURCES):
+    def set_access(self, address: int, size: int, access: dict[Agent, Access]) -> None:
+        """Any CPU stands for the host. Agents that are not named keep what they have."""
+        with self._lock, driver_call("give access to memory"), ExitStack() as undo:
+            self._require_reserved(address, size)
             for mapping in self._covering(address, size):
-                for gpu, allowed in access.items():
-                    self._set_access(mapping, gpu, allowed)
+                for agent, wanted in access.items():
+                    gpu = agent if isinstance(agent, GpuAgent) else None
+                    earlier = mapping.access.get(gpu, Access.NONE)
+                    undo.callback(self._set_access, mapping, gpu, earlier)
+                    self._set_access(mapping, gpu, wanted)
+            undo.pop_all()
 
-    def _set_access(self, mapping: Mapping, gpu: GpuAgent, allowed: bool) -> None:
-        if allowed and gpu not in mapping.gpus:
-            self._memory.change_mapping(abi.AMDKFD_IOC_MAP_MEMORY_TO_GPU, mapping.handle, [gpu])
-            mapping.gpus.add(gpu)
-        elif not allowed and gpu in mapping.gpus:
-            self._memory.change_mapping(abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, mapping.handle, [gpu])
-            mapping.gpus.remove(gpu)
+    def _set_access(self, mapping: Mapping, gpu: GpuAgent | None, wanted: Access) -> None:
+        if mapping.access.get(gpu, Access.NONE) == wanted:
+            return
+        if gpu is None:
+            self._map_to_host(mapping, wanted)
+        else:
+            if gpu in mapping.access:
+                self._change_pages(mapping, gpu, drm.AMDGPU_VA_OP_UNMAP, Access.NONE)
+                del mapping.access[gpu]
+            if wanted:
+                self._change_pages(mapping, gpu, drm.AMDGPU_VA_OP_MAP, wanted)
+        if wanted:
+            mapping.access[gpu] = wanted
+        else:
+            mapping.access.pop(gpu, None)
+
+    def _map_to_host(self, mapping: Mapping, access: Access) -> None:
+        if not access:
+            return self._client.clear(mapping.address, mapping.size)
+        pool = mapping.backing.allocation.pool
+        require(pool.host_accessible, "the host cannot reach this GPU's memory", Status.ERROR)
+        home = self._memory.home(pool)
+        node, place = home.render_descriptor, drm.drm_amdgpu_gem_mmap_out()
+        place.addr_ptr = self._buffer(mapping.backing, home)
+        self._client.render_ioctl(node, drm.DRM_IOCTL_AMDGPU_GEM_MMAP, place)
+        self._client.map(
+            mapping.address, mapping.size, node, place.addr_ptr, mapping.offset, access
+        )
+
+    def _change_pages(self, mapping: Mapping, gpu: GpuAgent, change: int, access: Access) -> None:
+        request = drm.drm_amdgpu_gem_va(
+            handle=self._buffer(mapping.backing, gpu),
+            operation=change,
+            va_address=mapping.address,
+            offset_in_bo=mapping.offset,
+            map_size=mapping.size,
+        )
+        if Access.READ in access:
+            request.flags |= drm.AMDGPU_VM_PAGE_READABLE | drm.AMDGPU_VM_PAGE_EXECUTABLE
+        if Access.WRITE in access:
+            request.flags |= drm.AMDGPU_VM_PAGE_WRITEABLE
+        self._client.render_ioctl(gpu.render_descriptor, drm.DRM_IOCTL_AMDGPU_GEM_VA, request)
+
+    def _buffer(self, backing: Backing, gpu: GpuAgent) -> int:
+        if gpu not in backing.buffers:
+            request = drm.drm_prime_handle(fd=self._memory.export_dma_buf(backing.allocation))
+            try:
+                self._client.render_ioctl(
+                    gpu.render_descriptor, drm.DRM_IOCTL_PRIME_FD_TO_HANDLE, request
+                )
+            finally:
+                self._client.close_dma_buf(request.fd)
+            backing.buffers[gpu] = request.handle
+            self._buffer_uses[gpu, request.handle] += 1
+        return backing.buffers[gpu]
+
+    def users(self, address: int, size: int, needed: Access) -> set[GpuAgent | None] | None:
+        """Who may so use all of a range, with None for the host. None if it starts unmapped."""
+        with self._lock:
+            found = self._within(address, size)
+            if not any(mapping.address <= address for mapping in found):
+                return None
+            covered = sum(min(m.end, address + size) - max(m.address, address) for m in found)
+            require(covered == size, "the range runs past its mapping")
+            return {
+                user
+                for user in found[0].access
+                if all(needed in mapping.access.get(user, Access.NONE) for mapping in found)
+            }
+
+    def run_from(self, address: int) -> tuple[int, int]:
+        """The address and size of the mapping that holds an address, with those that follow on."""
+        with self._lock:
+            start = end = self.find(address).address
+            while end in self._mappings:
+                end = self._mappings[end].end
+            return start, end - start
+
+    def _require_reserved(self, address: int, size: int) -> None:
+        ranges = self._ranges.items()
+        inside = any(start <= address <= start + length - size for start, length in ranges)
+        require(inside, "the pages are not reserved")
 
     def find(self, address: int) -> Mapping:
         with self._lock:
@@ -129,9 +232,11 @@ class VirtualMemory:
 
     def _covering(self, address: int, size: int) -> list[Mapping]:
         """The whole mappings that make up a range."""
-        require(address in self._mappings, "no mapping starts there", Status.INVALID_ALLOCATION)
-        found = self._within(address, size)
-        whole = found and max(mapping.end for mapping in found) == address + size
-        gapless = sum(mapping.end - mapping.address for mapping in found) == size
-        require(whole and gapless, "the range is not made of whole mappings")
+        found, end = [], address
+        while end < address + size:
+            missing = f"no mapping starts at {end:#x}"
+            require(end in self._mappings, missing, Status.INVALID_ALLOCATION)
+            found.append(self._mappings[end])
+            end = found[-1].end
+        require(size and end == address + size, "the range is not made of whole mappings")
         return found

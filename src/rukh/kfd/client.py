@@ -1,7 +1,10 @@
 """The one object through which a runtime reaches the driver and its process's memory."""
 
+import mmap
 from ctypes import Array, Structure
 from typing import Any, Protocol
+
+READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
 class Client(Protocol):
@@ -31,11 +34,30 @@ class Client(Protocol):
         which the driver may update too.
         """
 
-    def reserve(self, size: int, alignment: int = 4096) -> int:
-        """Sets aside a range of inaccessible addresses, for `map` or for a GPU alone."""
+    def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
+        """Likewise on a render node, for the requests in `drm`."""
 
-    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
-        """Maps an offset that the driver gave out, to read and write, over reserved addresses."""
+    def close_dma_buf(self, descriptor: int) -> None: ...
+
+    def reserve(self, size: int, alignment: int = 4096, hint: int = 0) -> int:
+        """Sets aside a range of inaccessible addresses, for `map` or for a GPU alone.
+
+        It starts at `hint` if that is aligned and free.
+        """
+
+    def map(
+        self,
+        address: int,
+        size: int,
+        descriptor: int,
+        offset: int,
+        skip: int = 0,
+        access: int = READ_WRITE,
+    ) -> None:
+        """Maps what the driver has at an offset, from `skip` bytes in, over reserved addresses."""
+
+    def clear(self, address: int, size: int) -> None:
+        """Ends a mapping, and leaves its addresses reserved."""
 
     def map_anonymous(self, address: int, size: int) -> None:
         """Puts private zeroed pages at reserved addresses."""

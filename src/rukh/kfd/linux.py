@@ -38,9 +38,12 @@ class LinuxClient(LocalMemory):
 
     def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
         self.point_to(argument, arrays)
+        self.render_ioctl(self.kfd, request, argument)
+
+    def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
         while True:
             try:
-                fcntl.ioctl(self.kfd, request, argument)
+                fcntl.ioctl(descriptor, request, argument)
                 return
             except OSError as error:
                 if error.errno not in (errno.EINTR, errno.EAGAIN):

@@ -2,11 +2,13 @@
 
 import errno
 import os
+from collections.abc import Callable
 from ctypes import Array, Structure, addressof
 from typing import Any
 
 from rukh.kfd._native import ffi, lib
 from rukh.kfd.abi import PAGE_BYTES
+from rukh.kfd.client import READ_WRITE
 
 _WORD32 = (1 << 32) - 1
 _WORD64 = (1 << 64) - 1
@@ -23,24 +25,54 @@ def _checked(result: int) -> int:
     return result
 
 
+def reserve_aligned(
+    reserve: Callable[[int, int], int],
+    release: Callable[[int, int], None],
+    size: int,
+    alignment: int,
+    hint: int,
+) -> int:
+    """`Client.reserve`, given an mmap that takes a size and a hint, and munmap."""
+    size += -size % PAGE_BYTES
+    slack = max(alignment - PAGE_BYTES, 0)
+    if size + slack > _WORD64:
+        raise failure(errno.ENOMEM)
+    if hint and hint % alignment == 0:
+        if (start := reserve(size, hint)) == hint:
+            return start
+        release(start, size)
+    start = reserve(size + slack, 0)
+    if before := -start % alignment:
+        release(start, before)
+    if slack > before:
+        release(start + before + size, slack - before)
+    return start + before
+
+
 class LocalMemory:
     """The memory methods of `Client`, which documents them."""
 
-    def reserve(self, size: int, alignment: int = PAGE_BYTES) -> int:
-        size += -size % PAGE_BYTES
-        slack = max(alignment - PAGE_BYTES, 0)
-        if size + slack > _WORD64:
-            raise failure(errno.ENOMEM)
-        start = _checked(lib.kfd_reserve(size + slack))
-        before = -start % alignment
-        if before:
-            self.release(start, before)
-        if slack > before:
-            self.release(start + before + size, slack - before)
-        return start + before
+    def reserve(self, size: int, alignment: int = PAGE_BYTES, hint: int = 0) -> int:
+        return reserve_aligned(
+            lambda *wanted: _checked(lib.kfd_reserve(*wanted)), self.release, size, alignment, hint
+        )
 
-    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
-        _checked(lib.kfd_map(address, size, descriptor, offset))
+    def map(
+        self,
+        address: int,
+        size: int,
+        descriptor: int,
+        offset: int,
+        skip: int = 0,
+        access: int = READ_WRITE,
+    ) -> None:
+        _checked(lib.kfd_map(address, size, descriptor, offset, skip, access))
+
+    def clear(self, address: int, size: int) -> None:
+        _checked(lib.kfd_clear(address, size))
+
+    def close_dma_buf(self, descriptor: int) -> None:
+        os.close(descriptor)
 
     def map_anonymous(self, address: int, size: int) -> None:
         _checked(lib.kfd_map_anonymous(address, size))

@@ -73,6 +73,9 @@ class Thread:
     def munmap(self, address: int, size: int) -> None:
         self._system_call(lib.RUKH_ERRAND_UNMAP, address, size)
 
+    def close(self, descriptor: int) -> None:
+        self._system_call(lib.RUKH_ERRAND_CLOSE, descriptor)
+
     def allocate(self, size: int) -> int:
         """Zeroed memory that lasts as long as the process."""
         return self._system_call(lib.RUKH_ERRAND_ALLOCATE, size)

@@ -15,13 +15,13 @@ from typing import Any, TypeVar
 
 from rukh.engine import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
-from rukh.kfd.local import LocalMemory, failure
+from rukh.kfd.client import READ_WRITE
+from rukh.kfd.local import LocalMemory, failure, reserve_aligned
 from rukh.service.foreign import Thread
 from rukh.vgpu import Machine, Process
 
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-_READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 # No files are opened, so the descriptors are numbers that no real one has.
 _FIRST_DESCRIPTOR = 1 << 30
 
@@ -53,7 +53,7 @@ class RemoteClient:
         self._render_minors = {gpu.render_minor for gpu in machine.gpus}
         self._descriptors = itertools.count(_FIRST_DESCRIPTOR)
         self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
-        self._caller = _Caller(pid, memory, self._render_nodes)
+        self._caller = _Caller(pid, memory, self._render_nodes, worker)
         self._lock = threading.Lock()
         self._starts: list[int] = []
         self._shared: dict[int, _Shared] = {}
@@ -79,21 +79,37 @@ class RemoteClient:
         _here.point_to(argument, arrays)
         self._process.ioctl(request, memoryview(argument).cast("B"), self._caller)
 
-    def reserve(self, size: int, alignment: int = PAGE_BYTES) -> int:
-        size += -size % PAGE_BYTES
-        slack = max(alignment - PAGE_BYTES, 0)
-        if size + slack >> 64:
-            raise failure(errno.ENOMEM)
-        start = self._worker.mmap(0, size + slack, 0, _ANONYMOUS, None, 0)
-        if before := -start % alignment:
-            self._worker.munmap(start, before)
-        if slack > before:
-            self._worker.munmap(start + before + size, slack - before)
-        return start + before
+    def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
+        self._process.render_ioctl(descriptor, request, argument, self._caller)
 
-    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
-        place = self._process.locate(offset, size, descriptor in self._render_nodes)
-        self._worker.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, *place)
+    def close_dma_buf(self, descriptor: int) -> None:
+        self._worker.close(descriptor)
+
+    def reserve(self, size: int, alignment: int = PAGE_BYTES, hint: int = 0) -> int:
+        def reserve(size: int, hint: int) -> int:
+            return self._worker.mmap(hint, size, 0, _ANONYMOUS, None, 0)
+
+        return reserve_aligned(reserve, self._worker.munmap, size, alignment, hint)
+
+    def clear(self, address: int, size: int) -> None:
+        self._unshare(address, size)
+        self._worker.mmap(address, size, 0, _ANONYMOUS | _MAP_FIXED, None, 0)
+
+    def map(
+        self,
+        address: int,
+        size: int,
+        descriptor: int,
+        offset: int,
+        skip: int = 0,
+        access: int = READ_WRITE,
+    ) -> None:
+        file, start = self._process.locate(offset, skip + size, descriptor in self._render_nodes)
+        place = file, start + skip
+        self._unshare(address, size)
+        self._worker.mmap(address, size, access, mmap.MAP_SHARED | _MAP_FIXED, *place)
+        if access != READ_WRITE:  # a view here would let through what the process forbids
+            return
         with self._lock:
             bisect.insort(self._starts, address)
             self._shared[address] = _Shared(size, *place)
@@ -103,7 +119,7 @@ class RemoteClient:
         file = os.memfd_create("rukh-host-memory")
         try:
             os.ftruncate(file, size)
-            self._worker.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, file, 0)
+            self._worker.mmap(address, size, READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, file, 0)
             shared = _Shared(size, file, 0)
             _view(shared)
         finally:
@@ -198,6 +214,7 @@ class _Caller:
     pid: int
     remote: RemoteMemory
     render_nodes: Mapping[int, int]
+    worker: Thread
 
     def read(self, address: int, size: int) -> bytes:
         return _here.read(address, size)
@@ -209,5 +226,7 @@ class _Caller:
         return self.render_nodes.get(descriptor)
 
     def give(self, descriptor: int, field: int) -> int:
-        os.close(descriptor)
-        raise failure(errno.EOPNOTSUPP)
+        try:
+            return self.worker.give(descriptor)
+        finally:
+            os.close(descriptor)

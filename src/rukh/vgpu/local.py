@@ -8,6 +8,7 @@ from ctypes import Array, Structure, addressof, sizeof
 from typing import Any
 
 from rukh.kfd import abi
+from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure
 from rukh.vgpu.process import Process
 
@@ -58,11 +59,24 @@ class LocalClient(LocalMemory):
         caller = _LocalCaller(arrays.values(), self._render_nodes)
         self._process.ioctl(request, memoryview(argument).cast("B"), caller)
 
-    def map(self, address: int, size: int, descriptor: int, offset: int) -> None:
+    def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
+        caller = _LocalCaller((), self._render_nodes)
+        self._process.render_ioctl(descriptor, request, argument, caller)
+
+    def map(
+        self,
+        address: int,
+        size: int,
+        descriptor: int,
+        offset: int,
+        skip: int = 0,
+        access: int = READ_WRITE,
+    ) -> None:
         on_render_node = descriptor in self._render_nodes
         if not on_render_node and descriptor != self.kfd:
             raise failure(errno.EBADF)
-        super().map(address, size, *self._process.locate(offset, size, on_render_node))
+        place = self._process.locate(offset, skip + size, on_render_node)
+        super().map(address, size, *place, skip, access)
         if not on_render_node and Process.is_doorbell_page(offset):
             pages = range(address, address + size, abi.PAGE_BYTES)
             self._doorbell_pages.update(page // abi.PAGE_BYTES for page in pages)

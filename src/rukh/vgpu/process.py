@@ -28,6 +28,7 @@ from rukh.vgpu.inspection import Inspection
 from rukh.vgpu.pm4_queue import Pm4Queue
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.queue import Queue
+from rukh.vgpu.render_node import RenderNode
 from rukh.vgpu.ring import CommandQueue
 from rukh.vgpu.sdma import SdmaQueue
 from rukh.vgpu.sharing import Shared, Sharing
@@ -98,6 +99,7 @@ class Process:
         self._events = Events()
         self._contexts: dict[int, Context] = {}  # by gpu_id, from ACQUIRE_VM
         self._render_descriptors: dict[int, int] = {}  # likewise
+        self._render_nodes: dict[int, RenderNode] = {}  # by those
         self._allocations: dict[int, Allocation] = {}  # by handle
         self._serials = itertools.count(1)
         self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
@@ -126,6 +128,13 @@ class Process:
                     method(self, args, caller)
         finally:
             data[:size] = bytes(args)[:size]
+
+    def render_ioctl(self, descriptor: int, request: int, args: Structure, caller: Caller) -> None:
+        """Runs an ioctl of a render node that has been through ACQUIRE_VM."""
+        _require(not self._forked(), errno.EBADF)
+        with self._lock:
+            _require(not self._closed and descriptor in self._render_nodes, errno.EBADF)
+            self._render_nodes[descriptor].ioctl(request, args, caller)
 
     def locate(self, offset: int, size: int, on_render_node: bool) -> tuple[int, int]:
         """For an mmap of the driver, the descriptor and offset that are really to be mapped."""
@@ -210,6 +219,9 @@ class Process:
         self.inspection.attach(context.space, gpu.profile.target)
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
+        self._render_nodes[args.drm_fd] = RenderNode(
+            context, hardware.arena, hardware.sharing, self._mappable
+        )
 
     @_ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS)
     def _get_clock_counters(self, args: abi.kfd_ioctl_get_clock_counters_args, _: Caller) -> None:

@@ -7,43 +7,22 @@ from pathlib import Path
 
 import pytest
 
+from tests.service.hsa.conftest import OURS
 from tests.support.clients import ROCM_6, build_hsa, rukh_run, run_cases
-from tests.support.toolchain import compile_c
 
-OURS = ("--runtime", "rukh")
 STOCK = {"options": ("--runtime", str(ROCM_6))}
 MAY_DIFFER = (
-    "system 0x(2|200)|gpu 0x(13|a113)",  # the time, a pointer and handles
-    "system 0x(7|204)|gpu 0x(14|a00e)",  # images, dma-bufs and HDP registers
-    "system 0x205",  # ROCr's virtual memory needs more of libdrm than `rukh run` has
+    "system 0x(2|200)|gpu 0x(13|a00e|a113)",  # the time, pointers and handles
+    "system 0x7|gpu 0x14",  # images
+    "system 0x205",  # ROCr's virtual memory needs a newer driver than `rukh run` has
     "cpu 0x12",  # the host's caches
     r"cpu pool\d 0x10",  # ROCr's largest allocation is twice the host's memory
 )
-KERNELS = """
-#define KERNEL __attribute__((amdgpu_kernel, visibility("default"))) void
-__attribute__((visibility("protected"))) unsigned factor = 1;
-KERNEL scale(unsigned *data) {
-  unsigned n = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
-  data[n] = data[n] * factor + n;
-}
-KERNEL trap(void) { __builtin_trap(); }
-KERNEL spin(volatile unsigned *flag) { for (;;) *flag = 1, __builtin_amdgcn_s_sleep(1); }
-"""
 
 
 @pytest.fixture(scope="module")
 def program():
     return build_hsa(Path(__file__).with_name("calls.c"))
-
-
-@pytest.fixture
-def kernels(tmp_path):
-    def write(target):
-        path = tmp_path / f"{target}.hsaco"
-        path.write_bytes(compile_c(KERNELS, target))
-        return str(path)
-
-    return write
 
 
 def on_stock(program):
@@ -56,7 +35,7 @@ def test_a_c_program_on_gfx950(program, kernels):
     done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]
-    assert done.stderr.count("the runtime does not support hsa_amd_interop_unmap_buffer") == 1
+    assert done.stderr.count("the runtime does not support hsa_ext_image_destroy") == 1
     assert "Traceback" not in done.stderr
 
 
@@ -72,6 +51,13 @@ def test_an_unhandled_fault_aborts(program, kernels):
     assert done.returncode == -signal.SIGABRT
     assert re.search(r"Memory access fault by GPU node-1 .* on address 0x0\. ", done.stderr)
     assert "kernel scale" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("ours", [True, pytest.param(False, marks=pytest.mark.conformance)])
+def test_host_memory_faults_until_access_is_allowed(program, kernels, ours):
+    command, options = ([program], {"options": OURS}) if ours else (on_stock(program), STOCK)
+    done = rukh_run("gfx942", *command, "forgotten_access", **options, KERNELS=kernels("gfx942"))
+    assert done.returncode == -signal.SIGABRT and "Memory access fault by GPU" in done.stderr
 
 
 def test_rocminfo_agrees_with_debians_rocr():

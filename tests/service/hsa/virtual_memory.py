@@ -1,10 +1,13 @@
 """Run under `--runtime rukh` on one GPU. Debian's ROCr, which C would link with, lacks this API."""
 
-from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p
+import os
+from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p, string_at
+from pathlib import Path
 
 hsa = CDLL("libhsa-runtime64.so.1")
 VISITOR = CFUNCTYPE(c_int, c_uint64, c_void_p)
 INVALID_ARGUMENT, INVALID_ALLOCATION, INVALID_AGENT, RESOURCE_FREE = 0x1001, 0x1003, 0x1004, 0x100A
+INCOMPATIBLE_ARGUMENTS = 0x100D
 NONE, READ_ONLY, READ_WRITE = 0, 1, 3
 SIZE = 2 << 20
 
@@ -28,8 +31,16 @@ def listed(name, *arguments):
     return found
 
 
-def grant(address, size, permission, gives=0):
-    call("amd_vmem_set_access", address, size, (c_uint64 * 2)(permission, gpu), 1, gives=gives)
+def grant(address, size, permission, agent=None, gives=0):
+    entry = (c_uint64 * 2)(permission, agent or gpu)
+    call("amd_vmem_set_access", address, size, entry, 1, gives=gives)
+
+
+def host_access(address):
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(bound, 16) for bound in line.split()[0].split("-"))
+        if start <= address < end:
+            return line.split()[1][:2]
 
 
 def copy(target, source):
@@ -56,8 +67,9 @@ call("amd_vmem_handle_release", handle)
 call("amd_vmem_handle_release", handle, gives=INVALID_ALLOCATION)
 
 assert result_of("amd_vmem_get_access", base, ..., gpu) == NONE
-grant(base, SIZE, READ_ONLY, gives=INVALID_ARGUMENT)
-grant(base, 3 * SIZE, READ_WRITE, gives=INVALID_ARGUMENT)
+grant(base, SIZE, 4, gives=INVALID_ARGUMENT)
+grant(base, 3 * SIZE, READ_WRITE, gives=INVALID_ALLOCATION)
+assert result_of("amd_vmem_get_access", base, ..., gpu) == NONE
 grant(base, 2 * SIZE, READ_WRITE)
 assert result_of("amd_vmem_get_access", base + 4097, ..., gpu) == READ_WRITE
 call("amd_vmem_get_access", base, byref(c_int()), cpu, gives=INVALID_AGENT)
@@ -65,6 +77,7 @@ call("amd_vmem_get_access", base + 2 * SIZE, byref(c_int()), gpu, gives=INVALID_
 
 # What goes in through one mapping comes out through the other.
 host = result_of("amd_memory_pool_allocate", host_pool, 8, 0, ...)
+call("amd_agents_allow_access", 1, byref(c_uint64(gpu)), 0, host)
 words = (c_uint32 * 2).from_address(host)
 words[0] = 0xFEEDBEEF
 copy(base + 100, host)
@@ -73,9 +86,32 @@ assert words[1] == 0xFEEDBEEF
 
 handle = result_of("amd_vmem_retain_alloc_handle", ..., base + 5)
 assert result_of("amd_vmem_get_alloc_properties_from_handle", handle, ..., byref(c_int())) == pool
+
+# A child maps one page of it, at an address of its choice, and writes there as the host.
+descriptor = result_of("amd_vmem_export_shareable_handle", ..., handle, 0)
+if not (child := os.fork()):
+    call("init")
+    cpu, gpu = listed("iterate_agents")
+    call("amd_vmem_import_shareable_handle", 1, byref(c_uint64()), gives=INCOMPATIBLE_ARGUMENTS)
+    theirs = result_of("amd_vmem_import_shareable_handle", descriptor, ...)
+    page = result_of("amd_vmem_address_reserve", ..., 4096, 0x1234567000, 0)
+    call("amd_vmem_map", page, 4096, SIZE, theirs, 0, gives=INVALID_ARGUMENT)
+    call("amd_vmem_map", page, 4096, 8192, theirs, 0)
+    assert page == 0x1234567000 and host_access(page) == "--"
+    grant(page, 4096, READ_WRITE, cpu)
+    c_uint32.from_address(page + 8).value = 0x64636261
+    os._exit(0)
+assert os.waitpid(child, 0)[1] == 0
+call("amd_portable_close_dmabuf", descriptor)
+call("amd_portable_close_dmabuf", descriptor, gives=RESOURCE_FREE)
+call("memory_copy", host, base + 8200, 4)
+assert words[0] == 0x64636261
+grant(base, SIZE, READ_ONLY, cpu)
+assert host_access(base) == "r-" and string_at(base + 8200, 4) == b"abcd"
+
 call("amd_vmem_address_free", base, 3 * SIZE, gives=RESOURCE_FREE)
 call("amd_vmem_unmap", base, 2 * SIZE)
-assert available() == before - SIZE
+assert available() == before - SIZE and host_access(base) == "--"
 call("amd_vmem_handle_release", handle)
 assert available() == before
 call("amd_vmem_address_free", base, 3 * SIZE)

@@ -7,10 +7,24 @@
 
 enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, BOTH = PROT_READ | PROT_WRITE };
 
-intptr_t kfd_reserve(uint64_t size) { return (intptr_t)mmap(0, size, PROT_NONE, ANONYMOUS, -1, 0); }
+intptr_t kfd_reserve(uint64_t size, uint64_t hint) {
+  return (intptr_t)mmap((void *)hint, size, PROT_NONE, ANONYMOUS, -1, 0);
+}
 
-intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset) {
-  return (intptr_t)mmap((void *)address, size, BOTH, MAP_SHARED | MAP_FIXED, descriptor, offset);
+intptr_t kfd_clear(uint64_t address, uint64_t size) {
+  return (intptr_t)mmap((void *)address, size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0);
+}
+
+intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset, uint64_t skip,
+                 int access) {
+  if (!skip)
+    return (intptr_t)mmap((void *)address, size, access, MAP_SHARED | MAP_FIXED, descriptor, offset);
+  /* A render node maps a buffer only from its start. */
+  char *whole = mmap(0, skip + size, access, MAP_SHARED, descriptor, offset);
+  if (whole == MAP_FAILED) return -1;
+  void *moved = mremap(whole + skip, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)address);
+  munmap(whole, moved == MAP_FAILED ? skip + size : skip);
+  return (intptr_t)moved;
 }
 
 intptr_t kfd_map_anonymous(uint64_t address, uint64_t size) {

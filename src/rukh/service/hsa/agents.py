@@ -21,6 +21,7 @@ ROUND_TO_NEAREST = 2
 _TRIPLE = "amdgcn-amd-amdhsa--"
 _ISA_NAME = re.compile(rf"{_TRIPLE}((gfx\w+)(:sramecc[+-])?(:xnack[+-])?)")
 _MOST_QUEUES = 128
+_NONCOHERENT = 1
 _U32_MAX = 0xFFFFFFFF
 _CACHE_LINE_BYTES = 64
 _COHERENT_HOST_ACCESS = 1 << 28  # a capability
@@ -104,7 +105,6 @@ def _common(agent: Agent) -> Answers:
         "NUM_SIMDS_PER_CU": ("I", number("simd_per_cu")),
         "NUM_SHADER_ENGINES": ("I", arrays and agent.node.shader_engines),
         "NUM_SHADER_ARRAYS_PER_SE": ("I", arrays),
-        "HDP_FLUSH": ("16x",),  # the virtual GPUs have no such cache
         "IOMMU_SUPPORT": ("I", 0),
         "AQL_EXTENSIONS": ("8x",),
     }
@@ -126,6 +126,7 @@ def _cpu(agent: CpuAgent) -> Answers:
         "WORKGROUP_MAX_DIM": ("6x",),
         "GRID_MAX_DIM": ("12x",),
         "EXTENSIONS": ("128x",),
+        "HDP_FLUSH": ("16x",),
         "CACHELINE_SIZE": ("I", _CACHE_LINE_BYTES),
         "COMPUTE_UNIT_COUNT": ("I", agent.cores),
         "MAX_CLOCK_FREQUENCY": ("I", agent.node.properties.get("max_engine_clk_ccompute", 0)),
@@ -147,8 +148,13 @@ def _gpu(c: Context, agent: GpuAgent) -> Answers:
         c.runtime.client.ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY, request)
         return "Q", request.available
 
+    def flush_registers() -> Answer:
+        page = c.runtime.memory.registers(agent)
+        return "2Q", page, page + 4
+
     return {
         **_LIMITS,
+        "HDP_FLUSH": flush_registers,
         "NAME": _name(agent.name),
         "PRODUCT_NAME": _name(card.product),
         "VENDOR_NAME": _name("AMD"),
@@ -240,6 +246,41 @@ def hsa_isa_get_info_alt(c: Context, isa: Isa, attribute: int, value: Pointer) -
         "GRID_MAX_SIZE": ("q", -1),
     }
     c.answer("ISA", attribute, value, answers)
+
+
+def hsa_isa_get_info(c: Context, isa: Isa, attribute: int, index: int, value: Pointer) -> None:
+    require(not index, Status.INVALID_INDEX)  # of the one call convention
+    hsa_isa_get_info_alt(c, isa, attribute, value)
+
+
+def _put_exception_policies(c: Context, profile: int, mask: Pointer) -> None:
+    """There are none: no floating-point exception is detected or breaks."""
+    require(profile <= FULL_PROFILE)
+    c.program.put(mask, "H", 0)
+
+
+def hsa_isa_get_exception_policies(c: Context, isa: Isa, profile: int, mask: Pointer) -> None:
+    _put_exception_policies(c, profile, mask)
+
+
+def hsa_agent_get_exception_policies(c: Context, agent: Agent, profile: int, mask: Pointer) -> None:
+    _put_exception_policies(c, profile, mask)
+
+
+def hsa_isa_get_round_method(c: Context, isa: Isa, kind: int, flush: int, result: Pointer) -> None:
+    """A multiply-add of half, single or double precision rounds once, flushing or not."""
+    require(kind in (1, 2, 4) and flush in (1, 2))
+    c.program.put(result, "I", 1)
+
+
+def hsa_amd_coherency_get_type(c: Context, gpu: GpuAgent, result: Pointer) -> None:
+    c.program.put(result, "I", c.session.coherency.get(gpu, _NONCOHERENT))
+
+
+def hsa_amd_coherency_set_type(c: Context, gpu: GpuAgent, kind: int) -> None:
+    """Only Kaveri did more than remember it."""
+    require(kind <= _NONCOHERENT)
+    c.session.coherency[gpu] = kind
 
 
 def hsa_isa_compatible(c: Context, code: Isa, agent: Isa, result: Pointer) -> None:

@@ -86,6 +86,8 @@ def hsa_amd_memory_async_copy_rect(
 ) -> None:
     require(_HOST_TO_DEVICE <= direction <= _DEVICE_TO_DEVICE)
     extent, after = c.program.get(size, "3I"), _dependencies(c, count, signals)
+    if not all(extent):
+        return
     boxes = _box(c, target, target_offset, extent), _box(c, source, source_offset, extent)
     c.runtime.copies.start_rectangle(gpu, *boxes, extent, direction == _HOST_TO_DEVICE, after, done)
 

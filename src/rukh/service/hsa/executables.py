@@ -1,30 +1,35 @@
-"""Code object readers, executables and their symbols, and AMD's loader extension."""
+"""Code object readers and executables, and AMD's loader extension."""
 
 import os
+import struct
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from rukh import hsa
 from rukh.codeobj.code_object import CodeObject
-from rukh.errors import CodeObjectError
 from rukh.hsa import GpuAgent, HsaError, Status
 from rukh.hsa.agent import Agent
-from rukh.hsa.loader import MAX_IMAGE_BYTES
+from rukh.hsa.loader import MAX_IMAGE_BYTES, reading
 from rukh.service.foreign import Pointer
 from rukh.service.hsa.agents import FULL_PROFILE, ROUND_TO_NEAREST
-from rukh.service.hsa.session import Answer, Answers, Context, Handled, require
+from rukh.service.hsa.session import Answer, Context, Handled, require
+from rukh.service.hsa.symbols import Symbol, exported_names, full_name, unterminated
 
-_VARIABLE, _KERNEL = 0, 1
 _IN_FILE, _IN_MEMORY = 1, 2
-_KERNARG_ALIGNMENT = 16
-_USES_DYNAMIC_STACK = 1 << 11  # of a descriptor's `kernel_code_properties`
+_SEGMENT = struct.Struct("2QI5Q")  # an `hsa_ven_amd_loader_segment_descriptor_t`
 
 
 @dataclass(frozen=True, eq=False)
 class Reader(Handled):
     STALE = Status.INVALID_CODE_OBJECT_READER
     data: bytes
-    storage: Answers  # where it came from, as the loader extension tells it
+    storage: dict[str, Answer]  # where it came from, as the loader extension tells it
+
+    def parse(self) -> CodeObject:
+        with reading():
+            code = CodeObject(self.data)
+            _ = code.symbols  # damage to them is reported now, and not by each later call
+        return code
 
 
 @dataclass(eq=False)
@@ -34,7 +39,7 @@ class Executable(Handled):
     rounding: int
     frozen: bool = False
     loaded: list["Loaded"] = field(default_factory=list)
-    externals: dict[Agent | None, dict[str, int]] = field(default_factory=dict)  # None: for all
+    symbols: dict[tuple[Agent | None, str], Symbol] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,40 +48,25 @@ class Loaded(Handled):
     executable: Executable
     agent: GpuAgent
     image: hsa.Executable
-    storage: Answers
-
-    def exports(self, name: str) -> bool:
-        symbol = self.image.code.symbols.get(name)
-        return bool(symbol and (symbol.is_variable or name.endswith(".kd")))
-
-    def symbols(self) -> list["Symbol"]:
-        return [Symbol(self, name) for name in self.image.code.symbols if self.exports(name)]
+    storage: dict[str, Answer]
 
 
-@dataclass(frozen=True)
-class Symbol(Handled):
-    STALE = Status.INVALID_EXECUTABLE_SYMBOL
-    loaded: Loaded
-    name: str
-
-
-def _unterminated(name: str, value: str) -> Answers:
-    data = value.encode()
-    return {f"{name}_LENGTH": ("I", len(data)), name: (f"{len(data)}s", data)}
-
-
-def hsa_code_object_reader_create_from_memory(
-    c: Context, address: Pointer, size: int, result: Pointer
-) -> None:
+def read_memory(c: Context, address: int, size: int) -> Reader:
     require(size)
     require(size <= MAX_IMAGE_BYTES, Status.OUT_OF_RESOURCES)
     storage = {
         "CODE_OBJECT_STORAGE_TYPE": ("I", _IN_MEMORY),
         "CODE_OBJECT_STORAGE_MEMORY_BASE": ("Q", address),
         "CODE_OBJECT_STORAGE_MEMORY_SIZE": ("Q", size),
-        **_unterminated("URI", f"memory://{c.program.pid}#offset={address:#x}&size={size}"),
+        **unterminated("URI", f"memory://{c.program.pid}#offset={address:#x}&size={size}"),
     }
-    c.give(result, Reader(c.program.memory.read(address, size), storage))
+    return Reader(c.program.memory.read(address, size), storage)
+
+
+def hsa_code_object_reader_create_from_memory(
+    c: Context, address: Pointer, size: int, result: Pointer
+) -> None:
+    c.give(result, read_memory(c, address, size))
 
 
 def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
@@ -91,7 +81,7 @@ def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
     storage = {
         "CODE_OBJECT_STORAGE_TYPE": ("I", _IN_FILE),
         "CODE_OBJECT_STORAGE_FILE": ("I", file),
-        **_unterminated("URI", f"file://{quote(os.readlink(link))}#offset={offset}&size={size}"),
+        **unterminated("URI", f"file://{quote(os.readlink(link))}#offset={offset}&size={size}"),
     }
     return Reader(data, storage)
 
@@ -126,51 +116,71 @@ def hsa_executable_create(
 
 def hsa_executable_destroy(c: Context, executable: Executable) -> None:
     c.session.forget(executable)
+    for thing in (*executable.loaded, *executable.symbols.values()):
+        c.session.forget(thing)
     for loaded in executable.loaded:
-        for thing in (loaded, *loaded.symbols()):
-            c.session.forget(thing)
         c.runtime.memory.free(loaded.image.allocation)
 
 
-def _define(c: Context, executable: Executable, agent: Agent | None, name: int, at: int) -> None:
+def _define(executable: Executable, symbol: Symbol) -> None:
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
-    defined, text = executable.externals.setdefault(agent, {}), c.program.text(name)
-    require(text not in defined, Status.VARIABLE_ALREADY_DEFINED)
-    defined[text] = at
+    is_new = executable.symbols.setdefault((symbol.agent, symbol.name), symbol) is symbol
+    require(is_new, Status.VARIABLE_ALREADY_DEFINED)
 
 
 def hsa_executable_global_variable_define(
-    c: Context, executable: Executable, name: Pointer, address: Pointer
+    c: Context, executable: Executable, name: Pointer, address: int
 ) -> None:
-    _define(c, executable, None, name, address)
+    _define(executable, Symbol(c.program.text(name), None, address))
 
 
 def hsa_executable_agent_global_variable_define(
-    c: Context, executable: Executable, agent: Agent, name: Pointer, address: Pointer
+    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
 ) -> None:
-    _define(c, executable, agent, name, address)
+    _define(executable, Symbol(c.program.text(name), agent, address))
 
 
 def hsa_executable_readonly_variable_define(
-    c: Context, executable: Executable, agent: Agent, name: Pointer, address: Pointer
+    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
 ) -> None:
-    _define(c, executable, agent, name, address)
+    _define(executable, Symbol(c.program.text(name), agent, address, read_only=True))
+
+
+def load(c: Context, executable: Executable, gpu: GpuAgent, reader: Reader) -> Loaded:
+    """It may use what the executable has so far. Of two symbols with one name, the first stays."""
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    symbols, code = executable.symbols, reader.parse()
+    externals = {
+        name: symbol.address
+        for scope in (None, gpu)
+        for (agent, name), symbol in symbols.items()
+        if agent is scope
+    }
+    loaded = Loaded(executable, gpu, c.runtime.load(gpu, code, externals), reader.storage)
+    executable.loaded.append(loaded)
+    for name in exported_names(code):
+        address = loaded.image.allocation.address + code.symbols[name].value
+        symbols.setdefault((gpu, name), Symbol(name, gpu, address, code))
+    return loaded
 
 
 def hsa_executable_load_agent_code_object(
     c: Context, executable: Executable, gpu: GpuAgent, reader: Reader, options: int, result: int
 ) -> None:
-    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
-    externals = executable.externals.get(None, {}) | executable.externals.get(gpu, {})
-    try:
-        code = CodeObject(reader.data)
-        _ = code.symbols  # damage to them is reported now, and not by each later call
-    except CodeObjectError as error:
-        raise HsaError(str(error), Status.INVALID_CODE_OBJECT) from error
-    loaded = Loaded(executable, gpu, c.runtime.load(gpu, code, externals), reader.storage)
-    executable.loaded.append(loaded)
+    if result:
+        c.check_room(result)
+    loaded = load(c, executable, gpu, reader)
     if result:
         c.give(result, loaded)
+
+
+def hsa_executable_load_program_code_object(
+    c: Context, executable: Executable, reader: Reader, options: int, result: int
+) -> int:
+    """Every version of AMD's code objects that can be read is for an agent."""
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    reader.parse()
+    return Status.INCOMPATIBLE_ARGUMENTS
 
 
 def hsa_executable_freeze(c: Context, executable: Executable, options: int) -> None:
@@ -203,72 +213,48 @@ def hsa_executable_get_info(
 def hsa_executable_get_symbol_by_name(
     c: Context, executable: Executable, name: Pointer, agent: int, result: Pointer
 ) -> None:
-    """Every symbol belongs to an agent, so none is found without one."""
-    agents, text = c.session.find_each(Agent, 1 if agent else 0, agent), c.program.text(name)
-    found = [each for each in executable.loaded if each.agent in agents and each.exports(text)]
-    require(found, Status.INVALID_SYMBOL_NAME)
-    c.give(result, Symbol(found[0], text))
+    scope = c.session.find_each(Agent, 1, agent)[0] if agent else None
+    symbol = executable.symbols.get((scope, c.program.text(name)))
+    require(symbol, Status.INVALID_SYMBOL_NAME)
+    c.give(result, symbol)
+
+
+def hsa_executable_get_symbol(
+    c: Context,
+    executable: Executable,
+    module: int,
+    name: Pointer,
+    agent: int,
+    convention: int,
+    result: Pointer,
+) -> None:
+    """The agent is ignored if the whole program has the symbol."""
+    text, symbols = full_name(c, module, name), executable.symbols
+    symbol = symbols.get((None, text)) or symbols.get((c.session.find(Agent, agent), text))
+    require(symbol, Status.INVALID_SYMBOL_NAME)
+    c.give(result, symbol)
+
+
+def _symbols_of(executable: Executable, scope: Agent | None) -> list[Symbol]:
+    return [symbol for symbol in executable.symbols.values() if symbol.agent is scope]
 
 
 def hsa_executable_iterate_symbols(
     c: Context, executable: Executable, callback: Pointer, data: int
 ) -> int:
-    symbols = [symbol for loaded in executable.loaded for symbol in loaded.symbols()]
-    return c.visit(symbols, callback, data, executable)
+    return c.visit(list(executable.symbols.values()), callback, data, executable)
+
+
+def hsa_executable_iterate_program_symbols(
+    c: Context, executable: Executable, callback: Pointer, data: int
+) -> int:
+    return c.visit(_symbols_of(executable, None), callback, data, executable)
 
 
 def hsa_executable_iterate_agent_symbols(
     c: Context, executable: Executable, agent: Agent, callback: Pointer, data: int
 ) -> int:
-    own = [loaded for loaded in executable.loaded if loaded.agent is agent]
-    symbols = [symbol for loaded in own for symbol in loaded.symbols()]
-    return c.visit(symbols, callback, data, executable, agent)
-
-
-def _describe(symbol: Symbol) -> dict[str, Answer]:
-    image = symbol.loaded.image
-    entry = image.code.symbols[symbol.name]
-    address = image.allocation.address + entry.value
-    if entry.is_variable:
-        constant = not image.code.segment_at(entry.value, entry.size, symbol.name).writable
-        return {
-            "TYPE": ("I", _VARIABLE),
-            "VARIABLE_ADDRESS": ("Q", address),
-            "VARIABLE_SIZE": ("I", entry.size),
-            "VARIABLE_ALIGNMENT": ("I", min(address & -address, 256)),
-            "VARIABLE_ALLOCATION": ("I", 0),
-            "VARIABLE_SEGMENT": ("I", constant),
-            "VARIABLE_IS_CONST": ("?", constant),
-        }
-    descriptor = image.code.descriptor(symbol.name)
-    return {
-        "TYPE": ("I", _KERNEL),
-        "KERNEL_OBJECT": ("Q", address),
-        "KERNEL_KERNARG_SEGMENT_SIZE": ("I", descriptor.kernarg_size),
-        "KERNEL_KERNARG_SEGMENT_ALIGNMENT": ("I", _KERNARG_ALIGNMENT),
-        "KERNEL_GROUP_SEGMENT_SIZE": ("I", descriptor.group_segment_fixed_size),
-        "KERNEL_PRIVATE_SEGMENT_SIZE": ("I", descriptor.private_segment_fixed_size),
-        "KERNEL_DYNAMIC_CALLSTACK": ("?", descriptor.kernel_code_properties & _USES_DYNAMIC_STACK),
-        "KERNEL_CALL_CONVENTION": ("I", 0),
-    }
-
-
-def hsa_executable_symbol_get_info(
-    c: Context, symbol: Symbol, attribute: int, value: Pointer
-) -> None:
-    try:
-        own = _describe(symbol)
-    except CodeObjectError as error:
-        raise HsaError(str(error), Status.INVALID_CODE_OBJECT) from error
-    answers = {
-        **own,
-        **_unterminated("NAME", symbol.name),
-        **_unterminated("MODULE_NAME", ""),
-        "AGENT": ("Q", c.session.handle(symbol.loaded.agent)),
-        "LINKAGE": ("I", 1),
-        "IS_DEFINITION": ("?", True),
-    }
-    c.answer("EXECUTABLE_SYMBOL", attribute, value, answers)
+    return c.visit(_symbols_of(executable, agent), callback, data, executable, agent)
 
 
 def _loaded_at(c: Context, address: int) -> Loaded:
@@ -284,6 +270,26 @@ def hsa_ven_amd_loader_query_host_address(c: Context, address: Pointer, result: 
     """Code is always loaded where the host can read it."""
     _loaded_at(c, address)
     c.program.put(result, "Q", address)
+
+
+def hsa_ven_amd_loader_query_segment_descriptors(c: Context, array: int, count: Pointer) -> None:
+    """As in ROCr, a code object is one segment. Only one that was read from memory has storage."""
+    (room,) = c.program.get(count, "Q")
+    require(bool(room) == bool(array))
+    records = []
+    for executable in c.session.all(Executable):
+        for loaded in executable.loaded:
+            base, size = (
+                loaded.storage.get(f"CODE_OBJECT_STORAGE_MEMORY_{part}", ("Q", 0))[1]
+                for part in ("BASE", "SIZE")
+            )
+            handles = map(c.session.handle, (loaded.agent, executable))
+            place = loaded.image.allocation.address, loaded.image.code.memory_bytes
+            records.append(_SEGMENT.pack(*handles, base and _IN_MEMORY, base, size, 0, *place))
+    if not room:
+        return c.program.put(count, "Q", len(records))
+    require(room == len(records), Status.INCOMPATIBLE_ARGUMENTS)
+    c.program.memory.write(array, b"".join(records))
 
 
 def hsa_ven_amd_loader_query_executable(c: Context, address: Pointer, result: Pointer) -> None:

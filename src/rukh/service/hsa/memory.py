@@ -1,11 +1,13 @@
-"""Pools and regions, and allocating, pinning, sharing and asking about memory."""
+"""Pools and regions, and allocating, pinning and asking about memory."""
 
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
-from rukh.hsa.memory import EXPORT_BYTES, HUGE_PAGE_BYTES
+from rukh.hsa.memory import HUGE_PAGE_BYTES, Origin
+from rukh.hsa.virtual_memory import Access
 from rukh.kfd import topology
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.topology import Properties
@@ -14,8 +16,7 @@ from rukh.service.hsa.session import Answer, Answers, Context, MemoryPool, Regio
 
 _GLOBAL_SEGMENT, _GROUP_SEGMENT = 0, 3
 _NEVER, _BY_DEFAULT, _ON_REQUEST = range(3)
-_ALLOCATED, _LOCKED, _SHARED = 1, 2, 4  # kinds of pointer
-_EXECUTABLE_FLAG = 4
+_PCIE_FLAG = 1
 _LINK_TYPES = {topology.HSA_IOLINK_TYPE_PCIEXPRESS: 2, topology.HSA_IOLINK_TYPE_XGMI: 4}
 _QPI = 1
 _NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
@@ -117,7 +118,7 @@ def hsa_amd_agent_memory_pool_get_info(
     c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
 
 
-def _hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
+def hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
     try:
         c.program.put(result, "Q", allocation.address)
     except OSError:
@@ -126,42 +127,61 @@ def _hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
     c.session.allocations[allocation] = 0
 
 
-def _take_back(c: Context, allocation: Allocation | None, status: Status) -> None:
-    if allocation is None or c.session.allocations.pop(allocation, None) is None:
-        raise HsaError("the program holds no such memory", status)
+def take_back(c: Context, allocation: Allocation | None, status: Status) -> None:
+    with c.session.lock:
+        if allocation is None or c.session.allocations.pop(allocation, None) is None:
+            raise HsaError("the program holds no such memory", status)
+        notifiers = c.session.notifiers.pop(allocation, [])
+        c.session.fragments.discard(allocation)
+    for callback, address, data in notifiers:
+        c.thread.call(callback, address, data)
     c.runtime.memory.free(allocation)
 
 
-def _allocate(c: Context, pool: Pool | None, size: int, executable: bool, result: Pointer) -> None:
+def _allocate(
+    c: Context, region: Region, size: int, flags: int, mapped: bool, result: Pointer
+) -> None:
+    """As in ROCr 6.3.3, all that a program allocates is executable, whatever its flags."""
     require(size)
+    pool = region.pool
     if pool is None:
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
-    _hand_over(c, c.runtime.memory.allocate(pool, size, executable=executable), result)
+    if flags & _PCIE_FLAG and pool.flags == PoolFlags.COARSE_GRAINED:
+        pool = replace(pool, flags=PoolFlags.FINE_GRAINED)
+    allocation = c.runtime.memory.allocate(pool, size, executable=True, mapped=mapped)
+    hand_over(c, allocation, result)
+    if size % (HUGE_PAGE_BYTES if isinstance(pool.owner, GpuAgent) and not flags else PAGE_BYTES):
+        c.session.fragments.add(allocation)
 
 
 def hsa_amd_memory_pool_allocate(
     c: Context, region: MemoryPool, size: int, flags: int, result: Pointer
 ) -> None:
-    _allocate(c, region.pool, size, bool(flags & _EXECUTABLE_FLAG), result)
+    """No GPU can use the host's memory before `hsa_amd_agents_allow_access`."""
+    _allocate(c, region, size, flags, isinstance(region.owner, GpuAgent), result)
 
 
 def hsa_memory_allocate(c: Context, region: Region, size: int, result: Pointer) -> None:
-    _allocate(c, region.pool, size, False, result)
+    _allocate(c, region, size, 0, True, result)
 
 
-def _starting_at(c: Context, address: int, imported: bool = False) -> Allocation | None:
+def starting_at(c: Context, address: int, origin: Origin) -> Allocation | None:
     found = c.runtime.memory.find(address)
-    matches = found and (found.address, found.imported, found.pinned_at) == (address, imported, 0)
-    return found if matches else None
+    return found if found and (found.address, found.origin) == (address, origin) else None
 
 
 def hsa_amd_memory_pool_free(c: Context, address: int) -> None:
     if address:
-        _take_back(c, _starting_at(c, address), Status.INVALID_ALLOCATION)
+        take_back(c, starting_at(c, address, Origin.ALLOCATED), Status.INVALID_ALLOCATION)
 
 
 def hsa_memory_free(c: Context, address: int) -> None:
     hsa_amd_memory_pool_free(c, address)
+
+
+def hsa_memory_assign_agent(c: Context, address: Pointer, agent: Agent, access: int) -> None:
+    """Coarse-grained memory needs no change of owner on AMD's GPUs."""
+    require(Access.READ <= access <= Access.READ | Access.WRITE)
 
 
 def hsa_memory_register(c: Context, address: int, size: int) -> None:
@@ -182,26 +202,38 @@ def _holder(c: Context, address: int) -> Allocation | None:
 def hsa_amd_agents_allow_access(
     c: Context, count: int, agents: Pointer, flags: int, address: Pointer
 ) -> None:
+    """The list replaces the last, except that ROCr only adds to that of a fragment of a block."""
     require(count and not flags)
-    gpus, found = c.session.gpus_among(count, agents), _holder(c, address)
-    if found is None:
-        raise HsaError("the runtime has no memory there")
-    c.runtime.memory.allow(found, gpus)
+    found, virtual = c.runtime.memory.find(address), c.runtime.virtual_memory
+    if not found or found.address != address or found.pinned_at:
+        access = dict.fromkeys(
+            c.session.find_each(Agent, count, agents), Access.READ | Access.WRITE
+        )
+        return virtual.set_access(*virtual.run_from(address), access)
+    gpus, owner = c.session.gpus_among(count, agents), found.pool.owner
+    if found.origin is Origin.ALLOCATED:  # what is imported has its access already
+        own = [owner] if isinstance(owner, GpuAgent) else []
+        kept = found.gpus if found in c.session.fragments else own
+        c.runtime.memory.set_access(found, [*kept, *gpus])
 
 
 def _lock(
     c: Context, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
 ) -> None:
+    """As in ROCr, to name one GPU is to name them all."""
     require(size and bool(agents) == bool(count) and count < 1 << 31)
     gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
-    require(gpus, Status.INVALID_AGENT)
-    _hand_over(c, c.runtime.memory.pin(pool, host, size, gpus), result)
+    if not gpus:
+        return c.program.put(result, "Q", host)
+    hand_over(c, c.runtime.memory.pin(pool, host, size, c.runtime.gpus, executable=True), result)
 
 
 def hsa_amd_memory_lock(
     c: Context, host: Pointer, size: int, agents: int, count: int, result: Pointer
 ) -> None:
-    _lock(c, host, size, agents, count, c.runtime.cpus[0].fine_grained_pool, result)
+    pools = c.runtime.cpus[0].pools
+    pool = next(pool for pool in pools if not pool.flags & PoolFlags.FINE_GRAINED)  # as ROCr picks
+    _lock(c, host, size, agents, count, pool, result)
 
 
 def hsa_amd_memory_lock_to_pool(
@@ -220,12 +252,13 @@ def hsa_amd_memory_lock_to_pool(
     _lock(c, host, size, agents, count, region.pool, result)
 
 
-def hsa_amd_memory_unlock(c: Context, host: Pointer) -> None:
+def hsa_amd_memory_unlock(c: Context, host: int) -> None:
     """The call does not say which lock on the address it ends, so all last until the final one."""
     with c.session.lock:
         pins = [pin for pin in c.runtime.memory.pins(host) if pin.pinned_at == host]
         held = [pin for pin in pins if pin in c.session.allocations]
-        require(held, Status.ERROR)
+        if not held:  # its specification names no error
+            return
         del c.session.allocations[held[0]]
         c.session.unlocked.setdefault(host, []).append(held[0])
         ended = c.session.unlocked.pop(host) if len(held) == 1 else []
@@ -241,15 +274,16 @@ def hsa_amd_pointer_info(
     found = _holder(c, address)
     if found is None:
         return c.program.memory.write(info, POINTER_INFO.pack(size, *[0] * 7)[:size])
+    extended = found.pool.flags == PoolFlags.EXTENDED_SCOPE
     record = POINTER_INFO.pack(
         size,
-        _LOCKED if found.pinned_at else _SHARED if found.imported else _ALLOCATED,
+        found.origin,
         found.address,
         found.pinned_at or found.address,
         found.size,
         c.session.allocations.get(found, 0),
         c.session.handle(found.pool.owner),
-        found.pool.flags,
+        PoolFlags.FINE_GRAINED if extended else found.pool.flags,
     )
     c.program.memory.write(info, record[:size])
     if allocate and count and agents:
@@ -268,20 +302,22 @@ def hsa_amd_pointer_info_set_userdata(c: Context, address: Pointer, data: int) -
     c.session.allocations[found] = data
 
 
-def hsa_amd_ipc_memory_create(c: Context, address: Pointer, size: int, handle: Pointer) -> None:
-    found = _starting_at(c, address)
-    if found is None or not found.size <= size <= found.mapped_bytes:
-        raise HsaError("only a whole allocation can be shared", Status.INVALID_ARGUMENT)
-    c.program.memory.write(handle, c.runtime.memory.export(found))
-
-
-def hsa_amd_ipc_memory_attach(
-    c: Context, handle: Pointer, size: int, count: int, agents: int, result: Pointer
+def hsa_amd_register_deallocation_callback(
+    c: Context, address: Pointer, callback: Pointer, data: int
 ) -> None:
-    gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
-    exported = c.program.memory.read(handle, EXPORT_BYTES)
-    _hand_over(c, c.runtime.memory.adopt(exported, gpus), result)
+    found = c.runtime.memory.find(address)
+    with c.session.lock:
+        if not found or found.origin is not Origin.ALLOCATED or found not in c.session.allocations:
+            raise HsaError("the program holds no such memory", Status.INVALID_ALLOCATION)
+        c.session.notifiers.setdefault(found, []).append((callback, address, data))
 
 
-def hsa_amd_ipc_memory_detach(c: Context, address: Pointer) -> None:
-    _take_back(c, _starting_at(c, address, imported=True), Status.INVALID_ARGUMENT)
+def hsa_amd_deregister_deallocation_callback(
+    c: Context, address: Pointer, callback: Pointer
+) -> None:
+    found = c.runtime.memory.find(address)
+    with c.session.lock:
+        notifiers = c.session.notifiers.get(found, []) if found else []
+        others = [each for each in notifiers if each[:2] != (callback, address)]
+        require(others != notifiers)
+        notifiers[:] = others

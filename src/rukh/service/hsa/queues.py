@@ -4,17 +4,19 @@ from contextlib import suppress
 
 from rukh.hsa import GpuAgent, HsaError, Queue, Signal, Status
 from rukh.hsa.agent import Agent
-from rukh.hsa.queue import NORMAL_PRIORITY, ErrorCallback
-from rukh.kfd import abi, aql
-from rukh.service.foreign import Pointer
-from rukh.service.hsa.session import Context, Session, require, status_name
+from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS, NORMAL_PRIORITY, ErrorCallback
+from rukh.hsa.soft_queue import SoftQueue
+from rukh.kfd import aql
+from rukh.service.foreign import MAX_ARGUMENT_BYTES, Pointer
+from rukh.service.hsa.session import Context, Region, Session, require, status_name
 
-_COOPERATIVE = 2
+_SINGLE, _COOPERATIVE = 1, 2
 _COOPERATIVE_PACKETS = 4096
-_PRIORITIES = 0, NORMAL_PRIORITY, abi.KFD_MAX_QUEUE_PRIORITY
+_PRIORITIES = 0, NORMAL_PRIORITY, 11
+_MOST_PRIVATE_BYTES, _UNKNOWN_BYTES = 262128, 0xFFFFFFFF
 
 
-def _reporter(session: Session, callback: int, data: int) -> ErrorCallback:
+def reporter(session: Session, callback: int, data: int) -> ErrorCallback:
     def report(queue: Queue, error: HsaError) -> None:
         if not callback:
             name = status_name(error.status)
@@ -25,21 +27,40 @@ def _reporter(session: Session, callback: int, data: int) -> ErrorCallback:
     return report
 
 
-def _cooperative_queue(c: Context, gpu: GpuAgent, on_error: ErrorCallback) -> Queue:
-    """All who ask share one, which reports to the first."""
-    with c.session.lock:
-        users = c.session.cooperative.setdefault(gpu, [])
-        if users:
-            queue = users[0]
-        else:
-            queue = c.runtime.create_queue(gpu, _COOPERATIVE_PACKETS, on_error)
-            try:
-                queue.make_cooperative()
-            except HsaError:
-                queue.destroy()
-                raise
-        users.append(queue)
-        return queue
+def check_request(
+    c: Context, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
+) -> GpuAgent:
+    """The size of private memory is a hint. Scratch grows when a dispatch needs it."""
+    require(size.bit_count() == 1 and kind <= _COOPERATIVE)
+    if not isinstance(agent, GpuAgent):
+        raise HsaError("a CPU has no queues")
+    if kind != _COOPERATIVE:
+        require(size >= MIN_PACKETS)
+        fits = private_bytes <= _MOST_PRIVATE_BYTES or private_bytes == _UNKNOWN_BYTES
+        require(fits and size <= MAX_PACKETS, Status.OUT_OF_RESOURCES)
+    c.check_room(result)
+    return agent
+
+
+def create_unshared(
+    c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
+) -> Queue:
+    if kind != _COOPERATIVE:
+        return c.runtime.create_queue(gpu, size, on_error)
+    queue = c.runtime.create_queue(gpu, _COOPERATIVE_PACKETS, on_error)
+    try:
+        queue.make_cooperative()
+    except HsaError:
+        queue.destroy()
+        raise
+    return queue
+
+
+def publish(c: Context, queue: Queue, kind: int, result: Pointer) -> None:
+    if kind == _COOPERATIVE:  # any other takes many producers, and says so
+        c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
+    c.session.queues[queue.address] = queue
+    c.program.put(result, "Q", queue.address)
 
 
 def hsa_queue_create(
@@ -53,43 +74,91 @@ def hsa_queue_create(
     group_bytes: int,
     result: Pointer,
 ) -> None:
-    """The two sizes are hints. Scratch grows when a dispatch needs it."""
-    require(size.bit_count() == 1 and kind <= _COOPERATIVE)
-    if not isinstance(agent, GpuAgent):
-        raise HsaError("a CPU has no queues", Status.INVALID_QUEUE_CREATION)
-    c.program.put(result, "Q", 0)  # fails before there is anything to undo
-    on_error = _reporter(c.session, callback, data)
+    """All who ask for a cooperative queue share one, which reports to the first."""
+    gpu = check_request(c, agent, size, kind, private_bytes, result)
+    on_error = reporter(c.session, callback, data)
     if kind == _COOPERATIVE:
-        queue = _cooperative_queue(c, agent, on_error)
+        with c.session.lock:
+            users = c.session.cooperative.setdefault(gpu, [])
+            queue = users[0] if users else create_unshared(c, gpu, size, kind, on_error)
+            users.append(queue)
     else:
-        queue = c.runtime.create_queue(agent, size, on_error)
-    c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
-    c.session.queues[queue.address] = queue
+        queue = create_unshared(c, gpu, size, kind, on_error)
+    publish(c, queue, kind, result)
+
+
+def hsa_soft_queue_create(
+    c: Context, region: Region, size: int, kind: int, features: int, bell: Pointer, result: Pointer
+) -> None:
+    require(size.bit_count() == 1 and kind <= _SINGLE and features)
+    c.runtime.signals.find(bell)
+    if region.pool is None or size * aql.PACKET_BYTES >= region.pool.max_allocation:
+        raise HsaError("the region has no room for the ring", Status.OUT_OF_RESOURCES)
+    c.check_room(result)
+    shared = c.runtime.resources
+    fields = aql.amd_queue_t(
+        aql.hsa_queue_t(kind, features, 0, bell, size, id=next(shared.serial_numbers)),
+        queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
+    )
+    queue = SoftQueue(shared, region.pool, fields)
+    c.session.soft_queues[queue.address] = queue
     c.program.put(result, "Q", queue.address)
 
 
-def hsa_queue_destroy(c: Context, queue: Queue) -> None:
-    with c.session.lock:
-        users = c.session.cooperative.get(queue.agent, [])
+def hsa_queue_destroy(c: Context, address: Pointer) -> None:
+    session = c.session
+    if soft := session.soft_queues.pop(address, None):
+        return soft.destroy()
+    with session.lock:
+        queue = session.find(Queue, address)
+        users = session.cooperative.get(queue.agent, [])
         if queue in users:
             users.pop()
         if queue in users:
             return
-        require(c.session.queues.pop(queue.address, None), Status.INVALID_QUEUE)
+        del session.queues[address]
+        session.unit_masks.pop(address, None)
+    if close := session.closers.pop(address, None):
+        close(c.thread)
     queue.destroy()
 
 
-def hsa_amd_queue_set_priority(c: Context, queue: Queue, priority: int) -> None:
+def hsa_queue_inactivate(c: Context, address: Pointer) -> None:
+    if address not in c.session.soft_queues:
+        c.session.find(Queue, address).inactivate()
+
+
+def hsa_amd_queue_set_priority(c: Context, address: Pointer, priority: int) -> None:
+    queue = c.session.find(Queue, address)
     require(priority < len(_PRIORITIES))
     queue.set_priority(_PRIORITIES[priority])
 
 
+def _all_units(queue: Queue) -> int:
+    return (1 << queue.agent.node.compute_units) - 1
+
+
+def _words(mask: int, count: int) -> list[int]:
+    return [mask >> 32 * index & 0xFFFFFFFF for index in range(count)]
+
+
 def hsa_amd_queue_cu_set_mask(c: Context, queue: Queue, bits: int, mask: int) -> None:
-    """With no bits, every compute unit."""
+    """With no bits, every compute unit. From gfx10 they go in pairs."""
     require(bits % 32 == 0 and (mask or not bits))
-    words = -(-queue.agent.node.compute_units // 32)
-    given = c.program.get(mask, f"{min(bits // 32, words)}I")
-    queue.set_compute_units(given or [0xFFFFFFFF] * words)
+    units, count = _all_units(queue), -(-queue.agent.node.compute_units // 32)
+    if bits:
+        count = min(bits // 32, count)
+        units &= int.from_bytes(c.program.memory.read(mask, 4 * count), "little")
+    first_of_pairs = int("55" * 4 * count, 16)
+    require(queue.agent.target.major < 10 or not (units ^ units >> 1) & first_of_pairs)
+    queue.set_compute_units(_words(units, count))
+    c.session.unit_masks[queue.address] = units
+
+
+def hsa_amd_queue_cu_get_mask(c: Context, queue: Queue, bits: int, mask: Pointer) -> None:
+    require(bits % 32 == 0 and 0 < bits <= 8 * MAX_ARGUMENT_BYTES)
+    units = c.session.unit_masks.get(queue.address, _all_units(queue))
+    c.program.put(mask, f"{bits // 32}I", *_words(units, bits // 32))
 
 
 def hsa_amd_queue_get_info(c: Context, queue: Queue, attribute: int, value: Pointer) -> None:
@@ -97,8 +166,9 @@ def hsa_amd_queue_get_info(c: Context, queue: Queue, attribute: int, value: Poin
     c.answer("QUEUE", attribute, value, answers)
 
 
-def hsa_amd_profiling_set_profiler_enabled(c: Context, queue: Queue, enable: int) -> None:
-    queue.set_profiling(bool(enable))
+def hsa_amd_profiling_set_profiler_enabled(c: Context, address: int, enable: int) -> None:
+    if address not in c.session.soft_queues:  # whose packets no GPU times
+        c.session.find(Queue, address).set_profiling(bool(enable))
 
 
 def hsa_amd_profiling_get_dispatch_time(

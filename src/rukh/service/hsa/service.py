@@ -15,13 +15,19 @@ from rukh.hsa import HsaError, Status
 from rukh.service.folder import family_of
 from rukh.service.foreign import Pointer, Program, Thread
 from rukh.service.hsa import (
+    absent,
     agents,
+    code_objects,
     copies,
     executables,
+    intercept,
     memory,
     queues,
+    sharing,
     signals,
+    symbols,
     system,
+    tools,
     virtual_memory,
 )
 from rukh.service.hsa.session import NAMES, Card, Context, Session, require, status_name
@@ -32,7 +38,22 @@ _EVENT_BYTES = 32
 
 _IN_SESSION: dict[str, Callable[..., int | None]] = {
     name: function
-    for module in (agents, copies, executables, memory, queues, signals, system, virtual_memory)
+    for module in (
+        absent,
+        agents,
+        code_objects,
+        copies,
+        executables,
+        intercept,
+        memory,
+        queues,
+        sharing,
+        signals,
+        symbols,
+        system,
+        tools,
+        virtual_memory,
+    )
     for name, function in vars(module).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }
@@ -52,6 +73,7 @@ class HsaUser(User):
         self._lock = threading.RLock()
         self._inits = 0
         self._session: Session | None = None
+        self._tools: tools.Tools | None = None
         self._teardown = ExitStack()
         self._event_record = 0
         self._refused: set[str] = set()
@@ -73,7 +95,7 @@ class HsaUser(User):
         if name == "hsa_init":
             self._init(thread)
         elif name == "hsa_shut_down":
-            self._shut_down()
+            self._shut_down(thread)
         elif name == "hsa_status_string":  # which programs use to report that `hsa_init` failed
             status, result = arguments[:2]
             require(result and status in NAMES["STATUS"])
@@ -106,6 +128,8 @@ class HsaUser(User):
                     self.service.say(f"hsa_init failed: {error}")
                     raise
             self._inits += 1
+            if self._inits == 1 and self._tools:
+                self._tools.load(thread)
 
     def _start(self, thread: Thread) -> None:
         program, machine = self.program, self.service.machine
@@ -118,16 +142,23 @@ class HsaUser(User):
             handlers, errors = (self.start_worker(thread, teardown) for _ in range(2))
             runtime = self.open_runtime(thread, teardown)
             self._session = Session(runtime, program, cards, handlers, errors, self._event_record)
+            self._tools = tools.Tools(self._session, self.service.say)
             self._teardown = teardown.pop_all()
 
-    def _shut_down(self) -> None:
-        with self._lock:
+    def _shut_down(self, thread: Thread) -> None:
+        # It closes outside the lock: it waits for handlers, and they may be calling `hsa_init`.
+        with ExitStack() as afterwards, self._lock:
             require(self._inits, Status.NOT_INITIALIZED)
-            self._inits -= 1
-            if self._inits:
-                return
-            self._session, teardown = None, self._teardown.pop_all()
-        teardown.close()  # which waits for handlers, and they may be calling `hsa_init`
+            session, started = self._session, self._tools
+            if self._inits == 1 and session and started:
+                self._tools = None
+                started.unload(thread, afterwards)
+                for close in list(session.closers.values()):
+                    close(thread)
+            self._inits = max(self._inits - 1, 0)  # a tool may have called this
+            if not self._inits:
+                self._session = None
+                afterwards.enter_context(self._teardown.pop_all())
 
     def end(self) -> None:
         with self._lock:

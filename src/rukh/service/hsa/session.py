@@ -7,7 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
+from weakref import WeakSet
 
 from rukh.hsa import (
     Allocation,
@@ -23,6 +24,7 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.agent import Agent
+from rukh.hsa.soft_queue import Proxy, SoftQueue
 from rukh.service.foreign import Program, Thread
 
 _Object = TypeVar("_Object")
@@ -106,6 +108,18 @@ class Session:
     # The memory that the program asked for, and so may free, with its user data.
     allocations: dict[Allocation, int] = field(default_factory=dict)
     unlocked: dict[int, list[Allocation]] = field(default_factory=dict)  # by host address
+    # Those that ROCr would cut from a larger block, whose access it never takes away.
+    fragments: set[Allocation] = field(default_factory=set)
+    # What to call when one is freed: a function, and its two arguments.
+    notifiers: dict[Allocation, list[tuple[int, int, int]]] = field(default_factory=dict)
+    soft_queues: dict[int, SoftQueue] = field(default_factory=dict)  # by address, as are these:
+    unit_masks: dict[int, int] = field(default_factory=dict)
+    closers: dict[int, Callable[[Thread], None]] = field(
+        default_factory=dict
+    )  # of the stub's parts
+    # Those that ROCr would give no event: they have a value pointer, and can have no handler.
+    busy_signals: WeakSet[Signal] = field(default_factory=WeakSet)
+    coherency: dict[GpuAgent, int] = field(default_factory=dict)
     _objects: dict[int, Hashable] = field(default_factory=dict)
     _handles: dict[Hashable, int] = field(default_factory=dict)
 
@@ -133,9 +147,9 @@ class Session:
         stale = Status.INVALID_AGENT
         if kind is Signal:
             found = self.runtime.signals.find(handle)
-        elif kind is Queue:
-            found = self.queues.get(handle)
-            stale = Status.INVALID_QUEUE if handle else Status.INVALID_ARGUMENT
+        elif kind is Queue:  # or a proxy for one
+            require(queue := self.queues.get(handle), Status.INVALID_QUEUE)
+            return cast(_Object, queue)
         elif issubclass(kind, Handled):
             stale = kind.STALE
         if kind is MemoryPool and isinstance(found, Region):  # the two share their handles
@@ -147,6 +161,15 @@ class Session:
     def find_each(self, kind: type[_Object], count: int, address: int) -> list[_Object]:
         require(address or not count)
         return [self.find(kind, handle) for handle in self.program.get(address, f"{count}Q")]
+
+    def public_address(self, hardware: int) -> int:
+        """The address by which the program knows a GPU's queue, which may be behind proxies."""
+        for address, queue in list(self.queues.items()):
+            while isinstance(queue, Proxy):
+                queue = queue.hardware
+            if queue.address == hardware:
+                return address
+        return hardware
 
     def gpus_among(self, count: int, address: int) -> list[GpuAgent]:
         agents = self.find_each(Agent, count, address)
@@ -200,7 +223,12 @@ class Context:
     def program(self) -> Program:
         return self.session.program
 
+    def check_room(self, address: int, size: int = 8) -> None:
+        """Fails now, while there is nothing to undo, if a result could not go there."""
+        self.program.memory.write(address, self.program.memory.read(address, size))
+
     def give(self, address: int, thing: Hashable) -> None:
+        self.check_room(address)
         self.program.put(address, "Q", self.session.handle(thing))
 
     def answer(self, subject: str, attribute: int, address: int, answers: Answers) -> None:

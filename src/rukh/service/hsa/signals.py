@@ -1,25 +1,39 @@
 """Signals, except for the operations on their values, which the stub does by itself."""
 
-from rukh.hsa import Condition, Signal, Status
+from dataclasses import dataclass
+
+from rukh.hsa import Condition, CpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.service.foreign import Pointer, signed
-from rukh.service.hsa.session import Context, require
+from rukh.service.hsa.session import Context, Handled, require
 
-_GPU_ONLY = 1
+_GPU_ONLY, _IPC = 1, 2
 
 
-def hsa_signal_create(c: Context, value: int, count: int, consumers: int, result: Pointer) -> None:
-    agents = c.session.find_each(Agent, count, consumers)
-    require(len(set(agents)) == count)
-    c.program.put(result, "Q", 0)  # fails before there is anything to undo
-    c.program.put(result, "Q", c.runtime.signals.create(signed(value)).handle)
+@dataclass(frozen=True, eq=False)
+class Group(Handled):
+    STALE = Status.INVALID_SIGNAL_GROUP
+    signals: list[Signal]
 
 
 def hsa_amd_signal_create(
     c: Context, value: int, count: int, consumers: int, attributes: int, result: Pointer
 ) -> None:
-    require(not attributes & ~_GPU_ONLY, Status.ERROR)  # signals cannot pass between processes
-    hsa_signal_create(c, value, count, consumers, result)
+    is_busy = attributes & (_GPU_ONLY | _IPC)
+    if count and not is_busy:
+        agents = c.session.find_each(Agent, count, consumers)
+        require(len(set(agents)) == count)
+        is_busy = not any(isinstance(agent, CpuAgent) for agent in agents)
+    c.check_room(result)
+    signals = c.runtime.signals
+    signal = (signals.create_shared if attributes & _IPC else signals.create)(signed(value))
+    if is_busy:
+        c.session.busy_signals.add(signal)
+    c.program.put(result, "Q", signal.handle)
+
+
+def hsa_signal_create(c: Context, value: int, count: int, consumers: int, result: Pointer) -> None:
+    hsa_amd_signal_create(c, value, count, consumers, 0, result)
 
 
 def hsa_signal_destroy(c: Context, handle: Pointer) -> None:
@@ -27,7 +41,9 @@ def hsa_signal_destroy(c: Context, handle: Pointer) -> None:
 
 
 def hsa_amd_signal_value_pointer(c: Context, signal: Signal, result: Pointer) -> None:
+    require(signal in c.session.busy_signals)
     c.program.put(result, "Q", signal.value_address)
+    signal.polled = True
 
 
 def _condition(number: int) -> Condition:
@@ -48,6 +64,7 @@ def hsa_amd_signal_async_handler(
     def call(seen: int) -> bool:
         return bool(_call_back(c, handler, seen, data) & 0xFF)
 
+    require(signal not in c.session.busy_signals, Status.INVALID_SIGNAL)
     c.runtime.handlers.watch(signal, _condition(condition), signed(value), call)
 
 
@@ -71,3 +88,40 @@ def rukh_hsa_sleep(
         if handle
     ]
     c.runtime.signals.sleep(waits, timeout / 1e9)
+
+
+def hsa_signal_group_create(
+    c: Context, count: int, signals: Pointer, consumer_count: int, consumers: int, result: Pointer
+) -> None:
+    require(count)
+    members = c.session.find_each(Signal, count, signals)
+    c.session.find_each(Agent, consumer_count, consumers)
+    c.give(result, Group(members))
+
+
+def hsa_signal_group_destroy(c: Context, group: Group) -> None:
+    c.session.forget(group)
+
+
+def hsa_signal_group_wait_any_relaxed(
+    c: Context,
+    group: Group,
+    conditions: Pointer,
+    values: Pointer,
+    hint: int,
+    which: Pointer,
+    seen: Pointer,
+) -> None:
+    count = len(group.signals)
+    tests = map(_condition, c.program.get(conditions, f"{count}I"))
+    waits = list(zip(group.signals, tests, c.program.get(values, f"{count}q"), strict=True))
+    while True:
+        for signal, condition, other in waits:
+            require(not signal.destroyed, Status.INVALID_SIGNAL)
+            if condition.holds(value := signal.load(), other):
+                c.program.put(seen, "q", value)
+                return c.program.put(which, "Q", signal.handle)
+        c.runtime.signals.sleep(waits)
+
+
+hsa_signal_group_wait_any_scacquire = hsa_signal_group_wait_any_relaxed

@@ -52,7 +52,7 @@ def hsa_system_get_info(c: Context, attribute: int, value: Pointer) -> None:
         "SVM_SUPPORTED": ("?", False),
         "SVM_ACCESSIBLE_BY_DEFAULT": ("?", False),
         "MWAITX_ENABLED": ("?", False),
-        "DMABUF_SUPPORTED": ("?", False),
+        "DMABUF_SUPPORTED": ("?", True),
         "VIRTUAL_MEM_API_SUPPORTED": ("?", True),
         "XNACK_ENABLED": ("?", xnack),
         "EXT_VERSION_MAJOR": ("H", 1),

@@ -1,14 +1,18 @@
 """The virtual memory API."""
 
 from dataclasses import dataclass
+from weakref import WeakSet
 
 from rukh.hsa import GpuAgent, HsaError, Status
-from rukh.hsa.virtual_memory import Backing
-from rukh.service.foreign import Pointer
+from rukh.hsa.agent import Agent
+from rukh.hsa.virtual_memory import Access, Backing
+from rukh.service.foreign import Pointer, signed
 from rukh.service.hsa.session import Context, Handled, MemoryPool, Region, require
 
-_NONE, _READ_WRITE = 0, 3
 _PINNED = 1
+
+# All memory is pinned here, but a handle tells which kind was asked for.
+_asked_pinned = WeakSet[Backing]()
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,8 @@ class Handle(Handled):
 def hsa_amd_vmem_address_reserve_align(
     c: Context, result: Pointer, size: int, hint: int, alignment: int, flags: int
 ) -> None:
-    c.program.put(result, "Q", 0)  # fails before there is anything to undo
-    c.program.put(result, "Q", c.runtime.virtual_memory.reserve(size, alignment))
+    c.check_room(result)
+    c.program.put(result, "Q", c.runtime.virtual_memory.reserve(size, alignment, hint))
 
 
 def hsa_amd_vmem_address_reserve(
@@ -37,12 +41,33 @@ def hsa_amd_vmem_address_free(c: Context, address: Pointer, size: int) -> None:
 def hsa_amd_vmem_handle_create(
     c: Context, region: MemoryPool, size: int, kind: int, flags: int, result: Pointer
 ) -> None:
-    """All memory is pinned, whichever kind is asked for."""
-    require(kind <= _PINNED)
+    require(size and kind <= _PINNED)
     if region.pool is None:
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
-    c.program.put(result, "Q", 0)
-    c.give(result, Handle(c.runtime.virtual_memory.create(region.pool, size)))
+    c.check_room(result)
+    backing = c.runtime.virtual_memory.create(region.pool, size)
+    if kind == _PINNED:
+        _asked_pinned.add(backing)
+    c.give(result, Handle(backing))
+
+
+def hsa_amd_vmem_export_shareable_handle(
+    c: Context, result: Pointer, handle: Handle, flags: int
+) -> None:
+    c.check_room(result, 4)
+    c.program.put(result, "I", c.runtime.memory.export_dma_buf(handle.backing.allocation))
+
+
+def hsa_amd_vmem_import_shareable_handle(c: Context, descriptor: int, result: Pointer) -> None:
+    require(signed(descriptor, 32) >= 0)
+    c.check_room(result)
+    try:
+        backing = c.runtime.virtual_memory.adopt(descriptor)
+    except HsaError as error:
+        if error.status == Status.ERROR:  # it is no dma-buf
+            error.status = Status.INCOMPATIBLE_ARGUMENTS
+        raise
+    c.give(result, Handle(backing))
 
 
 def hsa_amd_vmem_handle_release(c: Context, handle: Handle) -> None:
@@ -52,7 +77,7 @@ def hsa_amd_vmem_handle_release(c: Context, handle: Handle) -> None:
 
 
 def hsa_amd_vmem_retain_alloc_handle(c: Context, result: Pointer, address: Pointer) -> None:
-    c.program.put(result, "Q", 0)
+    c.check_room(result)
     c.give(result, Handle(c.runtime.virtual_memory.retain(address)))
 
 
@@ -61,14 +86,13 @@ def hsa_amd_vmem_get_alloc_properties_from_handle(
 ) -> None:
     pool = handle.backing.allocation.pool
     c.give(region, Region(pool.owner, pool))
-    c.program.put(kind, "I", _PINNED)
+    c.program.put(kind, "I", handle.backing in _asked_pinned)
 
 
 def hsa_amd_vmem_map(
     c: Context, address: Pointer, size: int, offset: int, handle: Handle, flags: int
 ) -> None:
-    require(not offset)
-    c.runtime.virtual_memory.map(address, size, handle.backing)
+    c.runtime.virtual_memory.map(address, size, handle.backing, offset)
 
 
 def hsa_amd_vmem_unmap(c: Context, address: Pointer, size: int) -> None:
@@ -78,15 +102,15 @@ def hsa_amd_vmem_unmap(c: Context, address: Pointer, size: int) -> None:
 def hsa_amd_vmem_set_access(
     c: Context, address: Pointer, size: int, entries: Pointer, count: int
 ) -> None:
-    require(count)
+    require(count and size)
+    fields = c.program.get(entries, f"{2 * min(count, 1 << 32)}Q")
     access = {}
-    for entry in range(entries, entries + 16 * count, 16):
-        permission, agent = c.program.get(entry, "IQ")
-        require(permission in (_NONE, _READ_WRITE))  # the driver has no read-only alias
-        access[c.session.find(GpuAgent, agent)] = permission == _READ_WRITE
+    for padded, agent in zip(fields[::2], fields[1::2], strict=True):
+        require((permission := padded & 0xFFFFFFFF) <= Access.READ | Access.WRITE)
+        access[c.session.find(Agent, agent)] = Access(permission)
     c.runtime.virtual_memory.set_access(address, size, access)
 
 
-def hsa_amd_vmem_get_access(c: Context, address: Pointer, result: Pointer, gpu: GpuAgent) -> None:
-    allowed = gpu in c.runtime.virtual_memory.find(address).gpus
-    c.program.put(result, "I", _READ_WRITE if allowed else _NONE)
+def hsa_amd_vmem_get_access(c: Context, address: Pointer, result: Pointer, agent: int) -> None:
+    access = c.runtime.virtual_memory.find(address).access
+    c.program.put(result, "I", access.get(c.session.find(GpuAgent, agent), Access.NONE))

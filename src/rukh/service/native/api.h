@@ -57,6 +57,7 @@ enum rukh_errand {
   RUKH_ERRAND_CALL,         /* a function, and up to six integers for it */
   RUKH_ERRAND_MAP,          /* mmap's arguments, except the descriptor, which comes with the reply */
   RUKH_ERRAND_UNMAP,        /* munmap's */
+  RUKH_ERRAND_CLOSE,        /* a descriptor */
   RUKH_ERRAND_START_WORKER, /* the argument for its call */
   RUKH_ERRAND_ALLOCATE,     /* a size */
   RUKH_ERRAND_FIND,         /* the name of one of the stub's functions or tables; gives its address */

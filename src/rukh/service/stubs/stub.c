@@ -43,6 +43,7 @@ static u64 run_errand(u64 errand, const rukh_stub_message *message, int descript
       return mapped == MAP_FAILED ? (u64)-errno : (u64)mapped;
     }
     case RUKH_ERRAND_UNMAP: return munmap((void *)given[0], given[1]) ? -errno : 0;
+    case RUKH_ERRAND_CLOSE: return close(given[0]) ? -errno : 0;
     case RUKH_ERRAND_START_WORKER: return -start_worker(given[0]);
     case RUKH_ERRAND_ALLOCATE: return (u64)calloc(1, given[0]) ?: (u64)-ENOMEM;
     case RUKH_ERRAND_FIND: return (u64)stub_function(message->text);

@@ -19,10 +19,4 @@ u64 stub_forward(const char *name, const u64 *arguments);
 
 #define STUB_FORWARD(name, ...) stub_forward(name, (u64[RUKH_STUB_ARGUMENTS]){__VA_ARGS__})
 
-/* A generated table has one FORWARD for each function. */
-#define STUB_DEFINE(result, name, parameters, ...) \
-  EXPORT result name parameters { return (result)STUB_FORWARD(#name, __VA_ARGS__); }
-#define STUB_FIND(result, function, ...) \
-  if (!strcmp(name, #function)) return function;
-
 #include "../native/api.h"

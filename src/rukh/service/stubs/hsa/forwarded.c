@@ -1,17 +1,9 @@
 /* The HSA functions that the service answers. */
-#include <string.h>
-
 #include "../stub.h"
 
 const u64 stub_call_kind = RUKH_CALL_HSA;
 const u64 stub_unreachable = 0x1008; /* HSA_STATUS_ERROR_OUT_OF_RESOURCES */
 
-#define FORWARD STUB_DEFINE
+#define FORWARD(result, name, parameters, ...) \
+  result own_##name parameters { return (result)STUB_FORWARD(#name, __VA_ARGS__); }
 #include "functions.h"
-#undef FORWARD
-
-void *stub_function(const char *name) {
-#define FORWARD STUB_FIND
-#include "functions.h"
-  return NULL;
-}

@@ -4,68 +4,35 @@
 #include <stdbool.h>
 #include <time.h>
 
-#include "../stub.h"
-
-#define ORDER __ATOMIC_SEQ_CST
+#include "native.h"
 
 enum { KIND_DOORBELL = -1, SPIN_NANOSECONDS = 200000 };
 enum { EQ, NE, LT, GTE };
-
-/* An `amd_signal_t`, and what `rukh.hsa.signal` keeps behind it. */
-typedef struct {
-  int64_t kind;
-  union {
-    int64_t value;
-    int64_t *doorbell;
-  };
-  u64 others[7];
-  u64 sleepers;
-} signal_slot;
-
-/* An `amd_queue_t`. */
-typedef struct {
-  u64 before[7], write, between[8], read;
-} queue_indices;
-
-#define ALIAS(name, original) EXPORT __typeof__(original) name __attribute__((alias(#original)));
-#define LOADS(name) ALIAS(name##_scacquire, name##_relaxed) ALIAS(name##_acquire, name##_relaxed)
-#define STORES(name) ALIAS(name##_screlease, name##_relaxed) ALIAS(name##_release, name##_relaxed)
-#define UPDATES(name)                       \
-  LOADS(name) STORES(name)                  \
-  ALIAS(name##_scacq_screl, name##_relaxed) \
-  ALIAS(name##_acq_rel, name##_relaxed)
 
 static void wake(signal_slot *signal) {
   if (__atomic_load_n(&signal->sleepers, ORDER)) STUB_FORWARD("rukh_hsa_wake", (u64)signal);
 }
 
-EXPORT int64_t hsa_signal_load_relaxed(signal_slot *signal) {
+int64_t own_hsa_signal_load(signal_slot *signal) {
   return __atomic_load_n(&signal->value, ORDER);
 }
-LOADS(hsa_signal_load)
 
-static void store(signal_slot *signal, int64_t value) {
+void own_hsa_signal_silent_store(signal_slot *signal, int64_t value) {
   __atomic_store_n(signal->kind == KIND_DOORBELL ? signal->doorbell : &signal->value, value, ORDER);
 }
 
-EXPORT void hsa_signal_silent_store_relaxed(signal_slot *signal, int64_t value) {
-  store(signal, value);
-}
-ALIAS(hsa_signal_silent_store_screlease, hsa_signal_silent_store_relaxed)
-
-EXPORT void hsa_signal_store_relaxed(signal_slot *signal, int64_t value) {
-  store(signal, value);
+void own_hsa_signal_store(signal_slot *signal, int64_t value) {
+  if (signal->intercept) return rukh_hsa_intercept_ring(signal->intercept);
+  own_hsa_signal_silent_store(signal, value);
   wake(signal);
 }
-STORES(hsa_signal_store)
 
-#define SIGNAL_UPDATE(name, builtin)                                               \
-  EXPORT int64_t hsa_signal_##name##_relaxed(signal_slot *signal, int64_t value) { \
-    int64_t earlier = builtin(&signal->value, value, ORDER);                       \
-    wake(signal);                                                                  \
-    return earlier;                                                                \
-  }                                                                                \
-  UPDATES(hsa_signal_##name)
+#define SIGNAL_UPDATE(name, builtin)                                  \
+  int64_t own_hsa_signal_##name(signal_slot *signal, int64_t value) { \
+    int64_t earlier = builtin(&signal->value, value, ORDER);          \
+    wake(signal);                                                     \
+    return earlier;                                                   \
+  }
 
 SIGNAL_UPDATE(add, __atomic_fetch_add)
 SIGNAL_UPDATE(subtract, __atomic_fetch_sub)
@@ -74,12 +41,11 @@ SIGNAL_UPDATE(or, __atomic_fetch_or)
 SIGNAL_UPDATE(xor, __atomic_fetch_xor)
 SIGNAL_UPDATE(exchange, __atomic_exchange_n)
 
-EXPORT int64_t hsa_signal_cas_relaxed(signal_slot *signal, int64_t expected, int64_t value) {
+int64_t own_hsa_signal_cas(signal_slot *signal, int64_t expected, int64_t value) {
   if (__atomic_compare_exchange_n(&signal->value, &expected, value, false, ORDER, ORDER))
     wake(signal);
   return expected;
 }
-UPDATES(hsa_signal_cas)
 
 static bool holds(u32 condition, int64_t value, int64_t other) {
   switch (condition) {
@@ -98,8 +64,8 @@ static u64 now(void) {
 }
 
 /* The timeout is in nanoseconds, which are the system's ticks. */
-EXPORT u32 hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *conditions,
-                                   int64_t *values, u64 timeout, u32 hint, int64_t *satisfying) {
+u32 own_hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *conditions,
+                                int64_t *values, u64 timeout, u32 hint, int64_t *satisfying) {
   if (!count || !signals || !conditions || !values) return UINT32_MAX;
   for (u64 start = now();;) {
     for (u32 index = 0; index < count; index++) {
@@ -120,34 +86,29 @@ EXPORT u32 hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *condit
   }
 }
 
-EXPORT int64_t hsa_signal_wait_relaxed(signal_slot *signal, u32 condition, int64_t other,
-                                       u64 timeout, u32 hint) {
+int64_t own_hsa_signal_wait(signal_slot *signal, u32 condition, int64_t other, u64 timeout,
+                            u32 hint) {
   int64_t value;
-  bool missed = hsa_amd_signal_wait_any(1, &signal, &condition, &other, timeout, hint, &value);
+  bool missed = own_hsa_amd_signal_wait_any(1, &signal, &condition, &other, timeout, hint, &value);
   return missed ? __atomic_load_n(&signal->value, ORDER) : value;
 }
-LOADS(hsa_signal_wait)
 
-#define QUEUE_INDEX(which)                                                              \
-  EXPORT u64 hsa_queue_load_##which##_index_relaxed(queue_indices *queue) {             \
-    return __atomic_load_n(&queue->which, ORDER);                                       \
-  }                                                                                     \
-  LOADS(hsa_queue_load_##which##_index)                                                 \
-  EXPORT void hsa_queue_store_##which##_index_relaxed(queue_indices *queue, u64 index) { \
-    __atomic_store_n(&queue->which, index, ORDER);                                      \
-  }                                                                                     \
-  STORES(hsa_queue_store_##which##_index)
+#define QUEUE_INDEX(which)                                                   \
+  u64 own_hsa_queue_load_##which##_index(queue_fields *queue) {              \
+    return __atomic_load_n(&queue->which, ORDER);                            \
+  }                                                                          \
+  void own_hsa_queue_store_##which##_index(queue_fields *queue, u64 index) { \
+    __atomic_store_n(&queue->which, index, ORDER);                           \
+  }
 
 QUEUE_INDEX(read)
 QUEUE_INDEX(write)
 
-EXPORT u64 hsa_queue_add_write_index_relaxed(queue_indices *queue, u64 count) {
+u64 own_hsa_queue_add_write_index(queue_fields *queue, u64 count) {
   return __atomic_fetch_add(&queue->write, count, ORDER);
 }
-UPDATES(hsa_queue_add_write_index)
 
-EXPORT u64 hsa_queue_cas_write_index_relaxed(queue_indices *queue, u64 expected, u64 index) {
+u64 own_hsa_queue_cas_write_index(queue_fields *queue, u64 expected, u64 index) {
   __atomic_compare_exchange_n(&queue->write, &expected, index, false, ORDER, ORDER);
   return expected;
 }
-UPDATES(hsa_queue_cas_write_index)

@@ -1,0 +1,39 @@
+import pytest
+
+from tests.support.clients import ROCM_6, build_hsa
+from tests.support.toolchain import compile_c
+
+OURS = ("--runtime", "rukh")
+KERNELS = """
+#define KERNEL __attribute__((amdgpu_kernel, visibility("default"))) void
+__attribute__((visibility("protected"))) unsigned factor = 1;
+KERNEL scale(unsigned *data) {
+  unsigned n = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
+  data[n] = data[n] * factor + n;
+}
+KERNEL trap(void) { __builtin_trap(); }
+KERNEL spin(volatile unsigned *flag) { for (;;) *flag = 1, __builtin_amdgcn_s_sleep(1); }
+KERNEL stack(unsigned *data) { volatile unsigned own[100]; own[*data % 100] = 1; }
+/* The packet's spare word has a producer and a number, which must be that producer's next. */
+KERNEL in_turn(unsigned *next) {
+  unsigned long tag = ((__attribute__((address_space(4))) unsigned long *)
+                       __builtin_amdgcn_dispatch_ptr())[6];
+  next[8] += next[tag >> 32]++ != (unsigned)tag;
+}
+"""
+
+
+def build_on_rocm_6(source, *options):
+    """A program or library that runs on ROCr 6.3.3, unless another runtime is preloaded."""
+    folders = f"-I{ROCM_6}/include", f"-L{ROCM_6}/lib", f"-Wl,-rpath,{ROCM_6}/lib"
+    return build_hsa(source, *folders, *options)
+
+
+@pytest.fixture
+def kernels(tmp_path):
+    def write(target):
+        path = tmp_path / f"{target}.hsaco"
+        path.write_bytes(compile_c(KERNELS, target))
+        return str(path)
+
+    return write
