@@ -37,18 +37,19 @@ class Case(NamedTuple):
         np.testing.assert_allclose(got, expected, rtol=0 if self.dtype is np.uint32 else 1e-3)
 
 
-def best_seconds(action, runs=7):
+def best_seconds(action, runs=7, clock=time.perf_counter):
     times = []
     for _ in range(runs):
-        start = time.perf_counter()
+        start = clock()
         action()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
 
 
 class Suite:
-    def __init__(self, files=()):
+    def __init__(self, files=(), clock=time.perf_counter):
         """The files are joined in order."""
+        self.clock = clock
         self.source = "".join(Path(file).read_text() for file in files or DEFAULT_FILES)
         self.cases = [
             Case(name, int(items), int(elements), int(n), _DTYPES[kind])
@@ -66,7 +67,7 @@ class Suite:
                 module[case.name].launch(case.items // GROUP, GROUP, (*arrays, np.uint32(case.n)))
                 gpu.synchronize()
 
-            return best_seconds(launch, runs), arrays[0].numpy()
+            return best_seconds(launch, runs, self.clock), arrays[0].numpy()
 
         return run
 
@@ -83,7 +84,7 @@ class Suite:
             arguments = [cl.Buffer(queue.context, flags, hostbuf=array) for array in arrays]
             arguments.append(np.uint32(case.n))
             seconds = best_seconds(
-                lambda: kernel(queue, (case.items,), (GROUP,), *arguments).wait(), runs
+                lambda: kernel(queue, (case.items,), (GROUP,), *arguments).wait(), runs, self.clock
             )
             cl.enqueue_copy(queue, arrays[0], arguments[0])
             return seconds, arrays[0]
