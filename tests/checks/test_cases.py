@@ -11,7 +11,7 @@ import rukh
 from tests.support.toolchain import compile_hip
 
 FOLDER = Path(__file__).parent / "cases"
-HEADING = re.compile(r"^// ([a-z-]+) (\d+) x (\d+)\nCASE\((\w+)\).*?^}", re.MULTILINE | re.DOTALL)
+HEADING = re.compile(r"(?ms)^// ([a-z-]+) (\d+) x (\d+)(?: on ([\w ]+))?\nCASE\((\w+)\).*?^}")
 QUICK = ("gfx90a", "gfx1100")  # wave64 and wave32
 MORE = ("gfx906", "gfx942", "gfx1030", "gfx1201")
 
@@ -23,6 +23,7 @@ class Case(NamedTuple):
     groups: int
     size: int
     lines: set[int]
+    targets: list[str]
 
 
 def read_cases():
@@ -32,16 +33,23 @@ def read_cases():
             first = text.count("\n", 0, found.start()) + 1
             numbered = enumerate(found[0].splitlines(), first)
             lines = {number for number, line in numbered if line.endswith("HERE")}
-            yield Case(path, found[4], found[1], int(found[2]), int(found[3]), lines)
+            targets = found[4].split() if found[4] else [*QUICK, *MORE]
+            yield Case(path, found[5], found[1], int(found[2]), int(found[3]), lines, targets)
 
 
-CASES = list(read_cases())
-pytestmark = [
-    pytest.mark.parametrize("case", CASES, ids=lambda case: case.name),
-    pytest.mark.parametrize(
-        "target", [*QUICK, *(pytest.param(name, marks=pytest.mark.conformance) for name in MORE)]
-    ),
-]
+pytestmark = pytest.mark.parametrize(
+    ("case", "target"),
+    [
+        pytest.param(
+            case,
+            target,
+            id=f"{target}-{case.name}",
+            marks=() if target in QUICK else pytest.mark.conformance,
+        )
+        for case in read_cases()
+        for target in case.targets
+    ],
+)
 
 
 def findings(case, target, fixed):

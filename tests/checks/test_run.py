@@ -48,3 +48,39 @@ def test_suppressed_findings_are_counted_and_do_not_fail_it(run, tmp_path):
     (tmp_path / "known.toml").write_text('version = 1\n[[suppress]]\nkernel = "add"')
     done = run("overrun", f"--suppressions={tmp_path}/known.toml")
     assert (done.returncode, done.stderr) == (0, "rukh: no findings, and 2 suppressed\n")
+
+
+@pytest.fixture
+def allocate():
+    source = Path(__file__).with_name("allocators.hip")
+    program = build_hip(source, "6.3.3", "gfx1100")
+    return lambda *arguments: rukh_run("gfx1100", program, *arguments, options=["--check=all"])
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("kind", ["fine", "managed", "host", "async", "2d", "3d"])
+@pytest.mark.parametrize(
+    ("bug", "words"),
+    [
+        ("none", "no findings"),
+        ("overrun", "0 bytes past the end of a {}-byte allocation"),
+        ("freed", "a {}-byte allocation that was freed"),
+    ],
+)
+def test_every_allocator_is_checked_to_the_byte(allocate, kind, bug, words):
+    done = allocate(kind, bug)
+    assert done.returncode == (0 if bug == "none" else 66), done.stderr
+    assert words.format(int(done.stdout)) in done.stderr
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        pytest.param(("plain", "copy"), id="padding-does-not-hide-a-copy-that-is-too-long"),
+        pytest.param(("host", "poll"), id="waiting-for-the-host-is-no-deadlock"),
+    ],
+)
+def test_a_program_behaves_as_it_does_unchecked(allocate, arguments):
+    done = allocate(*arguments)
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")

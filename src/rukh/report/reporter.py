@@ -29,8 +29,13 @@ class Reporter:
     def findings(self, sightings: Iterable[Sighting]) -> list[Finding]:
         """Those that are not suppressed, with repeats folded."""
         folded: dict[object, Finding] = {}
-        for finding in map(self._finding, sightings):
-            places = frozenset(site.pc for site in (finding.here, finding.other) if site)
+        for sighting in sightings:
+            finding, found = self._finding(sighting), sighting.evidence
+            sides = zip((finding.here, finding.other), (found.here, found.other), strict=True)
+            # An unrolled loop has many instructions for one line.
+            places = frozenset(
+                (site.source or site.pc, side.verb) for site, side in sides if site and side
+            )
             key = finding.kind, finding.symbol, places
             first = folded.get(key)
             folded[key] = replace(first, count=first.count + finding.count) if first else finding

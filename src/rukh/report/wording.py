@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rukh.engine.checks.findings import Evidence, Kind, Memory, Verb
+from rukh.engine.checks.findings import Evidence, Kind, Memory, Side, Verb
 from rukh.isa.instruction import M0, VCC
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR
 
@@ -79,6 +79,13 @@ def _register(location: int) -> str:
     return {VCC: "vcc_lo", VCC + 1: "vcc_hi", M0: "m0"}.get(location, f"s{location}")
 
 
+def _rival(here: Side, other: Side) -> str:
+    if (here.group, here.wave) == (other.group, other.wave):
+        return "where another lane of the same store writes a different value"
+    whose = "wave" if here.group == other.group else "workgroup"
+    return f"which nothing orders with another {whose}'s access"
+
+
 def describe(found: Evidence) -> tuple[str, str]:
     """A summary, and what to call the other side."""
     match found.kind:
@@ -90,8 +97,10 @@ def describe(found: Evidence) -> tuple[str, str]:
             return f"write to read-only memory: {_access(found)}, in code or constants", ""
         case Kind.RACE:
             assert found.other is not None
-            summary = f"race: {_access(found)}, which nothing orders with another wave's access"
+            summary = f"race: {_access(found)}, {_rival(found.here, found.other)}"
             return summary, f"the other {_VERBS[found.other.verb]}"
+        case Kind.MISSING_WAIT if found.memory is Memory.LDS:
+            return f"missing wait: {_access(found)} before a wait covers the load to it", "the load"
         case Kind.MISSING_WAIT:
             used = "read" if found.here.verb is Verb.READS else "overwritten"
             register = _register(found.address)

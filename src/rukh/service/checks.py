@@ -2,6 +2,7 @@
 
 import errno
 from collections.abc import Callable
+from functools import partial
 
 from rukh.engine import RemoteMemory
 from rukh.engine.checks.watch import Contents
@@ -20,7 +21,9 @@ class CheckService:
         self._clients: dict[int, tuple[Inspection, RemoteMemory]] = {}  # by pid
         self._inspections: list[Inspection] = []  # they outlive their processes
         self.handlers: dict[int, Callable[[Call], None]] = {
-            lib.RUKH_CALL_ALLOCATED: self._allocated,
+            lib.RUKH_CALL_ALLOCATED: partial(self._allocated, Contents.UNWRITTEN),
+            lib.RUKH_CALL_SHARED: partial(self._allocated, Contents.SHARED),
+            lib.RUKH_CALL_ROOM: self._room,
             lib.RUKH_CALL_FREED: self._freed,
             lib.RUKH_CALL_RELEASE: self._release,
             lib.RUKH_CALL_CODE: self._code,
@@ -38,9 +41,15 @@ class CheckService:
             raise failure(errno.EBADF)
         return self._clients[call.pid]
 
-    def _allocated(self, call: Call) -> None:
+    def _allocated(self, contents: Contents, call: Call) -> None:
         address, size, reach = call.arguments
-        self._client(call)[0].allocated(address, size, reach, Contents.UNWRITTEN)
+        self._client(call)[0].allocated(address, size, reach, contents)
+
+    def _room(self, call: Call) -> None:
+        room = self._client(call)[0].room_at(call.arguments[0])
+        if room is None:
+            raise failure(errno.ENOENT)
+        call.value = room
 
     def _freed(self, call: Call) -> None:
         inspection, address = self._client(call)[0], call.arguments[0]

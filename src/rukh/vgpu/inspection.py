@@ -46,6 +46,7 @@ class Inspection:
         with self._lock:
             if contents is not Contents.CONSTANT:
                 self._live[address] = size
+                self._held_bytes -= self._held.pop(address, 0)  # a device reset has freed it
             for watch in self._spaces:
                 watch.declare(address, size, reach, contents)
 
@@ -59,6 +60,11 @@ class Inspection:
             for watch in self._spaces:
                 watch.retire(address)
             return True
+
+    def room_at(self, address: int) -> int | None:
+        """The bytes from there to the end of a live allocation."""
+        with self._lock:
+            return next((watch.room_at(address) for watch in self._spaces), None)
 
     def is_held(self, address: int) -> bool:
         return address in self._held

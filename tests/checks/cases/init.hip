@@ -129,3 +129,55 @@ CASE(padding_is_fine_but_a_member_is_not) {
   long whole = ((long *)pairs)[63 - LOCAL];
   ((long *)out)[LOCAL] = BUG(whole + n, whole); // HERE
 }
+
+// unwritten-output 1 x 256
+CASE(tiled_matmul_leaves_the_ragged_edge_unfilled) {
+  __shared__ float a[16][16], b[16][16];
+  int x = LOCAL % 16, y = LOCAL / 16, size = n / 100;
+  if (x < size && y < size) a[y][x] = in[y * size + x], b[y][x] = in[500 + y * size + x];
+  else BUG(, a[y][x] = b[y][x] = 0);
+  barrier();
+  float sum = 0;
+  for (int k = 0; k < 16; k++) sum += a[y][k] * b[k][x];
+  if (x < size && y < size) out[y * size + x] = sum; // HERE
+}
+
+// unwritten-output 1 x 256
+CASE(block_reduction_reads_more_waves_than_there_are) {
+  __shared__ int partial[32];
+  int width = __builtin_amdgcn_wavefrontsize();
+  if (LOCAL % width == 0) partial[LOCAL / width] = in[LOCAL];
+  barrier();
+  if (LOCAL >= width) return;
+  int sum = LOCAL < BUG(32, SIZE / width) ? partial[LOCAL] : 0;
+  for (int step = width / 2; step; step /= 2) sum += __builtin_amdgcn_ds_bpermute(4 * (LOCAL ^ step), sum);
+  if (LOCAL == 0) out[0] = sum; // HERE
+}
+
+// unwritten-output 1 x 64
+CASE(stencil_forgets_one_halo) {
+  __shared__ int line[66];
+  line[LOCAL + 1] = in[LOCAL + 1];
+  if (LOCAL < BUG(1, 2)) line[65 * LOCAL] = in[65 * LOCAL];
+  barrier();
+  out[LOCAL] = line[LOCAL] + line[LOCAL + 2]; // HERE
+}
+
+#if defined(__gfx90a__) || defined(__gfx942__)
+// Lane l gives row or column l % 16 at k = l / 16, and gets four rows of column l % 16.
+// unwritten-output 1 x 64 on gfx90a gfx942
+CASE(matrix_core_keeps_a_column_that_was_never_loaded) {
+  __shared__ float b[64];
+  if (LOCAL % 16 < 10) b[LOCAL] = in[LOCAL];
+  barrier();
+  auto c = __builtin_amdgcn_mfma_f32_16x16x4f32(in[100 + LOCAL], b[LOCAL], {}, 0, 0, 0);
+  if (LOCAL % 16 < BUG(11, 10)) out[LOCAL] = c[1]; // HERE
+}
+
+// unwritten-output 1 x 64 on gfx90a gfx942
+CASE(matrix_core_sums_past_the_depth_that_was_loaded) {
+  double a = (LOCAL < BUG(63, 64) ? in : fresh)[LOCAL];
+  auto c = __builtin_amdgcn_mfma_f64_16x16x4f64(a, in[100 + LOCAL], {}, 0, 0, 0);
+  out[LOCAL] = c[3]; // HERE
+}
+#endif

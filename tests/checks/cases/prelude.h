@@ -1,6 +1,6 @@
-// A case's comment gives the kind of finding, then its workgroups and their size. The line that
-// must be blamed ends in HERE, and the other side's, if it is checked, in THERE. Built with FIXED
-// set, every case must be clean.
+// A case's comment gives the kind of finding, then its workgroups and their size, then its targets
+// if it is only for some. The line that must be blamed ends in HERE, and the other side's, if it is
+// checked, in THERE. Built with FIXED set, every case must be clean.
 //
 // `out` has 1000 zeros and `in` 1000 numbers below 100. `fresh` has 1000 that nothing has written,
 // and `freed` is gone. `n` is 1000.
@@ -26,6 +26,9 @@
 #define SWAP(p, v) __hip_atomic_exchange(p, v, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
 #define PEEK(p) __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
 #define POKE(p, v) __hip_atomic_store(p, v, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT)
+#define CAS(p, seen, v)                                                                \
+  __hip_atomic_compare_exchange_strong(p, seen, v, __ATOMIC_RELAXED, __ATOMIC_RELAXED, \
+                                       __HIP_MEMORY_SCOPE_AGENT)
 #define KEEP_ORDER() asm volatile("" ::: "memory")
 
 INLINE void barrier() {

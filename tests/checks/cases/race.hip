@@ -237,3 +237,185 @@ CASE(lds_flag_set_before_the_data) {
     out[0] = data; // THERE
   }
 }
+
+// race 4 x 256
+CASE(tiled_matmul_lacks_its_second_barrier) {
+  __shared__ int a[16][16], b[16][16];
+  int x = LOCAL % 16, y = LOCAL / 16, row = GROUP / 2 * 16 + y, column = GROUP % 2 * 16 + x, sum = 0;
+#pragma nounroll
+  for (int t = 0; t < n / 31; t += 16) {
+    a[y][x] = in[(row * 32 + t + x) % 1000], b[y][x] = in[((t + y) * 32 + column) % 1000]; // HERE
+    barrier();
+    for (int k = 0; k < 16; k++) sum += a[y][k] * b[k][x]; // THERE
+    BUG(KEEP_ORDER(), barrier());
+  }
+  if (row < 31) out[row * 32 + column] = sum;
+}
+
+// race 1 x 256
+CASE(volatile_reduction_takes_a_wave_to_be_wider) {
+  __shared__ int part[256];
+  volatile int *live = part;
+  int width = __builtin_amdgcn_wavefrontsize() * BUG(2, 1), step = 128;
+  part[LOCAL] = in[LOCAL];
+  for (barrier(); step > width; step /= 2, barrier())
+    if (LOCAL < step) part[LOCAL] += part[LOCAL + step];
+  if (LOCAL < width)
+    for (; step; step /= 2) live[LOCAL] = live[LOCAL] + live[LOCAL + step]; // HERE
+  if (LOCAL == 0) out[0] = part[0];
+}
+
+// race 1 x 32
+CASE(lanes_of_one_wave_add_to_one_word) {
+  BUG(out[0] += in[LOCAL], ADD(out, in[LOCAL])); // HERE
+}
+
+// race 1 x 8
+CASE(lanes_of_one_wave_scatter_to_one_place) {
+  __shared__ int slots[8];
+  opaque(slots)[LOCAL / 2] = in[BUG(LOCAL, LOCAL / 2)]; // HERE
+}
+
+// race 1 x 128
+CASE(queue_is_read_without_a_barrier) {
+  __shared__ int queue[128], length;
+  if (LOCAL == 0) length = 0;
+  barrier();
+  queue[ADD(&length, 1)] = in[LOCAL]; // THERE
+  BUG(KEEP_ORDER(), barrier());
+  out[LOCAL] = queue[LOCAL * 37 % 128]; // HERE
+}
+
+// race 4 x 64
+CASE(a_counter_of_its_own_orders_nothing) {
+  int next = opaque(out)[BUG((ID + 192) % 256, ID)]; // THERE
+  out[300 + ID] = next;
+  out[ID] = next + n + ADD(&out[900 + GROUP], in[ID]); // HERE
+}
+
+// race 4 x 64
+CASE(first_group_zeroes_the_sum) {
+  if (ID == 0) BUG(*(float *)out = n, ); // THERE
+  KEEP_ORDER();
+  ADD((float *)out, (float)in[ID]); // HERE
+}
+
+// race 4 x 64
+CASE(maximum_is_read_before_it_is_final) {
+  int seen = *out, value = in[ID] + 100 * GROUP;
+  while (seen < value && !CAS(out, &seen, value)) {} // THERE
+  barrier();
+  out[1 + ID] = BUG(*opaque(out), PEEK(out)); // HERE
+}
+
+// race 4 x 64
+CASE(a_guess_is_fine_only_if_it_is_confirmed) {
+  if (GROUP % 2) {
+    ADD(out, in[ID]); // THERE
+    return;
+  }
+  int seen = *opaque(out); // HERE
+  while (BUG(false, !CAS(out, &seen, seen * 3))) {}
+  out[1 + ID] = seen;
+}
+
+// race 4 x 64
+CASE(each_group_takes_a_different_lock) {
+  if (LOCAL) return;
+  int *lock = out + BUG(GROUP % 2, 0), free = 0;
+  while (!CAS(lock, &free, 1)) free = 0;
+  ACQUIRE();
+  *opaque(out + 2) += n; // HERE
+  RELEASE();
+  POKE(lock, 0);
+}
+
+// race 2 x 64
+CASE(releases_only_after_the_flag) {
+  if (GROUP == 0) {
+    out[1 + LOCAL] = n; // THERE
+    BUG(KEEP_ORDER(), RELEASE());
+    if (LOCAL == 0) POKE(out, 1);
+    RELEASE();
+    out[200 + LOCAL] = n;
+  } else {
+    while (!PEEK(out)) {}
+    ACQUIRE();
+    out[100 + LOCAL] = out[1 + LOCAL % 32]; // HERE
+  }
+}
+
+// race 2 x 64
+CASE(acquires_only_for_the_workgroup) {
+  if (GROUP == 0) {
+    out[1 + LOCAL] = n; // THERE
+    RELEASE();
+    if (LOCAL == 0) POKE(out, 1);
+  } else {
+    while (!PEEK(out)) {}
+    BUG(barrier(), ACQUIRE());
+    out[100 + LOCAL] = out[1 + LOCAL % 32]; // HERE
+  }
+}
+
+// race 2 x 128
+CASE(flag_is_relayed_through_lds) {
+  __shared__ int ready;
+  if (LOCAL == 0) ready = 0;
+  barrier();
+  if (GROUP == 0 && LOCAL == 0) {
+    out[1] = n; // THERE
+    RELEASE();
+    POKE(out, 1);
+  } else if (GROUP == 1 && LOCAL == 0) {
+    while (BUG(false, !PEEK(out))) {}
+    ACQUIRE();
+    POKE(&ready, 1);
+  } else if (GROUP == 1 && LOCAL == 127) {
+    while (!PEEK(&ready)) {}
+    ACQUIRE();
+    out[2] = *opaque(out + 1); // HERE
+  }
+}
+
+// race 4 x 128
+CASE(software_barrier_counts_too_few) {
+  __shared__ int tile[128], arrived;
+  if (LOCAL == 0) arrived = 0;
+  barrier();
+  tile[LOCAL] = in[ID]; // THERE
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  ADD(&arrived, 1);
+  while (PEEK(&arrived) < BUG(n / 32, 128)) {}
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+  out[ID] = tile[127 - LOCAL]; // HERE
+}
+
+// As in ROCm's cooperative groups, the only fence comes before the wait.
+// race 4 x 128
+CASE(grid_barrier_lacks_its_fence) {
+  out[1 + ID] = n; // THERE
+  RELEASE();
+  BUG(, ACQUIRE());
+  barrier();
+  if (LOCAL == 0)
+    for (ADD(out, 1); PEEK(out) < GROUPS;) __builtin_amdgcn_s_sleep(1);
+  barrier();
+  if (LOCAL < 100) out[600 + 100 * GROUP + LOCAL] = out[1 + (ID + 129) % 512]; // HERE
+}
+
+// race 2 x 64 on gfx942 gfx1201
+CASE(flag_is_a_plain_store) {
+  if (ID == 0) BUG(*out = 1, POKE(out, 1)); // THERE
+  KEEP_ORDER();
+  if (ID == 64) while (!PEEK(out)) {} // HERE
+}
+
+// race 8 x 64 on gfx942 gfx1201
+CASE(volatile_partial_sums_still_need_a_release) {
+  if (LOCAL) return;
+  out[1 + GROUP] = in[GROUP]; // THERE
+  BUG(KEEP_ORDER(), RELEASE());
+  if (ADD(out, 1) != GROUPS - 1) return;
+  for (int group = 0; group < GROUPS; group++) out[100] += ((volatile int *)out)[1 + group]; // HERE
+}

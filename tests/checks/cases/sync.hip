@@ -58,3 +58,21 @@ CASE(lanes_of_one_wave_contend_for_a_lock) {
   ADD(&out[1], 1);
   SWAP(out, 0);
 }
+
+// deadlock 4 x 64
+CASE(returns_with_the_lock_held) {
+  if (LOCAL) return;
+  for (int free = 0; !CAS(out, &free, 1); free = 0) {} // HERE
+  if (BUG(GROUP == 1, false)) return;
+  ADD(&out[1], 1);
+  SWAP(out, 0);
+}
+
+// deadlock 1 x 128
+CASE(waits_for_an_lds_flag_that_stays_clear) {
+  __shared__ int flag;
+  if (LOCAL == 0) flag = 0;
+  barrier();
+  if (LOCAL == 0) POKE(&flag, n - BUG(1000, 0));
+  while (!*(volatile int *)&flag) {} // HERE
+}

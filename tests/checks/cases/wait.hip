@@ -91,3 +91,35 @@ CASE(stores_before_the_load_has_landed) {
   out[LOCAL] = a; // HERE
   FINISH("v", a, a);
 }
+
+#if defined(__GFX9__) || defined(__GFX10__)
+// Each lane loads a word to its own place in the tile.
+#define LOAD_TO_LDS(p, tile) \
+  asm volatile("s_mov_b32 m0, %1\n s_nop 0\n" TO_LDS : : "v"(p), "s"(tile) : "m0", "memory")
+#if defined(__gfx942__)
+#define TO_LDS "global_load_lds_dword %0, off"
+#else
+#define TO_LDS "global_load_dword %0, off lds"
+#endif
+INLINE int wave_part(int *tile) {
+  int *first = tile + LOCAL / __builtin_amdgcn_wavefrontsize() * __builtin_amdgcn_wavefrontsize();
+  return __builtin_amdgcn_readfirstlane((int)(long)(__attribute__((address_space(3))) int *)first);
+}
+
+// missing-wait 1 x 64 on gfx90a gfx942 gfx1030
+CASE(reads_the_buffer_that_is_still_loading) {
+  __shared__ int tiles[2][64];
+  LOAD_TO_LDS(in + LOCAL, wave_part(tiles[0]));
+  LOAD_TO_LDS(in + 64 + LOCAL, wave_part(tiles[1])); // THERE
+  RUN(WAIT_LOADS(1));
+  out[LOCAL] = tiles[BUG(1, 0)][LOCAL]; // HERE
+}
+
+// missing-wait 1 x 128 on gfx90a gfx942 gfx1030
+CASE(waits_for_its_part_of_the_tile_after_the_barrier) {
+  __shared__ int tile[128];
+  LOAD_TO_LDS(in + LOCAL, wave_part(tile)); // THERE
+  RUN(BUG("s_barrier\n" WAIT_LOADS(0), WAIT_LOADS(0) "\ns_barrier"));
+  out[LOCAL] = tile[127 - LOCAL]; // HERE
+}
+#endif

@@ -1,13 +1,15 @@
 """What the checks need to know of an instruction, read from its trace."""
 
 from collections.abc import Iterator
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.checks.shadows import MOVES, STEERED, depends_on_old_value
 from rukh.engine.listing import Listing, Step
 from rukh.engine.lower.stages import in_order
 from rukh.isa.execute import traced
+from rukh.isa.form import Bound
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node, Op
 from rukh.isa.simplify import BITWISE
@@ -20,6 +22,7 @@ from rukh.isa.trace import (
     Effect,
     Event,
     Fence,
+    Multiply,
     Space,
     Trace,
 )
@@ -29,7 +32,8 @@ _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order 
 _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.BITCAST, Op.ROW_SHUFFLE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
-_LONGEST_SPIN = 24
+_LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
+_MARKS_ATOMIC_STORES = (Isa.CDNA3, Isa.CDNA4, Isa.RDNA4)
 
 
 def _members(locations: int) -> Iterator[int]:
@@ -47,31 +51,34 @@ def _computed_on(trace: Trace) -> int:
     """The locations whose values reach a result through more than moves and logic."""
     results = [*trace.scalar_writes.values(), *(w.active for w in trace.vector_writes.values())]
     computing = [node for node in in_order(results, set()) if node.op not in _ONLY_MOVES]
-    return _locations_under([node for node in computing if node.op not in (Op.SCALAR, Op.VECTOR)])
+    factors = [node for e in trace.effects if isinstance(e, Multiply) for node in e.inputs]
+    return _locations_under([n for n in computing if n.op not in (Op.SCALAR, Op.VECTOR)] + factors)
 
 
-def _spins(step: Step, offset: Node, listing: Listing) -> bool:
+def _spins(step: Step, listing: Listing) -> bool:
     """Whether a short loop repeats the load and does nothing else to memory or to its address.
 
     Compilers often peel the first try, so the way to that loop may start with the same load.
     """
+    assert step.bound is not None and step.usage is not None
+    offset = next(
+        each.place.offset for each in _accesses(_trace(step.bound)) if each.place.space is Space.LDS
+    )
     address = _locations_under([offset])
-    if step.usage is None or address & step.usage.writes:
+    if address & step.usage.writes:
         return False
     paths = [(step, 0, {step.key})]
     while paths:
         previous, length, tries = paths.pop()
-        for key in filter(None, (previous.next, previous.target)):
-            if key in tries:
+        for following, trace in _successors(previous, listing):
+            if following.key in tries:
                 return True
-            following = listing.step(key)
-            if length == _LONGEST_SPIN or not (following and following.bound and following.usage):
-                continue
-            trace = traced([following.bound])
             loads = [effect for effect in trace.effects if _is_load_at(effect, offset)]
-            goes_on = following.target or trace.exit in (None, Event.SLEEP)
-            if goes_on and loads == trace.effects and not following.usage.writes & address:
-                paths.append((following, length + 1, tries | {key} if loads else tries))
+            goes_on = length < _LONGEST_SPIN and (
+                following.target or trace.exit in (None, Event.SLEEP)
+            )
+            if goes_on and loads == trace.effects and not trace.usage.writes & address:
+                paths.append((following, length + 1, tries | {following.key} if loads else tries))
     return False
 
 
@@ -83,24 +90,77 @@ def _is_load_at(effect: Effect, offset: Node) -> bool:
     )
 
 
-def _access_traits(access: Access) -> int:
+def _guesses(step: Step, spaces: frozenset[Space], listing: Listing) -> bool:
+    """Whether a compare-and-swap or a swap can be the next write to the memory that it loads."""
+    seen, front = {step.key}, [step]
+    for _ in range(_LONGEST_RETRY):
+        reached = [pair for each in front for pair in _successors(each, listing)]
+        front = []
+        for following, trace in reached:
+            assert following.bound is not None
+            facts = _alone(following.bound)
+            if facts.traits & lib.RUKH_STORES and facts.spaces & spaces:
+                if facts.traits & (lib.RUKH_ATOMIC | lib.RUKH_ACCUMULATES) == lib.RUKH_ATOMIC:
+                    return True
+            elif following.key not in seen and not isinstance(trace.exit, Event):
+                seen.add(following.key)
+                front.append(following)
+    return False
+
+
+def _accumulates(step: Step, listing: Listing) -> bool:
+    """Whether a loop retries the compare-and-swap with a value computed from what it returned."""
+    assert step.bound is not None
+    returned = dict.fromkeys(_alone(step.bound).writes, False)  # by location: is it computed on?
+    seen, paths = set(), [(step, 0, returned)]
+    while paths:
+        previous, length, derived = paths.pop()
+        for following, _ in _successors(previous, listing):
+            assert following.bound is not None
+            facts = _alone(following.bound)
+            sources = [
+                derived[location] or read != location
+                for read in facts.reads
+                if (location := read & ~lib.RUKH_COMPUTED_ON) in derived
+            ]
+            if following is step and any(sources):
+                return True
+            if following is not step and following.key not in seen and length < _LONGEST_RETRY:
+                seen.add(following.key)
+                kept = {at: how for at, how in derived.items() if at not in facts.writes}
+                made = dict.fromkeys(facts.writes if sources else (), any(sources))
+                paths.append((following, length + 1, kept | made))
+    return False
+
+
+def _successors(step: Step, listing: Listing) -> Iterator[tuple[Step, Trace]]:
+    for key in filter(None, (step.next, step.target)):
+        following = listing.step(key)
+        if following and following.bound and following.usage:
+            yield following, _trace(following.bound)
+
+
+def _accesses(trace: Trace) -> list[Access]:
+    return [effect for effect in trace.effects if isinstance(effect, Access)]
+
+
+def _access_traits(access: Access, isa: Isa) -> int:
     if access.action is Action.ATOMIC:
         has_one_operand = 4 * len(access.data) == access.size
         accumulates = has_one_operand and depends_on_old_value(access)
         traits = lib.RUKH_LOADS | lib.RUKH_STORES | lib.RUKH_ATOMIC
         return int(traits | lib.RUKH_ACCUMULATES * accumulates)
-    traits = lib.RUKH_LOADS if access.action is Action.LOAD else lib.RUKH_STORES
-    return int(traits | lib.RUKH_COHERENT * access.coherent)
+    loads = access.action is Action.LOAD
+    traits = lib.RUKH_LOADS if loads else lib.RUKH_STORES
+    if access.coherent:
+        return int(traits | lib.RUKH_COHERENT)
+    return int(traits | lib.RUKH_SURELY_PLAIN * (loads or isa in _MARKS_ATOMIC_STORES))
 
 
-def _traits(step: Step, trace: Trace, isa: Isa, listing: Listing) -> int:
-    accesses = [effect for effect in trace.effects if isinstance(effect, Access)]
+def _traits(trace: Trace, isa: Isa) -> int:
     traits = 0
-    for access in accesses:
-        traits |= _access_traits(access)
-    in_lds = [access.place for access in accesses if access.place.space is Space.LDS]
-    if traits == lib.RUKH_LOADS and in_lds and _spins(step, in_lds[0].offset, listing):
-        traits |= lib.RUKH_SPINS
+    for access in _accesses(trace):
+        traits |= _access_traits(access, isa)
     # Stores go through to the cache that all workgroups share, except where each die has its own.
     stores_left = trace.waits.get(Counter.VECTOR_STORES)
     drains = stores_left is not None and stores_left.node.constant == 0
@@ -110,6 +170,8 @@ def _traits(step: Step, trace: Trace, isa: Isa, listing: Listing) -> int:
         traits |= lib.RUKH_ACQUIRES
     if trace.exit in (Event.BARRIER, Event.SIGNAL, Event.SIGNAL_IS_FIRST):
         traits |= lib.RUKH_ARRIVES
+    if trace.exit is Event.GWS_BARRIER:
+        traits |= lib.RUKH_JOINS
     return traits
 
 
@@ -119,25 +181,59 @@ def _counted(format: str, only_stores: bool, major: int) -> int:
     return sum(is_counted << bit for bit, is_counted in enumerate(counted))
 
 
+@lru_cache(maxsize=1 << 10)
+def _trace(bound: Bound) -> Trace:
+    return traced([bound])
+
+
+class _Alone(NamedTuple):
+    """The facts that do not depend on the code around an instruction."""
+
+    traits: int
+    spaces: frozenset[Space]
+    only_stores: bool
+    waits: list[int]
+    reads: list[int]
+    writes: list[int]
+
+
+@lru_cache(maxsize=1 << 15)
+def _alone(bound: Bound) -> _Alone:
+    trace = _trace(bound)
+    usage, computed, accesses = trace.usage, _computed_on(trace), _accesses(trace)
+    writes = list(_members(usage.writes & ~_NOT_REGISTERS))
+    allowed = (trace.waits.get(counter) for counter in _COUNTERS)
+    return _Alone(
+        traits=_traits(trace, TARGETS[bound.form.target].isa),
+        spaces=frozenset(access.place.space for access in accesses),
+        only_stores=bool(accesses)
+        and not writes
+        and all(access.action is not Action.LOAD for access in accesses),
+        waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
+        reads=[
+            location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
+            for location in _members((usage.reads | usage.reads_inactive) & ~(0b11 << EXEC))
+        ],
+        writes=writes,
+    )
+
+
 def facts_of(step: Step, listing: Listing) -> Any:
     """A `rukh_facts`, for a step that can run."""
     assert step.bound is not None and step.instruction is not None
-    trace, target = traced([step.bound]), TARGETS[step.bound.form.target]
-    usage, computed = trace.usage, _computed_on(trace)
-    traits = _traits(step, trace, target.isa, listing)
-    reads = [
-        location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
-        for location in _members((usage.reads | usage.reads_inactive) & ~(0b11 << EXEC))
-    ]
-    writes = list(_members(usage.writes & ~_NOT_REGISTERS))
-    only_stores = bool(traits & lib.RUKH_STORES) and not writes
-    allowed = (trace.waits.get(counter) for counter in _COUNTERS)
+    alone, major = _alone(step.bound), TARGETS[step.bound.form.target].major
+    traits = alone.traits
+    if traits & (lib.RUKH_LOADS | lib.RUKH_STORES) == lib.RUKH_LOADS:
+        traits |= lib.RUKH_SPINS * (Space.LDS in alone.spaces and _spins(step, listing))
+        traits |= lib.RUKH_GUESSES * _guesses(step, alone.spaces, listing)
+    elif traits & lib.RUKH_ATOMIC and not traits & lib.RUKH_ACCUMULATES:
+        traits |= lib.RUKH_ACCUMULATES * _accumulates(step, listing)
     fields = {
         "traits": traits,
-        "counted": _counted(step.instruction.format, only_stores, target.major),
-        "waits": [lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
-        "reads": len(reads),
-        "writes": len(writes),
-        "locations": reads + writes,
+        "counted": _counted(step.instruction.format, alone.only_stores, major),
+        "waits": alone.waits,
+        "reads": len(alone.reads),
+        "writes": len(alone.writes),
+        "locations": alone.reads + alone.writes,
     }
     return ffi.new("rukh_facts *", fields)

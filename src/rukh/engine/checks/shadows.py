@@ -10,6 +10,7 @@ from rukh.engine._native import lib
 from rukh.engine.lower.probes import Alarm, ShadowAccess
 from rukh.engine.lower.stages import effect_of, in_order
 from rukh.isa.ir import Node, Op, Type, const, intern
+from rukh.isa.matrix import Matrix, Product
 from rukh.isa.simplify import SHIFTS, build, invert
 from rukh.isa.trace import (
     FIRST_VECTOR,
@@ -23,7 +24,7 @@ from rukh.isa.trace import (
     VectorWrite,
 )
 
-I32, I64, BIT = Type.I32, Type.I64, Type.BIT
+I32, I64, F32, BIT = Type.I32, Type.I64, Type.F32, Type.BIT
 _INTEGERS = {1: BIT, 16: Type.I16, 32: I32, 64: I64}
 # These do to a shadow what they do to a value.
 MOVES = {
@@ -94,8 +95,8 @@ class _Shadows:
             return choices.get(op) or build(Op.SELECT, I32, is_scalar, scalar, vector)
         if op is Op.RESULT:
             effect, number = effect_of(node)
-            if isinstance(effect, Multiply):  # tiles' unused rows and columns often hold junk
-                return self.of(effect.product.c.values[number])
+            if isinstance(effect, Multiply):
+                return _all_if_any(type, self._loaded[effect][number])
             return self._loaded[effect][number] if effect in self._loaded else const(type, 0)
         if all(shadow.constant == 0 for shadow in shadows):
             return const(type, 0)
@@ -136,6 +137,18 @@ class _Shadows:
                 Alarm(kind, build(Op.ZEXT if unwritten.varying else Op.SEXT, I64, bits))
             )
 
+    def multiply(self, effect: Multiply) -> None:
+        """With NaN for what is unwritten, just the rows and columns that use it are spoilt."""
+
+        def spoilt(matrix: Matrix) -> Matrix:
+            nans = (_all_if_any(I32, self.of(value)) for value in matrix.values)
+            return Matrix(matrix.spread, "f32", tuple(build(Op.BITCAST, F32, n) for n in nans))
+
+        product = effect.product
+        shadow = Product(*map(spoilt, (product.a, product.b, product.c)), product.positions)
+        self._loaded[effect] = [build(Op.BITCAST, I32, n) for n in self._trace.multiply(shadow)]
+        self._trace.perform(effect)
+
     def surround(self, access: Access) -> None:
         """Performs the access, with its shadow's."""
         trace, place, size = self._trace, access.place, access.size
@@ -159,6 +172,8 @@ def add_shadows(trace: Trace) -> None:
     for effect in effects:
         if isinstance(effect, Access):
             shadows.surround(effect)
+        elif isinstance(effect, Multiply):
+            shadows.multiply(effect)
         else:
             trace.perform(effect)
     if isinstance(trace.exit, Branch):

@@ -20,6 +20,7 @@ _PIECE = 1 << 20
 class Contents(IntEnum):
     WRITTEN = lib.RUKH_WRITTEN
     UNWRITTEN = lib.RUKH_UNWRITTEN
+    SHARED = lib.RUKH_SHARED
     CONSTANT = lib.RUKH_CONSTANT
 
 
@@ -55,6 +56,10 @@ class Watch:
 
     def forget(self, address: int, size: int) -> None:
         self._check(lib.rukh_extents_declare(self.extents, address, size, 0, Contents.WRITTEN))
+
+    def room_at(self, address: int) -> int | None:
+        room: int = lib.rukh_extents_room(self.extents, address)
+        return None if room < 0 else room
 
     def take_findings(self) -> list[Evidence]:
         """Those since the last call, oldest first."""

@@ -31,7 +31,7 @@ class Buffers(NamedTuple):
 
 def registers_updated_in_place(trace: Trace) -> list[Node]:
     """If all that the trace does is add a product to a row of registers, their locations."""
-    if trace.instructions != 1 or not trace.usage.multiplies:
+    if trace.instructions != 1 or len(trace.effects) != 1 or not trace.usage.multiplies:
         return []
     (effect,), locations = trace.effects, list(trace.vector_writes)
     assert isinstance(effect, Multiply)

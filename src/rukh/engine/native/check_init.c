@@ -65,7 +65,7 @@ static void blame(worker *w, enum rukh_kind kind, const rukh_record *record, uin
 void shadow_alarm(rukh_thread *t) {
   worker *w = (worker *)t;
   blame(w, t->kind, t->record,
-        t->base == UINT64_MAX ? first_active_lane(w) : __builtin_ctzll(t->base));
+        t->base == UINT64_MAX ? first_active_lane(w) : (uint32_t)__builtin_ctzll(t->base));
 }
 
 static bool is_unwritten(const rukh_wave *shadow, uint32_t location, uint64_t exec,

@@ -92,13 +92,24 @@ static void instruction(worker *w, const rukh_record *record) {
     give_up(w, (rukh_record *)record);
 }
 
+/* If that cannot be seen cheaply, a store is taken to. */
+static bool changes_memory(worker *w, const access_event *a) {
+  if (a->verb != RUKH_WRITES) return a->changes;
+  if (a->memory == RUKH_IN_LDS)
+    return a->address + a->bytes > w->wave->lds_bytes ||
+           memcmp(w->wave->lds + a->address, a->data, a->bytes);
+  const void *there = space_translate(w->space, a->address, a->bytes, RUKH_WRITE);
+  return !there || memcmp(there, a->data, a->bytes);
+}
+
 static void access(worker *w, const access_event *a) {
   __auto_type sync = &checked(w)->sync;
   if (a->memory == RUKH_IN_SCRATCH || !sync->stuck) return;
   /* Memory that the program did not allocate on the device may be the host's, to write at will. */
-  bool hosts = a->memory == RUKH_IN_GLOBAL && !extent_near(w, a->address);
+  const extent *home = a->memory == RUKH_IN_GLOBAL ? extent_near(w, a->address) : NULL;
+  bool hosts = a->memory == RUKH_IN_GLOBAL && (!home || home->state == RUKH_SHARED);
   bool polls = a->record->facts->traits & (RUKH_COHERENT | RUKH_ATOMIC);
-  if (a->changes || (hosts && polls)) w->stuck_since = 0;
+  if ((hosts && polls) || changes_memory(w, a)) w->stuck_since = 0;
   if (a->verb == RUKH_WRITES || (hosts && !polls)) return;
   sync->poll = a->record;
   sync->address = a->address;

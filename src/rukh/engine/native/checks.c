@@ -73,20 +73,6 @@ int rukh_engine_take_finding(rukh_engine *e, rukh_space *space, rukh_finding *ta
   return found;
 }
 
-/* Whether a store would change memory. If that cannot be seen cheaply, it is taken to. */
-static bool would_change(worker *w, const access_event *access, rukh_window *window) {
-  const rukh_wave *wave = w->wave;
-  uint64_t address = access->address;
-  if (access->memory == RUKH_IN_SCRATCH) return true;
-  if (access->memory == RUKH_IN_LDS)
-    *window = (rukh_window){0, wave->lds_bytes, wave->lds};
-  else if (address - window->start >= window->size && !space_find(w->space, address, 0, window))
-    return true;
-  uint64_t offset = address - window->start;
-  if (!window->host || offset + access->bytes > window->size) return true;
-  return memcmp(window->host + offset, access->data, access->bytes);
-}
-
 static access_event event_for(const rukh_thread *t) {
   return (access_event){.record = t->record,
                         .memory = t->kind & RUKH_ACCESS_LDS       ? RUKH_IN_LDS
@@ -101,7 +87,6 @@ static void on_access(rukh_thread *t) {
   access_event access = event_for(t);
   uint32_t value[16];
   bool writes = access.verb == RUKH_WRITES, of_shadow = t->kind & RUKH_ACCESS_SHADOW;
-  rukh_window window = t->windows[writes][t->record->site];
   access.data = value;
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes);
@@ -112,7 +97,6 @@ static void on_access(rukh_thread *t) {
     if (access.bytes && of_shadow) {
       shadow_access(w, &access, value);
     } else if (access.bytes) {
-      access.changes = writes && would_change(w, &access, &window);
       NOTIFY(w->engine, access, w, &access);
     }
     if (of_shadow && !writes) deliver(t, n, value);

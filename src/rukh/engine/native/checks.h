@@ -14,7 +14,7 @@ typedef struct {
   uint64_t address;
   uint32_t bytes, lane;
   const void *data; /* to be written */
-  bool changes;     /* whether that differs from what is there */
+  bool changes;     /* for an atomic, which is shown afterwards: whether that is new */
 } access_event;
 
 typedef struct {
@@ -35,11 +35,13 @@ typedef struct checked_wave {
     uint16_t *scratch;
   } init;
   struct {
-    uint32_t id, fenced, fenced_at_barrier, observed, observed_nearby, acquired;
-    bool may_publish;
+    uint32_t id, fenced, observed, observed_nearby, acquired;
+    uint32_t preceded[2]; /* the writes that its atomics came after, in global memory and in LDS */
+    bool has_joined, has_invalidated;
   } race;
   struct {
     uint32_t issued[RUKH_COUNTERS], completed[RUKH_COUNTERS];
+    uint32_t issued_at_barrier, completed_at_barrier; /* of its vector loads */
     struct {
       const rukh_record *load;
       uint32_t number, counter;
@@ -62,7 +64,11 @@ typedef struct checked_group {
   struct {
     struct cell *lds;
     uint32_t barrier;
+    bool sealed; /* every wave emptied its caches before that barrier */
   } race;
+  struct {
+    struct arrival *lds; /* null until something is loaded straight to LDS */
+  } wait;
   checked_wave waves[];
 } checked_group;
 
@@ -70,7 +76,8 @@ typedef struct checked_job {
   struct {
     struct page **pages, *last_page;
     uint64_t page_count, page_room;
-    uint32_t *published, time;
+    struct horizon *horizons;
+    uint32_t time;
   } race;
 } checked_job;
 

@@ -64,6 +64,16 @@ int rukh_extents_retire(rukh_extents *extents, uint64_t start) {
   return set_state(extents, start, RUKH_FREED);
 }
 
+int64_t rukh_extents_room(rukh_extents *extents, uint64_t address) {
+  pthread_mutex_lock(&extents->lock);
+  const extent *found = overlapping(extents, address, 1);
+  int64_t room = -1;
+  if (found && found->state != RUKH_FREED)
+    room = address - found->start < found->size ? found->start + found->size - address : 0;
+  pthread_mutex_unlock(&extents->lock);
+  return room;
+}
+
 void extent_stop_tracking(worker *w, uint64_t address) {
   set_state(dispatch_of(w)->kernel->extents, address, RUKH_WRITTEN);
 }

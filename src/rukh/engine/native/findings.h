@@ -19,12 +19,15 @@ enum rukh_trait {
   RUKH_LOADS = 1,
   RUKH_STORES = 2,
   RUKH_ATOMIC = 4,
-  RUKH_ACCUMULATES = 8, /* an atomic that is neither a swap nor a compare-and-swap */
+  RUKH_ACCUMULATES = 8, /* an atomic whose new value is computed from the old */
   RUKH_COHERENT = 16,   /* it bypasses the caches that workgroups do not share */
   RUKH_SPINS = 32,      /* a load that a loop repeats until its value changes */
   RUKH_RELEASES = 64,
   RUKH_ACQUIRES = 128,
-  RUKH_ARRIVES = 256 /* at a barrier */
+  RUKH_ARRIVES = 256,      /* at a barrier */
+  RUKH_JOINS = 512,        /* other workgroups, at a GWS barrier */
+  RUKH_GUESSES = 1024,     /* a load that a compare-and-swap follows, and may confirm */
+  RUKH_SURELY_PLAIN = 2048 /* to be atomic among workgroups it would be another instruction */
 };
 
 enum { RUKH_NO_WAIT = 0xff, RUKH_COMPUTED_ON = 0x8000 };
@@ -77,6 +80,7 @@ typedef struct {
 enum rukh_extent_state {
   RUKH_WRITTEN,
   RUKH_UNWRITTEN, /* where it still holds RUKH_POISON */
+  RUKH_SHARED,    /* with the host, which may write it at any time */
   RUKH_CONSTANT,
   RUKH_FREED
 };
@@ -91,3 +95,4 @@ void rukh_extents_free(rukh_extents *);
 int rukh_extents_declare(rukh_extents *, uint64_t start, uint64_t size, uint64_t reach,
                          enum rukh_extent_state);
 int rukh_extents_retire(rukh_extents *, uint64_t start); /* both give 0 or an errno */
+int64_t rukh_extents_room(rukh_extents *, uint64_t address); /* to a live one's end, or -1 */

@@ -12,6 +12,7 @@ LOADS, STORES, LDS, SCALAR = (
     Counter.LDS,
     Counter.SCALAR,
 )
+DEVICE_SCOPE = 2  # gfx12's SCOPE_DEV
 
 
 @general("s_waitcnt")
@@ -56,11 +57,17 @@ def write_back(i: Operands) -> None:
     i.trace.fences.add(Fence.RELEASE)
 
 
-@general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_inv", "buffer_invl2")
-@general("buffer_gl0_inv", "buffer_gl1_inv", "global_inv")
-@general("s_dcache_inv", "s_dcache_inv_vol", "s_gl1_inv")
+@general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_invl2")
+@general("buffer_gl1_inv", "s_dcache_inv", "s_dcache_inv_vol", "s_gl1_inv")
 def invalidate(i: Operands) -> None:
     i.trace.fences.add(Fence.ACQUIRE)
+
+
+@general("buffer_gl0_inv", "buffer_inv", "global_inv")
+def invalidate_to_a_scope(i: Operands) -> None:
+    """A workgroup's own barrier empties only its nearest cache. `scc` is gfx942's `sc1`."""
+    if i.fixed("scc") or i.fixed("scope") >= DEVICE_SCOPE:
+        invalidate(i)
 
 
 @general("global_wbinv")

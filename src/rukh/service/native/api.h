@@ -30,6 +30,8 @@ enum rukh_call {
 
   /* Under --check. */
   RUKH_CALL_ALLOCATED, /* takes an address, the size asked for, and the size with padding */
+  RUKH_CALL_SHARED,    /* the same, for memory that the host can write at any time */
+  RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
   RUKH_CALL_CODE       /* takes the address and size of a code object's file */

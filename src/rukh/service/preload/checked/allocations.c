@@ -2,7 +2,8 @@
  * HIP for, and the files that its code was loaded from. */
 #include "../preload.h"
 
-enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, PADDING = 4096, GRANULE = 4096 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, SIGNAL_MEMORY = 2 };
+enum { PADDING = 4096, GRANULE = 4096, SMALLEST_PITCH = 256 };
 
 /* A library that was opened without RTLD_GLOBAL still calls us, but RTLD_NEXT does not find it. */
 static void *behind(const char *name, const char *const *libraries) {
@@ -19,7 +20,18 @@ static const char *const HSA[] = {"libhsa-runtime64.so.1", NULL};
 
 #define REAL(name, libraries) ((__typeof__(&name))behind(#name, libraries))
 
+typedef struct {
+  void *pointer;
+  size_t pitch, width, height;
+} pitched;
+
+typedef struct {
+  size_t width, height, depth;
+} box;
+
 int hipDeviceSynchronize(void);
+int hipStreamIsCapturing(void *stream, int *status);
+int hipStreamAddCallback(void *stream, void (*)(void *stream, int status, void *), void *, unsigned);
 
 static int tell(enum rukh_call call, const void *address, uint64_t size, uint64_t reach,
                 uint64_t *value) {
@@ -37,26 +49,106 @@ static void release(bool everything) {
     REAL(hipFree, HIP)((void *)address);
 }
 
+/* If memory is short, tries again without what is held back. */
+#define INSIST(name, ...)                           \
+  ({                                                \
+    int status = REAL(name, HIP)(__VA_ARGS__);      \
+    if (status == OUT_OF_MEMORY) {                  \
+      release(true);                                \
+      status = REAL(name, HIP)(__VA_ARGS__);        \
+    }                                               \
+    status;                                         \
+  })
+
+static bool is_paddable(size_t size) { return size && size <= SIZE_MAX / 2; }
+
 /* The padding keeps an overrun out of the next allocation, which HIP would put straight after. */
-EXPORT int hipMalloc(void **pointer, size_t size) {
-  if (!size || size > SIZE_MAX / 2) return REAL(hipMalloc, HIP)(pointer, size);
-  size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE;
-  int status = REAL(hipMalloc, HIP)(pointer, reach);
-  if (status == OUT_OF_MEMORY) {
-    release(true);
-    status = REAL(hipMalloc, HIP)(pointer, reach);
+#define ALLOCATOR(name, call, wanted, parameters, ...)                             \
+  EXPORT int name parameters {                                                     \
+    if (!is_paddable(size) || !(wanted))                                           \
+      return REAL(name, HIP)(pointer, size, ##__VA_ARGS__);                        \
+    size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE;             \
+    int result = INSIST(name, pointer, reach, ##__VA_ARGS__);                      \
+    if (result == SUCCESS) tell(call, *pointer, size, reach, NULL);                \
+    return result;                                                                 \
   }
-  if (status == SUCCESS) tell(RUKH_CALL_ALLOCATED, *pointer, size, reach, NULL);
-  return status;
+
+/* What a graph allocates exists only while the graph runs. */
+static bool runs_now(void *stream) {
+  int capturing = 0;
+  return REAL(hipStreamIsCapturing, HIP)(stream, &capturing) == SUCCESS && !capturing;
 }
 
-EXPORT int hipFree(void *pointer) {
+ALLOCATOR(hipMalloc, RUKH_CALL_ALLOCATED, true, (void **pointer, size_t size))
+ALLOCATOR(hipMallocAsync, RUKH_CALL_ALLOCATED, runs_now(stream),
+          (void **pointer, size_t size, void *stream), stream)
+ALLOCATOR(hipMallocFromPoolAsync, RUKH_CALL_ALLOCATED, runs_now(stream),
+          (void **pointer, size_t size, void *pool, void *stream), pool, stream)
+ALLOCATOR(hipExtMallocWithFlags, flags ? RUKH_CALL_SHARED : RUKH_CALL_ALLOCATED,
+          flags != SIGNAL_MEMORY, (void **pointer, size_t size, unsigned flags), flags)
+ALLOCATOR(hipMallocManaged, RUKH_CALL_SHARED, true, (void **pointer, size_t size, unsigned flags),
+          flags)
+ALLOCATOR(hipHostMalloc, RUKH_CALL_SHARED, true, (void **pointer, size_t size, unsigned flags), flags)
+
+/* These are padded with rows or with a slice. The gap at the end of each row is the program's. */
+EXPORT int hipMallocPitch(void **pointer, size_t *pitch, size_t width, size_t height) {
+  if (!is_paddable(width) || !is_paddable(height))
+    return REAL(hipMallocPitch, HIP)(pointer, pitch, width, height);
+  size_t rows = height + 1 + PADDING / (width < SMALLEST_PITCH ? SMALLEST_PITCH : width);
+  int result = INSIST(hipMallocPitch, pointer, pitch, width, rows);
+  if (result == SUCCESS) tell(RUKH_CALL_ALLOCATED, *pointer, *pitch * height, *pitch * rows, NULL);
+  return result;
+}
+
+EXPORT int hipMalloc3D(pitched *made, box size) {
+  if (!size.width || !size.height || !is_paddable(size.depth))
+    return REAL(hipMalloc3D, HIP)(made, size);
+  int result = INSIST(hipMalloc3D, made, (box){size.width, size.height, size.depth + 1});
+  size_t slice = result == SUCCESS ? made->pitch * size.height : 0;
+  if (slice) tell(RUKH_CALL_ALLOCATED, made->pointer, slice * size.depth, slice * (size.depth + 1), NULL);
+  return result;
+}
+
+static int hold_back(void *pointer, int (*real)(void *)) {
   if (pointer) REAL(hipDeviceSynchronize, HIP)(); /* as the real one does */
   int error = pointer ? tell(RUKH_CALL_FREED, pointer, 0, 0, NULL) : ENOENT;
-  if (error) return error == EALREADY ? INVALID_VALUE : REAL(hipFree, HIP)(pointer);
+  if (error) return error == EALREADY ? INVALID_VALUE : real(pointer);
   release(false);
   return SUCCESS;
 }
+
+EXPORT int hipFree(void *pointer) { return hold_back(pointer, REAL(hipFree, HIP)); }
+
+EXPORT int hipHostFree(void *pointer) { return hold_back(pointer, REAL(hipHostFree, HIP)); }
+
+static void free_in_turn(void *stream, int status, void *pointer) {
+  tell(RUKH_CALL_FREED, pointer, 0, 0, NULL);
+}
+
+EXPORT int hipFreeAsync(void *pointer, void *stream) {
+  if (tell(RUKH_CALL_ROOM, pointer, 0, 0, NULL) || !runs_now(stream))
+    return REAL(hipFreeAsync, HIP)(pointer, stream);
+  release(false);
+  return REAL(hipStreamAddCallback, HIP)(stream, free_in_turn, pointer, 0);
+}
+
+/* HIP refuses a copy that runs off the end of an allocation, but it takes the padding to be part of
+ * one. So such a copy is made to run off the padding too. */
+static size_t as_unpadded(const void *address, size_t size) {
+  uint64_t room;
+  return !tell(RUKH_CALL_ROOM, address, 0, 0, &room) && size > room ? SIZE_MAX / 2 : size;
+}
+
+#define COPIER(name, parameters, ...)                                                          \
+  EXPORT int name parameters {                                                                 \
+    return REAL(name, HIP)(to, from, as_unpadded(to, as_unpadded(from, size)), ##__VA_ARGS__); \
+  }
+
+COPIER(hipMemcpy, (void *to, void *from, size_t size, int kind), kind)
+COPIER(hipMemcpyAsync, (void *to, void *from, size_t size, int kind, void *stream), kind, stream)
+COPIER(hipMemcpyWithStream, (void *to, void *from, size_t size, int kind, void *stream), kind, stream)
+COPIER(hipMemcpyHtoD, (void *to, void *from, size_t size))
+COPIER(hipMemcpyDtoH, (void *to, void *from, size_t size))
 
 EXPORT int hsa_code_object_reader_create_from_memory(const void *code, size_t size, void *reader) {
   int status = REAL(hsa_code_object_reader_create_from_memory, HSA)(code, size, reader);

@@ -1,0 +1,78 @@
+"""Every check is silent on large bodies of correct code, on wave64 and wave32.
+
+A finding fails `rukh run`, and in Python raises an error. The results are held to be right as well.
+"""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import rukh
+from tests.math.test_accuracy import hold
+from tests.service.test_libraries import PROGRAMS, cases_of
+from tests.support.clients import build_hip, build_host, run_cases
+from tests.triton_kernels.cases import CASES as TRITON_CASES
+
+pytestmark = pytest.mark.conformance
+CHECKED = ["--check=all"]
+on_debians_targets = pytest.mark.parametrize("target", ["gfx90a", "gfx1030"])
+
+
+@on_debians_targets
+def test_rocprim(target):
+    source = PROGRAMS / "primitives.hip"
+    cases = [name for name in cases_of(source) if name != "select_with_a_wild_count"]
+    run_cases(target, build_hip(source, "5.2.3", target), *cases, options=CHECKED)
+
+
+@on_debians_targets
+def test_rocrand(target):
+    source = PROGRAMS / "random.hip"
+    program = build_hip(source, "5.2.3", target, "-lrocrand")
+    run_cases(target, program, *cases_of(source), options=CHECKED)
+
+
+@on_debians_targets
+def test_rocsparse(target):
+    source = PROGRAMS / "sparse.cpp"
+    run_cases(target, build_host(source, "-lrocsparse"), *cases_of(source), options=CHECKED)
+
+
+@pytest.mark.parametrize(("rocm", "target"), [("5.2.3", "gfx90a"), ("6.3.3", "gfx1100")])
+def test_hips_own_kernels_and_barriers(rocm, target):
+    cases = (
+        "streams_and_events rectangles_and_fills managed_memory graphs grid_barrier print scratch"
+    )
+    program = build_hip(PROGRAMS / "features.hip", rocm, target)
+    run_cases(target, program, *cases.split(), options=CHECKED)
+
+
+@pytest.mark.parametrize(
+    ("target", "name"), [(target, name) for target in TRITON_CASES for name in TRITON_CASES[target]]
+)
+def test_triton(target, name):
+    from tests.triton_kernels.launcher import InProcess  # only this test needs the `triton` extra
+
+    with rukh.open(target, check="all") as gpu:
+        TRITON_CASES[target][name](InProcess(gpu))
+
+
+@pytest.fixture(scope="module", params=["gfx950", "gfx1201"])
+def checked_gpu(request):
+    with rukh.open(request.param, check="all") as gpu:
+        yield gpu
+
+
+@pytest.mark.parametrize("name", rukh.math.__all__)
+def test_math(checked_gpu, name):
+    hold(checked_gpu, name)
+
+
+def test_primitives(monkeypatch):
+    """Their own tests, but those that need `make conformance`'s time."""
+    monkeypatch.setenv("RUKH_CHECK", "all")
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "not conformance", "tests/prim"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
