@@ -1,9 +1,7 @@
-"""Runs piglit's `cl` profile on the first OpenCL platform, and adds the results to a file.
+"""Runs piglit's `cl` profile on the first OpenCL platform, and compares the results of two runs.
 
-    python piglit.py RESULTS [PATTERN]
-
-Tests that the file already has are left out, so a run can be resumed. Piglit's own runner needs the
-whole package, and `scripts/install-clients` unpacks only its OpenCL parts.
+Piglit's own runner needs the whole package, and `scripts/install-clients` unpacks only its OpenCL
+parts.
 """
 
 import ast
@@ -12,12 +10,15 @@ import json
 import os
 import re
 import subprocess
-import sys
 import time
+from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+import click
+
 PIGLIT = Path(__file__).parents[3] / "build" / "piglit"
+IMAGES = re.compile("image|sampler")
 PATIENCE = 600  # seconds before a test is taken to hang
 
 
@@ -32,7 +33,7 @@ def profile():
     return commands
 
 
-def run(command):
+def execute(command):
     """Gives pass, fail, warn, skip, crash or timeout, and the output."""
     libraries = filter(None, [os.environ.get("LD_LIBRARY_PATH"), str(PIGLIT / "lib")])
     try:
@@ -58,17 +59,43 @@ def read(path):
     return {record["name"]: record["result"] for record in records}
 
 
-def main(path, pattern=""):
-    done = read(Path(path))
+@click.group()
+def main():
+    pass
+
+
+@main.command()
+@click.argument("results", type=Path)
+@click.argument("pattern", default="")
+def run(results, pattern):
+    """Runs the tests that match PATTERN and are not yet in RESULTS, and adds them to it."""
+    done = read(results)
     for name, command in profile().items():
         if name not in done and re.search(pattern, name):
             start = time.monotonic()
-            result, output = run(command)
+            result, output = execute(command)
             record = {"name": name, "result": result, "seconds": round(time.monotonic() - start, 2)}
             record["output"] = "" if result == "pass" else output[-20_000:]
-            with open(path, "a") as file:
+            with results.open("a") as file:
                 print(json.dumps(record), file=file)
 
 
+@main.command()
+@click.argument("results", type=Path)
+@click.argument("baseline", type=Path)
+def compare(results, baseline):
+    """Says how many of the tests that pass in BASELINE pass in RESULTS, those of images aside."""
+    names = [name for name in profile() if not IMAGES.search(name)]
+    ours, theirs = ({n: r.get(n, "not run") for n in names} for r in map(read, (results, baseline)))
+    for path, outcomes in (results, ours), (baseline, theirs):
+        print(f"{path.name}: {dict(Counter(outcomes.values()))}")
+    for name in names:
+        if ours[name] != "pass":
+            print(f"  {ours[name]} (baseline: {theirs[name]}) {name}")
+    wanted = [name for name in names if theirs[name] == "pass"]
+    passed = sum(ours[name] == "pass" for name in wanted)
+    print(f"{passed} of the baseline's {len(wanted)} passes: {passed / len(wanted):.1%}")
+
+
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -108,6 +108,13 @@ def test_the_log_has_clangs_words():
     assert "warning: careful" in compiler.build(b"#warning careful\n" + SIMPLE, TARGET).log
 
 
+def test_each_log_of_the_back_end_stands_alone():
+    for name in "first", "second":
+        with pytest.raises(BuildError) as refusal:
+            compiler.build(f"void {name}(void); kernel void k() {{ {name}(); }}".encode(), TARGET)
+        assert refusal.value.log == f"error: the program uses {name}, which nothing defines\n"
+
+
 def test_a_fatal_error_in_llvm_fails_only_its_build(open_gpu):
     source = b"kernel void k(global int *o) { volatile local int a[20000]; *o = a[*o]; }"
     with pytest.raises(BuildError, match=r"local memory \(80000\) exceeds limit"):

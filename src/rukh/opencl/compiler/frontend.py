@@ -24,6 +24,7 @@ _TO_BITCODE = (
     *("-x", "cl", "-emit-llvm", "-O2", "-I.", "-gline-tables-only", "-fdebug-compilation-dir=."),
     *("-cl-uniform-work-group-size", "-D__OPENCL_VERSION__=300"),
     *("-Xclang", "-fdenormal-fp-math-f32=ieee"),  # clang would flush on some targets
+    "-Wno-error=incompatible-pointer-types",  # as before clang 22, and much code relies on it
 )
 
 

@@ -155,7 +155,7 @@ def render_printf(program: Program, buffer: bytes) -> bytes:
             break
         try:
             output.append(_format(_values(buffer[at : at + size], count), string))
-        except struct.error:
+        except (struct.error, IndexError, TypeError):
             break
         at += size
     return b"".join(output)

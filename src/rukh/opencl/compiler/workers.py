@@ -29,7 +29,7 @@ _PACKAGE = Path(__file__).parents[2]
 
 class _Worker:
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile("w+b", buffering=0)  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", f"{__package__}.backend"],
             stdin=subprocess.PIPE,
@@ -54,7 +54,8 @@ class _Worker:
     def _take_log(self) -> str:
         self._log.seek(0)
         log = self._log.read().decode(errors="replace")
-        self._log.truncate(0)
+        self._log.seek(0)  # for the worker too
+        self._log.truncate()
         return log
 
     @property

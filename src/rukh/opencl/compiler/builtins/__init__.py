@@ -9,7 +9,6 @@ from rukh import lang
 from rukh.errors import CompileError
 from rukh.lang import boolean, f16, f32, f64, i8, i16, i32, i64, u8
 from rukh.lang.builder import Builder, builder, quoted
-from rukh.lang.memory import SPACES
 from rukh.opencl.compiler.builtins import mangling, printing
 from rukh.opencl.compiler.builtins.mangling import Type
 from rukh.opencl.compiler.builtins.registry import BUILTINS, lanes
@@ -19,7 +18,6 @@ for _family in "conversions", "floats", "groups", "integers", "memory", "relatio
     import_module(f"{__name__}.{_family}")
 
 _SCALARS = {kind.llvm: kind for kind in (boolean, i8, i16, i32, i64, f16, f32, f64)}
-_SPACE_NAMES = {number: name for name, number in SPACES.items()}
 _LLVM_TYPE = re.compile(r"<(?P<width>\d+) x (?P<element>\w+)>|ptr(?: addrspace\((?P<space>\d)\))?")
 
 
@@ -30,7 +28,7 @@ def _from_llvm(text: str) -> Type:
         return Type(_SCALARS[text])
     if match["width"]:
         return Type(_SCALARS[match["element"]], int(match["width"]))
-    return Type(u8, space=_SPACE_NAMES[int(match["space"] or 0)])
+    return Type(u8, space=mangling.SPACE_NAMES[int(match["space"] or 0)])
 
 
 def _receive(kind: Type, llvm: str, ref: str) -> Any:

@@ -14,11 +14,11 @@ _SCALARS = {
 }
 _CODES = {kind: code for code, kind in _SCALARS.items()}
 _ENUMS = {"memory_order", "memory_scope"}
-_SPACE_NAMES = {number: name for name, number in SPACES.items()}
+SPACE_NAMES = {number: name for name, number in SPACES.items()}
 _NAME = re.compile(r"_Z(\d+)")
 _TOKEN = re.compile(
     r"(?P<scalar>Dh|[chstijlmfdv])|Dv(?P<vector>\d+)_|(?P<atomic>U7_Atomic)|(?P<named>\d+)"
-    r"|(?P<pointer>P)(?:U3AS(?P<space>[1345]))?V?K?|S(?P<again>\d?)_"
+    r"|(?P<pointer>P)(?:U3AS(?P<space>[01345]))?V?K?|S(?P<again>\d?)_"
 )
 
 
@@ -53,7 +53,7 @@ class _Reader:
             kind = Type(i32 if self._take(int(token["named"])) in _ENUMS else None)
         elif token["pointer"]:
             self._seen.append(self.type())  # with its qualifiers, which count as one type
-            kind = replace(self._seen[-1], space=_SPACE_NAMES[int(token["space"] or 0)])
+            kind = replace(self._seen[-1], space=SPACE_NAMES[int(token["space"] or 0)])
         else:
             kind = replace(self.type(), width=int(token["vector"] or 1))
         self._seen.append(kind)
@@ -84,9 +84,7 @@ def mangled(name: str, types: Sequence[Type]) -> str:
     """For scalars, and at most one pointer to one."""
 
     def code(kind: Type) -> str:
-        pointer = {None: "", "generic": "P"}.get(kind.space)
-        return (f"PU3AS{SPACES[str(kind.space)]}" if pointer is None else pointer) + _CODES[
-            kind.element
-        ]
+        pointer = f"PU3AS{SPACES[kind.space]}".removesuffix("U3AS0") if kind.space else ""
+        return pointer + _CODES[kind.element]
 
     return f"_Z{len(name)}{name}{''.join(map(code, types))}"

@@ -13,7 +13,7 @@ from rukh.opencl.compiler.builtins.workitems import hidden_argument
 from rukh.opencl.compiler.printf import HEADER, RECORD, TAG
 from rukh.opencl.compiler.program import PRINTF_ANCHOR
 
-NAME = "printf."
+NAME = "printf of "
 _BUFFER = 72  # among the hidden arguments
 _CALL = re.compile(r"^( .* call [\w ]*i32 )\([^@\n]*\.\.\.\) @printf\((.*)\)", re.MULTILINE)
 _DECLARATION = re.compile(r"^declare .* @printf\(.*", re.MULTILINE)
@@ -79,18 +79,10 @@ def _append(words: tuple[Any, ...], values: tuple[tuple[int, Any], ...], size: i
 def _printf(*args: Any) -> Any:
     tags, values, at = b"", [], RECORD.size + TAG.size * len(args)
     for argument in args:
-        parts = lanes(u64(u32(argument.address)) if _is_short(argument) else _number(argument))
+        parts = lanes(u64(argument.address) if isinstance(argument, Pointer) else argument)
         tags += TAG.pack(_LETTERS[parts[0].llvm].encode(), len(parts))
         values += [(at + i * part.itemsize, part) for i, part in enumerate(parts)]
         size = len(parts) * parts[0].itemsize
         at += size + -size % 4
     words = np.frombuffer(RECORD.pack(at, len(args)) + tags, "<u4").tolist()
     return _append(tuple(words), tuple(values), at)
-
-
-def _is_short(argument: Any) -> bool:
-    return isinstance(argument, Pointer) and argument.address.bits == 32
-
-
-def _number(argument: Any) -> Any:
-    return argument.address if isinstance(argument, Pointer) else argument
