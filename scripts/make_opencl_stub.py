@@ -18,7 +18,8 @@ NOTICE = "Written by scripts/make_opencl_stub.py"
 INCLUDES = "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl_icd.h>\n"
 # What stubs/opencl/driver.c defines.
 NATIVE = re.compile(
-    "cl(Retain|Release)(Context|CommandQueue|MemObject|Program|Kernel|Event)|clSetKernelArg"
+    "cl(Retain|Release)(Context|CommandQueue|MemObject|Program|Kernel|Event)"
+    "|clSetKernelArg(SVMPointer)?"
 )
 
 

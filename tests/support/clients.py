@@ -45,6 +45,11 @@ def build_hsa(source, *options):
     return _build(source, ["cc", "-O1", "-Wall", source, *options, "-lhsa-runtime64", "-pthread"])
 
 
+def build_opencl(source):
+    """A C program on the ICD loader."""
+    return _build(source, ["cc", "-O1", "-Wall", source, "-lOpenCL", "-pthread"])
+
+
 def _build(source, command):
     digest = hashlib.sha256(repr(command).encode())
     for file in (source, *sorted(source.parent.glob("*.h"))):

@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from rukh.api.checker import Checker
 from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
 from rukh.codeobj.code_object import CodeObject
@@ -25,6 +24,7 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.stream import SLOT_BYTES, Stream
+from rukh.report.checker import Checker
 from rukh.vgpu import KernelSymbol, QueueFailure
 
 

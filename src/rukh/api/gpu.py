@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rukh.api.array import DeviceArray, bytes_of
-from rukh.api.checker import Checker
 from rukh.api.device import Device
 from rukh.api.interrupts import uninterrupted
 from rukh.api.kernel import Kernel
@@ -27,6 +26,7 @@ from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
 from rukh.lang.narrow import numpy_dtype
 from rukh.report import Reporter, read_suppressions
+from rukh.report.checker import Checker
 from rukh.settings import Settings
 from rukh.vgpu import Blueprint, Injection, Machine, choose
 from rukh.vgpu.probe import Probe

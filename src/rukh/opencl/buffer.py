@@ -1,4 +1,4 @@
-"""Buffers, sub-buffers and their mappings."""
+"""Buffers, sub-buffers, shared virtual memory, and mappings."""
 
 import threading
 from collections.abc import Sequence
@@ -25,6 +25,22 @@ def check_flags(flags: int) -> None:
         require(flags & _PLACEMENT == cl.MEM_USE_HOST_PTR, cl.INVALID_VALUE)
 
 
+def check_map_flags(flags: int) -> None:
+    valid = flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE)
+    require(valid, cl.INVALID_VALUE)
+
+
+def _check_size(context: Context, size: int) -> None:
+    largest = max(device.max_allocation for device in context.devices)
+    require(0 < size <= largest, cl.INVALID_BUFFER_SIZE)
+
+
+def shared_at(context: Context, address: int) -> "Buffer | None":
+    """The shared virtual memory that an address is in."""
+    allocation = context.platform.runtime.memory.find(address)
+    return context.shared_memory.get(allocation.address) if allocation else None
+
+
 @dataclass(frozen=True, eq=False)
 class Mapping:
     pointer: int
@@ -42,41 +58,35 @@ class Buffer(Shared):
         context: Context,
         flags: int,
         size: int,
-        allocation: Allocation,
-        parent: "Buffer | None" = None,
+        memory: "Allocation | Buffer",
         origin: int = 0,
     ) -> None:
-        super().__init__(parent or context)
+        """It owns an allocation, or is the part of another buffer that starts at `origin`."""
+        super().__init__(memory if isinstance(memory, Buffer) else context)
         self.context, self.flags, self.size = context, flags, size
-        self.parent, self.origin = parent, origin
+        self.parent: Buffer | None = None  # of a sub-buffer
         self.properties: Sequence[int] = ()
-        self.address = allocation.address + origin
-        self.host = self.address if allocation.pool.host_accessible else 0
-        if allocation.pinned_at:
-            self.host = allocation.pinned_at + origin
+        self.address: int = memory.address + origin
+        if isinstance(memory, Buffer):
+            self.host: int = memory.host and memory.host + origin
+        else:
+            self.host = memory.pinned_at or memory.address * memory.pool.host_accessible
         self.mappings: list[Mapping] = []
-        self._allocation = allocation
+        self._allocation = None if isinstance(memory, Buffer) else memory
         self._lock = threading.Lock()
 
     @classmethod
     def create(cls, context: Context, flags: int, size: int, pointer: int) -> "Buffer":
         """It is in the GPU's own memory, unless the program or several GPUs must share it."""
         check_flags(flags)
-        largest = max(device.max_allocation for device in context.devices)
-        require(0 < size <= largest, cl.INVALID_BUFFER_SIZE)
+        _check_size(context, size)
         wants_pointer = flags & (cl.MEM_USE_HOST_PTR | cl.MEM_COPY_HOST_PTR)
         require(bool(pointer) == bool(wants_pointer), cl.INVALID_HOST_PTR)
-        platform, agents = context.platform, [device.agent for device in context.devices]
-        pool = agents[0].host.fine_grained_pool
         if flags & cl.MEM_USE_HOST_PTR:
-            writable = not flags & cl.MEM_READ_ONLY
-            try:
-                pinned = platform.runtime.memory.pin(pool, pointer, size, agents, writable)
-            except HsaError as error:
-                raise OpenClError(cl.INVALID_HOST_PTR, str(error)) from error
-            return cls(context, flags, size, pinned)
-        if len(agents) == 1 and not flags & cl.MEM_ALLOC_HOST_PTR:
-            pool = agents[0].local_pool
+            return cls._over(context, flags, size, pointer)
+        platform, agent = context.platform, context.devices[0].agent
+        on_host = len(context.devices) > 1 or flags & cl.MEM_ALLOC_HOST_PTR
+        pool = agent.host.fine_grained_pool if on_host else agent.local_pool
         buffer = cls(context, flags, size, platform.allocate(pool, size, written=bool(pointer)))
         if pointer:
             try:
@@ -84,6 +94,36 @@ class Buffer(Shared):
             except HsaError as error:
                 buffer.drop()
                 raise OpenClError(cl.INVALID_HOST_PTR, str(error)) from error
+        return buffer
+
+    @classmethod
+    def _over(cls, context: Context, flags: int, size: int, pointer: int) -> "Buffer":
+        if shared := shared_at(context, pointer):
+            require(pointer + size <= shared.address + shared.size, cl.INVALID_BUFFER_SIZE)
+            return cls(context, flags, size, shared, pointer - shared.address)
+        agents, memory = (
+            [device.agent for device in context.devices],
+            context.platform.runtime.memory,
+        )
+        pool, writable = agents[0].host.fine_grained_pool, not flags & cl.MEM_READ_ONLY
+        try:
+            return cls(context, flags, size, memory.pin(pool, pointer, size, agents, writable))
+        except HsaError as error:
+            raise OpenClError(cl.INVALID_HOST_PTR, str(error)) from error
+
+    @classmethod
+    def create_shared(cls, context: Context, flags: int, size: int) -> "Buffer":
+        """Shared virtual memory. The context's `shared_memory` takes the maker's hold."""
+        fine = flags & cl.MEM_SVM_FINE_GRAIN_BUFFER
+        require(
+            flags - fine in (0, cl.MEM_READ_WRITE, cl.MEM_READ_ONLY, cl.MEM_WRITE_ONLY),
+            cl.INVALID_VALUE,
+        )
+        _check_size(context, size)
+        agent = context.devices[0].agent
+        pool = agent.host.fine_grained_pool if fine or context.devices[1:] else agent.shared_pool
+        buffer = cls(context, flags, size, context.platform.allocate(pool, size, written=False))
+        context.shared_memory[buffer.address] = buffer
         return buffer
 
     def part(self, flags: int, origin: int, size: int) -> "Buffer":
@@ -99,12 +139,13 @@ class Buffer(Shared):
         require(size, cl.INVALID_BUFFER_SIZE)
         self.check_range(origin, size)
         require(origin % ALIGNMENT == 0, cl.MISALIGNED_SUB_BUFFER_OFFSET)
-        flags |= self.flags & _PLACEMENT
-        return Buffer(self.context, flags, size, self._allocation, self, origin)
+        part = Buffer(self.context, flags | self.flags & _PLACEMENT, size, self, origin)
+        part.parent = self
+        return part
 
     def _free(self) -> None:
         staged = (mapping.staging for mapping in self.mappings)
-        for allocation in filter(None, (*staged, None if self.parent else self._allocation)):
+        for allocation in filter(None, (*staged, self._allocation)):
             self.context.platform.free(allocation)
 
     @property
@@ -122,11 +163,9 @@ class Buffer(Shared):
         require(not self.flags & forbidding, cl.INVALID_OPERATION)
 
     def map(self, flags: int, offset: int, size: int) -> Mapping:
-        writes = cl.MAP_WRITE | cl.MAP_WRITE_INVALIDATE_REGION
-        valid = flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE)
-        require(valid, cl.INVALID_VALUE)
+        check_map_flags(flags)
         self.check_range(offset, size)
-        self.check_host_access(flags & cl.MAP_READ, flags & writes)
+        self.check_host_access(flags & cl.MAP_READ, flags & ~cl.MAP_READ)
         pointer, staging = self.host + offset, None
         if not self.host:
             pool = self.context.devices[0].agent.host.fine_grained_pool

@@ -18,7 +18,7 @@ from rukh.opencl.shared import Shared
 
 PRINTF_BYTES = 4 << 20  # for each launch
 
-# An argument: its bytes, a buffer or a null pointer, or the size of an area of local memory.
+# An argument: its bytes, a buffer, or the size of an area of local memory. None is zeros.
 Value = bytes | Buffer | None | int
 
 

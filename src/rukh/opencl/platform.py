@@ -3,13 +3,16 @@
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Pool, Runtime, Status
 from rukh.opencl import cl
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.shared import Shared
+
+if TYPE_CHECKING:
+    from rukh.opencl.buffer import Buffer
 
 DEFAULT_GROUP_SIZE = 256  # as on AMD's runtime, a kernel must ask for a larger one
 
@@ -106,3 +109,4 @@ class Context(Shared):
         super().__init__()
         self.platform, self.properties, self.notify = platform, properties, notify
         self.devices = list(dict.fromkeys(devices))
+        self.shared_memory: dict[int, Buffer] = {}  # by address

@@ -19,6 +19,15 @@ class Code(Shared):
         self.compiled, self._platform = compiled, platform
         self.executable = platform.load(device, compiled.code_object)
 
+    @property
+    def variable_bytes(self) -> int:
+        """Of the variables at the program's scope that kernels can change."""
+        code = self.executable.code
+        variables = (symbol for symbol in code.symbols.values() if symbol.is_variable)
+        return sum(
+            each.size for each in variables if code.segment_at(each.value, 0, each.name).writable
+        )
+
     def _free(self) -> None:
         self._platform.free(self.executable.allocation)
 

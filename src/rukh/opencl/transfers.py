@@ -9,7 +9,6 @@ from rukh.opencl.buffer import Buffer, Mapping
 from rukh.opencl.errors import require
 from rukh.opencl.queue import Command, nothing
 
-MAX_PATTERN_BYTES = 128
 _FILL_SEED_BYTES = 64 << 10
 
 

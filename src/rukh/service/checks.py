@@ -2,7 +2,11 @@
 
 import errno
 from collections.abc import Callable
+<<<<<<< Updated upstream
 from functools import partial
+=======
+from typing import TYPE_CHECKING
+>>>>>>> Stashed changes
 
 from rukh.engine import RemoteMemory
 from rukh.engine.checks.watch import Contents
@@ -11,6 +15,9 @@ from rukh.report import Finding, Reporter
 from rukh.service._native import lib
 from rukh.service.server import Call
 from rukh.vgpu.inspection import Inspection
+
+if TYPE_CHECKING:
+    from rukh.report.checker import Checker
 
 MAX_CODE_BYTES = 1 << 30  # a larger code object's findings have no source lines
 
@@ -32,6 +39,12 @@ class CheckService:
     def attach(self, pid: int, inspection: Inspection, memory: RemoteMemory) -> None:
         self._clients[pid] = inspection, memory
         self._inspections.append(inspection)
+
+    def checker(self, pid: int) -> "Checker":
+        """For a runtime here that has just opened the driver for that process."""
+        from rukh.report.checker import Checker  # which loads the runtime
+
+        return Checker(self._clients[pid][0], self._reporter)
 
     def findings(self) -> list[Finding]:
         return self._reporter.findings(s for each in self._inspections for s in each.take())

@@ -36,7 +36,7 @@ class DriverService:
         say: Callable[[str], None],
         checks: CheckService | None,
     ) -> None:
-        self._checks = checks
+        self.checks = checks
         self._machine = machine
         self._render_nodes = render_nodes
         self._say = say
@@ -67,8 +67,8 @@ class DriverService:
 
     def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
         process = self._machine.open_process(partial(self._report, memory, probe))
-        if self._checks:
-            self._checks.attach(pid, process.inspection, memory)
+        if self.checks:
+            self.checks.attach(pid, process.inspection, memory)
         return process
 
     def reopen(self, call: Call) -> Process:

@@ -85,10 +85,19 @@ enum rukh_cl_kind {
   RUKH_CL_EVENT
 };
 
-enum rukh_cl_passing { RUKH_CL_BY_VALUE, RUKH_CL_BY_HANDLE, RUKH_CL_BY_SIZE, RUKH_CL_NOT_PASSED };
+enum rukh_cl_passing {
+  RUKH_CL_NOT_PASSED,
+  RUKH_CL_BY_VALUE,
+  RUKH_CL_BY_HANDLE,  /* of a buffer */
+  RUKH_CL_BY_ADDRESS, /* of shared virtual memory, in a buffer's place */
+  RUKH_CL_BY_SIZE,    /* of local memory */
+  RUKH_CL_BY_SAMPLER,
+  RUKH_CL_BY_IMAGE
+};
 
 typedef struct {
-  uint32_t passing, is_set, size;
+  uint32_t passing, passed; /* as the kernel declares it, and as it was last set */
+  uint32_t size;
   uint32_t offset; /* of the value, from the kernel's first `rukh_cl_argument` */
 } rukh_cl_argument;
 

@@ -2,7 +2,8 @@
 
 import struct
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from rukh.codeobj.metadata import Argument
 from rukh.opencl import cl
@@ -14,9 +15,11 @@ from rukh.service.foreign import Program, Thread
 
 _ARGUMENT = struct.Struct("4I")
 assert _ARGUMENT.size == ffi.sizeof("rukh_cl_argument")
+_POINTERS = lib.RUKH_CL_BY_HANDLE, lib.RUKH_CL_BY_ADDRESS
 _PASSING = {
     ("global_buffer", 8): lib.RUKH_CL_BY_HANDLE,
     ("dynamic_shared_pointer", 4): lib.RUKH_CL_BY_SIZE,
+    ("sampler", 8): lib.RUKH_CL_BY_SAMPLER,
 }
 
 
@@ -40,7 +43,7 @@ class Blocks:
 def _passing(argument: Argument) -> int:
     if argument.kind == "by_value":
         return int(lib.RUKH_CL_BY_VALUE)
-    return int(_PASSING.get((argument.kind, argument.size), lib.RUKH_CL_NOT_PASSED))
+    return int(_PASSING.get((argument.kind, argument.size), lib.RUKH_CL_BY_IMAGE))
 
 
 class ArgumentBlock:
@@ -48,13 +51,13 @@ class ArgumentBlock:
 
     def __init__(self, blocks: Blocks, thread: Thread, arguments: Sequence[Argument]) -> None:
         self.count, self._blocks = len(arguments), blocks
-        self._passing = list(map(_passing, arguments))
         records, layout = b"", "=" + "4xI8x" * self.count
         offset = _ARGUMENT.size * self.count
-        for argument, passing in zip(arguments, self._passing, strict=True):
+        for argument in arguments:
+            passing = _passing(argument)
             by_value = passing == lib.RUKH_CL_BY_VALUE
             size = argument.size if by_value else 8
-            records += _ARGUMENT.pack(passing, False, size, offset)
+            records += _ARGUMENT.pack(passing, lib.RUKH_CL_NOT_PASSED, size, offset)
             layout += f"{size}s" if by_value else "Q"
             offset += size
         self._layout = struct.Struct(layout)
@@ -70,22 +73,23 @@ class ArgumentBlock:
     def copy_from(self, other: "ArgumentBlock") -> None:
         self._blocks.memory.write(self.address, other._read())
 
+    def _passed(self) -> Iterator[tuple[int, Any]]:
+        fields = self._layout.unpack(self._read())
+        return zip(fields[: self.count], fields[self.count :], strict=True)
+
     def local_sizes(self) -> list[Value]:
         """As `values`, but with nothing else, and whether or not all are set."""
-        given = zip(self._passing, self._layout.unpack(self._read())[self.count :], strict=True)
-        return [value if passing == lib.RUKH_CL_BY_SIZE else None for passing, value in given]
+        return [value if how == lib.RUKH_CL_BY_SIZE else None for how, value in self._passed()]
 
     def values(self, objects: Mapping[int, object]) -> list[Value]:
-        fields = self._layout.unpack(self._read())
-        require(all(fields[: self.count]), cl.INVALID_KERNEL_ARGS)
         values: list[Value] = []
-        for passing, value in zip(self._passing, fields[self.count :], strict=True):
-            if passing != lib.RUKH_CL_BY_HANDLE:
-                values.append(value)
-            elif isinstance(buffer := objects.get(value), Buffer):
-                values.append(buffer)
-            elif value:
-                raise OpenClError(cl.INVALID_KERNEL_ARGS, "a kernel's buffer has been released")
+        for how, value in self._passed():
+            if how == lib.RUKH_CL_BY_HANDLE and value:
+                if not isinstance(value := objects.get(value), Buffer):
+                    raise OpenClError(cl.INVALID_KERNEL_ARGS, "a kernel's buffer has been released")
+            elif how in _POINTERS:
+                value = value.to_bytes(8, "little")
             else:
-                values.append(None)
+                require(how != lib.RUKH_CL_NOT_PASSED, cl.INVALID_KERNEL_ARGS)
+            values.append(value)
         return values

@@ -3,13 +3,14 @@
 from functools import partial
 
 from rukh.opencl import cl, transfers
-from rukh.opencl.buffer import Buffer, check_flags
+from rukh.opencl.buffer import Buffer, check_flags, shared_at
 from rukh.opencl.errors import require
 from rukh.opencl.platform import Context
 from rukh.opencl.queue import Command, CommandQueue
-from rukh.opencl.transfers import MAX_PATTERN_BYTES
 from rukh.service.foreign import Pointer
 from rukh.service.opencl.session import Caller, Order, Query, Sides, u32, u64
+
+_MAX_PATTERN_BYTES = 128
 
 
 def clCreateBuffer(caller: Caller, context: Context, flags: int, size: int, pointer: int) -> int:
@@ -44,8 +45,8 @@ def clGetMemObjectInfo(caller: Caller, buffer: Buffer, query: Query) -> None:
             cl.MEM_REFERENCE_COUNT: partial(caller.session.references, buffer),
             cl.MEM_CONTEXT: caller.handles(buffer.context),
             cl.MEM_ASSOCIATED_MEMOBJECT: caller.handles(buffer.parent),
-            cl.MEM_OFFSET: u64(buffer.origin),
-            cl.MEM_USES_SVM_POINTER: u32(False),
+            cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
+            cl.MEM_USES_SVM_POINTER: lambda: u32(bool(shared_at(buffer.context, buffer.address))),
             cl.MEM_PROPERTIES: u64(*buffer.properties),
         },
     )
@@ -105,6 +106,11 @@ def clEnqueueCopyBuffer(
     caller.enqueue(queue, transfers.copy(source, target, from_offset, to_offset, size), order)
 
 
+def read_pattern(caller: Caller, address: int, width: int) -> bytes:
+    require(width <= _MAX_PATTERN_BYTES, cl.INVALID_VALUE)
+    return caller.program.memory.read(address, width)
+
+
 def clEnqueueFillBuffer(
     caller: Caller,
     queue: CommandQueue,
@@ -115,8 +121,7 @@ def clEnqueueFillBuffer(
     size: int,
     order: Order,
 ) -> None:
-    require(width <= MAX_PATTERN_BYTES, cl.INVALID_VALUE)
-    data = caller.program.memory.read(pattern, width)
+    data = read_pattern(caller, pattern, width)
     caller.enqueue(queue, transfers.fill(buffer, data, offset, size), order)
 
 
@@ -175,12 +180,16 @@ def clEnqueueUnmapMemObject(
     caller.enqueue(queue, transfers.unmap(buffer, pointer), order)
 
 
+def check_migration(flags: int) -> None:
+    known = cl.MIGRATE_MEM_OBJECT_HOST | cl.MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED
+    require(not flags & ~known, cl.INVALID_VALUE)
+
+
 def clEnqueueMigrateMemObjects(
     caller: Caller, queue: CommandQueue, count: int, buffers: Pointer, flags: int, order: Order
 ) -> None:
     """Every device of a context can reach a buffer where it is."""
     found = caller.find_each(Buffer, count, buffers)
     require(all(buffer.context is queue.context for buffer in found), cl.INVALID_CONTEXT)
-    known = cl.MIGRATE_MEM_OBJECT_HOST | cl.MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED
-    require(not flags & ~known, cl.INVALID_VALUE)
+    check_migration(flags)
     caller.enqueue(queue, Command(cl.COMMAND_MIGRATE_MEM_OBJECTS), order)

@@ -84,7 +84,7 @@ def _create(
 
     def notify(message: str) -> None:
         if callback:
-            session.with_text(
+            session.with_copy(
                 message.encode(), lambda at: session.call_back(callback, at, 0, 0, data)
             )
 

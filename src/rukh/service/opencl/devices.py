@@ -18,6 +18,7 @@ from rukh.service.opencl.session import Answers, Caller, Query, text, u32, u64
 
 VERSION = "OpenCL 3.0 Rukh"
 
+_MAX_VARIABLE_BYTES = 1 << 30  # code reaches a variable by an offset of 32 bits
 _FLOAT = cl.FP_DENORM | cl.FP_INF_NAN | cl.FP_FMA
 _FLOAT |= cl.FP_ROUND_TO_NEAREST | cl.FP_ROUND_TO_ZERO | cl.FP_ROUND_TO_INF
 _ATOMICS = (
@@ -38,7 +39,7 @@ _VECTOR_WIDTHS = {
     (cl.DEVICE_PREFERRED_VECTOR_WIDTH_DOUBLE, cl.DEVICE_NATIVE_VECTOR_WIDTH_DOUBLE): 1,
 }
 
-# Images, pipes, shared virtual memory, queues on the device, sub-devices, and the like.
+# Images, pipes, queues on the device, sub-devices, and the like.
 _ABSENT: Answers = {
     **dict.fromkeys(
         (
@@ -59,7 +60,6 @@ _ABSENT: Answers = {
             cl.DEVICE_MAX_ON_DEVICE_EVENTS,
             cl.DEVICE_PARTITION_MAX_SUB_DEVICES,
             cl.DEVICE_NON_UNIFORM_WORK_GROUP_SUPPORT,
-            cl.DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT,
         ),
         u32(0),
     ),
@@ -72,11 +72,8 @@ _ABSENT: Answers = {
             cl.DEVICE_IMAGE3D_MAX_DEPTH,
             cl.DEVICE_IMAGE_MAX_BUFFER_SIZE,
             cl.DEVICE_IMAGE_MAX_ARRAY_SIZE,
-            cl.DEVICE_SVM_CAPABILITIES,
             cl.DEVICE_QUEUE_ON_DEVICE_PROPERTIES,
             cl.DEVICE_DEVICE_ENQUEUE_CAPABILITIES,
-            cl.DEVICE_MAX_GLOBAL_VARIABLE_SIZE,
-            cl.DEVICE_GLOBAL_VARIABLE_PREFERRED_TOTAL_SIZE,
             cl.DEVICE_PARENT_DEVICE,
             cl.DEVICE_PARTITION_PROPERTIES,
             cl.DEVICE_PARTITION_AFFINITY_DOMAIN,
@@ -154,6 +151,11 @@ def _memory(device: Device) -> Answers:
         cl.DEVICE_GLOBAL_MEM_SIZE: u64(agent.local_pool.size),
         cl.DEVICE_MAX_MEM_ALLOC_SIZE: u64(device.max_allocation),
         cl.DEVICE_MAX_CONSTANT_BUFFER_SIZE: u64(device.max_allocation),
+        cl.DEVICE_MAX_GLOBAL_VARIABLE_SIZE: u64(_MAX_VARIABLE_BYTES),
+        cl.DEVICE_GLOBAL_VARIABLE_PREFERRED_TOTAL_SIZE: u64(_MAX_VARIABLE_BYTES),
+        cl.DEVICE_SVM_CAPABILITIES: u64(
+            cl.DEVICE_SVM_COARSE_GRAIN_BUFFER | cl.DEVICE_SVM_FINE_GRAIN_BUFFER
+        ),
         cl.DEVICE_MAX_CONSTANT_ARGS: u32(8),
         cl.DEVICE_HOST_UNIFIED_MEMORY: u32(not agent.pools),
         cl.DEVICE_ERROR_CORRECTION_SUPPORT: u32(bool(agent.isa.sramecc)),
@@ -188,6 +190,9 @@ def _language(target: str) -> Answers:
         cl.DEVICE_EXTENSIONS_WITH_VERSION: versioned(extensions, 1, 0),
         cl.DEVICE_GENERIC_ADDRESS_SPACE_SUPPORT: u32(
             "__opencl_c_generic_address_space" in features
+        ),
+        cl.DEVICE_WORK_GROUP_COLLECTIVE_FUNCTIONS_SUPPORT: u32(
+            "__opencl_c_work_group_collective_functions" in features
         ),
         cl.DEVICE_HALF_FP_CONFIG: u64(_FLOAT),
         cl.DEVICE_SINGLE_FP_CONFIG: u64(_FLOAT | cl.FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),

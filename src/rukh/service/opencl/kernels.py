@@ -71,7 +71,7 @@ def clGetKernelInfo(caller: Caller, kernel: Kernel, query: Query) -> None:
 def clGetKernelArgInfo(caller: Caller, kernel: Kernel, index: int, query: Query) -> None:
     require(index < len(kernel.arguments), cl.INVALID_ARG_INDEX)
     info = kernel.info.arguments[index]
-    require(info.type_name, cl.KERNEL_ARG_INFO_NOT_AVAILABLE)  # as in another compiler's binary
+    require(info.name, cl.KERNEL_ARG_INFO_NOT_AVAILABLE)  # without -cl-kernel-arg-info
     answers = {
         cl.KERNEL_ARG_ADDRESS_QUALIFIER: u32(_SPACES.get(info.address_space, _SPACES["global"])),
         cl.KERNEL_ARG_ACCESS_QUALIFIER: u32(cl.KERNEL_ARG_ACCESS_NONE),

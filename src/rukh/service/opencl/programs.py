@@ -212,6 +212,8 @@ def clGetProgramBuildInfo(caller: Caller, program: Program, device: Device, quer
         cl.PROGRAM_BUILD_OPTIONS: text(build.options),
         cl.PROGRAM_BUILD_LOG: text(build.log),
         cl.PROGRAM_BINARY_TYPE: u32(kind),
-        cl.PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: u64(0),
+        cl.PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: u64(
+            build.code.variable_bytes if build.code else 0
+        ),
     }
     caller.answer(query, answers)

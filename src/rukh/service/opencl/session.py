@@ -129,7 +129,7 @@ class Session:
     def on_destruction(self, thing: Shared, callback: int, data: int) -> None:
         thing.destructors.append(partial(self.call_back, callback, self.handles[thing], data))
 
-    def with_text(self, data: bytes, use: Callable[[int], object]) -> None:
+    def with_copy(self, data: bytes, use: Callable[[int], object]) -> None:
         """Gives `use` the address of a copy in the program, which ends with a null."""
         thread, size = self._thread, len(data) + 1
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -140,7 +140,7 @@ class Session:
             thread.munmap(address, size)
 
     def _print(self, data: bytes) -> None:
-        self.with_text(data, lambda address: self._thread.print(address, len(data)))
+        self.with_copy(data, lambda address: self._thread.print(address, len(data)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,14 +20,14 @@ from rukh.opencl.queue import CommandQueue
 from rukh.opencl.shared import Shared
 from rukh.service._native import lib
 from rukh.service.foreign import Pointer, Program, Thread
-from rukh.service.opencl import buffers, contexts, devices, kernels, programs, queues
+from rukh.service.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
 from rukh.service.opencl.session import Caller, Order, Query, Session, Sides
 from rukh.service.server import Call
 from rukh.service.stub_service import StubService, User, c_parameters
 
 FUNCTIONS: dict[str, Callable[..., int | None]] = {
     name: function
-    for module in (buffers, contexts, devices, kernels, programs, queues)
+    for module in (buffers, contexts, devices, kernels, programs, queues, shared_memory)
     for name, function in vars(module).items()
     if name.startswith("cl") and name[2:3].isupper()
 }
@@ -114,7 +114,9 @@ class OpenClUser(User):
                     raise OpenClError(cl.PLATFORM_NOT_FOUND_KHR, str(error)) from error
                 worker = self.start_worker(thread, teardown)
                 products = {gpu.gpu_id: gpu.profile.product for gpu in self.service.machine.gpus}
-                self._session = Session(runtime, self.program, worker, products, None)
+                checks = self.service.driver.checks
+                checker = checks.checker(self.program.pid) if checks else None
+                self._session = Session(runtime, self.program, worker, products, checker)
                 teardown.callback(self._session.platform.close)
                 self._teardown = teardown.pop_all()
             return self._session

@@ -43,18 +43,19 @@ static bool retain(rukh_cl_object *object) {
 
 static bool release(rukh_cl_object *object) {
   u32 seen = object ? __atomic_load_n(&object->references, ORDER) : 0;
-  while (seen && !__atomic_compare_exchange_n(&object->references, &seen, seen - 1, true, ORDER,
-                                              ORDER))
+  while (seen &&
+         !__atomic_compare_exchange_n(&object->references, &seen, seen - 1, true, ORDER, ORDER))
     continue;
   if (seen == 1) {
     u64 dropped = (u64)object;
-    if (object->kind == RUKH_CL_EVENT) dropped = __atomic_exchange_n(&dropped_event, dropped, ORDER);
+    if (object->kind == RUKH_CL_EVENT)
+      dropped = __atomic_exchange_n(&dropped_event, dropped, ORDER);
     if (dropped) CALL("rukh_drop", dropped);
   }
   return seen;
 }
 
-#define COUNTED(name, kind, invalid)                                                      \
+#define COUNTED(name, kind, invalid)                                                         \
   static u32 clRetain##name(u64 handle) { return retain(find(handle, kind)) ? 0 : invalid; } \
   static u32 clRelease##name(u64 handle) { return release(find(handle, kind)) ? 0 : invalid; }
 
@@ -65,32 +66,55 @@ COUNTED(Program, RUKH_CL_PROGRAM, CL_INVALID_PROGRAM)
 COUNTED(Kernel, RUKH_CL_KERNEL, CL_INVALID_KERNEL)
 COUNTED(Event, RUKH_CL_EVENT, CL_INVALID_EVENT)
 
-static u32 clSetKernelArg(u64 handle, u32 index, u64 size, const void *value) {
+static u32 find_argument(u64 handle, u32 index, rukh_cl_argument **argument, void **place) {
   rukh_cl_object *kernel = find(handle, RUKH_CL_KERNEL);
   if (!kernel) return CL_INVALID_KERNEL;
   if (index >= kernel->argument_count) return CL_INVALID_ARG_INDEX;
-  rukh_cl_argument *argument = &kernel->arguments[index];
-  u64 word = 0;
+  *argument = &kernel->arguments[index];
+  *place = (char *)kernel->arguments + (*argument)->offset;
+  return 0;
+}
+
+static u32 clSetKernelArg(u64 kernel, u32 index, u64 size, const void *value) {
+  rukh_cl_argument *argument;
+  void *place;
+  u32 error = find_argument(kernel, index, &argument, &place);
+  if (error) return error;
+  u64 handle = 0;
   switch (argument->passing) {
     case RUKH_CL_BY_VALUE:
       if (!value) return CL_INVALID_ARG_VALUE;
       if (size != argument->size) return CL_INVALID_ARG_SIZE;
       break;
     case RUKH_CL_BY_HANDLE:
-      if (size != sizeof word) return CL_INVALID_ARG_SIZE;
-      if (value) memcpy(&word, value, sizeof word);
-      if (word && !find(word, RUKH_CL_BUFFER)) return CL_INVALID_MEM_OBJECT;
-      value = &word;
+      if (size != sizeof handle) return CL_INVALID_ARG_SIZE;
+      if (value) memcpy(&handle, value, sizeof handle);
+      if (handle && !find(handle, RUKH_CL_BUFFER)) return CL_INVALID_MEM_OBJECT;
+      value = &handle;
       break;
     case RUKH_CL_BY_SIZE:
       if (value) return CL_INVALID_ARG_VALUE;
       if (!size) return CL_INVALID_ARG_SIZE;
       value = &size;
       break;
-    default: return CL_INVALID_ARG_VALUE;
+    default: /* no sampler or image can exist */
+      if (size != sizeof handle) return CL_INVALID_ARG_SIZE;
+      if (!value) return CL_INVALID_ARG_VALUE;
+      return argument->passing == RUKH_CL_BY_SAMPLER ? CL_INVALID_SAMPLER : CL_INVALID_MEM_OBJECT;
   }
-  memcpy((char *)kernel->arguments + argument->offset, value, argument->size);
-  argument->is_set = true;
+  memcpy(place, value, argument->size);
+  argument->passed = argument->passing;
+  return 0;
+}
+
+static u32 clSetKernelArgSVMPointer(u64 kernel, u32 index, u64 address) {
+  rukh_cl_argument *argument;
+  void *place;
+  u32 error = find_argument(kernel, index, &argument, &place);
+  if (error) return error;
+  if (argument->passing != RUKH_CL_BY_HANDLE) return CL_INVALID_ARG_VALUE;
+  memcpy(place, &address, sizeof address);
+  argument->passed = RUKH_CL_BY_ADDRESS;
   return 0;
 }
 
@@ -99,12 +123,12 @@ static u32 clSetKernelArg(u64 handle, u32 index, u64 size, const void *value) {
   EXPORT u32 name parameters { return error_of(CALL(#name, __VA_ARGS__)); }
 #define ADDRESS(name, parameters, ...) \
   EXPORT u64 name parameters { return address_of(CALL(#name, __VA_ARGS__)); }
-#define OBJECT(name, parameters, ...)                                   \
-  EXPORT u64 name parameters {                                          \
-    u64 given[] = {__VA_ARGS__}, result = CALL(#name, __VA_ARGS__);     \
+#define OBJECT(name, parameters, ...)                                    \
+  EXPORT u64 name parameters {                                           \
+    u64 given[] = {__VA_ARGS__}, result = CALL(#name, __VA_ARGS__);      \
     int32_t *error = (int32_t *)given[sizeof given / sizeof *given - 1]; \
-    if (error) *error = error_of(result);                               \
-    return address_of(result);                                          \
+    if (error) *error = error_of(result);                                \
+    return address_of(result);                                           \
   }
 
 #define FORWARD(result, ...) result(__VA_ARGS__)

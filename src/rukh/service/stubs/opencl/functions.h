@@ -133,7 +133,7 @@ FORWARD(STATUS, clEnqueueSVMMemFill, (u64 a, u64 b, u64 c, u64 d, u64 e, u32 f, 
 FORWARD(STATUS, clEnqueueSVMMap, (u64 a, u32 b, u64 c, u64 d, u64 e, u32 f, u64 g, u64 h), a, b, c, d, e, f, g, h)
 FORWARD(STATUS, clEnqueueSVMUnmap, (u64 a, u64 b, u32 c, u64 d, u64 e), a, b, c, d, e)
 FORWARD(OBJECT, clCreateSamplerWithProperties, (u64 a, u64 b, u64 c), a, b, c)
-FORWARD(STATUS, clSetKernelArgSVMPointer, (u64 a, u32 b, u64 c), a, b, c)
+NATIVE(clSetKernelArgSVMPointer)
 FORWARD(STATUS, clSetKernelExecInfo, (u64 a, u32 b, u64 c, u64 d), a, b, c, d)
 FORWARD(STATUS, clGetKernelSubGroupInfoKHR, (u64 a, u64 b, u32 c, u64 d, u64 e, u64 f, u64 g, u64 h), a, b, c, d, e, f, g, h)
 FORWARD(OBJECT, clCloneKernel, (u64 a, u64 b), a, b)

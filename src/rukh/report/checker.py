@@ -6,7 +6,7 @@ from rukh.engine.checks.watch import Contents
 from rukh.errors import KernelError
 from rukh.hsa import Allocation, Executable
 from rukh.kfd.abi import PAGE_BYTES
-from rukh.report import Reporter
+from rukh.report.reporter import Reporter
 from rukh.vgpu.inspection import Inspection
 
 _FINDINGS_SHOWN = 10

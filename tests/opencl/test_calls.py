@@ -1,0 +1,69 @@
+"""A C program on the stock ICD loader. It checks its own results."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.clients import PATIENCE, build_opencl, rukh_run, run_cases
+
+KERNELS = "launches", "bad_launches", "programs", "bad_programs", "trap"
+MEMORY = "transfers", "rectangles", "maps", "shared_memory"
+ORDER = "events", "out_of_order", "lifetimes", "threads", "forks", "bad_handles"
+
+
+@pytest.fixture(scope="module")
+def program():
+    return build_opencl(Path(__file__).with_name("calls.c"))
+
+
+@pytest.fixture(autouse=True)
+def no_other_platform(monkeypatch, tmp_path):
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
+
+
+def test_calls(program):
+    cases = *KERNELS, *MEMORY, "bad_memory", *ORDER, "prints", "leaves_running"
+    printed = run_cases("gfx90a", program, *cases)
+    assert printed == ["before", "%s 0 1.000000,2.000000", "%s 1 1.000000,2.000000", "after"]
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("gpu", ["raven", "gfx803", "gfx1030", "gfx1100", "gfx1201", "mi300x"])
+def test_calls_on_other_cards(program, gpu):
+    run_cases(gpu, program, *KERNELS, *MEMORY, *ORDER, options=("--runtime", "rukh"))
+
+
+def test_memory_that_the_host_cannot_see(program, tmp_path):
+    machine = tmp_path / "machine.toml"
+    machine.write_text('format = 1\ngpus = "gfx90a"\n[gpu]\nmem_banks.0.heap_type = 2\n')
+    command = ["rukh", "run", "--machine", machine, "--", program, *MEMORY]
+    done = subprocess.run([sys.executable, "-m", *command], capture_output=True, timeout=PATIENCE)
+    assert done.stdout.split()[1::2] == [name.encode() for name in MEMORY], done.stderr
+
+
+def test_a_context_of_two_kinds_of_gpu(program):
+    run_cases("gfx90a,gfx1100", program, "two_gpus")
+
+
+def test_a_fault_fails_its_event_and_is_explained(program):
+    done = rukh_run("gfx90a", program, "fault")
+    assert (done.returncode, done.stdout) == (0, "ok fault\n"), done.stderr
+    assert "0 bytes past the end of a 4096-byte allocation\n  kernel scale," in done.stderr
+
+
+def test_checks_know_a_buffer_s_exact_size(program):
+    done = rukh_run("gfx90a", program, "overrun", options=("--check", "memory"))
+    assert done.returncode and "0 bytes past the end of a 400-byte" in done.stderr
+
+
+@pytest.mark.conformance
+def test_checks_find_nothing_in_correct_programs(program):
+    run_cases("gfx90a", program, "launches", "programs", *MEMORY, options=("--check", "all"))
+
+
+def test_without_clang_a_build_says_what_to_install(program):
+    done = rukh_run("gfx90a", program, "no_compiler", "lifetimes", RUKH_CLANG="/nowhere/clang")
+    assert done.stdout == "ok no_compiler\nok lifetimes\n", done.stderr
+    assert "rukh: clBuildProgram:" in done.stderr and "/nowhere/clang" in done.stderr
