@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Generator, Iterator, Sequence
 from fnmatch import fnmatchcase
+from types import TracebackType
 from typing import TYPE_CHECKING
 
 import pytest
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from rukh.vgpu.profile import Profile
 
 DEFAULT_GPU = "gfx942"
+_NEEDS = ("wave_size", "lds", "vram")
 _OPEN_GPU = pytest.StashKey["rukh.Gpu"]()
 
 
@@ -86,6 +88,10 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "gpu_name" not in metafunc.fixturenames or any("gpu_name" in _names(mark) for mark in own):
         return
     needs = list(metafunc.definition.iter_markers("needs_gpu"))
+    for mark in needs:
+        if unknown := mark.kwargs.keys() - _NEEDS:
+            test, known = metafunc.definition.name, ", ".join(_NEEDS)
+            pytest.fail(f"{test}: needs_gpu takes {known}, not {min(unknown)}", pytrace=False)
     cases = []
     for name, profile in _profiles(metafunc.config.option.gpu).items():
         lacks = filter(None, (_lack(profile, *mark.args, **mark.kwargs) for mark in needs))
@@ -115,7 +121,22 @@ def gpu(request: pytest.FixtureRequest, gpu_name: str) -> Iterator[rukh.Gpu]:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     """A kernel that the test launched and never waited for can still fail it."""
-    yield
+    try:
+        yield
+    except rukh.KernelError as error:
+        _drop_own_frames(error.__traceback__)
+        raise
     opened = item.stash.get(_OPEN_GPU, None)
     if opened is not None and not opened.closed and not opened._device.has_raised_its_failure:
-        opened.synchronize()
+        try:
+            opened.synchronize()
+        except rukh.KernelError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+def _drop_own_frames(entry: TracebackType | None) -> None:
+    """So that a failure is shown at the test's call that waited."""
+    while entry and entry.tb_next:
+        if entry.tb_next.tb_frame.f_globals.get("__name__", "").startswith("rukh.api."):
+            entry.tb_next = None
+        entry = entry.tb_next

@@ -64,6 +64,7 @@ def test_each_test_runs_on_each_gpu_that_suits_it_and_fails_on_a_finding(tmp_pat
     assert "0 bytes past the end of a 252-byte allocation" in done.stdout
     assert "test_kernels.py:7)" in done.stdout
     assert "needs waves of 64" in done.stdout
+    assert "device.py" not in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -80,3 +81,8 @@ def test_the_manuals_example_passes(tmp_path):
     done = run_pytest(tmp_path, example, "--gpu-check", "all")
     assert done.returncode == 0, done.stdout
     assert outcomes(done, "PASSED")
+
+
+def test_a_mistyped_need_is_named(tmp_path):
+    done = run_pytest(tmp_path, TESTS.replace("wave_size=", "wavesize="))
+    assert "test_wide: needs_gpu takes wave_size, lds, vram, not wavesize" in done.stdout

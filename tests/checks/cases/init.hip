@@ -163,6 +163,16 @@ CASE(stencil_forgets_one_halo) {
   out[LOCAL] = line[LOCAL] + line[LOCAL + 2]; // HERE
 }
 
+// unwritten-output 1 x 64
+CASE(doubling_is_no_copy) {
+  fresh[LOCAL] = fresh[64 + LOCAL] BUG(*2, ); // HERE
+}
+
+// unwritten-output 1 x 64
+CASE(setting_a_bit_field_is_fine_but_flipping_bits_is_not) {
+  fresh[LOCAL] = BUG(fresh[LOCAL] ^ n, (fresh[LOCAL] & ~0xff0) | in[LOCAL] << 4 & 0xff0); // HERE
+}
+
 #if defined(__gfx90a__) || defined(__gfx942__)
 // Lane l gives row or column l % 16 at k = l / 16, and gets four rows of column l % 16.
 // unwritten-output 1 x 64 on gfx90a gfx942

@@ -134,10 +134,13 @@ static void load_global(worker *w, const access_event *a, uint8_t *shadow) {
 
 /* It is no output to copy device memory as it is, nor a structure with its padding. */
 static void store_global(worker *w, const access_event *a, const uint8_t *shadow) {
-  uint32_t unwritten = 0;
-  for (uint32_t n = 0; n < a->bytes; n++) unwritten += shadow[n] != 0;
+  uint32_t unwritten = 0, whole = 0;
+  for (uint32_t n = 0; n < a->bytes; n++)
+    unwritten += shadow[n] != 0, whole |= (shadow[n] == 0xff) << n;
   origin from = checked(w)->init.of_operands;
-  bool wholly = unwritten == a->bytes && !(from.dirty && from.memory == RUKH_IN_GLOBAL);
+  bool copies = from.dirty && from.memory == RUKH_IN_GLOBAL;
+  bool wholly = unwritten == a->bytes && !copies;
+  checked(w)->init.copied[a->lane] = copies && !from.computed ? whole : 0;
   if (unwritten && (from.computed || wholly)) blame(w, RUKH_UNWRITTEN_OUTPUT, a->record, a->lane);
 }
 
@@ -161,10 +164,17 @@ void shadow_access(worker *w, const access_event *a, void *value) {
   }
 }
 
+/* Shifts and logic count as moving a value, but what they leave may be no copy of it. */
+static void confirm_copy(worker *w, const access_event *a) {
+  for (uint32_t rest = checked(w)->init.copied[a->lane]; rest; rest &= rest - 1)
+    if (!memchr(&(uint32_t){RUKH_POISON}, ((const uint8_t *)a->data)[__builtin_ctz(rest)], 4))
+      return blame(w, RUKH_UNWRITTEN_OUTPUT, a->record, a->lane);
+}
+
 /* A kernel that happens to compute the poison itself makes its allocation impossible to judge. */
 static void access(worker *w, const access_event *a) {
-  if (a->memory != RUKH_IN_GLOBAL || a->verb == RUKH_READS || checked(w)->init.of_operands.dirty)
-    return;
+  if (a->memory != RUKH_IN_GLOBAL || a->verb == RUKH_READS) return;
+  if (checked(w)->init.of_operands.dirty) return confirm_copy(w, a);
   for (uint32_t n = 0; n < a->bytes / 4; n++) {
     const extent *home =
         ((const uint32_t *)a->data)[n] == RUKH_POISON ? extent_near(w, a->address) : NULL;

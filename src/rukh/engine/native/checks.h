@@ -33,6 +33,7 @@ typedef struct checked_wave {
   struct {
     origin of_operands, of_register[RUKH_LOCATIONS];
     uint16_t *scratch;
+    uint16_t copied[64]; /* for each lane of a store, its bytes from unwritten device memory */
   } init;
   struct {
     uint32_t id, fenced, observed, observed_nearby, acquired;
