@@ -11,6 +11,7 @@ from platformdirs import user_cache_path
 from rukh.errors import RukhError
 
 MAX_THREADS = 1024
+ENGINES = ("cpu", "cuda")
 
 
 class Tiers(StrEnum):
@@ -51,6 +52,7 @@ def _usable_cores() -> int:
 @dataclass(frozen=True)
 class Settings:
     gpu: str | None = None
+    engine: str = "cpu"
     threads: int = field(default_factory=_usable_cores)
     tiers: Tiers = Tiers.AUTO
     cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
@@ -62,6 +64,12 @@ class Settings:
         """With a caller's choices; the environment's checks stay if it names none."""
         chosen = self.checks if checks is None else Check.parse(checks)
         return replace(self, checks=chosen, schedule=None if schedule is None else int(schedule))
+
+    def running_on(self, engine: str | None) -> "Settings":
+        """With a caller's choice, if it makes one."""
+        if engine is not None and engine not in ENGINES:
+            raise RukhError(f"there is no engine {engine!r}; give one of {', '.join(ENGINES)}")
+        return replace(self, engine=engine or self.engine)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
@@ -79,4 +87,4 @@ class Settings:
             tiers=Tiers(tiers),
             checks=Check.parse(environment.get("RUKH_CHECK", "")),
             cache=Path(environment.get("RUKH_CACHE_DIR") or defaults.cache),
-        )
+        ).running_on(environment.get("RUKH_ENGINE", "").strip().lower() or None)

@@ -51,7 +51,7 @@ def test_import_is_lazy():
         ({"name": "mi300"}, "unknown GPU 'mi300'.*mi300x"),
         ({"name": 942}, "a string"),
         ({"name": "wx2100"}, "no GPU that the runtime can use.*doorbell type 1"),
-        ({"name": "gfx90a", "engine": "cuda"}, "no engine 'cuda'"),
+        ({"name": "gfx90a", "engine": "abacus"}, "no engine 'abacus'"),
         ({"name": "gfx90a", "check": "most"}, "no check 'most'"),
     ],
 )

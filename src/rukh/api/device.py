@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
+import numpy as np
+
 from rukh.api.failure import explain
 from rukh.api.interrupts import uninterrupted
 from rukh.codeobj.code_object import CodeObject
@@ -20,12 +22,17 @@ from rukh.hsa import (
     GpuReset,
     HsaError,
     MemoryFault,
+    Pool,
     Runtime,
     Status,
 )
 from rukh.hsa.stream import SLOT_BYTES, Stream
 from rukh.report.checker import Checker
 from rukh.vgpu import KernelSymbol, QueueFailure
+
+
+def _address_of(buffer: memoryview) -> int:
+    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
 
 
 class Lease:
@@ -122,10 +129,10 @@ class Device:
             self._free(None)
             return self._allocate(size, written)
 
-    def _allocate(self, size: int, written: bool) -> Lease:
+    def _allocate(self, size: int, written: bool, pool: Pool | None = None) -> Lease:
         self._collect()
         with uninterrupted():
-            lease = self._lease(self._runtime.memory.allocate(self.agent.shared_pool, size))
+            lease = self._lease(self._runtime.memory.allocate(pool or self.agent.local_pool, size))
             if self._checker:
                 self._checker.allocated(lease.allocation.address, size, written)
             return lease
@@ -163,13 +170,27 @@ class Device:
     def write(self, address: int, data: memoryview) -> None:
         with self.lock:
             self.check_open()
-            self._runtime.client.write(address, data)
+            if self.agent.local_pool.host_accessible:
+                self._runtime.client.write(address, data)
+            elif data.nbytes:
+                self._copy(address, _address_of(data), data.nbytes)
 
     def read(self, address: int, buffer: memoryview) -> None:
         """Waits for earlier launches first."""
         with self.lock:
             self.synchronize()
-            self._runtime.client.read_into(address, buffer)
+            if self.agent.local_pool.host_accessible:
+                self._runtime.client.read_into(address, buffer)
+            elif buffer.nbytes:
+                self._copy(_address_of(buffer), address, buffer.nbytes)
+
+    @uninterrupted()
+    def _copy(self, target: int, source: int, size: int) -> None:
+        try:
+            self._runtime.copies.copy(target, source, size)
+        except HsaError:
+            self._check_usable()
+            raise
 
     def launch(self, packet_head: bytes, arguments: bytearray, queue_offset: int | None) -> None:
         """`packet_head` is a dispatch packet, up to the address of its arguments.
@@ -180,7 +201,9 @@ class Device:
             self._check_usable()
             if self._dropped:
                 self._collect()
-            overflow = self.allocate(len(arguments)) if len(arguments) > SLOT_BYTES else None
+            overflow = None
+            if len(arguments) > SLOT_BYTES:
+                overflow = self._allocate(len(arguments), True, self.agent.shared_pool)
             if self._stream is None:
                 self._stream = self._open_stream()
             if queue_offset is not None:

@@ -170,7 +170,7 @@ def open(
     topology: str | os.PathLike[str] | None = None,
     machine: str | os.PathLike[str] | None = None,
     vram: str | int | None = None,
-    engine: str = "cpu",
+    engine: str | None = None,
     check: str | None = None,
     suppressions: str | os.PathLike[str] | None = None,
     schedule: int | None = None,
@@ -180,18 +180,18 @@ def open(
     With no name, the first GPU of a captured `topology` or of a `machine` file; or the one that
     RUKH_GPU names; failing that, the first real AMD GPU. `vram` caps a virtual GPU's memory.
 
+    `engine` is what runs a virtual GPU's kernels: "cpu", or "cuda" for an NVIDIA GPU.
+
     `check` lists the checks to run, such as `memory,race` or `all`, and `suppressions` is a file of
     findings to ignore. `schedule` is a seed by which to shuffle the order of waves.
     """
-    if engine != "cpu":
-        raise RukhError(f"there is no engine {engine!r}; the only one is 'cpu'")
     if not isinstance(check, str | None):
         raise RukhError(f"`check` is a string such as 'memory,race' or 'all', not {check!r}")
     if not isinstance(schedule, int | np.integer | None):
         raise RukhError(f"`schedule` is an integer seed, not {schedule!r}")
     if not isinstance(name, str | None):
         raise RukhError(f"a GPU's name is a string such as 'mi300x', not {name!r}")
-    settings = Settings.from_environment().checking(check, schedule)
+    settings = Settings.from_environment().checking(check, schedule).running_on(engine)
     reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
     for device, gpu in list(_open_devices.items()):
         if gpu() is None:
@@ -200,6 +200,8 @@ def open(
     if blueprint is None:
         if settings.checks or schedule is not None:
             raise RukhError('checks and schedules need a virtual GPU; name one, such as "gfx942"')
+        if engine == "cuda":
+            raise RukhError('the cuda engine needs a virtual GPU; name one, such as "gfx942"')
         return _open_real()
     label = str(name or topology or machine or settings.gpu)
     return _open_virtual(blueprint, label, settings, reporter)

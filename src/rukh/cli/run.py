@@ -24,10 +24,8 @@ from rukh.errors import RukhError
 )
 @click.option(
     "--engine",
-    type=click.Choice(["cpu"], case_sensitive=False),
-    default="cpu",
-    expose_value=False,
-    help="What runs the kernels.",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    help="What runs the kernels: the CPU, or an NVIDIA GPU. Default: cpu.",
 )
 @click.option(
     "--inject",
@@ -59,6 +57,7 @@ from rukh.errors import RukhError
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     runtime: str,
+    engine: str | None,
     inject: tuple[str, ...],
     stats: bool,
     trace: Path | None,
@@ -76,7 +75,7 @@ def run(
     from rukh.settings import Settings
     from rukh.vgpu import Machine
 
-    settings = Settings.from_environment().checking(check, schedule)
+    settings = Settings.from_environment().checking(check, schedule).running_on(engine)
     verdict = Verdict(settings, suppressions, json_path, _say)
     blueprint = choose_machine(**machine)
     if blueprint is None:

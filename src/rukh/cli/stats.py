@@ -17,6 +17,7 @@ class _Totals:
     instructions: int = 0
     nanoseconds: int = 0
     approximate: set[str] = field(default_factory=set)
+    fallback: str = ""
 
 
 class Statistics:
@@ -32,14 +33,18 @@ class Statistics:
             totals.instructions += activity.instructions
             totals.nanoseconds += activity.end - activity.start
             totals.approximate |= activity.approximate
+            totals.fallback = activity.fallback or totals.fallback
 
     def __str__(self) -> str:
         if not self._kernels:
             return "no kernel ran"
         lines = ["kernel statistics", f"{'launches':>10}{'instructions':>18}{'ms':>12}  kernel"]
         for name, totals in sorted(self._kernels.items(), key=lambda item: -item[1].nanoseconds):
-            counts = f"{totals.launches:>10,}{totals.instructions:>18,}"
+            instructions = f"{totals.instructions:,}" if totals.instructions else "-"
+            counts = f"{totals.launches:>10,}{instructions:>18}"
             lines.append(f"{counts}{totals.nanoseconds / 1e6:>12,.3f}  {name}")
             if totals.approximate:
                 lines.append(f"{'':44}approximate: {', '.join(sorted(totals.approximate))}")
+            if totals.fallback:
+                lines.append(f"{'':44}on the CPU, because {totals.fallback}")
         return "\n".join(lines)

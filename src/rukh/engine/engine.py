@@ -75,6 +75,11 @@ class Engine:
     def address_space(self) -> AddressSpace:
         return AddressSpace(self)
 
+    def back_vram(self, host_address: int, size: int) -> object:
+        """Gives pages that only GPUs will touch any other memory that they need, which lasts as
+        long as the result does. Raises `MemoryError`."""
+        return None
+
     def close(self) -> None:
         """Cancels what is running, and waits for the threads to end."""
         self._stop()

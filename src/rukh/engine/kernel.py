@@ -27,6 +27,8 @@ _HOT, _HOTTEST, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 256, 3, 400
 
 
 class Kernel:
+    fallback = ""  # why another engine has left it to the CPU, if one has
+
     def __init__(
         self, space: AddressSpace, target: Target, address: int, descriptor: bytes
     ) -> None:

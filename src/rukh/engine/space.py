@@ -124,7 +124,7 @@ class AddressSpace:
     def prepare(self, target: Target, descriptor_address: int, descriptor: bytes = b"") -> "Kernel":
         """The kernel whose descriptor is there, with what has been translated of it if its code
         is unchanged. A `descriptor` stands in for what memory holds."""
-        from rukh.engine.kernel import DESCRIPTOR_BYTES, Kernel  # slow to import
+        from rukh.engine.kernel import DESCRIPTOR_BYTES  # slow to import
 
         descriptor = descriptor or self.read(descriptor_address, DESCRIPTOR_BYTES)
         with self._lock:
@@ -132,9 +132,14 @@ class AddressSpace:
             kernels = self._kernels.setdefault(mapping, {})
             kernel = kernels.get(descriptor_address)
             if kernel is None or not kernel.is_current(descriptor):
-                kernel = Kernel(self, target, descriptor_address, descriptor)
+                kernel = self.new_kernel(target, descriptor_address, descriptor)
                 kernels[descriptor_address] = kernel
             return kernel
+
+    def new_kernel(self, target: Target, address: int, descriptor: bytes) -> "Kernel":
+        from rukh.engine.kernel import Kernel
+
+        return Kernel(self, target, address, descriptor)
 
     def close(self) -> None:
         for address in list(self._mapped):

@@ -45,6 +45,7 @@ class Block:
     budget: Budget | None
     window: _Window
     references: int = 1
+    backing: object = None  # what the engine keeps for it
 
 
 class Arena:
@@ -81,6 +82,7 @@ class Arena:
             block.references -= 1
             if block.references:
                 return
+        block.backing = None
         if lib.vgpu_discard(self.descriptor, block.offset, block.size):
             raise failure(ffi.errno)
         with self._lock:

@@ -2,12 +2,15 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import Self
 
-from rukh.engine import Engine
+from rukh.codeobj.names import demangle
+from rukh.engine import AddressSpace, Engine
 from rukh.errors import RukhError
 from rukh.settings import Settings
 from rukh.vgpu.arena import Arena, Budget
@@ -19,7 +22,23 @@ from rukh.vgpu.probe import Probe
 from rukh.vgpu.process import Hardware, Process
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.sharing import Sharing
-from rukh.vgpu.sysfs import system_bytes, vram_bytes
+from rukh.vgpu.symbols import find_kernel
+from rukh.vgpu.sysfs import hide_vram, system_bytes, vram_bytes
+
+
+def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
+    symbol = find_kernel(space, kernel_object)
+    name = demangle(symbol.name) if symbol else f"at {kernel_object:#x}"
+    with suppress(OSError):  # a closed stream must not stop the kernel
+        print(f"rukh: kernel {name} runs on the CPU, because {reason}", file=sys.stderr)
+
+
+def _start_engine(settings: Settings) -> Engine:
+    if settings.engine == "cpu":
+        return Engine(settings)
+    from rukh.engine.cuda.engine import CudaEngine
+
+    return CudaEngine(settings, _announce_fallback)
 
 
 class Machine:
@@ -29,6 +48,10 @@ class Machine:
         if isinstance(blueprint, str):
             blueprint = describe(blueprint)
         self.topology = blueprint.topology
+        if settings.engine == "cuda":
+            self.topology = deepcopy(self.topology)
+            for node in self.topology.nodes:
+                hide_vram(node)
         self.probe = Probe()
         nodes = self.topology.nodes
         self.gpus = [  # those that can be opened
@@ -42,7 +65,7 @@ class Machine:
             parts.callback(arena.close)
             sharing = Sharing(arena)
             parts.callback(sharing.close)
-            engine = Engine(settings)
+            engine = _start_engine(settings)
             parts.callback(engine.close)
             processor = Processor(engine)
             parts.callback(processor.close)

@@ -39,6 +39,7 @@ class KernelRun(Activity):
     group: tuple[int, ...]
     instructions: int  # one for each instruction that a wave executes
     approximate: frozenset[str]  # mnemonics that this kernel has executed so far
+    fallback: str = ""  # why the cuda engine has left this kernel to the CPU, if it has
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,7 @@ class Probe:
             tuple(dispatch.group),
             dispatch.instructions,
             kernel.approximate_instructions(),
+            kernel.fallback,
         )
         self._tell(run)
 

@@ -40,6 +40,7 @@ _MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
 _MAX_CU_MASK_BITS = 1024
 _APERTURE_BYTES = 1 << 32
 _TOO_OLD = "stock ROCr's queues and images are not supported on cards before gfx900"
+_HOST_REACHES = abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC | abi.KFD_IOC_ALLOC_MEM_FLAGS_COHERENT
 _IN_ARENA = abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
@@ -285,6 +286,8 @@ class Process:
                 context.gpu.probe.before_allocation(context, size)
             self._hardware.sharing.collect()
             block = self._hardware.arena.allocate(size, budget)
+            if in_vram and not flags & _HOST_REACHES:
+                self._back_vram(block)
             host_address, args.mmap_offset = block.host_address, block.offset
         elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR:
             _require(args.mmap_offset and args.mmap_offset % abi.PAGE_BYTES == 0)
@@ -302,6 +305,13 @@ class Process:
             args.va_addr, size, _permission(flags), host_address, block, remote, flags
         )
         args.handle = self._add(made, args.gpu_id)
+
+    def _back_vram(self, block: Block) -> None:
+        try:
+            block.backing = self._hardware.engine.back_vram(block.host_address, block.size)
+        except MemoryError:
+            self._hardware.arena.free(block)
+            raise failure(errno.ENOMEM) from None
 
     def _add(self, allocation: Allocation, gpu_id: int) -> int:
         handle = gpu_id << 32 | next(self._serials) % (1 << 32)

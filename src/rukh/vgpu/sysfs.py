@@ -190,5 +190,11 @@ def set_vram(node: Node, size: int) -> None:
         size -= bank["size_in_bytes"]
 
 
+def hide_vram(node: Node) -> None:
+    """As for a card whose memory the CPU cannot map."""
+    for bank in _vram_banks(node):
+        bank["heap_type"] = kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE
+
+
 def _vram_banks(node: Node) -> Iterator[Properties]:
     return (bank for bank in node.mem_banks if bank.get("heap_type") in _VRAM_HEAPS)

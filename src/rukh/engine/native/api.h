@@ -212,6 +212,25 @@ uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size
 int rukh_current_core(void);
 int rukh_space_add(rukh_space *, uint64_t address, uint64_t value); /* atomic; true if it could */
 
+/* Compares and swaps. True if it could, and then `*value` is what was there. */
+int rukh_space_exchange(rukh_space *, uint64_t address, uint32_t bytes, uint64_t *value,
+                        uint64_t desired);
+
+/* An executor that writes each submission and cancellation to a pipe, for another engine. */
+typedef struct {
+  rukh_executor executor, *cpu;
+  int pipe;
+} rukh_relay;
+
+typedef struct {
+  rukh_dispatch *dispatch;
+  uint64_t cancels;
+} rukh_message;
+
+void rukh_relay_init(rukh_relay *, rukh_engine *, int pipe);
+/* Submits to the CPU after all, with a `done` that only writes to the eventfd. */
+void rukh_relay_back(rukh_relay *, rukh_dispatch *, int event);
+
 rukh_remote *rukh_remote_new(int pid, int socket);
 void rukh_remote_free(rukh_remote *);
 /* Gives the bytes copied, and sets errno if they are too few. */

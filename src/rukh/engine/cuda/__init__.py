@@ -1,0 +1,1 @@
+"""Runs waves on an NVIDIA GPU. Only `engine` and what it imports need the card's driver."""

@@ -1,0 +1,152 @@
+"""The NVIDIA card, through its driver."""
+
+import ctypes
+import threading
+from functools import cache
+from typing import Any
+
+from rukh.engine.cuda.ptx import LEAST_CAPABILITY, SYMBOL
+from rukh.errors import RukhError
+
+try:
+    from cuda.bindings import driver as cu
+except ImportError:
+    raise RukhError("the cuda engine needs NVIDIA's bindings: pip install 'rukh[cuda]'") from None
+
+_LOG_BYTES = 4096
+_PORTABLE_AND_MAPPED = 3
+
+
+class CudaError(RukhError):
+    pass
+
+
+class OutOfMemory(CudaError, MemoryError):
+    pass
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    status, *results = function(*arguments)
+    if status != cu.CUresult.CUDA_SUCCESS:
+        error = OutOfMemory if status == cu.CUresult.CUDA_ERROR_OUT_OF_MEMORY else CudaError
+        raise error(f"{function.__name__} gave {status.name}")
+    return results[0] if len(results) == 1 else results
+
+
+class Card:
+    """The first that CUDA_VISIBLE_DEVICES allows. Any thread may use it."""
+
+    def __init__(self) -> None:
+        _call(cu.cuInit, 0)
+        device = _call(cu.cuDeviceGet, 0)
+
+        def attribute(name: str) -> int:
+            which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+            return int(_call(cu.cuDeviceGetAttribute, which, device))
+
+        self.name: str = _call(cu.cuDeviceGetName, 128, device).partition(b"\0")[0].decode()
+        self.capability = tuple(attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
+        self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.driver_version = int(_call(cu.cuDriverGetVersion))
+        self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
+        self._threads = threading.local()
+
+    def call(self, function: Any, *arguments: object) -> Any:
+        if not hasattr(self._threads, "is_current"):
+            self._threads.is_current = _call(cu.cuCtxSetCurrent, self._context)
+        return _call(function, *arguments)
+
+    def _now(self, function: Any, *arguments: object) -> Any:
+        """Does it on the thread's own stream, so that it waits for no kernel."""
+        stream = cu.CUstream(cu.CU_STREAM_PER_THREAD)
+        result = self.call(function, *arguments, stream)
+        self.call(cu.cuStreamSynchronize, stream)
+        return result
+
+    def allocate(self, size: int) -> int:
+        """Zeroed."""
+        pointer = int(self._now(cu.cuMemAllocAsync, size))
+        self._now(cu.cuMemsetD8Async, pointer, 0, size)
+        return pointer
+
+    def free(self, pointer: int) -> None:
+        self._now(cu.cuMemFreeAsync, pointer)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Between any of the card's memory and this process's."""
+        self._now(cu.cuMemcpyAsync, destination, source, size)
+
+    def write(self, destination: int, data: bytes) -> None:
+        source = ctypes.cast(data, ctypes.c_void_p)  # type: ignore[arg-type]
+        self.copy(destination, source.value or 0, len(data))
+
+    def register(self, host_address: int, size: int) -> int:
+        """Lets kernels reach the host's pages, and gives their pointer to them."""
+        self.call(cu.cuMemHostRegister, host_address, size, _PORTABLE_AND_MAPPED)
+        return int(self.call(cu.cuMemHostGetDevicePointer, host_address, 0))
+
+    def unregister(self, host_address: int) -> None:
+        """Waits for all running kernels."""
+        self.call(cu.cuMemHostUnregister, host_address)
+
+    def new_page(self, size: int) -> int:
+        """Host memory that kernels can reach at the same address. It is never freed."""
+        return int(self.call(cu.cuMemHostAlloc, size, _PORTABLE_AND_MAPPED))
+
+    def assemble(self, ptx: str) -> bytes:
+        option, log, text = cu.CUjit_option, bytearray(_LOG_BYTES), ptx.encode() + b"\0"
+        options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        link = self.call(cu.cuLinkCreate, len(options), options, [log, len(log)])
+        try:
+            kind = cu.CUjitInputType.CU_JIT_INPUT_PTX
+            self.call(cu.cuLinkAddData, link, kind, text, len(text), b"kernel", 0, [], [])
+            return ctypes.string_at(*self.call(cu.cuLinkComplete, link))
+        except CudaError as error:
+            said = log.partition(b"\0")[0].decode(errors="replace")
+            raise CudaError(f"{error}: {said}") from None
+        finally:
+            self.call(cu.cuLinkDestroy, link)
+
+    def load(self, image: bytes) -> tuple[Any, Any]:
+        """The module and its kernel."""
+        module = self.call(cu.cuModuleLoadData, image)
+        function = self.call(cu.cuModuleGetFunction, module, SYMBOL.encode())
+        most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self.call(cu.cuFuncSetAttribute, function, most, self.shared_bytes)
+        return module, function
+
+    def unload(self, module: Any) -> None:
+        """Waits for all running kernels."""
+        self.call(cu.cuModuleUnload, module)
+
+    def new_stream(self) -> Any:
+        return self.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    def launch(
+        self,
+        function: Any,
+        groups: tuple[int, ...],
+        threads: int,
+        shared: int,
+        stream: Any,
+        parameters: bytes,
+    ) -> None:
+        pointer = ctypes.c_char_p(parameters)
+        shape = *groups, threads, 1, 1
+        self.call(cu.cuLaunchKernel, function, *shape, shared, stream, ctypes.addressof(pointer), 0)
+
+    def wait(self, stream: Any) -> None:
+        self.call(cu.cuStreamSynchronize, stream)
+
+
+@cache
+def open_card() -> Card:
+    try:
+        card = Card()
+    except (CudaError, RuntimeError, OSError) as error:  # the latter two if there is no library
+        why = error if isinstance(error, CudaError) else "libcuda.so.1 could not be loaded"
+        raise RukhError(f"the cuda engine needs an NVIDIA GPU and its driver, but {why}") from None
+    if card.capability < LEAST_CAPABILITY:
+        needed, has = (".".join(map(str, each)) for each in (LEAST_CAPABILITY, card.capability))
+        raise RukhError(f"the cuda engine needs compute capability {needed}; {card.name} has {has}")
+    return card

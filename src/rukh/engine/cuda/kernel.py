@@ -1,0 +1,88 @@
+"""A kernel's translations for the card. It is a kernel of the CPU engine too."""
+
+import weakref
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import llvmlite
+
+from rukh.cache import DiskCache, digest
+from rukh.engine.cuda import ptx
+from rukh.engine.cuda.graph import Graph, Untranslatable
+from rukh.engine.cuda.hints import trace_of
+from rukh.engine.cuda.lower.function import Function, Translation
+from rukh.engine.cuda.lower.start import Variant, first_hints
+from rukh.engine.fault import Fault
+from rukh.engine.kernel import Kernel
+from rukh.targets import Target
+
+if TYPE_CHECKING:
+    from rukh.engine.cuda.space import CudaSpace
+
+
+class Loaded(NamedTuple):
+    function: Any
+    translation: Translation
+
+
+@cache
+def _compiler(wave_size: int) -> bytes:
+    """All but the IR that decides what PTX comes out."""
+    texts = llvmlite.__version__, ptx.support(wave_size), Path(ptx.__file__).read_text()
+    return digest(*map(str.encode, texts))
+
+
+class CudaKernel(Kernel):
+    def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
+        super().__init__(space, target, address, descriptor)
+        self.space, self.native = space, self._native
+        self.failure = ""  # what a fault's own fields cannot say
+        self._loaded: dict[Variant, Loaded] = {}
+
+    @cached_property
+    def _graph(self) -> Graph | str:
+        try:
+            return Graph(self.space, self._listing, self._first, first_hints(self.native))
+        except Untranslatable as error:
+            return str(error)
+
+    def load(self, variant: Variant) -> Loaded:
+        """Raises `Untranslatable`."""
+        with self._lock:
+            if variant not in self._loaded:
+                if isinstance(self._graph, str):
+                    raise Untranslatable(self._graph)
+                translation = Function(self._graph, self.native, variant).translate()
+                memory = self.space.memory
+                module, function = memory.card.load(self._image(translation.text))
+                unload = partial(memory.card.unload, module)
+                weakref.finalize(self, memory.when_idle.append, unload).atexit = False
+                self._loaded[variant] = Loaded(function, replace(translation, text=""))
+            return self._loaded[variant]
+
+    def _image(self, text: str) -> bytes:
+        card, images = self.space.memory.card, DiskCache(self.space.engine.settings.cache / "cuda")
+        machine = repr((card.capability, card.driver_version)).encode()
+        key = digest(machine, _compiler(self.wave_size), text.encode())
+        if (image := images.get(key)) is None:
+            image = card.assemble(ptx.to_ptx(text, self.wave_size))
+            images.put(key, image)
+        return image
+
+    def approximate_instructions(self) -> frozenset[str]:
+        """On the card, all that a wave could have reached."""
+        graph = self._graph if self._loaded else None
+        steps = graph.steps.values() if isinstance(graph, Graph) else ()
+        names = {name for step in steps if step.bound for name in step.bound.approximate}
+        return super().approximate_instructions() | names
+
+    def fault(self, dispatch_pointer: int) -> Fault:
+        with self._lock:
+            for step in self._listing.steps.values() if self._loaded else ():
+                if step.bound and not trace_of(step):
+                    _ = step.usage  # which gives it its reason
+        fault = super().fault(dispatch_pointer)
+        failure, self.failure = self.failure, ""
+        return replace(fault, reason=failure or fault.reason)

@@ -1,0 +1,271 @@
+"""Lowers loads and stores.
+
+A guard tests, for several accesses at once, that all lanes are aligned and within the memory that
+was guessed for them. If so they are plain instructions. If not, each goes through `serve`.
+"""
+
+from collections.abc import Callable, Sequence
+from ctypes import sizeof
+from typing import NamedTuple
+
+from rukh.engine.cuda.abi import ARGUMENTS, MAX_WINDOWS, PIECE_BYTES, WARP, Guess, Kind, Request
+from rukh.engine.cuda.abi import Window as Fields
+from rukh.engine.cuda.graph import Site
+from rukh.engine.cuda.lower.values import Values
+from rukh.engine.cuda.lower.warp import FALSE, Warp, operands
+from rukh.isa.ir import Node, Op, Type, const
+from rukh.isa.simplify import signed
+from rukh.isa.trace import Access, Action, Space
+
+REQUESTS = {Action.LOAD: Request.LOAD, Action.STORE: Request.STORE, Action.ATOMIC: Request.LOCATE}
+
+
+class Pointer(NamedTuple):
+    """Where one half finds the memory, if the guard holds."""
+
+    value: str  # into shared memory an i32, else an i64
+    mask: str
+
+
+class Windows:
+    """The mappings that the host is to look up before each launch."""
+
+    def __init__(self, argument_bytes: int) -> None:
+        self.guesses: list[Guess] = []
+        self._first = ARGUMENTS + argument_bytes
+
+    @property
+    def end(self) -> int:
+        return self._first + len(self.guesses) * sizeof(Fields)
+
+    def offset(self, site: Site, access: Access) -> int | None:
+        guess = Guess(site.roots, REQUESTS[access.action])
+        if guess not in self.guesses:
+            if not site.roots or len(self.guesses) == MAX_WINDOWS:
+                return None
+            self.guesses.append(guess)
+        return self._first + self.guesses.index(guess) * sizeof(Fields)
+
+
+def unit_of(access: Access) -> int:
+    """How many bytes one of the card's instructions moves, which must be aligned."""
+    in_words = access.place.space is Space.SCRATCH or not access.place.per_lane
+    return min(access.size, 4) if in_words or access.size == 12 else access.size
+
+
+def _without_constant(node: Node) -> tuple[Node, int]:
+    if node.constant is not None:
+        return const(node.type, 0), signed(node.constant, node.type)
+    if node.op is Op.ADD and node.args[1].constant is not None:
+        return node.args[0], signed(node.args[1].constant, node.type)
+    return node, 0
+
+
+def _address(values: Values, access: Access, half: int) -> tuple[str, int]:
+    """As a value and a constant. It is an i64 if the access is global."""
+    warp, place = values.warp, access.place
+    if place.space is not Space.GLOBAL:
+        node, constant = _without_constant(place.offset)
+        return values.of(node, half), constant
+    base, constant = _without_constant(place.base)
+    offset = values.of(place.offset, half)
+    offset = offset if place.offset.type is Type.I64 else warp.wide(offset)
+    return warp.op(f"add i64 {values.of(base)}, {offset}"), constant
+
+
+def address_of(values: Values, access: Access, half: int) -> str:
+    warp, (value, constant) = values.warp, _address(values, access, half)
+    if access.place.space is Space.GLOBAL:
+        return warp.op(f"add i64 {value}, {constant}")
+    return warp.wide(warp.words("add", value, constant))
+
+
+def length_of(values: Values, access: Access, half: int) -> str:
+    """Zero for a lane that takes no part."""
+    place = access.place
+    length = values.of(place.length, half) if place.length else access.size
+    return values.warp.select(values.of(place.mask, half), length, 0)
+
+
+class _Span(NamedTuple):
+    """Accesses that differ only by a constant."""
+
+    space: Space
+    window: int | None
+    value: str
+    mask: str
+    unit: int
+    remainder: int
+
+
+class Guard:
+    def __init__(self, warp: Warp, windows: Windows) -> None:
+        self._warp, self._windows = warp, windows
+        self._spans: dict[_Span, range] = {}
+        self._misses: list[str] = []
+
+    def add(self, values: Values, access: Access, site: Site) -> list[Pointer] | None:
+        """None if nothing can be guessed of the access."""
+        warp, place = self._warp, access.place
+        if site.argument is not None:
+            expected = warp.op(f"add i64 {kernarg_address(warp)}, {site.argument}")
+            self._misses.append(warp.op(f"icmp ne i64 {values.of(place.base)}, {expected}"))
+            return []
+        window = self._windows.offset(site, access) if place.space is Space.GLOBAL else None
+        if place.space is Space.GLOBAL and window is None:
+            return None
+        if place.space is Space.SCRATCH and access.action is Action.ATOMIC:
+            return None
+        pointers, unit = [], unit_of(access)
+        for half in warp.halves if place.per_lane else [0]:
+            value, constant = _address(values, access, half)
+            mask = values.of(place.mask, half)
+            if place.length:
+                length = values.of(place.length, half)
+                whole = warp.words("icmp eq", length, access.size)
+                part = warp.both(warp.words("icmp ne", length, 0), warp.negate(whole))
+                self._misses.append(warp.both(mask, part))
+                mask = warp.both(mask, whole)
+            span = _Span(place.space, window, value, mask, unit, constant % unit)
+            known = self._spans.get(span, range(constant, constant))
+            self._spans[span] = range(
+                min(known.start, constant), max(known.stop, constant + access.size)
+            )
+            pointers.append(Pointer(self._pointer(span, constant, half), mask))
+        return pointers
+
+    def _pointer(self, span: _Span, constant: int, half: int) -> str:
+        warp = self._warp
+        if span.window is not None:
+            start, pointer = self._field(span, "start"), self._field(span, "pointer")
+            moved = warp.op(f"add i64 {span.value}, {warp.op(f'sub i64 {pointer}, {start}')}")
+            return warp.op(f"add i64 {moved}, {constant}")
+        if span.space is Space.LDS:
+            return warp.words("add", warp.words("add", span.value, warp.lds()), constant)
+        offset = warp.words("add", span.value, constant)
+        byte = warp.words("and", offset, 3) if span.unit < 4 else "0"
+        within = warp.words("mul", warp.words("sub", offset, byte), warp.wave_size)
+        lane = warp.words("shl", warp.words("or", warp.thread, WARP * half), 2)
+        wave = warp.op(f"add i64 {warp.parameter('card_scratch', 'l')}, {warp.scratch_offset()}")
+        within = warp.words("add", within, warp.words("or", lane, byte))
+        return warp.op(f"add i64 {wave}, {warp.wide(within)}")
+
+    def _field(self, span: _Span, name: str) -> str:
+        return self._warp.parameter((span.window or 0) + getattr(Fields, name).offset, "l")
+
+    def fails(self) -> str:
+        warp, misses = self._warp, list(self._misses)
+        for span, bytes_ in self._spans.items():
+            kind = "i32" if span.window is None else "i64"
+            first = warp.op(f"add {kind} {span.value}, {bytes_.start}")
+            aligned = warp.op(
+                f"icmp eq {kind} {warp.op(f'and {kind} {first}, {span.unit - 1}')}, 0"
+            )
+            if span.window is None:
+                size = warp.parameter(
+                    "lds_bytes" if span.space is Space.LDS else "scratch_lane_bytes"
+                )
+            else:
+                first = warp.op(f"sub i64 {first}, {self._field(span, 'start')}")
+                size = self._field(span, "size")
+            if len(bytes_) > span.unit or span.space is Space.SCRATCH:  # else sizes are multiples
+                size = warp.op(
+                    f"call {kind} @llvm.usub.sat({kind} {size}, {kind} {len(bytes_) - 1})"
+                )
+            fits = warp.both(aligned, warp.op(f"icmp ult {kind} {first}, {size}"))
+            misses.append(warp.both(span.mask, warp.negate(fits)))
+        return warp.any(misses) if misses else FALSE
+
+
+def kernarg_address(warp: Warp) -> str:
+    """Showing LLVM that it is aligned lets it prove the guesses of `Site.argument`."""
+    return warp.op(f"and i64 {warp.parameter('kernarg', 'l')}, -16")
+
+
+def _words(access: Access) -> int:
+    return -(-access.size // 4)
+
+
+def _pieces(access: Access, wave_size: int) -> list[tuple[int, int, int]]:
+    """For each of the card's instructions: its first word, how many, and its offset."""
+    count = max(unit_of(access) // 4, 1)
+    pitch = 4 * (wave_size if access.place.space is Space.SCRATCH else 1)
+    return [(word, count, word * pitch) for word in range(0, _words(access), count)]
+
+
+def _suffix(access: Access, count: int) -> str:
+    """Volatile accesses stay in order, which is what lets lanes share LDS with no barrier."""
+    space = ".volatile.shared" if access.place.space is Space.LDS else ".global"
+    is_coherent = access.coherent and access.place.space is Space.GLOBAL
+    vector = f".v{count}" if count > 1 else ""
+    return f"{'.volatile' * is_coherent}{space}{vector}.u{8 * min(access.size, 4)}"
+
+
+def _load(warp: Warp, access: Access, pointer: Pointer) -> list[str]:
+    words, kind = [], "r" if access.place.space is Space.LDS else "l"
+    for _, count, offset in _pieces(access, warp.wave_size):
+        cleared = "".join(f"mov.b32 ${n}, 0; " for n in range(count))
+        load = (
+            f"@${count} ld{_suffix(access, count)} {operands(0, count)}, [${count + 1}+{offset}];"
+        )
+        words += warp.effect(cleared + load, f"{'r' * count}=b{kind}", pointer.mask, pointer.value)
+    return words
+
+
+def _store(warp: Warp, access: Access, pointer: Pointer, data: Sequence[str]) -> None:
+    kind = "r" if access.place.space is Space.LDS else "l"
+    for first, count, offset in _pieces(access, warp.wave_size):
+        text = f"@$0 st{_suffix(access, count)} [$1+{offset}], {operands(2, count)};"
+        words = data[first : first + count]
+        warp.effect(text, f"=b{kind}{'r' * count}", pointer.mask, pointer.value, *words)
+
+
+def _served(values: Values, access: Access, half: int, data: Sequence[str]) -> list[str]:
+    warp, place = values.warp, access.place
+    address, length = address_of(values, access, half), length_of(values, access, half)
+    kind = Kind(REQUESTS[access.action], place.space, half, access.size)
+    if place.per_lane:
+        return warp.serve(kind, values.site, address, length, data)
+    words: list[str] = []  # one thread loads them, so that all see the same
+    length = warp.select(warp.words("icmp eq", warp.thread, 0), length, 0)
+    for start in range(0, access.size, PIECE_BYTES):
+        rest = warp.op(f"call i32 @llvm.usub.sat(i32 {length}, i32 {start})")
+        piece = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
+        words += warp.serve(kind, values.site, warp.op(f"add i64 {address}, {start}"), piece)
+    return [warp.from_thread(Type.I32, word, 0) for word in words[: _words(access)]]
+
+
+def each_half(
+    values: Values, access: Access, act: Callable[[int, list[str]], Sequence[str]]
+) -> None:
+    """`act` takes a half and its data, and gives the words that it loaded."""
+    warp, place = values.warp, access.place
+    # Other threads' accesses must not move across it, though to ptxas they seem unrelated.
+    is_fenced = access.action is not Action.LOAD and place.space is Space.GLOBAL
+    if is_fenced:
+        warp.effect("bar.warp.sync -1;")
+    halves = warp.halves if place.per_lane else [0]
+    loaded = [act(half, [values.of(word, half) for word in access.data]) for half in halves]
+    if is_fenced:
+        warp.effect("bar.warp.sync -1;")
+    for word, lanes in enumerate(zip(*loaded, strict=True)):
+        values.results[access, word] = lanes
+
+
+def transfer(values: Values, access: Access, site: Site, pointers: list[Pointer] | None) -> None:
+    """A load or a store. It has `pointers` if a guard holds for it."""
+    warp = values.warp
+
+    def act(half: int, data: list[str]) -> Sequence[str]:
+        if pointers is None:
+            return _served(values, access, half, data)
+        if site.argument is not None:
+            return [
+                warp.parameter(ARGUMENTS + site.argument, "r", n) for n in range(_words(access))
+            ]
+        if access.action is Action.LOAD:
+            return _load(warp, access, pointers[half])
+        _store(warp, access, pointers[half], data)
+        return []
+
+    each_half(values, access, act)

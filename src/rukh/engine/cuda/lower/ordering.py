@@ -1,0 +1,146 @@
+"""Barriers, and the fences that let workgroups see one another's stores in order."""
+
+from collections.abc import Iterable
+
+from rukh.engine.cuda.graph import Graph
+from rukh.engine.cuda.hints import trace_of
+from rukh.engine.cuda.lower.registers import Variables
+from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
+from rukh.engine.listing import Step
+from rukh.isa.trace import Access, Action, Counter, Event, Fence, Space, Trace
+
+FENCE = "fence.acq_rel.sys;"
+
+
+def _global_accesses(traces: Iterable[Trace]) -> list[Access]:
+    effects = (effect for trace in traces for effect in trace.effects)
+    return [e for e in effects if isinstance(e, Access) and e.place.space is Space.GLOBAL]
+
+
+def _is_sampling(access: Access) -> bool:
+    return access.action is Action.ATOMIC or (access.coherent and access.action is Action.LOAD)
+
+
+class Fences:
+    """AMD's code releases by waiting for its stores, and has cache controls around every barrier.
+    A fence costs the card a microsecond, so one is made only where another workgroup could tell:
+    between such a wait and the next store, and at an invalidation that follows a coherent read.
+
+    Three flags follow that. LLVM works most of them out.
+    """
+
+    def __init__(self, graph: Graph, variables: Variables) -> None:
+        self._variables = variables
+        accesses = _global_accesses(graph.traces())
+        self._communicates = any(a.coherent or _is_sampling(a) for a in accesses)
+        self._stores = any(access.action is not Action.LOAD for access in accesses)
+
+    def _get(self, warp: Warp, flag: str) -> str:
+        return self._variables.load(warp, flag, "i1")
+
+    def _set(self, warp: Warp, flag: str, value: str) -> None:
+        self._variables.store(warp, flag, value, "i1")
+
+    def _fence_if(self, warp: Warp, flag: str) -> None:
+        condition = self._get(warp, flag)
+        with warp.rarely(condition):
+            warp.effect(FENCE)
+        self._set(warp, flag, FALSE)
+
+    def before(self, warp: Warp, trace: Trace) -> None:
+        accesses = _global_accesses([trace])
+        if any(access.action is not Action.LOAD for access in accesses):
+            self._fence_if(warp, "releasing")
+            self._set(warp, "stored", TRUE)
+        if any(map(_is_sampling, accesses)):
+            self._set(warp, "sampled", TRUE)
+        if Fence.ACQUIRE in trace.fences and self._communicates:
+            self._fence_if(warp, "sampled")
+        if self._releases(trace):
+            flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
+            self._set(warp, "releasing", warp.either(flags))
+            self._set(warp, "stored", FALSE)
+        if trace.exit in (Event.BARRIER, Event.WAIT) and self._communicates and self._stores:
+            self._set(warp, "stored", TRUE)  # by another wave, for which this one may release
+            self._set(warp, "releasing", TRUE)
+
+    def _releases(self, trace: Trace) -> bool:
+        allowed = trace.waits.get(Counter.VECTOR_STORES)
+        if allowed is None or allowed.node.constant != 0:
+            return Fence.RELEASE in trace.fences
+        # Before gfx10 one counter serves loads too, so most waits have nothing to do with stores.
+        return Counter.VECTOR_LOADS not in trace.waits or self._communicates
+
+
+class Barriers:
+    """A split barrier whose halves are close together is the card's own. Otherwise each wave
+    counts its signals in shared memory, after the LDS."""
+
+    BYTES = 4 * 32 + 16  # a count for each wave, and the highest
+
+    def __init__(self, graph: Graph, variables: Variables) -> None:
+        self._variables = variables
+        self.are_counted = any(self._is_apart(graph, step) for step in graph.steps.values())
+
+    @staticmethod
+    def _is_apart(graph: Graph, step: Step) -> bool:
+        trace = trace_of(step)
+        if trace is None or trace.exit is not Event.SIGNAL:
+            return bool(trace and trace.exit is Event.SIGNAL_IS_FIRST)
+        while step.next in graph.steps and step.next not in graph.leaders:
+            step = graph.steps[step.next]
+            if (trace := trace_of(step)) is None or trace.exit:
+                break
+        return trace is None or trace.exit is not Event.WAIT
+
+    def _slot(self, warp: Warp, number: object) -> str:
+        first = warp.words("add", warp.lds(), warp.parameter("lds_bytes"))
+        return warp.words("add", first, warp.words("shl", number, 2))
+
+    def _set(self, warp: Warp, slot: object, count: object) -> None:
+        text = "fence.acq_rel.cta; bar.warp.sync -1; st.volatile.shared.u32 [$0], $1;"
+        warp.effect(text, "=rr", self._slot(warp, slot), count)
+
+    def begin(self, warp: Warp) -> None:
+        if self.are_counted:
+            is_absent = warp.words(
+                "icmp uge", warp.words("shl", warp.thread, 5), warp.special("ntid.x")
+            )
+            self._set(warp, warp.thread, warp.select(is_absent, -1, 0))
+            self._set(warp, 32, 0)
+            warp.effect("bar.sync 0;")
+
+    def end(self, warp: Warp) -> None:
+        if self.are_counted:
+            self._set(warp, warp.wave, -1)
+
+    def signal(self, warp: Warp) -> str:
+        """Gives whether the wave is the first."""
+        if not self.are_counted:
+            return FALSE
+        count = warp.words("add", self._variables.load(warp, "signals"), 1)
+        self._variables.store(warp, "signals", count)
+        text = "atom.shared.max.u32 $0, [$1], $2;"
+        (highest,) = warp.effect(text, "r=rr", self._slot(warp, 32), count)
+        self._set(warp, warp.wave, count)
+        return warp.any([warp.words("icmp ult", highest, count)])
+
+    def wait(self, warp: Warp) -> None:
+        if not self.are_counted:
+            warp.effect("bar.sync 0;")
+            return
+        head, after = warp.new_label(), warp.new_label()
+        warp.jump(head)
+        warp.begin(head)
+        stop_if_told(warp)
+        text = "ld.volatile.shared.u32 $0, [$1]; fence.acq_rel.cta;"
+        (count,) = warp.effect(text, "r=r", self._slot(warp, warp.thread))
+        is_late = warp.words("icmp ult", count, self._variables.load(warp, "signals"))
+        warp.branch(warp.any([is_late]), head, after)
+        warp.begin(after)
+
+
+def stop_if_told(warp: Warp, load: str = "ld.volatile") -> None:
+    (flag,) = warp.effect(f"{load}.global.u32 $0, [$1];", "r=l", warp.parameter("control", "l"))
+    with warp.leaving_if(warp.any([warp.words("icmp ne", flag, 0)]), likely=False):
+        warp.do("ret void")

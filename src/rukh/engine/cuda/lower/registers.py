@@ -1,0 +1,134 @@
+"""A wave's registers while one block is lowered. Between blocks they are in variables, which LLVM
+turns into SSA values.
+
+A scalar is kept both as a word and as each thread's own bit of it, and a vector both with and
+without its inactive lanes. LLVM drops whichever nothing reads. So lane masks stay predicates until
+something wants their bits, and a temporary is never blended with what was there before.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from rukh.engine.cuda.lower.warp import Warp
+from rukh.isa.instruction import EXEC, VCC
+
+_MASKS = {EXEC, EXEC + 1, VCC, VCC + 1}
+
+
+class Scalar(NamedTuple):
+    word: str
+    bit: str
+    is_mask: bool = False  # the bit is probably the cheaper of the two
+
+
+class Vector(NamedTuple):
+    active: Sequence[str]  # for each half
+    inactive: Sequence[str]
+
+
+class Variables(dict[str, str]):
+    """The type of each. All start as zero."""
+
+    def load(self, warp: Warp, name: str, type: str = "i32") -> str:
+        self[name] = type
+        return warp.fresh(f"load {type}, ptr %{name}")
+
+    def store(self, warp: Warp, name: str, value: object, type: str = "i32") -> None:
+        self[name] = type
+        warp.do(f"store {type} {value}, ptr %{name}")
+
+    def declarations(self) -> Iterator[str]:
+        for name, type in self.items():
+            yield f"%{name} = alloca {type}"
+        for name, type in self.items():
+            if not type.startswith("["):
+                yield f"store {type} zeroinitializer, ptr %{name}"
+
+
+class Registers:
+    def __init__(self, warp: Warp, variables: Variables) -> None:
+        self._warp, self._variables = warp, variables
+        self._scalars: dict[int, Scalar] = {}
+        self._vectors: dict[int, Vector] = {}
+        self._unsaved: dict[int, None] = {}  # in the order of writing
+        self._under_this_exec: set[int] = set()  # vectors whose active lanes have a variable
+        self._written: set[int] = set()
+        self._after_meeting: set[int] = set()
+
+    def scalar(self, slot: int) -> Scalar:
+        if slot not in self._scalars:
+            word = self._variables.load(self._warp, f"s{slot}")
+            bit = self._variables.load(self._warp, f"p{slot}", "i1")
+            self._scalars[slot] = Scalar(word, bit, slot in _MASKS)
+        return self._scalars[slot]
+
+    def set_scalar(self, slot: int, value: Scalar) -> None:
+        if slot - EXEC in self._warp.halves:
+            self.save()
+            self._vectors.clear()
+            self._under_this_exec.clear()
+        self._scalars[slot] = value
+        self._unsaved[slot] = None
+
+    def _load(self, prefix: str, location: int) -> list[str]:
+        names = (f"{prefix}{location}.{half}" for half in self._warp.halves)
+        return [self._variables.load(self._warp, name) for name in names]
+
+    def _vector(self, location: int) -> Vector:
+        if location not in self._vectors:
+            whole = self._load("r", location)
+            active = self._load("a", location) if location in self._under_this_exec else whole
+            self._vectors[location] = Vector(active, whole)
+        return self._vectors[location]
+
+    def vector(self, location: int, inactive_too: bool = True) -> list[str]:
+        active, inactive = self._vector(location)
+        if not inactive_too or location not in self._unsaved:
+            return list(inactive if inactive_too else active)
+        return [
+            self._warp.select(self.scalar(EXEC + half).bit, active[half], inactive[half])
+            for half in self._warp.halves
+        ]
+
+    def set_vector(self, location: int, values: Sequence[str], inactive_too: bool = True) -> None:
+        inactive = values if inactive_too else self._vector(location).inactive
+        self._vectors[location] = Vector(values, inactive)
+        self._unsaved[location] = None
+
+    def save(self, active_too: bool = False) -> None:
+        """Brings the variables up to date."""
+        warp, store = self._warp, self._variables.store
+        for location in self._unsaved:
+            if scalar := self._scalars.get(location):
+                store(warp, f"s{location}", scalar.word)
+                store(warp, f"p{location}", scalar.bit, "i1")
+                continue
+            active, whole = self._vectors[location].active, self.vector(location)
+            self._vectors[location] = Vector(active, whole)
+            for half in warp.halves:
+                store(warp, f"r{location}.{half}", whole[half])
+                if active_too:
+                    store(warp, f"a{location}.{half}", active[half])
+            (self._under_this_exec.add if active_too else self._under_this_exec.discard)(location)
+        self._written.update(self._unsaved)
+        self._unsaved.clear()
+
+    @contextmanager
+    def alternative(self) -> Iterator[None]:
+        """One of several paths that start with everything saved, write the same registers but not
+        exec, and meet again."""
+        assert not self._unsaved
+        scalars, vectors = dict(self._scalars), dict(self._vectors)
+        under_this_exec, self._written = set(self._under_this_exec), set()
+        with self._warp.aside():
+            yield
+            self.save(active_too=True)
+        self._scalars, self._vectors = scalars, vectors
+        self._under_this_exec, self._after_meeting = under_this_exec, self._under_this_exec
+
+    def meet(self) -> None:
+        self._under_this_exec = self._after_meeting
+        for location in self._written:
+            self._scalars.pop(location, None)
+            self._vectors.pop(location, None)

@@ -1,0 +1,111 @@
+"""Gives a new wave its first registers, as `start_group` does on the CPU."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from rukh.engine._native import lib
+from rukh.engine.cuda.abi import ARGUMENTS, RECIPROCAL_BITS, WARP, offset_of
+from rukh.engine.cuda.hints import KERNARG_ADDRESS, Hint, Hints
+from rukh.engine.cuda.lower.access import kernarg_address
+from rukh.engine.cuda.lower.registers import Registers, Scalar
+from rukh.engine.cuda.lower.warp import TRUE, Warp
+from rukh.isa.instruction import EXEC
+from rukh.isa.ir import Type
+from rukh.isa.trace import FIRST_VECTOR
+
+_ROOTS = {
+    lib.RUKH_FROM_DESCRIPTOR_0: "scratch",
+    lib.RUKH_FROM_PACKET_LOW: "packet",
+    lib.RUKH_FROM_QUEUE_LOW: "queue",
+    lib.RUKH_FROM_KERNARG_LOW: "kernarg",
+}
+
+
+class Variant(NamedTuple):
+    """What a translation assumes of its workgroups."""
+
+    threads: int  # at most; the fewer, the more registers each may have
+    is_full: bool  # every wave has all its lanes
+    is_flat: bool  # there is one dimension
+
+    @classmethod
+    def of(cls, shape: tuple[int, ...], wave_size: int) -> "Variant":
+        items = shape[0] * shape[1] * shape[2]
+        threads = -(-items // wave_size) * WARP
+        return cls(
+            max(256, 1 << (threads - 1).bit_length()), items % wave_size == 0, items == shape[0]
+        )
+
+
+def kernarg_slot(kernel: Any) -> int | None:
+    """`kernel` is a `rukh_kernel`, here and below."""
+    sources = list(kernel.user_sources)
+    return (
+        sources.index(lib.RUKH_FROM_KERNARG_LOW) if lib.RUKH_FROM_KERNARG_LOW in sources else None
+    )
+
+
+def first_hints(kernel: Any) -> Hints:
+    hints = {}
+    for slot, source in enumerate(kernel.user_sources):
+        if source in _ROOTS:
+            hints[slot] = hints[slot + 1] = Hint(roots=frozenset({offset_of(_ROOTS[source])}))
+    if (first := kernarg_slot(kernel)) is not None:
+        for slot, word in enumerate(divmod(KERNARG_ADDRESS, 1 << 32)[::-1], first):
+            hints[slot] = hints[slot]._replace(values=frozenset({word}))
+    for word in range(kernel.preload_words):
+        root = ARGUMENTS + (kernel.preload_offset + 4 * word & -8)
+        hints[kernel.preload_slot + word] = Hint(roots=frozenset({root}))
+    return hints
+
+
+def _system_values(warp: Warp) -> dict[int, str]:
+    wave = warp.from_thread(Type.I32, warp.wave, 0)  # which shows ptxas that it is uniform
+    values = {
+        lib.RUKH_FROM_WAVE_INDEX: wave,
+        lib.RUKH_FROM_WAVE_COUNT: warp.words("lshr", warp.special("ntid.x"), 5),
+        lib.RUKH_FROM_FIRST_WAVE: warp.select(warp.words("icmp eq", wave, 0), 1, 0),
+        lib.RUKH_FROM_SCRATCH_OFFSET: warp.split(warp.scratch_offset())[0],
+    }
+    for n, axis in enumerate("xyz"):
+        first = warp.parameter("first_group", "r", n)
+        values[lib.RUKH_FROM_GROUP_X + n] = warp.words("add", first, warp.special(f"ctaid.{axis}"))
+    return values
+
+
+def _coordinates(warp: Warp, item: str) -> Iterator[str]:
+    for axis in (0, 1):
+        scaled = warp.words("mul", item, warp.parameter("reciprocals", "r", axis))
+        rest = warp.words("lshr", scaled, RECIPROCAL_BITS)
+        yield warp.words("sub", item, warp.words("mul", rest, warp.parameter("shape", "r", axis)))
+        item = rest
+    yield item
+
+
+def start_wave(warp: Warp, registers: Registers, kernel: Any, variant: Variant) -> None:
+    words = {n: warp.parameter("user_scalars", "r", n) for n in range(len(kernel.user_sources))}
+    if (first := kernarg_slot(kernel)) is not None:
+        words[first], words[first + 1] = warp.split(kernarg_address(warp))
+    system = _system_values(warp)
+    for seed in kernel.seeds[0 : kernel.seed_count]:
+        field = warp.words("shl", system[seed.source], seed.shift)
+        words[seed.slot] = warp.words("or", words[seed.slot] if seed.adds else 0, field)
+    for slot, word in words.items():
+        registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
+
+    wave = warp.words("mul", warp.wave, warp.wave_size)
+    lowest = warp.special("tid.x") if len(warp.halves) == 1 else warp.words("or", wave, warp.thread)
+    ids = []
+    for half in warp.halves:
+        item = warp.words("and", warp.words("add", lowest, WARP * half), 1023)
+        active = TRUE if variant.is_full else warp.words("icmp ult", item, warp.parameter("items"))
+        word = "-1" if variant.is_full else warp.ballot(active)
+        registers.set_scalar(EXEC + half, Scalar(word, active, is_mask=True))
+        x, y, z = (item, "0", "0") if variant.is_flat else _coordinates(warp, item)
+        if kernel.packs_ids:
+            x = warp.words(
+                "or", x, warp.words("shl", warp.words("or", y, warp.words("shl", z, 10)), 10)
+            )
+        ids.append((x, y, z))
+    for axis in range(kernel.id_dimensions):
+        registers.set_vector(FIRST_VECTOR + axis, [each[axis] for each in ids])

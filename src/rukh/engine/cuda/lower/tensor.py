@@ -1,0 +1,215 @@
+"""Lowers products of 16-bit floats to tensor cores.
+
+Both vendors give each bit of a row, column or k either to the thread's number or to the register's,
+but not the same bits. Factors are rearranged for each product. Accumulators stay in the tensor
+cores' layout until something else wants them.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import product as combinations
+from typing import NamedTuple
+
+from rukh.engine.cuda.lower.registers import Registers
+from rukh.engine.cuda.lower.values import Values, registers_under
+from rukh.engine.cuda.lower.warp import Warp, operands
+from rukh.isa.ir import Node, Op, Type
+from rukh.isa.matrix import Matrix, Product, Spread
+from rukh.isa.trace import Multiply, Trace
+
+Label = tuple[str, int]  # an axis and a bit; along the axis "-" lie copies, of which 0 counts
+_THREAD_BITS = 5
+
+
+class Layout(NamedTuple):
+    """What each bit of a thread's number stands for, and each bit of its words' numbers."""
+
+    thread: tuple[Label, ...]
+    words: tuple[Label, ...]
+
+
+def _layout(spread: Spread, packed: bool = False) -> Layout:
+    """A thread's words go element by element, and then half by half."""
+    lane = tuple(label or ("-", n) for n, label in enumerate(spread.lane))
+    element = tuple(filter(None, spread.element[packed:]))
+    return Layout(lane[:_THREAD_BITS], element + lane[_THREAD_BITS:])
+
+
+def _rearranged(warp: Warp, words: Sequence[str], given: Layout, wanted: Layout) -> list[str]:
+    words, thread, places = list(words), list(given.thread), list(given.words)
+    for position, label in enumerate(given.thread):
+        if label in wanted.thread:
+            continue
+        incoming = next(
+            each for each in (wanted.thread[position], *wanted.thread) if each in places
+        )
+        bit, is_upper = 1 << places.index(incoming), warp.test(warp.thread, 1 << position)
+        for n in (n for n in range(len(words)) if not n & bit):
+            low, high = words[n], words[n | bit]
+            got = warp.from_thread(
+                Type.I32, warp.select(is_upper, low, high), 1 << position, "bfly"
+            )
+            words[n], words[n | bit] = (
+                warp.select(is_upper, got, low),
+                warp.select(is_upper, high, got),
+            )
+        thread[position], places[places.index(incoming)] = incoming, label
+    bits = [1 << places.index(label) for label in wanted.words]
+    order = (sum(bit for k, bit in enumerate(bits) if n >> k & 1) for n in range(1 << len(bits)))
+    words = [words[n] for n in order]
+    if tuple(thread) == wanted.thread:
+        return words
+    source = "0"
+    for position, label in enumerate(thread):
+        has_bit = warp.test(warp.thread, 1 << wanted.thread.index(label))
+        source = warp.words("or", source, warp.select(has_bit, 1 << position, 0))
+    return [warp.from_thread(Type.I32, word, source) for word in words]
+
+
+def _for_mma(given: Layout, outer: str) -> Layout:
+    """A factor as `mma` takes it: two bits of k and then three of the other axis in the thread.
+    Which bits they are is free, so as few move as can be."""
+    spare = [*given.thread, *given.words]
+    axes = ("k", "k", outer, outer, outer)
+    kept = [
+        label if label[0] == axis else None for label, axis in zip(given.thread, axes, strict=True)
+    ]
+    spare = [label for label in spare if label not in kept]
+    thread = []
+    for label, axis in zip(kept, axes, strict=True):
+        thread.append(label or spare.pop(next(n for n, x in enumerate(spare) if x[0] == axis)))
+    rest = (sorted(label for label in spare if label[0] == axis) for axis in ("k", outer))
+    return Layout(tuple(thread), (*next(rest), *next(rest)))
+
+
+def _accumulator_layout(product: Product) -> Layout:
+    a = _for_mma(_layout(product.a.spread, packed=True), "i")
+    b = _for_mma(_layout(product.b.spread, packed=True), "j")
+    outer = (label for label in a.words + b.words if label[0] != "k")
+    return Layout(b.thread[3:] + a.thread[2:], (b.thread[2], *outer))
+
+
+def suits_tensor_cores(product: Product) -> bool:
+    a, c = product.a, product.c
+    is_plain = not (product.positions or product.fold) and c.spread.size("b") == 1
+    return (
+        is_plain and a.element in ("f16", "bf16") and c.element == "f32" and a.spread.size("k") >= 8
+    )
+
+
+class Tile(NamedTuple):
+    """A row of registers that holds an accumulator in the tensor cores' layout."""
+
+    first: int
+    count: int
+    plain: Layout
+    tensor: Layout
+
+    @property
+    def locations(self) -> int:
+        return (1 << self.count) - 1 << self.first
+
+    def read(self, registers: Registers) -> list[str]:
+        rows = [registers.vector(self.first + n) for n in range(self.count)]
+        return [word for half in zip(*rows, strict=True) for word in half]
+
+    def write(self, registers: Registers, words: Sequence[str]) -> None:
+        for n in range(self.count):
+            registers.set_vector(self.first + n, words[n :: self.count])
+
+
+Tiles = frozenset[Tile]
+
+
+def _as_it_is(node: Node) -> Node:
+    return node.args[0] if node.op is Op.BITCAST else node
+
+
+def _row(locations: Sequence[Node | None]) -> int | None:
+    """The first, if they are consecutive registers."""
+    numbers = [location.constant if location else None for location in locations]
+    first = numbers[0]
+    return first if first and numbers == list(range(first, first + len(numbers))) else None
+
+
+@lru_cache(maxsize=1024)
+def tiles_of(trace: Trace) -> tuple[Tile | None, Tile | None]:
+    """The addend and the result of a product, where they can be in the tensor cores' layout."""
+    effect = trace.effects[0] if trace.usage.multiplies else None
+    if not isinstance(effect, Multiply) or not suits_tensor_cores(effect.product):
+        return None, None
+    product, c = effect.product, effect.product.c
+    addends = list(map(_as_it_is, c.values))
+    source = _row([node.args[0] if node.op is Op.VECTOR else None for node in addends])
+    results = [_as_it_is(write.active).attr for write in trace.vector_writes.values()]
+    is_plain = results == [(effect, n) for n in range(len(addends))]
+    target = _row(list(trace.vector_writes)) if is_plain else None
+    shape = len(addends), _layout(c.spread), _accumulator_layout(product)
+    tiles = [Tile(first, *shape) if first else None for first in (source, target)]
+    factors = {node for matrix in (product.a, product.b) for node in matrix.values}
+    if tiles[0] and tiles[0].locations & registers_under(factors):
+        tiles[0] = None
+    return tiles[0], tiles[1]
+
+
+def tiles_before(trace: Trace, tiles: Tiles) -> Tiles:
+    """What the instruction needs, given what there is."""
+    usage, (source, _) = trace.usage, tiles_of(trace)
+    used = -1 if usage.indexed else usage.reads | usage.reads_inactive | usage.writes
+    return frozenset(filter(None, [source, *(t for t in tiles if not t.locations & used)]))
+
+
+def tiles_after(trace: Trace, tiles: Tiles) -> Tiles:
+    kept = (tile for tile in tiles_before(trace, tiles) if not tile.locations & trace.usage.writes)
+    return frozenset(filter(None, [tiles_of(trace)[1], *kept]))
+
+
+def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) -> None:
+    for tile in sorted(given - wanted):
+        tile.write(registers, _rearranged(warp, tile.read(registers), tile.tensor, tile.plain))
+    for tile in sorted(wanted - given):
+        tile.write(registers, _rearranged(warp, tile.read(registers), tile.plain, tile.tensor))
+
+
+def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]:
+    """Its words as `mma` takes them, and how many of them lie along k."""
+    warp, words = values.warp, []
+
+    def narrowed(node: Node, half: int) -> str:
+        if matrix.element == "f16":
+            bits = warp.op(f"bitcast half {values.of(node.args[0], half)} to i16")
+            return warp.op(f"zext i16 {bits} to i32")
+        return warp.words("lshr", warp.op(f"bitcast float {values.of(node, half)} to i32"), 16)
+
+    for half, n in combinations(warp.halves, range(0, len(matrix.values), 2)):
+        low, high = (narrowed(node, half) for node in matrix.values[n : n + 2])
+        words.append(warp.words("or", low, warp.words("shl", high, 16)))
+    given = _layout(matrix.spread, packed=True)
+    wanted = _for_mma(given, outer)
+    return _rearranged(warp, words, given, wanted), 1 << sum(x[0] == "k" for x in wanted.words)
+
+
+def multiply(values: Values, effect: Multiply) -> None:
+    warp, product, (source, target) = values.warp, effect.product, tiles_of(values.trace)
+    plain, tensor = _layout(product.c.spread), _accumulator_layout(product)
+    (a, depth), (b, _) = _factor(values, product.a, "i"), _factor(values, product.b, "j")
+    addends = (values.of(node, half) for half in warp.halves for node in product.c.values)
+    c = [warp.op(f"bitcast float {addend} to i32") for addend in addends]
+    if not source and any(node.varying for node in product.c.values):
+        c = _rearranged(warp, c, plain, tensor)
+
+    step, rows, element = min(depth, 2), len(a) // depth, product.a.element
+    name = f"mma.sync.aligned.m16n8k{8 * step}.row.col.f32.{element}.{element}.f32"
+    lists = operands(0, 4), operands(4, 2 * step), operands(4 + 2 * step, step)
+    text = f"{name} {', '.join(lists)}, {operands(4 + 3 * step, 4)};"
+    for k, j, i in combinations(range(0, depth, step), range(len(b) // depth), range(0, rows, 2)):
+        left = [a[row * depth + n] for n in range(k, k + step) for row in (i, i + 1)]
+        right, at = b[j * depth + k :][:step], 2 * (j * rows + i)
+        constraints = "rrrr=" + "r" * (4 + 3 * step)
+        c[at : at + 4] = warp.collective(text, constraints, *left, *right, *c[at : at + 4])
+
+    if not target:
+        c = _rearranged(warp, c, tensor, plain)
+    count = len(product.c.values)
+    for n in range(count):
+        values.results[effect, n] = [warp.op(f"bitcast i32 {x} to float") for x in c[n::count]]

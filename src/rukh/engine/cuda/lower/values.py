@@ -1,0 +1,233 @@
+"""Lowers the pure operations of one instruction, from the registers as they were before it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+
+from rukh.engine.cuda.abi import WARP
+from rukh.engine.cuda.hints import address_at
+from rukh.engine.cuda.lower.registers import Registers, Scalar
+from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
+from rukh.engine.listing import Step
+from rukh.engine.lower import arithmetic
+from rukh.engine.lower.stages import in_order
+from rukh.isa.instruction import EXEC
+from rukh.isa.ir import Node, Op, Type, const
+from rukh.isa.simplify import BITWISE
+from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, Trace
+
+_INDEXABLE_SCALARS = range(128)
+
+
+def operation(warp: Warp, node: Node, values: list[str]) -> str:
+    """One that stays within a lane."""
+    if node.op is Op.CTTZ:  # LLVM would branch around zero
+        wide = node.type is Type.I64
+        word = values[0] if wide else warp.op(f"or i64 {warp.wide(values[0])}, {1 << 32}")
+        count = warp.pure("{ .reg .b64 t; brev.b64 t, $1; clz.b64 $0, t; }", "r=l", word)
+        return warp.wide(count) if wide else count
+    alone = Node(node.op, node.type, tuple(const(a.type, 0) for a in node.args), node.attr, False)
+    return arithmetic.operation(warp, alone, values)
+
+
+def applied(warp: Warp, update: Node, arguments: Sequence[str]) -> str:
+    """The value of an expression in ARGUMENT nodes."""
+    values: dict[Node, str] = {}
+    for node in in_order([update], set()):
+        if node.constant is not None:
+            values[node] = arithmetic.literal(node.type, node.constant)
+        elif node.op is Op.ARGUMENT:
+            assert isinstance(node.attr, int)
+            values[node] = arguments[node.attr]
+        else:
+            values[node] = operation(warp, node, [values[arg] for arg in node.args])
+    return values[update]
+
+
+def registers_under(nodes: Iterable[Node]) -> int:
+    """The locations that the nodes read, as a bit mask. It is -1 if they need anything else that
+    cannot be had before their instruction."""
+    found = 0
+    for node in in_order(nodes, set()):
+        if node.op in (Op.SCALAR, Op.VECTOR) and node.args[0].constant is not None:
+            found |= 1 << node.args[0].constant
+        elif node.op in (Op.SCALAR, Op.VECTOR, Op.SOURCE, Op.RESULT):
+            return -1
+    return found
+
+
+class Values:
+    def __init__(
+        self, warp: Warp, registers: Registers, step: Step, trace: Trace, entry: int, vgprs: int
+    ) -> None:
+        self.warp, self.registers, self.step, self.trace = warp, registers, step, trace
+        self.site = step.key.pc - entry
+        self.results: dict[tuple[object, int], Sequence[str]] = {}  # by RESULT's `attr`, each half
+        self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
+        self._known: dict[tuple[Node, int], str] = {}
+
+    def lanes(self, node: Node) -> list[str]:
+        return [self.of(node, half) for half in self.warp.halves]
+
+    def of(self, node: Node, half: int = 0) -> str:
+        key = node, half if node.varying else 0
+        if key not in self._known:
+            self._known[key] = self._lower(*key)
+        return self._known[key]
+
+    def _lower(self, node: Node, half: int) -> str:
+        warp, args = self.warp, node.args
+        match node.op:
+            case Op.CONST if node.type is Type.BIT:
+                return TRUE if node.attr else FALSE
+            case Op.CONST:
+                return arithmetic.literal(node.type, node.constant or 0)
+            case Op.SCALAR:
+                return self._chosen(args[0], lambda slot: self.registers.scalar(slot).word)
+            case Op.VECTOR | Op.SOURCE:
+                usage = self.trace.usage
+                whole = usage.indexed or bool(usage.reads_inactive >> (args[0].constant or 0) & 1)
+                return self._chosen(args[0], lambda at: self.registers.vector(at, whole)[half])
+            case Op.RESULT:
+                return self.results[node.attr][half]  # type: ignore[index]
+            case Op.PC:
+                distance = address_at(self.step, node.attr) - self._entry
+                return warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
+            case Op.SCRATCH_BASE:
+                return warp.op(f"add i64 {warp.parameter('scratch', 'l')}, {warp.scratch_offset()}")
+            case Op.LANE_ID:
+                return warp.words("or", warp.thread, WARP * half)
+            case Op.LANE_BIT:
+                return self._own_bit(args[0], half)
+            case Op.BALLOT:
+                words = list(map(warp.ballot, self.lanes(args[0])))
+                return warp.join(*words) if node.type is Type.I64 else words[0]
+            case Op.EQ if args[1].constant == 0 and self._is_mask(args[0]):
+                bits = [self._own_bit(args[0], n) for n in range(args[0].type.bits // WARP)]
+                return warp.negate(warp.any(bits))
+            case Op.READ_LANE:
+                lane, values = self.of(args[1]), self.lanes(args[0])
+                kind = arithmetic.element_type(node.type)
+                value = warp.select(warp.test(lane, WARP), values[-1], values[0], kind)
+                return warp.from_thread(node.type, value, lane)
+            case Op.ROW_SHUFFLE:
+                return self._row_shuffle(node, half)
+            case Op.PULL:
+                return self._pull(args[0], self.of(args[1], half))
+            case Op.PUSH:
+                return self._push(node, half)
+        return operation(warp, node, [self.of(arg, half) for arg in args])
+
+    # Registers, some of which are chosen as the wave runs.
+
+    def _candidates(self, location: Node) -> range:
+        """The constants in the expression show which file it indexes."""
+        parts = [node.args[1].constant for node in in_order([location], set()) if node.op is Op.OR]
+        bank = next((bank for bank in (FIRST_ACCUMULATOR, FIRST_VECTOR) if bank in parts), None)
+        return _INDEXABLE_SCALARS if bank is None else range(bank, bank + self._vgprs)
+
+    def _is_at(self, location: Node, number: int) -> str:
+        return self.warp.words("icmp eq", self.of(location), number)
+
+    def _chosen(self, location: Node, read: Callable[[int], str]) -> str:
+        if location.constant is not None:
+            return read(location.constant)
+        found = "0"
+        for number in self._candidates(location):
+            found = self.warp.select(self._is_at(location, number), read(number), found)
+        return found
+
+    def commit(self) -> None:
+        warp, registers, trace = self.warp, self.registers, self.trace
+        scalars = [
+            (at, Scalar(self.of(node), self._own_bit(node, 0), self._is_mask(node)))
+            for at, node in trace.scalar_writes.items()
+        ]
+        vectors = []
+        for at, write in trace.vector_writes.items():
+            is_masked = write.inactive.op is Op.VECTOR and write.inactive.args[0] is at
+            node = write.active if is_masked else trace.merged(write)
+            vectors.append((at, self.lanes(node), not is_masked))
+        for at in (*trace.scalar_writes, *trace.vector_writes):
+            self.of(at)
+        for at, values, inactive_too in vectors:
+            if at.constant is not None:
+                registers.set_vector(at.constant, values, inactive_too)
+                continue
+            for number in self._candidates(at):
+                pairs = zip(values, registers.vector(number), strict=True)
+                chosen = [warp.select(self._is_at(at, number), *pair) for pair in pairs]
+                registers.set_vector(number, chosen, inactive_too)
+        for at, scalar in scalars:
+            if at.constant is not None:
+                registers.set_scalar(at.constant, scalar)
+                continue
+            for slot in self._candidates(at):
+                word = warp.select(self._is_at(at, slot), scalar.word, registers.scalar(slot).word)
+                registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
+
+    # Lane masks.
+
+    def _is_mask(self, node: Node) -> bool:
+        if node.varying or node.type not in (Type.I32, Type.I64):
+            return False
+        if node.op is Op.SCALAR and (slot := node.args[0].constant) is not None:
+            return self.registers.scalar(slot).is_mask
+        is_logic = node.op in BITWISE or node.op in (Op.PACK, Op.LOW, Op.HIGH)
+        return node.op is Op.BALLOT or (is_logic and any(map(self._is_mask, node.args)))
+
+    def _own_bit(self, node: Node, word: int) -> str:
+        """The thread's bit in one word of a uniform value."""
+        warp, args = self.warp, node.args
+        match node.op:
+            case Op.SCALAR if (slot := args[0].constant) is not None:
+                return self.registers.scalar(slot).bit
+            case Op.BALLOT:
+                return self.of(args[0], word)
+            case Op.LOW | Op.HIGH:
+                return self._own_bit(args[0], node.op is Op.HIGH)
+            case Op.PACK:
+                return self._own_bit(args[word], 0)
+            case Op.SEXT if args[0].type is Type.BIT:
+                return self.of(args[0])
+            case Op.SELECT:
+                choices = (self._own_bit(arg, word) for arg in args[1:])
+                return warp.select(self.of(args[0]), next(choices), next(choices), "i1")
+            case Op.AND | Op.OR | Op.XOR:
+                a, b = (self._own_bit(arg, word) for arg in args)
+                return warp.op(f"{node.op.name.lower()} i1 {a}, {b}")
+        value = self.of(node)
+        return warp.own_bit(warp.split(value)[word] if node.type is Type.I64 else value)
+
+    # Between lanes.
+
+    def _row_shuffle(self, node: Node, half: int) -> str:
+        assert isinstance(node.attr, tuple)
+        warp, source = self.warp, node.args[0]
+        table = sum(column << 4 * n for n, column in enumerate(node.attr))
+        position = warp.wide(warp.words("shl", warp.words("and", warp.thread, 15), 2))
+        column = warp.words("and", warp.split(warp.op(f"lshr i64 {table}, {position}"))[0], 15)
+        thread = warp.words("or", warp.words("and", warp.thread, 16), column)
+        if source.op is Op.LANE_BIT and source.args[0] is self.trace.first_exec.node:
+            inactive = warp.words("xor", self.registers.scalar(EXEC + half).word, -1)
+            return warp.negate(warp.test(warp.words("lshr", inactive, thread), 1))
+        return warp.from_thread(node.type, self.of(source, half), thread)
+
+    def _pull(self, source: Node, lane: str) -> str:
+        warp, kind = self.warp, arithmetic.element_type(source.type)
+        pulled = [warp.from_thread(source.type, value, lane) for value in self.lanes(source)]
+        return warp.select(warp.test(lane, WARP), pulled[-1], pulled[0], kind)
+
+    def _push(self, node: Node, half: int) -> str:
+        """Each lane finds, bit by bit, the lanes that name it, and pulls from the last."""
+        warp, (value, lane, sends) = self.warp, node.args
+        own, senders = warp.words("or", warp.thread, WARP * half), []
+        for named, sending in zip(self.lanes(lane), self.lanes(sends), strict=True):
+            agree = [warp.ballot(sending)]
+            for bit in (1 << n for n in range(warp.wave_size.bit_length() - 1)):
+                flip = warp.select(warp.test(own, bit), 0, -1)
+                agree.append(warp.words("xor", warp.ballot(warp.test(named, bit)), flip))
+            senders.append(reduce(lambda a, b: warp.words("and", a, b), agree))
+        bits = warp.join(*[*senders, "0"][:2])
+        zeros = warp.split(warp.op(f"call i64 @llvm.ctlz(i64 {bits}, i1 false)"))[0]
+        pulled = self._pull(value, warp.words("sub", 63, zeros))
+        return warp.select(warp.op(f"icmp ne i64 {bits}, 0"), pulled, 0)

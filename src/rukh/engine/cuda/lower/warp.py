@@ -1,0 +1,158 @@
+"""IR for what a warp does together, and for the launch's parameters."""
+
+from collections.abc import Iterator, Sequence
+
+from rukh.engine.cuda.abi import WARP, Kind, offset_of
+from rukh.engine.cuda.ptx import SYMBOL
+from rukh.engine.lower.arithmetic import element_type
+from rukh.engine.lower.code import Code
+from rukh.isa.ir import Type
+
+TRUE, FALSE = "true", "false"
+ATTRIBUTES = """
+attributes #0 = { nounwind willreturn memory(none) }
+attributes #1 = { nounwind willreturn convergent memory(none) }
+attributes #2 = { nounwind convergent }"""
+
+_PARAMETERS = f"{SYMBOL}_param_0"
+_TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float"}  # by PTX's constraint
+_SERVE = f"""{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
+.param .b64 p0; .param .b32 p1; .param .b32 p2; .param .b64 p3; .param .b32 p4;
+.param .align 16 .b8 p5[16]; .param .align 16 .b8 r[16];
+st.param.b64 [p0], a; st.param.b32 [p1], $4; st.param.b32 [p2], $5; st.param.b64 [p3], $6;
+st.param.b32 [p4], $7; st.param.v4.b32 [p5], {{$8, $9, $10, $11}};
+call.uni (r), serve, (p0, p1, p2, p3, p4, p5); ld.param.v4.b32 {{$0, $1, $2, $3}}, [r]; }}"""
+
+
+def operands(first: int, count: int) -> str:
+    """Some of an inline instruction's operands, as PTX writes a vector."""
+    return "{" + ", ".join(f"${first + n}" for n in range(count)) + "}"
+
+
+class Warp(Code):
+    """The methods that make inline PTX take the constraints of outputs and inputs, as in `r=bl`."""
+
+    def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
+        super().__init__(numbers)
+        self.wave_size = wave_size
+        self.halves = range(wave_size // WARP)
+
+    def _inline(self, text: str, constraints: str, values: Sequence[object], n: int) -> list[str]:
+        outputs, inputs = constraints.split("=")
+        types = ", ".join(_TYPES[letter] for letter in outputs)
+        result = f"{{{types}}}" if len(outputs) > 1 else types or "void"
+        listed = ",".join([*(f"={letter}" for letter in outputs), *inputs])
+        given = ", ".join(f"{_TYPES[k]} {v}" for k, v in zip(inputs, values, strict=True))
+        text = text.replace("\n", " ")
+        call = f'call {result} asm {"sideeffect " * (n == 2)}"{text}", "{listed}"({given}) #{n}'
+        if not outputs:
+            self.do(call)
+            return []
+        name = self.fresh(call) if n == 2 else self.op(call)
+        if len(outputs) == 1:
+            return [name]
+        return [self.op(f"extractvalue {result} {name}, {k}") for k in range(len(outputs))]
+
+    def pure(self, text: str, constraints: str, *values: object) -> str:
+        return self._inline(text, constraints, values, 0)[0]
+
+    def collective(self, text: str, constraints: str, *values: object) -> list[str]:
+        return self._inline(text, constraints, values, 1)
+
+    def effect(self, text: str, constraints: str = "=", *values: object) -> list[str]:
+        return self._inline(text, constraints, values, 2)
+
+    def parameter(self, field: str | int, constraint: str = "r", index: int = 0) -> str:
+        offset = (offset_of(field) if isinstance(field, str) else field) + 4 * index
+        pointer = self.at("%parameters", offset)
+        return self.op(f"load {_TYPES[constraint]}, ptr {pointer}, !invariant.load !{{}}")
+
+    def special(self, name: str) -> str:
+        return self.op(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()")
+
+    def words(self, name: str, a: object, b: object) -> str:
+        return self.op(f"{name} i32 {a}, {b}")
+
+    def wide(self, word: str) -> str:
+        return self.op(f"zext i32 {word} to i64")
+
+    def split(self, wide: str) -> list[str]:
+        halves = wide, self.op(f"lshr i64 {wide}, 32")
+        return [self.op(f"trunc i64 {half} to i32") for half in halves]
+
+    def join(self, low: str, high: str) -> str:
+        return self.op(f"or i64 {self.wide(low)}, {self.op(f'shl i64 {self.wide(high)}, 32')}")
+
+    def select(self, condition: str, a: object, b: object, type: str = "i32") -> str:
+        if condition == TRUE or a == b:
+            return str(a)
+        return self.op(f"select i1 {condition}, {type} {a}, {type} {b}")
+
+    def negate(self, bit: str) -> str:
+        return self.op(f"xor i1 {bit}, true")
+
+    def either(self, bits: Sequence[str]) -> str:
+        found = bits[0]
+        for bit in bits[1:]:
+            found = self.op(f"or i1 {found}, {bit}")
+        return found
+
+    def test(self, word: str, mask: object) -> str:
+        return self.words("icmp ne", self.words("and", word, mask), 0)
+
+    @property
+    def thread(self) -> str:
+        """Its number in the warp."""
+        return self.words("and", self.special("tid.x"), WARP - 1)
+
+    @property
+    def wave(self) -> str:
+        """Its number in the workgroup."""
+        return self.words("lshr", self.special("tid.x"), 5)
+
+    def own_bit(self, word: str) -> str:
+        return self.test(word, self.words("shl", 1, self.thread))
+
+    def ballot(self, bit: str) -> str:
+        return self.collective("vote.sync.ballot.b32 $0, $1, -1;", "r=b", bit)[0]
+
+    def any(self, bits: Sequence[str]) -> str:
+        """The first test is for LLVM, which often finds that no thread can have the bit."""
+        bit = self.either(bits)
+        voted = self.collective("vote.sync.any.pred $0, $1, -1;", "b=b", bit)[0]
+        return self.select(self.op(f"call i1 @llvm.is.constant(i1 {bit})"), bit, voted, "i1")
+
+    def from_thread(self, type: Type, value: str, thread: object, mode: str = "idx") -> str:
+        kind = element_type(type)
+        if type is Type.I32:
+            text = f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;"
+            return self.collective(text, "r=rr", value, thread)[0]
+        bits = self.op(f"bitcast {kind} {value} to i{type.bits}")
+        if type.bits == 64:
+            moved = self.join(*(self.from_thread(Type.I32, w, thread) for w in self.split(bits)))
+        elif type.bits == 32:
+            moved = self.from_thread(Type.I32, bits, thread)
+        else:
+            word = self.from_thread(Type.I32, self.op(f"zext i{type.bits} {bits} to i32"), thread)
+            moved = self.op(f"trunc i32 {word} to i{type.bits}")
+        return self.op(f"bitcast i{type.bits} {moved} to {kind}")
+
+    def serve(
+        self, kind: Kind, site: int, address: str = "0", length: str = "1", data: Sequence[str] = ()
+    ) -> list[str]:
+        """Calls the function of that name in `support.ptx`."""
+        padded = [*data, "0", "0", "0", "0"][:4]
+        return self.effect(_SERVE, "rrrr=rrlrrrrr", kind.pack(), site, address, length, *padded)
+
+    def scratch_offset(self) -> str:
+        """Of the wave's part of the queue's scratch. Each workgroup of a launch has its own."""
+        slot = self.special("ctaid.z")
+        for count, index in ("nctaid.y", "ctaid.y"), ("nctaid.x", "ctaid.x"), ("ntid.x", "tid.x"):
+            slot = self.words(
+                "add", self.words("mul", slot, self.special(count)), self.special(index)
+            )
+        size = self.wide(self.parameter("scratch_wave_bytes"))
+        return self.op(f"mul i64 {self.wide(self.words('lshr', slot, 5))}, {size}")
+
+    def lds(self) -> str:
+        return self.pure("mov.u32 $0, lds;", "r=")

@@ -1,0 +1,202 @@
+"""An address space of which some parts are on the card."""
+
+import bisect
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from rukh.engine._native import ffi, lib
+from rukh.engine.cuda.abi import Request, Window
+from rukh.engine.cuda.kernel import CudaKernel
+from rukh.engine.cuda.memory import Buffer
+from rukh.engine.remote import RemoteMemory
+from rukh.engine.space import AddressSpace, Permission, Unmapped
+from rukh.targets import Target
+
+if TYPE_CHECKING:
+    from rukh.engine.cuda.engine import CudaEngine
+
+_STAGED_BYTES = 16 << 20
+
+
+@dataclass(eq=False)
+class Mapping:
+    start: int
+    size: int
+    host_address: int
+    permission: Permission
+    buffer: Buffer | None  # if it is VRAM
+    is_remote: bool
+    registered: int | None = None  # the card's pointer to the host's pages
+
+    def window(self) -> Window:
+        """The card's atomics are not atomic to the host, so it does them only on its own memory."""
+        requests = []
+        if self.buffer or self.registered:
+            requests = [Request.LOAD]
+            if Permission.WRITE in self.permission:
+                requests += [Request.STORE, *[Request.LOCATE] * bool(self.buffer)]
+        pointer = self.buffer.pointer if self.buffer else self.registered or 0
+        return Window(self.start, self.size, pointer, sum(1 << each for each in requests))
+
+
+class Map(NamedTuple):
+    """The mappings as the card sees them. It keeps their memory while a kernel may use it."""
+
+    table: Buffer
+    mappings: list[Mapping]
+
+
+def find(mappings: list[Mapping], address: int) -> Mapping | None:
+    index = bisect.bisect(mappings, address, key=lambda mapping: mapping.start)
+    found = mappings[index - 1] if index else None
+    return found if found and address < found.start + found.size else None
+
+
+def _address_of(buffer: object) -> int:
+    return int(ffi.cast("uintptr_t", buffer))
+
+
+class CudaSpace(AddressSpace):
+    """The CPU engine's map has the host's pages of everything, VRAM too."""
+
+    def __init__(self, engine: "CudaEngine") -> None:
+        super().__init__(engine)
+        self.memory, self._card = engine.memory, engine.memory.card
+        self._mappings: list[Mapping] = []  # sorted; replaced, never changed
+        self._map: Map | None = None
+        self._changing = threading.Lock()
+
+    def map(
+        self,
+        address: int,
+        size: int,
+        host_address: int,
+        permission: Permission,
+        remote: RemoteMemory | None = None,
+    ) -> None:
+        super().map(address, size, host_address, permission, remote)
+        buffer = None if remote else self.memory.vram.get(host_address)
+        added = Mapping(address, size, host_address, permission, buffer, bool(remote))
+        with self._changing:
+            self._mappings = sorted([*self._mappings, added], key=lambda mapping: mapping.start)
+            self._map = None
+
+    def unmap(self, address: int) -> None:
+        super().unmap(address)
+        with self._changing:
+            removed = find(self._mappings, address)
+            self._mappings = [mapping for mapping in self._mappings if mapping is not removed]
+            self._map = None
+        if removed and removed.registered:
+            self.memory.unregister(removed.host_address, removed.size)
+
+    def for_card(self) -> Map:
+        """The host's pages are pinned only now, since most of those that a copy maps never are."""
+        with self._changing:
+            if self._map is None:
+                for each in self._mappings:
+                    if not (each.buffer or each.is_remote or each.registered):
+                        each.registered = self.memory.register(each.host_address, each.size)
+                windows = b"".join(map(bytes, [Window(), *map(Mapping.window, self._mappings)]))
+                self._map = Map(Buffer(self.memory, len(windows)), self._mappings)
+                self._card.write(self._map.table.pointer, windows)
+            return self._map
+
+    def _pieces(
+        self, address: int, size: int, needed: Permission
+    ) -> Iterator[tuple[Mapping, int, int]]:
+        """Each mapping, with an offset in it and a size, up to the first byte that is refused."""
+        end = address + size
+        while address < end and (found := find(self._mappings, address)):
+            if needed not in found.permission:
+                return
+            length = min(end, found.start + found.size) - address
+            yield found, address - found.start, length
+            address += length
+
+    def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
+        """It leaves a copy in the host's pages, where the command processor finds descriptors."""
+        with self.memory.held() as on_card:
+            for mapping, offset, length in self._pieces(address, size * on_card, permission):
+                if mapping.buffer:
+                    self._card.copy(
+                        mapping.host_address + offset, mapping.buffer.pointer + offset, length
+                    )
+            return super().read_some(address, size, permission)
+
+    def write(self, address: int, data: bytes) -> None:
+        with self.memory.held() as on_card:
+            done = 0
+            for mapping, offset, length in self._pieces(address, len(data), Permission.WRITE):
+                if mapping.buffer and on_card:
+                    self._card.write(mapping.buffer.pointer + offset, data[done : done + length])
+                else:
+                    super().write(address + done, data[done : done + length])
+                done += length
+        if done < len(data):
+            raise Unmapped(address + done, Permission.WRITE)
+
+    def move(self, destination: int, source: int, size: int) -> None:
+        with self.memory.held() as on_card:
+            while size:
+                origin, target = find(self._mappings, source), find(self._mappings, destination)
+                if not (on_card and origin and target and Permission.WRITE in target.permission):
+                    return super().move(destination, source, size)  # which reports any fault
+                room = origin.start + origin.size - source, target.start + target.size - destination
+                length = min(size, *room)
+                if origin.buffer or target.buffer:
+                    self._move_piece(target, destination, origin, source, length)
+                else:
+                    super().move(destination, source, length)
+                destination, source, size = destination + length, source + length, size - length
+        return None
+
+    def _move_piece(
+        self, target: Mapping, destination: int, origin: Mapping, source: int, size: int
+    ) -> None:
+        to, start = (
+            (mapping.buffer.pointer if mapping.buffer else mapping.host_address)
+            + at
+            - mapping.start
+            for mapping, at in ((target, destination), (origin, source))
+        )
+        if all(each.buffer or each.registered for each in (target, origin)):
+            self._card.copy(to, start, size)
+            return
+        # Even this process's pages are staged: the driver refuses a range that is pinned in part.
+        staged = bytearray(min(size, _STAGED_BYTES))
+        pointer = ffi.from_buffer(staged)
+        for done in range(0, size, _STAGED_BYTES):
+            length = min(size - done, _STAGED_BYTES)
+            if origin.buffer:
+                self._card.copy(_address_of(pointer), start + done, length)
+            address, needed = (
+                (destination, Permission.WRITE) if origin.buffer else (source, Permission.READ)
+            )
+            moved = lib.rukh_space_copy(self.native, address + done, pointer, length, needed)
+            if moved < length:
+                raise Unmapped(address + done + moved, needed)
+            if target.buffer:
+                self._card.copy(to + done, _address_of(pointer), length)
+
+    def add64(self, address: int, value: int) -> None:
+        """In VRAM it is not atomic to kernels."""
+        found = find(self._mappings, address)
+        if not (found and found.buffer) or address % 8:
+            return super().add64(address, value)
+        total = int.from_bytes(self.read(address, 8), "little") + value
+        return self.write(address, (total % 2**64).to_bytes(8, "little"))
+
+    def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
+        """Compares and swaps in the host's memory, and gives what was there."""
+        value, found = ffi.new("uint64_t *", expected), find(self._mappings, address)
+        if found and found.buffer and not address % size and Permission.WRITE in found.permission:
+            raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
+        if not lib.rukh_space_exchange(self.native, address, size, value, desired):
+            raise Unmapped(address, Permission.WRITE)
+        return int(value[0])
+
+    def new_kernel(self, target: Target, address: int, descriptor: bytes) -> CudaKernel:
+        return CudaKernel(self, target, address, descriptor)
