@@ -2,11 +2,8 @@
 
 import errno
 from collections.abc import Callable
-<<<<<<< Updated upstream
 from functools import partial
-=======
 from typing import TYPE_CHECKING
->>>>>>> Stashed changes
 
 from rukh.engine import RemoteMemory
 from rukh.engine.checks.watch import Contents
