@@ -52,13 +52,13 @@ def _usable_cores() -> int:
 @dataclass(frozen=True)
 class Settings:
     gpu: str | None = None
-    engine: str = "cpu"
     threads: int = field(default_factory=_usable_cores)
     tiers: Tiers = Tiers.AUTO
     cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
     clang: str | None = None  # the front end for OpenCL C, if it is not to be sought on PATH
     checks: Check = Check.NONE
     schedule: int | None = None  # the seed by which waves take turns at random
+    engine: str = "cpu"
 
     def checking(self, checks: str | None, schedule: int | None) -> "Settings":
         """With a caller's choices; the environment's checks stay if it names none."""
