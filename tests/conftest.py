@@ -17,6 +17,8 @@ TIERS = ("1", "2")
 def pytest_configure():
     # Workers of xdist, and programs that tests start, inherit this.
     os.environ.setdefault("RUKH_CACHE_DIR", str(Path(__file__).parents[1] / "build" / "cache"))
+    # Kernels fail on purpose, and must not leave core dumps about.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
     # A run in the background starts with SIGINT ignored, and tests of Ctrl-C would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -18,7 +18,14 @@ def test_empty_means_unset():
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("RUKH_THREADS", "0"), ("RUKH_THREADS", "many"), ("RUKH_THREADS", "9999"), ("RUKH_TIER", "3")],
+    [
+        ("RUKH_THREADS", "0"),
+        ("RUKH_THREADS", "many"),
+        ("RUKH_THREADS", "9999"),
+        ("RUKH_TIER", "3"),
+        ("RUKH_DEBUGGER", "yes"),
+        ("RUKH_CORE_DUMPS", "1"),
+    ],
 )
 def test_a_bad_value_is_named(name, value):
     with pytest.raises(RukhError, match=f"{name} is '{value}'"):

@@ -49,6 +49,13 @@ def _usable_cores() -> int:
     return len(os.sched_getaffinity(0))
 
 
+def _is_second(environment: Mapping[str, str], name: str, default: str, other: str) -> bool:
+    value = environment.get(name, "").strip().lower() or default
+    if value not in (default, other):
+        raise RukhError(f"{name} is {value!r}; give {default} or {other}")
+    return value == other
+
+
 @dataclass(frozen=True)
 class Settings:
     gpu: str | None = None
@@ -59,6 +66,8 @@ class Settings:
     checks: Check = Check.NONE
     schedule: int | None = None  # the seed by which waves take turns at random
     engine: str = "cpu"
+    debugger: bool = False  # whether trap handlers are told that one is attached
+    driver_dumps: bool = False  # whether core dumps are the driver's job, and not the runtime's
 
     def checking(self, checks: str | None, schedule: int | None) -> "Settings":
         """With a caller's choices; the environment's checks stay if it names none."""
@@ -81,6 +90,8 @@ class Settings:
         if tiers not in set(Tiers):
             raise RukhError(f"RUKH_TIER is {tiers!r}; give one of {', '.join(Tiers)}")
         return cls(
+            debugger=_is_second(environment, "RUKH_DEBUGGER", "0", "1"),
+            driver_dumps=_is_second(environment, "RUKH_CORE_DUMPS", "runtime", "driver"),
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             clang=environment.get("RUKH_CLANG", "").strip() or None,
             threads=int(threads),

@@ -15,6 +15,8 @@ HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hs
 NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
 # Likewise; stock ROCr's use of them is their test.
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
+# Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
+NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t", name)}
 # Its header is a structure in C, which is flattened here.
 C_FIELDS = {
     "hsa_amd_barrier_value_packet_t": {

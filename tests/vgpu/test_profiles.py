@@ -71,7 +71,7 @@ def test_mixed_cards_keep_their_doorbell_types():
 
 
 def test_the_driver_does_not_promise_svm_or_a_debugger():
-    assert nodes_of("mi50")[1].properties["capability"] == 0x8473A280
+    assert nodes_of("mi50")[1].properties["capability"] == 0xA473A280
 
 
 def test_an_apu_shares_the_cpus_node():

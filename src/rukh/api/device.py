@@ -77,6 +77,7 @@ class Device:
         # Each is freed once that many launches have finished: any of them may hold its address.
         self._retiring: deque[tuple[int, Allocation]] = deque()
         runtime.fault_handlers.append(self._on_fault)
+        runtime.core_dump.is_wanted = False  # a failure is an exception here, and may be expected
 
     def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         """A reset may come while there is no stream. The next call that waits reports it."""

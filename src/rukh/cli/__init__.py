@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from rukh.cli.compile import compile_file
+from rukh.cli.core import core
 from rukh.cli.devlib import devlib
 from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.run import run as run_command
@@ -28,6 +29,7 @@ def main() -> None:
 
 
 main.add_command(compile_file)
+main.add_command(core)
 main.add_command(devlib)
 main.add_command(capture)
 main.add_command(run_command)

@@ -4,16 +4,16 @@ Linux refuses a queue whose area is smaller than it reckons; the figures are tho
 kfd_queue.c and of ROCm's thunk.
 """
 
-import struct
+from ctypes import sizeof
 from dataclasses import dataclass
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.memory import round_up
+from rukh.hsa.signal import Signal
 from rukh.kfd.abi import PAGE_BYTES
+from rukh.kfd.debug import kfd_context_save_area_header as Header
 from rukh.targets import Isa
 
-# Of the header, the runtime fills in only the offset and size of the debugger's part.
-_HEADER = struct.Struct("<16xII16x")
 _SGPR_BYTES, _HWREG_BYTES = 0x4000, 0x1000  # for each CU
 
 
@@ -40,7 +40,7 @@ class ContextSaveLayout:
         cus = node.compute_units // agent.xccs
         waves = cus * 32 if target.major >= 10 else min(cus * 40, node.shader_engines * 512)
         wave_entry_bytes = 12 if target.major >= 10 else 8
-        stack = round_up(_HEADER.size + waves * wave_entry_bytes + 8, PAGE_BYTES)
+        stack = round_up(sizeof(Header) + waves * wave_entry_bytes + 8, PAGE_BYTES)
         if target.major == 10:
             stack = min(stack, 0x7000)
         state = cus * (_vgpr_bytes(agent) + _SGPR_BYTES + target.lds_bytes + _HWREG_BYTES)
@@ -55,11 +55,19 @@ class ContextSaveLayout:
     def total_bytes(self) -> int:
         return (self.area_bytes + self.debugger_bytes) * self.xccs
 
-    def headers(self) -> dict[int, bytes]:
-        """What to write at the start of each XCC's area, by its offset."""
+    def headers(self, exceptions: Signal) -> dict[int, bytes]:
+        """What to write at the start of each XCC's area, by its offset.
+
+        The driver adds the queue's exceptions to the signal.
+        """
         return {
-            xcc * self.area_bytes: _HEADER.pack(
-                (self.xccs - xcc) * self.area_bytes, self.debugger_bytes * self.xccs
+            xcc * self.area_bytes: bytes(
+                Header(
+                    debug_offset=(self.xccs - xcc) * self.area_bytes,
+                    debug_size=self.debugger_bytes * self.xccs,
+                    err_payload_addr=exceptions.value_address,
+                    err_event_id=exceptions.event.id if exceptions.event else 0,
+                )
             )
             for xcc in range(self.xccs)
         }

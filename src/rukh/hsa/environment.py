@@ -20,6 +20,9 @@ class Environment:
     force_fine_grain_pcie: bool = False
     scratch_single_limit: int = 140 << 20
     reclaim_scratch: bool = True
+    async_reclaim: bool = True
+    async_single_limit: int = 0  # in place of the other where that is on; zero for the usual
+    alternate_scratch: bool = False
     use_sdma: bool = True
     force_sdma_bytes: int = 1 << 20  # a GPU's copies of its own memory are kernels from this size
     large_copy_packets: bool = True
@@ -48,6 +51,9 @@ class Environment:
             force_fine_grain_pcie=variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1",
             scratch_single_limit=size("HSA_SCRATCH_SINGLE_LIMIT", cls.scratch_single_limit),
             reclaim_scratch=variables.get("HSA_NO_SCRATCH_RECLAIM") != "1",
+            async_reclaim=variables.get("HSA_ENABLE_SCRATCH_ASYNC_RECLAIM") != "0",
+            async_single_limit=size("HSA_SCRATCH_SINGLE_LIMIT_ASYNC", 0),
+            alternate_scratch=variables.get("HSA_ENABLE_SCRATCH_ALT") == "1",
             use_sdma=variables.get("HSA_ENABLE_SDMA") != "0",
             force_sdma_bytes=size("HSA_FORCE_SDMA_SIZE", cls.force_sdma_bytes),
             large_copy_packets=variables.get("HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE") != "0",

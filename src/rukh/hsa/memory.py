@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from ctypes import c_uint32
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.status import HsaError, Status, driver_call
@@ -96,6 +97,8 @@ class Memory:
         self._addresses: list[int] = []  # sorted
         self._pins: list[Allocation] = []
         self._registers: dict[GpuAgent, int] = {}
+        # Asked to free some of a GPU's memory when an allocation fails. Gives whether it did.
+        self.on_shortage: Callable[[GpuAgent], bool] = lambda _: False
 
     def allocate(
         self,
@@ -134,7 +137,13 @@ class Memory:
             return request.handle, request.mmap_offset if pool.host_accessible else None
 
         users = list(gpus) if mapped else []
-        address, handle = self._create(size, next(iter(gpus), None), users, obtain, purpose)
+        create = partial(self._create, size, next(iter(gpus), None), users, obtain, purpose)
+        try:
+            address, handle = create()
+        except HsaError:
+            if not (local and self.on_shortage(gpus[0])):
+                raise
+            address, handle = create()
         return self._add(Allocation(address, size, pool, handle, users))
 
     def pin(

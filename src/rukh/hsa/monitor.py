@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from enum import IntFlag
 
 from rukh.hsa.agent import GpuAgent
+from rukh.hsa.core_dump import CoreDump
 from rukh.hsa.events import Events
-from rukh.hsa.queue import Queue
+from rukh.hsa.queue import QueueException, QueueResources
 from rukh.kfd import abi
 
 
@@ -42,7 +43,7 @@ class GpuReset:
         return f"the GPU at node {self.agent.node_id} was reset after {cause}"
 
 
-# Returns whether it has dealt with the fault. If none has, the fault is reported on stderr.
+# Returns whether it has dealt with the fault. If none has, it is reported, and core dumped.
 FaultHandler = Callable[[MemoryFault | GpuReset], bool]
 
 
@@ -51,17 +52,20 @@ class Monitor:
         self,
         events: Events,
         gpus: Sequence[GpuAgent],
-        queues: Callable[[], list[Queue]],
+        shared: QueueResources,
         fault_handlers: list[FaultHandler],
+        core_dump: CoreDump,
     ) -> None:
         self._events = events
         self._gpus = {gpu.node.gpu_id: gpu for gpu in gpus}
-        self._queues = queues
+        self._queues = shared.queues
+        self._core_dump = core_dump
         self._fault_handlers = fault_handlers
         self._stopping = False
         # The driver runs no more of our packets on these.
         self.faulted: dict[GpuAgent, MemoryFault | GpuReset] = {}
         self._thread = threading.Thread(target=self._run, name="rukh-hsa-monitor", daemon=True)
+        shared.monitor = self._thread
         self._thread.start()
 
     def stop(self) -> None:
@@ -83,6 +87,8 @@ class Monitor:
                 self._deliver(GpuReset(self._gpus[reset.gpu_id], is_ecc))
             for queue in self._queues():
                 if error := queue.answer():
+                    if isinstance(error, QueueException):
+                        self._core_dump.write(queue.agent)
                     if queue.on_error:
                         _call(queue.on_error, queue, error)
                     else:
@@ -101,6 +107,8 @@ class Monitor:
         handled = [_call(handler, fault) for handler in tuple(self._fault_handlers)]
         if not any(handled):
             print(f"rukh: {fault}", file=sys.stderr)
+            if isinstance(fault, MemoryFault):
+                self._core_dump.write(fault.agent)
 
 
 def _call(handler: Callable[..., object], *arguments: object) -> object:

@@ -13,11 +13,14 @@ from rukh.hsa.agent import GpuAgent, Pool
 from rukh.hsa.context_save import ContextSaveLayout
 from rukh.hsa.environment import Environment
 from rukh.hsa.memory import Memory
-from rukh.hsa.scratch import Scratch
+from rukh.hsa.scratch import Area, Scratch, ScratchPolicy
 from rukh.hsa.signal import Signal, Signals
 from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.hsa.traps import Traps
 from rukh.kfd import Client, abi, aql
 from rukh.kfd.aql import PACKET_BYTES, Inactive
+from rukh.kfd.debug import EXCEPTION_OF, Exceptions
+from rukh.targets import Isa
 
 MIN_PACKETS, MAX_PACKETS = 64, 1 << 17
 
@@ -30,24 +33,59 @@ IN_ORDER = (
 
 _WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
 _READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
-_COMMANDS = sizeof(aql.amd_queue_t)  # a PM4 buffer shares the page of `amd_queue_t`
-_DOORBELL_SIGNAL = 512  # and so does the signal that stands for the doorbell
+_COMMANDS = sizeof(aql.amd_queue_v2_t)  # a PM4 buffer shares that structure's page
+_DOORBELL_SIGNAL = _COMMANDS + 256  # and so does the signal that stands for the doorbell
 _EOP_BYTES = 4096
 NORMAL_PRIORITY = 7
 _FULL_RING_POLL_SECONDS = 50e-6
+_RECLAIM_POLL_SECONDS = 0.001
 
 _ERRORS = {
-    Inactive.BAD_DIMENSIONS: (Status.INCOMPATIBLE_ARGUMENTS, "a dispatch has invalid dimensions"),
-    Inactive.BAD_LDS_SIZE: (Status.INVALID_ALLOCATION, "a dispatch asks for too much LDS"),
-    Inactive.BAD_CODE: (Status.INVALID_CODE_OBJECT, "a dispatch names no valid kernel"),
-    Inactive.BAD_PACKET: (Status.INVALID_PACKET_FORMAT, "a packet is malformed"),
-    Inactive.BAD_VENDOR_PACKET: (Status.INVALID_PACKET_FORMAT, "a vendor packet is malformed"),
-    Inactive.BAD_GROUP_SIZE: (Status.INVALID_ARGUMENT, "a workgroup's size is invalid"),
-    Inactive.OUT_OF_REGISTERS: (Status.OUT_OF_REGISTERS, "a workgroup needs too many registers"),
-    Inactive.APERTURE_VIOLATION: (Status.MEMORY_APERTURE_VIOLATION, "an address is out of range"),
-    Inactive.ILLEGAL_INSTRUCTION: (Status.ILLEGAL_INSTRUCTION, "an instruction is illegal"),
-    Inactive.TRAP: (Status.EXCEPTION, "a kernel trapped"),
+    Exceptions.WAVE_ABORT | Exceptions.WAVE_TRAP: (Status.EXCEPTION, "a kernel trapped"),
+    Exceptions.WAVE_MATH_ERROR: (Status.EXCEPTION, "a kernel raised an arithmetic exception"),
+    Exceptions.WAVE_ILLEGAL_INSTRUCTION: (Status.ILLEGAL_INSTRUCTION, "an instruction is illegal"),
+    Exceptions.WAVE_APERTURE_VIOLATION: (
+        Status.MEMORY_APERTURE_VIOLATION,
+        "an address is out of range",
+    ),
+    Exceptions.PACKET_DISPATCH_DIM_INVALID: (
+        Status.INCOMPATIBLE_ARGUMENTS,
+        "a dispatch has invalid dimensions",
+    ),
+    Exceptions.PACKET_DISPATCH_GROUP_SEGMENT_SIZE_INVALID: (
+        Status.INVALID_ALLOCATION,
+        "a dispatch asks for too much LDS",
+    ),
+    Exceptions.PACKET_DISPATCH_CODE_INVALID: (
+        Status.INVALID_CODE_OBJECT,
+        "a dispatch names no valid kernel",
+    ),
+    Exceptions.PACKET_UNSUPPORTED: (Status.INVALID_PACKET_FORMAT, "a packet is malformed"),
+    Exceptions.PACKET_DISPATCH_WORK_GROUP_SIZE_INVALID: (
+        Status.INVALID_ARGUMENT,
+        "a workgroup's size is invalid",
+    ),
+    Exceptions.PACKET_DISPATCH_REGISTER_INVALID: (
+        Status.OUT_OF_REGISTERS,
+        "a workgroup needs too many registers",
+    ),
+    Exceptions.PACKET_VENDOR_UNSUPPORTED: (
+        Status.INVALID_PACKET_FORMAT,
+        "a vendor packet is malformed",
+    ),
 }
+
+
+class QueueException(HsaError):
+    """An error that the GPU raised, and not the runtime."""
+
+    def __init__(self, exceptions: int, code: int) -> None:
+        status, reason = next(
+            (error for bits, error in _ERRORS.items() if exceptions & bits),
+            (Status.ERROR, f"the queue stopped with the unknown code {code:#x}"),
+        )
+        super().__init__(reason, status)
+
 
 ErrorCallback = Callable[["Queue", HsaError], None]
 
@@ -73,6 +111,9 @@ class QueueResources:
     environment: Environment
     memory: Memory
     signals: Signals
+    traps: Traps
+    scratch: ScratchPolicy
+    monitor: threading.Thread | None = None  # the thread that answers them
     lock: threading.Lock = field(default_factory=threading.Lock)
     live: set["Queue"] = field(default_factory=set)
     serial_numbers: "itertools.count[int]" = field(default_factory=itertools.count)
@@ -90,6 +131,19 @@ class QueueResources:
     def queues(self) -> list["Queue"]:
         with self.lock:
             return list(self.live)
+
+    def reclaim_scratch(self, agent: GpuAgent, main: int = 0, alternate: int = 0) -> bool:
+        """Takes back each area that is larger than these sizes. Gives whether there was any."""
+        # The kernel that has it may be waiting for another queue, and that for the monitor.
+        waits = threading.current_thread() is not self.monitor
+        freed = [
+            queue.reclaim(area, waits)
+            for queue in self.queues()
+            if queue.agent is agent and queue.scratch.is_asynchronous
+            for area, most in ((queue.scratch.main, main), (queue.scratch.alternate, alternate))
+            if (held := area.allocation) and held.size > most
+        ]
+        return any(freed)
 
 
 class Queue:
@@ -109,7 +163,10 @@ class Queue:
         self.stopped = False
         self._shared = shared
         self._client = shared.client
-        self._lock = threading.Lock()  # keeps `destroy` and `answer` apart
+        self._priority = NORMAL_PRIORITY
+        self._is_active = False
+        # Growing one area of scratch may reclaim the other, on the same thread.
+        self._lock = threading.RLock()
         with ExitStack() as self._resources:
             self._build()
             self._resources = self._resources.pop_all()
@@ -121,25 +178,32 @@ class Queue:
         self._resources.callback(self._shared.memory.free, allocation)
         return allocation.address
 
+    def _own_signal(self) -> Signal:
+        signal = self._shared.signals.create(0, for_queue=True)
+        self._resources.callback(self._shared.signals.destroy, signal)
+        return signal
+
     def _build(self) -> None:
         shared, client, agent = self._shared, self._client, self.agent
         self._ring = self._allocate(agent.host.kernarg_pool, self.size * PACKET_BYTES)
         invalid = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0")
         client.write(self._ring, invalid * self.size)
 
-        self._inactive = shared.signals.create(0, for_queue=True)
-        self._resources.callback(shared.signals.destroy, self._inactive)
+        shared.traps.install(agent)
+        self._inactive, self._exceptions = self._own_signal(), self._own_signal()
         self.address = self._allocate(agent.host.kernarg_pool, abi.PAGE_BYTES)
         client.write(self.address, bytes(self._initial_fields()))
         client.write(self.address + _COMMANDS, _acquire_mem(agent.target.major))
-        self.scratch = Scratch(client, shared.memory, agent, shared.environment, self.address)
-        self._resources.callback(self.scratch.release)
+        self.scratch = Scratch(client, shared.memory, agent, shared.scratch, self.address)
+        self._resources.callback(self.scratch.release, self.scratch.main)
+        self._resources.callback(self.scratch.release, self.scratch.alternate)
 
         layout = ContextSaveLayout.of(agent)
         context = self._allocate(agent.host.fine_grained_pool, layout.total_bytes)
-        for offset, header in layout.headers().items():
+        for offset, header in layout.headers(self._exceptions).items():
             client.write(context + offset, header)
 
+        eop_bytes = 0 if agent.target.isa in (Isa.CDNA3, Isa.CDNA4) else _EOP_BYTES
         request = abi.kfd_ioctl_create_queue_args(
             gpu_id=agent.node.gpu_id,
             queue_type=abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
@@ -149,8 +213,8 @@ class Queue:
             ring_size=self.size * PACKET_BYTES,
             write_pointer_address=self.address + _WRITE_INDEX,
             read_pointer_address=self.address + _READ_INDEX,
-            eop_buffer_address=self._allocate(agent.local_pool, _EOP_BYTES),
-            eop_buffer_size=_EOP_BYTES,
+            eop_buffer_address=eop_bytes and self._allocate(agent.local_pool, eop_bytes),
+            eop_buffer_size=eop_bytes,
             ctx_save_restore_address=context,
             ctx_save_restore_size=layout.area_bytes,
             ctl_stack_size=layout.control_stack_bytes,
@@ -158,11 +222,8 @@ class Queue:
         with driver_call(f"create a queue on the {agent.name}", Status.OUT_OF_RESOURCES):
             client.ioctl(abi.AMDKFD_IOC_CREATE_QUEUE, request)
             self.driver_id: int = request.queue_id
-            self._resources.callback(
-                client.ioctl,
-                abi.AMDKFD_IOC_DESTROY_QUEUE,
-                abi.kfd_ioctl_destroy_queue_args(self.driver_id),
-            )
+            self._is_active = True
+            self._resources.callback(self.inactivate)
             self.doorbell = shared.doorbell(request.doorbell_offset)
         signal = aql.amd_signal_t(
             kind=aql.AMD_SIGNAL_KIND_DOORBELL, value=self.doorbell, queue_ptr=self.address
@@ -190,14 +251,22 @@ class Queue:
 
     def set_priority(self, priority: int) -> None:
         """From 0 to 15."""
+        with self._lock:
+            if not self._is_active:
+                raise HsaError("the queue is not active", Status.INVALID_QUEUE)
+            self._update(abi.KFD_MAX_QUEUE_PERCENTAGE, priority)
+            self._priority = priority
+
+    def _update(self, percentage: int, priority: int) -> None:
+        """With no share of the GPU, the queue is suspended."""
         request = abi.kfd_ioctl_update_queue_args(
             ring_base_address=self._ring,
             queue_id=self.driver_id,
             ring_size=self.size * PACKET_BYTES,
-            queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
+            queue_percentage=percentage,
             queue_priority=priority,
         )
-        with driver_call("set a queue's priority", Status.OUT_OF_RESOURCES):
+        with driver_call("update a queue", Status.OUT_OF_RESOURCES):
             self._client.ioctl(abi.AMDKFD_IOC_UPDATE_QUEUE, request)
 
     def set_compute_units(self, mask: Sequence[int]) -> None:
@@ -257,12 +326,16 @@ class Queue:
         self.submit(bytes(packet))
 
     def answer(self) -> HsaError | None:
-        """Does what the queue's inactive signal asks for. An error is returned only once."""
+        """Does what the queue's signals ask for. An error is returned only once."""
         with self._lock:
-            if self.stopped or not (code := self._inactive.load()):
+            if self.stopped:
                 return None
             try:
-                self._answer(code)
+                # The driver reports a page fault by itself, and knows more of it.
+                if raised := self._exceptions.load() & ~int(Exceptions.WAVE_MEMORY_VIOLATION):
+                    raise QueueException(raised, raised)
+                if code := self._inactive.load():
+                    self._answer(code)
             except HsaError as error:
                 self.stopped = True
                 return error
@@ -270,21 +343,46 @@ class Queue:
 
     def _answer(self, code: int) -> None:
         if code == Inactive.RETURNS_SCRATCH:
-            self.scratch.release()
+            self.scratch.release(self.scratch.main)
             self._inactive.store(0)
             self.scratch.mark_single_use(False)
         elif code & (Inactive.NEEDS_SCRATCH | Inactive.WAVE32):
-            index = self._client.load64(self.address + _READ_INDEX) % self.size
-            data = self._client.read(self._ring + index * PACKET_BYTES, PACKET_BYTES)
+            index = self._client.load64(self.address + _READ_INDEX)
+            data = self._client.read(self._ring + index % self.size * PACKET_BYTES, PACKET_BYTES)
             packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(data)
-            self.scratch.grow(packet, lanes=32 if code & Inactive.WAVE32 else 64)
+            self.scratch.grow(packet, 32 if code & Inactive.WAVE32 else 64, index)
             self._inactive.store(0)
         else:
-            status, reason = next(
-                (error for bit, error in _ERRORS.items() if code & bit),
-                (Status.ERROR, f"the queue stopped with the unknown code {code:#x}"),
-            )
-            raise HsaError(reason, status)
+            raise QueueException(sum(EXCEPTION_OF[bit] for bit in EXCEPTION_OF if code & bit), code)
+
+    def reclaim(self, area: Area, waits: bool) -> bool:
+        """Frees an area of its scratch once its last user has finished. Gives whether it did."""
+        with self.scratch.reclaiming(area):
+            with self._lock:
+                held, last_user = area.allocation, 0
+                if held and not self.stopped:
+                    self._update(0, self._priority)
+                    last_user = self.scratch.withdraw(area)
+                    self._update(abi.KFD_MAX_QUEUE_PERCENTAGE, self._priority)
+            while True:
+                with self._lock:
+                    if not held or area.allocation is not held:
+                        return True
+                    if self.stopped or self.indices()[0] > last_user:
+                        self.scratch.release(area)
+                        return True
+                if not waits:
+                    return False
+                time.sleep(_RECLAIM_POLL_SECONDS)
+
+    def inactivate(self) -> None:
+        """Abandons whatever has not finished, but keeps the queue's memory until `destroy`."""
+        with self._lock, driver_call("stop a queue"):
+            self.stopped = True
+            if self._is_active:
+                self._is_active = False
+                request = abi.kfd_ioctl_destroy_queue_args(self.driver_id)
+                self._client.ioctl(abi.AMDKFD_IOC_DESTROY_QUEUE, request)
 
     def destroy(self) -> None:
         """Abandons whatever has not finished, a running kernel included."""
@@ -293,5 +391,4 @@ class Queue:
                 raise HsaError("the queue is already destroyed", Status.INVALID_QUEUE)
             self._shared.live.remove(self)
         with self._lock, driver_call("destroy a queue"):
-            self.stopped = True
             self._resources.close()

@@ -12,6 +12,7 @@ from rukh.hsa import loader
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.clock import Clocks
 from rukh.hsa.copies import Copies
+from rukh.hsa.core_dump import CoreDump
 from rukh.hsa.discovery import discover
 from rukh.hsa.environment import Environment
 from rukh.hsa.events import Events
@@ -21,9 +22,11 @@ from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
 from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
+from rukh.hsa.scratch import ScratchPolicy
 from rukh.hsa.signal import Condition, Signals
 from rukh.hsa.status import HsaError, require
 from rukh.hsa.tools import Table, python_tools
+from rukh.hsa.traps import Traps
 from rukh.hsa.virtual_memory import VirtualMemory
 from rukh.kfd import Client, abi
 
@@ -55,12 +58,19 @@ class Runtime:
             host = self.cpus[0]
             events = Events(client, self.memory, host.kernarg_pool) if self.gpus else None
             self.signals = Signals(client, self.memory, host.fine_grained_pool, events)
-            self.resources = QueueResources(client, self.environment, self.memory, self.signals)
+            traps = Traps(client, self.memory, self.gpus)
+            teardown.callback(traps.close)
+            self.core_dump = CoreDump(client, traps)
+            self.scratch = ScratchPolicy(self.environment)
+            self.resources = QueueResources(
+                client, self.environment, self.memory, self.signals, traps, self.scratch
+            )
+            self.memory.on_shortage = self.resources.reclaim_scratch
             mappings.callback(self._release_doorbells)
             teardown.callback(self._destroy_queues)
             if events:
                 self._monitor = Monitor(
-                    events, self.gpus, self.resources.queues, self.fault_handlers
+                    events, self.gpus, self.resources, self.fault_handlers, self.core_dump
                 )
                 teardown.callback(self._monitor.stop)
             self.clocks = Clocks(client)
@@ -140,6 +150,11 @@ class Runtime:
         if self.on_own_queue:
             self.on_own_queue(queue)
         return queue
+
+    def limit_scratch(self, agent: GpuAgent, size: int) -> None:
+        """Sets the size above which scratch is used once, and takes back any that is larger."""
+        self.scratch.set_limit(agent, size)
+        self.resources.reclaim_scratch(agent, size, self.scratch.alternate_limit(agent))
 
     def fault_of(self, agent: GpuAgent) -> MemoryFault | GpuReset | None:
         """What has ended this process's use of the GPU, if anything has."""

@@ -226,6 +226,10 @@ def _request(direction: int, number: int, argument: type[Structure]) -> int:
     return direction << 30 | sizeof(argument) << 16 | ord("K") << 8 | number
 
 
+def read_write_request(number: int, argument: type[Structure]) -> int:
+    return _request(_W | _R, number, argument)
+
+
 def ioctl_number(request: int) -> int:
     """The part of a request that names the ioctl whatever the caller's version."""
     return request & 0xFF

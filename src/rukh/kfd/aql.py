@@ -8,6 +8,7 @@ from ctypes import Structure, c_uint32, c_uint64
 from enum import IntFlag
 
 from rukh.kfd.fields import i64, u8, u16, u32, u64
+from rukh.targets import Isa, Target
 
 PACKET_BYTES = 64
 
@@ -39,6 +40,10 @@ AMD_QUEUE_PROPERTIES_IS_PTR64 = 1 << 1
 AMD_QUEUE_PROPERTIES_ENABLE_PROFILING = 1 << 3
 AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE = 1 << 4
 
+# The first is firmware's to set, and the second the runtime's. With both, it is an amd_queue_v2_t.
+AMD_QUEUE_CAPS_CP_ASYNC_RECLAIM = 1 << 0
+AMD_QUEUE_CAPS_SW_ASYNC_RECLAIM = 1 << 1
+
 AMD_SIGNAL_KIND_USER = 1
 AMD_SIGNAL_KIND_DOORBELL = -1
 
@@ -59,6 +64,12 @@ class Inactive(IntFlag):
     APERTURE_VIOLATION = 1 << 29
     ILLEGAL_INSTRUCTION = 1 << 30
     TRAP = 1 << 31
+
+
+def has_async_reclaim(target: Target, firmware: int) -> bool:
+    """Whether that version lets a runtime take back scratch while the queue runs."""
+    first = {Isa.CDNA3: 177, Isa.CDNA4: 24}
+    return target.isa in first and firmware >= first[target.isa]
 
 
 def pm4_header(opcode: int, dwords: int) -> int:
@@ -137,6 +148,23 @@ class amd_queue_t(Structure):
         ("reserved3", c_uint32 * 2),
         *u64("queue_inactive_signal"),
         ("reserved4", c_uint32 * 14),
+    )
+
+
+class amd_queue_v2_t(Structure):
+    """Gives a meaning to what `amd_queue_t` reserves, and goes on past its end."""
+
+    _fields_ = (
+        ("hsa_queue", hsa_queue_t),
+        *u32("caps"),
+        ("_as_before", c_uint32 * 35),
+        *u64("scratch_max_use_index queue_inactive_signal alt_scratch_max_use_index"),
+        ("alt_scratch_resource_descriptor", c_uint32 * 4),
+        *u64("alt_scratch_backing_memory_location"),
+        *u32("alt_scratch_dispatch_limit_x alt_scratch_dispatch_limit_y"),
+        *u32("alt_scratch_dispatch_limit_z alt_scratch_wave64_lane_byte_size"),
+        *u32("alt_compute_tmpring_size reserved5"),
+        ("scratch_last_used_index", c_uint64 * 2 * 128),  # for each XCC: main, then alternate
     )
 
 

@@ -4,6 +4,8 @@ import mmap
 from ctypes import Array, Structure
 from typing import Any, Protocol
 
+from rukh.kfd.core.writer import Mapping
+
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
 
@@ -20,6 +22,12 @@ class Client(Protocol):
 
     def close(self) -> None:
         """Closes the driver and the render nodes, which frees all that the driver held."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def mappings(self) -> list[Mapping]:
+        """What it has mapped from render nodes, for a core dump."""
 
     def read_topology(self, path: str) -> str:
         """One file of the sysfs topology, such as `nodes/1/properties`."""

@@ -3,12 +3,18 @@
 import errno
 import fcntl
 import os
+import re
+from collections.abc import Iterator
 from ctypes import Array, Structure
 from pathlib import Path
 from typing import Any
 
 from rukh.errors import RukhError
+from rukh.kfd.core.writer import Mapping
 from rukh.kfd.local import LocalMemory
+
+_FROM_RENDER_NODE = re.compile(rb"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ +/dev/dri/renderD", re.MULTILINE)
+_READ_BYTES = 4 << 20
 
 
 class NoDriver(RukhError):
@@ -29,6 +35,14 @@ class LinuxClient(LocalMemory):
     def close(self) -> None:
         while self._descriptors:
             os.close(self._descriptors.pop())
+
+    def mappings(self) -> list[Mapping]:
+        found = []
+        for first, end, access in _FROM_RENDER_NODE.findall(Path("/proc/self/maps").read_bytes()):
+            address, size = int(first, 16), int(end, 16) - int(first, 16)
+            contents = _contents(address, size)
+            found.append(Mapping(address, size, b"w" in access, b"x" in access, contents))
+        return found
 
     def read_topology(self, path: str) -> str:
         return (self._root / "sys/devices/virtual/kfd/kfd/topology" / path).read_text()
@@ -53,3 +67,10 @@ class LinuxClient(LocalMemory):
         descriptor = os.open(self._root / path, os.O_RDWR)
         self._descriptors.append(descriptor)
         return descriptor
+
+
+def _contents(address: int, size: int) -> Iterator[tuple[int, bytes]]:
+    """Read this way, memory that has just been freed is an error and not a crash."""
+    with open("/proc/self/mem", "rb") as memory:
+        for done in range(0, size, _READ_BYTES):
+            yield done, os.pread(memory.fileno(), min(size - done, _READ_BYTES), address + done)

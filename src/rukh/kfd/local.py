@@ -52,6 +52,10 @@ def reserve_aligned(
 class LocalMemory:
     """The memory methods of `Client`, which documents them."""
 
+    @property
+    def pid(self) -> int:
+        return os.getpid()
+
     def reserve(self, size: int, alignment: int = PAGE_BYTES, hint: int = 0) -> int:
         return reserve_aligned(
             lambda *wanted: _checked(lib.kfd_reserve(*wanted)), self.release, size, alignment, hint

@@ -14,6 +14,7 @@ from rukh.engine import RemoteMemory
 from rukh.kfd.local import failure
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
+from rukh.service.maps import open_maps
 from rukh.service.server import Call
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
 
@@ -46,6 +47,7 @@ class DriverService:
             lib.RUKH_CALL_ATTACH: self._attach,
             lib.RUKH_CALL_IOCTL: self._ioctl,
             lib.RUKH_CALL_MMAP: self._mmap,
+            lib.RUKH_CALL_MAPS: self._maps,
             **(checks.handlers if checks else {}),
         }
 
@@ -122,6 +124,9 @@ class DriverService:
         offset, size, on_render_node = call.arguments
         memory, call.value = self._client(call).process.locate(offset, size, bool(on_render_node))
         call.descriptor = os.dup(memory)
+
+    def _maps(self, call: Call) -> None:
+        call.descriptor = open_maps(call.pid, self._client(call).process)
 
 
 class _RemoteCaller:

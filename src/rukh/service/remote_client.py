@@ -58,6 +58,7 @@ class RemoteClient:
         self._starts: list[int] = []
         self._shared: dict[int, _Shared] = {}
         self.kfd = next(self._descriptors)
+        self.pid, self.mappings = pid, process.mappings
 
     def close(self) -> None:
         self._unshare(0, 1 << 64)  # the driver may give the same pages to another process

@@ -8,6 +8,8 @@ client keeps too long cannot reach another allocation.
 import errno
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rukh.kfd.local import LocalMemory, failure
@@ -15,6 +17,7 @@ from rukh.vgpu._native import ffi, lib
 
 # Small blocks share a window, since Linux allows a process only some 65,000 mappings.
 _WINDOW_BYTES = 64 << 20
+_READ_BYTES = 4 << 20
 
 _host = LocalMemory()
 
@@ -90,6 +93,21 @@ class Arena:
                 block.budget.available += block.size
             block.window.blocks -= 1
             self._drop_if_unused(block.window)
+
+    def contents(self, block: Block) -> Iterator[tuple[int, bytes]]:
+        """The pages that have been touched, by their offsets in the block."""
+        at, end = block.offset, block.offset + block.size
+        while at < end:
+            hole = at
+            with suppress(OSError):  # there is no more data
+                at = os.lseek(self.descriptor, at, os.SEEK_DATA)
+                hole = min(os.lseek(self.descriptor, at, os.SEEK_HOLE), end)
+            if hole <= at:
+                return
+            for start in range(at, hole, _READ_BYTES):
+                size = min(hole - start, _READ_BYTES)
+                yield start - block.offset, os.pread(self.descriptor, size, start)
+            at = hole
 
     def close(self) -> None:
         """To be called once every block is free."""

@@ -8,23 +8,28 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine import Engine, Permission, RemoteMemory
-from rukh.kfd import abi
+from rukh.kfd import abi, aql
 from rukh.kfd.local import failure
+from rukh.targets import Isa
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.arena import Block
 from rukh.vgpu.control import Extent, KernelStatistics
+from rukh.vgpu.debugger import Debugger
 from rukh.vgpu.events import Events
-from rukh.vgpu.gpu import Gpu
+from rukh.vgpu.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
 from rukh.vgpu.processor import Processor
 
 if TYPE_CHECKING:  # it is slow to import
     from rukh.engine.kernel import Kernel
 
-GPUVM_BASE = 0x10000
-GPUVM_LIMIT = (1 << 47) - 1
 MAX_GROUP_SIZE = 1024
 DESCRIPTOR_BYTES = 64
 DOORBELL_BYTES = 8
+_TRAP_LAYOUTS = {
+    Isa.CDNA3: lib.RUKH_TRAPS_GFX940,
+    Isa.CDNA4: lib.RUKH_TRAPS_GFX940,
+    Isa.RDNA4: lib.RUKH_TRAPS_GFX12,
+}
 
 
 @dataclass(eq=False)
@@ -52,11 +57,13 @@ class Context:
         processor: Processor,
         events: Events,
         doorbells: Block,
+        debugger: Debugger,
     ) -> None:
         self.pid, self.gpu = pid, gpu
         self.processor = processor
         self.events = events
         self.doorbells = doorbells
+        self.debugger = debugger
         self.space = engine.address_space()
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
         self._mapped: dict[int, Allocation] = {}
@@ -78,9 +85,19 @@ class Context:
             "scratch_granule": target.scratch_granule,
             "scratch_units": node.shader_engines if per_engine else node.properties["num_xcc"],
             "fills_index_stride": target.major >= 10,
+            "reclaims_scratch": aql.has_async_reclaim(target, node.properties.get("fw_version", 0)),
         }
         self.native = ffi.new("vgpu_context *", fields)
         gpu.probe.attach(self)
+        debugger.add_traps(self.native.traps)
+
+    def set_trap_handler(self, code: int, memory: int) -> None:
+        """Before gfx9 a handler expects other registers, so the driver goes on reporting traps."""
+        target, traps = self.gpu.profile.target, self.native.traps
+        if target.major >= 9:
+            traps.layout = _TRAP_LAYOUTS.get(target.isa, lib.RUKH_TRAPS_GFX9)
+            traps.memory, traps.handler = memory, code
+            self.forget_code()
 
     def map(self, allocation: Allocation) -> None:
         if self in allocation.mapped_on:

@@ -26,6 +26,7 @@ class QueueFailure:
     reason: str = ""
     nearest: Extent | None = None  # of all mapped allocations, to an address that faulted
     symbol: KernelSymbol | None = None
+    exceptions: int = 0  # as the driver's mask
 
 
 @dataclass(frozen=True)

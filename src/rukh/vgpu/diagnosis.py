@@ -47,7 +47,7 @@ def _what_happened(fault: Fault, allocations: Collection[Extent]) -> str:
             return "deadlock: every wave waits, and nothing can change"
         case Outcome.TRAP:
             meaning = f": {_TRAPS[fault.code]}" if fault.code in _TRAPS else ""
-            return f"trap {fault.code}{meaning}"
+            return f"trap {fault.code}{meaning}" + (f"; {fault.reason}" if fault.reason else "")
         case _:
             return f"illegal instruction: {fault.reason}"
 

@@ -7,6 +7,10 @@ from rukh.vgpu.arena import Budget
 from rukh.vgpu.probe import Probe
 from rukh.vgpu.profile import Profile
 
+GPUVM_BASE = 0x10000
+GPUVM_LIMIT = (1 << 47) - 1
+_APERTURE_BYTES = 1 << 32
+
 
 @dataclass(frozen=True, eq=False)
 class Gpu:
@@ -23,3 +27,10 @@ class Gpu:
     @property
     def render_minor(self) -> int:
         return self.node.properties["drm_render_minor"]
+
+    @property
+    def apertures(self) -> tuple[int, ...]:
+        """The first and last addresses of LDS, of scratch, and of other memory."""
+        lds, scratch = self.profile.target.lds_aperture, self.profile.target.scratch_aperture
+        ends = lds + _APERTURE_BYTES - 1, scratch + _APERTURE_BYTES - 1
+        return lds, ends[0], scratch, ends[1], GPUVM_BASE, GPUVM_LIMIT

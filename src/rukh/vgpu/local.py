@@ -34,6 +34,7 @@ class LocalClient(LocalMemory):
         self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
         self._doorbell_pages: set[int] = set()
         self.kfd = next(self._descriptors)
+        self.mappings = process.mappings
         self.control = process.control
         self.inspection = process.inspection
 

@@ -15,13 +15,15 @@ from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
 from rukh.engine import Engine, Permission
-from rukh.kfd import abi
+from rukh.kfd import abi, debug
+from rukh.kfd.core.writer import Mapping
 from rukh.kfd.local import failure
 from rukh.vgpu._native import lib
 from rukh.vgpu.arena import Arena, Block, Budget
 from rukh.vgpu.caller import Caller, NotModelled, check_pages, status_of
-from rukh.vgpu.context import DOORBELL_BYTES, GPUVM_BASE, GPUVM_LIMIT, Allocation, Context
+from rukh.vgpu.context import DOORBELL_BYTES, Allocation, Context
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
+from rukh.vgpu.debugger import Debugger
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.inspection import Inspection
@@ -33,12 +35,8 @@ from rukh.vgpu.ring import CommandQueue
 from rukh.vgpu.sdma import SdmaQueue
 from rukh.vgpu.sharing import Shared, Sharing
 
-# The last before those that promise the debugger's calls and event ages.
-MINOR_VERSION = 12
-
 _MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
 _MAX_CU_MASK_BITS = 1024
-_APERTURE_BYTES = 1 << 32
 _TOO_OLD = "stock ROCr's queues and images are not supported on cards before gfx900"
 _HOST_REACHES = abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC | abi.KFD_IOC_ALLOC_MEM_FLAGS_COHERENT
 _IN_ARENA = abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
@@ -108,6 +106,7 @@ class Process:
         self._event_page: Allocation | None = None
         self._queues: dict[int, Queue | CommandQueue] = {}
         self._failures: list[QueueFailure] = []
+        self._debugger = Debugger(hardware.engine.settings, hardware.gpus, self.mappings)
         self.control = Control(self._failures, self._statistics)
         self.inspection = Inspection()
 
@@ -145,6 +144,28 @@ class Process:
             if block is None or not 0 < size <= block.size:
                 raise failure(errno.EINVAL)
             return self._hardware.arena.descriptor, block.offset
+
+    def mappings(self) -> list[Mapping]:
+        """The memory that belongs in a core dump: VRAM and GTT."""
+        return [
+            Mapping(
+                found.address,
+                found.size,
+                Permission.WRITE in found.permission,
+                Permission.EXECUTE in found.permission,
+                self._hardware.arena.contents(found.block),
+            )
+            for found in sorted(self._allocations.copy().values(), key=lambda found: found.address)
+            if found.block and found.mapped_on
+        ]
+
+    def render_minors(self) -> dict[Block, int]:
+        """Which render node the process maps each of its blocks from."""
+        return {
+            found.block: self._hardware.gpus[handle >> 32].render_minor
+            for handle, found in self._allocations.copy().items()
+            if found.block
+        }
 
     @staticmethod
     def is_doorbell_page(kfd_offset: int) -> bool:
@@ -193,7 +214,8 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_GET_VERSION)
     def _get_version(self, args: abi.kfd_ioctl_get_version_args, _: Caller) -> None:
-        args.major_version, args.minor_version = abi.KFD_IOCTL_MAJOR_VERSION, MINOR_VERSION
+        """The next version would promise event ages."""
+        args.major_version, args.minor_version = abi.KFD_IOCTL_MAJOR_VERSION, debug.MINOR_VERSION
 
     @_ioctl(abi.AMDKFD_IOC_GET_PROCESS_APERTURES_NEW)
     def _get_apertures(
@@ -214,9 +236,8 @@ class Process:
             return
         offset = _MMAP_DOORBELLS | gpu.gpu_id << _MMAP_GPU_SHIFT
         doorbells = self._kfd_page(offset, abi.DOORBELL_PAGE_BYTES)
-        context = Context(
-            caller.pid, gpu, hardware.engine, hardware.processor, self._events, doorbells
-        )
+        machinery = hardware.engine, hardware.processor, self._events
+        context = Context(caller.pid, gpu, *machinery, doorbells, self._debugger)
         self.inspection.attach(context.space, gpu.profile.target)
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
@@ -247,8 +268,8 @@ class Process:
         args.num_tile_configs = args.num_macro_tile_configs = 0
         args.gb_addr_config = args.num_banks = args.num_ranks = 0
 
-    # The next three change nothing that a program could see: memory is always coherent, a queue's
-    # descriptor says where its scratch is, and the command processor reports traps by itself.
+    # The next two change nothing that a program could see: memory is always coherent, and a queue's
+    # descriptor says where its scratch is.
 
     @_ioctl(abi.AMDKFD_IOC_SET_MEMORY_POLICY)
     def _set_memory_policy(self, args: abi.kfd_ioctl_set_memory_policy_args, _: Caller) -> None:
@@ -262,7 +283,15 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_SET_TRAP_HANDLER)
     def _set_trap_handler(self, args: abi.kfd_ioctl_set_trap_handler_args, _: Caller) -> None:
-        self._context(args.gpu_id, errno.ESRCH)
+        self._context(args.gpu_id, errno.ESRCH).set_trap_handler(args.tba_addr, args.tma_addr)
+
+    @_ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE)
+    def _enable_runtime(self, args: debug.kfd_ioctl_runtime_enable_args, _: Caller) -> None:
+        self._debugger.enable_runtime(args)
+
+    @_ioctl(debug.AMDKFD_IOC_DBG_TRAP)
+    def _debug(self, args: debug.kfd_ioctl_dbg_trap_args, caller: Caller) -> None:
+        self._debugger.operate(args, caller)
 
     # ---- Memory ----
 
@@ -447,12 +476,12 @@ class Process:
         _require(len(self._queues) < _MAX_QUEUES, errno.ENOMEM)
         queue_id = next(free for free in itertools.count() if free not in self._queues)
         queue = _QUEUE_TYPES[args.queue_type](queue_id, context, args, self._record)
-        self._queues[queue_id] = queue
+        self._queues[queue_id], args.queue_id = queue, queue_id
+        self._debugger.add_queue(queue, args)
         if isinstance(queue, Queue):
             queue.start(partial(self._serve, queue))
         else:
             queue.start()
-        args.queue_id = queue_id
         page = _MMAP_DOORBELLS | args.gpu_id << _MMAP_GPU_SHIFT
         args.doorbell_offset = page + queue_id * DOORBELL_BYTES
 
@@ -460,6 +489,7 @@ class Process:
     def _update_queue(self, args: abi.kfd_ioctl_update_queue_args, _: Caller) -> None:
         _require(args.queue_id in self._queues, errno.EFAULT)  # sic
         self._queues[args.queue_id].update(args)
+        self._debugger.update_queue(args)
 
     @_ioctl(abi.AMDKFD_IOC_SET_CU_MASK)
     def _set_cu_mask(self, args: abi.kfd_ioctl_set_cu_mask_args, caller: Caller) -> None:
@@ -486,12 +516,14 @@ class Process:
     def _remove_queue(self, queue: Queue | CommandQueue) -> None:
         queue.stop()
         del self._queues[queue.queue_id]
+        self._debugger.remove_queue(queue.queue_id)
         self._failures[:] = [kept for kept in self._failures if kept.queue_id != queue.queue_id]
 
     def _record(self, found: QueueFailure) -> None:
         self._failures.append(found)
         if self._on_failure:
             self._on_failure(found)
+        self._debugger.record(found)
 
     def _serve(self, queue: Queue) -> None:
         with self._lock:
@@ -509,6 +541,4 @@ def _permission(flags: int) -> Permission:
 
 
 def _apertures(gpu: Gpu) -> bytes:
-    lds, scratch = gpu.profile.target.lds_aperture, gpu.profile.target.scratch_aperture
-    limits = lds, lds + _APERTURE_BYTES - 1, scratch, scratch + _APERTURE_BYTES - 1
-    return bytes(abi.kfd_process_device_apertures(*limits, GPUVM_BASE, GPUVM_LIMIT, gpu.gpu_id))
+    return bytes(abi.kfd_process_device_apertures(*gpu.apertures, gpu.gpu_id))

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any
 
 from rukh.errors import RukhError
-from rukh.kfd.topology import HSA_CAP_SRAM_EDCSUPPORTED
+from rukh.kfd.topology import DEBUG_FIRMWARE, HSA_CAP_SRAM_EDCSUPPORTED
 from rukh.targets import TARGETS, Target
 
 MAX_GPUS = 64  # as many as Linux has render nodes
@@ -96,6 +96,8 @@ def _load(name: str) -> Profile:
         figures = _template(target)
         if target.sramecc:
             figures["capability"] |= HSA_CAP_SRAM_EDCSUPPORTED
+        if target.major >= 9:
+            figures["capability"] |= DEBUG_FIRMWARE
         return Profile(name, f"Rukh virtual {name}", target, name, figures)
     file = _read(name)
     target = TARGETS[file["target"]]

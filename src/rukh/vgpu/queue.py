@@ -8,11 +8,13 @@ from typing import Any
 from rukh.engine import Fault, Outcome, Permission, Unmapped
 from rukh.kfd import abi, aql
 from rukh.kfd.aql import Inactive
+from rukh.kfd.debug import EXCEPTION_OF, Exceptions
 from rukh.kfd.local import failure
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.commands import BadCommand
-from rukh.vgpu.context import GPUVM_LIMIT, MAX_GROUP_SIZE, Allocation, Context
+from rukh.vgpu.context import MAX_GROUP_SIZE, Allocation, Context
 from rukh.vgpu.control import QueueFailure
+from rukh.vgpu.gpu import GPUVM_LIMIT
 from rukh.vgpu.pm4 import Interpreter, Launch, Step
 from rukh.vgpu.symbols import find_kernel
 
@@ -71,11 +73,14 @@ class Queue:
             raise failure(errno.EINVAL)
         self._shared, shared = context.resolve(address, sizeof(aql.amd_queue_t), alignment=8)
         self._ring: Allocation | None = None
+        self._saved_wave = ffi.new("rukh_saved_wave *")
         fields = {
             "context": context.native,
             "queue_address": address,
             "shared": ffi.cast("void *", shared),
             "doorbell": ffi.cast("uint64_t *", context.doorbell(queue_id)),
+            "doorbell_id": queue_id,
+            "saved": self._saved_wave,
         }
         self.native = ffi.new("vgpu_queue *", fields)
         self.update(args)
@@ -96,6 +101,11 @@ class Queue:
         packets = args.ring_size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
         lib.vgpu_set_ring(self.context.processor.native, self.native, address, pointer, packets)
         self._ring = ring
+
+    def hold(self, is_held: bool) -> None:
+        """Suspends or resumes it for a debugger."""
+        self.native.is_held = is_held
+        self.context.processor.wake()
 
     def holds(self, allocation: Allocation) -> bool:
         """Whether the C loop has a pointer into the allocation."""
@@ -197,21 +207,29 @@ class Queue:
             needed = Permission(fault.permission)
             self._page_fault(fault.address, needed, fault=fault, entry=kernel.entry)
         else:
-            self._stop(_REPORTS[fault.outcome], fault=fault, entry=kernel.entry)
+            report, exceptions = _REPORTS[fault.outcome], Exceptions(fault.exceptions)
+            self._stop(report, exceptions, fault=fault, entry=kernel.entry)
 
     def _page_fault(self, address: int, needed: Permission, **details: Any) -> None:
         self.context.halt()
-        self._stop(0, nearest=self.context.nearest(address), **details)
+        nearest = self.context.nearest(address)
+        self._stop(None, Exceptions.WAVE_MEMORY_VIOLATION, nearest=nearest, **details)
         self.context.page_fault(address, needed)
 
-    def _stop(self, report: int, **details: Any) -> None:
+    def _stop(
+        self, report: Inactive | None, exceptions: Exceptions | None = None, **details: Any
+    ) -> None:
+        """The runtime gets the exceptions if it has asked for them, and otherwise `report`."""
+        exceptions = details["exceptions"] = exceptions or EXCEPTION_OF[report or Inactive.TRAP]
         packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(self._packet())
         if packet.header & 0xFF == aql.HSA_PACKET_TYPE_KERNEL_DISPATCH:
             details["kernel_object"] = packet.kernel_object
             details["symbol"] = find_kernel(self.context.space, packet.kernel_object)
         gpu_id = self.context.gpu.gpu_id
         self._record(QueueFailure(self.queue_id, gpu_id, self.native.index, **details))
-        self._answer(lib.VGPU_STOPPED, report)
+        if report and self.context.debugger.tell_runtime(self.queue_id, exceptions):
+            report = None
+        self._answer(lib.VGPU_STOPPED, report or 0)
 
     def _packet(self) -> bytes:
         return bytes(ffi.buffer(self.native.packet))

@@ -45,7 +45,8 @@ class CommandQueue(ABC):
         if not self._ring:
             raise failure(errno.EINVAL)
         self._placement = args.ring_base_address, args.ring_size
-        self._resumed = threading.Event()
+        self._resumed, self._released = threading.Event(), threading.Event()
+        self.hold(False)
         self.update(args)
         self._doorbell = context.doorbell(queue_id)
         self._watch = ffi.new("vgpu_watch *", {"context": context.native})
@@ -59,6 +60,7 @@ class CommandQueue(ABC):
     def stop(self) -> None:
         lib.vgpu_cancel_watch(self.context.processor.native, self._watch)
         self._resumed.set()
+        self.hold(False)
         self._thread.join()
 
     def update(self, args: RingArguments) -> None:
@@ -70,6 +72,10 @@ class CommandQueue(ABC):
             self._resumed.set()
         else:
             self._resumed.clear()
+
+    def hold(self, is_held: bool) -> None:
+        """Suspends or resumes it for a debugger."""
+        (self._released.clear if is_held else self._released.set)()
 
     def holds(self, allocation: Allocation) -> bool:
         return allocation in (self._ring, self._indices)
@@ -151,6 +157,7 @@ class CommandQueue(ABC):
                     break
                 words = longer
             self._resumed.wait()
+            self._released.wait()
             if self._watch.cancelled or self.context.native.halted:
                 return
             self.execute(words)

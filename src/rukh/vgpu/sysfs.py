@@ -15,9 +15,8 @@ _FIRST_SIMD_ID = 0x80001000
 _FIRST_UNIQUE_ID = 0x52554B4800000001
 _FIRST_HIVE_ID = 0x4849564500000001
 
-# Bits 27 and 29 of `capability` promise the SVM and debugger ioctls. They describe the driver
-# more than the card, and this one has neither.
-ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED | 1 << 29
+# This bit of `capability` describes the driver more than the card, and this one has no SVM ioctl.
+ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED
 
 # The figures of a profile that go into other files than the node's own properties.
 _NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pcie_", "xgmi_")

@@ -369,7 +369,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         if (trap_is_handling(wave))
           trap_interrupt(w);
         else if (job->dispatch->interrupt)
-          job->dispatch->interrupt(job->dispatch, wave->scalars[RUKH_M0]);
+          job->dispatch->interrupt(job->dispatch, wave->scalars[RUKH_TRAP_REQUEST]);
         wave->next++;
         break;
       case RUKH_AFTER_TRAP:

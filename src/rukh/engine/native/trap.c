@@ -58,7 +58,7 @@ bool trap_enter(worker *w) {
 void trap_interrupt(worker *w) {
   trap *t = &w->seat->traps[w->wave->index];
   t->interrupts = true;
-  t->message = w->wave->scalars[RUKH_M0];
+  t->message = w->wave->scalars[RUKH_TRAP_REQUEST];
 }
 
 bool trap_leave(worker *w) {

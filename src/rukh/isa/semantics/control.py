@@ -72,7 +72,7 @@ def send_message(i: Operands) -> None:
     message = i.fixed("simm16")
     deallocates_vgprs = message == 3 and i.target.major >= 11
     if message == 1:
-        i.trace.write_scalar(U32(M0), i.m0)  # the scheduler reads it, so it is in use
+        i.trace.write_scalar(U32(TRAP_REQUEST), i.m0)  # compiled code may never store M0 itself
         i.trace.exit = Event.INTERRUPT
     elif message == 10 and i.target.major in (9, 10) and in_handler(i):
         i.trace.write_scalar(U32(EXEC), doorbell(i))

@@ -125,6 +125,11 @@ class Session:
 
     def __post_init__(self) -> None:
         self.runtime.fault_handlers.append(self._on_fault)
+        self.runtime.core_dump.announce = self._print
+
+    def _print(self, line: str) -> None:
+        thread, text = self.errors_thread, f"{line}\n"
+        thread.print(self.program.constant(thread, text), len(text.encode()))
 
     def handle(self, thing: Hashable) -> int:
         with self.lock:
@@ -204,6 +209,8 @@ class Session:
                 for handler, data in tuple(self.event_handlers)
             ]
             if 0 not in results:
+                if isinstance(fault, MemoryFault):
+                    self.runtime.core_dump.write(fault.agent)
                 self.fail(message)
         return True
 

@@ -20,6 +20,8 @@ enum rukh_call {
   /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
    * and the offset in it. */
   RUKH_CALL_MMAP,
+  /* Gives a descriptor of the process's /proc/self/maps, with the names that Linux would show. */
+  RUKH_CALL_MAPS,
 
   /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
    * a `rukh_errand` as the value, and a message for it. */

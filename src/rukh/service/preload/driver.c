@@ -8,6 +8,18 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+enum { DEBUG_IOCTL = 0x26 };
+
+/* Only a process that dumps core needs the names, and it has called the debugger's ioctl by then. */
+static _Atomic bool is_debugging;
+
+int renamed_maps(void) {
+  uint64_t unused;
+  int copy;
+  if (!is_debugging) return -1;
+  return call_service((rukh_call_header){RUKH_CALL_MAPS, {0}}, NULL, 0, &unused, &copy) ? -1 : copy;
+}
+
 EXPORT int ioctl(int descriptor, unsigned long request, ...) {
   va_list rest;
   va_start(rest, request);
@@ -16,6 +28,7 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) {
   if (_IOC_TYPE(request) != 'K' || device_of(descriptor) != KFD)
     return NEXT(ioctl)(descriptor, request, argument);
 
+  if (_IOC_NR(request) == DEBUG_IOCTL) is_debugging = true;
   uint64_t field;
   int given, error = call_service((rukh_call_header){RUKH_CALL_IOCTL, {(uint32_t)request}}, argument,
                                   _IOC_SIZE(request), &field, &given);

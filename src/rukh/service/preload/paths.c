@@ -74,11 +74,28 @@ static bool may_open(const char *path, const char *moved) {
   return !error;
 }
 
+static int stand_in_for(const char *path, const char **moved, char buffer[PATH_MAX]) {
+  const char *volatile checked = path;
+  int copy = checked && !strcmp(path, "/proc/self/maps") ? renamed_maps() : -1;
+  if (copy < 0) return -1;
+  snprintf(buffer, PATH_MAX, "/proc/thread-self/fd/%d", copy);
+  *moved = buffer;
+  return copy;
+}
+
+static void let_go(int *copy) {
+  if (*copy >= 0) close(*copy);
+}
+
 /* Each of these takes the function's parameters, one of which is `path`, and the arguments for the
  * next definition, in which `moved` stands for it. */
 #define MOVE_PATH \
   char buffer[PATH_MAX]; \
   const char *moved = redirect(path, buffer)
+
+#define MOVE_PATH_TO_OPEN \
+  MOVE_PATH;              \
+  __attribute__((cleanup(let_go))) int stand_in = stand_in_for(path, &moved, buffer)
 
 #define EXAMINES(type, name, parameters, ...) \
   EXPORT type name parameters {               \
@@ -88,7 +105,7 @@ static bool may_open(const char *path, const char *moved) {
 
 #define OPENS(type, failed, name, parameters, ...)                    \
   EXPORT type name parameters {                                       \
-    MOVE_PATH;                                                        \
+    MOVE_PATH_TO_OPEN;                                                \
     return may_open(path, moved) ? NEXT(name)(__VA_ARGS__) : failed;  \
   }
 
@@ -99,7 +116,7 @@ static bool may_open(const char *path, const char *moved) {
     bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;             \
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;                               \
     va_end(rest);                                                                   \
-    MOVE_PATH;                                                                      \
+    MOVE_PATH_TO_OPEN;                                                              \
     return may_open(path, moved) ? NEXT(name)(__VA_ARGS__, flags, mode) : -1;       \
   }
 

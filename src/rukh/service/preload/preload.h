@@ -28,6 +28,9 @@ const char *machine_folder(void); /* null outside `rukh run` */
 enum device { NO_DEVICE, KFD, RENDER_NODE };
 enum device device_of(int descriptor);
 
+/* driver.c. A descriptor to read in place of /proc/self/maps, or -1 for the real one. */
+int renamed_maps(void);
+
 /* connection.c. Those that give an int give 0 or an errno. */
 int attach(void);
 bool is_attached(void);

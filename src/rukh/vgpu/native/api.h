@@ -66,6 +66,8 @@ typedef struct {
   uint32_t scratch_granule;
   uint32_t scratch_units; /* how many parts of the card each get COMPUTE_TMPRING_SIZE's waves */
   uint32_t fills_index_stride;
+  uint32_t reclaims_scratch;
+  rukh_traps traps;
   uint32_t halted;
   uint64_t generation;
   vgpu_prepared *prepared[VGPU_BUCKETS];
@@ -125,6 +127,8 @@ typedef struct vgpu_queue {
   uint64_t ring_address;
   uint8_t *ring;
   uint32_t ring_packets; /* zero while the queue is suspended */
+  uint32_t is_held;      /* by a debugger: it starts no packet */
+  uint32_t doorbell_id;
 
   enum vgpu_state state;
   enum vgpu_request request;
@@ -141,6 +145,7 @@ typedef struct vgpu_queue {
   vgpu_prepared *prepared;
   rukh_kernel *kernel; /* the latest dispatch's, which Python may read at any time */
   rukh_dispatch dispatch;
+  rukh_saved_wave *saved;
   struct vgpu_queue *next;
 } vgpu_queue;
 

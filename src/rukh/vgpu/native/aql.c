@@ -83,17 +83,18 @@ static vgpu_prepared *find_prepared(rukh_executor *executor, vgpu_context *conte
   return descriptor && !memcmp(descriptor, prepared->descriptor, DESCRIPTOR_BYTES) ? prepared : 0;
 }
 
-/* Gives the dispatch the queue's scratch, if that is enough for a workgroup. */
-static int take_scratch(vgpu_queue *queue, uint32_t group_waves) {
+/* Gives the dispatch an area of scratch, if that is enough for a workgroup. */
+static int take_area(vgpu_queue *queue, uint32_t group_waves, uint32_t tmpring,
+                     const uint32_t *descriptor) {
   vgpu_context *context = queue->context;
   rukh_dispatch *dispatch = &queue->dispatch;
-  uint32_t wave_size = queue->prepared->wave_size, tmpring = shared_of(queue)->tmpring_size;
+  uint32_t wave_size = queue->prepared->wave_size;
   uint32_t waves = tmpring % (1 << TMPRING_WAVES_BITS) * context->scratch_units;
   uint32_t wave_bytes = (tmpring >> TMPRING_WAVES_BITS) * context->scratch_granule;
   if (waves < group_waves || wave_bytes < (uint64_t)dispatch->private_bytes * wave_size) return 0;
 
   uint32_t *words = dispatch->scratch_descriptor;
-  memcpy(words, shared_of(queue)->scratch_descriptor, sizeof dispatch->scratch_descriptor);
+  memcpy(words, descriptor, sizeof dispatch->scratch_descriptor);
   if (context->fills_index_stride) {
     words[3] &= ~(3u << INDEX_STRIDE_SHIFT);
     words[3] |= (wave_size == 64 ? 3u : 2u) << INDEX_STRIDE_SHIFT;
@@ -101,6 +102,28 @@ static int take_scratch(vgpu_queue *queue, uint32_t group_waves) {
   dispatch->scratch_address = words[0] | (uint64_t)(words[1] & 0xFFFF) << 32;
   dispatch->scratch_wave_bytes = wave_bytes;
   dispatch->scratch_waves = waves;
+  return 1;
+}
+
+/* A runtime that reclaims scratch says up to which packet each area may be used, and hears which
+ * packet used it last. It does both with the queue suspended. */
+static int take_scratch(rukh_executor *executor, vgpu_queue *queue, uint32_t group_waves) {
+  amd_queue *shared = shared_of(queue);
+  last_used_indices *last = 0;
+  if (queue->context->reclaims_scratch && shared->caps & RUNTIME_RECLAIMS)
+    last = executor->translate(queue->context->space, queue->queue_address + sizeof *shared,
+                               sizeof *last, RUKH_WRITE);
+  if ((!last || queue->index <= shared->max_use_index) &&
+      take_area(queue, group_waves, shared->tmpring_size, shared->scratch_descriptor)) {
+    if (last) last->main = queue->index;
+    return 1;
+  }
+  if (!last || queue->index > shared->alt_max_use_index) return 0;
+  for (int axis = 0; axis < 3; axis++)
+    if (queue->dispatch.grid[axis] > shared->alt_grid[axis]) return 0;
+  if (!take_area(queue, group_waves, shared->alt_tmpring_size, shared->alt_descriptor)) return 0;
+  queue->dispatch.scratch_address = shared->alt_address;
+  last->alt = queue->index;
   return 1;
 }
 
@@ -147,8 +170,13 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
       .done = dispatch_done,
       .interrupt = wave_interrupt,
       .owner = queue,
+      .traps = &context->traps,
+      .doorbell = queue->doorbell_id,
+      .packet_slot = slot_offset(queue) / PACKET_BYTES,
+      .saved = queue->saved,
   };
-  if (packet->private_bytes && !take_scratch(queue, waves)) return ask(queue, VGPU_GROW_SCRATCH);
+  if (packet->private_bytes && !take_scratch(executor, queue, waves))
+    return ask(queue, VGPU_GROW_SCRATCH);
   if (context->probe->before_dispatch && !queue->announced) {
     queue->announced = 1;
     return ask(queue, VGPU_BEFORE_DISPATCH);
@@ -212,6 +240,7 @@ static int pass_barrier_value(rukh_executor *executor, vgpu_queue *queue) {
 
 void aql_connect(vgpu_queue *queue) {
   STORE(*queue->doorbell, SILENT);
+  if (queue->context->reclaims_scratch) shared_of(queue)->caps |= FIRMWARE_RECLAIMS;
   queue->index = queue->rung = shared_of(queue)->read_index;
 }
 
@@ -222,7 +251,7 @@ static int fetch(vgpu_queue *queue) {
     __atomic_exchange_n(queue->doorbell, SILENT, __ATOMIC_SEQ_CST);
     queue->rung = LOAD(shared_of(queue)->write_index);
   }
-  if (queue->index >= queue->rung || !queue->ring_packets) return 0;
+  if (queue->index >= queue->rung || !queue->ring_packets || LOAD(queue->is_held)) return 0;
   uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
   if ((LOAD(*slot) & 0xFF) == TYPE_INVALID) return 0;
   memcpy(queue->packet, slot, PACKET_BYTES);

@@ -7,6 +7,7 @@ enum { TYPE_VENDOR = 0, TYPE_INVALID = 1, TYPE_DISPATCH = 2, TYPE_AND = 3, TYPE_
 enum { FORMAT_PM4 = 1, FORMAT_BARRIER_VALUE = 2 };
 enum { CONDITION_EQ, CONDITION_NE, CONDITION_LT, CONDITION_GTE };
 enum { ENABLE_PROFILING = 1 << 3, USE_SCRATCH_ONCE = 1 << 4 };
+enum { FIRMWARE_RECLAIMS = 1, RUNTIME_RECLAIMS = 2 };
 
 typedef struct __attribute__((may_alias)) {
   uint8_t type, flags;
@@ -38,15 +39,26 @@ typedef struct {
 } amd_signal;
 
 typedef struct {
-  uint8_t unused0[56];
+  uint8_t unused0[40];
+  uint32_t caps, reserved[3];
   uint64_t write_index;
   uint8_t unused1[64];
   uint64_t read_index;
   uint32_t unused2, tmpring_size, scratch_descriptor[4];
   uint8_t unused3[20];
   uint32_t properties;
-  uint64_t unused4, inactive_signal;
+  uint64_t max_use_index, inactive_signal;
+  /* With both of the reclaim capabilities, the rest and `max_use_index` mean something. */
+  uint64_t alt_max_use_index;
+  uint32_t alt_descriptor[4];
+  uint64_t alt_address;
+  uint32_t alt_grid[3], unused4, alt_tmpring_size, unused5;
 } amd_queue;
+
+typedef struct {
+  uint64_t main, alt;
+} last_used_indices; /* those of the first XCC follow the amd_queue */
 
 _Static_assert(sizeof(aql_packet) == PACKET_BYTES, "a packet fills its slot");
 _Static_assert(__builtin_offsetof(amd_queue, inactive_signal) == 192, "as in amd_queue_t");
+_Static_assert(sizeof(amd_queue) == 256, "as amd_queue_t");

@@ -1,0 +1,132 @@
+"""The runtime's trap handler, and the driver's consent to deliver what it reports.
+
+The driver's own handler enters this one, with the registers that ROCr's trap_handler.s lists.
+"""
+
+import struct
+import threading
+from collections.abc import Sequence
+from functools import cache
+
+from rukh.hsa.agent import GpuAgent
+from rukh.hsa.memory import Memory
+from rukh.hsa.status import Status, driver_call
+from rukh.kfd import Client, abi, debug, topology
+from rukh.kfd.debug import Exceptions
+from rukh.targets import Isa, Target
+
+# Each scalar format's fixed bits, and the positions of its opcode and its operands.
+_FORMATS = {
+    "SOP1": (0x17D << 23, 8, (16, 0)),
+    "SOP2": (2 << 30, 23, (16, 0, 8)),
+    "SOPC": (0x17E << 23, 16, (0, 8)),
+    "SOPK": (0xB << 28, 23, (16, 0)),
+    "SOPP": (0x17F << 23, 16, (0,)),
+}
+_TTMP0, _EXEC, _ZERO, _MINUS_ONE, _LITERAL = 108, 126, 128, 193, 255
+_ABORT, _BREAKPOINT = 2, 3
+_INTERRUPT, _GET_DOORBELL, _RETURN_DOORBELL = 1, 10, 128
+_DOORBELL_BITS, _DEBUGGER_BIT = 10, 23
+
+
+class Traps:
+    def __init__(self, client: Client, memory: Memory, gpus: Sequence[GpuAgent]) -> None:
+        self._client, self._memory = client, memory
+        self._lock = threading.Lock()
+        self._installed: set[GpuAgent] = set()
+        version = abi.kfd_ioctl_get_version_args()
+        request = debug.kfd_ioctl_runtime_enable_args(0, debug.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK)
+        able = [gpu.node.properties["capability"] & topology.DEBUG_FIRMWARE for gpu in gpus]
+        with driver_call("ask for the GPUs' exceptions"):
+            client.ioctl(abi.AMDKFD_IOC_GET_VERSION, version)
+            self.driver_version = version.major_version, version.minor_version
+            self.has_snapshots = version.minor_version >= debug.MINOR_VERSION
+            # Otherwise firmware reports errors in each queue's inactive signal.
+            self.are_delivered = self.has_snapshots and bool(able) and all(able)
+            if self.are_delivered:
+                client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
+        dumps = debug.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
+        self.driver_dumps = bool(request.capabilities_mask & dumps)
+
+    def close(self) -> None:
+        if self.are_delivered:
+            with driver_call("give up the GPUs' exceptions"):
+                request = debug.kfd_ioctl_runtime_enable_args()
+                self._client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
+
+    def install(self, agent: GpuAgent) -> None:
+        """To be called before the GPU's first queue is made."""
+        with self._lock:
+            if agent in self._installed or not self.are_delivered or agent.target.major < 9:
+                return
+            page = self._memory.allocate(agent.host.kernarg_pool, abi.PAGE_BYTES, executable=True)
+            self._client.write(page.address, handler_for(agent.target))
+            request = abi.kfd_ioctl_set_trap_handler_args(page.address, 0, agent.node.gpu_id)
+            with driver_call("install a trap handler", Status.OUT_OF_RESOURCES):
+                self._client.ioctl(abi.AMDKFD_IOC_SET_TRAP_HANDLER, request)
+            self._installed.add(agent)
+
+
+@cache
+def handler_for(target: Target) -> bytes:
+    """Steps over a breakpoint if no debugger is attached. Otherwise reports, and halts the wave."""
+    from rukh.isa.decode.table import rows  # a program that only lists the GPUs need not wait
+
+    opcodes = {
+        row.name: (fixed | opcode << shift, places)
+        for format, (fixed, shift, places) in _FORMATS.items()
+        for opcode, row in rows(target, format).items()
+    }
+
+    def op(name: str, *operands: int, literal: int | None = None) -> list[int]:
+        word, places = opcodes[name]
+        fields = zip(operands, places[-len(operands) :], strict=True)
+        return [word | sum(value << at for value, at in fields), *filter(None, [literal])]
+
+    pc_low, pc_high, work, cause, status, spare = (_TTMP0 + n for n in (0, 1, 2, 3, 12, 14))
+    flags = _TTMP0 + (13 if target.isa in (Isa.CDNA3, Isa.CDNA4) else 11)
+    m0 = 125 if target.major >= 11 else 124
+    if target.major >= 12:
+        trap_id, scc_bit, halt_bit, status_register = 4 << 16 | 28, 9, 14, 4
+        add, carry, wait = "s_add_co_u32", "s_add_co_ci_u32", op("s_wait_kmcnt", 0)
+        causes_register, violation, page_fault, illegal = 17, 4, 12, 6
+    else:
+        trap_id, scc_bit, halt_bit, status_register = 8 << 16 | 16, 0, 13, 2
+        add, carry, wait = "s_add_u32", "s_addc_u32", op("s_waitcnt", 0)
+        causes_register, violation, page_fault, illegal = 3, 8, 28, 11
+
+    from_scc_to_halt = status_register | scc_bit << 6 | halt_bit - scc_bit << 11
+    leave = op("s_lshr_b32", status, status, _ZERO + scc_bit)
+    leave += op("s_setreg_b32", status, from_scc_to_halt) + op("s_rfe_b64", pc_low)
+    step_over = op(add, pc_low, pc_low, _ZERO + 4) + op(carry, pc_high, pc_high, _ZERO) + leave
+
+    code = op("s_bfe_u32", work, pc_high, _LITERAL, literal=trap_id)
+    code += op("s_bitcmp0_b32", flags, _ZERO + _DEBUGGER_BIT)
+    code += op("s_cselect_b32", cause, _ZERO + _BREAKPOINT, _MINUS_ONE)
+    code += op("s_cmp_eq_u32", work, cause) + op("s_cbranch_scc0", len(step_over)) + step_over
+
+    code += op("s_cmp_eq_u32", work, _ZERO + _ABORT)
+    code += op("s_cselect_b32", cause, _ZERO + Exceptions.WAVE_ABORT, _ZERO + Exceptions.WAVE_TRAP)
+    code += op("s_getreg_b32", work, causes_register | 31 << 11)
+    for bit, exception in (
+        (violation, Exceptions.WAVE_APERTURE_VIOLATION),
+        (page_fault, Exceptions.WAVE_MEMORY_VIOLATION),
+        (illegal, Exceptions.WAVE_ILLEGAL_INSTRUCTION),
+    ):
+        code += op("s_bitcmp1_b32", work, _ZERO + bit)
+        code += op("s_cselect_b32", cause, _ZERO + exception, cause)
+    code += op("s_lshl_b32", cause, cause, _ZERO + _DOORBELL_BITS)
+
+    if target.major >= 11:
+        code += op("s_sendmsg_rtn_b32", work, _RETURN_DOORBELL) + wait
+    else:  # the answer comes in exec, and clears its bit 31
+        code += op("s_mov_b64", spare, _EXEC) + op("s_bitset1_b32", _EXEC, _ZERO + 31)
+        poll = op("s_nop", 7) + op("s_bitcmp1_b32", _EXEC, _ZERO + 31)
+        code += op("s_sendmsg", _GET_DOORBELL) + poll + op("s_cbranch_scc1", 0xFFFF - len(poll))
+        code += op("s_mov_b32", work, _EXEC) + op("s_mov_b64", _EXEC, spare)
+    code += op("s_and_b32", work, work, _LITERAL, literal=(1 << _DOORBELL_BITS) - 1)
+
+    code += op("s_mov_b32", spare, m0) + op("s_or_b32", m0, cause, work) + op("s_nop", 0)
+    code += op("s_sendmsg", _INTERRUPT) + wait + op("s_mov_b32", m0, spare)
+    code += op("s_bitset1_b32", status, _ZERO + halt_bit) + leave
+    return struct.pack(f"<{len(code)}I", *code)
