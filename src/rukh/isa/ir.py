@@ -80,7 +80,7 @@ class Op(Enum):
     LOW = auto()  # the halves of an I64
     HIGH = auto()
     PACK = auto()  # (low, high)
-    SELECT = auto()
+    SELECT = auto()  # with `attr` SHORTCUT, see `rukh.isa.values.usually`
 
     # Between lanes. A lane number is below the wave's size.
     LANE_ID = auto()
@@ -106,6 +106,7 @@ class Op(Enum):
     __hash__ = object.__hash__
 
 
+SHORTCUT = "shortcut"
 ALWAYS_VARYING = {Op.LANE_ID, Op.LANE_BIT, Op.PULL, Op.PUSH, Op.VECTOR, Op.SOURCE}
 ALWAYS_UNIFORM = {Op.BALLOT, Op.READ_LANE}
 

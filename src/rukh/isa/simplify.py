@@ -209,6 +209,8 @@ def _shifted_halves(op: Op, low: Node, high: Node, count: int) -> tuple[Node, No
 def _lane_bit(op: Op, type: Type, bits: Node) -> Node | None:
     if bits.constant in (0, bits.type.ones):
         return TRUE if bits.constant else FALSE
+    if bits.op is Op.SELECT and [arg.constant for arg in bits.args[1:]] == [bits.type.ones, 0]:
+        return bits.args[0]
     return bits.args[0] if bits.op is Op.BALLOT else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar
 from typing import ClassVar, Self, TypeVar
 
-from rukh.isa.ir import Node, Op, Type, const, intern
+from rukh.isa.ir import SHORTCUT, Node, Op, Type, const, intern
 from rukh.isa.simplify import build, high, invert, low
 
 V = TypeVar("V", bound="Value")
@@ -356,6 +356,8 @@ class Float(Value):
 
     def flushed(self) -> Self:
         """With subnormals replaced by zero of the same sign."""
+        if self.node.op is Op.SQRT:
+            return self
         return select(self.exponent() == 0, self.of(0.0).copysign(self), self)
 
     def to(self, to: builtins.type[V]) -> V:
@@ -429,6 +431,15 @@ def select(condition: Mask, if_true: V | float, if_false: V | float) -> V:
     kind: type[V] = model.__class__
     choices = kind.of(if_true).node, kind.of(if_false).node
     return kind(build(Op.SELECT, kind.type, condition.node, *choices))
+
+
+def usually(condition: Mask, shortcut: V, general: V) -> V:
+    """`general`, which `shortcut` equals wherever the condition holds, as it nearly always does."""
+    if condition.node.constant is not None:
+        return select(condition, shortcut, general)
+    nested = shortcut.node.attr is SHORTCUT and shortcut.node.args[0] is condition.node
+    nodes = condition.node, shortcut.node.args[1] if nested else shortcut.node, general.node
+    return general.__class__(intern(Op.SELECT, general.type, nodes, SHORTCUT))
 
 
 def join(low: Value, high: Value) -> U32:

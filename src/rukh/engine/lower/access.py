@@ -13,7 +13,7 @@ from rukh.engine.lower.patterns import Addresses, Pattern, Region
 from rukh.engine.lower.probes import ShadowAccess
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
-from rukh.isa.ir import TRUE, Node, Op
+from rukh.isa.ir import TRUE, Node, Op, Type, intern
 from rukh.isa.trace import Access, Action, Space
 
 if TYPE_CHECKING:
@@ -168,7 +168,7 @@ class _Lowering:
                 done.arrive(self._atomics(addresses, data, length))
             else:
                 whole = self._is_whole(addresses, length)
-                for pattern in self._patterns(low):
+                for pattern in self._patterns(low, bool(high and high.varying)):
                     self._fast_path(pattern, addresses, data, whole, done)
                     conditional.enter_context(code.aside())  # only the first test always runs
                 conditional.enter_context(code.aside())
@@ -184,13 +184,15 @@ class _Lowering:
         bits = code.mask_bits(code.mask(short))
         return code.op(f"icmp eq i64 {code.op(f'and i64 {bits}, {addresses.bits}')}, 0")
 
-    def _patterns(self, low: Node) -> list[Pattern]:
+    def _patterns(self, low: Node, has_high: bool) -> list[Pattern]:
         if self.profile == WATCHED:
             return []
         if self.space is Space.SCRATCH:
             possible = [Pattern.UNIFORM, Pattern.SCATTERED][: 1 + low.varying]
         elif self.access.action is Action.STORE:
             possible = [Pattern.CONSECUTIVE, Pattern.SCATTERED]
+        elif not low.varying and not self.access.coherent:
+            return [Pattern.UNIFORM, Pattern.SCATTERED][: 1 + has_high]
         elif self.access.coherent and self.access.size > 4:
             possible = [Pattern.SCATTERED]  # it alone reads an element at once, so never torn
         else:
@@ -225,6 +227,8 @@ class _Lowering:
             applies, pointer = addresses.in_steps(region, step)
         with code.leaving_if(code.both(applies, whole), likely=True):
             self._note(pattern)
+            if pattern is Pattern.CONSECUTIVE and self.space is Space.GLOBAL:
+                transfer.prefetch_beyond(pointer)
             loaded: list[str] = []
             if self.space is Space.SCRATCH and offsets:
                 loaded = self._scattered_in_scratch(region, offsets, addresses, data)
@@ -395,13 +399,5 @@ class _Lowering:
         if self.access.size == 8:
             halves = (old, code.op(f"lshr i64 {old}, 32"))
             arguments[:1] = [code.op(f"trunc i64 {half} to i32") for half in halves]
-        values: dict[Node, str] = {}
-        for node in in_order([update], set()):
-            if node.constant is not None:
-                values[node] = arithmetic.literal(node.type, node.constant)
-            elif node.op is Op.ARGUMENT:
-                assert isinstance(node.attr, int)
-                values[node] = arguments[node.attr]
-            else:
-                values[node] = arithmetic.operation(code, node, [values[arg] for arg in node.args])
-        return values[update]
+        values = {intern(Op.ARGUMENT, Type.I32, (), n): word for n, word in enumerate(arguments)}
+        return arithmetic.evaluate(code, in_order([update], set()), values)[update]

@@ -65,9 +65,12 @@ def _wide_parts(base: Node, lower: Node, upper: Node) -> Parts:
 
 
 def parts_of(place: Place) -> Parts:
-    offset = place.offset
+    offset, zero = place.offset, const(I32, 0)
     if place.space is not Space.GLOBAL:
-        return Parts(*_uniform_and_varying(offset) or (const(I32, 0), offset), None)
+        whole = (zero, offset) if offset.varying else (offset, zero)
+        return Parts(*_uniform_and_varying(offset) or whole, None)
+    if not offset.varying:
+        return Parts(build(Op.ADD, I64, place.base, build(Op.ZEXT, I64, offset)), zero, None)
     if offset.type is I32:
         return Parts(place.base, offset, None)
     return _wide_parts(place.base, low(offset), high(offset))

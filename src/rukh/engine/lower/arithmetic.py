@@ -1,5 +1,7 @@
 """The operations that stay within a lane, on one value or on a chunk of lanes."""
 
+from collections.abc import Iterable
+
 from rukh.engine.lower.code import CHUNK, WORDS, Code
 from rukh.isa.ir import Node, Op, Type
 from rukh.isa.simplify import signed
@@ -17,6 +19,9 @@ _COMPARISONS = {
     Op.FLT: "fcmp olt",
     Op.FLE: "fcmp ole",
 }
+_INTRINSICS = {Op.UMIN, Op.UMAX, Op.SMIN, Op.SMAX, Op.CTPOP, Op.CTLZ, Op.CTTZ, Op.BITREVERSE}
+_INTRINSICS |= {Op.FMA, Op.SQRT, Op.FLOOR, Op.CEIL, Op.FTRUNC, Op.ROUNDEVEN}
+OPERATIONS = {*_BINARY, *_CASTS, *_COMPARISONS, *_INTRINSICS, Op.SELECT, Op.LOW, Op.HIGH, Op.PACK}
 
 
 def element_type(type: Type) -> str:
@@ -78,6 +83,16 @@ def operation(code: Code, node: Node, values: list[str]) -> str:
         typed.append("i1 false")
     name = "trunc" if op is Op.FTRUNC else op.name.lower()
     return code.op(f"call {kind} @llvm.{name}({', '.join(typed)})")
+
+
+def evaluate(code: Code, nodes: Iterable[Node], values: dict[Node, str]) -> dict[Node, str]:
+    """Adds to `values` those of the nodes, each of which follows its arguments."""
+    for node in nodes:
+        if node.constant is not None:
+            values[node] = literal(node.type, node.constant)
+        elif node not in values:
+            values[node] = operation(code, node, [values[arg] for arg in node.args])
+    return values
 
 
 def _half(code: Code, node: Node, wide: str) -> str:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from rukh.engine.lower import arithmetic, matrix
 from rukh.engine.lower.access import Accesses, Profile
 from rukh.engine.lower.arithmetic import llvm_type
-from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, indices, offset_of
+from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, Junction, indices, offset_of
 from rukh.engine.lower.probes import Alarm
-from rukh.engine.lower.stages import Stages, effect_of, lane_stage
-from rukh.isa.ir import Node, Op, Type, const
+from rukh.engine.lower.stages import Stages, effect_of, in_order, lane_stage
+from rukh.isa.ir import SHORTCUT, TRUE, Node, Op, Type, const
 from rukh.isa.simplify import build
 from rukh.isa.trace import (
     FIRST_VECTOR,
@@ -223,7 +223,7 @@ class Body:
             ]
         if node.op in (Op.BALLOT, Op.PUSH):
             return [(arg, self._home(arg)) for arg in node.args]
-        return [(arg, stage) for arg in node.args]
+        return [(arg, stage) for arg in node.args[: 2 if _has_shortcut(node) else None]]
 
     def _compute(self, node: Node, stage: int) -> str:
         code, op = self.codes[stage], node.op
@@ -251,7 +251,29 @@ class Body:
             return self._by_lane(node, stage)
         if op in (Op.BALLOT, Op.READ_LANE, Op.PULL, Op.PUSH):
             return self._across_lanes(node, stage)
+        if _has_shortcut(node):
+            return self._by_shortcut(node, stage)
         return arithmetic.operation(code, node, [self.value(arg, stage) for arg in node.args])
+
+    def _by_shortcut(self, node: Node, stage: int) -> str:
+        """The general case is worked out only for a chunk that has an active lane in need of it."""
+        code, (condition, shortcut, general) = self.codes[stage], node.args
+        values: dict[Node, str] = {}
+
+        def is_at_hand(part: Node) -> bool:
+            if part.varying and part.op in arithmetic.OPERATIONS and part not in self._values:
+                return False
+            values[part] = self.value(part, stage)
+            return True
+
+        parts = list(in_order([general], set(), is_at_hand))
+        lanes = self.chunk_bits(self.trace.active.node if self.skips_idle_chunks else TRUE, stage)
+        served = code.op(f"and i64 {self.chunk_bits(condition, stage)}, {lanes}")
+        usual, done = self.lanes(shortcut, stage), Junction(code, llvm_type(node.type, True))
+        with code.leaving_if(code.op(f"icmp ne i64 {served}, {lanes}"), likely=False):
+            done.arrive([arithmetic.evaluate(code, parts, values)[general]])
+        done.arrive([usual])
+        return done.meet()[0]
 
     def _fact(self, node: Node, code: Code) -> str:
         if node.op is Op.SCRATCH_BASE:
@@ -398,6 +420,10 @@ def _can_wait(effect: Effect) -> bool:
     if not isinstance(effect, Access):
         return False
     return effect.action is Action.LOAD and effect.place.space is Space.LDS
+
+
+def _has_shortcut(node: Node) -> bool:
+    return node.attr is SHORTCUT and node.args[2].varying
 
 
 def _is_product(node: Node) -> bool:

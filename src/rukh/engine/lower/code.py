@@ -138,6 +138,10 @@ class Code:
         first = self.op(f"insertelement {vector} poison, {element} {value}, i64 0")
         return self.op(f"shufflevector {vector} {first}, {vector} poison, {WORDS} zeroinitializer")
 
+    def listed_at(self, row: str, offsets: str, lane: int | str, step: str = "i8") -> str:
+        offset = self.fresh(f"load volatile i32, ptr {self.at(offsets, lane, 'i32')}")
+        return self.at(row, self.op(f"zext i32 {offset} to i64"), step)
+
     def gather(self, element: str, row: str, offsets: str, step: str = "i8") -> str:
         """Loads from `row` at each of the offsets, which count `step`s and are listed in memory.
 
@@ -145,9 +149,7 @@ class Code:
         """
         vector, gathered = f"<{CHUNK} x {element}>", "poison"
         for lane in range(CHUNK):
-            offset = self.fresh(f"load volatile i32, ptr {self.at(offsets, 4 * lane)}")
-            pointer = self.at(row, self.op(f"zext i32 {offset} to i64"), step)
-            value = self.load(element, pointer)
+            value = self.load(element, self.listed_at(row, offsets, lane, step))
             gathered = self.op(f"insertelement {vector} {gathered}, {element} {value}, i64 {lane}")
         return gathered
 

@@ -5,7 +5,7 @@ all lanes through each instruction. So a loop must end wherever lanes could tell
 a ballot, a move between lanes, or between two accesses of which one may see the other.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rukh.isa.ir import Node, Op
 from rukh.isa.trace import Access, Action, Effect, Multiply, Space, Trace
@@ -19,14 +19,16 @@ def scalar_stage(stage: int) -> int:
     return stage + (stage & 1)
 
 
-def in_order(roots: Iterable[Node], seen: set[Node]) -> Iterator[Node]:
-    """The nodes under `roots` that are not in `seen`, each after its arguments."""
+def in_order(
+    roots: Iterable[Node], seen: set[Node], skips: Callable[[Node], bool] | None = None
+) -> Iterator[Node]:
+    """The nodes under `roots` that are not in `seen` or skipped, each after its arguments."""
     stack = [(root, False) for root in roots]
     while stack:
         node, expanded = stack.pop()
         if expanded:
             yield node
-        elif node not in seen:
+        elif node not in seen and not (skips and skips(node)):
             seen.add(node)
             stack.append((node, True))
             stack.extend((arg, False) for arg in node.args)

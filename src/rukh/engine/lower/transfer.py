@@ -3,6 +3,9 @@
 from collections.abc import Callable
 
 from rukh.engine.lower.code import CHUNK, WORDS, Code, Junction, indices
+from rukh.engine.lower.patterns import WORD_MAX
+
+_LINE_BYTES, _PREFETCH_BYTES = 64, 2048
 
 
 class Transfer:
@@ -23,6 +26,13 @@ class Transfer:
             return words
         return self.code.op(f"trunc {WORDS} {words} to <{CHUNK} x {self.unit}>")
 
+    def prefetch_beyond(self, pointer: str) -> None:
+        """Later waves will want that, and there is too much work between accesses for the host to
+        look ahead by itself."""
+        for line in range(0, CHUNK * self.size, _LINE_BYTES):
+            ahead = self.code.at(pointer, _PREFETCH_BYTES + line)
+            self.code.do(f"call void @llvm.prefetch(ptr {ahead}, i32 0, i32 3, i32 1)")
+
     def load_consecutive(self, pointer: str) -> list[str]:
         block, step = self.code.load(self._block, pointer), self.words
         if step == 1:
@@ -42,8 +52,10 @@ class Transfer:
         """`pitch` is the distance between an element's words."""
         code = self.code
         if self.words > 1 and pitch == 4:  # fewer loads than a gather for each word
-            staged = self._buffer(CHUNK * self.size)
-            self._copy(host, offsets, str(2**CHUNK - 1), staged, to_memory=False)
+            staged, listed = self._buffer(CHUNK * self.size), self._listed(offsets)
+            for lane in range(CHUNK):
+                element = code.load(self._element, code.listed_at(host, listed, lane))
+                code.store(self._element, element, code.at(staged, lane * self.size))
             return self.load_consecutive(staged)
         listed = self._listed(offsets)
         rows = (code.at(host, word * pitch) for word in range(self.words))
@@ -84,21 +96,41 @@ class Transfer:
         with code.leaving_if(code.op(f"icmp eq i64 {bits}, {2**CHUNK - 1}")):
             code.store(self._block, block, pointer)
             done.arrive([])
-        offsets = indices([lane * self.size for lane in range(CHUNK)]).removeprefix(WORDS)
-        self.scatter(pointer, offsets, data, bits)
+        if self.size == 4:
+            chosen = f"<{CHUNK} x i1> {code.signs(mask)}"
+            code.do(f"call void @llvm.masked.store({WORDS} {block}, ptr {pointer}, {chosen})")
+        else:
+            offsets = indices([lane * self.size for lane in range(CHUNK)]).removeprefix(WORDS)
+            self._scatter_some(pointer, offsets, block, bits)
         done.arrive([])
         done.meet()
 
     def scatter(self, host: str, offsets: str, data: list[str], bits: str) -> None:
-        staged = self._buffer(CHUNK * self.size)
-        self.code.store(self._block, self._interleaved(data), staged)
-        self._copy(host, offsets, bits, staged, to_memory=True)
+        code, block, done = self.code, self._interleaved(data), Junction(self.code, "void")
+        if bits != str(2**CHUNK - 1):
+            with code.leaving_if(code.op(f"icmp ne i64 {bits}, {2**CHUNK - 1}")):
+                self._scatter_some(host, offsets, block, bits)
+                done.arrive([])
+        # Straight from the vectors: some hosts hold up every load behind a store's address.
+        with code.aside():
+            pairs = code.op(f"bitcast {WORDS} {offsets} to <{CHUNK // 2} x i64>")
+            for lane in range(CHUNK):
+                pair = code.op(f"extractelement <{CHUNK // 2} x i64> {pairs}, i64 {lane // 2}")
+                offset = f"lshr i64 {pair}, 32" if lane & 1 else f"and i64 {pair}, {WORD_MAX}"
+                there = code.at(host, code.op(offset))
+                code.store(self._element, self._element_of(block, lane), there)
+        done.arrive([])
+        done.meet()
 
-    def _copy(self, host: str, offsets: str, bits: str, staged: str, to_memory: bool) -> None:
-        code, listed = self.code, self._listed(offsets)
+    def _element_of(self, block: str, lane: int) -> str:
+        if self.words == 1:
+            return self.code.op(f"extractelement {self._block} {block}, i64 {lane}")
+        own = range(lane * self.words, (lane + 1) * self.words)
+        return self.code.shuffle(self._block, block, "poison", own)
+
+    def _scatter_some(self, host: str, offsets: str, block: str, bits: str) -> None:
+        code, listed, staged = self.code, self._listed(offsets), self._buffer(CHUNK * self.size)
+        code.store(self._block, block, staged)
         with code.each_set_bit(bits) as lane:
-            offset = code.load("i32", code.at(listed, lane, "i32"))
-            there = code.at(host, code.op(f"zext i32 {offset} to i64"))
-            here = code.at(staged, lane, f"[{self.size} x i8]")
-            source, destination = (here, there) if to_memory else (there, here)
-            code.store(self._element, code.load(self._element, source), destination)
+            element = code.load(self._element, code.at(staged, lane, f"[{self.size} x i8]"))
+            code.store(self._element, element, code.listed_at(host, listed, lane))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from rukh.isa.catalog import Function, Subnormals, packed, scalar, vector
 from rukh.isa.floats import F, has_quiet_bit, quieted, with_quiet_bit
 from rukh.isa.mode import Mode
-from rukh.isa.values import F32, Float, Mask, select
+from rukh.isa.values import F32, Float, Mask, select, usually
 
 
 def _before_gfx12(*names: str, keeps_high: bool = False) -> Callable[[Function], Function]:
@@ -22,13 +22,30 @@ def _before_gfx12(*names: str, keeps_high: bool = False) -> Callable[[Function],
     return register
 
 
+def _are_numbers(a: Float, b: Float) -> Mask:
+    return (a == a) & (b == b)
+
+
+def _lesser_number(a: F, b: F) -> F:
+    """Trying both orders settles the sign of zero."""
+    return a.from_bits(select(a < b, a, b).bits() | select(b < a, b, a).bits())
+
+
+def _greater_number(a: F, b: F) -> F:
+    return a.from_bits(select(a > b, a, b).bits() & select(b > a, b, a).bits())
+
+
+def _ignoring_nan(a: F, b: F, result: F) -> F:
+    return usually(_are_numbers(a, b), result, select(b.is_nan(), a, select(a.is_nan(), b, result)))
+
+
 def _lesser(a: F, b: F) -> F:
     """Or the one that is a number."""
-    return select(a == b, a.from_bits(a.bits() | b.bits()), select((a < b) | b.is_nan(), a, b))
+    return _ignoring_nan(a, b, _lesser_number(a, b))
 
 
 def _greater(a: F, b: F) -> F:
-    return select(a == b, a.from_bits(a.bits() & b.bits()), select((a > b) | b.is_nan(), a, b))
+    return _ignoring_nan(a, b, _greater_number(a, b))
 
 
 def _signals(x: Float) -> Mask:
@@ -38,7 +55,8 @@ def _signals(x: Float) -> Mask:
 def _unless(is_invalid: Callable[[Float], Mask], a: F, b: F, result: F) -> F:
     """The first invalid operand, made quiet, if there is one."""
     invalid = select(is_invalid(a), a, b)
-    return select(is_invalid(a) | is_invalid(b), with_quiet_bit(invalid), result)
+    general = select(is_invalid(a) | is_invalid(b), with_quiet_bit(invalid), result)
+    return usually(_are_numbers(a, b), result, general)
 
 
 @scalar("s_min_f16", "s_min_f32")
@@ -78,8 +96,9 @@ def max_min(a: F, b: F, c: F, mode: Mode) -> F:
 def _median(a: F, b: F, c: F, if_nan: F) -> F:
     """The greater of the two that remain once the first of the greatest is dropped."""
     drops_a = (a >= b) & (a >= c)
-    middle = _greater(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
-    return select(a.is_nan() | b.is_nan() | c.is_nan(), if_nan, middle)
+    middle = _greater_number(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
+    numbers = _are_numbers(a, b) & (c == c)
+    return usually(numbers, middle, select(numbers, middle, if_nan))
 
 
 @_before_gfx12("v_med3_f16", "v_med3_f32", keeps_high=True)

@@ -14,7 +14,7 @@ from rukh.isa.floats import (
     quieted,
 )
 from rukh.isa.rounding import follows_mode
-from rukh.isa.values import F16, F32, I16, I32, select
+from rukh.isa.values import F16, F32, I16, I32, U32, Float, Mask, select, usually
 from rukh.targets import Target
 
 FLUSH = Subnormals.FLUSH
@@ -181,13 +181,15 @@ def ldexp(x: F, exponent: I32) -> F:
     # Three factors span the whole range. The one farthest from 1 comes last, so an earlier product
     # is inexact only if the result is zero or infinite anyway.
     limit = bias(type(x))
-    steps = []
+    steps, rest, result = [], exponent, x
     for _ in range(3):
-        steps.append(exponent.max(1 - limit).min(limit))
-        exponent -= steps[-1]
+        steps.append(rest.max(1 - limit).min(limit))
+        rest -= steps[-1]
     for step in reversed(steps):
-        x *= power_of_two(type(x), step)
-    return x
+        result *= power_of_two(type(x), step)
+    return usually(
+        exponent.max(-exponent).to(U32) < limit, x * power_of_two(type(x), exponent), result
+    )
 
 
 @vector("v_ldexp_f16")
@@ -203,23 +205,35 @@ def _normalised(x: F) -> tuple[F, I32]:
     return scaled, select(subnormal, I32(x.fraction_bits), 0)
 
 
+def _is_normal(x: Float) -> Mask:
+    return (biased_exponent(x) + 1) & 2 * bias(type(x)) != 0
+
+
+def _significand(normal: F) -> F:
+    kept = 1 << normal.type.bits - 1 | (1 << normal.fraction_bits) - 1
+    return normal.from_bits(normal.bits() & kept | normal.of(0.5).bits())
+
+
+def _exponent(normal: Float) -> I32:
+    return biased_exponent(normal) - (bias(type(normal)) - 1)
+
+
 @vector("v_frexp_mant_f16", "v_frexp_mant_f32", "v_frexp_mant_f64")
 @follows_mode
 def frexp_significand(x: F, target: Target) -> F:
     """gfx6 mishandles infinity, here and in the exponent, and compilers guard against that."""
-    fraction = _normalised(x)[0].bits() & ((1 << x.fraction_bits) - 1)
-    significand = x.from_bits(fraction | x.of(0.5).bits()).copysign(x)
     special = select(is_finite(x), x, math.nan) if target.major == 6 else quieted(x)
-    return select(is_ordinary(x), significand, special)
+    general = select(is_ordinary(x), _significand(_normalised(x)[0]), special)
+    return usually(_is_normal(x), _significand(x), general)
 
 
 @vector("v_frexp_exp_i32_f32", "v_frexp_exp_i32_f64")
 @follows_mode
 def frexp_exponent(x: F, target: Target) -> I32:
     normal, excess = _normalised(x)
-    exponent = biased_exponent(normal) - excess - (bias(type(x)) - 1)
     special = select(is_finite(x), I32(0), -1 if target.major == 6 else 0)
-    return select(is_ordinary(x), exponent, special)
+    general = select(is_ordinary(x), _exponent(normal) - excess, special)
+    return usually(_is_normal(x), _exponent(x), general)
 
 
 @vector("v_frexp_exp_i16_f16")
