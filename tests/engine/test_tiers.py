@@ -179,3 +179,60 @@ def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch):
     kernel.launch(groups=100_000, group_size=256)
     gpu.synchronize()
     assert len(requests) == 1
+
+
+INDICES = {
+    "consecutive": "i",
+    "reversed": "4000 - i",
+    "every third": "3 * i + 1",
+    "far apart": "15 * i",
+    "one for a row": "i >> 4",
+    "a padded tile": "(i >> 5) * 33 + (i & 31)",
+    "a transposed tile": "(i & 15) * 16 + (i >> 4)",
+    "wrapping in one wave": "(i + 100) & 255",
+    "regular in only the first wave": "i * (1 + (i >> 6))",
+}
+
+
+@pytest.mark.parametrize("kind", ["uchar", "uint", "uint4"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_accesses_that_are_checked_ahead_reach_the_right_places(open_gpu, target, kind):
+    kernels = "".join(
+        f"""kernel void k{n}(global {kind} *out, global const {kind} *in) {{
+          uint i = __builtin_amdgcn_workitem_id_x(); out[{index}] = in[({index}) + 7]; }}"""
+        for n, index in enumerate(INDICES.values())
+    )
+    gpu = open_gpu(target, "2", threads=1)
+    module = gpu.load(compile_opencl(kernels, target))
+    dtype = np.uint8 if kind == "uchar" else np.uint32
+    values = np.random.default_rng(0).integers(1, 255, (4096, 4 if kind == "uint4" else 1), dtype)
+    table = gpu.to_device(values)
+    for n, index in enumerate(INDICES.values()):
+        out, expected = gpu.zeros(values.shape, dtype), np.zeros_like(values)
+        module[f"k{n}"].launch(1, 256, (out, table))
+        places = eval(index, {"i": np.arange(256)})
+        expected[places] = values[places + 7]
+        np.testing.assert_array_equal(out.numpy(), expected, index)
+
+
+def test_a_guess_at_strides_is_kept_until_it_often_fails(open_gpu, compiled):
+    source = """kernel void test(global uint *out, global const uint *starts, uint rounds) {
+      uint i = __builtin_amdgcn_workitem_id_x(), at = starts[i], sum = 0;
+      #pragma nounroll
+      for (uint k = 0; k < rounds; k++) sum += starts[64 + at + (k & 1)];
+      out[i] = sum;
+    }"""
+    gpu = open_gpu("gfx90a", "auto", threads=1)
+    kernel, out = gpu.load(compile_opencl(source, "gfx90a"))["test"], gpu.zeros(64, np.uint32)
+
+    def launch(starts, rounds):
+        table = np.concatenate([starts, np.arange(1000)]).astype(np.uint32)
+        kernel.launch(1, 64, (out, gpu.to_device(table), np.uint32(rounds)))
+        np.testing.assert_array_equal(out.numpy(), (2 * starts + 1) * (rounds // 2))
+        return bool(compiled[-1].strides)
+
+    regular, irregular = 5 * np.arange(64), np.arange(64) ** 2 % 991
+    assert launch(regular, 100_000)
+    assert launch(irregular, 2)
+    assert launch(regular + 3, 100_000)
+    assert not launch(irregular, 100_000)

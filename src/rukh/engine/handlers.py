@@ -10,6 +10,7 @@ from rukh.engine.checks.shadows import add_shadows
 from rukh.engine.jit import Library, jit_for
 from rukh.engine.lower import functions
 from rukh.engine.lower.access import WATCHED
+from rukh.engine.lower.ahead import Guesses
 from rukh.engine.lower.functions import SYMBOL
 from rukh.isa.execute import execute, traced
 from rukh.isa.form import Bound
@@ -29,6 +30,11 @@ class Segment(NamedTuple):
     exec_seen: int
     patterns: tuple[int, ...]
     dead: int
+    strides: Guesses = ()
+
+    @property
+    def wave_size(self) -> int:
+        return self.instructions[0].form.wave_size
 
 
 def handler_text(form: Form, checks: Check = Check.NONE) -> str:
@@ -44,7 +50,7 @@ def segment_text(segment: Segment) -> str:
     versions = [
         traced(segment.instructions, full) for bit, full in kinds if segment.exec_seen & bit
     ]
-    return functions.function(versions, segment.dead, segment.patterns)
+    return functions.function(versions, segment.dead, segment.patterns, segment.strides)
 
 
 class Handlers:

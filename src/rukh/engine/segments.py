@@ -7,20 +7,25 @@ see one value of exec.
 from collections.abc import Iterator
 from functools import reduce
 from operator import or_
+from typing import Any
 
-from rukh.engine._native import lib
+from rukh.engine._native import ffi, lib
 from rukh.engine.handlers import Handlers, Segment
 from rukh.engine.jit import Library
 from rukh.engine.listing import Key, Step
 from rukh.engine.liveness import EXEC_SLOTS, dead_after
+from rukh.engine.lower.ahead import Guesses
 from rukh.engine.lower.functions import SYMBOL
 from rukh.engine.lower.patterns import Pattern
+from rukh.engine.lower.spreads import strides_of
 from rukh.engine.program import Program, Stretch, pointer
 from rukh.isa.catalog import Flow
+from rukh.isa.trace import FIRST_VECTOR, Usage
 
 # LLVM's time grows faster than the code, and nothing can interrupt it. An access weighs more.
 _HEAVIEST, _ACCESS_WEIGHT = 200, 4
 _LOOK_AHEAD, _LOOK_AHEAD_PER_STEP = 200, 8
+_FEW = 32  # guesses are kept if no more than one wave in so many proves them wrong
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
 
 
@@ -28,14 +33,34 @@ def _ends_block(step: Step) -> bool:
     return step.bound is None or step.bound.flow is not Flow.NEXT
 
 
+def _may_guess(segment: Segment, usages: list[Usage]) -> bool:
+    accesses = any(usage.accesses and usage.uses_exec for usage in usages)
+    return accesses and bool(segment.exec_seen & lib.RUKH_SEEN_ALL_ACTIVE)
+
+
+def _strides(wave: Any, locations: int, wave_size: int) -> Guesses:
+    """Of those of the vector registers that have any."""
+    guesses = []
+    for location in range(FIRST_VECTOR, locations.bit_length()):
+        if locations >> location & 1:
+            lanes = ffi.unpack(wave.vectors + (location - FIRST_VECTOR) * wave_size, wave_size)
+            if (strides := strides_of(lanes)) is not None:
+                guesses.append((location, strides))
+    return tuple(guesses)
+
+
 class Compiler:
     def __init__(self, program: Program, handlers: Handlers, profiled: bool) -> None:
         self._program, self._handlers, self._profiled = program, handlers, profiled
         self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
+        self._latest: dict[Key, Segment] = {}  # by first instruction
+        self._irregular: set[Key] = set()  # where guesses at strides have failed
 
-    def compile(self, key: Key) -> None:
+    def compile(self, key: Key, wave: Any) -> None:
         """Compiles the segment that holds the instruction, for what its profile says by now."""
         stretch, index = self._program.places[key]
+        if self._profiled and not self._program.can_run(wave.next):
+            wave.next.handler = wave.next.plain
         start = self._block_start(stretch, index) if self._profiled else index
         span = next(span for span in self._spans(stretch, start) if index in span)
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
@@ -60,10 +85,24 @@ class Compiler:
             tuple(record.patterns if self._profiled else _UNPROFILED for record in profile),
             dead_after(self._program.listing, steps[-1], written, budget),
         )
+        first, latest = steps[0].key, self._latest.get(steps[0].key)
+        if latest and latest._replace(strides=()) == segment:  # so threaded code ran for no habit
+            given_up = sum(record.heat for record in profile[1:]) * _FEW > records.heat
+            if given_up or not self._profiled:
+                self._irregular.add(first)
+            else:
+                segment = latest
+        if segment is not latest and first not in self._irregular and _may_guess(segment, usages):
+            if wave.next != records:  # the next wave to get there will show its registers
+                records.handler = pointer(self._handlers.support["hot"])
+                return
+            read = reduce(or_, (usage.reads for usage in usages))
+            segment = segment._replace(strides=_strides(wave, read, segment.wave_size))
         if segment not in self._compiled:
             self._compiled[segment] = self._handlers.for_segment(segment)
+        self._latest[first] = segment
         for place, record in enumerate(profile, 1):
-            record.place = place
+            record.place, record.heat = place, 0
         records.handler = pointer(self._compiled[segment][SYMBOL])
 
     def _block_start(self, stretch: Stretch, index: int) -> int:

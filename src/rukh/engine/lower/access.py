@@ -5,11 +5,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rukh.engine._native import ffi, lib
+from rukh.engine._native import lib
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.addresses import parts_of
 from rukh.engine.lower.code import CHUNK, WORDS, Junction, indices
-from rukh.engine.lower.patterns import Addresses, Pattern, Region
+from rukh.engine.lower.patterns import Addresses, Pattern, Region, region_of
 from rukh.engine.lower.probes import ShadowAccess
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
@@ -68,6 +68,8 @@ class Accesses:
         lowering = _Lowering(self.body, access, stage, self.profile)
         if not access.place.per_lane:
             return lowering.scalar_load()
+        if access in self.body.ahead.layouts:
+            return self.body.ahead.lower(self.body, access, stage)
         return lowering.for_chunk(results)
 
 
@@ -94,27 +96,10 @@ class _Lowering:
             code.do("fence release")
 
     def _region(self) -> Region:
-        code, before = self.code, self.before
         if self.profile == WATCHED:
             return Region("0", "0", "null")
-        if self.space is not Space.GLOBAL:
-            name = self.space.name.lower()
-            size = before.op(f"load i32, ptr {before.field('wave', f'{name}_bytes')}")
-            host = before.op(f"load ptr, ptr {before.field('wave', name)}")
-            return Region("0", before.op(f"zext i32 {size} to i64"), host)
-        site = before.load(
-            "i32", before.field("record", "site", self.body.record(self.access, before))
-        )
-        size_of_window = ffi.sizeof("rukh_window")
-        table = lib.RUKH_WINDOWS * size_of_window * (self.access.action is not Action.LOAD)
-        windows = before.at(before.field("thread", "windows"), table)
-        window = before.at(
-            windows, before.op(f"zext i32 {site} to i64"), f"[{size_of_window} x i8]"
-        )
-        fields = (("i64", "start"), ("i64", "size"), ("ptr", "host"))
-        return Region(
-            *(code.load(kind, code.field("window", name, window)) for kind, name in fields)
-        )
+        record = self.body.record(self.access, self.before)
+        return region_of(self.access, record, self.before, self.code)
 
     def _ask_for_help(self, helper: str, **fields: tuple[str, str | int]) -> None:
         code = self.code
@@ -228,7 +213,7 @@ class _Lowering:
         with code.leaving_if(code.both(applies, whole), likely=True):
             self._note(pattern)
             if pattern is Pattern.CONSECUTIVE and self.space is Space.GLOBAL:
-                transfer.prefetch_beyond(pointer)
+                transfer.prefetch_beyond(pointer, CHUNK * step)
             loaded: list[str] = []
             if self.space is Space.SCRATCH and offsets:
                 loaded = self._scattered_in_scratch(region, offsets, addresses, data)

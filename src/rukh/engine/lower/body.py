@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from rukh.engine.lower import arithmetic, matrix
 from rukh.engine.lower.access import Accesses, Profile
+from rukh.engine.lower.ahead import Ahead
 from rukh.engine.lower.arithmetic import llvm_type
 from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, Junction, indices, offset_of
 from rukh.engine.lower.probes import Alarm
@@ -46,11 +47,13 @@ class Body:
         writes: set[Node],
         outputs: Sequence[Node],
         profile: Profile,
+        ahead: Ahead,
         entry: Code,
         numbers: Iterator[int],
     ) -> None:
         self.trace = trace
         self.entry = entry
+        self.ahead = ahead
         self._outputs = outputs
         self._in_place = matrix.registers_updated_in_place(trace)
         self._vector_writes = {
@@ -88,10 +91,12 @@ class Body:
             for effect, its_stage in self._stages.of_effect.items():
                 if its_stage == stage and not _can_wait(effect):
                     self._perform(effect)
+            if stage == 0:
+                self.ahead.check(self)
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
                     self.loops[stage].stores.append(
-                        (self.lanes(value, stage), self._chunk_of(self._register(at, stage), stage))
+                        (self.lanes(value, stage), self._chunk_of(self.register(at, stage), stage))
                     )
         outputs = [self.value(node, self.last) for node in self._outputs]
         stores = [
@@ -242,7 +247,7 @@ class Body:
         if op is Op.SCALAR:
             return code.load("i32", self._slot(node.args[0], stage), align=4)
         if op is Op.VECTOR:
-            return code.load(WORDS, self._chunk_of(self._register(node.args[0], stage), stage), 64)
+            return code.load(WORDS, self._chunk_of(self.register(node.args[0], stage), stage), 64)
         if op is Op.SOURCE:
             return self._source(node, stage)
         if op in (Op.PARAMETER, Op.PC, Op.SCRATCH_BASE):
@@ -291,7 +296,7 @@ class Body:
     def _slot(self, location: Node, stage: int) -> str:
         return self.codes[stage & ~1].at("%wave", self._index(location, stage), "i32")
 
-    def _register(self, location: Node, stage: int) -> str:
+    def register(self, location: Node, stage: int) -> str:
         row = 4 * self.trace.wave_size
         origin = offset_of("wave", "vectors") - FIRST_VECTOR * row
         code = self.codes[stage if location.constant is not None else stage & ~1]
@@ -333,7 +338,7 @@ class Body:
         before.store(WORDS, before.splat("i32", scalar), spread, align=64)
         is_vector = before.op(f"icmp uge i32 {self.value(location, stage)}, {FIRST_VECTOR}")
         row = before.op(
-            f"select i1 {is_vector}, ptr {self._register(location, stage)}, ptr {spread}"
+            f"select i1 {is_vector}, ptr {self.register(location, stage)}, ptr {spread}"
         )
         advances = before.op(f"sext i1 {is_vector} to i64")
         lane = code.op(f"and i64 {self.loops[stage].lane}, {advances}")
@@ -358,14 +363,14 @@ class Body:
         if node.op is Op.PUSH:
             return code.load(WORDS, self._chunk_of(self._pushed(node, stage - 1), stage), align=64)
         if self._stages.reads_register_in_place(node):
-            row = self._register(source.args[0], stage)
+            row = self.register(source.args[0], stage)
         else:
             row = self._keep(source, self._home(source))
         if node.op is Op.READ_LANE:
             return code.load("i32", code.at(row, self._index(node.args[1], stage), "i32"), align=4)
         lanes = self.buffer(4 * CHUNK)
         code.store(WORDS, self.value(node.args[1], stage), lanes, align=64)
-        return code.gather("i32", row, lanes, step="i32")
+        return code.gather("i32", lambda lane: code.listed_at(row, lanes, lane, step="i32"))
 
     def _pushed(self, node: Node, stage: int) -> str:
         code, width = self.codes[stage], self.trace.wave_size
@@ -394,7 +399,7 @@ class Body:
             factors = (product.a.values, product.b.values, product.positions)
             a, b, positions = (self._in_rows(nodes, stage - 1) for nodes in factors)
             if self._in_place:
-                results = [self._register(self._in_place[0], stage)]
+                results = [self.register(self._in_place[0], stage)]
             else:
                 results = [self._in_rows(product.c.values, stage - 1)]
             matrix.Tiles(code, product).lower(matrix.Buffers(a, b, results[0], positions))

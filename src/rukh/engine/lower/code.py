@@ -1,6 +1,6 @@
 """LLVM IR as text, which is many times quicker to make than llvmlite's objects are."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 
@@ -22,7 +22,7 @@ def offset_of(owner: str, field: str) -> int:
     return int(ffi.offsetof(f"rukh_{owner}", field))
 
 
-def indices(numbers: list[int] | range) -> str:
+def indices(numbers: Sequence[int]) -> str:
     return f"<{len(numbers)} x i32> <{', '.join(f'i32 {n}' for n in numbers)}>"
 
 
@@ -128,28 +128,26 @@ class Code:
     def store(self, type: str, value: str | int, pointer: str, align: int = 1) -> None:
         self.do(f"store {type} {value}, ptr {pointer}, align {align}")
 
-    def shuffle(self, type: str, a: str, b: str, order: list[int] | range) -> str:
+    def shuffle(self, type: str, a: str, b: str, order: Sequence[int]) -> str:
         return self.op(f"shufflevector {type} {a}, {type} {b}, {indices(order)}")
 
-    def splat(self, element: str, value: str) -> str:
+    def splat(self, element: str, value: str, lanes: int = CHUNK) -> str:
         if not value.startswith("%"):
             return f"splat ({element} {value})"
-        vector = f"<{CHUNK} x {element}>"
+        vector, zeros = f"<{lanes} x {element}>", f"<{lanes} x i32> zeroinitializer"
         first = self.op(f"insertelement {vector} poison, {element} {value}, i64 0")
-        return self.op(f"shufflevector {vector} {first}, {vector} poison, {WORDS} zeroinitializer")
+        return self.op(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
 
     def listed_at(self, row: str, offsets: str, lane: int | str, step: str = "i8") -> str:
+        """The place in `row` at one of the offsets, which count `step`s and are in memory."""
         offset = self.fresh(f"load volatile i32, ptr {self.at(offsets, lane, 'i32')}")
         return self.at(row, self.op(f"zext i32 {offset} to i64"), step)
 
-    def gather(self, element: str, row: str, offsets: str, step: str = "i8") -> str:
-        """Loads from `row` at each of the offsets, which count `step`s and are listed in memory.
-
-        Hosts' own gathers are no faster than this, and LLVM's stand-in for them is slower.
-        """
+    def gather(self, element: str, pointer_for: Callable[[int], str]) -> str:
+        """Hosts' own gathers are no faster than this, and LLVM's stand-in for them is slower."""
         vector, gathered = f"<{CHUNK} x {element}>", "poison"
         for lane in range(CHUNK):
-            value = self.load(element, self.listed_at(row, offsets, lane, step))
+            value = self.load(element, pointer_for(lane))
             gathered = self.op(f"insertelement {vector} {gathered}, {element} {value}, i64 {lane}")
         return gathered
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from rukh.engine._native import lib
 from rukh.engine.lower.access import Profile
+from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.body import Body
 from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
 from rukh.isa.instruction import EXEC
@@ -27,7 +28,7 @@ def _define(name: str, lines: list[str]) -> str:
     return "\n".join([header, *lines, "}", ""])
 
 
-def function(versions: Sequence[Trace], dead: int, profile: Profile) -> str:
+def function(versions: Sequence[Trace], dead: int, profile: Profile, strides: Guesses = ()) -> str:
     """A module whose `SYMBOL` runs the first of the versions that suits the wave's exec.
 
     `dead` is the set of locations that need not be written back.
@@ -39,7 +40,8 @@ def function(versions: Sequence[Trace], dead: int, profile: Profile) -> str:
     for trace in versions:
         written = (*trace.scalar_writes, *trace.vector_writes)
         writes = {at for at in written if at.constant is None or not dead >> at.constant & 1}
-        body = Body(trace, writes, _exit_inputs(trace), profile, entry, numbers)
+        ahead = Ahead(trace, dict(strides) if trace.first_exec.node.constant else {})
+        body = Body(trace, writes, _exit_inputs(trace), profile, ahead, entry, numbers)
         stages, values = body.lower()
         _leave(body.codes[-1], trace, values)
         lines += stages + body.codes[-1].lines

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from enum import IntFlag
 
+from rukh.engine._native import ffi, lib
 from rukh.engine.lower.code import CHUNK, WORDS, Code, indices
-from rukh.isa.trace import Space
+from rukh.isa.trace import Access, Action, Space
 
 WORD_MAX = 0xFFFFFFFF
 
@@ -30,6 +31,23 @@ class Region:
             room = code.op(f"select i1 {provided}, i64 {room}, i64 0")
         offset = code.op(f"sub i64 {address}, {self.start}")
         return code.op(f"icmp ult i64 {offset}, {room}"), code.at(self.host, offset)
+
+
+def region_of(access: Access, record: str, before: Code, code: Code) -> Region:
+    """What stays the same for a whole wave is read in `before`."""
+    space = access.place.space
+    if space is not Space.GLOBAL:
+        name = space.name.lower()
+        size = before.op(f"load i32, ptr {before.field('wave', f'{name}_bytes')}")
+        host = before.op(f"load ptr, ptr {before.field('wave', name)}")
+        return Region("0", before.op(f"zext i32 {size} to i64"), host)
+    site = before.load("i32", before.field("record", "site", record))
+    size_of_window = ffi.sizeof("rukh_window")
+    table = lib.RUKH_WINDOWS * size_of_window * (access.action is not Action.LOAD)
+    windows = before.at(before.field("thread", "windows"), table)
+    window = before.at(windows, before.op(f"zext i32 {site} to i64"), f"[{size_of_window} x i8]")
+    fields = (("i64", "start"), ("i64", "size"), ("ptr", "host"))
+    return Region(*(code.load(kind, code.field("window", name, window)) for kind, name in fields))
 
 
 @dataclass(frozen=True)

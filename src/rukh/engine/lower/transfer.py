@@ -1,11 +1,11 @@
 """Moves a chunk's data between host memory and vectors, one vector for each word of an element."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from rukh.engine.lower.code import CHUNK, WORDS, Code, Junction, indices
 from rukh.engine.lower.patterns import WORD_MAX
 
-_LINE_BYTES, _PREFETCH_BYTES = 64, 2048
+_LINE_BYTES, _DENSE_BYTES, _PREFETCH_BYTES = 64, 256, 2048
 
 
 class Transfer:
@@ -26,12 +26,39 @@ class Transfer:
             return words
         return self.code.op(f"trunc {WORDS} {words} to <{CHUNK} x {self.unit}>")
 
-    def prefetch_beyond(self, pointer: str) -> None:
-        """Later waves will want that, and there is too much work between accesses for the host to
-        look ahead by itself."""
-        for line in range(0, CHUNK * self.size, _LINE_BYTES):
-            ahead = self.code.at(pointer, _PREFETCH_BYTES + line)
+    def prefetch_beyond(self, pointer: str, stride: int) -> None:
+        """Where chunks follow one another by `stride` bytes. Later waves will want what is there,
+        and there is too much work between accesses for the host to look ahead by itself."""
+        for line in range(0, abs(stride) * (abs(stride) <= _DENSE_BYTES), _LINE_BYTES):
+            ahead = self.code.at(pointer, (_PREFETCH_BYTES + line) * (1 if stride > 0 else -1))
             self.code.do(f"call void @llvm.prefetch(ptr {ahead}, i32 0, i32 3, i32 1)")
+
+    def load_in_steps(self, pointer: str, steps: Sequence[int]) -> list[str]:
+        """Each lane is so many bytes from the pointer. What lies between them may be read too."""
+        code, unit = self.code, min(self.size, 4)
+        if not any(steps):
+            return self.load_uniform(pointer)
+        first, span = min(steps), max(steps) - min(steps) + self.size
+        if span > _DENSE_BYTES * unit // 4 or any(step % unit for step in steps):
+            return self._gather(lambda lane: code.at(pointer, steps[lane]))
+        kind = f"<{span // unit} x {self.unit}>"
+        block, starts = (
+            code.load(kind, code.at(pointer, first)),
+            [(s - first) // unit for s in steps],
+        )
+        orders = ([start + word for start in starts] for word in range(self.words))
+        return [self._widened(code.shuffle(kind, block, "poison", order)) for order in orders]
+
+    def store_in_steps(self, pointer: str, steps: Sequence[int], data: list[str]) -> None:
+        code, first = self.code, min(steps)
+        if sorted(steps) == list(range(first, first + CHUNK * self.size, self.size)):
+            order = sorted(range(CHUNK), key=steps.__getitem__)
+            block = self._interleaved([code.shuffle(WORDS, word, "poison", order) for word in data])
+            code.store(self._block, block, code.at(pointer, first))
+            return
+        block = self._interleaved(data)
+        for lane, step in enumerate(steps):
+            code.store(self._element, self._element_of(block, lane), code.at(pointer, step))
 
     def load_consecutive(self, pointer: str) -> list[str]:
         block, step = self.code.load(self._block, pointer), self.words
@@ -50,16 +77,22 @@ class Transfer:
 
     def gather(self, host: str, offsets: str, pitch: int = 4) -> list[str]:
         """`pitch` is the distance between an element's words."""
+        listed = self._listed(offsets)
+        return self._gather(lambda lane: self.code.listed_at(host, listed, lane), pitch)
+
+    def _gather(self, pointer_for: Callable[[int], str], pitch: int = 4) -> list[str]:
         code = self.code
         if self.words > 1 and pitch == 4:  # fewer loads than a gather for each word
-            staged, listed = self._buffer(CHUNK * self.size), self._listed(offsets)
+            staged = self._buffer(CHUNK * self.size)
             for lane in range(CHUNK):
-                element = code.load(self._element, code.listed_at(host, listed, lane))
+                element = code.load(self._element, pointer_for(lane))
                 code.store(self._element, element, code.at(staged, lane * self.size))
             return self.load_consecutive(staged)
-        listed = self._listed(offsets)
-        rows = (code.at(host, word * pitch) for word in range(self.words))
-        return [self._widened(code.gather(self.unit, row, listed)) for row in rows]
+
+        def gathered(offset: int) -> str:
+            return code.gather(self.unit, lambda lane: code.at(pointer_for(lane), offset))
+
+        return [self._widened(gathered(word * pitch)) for word in range(self.words)]
 
     def _listed(self, offsets: str) -> str:
         listed = self._buffer(4 * CHUNK)

@@ -34,6 +34,16 @@ static rukh_window *window_for(rukh_thread *t) {
   return &t->windows[t->kind & RUKH_ACCESS_WRITES ? 1 : 0][t->record->site];
 }
 
+static bool move_window(worker *w, uint64_t address) {
+  rukh_window found;
+  if (!space_find(w->space, address, permission_for(w->thread.kind), &found) || found.remote)
+    return false;
+  *window_for(&w->thread) = found;
+  return true;
+}
+
+static void look_up(rukh_thread *t) { move_window((worker *)t, t->base); }
+
 /* The host's pointer to a byte, or null; `room` is how many bytes are in a row from there. */
 static inline uint8_t *locate(worker *w, uint64_t address, uint32_t lane, uint64_t *room) {
   rukh_wave *wave = w->wave;
@@ -49,11 +59,7 @@ static inline uint8_t *locate(worker *w, uint64_t address, uint32_t lane, uint64
     return wave->scratch + (address & ~3ull) * wave_size + lane * 4 + address % 4;
   }
   rukh_window *window = window_for(&w->thread);
-  if (address - window->start >= window->size) {
-    rukh_window found;
-    if (!space_find(w->space, address, permission_for(kind), &found) || found.remote) return NULL;
-    *window = found;
-  }
+  if (address - window->start >= window->size && !move_window(w, address)) return NULL;
   *room = window->size - (address - window->start);
   return window->host + (address - window->start);
 }
@@ -225,6 +231,7 @@ static void refuse(rukh_thread *t) {
 void access_connect(rukh_thread *t) {
   t->access = access_lanes;
   t->exchange = exchange;
+  t->look_up = look_up;
   t->clock = read_clock;
   t->refuse = refuse;
 }

@@ -110,6 +110,7 @@ typedef struct rukh_thread {
   void *shim; /* calls one of the following, and keeps every register */
   void (*access)(struct rukh_thread *);   /* loads or stores `data` for `lanes` */
   void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
+  void (*look_up)(struct rukh_thread *);  /* points the record's window at `base`, if it can */
   void (*clock)(struct rukh_thread *);    /* into `base` */
   void (*refuse)(struct rukh_thread *);
   void (*probe)(struct rukh_thread *); /* under checks, before each instruction */

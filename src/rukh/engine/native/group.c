@@ -13,6 +13,7 @@ enum {
   SLICES_PER_TURN = 4096, /* before other seats get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
   BATCH_INSTRUCTIONS = 32768,
+  MOST_COMPILED_HEAT = 4096,
   SHUFFLED_SLICE = 24,
   SHUFFLED_SLICES_PER_TURN = 8
 };
@@ -175,21 +176,30 @@ static void start_group(seat *s) {
   uint32_t from[RUKH_SOURCES];
   memcpy(&from[RUKH_FROM_GROUP_X], s->id, sizeof s->id);
   from[RUKH_FROM_WAVE_COUNT] = count;
-  for (uint32_t n = 0; n < count; n++) {
+  /* In locals, or each store to a register makes the compiler read these again. */
+  const rukh_seed *seeds = kernel->seeds, *end = seeds + kernel->seed_count;
+  uint32_t axes = kernel->id_dimensions, scratch_step = d->scratch_wave_bytes;
+  bool few_scalars = kernel->user_scalars <= 16;
+  rukh_record *first = kernel->first;
+  from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, 0);
+  for (uint32_t n = 0, item = 0; n < count; n++, item += width) {
     rukh_wave *wave = s->waves[n];
     uint32_t *scalars = wave->scalars;
-    memcpy(scalars, job->user_scalars, sizeof job->user_scalars);
+    memcpy(scalars, job->user_scalars, 64);
+    if (!few_scalars) memcpy(scalars + 16, job->user_scalars + 16, 64);
     from[RUKH_FROM_WAVE_INDEX] = n;
     from[RUKH_FROM_FIRST_WAVE] = n == 0;
-    from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, n);
-    for (const rukh_seed *seed = kernel->seeds; seed < kernel->seeds + kernel->seed_count; seed++)
+    for (const rukh_seed *seed = seeds; seed < end; seed++)
       scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | from[seed->source] << seed->shift;
-    uint64_t exec = UINT64_MAX >> (64 - smaller(width, items - n * width));
+    from[RUKH_FROM_SCRATCH_OFFSET] += scratch_step;
+    uint64_t exec = UINT64_MAX >> (64 - smaller(width, items - item));
     memcpy(&scalars[RUKH_EXEC], &exec, sizeof exec);
-    for (uint32_t axis = 0; axis < kernel->id_dimensions; axis++)
-      for (uint32_t lane = 0; lane < width; lane += 32)
-        memcpy(wave->vectors + axis * width + lane, s->item_ids[axis] + n * width + lane, 128);
-    wave->next = kernel->first;
+    for (uint32_t axis = 0; axis < axes; axis++) {
+      uint32_t *to = wave->vectors + axis * width, *ids = s->item_ids[axis] + item;
+      memcpy(to, ids, 128);
+      if (width == 64) memcpy(to + 32, ids + 32, 128);
+    }
+    wave->next = first;
   }
   s->running = UINT32_MAX >> (32 - count);
   s->held = 0;
@@ -223,7 +233,11 @@ static void note_exec(rukh_wave *wave, const rukh_kernel *kernel) {
 /* Slices end at random places, so where they end is a sample of where the time goes. */
 static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
   rukh_record *record = wave->next;
-  if (!kernel->hot || record->place == 1) return false; /* compiled code starts here */
+  if (!kernel->hot) return false;
+  if (record->place == 1) { /* compiled code starts here, and threads had best not keep writing */
+    if (record->heat < MOST_COMPILED_HEAT) record->heat++;
+    return false;
+  }
   note_exec(wave, kernel);
   return ++record->heat % kernel->hot == 0;
 }
@@ -254,7 +268,7 @@ static void try_split_barrier(worker *w, seat *s) {
   s->waiting = s->signalled = 0;
 }
 
-static void next_wave(worker *w, seat *s) {
+static inline void next_wave(worker *w, seat *s) {
   if (!s->running) { /* waves that have ended do not hold up a barrier */
     if (!s->waiting) return;
     if (w->engine->checks) checks_barrier(w, s->waiting);

@@ -1,0 +1,180 @@
+"""Checks a whole wave's accesses before a segment does anything, where their addresses allow.
+
+Those accesses then have no tests and no slow path. If a check fails, threaded code runs instead.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from rukh.engine._native import lib
+from rukh.engine.lower.addresses import parts_of
+from rukh.engine.lower.code import CHUNK, Code, Junction, indices, offset_of
+from rukh.engine.lower.patterns import region_of
+from rukh.engine.lower.spreads import Spread, Spreads, Strides, plus, steps_of, strides_of
+from rukh.engine.lower.stages import Stages
+from rukh.engine.lower.transfer import Transfer
+from rukh.isa.ir import TRUE, Node, Op, Type, const, intern
+from rukh.isa.simplify import build, signed
+from rukh.isa.trace import FIRST_VECTOR, Access, Action, Space, Trace
+
+if TYPE_CHECKING:
+    from rukh.engine.lower.body import Body
+
+Guesses = tuple[tuple[int, Strides], ...]  # at the strides of registers
+_CHUNK_BITS = CHUNK.bit_length() - 1
+
+
+class _Layout(NamedTuple):
+    """Where an access's lanes are, from the address that its neighbourhood shares."""
+
+    first_lane: int
+    strides: Strides
+
+
+@dataclass(eq=False)
+class _Neighbourhood:
+    """Accesses whose addresses differ by constants, so that one bounds check serves them."""
+
+    example: Access
+    address: Node
+    bounds: list[int] = field(default_factory=list)
+    host: str = ""  # for `address`
+
+
+def _without_constants(total: Node, depth: int = 4) -> tuple[Node, int]:
+    """A sum, as its unknown terms and its known ones."""
+    if total.constant is not None:
+        return const(total.type, 0), signed(total.constant, total.type)
+    if total.op is not Op.ADD or not depth:
+        return total, 0
+    (a, first), (b, second) = (_without_constants(arg, depth - 1) for arg in total.args)
+    return build(Op.ADD, total.type, a, b), first + second
+
+
+class Ahead:
+    """Takes over what it can of a trace's accesses, given a guess at its registers' strides."""
+
+    def __init__(self, trace: Trace, registers: Mapping[int, Strides]) -> None:
+        self._wave_size, self._registers = trace.wave_size, registers
+        self._conditions: dict[Node, None] = {}
+        self._neighbourhoods: dict[tuple[Space, Action, Node], _Neighbourhood] = {}
+        self.layouts: dict[Access, tuple[_Neighbourhood, _Layout]] = {}
+        if not registers:
+            return
+        ready = Stages(trace, []).ready
+
+        def at_hand(node: Node) -> bool:
+            """Taking an address apart makes new sums of what the trace has."""
+            return ready[node] == 0 if node in ready else all(map(at_hand, node.args))
+
+        spreads = Spreads(trace.wave_size, registers, self._first_lane, at_hand)
+        for effect in trace.effects:
+            if isinstance(effect, Access) and (address := _address_of(effect)):
+                self._take(effect, spreads.of(address))
+
+    def _first_lane(self, register: int) -> Node:
+        slot = offset_of("wave", "vectors") // 4 + (register - FIRST_VECTOR) * self._wave_size
+        return intern(Op.SCALAR, Type.I32, (const(Type.I32, slot),))
+
+    def _take(self, access: Access, spread: Spread | None) -> None:
+        if spread is None or (strides := strides_of(spread.steps)) is None:
+            return
+        address, offset = _without_constants(spread.origin)
+        if abs(offset) >> 30:
+            address, offset = spread.origin, 0
+        key = access.place.space, access.action, address
+        near = self._neighbourhoods.setdefault(key, _Neighbourhood(access, address))
+        near.bounds += [offset, offset + spread.span + access.size]
+        self.layouts[access] = near, _Layout(offset + spread.steps[0], strides)
+        self._conditions |= dict.fromkeys(spread.conditions)
+        # Nothing needs its addresses lane by lane any more.
+        access.place = replace(access.place, offset=const(Type.I32, 0))
+
+    def check(self, body: "Body") -> None:
+        """Must come before anything that cannot be done twice."""
+        code = body.codes[0]
+        holds = "true"
+        for condition in self._conditions:
+            if condition.varying:
+                holds = code.both(holds, self._has_strides(body, condition.args[0]))
+            elif condition is not TRUE:
+                holds = code.both(holds, body.value(condition, 0))
+        _give_up_unless(code, holds)
+        for near in self._neighbourhoods.values():
+            near.host = self._locate(body, near)
+
+    def _has_strides(self, body: "Body", location: Node) -> str:
+        assert location.constant is not None
+        code, row = body.codes[0], f"<{self._wave_size} x i32>"
+        first = body.value(self._first_lane(location.constant), 0)
+        steps = indices([-step for step in steps_of(self._registers[location.constant])])
+        origins = code.op(f"add {steps}, {code.load(row, body.register(location, 0), align=64)}")
+        differences = code.op(f"xor {row} {origins}, {code.splat('i32', first, self._wave_size)}")
+        any_set = code.op(f"call i32 @llvm.vector.reduce.or({row} {differences})")
+        return code.op(f"icmp eq i32 {any_set}, 0")
+
+    def _locate(self, body: "Body", near: _Neighbourhood) -> str:
+        code, access = body.codes[0], near.example
+        lowest, size = min(near.bounds), max(near.bounds) - min(near.bounds)
+        start = body.value(build(Op.ZEXT, Type.I64, plus(near.address, lowest)), 0)
+        record, found = body.record(access, code), Junction(code, "ptr")
+
+        def find() -> tuple[str, str]:
+            return region_of(access, record, code, code).find(code, start, size)
+
+        inside, pointer = find()
+        with code.leaving_if(inside, likely=True):
+            found.arrive([pointer])
+        with code.aside():
+            if access.place.space is Space.GLOBAL:
+                code.store("i64", start, code.field("thread", "base"))
+                code.store(
+                    "i32",
+                    int(access.action is Action.STORE) * lib.RUKH_ACCESS_WRITES,
+                    code.field("thread", "kind"),
+                )
+                code.call_helper("look_up", record)
+                inside, pointer = find()
+            _give_up_unless(code, inside)
+            found.arrive([pointer])
+        return code.at(found.meet()[0], -lowest)
+
+    def lower(self, body: "Body", access: Access, stage: int) -> list[str]:
+        """The words that it loads."""
+        code, (near, layout) = body.codes[stage], self.layouts[access]
+        lane, (stride, *next_stride) = body.loops[stage].lane, layout.strides[_CHUNK_BITS:]
+        pointer = code.at(near.host, layout.first_lane)
+        if stride % CHUNK == 0 and next_stride in ([], [2 * stride]):
+            pointer = code.at(pointer, code.op(f"mul i64 {lane}, {stride // CHUNK}"))
+        else:
+            for bit, each in enumerate(layout.strides[_CHUNK_BITS:], _CHUNK_BITS):
+                is_set = code.op(f"and i64 {code.op(f'lshr i64 {lane}, {bit}')}, 1")
+                pointer = code.at(pointer, code.op(f"mul i64 {is_set}, {each}"))
+        transfer = Transfer(code, access.size, body.buffer)
+        steps = steps_of(layout.strides[:_CHUNK_BITS])
+        if access.place.space is Space.GLOBAL:
+            transfer.prefetch_beyond(pointer, stride)
+        if access.action is Action.LOAD:
+            return transfer.load_in_steps(pointer, steps)
+        transfer.store_in_steps(pointer, steps, [body.lanes(word, stage) for word in access.data])
+        return []
+
+
+def _address_of(access: Access) -> Node | None:
+    place = access.place
+    is_plain = access.action is not Action.ATOMIC and not place.length
+    is_plain &= not access.coherent or access.action is Action.STORE
+    if not (is_plain and place.per_lane and place.mask is TRUE) or place.space is Space.SCRATCH:
+        return None
+    if place.space is Space.LDS:
+        return place.offset
+    base, lower, upper = parts_of(place)
+    offset = intern(Op.PACK, Type.I64, (lower, upper or const(Type.I32, 0)))
+    return intern(Op.ADD, Type.I64, (base, offset))
+
+
+def _give_up_unless(code: Code, condition: str) -> None:
+    if condition != "true":
+        with code.leaving_if(code.op(f"xor i1 {condition}, true"), likely=False):
+            code.go_to("%record", "%fuel", handler="plain")
