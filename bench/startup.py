@@ -42,12 +42,12 @@ def python(*arguments, **environment):
     return subprocess.check_output(command, env=os.environ | environment, text=True)
 
 
-def chain(seed):
+def chain(seed, steps=STEPS):
     """The source of a long kernel that no other seed gives, and its result."""
     chance = random.Random(seed)
     values = [np.arange(256, dtype=np.uint32) + np.uint32(n) for n in range(8)]
     lines = []
-    for _ in range(STEPS):
+    for _ in range(steps):
         to, other = chance.sample(range(8), 2)
         shift, number = chance.randrange(1, 31), chance.getrandbits(32) | 1
         forms = (

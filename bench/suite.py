@@ -1,6 +1,7 @@
 """Runs a suite of OpenCL C kernels on a virtual GPU and on an OpenCL platform."""
 
 import re
+import subprocess
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,20 @@ def best_seconds(action, runs=7, clock=time.perf_counter):
         action()
         times.append(clock() - start)
     return min(times)
+
+
+def show(heads, rows):
+    """Prints a table in Markdown, with all but the first column to the right."""
+    cells = [[str(cell) for cell in row] for row in (heads, *rows)]
+    widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    for first, *others in cells:
+        print("|", " | ".join([first.ljust(widths[0]), *map(str.rjust, others, widths[1:])]), "|")
+
+
+def debian_library(name):
+    files = subprocess.check_output(["dpkg", "--listfiles", f"lib{name}0"], text=True).split()
+    return next(file for file in files if f"/lib{name}.so." in file)
 
 
 class Suite:

@@ -1,7 +1,7 @@
 """A kernel's code, decoded on demand. The same bytes under another MODE are another instruction."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from rukh.engine.space import AddressSpace, Permission
@@ -18,6 +18,14 @@ from rukh.targets import Target
 
 _BLOCK_BYTES = 1024
 _LONGEST_INSTRUCTION = 20
+_MOST_KNOWN = 1 << 16
+_PREFIX = "v_mfma_ld_scale_b32"  # the one instruction whose bytes also begin a longer one
+
+
+@lru_cache(maxsize=8)
+def _known(context: Context) -> dict[bytes, tuple[Instruction, Bound]]:
+    """Short instructions by their bytes. Kernels have most of theirs in common."""
+    return {}
 
 
 class Key(NamedTuple):
@@ -68,12 +76,21 @@ class Listing:
         if offset >= len(self._blocks[start]):
             return None
         step = self.steps[key] = Step(key)
-        try:
-            step.instruction = decode(self._target, self._blocks[start], offset, self._wave_size)
-            step.bound = bind(step.instruction, Context(self._target, self._wave_size, key.mode))
-        except (Undecodable, Unsupported) as error:
-            step.reason = str(error)
-            return step
+        code, context = self._blocks[start], Context(self._target, self._wave_size, key.mode)
+        known = _known(context)
+        if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):
+            step.instruction, step.bound = found
+        else:
+            try:
+                step.instruction = decode(self._target, code, offset, self._wave_size)
+                step.bound = bind(step.instruction, context)
+            except (Undecodable, Unsupported) as error:
+                step.reason = str(error)
+                return step
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            if (size := step.instruction.size) <= 8 and step.instruction.name != _PREFIX:
+                known[code[offset : offset + size]] = step.instruction, step.bound
         after, flow = key.pc + step.instruction.size, step.bound.flow
         if flow in (Flow.NEXT, Flow.PAUSE, Flow.BRANCH):
             step.next = Key(after, key.mode)

@@ -138,4 +138,5 @@ general = partial(_define, Shape.GENERAL)
 def find(name: str, target: Target) -> Meaning | None:
     """The meaning of a mnemonic, once `rukh.isa.semantics` has been imported."""
     candidates = MEANINGS.get(re.sub("^v_cmps?x?_", "v_cmp_", name), ())
-    return next((meaning for meaning in candidates if target.major in meaning.majors), None)
+    major = target.major
+    return next((meaning for meaning in candidates if major in meaning.majors), None)
