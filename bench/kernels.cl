@@ -104,3 +104,111 @@ KERNEL(private_table, uint) {
 
 // case: items=2097152 elements=2097152 n=65535
 KERNEL(scatter_max, uint) { ATOMIC_MAX(&out[b[ID] & n], a[ID]); }
+
+// case: items=4194304 elements=4194304 n=4194304
+KERNEL(reversed_sum, uint) { out[n - 1 - ID] = a[ID] + b[n - 1 - ID]; }
+
+// case: items=1048576 elements=4194304 n=0
+KERNEL(structs_of_three, float) {
+  float x = a[3 * ID], y = a[3 * ID + 1], z = a[3 * ID + 2];
+  out[3 * ID] = x * b[ID];
+  out[3 * ID + 1] = y * b[ID];
+  out[3 * ID + 2] = z + x;
+}
+
+// case: items=2097152 elements=2097152 n=0
+KERNEL(random_branches, uint) {
+  if (a[ID] & 1)
+    out[ID] = b[ID] >> 1;
+  else if (a[ID] & 2)
+    out[ID] = 7;
+}
+
+// case: items=4096 elements=4194304 n=1024
+KERNEL(row_products, float) {
+  float sum = 0;
+  for (uint k = 0; k < n; k++) sum = FMAF(a[ID * n + k], b[k], sum);
+  out[ID] = sum;
+}
+
+// case: items=131072 elements=1048576 n=32
+KERNEL(crc_of_bytes, uint) {
+  local uint table[256];
+  uint entry = LOCAL, crc = ~0u;
+  for (int bit = 0; bit < 8; bit++) entry = entry & 1 ? 0xEDB88320 ^ entry >> 1 : entry >> 1;
+  table[LOCAL] = entry;
+  SYNC();
+  global const uchar *bytes = (global const uchar *)a + ID * n;
+  for (uint k = 0; k < n; k++) crc = table[(crc ^ bytes[k]) & 255] ^ crc >> 8;
+  out[ID] = ~crc;
+}
+
+// case: items=262144 elements=262144 n=32
+KERNEL(roots_and_ratios, float) {
+  float x = a[ID] + 1, y = b[ID] + 1;
+  for (uint k = 0; k < n; k++) x = __builtin_sqrtf(x + y) / y + 1;
+  out[ID] = x;
+}
+
+// case: items=131072 elements=131072 n=0
+KERNEL(euclid, uint) {
+  uint x = a[ID], y = b[ID];
+  while (y) {
+    uint rest = x % y;
+    x = y;
+    y = rest;
+  }
+  out[ID] = x;
+}
+
+// case: items=65536 elements=65536 n=0
+KERNEL(trial_division, uint) {
+  uint x = a[ID] >> 14 | 1, divisor = 3;
+  while (divisor * divisor <= x && x % divisor) divisor += 2;
+  out[ID] = divisor;
+}
+
+// case: items=65536 elements=65536 n=64
+KERNEL(interpreter, uint) {
+  uint x = a[ID], program = b[ID];
+  for (uint k = 0; k < n; k++) switch (program >> k % 29 & 7) {
+      case 0: x += k; break;
+      case 1: x *= 3; break;
+      case 2: x ^= x >> 3; break;
+      case 3: x = __builtin_popcount(x) + (x << 4); break;
+      case 4: x -= program; break;
+      case 5: x /= 7; break;
+      case 6: x = ~x; break;
+      default: x = b[x & 1023];
+    }
+  out[ID] = x;
+}
+
+// case: items=16384 elements=65536 n=16
+KERNEL(edit_distance, uint) {
+  global const uchar *p = (global const uchar *)a + ID * 16, *q = (global const uchar *)b + ID * 16;
+  uchar row[17];
+  for (uint j = 0; j <= n; j++) row[j] = j;
+  for (uint i = 1; i <= n; i++) {
+    uint diagonal = row[0];
+    row[0] = i;
+    for (uint j = 1; j <= n; j++) {
+      uint replaced = diagonal + ((p[i - 1] & 3) != (q[j - 1] & 3));
+      diagonal = row[j];
+      uint shifted = (diagonal < row[j - 1] ? diagonal : row[j - 1]) + 1;
+      row[j] = shifted < replaced ? shifted : replaced;
+    }
+  }
+  out[ID] = row[n];
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(serial_tail, uint) {
+  local uint parts[256];
+  parts[LOCAL] = a[ID];
+  SYNC();
+  if (LOCAL) return;
+  uint hash = 0;
+  for (uint k = 0; k < 256; k++) hash = hash * 31 + parts[k];
+  out[GROUP] = hash;
+}

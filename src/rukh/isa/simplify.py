@@ -57,10 +57,27 @@ def build(op: Op, type: Type, *args: Node) -> Node:
             return const(type, _ON_UNSIGNED[op](*(bits for bits, _ in values)))
         if op in _ON_SIGNED:
             return const(type, _ON_SIGNED[op](*(signed(*value) for value in values)))
+    elif (op in _ON_UNSIGNED or op in _ON_SIGNED) and (chosen := _for_each_choice(op, type, args)):
+        return chosen
     if op in COMMUTATIVE and args[0].op is Op.CONST:
         args = (args[1], args[0])
     rule = _RULES.get(op)
     return (rule and rule(op, type, *args)) or intern(op, type, args)
+
+
+def _for_each_choice(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
+    """Where one condition chooses between constants, both results can be known."""
+    choices = [arg for arg in args if arg.op is not Op.CONST]
+    for choice in choices:
+        if choice.op is not Op.SELECT or choice.args[0] is not choices[0].args[0]:
+            return None
+        if choice.args[1].op is not Op.CONST or choice.args[2].op is not Op.CONST:
+            return None
+    condition = choices[0].args[0]
+    a, b = (build(op, type, *(x.args[n] if x.args else x for x in args)) for n in (1, 2))
+    if type is Type.BIT and a is not b:
+        return condition if a is TRUE else invert(condition)
+    return build(Op.SELECT, type, condition, a, b)
 
 
 def equivalent(a: Node, b: Node, settled: dict[tuple[Node, Node], bool] | None = None) -> bool:

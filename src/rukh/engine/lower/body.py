@@ -81,6 +81,7 @@ class Body:
         self.loops = {stage: Loop(entry.new_name()) for stage in range(1, self.last, 2)}
         self._numbers = numbers
         self._values: dict[Node, dict[int, str]] = {}  # by the stage that has each
+        self._bits: dict[Need, str] = {}
         self._kept: dict[Node, str] = {}
         self._results: dict[Effect, list[str]] = {}
         self._accesses = Accesses(self, profile)
@@ -170,7 +171,9 @@ class Body:
             return str(mask.constant * (2**CHUNK - 1))
         if mask.op is Op.LANE_BIT:
             return self._own_bits(code, self.value(mask.args[0], stage), self.loops[stage].lane)
-        return code.mask_bits(self.lanes(mask, stage))
+        if (mask, stage) not in self._bits:
+            self._bits[mask, stage] = code.mask_bits(self.lanes(mask, stage))
+        return self._bits[mask, stage]
 
     def record(self, effect: Effect, code: Code) -> str:
         return code.at("%record", effect.instruction * RECORD_BYTES)
