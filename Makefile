@@ -20,11 +20,7 @@ conformance: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'
 	scripts/install-baselines
-	OCL_ICD_VENDORS=$(CURDIR)/build/pocl/etc/OpenCL/vendors $(BIN)/python -m bench.native
-	set -e; for name in threaded startup compile checks matmul run runtimes primitives; do \
-		$(BIN)/python -m bench.$$name; \
-	done
-	$(BIN)/python -m bench.scan $$(dpkg -L librocsparse0 | grep -m1 'librocsparse\.so\.')
+	OCL_ICD_VENDORS=$(CURDIR)/build/pocl/etc/OpenCL/vendors $(BIN)/python -m bench
 
 lint: .venv/dev-installed
 	$(BIN)/ruff check .

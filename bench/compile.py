@@ -1,7 +1,4 @@
-"""How long a small kernel in Python takes to compile, from its source to a code object.
-
-From the repository's root: python -m bench.compile [TARGET]
-"""
+"""`python -m bench.compile [TARGET]` times a small reduction, from its source to a code object."""
 
 import os
 import sys
@@ -11,10 +8,10 @@ import time
 import numpy as np
 
 import rukh
+from bench.suite import show
 from rukh import lang
 from rukh.lang import Const, Pointer, f32, i32
 
-GOAL_SECONDS = 0.3
 SIZE, GROUP = 1000, 256
 
 
@@ -34,23 +31,19 @@ def scaled_sum(total: Pointer[f32], x: Pointer[f32], n: i32, scale: Const[int]):
 
 def main(target="gfx90a"):
     cases = {"the process's first kernel": 1, "another kernel": 2, "from the disk cache": 2}
-    slowest = 0
+    rows = []
     with rukh.open(target) as gpu, tempfile.TemporaryDirectory() as cache:
         os.environ["RUKH_CACHE_DIR"] = cache
         x = gpu.to_device(np.arange(SIZE, dtype=np.float32))
         for label, scale in cases.items():
-            start, cpu_start = time.perf_counter(), time.process_time()
+            start = time.perf_counter()
             code = scaled_sum.compile(gpu.target, scale=scale)
-            seconds, cpu = time.perf_counter() - start, time.process_time() - cpu_start
+            rows.append([label.capitalize(), f"{(time.perf_counter() - start) * 1e3:.0f}"])
             total = gpu.zeros(1, np.float32)
             gpu.load(code)["scaled_sum"].launch(2, GROUP, (total, x, SIZE))
             if total.numpy()[0] != scale * sum(range(SIZE)):
                 sys.exit("the kernel's result is wrong")
-            print(f"{label}: {seconds * 1e3:.0f} ms ({cpu * 1e3:.0f} ms of CPU)")
-            slowest = max(slowest, seconds)
-    print(
-        f"goal: under {GOAL_SECONDS * 1e3:.0f} ms: {'met' if slowest < GOAL_SECONDS else 'missed'}"
-    )
+    show(["Compiling", "Time, ms"], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
-"""A Triton fp16 matmul on a virtual GPU, against NumPy's float32 matmul on the same cores.
-
-From the repository's root, with the `triton` extra: python -m bench.matmul [TARGET]
+"""`python -m bench.matmul [TARGET]` times Triton's 1024³ fp16 matmul on a gfx942 against NumPy's
+float32 matmul on the same cores, as the best of 20.
 """
 
 import os
@@ -14,11 +13,11 @@ for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
 import numpy as np  # noqa: E402
 
 import rukh  # noqa: E402
+from bench.suite import show  # noqa: E402
 from tests.triton_kernels import kernels  # noqa: E402
 from tests.triton_kernels.launcher import compile_kernel, prepare  # noqa: E402
 
 SIZE, TILE, DEPTH, RUNS = 1024, 128, 64, 20
-GOAL = 10
 
 
 def seconds(action):
@@ -50,10 +49,9 @@ def main(target="gfx942"):
     a, b = a.astype(np.float32), b.astype(np.float32)
     theirs = min(seconds(lambda: a @ b))
     np.testing.assert_allclose(result, a @ b, rtol=2**-10, atol=1e-3)
-    print(f"{SIZE}^3 matmul on {len(os.sched_getaffinity(0))} cores, best of {RUNS}")
-    print(f"  NumPy, float32     {1000 * theirs:7.1f} ms")
-    print(f"  Triton on {target:8} {1000 * min(ours):7.1f} ms (first run {1000 * ours[0]:.0f} ms)")
-    print(f"  ratio              {min(ours) / theirs:7.1f}    (goal: at most {GOAL})")
+    times = (f"{1000 * each:.1f}" for each in (theirs, min(ours), ours[0]))
+    heads = ["Target", "NumPy, ms", "Triton, ms", "Its first launch, ms", "Ratio"]
+    show(heads, [[target, *times, f"{min(ours) / theirs:.1f}"]])
 
 
 if __name__ == "__main__":

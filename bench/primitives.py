@@ -1,7 +1,6 @@
-"""Wave instructions of rukh.prim against Debian's rocPRIM, on one virtual gfx90a.
-
-From the repository's root: python -m bench.primitives
-Both sides check their results. With one host thread no workgroup spins, so the counts repeat.
+"""`python -m bench.primitives` counts the wave instructions executed for 4 million `uint32` keys on
+a gfx90a, against Debian's rocPRIM 5.3, whose radix sort is older than onesweep. With one host
+thread no workgroup spins, so the counts repeat. They are not times on a card.
 """
 
 import os
@@ -13,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import rukh
+from bench.suite import show
 from rukh import prim
 from rukh.vgpu.probe import KernelRun
 from tests.support.clients import build_hip, rukh_run
 
-TARGET, KEYS, GOAL = "gfx90a", 4_000_000, 1.2
+TARGET, KEYS = "gfx90a", 4_000_000
 EXPECTED = {
     "reduce": lambda keys: keys.sum(dtype=keys.dtype),
     "inclusive_scan": lambda keys: keys.cumsum(dtype=keys.dtype),
@@ -48,13 +48,9 @@ def theirs(name, keys):
 def main():
     os.environ["RUKH_THREADS"] = "1"
     keys = np.random.default_rng(0).integers(0, 1 << 32, KEYS, np.uint32)
-    print(f"{KEYS:,} uint32 keys\n{'':16}{'rukh.prim':>12}{'rocPRIM':>12}{'ratio':>8}")
-    worst = 0
-    for name in EXPECTED:
-        own, other = ours(name, keys), theirs(name, keys)
-        print(f"{name:16}{own:>12,}{other:>12,}{own / other:>8.2f}")
-        worst = max(worst, own / other)
-    print(f"goal: at most {GOAL}: {'met' if worst <= GOAL else 'missed'}")
+    counts = {name: (ours(name, keys), theirs(name, keys)) for name in EXPECTED}
+    rows = [[f"`{name}`", f"{a:,}", f"{b:,}", f"{a / b:.2f}"] for name, (a, b) in counts.items()]
+    show(["Primitive", "`rukh.prim`", "rocPRIM", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,12 @@
-"""What `rukh run` costs a HIP program. From the repository's root: python -m bench.run [ROCM GPU]
-
-The default is ROCm 5.2.3 on a mi210. The program checks every result that it measures.
+"""`python -m bench.run [ROCM GPU]` measures a HIP 5.2.3 program on stock ROCr and a mi210. Times
+are medians, but for the first, which is the best of four.
 """
 
 import sys
 import time
 from pathlib import Path
 
+from bench.suite import show
 from rukh.vgpu.profile import parse_gpus
 from tests.support.clients import build_hip, run_cases
 
@@ -26,19 +26,19 @@ def main(rocm="5.2.3", gpu="mi210"):
     def copies(direction):
         return f"{found[direction] / 1e9:.2f} GB/s, {found[direction] / found['bare']:.0%} of bare"
 
-    for what, result in {
+    results = {
         "Vector add, whole command": f"{whole:.2f} s",
-        "Empty launch and wait": f"{found['launch'] * 1e6:.0f} us",
-        "4-byte copy to the host": f"{found['small_copy'] * 1e6:.0f} us",
-        "Bare process_vm_readv": f"{found['bare'] / 1e9:.2f} GB/s",
+        "Empty launch and wait": f"{found['launch'] * 1e6:.0f} µs",
+        "4-byte copy to the host": f"{found['small_copy'] * 1e6:.0f} µs",
+        "A bare `process_vm_readv` into touched pages": f"{found['bare'] / 1e9:.2f} GB/s",
         "256 MiB pageable copy to the GPU": copies("up"),
         "256 MiB pageable copy to the host": copies("down"),
         "Idle machine and program": f"{found['idle']:.2%} of a core",
-        "100,000 launches, 10,000 allocations": (
+        "Growth over 100,000 launches and 10,000 allocations": (
             f"{found['bytes'] / 1024:+.0f} KiB, {found['descriptors']:+.0f} descriptors"
         ),
-    }.items():
-        print(f"{what:38}{result}")
+    }
+    show(["What", "Result"], results.items())
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-"""Each size is measured in a new process, after a small run that fills the caches. Time is the CPU
-time of all threads, and memory is the growth of the resident set. Linear growth is a ratio of 10.
+"""`python -m bench.scaling` measures each size in a new process, after a small run that fills the
+caches. Time is the CPU time of all threads, and memory is the growth of the resident set. Linear
+growth is a ratio of 10.
 """
 
 import os

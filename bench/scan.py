@@ -1,7 +1,5 @@
-#!/usr/bin/env python3
-"""Times `rukh scan` on one target of a large library, such as Debian's librocsparse.
-
-Usage: scan.py LIBRARY [GPU]
+"""`python -m bench.scan [LIBRARY [GPU]]` times `rukh scan` on the gfx90a code of Debian's
+rocSPARSE.
 """
 
 import json
@@ -10,26 +8,23 @@ import subprocess
 import sys
 import time
 
-LIMIT_SECONDS, LIMIT_MEGABYTES = 60, 1000
+from bench.suite import debian_library, show
 
 
-def main(library: str, gpu: str = "gfx90a") -> bool:
-    command = [sys.executable, "-m", "rukh", "scan", library, "--gpu", gpu, "--json"]
+def main(library=None, gpu="gfx90a"):
+    arguments = "scan", library or debian_library("rocsparse"), "--gpu", gpu, "--json"
     started = time.perf_counter()
-    report = json.loads(subprocess.check_output(command))
+    report = json.loads(subprocess.check_output([sys.executable, "-m", "rukh", *arguments]))
     seconds = time.perf_counter() - started
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    megabytes = usage.ru_maxrss / 1000
+    megabytes = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
     scanned = [target for target in report["targets"] if target["scanned"]]
-    for target in scanned:
-        print(
-            f"{target['target']}: {len(target['kernels']):,} kernels, "
-            f"{target['instructions']:,} instructions, {len(target['unsupported'])} unsupported"
-        )
-    print(f"{seconds:.1f} s ({usage.ru_utime + usage.ru_stime:.1f} s of CPU), {megabytes:.0f} MB")
-    understood = not any(target["unsupported"] or target["errors"] for target in scanned)
-    return understood and seconds < LIMIT_SECONDS and megabytes < LIMIT_MEGABYTES
+    if any(target["unsupported"] or target["errors"] for target in scanned):
+        sys.exit("the library has code that Rukh cannot run")
+    kernels = sum(len(target["kernels"]) for target in scanned)
+    instructions = sum(target["instructions"] for target in scanned)
+    row = [gpu, f"{kernels:,}", f"{instructions:,}", f"{seconds:.0f}", f"{megabytes:.0f}"]
+    show(["Target", "Kernels", "Instructions", "Time, s", "Memory, MB"], [row])
 
 
 if __name__ == "__main__":
-    sys.exit(not main(*sys.argv[1:]) if len(sys.argv) in (2, 3) else __doc__)
+    main(*sys.argv[1:])

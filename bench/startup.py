@@ -1,6 +1,5 @@
-"""What it costs to begin: to import, to open a GPU, to meet a new kernel, to launch.
-
-From the repository's root: python -m bench.startup
+"""`python -m bench.startup` measures what it costs to begin. The new kernel has never been seen,
+but its handlers are cached.
 """
 
 import os
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.suite import best_seconds
+from bench.suite import best_seconds, show
 from tests.support.toolchain import compile_opencl, disassemble
 
 TARGET, STEPS = "gfx90a", 700
@@ -94,18 +93,24 @@ def main():
     timed_import = (
         "import time; t = time.perf_counter(); import rukh; print(time.perf_counter() - t)"
     )
-    print(f"import rukh: {min(float(python('-c', timed_import)) for _ in range(3)) * 1e3:.0f} ms")
+    rows = [["`import rukh`", f"{min(float(python('-c', timed_import)) for _ in range(3)):.3f} s"]]
     resident, seconds = map(float, python("-c", RESIDENT).split())
-    print(f"a process's first rukh.open, of a mi300x: {seconds:.2f} s, {resident / 1e6:.0f} MB")
+    opening = "A process's first `rukh.open`, of a mi300x, which loads NumPy and LLVM"
+    rows.append([opening, f"{seconds:.2f} s, {resident / 1e6:.0f} MB"])
     with tempfile.TemporaryDirectory() as cache:
         for state in ("an empty", "a warm"):
             start = time.perf_counter()
             python("-m", "rukh", "demo", RUKH_CACHE_DIR=cache)
-            print(f"rukh demo with {state} cache: {time.perf_counter() - start:.2f} s")
+            rows.append([f"`rukh demo` with {state} cache", f"{time.perf_counter() - start:.2f} s"])
         runs = [new_kernel(cache, seed) for seed in range(8)][3:]  # the first ones make handlers
     seconds, length = (statistics.median(column) for column in zip(*runs, strict=True))
-    print(f"load, launch and read a new kernel of {length:,} instructions: {seconds:.3f} s")
-    print(f"empty launch and wait, median: {launch_seconds() * 1e6:.0f} us")
+    rows.append(
+        [f"Loading and running a new kernel of {length:,} instructions", f"{seconds:.3f} s"]
+    )
+    rows.append(
+        ["An empty launch and wait from Python, median", f"{launch_seconds() * 1e6:.0f} µs"]
+    )
+    show(["What", "Result"], rows)
 
 
 if __name__ == "__main__":

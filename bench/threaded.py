@@ -1,6 +1,5 @@
-"""The first tier alone: its rate on one thread, and how that scales to two.
-
-From the repository's root: python -m bench.threaded [SUITE FILE...]
+"""`python -m bench.threaded [FILE...]` runs the same kernels on a gfx942 as threaded code, which is
+how a kernel runs until it proves hot. Each rate is the best of three launches.
 """
 
 import os
@@ -8,7 +7,7 @@ import statistics
 import sys
 
 import rukh
-from bench.suite import Suite
+from bench.suite import Suite, show
 
 TARGET, RUNS = "gfx942", 3
 
@@ -16,25 +15,25 @@ TARGET, RUNS = "gfx942", 3
 def measure(suite, threads):
     """Each case's wave instructions a second, and its result."""
     os.environ.update(RUKH_TIER="1", RUKH_THREADS=str(threads))
-    with rukh.open(TARGET) as gpu:
-        run, seen = suite.on_rukh(gpu), []
-        gpu._probe.observe(seen.append)
-        for case in suite.cases:
-            seconds, result = run(case, RUNS)
-            yield seen[-1].instructions / seconds, result
+    gpu, seen = rukh.open(TARGET), []
+    gpu._probe.observe(seen.append)
+    run = suite.on_rukh(gpu)
+    timings = (run(case, RUNS) for case in suite.cases)
+    return ((seen[-1].instructions / seconds, result) for seconds, result in timings)
 
 
 def main(*files):
     suite = Suite(files)
-    print(f"{'':22}{'million wave instructions a second':>35}{'with two threads':>18}")
     rates, gains = [], []
-    for case, one, two in zip(suite.cases, list(measure(suite, 1)), measure(suite, 2), strict=True):
+    for case, one, two in zip(suite.cases, measure(suite, 1), measure(suite, 2), strict=True):
         case.check(two[1], one[1])
         rates.append(one[0] / 1e6)
         gains.append(two[0] / one[0])
-        print(f"{case.name:22}{rates[-1]:35.0f}{gains[-1]:17.2f}x")
-    rate, gain = map(statistics.geometric_mean, (rates, gains))
-    print(f"{'geometric mean':22}{rate:35.0f}{gain:17.2f}x")
+    summaries = {"Geometric mean": statistics.geometric_mean, "Least": min, "Most": max}
+    show(
+        ["Of the kernels", "Million wave instructions a second, one thread", "Gain from two"],
+        [[name, f"{pick(rates):.0f}", f"{pick(gains):.2f}"] for name, pick in summaries.items()],
+    )
 
 
 if __name__ == "__main__":
