@@ -18,13 +18,16 @@ class RemoteMemory:
 
     def read(self, address: int, size: int) -> bytes:
         data = bytearray(size)
-        self._copy(address, data, writes=False)
+        self._copy(address, ffi.from_buffer(data), size, writes=False)
         return bytes(data)
 
     def write(self, address: int, data: bytes) -> None:
-        self._copy(address, data, writes=True)
+        self._copy(address, ffi.from_buffer(data), len(data), writes=True)
 
-    def _copy(self, address: int, data: bytes | bytearray, writes: bool) -> None:
-        size = len(data)
-        if lib.rukh_remote_copy(self.native, address, ffi.from_buffer(data), size, writes) < size:
+    def transfer(self, address: int, here: int, size: int, writes: bool) -> None:
+        """To or from an address of this process."""
+        self._copy(address, ffi.cast("void *", here), size, writes)
+
+    def _copy(self, address: int, pointer: Any, size: int, writes: bool) -> None:
+        if lib.rukh_remote_copy(self.native, address, pointer, size, writes) < size:
             raise OSError(ffi.errno, os.strerror(ffi.errno))

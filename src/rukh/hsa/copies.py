@@ -313,9 +313,7 @@ class Copies:
 
     def _copy_on_host(self, target: int, source: int, size: int) -> None:
         with driver_call("copy", Status.INVALID_ARGUMENT):
-            for done in range(0, size, _HOST_PIECE_BYTES):
-                piece = self._client.read(source + done, min(_HOST_PIECE_BYTES, size - done))
-                self._client.write(target + done, piece)
+            self._client.copy(target, source, size)
 
     def _start_on_host(
         self, target: int, source: int, size: int, after: Sequence[Signal], done: Signal

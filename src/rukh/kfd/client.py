@@ -81,6 +81,9 @@ class Client(Protocol):
     def write(self, address: int, data: bytes | bytearray | memoryview) -> None:
         """Copies in a contiguous buffer."""
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Between two places in the process."""
+
     # Atomic operations on aligned words. Loads acquire, stores release and the others do both.
     # Results are unsigned; operands may be negative, and wrap. Updates return the earlier value.
 

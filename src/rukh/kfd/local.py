@@ -94,6 +94,9 @@ class LocalMemory:
         source = ffi.from_buffer(data)
         lib.kfd_write(address, source, len(source))
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        lib.kfd_write(target, ffi.cast("void *", source), size)
+
     def load32(self, address: int) -> int:
         value: int = lib.kfd_load32(address)
         return value

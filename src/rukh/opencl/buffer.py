@@ -87,7 +87,9 @@ class Buffer(Shared):
         platform, agent = context.platform, context.devices[0].agent
         on_host = len(context.devices) > 1 or flags & cl.MEM_ALLOC_HOST_PTR
         pool = agent.host.fine_grained_pool if on_host else agent.local_pool
-        buffer = cls(context, flags, size, platform.allocate(pool, size, written=bool(pointer)))
+        buffer = cls(
+            context, flags, size, platform.heap.allocate(pool, size, written=bool(pointer))
+        )
         if pointer:
             try:
                 platform.runtime.copies.copy(buffer.address, pointer, size)
@@ -122,7 +124,9 @@ class Buffer(Shared):
         _check_size(context, size)
         agent = context.devices[0].agent
         pool = agent.host.fine_grained_pool if fine or context.devices[1:] else agent.shared_pool
-        buffer = cls(context, flags, size, context.platform.allocate(pool, size, written=False))
+        buffer = cls(
+            context, flags, size, context.platform.heap.allocate(pool, size, written=False)
+        )
         context.shared_memory[buffer.address] = buffer
         return buffer
 
@@ -146,7 +150,7 @@ class Buffer(Shared):
     def _free(self) -> None:
         staged = (mapping.staging for mapping in self.mappings)
         for allocation in filter(None, (*staged, self._allocation)):
-            self.context.platform.free(allocation)
+            self.context.platform.heap.recycle(allocation)
 
     @property
     def start(self) -> int:
@@ -169,7 +173,7 @@ class Buffer(Shared):
         pointer, staging = self.host + offset, None
         if not self.host:
             pool = self.context.devices[0].agent.host.fine_grained_pool
-            staging = self.context.platform.allocate(pool, size)
+            staging = self.context.platform.heap.allocate(pool, size)
             pointer = staging.address
         mapping = Mapping(pointer, offset, size, flags, staging)
         with self._lock:

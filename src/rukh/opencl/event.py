@@ -28,11 +28,16 @@ class Event(Shared):
     def ended(self) -> bool:
         return self.status <= cl.COMPLETE
 
+    def _hurry(self) -> None:
+        if self.queue and self.status == cl.SUBMITTED:
+            self.queue.wake()
+
     def when(self, status: int, callback: Callable[[int], object]) -> None:
         """Calls back with that status, or with an error, once the event has come so far."""
         with self._platform.lock:
             if self.status > status:
                 self._callbacks.append((status, callback))
+                self._hurry()
                 return
         callback(self.status if self.status < 0 else status)
 
@@ -59,6 +64,7 @@ class Event(Shared):
         """Gives the status that it ends with."""
         platform = self._platform
         with platform.lock:
+            self._hurry()
             while not self._announced:
                 require(not platform.closed, cl.OUT_OF_RESOURCES)
                 platform.settled.wait()

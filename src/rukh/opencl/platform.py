@@ -1,30 +1,20 @@
 """The platform, its devices, and contexts."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
-from rukh.codeobj.code_object import CodeObject
-from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Pool, Runtime, Status
+from rukh.hsa import GpuAgent, Runtime
 from rukh.opencl import cl
-from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.errors import require
+from rukh.opencl.heap import Heap, Watcher
 from rukh.opencl.shared import Shared
 
 if TYPE_CHECKING:
     from rukh.opencl.buffer import Buffer
 
 DEFAULT_GROUP_SIZE = 256  # as on AMD's runtime, a kernel must ask for a larger one
-
-
-class Watcher(Protocol):
-    """What the checks need to be told."""
-
-    def allocated(self, address: int, size: int, written: bool) -> None: ...
-
-    def loaded(self, executable: Executable) -> None: ...
-
-    def to_free(self, dropped: Allocation | None) -> Iterable[Allocation]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +32,7 @@ class Platform:
     def __init__(
         self, runtime: Runtime, output: Callable[[bytes], None], watcher: Watcher | None = None
     ) -> None:
-        self.runtime, self.output, self._watcher = runtime, output, watcher
+        self.runtime, self.output, self.heap = runtime, output, Heap(runtime, watcher)
         self.devices = [Device(agent) for agent in runtime.gpus]
         self.lock = threading.RLock()  # of every event and queue
         self.settled = threading.Condition(self.lock)  # an event has ended
@@ -69,31 +59,6 @@ class Platform:
         count = None if kinds & cl.DEVICE_TYPE_GPU else kinds & cl.DEVICE_TYPE_DEFAULT
         require(self.devices[:count], cl.DEVICE_NOT_FOUND)
         return self.devices[:count]
-
-    def allocate(self, pool: Pool, size: int, written: bool = True) -> Allocation:
-        """The checks take a read of memory that is not `written` for a bug."""
-        try:
-            allocation = self.runtime.memory.allocate(pool, size)
-        except HsaError as error:
-            if error.status is Status.OUT_OF_RESOURCES and self.free(None):
-                return self.allocate(pool, size, written)
-            raise OpenClError(cl.MEM_OBJECT_ALLOCATION_FAILURE, str(error)) from error
-        if self._watcher:
-            self._watcher.allocated(allocation.address, size, written)
-        return allocation
-
-    def load(self, device: Device, code: CodeObject) -> Executable:
-        executable = self.runtime.load(device.agent, code)
-        if self._watcher:
-            self._watcher.loaded(executable)
-        return executable
-
-    def free(self, dropped: Allocation | None) -> bool:
-        """Whether any memory went: checks hold it back for a while. None lets go of all of that."""
-        going = list(filter(None, self._watcher.to_free(dropped) if self._watcher else [dropped]))
-        for allocation in going:
-            self.runtime.memory.free(allocation)
-        return bool(going)
 
 
 class Context(Shared):

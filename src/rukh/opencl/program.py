@@ -16,8 +16,8 @@ class Code(Shared):
 
     def __init__(self, platform: Platform, device: Device, compiled: compiler.Program) -> None:
         super().__init__()
-        self.compiled, self._platform = compiled, platform
-        self.executable = platform.load(device, compiled.code_object)
+        self.compiled, self._heap = compiled, platform.heap
+        self.executable = self._heap.load(device.agent, compiled.code_object)
 
     @property
     def variable_bytes(self) -> int:
@@ -29,7 +29,7 @@ class Code(Shared):
         )
 
     def _free(self) -> None:
-        self._platform.free(self.executable.allocation)
+        self._heap.free(self.executable.allocation)
 
 
 @dataclass

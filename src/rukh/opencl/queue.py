@@ -27,6 +27,8 @@ from rukh.opencl.shared import Shared
 PROPERTIES = cl.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | cl.QUEUE_PROFILING_ENABLE
 
 _FOLLOWS_ALL = cl.COMMAND_MARKER, cl.COMMAND_BARRIER  # unless it has a list of its own
+# So long after a launch has ended, the next does not wake the queue's thread, unless it is awaited.
+_DOZE_SECONDS = 0.002
 _STAMPS = struct.Struct("<2Q")
 
 
@@ -90,6 +92,7 @@ class CommandQueue(Shared):
         self._stream_lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._news = threading.Event()
+        self._asleep = True
         self._released = self._failed = False
 
     def enqueue(self, command: Command, waits: Sequence[Event]) -> Event:
@@ -110,7 +113,7 @@ class CommandQueue(Shared):
             if not (ready := self._is_ready(entry)):
                 self._waiting.append(entry)
                 for awaited in entry.after:
-                    awaited.when(cl.COMPLETE, lambda _: self._wake())
+                    awaited.when(cl.COMPLETE, lambda _: self.wake())
         if ready:
             self._start(entry)
         return event
@@ -125,7 +128,7 @@ class CommandQueue(Shared):
     def _free(self) -> None:
         self._released = True
         if self._thread:
-            self._wake()
+            self.wake()
 
     def _is_ready(self, entry: _Entry) -> bool:
         given = self._given if entry.command.dispatch else ()
@@ -155,8 +158,8 @@ class CommandQueue(Shared):
             with self._lock:
                 self._flying.append(entry)
                 self._given[entry.event] = status
-                if len(self._flying) == 1 or self._waiting:
-                    self._wake()
+                if self._asleep or self._waiting:
+                    self.wake()
 
     def _submit(self, entry: _Entry, dispatch: Dispatch) -> None:
         if self._stream is None:
@@ -201,15 +204,16 @@ class CommandQueue(Shared):
             self._given.pop(entry.event, None)
         entry.event.drop()
 
-    def _wake(self) -> None:
+    def wake(self) -> None:
         """Makes the queue's thread look again, starting it if need be."""
         with self._lock:
             self._news.set()
+            self._asleep = False
             if self._stream and (self._waiting or self._platform.closed):
                 self._stream.wake()
             if self._thread is None and not self._platform.closed:
                 self._thread = threading.Thread(target=self._run, name="rukh-opencl", daemon=True)
-                self._platform.threads[self._thread] = self._wake
+                self._platform.threads[self._thread] = self.wake
                 self._thread.start()
 
     def _run(self) -> None:
@@ -220,8 +224,11 @@ class CommandQueue(Shared):
             self._start_waiting()
             if self._flying:
                 self._land()
-            else:
-                self._news.wait()
+            elif not self._news.wait(_DOZE_SECONDS):
+                with self._lock:
+                    self._asleep = not self._flying
+                if self._asleep:
+                    self._news.wait()
         with self._lock:
             stream, self._stream = self._stream, None
         if stream and not self._platform.closed:

@@ -78,7 +78,7 @@ def map_buffer(buffer: Buffer, mapping: Mapping) -> Command:
 def unmap(buffer: Buffer, pointer: int) -> Command:
     command, mapping = Command(cl.COMMAND_UNMAP_MEM_OBJECT, uses=[buffer]), buffer.unmap(pointer)
     if mapping.staging:
-        command.cleanups.append(partial(buffer.context.platform.free, mapping.staging))
+        command.cleanups.append(partial(buffer.context.platform.heap.recycle, mapping.staging))
         if mapping.flags != cl.MAP_READ:
             target = buffer.address + mapping.offset
             command.work = partial(_move, buffer, target, pointer, mapping.size)

@@ -24,6 +24,7 @@ MAX_ARGUMENT_BYTES = 1 << 20  # of an array or a string
 _TEXT_BYTES = lib.RUKH_STUB_TEXT
 _MESSAGE = struct.Struct(f"{lib.RUKH_STUB_ARGUMENTS}Q{_TEXT_BYTES}s")
 assert _MESSAGE.size == ffi.sizeof("rukh_stub_message")
+_RESULT = struct.Struct(f"Q{_MESSAGE.size - 8}x")
 _WORK = "rukh_work"
 _WORD = (1 << 64) - 1
 _LAST_ERRNO = 4095
@@ -45,11 +46,12 @@ class Thread:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._lock = threading.RLock()  # a callback may call the API, and that call back again
-        self._dismissed = threading.Event()
+        self._dismissed = False
+        self._dismissals: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def _ask(self, errand: int, *words: int, text: str = "", descriptor: int | None = None) -> int:
         with self._lock:
-            if self._dismissed.is_set():
+            if self._dismissed:
                 raise BrokenPipeError
             return self._call.ask(errand, _message(words, text), descriptor)
 
@@ -104,10 +106,11 @@ class Thread:
 
     def dismiss(self) -> None:
         """Lets a worker end, once it has finished its errand."""
-        self._dismissed.set()
+        self._dismissed = True
+        self._dismissals.put(None)
 
     def stay(self) -> None:
-        self._dismissed.wait()
+        self._dismissals.get()
         with self._lock:
             return
 
@@ -132,7 +135,7 @@ class Program:
             self._employ(thread, arguments[0])
         else:
             result = run(thread, name, arguments)
-        call.value, call.data[:] = lib.RUKH_ERRAND_RETURN, _message([result])
+        call.value, call.data[:] = lib.RUKH_ERRAND_RETURN, _RESULT.pack(result & _WORD)
 
     def start_worker(self, starter: Thread) -> Thread:
         """A new thread in the program, for errands that belong to no call."""

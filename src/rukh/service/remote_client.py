@@ -24,6 +24,7 @@ _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
 # No files are opened, so the descriptors are numbers that no real one has.
 _FIRST_DESCRIPTOR = 1 << 30
+_PIECE_BYTES = 1 << 20  # of a copy, for which others wait
 
 _Result = TypeVar("_Result")
 _here = LocalMemory()
@@ -57,6 +58,8 @@ class RemoteClient:
         self._lock = threading.Lock()
         self._starts: list[int] = []
         self._shared: dict[int, _Shared] = {}
+        self._doorbell_pages: set[int] = set()
+        self._wake = machine.wake
         self.kfd = next(self._descriptors)
         self.pid, self.mappings = pid, process.mappings
 
@@ -109,6 +112,10 @@ class RemoteClient:
         place = file, start + skip
         self._unshare(address, size)
         self._worker.mmap(address, size, access, mmap.MAP_SHARED | _MAP_FIXED, *place)
+        if descriptor == self.kfd and Process.is_doorbell_page(offset):
+            self._doorbell_pages.update(
+                range(address // PAGE_BYTES, (address + size) // PAGE_BYTES)
+            )
         if access != READ_WRITE:  # a view here would let through what the process forbids
             return
         with self._lock:
@@ -167,6 +174,21 @@ class RemoteClient:
                 return _here.write(here, data)
         self._memory.write(address, bytes(data))
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        for done in range(0, size, _PIECE_BYTES):
+            self._copy(target + done, source + done, min(size - done, _PIECE_BYTES))
+
+    def _copy(self, target: int, source: int, size: int) -> None:
+        with self._lock:
+            to_here, from_here = self._find(target, size), self._find(source, size)
+            if to_here and from_here:
+                return _here.copy(to_here, from_here, size)
+            if to_here:
+                return self._memory.transfer(source, to_here, size, writes=False)
+            if from_here:
+                return self._memory.transfer(target, from_here, size, writes=True)
+        self._memory.write(target, self._memory.read(source, size))
+
     def _atomic(self, operation: Callable[..., _Result], address: int, *values: int) -> _Result:
         with self._lock:
             if here := self._find(address, 4):  # an aligned word cannot cross a page's end
@@ -184,6 +206,8 @@ class RemoteClient:
 
     def store64(self, address: int, value: int) -> None:
         self._atomic(_here.store64, address, value)
+        if address // PAGE_BYTES in self._doorbell_pages:
+            self._wake()
 
     def add64(self, address: int, value: int) -> int:
         return self._atomic(_here.add64, address, value)

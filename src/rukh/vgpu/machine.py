@@ -88,11 +88,15 @@ class Machine:
     def load_translator(self) -> None:
         self._hardware.engine.load_translator()
 
+    def wake(self) -> None:
+        """After a doorbell has rung. Polling would find it too, but an idle engine polls seldom."""
+        self._hardware.processor.wake()
+
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""
         process = self.open_process()
         minors = {gpu.render_minor for gpu in self.gpus}
-        return LocalClient(process, lambda: self._sysfs, minors, self._hardware.processor.wake)
+        return LocalClient(process, lambda: self._sysfs, minors, self.wake)
 
     def close(self) -> None:
         """Stops all kernels and closes all clients."""

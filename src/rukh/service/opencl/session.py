@@ -6,7 +6,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -15,8 +14,9 @@ from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event
+from rukh.opencl.heap import Watcher
 from rukh.opencl.kernel import Kernel
-from rukh.opencl.platform import Context, Device, Platform, Watcher
+from rukh.opencl.platform import Context, Device, Platform
 from rukh.opencl.program import Program
 from rukh.opencl.queue import Command, CommandQueue
 from rukh.opencl.shared import Shared
@@ -143,8 +143,7 @@ class Session:
         self.with_copy(data, lambda address: self._thread.print(address, len(data)))
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
+class Query(NamedTuple):
     """The four arguments that end a `clGet...Info`."""
 
     name: int
@@ -153,8 +152,7 @@ class Query:
     size_result: int
 
 
-@dataclass(frozen=True, slots=True)
-class Order:
+class Order(NamedTuple):
     """The three arguments of a `clEnqueue...` that give its wait list and take its event."""
 
     waits: Sequence[Event]
@@ -168,8 +166,7 @@ class Sides(NamedTuple):
     second: Rectangle
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     """One call: the first argument of every function."""
 
     session: Session

@@ -1,0 +1,85 @@
+"""The memory of buffers and code."""
+
+import threading
+from collections.abc import Iterable
+from typing import Protocol
+
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import Allocation, Executable, GpuAgent, HsaError, Pool, Runtime, Status
+from rukh.hsa.memory import round_up
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.opencl import cl
+from rukh.opencl.errors import OpenClError
+
+# Array libraries make a buffer for each result, and mapping one costs more than a small launch.
+_SPARE_BYTES, _SPARE_COUNT = 64 << 20, 256
+
+
+class Watcher(Protocol):
+    """What the checks need to be told."""
+
+    def allocated(self, address: int, size: int, written: bool) -> None: ...
+
+    def loaded(self, executable: Executable) -> None: ...
+
+    def to_free(self, dropped: Allocation | None) -> Iterable[Allocation]: ...
+
+
+class Heap:
+    def __init__(self, runtime: Runtime, watcher: Watcher | None) -> None:
+        self._runtime, self._watcher = runtime, watcher
+        self._lock = threading.Lock()
+        self._spare: list[Allocation] = []  # the oldest first
+        self._spare_bytes = 0
+
+    def allocate(self, pool: Pool, size: int, written: bool = True) -> Allocation:
+        """It may hold anything. The checks take a read of what is not `written` for a bug."""
+        pages = round_up(size, PAGE_BYTES)
+        with self._lock:
+            for spare in reversed(self._spare):
+                if spare.size == pages and spare.pool is pool:
+                    return self._take(spare)
+        try:
+            allocation = self._runtime.memory.allocate(pool, pages)
+        except HsaError as error:
+            if error.status is Status.OUT_OF_RESOURCES and self._trim(0) + self.free(None):
+                return self.allocate(pool, size, written)
+            raise OpenClError(cl.MEM_OBJECT_ALLOCATION_FAILURE, str(error)) from error
+        if self._watcher:
+            self._watcher.allocated(allocation.address, size, written)
+        return allocation
+
+    def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
+        executable = self._runtime.load(agent, code)
+        if self._watcher:
+            self._watcher.loaded(executable)
+        return executable
+
+    def recycle(self, allocation: Allocation) -> None:
+        """Takes back a buffer's memory, and may keep it for the next of its size."""
+        if self._watcher or allocation.pinned_at or allocation.size > _SPARE_BYTES // 4:
+            self.free(allocation)
+            return
+        with self._lock:
+            self._spare.append(allocation)
+            self._spare_bytes += allocation.size
+        self._trim(_SPARE_BYTES)
+
+    def free(self, dropped: Allocation | None) -> int:
+        """Gives how many went: checks hold them back for a while. None lets go of all of those."""
+        going = list(filter(None, self._watcher.to_free(dropped) if self._watcher else [dropped]))
+        for allocation in going:
+            self._runtime.memory.free(allocation)
+        return len(going)
+
+    def _take(self, allocation: Allocation) -> Allocation:
+        self._spare.remove(allocation)
+        self._spare_bytes -= allocation.size
+        return allocation
+
+    def _trim(self, most_bytes: int) -> int:
+        going = []
+        with self._lock:
+            while self._spare_bytes > most_bytes or len(self._spare) > _SPARE_COUNT:
+                going.append(self._take(self._spare[0]))
+        return sum(map(self.free, going))
