@@ -209,6 +209,7 @@ def test_it_shows_the_agents_the_queues_and_the_wave(crash, dump):
     assert "no failed wave of a queue 0" in core(dump, "--queue", 0).output
     assert f"{dispatcher.known:#014x} rw-         4096\n" in core(dump, "--memory").output
     assert core(dump, "--extract", dispatcher.known + 3, "0x10").stdout_bytes == KNOWN[3:19]
+    assert "'ten' is not a 64-bit number" in core(dump, "--extract", 0, "ten").stderr
     past = core(dump, "--extract", dispatcher.known, 4097)
     assert (past.exit_code, past.stdout_bytes) == (1, b"")
     assert f"no memory at {dispatcher.known + 4096:#x}" in past.stderr

@@ -1,6 +1,7 @@
 """`rukh core`."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -8,17 +9,11 @@ import click
 from rukh.errors import RukhError
 
 
-class _Number(click.ParamType):
-    name = "number"
-
-    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> int:
-        try:
-            number = int(value, 0)
-        except ValueError:
-            number = -1
-        if not 0 <= number < 1 << 64:
-            self.fail(f"{value!r} is not a 64-bit number, such as 4096 or 0x1000", param, ctx)
-        return number
+def _number(text: str) -> int:
+    with suppress(ValueError):
+        if 0 <= (number := int(text, 0)) < 1 << 64:
+            return number
+    raise click.BadParameter(f"{text!r} is not a 64-bit number, such as 4096 or 0x1000")
 
 
 @click.command()
@@ -27,7 +22,7 @@ class _Number(click.ParamType):
 @click.option("--memory", is_flag=True, help="List the ranges of memory that the dump has.")
 @click.option(
     "--extract",
-    type=_Number(),
+    type=_number,
     nargs=2,
     metavar="ADDRESS SIZE",
     help="Write those bytes to the standard output; to a terminal, in hexadecimal.",

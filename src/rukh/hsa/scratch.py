@@ -166,9 +166,9 @@ class Scratch:
             waves = max(min(wanted, most_waves), group_waves)
             while not self._renew(area, waves * engines * wave_bytes):
                 if waves == group_waves:
-                    size = f"{waves * engines * wave_bytes:,} bytes"
+                    least = waves * engines * wave_bytes
                     raise HsaError(
-                        f"no room for scratch: the {agent.name} cannot spare {size}",
+                        f"no room for scratch: the {agent.name} cannot spare {least:,} bytes",
                         Status.OUT_OF_RESOURCES,
                     )
                 # Fewer waves at a time are slower, so later dispatches should not inherit this.

@@ -156,7 +156,7 @@ class Process:
                 self._hardware.arena.contents(found.block),
             )
             for found in sorted(self._allocations.copy().values(), key=lambda found: found.address)
-            if found.block and found.mapped_on
+            if found.block and found.address
         ]
 
     def render_minors(self) -> dict[Block, int]:
