@@ -17,6 +17,9 @@ extern "C" __global__ void tickets(int *next, int *out) {
   int id = __builtin_amdgcn_workgroup_id_x() * 256 + __builtin_amdgcn_workitem_id_x();
   if (id % 64 == 0) out[id / 64] = __atomic_fetch_add(next, 1, __ATOMIC_RELAXED);
 }
+extern "C" __global__ void bump(short *x, int at) {
+  __atomic_fetch_add(x + at, 1, __ATOMIC_RELAXED);
+}
 """
 SCALE = "_Z5scaleIfEvPT_"
 
@@ -53,6 +56,16 @@ def test_lines_come_from_whatever_dwarf_there_is(options, lines):
     with rukh.open("gfx90a", check="all") as gpu, pytest.raises(rukh.KernelError) as raised:
         overrun(gpu, *options).numpy()
     assert [line.line for line in raised.value.findings[0].here.source] == lines
+
+
+def test_an_atomic_on_a_half_may_use_the_rest_of_its_word():
+    with rukh.open("gfx90a", check="all") as gpu:
+        bump, x = gpu.load(compile_hip(SOURCE, "gfx90a"))["bump"], gpu.zeros(3, np.int16)
+        bump.launch(groups=2, group_size=1, args=(x, np.int32(2)))
+        assert x.numpy().tolist() == [0, 0, 2]
+        bump.launch(groups=1, group_size=1, args=(x, np.int32(4)))
+        with pytest.raises(rukh.KernelError, match="2 bytes past the end of a 6-byte allocation"):
+            gpu.synchronize()
 
 
 def test_a_finding_is_raised_once_and_the_gpu_goes_on():

@@ -124,7 +124,10 @@ static void load_global(worker *w, const access_event *a, uint8_t *shadow) {
   const extent *home = extent_near(w, a->address);
   if (!home || home->state != RUKH_UNWRITTEN) return;
   uint64_t first = a->address & ~3ull, span = (a->address + a->bytes + 3 - first) & ~3ull;
-  const uint32_t *words = space_translate(w->space, first, span, RUKH_READ);
+  const rukh_window *last = &w->thread.windows[0][a->record->site];
+  bool hits = first >= last->start && first - last->start + span <= last->size;
+  const uint32_t *words =
+      hits ? last->host + (first - last->start) : space_translate(w->space, first, span, RUKH_READ);
   for (uint32_t n = 0; words && n < a->bytes; n++) {
     if (words[(a->address + n - first) / 4] != RUKH_POISON) continue;
     shadow[n] = 0xff;

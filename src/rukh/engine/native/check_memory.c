@@ -13,6 +13,13 @@ static void report_if_unmapped(worker *w, const access_event *a) {
   report(w, finding);
 }
 
+/* Compilers widen a scalar load to a whole aligned block when part of it is known to exist, and an
+ * atomic on a byte or a half to the word around it. */
+static bool may_be_widened(const worker *w, const access_event *a) {
+  if (w->thread.kind & RUKH_ACCESS_SCALAR && a->verb == RUKH_READS) return true;
+  return a->record->facts->traits & (RUKH_ATOMIC | RUKH_GUESSES) && a->bytes == 4 && !(a->address % 4);
+}
+
 static void access(worker *w, const access_event *a) {
   const rukh_dispatch *d = dispatch_of(w);
   extent bounds = {.size = a->memory == RUKH_IN_LDS ? d->lds_bytes : d->private_bytes};
@@ -21,8 +28,7 @@ static void access(worker *w, const access_event *a) {
     if (!found) return report_if_unmapped(w, a);
     bounds = *found;
   }
-  /* Compilers widen a scalar load to a whole aligned block when part of it is known to exist. */
-  uint32_t bytes = w->thread.kind & RUKH_ACCESS_SCALAR && a->verb == RUKH_READS ? 1 : a->bytes;
+  uint32_t bytes = may_be_widened(w, a) ? 1 : a->bytes;
   enum rukh_kind kind;
   if (bounds.state == RUKH_FREED)
     kind = RUKH_USE_AFTER_FREE;
