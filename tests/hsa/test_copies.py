@@ -1,5 +1,7 @@
+import ctypes
 import random
 import struct
+from dataclasses import replace
 
 import pytest
 
@@ -47,27 +49,85 @@ def test_every_pair_of_offsets_copies_exactly_and_fills_stay_inside(start, engin
     assert bool(runtime.client.control.statistics()) == (engines == "0")
 
 
+def counts_of(monkeypatch, opcode, place):
+    """Gathers the COUNT field of each such packet that is submitted."""
+    counts, really_submit = [], sdma.Ring.submit
+
+    def submit(ring, packets):
+        packets = list(packets)
+        counts.extend(struct.unpack_from("<I", p, place)[0] for p in packets if p[0] == opcode)
+        really_submit(ring, packets)
+
+    monkeypatch.setattr(sdma.Ring, "submit", submit)
+    return counts
+
+
 @pytest.mark.parametrize(
-    ("name", "override", "counts"),
+    ("names", "override", "expected"),
     [
-        ("gfx906", True, [0x3FFFFE, 0x3FFFFE, 1]),
-        ("gfx942", True, [0x3FFFFE, 0x3FFFFE, 1]),
-        ("gfx90a", True, [0x7FFFFF]),
-        ("gfx1030", True, [0x7FFFFF]),
-        ("gfx90a", False, [0x3FFFDF, 0x3FFFDF, 0x3F]),
+        ("gfx906,gfx942,gfx1010", "", [0x3FFFFE, 0x3FFFFE, 1]),
+        ("gfx90a,gfx1030,gfx1100,gfx1201", "", [0x7FFFFF]),
+        ("gfx90a", "0", [0x3FFFDF, 0x3FFFDF, 0x3F]),
     ],
 )
-def test_eight_mebibytes_are_cut_to_the_generations_limit(start, name, override, counts):
-    packets = sdma.copy(0, 0, 8 << 20, sdma.copy_limit(start(name).gpus[0], override))
-    assert [struct.unpack_from("<2I", packet)[1] for packet in packets] == counts
+def test_eight_mebibytes_are_cut_to_the_limit(start, monkeypatch, names, override, expected):
+    runtime, size = start(names, HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE=override), 8 << 20
+    copied, filled = counts_of(monkeypatch, 1, 4), counts_of(monkeypatch, 11, 16)
+    source = runtime.memory.allocate(runtime.cpus[0].pools[0], size).address
+    runtime.copies.fill(source, 0x64636261, size // 4)
+    assert filled == [0x3FFFDC, 0x3FFFDC, 0x3C]
+    for gpu in runtime.gpus:
+        target = runtime.memory.allocate(gpu.shared_pool, size).address
+        copy(runtime, (target, gpu), (source, runtime.cpus[0]), size)
+        assert runtime.client.read(target, size) == b"abcd" * (size // 4)
+    assert copied == expected * len(runtime.gpus)
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "engine", "by_kernel"),
+    [
+        ("gfx90a", (1 << 20) - 1, (), False),
+        ("gfx90a", 1 << 20, (), True),
+        ("gfx90a", 8, (2,), True),
+        ("gfx90a", 1 << 20, (2, True), False),
+        ("raven", 8, (), True),
+    ],
+)
+def test_which_copies_within_a_gpu_are_kernels(start, name, size, engine, by_kernel):
+    runtime = start(name)
+    sides = [
+        (runtime.memory.allocate(runtime.gpus[0].local_pool, size).address, runtime.gpus[0])
+        for _ in "ab"
+    ]
+    copy(runtime, *sides, size, *engine)
+    assert bool(runtime.client.control.statistics()) == by_kernel
+
+
+def test_a_synchronous_copy_needs_no_access_and_leaves_none(start):
+    runtime = start("gfx90a:2")
+    memory, (near, far) = runtime.memory, runtime.gpus
+    host = memory.allocate(runtime.cpus[0].pools[0], 3000, mapped=False)
+    first, second = (
+        memory.allocate(replace(gpu.pools[0], host_accessible=False), 3000) for gpu in (near, far)
+    )
+    runtime.client.write(host.address, DATA)
+    back = bytearray(2990)
+    runtime.copies.copy(first.address, host.address, 3000)
+    runtime.copies.copy(second.address, first.address + 10, 2990)
+    runtime.copies.copy(ctypes.addressof(ctypes.c_char.from_buffer(back)), second.address, 2990)
+    assert back == DATA[10:] and [each.gpus for each in (host, first, second)] == [
+        [],
+        [near],
+        [far],
+    ]
 
 
 def test_an_engine_is_one_bit_and_busy_until_its_copy_ends(start):
-    runtime = start("mi210")
-    gpu, cpu = runtime.gpus[0], runtime.cpus[0]
+    runtime = start("mi210:2")
+    (gpu, peer), cpu = runtime.gpus, runtime.cpus[0]
     target, source = buffer(runtime), buffer(runtime, DATA)
     idle = runtime.copies.free_engines(gpu, cpu)
-    for mask, owner in ((3, gpu), (0, gpu), (1 << 15, gpu), (1, cpu)):
+    for mask, owner in ((3, gpu), (0, gpu), (1 << 15, gpu), (1, cpu), (1, peer)):
         refused = status_of(copy, runtime, (target, owner), (source, gpu), 4, mask)
         assert refused == Status.INVALID_ARGUMENT
     assert runtime.copies.free_engines(gpu, cpu) == idle and idle & 3 == 3

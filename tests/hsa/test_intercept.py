@@ -65,6 +65,27 @@ def test_bad_sizes_and_packets_are_refused(rig):
         rig.queue.submit(barrier())
 
 
+def test_a_header_is_published_last_and_read_before_its_packet(rig, monkeypatch):
+    """A client's loads acquire and its stores release, unlike `read` and `write`."""
+    client, steps = rig.runtime.client, []
+    rings = {rig.queue.ring: "front", rig.queue.hardware._ring: "hardware"}
+    for name in ("read", "write", "load32", "store32"):
+
+        def note(address, *rest, name=name, method=getattr(client, name)):  # noqa: B008
+            steps.extend(
+                [(rings[address & ~63], name, address & 63)] if address & ~63 in rings else []
+            )
+            return method(address, *rest)
+
+        monkeypatch.setattr(client, name, note)
+    rig.queue.submit(barrier())
+    assert steps == [
+        *(("front", "write", 4), ("front", "store32", 0)),
+        *(("front", "load32", 0), ("front", "read", 0), ("front", "store32", 0)),
+        *(("hardware", "write", 4), ("hardware", "store32", 0)),
+    ]
+
+
 def test_rewriters_run_newest_first(rig):
     rig.queue.add_rewriter(appending(10, (1, 2)))
     rig.queue.add_rewriter(appending(10, (7, 8)))

@@ -161,6 +161,46 @@ static void stale_handles(void) {
   FAILS(INVALID_AGENT, hsa_agent_get_info(earlier, HSA_AGENT_INFO_NODE, &memory));
 }
 
+static void ask(void) { OK(hsa_system_get_info(HSA_SYSTEM_INFO_ENDIANNESS, &(int){0})); }
+
+static void restart(void) {
+  OK(hsa_shut_down());
+  start();
+}
+
+/* A child takes one from a signal with its GPU, after filling the parent's memory on the host. */
+static void between_processes(void) {
+  hsa_signal_t go, done;
+  hsa_amd_ipc_signal_t handles[2];
+  hsa_amd_ipc_memory_t memory_handle;
+  uint32_t *memory = allocate(host_pool, BYTES);
+  OK(hsa_amd_ipc_memory_create(memory, BYTES, &memory_handle));
+  FAILS(INVALID_ARGUMENT, hsa_amd_ipc_signal_attach(&memory_handle, &go));
+  for (int n = 0; n < 2; n++) {
+    OK(hsa_amd_signal_create(1, 0, NULL, HSA_AMD_SIGNAL_IPC, n ? &done : &go));
+    OK(hsa_amd_ipc_signal_create(n ? done : go, &handles[n]));
+  }
+  fflush(stdout);
+  pid_t child = fork();
+  if (!child) {
+    start();
+    OK(hsa_amd_ipc_signal_attach(&handles[0], &go));
+    OK(hsa_amd_ipc_signal_attach(&handles[1], &done));
+    OK(hsa_amd_ipc_memory_attach(&memory_handle, BYTES, 0, NULL, (void **)&memory));
+    await_zero(go);
+    OK(hsa_amd_memory_async_copy(memory + 1, gpu, memory, cpu, 4, 0, NULL, done));
+    await_zero(done);
+    exit(hsa_signal_destroy(go) || hsa_amd_ipc_memory_detach(memory));
+  }
+  memory[0] = 1234;
+  hsa_signal_store_screlease(go, 0);
+  await_zero(done);
+  int status;
+  REQUIRE(memory[1] == 1234 && waitpid(child, &status, 0) == child && status == 0);
+  OK(hsa_signal_destroy(go));
+  FAILS(INVALID_ARGUMENT, hsa_amd_ipc_signal_attach(&handles[0], &go));
+}
+
 static void unsupported(void) {
   for (int n = 0; n < 2; n++) GIVES(HSA_STATUS_ERROR, hsa_ext_image_destroy(gpu, (hsa_ext_image_t){1}));
 }
@@ -244,18 +284,38 @@ static int held_by(pid_t pid) {
   return count;
 }
 
-/* The allowance is for the stacks and heaps that libc keeps for later threads. */
+/* KiB of private memory. */
+static long resident(pid_t pid) {
+  char line[256];
+  long size = 0;
+  sprintf(line, "/proc/%d/status", pid);
+  FILE *status = fopen(line, "r");
+  while (fgets(line, sizeof line, status)) sscanf(line, "RssAnon: %ld", &size);
+  fclose(status);
+  return size;
+}
+
+/* The allowances are for the stacks and heaps that libc keeps for later threads, and for what
+ * Python has yet to collect. One leak in each round would be several times as much. */
 static void rounds(void) {
   int own = 0, service = 0;
+  long own_size = 0, service_size = 0;
   for (int round = 0; round < 1000; round++) {
-    if (round == 20) own = held_by(getpid()), service = held_by(getppid());
+    if (round == 100) {
+      own = held_by(getpid()), service = held_by(getppid());
+      own_size = resident(getpid()), service_size = resident(getppid());
+    }
     OK(hsa_amd_signal_async_handler(signal_of(1), HSA_SIGNAL_CONDITION_EQ, 0, pass_on, NULL));
     queue_with(NULL, NULL);
     allocate(gpu_pool, 1 << 30);
     OK(hsa_shut_down());
     start();
   }
-  REQUIRE(held_by(getpid()) < own + 100 && held_by(getppid()) < service + 100);
+  own = held_by(getpid()) - own, service = held_by(getppid()) - service;
+  own_size = resident(getpid()) - own_size, service_size = resident(getppid()) - service_size;
+  printf("the program gained %d and %ld KiB, the service %d and %ld KiB\n", own, own_size, service,
+         service_size);
+  REQUIRE(own < 100 && service < 100 && own_size < 256 && service_size < 8192);
 }
 
 #define SHOW(label, first, last, call)                     \
@@ -301,7 +361,7 @@ int main(int count, char **names) {
   for (int n = 1; n < count; n++) {
     CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
     CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds) CASE(attributes)
-    CASE(forgotten_access)
+    CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes)
   }
   OK(hsa_shut_down());
 }

@@ -1,9 +1,12 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support.clients import ROCM_6, build_hsa
 from tests.support.toolchain import compile_c
 
 OURS = ("--runtime", "rukh")
+STOCK = {"options": ("--runtime", str(ROCM_6))}
 KERNELS = """
 #define KERNEL __attribute__((amdgpu_kernel, visibility("default"))) void
 __attribute__((visibility("protected"))) unsigned factor = 1;
@@ -27,6 +30,16 @@ def build_on_rocm_6(source, *options):
     """A program or library that runs on ROCr 6.3.3, unless another runtime is preloaded."""
     folders = f"-I{ROCM_6}/include", f"-L{ROCM_6}/lib", f"-Wl,-rpath,{ROCM_6}/lib"
     return build_hsa(source, *folders, *options)
+
+
+def on_stock(program):
+    """The loader's own libstdc++ is too old for ROCr 6.3.3, and Rukh's Python must keep it."""
+    return "env", f"LD_LIBRARY_PATH={ROCM_6}/lib", program
+
+
+@pytest.fixture(scope="session")
+def program():
+    return build_hsa(Path(__file__).with_name("calls.c"))
 
 
 @pytest.fixture

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.hsa.conftest import OURS
-from tests.support.clients import ROCM_6, build_hsa, rukh_run, run_cases
+from tests.service.hsa.conftest import OURS, STOCK, on_stock
+from tests.support.clients import rukh_run, run_cases
 
-STOCK = {"options": ("--runtime", str(ROCM_6))}
 MAY_DIFFER = (
     "system 0x(2|200)|gpu 0x(13|a00e|a113)",  # the time, pointers and handles
     "system 0x7|gpu 0x14",  # images
@@ -20,18 +19,9 @@ MAY_DIFFER = (
 )
 
 
-@pytest.fixture(scope="module")
-def program():
-    return build_hsa(Path(__file__).with_name("calls.c"))
-
-
-def on_stock(program):
-    """The loader's own libstdc++ is too old for ROCr 6.3.3, and Rukh's Python must keep it."""
-    return "env", f"LD_LIBRARY_PATH={ROCM_6}/lib", program
-
-
 def test_a_c_program_on_gfx950(program, kernels):
-    cases = "kernel copies signals wrong_calls stale_handles unsupported trap handled_fault forks"
+    cases = """kernel copies signals between_processes wrong_calls stale_handles unsupported trap
+        handled_fault forks"""
     done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]
@@ -97,4 +87,4 @@ def test_attributes_are_rocrs(program, gpu):
 
 @pytest.mark.conformance
 def test_a_thousand_sessions_leak_nothing(program):
-    run_cases("gfx950", program, "rounds", options=OURS)
+    print(*run_cases("gfx950", program, "rounds", options=OURS))

@@ -56,3 +56,9 @@ def test_the_tables_and_exports_are_those_of_rocm_6():
         assert path.read_text() == text
     ours = {name for name in exports(STUB) if "_loader_" not in name}  # ROCr has only their table
     assert ours == exports(ROCM_6 / "lib/libhsa-runtime64.so.1")
+
+
+@pytest.mark.conformance
+def test_the_api_table_is_the_generated_one():
+    for path, text in SCRIPT["api_table"](ROCM_6 / "include/hsa").items():
+        assert path.read_text() == text

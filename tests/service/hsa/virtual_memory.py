@@ -1,4 +1,4 @@
-"""Run under `--runtime rukh` on one GPU. Debian's ROCr, which C would link with, lacks this API."""
+"""Run under `--runtime rukh` on one GPU. Debian's ROCr lacks these calls, so C cannot."""
 
 import os
 from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p, string_at
@@ -115,4 +115,14 @@ assert available() == before - SIZE and host_access(base) == "--"
 call("amd_vmem_handle_release", handle)
 assert available() == before
 call("amd_vmem_address_free", base, 3 * SIZE)
+
+# A rejected copy leaves no engine busy.
+idle, done = (
+    result_of("amd_memory_copy_engine_status", gpu, cpu, ...),
+    result_of("signal_create", 1, 0, 0, ...),
+)
+crooked, corner, extent = (c_uint64 * 3)(host, 41), (c_uint32 * 3)(), (c_uint32 * 3)(8, 2, 1)
+sides = crooked, corner, crooked, corner
+call("amd_memory_async_copy_rect", *sides, extent, gpu, 1, 0, 0, done, gives=INVALID_ARGUMENT)
+assert result_of("amd_memory_copy_engine_status", gpu, cpu, ...) == idle != 0
 print("done")

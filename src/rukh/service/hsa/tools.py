@@ -37,6 +37,7 @@ class Tools:
     def load(self, thread: Thread) -> None:
         # The child of a fork has its parent's replacements, which must not be wrapped again.
         self._table = self._call(thread, "rukh_hsa_reset_table")
+        self._session.runtime.scratch.observers.append(self._on_scratch)
         registered = self._environment.use_register and self._register(thread)
         if registered and not self._environment.tools_beside_register:
             return
