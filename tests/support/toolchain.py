@@ -3,14 +3,12 @@
 Every builder returns the linked code object's bytes, and remembers them for the run.
 """
 
-import os
 import re
 import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 
-from rukh.cache import DiskCache
 from rukh.targets import TARGETS, Isa
 
 CLANG = "clang-22"
@@ -38,22 +36,7 @@ def run_tool(*command, stdin=None):
     return done.stdout
 
 
-def _remembered(tool):
-    """If RUKH_TEST_BUILDS names a folder, results are kept there, for a machine with no clang."""
-
-    @cache
-    def remembering(*arguments):
-        if not (folder := os.environ.get("RUKH_TEST_BUILDS")):
-            return tool(*arguments)
-        kept, key = DiskCache(Path(folder)), repr((tool.__name__, arguments)).encode()
-        if (result := kept.get(key)) is None:
-            kept.put(key, result := tool(*arguments))
-        return result
-
-    return remembering
-
-
-@_remembered
+@cache
 def _clang(source, *options):
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernels.hsaco")
@@ -215,17 +198,12 @@ def _scratch_prologue(major):
     return "\n".join(lines)
 
 
-@_remembered
-def _objdump(code_object):
-    with tempfile.NamedTemporaryFile() as file:
-        Path(file.name).write_bytes(code_object)
-        return run_tool(OBJDUMP, "-d", file.name).encode()
-
-
 @cache
 def disassemble(code_object):
     """LLVM's text for each instruction, by its address in the code object."""
-    listing = _objdump(code_object).decode()
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(code_object)
+        listing = run_tool(OBJDUMP, "-d", file.name)
     found = re.findall(r"^\t(.*?)\s*// ([0-9A-F]+):", listing, re.MULTILINE)
     return {int(address, 16): text for text, address in found}
 

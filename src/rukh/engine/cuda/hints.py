@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rukh.engine.cuda.abi import ARGUMENTS, MAX_ARGUMENT_BYTES, offset_of
 from rukh.engine.listing import Step
-from rukh.engine.lower.stages import effect_of
+from rukh.engine.lower.stages import effect_of, in_order
 from rukh.isa.execute import traced
 from rukh.isa.form import Bound
 from rukh.isa.ir import Node, Op, Type, const
@@ -50,6 +50,18 @@ def _traced(bound: Bound) -> Trace | None:
 def trace_of(step: Step) -> Trace | None:
     """None if the instruction cannot run."""
     return _traced(step.bound) if step.bound else None
+
+
+def registers_under(nodes: Iterable[Node]) -> int:
+    """The locations that the nodes read, as a bit mask. It is -1 if they need anything else that
+    cannot be had before their instruction."""
+    found = 0
+    for node in in_order(nodes, set()):
+        if node.op in (Op.SCALAR, Op.VECTOR) and node.args[0].constant is not None:
+            found |= 1 << node.args[0].constant
+        elif node.op in (Op.SCALAR, Op.VECTOR, Op.SOURCE, Op.RESULT):
+            return -1
+    return found
 
 
 def address_at(step: Step, position: object) -> int:

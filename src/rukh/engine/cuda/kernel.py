@@ -16,10 +16,34 @@ from rukh.engine.cuda.lower.function import Function, Translation
 from rukh.engine.cuda.lower.start import Variant, first_hints
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
+from rukh.engine.space import AddressSpace
 from rukh.targets import Target
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.space import CudaSpace
+
+
+class Translator(Kernel):
+    """The part that needs no card."""
+
+    def __init__(
+        self, space: AddressSpace, target: Target, address: int, descriptor: bytes
+    ) -> None:
+        super().__init__(space, target, address, descriptor)
+        self.native, self._code_space = self._native, space
+
+    @cached_property
+    def _graph(self) -> Graph | str:
+        try:
+            return Graph(self._code_space, self._listing, self._first, first_hints(self.native))
+        except Untranslatable as error:
+            return str(error)
+
+    def translate(self, variant: Variant) -> Translation:
+        """Raises `Untranslatable`."""
+        if isinstance(self._graph, str):
+            raise Untranslatable(self._graph)
+        return Function(self._graph, self.native, variant).translate()
 
 
 class Loaded(NamedTuple):
@@ -34,28 +58,18 @@ def _compiler(wave_size: int) -> bytes:
     return digest(*map(str.encode, texts))
 
 
-class CudaKernel(Kernel):
+class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
         super().__init__(space, target, address, descriptor)
-        self.space, self.native = space, self._native
+        self.space = space
         self.failure = ""  # what a fault's own fields cannot say
         self._loaded: dict[Variant, Loaded] = {}
-
-    @cached_property
-    def _graph(self) -> Graph | str:
-        try:
-            return Graph(self.space, self._listing, self._first, first_hints(self.native))
-        except Untranslatable as error:
-            return str(error)
 
     def load(self, variant: Variant) -> Loaded:
         """Raises `Untranslatable`."""
         with self._lock:
             if variant not in self._loaded:
-                if isinstance(self._graph, str):
-                    raise Untranslatable(self._graph)
-                translation = Function(self._graph, self.native, variant).translate()
-                memory = self.space.memory
+                translation, memory = self.translate(variant), self.space.memory
                 module, function = memory.card.load(self._image(translation.text))
                 unload = partial(memory.card.unload, module)
                 weakref.finalize(self, memory.when_idle.append, unload).atexit = False
@@ -81,7 +95,7 @@ class CudaKernel(Kernel):
     def fault(self, dispatch_pointer: int) -> Fault:
         with self._lock:
             for step in self._listing.steps.values() if self._loaded else ():
-                if step.bound and not trace_of(step):
+                if not trace_of(step):
                     _ = step.usage  # which gives it its reason
         fault = super().fault(dispatch_pointer)
         failure, self.failure = self.failure, ""

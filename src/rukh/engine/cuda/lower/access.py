@@ -12,7 +12,7 @@ from rukh.engine.cuda.abi import ARGUMENTS, MAX_WINDOWS, PIECE_BYTES, WARP, Gues
 from rukh.engine.cuda.abi import Window as Fields
 from rukh.engine.cuda.graph import Site
 from rukh.engine.cuda.lower.values import Values
-from rukh.engine.cuda.lower.warp import FALSE, Warp, operands
+from rukh.engine.cuda.lower.warp import FALSE, Lanes, Warp, operands
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import signed
 from rukh.isa.trace import Access, Action, Space
@@ -73,18 +73,10 @@ def _address(values: Values, access: Access, half: int) -> tuple[str, int]:
     return warp.op(f"add i64 {values.of(base)}, {offset}"), constant
 
 
-def address_of(values: Values, access: Access, half: int) -> str:
-    warp, (value, constant) = values.warp, _address(values, access, half)
-    if access.place.space is Space.GLOBAL:
-        return warp.op(f"add i64 {value}, {constant}")
-    return warp.wide(warp.words("add", value, constant))
-
-
-def length_of(values: Values, access: Access, half: int) -> str:
-    """Zero for a lane that takes no part."""
+def lanes_of(values: Values, access: Access, half: int) -> Lanes:
     place = access.place
-    length = values.of(place.length, half) if place.length else access.size
-    return values.warp.select(values.of(place.mask, half), length, 0)
+    length = values.of(place.length, half) if place.length else str(access.size)
+    return Lanes(*_address(values, access, half), values.of(place.mask, half), length)
 
 
 class _Span(NamedTuple):
@@ -118,10 +110,8 @@ class Guard:
             return None
         pointers, unit = [], unit_of(access)
         for half in warp.halves if place.per_lane else [0]:
-            value, constant = _address(values, access, half)
-            mask = values.of(place.mask, half)
+            value, constant, mask, length = lanes_of(values, access, half)
             if place.length:
-                length = values.of(place.length, half)
                 whole = warp.words("icmp eq", length, access.size)
                 part = warp.both(warp.words("icmp ne", length, 0), warp.negate(whole))
                 self._misses.append(warp.both(mask, part))
@@ -221,17 +211,17 @@ def _store(warp: Warp, access: Access, pointer: Pointer, data: Sequence[str]) ->
 
 
 def _served(values: Values, access: Access, half: int, data: Sequence[str]) -> list[str]:
-    warp, place = values.warp, access.place
-    address, length = address_of(values, access, half), length_of(values, access, half)
-    kind = Kind(REQUESTS[access.action], place.space, half, access.size)
-    if place.per_lane:
-        return warp.serve(kind, values.site, address, length, data)
-    words: list[str] = []  # one thread loads them, so that all see the same
-    length = warp.select(warp.words("icmp eq", warp.thread, 0), length, 0)
+    warp, lanes = values.warp, lanes_of(values, access, half)
+    kind = Kind(REQUESTS[access.action], access.place.space, half, access.size)
+    if access.place.per_lane:
+        return warp.serve(kind, values.site, lanes, data)
+    words: list[str] = []
+    first = warp.words("icmp eq", warp.thread, 0)  # it loads them, so that all see the same
     for start in range(0, access.size, PIECE_BYTES):
-        rest = warp.op(f"call i32 @llvm.usub.sat(i32 {length}, i32 {start})")
-        piece = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
-        words += warp.serve(kind, values.site, warp.op(f"add i64 {address}, {start}"), piece)
+        rest = warp.op(f"call i32 @llvm.usub.sat(i32 {lanes.length}, i32 {start})")
+        length = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
+        piece = Lanes(lanes.address, lanes.constant + start, first, length)
+        words += warp.serve(kind, values.site, piece)
     return [warp.from_thread(Type.I32, word, 0) for word in words[: _words(access)]]
 
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rukh.engine.cuda.abi import Kind, Request
-from rukh.engine.cuda.lower.access import Pointer, address_of, each_half, length_of
+from rukh.engine.cuda.lower.access import Pointer, each_half, lanes_of
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values, applied
 from rukh.engine.cuda.lower.warp import FALSE
@@ -65,16 +65,18 @@ class _Half:
         self.kind = Kind(Request.LOCATE, access.place.space, half, access.size)
         self.type, self.letter = (Type.I64, "l") if access.size == 8 else (Type.I32, "r")
         self.integer = f"i{self.type.bits}"
-        self.address = address_of(values, access, half)
+        self.lanes = lanes_of(values, access, half)
         warp = self.warp
         if pointer:
             self.pointer, self.mask = pointer
             self.on_card, self.on_host = self.mask, FALSE
             self.space = ".shared" if access.place.space is Space.LDS else ".global"
         else:
-            whole = warp.words("icmp eq", length_of(values, access, half), access.size)
-            length = warp.select(whole, access.size, 0)
-            self.pointer = warp.join(*warp.serve(self.kind, values.site, self.address, length)[:2])
+            whole = warp.both(
+                self.lanes.mask, warp.words("icmp eq", self.lanes.length, access.size)
+            )
+            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole))
+            self.pointer = warp.join(*found[:2])
             self.mask, self.space = whole, ""
             self.on_card = warp.op(f"icmp ne i64 {self.pointer}, 0")
             self.on_host = warp.both(whole, warp.negate(self.on_card))
@@ -124,7 +126,9 @@ class _Half:
         warp.branch(warp.any([pending]), body, after)
         warp.begin(body)
         with warp.aside():
-            peers = warp.collective("match.any.sync.b64 $0, $1, -1;", "r=l", self.address)[0]
+            address, is_global = self.lanes.address, self.kind.space is Space.GLOBAL
+            address = address if is_global else warp.wide(address)
+            peers = warp.collective("match.any.sync.b64 $0, $1, -1;", "r=l", address)[0]
             peers = warp.words("and", peers, warp.ballot(pending))
             first = warp.pure("{ .reg .b32 t; brev.b32 t, $1; clz.b32 $0, t; }", "r=r", peers)
             goes = warp.words("icmp eq", first, warp.thread)
@@ -145,10 +149,10 @@ class _Half:
         seen = self._atom(f"cas.b{self.type.bits}", warp.both(mask, self.on_card), expected, new)
         if self.on_host == FALSE:
             return seen
-        length = warp.select(warp.both(mask, self.on_host), self.access.size, 0)
+        lanes = self.lanes._replace(mask=warp.both(mask, self.on_host))
         data = [*[*self._split(expected), "0"][:2], *self._split(new)]
         kind = self.kind._replace(request=Request.EXCHANGE)
-        answer = warp.serve(kind, self.values.site, self.address, length, data)
+        answer = warp.serve(kind, self.values.site, lanes, data)
         return warp.select(self.on_host, self._joined(answer), seen, self.integer)
 
 

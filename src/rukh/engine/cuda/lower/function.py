@@ -7,7 +7,8 @@ from typing import Any
 
 from rukh.engine.cuda.abi import ARGUMENTS, Guess, Kind, Request
 from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import trace_of
+from rukh.engine.cuda.hints import registers_under, trace_of
+from rukh.engine.cuda.loops import Counter, back_edges, counter_of
 from rukh.engine.cuda.lower import matrix, tensor
 from rukh.engine.cuda.lower.access import Guard, Pointer, Windows, transfer
 from rukh.engine.cuda.lower.atomics import atomic
@@ -15,8 +16,8 @@ from rukh.engine.cuda.lower.ordering import FENCE, Barriers, Fences, stop_if_tol
 from rukh.engine.cuda.lower.registers import Registers, Scalar, Variables
 from rukh.engine.cuda.lower.start import Variant, start_wave
 from rukh.engine.cuda.lower.tensor import Tiles
-from rukh.engine.cuda.lower.values import Values, registers_under
-from rukh.engine.cuda.lower.warp import ATTRIBUTES, Warp
+from rukh.engine.cuda.lower.values import Values
+from rukh.engine.cuda.lower.warp import ATTRIBUTES, Lanes, Warp
 from rukh.engine.cuda.ptx import SYMBOL
 from rukh.engine.listing import Key, Step
 from rukh.engine.lower.code import METADATA
@@ -35,7 +36,8 @@ from rukh.isa.trace import (
     Trace,
 )
 
-_POLL_INTERVAL = 4096  # backward branches between a wave's looks at whether it is to stop
+_POLL_INTERVAL = 4096  # rounds of loops between a wave's looks at whether it is to stop
+_MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such look
 _LONGEST_GAP = 8  # instructions between accesses that share a guard, and so are lowered twice
 _MOST_GUARDED = 4000  # instructions in a kernel; a larger one is quicker to compile with no guards
 _EXEC_SLOTS = 0b11 << EXEC
@@ -82,6 +84,7 @@ class Function:
         self.blocks = {leader: graph.block(leader) for leader in sorted(graph.leaders)}
         self.labels = {leader: f"at{n}" for n, leader in enumerate(self.blocks)}
         self.tiles = self._tiles_on_entry()
+        self.back_edges = back_edges(graph, self.blocks)
         self.numbers = count()
 
     def _tiles_on_entry(self) -> dict[Key, Tiles]:
@@ -103,15 +106,24 @@ class Function:
     def translate(self) -> Translation:
         graph, start = self.graph, _Block(self, Tiles())
         start_wave(start.warp, start.registers, self.kernel, self.variant)
-        if any(key.pc <= s.key.pc for s in graph.steps.values() for key in graph.successors(s)):
+        if self.back_edges:
             stop_if_told(start.warp, "ld")  # or a large grid of endless loops would take for ever
         self.barriers.begin(start.warp)
         start.go_to(graph.first)
         lines = start.warp.lines
         for leader, steps in self.blocks.items():
             block = _Block(self, self.tiles[leader])
-            block.lower(leader, steps)
-            lines += [f"{self.labels[leader]}:", *block.warp.lines[1:]]
+            lines += [f"{self.labels[leader]}:", f"br label %{block.warp.entry}"]
+            if counter := counter_of(steps):  # one copy is plain, so that ptxas can unroll it
+                copies = [
+                    _Block(self, self.tiles[leader], leader, is_watched)
+                    for is_watched in (False, True)
+                ]
+                block.choose(steps[0], counter, *(copy.warp.entry for copy in copies))
+                lines += block.warp.lines
+            for copy in copies if counter else [block]:
+                copy.lower(leader, steps)
+                lines += copy.warp.lines
         lines[1:1] = self.variables.declarations()
         layout = f"byval([{self.windows.end} x i8]) align 16"
         parameters = f'ptr {layout} readonly "nvvm.grid_constant" %parameters'
@@ -123,7 +135,10 @@ class Function:
 
 
 class _Block:
-    def __init__(self, function: Function, tiles: Tiles) -> None:
+    def __init__(
+        self, function: Function, tiles: Tiles, copy_of: Key | None = None, is_watched: bool = True
+    ) -> None:
+        self._copy_of, self._is_watched = copy_of, is_watched
         self.function, self.graph, self.tiles = function, function.graph, tiles
         self.warp = Warp(function.numbers, function.kernel.wave_size)
         self.registers = Registers(self.warp, function.variables)
@@ -146,7 +161,15 @@ class _Block:
         if len(traced) < len(steps):
             return self._fail(Request.ILLEGAL, last.key.pc - self.graph.first.pc)
         assert last.next is not None
-        return self.go_to(last.next)
+        return self.go_to(last.next, last.key)
+
+    def choose(self, step: Step, counter: Counter, unwatched: str, watched: str) -> None:
+        warp, distance = self.warp, self._values(step, counter.trace).of(counter.distance)
+        rounds, rest = (warp.words(name, distance, counter.step) for name in ("udiv", "urem"))
+        is_short = warp.words("icmp ult", rounds, _MOST_UNWATCHED)
+        is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
+        self._spend(warp.select(is_short, rounds, 0))
+        warp.branch(is_short, unwatched, watched, likely=True)
 
     def _values(self, step: Step, trace: Trace) -> Values:
         entry, vgprs = self.graph.first.pc, self.function.kernel.vgprs
@@ -257,7 +280,7 @@ class _Block:
                 warp.effect("nanosleep.u32 100;")
             case Event.INTERRUPT:
                 data = warp.wide(self.registers.scalar(M0).word)
-                warp.serve(Kind(Request.INTERRUPT), values.site, data)
+                warp.serve(Kind(Request.INTERRUPT), values.site, Lanes(data))
             case Event.BREAKPOINT:
                 pass
             case _:
@@ -268,44 +291,40 @@ class _Block:
     def _fail(self, request: Request, site: int, address: str = "0") -> None:
         """The host learns the first active lane from the data."""
         active = [self.registers.scalar(EXEC + half).word for half in self.warp.halves]
-        self.warp.serve(Kind(request), site, address, data=active)
+        self.warp.serve(Kind(request), site, Lanes(address), active)
         self.warp.do("ret void")
 
     # Ways out of the block.
 
-    def go_to(self, key: Key) -> None:
+    def go_to(self, key: Key, source: Key | None = None) -> None:
+        warp = self.warp
         self.registers.save()
         with self.registers.alternative():
-            tensor.change_tiles(self.warp, self.registers, self.tiles, self.function.tiles[key])
-        self.warp.jump(self.function.labels[key])
+            tensor.change_tiles(warp, self.registers, self.tiles, self.function.tiles[key])
+        if (source, key) in self.function.back_edges and self._is_watched:
+            with warp.rarely(warp.words("icmp uge", self._spend(1), _POLL_INTERVAL)):
+                self.function.variables.store(warp, "rounds", 0)
+                warp.effect(FENCE)  # so that even a loop with no fence sees others' stores
+                stop_if_told(warp)
+        warp.jump(warp.entry if key == self._copy_of else self.function.labels[key])
 
-    def _has_fuel(self) -> str:
+    def _spend(self, rounds: object) -> str:
         warp, variables = self.warp, self.function.variables
-        used = warp.words("add", variables.load(warp, "fuel"), 2**32 // _POLL_INTERVAL)
-        variables.store(warp, "fuel", used)
-        return warp.words("icmp ne", used, 0)
-
-    def _poll(self) -> None:
-        self.warp.effect(FENCE)  # so that even a loop with no fence of its own sees others' stores
-        stop_if_told(self.warp)
+        spent = warp.words("add", variables.load(warp, "rounds"), rounds)
+        variables.store(warp, "rounds", spent)
+        return spent
 
     def _branch(self, values: Values, branch: Branch) -> None:
         warp, step = self.warp, values.step
         assert step.target is not None
         taken = values.of(branch.condition)
         values.commit()
+        if step.next is None:
+            return self.go_to(step.target, step.key)
         self.registers.save()
-        if step.target.pc <= step.key.pc:
-            with warp.leaving_if(warp.both(taken, self._has_fuel()), likely=True):
-                self.go_to(step.target)
         with warp.leaving_if(taken):
-            if step.target.pc <= step.key.pc:
-                self._poll()
-            self.go_to(step.target)
-        if step.next:
-            self.go_to(step.next)
-        else:
-            warp.do("unreachable")
+            self.go_to(step.target, step.key)
+        return self.go_to(step.next, step.key)
 
     def _jump(self, values: Values, jump: Jump) -> None:
         warp, graph, key = self.warp, self.graph, values.step.key
@@ -313,11 +332,8 @@ class _Block:
         address, mode = values.of(jump.address), values.of(jump.mode)
         values.commit()
         self.registers.save()
-        if any(target.pc <= key.pc for target in targets):
-            with warp.rarely(warp.negate(self._has_fuel())):
-                self._poll()
         if key in graph.certain:
-            return self.go_to(targets[0])
+            return self.go_to(targets[0], key)
         distance = warp.op(f"sub i64 {address}, {warp.parameter('entry', 'l')}")
         place = warp.op(f"xor i64 {distance}, {warp.join('0', mode)}")
         labels, elsewhere = [warp.new_label() for _ in targets], warp.new_label()
@@ -328,6 +344,7 @@ class _Block:
         warp.do(f"switch i64 {place}, label %{elsewhere} [{cases}]")
         for target, label in zip(targets, labels, strict=True):
             warp.begin(label)
-            self.go_to(target)
+            with warp.aside():
+                self.go_to(target, key)
         warp.begin(elsewhere)
         return self._fail(Request.JUMP, values.site, address)

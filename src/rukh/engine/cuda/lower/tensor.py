@@ -10,8 +10,9 @@ from functools import lru_cache
 from itertools import product as combinations
 from typing import NamedTuple
 
+from rukh.engine.cuda.hints import registers_under
 from rukh.engine.cuda.lower.registers import Registers
-from rukh.engine.cuda.lower.values import Values, registers_under
+from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Warp, operands
 from rukh.isa.ir import Node, Op, Type
 from rukh.isa.matrix import Matrix, Product, Spread

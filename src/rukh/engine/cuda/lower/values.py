@@ -1,21 +1,34 @@
 """Lowers the pure operations of one instruction, from the registers as they were before it."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
 
 from rukh.engine.cuda.abi import WARP
 from rukh.engine.cuda.hints import address_at
 from rukh.engine.cuda.lower.registers import Registers, Scalar
-from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
+from rukh.engine.cuda.lower.warp import FALSE, TRUE, Carry, Warp
 from rukh.engine.listing import Step
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.stages import in_order
 from rukh.isa.instruction import EXEC
-from rukh.isa.ir import Node, Op, Type, const
-from rukh.isa.simplify import BITWISE
+from rukh.isa.ir import SHORTCUT, Node, Op, Type, const
+from rukh.isa.semantics.transcendental import reciprocal_root
+from rukh.isa.simplify import BITWISE, build
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, Trace
+from rukh.isa.values import F32
 
 _INDEXABLE_SCALARS = range(128)
+_FREE_SIGNS = {Op.FADD, Op.FSUB, Op.FMUL, Op.FMA, Op.FEQ, Op.FLT, Op.FLE}
+_SIGNS = {
+    (Op.XOR, 1 << 31): "fneg float {}",
+    (Op.AND, (1 << 31) - 1): "call float @llvm.fabs(float {})",
+}
+# The card's estimate and a step of Newton's method, which leaves about half a unit of error. An
+# exact division and root take five times as long.
+_RECIPROCAL_ROOT = """{ .reg .f32 y, h, e, t; .reg .pred p; rsqrt.approx.ftz.f32 y, $1;
+mul.rn.f32 h, $1, y; neg.f32 h, h; fma.rn.f32 t, $1, y, h; neg.f32 t, t;
+fma.rn.f32 e, h, y, 0f3F800000; fma.rn.f32 e, t, y, e; mul.rn.f32 h, y, 0f3F000000;
+setp.num.f32 p, e, e; @p fma.rn.f32 y, h, e, y; mov.f32 $0, y; }"""
 
 
 def operation(warp: Warp, node: Node, values: list[str]) -> str:
@@ -43,15 +56,16 @@ def applied(warp: Warp, update: Node, arguments: Sequence[str]) -> str:
     return values[update]
 
 
-def registers_under(nodes: Iterable[Node]) -> int:
-    """The locations that the nodes read, as a bit mask. It is -1 if they need anything else that
-    cannot be had before their instruction."""
-    found = 0
-    for node in in_order(nodes, set()):
-        if node.op in (Op.SCALAR, Op.VECTOR) and node.args[0].constant is not None:
-            found |= 1 << node.args[0].constant
-        elif node.op in (Op.SCALAR, Op.VECTOR, Op.SOURCE, Op.RESULT):
-            return -1
+@lru_cache(maxsize=1024)
+def _reciprocal_roots(trace: Trace) -> dict[Node, Node]:
+    """Each that is flushed on both sides, with what it is of."""
+    writes = [*trace.scalar_writes.values(), *(w.active for w in trace.vector_writes.values())]
+    found = {}
+    for node in in_order(writes, set()):
+        if node.op is Op.SELECT and node.type is Type.F32:
+            for x in map(F32, node.args[1:]):
+                if x.flushed().node is node:
+                    found[reciprocal_root(F32(node)).flushed().node] = x.node
     return found
 
 
@@ -115,7 +129,40 @@ class Values:
                 return self._pull(args[0], self.of(args[1], half))
             case Op.PUSH:
                 return self._push(node, half)
-        return operation(warp, node, [self.of(arg, half) for arg in args])
+            case Op.SELECT if node.attr is SHORTCUT:
+                return self.of(args[2], half)
+            case Op.SELECT if node.type is Type.F32 and node in _reciprocal_roots(self.trace):
+                radicand = self.of(_reciprocal_roots(self.trace)[node], half)
+                return warp.pure(_RECIPROCAL_ROOT, "f=f", radicand)
+            case Op.ADD if node.type is Type.I32 and (carry := self._carry_in(args[1], half)):
+                highs = args[0].args if args[0].op is Op.ADD else (args[0], const(Type.I32, 0))
+                return warp.add_high(carry, *(self.of(high, half) for high in highs))
+        values = [(self._signed if node.op in _FREE_SIGNS else self.of)(x, half) for x in args]
+        value = operation(warp, node, values)
+        if node.op is Op.ULT and args[0].op is Op.ADD and args[0].type is Type.I32:
+            if args[1] in args[0].args:
+                warp.carries[value] = Carry(values[0], *(self.of(x, half) for x in args[0].args))
+        elif node.op is Op.ZEXT and values[0] in warp.carries:
+            warp.carries[value] = warp.carries[values[0]]
+        return value
+
+    def _signed(self, node: Node, half: int) -> str:
+        """A float whose sign was changed in its bits, as the card's free modifiers say it."""
+        if node.op is Op.BITCAST and node.type is Type.F32:
+            bits = node.args[0]
+            if bits.op in BITWISE and (change := _SIGNS.get((bits.op, bits.args[1].constant or 0))):
+                value = self._signed(build(Op.BITCAST, Type.F32, bits.args[0]), half)
+                return self.warp.op(change.format(value))
+        return self.of(node, half)
+
+    def _carry_in(self, addend: Node, half: int) -> Carry | None:
+        if addend.op is not Op.ZEXT or (bit := addend.args[0]).type is not Type.BIT:
+            return None
+        if bit.op is Op.XOR and bit.args[0].op is Op.EQ and bit.args[0].args[1].constant == 0:
+            bit = bit.args[0].args[0] if bit.args[1].constant else bit  # as SCC is read
+        carry = self.warp.carries.get(self.of(bit, half))
+        is_valid = carry and carry.under in (TRUE, self.registers.scalar(EXEC + half).bit)
+        return carry if is_valid else None
 
     # Registers, some of which are chosen as the wave runs.
 
@@ -189,12 +236,17 @@ class Values:
                 return self._own_bit(args[word], 0)
             case Op.SEXT if args[0].type is Type.BIT:
                 return self.of(args[0])
+            case Op.CONST if node.attr in (0, node.type.ones):
+                return TRUE if node.attr else FALSE
             case Op.SELECT:
                 choices = (self._own_bit(arg, word) for arg in args[1:])
                 return warp.select(self.of(args[0]), next(choices), next(choices), "i1")
             case Op.AND | Op.OR | Op.XOR:
                 a, b = (self._own_bit(arg, word) for arg in args)
-                return warp.op(f"{node.op.name.lower()} i1 {a}, {b}")
+                bit = warp.op(f"{node.op.name.lower()} i1 {a}, {b}")
+                if node.op is Op.AND and a in warp.carries and warp.carries[a].under == TRUE:
+                    warp.carries[bit] = warp.carries[a]._replace(under=b)
+                return bit
         value = self.of(node)
         return warp.own_bit(warp.split(value)[word] if node.type is Type.I64 else value)
 

@@ -1,12 +1,14 @@
 """IR for what a warp does together, and for the launch's parameters."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from rukh.engine.cuda.abi import WARP, Kind, offset_of
 from rukh.engine.cuda.ptx import SYMBOL
 from rukh.engine.lower.arithmetic import element_type
 from rukh.engine.lower.code import Code
 from rukh.isa.ir import Type
+from rukh.isa.trace import Space
 
 TRUE, FALSE = "true", "false"
 ATTRIBUTES = """
@@ -15,13 +17,33 @@ attributes #1 = { nounwind willreturn convergent memory(none) }
 attributes #2 = { nounwind convergent }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
-_TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float"}  # by PTX's constraint
-_SERVE = f"""{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
+_TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
+_SERVE = f"""{{ .reg .b64 a; .reg .b32 t; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
 .param .b64 p0; .param .b32 p1; .param .b32 p2; .param .b64 p3; .param .b32 p4;
 .param .align 16 .b8 p5[16]; .param .align 16 .b8 r[16];
-st.param.b64 [p0], a; st.param.b32 [p1], $4; st.param.b32 [p2], $5; st.param.b64 [p3], $6;
-st.param.b32 [p4], $7; st.param.v4.b32 [p5], {{$8, $9, $10, $11}};
+st.param.b64 [p0], a; st.param.b32 [p1], $4; st.param.b32 [p2], $5; ADDRESS st.param.b64 [p3], a;
+selp.b32 t, $9, 0, $8; st.param.b32 [p4], t; st.param.v4.b32 [p5], {{$10, $11, $12, $13}};
 call.uni (r), serve, (p0, p1, p2, p3, p4, p5); ld.param.v4.b32 {{$0, $1, $2, $3}}, [r]; }}"""
+_ADDRESSES = {"l": "add.s64 a, $6, $7;", "r": "add.s32 t, $6, $7; cvt.u64.u32 a, t;"}
+
+
+class Lanes(NamedTuple):
+    """What each thread asks `serve` for. The parts are put together only at the call, or LLVM
+    would keep each in a register throughout a loop."""
+
+    address: str = "0"  # an i64 if it is global, else an i32
+    constant: int = 0
+    mask: str = TRUE
+    length: str = "1"
+
+
+class Carry(NamedTuple):
+    """The addition of words that a bit is the carry of."""
+
+    sum: str
+    a: str
+    b: str
+    under: str = TRUE  # in the lanes that have this bit
 
 
 def operands(first: int, count: int) -> str:
@@ -30,18 +52,21 @@ def operands(first: int, count: int) -> str:
 
 
 class Warp(Code):
-    """The methods that make inline PTX take the constraints of outputs and inputs, as in `r=bl`."""
+    """The methods that make inline PTX take the constraints of outputs and inputs, as in `r=bl`.
+    Constants are `n`, or `m` if they are wide."""
 
     def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
         super().__init__(numbers)
         self.wave_size = wave_size
         self.halves = range(wave_size // WARP)
+        self.carries: dict[str, Carry] = {}  # by the bit or word that holds each
+        self._wholes: dict[tuple[str, str], str] = {}  # by their low and high words
 
     def _inline(self, text: str, constraints: str, values: Sequence[object], n: int) -> list[str]:
         outputs, inputs = constraints.split("=")
         types = ", ".join(_TYPES[letter] for letter in outputs)
         result = f"{{{types}}}" if len(outputs) > 1 else types or "void"
-        listed = ",".join([*(f"={letter}" for letter in outputs), *inputs])
+        listed = ",".join([*(f"={letter}" for letter in outputs), *inputs.replace("m", "n")])
         given = ", ".join(f"{_TYPES[k]} {v}" for k, v in zip(inputs, values, strict=True))
         text = text.replace("\n", " ")
         call = f'call {result} asm {"sideeffect " * (n == 2)}"{text}", "{listed}"({given}) #{n}'
@@ -80,7 +105,16 @@ class Warp(Code):
         halves = wide, self.op(f"lshr i64 {wide}, 32")
         return [self.op(f"trunc i64 {half} to i32") for half in halves]
 
+    def add_high(self, carry: Carry, a: str, b: str) -> str:
+        """The second half of a 64-bit addition. ptxas finds the carry flag only in a whole one."""
+        whole = self.op(f"add i64 {self.join(carry.a, a)}, {self.join(carry.b, b)}")
+        high = self.split(whole)[1]
+        self._wholes[carry.sum, high] = whole
+        return high
+
     def join(self, low: str, high: str) -> str:
+        if (low, high) in self._wholes:
+            return self._wholes[low, high]
         return self.op(f"or i64 {self.wide(low)}, {self.op(f'shl i64 {self.wide(high)}, 32')}")
 
     def select(self, condition: str, a: object, b: object, type: str = "i32") -> str:
@@ -137,12 +171,11 @@ class Warp(Code):
             moved = self.op(f"trunc i32 {word} to i{type.bits}")
         return self.op(f"bitcast i{type.bits} {moved} to {kind}")
 
-    def serve(
-        self, kind: Kind, site: int, address: str = "0", length: str = "1", data: Sequence[str] = ()
-    ) -> list[str]:
+    def serve(self, kind: Kind, site: int, lanes: Lanes, data: Sequence[str] = ()) -> list[str]:
         """Calls the function of that name in `support.ptx`."""
-        padded = [*data, "0", "0", "0", "0"][:4]
-        return self.effect(_SERVE, "rrrr=rrlrrrrr", kind.pack(), site, address, length, *padded)
+        padded, letter = [*data, "0", "0", "0", "0"][:4], "l" if kind.space is Space.GLOBAL else "r"
+        text, constraints = _SERVE.replace("ADDRESS", _ADDRESSES[letter]), f"rrrr=nn{letter}mbrrrrr"
+        return self.effect(text, constraints, kind.pack(), site, *lanes, *padded)
 
     def scratch_offset(self) -> str:
         """Of the wave's part of the queue's scratch. Each workgroup of a launch has its own."""

@@ -1,0 +1,98 @@
+"""What needs an NVIDIA GPU, beyond the other suites. `make test-cuda` runs it."""
+
+import threading
+import time
+
+import numpy as np
+import pytest
+
+import rukh
+from tests.support.machine import Machine, random_words
+from tests.support.random_kernels import Program, build, run_on_gpu
+
+pytestmark = pytest.mark.cuda
+
+PROGRAMS = 100
+
+
+@pytest.fixture(params=["gfx942", "gfx1100"])
+def machine(request):
+    with rukh.open(request.param, engine="cuda") as gpu:
+        yield Machine(gpu, gpu.target, 64 if gpu.target == "gfx942" else 32)
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_kernels_give_the_cpu_engines_bits(machine, seed):
+    program = Program(seed)
+    code_object = build(program, machine.target)
+    with rukh.open(machine.target, engine="cpu") as cpu:
+        expected = run_on_gpu(program, cpu, code_object)
+    np.testing.assert_array_equal(run_on_gpu(program, machine.gpu, code_object), expected)
+
+
+def test_a_kernel_that_falls_back_shares_memory_with_the_others(machine, fallbacks):
+    """The second sets all of MODE from an argument, so it has too many translations."""
+    source = """
+    KERNEL twice(u32 *data) { data[ID] *= 2; }
+    KERNEL test(u32 *data, u32 mode) {
+      asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+      data[ID] += 1;
+    }"""
+    module, values = machine.gpu.load(machine.build(source)), random_words(512)
+    data = machine.gpu.to_device(values)
+    for _ in range(2):
+        module["twice"].launch(4, 128, (data,))
+        module["test"].launch(4, 128, (data, np.uint32(0xF0)))
+    np.testing.assert_array_equal(data.numpy(), 4 * values + 3)
+    assert fallbacks == ["it sets MODE to a value that is not known before it runs"]
+    fallbacks.clear()
+
+
+def test_pointers_that_come_from_memory(machine):
+    source = "KERNEL test(u32 **lists, u32 *sums) { atomic_add(sums, lists[LOCAL % 3][ID]++); }"
+    kernel = machine.load(machine.build(source.replace("atomic_add", "__sync_fetch_and_add")))
+    values, gpu = random_words(3, 256), machine.gpu
+    lists, total = [gpu.to_device(row) for row in values], gpu.zeros(1, np.uint32)
+    kernel.launch(2, 128, (gpu.to_device(np.uint64([row.address for row in lists])), total))
+    chosen = np.arange(256) % 128 % 3 == np.arange(3)[:, None]
+    np.testing.assert_array_equal([row.numpy() for row in lists], values + chosen)
+    assert total.numpy()[0] == values[chosen].sum(dtype=np.uint32)
+
+
+def test_atomics_on_the_hosts_memory(machine):
+    """Where the runtime puts a code object's variables."""
+    source = """
+    __device__ u32 counter;
+    KERNEL test(u32 *tickets) { tickets[ID] = __sync_fetch_and_add(&counter, LOCAL % 2 + 1); }"""
+    (tickets,) = machine.run(machine.load(machine.build(source)), 2, 64, np.zeros(128, np.uint32))
+    order = np.argsort(tickets)
+    np.testing.assert_array_equal(np.diff(tickets[order]), order[:-1] % 2 + 1)
+
+
+@pytest.mark.parametrize("loop", ["for (;;)", "for (u32 n = 1; n != *limit; n += 2)"])
+def test_closing_stops_a_large_grid_of_endless_loops(machine, loop):
+    source = f'KERNEL test(u32 *limit) {{ {loop} asm volatile("s_nop 0"); }}'
+    gpu = machine.gpu
+    machine.load(machine.build(source)).launch(1 << 20, 256, (gpu.zeros(1, np.uint32),))
+    time.sleep(2)
+    closer = threading.Thread(target=gpu.close, daemon=True)
+    closer.start()
+    closer.join(60)
+    assert not closer.is_alive()
+
+
+def test_a_fault_leaves_the_card_usable(machine):
+    code_object = machine.build("KERNEL test(u32 *data) { data[ID] = ID; }")
+    with rukh.open(machine.target, engine="cuda") as other:
+        other.load(code_object)["test"].launch(1 << 16, 256, (other.zeros(1024, np.uint32),))
+        with pytest.raises(rukh.KernelError, match="memory fault: 4-byte write"):
+            other.synchronize()
+    (data,) = machine.run(machine.load(code_object), 4, 256, np.zeros(1024, np.uint32))
+    np.testing.assert_array_equal(data, np.arange(1024))
+
+
+def test_more_than_the_card_has_is_an_error():
+    with rukh.open("mi350x", engine="cuda") as gpu:
+        with pytest.raises(rukh.RukhError, match="allocate"):
+            gpu.empty(250 << 30, np.uint8)
+        assert not gpu.zeros(4).numpy().any()
