@@ -1,9 +1,8 @@
-"""All the checks, beside Oclgrind's race and uninitialised checks, on a part of each kernel's grid.
-
-Both get the same grids and buffers, and the times are CPU seconds. Oclgrind clears its records of
-every buffer at each launch, so an empty kernel's time on the same buffers is taken off its own.
-
-From the repository's root: python -m bench.checks [SUITE FILE...]
+"""`python -m bench.checks [SUITE FILE...]` runs the kernels of `bench/kernels.cl` on a gfx942 under
+`--check all`, and on Oclgrind with its race and uninitialised checks. Oclgrind is slow, so both get
+1/256 of each grid, in whole workgroups, and buffers cut down to match. Times are CPU time: the best
+of three launches for Rukh, and one launch, less an empty kernel's on the same buffers, for
+Oclgrind. Memory is the growth of the peak while a kernel adds one to every word of an array.
 """
 
 import os
@@ -12,13 +11,21 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import rukh
-from bench.suite import Suite
+from bench.suite import Suite, show
 
 TARGET, SHRINK = "gfx942", 256
 OCLGRIND = "/usr/lib/oclgrind/liboclgrind-rt-icd.so"
+WRONG_ON_OCLGRIND = {"interpreter"}  # bench.native holds its result against PoCL's
+FOR_OCLGRIND = """
+#ifndef __AMDGCN__
+#define __builtin_sqrtf sqrt
+#define __builtin_popcount popcount
+#endif
+"""
 GROWTH = """
 import resource, sys, numpy as np, rukh
 from rukh import lang
@@ -44,22 +51,22 @@ def shrunk(suite, case):
     case = case.shrunk(SHRINK)
     elements = case.items
     while elements < case.elements:
-        try:
-            with rukh.open(TARGET, check="memory") as gpu:
-                suite.on_rukh(gpu)(case._replace(elements=elements), runs=1)
-            break
-        except rukh.KernelError:
-            elements *= 2
-    return case._replace(elements=elements)
+        with suppress(rukh.KernelError), rukh.open(TARGET, check="memory") as gpu:
+            _, output = suite.on_rukh(gpu)(case._replace(elements=elements), runs=1)
+            if output.any():  # or it overran so far that it reached other memory
+                break
+        elements *= 2
+    return case._replace(elements=min(elements, case.elements))
 
 
 def main(*files):
+    growth = []
     for words in (2**20, 10 * 2**20):  # first, while this process is small: children start as big
         ratio = float(subprocess.check_output([sys.executable, "-c", GROWTH, str(words)]))
-        print(f"memory for {4 * words >> 20} MiB touched: {ratio:.1f} times as much")
+        growth.append((f"{4 * words >> 20} MiB", f"{ratio:.1f}"))
 
     suite = Suite(files, clock=time.process_time)
-    suite.source += "\nKERNEL(empty, uint) {}\n"
+    suite.source = f"{FOR_OCLGRIND}{suite.source}\nKERNEL(empty, uint) {{}}\n"
     cases = [shrunk(suite, case) for case in suite.cases]
     with tempfile.TemporaryDirectory() as vendors:
         Path(vendors, "oclgrind.icd").write_text(OCLGRIND)
@@ -67,15 +74,19 @@ def main(*files):
             OCL_ICD_VENDORS=vendors, OCLGRIND_DATA_RACES="1", OCLGRIND_UNINITIALIZED="1"
         )
         theirs = suite.on_opencl("Oclgrind")
-    ours, ratios = suite.on_rukh(rukh.open(TARGET, check="all")), []
-    print(f"{f'1/{SHRINK} of the grid':22}{'Oclgrind, ms':>13}{'Rukh, ms':>10}{'times faster':>14}")
+    ours, ratios, rows = suite.on_rukh(rukh.open(TARGET, check="all")), [], []
     for case in cases:
         (baseline, expected), (seconds, got) = theirs(case, runs=1), ours(case, runs=3)
-        case.check(got, expected)
+        if case.name not in WRONG_ON_OCLGRIND:
+            case.check(got, expected)
         baseline -= theirs(case._replace(name="empty"), runs=1)[0]
         ratios.append(baseline / seconds)
-        print(f"{case.name:22}{baseline * 1e3:13.0f}{seconds * 1e3:10.1f}{ratios[-1]:14.0f}")
-    print(f"{'geometric mean':45}{statistics.geometric_mean(ratios):14.0f}")
+        times = f"{baseline * 1e3:.0f}", f"{seconds * 1e3:.1f}"
+        rows.append((f"`{case.name}`", *times, f"{ratios[-1]:.0f}"))
+    rows.append(("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.0f}"))
+    show(("Kernel", "Oclgrind, ms", "Rukh, ms", "Times faster"), rows)
+    print()
+    show(("Memory touched", "The checks' memory, as a multiple"), growth)
 
 
 if __name__ == "__main__":
