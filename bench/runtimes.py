@@ -1,12 +1,11 @@
-"""HIP on Rukh's runtime against HIP on stock ROCr: python -m bench.runtimes [ROCM GPU]
-
-Run it from the repository's root. The default is ROCm 5.2.3 on a mi210. Each figure is the best of
-three medians, and the program checks what it copies.
+"""`python -m bench.runtimes [ROCM GPU]` runs one HIP 5.2.3 program on a mi210, in turn on stock
+ROCr and with `--runtime rukh`. Each time is the best of three medians, and copies are checked.
 """
 
 import sys
 from pathlib import Path
 
+from bench.suite import show
 from rukh.vgpu.profile import parse_gpus
 from tests.support.clients import build_hip, run_cases
 
@@ -20,9 +19,11 @@ def main(rocm="5.2.3", gpu="mi210"):
         for runtime, results in runs.items():
             lines = run_cases(gpu, program, "latency", options=("--runtime", runtime))
             results.append(dict(map(str.split, lines)))
+    rows = []
     for name, what in MEASURES.items():
         stock, ours = (min(float(run[name]) for run in each) * 1e6 for each in runs.values())
-        print(f"{what:26}ROCr {stock:6.0f} us   Rukh {ours:6.0f} us   {ours / stock:.2f} times")
+        rows.append((what, f"{stock:.0f} µs", f"{ours:.0f} µs", f"{ours / stock:.2f}"))
+    show(["What", "ROCr", "Rukh's runtime", "Ratio"], rows)
 
 
 if __name__ == "__main__":

@@ -28,7 +28,7 @@ class Pool:
     host_accessible: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cache:
     level: int
     size: int
@@ -44,16 +44,15 @@ class Agent:
     @property
     def cache_sizes(self) -> tuple[int, ...]:
         """Bytes of data cache at levels 1 to 4; zero where there is none, or none is reported."""
-        sizes = {cache.level: cache.size for cache in self.caches}
+        sizes = {cache.level: cache.size for cache in reversed(self.caches)}  # the first counts
         return tuple(sizes.get(level, 0) for level in range(1, 5))
 
     def _find_caches(self, kind: int) -> None:
-        sizes = {
-            cache["level"]: cache["size"] * 1024
-            for cache in reversed(self.node.caches)  # the first at each level counts
+        self.caches = [
+            Cache(cache["level"], cache["size"] * 1024)
+            for cache in self.node.caches
             if cache["type"] & kind and not cache["type"] & topology.HSA_CACHE_TYPE_INSTRUCTION
-        }
-        self.caches = [Cache(level, size) for level, size in sorted(sizes.items())]
+        ]
 
 
 def bank_bytes(node: Node, heap_type: int) -> int:

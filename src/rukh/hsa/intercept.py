@@ -36,8 +36,8 @@ def _is_marker(packet: bytes) -> bool:
 class InterceptQueue(Proxy):
     """Any number of threads may submit, or write to its ring and ring its doorbell.
 
-    Rewriters and markers' callbacks run one at a time, on a thread that submits or on the handlers'
-    thread, and must not submit to this queue themselves.
+    Rewriters and markers' callbacks run one at a time, on a thread that submits or rings or on the
+    handlers' thread, and must not submit to this queue themselves.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class InterceptQueue(Proxy):
         self._errors: list[Exception] = []  # of the current pass
         super().__init__(shared, handlers, create, on_error)
         self.size = self.hardware.size
+        self.bell.listen(self.resume)
 
     def add_rewriter(self, rewriter: Rewriter) -> None:
         """The newest sees a packet first."""

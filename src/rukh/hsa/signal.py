@@ -75,6 +75,7 @@ class Signal:
         self.polled = event is None  # whether it may change with no event to say so
         self.page: Allocation | None = None  # its own, if other processes can have it
         self.destroyed = False
+        self.listener: Callable[[], None] | None = None
 
     def load(self) -> int:
         return _signed(self._client.load64(self.value_address))
@@ -86,6 +87,11 @@ class Signal:
     def add(self, value: int) -> None:
         self._client.add64(self.value_address, value)
         self.wake()
+
+    def listen(self, listener: Callable[[], None]) -> None:
+        """Has the C library call back, in the caller's time, after each change that it makes."""
+        self.listener = listener
+        self._client.add64(self.handle + _SLEEPERS, 1)
 
     def wake(self) -> None:
         """Makes its waiters look again."""
@@ -235,6 +241,8 @@ class Signals:
             del self._references[signal]
             if signal.page:
                 return self._memory.free(signal.page)
+            if signal.listener:
+                self._client.add64(signal.handle + _SLEEPERS, -1)
             self._returned.append(signal.handle)
         if self._events and signal.event and signal.event != self._events.queue_event:
             self._events.give_back(signal.event)

@@ -339,6 +339,23 @@ static hsa_status_t show_pool(hsa_amd_memory_pool_t pool, void *owner) {
   return HSA_STATUS_SUCCESS;
 }
 
+static hsa_status_t show_region(hsa_region_t region, void *owner) {
+  static int number;
+  char label[64];
+  sprintf(label, "%s region%d", (char *)owner, number++);
+  SHOW(label, 0, 8, hsa_region_get_info(region, key, value));
+  SHOW(label, 0xA000, 0xA003, hsa_region_get_info(region, key, value));
+  return HSA_STATUS_SUCCESS;
+}
+
+static hsa_status_t show_cache(hsa_cache_t cache, void *unused) {
+  static int number;
+  char label[64];
+  sprintf(label, "gpu cache%d", number++);
+  SHOW(label, 0, 4, hsa_cache_get_info(cache, key, value));
+  return HSA_STATUS_SUCCESS;
+}
+
 static void attributes(void) {
   SHOW("system", 0, 7, hsa_system_get_info(key, value));
   SHOW("system", 0x200, 0x208, hsa_system_get_info(key, value));
@@ -349,7 +366,9 @@ static void attributes(void) {
     SHOW(label, 0xA000, 0xA016, hsa_agent_get_info(agent, key, value));
     SHOW(label, 0xA107, 0xA115, hsa_agent_get_info(agent, key, value));
     OK(hsa_amd_agent_iterate_memory_pools(agent, show_pool, label));
+    OK(hsa_agent_iterate_regions(agent, show_region, label));
   }
+  OK(hsa_agent_iterate_caches(gpu, show_cache, NULL));
   hsa_isa_t isa;
   OK(hsa_agent_get_info(gpu, HSA_AGENT_INFO_ISA, &isa));
   SHOW("isa", 0, 17, hsa_isa_get_info_alt(isa, key, value));

@@ -1,5 +1,6 @@
 """The tests of stock HIP and ROCm's libraries, run again with `--runtime rukh`."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tests.service import test_hip, test_libraries
 from tests.service.hsa.conftest import OURS
 from tests.support import clients
-from tests.support.clients import build_hip, rukh_run, run_cases
+from tests.support.clients import ROCM_6, build_hip, rukh_run, run_cases
 
 PROGRAMS = Path(__file__).parents[1] / "programs"
 conformance = pytest.mark.conformance
@@ -51,6 +52,13 @@ def test_arguments_in_the_gpus_memory_are_flushed():
     """HIP writes to the HDP register after them."""
     program = build_hip(PROGRAMS / "features.hip", "6.3.3", "gfx90a")
     run_cases("mi210", program, "vector_add", HIP_FORCE_DEV_KERNARG="1")
+
+
+@conformance
+def test_two_mappings_of_one_handle():
+    script = Path(__file__).with_name("hip_mapping.py")
+    done = rukh_run("gfx942", "env", f"LD_LIBRARY_PATH={ROCM_6}/lib", sys.executable, script)
+    assert (done.returncode, done.stdout) == (0, "aaa\n"), done.stderr
 
 
 @conformance

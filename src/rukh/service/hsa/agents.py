@@ -207,13 +207,14 @@ def hsa_agent_iterate_caches(c: Context, agent: Agent, callback: Pointer, data: 
 
 
 def hsa_cache_get_info(c: Context, found: AgentCache, attribute: int, value: Pointer) -> None:
+    """As in ROCr, and unlike its header, the name is a pointer and the size is in KiB."""
     owner = found.agent.name if isinstance(found.agent, GpuAgent) else _cpu_name()
     name = f"{owner} L{found.cache.level}"
-    answers = {
+    answers: Answers = {
         "NAME_LENGTH": ("I", len(name.encode())),
-        "NAME": text(name),
+        "NAME": lambda: ("Q", c.program.constant(c.thread, name)),
         "LEVEL": ("B", found.cache.level),
-        "SIZE": ("I", found.cache.size),
+        "SIZE": ("I", found.cache.size >> 10),
     }
     c.answer("CACHE", attribute, value, answers)
 

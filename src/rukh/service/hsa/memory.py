@@ -38,9 +38,10 @@ def hsa_amd_agent_iterate_memory_pools(
 
 
 def hsa_agent_iterate_regions(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
-    """Unlike pools, an agent's regions are all that it can use."""
+    """Unlike pools, an agent's regions are all that it can use, the host's fine-grained first."""
     own = _regions(c, agent) if isinstance(agent, GpuAgent) else []
     hosts = [region for cpu in c.runtime.cpus for region in _regions(c, cpu)]
+    hosts.sort(key=lambda region: not (region.pool and region.pool.flags & PoolFlags.FINE_GRAINED))
     return c.visit(own + hosts, callback, data)
 
 

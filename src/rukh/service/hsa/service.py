@@ -37,7 +37,7 @@ from rukh.service.stub_service import StubService, User, c_parameters
 
 _EVENT_BYTES = 32
 
-_IN_SESSION: dict[str, Callable[..., int | None]] = {
+SERVED: dict[str, Callable[..., int | None]] = {
     name: function
     for module in (
         absent,
@@ -59,12 +59,12 @@ _IN_SESSION: dict[str, Callable[..., int | None]] = {
     for name, function in vars(module).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }
-FUNCTIONS = {*_IN_SESSION, "hsa_init", "hsa_shut_down", "hsa_status_string"}
+FUNCTIONS = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
 
 
 def parameters(name: str) -> list[Any]:
     """The types of a function's C arguments."""
-    return c_parameters(_IN_SESSION[name])
+    return c_parameters(SERVED[name])
 
 
 class HsaUser(User):
@@ -110,7 +110,7 @@ class HsaUser(User):
         session = self._session
         if session is None:
             return Status.NOT_INITIALIZED
-        if name not in _IN_SESSION:
+        if name not in SERVED:
             if name not in self._refused:
                 self._refused.add(name)
                 self.service.say(f"the runtime does not support {name}")
@@ -119,7 +119,7 @@ class HsaUser(User):
         for kind, word in zip(parameters(name), arguments, strict=False):
             require(word or kind is not Pointer)
             values.append(word if kind in (int, Pointer) else session.find(kind, word))
-        return _IN_SESSION[name](Context(session, thread), *values)
+        return SERVED[name](Context(session, thread), *values)
 
     def _init(self, thread: Thread) -> None:
         with self._lock:

@@ -74,6 +74,8 @@ def hsa_amd_async_function(c: Context, function: Pointer, data: int) -> None:
 
 def rukh_hsa_wake(c: Context, signal: Signal) -> None:
     signal.wake()
+    if signal.listener:
+        signal.listener()
 
 
 def rukh_hsa_sleep(
