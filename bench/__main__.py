@@ -26,6 +26,7 @@ TITLES = {
     "run": "Under `rukh run`",
     "runtimes": "Rukh's HSA runtime",
     "opencl": "OpenCL",
+    "opencl_build": "Building OpenCL kernels",
     "checks": "Kernel checks",
     "compile": "Kernels in Python",
     "primitives": "Parallel primitives",

@@ -1,6 +1,5 @@
-"""How long a small OpenCL kernel takes to build and first run, against PoCL with its cache off.
-
-From the repository's root: python -m bench.opencl_build [TARGET]
+"""`python -m bench.opencl_build [TARGET]` times a small kernel from its source to its result on
+the host, against PoCL 7.1 with its cache off. Times are medians of three processes.
 
 Every kernel has a new constant in it, so Rukh's cache never holds the program. A warm cache has
 only the engine's code for each form of instruction, as it does once any like kernel has run.
@@ -17,6 +16,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+from bench.suite import show
 
 POCL = Path(__file__).parents[1] / "build/pocl/etc/OpenCL/vendors"
 ROUNDS, SIZE = 3, 1024
@@ -64,11 +65,12 @@ def main(target="gfx90a"):
             pocl = measure(OCL_ICD_VENDORS=str(POCL), POCL_KERNEL_CACHE="0", POCL_CACHE_DIR=cache)
             empty, warm = (measure(*rukh, RUKH_CACHE_DIR=cache) for _ in range(2))
         rounds.append((pocl, warm, empty))
-    print(f"{'median ms':28}{'PoCL':>6}{'Rukh, warm cache':>20}{'Rukh, empty cache':>20}")
+    rows = []
     for case, label in enumerate(CASES):
         pocl, *ours = (statistics.median(r[side][case] for r in rounds) for side in range(3))
         cells = (f"{seconds * 1e3:.0f} ({seconds / pocl:.2f}x)" for seconds in ours)
-        print(f"{label:28}{pocl * 1e3:6.0f}" + "".join(f"{cell:>20}" for cell in cells))
+        rows.append((label, f"{pocl * 1e3:.0f}", *cells))
+    show(("Milliseconds", "PoCL", "Rukh, warm cache", "Rukh, empty cache"), rows)
 
 
 if __name__ == "__main__":
