@@ -92,6 +92,12 @@ def test_the_older_handler_of_debians_rocr(run):
 
 
 @conformance
+def test_a_trap_is_described_even_if_the_older_handler_ends_the_program_first(run):
+    for _ in range(3):
+        assert re.search(TRAPPED, run("5.2.3", "gfx90a", "trap", HSA_ENABLE_INTERRUPT="0").stderr)
+
+
+@conformance
 @pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100", "gfx1201"])
 def test_stock_rocr_reports_a_breakpoint_to_a_debugger(run, target):
     done = run("6.3.3", target, "breakpoint", RUKH_DEBUGGER="1")

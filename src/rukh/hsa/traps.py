@@ -6,6 +6,7 @@ The driver's own handler enters this one, with the registers that ROCr's trap_ha
 import struct
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 
 from rukh.hsa.agent import GpuAgent
@@ -50,7 +51,7 @@ class Traps:
 
     def close(self) -> None:
         if self.are_delivered:
-            with driver_call("give up the GPUs' exceptions"):
+            with suppress(OSError):  # the driver has gone already
                 request = debug.kfd_ioctl_runtime_enable_args()
                 self._client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from rukh.engine import RemoteMemory
+from rukh.engine import Outcome, RemoteMemory
 from rukh.kfd.local import failure
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
@@ -101,7 +101,8 @@ class DriverService:
         try:
             memory.read(probe, 1)
         except ProcessLookupError:  # its pinned pages went first, which is nobody's fault
-            return
+            if not (found.fault and found.fault.outcome is Outcome.TRAP):
+                return
         except OSError:
             pass
         self._say(describe_failure(found))

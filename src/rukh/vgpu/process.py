@@ -517,7 +517,8 @@ class Process:
         queue.stop()
         del self._queues[queue.queue_id]
         self._debugger.remove_queue(queue.queue_id)
-        self._failures[:] = [kept for kept in self._failures if kept.queue_id != queue.queue_id]
+        if found := self.control.failure(queue.queue_id):
+            self._failures.remove(found)  # in one step, since a ring's thread may be adding another
 
     def _record(self, found: QueueFailure) -> None:
         self._failures.append(found)

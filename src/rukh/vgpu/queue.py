@@ -92,6 +92,9 @@ class Queue:
 
     def stop(self) -> None:
         self.context.processor.remove(self.native)
+        # An older trap handler tells the runtime by itself, and that may end the process at once.
+        if self.native.dispatch.outcome == Outcome.TRAP and self.native.state != lib.VGPU_STOPPED:
+            self._kernel_failed()
         self.context.queues.remove(self.native)
 
     def update(self, args: RingArguments) -> None:

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <hsa/hsa.h>
 #include <hsa/hsa_ext_amd.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,7 +64,7 @@ static void run(hsa_executable_t executable, const char *name, uint32_t **argume
   memcpy(queue->base_address, &packet, sizeof packet);
   status = 0;
   hsa_signal_store_screlease(queue->doorbell_signal, hsa_queue_add_write_index_screlease(queue, 1));
-  while (hsa_signal_load_scacquire(done) && !status) usleep(1000);
+  while (hsa_signal_load_scacquire(done) && !status) sched_yield();
   printf("%s: status %#x, result %u\n", name, status < 0 ? 0 : status, arguments[0][0]);
   fflush(stdout);
 }

@@ -25,14 +25,19 @@ uint64_t wave_exec(const rukh_wave *wave, const rukh_kernel *kernel) {
   return high << 32 | wave->scalars[RUKH_EXEC];
 }
 
-/* Stops the job at the current wave's `next` record. */
-void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
-  job *job = w->seat->job;
-  uint64_t exec = wave_exec(w->wave, job->dispatch->kernel);
+rukh_fault wave_place(const worker *w, rukh_fault fault) {
+  uint64_t exec = wave_exec(w->wave, w->seat->job->dispatch->kernel);
   if (exec && !(exec >> fault.lane & 1)) fault.lane = __builtin_ctzll(exec);
   fault.pc = w->wave->next ? w->wave->next->pc : w->wave->pc;
   fault.wave = w->wave->index;
   memcpy(fault.group, w->seat->id, sizeof fault.group);
+  return fault;
+}
+
+/* Stops the job at the current wave's `next` record. */
+void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
+  job *job = w->seat->job;
+  fault = wave_place(w, fault);
   if (trap_is_handling(w->wave)) {
     fault = trap_blame(w, fault);
     if (outcome != RUKH_ENGINE_ERROR) outcome = RUKH_TRAP;

@@ -24,6 +24,7 @@ typedef struct job {
   /* Under the engine's lock. */
   uint32_t seats, max_seats, numbers_used, free_count;
   uint32_t *free_numbers;
+  rukh_fault abort;  /* if it has a pc, a wave has entered the trap handler from there to abort */
   uint64_t progress; /* turns in which a workgroup finished */
 
   _Alignas(64) _Atomic uint64_t next_group;
@@ -162,6 +163,7 @@ bool job_begin(job *);
 void seat_free(seat *);
 void seat_find_scratch(seat *);
 enum turn seat_run(worker *, enum rukh_status *need);
+rukh_fault wave_place(const worker *, rukh_fault); /* fills in where the current wave is */
 void wave_fail(worker *, enum rukh_outcome, rukh_fault);
 uint64_t wave_exec(const rukh_wave *, const rukh_kernel *);
 

@@ -303,7 +303,8 @@ static void cancel(rukh_executor *executor, rukh_dispatch *dispatch) {
   rukh_engine *e = (rukh_engine *)executor;
   pthread_mutex_lock(&e->lock);
   for (job *job = e->jobs; job; job = job->next)
-    if (job->dispatch == dispatch) stop(job, RUKH_CANCELLED, &(rukh_fault){0});
+    if (job->dispatch == dispatch)
+      stop(job, job->abort.pc ? RUKH_TRAP : RUKH_CANCELLED, &job->abort);
   pthread_mutex_unlock(&e->lock);
 }
 

@@ -2,7 +2,7 @@
  * The registers that pass between them are listed in ROCr's trap_handler.s. */
 #include "internal.h"
 
-enum { TTMP0 = 108, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
+enum { TTMP0 = 108, ABORT = 2, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
 enum { EXCEPTION_SHIFT = 10, EXCEPTIONS = 63 }; /* in the data of a handler's interrupt */
 
 bool trap_is_handling(const rukh_wave *wave) {
@@ -44,6 +44,11 @@ bool trap_enter(worker *w) {
     else
       wave_fail(w, RUKH_TRAP, (rukh_fault){0});
     return false;
+  }
+  if (id == ABORT) { /* an older handler tells the runtime by itself, which may cancel the job */
+    pthread_mutex_lock(&w->engine->lock);
+    w->seat->job->abort = wave_place(w, (rukh_fault){0});
+    pthread_mutex_unlock(&w->engine->lock);
   }
   set_temporaries(w->seat, wave, id);
   wave->scalars[RUKH_DOORBELL] = d->doorbell;
