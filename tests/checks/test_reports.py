@@ -134,8 +134,8 @@ def test_a_suppression_covers_what_all_its_parts_match(tmp_path, entry, expected
         ("version = 1\n[[suppress]]\nkind = 'races'", "its kind 'races' is not one of"),
         ("version = 1\n[[suppress]]\nreason = 'x'", "would hide everything"),
         ("version = 1\nkind race", "line 2"),
-        pytest.param("#" * 2**20 + "\n", "larger than the limit", id="huge"),
-        pytest.param("a = " + "[" * 5000, "recursion", id="deep"),
+        pytest.param("#" * 2**20 + "\n", "over 1 MiB", id="huge"),
+        pytest.param("a = " + "[" * 5000, "nested too deeply", id="deep"),
     ],
 )
 def test_a_bad_suppressions_file_is_named(tmp_path, text, cause):

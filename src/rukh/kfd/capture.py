@@ -10,7 +10,6 @@ import re
 import stat
 import tarfile
 import time
-import tomllib
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,7 +18,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from rukh.errors import RukhError
 from rukh.kfd.topology import LISTS, TopologyError
+from rukh.toml_file import parse_toml
 
 FORMAT = 1
 MANIFEST = "rukh-capture.toml"
@@ -118,12 +119,12 @@ def _check_entry(name: str, count: int, total: int) -> None:
 
 def _denied_nodes(manifest: str) -> set[int]:
     try:
-        fields = tomllib.loads(manifest)
-        if (version := fields["format"]) != FORMAT:
-            raise TopologyError(f"it is a capture of format {version!r}; this Rukh reads {FORMAT}")
-        return set(map(int, fields["denied"]))
-    except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+        fields = parse_toml(manifest)
+        if (version := fields["format"]) == FORMAT:
+            return set(map(int, fields["denied"]))
+    except (RukhError, ValueError, KeyError, TypeError, OverflowError):
         raise TopologyError(f"its {MANIFEST} is damaged") from None
+    raise TopologyError(f"it is a capture of format {version!r}; this Rukh reads {FORMAT}")
 
 
 def _entries(source: Path) -> Iterator[_Entry]:

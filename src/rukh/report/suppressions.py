@@ -1,18 +1,17 @@
 """A file that names findings which are not to be reported."""
 
 import os
-import tomllib
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
 from rukh.errors import RukhError
 from rukh.report.finding import Finding
 from rukh.report.wording import NAMES
+from rukh.toml_file import read_toml
 
 VERSION = 1
-MAX_BYTES = 1 << 20
 _KINDS = sorted({word for name in NAMES.values() for word in name})
 _KEYS = ("kind", "kernel", "source", "reason")
 
@@ -71,8 +70,8 @@ def _suppression(entry: object) -> Suppression:
     return Suppression(**fields)
 
 
-def _parse(text: str) -> list[Suppression]:
-    document = _lowered(tomllib.loads(text))
+def _parse(fields: dict[str, Any]) -> list[Suppression]:
+    document = _lowered(fields)
     version, entries = document.pop("version", None), document.pop("suppress", [])
     if version != VERSION:
         said = "it has no version" if version is None else f"its version is {version!r}"
@@ -90,11 +89,6 @@ def _parse(text: str) -> list[Suppression]:
 
 def read_suppressions(path: str | os.PathLike[str]) -> list[Suppression]:
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes")
-        return _parse(data.decode("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error
-        raise RukhError(f"cannot read suppressions from {os.fspath(path)!r}: {cause}") from None
+        return _parse(read_toml(path))
+    except (RukhError, ValueError) as error:
+        raise RukhError(f"cannot read suppressions from {os.fspath(path)!r}: {error}") from None

@@ -1,8 +1,6 @@
 """The TOML file in which a user describes a machine. docs/machines.md has its format."""
 
 import difflib
-import re
-import tomllib
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,11 +8,11 @@ from typing import Any, TypeVar
 from rukh.errors import RukhError
 from rukh.kfd.topology import LISTS, Properties
 from rukh.targets import TARGETS
+from rukh.toml_file import read_toml
 from rukh.vgpu.replay import GPU_IDS, Draft
 from rukh.vgpu.sizes import parse_size
 
 FORMAT = 1
-MAX_BYTES = 1 << 20
 
 _KEYS = ("format", "gpus", "topology", "openable", "system", "gpu", "node")
 _NODE_KEYS = ("name", "gpu_id", "target", "vram", *LISTS)
@@ -36,8 +34,6 @@ _ENTRY_PROPERTIES = {
     "io_links": _LINK_PROPERTIES,
     "p2p_links": _LINK_PROPERTIES,
 }
-# tomllib takes quadratic time over a key of very many parts.
-_LONG_KEY = re.compile(rb"^[^#\n.]*(?:\.[^#\n.]*+){64}", re.MULTILINE)
 _KINDS = {str: "a string", int: "an integer", dict: "a table", list: "a list"}
 
 _T = TypeVar("_T", str, int, dict[str, Any], list[Any])
@@ -47,7 +43,7 @@ class MachineFile:
     """Its errors name the key, and leave naming the file to the caller."""
 
     def __init__(self, path: Path) -> None:
-        self._fields = fields = _load(path)
+        self._fields = fields = read_toml(path)
         if "format" not in fields:
             raise RukhError(f"it must have the line `format = {FORMAT}`, before any table")
         if _expect(fields["format"], int, "format") != FORMAT:
@@ -78,25 +74,6 @@ class MachineFile:
             if number >= len(drafts):
                 raise RukhError(f"there is no node {number}; the last is {len(drafts) - 1}")
             _override(drafts[number], table, f"node.{key}")
-
-
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise RukhError(f"it has over {MAX_BYTES >> 20} MiB")
-        if _LONG_KEY.search(data):
-            raise RukhError("it is nested too deeply")
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise RukhError(f"it cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise RukhError("it is not UTF-8 text") from None
-    except ValueError as error:
-        raise RukhError(f"it is not TOML: {error}") from None
-    except RecursionError:
-        raise RukhError("it is nested too deeply") from None
 
 
 def _override(draft: Draft, table: object, where: str) -> None:
