@@ -17,7 +17,8 @@ static void report_if_unmapped(worker *w, const access_event *a) {
  * atomic on a byte or a half to the word around it. */
 static bool may_be_widened(const worker *w, const access_event *a) {
   if (w->thread.kind & RUKH_ACCESS_SCALAR && a->verb == RUKH_READS) return true;
-  return a->record->facts->traits & (RUKH_ATOMIC | RUKH_GUESSES) && a->bytes == 4 && !(a->address % 4);
+  bool is_one_word = a->bytes == 4 && !(a->address % 4);
+  return is_one_word && a->record->facts->traits & (RUKH_ATOMIC | RUKH_GUESSES);
 }
 
 static void access(worker *w, const access_event *a) {

@@ -90,7 +90,8 @@ static void follow_lds(worker *w, const access_event *a) {
   for (uint64_t at = a->address / 4; 4 * at < a->address + a->bytes; at++) {
     arrival *word = *words + at;
     if (arrives) {
-      *word = (arrival){a->record, checked(w)->wait.issued[RUKH_VECTOR_LOADS], w->wave->index, a->lane};
+      uint32_t number = checked(w)->wait.issued[RUKH_VECTOR_LOADS];
+      *word = (arrival){a->record, number, w->wave->index, a->lane};
     } else if (word->load && !is_awaited(w, word)) {
       rukh_finding finding = finding_at(w, RUKH_MISSING_WAIT, a);
       finding.other = side_of(w, word->load, word->lane, RUKH_WRITES);

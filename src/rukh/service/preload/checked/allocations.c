@@ -88,7 +88,8 @@ ALLOCATOR(hipExtMallocWithFlags, flags ? RUKH_CALL_SHARED : RUKH_CALL_ALLOCATED,
           flags != SIGNAL_MEMORY, (void **pointer, size_t size, unsigned flags), flags)
 ALLOCATOR(hipMallocManaged, RUKH_CALL_SHARED, true, (void **pointer, size_t size, unsigned flags),
           flags)
-ALLOCATOR(hipHostMalloc, RUKH_CALL_SHARED, true, (void **pointer, size_t size, unsigned flags), flags)
+ALLOCATOR(hipHostMalloc, RUKH_CALL_SHARED, true, (void **pointer, size_t size, unsigned flags),
+          flags)
 
 /* These are padded with rows or with a slice. The gap at the end of each row is the program's. */
 EXPORT int hipMallocPitch(void **pointer, size_t *pitch, size_t width, size_t height) {
@@ -104,9 +105,10 @@ EXPORT int hipMalloc3D(pitched *made, box size) {
   if (!size.width || !size.height || !is_paddable(size.depth))
     return REAL(hipMalloc3D, HIP)(made, size);
   int result = INSIST(hipMalloc3D, made, (box){size.width, size.height, size.depth + 1});
-  size_t slice = result == SUCCESS ? made->pitch * size.height : 0;
-  if (slice) tell(RUKH_CALL_ALLOCATED, made->pointer, slice * size.depth, slice * (size.depth + 1), NULL);
-  return result;
+  if (result != SUCCESS) return result;
+  size_t slice = made->pitch * size.height, bytes = slice * size.depth;
+  tell(RUKH_CALL_ALLOCATED, made->pointer, bytes, bytes + slice, NULL);
+  return SUCCESS;
 }
 
 static int hold_back(void *pointer, int (*real)(void *)) {
@@ -146,7 +148,9 @@ static size_t as_unpadded(const void *address, size_t size) {
 
 COPIER(hipMemcpy, (void *to, void *from, size_t size, int kind), kind)
 COPIER(hipMemcpyAsync, (void *to, void *from, size_t size, int kind, void *stream), kind, stream)
-COPIER(hipMemcpyWithStream, (void *to, void *from, size_t size, int kind, void *stream), kind, stream)
+COPIER(hipMemcpyWithStream, (void *to, void *from, size_t size, int kind, void *stream), kind,
+       stream)
+COPIER(hipMemcpyDtoD, (void *to, void *from, size_t size))
 COPIER(hipMemcpyHtoD, (void *to, void *from, size_t size))
 COPIER(hipMemcpyDtoH, (void *to, void *from, size_t size))
 
