@@ -21,10 +21,12 @@ def on_unload():
     print(NAME, "unloads")
 """
 DOUBLING = """
+NO_SIGNAL = bytes(8)
+
 def on_load(table, failed):
     def create_queue(*arguments):
         queue = table.create_intercept_queue(*arguments)
-        queue.add_rewriter(lambda packets, _, write: write([packets[0][:56] + bytes(8), *packets]))
+        queue.add_rewriter(lambda packets, _, write: write([packets[0][:56] + NO_SIGNAL, *packets]))
         return queue
 
     table.create_queue = create_queue

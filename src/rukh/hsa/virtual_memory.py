@@ -25,6 +25,7 @@ class Backing:
     """Memory that lasts while it has a reference or a mapping."""
 
     allocation: Allocation  # which is mapped to no GPU
+    pinned: bool = False  # as it was asked for; the driver pins all alike
     references: int = 1
     mappings: int = 0
     buffers: dict[GpuAgent, int] = field(default_factory=dict)  # its handle on each render node

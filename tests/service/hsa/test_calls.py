@@ -15,7 +15,8 @@ MAY_DIFFER = (
     "system 0x7|gpu 0x14",  # images
     "system 0x205",  # ROCr's virtual memory needs a newer driver than `rukh run` has
     "cpu 0x12",  # the host's caches
-    r"cpu pool\d 0x10|cpu region\d 0x4|gpu region(7|8|9|1\d) 0x4",  # ROCr's largest allocation is twice the host's memory
+    # ROCr's largest allocation is twice the host's memory.
+    r"cpu pool\d 0x10|cpu region\d 0x4|gpu region(7|8|9|1\d) 0x4",
 )
 
 

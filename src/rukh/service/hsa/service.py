@@ -5,33 +5,20 @@ it is, a `Pointer` must not be null, and any other type is looked up by its hand
 """
 
 import errno
+import pkgutil
 import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from rukh.hsa import HsaError, Status
 from rukh.service.folder import family_of
 from rukh.service.foreign import Pointer, Program, Thread
-from rukh.service.hsa import (
-    absent,
-    agents,
-    code_objects,
-    copies,
-    executables,
-    intercept,
-    memory,
-    queues,
-    scratch,
-    sharing,
-    signals,
-    symbols,
-    system,
-    tools,
-    virtual_memory,
-)
 from rukh.service.hsa.session import NAMES, Card, Context, Session, require, status_name
+from rukh.service.hsa.tools import Tools
 from rukh.service.server import Call
 from rukh.service.stub_service import StubService, User, c_parameters
 
@@ -39,24 +26,9 @@ _EVENT_BYTES = 32
 
 SERVED: dict[str, Callable[..., int | None]] = {
     name: function
-    for module in (
-        absent,
-        agents,
-        code_objects,
-        copies,
-        executables,
-        intercept,
-        memory,
-        queues,
-        scratch,
-        sharing,
-        signals,
-        symbols,
-        system,
-        tools,
-        virtual_memory,
-    )
-    for name, function in vars(module).items()
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)])
+    if module.name != "service"
+    for name, function in vars(import_module(f"{__package__}.{module.name}")).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }
 FUNCTIONS = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
@@ -75,7 +47,7 @@ class HsaUser(User):
         self._lock = threading.RLock()
         self._inits = 0
         self._session: Session | None = None
-        self._tools: tools.Tools | None = None
+        self._tools: Tools | None = None
         self._teardown = ExitStack()
         self._event_record = 0
         self._refused: set[str] = set()
@@ -144,7 +116,7 @@ class HsaUser(User):
             handlers, errors = (self.start_worker(thread, teardown) for _ in range(2))
             runtime = self.open_runtime(thread, teardown)
             self._session = Session(runtime, program, cards, handlers, errors, self._event_record)
-            self._tools = tools.Tools(self._session, self.service.say)
+            self._tools = Tools(self._session, self.service.say)
             self._teardown = teardown.pop_all()
 
     def _shut_down(self, thread: Thread) -> None:

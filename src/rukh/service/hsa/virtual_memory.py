@@ -1,7 +1,6 @@
 """The virtual memory API."""
 
 from dataclasses import dataclass
-from weakref import WeakSet
 
 from rukh.hsa import GpuAgent, HsaError, Status
 from rukh.hsa.agent import Agent
@@ -10,9 +9,6 @@ from rukh.service.foreign import Pointer, signed
 from rukh.service.hsa.session import Context, Handled, MemoryPool, Region, require
 
 _PINNED = 1
-
-# All memory is pinned here, but a handle tells which kind was asked for.
-_asked_pinned = WeakSet[Backing]()
 
 
 @dataclass(frozen=True)
@@ -46,8 +42,7 @@ def hsa_amd_vmem_handle_create(
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
     c.check_room(result)
     backing = c.runtime.virtual_memory.create(region.pool, size)
-    if kind == _PINNED:
-        _asked_pinned.add(backing)
+    backing.pinned = kind == _PINNED
     c.give(result, Handle(backing))
 
 
@@ -86,7 +81,7 @@ def hsa_amd_vmem_get_alloc_properties_from_handle(
 ) -> None:
     pool = handle.backing.allocation.pool
     c.give(region, Region(pool.owner, pool))
-    c.program.put(kind, "I", handle.backing in _asked_pinned)
+    c.program.put(kind, "I", handle.backing.pinned)
 
 
 def hsa_amd_vmem_map(
