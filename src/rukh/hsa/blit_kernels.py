@@ -8,18 +8,19 @@ from rukh.lang.compiler import compile_together
 
 @lang.kernel(group_size=GROUP_SIZE)
 def copy_aligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u64) -> None:
-    """For addresses that are equal modulo four: words, with bytes before and after them."""
+    """For addresses that are equal modulo four: four words at once, and bytes around those."""
     item = u64(lang.global_id())
     head = min((4 - target.address % 4) % 4, size)
-    words = (size - head) // 4
-    tail = head + 4 * words + item
+    quads = (size - head) // 16
+    tail = head + 16 * quads + item
     if item < head:
         target[item] = source[item]
     if tail < size:
         target[tail] = source[tail]
-    target_words, source_words = (target + head).view(u32), (source + head).view(u32)
-    while item < words:
-        target_words[item] = source_words[item]
+    while item < quads:
+        to, origin = (target + head + 16 * item).view(u32), (source + head + 16 * item).view(u32)
+        a, b, c, d = origin[0], origin[1], origin[2], origin[3]
+        to[0], to[1], to[2], to[3] = a, b, c, d
         item += stride
 
 
