@@ -26,7 +26,7 @@ LEAST_SECONDS = 0.004  # that a native launch is scaled up to take
 KERNELS_GOAL, MATMUL_GOAL = 1.5, 5
 SIZE = 4096
 # Tile, depth and warps. Each side has the best of these.
-TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)] + [(256, 32, 16)]
+TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)] + [(256, 32, 8)]
 
 # OpenCL C as CUDA, as far as the suites use it.
 PRELUDE = """

@@ -31,7 +31,7 @@ def ptx_of(code_object, target, names=(), shape=(256, 1, 1)):
         for name in names or code.kernel_names:
             address = BASE + code.symbols[code.kernel(name).symbol].value
             kernel = Translator(space, TARGETS[target], address, space.read(address, 64))
-            text = kernel.translate(Variant.of(shape, kernel.wave_size)).text
+            text = kernel.translate(Variant.of(shape, kernel.wave_size, kernel.fixed_lds)).text
             found[name] = to_ptx(text, kernel.wave_size)
     return found
 

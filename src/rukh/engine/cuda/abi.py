@@ -38,12 +38,16 @@ class Parameters(Structure):
     )
 
 
+def offsets(layout: type[Structure]) -> dict[str, int]:
+    return {name: getattr(layout, name).offset for name, *_ in layout._fields_}
+
+
 ARGUMENTS = sizeof(Parameters)
 RECIPROCAL_BITS = 20  # enough to divide any of 1024 work-items' numbers exactly
 
 
 def offset_of(field: str) -> int:
-    return int(getattr(Parameters, field).offset)
+    return offsets(Parameters)[field]
 
 
 class Window(Structure):
@@ -88,6 +92,21 @@ class Kind(NamedTuple):
     @classmethod
     def unpack(cls, word: int) -> "Kind":
         return cls(Request(word & 15), Space(word >> 4 & 3), word >> 6 & 1, word >> 8)
+
+
+class Frame(Structure):
+    """The arguments of `serve`, in each thread's local memory."""
+
+    _fields_ = (
+        ("data", c_uint32 * 4),  # and its results
+        ("parameters", c_uint64),
+        ("kind", c_uint32),
+        ("site", c_uint32),
+        ("address", c_uint64),
+        ("length", c_uint32),
+        ("done", c_uint32),  # these two are its own
+        ("pointer", c_uint64),
+    )
 
 
 class State(IntEnum):

@@ -11,13 +11,22 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from rukh.engine.cuda.hints import ENTRY, LINK, Guesser, Hint, Hints, address_at, trace_of
+from rukh.engine.cuda.hints import (
+    ENTRY,
+    LINK,
+    Guesser,
+    Hint,
+    Hints,
+    accesses_of,
+    address_at,
+    trace_of,
+)
 from rukh.engine.listing import Key, Listing, Step
 from rukh.engine.space import AddressSpace, Unmapped
 from rukh.isa.catalog import Flow
 from rukh.isa.ir import Op, Type
 from rukh.isa.simplify import signed
-from rukh.isa.trace import Access, Event, Jump, Trace
+from rukh.isa.trace import Event, Jump, Trace
 
 MAX_INSTRUCTIONS = 60_000
 _MAX_SWEPT_BYTES = 256 << 10
@@ -101,10 +110,9 @@ class Graph:
         if trace.exit in (Event.GWS_INIT, Event.GWS_BARRIER):
             raise Untranslatable("it uses the barrier of a cooperative launch")
         guesser = Guesser(step, hints)
-        for access in trace.effects:
-            if isinstance(access, Access):
-                site = Site(guesser.argument_read(access), guesser.roots_of_address(access))
-                self.sites[step.key, access.number] = site
+        for access in accesses_of(trace):
+            site = Site(guesser.argument_read(access), guesser.roots_of_address(access))
+            self.sites[step.key, access.number] = site
         written = guesser.written(trace)
         roots = guesser.roots(trace.exit.address) if isinstance(trace.exit, Jump) else None
         if is_call(trace):

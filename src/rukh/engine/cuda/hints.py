@@ -52,6 +52,10 @@ def trace_of(step: Step) -> Trace | None:
     return _traced(step.bound) if step.bound else None
 
 
+def accesses_of(trace: Trace) -> Iterator[Access]:
+    return (effect for effect in trace.effects if isinstance(effect, Access))
+
+
 def registers_under(nodes: Iterable[Node]) -> int:
     """The locations that the nodes read, as a bit mask. It is -1 if they need anything else that
     cannot be had before their instruction."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import llvmlite
 
 from rukh.cache import DiskCache, digest
+from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine.cuda import ptx
 from rukh.engine.cuda.graph import Graph, Untranslatable
 from rukh.engine.cuda.hints import trace_of
@@ -31,6 +32,7 @@ class Translator(Kernel):
     ) -> None:
         super().__init__(space, target, address, descriptor)
         self.native, self._code_space = self._native, space
+        self.fixed_lds = KernelDescriptor.parse(descriptor).group_segment_fixed_size
 
     @cached_property
     def _graph(self) -> Graph | str:

@@ -56,8 +56,9 @@ class Launch:
         if dispatch.gws:
             raise Untranslatable("its launch is cooperative")
         self._kernel, self._dispatch, self._card = kernel, dispatch, kernel.space.memory.card
+        least_lds = min(kernel.fixed_lds, dispatch.lds_bytes)
         self._parts = [
-            (part, kernel.load(Variant.of(part.shape, kernel.wave_size)))
+            (part, kernel.load(Variant.of(part.shape, kernel.wave_size, least_lds)))
             for part in _parts(tuple(dispatch.grid), tuple(dispatch.group))
         ]
         self._map: Map = kernel.space.for_card()

@@ -1,16 +1,20 @@
 """Finds a kernel's loops, in which waves must look now and then at whether they are to stop."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import registers_under, trace_of
+from rukh.engine.cuda.hints import accesses_of, registers_under, trace_of
 from rukh.engine.listing import Key, Step
+from rukh.engine.lower.stages import in_order
 from rukh.isa.execute import traced
-from rukh.isa.ir import Node, Op, Type
+from rukh.isa.instruction import EXEC
+from rukh.isa.ir import TRUE, Node, Op, Type, const
 from rukh.isa.simplify import build, low, signed
-from rukh.isa.trace import Branch, Trace
+from rukh.isa.trace import Access, Branch, Space, Trace
 
 _LONGEST_COUNTED = 100  # instructions; in a longer loop the looking costs little
+_LONGEST_STRIDE = {Type.I32: 1 << 14, Type.I64: 1 << 31}  # so that no address wraps around
 
 
 def back_edges(graph: Graph, blocks: dict[Key, list[Step]]) -> set[tuple[Key, Key]]:
@@ -34,35 +38,112 @@ def back_edges(graph: Graph, blocks: dict[Key, list[Step]]) -> set[tuple[Key, Ke
     return found
 
 
-class Counter(NamedTuple):
-    """Of a loop that ends when a scalar reaches a limit."""
+def _increment(trace: Trace, node: Node) -> tuple[Node, Node] | None:
+    """If it is a register before or after the round's addition to it: both those values."""
+    register = node.args[0] if node.op is Op.ADD and node.args[1].op is Op.CONST else node
+    after = _after(trace, register)
+    is_increment = after.op is Op.ADD and after.args[0] is register and after.args[1].constant
+    return (register, after) if is_increment else None
 
-    trace: Trace
-    distance: Node  # between the two, before a round
+
+def _after(trace: Trace, register: Node) -> Node:
+    if register.op is Op.VECTOR and register.args[0] in trace.vector_writes:
+        return trace.vector_writes[register.args[0]].active
+    return (
+        trace.scalar_writes.get(register.args[0], register)
+        if register.op is Op.SCALAR
+        else register
+    )
+
+
+def _amount(after: Node) -> int:
+    return signed(after.args[1].constant or 0, Type.I32)
+
+
+class Loop(NamedTuple):
+    """A short block that repeats until a scalar reaches a limit."""
+
+    steps: list[Step]
+    trace: Trace  # of one round
+    distance: Node  # between the two, as the first round compares them
     step: int
+    is_exact: bool  # whether it surely ends by the round in which they are equal
+
+    def strides(self, unknown: int) -> Iterator[tuple[Access, int]]:
+        """The accesses that move by a constant in each round, and use no `unknown` register."""
+        if self.trace.usage.writes >> EXEC & 0b11:
+            return
+        for access in accesses_of(self.trace):
+            place = access.place
+            fixed, moving = (
+                list(filter(None, (place.mask, place.length))),
+                [place.base, place.offset],
+            )
+            if registers_under(fixed + moving) & unknown or not all(map(self._is_fixed, fixed)):
+                continue
+            base, offset = map(self._stride, moving)
+            if base is None or offset is None:
+                continue
+            # A global offset of 32 bits may wrap within its base's mapping.
+            is_wide = place.offset.type is Type.I64 or not offset
+            is_linear = is_wide if place.space is Space.GLOBAL else place.space is Space.LDS
+            if not (base or offset) or (is_linear and self.is_exact):
+                yield access, base + offset
+
+    def _is_fixed(self, node: Node) -> bool:
+        needs = registers_under([node])
+        has_pc = any(each.op is Op.PC for each in in_order([node], set()))
+        return needs >= 0 and not needs & self.trace.usage.writes and not has_pc
+
+    def _stride(self, node: Node) -> int | None:
+        if self._is_fixed(node):
+            return 0
+        found, constant = None, node.args[-1].constant if node.args else None
+        if increment := _increment(self.trace, node):
+            found = _amount(increment[1])
+        elif node.op is Op.PACK:
+            found = self._stride_of_pair(*node.args)
+        elif node.op is Op.ADD:
+            a, b = map(self._stride, node.args)
+            found = None if a is None or b is None else a + b
+        elif node.op is Op.AND and constant == node.type.ones - 3:
+            found = self._stride(node.args[0])
+            found = None if found is None or found % 4 else found
+        return found if found is not None and abs(found) < _LONGEST_STRIDE[node.type] else None
+
+    def _stride_of_pair(self, low: Node, high: Node) -> int | None:
+        if not (increment := _increment(self.trace, low)):
+            return None
+        (before, after), amount = increment, _amount(increment[1])
+        upper = high
+        while upper.op is Op.ADD:
+            upper = upper.args[0]
+        extended = build(Op.ADD, Type.I32, upper, const(Type.I32, amount >> 31))
+        carries = (build(Op.ULT, Type.BIT, after, addend) for addend in after.args)
+        sums = [build(Op.ADD, Type.I32, extended, build(Op.ZEXT, Type.I32, x)) for x in carries]
+        final = _after(self.trace, upper)
+        return (
+            amount if final in sums and (low, high) in ((before, upper), (after, final)) else None
+        )
 
 
-def counter_of(steps: list[Step]) -> Counter | None:
-    """If the block is a short loop that has one."""
+def counted_loop(steps: list[Step]) -> Loop | None:
     if not 0 < len(steps) <= _LONGEST_COUNTED or steps[-1].target != steps[0].key:
         return None
     if not all((trace := trace_of(step)) and not trace.usage.indexed for step in steps):
         return None
     trace = traced([step.bound for step in steps if step.bound])
     assert isinstance(trace.exit, Branch)
-    test = trace.exit.condition
-    test = test.args[0] if test.op is Op.XOR else test
+    is_negated = trace.exit.condition.op is Op.XOR and trace.exit.condition.args[1] is TRUE
+    test = trace.exit.condition.args[0] if is_negated else trace.exit.condition
     if test.op not in (Op.EQ, Op.ULT, Op.SLT):
         return None
     sides = [low(side) if side.type is Type.I64 else side for side in test.args]
     for moving, limit in sides, sides[::-1]:
-        register = moving.args[0] if moving.op is Op.ADD else moving
-        after = trace.scalar_writes.get(register.args[0]) if register.op is Op.SCALAR else None
-        if after is None or after.op is not Op.ADD or after.args[0] is not register:
-            continue
-        step, others = after.args[1].constant, registers_under([limit, moving])
-        if step and others >= 0 and others & trace.usage.writes == registers_under([register]):
-            step = signed(step, Type.I32)
-            ends = (limit, moving) if step > 0 else (moving, limit)
-            return Counter(trace, build(Op.SUB, Type.I32, *ends), abs(step))
+        needs, increment = registers_under([limit]), _increment(trace, moving)
+        if increment and needs >= 0 and not needs & trace.usage.writes:
+            step = _amount(increment[1])
+            distance = build(Op.SUB, Type.I32, *((limit, moving) if step > 0 else (moving, limit)))
+            is_exact = test.args[0].type is Type.I32 and is_negated == (test.op is Op.EQ)
+            return Loop(steps, trace, distance, abs(step), is_exact)
     return None

@@ -1,6 +1,7 @@
 """Turns a translated kernel's LLVM IR into PTX."""
 
 import re
+from ctypes import sizeof
 from functools import cache
 from pathlib import Path
 from string import Template
@@ -17,7 +18,7 @@ _TRIPLE, _ARCHITECTURE, _VERSION = "nvptx64-nvidia-cuda", "sm_80", "+ptx78"
 
 @cache
 def support(wave_size: int) -> str:
-    names = {field[0]: abi.offset_of(field[0]) for field in abi.Parameters._fields_}
+    names = abi.offsets(abi.Parameters) | abi.offsets(abi.Frame)
     names |= {each.name: each.value for kind in (abi.Request, abi.State, Space) for each in kind}
     template = Template(Path(__file__).with_name("support.ptx").read_text())
     declarations = ".extern .shared .align 16 .b8 lds[];\n"
@@ -42,4 +43,5 @@ def to_ptx(text: str, wave_size: int) -> str:
     head, entry, body = re.sub(r"\s*//.*", "", ptx).partition(".visible .entry")
     # Knowing that a warp never parts, ptxas leaves out the code that would bring it together.
     body = re.sub(r"\bbra\b(?!\.)", "bra.uni", body)
+    body = body.replace("{", f"{{ .local .align 16 .b8 frame[{sizeof(abi.Frame)}];", 1)
     return f"{head}\n{support(wave_size)}{entry}{body}"

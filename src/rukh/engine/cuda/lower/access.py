@@ -91,14 +91,19 @@ class _Span(NamedTuple):
 
 
 class Guard:
-    def __init__(self, warp: Warp, windows: Windows) -> None:
-        self._warp, self._windows = warp, windows
+    def __init__(self, warp: Warp, windows: Windows, least_lds: int) -> None:
+        self._warp, self._windows, self._least_lds = warp, windows, least_lds
         self._spans: dict[_Span, range] = {}
         self._misses: list[str] = []
 
-    def add(self, values: Values, access: Access, site: Site) -> list[Pointer] | None:
-        """None if nothing can be guessed of the access."""
+    def add(
+        self, values: Values, access: Access, site: Site, stride: int = 0, reach: str = "0"
+    ) -> list[Pointer] | None:
+        """None if nothing can be guessed of the access. In a loop it moves by `stride` in each
+        round, and by `reach`, an i64, in all."""
         warp, place = self._warp, access.place
+        if stride and (site.argument is not None or stride % unit_of(access)):
+            return None
         if site.argument is not None:
             expected = warp.op(f"add i64 {kernarg_address(warp)}, {site.argument}")
             self._misses.append(warp.op(f"icmp ne i64 {values.of(place.base)}, {expected}"))
@@ -117,12 +122,23 @@ class Guard:
                 self._misses.append(warp.both(mask, part))
                 mask = warp.both(mask, whole)
             span = _Span(place.space, window, value, mask, unit, constant % unit)
-            known = self._spans.get(span, range(constant, constant))
-            self._spans[span] = range(
-                min(known.start, constant), max(known.stop, constant + access.size)
-            )
+            self._cover(span, constant, access.size)
+            if stride and window is None:
+                self._cover(
+                    span._replace(value=warp.words("add", value, warp.split(reach)[0])),
+                    constant,
+                    access.size,
+                )
+            elif stride:
+                self._cover(
+                    span._replace(value=warp.op(f"add i64 {value}, {reach}")), constant, access.size
+                )
             pointers.append(Pointer(self._pointer(span, constant, half), mask))
         return pointers
+
+    def _cover(self, span: _Span, start: int, size: int) -> None:
+        known = self._spans.get(span, range(start, start))
+        self._spans[span] = range(min(known.start, start), max(known.stop, start + size))
 
     def _pointer(self, span: _Span, constant: int, half: int) -> str:
         warp = self._warp
@@ -148,23 +164,27 @@ class Guard:
         for span, bytes_ in self._spans.items():
             kind = "i32" if span.window is None else "i64"
             first = warp.op(f"add {kind} {span.value}, {bytes_.start}")
-            aligned = warp.op(
-                f"icmp eq {kind} {warp.op(f'and {kind} {first}, {span.unit - 1}')}, 0"
-            )
-            if span.window is None:
-                size = warp.parameter(
-                    "lds_bytes" if span.space is Space.LDS else "scratch_lane_bytes"
-                )
-            else:
-                first = warp.op(f"sub i64 {first}, {self._field(span, 'start')}")
-                size = self._field(span, "size")
-            if len(bytes_) > span.unit or span.space is Space.SCRATCH:  # else sizes are multiples
-                size = warp.op(
-                    f"call {kind} @llvm.usub.sat({kind} {size}, {kind} {len(bytes_) - 1})"
-                )
-            fits = warp.both(aligned, warp.op(f"icmp ult {kind} {first}, {size}"))
+            odd = warp.op(f"and {kind} {first}, {span.unit - 1}")
+            fits = self._fits(span, first, len(bytes_))
+            fits = warp.both(warp.op(f"icmp eq {kind} {odd}, 0"), fits)
             misses.append(warp.both(span.mask, warp.negate(fits)))
         return warp.any(misses) if misses else FALSE
+
+    def _fits(self, span: _Span, first: str, length: int) -> str:
+        warp, kind = self._warp, "i32"
+        if span.window is not None:
+            first = warp.op(f"sub i64 {first}, {self._field(span, 'start')}")
+            size, kind = self._field(span, "size"), "i64"
+        else:
+            size = warp.parameter("lds_bytes" if span.space is Space.LDS else "scratch_lane_bytes")
+        if length > span.unit or span.space is Space.SCRATCH:  # other sizes are multiples of it
+            size = warp.op(f"call {kind} @llvm.usub.sat({kind} {size}, {kind} {length - 1})")
+        fits = warp.op(f"icmp ult {kind} {first}, {size}")
+        if span.space is not Space.LDS:
+            return fits
+        # LLVM can often prove this one, and then nothing is tested as the kernel runs.
+        surely = warp.words("icmp ult", first, max(self._least_lds - length + 1, 0))
+        return warp.either([fits, warp.both(warp.is_constant(surely), surely)])
 
 
 def kernarg_address(warp: Warp) -> str:
@@ -214,15 +234,15 @@ def _served(values: Values, access: Access, half: int, data: Sequence[str]) -> l
     warp, lanes = values.warp, lanes_of(values, access, half)
     kind = Kind(REQUESTS[access.action], access.place.space, half, access.size)
     if access.place.per_lane:
-        return warp.serve(kind, values.site, lanes, data)
+        return warp.serve(kind, values.site, lanes, data or ["0"] * _words(access))
     words: list[str] = []
     first = warp.words("icmp eq", warp.thread, 0)  # it loads them, so that all see the same
     for start in range(0, access.size, PIECE_BYTES):
         rest = warp.op(f"call i32 @llvm.usub.sat(i32 {lanes.length}, i32 {start})")
         length = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
         piece = Lanes(lanes.address, lanes.constant + start, first, length)
-        words += warp.serve(kind, values.site, piece)
-    return [warp.from_thread(Type.I32, word, 0) for word in words[: _words(access)]]
+        words += warp.serve(kind, values.site, piece, ["0"] * min(_words(access) - start // 4, 4))
+    return [warp.from_thread(Type.I32, word, 0) for word in words]
 
 
 def each_half(

@@ -75,8 +75,8 @@ class _Half:
             whole = warp.both(
                 self.lanes.mask, warp.words("icmp eq", self.lanes.length, access.size)
             )
-            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole))
-            self.pointer = warp.join(*found[:2])
+            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole), ["0", "0"])
+            self.pointer = warp.join(*found)
             self.mask, self.space = whole, ""
             self.on_card = warp.op(f"icmp ne i64 {self.pointer}, 0")
             self.on_host = warp.both(whole, warp.negate(self.on_card))
@@ -163,9 +163,4 @@ def atomic(
         pointer = pointers[half] if pointers else None
         return _Half(values, access, half, pointer, data).update(variables)
 
-    is_shared = access.place.space is Space.LDS  # where all else is volatile, and atomics cannot be
-    if is_shared:
-        values.warp.effect("bar.warp.sync -1;")
     each_half(values, access, act)
-    if is_shared:
-        values.warp.effect("bar.warp.sync -1;")

@@ -54,7 +54,7 @@ class Registers:
         self._unsaved: dict[int, None] = {}  # in the order of writing
         self._under_this_exec: set[int] = set()  # vectors whose active lanes have a variable
         self._written: set[int] = set()
-        self._after_meeting: set[int] = set()
+        self._last_written: set[int] = set()  # by the latest alternative
 
     def scalar(self, slot: int) -> Scalar:
         if slot not in self._scalars:
@@ -114,21 +114,38 @@ class Registers:
         self._written.update(self._unsaved)
         self._unsaved.clear()
 
+    def rename(self, old: str, new: str) -> None:
+        """To another name for the same value."""
+        for location in self._unsaved:
+            if location in self._scalars and self._scalars[location].word == old:
+                self._scalars[location] = self._scalars[location]._replace(word=new)
+            elif location in self._vectors and old in self._vectors[location].active:
+                active = [new if each == old else each for each in self._vectors[location].active]
+                self._vectors[location] = self._vectors[location]._replace(active=active)
+
+    def for_looking_ahead(self) -> "Registers":
+        """A copy, which must never be saved."""
+        copy = Registers(self._warp, self._variables)
+        copy._scalars, copy._vectors = dict(self._scalars), dict(self._vectors)
+        copy._under_this_exec = set(self._under_this_exec)
+        return copy
+
     @contextmanager
     def alternative(self) -> Iterator[None]:
-        """One of several paths that start with everything saved, write the same registers but not
-        exec, and meet again."""
+        """One of several paths that start with everything saved. If they `meet` again, they must
+        write the same registers, and not exec."""
         assert not self._unsaved
-        scalars, vectors = dict(self._scalars), dict(self._vectors)
-        under_this_exec, self._written = set(self._under_this_exec), set()
+        before = dict(self._scalars), dict(self._vectors), set(self._under_this_exec), self._written
+        self._written = set()
         with self._warp.aside():
             yield
             self.save(active_too=True)
-        self._scalars, self._vectors = scalars, vectors
-        self._under_this_exec, self._after_meeting = under_this_exec, self._under_this_exec
+        self._last_written = self._written
+        self._scalars, self._vectors, self._under_this_exec, self._written = before
 
     def meet(self) -> None:
-        self._under_this_exec = self._after_meeting
-        for location in self._written:
+        self._written |= self._last_written
+        self._under_this_exec |= self._last_written
+        for location in self._last_written:
             self._scalars.pop(location, None)
             self._vectors.pop(location, None)

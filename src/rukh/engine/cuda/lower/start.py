@@ -22,19 +22,18 @@ _ROOTS = {
 
 
 class Variant(NamedTuple):
-    """What a translation assumes of its workgroups."""
+    """What a translation assumes of its workgroups. Few things are, so that one serves many."""
 
     threads: int  # at most; the fewer, the more registers each may have
     is_full: bool  # every wave has all its lanes
     is_flat: bool  # there is one dimension
+    least_lds: int
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], wave_size: int) -> "Variant":
+    def of(cls, shape: tuple[int, ...], wave_size: int, least_lds: int) -> "Variant":
         items = shape[0] * shape[1] * shape[2]
-        threads = -(-items // wave_size) * WARP
-        return cls(
-            max(256, 1 << (threads - 1).bit_length()), items % wave_size == 0, items == shape[0]
-        )
+        threads = max(1 << (items - 1).bit_length(), 256) * WARP // wave_size
+        return cls(threads, items % wave_size == 0, items == shape[0], least_lds)
 
 
 def kernarg_slot(kernel: Any) -> int | None:
@@ -97,7 +96,9 @@ def start_wave(warp: Warp, registers: Registers, kernel: Any, variant: Variant) 
     lowest = warp.special("tid.x") if len(warp.halves) == 1 else warp.words("or", wave, warp.thread)
     ids = []
     for half in warp.halves:
-        item = warp.words("and", warp.words("add", lowest, WARP * half), 1023)
+        item = warp.words(
+            "and", warp.words("add", lowest, WARP * half), variant.threads * len(warp.halves) - 1
+        )
         active = TRUE if variant.is_full else warp.words("icmp ult", item, warp.parameter("items"))
         word = "-1" if variant.is_full else warp.ballot(active)
         registers.set_scalar(EXEC + half, Scalar(word, active, is_mask=True))

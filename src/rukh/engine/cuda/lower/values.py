@@ -78,6 +78,7 @@ class Values:
         self.results: dict[tuple[object, int], Sequence[str]] = {}  # by RESULT's `attr`, each half
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
         self._known: dict[tuple[Node, int], str] = {}
+        self._renamed: dict[str, str] = {}
 
     def lanes(self, node: Node) -> list[str]:
         return [self.of(node, half) for half in self.warp.halves]
@@ -135,13 +136,12 @@ class Values:
                 radicand = self.of(_reciprocal_roots(self.trace)[node], half)
                 return warp.pure(_RECIPROCAL_ROOT, "f=f", radicand)
             case Op.ADD if node.type is Type.I32 and (carry := self._carry_in(args[1], half)):
-                highs = args[0].args if args[0].op is Op.ADD else (args[0], const(Type.I32, 0))
-                return warp.add_high(carry, *(self.of(high, half) for high in highs))
+                return self._add_high(args[0], carry, half)
         values = [(self._signed if node.op in _FREE_SIGNS else self.of)(x, half) for x in args]
         value = operation(warp, node, values)
         if node.op is Op.ULT and args[0].op is Op.ADD and args[0].type is Type.I32:
             if args[1] in args[0].args:
-                warp.carries[value] = Carry(values[0], *(self.of(x, half) for x in args[0].args))
+                warp.carries[value] = Carry(values[0], *self._addends(args[0], half))
         elif node.op is Op.ZEXT and values[0] in warp.carries:
             warp.carries[value] = warp.carries[values[0]]
         return value
@@ -154,6 +154,22 @@ class Values:
                 value = self._signed(build(Op.BITCAST, Type.F32, bits.args[0]), half)
                 return self.warp.op(change.format(value))
         return self.of(node, half)
+
+    def _add_high(self, highs: Node, carry: Carry, half: int) -> str:
+        """The second half of a 64-bit addition. ptxas finds the carry flag only in a whole one."""
+        warp = self.warp
+        a, b = self._addends(highs, half)
+        low, high = warp.split(warp.op(f"add i64 {warp.join(carry.a, a)}, {warp.join(carry.b, b)}"))
+        self.registers.rename(carry.sum, low)
+        self._renamed[carry.sum] = low
+        return high
+
+    def _addends(self, node: Node, half: int) -> list[str]:
+        return (
+            [self.of(x, half) for x in node.args]
+            if node.op is Op.ADD
+            else [self.of(node, half), "0"]
+        )
 
     def _carry_in(self, addend: Node, half: int) -> Carry | None:
         if addend.op is not Op.ZEXT or (bit := addend.args[0]).type is not Type.BIT:
@@ -197,6 +213,7 @@ class Values:
         for at in (*trace.scalar_writes, *trace.vector_writes):
             self.of(at)
         for at, values, inactive_too in vectors:
+            values = [self._renamed.get(value, value) for value in values]
             if at.constant is not None:
                 registers.set_vector(at.constant, values, inactive_too)
                 continue

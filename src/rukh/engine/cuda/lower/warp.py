@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rukh.engine.cuda.abi import WARP, Kind, offset_of
+from rukh.engine.cuda.abi import WARP, Frame, Kind, Request, offset_of, offsets
 from rukh.engine.cuda.ptx import SYMBOL
 from rukh.engine.lower.arithmetic import element_type
 from rukh.engine.lower.code import Code
@@ -18,13 +18,15 @@ attributes #2 = { nounwind convergent }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
-_SERVE = f"""{{ .reg .b64 a; .reg .b32 t; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
-.param .b64 p0; .param .b32 p1; .param .b32 p2; .param .b64 p3; .param .b32 p4;
-.param .align 16 .b8 p5[16]; .param .align 16 .b8 r[16];
-st.param.b64 [p0], a; st.param.b32 [p1], $4; st.param.b32 [p2], $5; ADDRESS st.param.b64 [p3], a;
-selp.b32 t, $9, 0, $8; st.param.b32 [p4], t; st.param.v4.b32 [p5], {{$10, $11, $12, $13}};
-call.uni (r), serve, (p0, p1, p2, p3, p4, p5); ld.param.v4.b32 {{$0, $1, $2, $3}}, [r]; }}"""
-_ADDRESSES = {"l": "add.s64 a, $6, $7;", "r": "add.s32 t, $6, $7; cvt.u64.u32 a, t;"}
+_FRAME = offsets(Frame)
+_ANSWERED = (Request.LOAD, Request.LOCATE, Request.EXCHANGE)
+_ADDRESSES = {"l": "add.s64 a, $2, $3;", "r": "add.s32 t, $2, $3; cvt.u64.u32 a, t;"}
+_SERVE = f"""{{ .reg .b64 a; .reg .b32 t; .param .b32 p0;
+mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a; st.local.b64 [frame+{_FRAME["parameters"]}], a;
+st.local.v2.b32 [frame+{_FRAME["kind"]}], {{$0, $1}};
+ADDRESS st.local.b64 [frame+{_FRAME["address"]}], a;
+selp.b32 t, $5, 0, $4; st.local.b32 [frame+{_FRAME["length"]}], t;
+mov.u32 t, frame; st.param.b32 [p0], t; call.uni serve, (p0); }}"""
 
 
 class Lanes(NamedTuple):
@@ -60,7 +62,6 @@ class Warp(Code):
         self.wave_size = wave_size
         self.halves = range(wave_size // WARP)
         self.carries: dict[str, Carry] = {}  # by the bit or word that holds each
-        self._wholes: dict[tuple[str, str], str] = {}  # by their low and high words
 
     def _inline(self, text: str, constraints: str, values: Sequence[object], n: int) -> list[str]:
         outputs, inputs = constraints.split("=")
@@ -105,16 +106,7 @@ class Warp(Code):
         halves = wide, self.op(f"lshr i64 {wide}, 32")
         return [self.op(f"trunc i64 {half} to i32") for half in halves]
 
-    def add_high(self, carry: Carry, a: str, b: str) -> str:
-        """The second half of a 64-bit addition. ptxas finds the carry flag only in a whole one."""
-        whole = self.op(f"add i64 {self.join(carry.a, a)}, {self.join(carry.b, b)}")
-        high = self.split(whole)[1]
-        self._wholes[carry.sum, high] = whole
-        return high
-
     def join(self, low: str, high: str) -> str:
-        if (low, high) in self._wholes:
-            return self._wholes[low, high]
         return self.op(f"or i64 {self.wide(low)}, {self.op(f'shl i64 {self.wide(high)}, 32')}")
 
     def select(self, condition: str, a: object, b: object, type: str = "i32") -> str:
@@ -150,11 +142,14 @@ class Warp(Code):
     def ballot(self, bit: str) -> str:
         return self.collective("vote.sync.ballot.b32 $0, $1, -1;", "r=b", bit)[0]
 
+    def is_constant(self, bit: str) -> str:
+        return self.op(f"call i1 @llvm.is.constant(i1 {bit})")
+
     def any(self, bits: Sequence[str]) -> str:
         """The first test is for LLVM, which often finds that no thread can have the bit."""
         bit = self.either(bits)
         voted = self.collective("vote.sync.any.pred $0, $1, -1;", "b=b", bit)[0]
-        return self.select(self.op(f"call i1 @llvm.is.constant(i1 {bit})"), bit, voted, "i1")
+        return self.select(self.is_constant(bit), bit, voted, "i1")
 
     def from_thread(self, type: Type, value: str, thread: object, mode: str = "idx") -> str:
         kind = element_type(type)
@@ -172,10 +167,14 @@ class Warp(Code):
         return self.op(f"bitcast i{type.bits} {moved} to {kind}")
 
     def serve(self, kind: Kind, site: int, lanes: Lanes, data: Sequence[str] = ()) -> list[str]:
-        """Calls the function of that name in `support.ptx`."""
-        padded, letter = [*data, "0", "0", "0", "0"][:4], "l" if kind.space is Space.GLOBAL else "r"
-        text, constraints = _SERVE.replace("ADDRESS", _ADDRESSES[letter]), f"rrrr=nn{letter}mbrrrrr"
-        return self.effect(text, constraints, kind.pack(), site, *lanes, *padded)
+        """Calls the function of that name in `support.ptx`. Gives as many words as there were."""
+        letter = "l" if kind.space is Space.GLOBAL else "r"
+        for n, word in enumerate(data):
+            self.effect(f"st.local.b32 [frame+{4 * n}], $0;", "=r", word)
+        text = _SERVE.replace("ADDRESS", _ADDRESSES[letter])
+        self.effect(text, f"=nn{letter}mbr", kind.pack(), site, *lanes)
+        answered = range(len(data) * (kind.request in _ANSWERED))
+        return [self.effect(f"ld.local.b32 $0, [frame+{4 * n}];", "r=")[0] for n in answered]
 
     def scratch_offset(self) -> str:
         """Of the wave's part of the queue's scratch. Each workgroup of a launch has its own."""

@@ -1,0 +1,304 @@
+"""Lowers one block of instructions."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from rukh.engine.cuda.abi import Kind, Request
+from rukh.engine.cuda.hints import accesses_of, trace_of
+from rukh.engine.cuda.loops import Loop
+from rukh.engine.cuda.lower import matrix, tensor
+from rukh.engine.cuda.lower.access import Guard, Pointer, transfer
+from rukh.engine.cuda.lower.atomics import atomic
+from rukh.engine.cuda.lower.ordering import FENCE, stop_if_told
+from rukh.engine.cuda.lower.registers import Registers, Scalar
+from rukh.engine.cuda.lower.runs import Instruction, run_from
+from rukh.engine.cuda.lower.tensor import Tiles
+from rukh.engine.cuda.lower.values import Values
+from rukh.engine.cuda.lower.warp import Lanes, Warp
+from rukh.engine.listing import Key, Step
+from rukh.isa.instruction import EXEC, M0
+from rukh.isa.ir import Type
+from rukh.isa.trace import (
+    SCC,
+    Access,
+    Action,
+    Branch,
+    Clock,
+    Event,
+    Jump,
+    Multiply,
+    Refusal,
+    Space,
+    Trace,
+)
+
+if TYPE_CHECKING:
+    from rukh.engine.cuda.lower.function import Function
+
+_POLL_INTERVAL = 4096  # rounds of loops between a wave's looks at whether it is to stop
+_MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such look
+_MOST_GUARDED = 4000  # instructions in a kernel; a larger one is quicker to compile with no guards
+_DEEPEST = 2  # guards within guards, past which each instruction has its own
+
+# By the access's number. Those that are None have to be served.
+Guarded = dict[tuple[Key, int], list[Pointer] | None]
+
+
+class Stream(NamedTuple):
+    """An access that was guarded before its loop began. Variables hold its pointers."""
+
+    site: tuple[Key, int]
+    variables: list[str]
+    masks: list[str]
+    type: str
+    stride: int
+
+
+class Block:
+    def __init__(self, function: "Function", tiles: Tiles, copy_of: Key | None = None) -> None:
+        """A copy of a loop goes round within itself."""
+        self.function, self.graph, self.tiles = function, function.graph, tiles
+        self.warp = Warp(function.numbers, function.kernel.wave_size)
+        self.registers = Registers(self.warp, function.variables)
+        self._copy_of, self._is_watched = copy_of, True
+        for half in self.warp.halves:  # here, where it serves every path
+            self.registers.scalar(EXEC + half)
+
+    def enter(self, loop: Loop, plain: str, general: str) -> list[Stream]:
+        """Goes to the plain copy of the loop if it will end soon, and its streams are in bounds
+        from the first round to the last. That copy tests neither, so ptxas can unroll it."""
+        warp, values = self.warp, self._values(loop.steps[0], loop.trace)
+        distance = values.of(loop.distance)
+        rounds, rest = (warp.words(name, distance, loop.step) for name in ("udiv", "urem"))
+        is_short = warp.words("icmp ult", rounds, _MOST_UNWATCHED)
+        is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
+        self._spend(warp.select(is_short, rounds, 0))
+        guard, streams = self._guard(), []
+        for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
+            site = loop.steps[access.instruction].key, access.number
+            reach = warp.op(f"mul i64 {warp.wide(rounds)}, {stride}")
+            pointers = guard.add(values, access, self.graph.sites[site], stride, reach)
+            if pointers is not None:
+                kind = "i32" if access.place.space is Space.LDS else "i64"
+                names = [f"stream.{warp.new_label()}" for _ in pointers]
+                for name, pointer in zip(names, pointers, strict=True):
+                    self.function.variables.store(warp, name, pointer.value, kind)
+                streams.append(Stream(site, names, [each.mask for each in pointers], kind, stride))
+        warp.branch(warp.both(is_short, warp.negate(guard.fails())), plain, general, likely=True)
+        return streams
+
+    def lower(self, leader: Key, steps: list[Step], streams: list[Stream] | None = None) -> None:
+        """Only the plain copy of a loop has `streams`."""
+        warp, variables = self.warp, self.function.variables
+        if not steps:
+            address = warp.op(
+                f"add i64 {warp.parameter('entry', 'l')}, {leader.pc - self.graph.first.pc}"
+            )
+            return self._fail(Request.JUMP, 0, address)
+        self._is_watched, guarded = streams is None, Guarded()
+        for stream in streams or ():
+            current = [variables.load(warp, name, stream.type) for name in stream.variables]
+            guarded[stream.site] = list(map(Pointer, current, stream.masks))
+            for name, value in zip(stream.variables, current, strict=True):
+                following = warp.op(f"add {stream.type} {value}, {stream.stride}")
+                variables.store(warp, name, following, stream.type)
+        last, traced = steps[-1], [(s, trace) for s in steps if (trace := trace_of(s))]
+        if not self._instructions(traced, guarded, depth=0):
+            return None
+        if len(traced) < len(steps):
+            return self._fail(Request.ILLEGAL, last.key.pc - self.graph.first.pc)
+        assert last.next is not None
+        return self.go_to(last.next, last.key)
+
+    def _values(self, step: Step, trace: Trace, registers: Registers | None = None) -> Values:
+        entry, vgprs = self.graph.first.pc, self.function.kernel.vgprs
+        return Values(self.warp, registers or self.registers, step, trace, entry, vgprs)
+
+    def _guard(self) -> Guard:
+        return Guard(self.warp, self.function.windows, self.function.variant.least_lds)
+
+    def _instructions(self, traced: list[Instruction], guarded: Guarded, depth: int) -> bool:
+        """False if the last has ended the block."""
+
+        def wants_guard(step: Step, trace: Trace) -> bool:
+            return any((step.key, access.number) not in guarded for access in accesses_of(trace))
+
+        index = 0
+        while index < len(traced):
+            length = 0
+            if wants_guard(*traced[index]) and len(self.graph.steps) <= _MOST_GUARDED:
+                self._change_tiles(tensor.tiles_before(traced[index][1], self.tiles))
+                rest = traced[index : index + 1 if depth >= _DEEPEST else None]
+                unknown = sum(tile.locations for tile in self.tiles)
+                length, needed, covered = run_from(rest, unknown, wants_guard)
+            if length:
+                self._guarded(traced[index : index + length], needed, covered, guarded, depth)
+            elif not self._instruction(*traced[index], guarded):
+                return False
+            index += length or 1
+        return True
+
+    def _guarded(
+        self,
+        run: list[Instruction],
+        needed: set[int],
+        covered: set[int],
+        outer: Guarded,
+        depth: int,
+    ) -> None:
+        """Works out the `covered` instructions' addresses ahead, by way of the `needed` ones."""
+        warp, guard, pointers = self.warp, self._guard(), Guarded()
+        self.registers.save(active_too=True)
+        ahead = self.registers.for_looking_ahead()
+        for index, (step, trace) in enumerate(run):
+            values = self._values(step, trace, ahead)
+            for access in accesses_of(trace) if index in covered else ():
+                if (site := (step.key, access.number)) not in outer:
+                    pointers[site] = guard.add(values, access, self.graph.sites[site])
+            if index in needed:
+                values.commit()
+        if all(each is None for each in pointers.values()):
+            self._instructions(run, outer | pointers, depth)
+            return
+        slow, fast, after = (warp.new_label() for _ in range(3))
+        warp.branch(guard.fails(), slow, fast, likely=False)
+        served = {
+            (step.key, access.number): None for step, trace in run for access in accesses_of(trace)
+        }
+        tiles = self.tiles
+        for label, guarded in (fast, outer | pointers), (slow, served | outer):
+            warp.begin(label)
+            self.tiles = tiles
+            with self.registers.alternative():
+                self._instructions(run, guarded, depth + 1)
+            warp.jump(after)
+        warp.begin(after)
+        self.registers.meet()
+
+    def _change_tiles(self, wanted: Tiles) -> None:
+        tensor.change_tiles(self.warp, self.registers, self.tiles, wanted)
+        self.tiles = wanted
+
+    def _instruction(self, step: Step, trace: Trace, guarded: Guarded) -> bool:
+        """False if it ends the block."""
+        function, warp = self.function, self.warp
+        if self.tiles or trace.usage.multiplies:
+            self._change_tiles(tensor.tiles_before(trace, self.tiles))
+            self.tiles = tensor.tiles_after(trace, self.tiles)
+        function.fences.before(warp, trace)
+        values = self._values(step, trace)
+        for effect in trace.effects:
+            if isinstance(effect, Access):
+                pointers = guarded.get((step.key, effect.number))
+                if effect.action is Action.ATOMIC:
+                    atomic(values, function.variables, effect, pointers)
+                else:
+                    transfer(values, effect, self.graph.sites[step.key, effect.number], pointers)
+            elif isinstance(effect, Multiply) and tensor.suits_tensor_cores(effect.product):
+                tensor.multiply(values, effect)
+            elif isinstance(effect, Multiply):
+                matrix.multiply(values, function.variables, effect)
+            elif isinstance(effect, Refusal):
+                with warp.leaving_if(values.of(effect.condition), likely=False):
+                    self._fail(Request.ILLEGAL, values.site)
+            else:
+                assert isinstance(effect, Clock)
+                (now,) = warp.effect("mov.u64 $0, %globaltimer;", "l=")
+                ticks = warp.from_thread(Type.I64, warp.op(f"udiv i64 {now}, 10"), 0)
+                values.results |= {(effect, n): [x] for n, x in enumerate(warp.split(ticks))}
+        if isinstance(trace.exit, Branch):
+            self._branch(values, trace.exit)
+        elif isinstance(trace.exit, Jump):
+            self._jump(values, trace.exit)
+        else:
+            values.commit()
+            return trace.exit is None or self._event(values, trace.exit)
+        return False
+
+    def _event(self, values: Values, event: Event) -> bool:
+        warp, barriers = self.warp, self.function.barriers
+        match event:
+            case Event.END:
+                barriers.end(warp)
+                warp.do("ret void")
+                return False
+            case Event.BARRIER | Event.WAIT:
+                if event is Event.BARRIER:
+                    barriers.signal(warp)
+                barriers.wait(warp)
+            case Event.SIGNAL:
+                barriers.signal(warp)
+            case Event.SIGNAL_IS_FIRST:
+                word = warp.select(barriers.signal(warp), 1, 0)
+                self.registers.set_scalar(SCC, Scalar(word, warp.own_bit(word)))
+            case Event.SLEEP:
+                warp.effect("nanosleep.u32 100;")
+            case Event.INTERRUPT:
+                data = warp.wide(self.registers.scalar(M0).word)
+                warp.serve(Kind(Request.INTERRUPT), values.site, Lanes(data))
+            case Event.BREAKPOINT:
+                pass
+            case _:
+                self._fail(Request.TRAP if event is Event.TRAP else Request.ILLEGAL, values.site)
+                return False
+        return True
+
+    def _fail(self, request: Request, site: int, address: str = "0") -> None:
+        """The host learns the first active lane from the data."""
+        active = [self.registers.scalar(EXEC + half).word for half in self.warp.halves]
+        self.warp.serve(Kind(request), site, Lanes(address), active)
+        self.warp.do("ret void")
+
+    # Ways out of the block.
+
+    def go_to(self, key: Key, source: Key | None = None) -> None:
+        warp = self.warp
+        self.registers.save()
+        with self.registers.alternative():
+            tensor.change_tiles(warp, self.registers, self.tiles, self.function.tiles[key])
+        if (source, key) in self.function.back_edges and self._is_watched:
+            with warp.rarely(warp.words("icmp uge", self._spend(1), _POLL_INTERVAL)):
+                self.function.variables.store(warp, "rounds", 0)
+                warp.effect(FENCE)  # so that even a loop with no fence sees others' stores
+                stop_if_told(warp)
+        warp.jump(warp.entry if key == self._copy_of else self.function.labels[key])
+
+    def _spend(self, rounds: object) -> str:
+        warp, variables = self.warp, self.function.variables
+        spent = warp.words("add", variables.load(warp, "rounds"), rounds)
+        variables.store(warp, "rounds", spent)
+        return spent
+
+    def _branch(self, values: Values, branch: Branch) -> None:
+        warp, step = self.warp, values.step
+        assert step.target is not None
+        taken = values.of(branch.condition)
+        values.commit()
+        if step.next is None:
+            return self.go_to(step.target, step.key)
+        self.registers.save()
+        with warp.leaving_if(taken):
+            self.go_to(step.target, step.key)
+        return self.go_to(step.next, step.key)
+
+    def _jump(self, values: Values, jump: Jump) -> None:
+        warp, graph, key = self.warp, self.graph, values.step.key
+        targets = sorted(graph.targets[key])
+        address, mode = values.of(jump.address), values.of(jump.mode)
+        values.commit()
+        self.registers.save()
+        if key in graph.certain:
+            return self.go_to(targets[0], key)
+        distance = warp.op(f"sub i64 {address}, {warp.parameter('entry', 'l')}")
+        place = warp.op(f"xor i64 {distance}, {warp.join('0', mode)}")
+        labels, elsewhere = [warp.new_label() for _ in targets], warp.new_label()
+        cases = " ".join(
+            f"i64 {(target.pc - graph.first.pc ^ target.mode << 32) % 2**64}, label %{label}"
+            for target, label in zip(targets, labels, strict=True)
+        )
+        warp.do(f"switch i64 {place}, label %{elsewhere} [{cases}]")
+        for target, label in zip(targets, labels, strict=True):
+            warp.begin(label)
+            with warp.aside():
+                self.go_to(target, key)
+        warp.begin(elsewhere)
+        return self._fail(Request.JUMP, values.site, address)

@@ -1,0 +1,56 @@
+"""Chooses the instructions that share one guard."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rukh.engine.cuda.hints import accesses_of, registers_under
+from rukh.engine.listing import Step
+from rukh.isa.instruction import EXEC
+from rukh.isa.trace import Event, Space, Trace
+
+Instruction = tuple[Step, Trace]
+
+_LONGEST_GAP = 64  # instructions between accesses, which are then lowered twice
+_MOST_GLOBAL = 8  # accesses, whose pointers are all worked out first and take up registers
+_EXEC_SLOTS = 0b11 << EXEC
+
+
+class Run(NamedTuple):
+    length: int
+    needed: set[int]  # the instructions that compute its addresses
+    covered: set[int]  # those whose addresses can be known at its start
+
+
+def _needs(trace: Trace) -> int:
+    places = [access.place for access in accesses_of(trace)]
+    nodes = (node for p in places for node in (p.offset, p.mask, p.base, p.length))
+    return registers_under(filter(None, nodes))
+
+
+def run_from(
+    instructions: list[Instruction], unknown: int, wants_guard: Callable[[Step, Trace], bool]
+) -> Run:
+    """It starts with the first, or is empty. `unknown` has the registers that cannot be read."""
+    covered, end, far = set(), 0, 0
+    for index, (step, trace) in enumerate(instructions):
+        usage = trace.usage
+        if trace.exit not in (None, Event.BARRIER) or usage.indexed or usage.writes & _EXEC_SLOTS:
+            break
+        if wants_guard(step, trace) and (needs := _needs(trace)) >= 0 and not needs & unknown:
+            far += any(access.place.space is Space.GLOBAL for access in accesses_of(trace))
+            if far > _MOST_GLOBAL:
+                break
+            covered.add(index)
+            end = index + 1
+        elif not end or index - end > _LONGEST_GAP:
+            break
+        is_known = not (trace.effects or usage.reads_inactive or usage.reads & unknown)
+        unknown = unknown & ~usage.writes if is_known else unknown | usage.writes
+    needed, wanted = set(), 0
+    for index in reversed(range(end)):
+        trace = instructions[index][1]
+        if trace.usage.writes & wanted:
+            needed.add(index)
+            wanted = wanted & ~trace.usage.writes | trace.usage.reads
+        wanted |= _needs(trace) if index in covered else 0
+    return Run(end, needed, covered)
