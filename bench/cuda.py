@@ -66,9 +66,9 @@ def repeating(source):
     def moved(found):
         name, kind = found.groups()
         return (
-            f"kernel __attribute__((reqd_work_group_size({GROUP}, 1, 1))) void {name}(global {kind} *out, "
-            f"global const {kind} *a, global const {kind} *b, uint n, uint stride) {{ "
-            "out += COPY * stride, a += COPY * stride, b += COPY * stride;"
+            f"kernel __attribute__((reqd_work_group_size({GROUP}, 1, 1))) void {name}("
+            f"global {kind} *out, global const {kind} *a, global const {kind} *b, "
+            "uint n, uint stride) { out += COPY * stride, a += COPY * stride, b += COPY * stride;"
         )
 
     return re.sub(r"^KERNEL\((\w+), (\w+)\) \{", moved, source, flags=re.MULTILINE)
@@ -159,6 +159,8 @@ def kernels(*files):
         print(f"{case.name:16}{copies:7}{1000 * theirs[0]:10.2f}{last}", flush=True)
     means = "".join(f"{statistics.geometric_mean(each):10.2f}" for each in ratios.values())
     print(f"{'geometric mean':33}{means}    (goal: at most {KERNELS_GOAL})")
+    empty = partial(modules[0]["spread"].launch, 1, GROUP, (None, None, np.uint32(0)))
+    print(f"a launch that does nothing takes {1e6 * seconds(empty, gpus[0].synchronize):.0f} µs")
     for gpu in gpus:
         gpu.close()
 

@@ -6,6 +6,7 @@ not in use cost nothing.
 
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from rukh.isa.ir import FALSE, TRUE, Node, Op, Type, const, intern
 
@@ -13,6 +14,9 @@ I32, I64 = Type.I32, Type.I64
 COMMUTATIVE = {Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ}
 BITWISE = {Op.AND, Op.OR, Op.XOR}
 SHIFTS = {Op.SHL, Op.LSHR, Op.ASHR}
+
+# Whether lanes' 64-bit integers are worked on in halves. A back end that has them whole clears it.
+SPLITS = ContextVar("splits", default=True)
 
 _ON_UNSIGNED: dict[Op, Callable[..., int]] = {
     Op.ADD: operator.add,
@@ -191,7 +195,7 @@ def _half(op: Op, type: Type, value: Node) -> Node | None:
         if not upper:
             return word
         return const(I32, 0) if value.op is Op.ZEXT else build(Op.ASHR, I32, word, const(I32, 31))
-    if not value.varying:
+    if not value.varying or not SPLITS.get():
         return None
     if value.op in BITWISE or (value.op in (Op.ADD, Op.SUB, Op.MUL) and not upper):
         return build(value.op, I32, half(args[0]), half(args[1]))

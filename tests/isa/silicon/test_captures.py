@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from rukh.isa import catalog
+from rukh.settings import Settings
 from rukh.targets import TARGETS
 from tests.isa.matrix.harness import run
 from tests.isa.matrix.reference import FLOATS, A, B, C, D, Use, bits
@@ -54,6 +55,9 @@ def test_alu(open_gpu, case):
         value = floats(measured, kinds[0])
         allowed[np.isfinite(value) & (value != 0)] = ULPS.get(name, ULPS[kinds[0]])
     distance = np.maximum(got, measured) - np.minimum(got, measured)
+    if Settings.from_environment().engine == "cuda" and kinds[0][0] == "f":  # it has its own NaNs
+        narrow = (words.astype(f"u{bits(kinds[0]) // 8}") for words in (got, measured))
+        distance[np.isnan([floats(words, kinds[0]) for words in narrow]).all(0)] = 0
     assert [f"{n}: {got[n]:x}" for n in np.flatnonzero(distance > allowed)] == []
 
 

@@ -4,6 +4,7 @@ Translated code tests every guess before it relies on it, so a wrong one costs o
 """
 
 from collections.abc import Iterable, Iterator
+from contextvars import Context
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from rukh.engine.lower.stages import effect_of, in_order
 from rukh.isa.execute import traced
 from rukh.isa.form import Bound
 from rukh.isa.ir import Node, Op, Type, const
-from rukh.isa.simplify import build
+from rukh.isa.simplify import SPLITS, build
 from rukh.isa.trace import Access, Action, Space, Trace, Unsupported
 
 KERNARG_ADDRESS = 0x5A5A_5A5A_0000_0000  # stands for the real one, which varies
@@ -41,8 +42,10 @@ _NOTHING = Hint()
 
 @lru_cache(maxsize=1 << 14)
 def _traced(bound: Bound) -> Trace | None:
+    context = Context()
+    context.run(SPLITS.set, False)
     try:
-        return traced([bound])
+        return context.run(traced, [bound])
     except Unsupported:
         return None
 

@@ -32,7 +32,12 @@ class Translator(Kernel):
     ) -> None:
         super().__init__(space, target, address, descriptor)
         self.native, self._code_space = self._native, space
-        self.fixed_lds = KernelDescriptor.parse(descriptor).group_segment_fixed_size
+        self.fixed_lds = self.rounded_lds(
+            KernelDescriptor.parse(descriptor).group_segment_fixed_size
+        )
+
+    def rounded_lds(self, size: int) -> int:
+        return size + -size % int(self.native.lds_granule)
 
     @cached_property
     def _graph(self) -> Graph | str:

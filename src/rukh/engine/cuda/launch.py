@@ -56,9 +56,10 @@ class Launch:
         if dispatch.gws:
             raise Untranslatable("its launch is cooperative")
         self._kernel, self._dispatch, self._card = kernel, dispatch, kernel.space.memory.card
-        least_lds = min(kernel.fixed_lds, dispatch.lds_bytes)
+        self._lds_bytes = kernel.rounded_lds(dispatch.lds_bytes)
+        fixed_lds = kernel.fixed_lds if self._lds_bytes == kernel.fixed_lds else 0
         self._parts = [
-            (part, kernel.load(Variant.of(part.shape, kernel.wave_size, least_lds)))
+            (part, kernel.load(Variant.of(part.shape, kernel.wave_size, fixed_lds)))
             for part in _parts(tuple(dispatch.grid), tuple(dispatch.group))
         ]
         self._map: Map = kernel.space.for_card()
@@ -98,7 +99,7 @@ class Launch:
 
     def _fill_in(self) -> Parameters:
         dispatch, kernel, scalars = self._dispatch, self._kernel, self._user_scalars()
-        slot, granule = kernarg_slot(kernel.native), kernel.native.lds_granule
+        slot = kernarg_slot(kernel.native)
         kernarg = (
             dispatch.kernarg_address if slot is None else scalars[slot] | scalars[slot + 1] << 32
         )
@@ -112,7 +113,7 @@ class Launch:
             scratch=dispatch.scratch_address,
             map=self._map.table.pointer,
             mappings=len(self._map.mappings) + 1,
-            lds_bytes=-(-dispatch.lds_bytes // granule) * granule,
+            lds_bytes=self._lds_bytes,
             scratch_wave_bytes=dispatch.scratch_wave_bytes,
             user_scalars=tuple(scalars),
         )

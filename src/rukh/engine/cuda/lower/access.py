@@ -91,8 +91,8 @@ class _Span(NamedTuple):
 
 
 class Guard:
-    def __init__(self, warp: Warp, windows: Windows, least_lds: int) -> None:
-        self._warp, self._windows, self._least_lds = warp, windows, least_lds
+    def __init__(self, warp: Warp, windows: Windows, fixed_lds: int) -> None:
+        self._warp, self._windows, self._fixed_lds = warp, windows, fixed_lds
         self._spans: dict[_Span, range] = {}
         self._misses: list[str] = []
 
@@ -175,16 +175,13 @@ class Guard:
         if span.window is not None:
             first = warp.op(f"sub i64 {first}, {self._field(span, 'start')}")
             size, kind = self._field(span, "size"), "i64"
+        elif span.space is Space.LDS:
+            size = str(self._fixed_lds or warp.parameter("lds_bytes"))
         else:
-            size = warp.parameter("lds_bytes" if span.space is Space.LDS else "scratch_lane_bytes")
+            size = warp.parameter("scratch_lane_bytes")
         if length > span.unit or span.space is Space.SCRATCH:  # other sizes are multiples of it
             size = warp.op(f"call {kind} @llvm.usub.sat({kind} {size}, {kind} {length - 1})")
-        fits = warp.op(f"icmp ult {kind} {first}, {size}")
-        if span.space is not Space.LDS:
-            return fits
-        # LLVM can often prove this one, and then nothing is tested as the kernel runs.
-        surely = warp.words("icmp ult", first, max(self._least_lds - length + 1, 0))
-        return warp.either([fits, warp.both(warp.is_constant(surely), surely)])
+        return warp.op(f"icmp ult {kind} {first}, {size}")
 
 
 def kernarg_address(warp: Warp) -> str:
@@ -204,8 +201,7 @@ def _pieces(access: Access, wave_size: int) -> list[tuple[int, int, int]]:
 
 
 def _suffix(access: Access, count: int) -> str:
-    """Volatile accesses stay in order, which is what lets lanes share LDS with no barrier."""
-    space = ".volatile.shared" if access.place.space is Space.LDS else ".global"
+    space = ".shared" if access.place.space is Space.LDS else ".global"
     is_coherent = access.coherent and access.place.space is Space.GLOBAL
     vector = f".v{count}" if count > 1 else ""
     return f"{'.volatile' * is_coherent}{space}{vector}.u{8 * min(access.size, 4)}"
@@ -250,14 +246,13 @@ def each_half(
 ) -> None:
     """`act` takes a half and its data, and gives the words that it loaded."""
     warp, place = values.warp, access.place
-    # Other threads' accesses must not move across it, though to ptxas they seem unrelated.
-    is_fenced = access.action is not Action.LOAD and place.space is Space.GLOBAL
-    if is_fenced:
-        warp.effect("bar.warp.sync -1;")
+    is_shared_store = access.action is not Action.LOAD and place.space is not Space.SCRATCH
+    if is_shared_store:
+        warp.sync()
     halves = warp.halves if place.per_lane else [0]
     loaded = [act(half, [values.of(word, half) for word in access.data]) for half in halves]
-    if is_fenced:
-        warp.effect("bar.warp.sync -1;")
+    if is_shared_store:
+        warp.sync()
     for word, lanes in enumerate(zip(*loaded, strict=True)):
         values.results[access, word] = lanes
 

@@ -114,7 +114,7 @@ class Block:
         return Values(self.warp, registers or self.registers, step, trace, entry, vgprs)
 
     def _guard(self) -> Guard:
-        return Guard(self.warp, self.function.windows, self.function.variant.least_lds)
+        return Guard(self.warp, self.function.windows, self.function.variant.fixed_lds)
 
     def _instructions(self, traced: list[Instruction], guarded: Guarded, depth: int) -> bool:
         """False if the last has ended the block."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import trace_of
+from rukh.engine.cuda.hints import accesses_of, trace_of
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
 from rukh.engine.listing import Step
@@ -33,6 +33,8 @@ class Fences:
         self._variables = variables
         accesses = _global_accesses(graph.traces())
         self._communicates = any(a.coherent or _is_sampling(a) for a in accesses)
+        everything = [access for trace in graph.traces() for access in accesses_of(trace)]
+        self._reads_lds = any(access.place.space is Space.LDS for access in everything)
         self._stores = any(access.action is not Action.LOAD for access in accesses)
 
     def _get(self, warp: Warp, flag: str) -> str:
@@ -56,6 +58,12 @@ class Fences:
             self._set(warp, "sampled", TRUE)
         if Fence.ACQUIRE in trace.fences and self._communicates:
             self._fence_if(warp, "sampled")
+        if (
+            Counter.LDS in trace.waits
+            and trace.waits[Counter.LDS].node.constant == 0
+            and self._reads_lds
+        ):
+            warp.sync()  # a flag in LDS may have been read, and now what it guards will be
         if self._releases(trace):
             flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
             self._set(warp, "releasing", warp.either(flags))
@@ -127,7 +135,7 @@ class Barriers:
 
     def wait(self, warp: Warp) -> None:
         if not self.are_counted:
-            warp.effect("bar.sync 0;")
+            warp.sync("bar.sync 0;")
             return
         head, after = warp.new_label(), warp.new_label()
         warp.jump(head)

@@ -27,13 +27,13 @@ class Variant(NamedTuple):
     threads: int  # at most; the fewer, the more registers each may have
     is_full: bool  # every wave has all its lanes
     is_flat: bool  # there is one dimension
-    least_lds: int
+    fixed_lds: int  # if it has just what the kernel declares, else 0
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], wave_size: int, least_lds: int) -> "Variant":
+    def of(cls, shape: tuple[int, ...], wave_size: int, fixed_lds: int) -> "Variant":
         items = shape[0] * shape[1] * shape[2]
         threads = max(1 << (items - 1).bit_length(), 256) * WARP // wave_size
-        return cls(threads, items % wave_size == 0, items == shape[0], least_lds)
+        return cls(threads, items % wave_size == 0, items == shape[0], fixed_lds)
 
 
 def kernarg_slot(kernel: Any) -> int | None:

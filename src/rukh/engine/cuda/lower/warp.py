@@ -14,7 +14,7 @@ TRUE, FALSE = "true", "false"
 ATTRIBUTES = """
 attributes #0 = { nounwind willreturn memory(none) }
 attributes #1 = { nounwind willreturn convergent memory(none) }
-attributes #2 = { nounwind convergent }"""
+attributes #2 = { nounwind }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
@@ -60,6 +60,7 @@ class Warp(Code):
     def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
         super().__init__(numbers)
         self.wave_size = wave_size
+        self._effects, self._synced_at = 0, -1
         self.halves = range(wave_size // WARP)
         self.carries: dict[str, Carry] = {}  # by the bit or word that holds each
 
@@ -86,7 +87,18 @@ class Warp(Code):
         return self._inline(text, constraints, values, 1)
 
     def effect(self, text: str, constraints: str = "=", *values: object) -> list[str]:
+        self._effects += 1
         return self._inline(text, constraints, values, 2)
+
+    def begin(self, label: str) -> None:
+        super().begin(label)
+        self._effects += 1
+
+    def sync(self, text: str = "bar.warp.sync -1;") -> None:
+        """Keeps ptxas from moving accesses across. To it, those of other threads seem unrelated."""
+        if self._synced_at != self._effects or not text.startswith("bar.warp"):
+            self.effect(text)
+        self._synced_at = self._effects
 
     def parameter(self, field: str | int, constraint: str = "r", index: int = 0) -> str:
         offset = (offset_of(field) if isinstance(field, str) else field) + 4 * index
@@ -142,14 +154,11 @@ class Warp(Code):
     def ballot(self, bit: str) -> str:
         return self.collective("vote.sync.ballot.b32 $0, $1, -1;", "r=b", bit)[0]
 
-    def is_constant(self, bit: str) -> str:
-        return self.op(f"call i1 @llvm.is.constant(i1 {bit})")
-
     def any(self, bits: Sequence[str]) -> str:
         """The first test is for LLVM, which often finds that no thread can have the bit."""
         bit = self.either(bits)
         voted = self.collective("vote.sync.any.pred $0, $1, -1;", "b=b", bit)[0]
-        return self.select(self.is_constant(bit), bit, voted, "i1")
+        return self.select(self.op(f"call i1 @llvm.is.constant(i1 {bit})"), bit, voted, "i1")
 
     def from_thread(self, type: Type, value: str, thread: object, mode: str = "idx") -> str:
         kind = element_type(type)
