@@ -13,7 +13,7 @@ test: .venv/dev-installed tools
 
 # The long suites that hold Rukh against outside programs.
 conformance: .venv/dev-installed
-	$(BIN)/pip install --quiet --editable '.[tinygrad,triton]'
+	$(BIN)/pip install --quiet --editable '.[opencl,tinygrad,triton]'
 	scripts/install-clients
 	$(BIN)/pytest -n auto -m conformance
 

@@ -1,9 +1,5 @@
-"""What OpenCL's calls cost on Rukh, against PoCL in the same process.
-
-From the repository's root: python -m bench.opencl [GPU]
-
-Each figure is the best of several runs. PoCL works in the program's own memory, with no other
-process to ask.
+"""`python -m bench.opencl [GPU]` times calls through PyOpenCL on a gfx90a, and on PoCL 7.1 in the
+same process. Each is the best of several. PoCL works inside the program, and asks no other process.
 """
 
 import os
@@ -13,7 +9,7 @@ import sys
 import numpy as np
 
 from bench.opencl_build import POCL
-from bench.suite import best_seconds
+from bench.suite import best_seconds, show
 
 LARGE, BATCH = 64 << 20, 200
 SOURCE = "kernel void add(global int *x, int a, int b, int c) { x[get_global_id(0)] += a + b + c; }"
@@ -42,13 +38,13 @@ def measure(platform):
         queue.finish()
 
     seconds = {
-        "launch and wait": best_seconds(lambda: launch(1), 300),
-        f"each of {BATCH} launches": best_seconds(lambda: launch(BATCH), 5) / BATCH,
-        "read 4 bytes": best_seconds(lambda: cl.enqueue_copy(queue, word, counter), 300),
-        "create and release a buffer": best_seconds(lambda: cl.Buffer(context, 0, 4096), 100),
-        "map and unmap 64 MiB": best_seconds(map_large, 100),
-        "write 64 MiB": best_seconds(lambda: cl.enqueue_copy(queue, large, host), 5),
-        "read 64 MiB": best_seconds(lambda: cl.enqueue_copy(queue, host, large), 5),
+        "Launch and wait": best_seconds(lambda: launch(1), 300),
+        f"Each of {BATCH} launches": best_seconds(lambda: launch(BATCH), 5) / BATCH,
+        "Read 4 bytes": best_seconds(lambda: cl.enqueue_copy(queue, word, counter), 300),
+        "Create and release a buffer": best_seconds(lambda: cl.Buffer(context, 0, 4096), 100),
+        "Map and unmap 64 MiB": best_seconds(map_large, 100),
+        "Write 64 MiB": best_seconds(lambda: cl.enqueue_copy(queue, large, host), 5),
+        "Read 64 MiB": best_seconds(lambda: cl.enqueue_copy(queue, host, large), 5),
     }
     assert word[0] == 6 * launches and host.all()
     return seconds
@@ -59,9 +55,11 @@ def client():
 
     platforms = sorted(cl.get_platforms(), key=lambda platform: platform.name == "Rukh")
     pocl, ours = map(measure, platforms)
-    print(f"{'microseconds':30}{'PoCL':>9}{'Rukh':>9}{'ratio':>8}")
-    for name, base in pocl.items():
-        print(f"{name:30}{base * 1e6:9.1f}{ours[name] * 1e6:9.1f}{ours[name] / base:8.1f}")
+    rows = (
+        (name, f"{base * 1e6:,.1f}", f"{ours[name] * 1e6:,.0f}", f"{ours[name] / base:.1f}")
+        for name, base in pocl.items()
+    )
+    show(["Call", "PoCL, µs", "Rukh, µs", "Ratio"], rows)
 
 
 def main(gpu="gfx90a"):

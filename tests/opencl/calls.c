@@ -167,7 +167,7 @@ int main(int count, char **names) {
 #define CASE(name) \
   if (!strcmp(names[n], #name)) name(), printf("ok %s\n", #name), fflush(stdout);
     CASE(launches)
-    CASE(bad_launches) CASE(programs) CASE(bad_programs) CASE(prints) CASE(trap) CASE(fault)
+    CASE(bad_launches) CASE(programs) CASE(bad_programs) CASE(prints) CASE(trap) CASE(fault) CASE(reset)
         CASE(overrun) CASE(no_compiler) CASE(two_gpus) CASE(leaves_running) CASE(transfers)
             CASE(rectangles) CASE(maps) CASE(shared_memory) CASE(bad_memory) CASE(events)
                 CASE(out_of_order) CASE(lifetimes) CASE(threads) CASE(forks) CASE(bad_handles)

@@ -184,6 +184,15 @@ static void fault(void) {
   OK(clReleaseMemObject(data));
 }
 
+static void reset(void) {
+  cl_command_queue lost = new_queue(CL_QUEUE_PROFILING_ENABLE);
+  cl_mem data = counting();
+  cl_event event = launch(lost, scale(data, 1), N, NULL);
+  GIVES(CL_OUT_OF_RESOURCES, clFinish(lost));
+  REQUIRE(STATUS(event) < 0 && strstr(notice, "reset"));
+  OK(clReleaseMemObject(data) || clReleaseEvent(event) || clReleaseCommandQueue(lost));
+}
+
 /* It stays within the page, so only a check can see it. */
 static void overrun(void) {
   launch(queue, scale(MADE(clCreateBuffer, context, CL_MEM_COPY_HOST_PTR, 400, numbers), 1), 101,

@@ -92,7 +92,7 @@ static void lifetimes(void) {
   OK(clSetUserEventStatus(gate, CL_COMPLETE));
   OK(clWaitForEvents(1, &read));
   REQUIRE(*got == 64 && !strcmp(ends, "21"));
-  OK(clReleaseEvent(gate) || clReleaseEvent(read) || clReleaseContext(own));
+  OK(clReleaseContext(own) || clReleaseEvent(gate) || clReleaseEvent(read));
   while (!((volatile char *)ends)[2])
     usleep(1000); /* the queue's thread may be the last to let go */
   REQUIRE(!strcmp(ends, "21c"));
@@ -120,6 +120,7 @@ static void threads(void) {
 
 static void forks(void) {
   cl_mem data = counting();
+  OK(clReleaseEvent(MADE(clCreateUserEvent, context)));
   if (!fork()) {
     context = MADE(clCreateContext, NULL, 1, &device, NULL, NULL);
     queue = new_queue(0);

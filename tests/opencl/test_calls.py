@@ -1,26 +1,19 @@
 """A C program on the stock ICD loader. It checks its own results."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.clients import PATIENCE, build_opencl, rukh_run, run_cases
+from tests.support.clients import build_opencl, rukh_run, run_cases
 
 KERNELS = "launches", "bad_launches", "programs", "bad_programs", "trap"
 MEMORY = "transfers", "rectangles", "maps", "shared_memory"
-ORDER = "events", "out_of_order", "lifetimes", "threads", "forks", "bad_handles"
+ORDER = "events", "out_of_order", "threads", "forks", "bad_handles", "lifetimes"
 
 
 @pytest.fixture(scope="module")
 def program():
     return build_opencl(Path(__file__).with_name("calls.c"))
-
-
-@pytest.fixture(autouse=True)
-def no_other_platform(monkeypatch, tmp_path):
-    monkeypatch.setenv("OCL_ICD_VENDORS", str(tmp_path))
 
 
 def test_calls(program):
@@ -38,9 +31,7 @@ def test_calls_on_other_cards(program, gpu):
 def test_memory_that_the_host_cannot_see(program, tmp_path):
     machine = tmp_path / "machine.toml"
     machine.write_text('format = 1\ngpus = "gfx90a"\n[gpu]\nmem_banks.0.heap_type = 2\n')
-    command = ["rukh", "run", "--machine", machine, "--", program, *MEMORY]
-    done = subprocess.run([sys.executable, "-m", *command], capture_output=True, timeout=PATIENCE)
-    assert done.stdout.split()[1::2] == [name.encode() for name in MEMORY], done.stderr
+    run_cases(machine, program, *MEMORY)
 
 
 def test_a_context_of_two_kinds_of_gpu(program):
@@ -51,6 +42,11 @@ def test_a_fault_fails_its_event_and_is_explained(program):
     done = rukh_run("gfx90a", program, "fault")
     assert (done.returncode, done.stdout) == (0, "ok fault\n"), done.stderr
     assert "0 bytes past the end of a 4096-byte allocation\n  kernel scale," in done.stderr
+
+
+@pytest.mark.conformance
+def test_a_reset_fails_commands(program):
+    run_cases("gfx90a", program, "reset", options=("--inject", "reset:dispatch=1"))
 
 
 def test_checks_know_a_buffer_s_exact_size(program):

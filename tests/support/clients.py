@@ -67,7 +67,9 @@ def _build(source, command):
 
 
 def rukh_run_command(gpus, *command, options=()):
-    return [sys.executable, "-m", "rukh", "run", "--gpu", gpus, *options, "--", *map(str, command)]
+    """`gpus` is a list of cards, or the path of a machine file."""
+    machine = ("--machine", str(gpus)) if isinstance(gpus, Path) else ("--gpu", gpus)
+    return [sys.executable, "-m", "rukh", "run", *machine, *options, "--", *map(str, command)]
 
 
 def rukh_run(gpus, *command, options=(), stdin="", **environment):

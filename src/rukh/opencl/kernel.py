@@ -65,7 +65,8 @@ class Kernel(Shared):
                 value = value.address.to_bytes(8, "little")
             elif isinstance(value, int):
                 start = lds + -lds % argument.pointee_align
-                value, lds = (start & 0xFFFFFFFF).to_bytes(4, "little"), start + value
+                lds = start + value
+                value = (start & 0xFFFFFFFF).to_bytes(4, "little")
             if value:
                 data[argument.offset : argument.offset + argument.size] = value
         return data, lds

@@ -125,8 +125,10 @@ class Program(Shared):
     ) -> None:
         require(set(devices) <= set(self.builds), cl.INVALID_DEVICE)
         require(not self.kernels and self._building.acquire(blocking=False), cl.INVALID_OPERATION)
-        errors = {compiler.OptionError: bad_options}
-        errors[compiler.NoCompilerError] = cl.COMPILER_NOT_AVAILABLE
+        errors: dict[type, int] = {
+            compiler.OptionError: bad_options,
+            compiler.NoCompilerError: cl.COMPILER_NOT_AVAILABLE,
+        }
         made: dict[str, compiler.Program] = {}  # from source, by target
         failure = None
         try:

@@ -201,16 +201,18 @@ def _language(target: str) -> Answers:
     }
 
 
+def describe(device: Device, product: str) -> Answers:
+    agent = device.agent
+    parts = _identity(agent, product), _execution(agent), _memory(device), _language(agent.name)
+    return {name: answer for part in (*parts, _ABSENT) for name, answer in part.items()}
+
+
 def clGetDeviceInfo(caller: Caller, device: Device, query: Query) -> None:
-    session, agent = caller.session, device.agent
+    session = caller.session
     if device not in session.device_answers:
         session.device_answers[device] = {
             cl.DEVICE_PLATFORM: caller.handles(session.platform),
-            **_identity(agent, session.products[agent.node.gpu_id]),
-            **_execution(agent),
-            **_memory(device),
-            **_language(agent.name),
-            **_ABSENT,
+            **describe(device, session.products[device.agent.node.gpu_id]),
         }
     caller.answer(query, session.device_answers[device])
 

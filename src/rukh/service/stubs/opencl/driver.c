@@ -1,5 +1,6 @@
 /* The installable client driver. The service answers every function but those that programs call
  * many times for each launch: counting references, and setting arguments. */
+#include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -13,8 +14,16 @@ const u64 stub_unreachable = (u64)CL_PLATFORM_NOT_FOUND_KHR << RUKH_CL_ERROR_SHI
 
 static rukh_cl_object objects[RUKH_CL_OBJECTS];
 
-/* Nothing can tell when an event is freed, so the news rides on the next call. */
+/* The news that an event is released rides on the next call. A program could tell only if the event
+ * was the last to hold a context, so this stops once a context has been released. */
 static u64 dropped_event;
+static _Atomic bool has_dropped_a_context;
+
+static void forget_dropped_event(void) { dropped_event = 0; }
+
+__attribute__((constructor)) static void set_up(void) {
+  pthread_atfork(NULL, NULL, forget_dropped_event);
+}
 
 static u64 forward(const char *name, u64 *arguments) {
   arguments[RUKH_STUB_ARGUMENTS - 1] = __atomic_exchange_n(&dropped_event, 0, ORDER);
@@ -48,7 +57,8 @@ static bool release(rukh_cl_object *object) {
     continue;
   if (seen == 1) {
     u64 dropped = (u64)object;
-    if (object->kind == RUKH_CL_EVENT)
+    if (object->kind == RUKH_CL_CONTEXT) has_dropped_a_context = true;
+    if (object->kind == RUKH_CL_EVENT && !has_dropped_a_context)
       dropped = __atomic_exchange_n(&dropped_event, dropped, ORDER);
     if (dropped) CALL("rukh_drop", dropped);
   }

@@ -1,0 +1,108 @@
+"""Finding the platform and its devices, as clinfo does."""
+
+import copy
+import re
+import sys
+from importlib import resources
+
+import numpy as np
+import pytest
+
+from rukh.hsa import PoolFlags
+from rukh.opencl import cl
+from rukh.opencl.buffer import Buffer
+from rukh.opencl.platform import Context, Platform
+from rukh.service.opencl.devices import describe
+from tests.support.clients import rukh_run
+
+PROFILES = [path.name[:-5] for path in resources.files("rukh.vgpu").joinpath("profiles").iterdir()]
+NO_BUILDS = {"RUKH_CLANG": "/nowhere"}  # clinfo builds a kernel for each device that can
+
+
+def devices(done):
+    """The names that a clean run of clinfo has listed. It puts errors in angle brackets."""
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert re.findall("<.*>", done.stdout) == []
+    assert re.search(r"Number of platforms +1\n  Platform Name +Rukh\n", done.stdout)
+    return re.findall(r"^  Device Name +(\S+)", done.stdout, re.MULTILINE)
+
+
+def test_an_apu_is_one_device():
+    done = rukh_run("raven", "clinfo")
+    assert devices(done) == ["gfx902:xnack-"]
+    assert re.search(r"Unified memory for Host and Device +Yes", done.stdout)
+    assert re.search(r"size multiple \(kernel\) +64", done.stdout)
+
+
+def test_every_product():
+    products = sorted(set(PROFILES) - {"bare", "raven"})
+    done = rukh_run(",".join(products), "clinfo", **NO_BUILDS)
+    # The runtime skips a wx2100, for its doorbells.
+    assert [name.split(":")[0] for name in devices(done)] == [
+        *("gfx908", "gfx90a", "gfx942", "gfx950", "gfx906", "gfx1100", "gfx1201", "gfx1010")
+    ]
+    # AMD's data sheets give these, and its runtime counts an RDNA card's in pairs.
+    units = re.findall(r"Max compute units +(\d+)", done.stdout)
+    assert list(map(int, units)) == [120, 104, 304, 256, 60, 96 // 2, 64 // 2, 36 // 2]
+
+
+def test_no_gpu():
+    assert devices(rukh_run("gfx90a", "clinfo", ROCR_VISIBLE_DEVICES="")) == []
+
+
+def test_no_memory_on_the_host(tmp_path):
+    machine = tmp_path / "machine.toml"
+    machine.write_text('format = 1\ngpus = "gfx90a"\n[node.0]\nmem_banks.0.size_in_bytes = 1\n')
+    done = rukh_run(machine, "clinfo")
+    assert (done.returncode, done.stdout.split()[:4]) == (0, ["Number", "of", "platforms", "0"])
+    assert "on the host, which has 0" in done.stderr
+
+
+def test_the_system_s_other_drivers_stay_listed(tmp_path):
+    (tmp_path / "other.icd").write_text("libother.so\n")
+    script = 'cd "$OCL_ICD_VENDORS" && ls && cat other.icd'
+    done = rukh_run("gfx90a", "sh", "-c", script, OCL_ICD_VENDORS=str(tmp_path))
+    assert done.stdout.split() == ["other.icd", "rukh.icd", "libother.so"]
+
+
+def test_no_caches_links_or_memory_of_its_own(start):
+    def strip(nodes):
+        for entries in (
+            nodes[1].mem_banks,
+            *(n.caches for n in nodes),
+            *(n.io_links for n in nodes),
+        ):
+            entries.clear()
+
+    (device,) = Platform(start("gfx90a", strip), print).devices
+    answers = describe(device, "")
+    numbers = [
+        int.from_bytes(answers[name], sys.byteorder)
+        for name in (cl.DEVICE_GLOBAL_MEM_CACHE_SIZE, cl.DEVICE_HOST_UNIFIED_MEMORY)
+    ]
+    assert numbers == [0, 1]
+
+
+def home_of(runtime, flags, pointer=0):
+    """The pool of a new buffer's memory."""
+    platform = Platform(runtime, print)
+    buffer = Buffer.create(Context(platform, platform.devices, (), print), flags, 64, pointer)
+    return runtime.memory.find(buffer.address).pool
+
+
+@pytest.mark.parametrize(("distances", "nearest"), [((52, 20), 1), ((20, 20), 0), ((), 0)])
+def test_host_memory_is_the_nearest_cpu_s(start, distances, nearest):
+    def second_socket(nodes):
+        nodes.append(copy.deepcopy(nodes[0]))
+        links = zip((0, 2), distances, strict=False)
+        nodes[1].io_links = [{"node_to": node, "weight": weight} for node, weight in links]
+
+    runtime = start("gfx90a", second_socket)
+    assert home_of(runtime, cl.MEM_ALLOC_HOST_PTR).owner is runtime.cpus[nearest]
+    assert home_of(runtime, 0).owner is runtime.gpus[0]
+
+
+def test_an_apu_locks_memory_into_its_fine_grained_pool(start):
+    runtime, array = start("raven"), np.zeros(64, np.uint8)
+    pool = home_of(runtime, cl.MEM_USE_HOST_PTR, array.ctypes.data)
+    assert (pool.owner, pool.flags) == (runtime.cpus[0], PoolFlags.FINE_GRAINED)
