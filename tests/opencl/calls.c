@@ -156,6 +156,17 @@ static char *build_log(cl_program program) {
 #include "calls_memory.h"
 #include "calls_order.h"
 
+#define CASE(name) {#name, name}
+static const struct {
+  const char *name;
+  void (*run)(void);
+} CASES[] = {CASE(launches),   CASE(bad_launches), CASE(programs),     CASE(bad_programs),
+             CASE(prints),     CASE(trap),         CASE(fault),        CASE(reset),
+             CASE(overrun),    CASE(no_compiler),  CASE(two_gpus),     CASE(leaves_running),
+             CASE(transfers),  CASE(rectangles),   CASE(maps),         CASE(shared_memory),
+             CASE(bad_memory), CASE(events),       CASE(out_of_order), CASE(lifetimes),
+             CASE(threads),    CASE(forks),        CASE(bad_handles)};
+
 int main(int count, char **names) {
   for (int n = 0; n < N; n++) numbers[n] = n;
   OK(clGetPlatformIDs(1, &platform, NULL));
@@ -164,12 +175,10 @@ int main(int count, char **names) {
   context = MADE(clCreateContext, NULL, device_count, devices, note, notice);
   queue = new_queue(0);
   for (int n = 1; n < count; n++) {
-#define CASE(name) \
-  if (!strcmp(names[n], #name)) name(), printf("ok %s\n", #name), fflush(stdout);
-    CASE(launches)
-    CASE(bad_launches) CASE(programs) CASE(bad_programs) CASE(prints) CASE(trap) CASE(fault) CASE(reset)
-        CASE(overrun) CASE(no_compiler) CASE(two_gpus) CASE(leaves_running) CASE(transfers)
-            CASE(rectangles) CASE(maps) CASE(shared_memory) CASE(bad_memory) CASE(events)
-                CASE(out_of_order) CASE(lifetimes) CASE(threads) CASE(forks) CASE(bad_handles)
+    int at = 0;
+    while (strcmp(CASES[at].name, names[n])) at++;
+    CASES[at].run();
+    printf("ok %s\n", names[n]);
+    fflush(stdout);
   }
 }

@@ -92,8 +92,8 @@ static void programs(void) {
       "MORE; }");
   int builds = 0;
   OK(clCompileProgram(part, 0, NULL, NULL, 0, NULL, NULL, count_build, &builds));
-  OK(clCompileProgram(user, 0, NULL, "-DMORE=5 -cl-kernel-arg-info", 1, &header, (const char *[]){"a/twice.h"}, NULL,
-                      NULL));
+  OK(clCompileProgram(user, 0, NULL, "-DMORE=5 -cl-kernel-arg-info", 1, &header,
+                      (const char *[]){"a/twice.h"}, NULL, NULL));
   cl_program library =
       MADE(clLinkProgram, context, 0, NULL, "-create-library", 1, &part, count_build, &builds);
   GIVES(CL_PROGRAM_BINARY_TYPE_LIBRARY,
