@@ -32,7 +32,7 @@ def pyopencl_tests(tmp_path_factory):
 @pytest.mark.parametrize("suite", ["array", "clmath", "algorithm"])
 def test_pyopencl(pyopencl_tests, suite, gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("PYOPENCL_TEST", "rukh")
-    monkeypatch.setenv("PYOPENCL_NO_CACHE", "1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     report = tmp_path / "report.xml"
     command = sys.executable, "-m", "pytest", f"--junitxml={report}", f"test_{suite}.py"
     subprocess.run(

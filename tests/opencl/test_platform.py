@@ -74,7 +74,7 @@ def test_no_caches_links_or_memory_of_its_own(start):
         ):
             entries.clear()
 
-    (device,) = Platform(start("gfx90a", strip), print).devices
+    (device,) = Platform(start("gfx90a", strip), print, print).devices
     answers = describe(device, "")
     numbers = [
         int.from_bytes(answers[name], sys.byteorder)
@@ -85,7 +85,7 @@ def test_no_caches_links_or_memory_of_its_own(start):
 
 def home_of(runtime, flags, pointer=0):
     """The pool of a new buffer's memory."""
-    platform = Platform(runtime, print)
+    platform = Platform(runtime, print, print)
     buffer = Buffer.create(Context(platform, platform.devices, (), print), flags, 64, pointer)
     return runtime.memory.find(buffer.address).pool
 

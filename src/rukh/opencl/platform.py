@@ -27,12 +27,17 @@ class Device:
 
 
 class Platform:
-    """One process's. `output` takes what kernels print."""
+    """One process's. `output` takes what kernels print, and `say` diagnostics."""
 
     def __init__(
-        self, runtime: Runtime, output: Callable[[bytes], None], watcher: Watcher | None = None
+        self,
+        runtime: Runtime,
+        output: Callable[[bytes], None],
+        say: Callable[[str], None],
+        watcher: Watcher | None = None,
     ) -> None:
-        self.runtime, self.output, self.heap = runtime, output, Heap(runtime, watcher)
+        self.runtime, self.output, self.say = runtime, output, say
+        self.heap = Heap(runtime, watcher)
         self.devices = [Device(agent) for agent in runtime.gpus]
         self.lock = threading.RLock()  # of every event and queue
         self.settled = threading.Condition(self.lock)  # an event has ended

@@ -180,7 +180,9 @@ class CommandQueue(Shared):
         try:
             work()
         except (RukhError, OSError) as error:
-            self.context.notify(str(error))
+            if not self._platform.closed:  # a program that does not block may never ask
+                self._platform.say(f"an OpenCL command failed: {error}")
+                self.context.notify(str(error))
             if isinstance(error, HsaError) and error.status is Status.INVALID_ARGUMENT:
                 return cl.INVALID_VALUE
             return error.code if isinstance(error, OpenClError) else cl.OUT_OF_RESOURCES
@@ -254,9 +256,12 @@ class CommandQueue(Shared):
     def _land(self) -> None:
         """Ends the oldest launch, unless there is news before it has finished."""
         entry, stream = self._flying[0], self._stream
+        stopped = False
         if stream and not stream.wait(entry.launches, self._news.is_set):
             if not stream.failure and not self._is_lost():
                 return
+            stopped = stream.finished < entry.launches  # or it was a later one that failed
+        if stream and stopped:
             if not self._failed and not self._platform.closed:
                 cause = stream.failure or self._runtime.fault_of(self.device.agent)
                 self.context.notify(f"a kernel failed on the {self.device.agent.name}: {cause}")

@@ -67,11 +67,12 @@ class Session:
         program: foreign.Program,
         worker: Thread,
         products: Mapping[int, str],
+        say: Callable[[str], None],
         watcher: Watcher | None,
     ) -> None:
         """`worker` runs the errands of queues' threads. `products` has names by gpu_id."""
         self.program, self.products, self._worker = program, products, worker
-        self.platform = Platform(runtime, self._print, watcher)
+        self.platform = Platform(runtime, self._print, say, watcher)
         self.callers = threading.local()  # has `thread` on one that is answering a call
         self.blocks = Blocks(program)
         self.arguments: dict[Kernel, ArgumentBlock] = {}

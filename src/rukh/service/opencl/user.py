@@ -81,10 +81,14 @@ class OpenClUser(User):
         return int(address | code << lib.RUKH_CL_ERROR_SHIFT)
 
     def _explain(self, name: str, error: RukhError) -> None:
-        """Says once what an error's code alone cannot."""
-        if str(error) and str(error) not in self._said:
-            self._said.add(str(error))
-            self.service.say(f"{name}: {str(error).strip()}")
+        if str(error):
+            self._say(f"{name}: {str(error).strip()}")
+
+    def _say(self, message: str) -> None:
+        """Once, since a program may try again and again."""
+        if message not in self._said:
+            self._said.add(message)
+            self.service.say(message)
 
     def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
         session = self._session or self._start(thread)
@@ -116,7 +120,7 @@ class OpenClUser(User):
                 products = {gpu.gpu_id: gpu.profile.product for gpu in self.service.machine.gpus}
                 checks = self.service.driver.checks
                 checker = checks.checker(self.program.pid) if checks else None
-                self._session = Session(runtime, self.program, worker, products, checker)
+                self._session = Session(runtime, self.program, worker, products, self._say, checker)
                 teardown.callback(self._session.platform.close)
                 self._teardown = teardown.pop_all()
             return self._session
