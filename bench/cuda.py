@@ -21,12 +21,12 @@ from rukh.engine.cuda.driver import open_card
 from tests.support.toolchain import compile_opencl
 
 TARGETS = ("gfx942", "gfx1100")
-LAUNCHES, RUNS = 5, 5
+LAUNCHES, RUNS = 10, 5
 LEAST_SECONDS = 0.004  # that a native launch is scaled up to take
 KERNELS_GOAL, MATMUL_GOAL = 1.5, 5
 SIZE = 4096
 # Tile, depth and warps. Each side has the best of these.
-TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)] + [(256, 32, 8)]
+TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)]
 
 # OpenCL C as CUDA, as far as the suites use it.
 PRELUDE = """

@@ -2,6 +2,7 @@
 
 from ctypes import Structure, c_uint8, c_uint32, c_uint64, sizeof
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 from rukh.isa.trace import Space
@@ -38,6 +39,7 @@ class Parameters(Structure):
     )
 
 
+@cache
 def offsets(layout: type[Structure]) -> dict[str, int]:
     return {name: getattr(layout, name).offset for name, *_ in layout._fields_}
 

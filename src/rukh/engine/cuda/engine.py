@@ -50,13 +50,13 @@ class CudaEngine(Engine):
         super().__init__(settings)
         self._on_fallback = on_fallback
         self._messages, self._pipe = os.pipe()
-        self._relay = ffi.new("rukh_relay *")
-        lib.rukh_relay_init(self._relay, self.native, self._pipe)
-        self.executor = int(ffi.cast("uintptr_t", self._relay))
+        self.relay = ffi.new("rukh_relay *")
+        lib.rukh_relay_init(self.relay, self.native, self._pipe)
+        self.executor = int(ffi.cast("uintptr_t", self.relay))
         self._jobs: dict[Any, _Job] = {}
         self._seats: set[Seat] = set()  # those in use
         self._reading, self._changed = threading.Lock(), threading.Condition()
-        self._idle, self._is_closed = 1, False
+        self._idle, self._is_answering, self._is_closed = 1, False, False
         self._threads: list[threading.Thread] = []
         self._start(self._work)
         self._start(self._answer)
@@ -105,16 +105,16 @@ class CudaEngine(Engine):
 
     def _work(self) -> None:
         while job := self._next_job():
-            dispatch = job.dispatch
-            self._run(job, ffi.from_handle(dispatch.kernel.handle))
+            self._run(job)
+            while lib.rukh_relay_finish(self.relay, job.dispatch):  # the queue's next
+                self._run(job)
             with self._changed:
-                del self._jobs[dispatch]
+                if self._jobs.get(job.dispatch) is job:
+                    del self._jobs[job.dispatch]
                 self._idle += 1
-            dispatch.done(dispatch)
-            self._relay.cpu.wake(self._relay.cpu)
 
-    def _run(self, job: _Job, kernel: CudaKernel) -> None:
-        dispatch = job.dispatch
+    def _run(self, job: _Job) -> None:
+        dispatch, kernel = job.dispatch, ffi.from_handle(job.dispatch.kernel.handle)
         dispatch.outcome, dispatch.instructions = Outcome.COMPLETED, 0
         try:
             try:
@@ -126,7 +126,7 @@ class CudaEngine(Engine):
                 with self.memory.held(on_card=False):
                     self._run_on_cpu(job)
             else:
-                with self.memory.held(on_card=True), self.memory.running():
+                with self.memory.held(on_card=True):
                     self._run_on_card(job, kernel, launch)
         except Exception as error:  # the dispatch must end, or whoever waits for it would hang
             kernel.failure = str(error) if isinstance(error, RukhError) else traceback.format_exc()
@@ -140,14 +140,15 @@ class CudaEngine(Engine):
         return not job.is_cancelled
 
     def _run_on_cpu(self, job: _Job) -> None:
-        dispatch, cpu, ended = job.dispatch, self._relay.cpu, os.eventfd(0)
+        dispatch, cpu, ended = job.dispatch, self.relay.cpu, os.eventfd(0)
         done = ffi.cast("void *", dispatch.done)
         with self._changed:
             if has_begun := self._begin(job, lambda: cpu.cancel(cpu, dispatch)):
-                lib.rukh_relay_back(self._relay, dispatch, ended)
+                lib.rukh_relay_back(self.relay, dispatch, ended)
         if has_begun:
             os.eventfd_read(ended)
         os.close(ended)
+        job.cancel = None
         dispatch.done = done
 
     def _run_on_card(self, job: _Job, kernel: CudaKernel, launch: Launch) -> None:
@@ -159,7 +160,9 @@ class CudaEngine(Engine):
             seat.begin(kernel, job.dispatch)
             has_begun = self._begin(job, seat.cancel)
             self._seats.add(seat)
-            self._changed.notify()
+            if not self._is_answering:
+                self._is_answering = True
+                self._changed.notify()
         try:
             if has_begun:
                 launch.run(seat)
@@ -174,7 +177,8 @@ class CudaEngine(Engine):
         last_asked = 0.0
         while not self._is_closed:
             with self._changed:
-                self._changed.wait_for(lambda: self._seats or self._is_closed)
+                self._changed.wait_for(lambda: self._is_answering or self._is_closed)
+                self._is_answering = bool(self._seats)
                 seats = list(self._seats)
             if sum(map(Seat.answer, seats)):
                 last_asked = time.monotonic()

@@ -14,7 +14,7 @@ from rukh.engine.cuda import ptx
 from rukh.engine.cuda.graph import Graph, Untranslatable
 from rukh.engine.cuda.hints import trace_of
 from rukh.engine.cuda.lower.function import Function, Translation
-from rukh.engine.cuda.lower.start import Variant, first_hints
+from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
 from rukh.engine.space import AddressSpace
@@ -69,6 +69,10 @@ class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
         super().__init__(space, target, address, descriptor)
         self.space = space
+        self.user_sources, self.kernarg_slot = (
+            list(self.native.user_sources),
+            kernarg_slot(self.native),
+        )
         self.failure = ""  # what a fault's own fields cannot say
         self._loaded: dict[Variant, Loaded] = {}
 

@@ -68,6 +68,7 @@ class Loop(NamedTuple):
     distance: Node  # between the two, as the first round compares them
     step: int
     is_exact: bool  # whether it surely ends by the round in which they are equal
+    is_known: bool  # and not before
 
     def strides(self, unknown: int) -> Iterator[tuple[Access, int]]:
         """The accesses that move by a constant in each round, and use no `unknown` register."""
@@ -145,5 +146,5 @@ def counted_loop(steps: list[Step]) -> Loop | None:
             step = _amount(increment[1])
             distance = build(Op.SUB, Type.I32, *((limit, moving) if step > 0 else (moving, limit)))
             is_exact = test.args[0].type is Type.I32 and is_negated == (test.op is Op.EQ)
-            return Loop(steps, trace, distance, abs(step), is_exact)
+            return Loop(steps, trace, distance, abs(step), is_exact, is_exact and is_negated)
     return None

@@ -48,8 +48,8 @@ class Memory:
             while self.when_idle and not self._kernels:
                 self.when_idle.popleft()()
 
-    def register(self, host_address: int, size: int) -> int | None:
-        """The card's pointer to host pages. None if it cannot have one, for now."""
+    def register(self, host_address: int, size: int) -> int:
+        """The card's pointer to host pages. Null if it cannot have one, for now."""
         with self._changed:
             users, pointer = self._registered.get((host_address, size), (0, 0))
             if not users:
@@ -57,7 +57,7 @@ class Memory:
                 try:
                     pointer = self.card.register(host_address, size)
                 except CudaError:
-                    return None
+                    return 0
             self._registered[host_address, size] = users + 1, pointer
             return pointer
 
@@ -72,30 +72,22 @@ class Memory:
 
     @contextmanager
     def held(self, on_card: bool | None = None) -> Iterator[bool]:
-        """Keeps VRAM on one side, and says whether that is the card. With None either will do."""
+        """Keeps VRAM on one side, and says whether that is the card. A kernel names its side, and
+        for a copy either will do."""
         with self._changed:
-            if on_card is not None:
+            if on_card not in (None, self._is_on_card):
                 self._changed.wait_for(lambda: self._is_on_card == on_card or not self._users)
                 if self._is_on_card != on_card:
-                    self._move(on_card)
+                    self._move(bool(on_card))
             self._users += 1
+            self._kernels += bool(on_card)
         try:
             yield self._is_on_card
         finally:
             with self._changed:
                 self._users -= 1
+                self._kernels -= bool(on_card)
                 self._changed.notify_all()
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        """While a kernel is on the card."""
-        with self._changed:
-            self._kernels += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._kernels -= 1
 
     def _move(self, to_card: bool) -> None:
         for host_address, buffer in list(self.vram.items()):

@@ -3,7 +3,7 @@
 import bisect
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from rukh.engine._native import ffi, lib
@@ -18,27 +18,38 @@ if TYPE_CHECKING:
     from rukh.engine.cuda.engine import CudaEngine
 
 _STAGED_BYTES = 16 << 20
+_START = attrgetter("start")
 
 
-@dataclass(eq=False)
+NO_WINDOW = bytes(Window())
+
+
 class Mapping:
-    start: int
-    size: int
-    host_address: int
-    permission: Permission
-    buffer: Buffer | None  # if it is VRAM
-    is_remote: bool
-    registered: int | None = None  # the card's pointer to the host's pages
+    def __init__(
+        self, start: int, size: int, host_address: int, permission: Permission, is_remote: bool
+    ) -> None:
+        self.start, self.size, self.host_address = start, size, host_address
+        self.permission, self.is_writable = permission, Permission.WRITE in permission
+        self.is_remote = is_remote
+        self.buffer: Buffer | None = None  # if it is VRAM
+        self.reach_at(0)
 
-    def window(self) -> Window:
+    def reach_at(self, pointer: int) -> None:
         """The card's atomics are not atomic to the host, so it does them only on its own memory."""
-        requests = []
-        if self.buffer or self.registered:
-            requests = [Request.LOAD]
-            if Permission.WRITE in self.permission:
-                requests += [Request.STORE, *[Request.LOCATE] * bool(self.buffer)]
-        pointer = self.buffer.pointer if self.buffer else self.registered or 0
-        return Window(self.start, self.size, pointer, sum(1 << each for each in requests))
+        writes = [Request.STORE, Request.LOCATE] if self.buffer else [Request.STORE]
+        requests = [Request.LOAD, *(writes if self.is_writable else [])] if pointer else []
+        self.pointer, self._requests = pointer, sum(1 << request for request in requests)
+        self.window = bytes(Window(self.start, self.size, pointer, self._requests))
+
+    def allows(self, request: Request) -> bool:
+        """Whether the card can do that by itself."""
+        return bool(self._requests >> request & 1)
+
+
+def find(mappings: list[Mapping], address: int) -> Mapping | None:
+    index = bisect.bisect(mappings, address, key=_START)
+    found = mappings[index - 1] if index else None
+    return found if found and address < found.start + found.size else None
 
 
 class Map(NamedTuple):
@@ -47,11 +58,8 @@ class Map(NamedTuple):
     table: Buffer
     mappings: list[Mapping]
 
-
-def find(mappings: list[Mapping], address: int) -> Mapping | None:
-    index = bisect.bisect(mappings, address, key=lambda mapping: mapping.start)
-    found = mappings[index - 1] if index else None
-    return found if found and address < found.start + found.size else None
+    def find(self, address: int) -> Mapping | None:
+        return find(self.mappings, address)
 
 
 def _address_of(buffer: object) -> int:
@@ -64,6 +72,7 @@ class CudaSpace(AddressSpace):
     def __init__(self, engine: "CudaEngine") -> None:
         super().__init__(engine)
         self.memory, self._card = engine.memory, engine.memory.card
+        self._relay = engine.relay
         self._mappings: list[Mapping] = []  # sorted; replaced, never changed
         self._map: Map | None = None
         self._changing = threading.Lock()
@@ -77,19 +86,22 @@ class CudaSpace(AddressSpace):
         remote: RemoteMemory | None = None,
     ) -> None:
         super().map(address, size, host_address, permission, remote)
-        buffer = None if remote else self.memory.vram.get(host_address)
-        added = Mapping(address, size, host_address, permission, buffer, bool(remote))
+        added = Mapping(address, size, host_address, permission, bool(remote))
+        added.buffer = None if remote else self.memory.vram.get(host_address)
+        if added.buffer:
+            added.reach_at(added.buffer.pointer)
         with self._changing:
-            self._mappings = sorted([*self._mappings, added], key=lambda mapping: mapping.start)
+            self._mappings = sorted([*self._mappings, added], key=_START)
             self._map = None
 
     def unmap(self, address: int) -> None:
         super().unmap(address)
+        lib.rukh_relay_settle(self._relay)
         with self._changing:
             removed = find(self._mappings, address)
             self._mappings = [mapping for mapping in self._mappings if mapping is not removed]
             self._map = None
-        if removed and removed.registered:
+        if removed and removed.pointer and not removed.buffer:
             self.memory.unregister(removed.host_address, removed.size)
 
     def for_card(self) -> Map:
@@ -97,9 +109,9 @@ class CudaSpace(AddressSpace):
         with self._changing:
             if self._map is None:
                 for each in self._mappings:
-                    if not (each.buffer or each.is_remote or each.registered):
-                        each.registered = self.memory.register(each.host_address, each.size)
-                windows = b"".join(map(bytes, [Window(), *map(Mapping.window, self._mappings)]))
+                    if not (each.pointer or each.is_remote):
+                        each.reach_at(self.memory.register(each.host_address, each.size))
+                windows = b"".join([NO_WINDOW, *(each.window for each in self._mappings)])
                 self._map = Map(Buffer(self.memory, len(windows)), self._mappings)
                 self._card.write(self._map.table.pointer, windows)
             return self._map
@@ -118,6 +130,9 @@ class CudaSpace(AddressSpace):
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
+        first = find(self._mappings, address)
+        if first and not first.buffer and address + size <= first.start + first.size:
+            return super().read_some(address, size, permission)
         with self.memory.held() as on_card:
             for mapping, offset, length in self._pieces(address, size * on_card, permission):
                 if mapping.buffer:
@@ -142,7 +157,7 @@ class CudaSpace(AddressSpace):
         with self.memory.held() as on_card:
             while size:
                 origin, target = find(self._mappings, source), find(self._mappings, destination)
-                if not (on_card and origin and target and Permission.WRITE in target.permission):
+                if not (on_card and origin and target and target.is_writable):
                     return super().move(destination, source, size)  # which reports any fault
                 room = origin.start + origin.size - source, target.start + target.size - destination
                 length = min(size, *room)
@@ -162,7 +177,7 @@ class CudaSpace(AddressSpace):
             - mapping.start
             for mapping, at in ((target, destination), (origin, source))
         )
-        if all(each.buffer or each.registered for each in (target, origin)):
+        if target.pointer and origin.pointer:
             self._card.copy(to, start, size)
             return
         # Even this process's pages are staged: the driver refuses a range that is pinned in part.
@@ -192,7 +207,7 @@ class CudaSpace(AddressSpace):
     def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
         """Compares and swaps in the host's memory, and gives what was there."""
         value, found = ffi.new("uint64_t *", expected), find(self._mappings, address)
-        if found and found.buffer and not address % size and Permission.WRITE in found.permission:
+        if found and found.buffer and not address % size and found.is_writable:
             raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
         if not lib.rukh_space_exchange(self.native, address, size, value, desired):
             raise Unmapped(address, Permission.WRITE)

@@ -229,6 +229,10 @@ typedef struct {
 } rukh_message;
 
 void rukh_relay_init(rukh_relay *, rukh_engine *, int pipe);
+/* Calls `done` and polls. True if that has submitted the same `rukh_dispatch` again, which then does
+ * not go through the pipe. */
+int rukh_relay_finish(rukh_relay *, rukh_dispatch *);
+void rukh_relay_settle(rukh_relay *); /* waits for such a poll, which unmapping does not */
 /* Submits to the CPU after all, with a `done` that only writes to the eventfd. */
 void rukh_relay_back(rukh_relay *, rukh_dispatch *, int event);
 

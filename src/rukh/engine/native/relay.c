@@ -12,8 +12,13 @@ static void send_message(rukh_executor *executor, rukh_message message) {
     if (errno != EINTR) abort(); /* its reader outlives every queue */
 }
 
+static _Thread_local rukh_dispatch *awaited; /* by this thread, in `rukh_relay_finish` */
+
 static void submit(rukh_executor *executor, rukh_dispatch *dispatch) {
-  send_message(executor, (rukh_message){dispatch, false});
+  if (dispatch == awaited)
+    awaited = NULL;
+  else
+    send_message(executor, (rukh_message){dispatch, false});
 }
 
 static void cancel(rukh_executor *executor, rukh_dispatch *dispatch) {
@@ -36,6 +41,24 @@ void rukh_relay_init(rukh_relay *relay, rukh_engine *e, int pipe) {
   relay->executor.cancel = cancel;
   relay->executor.set_poller = set_poller;
   relay->executor.wake = wake;
+}
+
+int rukh_relay_finish(rukh_relay *relay, rukh_dispatch *dispatch) {
+  rukh_engine *e = (rukh_engine *)relay->cpu;
+  pthread_mutex_lock(&e->poll_lock);
+  dispatch->done(awaited = dispatch);
+  if (e->poll) e->poll(e->poll_argument);
+  bool is_back = !awaited;
+  awaited = NULL;
+  pthread_mutex_unlock(&e->poll_lock);
+  if (!is_back) relay->cpu->wake(relay->cpu);
+  return is_back;
+}
+
+void rukh_relay_settle(rukh_relay *relay) {
+  rukh_engine *e = (rukh_engine *)relay->cpu;
+  pthread_mutex_lock(&e->poll_lock);
+  pthread_mutex_unlock(&e->poll_lock);
 }
 
 static void post(rukh_dispatch *dispatch) { eventfd_write((intptr_t)dispatch->engine_state, 1); }

@@ -46,6 +46,8 @@ def _narrowed(
     codes = []
     for value in values:
         x = _times(value.to(F32), scale, -1)
+        signed = F32.from_bits(abs(x).bits() | value.sign().to(U32) << 31)  # even if it is NaN
+        x = select(is_finite(scale), signed, x)
         if saturate:
             overflowed = is_finite(value.to(F32)) & (abs(x) == math.inf)
             x = select(overflowed, F32(largest(F32)).copysign(x), x)

@@ -25,6 +25,7 @@ class Pointer(NamedTuple):
 
     value: str  # into shared memory an i32, else an i64
     mask: str
+    loaded: Sequence[str] = ()  # if the load has been made already
 
 
 class Windows:
@@ -207,14 +208,14 @@ def _suffix(access: Access, count: int) -> str:
     return f"{'.volatile' * is_coherent}{space}{vector}.u{8 * min(access.size, 4)}"
 
 
-def _load(warp: Warp, access: Access, pointer: Pointer) -> list[str]:
+def load(warp: Warp, access: Access, pointer: Pointer) -> list[str]:
     words, kind = [], "r" if access.place.space is Space.LDS else "l"
     for _, count, offset in _pieces(access, warp.wave_size):
         cleared = "".join(f"mov.b32 ${n}, 0; " for n in range(count))
-        load = (
+        text = (
             f"@${count} ld{_suffix(access, count)} {operands(0, count)}, [${count + 1}+{offset}];"
         )
-        words += warp.effect(cleared + load, f"{'r' * count}=b{kind}", pointer.mask, pointer.value)
+        words += warp.effect(cleared + text, f"{'r' * count}=b{kind}", pointer.mask, pointer.value)
     return words
 
 
@@ -269,7 +270,7 @@ def transfer(values: Values, access: Access, site: Site, pointers: list[Pointer]
                 warp.parameter(ARGUMENTS + site.argument, "r", n) for n in range(_words(access))
             ]
         if access.action is Action.LOAD:
-            return _load(warp, access, pointers[half])
+            return pointers[half].loaded or load(warp, access, pointers[half])
         _store(warp, access, pointers[half], data)
         return []
 

@@ -68,7 +68,7 @@ class _Half:
         self.lanes = lanes_of(values, access, half)
         warp = self.warp
         if pointer:
-            self.pointer, self.mask = pointer
+            self.pointer, self.mask = pointer.value, pointer.mask
             self.on_card, self.on_host = self.mask, FALSE
             self.space = ".shared" if access.place.space is Space.LDS else ".global"
         else:

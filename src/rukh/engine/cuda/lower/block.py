@@ -6,11 +6,11 @@ from rukh.engine.cuda.abi import Kind, Request
 from rukh.engine.cuda.hints import accesses_of, trace_of
 from rukh.engine.cuda.loops import Loop
 from rukh.engine.cuda.lower import matrix, tensor
-from rukh.engine.cuda.lower.access import Guard, Pointer, transfer
+from rukh.engine.cuda.lower.access import Guard, Pointer, load, transfer
 from rukh.engine.cuda.lower.atomics import atomic
 from rukh.engine.cuda.lower.ordering import FENCE, stop_if_told
 from rukh.engine.cuda.lower.registers import Registers, Scalar
-from rukh.engine.cuda.lower.runs import Instruction, run_from
+from rukh.engine.cuda.lower.runs import Instruction, early_loads, run_from
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Lanes, Warp
@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 
 _POLL_INTERVAL = 4096  # rounds of loops between a wave's looks at whether it is to stop
 _MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such look
-_MOST_GUARDED = 4000  # instructions in a kernel; a larger one is quicker to compile with no guards
+_MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to compile with none
+_UNROLLED, _LONGEST_UNROLLED = 4, 32  # rounds, and instructions in each
 _DEEPEST = 2  # guards within guards, past which each instruction has its own
 
 # By the access's number. Those that are None have to be served.
@@ -72,6 +73,7 @@ class Block:
         is_short = warp.words("icmp ult", rounds, _MOST_UNWATCHED)
         is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
         self._spend(warp.select(is_short, rounds, 0))
+        self.function.variables.store(warp, "left", rounds)
         guard, streams = self._guard(), []
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
             site = loop.steps[access.instruction].key, access.number
@@ -88,26 +90,45 @@ class Block:
 
     def lower(self, leader: Key, steps: list[Step], streams: list[Stream] | None = None) -> None:
         """Only the plain copy of a loop has `streams`."""
-        warp, variables = self.warp, self.function.variables
+        warp = self.warp
         if not steps:
             address = warp.op(
                 f"add i64 {warp.parameter('entry', 'l')}, {leader.pc - self.graph.first.pc}"
             )
             return self._fail(Request.JUMP, 0, address)
-        self._is_watched, guarded = streams is None, Guarded()
-        for stream in streams or ():
-            current = [variables.load(warp, name, stream.type) for name in stream.variables]
-            guarded[stream.site] = list(map(Pointer, current, stream.masks))
-            for name, value in zip(stream.variables, current, strict=True):
-                following = warp.op(f"add {stream.type} {value}, {stream.stride}")
-                variables.store(warp, name, following, stream.type)
+        self._is_watched = streams is None
         last, traced = steps[-1], [(s, trace) for s in steps if (trace := trace_of(s))]
-        if not self._instructions(traced, guarded, depth=0):
+        if not self._instructions(traced, self._advance(streams or []), depth=0):
             return None
         if len(traced) < len(steps):
             return self._fail(Request.ILLEGAL, last.key.pc - self.graph.first.pc)
         assert last.next is not None
         return self.go_to(last.next, last.key)
+
+    def _advance(self, streams: list[Stream]) -> Guarded:
+        """Their pointers for this round."""
+        warp, variables, guarded = self.warp, self.function.variables, Guarded()
+        for stream in streams:
+            current = [variables.load(warp, name, stream.type) for name in stream.variables]
+            guarded[stream.site] = list(map(Pointer, current, stream.masks))
+            for name, value in zip(stream.variables, current, strict=True):
+                following = warp.op(f"add {stream.type} {value}, {stream.stride}")
+                variables.store(warp, name, following, stream.type)
+        return guarded
+
+    def unroll(self, loop: Loop, streams: list[Stream], rest: str) -> None:
+        """Makes several rounds at a time with no test between, while more than that remain."""
+        warp, variables = self.warp, self.function.variables
+        body = [(step, trace) for step in loop.steps[:-1] if (trace := trace_of(step))]
+        if not loop.is_known or len(body) > _LONGEST_UNROLLED or any(t.exit for _, t in body):
+            return warp.jump(rest)
+        left = variables.load(warp, "left")
+        with warp.leaving_if(warp.words("icmp ult", left, _UNROLLED)):
+            warp.jump(rest)
+        variables.store(warp, "left", warp.words("sub", left, _UNROLLED))
+        for _ in range(_UNROLLED):
+            self._instructions(body, self._advance(streams), depth=0)
+        return self.go_to(loop.steps[0].key)
 
     def _values(self, step: Step, trace: Trace, registers: Registers | None = None) -> Values:
         entry, vgprs = self.graph.first.pc, self.function.kernel.vgprs
@@ -125,7 +146,7 @@ class Block:
         index = 0
         while index < len(traced):
             length = 0
-            if wants_guard(*traced[index]) and len(self.graph.steps) <= _MOST_GUARDED:
+            if wants_guard(*traced[index]) and len(self.graph.sites) <= _MOST_GUARDED:
                 self._change_tiles(tensor.tiles_before(traced[index][1], self.tiles))
                 rest = traced[index : index + 1 if depth >= _DEEPEST else None]
                 unknown = sum(tile.locations for tile in self.tiles)
@@ -165,14 +186,23 @@ class Block:
             (step.key, access.number): None for step, trace in run for access in accesses_of(trace)
         }
         tiles = self.tiles
-        for label, guarded in (fast, outer | pointers), (slow, served | outer):
+        for label in fast, slow:
             warp.begin(label)
             self.tiles = tiles
             with self.registers.alternative():
-                self._instructions(run, guarded, depth + 1)
+                guarded = self._with_loads_made(run, pointers) if label == fast else served
+                self._instructions(run, guarded | outer, depth + 1)
             warp.jump(after)
         warp.begin(after)
         self.registers.meet()
+
+    def _with_loads_made(self, run: list[Instruction], guarded: Guarded) -> Guarded:
+        """Loads hide one another's latency, and ptxas would not move them past LDS stores."""
+        for (step, _), access in early_loads(run):
+            if pointers := guarded.get((step.key, access.number)):
+                made = [each._replace(loaded=load(self.warp, access, each)) for each in pointers]
+                guarded = guarded | {(step.key, access.number): made}
+        return guarded
 
     def _change_tiles(self, wanted: Tiles) -> None:
         tensor.change_tiles(self.warp, self.registers, self.tiles, wanted)

@@ -93,7 +93,11 @@ class Function:
         if loop is None:
             block.lower(leader, steps)
             return lines + block.warp.lines
-        plain, general = (Block(self, self.tiles[leader], leader) for _ in range(2))
-        plain.lower(leader, steps, block.enter(loop, plain.warp.entry, general.warp.entry))
+        unrolled, plain, general = (Block(self, self.tiles[leader], leader) for _ in range(3))
+        streams = block.enter(loop, unrolled.warp.entry, general.warp.entry)
+        unrolled.unroll(loop, streams, plain.warp.entry)
+        plain.lower(leader, steps, streams)
         general.lower(leader, steps)
-        return lines + block.warp.lines + plain.warp.lines + general.warp.lines
+        return lines + [
+            line for each in (block, unrolled, plain, general) for line in each.warp.lines
+        ]

@@ -1,12 +1,12 @@
 """Chooses the instructions that share one guard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from rukh.engine.cuda.hints import accesses_of, registers_under
 from rukh.engine.listing import Step
 from rukh.isa.instruction import EXEC
-from rukh.isa.trace import Event, Space, Trace
+from rukh.isa.trace import Access, Action, Event, Space, Trace
 
 Instruction = tuple[Step, Trace]
 
@@ -27,17 +27,38 @@ def _needs(trace: Trace) -> int:
     return registers_under(filter(None, nodes))
 
 
+def _is_global(trace: Trace) -> bool:
+    return any(access.place.space is Space.GLOBAL for access in accesses_of(trace))
+
+
+def early_loads(run: list[Instruction]) -> Iterator[tuple[Instruction, Access]]:
+    """The global loads that nothing before them in the run could affect."""
+    for step, trace in run:
+        accesses = [each for each in accesses_of(trace) if each.place.space is Space.GLOBAL]
+        if (
+            trace.exit
+            or trace.fences
+            or any(a.coherent or a.action is not Action.LOAD for a in accesses)
+        ):
+            return
+        yield from (((step, trace), access) for access in accesses)
+
+
 def run_from(
     instructions: list[Instruction], unknown: int, wants_guard: Callable[[Step, Trace], bool]
 ) -> Run:
-    """It starts with the first, or is empty. `unknown` has the registers that cannot be read."""
+    """It starts with the first, or is empty. `unknown` has the registers that cannot be read.
+
+    Global accesses are kept apart from the others, whose guards LLVM can often prove.
+    """
     covered, end, far = set(), 0, 0
     for index, (step, trace) in enumerate(instructions):
         usage = trace.usage
         if trace.exit not in (None, Event.BARRIER) or usage.indexed or usage.writes & _EXEC_SLOTS:
             break
-        if wants_guard(step, trace) and (needs := _needs(trace)) >= 0 and not needs & unknown:
-            far += any(access.place.space is Space.GLOBAL for access in accesses_of(trace))
+        is_wanted = wants_guard(step, trace) and _is_global(trace) == _is_global(instructions[0][1])
+        if is_wanted and (needs := _needs(trace)) >= 0 and not needs & unknown:
+            far += _is_global(trace)
             if far > _MOST_GLOBAL:
                 break
             covered.add(index)

@@ -1,6 +1,7 @@
 """Gives a new wave its first registers, as `start_group` does on the CPU."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from rukh.engine._native import lib
@@ -30,6 +31,7 @@ class Variant(NamedTuple):
     fixed_lds: int  # if it has just what the kernel declares, else 0
 
     @classmethod
+    @lru_cache(maxsize=256)
     def of(cls, shape: tuple[int, ...], wave_size: int, fixed_lds: int) -> "Variant":
         items = shape[0] * shape[1] * shape[2]
         threads = max(1 << (items - 1).bit_length(), 256) * WARP // wave_size
