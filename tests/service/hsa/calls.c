@@ -295,8 +295,7 @@ static long resident(pid_t pid) {
   return size;
 }
 
-/* The allowances are for the stacks and heaps that libc keeps for later threads, and for what
- * Python has yet to collect. One leak in each round would be several times as much. */
+/* The allowances are for the stacks and heaps that libc keeps for later threads. */
 static void rounds(void) {
   int own = 0, service = 0;
   long own_size = 0, service_size = 0;
@@ -315,7 +314,7 @@ static void rounds(void) {
   own_size = resident(getpid()) - own_size, service_size = resident(getppid()) - service_size;
   printf("the program gained %d and %ld KiB, the service %d and %ld KiB\n", own, own_size, service,
          service_size);
-  REQUIRE(own < 100 && service < 100 && own_size < 256 && service_size < 8192);
+  REQUIRE(own < 100 && service < 100 && own_size < 256 && service_size < 4096);
 }
 
 #define SHOW(label, first, last, call)                     \

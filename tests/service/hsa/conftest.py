@@ -1,8 +1,11 @@
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.support.clients import ROCM_6, build_hsa
+from tests.support.clients import PATIENCE, ROCM_6, build_hsa
 from tests.support.toolchain import compile_c
 
 OURS = ("--runtime", "rukh")
@@ -35,6 +38,22 @@ def build_on_rocm_6(source, *options):
 def on_stock(program):
     """The loader's own libstdc++ is too old for ROCr 6.3.3, and Rukh's Python must keep it."""
     return "env", f"LD_LIBRARY_PATH={ROCM_6}/lib", program
+
+
+def run_through(script, gpus, *command, **environment):
+    """Like `rukh_run` with our runtime, but by a script here that wraps the `rukh` command."""
+    rukh = sys.executable, Path(__file__).with_name(script)
+    done = subprocess.run(
+        [*rukh, "run", "--gpu", gpus, *OURS, "--", *command],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+    )
+    assert done.returncode == 0 and "Traceback" not in done.stderr, (
+        done.stdout[-2000:] + done.stderr
+    )
+    return done.stdout
 
 
 @pytest.fixture(scope="session")

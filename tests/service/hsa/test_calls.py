@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.service.hsa.conftest import OURS, STOCK, on_stock
-from tests.support.clients import rukh_run, run_cases
+from tests.service.hsa.conftest import OURS, STOCK, on_stock, run_through
+from tests.support.clients import rukh_run
 
 MAY_DIFFER = (
     r"system 0x(2|200)|gpu 0x(13|a00e|a113)|gpu cache\d+ 0x1",  # the time, pointers and handles
@@ -89,7 +89,10 @@ def test_attributes_are_rocrs(program, gpu):
 
 @pytest.mark.conformance
 def test_a_thousand_sessions_leak_nothing(program):
-    print(*run_cases("gfx950", program, "rounds", options=OURS))
+    printed = run_through("collecting.py", "gfx950", program, "rounds")
+    blocks = [int(count) for count in re.findall(r"blocks (\d+)", printed)]
+    print(printed)
+    assert len(blocks) == 10 and blocks[-1] - blocks[0] < 450  # one in each round would make 900
 
 
 @pytest.mark.conformance

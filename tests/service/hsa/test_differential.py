@@ -1,15 +1,11 @@
 """The same C calls on Rukh's runtime and on stock ROCr 6.3.3, over one virtual machine."""
 
 import difflib
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
-from tests.service.hsa.conftest import OURS, build_on_rocm_6
-from tests.support.clients import PATIENCE
+from tests.service.hsa.conftest import build_on_rocm_6, run_through
 
 HERE = Path(__file__).parent
 # The second run keeps only the first preloaded library, which is the driver's.
@@ -42,20 +38,13 @@ def observations(output):
 @pytest.mark.parametrize(("card", "target"), [("mi300x", "gfx942"), ("rx7900xtx", "gfx1100")])
 def test_statuses_results_and_ioctls_are_rocrs(kernels, card, target):
     program = build_on_rocm_6(HERE / "differential.c")
-    rukh = sys.executable, HERE / "recording.py"
-    done = subprocess.run(
-        [*rukh, "run", "--gpu", f"{card}:2", *OURS, "--", "sh", "-c", BOTH, program],
-        # ROCr would otherwise serve a GPU's allocations from blocks that it keeps.
-        env=os.environ | {"KERNELS": kernels(target), "HSA_DISABLE_FRAGMENT_ALLOCATOR": "1"},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-    )
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
-    ours, theirs = (list(observations(output)) for output in done.stdout.split("==\n"))
+    # Without the variable, ROCr would serve a GPU's allocations from blocks that it keeps.
+    variables = {"KERNELS": kernels(target), "HSA_DISABLE_FRAGMENT_ALLOCATOR": "1"}
+    printed = run_through("recording.py", f"{card}:2", "sh", "-c", BOTH, program, **variables)
+    ours, theirs = (list(observations(output)) for output in printed.split("==\n"))
     theirs = list(with_extended_coherence(theirs))
     differences = "\n".join(difflib.unified_diff(theirs, ours, "ROCr", "Rukh", lineterm="", n=1))
     assert not differences, differences
     ioctls = sum(line.startswith("driver") for line in ours)
     print(f"{len(ours) - ioctls} results and {ioctls} ioctls agree")
-    assert ioctls > 100 and "Traceback" not in done.stderr
+    assert ioctls > 100
