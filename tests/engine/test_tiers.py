@@ -236,3 +236,19 @@ def test_a_guess_at_strides_is_kept_until_it_often_fails(open_gpu, compiled):
     assert launch(irregular, 2)
     assert launch(regular + 3, 100_000)
     assert not launch(irregular, 100_000)
+
+
+def test_a_fused_sum_of_halves_is_rounded_once(gpu):
+    """The products are just half-way between two halves, and the addends far smaller."""
+    source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+    kernel void test(global half *x) {
+      uint i = __builtin_amdgcn_workitem_id_x();
+      x[i] = __builtin_fmaf16(x[i], x[i + 64], x[i + 128]);
+    }"""
+    a, b = np.full(64, 1536, np.float16), (1 + np.arange(64) / 1024).astype(np.float16)
+    c = np.resize(np.float16([2**-24, -(2**-24), 0]), 64)
+    expected = (a.astype(float) * b + c).astype(np.float16)
+    assert (expected != (a.astype("f4") * b + c).astype(np.float16)).any()
+    x = gpu.to_device(np.concatenate([a, b, c]))
+    gpu.load(compile_opencl(source, gpu.target))["test"].launch(1, 64, (x,))
+    np.testing.assert_array_equal(x.numpy()[:64], expected)

@@ -392,9 +392,17 @@ class F16(Float):
     __slots__ = ()
 
     def _apply(self, op: Op, *others: Self | float) -> Self:
-        wide: builtins.type[Float] = F64 if op is Op.FMA else F32
-        result = self.to(wide)._apply(op, *(self.of(other).to(wide) for other in others))
-        return Context().run(result.to, self.__class__)  # exact, or already being corrected
+        def computed_in(wide: builtins.type[Float]) -> tuple[Float, Self]:
+            result = self.to(wide)._apply(op, *(self.of(other).to(wide) for other in others))
+            return result, Context().run(result.to, self.__class__)  # exact, or being corrected
+
+        single, rounded = computed_in(F32)
+        if op is not Op.FMA:
+            return rounded
+        # A fused sum can round to F32 just half-way between two halves, and then go the wrong way.
+        bits = abs(single).bitcast(U32)
+        is_subnormal = bits - 1 < F32._bits(2.0**-14) - 1
+        return usually((bits & 0x1FFF != 0x1000) & ~is_subnormal, rounded, computed_in(F64)[1])
 
     def _test(self, op: Op, other: Self | float) -> Mask:
         return self.to(F32)._test(op, self.of(other).to(F32))
