@@ -22,7 +22,7 @@ def main(rocm="5.2.3", gpu="mi210"):
     rows = []
     for name, what in MEASURES.items():
         stock, ours = (min(float(run[name]) for run in each) * 1e6 for each in runs.values())
-        rows.append((what, f"{stock:.0f} µs", f"{ours:.0f} µs", f"{ours / stock:.2f}"))
+        rows.append((what, f"{stock:.1f} µs", f"{ours:.1f} µs", f"{ours / stock:.2f}"))
     show(["What", "ROCr", "Rukh's runtime", "Ratio"], rows)
 
 

@@ -22,10 +22,10 @@ MARK = "<!-- Written by scripts/make_hsa_stub.py from here on. -->\n"
 
 HEADERS = "hsa", "hsa_ext_amd", "hsa_ext_image", "hsa_ext_finalize", "hsa_ven_amd_loader"
 INCLUDES = "".join(f'#include "{name}.h"\n' for name in HEADERS)
-# What stubs/hsa/native.c defines.
+# What native.c and handlers.c define, in stubs/hsa.
 NATIVE = re.compile(
     "hsa_(signal|queue)_(load|store|silent|add|subtract|and|or|xor|exchange|cas|wait)_.*"
-    "|hsa_amd_signal_wait_any"
+    "|hsa_amd_signal_wait_any|hsa_amd_signal_async_handler|hsa_amd_async_function|hsa_signal_destroy"
 )
 CONSTANT = re.compile(
     r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3})(\w+)"

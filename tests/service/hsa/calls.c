@@ -103,6 +103,39 @@ static void signals(void) {
   REQUIRE(seen == -3);
 }
 
+static bool count_down(hsa_signal_value_t value, void *own) {
+  hsa_signal_subtract_screlease(*(hsa_signal_t *)own, 1);
+  return value > 1;
+}
+
+static bool must_not_run(hsa_signal_value_t value, void *unused) { abort(); }
+
+static void store_zero(void *signal) { hsa_signal_store_screlease(*(hsa_signal_t *)signal, 0); }
+
+static void restart_and_store(void *flag) {
+  OK(hsa_shut_down());
+  start();
+  __atomic_store_n((int *)flag, 1, __ATOMIC_RELEASE);
+}
+
+static void handlers(void) {
+  static hsa_signal_t counter;
+  counter = signal_of(3);
+  OK(hsa_amd_signal_async_handler(counter, HSA_SIGNAL_CONDITION_NE, -9, count_down, &counter));
+  await_zero(counter);
+  OK(hsa_amd_signal_async_handler(counter, HSA_SIGNAL_CONDITION_EQ, 7, must_not_run, NULL));
+  FAILS(INVALID_ARGUMENT, hsa_amd_signal_async_handler(counter, 4, 0, must_not_run, NULL));
+  OK(hsa_signal_destroy(counter));
+  FAILS(INVALID_SIGNAL, hsa_amd_signal_async_handler(counter, 0, 0, must_not_run, NULL));
+  counter = signal_of(7); /* in the same slot */
+  usleep(5000);
+  OK(hsa_amd_async_function(store_zero, &counter));
+  await_zero(counter);
+  static int restarted;
+  OK(hsa_amd_async_function(restart_and_store, &restarted));
+  while (!__atomic_load_n(&restarted, __ATOMIC_ACQUIRE)) usleep(1000);
+}
+
 /* What ROCr refuses in the same way. */
 static void wrong_calls(void) {
   hsa_agent_t nobody = {0};
@@ -379,7 +412,7 @@ int main(int count, char **names) {
   for (int n = 1; n < count; n++) {
     CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
     CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds) CASE(attributes)
-    CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes)
+    CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes) CASE(handlers)
   }
   OK(hsa_shut_down());
 }

@@ -22,7 +22,7 @@ MAY_DIFFER = (
 
 def test_a_c_program_on_gfx950(program, kernels):
     cases = """kernel copies signals between_processes wrong_calls stale_handles unsupported trap
-        handled_fault forks"""
+        handled_fault handlers forks"""
     done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]

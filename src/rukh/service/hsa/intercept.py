@@ -19,7 +19,7 @@ class NativeQueue(Proxy):
         self, c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback
     ) -> None:
         self._lock = threading.RLock()  # keeps the state from going while the handlers use it
-        self._handlers_thread = c.session.handlers_thread
+        self._thread = c.session.intercepts_thread
         self._ring_function = c.thread.find("rukh_hsa_intercept_ring")
         self.state = 0  # the address of its `intercept`
         create = partial(queues.create_unshared, c, gpu, size, kind)
@@ -33,7 +33,7 @@ class NativeQueue(Proxy):
     def resume(self) -> None:
         with self._lock, suppress(ConnectionError):  # the program has ended
             if self.state:
-                self._handlers_thread.call(self._ring_function, self.state)
+                self._thread.call(self._ring_function, self.state)
 
     def close(self, thread: Thread) -> None:
         """Frees the stub's part."""

@@ -39,6 +39,15 @@ def parameters(name: str) -> list[Any]:
     return c_parameters(SERVED[name])
 
 
+def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStack) -> None:
+    """`afterwards` waits for the one that is running."""
+    running = thread.call(thread.find("rukh_hsa_stop_handlers"))
+    if running:
+        afterwards.callback(thread.call, thread.find("pthread_join"), running, 0)
+    if session and session.handlers_signal:
+        session.handlers_signal.add(1)
+
+
 class HsaUser(User):
     """One process, across any number of sessions."""
 
@@ -113,9 +122,9 @@ class HsaUser(User):
             for gpu in machine.gpus
         }
         with ExitStack() as teardown:
-            handlers, errors = (self.start_worker(thread, teardown) for _ in range(2))
+            intercepts, errors = (self.start_worker(thread, teardown) for _ in range(2))
             runtime = self.open_runtime(thread, teardown)
-            self._session = Session(runtime, program, cards, handlers, errors, self._event_record)
+            self._session = Session(runtime, program, cards, intercepts, errors, self._event_record)
             self._tools = Tools(self._session, self.service.say)
             self._teardown = teardown.pop_all()
 
@@ -133,6 +142,7 @@ class HsaUser(User):
             if not self._inits:
                 self._session = None
                 afterwards.enter_context(self._teardown.pop_all())
+                _stop_handlers(thread, session, afterwards)
 
     def end(self) -> None:
         with self._lock:

@@ -98,8 +98,8 @@ class Session:
     runtime: Runtime
     program: Program
     cards: Mapping[int, Card]  # by gpu_id
-    handlers_thread: Thread
-    errors_thread: Thread  # another, since a handler may wait on the GPU that has failed
+    intercepts_thread: Thread  # which resumes intercept queues
+    errors_thread: Thread  # another, since a rewriter may wait on the GPU that has failed
     event_record: int  # room in the program for what a system event's handlers are given
     lock: threading.RLock = field(default_factory=threading.RLock)
     event_handlers: list[tuple[int, int]] = field(default_factory=list)
@@ -119,6 +119,7 @@ class Session:
     )  # of the stub's parts
     # Those that ROCr would give no event: they have a value pointer, and can have no handler.
     busy_signals: WeakSet[Signal] = field(default_factory=WeakSet)
+    handlers_signal: Signal | None = None  # once the stub has a thread for handlers
     coherency: dict[GpuAgent, int] = field(default_factory=dict)
     _objects: dict[int, Hashable] = field(default_factory=dict)
     _handles: dict[Hashable, int] = field(default_factory=dict)

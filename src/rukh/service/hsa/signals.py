@@ -1,4 +1,4 @@
-"""Signals, except for the operations on their values, which the stub does by itself."""
+"""Signals, except for their values and their handlers, which the stub sees to by itself."""
 
 from dataclasses import dataclass
 
@@ -36,7 +36,7 @@ def hsa_signal_create(c: Context, value: int, count: int, consumers: int, result
     hsa_amd_signal_create(c, value, count, consumers, 0, result)
 
 
-def hsa_signal_destroy(c: Context, handle: Pointer) -> None:
+def rukh_hsa_destroy_signal(c: Context, handle: Pointer) -> None:
     c.runtime.signals.destroy(c.runtime.signals.find(handle))
 
 
@@ -51,25 +51,14 @@ def _condition(number: int) -> Condition:
     return Condition(number)
 
 
-def _call_back(c: Context, function: int, *arguments: int) -> int:
-    try:
-        return c.session.handlers_thread.call(function, *arguments)
-    except ConnectionError:  # the program has ended
-        return 0
+def rukh_hsa_start_handlers(c: Context, result: Pointer) -> None:
+    """Gives the signal that wakes the stub's thread for handlers."""
+    c.session.handlers_signal = c.runtime.signals.create(0)
+    c.program.put(result, "Q", c.session.handlers_signal.handle)
 
 
-def hsa_amd_signal_async_handler(
-    c: Context, signal: Signal, condition: int, value: int, handler: Pointer, data: int
-) -> None:
-    def call(seen: int) -> bool:
-        return bool(_call_back(c, handler, seen, data) & 0xFF)
-
+def rukh_hsa_check_watchable(c: Context, signal: Signal) -> None:
     require(signal not in c.session.busy_signals, Status.INVALID_SIGNAL)
-    c.runtime.handlers.watch(signal, _condition(condition), signed(value), call)
-
-
-def hsa_amd_async_function(c: Context, function: Pointer, data: int) -> None:
-    c.runtime.handlers.call_soon(lambda: _call_back(c, function, data))
 
 
 def rukh_hsa_wake(c: Context, signal: Signal) -> None:

@@ -130,7 +130,7 @@ static void advance(intercept *queue) {
 }
 
 void rukh_hsa_intercept_ring(intercept *queue) {
-  if (pass.queue) { /* from a rewriter: the handlers' thread takes it up, as it does a retry */
+  if (pass.queue) { /* from a rewriter: another thread takes it up, as it does a retry */
     signal_slot *doorbell = queue->front->doorbell;
     __atomic_store_n(&doorbell->value, 0, ORDER);
     STUB_FORWARD("rukh_hsa_wake", (u64)doorbell);

@@ -1,13 +1,10 @@
 /* The HSA functions that only touch shared memory: signals' values and queues' indices.
  * Every memory order gets the strongest. */
 #include <sched.h>
-#include <stdbool.h>
-#include <time.h>
 
 #include "native.h"
 
 enum { KIND_DOORBELL = -1, SPIN_NANOSECONDS = 200000 };
-enum { EQ, NE, LT, GTE };
 
 static void wake(signal_slot *signal) {
   if (__atomic_load_n(&signal->sleepers, ORDER)) STUB_FORWARD("rukh_hsa_wake", (u64)signal);
@@ -45,22 +42,6 @@ int64_t own_hsa_signal_cas(signal_slot *signal, int64_t expected, int64_t value)
   if (__atomic_compare_exchange_n(&signal->value, &expected, value, false, ORDER, ORDER))
     wake(signal);
   return expected;
-}
-
-static bool holds(u32 condition, int64_t value, int64_t other) {
-  switch (condition) {
-    case EQ: return value == other;
-    case NE: return value != other;
-    case LT: return value < other;
-    case GTE: return value >= other;
-    default: return true; /* nothing could ever end the wait */
-  }
-}
-
-static u64 now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
 /* The timeout is in nanoseconds, which are the system's ticks. */

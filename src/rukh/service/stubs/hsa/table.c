@@ -103,6 +103,7 @@ void *stub_function(const char *name) {
 #define FIND(function) \
   if (!strcmp(name, #function)) return function;
   FIND(dlopen) FIND(dlsym) FIND(dlclose) FIND(dlerror)
+  FIND(rukh_hsa_stop_handlers) FIND(pthread_join)
   FIND(rukh_hsa_reset_table) FIND(rukh_hsa_loaded_tool) FIND(rukh_hsa_version) FIND(rukh_hsa_print)
   FIND(rukh_hsa_intercept_open) FIND(rukh_hsa_intercept_add)
   FIND(rukh_hsa_intercept_ring) FIND(rukh_hsa_intercept_close)
