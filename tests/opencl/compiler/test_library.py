@@ -15,6 +15,7 @@ def test_every_overload_is_defined(target, standard):
     language = f"-mcpu={target}", *frontend._language(target, standard)
     clang = CLANG, "-x", "cl", "--target=amdgcn-amd-amdhsa", "-nogpulib", "-cl-no-stdinc", *language
     header = run_tool(*clang, "-include", "opencl-c.h", "-E", "-P", "-", stdin="")
+    header = re.sub(r".*atomic_fetch_max.*uintptr_t.*", "", header)  # which repeat those of ulong
     source = re.sub(r"(\(\(overloadable\)\)[^;]*\));", r"\1 {}", header)
     text = run_tool(*clang, "-w", "-O0", "-S", "-emit-llvm", "-o", "-", "-", stdin=source)
     functions = [f for f in llvm.parse_assembly(text).functions if not f.is_declaration]
