@@ -43,19 +43,35 @@ def memory_cap():
     resource.setrlimit(resource.RLIMIT_AS, before)
 
 
+def _open(name, tier="auto", threads=None):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RUKH_TIER", tier)
+        if threads:
+            patch.setenv("RUKH_THREADS", str(threads))
+        return rukh.open(name)
+
+
 @pytest.fixture
 def open_gpu():
     """Opens GPUs that close with the test: `open_gpu("gfx942", tier="2", threads=1)`."""
     with ExitStack() as opened:
+        yield lambda *how, **more: opened.enter_context(_open(*how, **more))
 
-        def open_gpu(name, tier="auto", threads=None):
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("RUKH_TIER", tier)
-                if threads:
-                    patch.setenv("RUKH_THREADS", str(threads))
-                return opened.enter_context(rukh.open(name))
 
-        yield open_gpu
+@pytest.fixture(scope="module")
+def gpus():
+    """Opens each GPU once for a whole file, and again after a kernel has failed on it."""
+    latest = {}
+    with ExitStack() as opened:
+
+        def get(name, tier="auto"):
+            try:
+                latest[name, tier].synchronize()
+            except (KeyError, rukh.KernelError):
+                latest[name, tier] = opened.enter_context(_open(name, tier))
+            return latest[name, tier]
+
+        yield get
 
 
 @pytest.fixture

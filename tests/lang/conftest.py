@@ -5,23 +5,6 @@ import rukh
 from rukh import lang
 
 
-@pytest.fixture(scope="module")
-def gpus():
-    """Opens each GPU once for a whole file, and again after a kernel has failed on it."""
-    opened = {}
-
-    def get(name):
-        try:
-            opened[name].synchronize()
-        except (KeyError, rukh.KernelError):
-            opened[name] = rukh.open(name)
-        return opened[name]
-
-    yield get
-    for gpu in opened.values():
-        gpu.close()
-
-
 @pytest.fixture
 def target():
     return "gfx942"
