@@ -3,13 +3,18 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
-.PHONY: demo test conformance lint bench tools clean
+.PHONY: demo test test-cuda conformance lint bench tools clean
 
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
 
 test: .venv/dev-installed tools
 	$(BIN)/pytest -n auto --durations 10
+
+# For a machine with an NVIDIA GPU.
+test-cuda: .venv/dev-installed tools
+	$(BIN)/pip install --quiet --editable '.[cuda,triton]'
+	$(BIN)/pytest -n auto -p tests.cuda.plugin -m ""
 
 # The long suites that hold Rukh against outside programs.
 conformance: .venv/dev-installed

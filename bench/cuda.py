@@ -27,6 +27,7 @@ KERNELS_GOAL, MATMUL_GOAL = 1.5, 5
 SIZE = 4096
 # Tile, depth and warps. Each side has the best of these.
 TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)]
+AMD_OPTIONS = {"matrix_instr_nonkdim": 16, "kpack": 2}
 
 # OpenCL C as CUDA, as far as the suites use it.
 PRELUDE = """
@@ -184,7 +185,12 @@ def matmul(target="gfx942"):
             native = partial(kernel[grid], *tensors, *sizes, **constants, num_warps=warps)
             theirs.append(seconds(native, torch.cuda.synchronize))
             compiled = compile_kernel(
-                kernel, target, (a, b, a, *np.int32(sizes)), constants, num_warps=warps
+                kernel,
+                target,
+                (a, b, a, *np.int32(sizes)),
+                constants,
+                num_warps=warps,
+                **AMD_OPTIONS,
             )
             arrays = gpu.to_device(a), gpu.to_device(b), gpu.zeros(a.shape, np.float16)
             launch = partial(prepare(gpu, compiled), grid, (*arrays, *np.int32(sizes)))

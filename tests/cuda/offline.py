@@ -19,6 +19,11 @@ from tests.support.toolchain import run_tool
 BASE = 0x7F12_3400_0000
 
 
+def translated(kernel, shape=(256, 1, 1)):
+    variant = Variant.of(shape, kernel.wave_size, kernel.fixed_lds)
+    return to_ptx(kernel.translate(variant).text, kernel.wave_size)
+
+
 def ptx_of(code_object, target, names=(), shape=(256, 1, 1)):
     """By the kernel's name."""
     code = CodeObject(code_object)
@@ -31,8 +36,7 @@ def ptx_of(code_object, target, names=(), shape=(256, 1, 1)):
         for name in names or code.kernel_names:
             address = BASE + code.symbols[code.kernel(name).symbol].value
             kernel = Translator(space, TARGETS[target], address, space.read(address, 64))
-            text = kernel.translate(Variant.of(shape, kernel.wave_size, kernel.fixed_lds)).text
-            found[name] = to_ptx(text, kernel.wave_size)
+            found[name] = translated(kernel, shape)
     return found
 
 

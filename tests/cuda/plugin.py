@@ -1,6 +1,7 @@
-"""Runs the other suites on an NVIDIA GPU: `pytest -p tests.cuda.plugin`, or `make test-cuda`.
+"""Puts the other suites' kernels through the cuda engine: `pytest -p tests.cuda.plugin`.
 
-A kernel that falls back to the CPU fails its test.
+They run on the card, and one that falls back to the CPU fails its test. With `--assemble-only`
+they run on the CPU, and their PTX must assemble.
 """
 
 import os
@@ -9,13 +10,33 @@ import re
 import pytest
 
 import rukh.vgpu.machine
+from rukh.engine import AddressSpace
+from rukh.engine.cuda.kernel import Translator
+from tests.cuda.offline import assemble_ptx, translated
 
-# What only the CPU engine does, as patterns of tests' ids.
-CPU_ONLY = ("test_schedules",)
+SUITES = (
+    *(f"tests/isa/{name}" for name in ("general", "matrix", "semantics", "silicon")),
+    "tests/kernels",
+    "tests/prim",
+    "tests/triton_kernels/test_in_process.py",
+    "tests/cuda",
+)
+# Patterns of tests' ids.
+LEFT_OUT = (
+    "test_schedules|test_ptx",  # which have no use for the card
+    "tests/kernels/test_random_",  # for which `test_on_card` stands in
+    "tests/prim/.*gfx(803|950|1030|1201)",
+)
 
 
-def pytest_configure():
-    os.environ["RUKH_ENGINE"] = "cuda"
+def pytest_addoption(parser):
+    parser.addoption("--assemble-only", action="store_true")
+
+
+def pytest_configure(config):
+    os.environ["RUKH_ENGINE"] = "cpu" if config.option.assemble_only else "cuda"
+    if not config.option.file_or_dir:
+        config.args = list(SUITES)
 
 
 @pytest.hookimpl(trylast=True)
@@ -25,7 +46,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         given = getattr(getattr(item, "callspec", None), "params", {})
         others = {name: value for name, value in given.items() if name != "tier"}
-        if not any(re.search(pattern, item.nodeid) for pattern in CPU_ONLY):
+        if not any(re.search(pattern, item.nodeid) for pattern in LEFT_OUT):
             chosen.setdefault((item.nodeid.partition("[")[0], repr(others)), item)
     items[:] = chosen.values()
 
@@ -37,3 +58,19 @@ def fallbacks(monkeypatch):
     monkeypatch.setattr(rukh.vgpu.machine, "_announce_fallback", lambda *a: reasons.append(a[-1]))
     yield reasons
     assert not reasons
+
+
+@pytest.fixture(autouse=True)
+def _assembles(request, monkeypatch):
+    texts = []
+
+    def new_kernel(*arguments):
+        kernel = Translator(*arguments)
+        texts.append(translated(kernel))
+        return kernel
+
+    if request.config.option.assemble_only:
+        monkeypatch.setattr(AddressSpace, "new_kernel", new_kernel)
+    yield
+    for text in texts:
+        assemble_ptx(text, "sm_80", "-O1")

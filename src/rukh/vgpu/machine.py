@@ -50,8 +50,7 @@ class Machine:
         self.topology = blueprint.topology
         if settings.engine == "cuda":
             self.topology = deepcopy(self.topology)
-            for node in self.topology.nodes:
-                hide_vram(node)
+            hide_vram(self.topology)
         self.probe = Probe()
         nodes = self.topology.nodes
         self.gpus = [  # those that can be opened

@@ -189,10 +189,14 @@ def set_vram(node: Node, size: int) -> None:
         size -= bank["size_in_bytes"]
 
 
-def hide_vram(node: Node) -> None:
-    """As for a card whose memory the CPU cannot map."""
-    for bank in _vram_banks(node):
-        bank["heap_type"] = kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE
+def hide_vram(topology: Topology) -> None:
+    """As for cards whose memory the CPU cannot map. Linux shows no link from a CPU to those."""
+    hidden = {n for n, node in enumerate(topology.nodes) if any(_vram_banks(node))}
+    for number, node in enumerate(topology.nodes):
+        for bank in _vram_banks(node):
+            bank["heap_type"] = kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE
+        for links in () if number in hidden else (node.io_links, node.p2p_links):
+            links[:] = [link for link in links if link.get("node_to") not in hidden]
 
 
 def _vram_banks(node: Node) -> Iterator[Properties]:

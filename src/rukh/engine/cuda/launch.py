@@ -11,12 +11,14 @@ from rukh.engine._native import ffi
 from rukh.engine.cuda.abi import ARGUMENTS, RECIPROCAL_BITS, WARP, Guess, Parameters, Request
 from rukh.engine.cuda.graph import Untranslatable
 from rukh.engine.cuda.kernel import CudaKernel, Loaded
+from rukh.engine.cuda.lower.function import Translation
 from rukh.engine.cuda.lower.start import Variant
 from rukh.engine.cuda.mailbox import Seat
 from rukh.engine.cuda.space import NO_WINDOW
 
 _MOST_GROUPS = 2**31 - 1, 65535, 65535  # in one launch
 _SOURCES, _WORDS = struct.Struct("<5I5QI"), struct.Struct("<16I")  # in the order of `rukh_source`
+_MOST_COPIED_BYTES = 4 << 20  # of pinned memory that a kernel only reads, before each launch
 _POINTER = struct.Struct("<Q")
 
 Triple = tuple[int, ...]
@@ -139,13 +141,18 @@ class Launch:
         translation = loaded.translation
         arguments = self._arguments(self._parameters.kernarg, translation.argument_bytes)
         known = bytes(self._parameters) + arguments
-        return arguments + b"".join([self._window(guess, known) for guess in translation.guesses])
+        return arguments + b"".join(
+            [self._window(guess, known, translation) for guess in translation.guesses]
+        )
 
-    def _window(self, guess: Guess, known: bytes) -> bytes:
+    def _window(self, guess: Guess, known: bytes, translation: Translation) -> bytes:
         for root in guess.roots:
             if found := self._map.find(*_POINTER.unpack_from(known, root)):
                 if found.allows(guess.request):
                     return found.window
+                is_input = guess.request is Request.LOAD and not translation.communicates
+                if is_input and found.size <= _MOST_COPIED_BYTES:
+                    return self._kernel.space.window_on_copy(found)
                 if root >= ARGUMENTS and found.is_writable:
                     # The host would have to serve each access, which is slower than its own engine.
                     raise Untranslatable(

@@ -14,6 +14,7 @@ from rukh.isa.simplify import build, low, signed
 from rukh.isa.trace import Access, Branch, Space, Trace
 
 _LONGEST_COUNTED = 100  # instructions; in a longer loop the looking costs little
+_LONGEST_MULTIPLYING = 300  # which gains more from having its addresses settled
 _LONGEST_STRIDE = {Type.I32: 1 << 14, Type.I64: 1 << 31}  # so that no address wraps around
 
 
@@ -129,9 +130,13 @@ class Loop(NamedTuple):
 
 
 def counted_loop(steps: list[Step]) -> Loop | None:
-    if not 0 < len(steps) <= _LONGEST_COUNTED or steps[-1].target != steps[0].key:
+    if not steps or steps[-1].target != steps[0].key:
         return None
-    if not all((trace := trace_of(step)) and not trace.usage.indexed for step in steps):
+    usages = [trace.usage for trace in map(trace_of, steps) if trace and not trace.usage.indexed]
+    longest = (
+        _LONGEST_MULTIPLYING if any(usage.multiplies for usage in usages) else _LONGEST_COUNTED
+    )
+    if not len(usages) == len(steps) <= longest:
         return None
     trace = traced([step.bound for step in steps if step.bound])
     assert isinstance(trace.exit, Branch)

@@ -1,6 +1,7 @@
 """An address space of which some parts are on the card."""
 
 import bisect
+import ctypes
 import threading
 from collections.abc import Iterator
 from operator import attrgetter
@@ -32,6 +33,7 @@ class Mapping:
         self.permission, self.is_writable = permission, Permission.WRITE in permission
         self.is_remote = is_remote
         self.buffer: Buffer | None = None  # if it is VRAM
+        self.copy: Buffer | None = None  # if it is out of the card's reach, and a kernel reads it
         self.reach_at(0)
 
     def reach_at(self, pointer: int) -> None:
@@ -116,6 +118,15 @@ class CudaSpace(AddressSpace):
                 self._card.write(self._map.table.pointer, windows)
             return self._map
 
+    def window_on_copy(self, mapping: Mapping) -> bytes:
+        """For loads. The copy is up to date with the memory, and with waves' stores to come."""
+        mapping.copy = mapping.copy or Buffer(self.memory, mapping.size)
+        data = self.read_some(mapping.start, mapping.size)
+        if len(data) < mapping.size:  # the program has unmapped some
+            return NO_WINDOW
+        self._card.write(mapping.copy.pointer, data)
+        return bytes(Window(mapping.start, mapping.size, mapping.copy.pointer))
+
     def _pieces(
         self, address: int, size: int, needed: Permission
     ) -> Iterator[tuple[Mapping, int, int]]:
@@ -130,9 +141,13 @@ class CudaSpace(AddressSpace):
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
-        first = find(self._mappings, address)
-        if first and not first.buffer and address + size <= first.start + first.size:
-            return super().read_some(address, size, permission)
+        with self._changing:  # arguments are read so, which unlike a call to C keeps the GIL
+            first = find(self._mappings, address)
+            is_plain = (
+                first and not (first.buffer or first.is_remote) and permission is Permission.READ
+            )
+            if first and is_plain and address + size <= first.start + first.size:
+                return ctypes.string_at(first.host_address + address - first.start, size)
         with self.memory.held() as on_card:
             for mapping, offset, length in self._pieces(address, size * on_card, permission):
                 if mapping.buffer:
@@ -149,6 +164,8 @@ class CudaSpace(AddressSpace):
                     self._card.write(mapping.buffer.pointer + offset, data[done : done + length])
                 else:
                     super().write(address + done, data[done : done + length])
+                if mapping.copy:
+                    self._card.write(mapping.copy.pointer + offset, data[done : done + length])
                 done += length
         if done < len(data):
             raise Unmapped(address + done, Permission.WRITE)

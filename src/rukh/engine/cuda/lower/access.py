@@ -12,10 +12,13 @@ from rukh.engine.cuda.abi import ARGUMENTS, MAX_WINDOWS, PIECE_BYTES, WARP, Gues
 from rukh.engine.cuda.abi import Window as Fields
 from rukh.engine.cuda.graph import Site
 from rukh.engine.cuda.lower.values import Values
-from rukh.engine.cuda.lower.warp import FALSE, Lanes, Warp, operands
+from rukh.engine.cuda.lower.warp import FALSE, TRUE, Lanes, Warp, operands
+from rukh.engine.lower.stages import in_order
+from rukh.isa.buffers import bytes_in_range
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import signed
 from rukh.isa.trace import Access, Action, Space
+from rukh.isa.values import U32
 
 REQUESTS = {Action.LOAD: Request.LOAD, Action.STORE: Request.STORE, Action.ATOMIC: Request.LOCATE}
 
@@ -26,6 +29,7 @@ class Pointer(NamedTuple):
     value: str  # into shared memory an i32, else an i64
     mask: str
     loaded: Sequence[str] = ()  # if the load has been made already
+    dealt: str = ""  # another to load from as well; see `tensor.deal`
 
 
 class Windows:
@@ -80,6 +84,20 @@ def lanes_of(values: Values, access: Access, half: int) -> Lanes:
     return Lanes(*_address(values, access, half), values.of(place.mask, half), length)
 
 
+def _extent(values: Values, length: Node, size: int, half: int) -> tuple[str, str]:
+    """Whether all of the access is in its buffer's range, and whether any may be. LLVM does not
+    see that two comparisons tell."""
+    warp = values.warp
+    for node in in_order([length], set()):
+        is_least = node.op is Op.UMIN and node.type is Type.I32
+        if is_least and bytes_in_range(U32(node.args[0]), U32(node.args[1]), size).node is length:
+            offset, limit = (values.of(arg, half) for arg in node.args)
+            end = warp.op(f"call i32 @llvm.usub.sat(i32 {limit}, i32 {size - 1})")
+            return warp.words("icmp ult", offset, end), warp.words("icmp ult", offset, limit)
+    found = values.of(length, half)
+    return warp.words("icmp eq", found, size), warp.words("icmp ne", found, 0)
+
+
 class _Span(NamedTuple):
     """Accesses that differ only by a constant."""
 
@@ -89,6 +107,7 @@ class _Span(NamedTuple):
     mask: str
     unit: int
     remainder: int
+    parts: tuple[str, str] | None = None  # of the value, if they are a uniform base and an i32
 
 
 class Guard:
@@ -116,13 +135,20 @@ class Guard:
             return None
         pointers, unit = [], unit_of(access)
         for half in warp.halves if place.per_lane else [0]:
-            value, constant, mask, length = lanes_of(values, access, half)
+            value, constant, mask, _ = lanes_of(values, access, half)
             if place.length:
-                whole = warp.words("icmp eq", length, access.size)
-                part = warp.both(warp.words("icmp ne", length, 0), warp.negate(whole))
-                self._misses.append(warp.both(mask, part))
+                whole, some = _extent(values, place.length, access.size, half)
+                self._misses.append(warp.both(mask, warp.both(some, warp.negate(whole))))
                 mask = warp.both(mask, whole)
             span = _Span(place.space, window, value, mask, unit, constant % unit)
+            if (
+                window is not None
+                and place.offset.varying
+                and place.offset.type is Type.I32
+                and not stride
+            ):
+                base = values.of(_without_constant(place.base)[0])
+                span = span._replace(parts=(base, values.of(place.offset, half)))
             self._cover(span, constant, access.size)
             if stride and window is None:
                 self._cover(
@@ -145,7 +171,11 @@ class Guard:
         warp = self._warp
         if span.window is not None:
             start, pointer = self._field(span, "start"), self._field(span, "pointer")
-            moved = warp.op(f"add i64 {span.value}, {warp.op(f'sub i64 {pointer}, {start}')}")
+            base, offset = (
+                (span.parts[0], warp.wide(span.parts[1])) if span.parts else (span.value, 0)
+            )
+            moved = warp.op(f"add i64 {base}, {warp.op(f'sub i64 {pointer}, {start}')}")
+            moved = warp.op(f"add i64 {moved}, {offset}")
             return warp.op(f"add i64 {moved}, {constant}")
         if span.space is Space.LDS:
             return warp.words("add", warp.words("add", span.value, warp.lds()), constant)
@@ -166,10 +196,35 @@ class Guard:
             kind = "i32" if span.window is None else "i64"
             first = warp.op(f"add {kind} {span.value}, {bytes_.start}")
             odd = warp.op(f"and {kind} {first}, {span.unit - 1}")
-            fits = self._fits(span, first, len(bytes_))
+            fits = (
+                self._fits_by_offset(span, bytes_)
+                if span.parts
+                else self._fits(span, first, len(bytes_))
+            )
             fits = warp.both(warp.op(f"icmp eq {kind} {odd}, 0"), fits)
             misses.append(warp.both(span.mask, warp.negate(fits)))
         return warp.any(misses) if misses else FALSE
+
+    def _fits_by_offset(self, span: _Span, bytes_: range) -> str:
+        """Which offsets are in the window is worked out once for the wave."""
+        assert span.parts is not None
+        warp, (base, offset) = self._warp, span.parts
+        start = warp.op(f"sub i64 {self._field(span, 'start')}, {base}")
+        end = warp.op(f"add i64 {start}, {self._field(span, 'size')}")
+        bounds = []
+        for bound, less in (start, bytes_.start), (end, bytes_.stop - 1):
+            bound = warp.op(
+                f"call i64 @llvm.smax(i64 {warp.op(f'sub i64 {bound}, {less}')}, i64 0)"
+            )
+            bounds.append(
+                warp.split(warp.op(f"call i64 @llvm.umin(i64 {bound}, i64 {2**32 - 1})"))[0]
+            )
+        return warp.both(
+            *(
+                warp.words(f"icmp {test}", offset, x)
+                for test, x in zip(("uge", "ult"), bounds, strict=True)
+            )
+        )
 
     def _fits(self, span: _Span, first: str, length: int) -> str:
         warp, kind = self._warp, "i32"
@@ -275,3 +330,7 @@ def transfer(values: Values, access: Access, site: Site, pointers: list[Pointer]
         return []
 
     each_half(values, access, act)
+    if pointers and pointers[0].dealt:
+        again = [load(warp, access, Pointer(each.dealt, TRUE)) for each in pointers]
+        for word, halves in enumerate(zip(*again, strict=True)):
+            warp.dealt[tuple(values.results[access, word])] = list(halves)

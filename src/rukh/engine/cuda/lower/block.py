@@ -6,11 +6,11 @@ from rukh.engine.cuda.abi import Kind, Request
 from rukh.engine.cuda.hints import accesses_of, trace_of
 from rukh.engine.cuda.loops import Loop
 from rukh.engine.cuda.lower import matrix, tensor
-from rukh.engine.cuda.lower.access import Guard, Pointer, load, transfer
+from rukh.engine.cuda.lower.access import Guard, Pointer, lanes_of, load, transfer
 from rukh.engine.cuda.lower.atomics import atomic
 from rukh.engine.cuda.lower.ordering import FENCE, stop_if_told
 from rukh.engine.cuda.lower.registers import Registers, Scalar
-from rukh.engine.cuda.lower.runs import Instruction, early_loads, run_from
+from rukh.engine.cuda.lower.runs import Instruction, Run, early_loads, run_from, wants_guard
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Lanes, Warp
@@ -44,8 +44,13 @@ _DEEPEST = 2  # guards within guards, past which each instruction has its own
 Guarded = dict[tuple[Key, int], list[Pointer] | None]
 
 
+def _traced(steps: list[Step]) -> list[Instruction]:
+    return [(step, trace) for step in steps if (trace := trace_of(step))]
+
+
 class Stream(NamedTuple):
-    """An access that was guarded before its loop began. Variables hold its pointers."""
+    """An access that was guarded before its loop began. Variables hold each half's pointer, and
+    then any dealt ones."""
 
     site: tuple[Key, int]
     variables: list[str]
@@ -74,60 +79,83 @@ class Block:
         is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
         self._spend(warp.select(is_short, rounds, 0))
         self.function.variables.store(warp, "left", rounds)
-        guard, streams = self._guard(), []
+        guard, streams, deals = self._guard(), [], tensor.wants_dealt_loads(loop.trace)
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
             site = loop.steps[access.instruction].key, access.number
             reach = warp.op(f"mul i64 {warp.wide(rounds)}, {stride}")
             pointers = guard.add(values, access, self.graph.sites[site], stride, reach)
-            if pointers is not None:
-                kind = "i32" if access.place.space is Space.LDS else "i64"
-                names = [f"stream.{warp.new_label()}" for _ in pointers]
-                for name, pointer in zip(names, pointers, strict=True):
-                    self.function.variables.store(warp, name, pointer.value, kind)
-                streams.append(Stream(site, names, [each.mask for each in pointers], kind, stride))
+            if pointers is None:
+                continue
+            starts, is_lds = [each.value for each in pointers], access.place.space is Space.LDS
+            if deals and is_lds and access.action is Action.LOAD and not access.place.length:
+                lanes = [lanes_of(values, access, half) for half in warp.halves]
+                is_short = warp.both(
+                    is_short, warp.negate(warp.any([warp.negate(x.mask) for x in lanes]))
+                )
+                for base in tensor.deal(warp, [each.address for each in lanes]):
+                    starts.append(
+                        warp.words("add", warp.words("add", base, warp.lds()), lanes[0].constant)
+                    )
+            names, kind = [f"stream.{warp.new_label()}" for _ in starts], "i32" if is_lds else "i64"
+            for name, start in zip(names, starts, strict=True):
+                self.function.variables.store(warp, name, start, kind)
+            streams.append(Stream(site, names, [each.mask for each in pointers], kind, stride))
         warp.branch(warp.both(is_short, warp.negate(guard.fails())), plain, general, likely=True)
         return streams
 
-    def lower(self, leader: Key, steps: list[Step], streams: list[Stream] | None = None) -> None:
-        """Only the plain copy of a loop has `streams`."""
+    def lower(self, leader: Key, steps: list[Step], guarded: Guarded | None = None) -> None:
         warp = self.warp
         if not steps:
-            address = warp.op(
-                f"add i64 {warp.parameter('entry', 'l')}, {leader.pc - self.graph.first.pc}"
+            distance = leader.pc - self.graph.first.pc
+            return self._fail(
+                Request.JUMP, 0, warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
             )
-            return self._fail(Request.JUMP, 0, address)
-        self._is_watched = streams is None
-        last, traced = steps[-1], [(s, trace) for s in steps if (trace := trace_of(s))]
-        if not self._instructions(traced, self._advance(streams or []), depth=0):
+        last, traced = steps[-1], _traced(steps)
+        if not self._instructions(traced, guarded or {}, depth=0):
             return None
         if len(traced) < len(steps):
             return self._fail(Request.ILLEGAL, last.key.pc - self.graph.first.pc)
         assert last.next is not None
         return self.go_to(last.next, last.key)
 
-    def _advance(self, streams: list[Stream]) -> Guarded:
-        """Their pointers for this round."""
+    def _begin_round(self, loop: Loop, streams: list[Stream], general: str) -> Guarded:
+        """Gives the streams' pointers, and any others that can be known now. If those are out of
+        bounds the wave goes to the general copy, so that this one needs no slow path for them."""
         warp, variables, guarded = self.warp, self.function.variables, Guarded()
+        self._is_watched = False
         for stream in streams:
             current = [variables.load(warp, name, stream.type) for name in stream.variables]
-            guarded[stream.site] = list(map(Pointer, current, stream.masks))
+            guarded[stream.site] = [
+                Pointer(value, mask, dealt=dealt)
+                for value, mask, dealt in zip(
+                    current, stream.masks, [*current[2:], "", ""], strict=False
+                )
+            ]
             for name, value in zip(stream.variables, current, strict=True):
                 following = warp.op(f"add {stream.type} {value}, {stream.stride}")
                 variables.store(warp, name, following, stream.type)
-        return guarded
+        run = self._run_from(_traced(loop.steps), guarded)
+        fails, pointers = self._guard_for(run, guarded)
+        with warp.leaving_if(fails, likely=False):
+            warp.jump(general)
+        return self._with_loads_made(run.instructions, pointers) | guarded
 
-    def unroll(self, loop: Loop, streams: list[Stream], rest: str) -> None:
+    def repeat(self, loop: Loop, streams: list[Stream], general: str) -> None:
+        self.lower(loop.steps[0].key, loop.steps, self._begin_round(loop, streams, general))
+
+    def unroll(self, loop: Loop, streams: list[Stream], rest: str, general: str) -> None:
         """Makes several rounds at a time with no test between, while more than that remain."""
-        warp, variables = self.warp, self.function.variables
-        body = [(step, trace) for step in loop.steps[:-1] if (trace := trace_of(step))]
+        warp, variables, body = self.warp, self.function.variables, _traced(loop.steps[:-1])
         if not loop.is_known or len(body) > _LONGEST_UNROLLED or any(t.exit for _, t in body):
+            return warp.jump(rest)
+        if self.tiles:  # a round might end with others
             return warp.jump(rest)
         left = variables.load(warp, "left")
         with warp.leaving_if(warp.words("icmp ult", left, _UNROLLED)):
             warp.jump(rest)
         variables.store(warp, "left", warp.words("sub", left, _UNROLLED))
         for _ in range(_UNROLLED):
-            self._instructions(body, self._advance(streams), depth=0)
+            self._instructions(body, self._begin_round(loop, streams, general), depth=0)
         return self.go_to(loop.steps[0].key)
 
     def _values(self, step: Step, trace: Trace, registers: Registers | None = None) -> Values:
@@ -137,51 +165,49 @@ class Block:
     def _guard(self) -> Guard:
         return Guard(self.warp, self.function.windows, self.function.variant.fixed_lds)
 
+    def _run_from(self, instructions: list[Instruction], guarded: Guarded) -> Run:
+        return run_from(instructions, sum(tile.locations for tile in self.tiles), guarded.keys())
+
     def _instructions(self, traced: list[Instruction], guarded: Guarded, depth: int) -> bool:
         """False if the last has ended the block."""
-
-        def wants_guard(step: Step, trace: Trace) -> bool:
-            return any((step.key, access.number) not in guarded for access in accesses_of(trace))
-
-        index = 0
+        index, has_guards = 0, len(self.graph.sites) <= _MOST_GUARDED
         while index < len(traced):
-            length = 0
-            if wants_guard(*traced[index]) and len(self.graph.sites) <= _MOST_GUARDED:
+            run = Run([], set(), set())
+            if has_guards and wants_guard(traced[index], guarded.keys()):
                 self._change_tiles(tensor.tiles_before(traced[index][1], self.tiles))
-                rest = traced[index : index + 1 if depth >= _DEEPEST else None]
-                unknown = sum(tile.locations for tile in self.tiles)
-                length, needed, covered = run_from(rest, unknown, wants_guard)
-            if length:
-                self._guarded(traced[index : index + length], needed, covered, guarded, depth)
-            elif not self._instruction(*traced[index], guarded):
+                run = self._run_from(
+                    traced[index : index + 1 if depth >= _DEEPEST else None], guarded
+                )
+            if 0 in run.covered:
+                self._guarded(run, guarded, depth)
+                index += len(run.instructions)
+            elif self._instruction(*traced[index], guarded):
+                index += 1
+            else:
                 return False
-            index += length or 1
         return True
 
-    def _guarded(
-        self,
-        run: list[Instruction],
-        needed: set[int],
-        covered: set[int],
-        outer: Guarded,
-        depth: int,
-    ) -> None:
-        """Works out the `covered` instructions' addresses ahead, by way of the `needed` ones."""
-        warp, guard, pointers = self.warp, self._guard(), Guarded()
+    def _guard_for(self, run: Run, outer: Guarded) -> tuple[str, Guarded]:
+        """Works out the run's addresses ahead. Gives whether the guard fails, and the pointers."""
+        guard, pointers = self._guard(), Guarded()
         self.registers.save(active_too=True)
         ahead = self.registers.for_looking_ahead()
-        for index, (step, trace) in enumerate(run):
+        for index, (step, trace) in enumerate(run.instructions):
             values = self._values(step, trace, ahead)
-            for access in accesses_of(trace) if index in covered else ():
+            for access in accesses_of(trace) if index in run.covered else ():
                 if (site := (step.key, access.number)) not in outer:
                     pointers[site] = guard.add(values, access, self.graph.sites[site])
-            if index in needed:
+            if index in run.needed:
                 values.commit()
+        return guard.fails(), pointers
+
+    def _guarded(self, whole: Run, outer: Guarded, depth: int) -> None:
+        warp, run, (fails, pointers) = self.warp, whole.instructions, self._guard_for(whole, outer)
         if all(each is None for each in pointers.values()):
             self._instructions(run, outer | pointers, depth)
             return
         slow, fast, after = (warp.new_label() for _ in range(3))
-        warp.branch(guard.fails(), slow, fast, likely=False)
+        warp.branch(fails, slow, fast, likely=False)
         served = {
             (step.key, access.number): None for step, trace in run for access in accesses_of(trace)
         }

@@ -27,6 +27,7 @@ class Translation:
     argument_bytes: int  # that the parameters hold a copy of
     guesses: list[Guess]  # for each of which the parameters hold a window
     shared_bytes: int  # that it needs after the LDS
+    communicates: bool  # whether it has an atomic or a coherent access to global memory
 
 
 def _argument_bytes(graph: Graph) -> int:
@@ -85,7 +86,9 @@ class Function:
         head = f"define ptx_kernel void @{SYMBOL}({parameters}) {attributes} {{"
         text = "\n".join([head, *lines, "}", ATTRIBUTES, METADATA])
         shared = Barriers.BYTES * self.barriers.are_counted
-        return Translation(text, self.argument_bytes, self.windows.guesses, shared)
+        return Translation(
+            text, self.argument_bytes, self.windows.guesses, shared, self.fences.communicates
+        )
 
     def _lower(self, leader: Key, steps: list[Step]) -> list[str]:
         block, loop = Block(self, self.tiles[leader]), counted_loop(steps)
@@ -95,8 +98,8 @@ class Function:
             return lines + block.warp.lines
         unrolled, plain, general = (Block(self, self.tiles[leader], leader) for _ in range(3))
         streams = block.enter(loop, unrolled.warp.entry, general.warp.entry)
-        unrolled.unroll(loop, streams, plain.warp.entry)
-        plain.lower(leader, steps, streams)
+        unrolled.unroll(loop, streams, plain.warp.entry, general.warp.entry)
+        plain.repeat(loop, streams, general.warp.entry)
         general.lower(leader, steps)
         return lines + [
             line for each in (block, unrolled, plain, general) for line in each.warp.lines

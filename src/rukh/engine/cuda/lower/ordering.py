@@ -32,7 +32,7 @@ class Fences:
     def __init__(self, graph: Graph, variables: Variables) -> None:
         self._variables = variables
         accesses = _global_accesses(graph.traces())
-        self._communicates = any(a.coherent or _is_sampling(a) for a in accesses)
+        self.communicates = any(a.coherent or _is_sampling(a) for a in accesses)
         everything = [access for trace in graph.traces() for access in accesses_of(trace)]
         self._reads_lds = any(access.place.space is Space.LDS for access in everything)
         self._stores = any(access.action is not Action.LOAD for access in accesses)
@@ -56,7 +56,7 @@ class Fences:
             self._set(warp, "stored", TRUE)
         if any(map(_is_sampling, accesses)):
             self._set(warp, "sampled", TRUE)
-        if Fence.ACQUIRE in trace.fences and self._communicates:
+        if Fence.ACQUIRE in trace.fences and self.communicates:
             self._fence_if(warp, "sampled")
         if (
             Counter.LDS in trace.waits
@@ -68,7 +68,7 @@ class Fences:
             flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
             self._set(warp, "releasing", warp.either(flags))
             self._set(warp, "stored", FALSE)
-        if trace.exit in (Event.BARRIER, Event.WAIT) and self._communicates and self._stores:
+        if trace.exit in (Event.BARRIER, Event.WAIT) and self.communicates and self._stores:
             self._set(warp, "stored", TRUE)  # by another wave, for which this one may release
             self._set(warp, "releasing", TRUE)
 
@@ -77,7 +77,7 @@ class Fences:
         if allowed is None or allowed.node.constant != 0:
             return Fence.RELEASE in trace.fences
         # Before gfx10 one counter serves loads too, so most waits have nothing to do with stores.
-        return Counter.VECTOR_LOADS not in trace.waits or self._communicates
+        return Counter.VECTOR_LOADS not in trace.waits or self.communicates
 
 
 class Barriers:

@@ -1,14 +1,15 @@
 """Chooses the instructions that share one guard."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from rukh.engine.cuda.hints import accesses_of, registers_under
-from rukh.engine.listing import Step
+from rukh.engine.listing import Key, Step
 from rukh.isa.instruction import EXEC
 from rukh.isa.trace import Access, Action, Event, Space, Trace
 
 Instruction = tuple[Step, Trace]
+Sites = Container[tuple[Key, int]]
 
 _LONGEST_GAP = 64  # instructions between accesses, which are then lowered twice
 _MOST_GLOBAL = 8  # accesses, whose pointers are all worked out first and take up registers
@@ -16,7 +17,7 @@ _EXEC_SLOTS = 0b11 << EXEC
 
 
 class Run(NamedTuple):
-    length: int
+    instructions: list[Instruction]
     needed: set[int]  # the instructions that compute its addresses
     covered: set[int]  # those whose addresses can be known at its start
 
@@ -44,10 +45,13 @@ def early_loads(run: list[Instruction]) -> Iterator[tuple[Instruction, Access]]:
         yield from (((step, trace), access) for access in accesses)
 
 
-def run_from(
-    instructions: list[Instruction], unknown: int, wants_guard: Callable[[Step, Trace], bool]
-) -> Run:
-    """It starts with the first, or is empty. `unknown` has the registers that cannot be read.
+def wants_guard(instruction: Instruction, guarded: Sites) -> bool:
+    step, trace = instruction
+    return any((step.key, access.number) not in guarded for access in accesses_of(trace))
+
+
+def run_from(instructions: list[Instruction], unknown: int, guarded: Sites) -> Run:
+    """`unknown` has the registers that cannot be read.
 
     Global accesses are kept apart from the others, whose guards LLVM can often prove.
     """
@@ -56,14 +60,16 @@ def run_from(
         usage = trace.usage
         if trace.exit not in (None, Event.BARRIER) or usage.indexed or usage.writes & _EXEC_SLOTS:
             break
-        is_wanted = wants_guard(step, trace) and _is_global(trace) == _is_global(instructions[0][1])
+        is_wanted = wants_guard((step, trace), guarded) and (
+            not end or _is_global(trace) == (far > 0)
+        )
         if is_wanted and (needs := _needs(trace)) >= 0 and not needs & unknown:
             far += _is_global(trace)
             if far > _MOST_GLOBAL:
                 break
             covered.add(index)
             end = index + 1
-        elif not end or index - end > _LONGEST_GAP:
+        elif index - end > _LONGEST_GAP:
             break
         is_known = not (trace.effects or usage.reads_inactive or usage.reads & unknown)
         unknown = unknown & ~usage.writes if is_known else unknown | usage.writes
@@ -74,4 +80,4 @@ def run_from(
             needed.add(index)
             wanted = wanted & ~trace.usage.writes | trace.usage.reads
         wanted |= _needs(trace) if index in covered else 0
-    return Run(end, needed, covered)
+    return Run(instructions[:end], needed, covered)

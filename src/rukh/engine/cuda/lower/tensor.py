@@ -67,9 +67,37 @@ def _rearranged(warp: Warp, words: Sequence[str], given: Layout, wanted: Layout)
     return [warp.from_thread(Type.I32, word, source) for word in words]
 
 
+def _has_k_in_lanes(given: Layout) -> bool:
+    """As when the two top bits of a wave64's lane are bits of k, so that lanes can move whole."""
+    axis, bit = given.thread[-1]
+    return axis == "k" and given.words[-1] == (axis, bit + 1)
+
+
+def _dealt_layout(given: Layout) -> Layout:
+    """Once whole lanes have been dealt to the threads in which `mma` wants them."""
+    *low, fourth, fifth = given.thread
+    return Layout((fifth, given.words[-1], *low), (*given.words[:-1], fourth))
+
+
+def wants_dealt_loads(trace: Trace) -> bool:
+    products = [effect.product for effect in trace.effects if isinstance(effect, Multiply)]
+    layouts = (_layout(each.a.spread, packed=True) for each in filter(suits_tensor_cores, products))
+    return trace.wave_size == 64 and any(map(_has_k_in_lanes, layouts))
+
+
+def deal(warp: Warp, halves: Sequence[str]) -> list[str]:
+    """Dealing a loop's addresses once makes what it loads arrive dealt, in every round."""
+    *thread, half = (("lane", n) for n in range(6))
+    given = Layout(tuple(thread), (half,))
+    return _rearranged(warp, halves, given, _dealt_layout(given))
+
+
 def _for_mma(given: Layout, outer: str) -> Layout:
     """A factor as `mma` takes it: two bits of k and then three of the other axis in the thread.
     Which bits they are is free, so as few move as can be."""
+    if _has_k_in_lanes(given):
+        dealt = _dealt_layout(given)
+        return dealt._replace(words=tuple(sorted(dealt.words, key=lambda label: label[0] != "k")))
     spare = [*given.thread, *given.words]
     axes = ("k", "k", outer, outer, outer)
     kept = [
@@ -174,7 +202,10 @@ def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) 
 
 def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]:
     """Its words as `mma` takes them, and how many of them lie along k."""
-    warp, words = values.warp, []
+    warp, words, given = values.warp, [], _layout(matrix.spread, packed=True)
+    wanted = _for_mma(given, outer)
+    if warp.wave_size == 64 and _has_k_in_lanes(given) and (dealt := values.dealt(matrix.values)):
+        values, given = dealt, _dealt_layout(given)
 
     def narrowed(node: Node, half: int) -> str:
         if matrix.element == "f16":
@@ -185,8 +216,6 @@ def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]
     for half, n in combinations(warp.halves, range(0, len(matrix.values), 2)):
         low, high = (narrowed(node, half) for node in matrix.values[n : n + 2])
         words.append(warp.words("or", low, warp.words("shl", high, 16)))
-    given = _layout(matrix.spread, packed=True)
-    wanted = _for_mma(given, outer)
     return _rearranged(warp, words, given, wanted), 1 << sum(x[0] == "k" for x in wanted.words)
 
 
@@ -202,11 +231,11 @@ def multiply(values: Values, effect: Multiply) -> None:
     step, rows, element = min(depth, 2), len(a) // depth, product.a.element
     name = f"mma.sync.aligned.m16n8k{8 * step}.row.col.f32.{element}.{element}.f32"
     lists = operands(0, 4), operands(4, 2 * step), operands(4 + 2 * step, step)
-    text = f"{name} {', '.join(lists)}, {operands(4 + 3 * step, 4)};"
+    text = f"{name} {', '.join(lists)}, {lists[0]};"
     for k, j, i in combinations(range(0, depth, step), range(len(b) // depth), range(0, rows, 2)):
         left = [a[row * depth + n] for n in range(k, k + step) for row in (i, i + 1)]
         right, at = b[j * depth + k :][:step], 2 * (j * rows + i)
-        constraints = "rrrr=" + "r" * (4 + 3 * step)
+        constraints = "rrrr=" + "r" * 3 * step + "0123"
         c[at : at + 4] = warp.collective(text, constraints, *left, *right, *c[at : at + 4])
 
     if not target:

@@ -1,6 +1,7 @@
 """Lowers the pure operations of one instruction, from the registers as they were before it."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from functools import lru_cache, reduce
 
 from rukh.engine.cuda.abi import WARP
@@ -11,7 +12,7 @@ from rukh.engine.listing import Step
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.stages import in_order
 from rukh.isa.instruction import EXEC
-from rukh.isa.ir import SHORTCUT, Node, Op, Type, const
+from rukh.isa.ir import ALWAYS_VARYING, SHORTCUT, Node, Op, Type, const
 from rukh.isa.semantics.transcendental import reciprocal_root
 from rukh.isa.simplify import BITWISE, build
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, Trace
@@ -79,6 +80,20 @@ class Values:
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
         self._known: dict[tuple[Node, int], str] = {}
         self._renamed: dict[str, str] = {}
+
+    def dealt(self, nodes: Sequence[Node]) -> "Values | None":
+        """With the registers that the nodes read as `tensor.deal` would leave them, if they were
+        loaded that way too."""
+        other = copy(self)
+        other.registers, other._known = self.registers.for_looking_ahead(), {}
+        for node in in_order(nodes, set()):
+            if node.op in ALWAYS_VARYING:
+                location = node.args[0].constant if node.op is Op.VECTOR else None
+                loaded = tuple(self.registers.vector(location, False)) if location else ()
+                if not location or loaded not in self.warp.dealt:
+                    return None
+                other.registers.set_vector(location, self.warp.dealt[loaded])
+        return other
 
     def lanes(self, node: Node) -> list[str]:
         return [self.of(node, half) for half in self.warp.halves]

@@ -18,6 +18,7 @@ attributes #2 = { nounwind }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
+_TYPES |= dict.fromkeys("0123", "i32")
 _FRAME = offsets(Frame)
 _ANSWERED = (Request.LOAD, Request.LOCATE, Request.EXCHANGE)
 _ADDRESSES = {"l": "add.s64 a, $2, $3;", "r": "add.s32 t, $2, $3; cvt.u64.u32 a, t;"}
@@ -55,12 +56,13 @@ def operands(first: int, count: int) -> str:
 
 class Warp(Code):
     """The methods that make inline PTX take the constraints of outputs and inputs, as in `r=bl`.
-    Constants are `n`, or `m` if they are wide."""
+    Constants are `n`, or `m` if they are wide. A digit is a word that is updated in place."""
 
     def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
         super().__init__(numbers)
         self.wave_size = wave_size
         self._effects, self._synced_at = 0, -1
+        self.dealt: dict[tuple[str, ...], list[str]] = {}  # a loaded register, and it again dealt
         self.halves = range(wave_size // WARP)
         self.carries: dict[str, Carry] = {}  # by the bit or word that holds each
 

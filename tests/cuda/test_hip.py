@@ -1,0 +1,54 @@
+"""Stock HIP under `rukh run --engine cuda`. The programs check their results against the host's."""
+
+import re
+import signal
+
+import pytest
+
+from tests.service.test_hip import QUICK, features
+from tests.support.clients import rukh_run
+
+pytestmark = [pytest.mark.cuda, pytest.mark.parametrize("runtime", ["stock", "rukh"])]
+
+CASES = "vector_add streams_and_events timestamps large_pageable_copy rectangles_and_fills"
+CASES += " managed_memory graphs scratch ipc two_gpus"
+
+
+def run(runtime, *cases):
+    options = "--engine", "cuda", "--runtime", runtime, "--stats"
+    return rukh_run("mi210:2", features(QUICK), *cases, options=options)
+
+
+@pytest.mark.parametrize("case", CASES.split())
+def test_features_run_on_the_card(runtime, case):
+    done = run(runtime, case)
+    assert done.returncode == 0 and f"ok {case}" in done.stdout, done.stdout + done.stderr
+    assert "on the CPU" not in done.stderr
+
+
+def test_printf(runtime):
+    done = run(runtime, "print")
+    printed = [line for line in done.stdout.splitlines() if line != "ok print"]
+    expected = [f"{n} squared is {n * n}.0, says the GPU" for n in range(140)]
+    assert sorted(printed) == sorted(expected), done.stderr
+    assert "on the CPU" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("case", "reason"),
+    [
+        ("registered_memory", "it uses memory that the program has pinned"),
+        ("grid_barrier", "its launch is cooperative"),
+    ],
+)
+def test_what_falls_back_says_so(runtime, case, reason):
+    done = run(runtime, case, "vector_add")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(f"rukh: kernel .* runs on the CPU, because {reason}", done.stderr)
+    assert f"  on the CPU, because {reason}" in done.stderr.partition("kernel statistics")[2]
+
+
+def test_a_fault_ends_as_on_hardware_and_is_placed(runtime):
+    done = run(runtime, "wild_pointer")
+    assert done.returncode == -signal.SIGABRT
+    assert re.search(r"4-byte read at 0x123\w+, .*\n  kernel scale_and_add, pc 0x", done.stderr)

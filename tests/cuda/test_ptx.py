@@ -1,0 +1,110 @@
+"""What can be known of the cuda engine with no NVIDIA GPU."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+import rukh
+from rukh.engine.cuda.graph import Untranslatable
+from tests.cuda.offline import assemble_ptx, ptx_of
+from tests.cuda.plugin import SUITES
+from tests.cuda.test_on_card import PROGRAMS
+from tests.support.machine import Machine
+from tests.support.random_kernels import Program, build
+
+WIDE, NARROW = Machine(None, "gfx942", 64), Machine(None, "gfx1100", 32)
+
+MIXED = """
+NOINLINE u32 looked_up(u32 *table, u32 key) { return table[key % 16]; }
+KERNEL test(u32 *data, float *total, u32 rounds) {
+  __shared__ u32 tile[256];
+  u32 table[16];
+  for (u32 n = 0; n < 16; n++) table[n] = n * ID;
+  tile[LOCAL] = __builtin_amdgcn_ds_bpermute(4 * data[ID], LOCAL);
+  barrier();
+  for (u32 n = 0; n < rounds; n++) data[ID] += looked_up(table, tile[LOCAL ^ n]);
+  __scoped_atomic_fetch_add(total, 1.f, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE);
+}"""
+
+
+def kernel_text(code_object, machine):
+    """Once ptxas has taken it. The code that all kernels share is left out."""
+    ptx = ptx_of(code_object, machine.target)["test"]
+    assert assemble_ptx(ptx).startswith(b"\x7fELF")
+    return ptx.partition(".entry")[2]
+
+
+@pytest.mark.parametrize("machine", [WIDE, NARROW], ids=lambda machine: machine.target)
+def test_calls_scratch_lds_and_atomics_assemble(machine):
+    text = kernel_text(machine.build(MIXED), machine)
+    assert all(word in text for word in ("st.shared", "bar.sync", "shfl.sync", "fence.", "atom."))
+
+
+@pytest.mark.parametrize(
+    ("machine", "product", "expected"),
+    [
+        (
+            WIDE,
+            "v_mfma_f32_32x32x8_f16 v[8:23], v[0:1], v[2:3], v[8:23]",
+            "m16n8k8.row.col.f32.f16",
+        ),
+        (NARROW, "v_wmma_f32_16x16x16_bf16 v[8:15], v[0:7], v[0:7], 0", "k16.row.col.f32.bf16"),
+    ],
+)
+def test_halves_are_multiplied_on_tensor_cores(machine, product, expected):
+    body = f"""
+        s_load_dwordx2 s[8:9], s[0:1], 0
+        global_load_dwordx4 v[0:3], v0, s[8:9]
+        {product}
+        global_store_dword v0, v8, s[8:9]"""
+    assert expected in kernel_text(machine.assemble(body), machine)
+
+
+def test_a_kernel_that_cannot_be_translated_says_why():
+    with pytest.raises(Untranslatable, match="sets MODE"):
+        ptx_of(NARROW.assemble("s_setreg_b32 hwreg(1, 0, 8), s2"), NARROW.target)
+
+
+def python(source, **environment):
+    command = sys.executable, "-c", source
+    return subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
+
+
+@pytest.mark.parametrize(
+    ("prelude", "message"),
+    [
+        ("import sys; sys.modules['cuda'] = None", "pip install 'rukh[cuda]'"),
+        ("", "the cuda engine needs an NVIDIA GPU and its driver"),
+    ],
+)
+def test_asking_for_the_engine_without_a_card_is_a_clear_error(prelude, message):
+    source = f"{prelude}\nimport rukh; rukh.open('gfx942', engine='cuda')"
+    last = python(source, CUDA_VISIBLE_DEVICES="").stderr.splitlines()[-1]
+    assert last.startswith("rukh.errors.RukhError") and message in last
+
+
+def test_checks_need_the_cpu_engine():
+    with pytest.raises(rukh.RukhError, match="need the cpu engine"):
+        rukh.open("gfx942", engine="cuda", check="all")
+
+
+def test_the_cpu_engine_imports_none_of_it():
+    source = "import rukh, sys; rukh.open('gfx942'); print([m for m in sys.modules if 'cuda' in m])"
+    assert python(source, RUKH_ENGINE="").stdout == "[]\n"
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("suite", [suite for suite in SUITES if suite != "tests/cuda"])
+def test_every_kernel_of_a_suite_assembles(suite):
+    options = "-p", "tests.cuda.plugin", "--assemble-only", "-m", "", "-q"
+    done = subprocess.run([sys.executable, "-m", "pytest", *options, suite], capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()[-5000:]
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("machine", [WIDE, NARROW], ids=lambda machine: machine.target)
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_random_kernels_assemble(machine, seed):
+    assert "ret;" in kernel_text(build(Program(seed), machine.target), machine)
