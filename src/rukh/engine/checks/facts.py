@@ -192,7 +192,7 @@ class _Alone(NamedTuple):
     traits: int
     spaces: frozenset[Space]
     only_stores: bool
-    waits: list[int]
+    waits: list[int | None]
     reads: list[int]
     writes: list[int]
 

@@ -145,7 +145,7 @@ class _Shadows:
             return Matrix(matrix.spread, "f32", tuple(build(Op.BITCAST, F32, n) for n in nans))
 
         product = effect.product
-        shadow = Product(*map(spoilt, (product.a, product.b, product.c)), product.positions)
+        shadow = Product(spoilt(product.a), spoilt(product.b), spoilt(product.c), product.positions)
         self._loaded[effect] = [build(Op.BITCAST, I32, n) for n in self._trace.multiply(shadow)]
         self._trace.perform(effect)
 
