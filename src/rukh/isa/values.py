@@ -391,10 +391,10 @@ class F16(Float):
     type, unsigned, fraction_bits, code = Type.F16, U16, 10, "e"
     __slots__ = ()
 
-    def _apply(self, op: Op, *others: Self | float) -> Self:
-        def computed_in(wide: builtins.type[Float]) -> tuple[Float, Self]:
+    def _apply(self, op: Op, *others: "F16 | float") -> "F16":
+        def computed_in(wide: builtins.type[Float]) -> tuple[Float, F16]:
             result = self.to(wide)._apply(op, *(self.of(other).to(wide) for other in others))
-            return result, Context().run(result.to, self.__class__)  # exact, or being corrected
+            return result, Context().run(lambda: result.to(F16))  # exact, or being corrected
 
         single, rounded = computed_in(F32)
         if op is not Op.FMA:

@@ -150,14 +150,14 @@ def _carry(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
 
 # Each is given a node, its value for the origins of its arguments, and their spreads.
 _RULES: dict[Op, Callable[..., Spread | None]] = {
-    **dict.fromkeys((Op.ADD, Op.SUB), _linear),
-    **dict.fromkeys((Op.MUL, Op.SHL, Op.XOR), _scaled),
-    **dict.fromkeys((Op.LSHR, Op.ASHR, Op.HIGH), _shifted_right),
-    **dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized),
     Op.AND: _masked,
     Op.OR: _merged,
     Op.ULT: _carry,
 }
+_RULES |= dict.fromkeys((Op.ADD, Op.SUB), _linear)
+_RULES |= dict.fromkeys((Op.MUL, Op.SHL, Op.XOR), _scaled)
+_RULES |= dict.fromkeys((Op.LSHR, Op.ASHR, Op.HIGH), _shifted_right)
+_RULES |= dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized)
 
 
 class Spreads:
@@ -186,7 +186,7 @@ class Spreads:
             return Spread(node, alike) if self._at_hand(node) else None
         if node.op is Op.LANE_ID:
             return Spread(const(Type.I32, 0), tuple(range(self._wave_size)))
-        if node.op is Op.VECTOR and (register := node.args[0].constant) in self._registers:
+        if node.op is Op.VECTOR and (register := node.args[0].constant or 0) in self._registers:
             guess = Spread(self._first_lane(register), alike, (node,))
             return _spread(guess.origin, steps_of(self._registers[register]), guess)
         args = [found for arg in node.args if (found := self._found[arg])]
