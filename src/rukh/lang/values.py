@@ -230,7 +230,7 @@ class Float(Scalar):
     def convert(cls, value: Scalar) -> Self:
         if cls is f16 and isinstance(value, f32) and builder().target.major >= 9:
             # Or LLVM would make a product and its rounding one fma with +0, which loses a -0.
-            value = overloaded("arithmetic.fence", value)
+            value = _opaque(value)
         if value.is_float:
             return value.cast("fptrunc" if value.bits > cls.bits else "fpext", cls)
         return value.cast("sitofp" if value.signed else "uitofp", cls)
@@ -376,13 +376,17 @@ def choose(condition: boolean, yes: S, no: S) -> S:
     return yes.computed(f"select i1 {condition.ref}, {yes.llvm} {yes.ref}, {no.llvm} {no.ref}")
 
 
+def _opaque(word: S) -> S:
+    """Hides where a value came from. LLVM's own fence fails on one that all lanes share."""
+    call = f'call {word.llvm} asm "", "=v,0"({word.llvm} {word.ref})'
+    return word.computed(f"{call} nounwind memory(none)")
+
+
 def rounded(result: Any) -> Any:
     """Before gfx8 LLVM computes halves in f32, and rounds only when it must produce their bits."""
     if not isinstance(result, f16) or builder().target.major >= 8:
         return result
-    bits = u32(result.cast("bitcast", u16))
-    opaque = u32.computed(f'call i32 asm "", "=v,0"(i32 {bits.ref}) nounwind memory(none)')
-    return u16(opaque).cast("bitcast", f16)
+    return u16(_opaque(u32(result.cast("bitcast", u16)))).cast("bitcast", f16)
 
 
 def _instruction(name: str, a: S, b: S) -> S:
