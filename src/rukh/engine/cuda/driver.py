@@ -93,10 +93,11 @@ class Card:
         """Host memory that kernels can reach at the same address. It is never freed."""
         return int(self.call(cu.cuMemHostAlloc, size, _PORTABLE_AND_MAPPED))
 
-    def assemble(self, ptx: str) -> bytes:
+    def assemble(self, ptx: str, level: int) -> bytes:
         option, log, text = cu.CUjit_option, bytearray(_LOG_BYTES), ptx.encode() + b"\0"
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        link = self.call(cu.cuLinkCreate, len(options), options, [log, len(log)])
+        options.append(option.CU_JIT_OPTIMIZATION_LEVEL)
+        link = self.call(cu.cuLinkCreate, len(options), options, [log, len(log), level])
         try:
             kind = cu.CUjitInputType.CU_JIT_INPUT_PTX
             self.call(cu.cuLinkAddData, link, kind, text, len(text), b"kernel", 0, [], [])

@@ -81,18 +81,19 @@ class CudaKernel(Translator):
         with self._lock:
             if variant not in self._loaded:
                 translation, memory = self.translate(variant), self.space.memory
-                module, function = memory.card.load(self._image(translation.text))
+                module, function = memory.card.load(self._image(translation))
                 unload = partial(memory.card.unload, module)
                 weakref.finalize(self, memory.when_idle.append, unload).atexit = False
                 self._loaded[variant] = Loaded(function, replace(translation, text=""))
             return self._loaded[variant]
 
-    def _image(self, text: str) -> bytes:
+    def _image(self, translation: Translation) -> bytes:
+        text, level = translation.text, 4 if translation.has_guards else 1
         card, images = self.space.memory.card, DiskCache(self.space.engine.settings.cache / "cuda")
-        machine = repr((card.capability, card.driver_version)).encode()
+        machine = repr((card.capability, card.driver_version, level)).encode()
         key = digest(machine, _compiler(self.wave_size), text.encode())
         if (image := images.get(key)) is None:
-            image = card.assemble(ptx.to_ptx(text, self.wave_size))
+            image = card.assemble(ptx.to_ptx(text, self.wave_size), level)
             images.put(key, image)
         return image
 

@@ -286,14 +286,14 @@ def _served(values: Values, access: Access, half: int, data: Sequence[str]) -> l
     warp, lanes = values.warp, lanes_of(values, access, half)
     kind = Kind(REQUESTS[access.action], access.place.space, half, access.size)
     if access.place.per_lane:
-        return warp.serve(kind, values.site, lanes, data or ["0"] * _words(access))
+        return warp.serve(kind, values.site, lanes, data, 0 if data else _words(access))
     words: list[str] = []
     first = warp.words("icmp eq", warp.thread, 0)  # it loads them, so that all see the same
     for start in range(0, access.size, PIECE_BYTES):
         rest = warp.op(f"call i32 @llvm.usub.sat(i32 {lanes.length}, i32 {start})")
         length = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
         piece = Lanes(lanes.address, lanes.constant + start, first, length)
-        words += warp.serve(kind, values.site, piece, ["0"] * min(_words(access) - start // 4, 4))
+        words += warp.serve(kind, values.site, piece, results=min(_words(access) - start // 4, 4))
     return [warp.from_thread(Type.I32, word, 0) for word in words]
 
 

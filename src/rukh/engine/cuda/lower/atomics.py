@@ -75,7 +75,7 @@ class _Half:
             whole = warp.both(
                 self.lanes.mask, warp.words("icmp eq", self.lanes.length, access.size)
             )
-            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole), ["0", "0"])
+            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole), results=2)
             self.pointer = warp.join(*found)
             self.mask, self.space = whole, ""
             self.on_card = warp.op(f"icmp ne i64 {self.pointer}, 0")
@@ -152,7 +152,7 @@ class _Half:
         lanes = self.lanes._replace(mask=warp.both(mask, self.on_host))
         data = [*[*self._split(expected), "0"][:2], *self._split(new)]
         kind = self.kind._replace(request=Request.EXCHANGE)
-        answer = warp.serve(kind, self.values.site, lanes, data)
+        answer = warp.serve(kind, self.values.site, lanes, data, results=2)
         return warp.select(self.on_host, self._joined(answer), seen, self.integer)
 
 

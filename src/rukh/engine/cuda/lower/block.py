@@ -36,7 +36,6 @@ if TYPE_CHECKING:
 
 _POLL_INTERVAL = 4096  # rounds of loops between a wave's looks at whether it is to stop
 _MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such look
-_MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to compile with none
 _UNROLLED, _LONGEST_UNROLLED = 4, 32  # rounds, and instructions in each
 _DEEPEST = 2  # guards within guards, past which each instruction has its own
 
@@ -170,10 +169,10 @@ class Block:
 
     def _instructions(self, traced: list[Instruction], guarded: Guarded, depth: int) -> bool:
         """False if the last has ended the block."""
-        index, has_guards = 0, len(self.graph.sites) <= _MOST_GUARDED
+        index = 0
         while index < len(traced):
             run = Run([], set(), set())
-            if has_guards and wants_guard(traced[index], guarded.keys()):
+            if self.function.has_guards and wants_guard(traced[index], guarded.keys()):
                 self._change_tiles(tensor.tiles_before(traced[index][1], self.tiles))
                 run = self._run_from(
                     traced[index : index + 1 if depth >= _DEEPEST else None], guarded

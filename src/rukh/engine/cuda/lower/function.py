@@ -20,6 +20,8 @@ from rukh.engine.cuda.ptx import SYMBOL
 from rukh.engine.listing import Key, Step
 from rukh.engine.lower.code import METADATA
 
+_MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to compile with none
+
 
 @dataclass(frozen=True)
 class Translation:
@@ -28,6 +30,7 @@ class Translation:
     guesses: list[Guess]  # for each of which the parameters hold a window
     shared_bytes: int  # that it needs after the LDS
     communicates: bool  # whether it has an atomic or a coherent access to global memory
+    has_guards: bool  # if not it will be slow whatever ptxas does
 
 
 def _argument_bytes(graph: Graph) -> int:
@@ -51,6 +54,7 @@ class Function:
         self.labels = {leader: f"at{n}" for n, leader in enumerate(self.blocks)}
         self.tiles = self._tiles_on_entry()
         self.back_edges = back_edges(graph, self.blocks)
+        self.has_guards = len(graph.sites) <= _MOST_GUARDED
         self.numbers = count()
 
     def _tiles_on_entry(self) -> dict[Key, Tiles]:
@@ -87,7 +91,12 @@ class Function:
         text = "\n".join([head, *lines, "}", ATTRIBUTES, METADATA])
         shared = Barriers.BYTES * self.barriers.are_counted
         return Translation(
-            text, self.argument_bytes, self.windows.guesses, shared, self.fences.communicates
+            text,
+            self.argument_bytes,
+            self.windows.guesses,
+            shared,
+            self.fences.communicates,
+            self.has_guards,
         )
 
     def _lower(self, leader: Key, steps: list[Step]) -> list[str]:

@@ -16,6 +16,7 @@ from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Warp, operands
 from rukh.isa.ir import Node, Op, Type
 from rukh.isa.matrix import Matrix, Product, Spread
+from rukh.isa.simplify import build
 from rukh.isa.trace import Multiply, Trace
 
 Label = tuple[str, int]  # an axis and a bit; along the axis "-" lie copies, of which 0 counts
@@ -209,13 +210,21 @@ def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]
 
     def narrowed(node: Node, half: int) -> str:
         if matrix.element == "f16":
-            bits = warp.op(f"bitcast half {values.of(node.args[0], half)} to i16")
+            narrow = values.of(
+                build(Op.FPTRUNC, Type.F16, node) if node.op is not Op.FPEXT else node.args[0], half
+            )
+            bits = warp.op(f"bitcast half {narrow} to i16")
             return warp.op(f"zext i16 {bits} to i32")
         return warp.words("lshr", warp.op(f"bitcast float {values.of(node, half)} to i32"), 16)
 
     for half, n in combinations(warp.halves, range(0, len(matrix.values), 2)):
         low, high = (narrowed(node, half) for node in matrix.values[n : n + 2])
         words.append(warp.words("or", low, warp.words("shl", high, 16)))
+    if outer == "i" and given.thread == wanted.thread:
+        # `mma` wants these in another order of registers. ptxas would repeat mere moves for every
+        # use, so they go through an operation with a zero that it cannot see.
+        zero = warp.words("lshr", warp.parameter("items"), 31)
+        words = [warp.words("xor", word, zero) for word in words]
     return _rearranged(warp, words, given, wanted), 1 << sum(x[0] == "k" for x in wanted.words)
 
 
@@ -231,11 +240,11 @@ def multiply(values: Values, effect: Multiply) -> None:
     step, rows, element = min(depth, 2), len(a) // depth, product.a.element
     name = f"mma.sync.aligned.m16n8k{8 * step}.row.col.f32.{element}.{element}.f32"
     lists = operands(0, 4), operands(4, 2 * step), operands(4 + 2 * step, step)
-    text = f"{name} {', '.join(lists)}, {lists[0]};"
+    text = f"{name} {', '.join(lists)}, {operands(4 + 3 * step, 4)};"
     for k, j, i in combinations(range(0, depth, step), range(len(b) // depth), range(0, rows, 2)):
         left = [a[row * depth + n] for n in range(k, k + step) for row in (i, i + 1)]
         right, at = b[j * depth + k :][:step], 2 * (j * rows + i)
-        constraints = "rrrr=" + "r" * 3 * step + "0123"
+        constraints = "rrrr=" + "r" * (4 + 3 * step)
         c[at : at + 4] = warp.collective(text, constraints, *left, *right, *c[at : at + 4])
 
     if not target:

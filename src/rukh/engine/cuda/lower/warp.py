@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from rukh.engine.cuda.abi import WARP, Frame, Kind, Request, offset_of, offsets
+from rukh.engine.cuda.abi import WARP, Frame, Kind, offset_of, offsets
 from rukh.engine.cuda.ptx import SYMBOL
 from rukh.engine.lower.arithmetic import element_type
 from rukh.engine.lower.code import Code
@@ -18,12 +18,11 @@ attributes #2 = { nounwind }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
-_TYPES |= dict.fromkeys("0123", "i32")
 _FRAME = offsets(Frame)
-_ANSWERED = (Request.LOAD, Request.LOCATE, Request.EXCHANGE)
 _ADDRESSES = {"l": "add.s64 a, $2, $3;", "r": "add.s32 t, $2, $3; cvt.u64.u32 a, t;"}
+_PREPARE = f"""{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
+st.local.b64 [frame+{_FRAME["parameters"]}], a; }}"""
 _SERVE = f"""{{ .reg .b64 a; .reg .b32 t; .param .b32 p0;
-mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a; st.local.b64 [frame+{_FRAME["parameters"]}], a;
 st.local.v2.b32 [frame+{_FRAME["kind"]}], {{$0, $1}};
 ADDRESS st.local.b64 [frame+{_FRAME["address"]}], a;
 selp.b32 t, $5, 0, $4; st.local.b32 [frame+{_FRAME["length"]}], t;
@@ -56,7 +55,7 @@ def operands(first: int, count: int) -> str:
 
 class Warp(Code):
     """The methods that make inline PTX take the constraints of outputs and inputs, as in `r=bl`.
-    Constants are `n`, or `m` if they are wide. A digit is a word that is updated in place."""
+    Constants are `n`, or `m` if they are wide."""
 
     def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
         super().__init__(numbers)
@@ -177,15 +176,19 @@ class Warp(Code):
             moved = self.op(f"trunc i32 {word} to i{type.bits}")
         return self.op(f"bitcast i{type.bits} {moved} to {kind}")
 
-    def serve(self, kind: Kind, site: int, lanes: Lanes, data: Sequence[str] = ()) -> list[str]:
-        """Calls the function of that name in `support.ptx`. Gives as many words as there were."""
+    def serve(
+        self, kind: Kind, site: int, lanes: Lanes, data: Sequence[str] = (), results: int = 0
+    ) -> list[str]:
+        """Calls the function of that name in `support.ptx`."""
+        if _PREPARE not in self._known:  # which forgets what not every path has done
+            self.effect(_PREPARE)
+            self._known[_PREPARE] = ""
         letter = "l" if kind.space is Space.GLOBAL else "r"
         for n, word in enumerate(data):
             self.effect(f"st.local.b32 [frame+{4 * n}], $0;", "=r", word)
         text = _SERVE.replace("ADDRESS", _ADDRESSES[letter])
         self.effect(text, f"=nn{letter}mbr", kind.pack(), site, *lanes)
-        answered = range(len(data) * (kind.request in _ANSWERED))
-        return [self.effect(f"ld.local.b32 $0, [frame+{4 * n}];", "r=")[0] for n in answered]
+        return [self.effect(f"ld.local.b32 $0, [frame+{4 * n}];", "r=")[0] for n in range(results)]
 
     def scratch_offset(self) -> str:
         """Of the wave's part of the queue's scratch. Each workgroup of a launch has its own."""
