@@ -26,7 +26,7 @@ def test_copies_cross_neighbouring_mappings(space):
 
 
 @pytest.mark.parametrize("remote", ["neither", "source", "target", "both"])
-@pytest.mark.parametrize("shift", [0, 16, 100])
+@pytest.mark.parametrize("shift", [0, 16, -16])
 def test_threads_share_a_large_move(space, remote, shift):
     size, other = (3 << 20) + 5, RemoteMemory(os.getpid(), -1)
     memory = np.random.default_rng(1).integers(0, 256, 8 << 20, np.uint8)

@@ -22,7 +22,8 @@ MAX_CODE_BYTES = 1 << 30  # a larger code object's findings have no source lines
 class CheckService:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
-        self._clients: dict[int, tuple[Inspection, RemoteMemory]] = {}  # by pid
+        # By pid. HIP's calls are about the last: the program's own, or its runtime's.
+        self._clients: dict[int, list[tuple[Inspection, RemoteMemory]]] = {}
         self._inspections: list[Inspection] = []  # they outlive their processes
         self.handlers: dict[int, Callable[[Call], None]] = {
             lib.RUKH_CALL_ALLOCATED: partial(self._allocated, Contents.UNWRITTEN),
@@ -34,14 +35,14 @@ class CheckService:
         }
 
     def attach(self, pid: int, inspection: Inspection, memory: RemoteMemory) -> None:
-        self._clients[pid] = inspection, memory
+        self._clients.setdefault(pid, []).append((inspection, memory))
         self._inspections.append(inspection)
 
     def checker(self, pid: int) -> "Checker":
-        """For a runtime here that has just opened the driver for that process."""
+        """For a runtime here that has just opened the driver for that process, and is not HIP's."""
         from rukh.report.checker import Checker  # which loads the runtime
 
-        return Checker(self._clients[pid][0], self._reporter)
+        return Checker(self._clients[pid].pop()[0], self._reporter)
 
     def findings(self) -> list[Finding]:
         return self._reporter.findings(s for each in self._inspections for s in each.take())
@@ -49,7 +50,7 @@ class CheckService:
     def _client(self, call: Call) -> tuple[Inspection, RemoteMemory]:
         if call.pid not in self._clients:
             raise failure(errno.EBADF)
-        return self._clients[call.pid]
+        return self._clients[call.pid][-1]
 
     def _allocated(self, contents: Contents, call: Call) -> None:
         address, size, reach = call.arguments

@@ -18,8 +18,6 @@ enum {
   SHUFFLED_SLICES_PER_TURN = 8
 };
 
-static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
-
 uint64_t wave_exec(const rukh_wave *wave, const rukh_kernel *kernel) {
   uint64_t high = kernel->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;
   return high << 32 | wave->scalars[RUKH_EXEC];

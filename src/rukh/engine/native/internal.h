@@ -103,6 +103,10 @@ struct rukh_engine {
   void *poll_argument;
 };
 
+enum { COPY_PIECE = 256 << 10 }; /* fits in a core's own cache */
+
+static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
 /* A whole word is moved at once, so that other threads never see part of it. */
 static inline void move(void *to, const void *from, uint64_t bytes) {
   if (bytes == 4)

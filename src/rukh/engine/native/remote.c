@@ -27,10 +27,30 @@ uint64_t remote_transfer(rukh_remote *remote, const struct iovec *here, const st
   return done < 0 ? 0 : done;
 }
 
-uint64_t rukh_remote_copy(rukh_remote *remote, uint64_t address, void *buffer, uint64_t size,
-                          int writes) {
+static uint64_t copy_directly(rukh_remote *remote, uint64_t address, void *buffer, uint64_t size,
+                              bool writes) {
   return remote_transfer(remote, &(struct iovec){buffer, size},
                          &(struct iovec){(void *)address, size}, 1, writes);
+}
+
+/* Linux copies with `rep movsb`, which on AMD's processors is three times slower if the target is
+ * 1 to 31 bytes further into its page than the source. Large blocks from malloc begin at byte 16,
+ * so such a copy goes by way of another place. */
+uint64_t rukh_remote_copy(rukh_remote *remote, uint64_t address, void *buffer, uint64_t size,
+                          int writes) {
+  enum { PAGE = 4096 };
+  uint64_t distance = writes ? address - (uintptr_t)buffer : (uintptr_t)buffer - address;
+  if (size < PAGE || (distance - 1) % PAGE >= 31)
+    return copy_directly(remote, address, buffer, size, writes);
+  uint8_t room[COPY_PIECE + PAGE], *staged = room + (address + PAGE / 2 - (uintptr_t)room) % PAGE;
+  for (uint64_t done = 0; done < size; done += COPY_PIECE) {
+    uint64_t piece = smaller(size - done, COPY_PIECE);
+    if (writes) memcpy(staged, (uint8_t *)buffer + done, piece);
+    uint64_t moved = copy_directly(remote, address + done, staged, piece, writes);
+    if (!writes) memcpy((uint8_t *)buffer + done, staged, moved);
+    if (moved < piece) return done + moved;
+  }
+  return size;
 }
 
 bool remote_atomic(rukh_remote *remote, rukh_atomic *atomic) {

@@ -129,14 +129,6 @@ uint64_t rukh_space_copy(rukh_space *space, uint64_t address, void *buffer, uint
   return done;
 }
 
-enum { PIECE = 256 << 10, PAGE = 4096 }; /* a piece fits in a core's own cache */
-
-/* Linux copies with `rep movsb`, which on AMD's processors is three times slower if the target is
- * 1 to 31 bytes further into its page than the source. Large blocks from malloc begin at byte 16. */
-static bool copies_slowly(const void *to, const void *from) {
-  return ((uintptr_t)to - (uintptr_t)from - 1) % PAGE < 31;
-}
-
 /* Gives how much it moved. If that is nothing, `*lacking` says which side is at fault. */
 static uint64_t move_some(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
                           uint32_t *lacking) {
@@ -144,20 +136,17 @@ static uint64_t move_some(rukh_space *space, uint64_t to, uint64_t from, uint64_
   *lacking = source ? RUKH_WRITE : RUKH_READ;
   if (!source || !target) return 0;
   size = clip(target, to, clip(source, from, size));
-  uint8_t *here = host_of(source, from), *there = host_of(target, to), buffer[PIECE + PAGE];
-  if (!source->remote && !(target->remote && copies_slowly(there, here)))
-    return copy_within(target, to, here, size, true);
-  bool stages = target->remote || copies_slowly(there, here);
-  uint8_t *staged = buffer + ((uintptr_t)here + PAGE / 2 - (uintptr_t)buffer) % PAGE;
-  size = copy_within(source, from, stages ? staged : there, size, false);
+  if (!source->remote) return copy_within(target, to, host_of(source, from), size, true);
+  uint8_t staged[COPY_PIECE];
+  size = copy_within(source, from, target->remote ? staged : host_of(target, to), size, false);
   if (!size) *lacking = RUKH_READ;
-  return size && stages ? copy_within(target, to, staged, size, true) : size;
+  return size && target->remote ? copy_within(target, to, staged, size, true) : size;
 }
 
 uint32_t rukh_space_move(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
                          uint64_t *claimed, uint64_t *failed) {
-  for (uint64_t done; (done = __atomic_fetch_add(claimed, PIECE, __ATOMIC_RELAXED)) < size;)
-    for (uint64_t end = size - done < PIECE ? size : done + PIECE, moved; done < end; done += moved) {
+  for (uint64_t done; (done = __atomic_fetch_add(claimed, COPY_PIECE, __ATOMIC_RELAXED)) < size;)
+    for (uint64_t end = done + smaller(size - done, COPY_PIECE), moved; done < end; done += moved) {
       uint32_t lacking;
       pthread_rwlock_rdlock(&space->lock);
       moved = move_some(space, to + done, from + done, end - done, &lacking);
