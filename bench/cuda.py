@@ -27,7 +27,7 @@ KERNELS_GOAL, MATMUL_GOAL = 1.5, 5
 SIZE = 4096
 # Tile, depth and warps. Each side has the best of these.
 TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)]
-AMD_OPTIONS = {"matrix_instr_nonkdim": 16, "kpack": 2}
+AMD_OPTIONS = {"matrix_instr_nonkdim": 16}  # the shape of MFMA that suits tensor cores
 
 # OpenCL C as CUDA, as far as the suites use it.
 PRELUDE = """
@@ -100,7 +100,7 @@ def run_native(module, case, arrays, copies):
     function = card.call(driver.cuModuleGetFunction, module, case.name.encode())
     pointers = [card.allocate(copies * array.nbytes) for array in arrays]
     for pointer, array in zip(pointers, arrays, strict=True):
-        card.copy(pointer, array.ctypes.data, array.nbytes)
+        card.from_host(pointer, array.ctypes.data, array.nbytes)
         for copy in range(1, copies):
             card.copy(pointer + copy * array.nbytes, pointer, array.nbytes)
     arguments = (*pointers, case.n, case.elements), (*[ctypes.c_void_p] * 3, *[ctypes.c_uint32] * 2)
@@ -110,7 +110,7 @@ def run_native(module, case, arrays, copies):
         lambda: card.wait(0),
     )
     result = np.empty_like(arrays[0])
-    card.copy(result.ctypes.data, pointers[0] + (copies - 1) * result.nbytes, result.nbytes)
+    card.to_host(result.ctypes.data, pointers[0] + (copies - 1) * result.nbytes, result.nbytes)
     for pointer in pointers:
         card.free(pointer)
     return taken, result

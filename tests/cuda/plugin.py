@@ -24,6 +24,7 @@ SUITES = (
 # Patterns of tests' ids.
 LEFT_OUT = (
     "test_schedules|test_ptx",  # which have no use for the card
+    "test_(each_mnemonic|a_sample)_compiled",  # which repeat others on another tier
     "tests/kernels/test_random_",  # for which `test_on_card` stands in
     "tests/prim/.*gfx(803|950|1030|1201)",
 )

@@ -146,7 +146,7 @@ class Process:
             return self._hardware.arena.descriptor, block.offset
 
     def mappings(self) -> list[Mapping]:
-        """The memory that belongs in a core dump: VRAM and GTT."""
+        """The memory that belongs in a core dump: GTT, and VRAM unless it is on an NVIDIA card."""
         return [
             Mapping(
                 found.address,
@@ -156,7 +156,7 @@ class Process:
                 self._hardware.arena.contents(found.block),
             )
             for found in sorted(self._allocations.copy().values(), key=lambda found: found.address)
-            if found.block and found.address
+            if found.block and found.address and not found.block.backing
         ]
 
     def render_minors(self) -> dict[Block, int]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -15,6 +16,10 @@ except ImportError:
 
 _LOG_BYTES = 4096
 _PORTABLE_AND_MAPPED = 3
+_STAGING_PAGES, _STAGED_BYTES = 4, 4 << 20
+
+# Takes the host's address of a piece of a copy, its offset in the copy, and its length.
+Move = Callable[[int, int, int], object]
 
 
 class CudaError(RukhError):
@@ -50,6 +55,8 @@ class Card:
         self.driver_version = int(_call(cu.cuDriverGetVersion))
         self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
         self._threads = threading.local()
+        # Made now, since that may wait for kernels, and stopping one takes a copy.
+        self._pages = [self.new_page(_STAGED_BYTES) for _ in range(_STAGING_PAGES)]
 
     def call(self, function: Any, *arguments: object) -> Any:
         if not hasattr(self._threads, "is_current"):
@@ -73,12 +80,42 @@ class Card:
         self._now(cu.cuMemFreeAsync, pointer)
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        """Between any of the card's memory and this process's."""
+        """Between pointers that kernels could use."""
         self._now(cu.cuMemcpyAsync, destination, source, size)
 
+    def _staged(self, size: int) -> Iterator[tuple[int, int, int]]:
+        """A page to copy through, an offset and a length. The driver must see no other address of
+        the host's, since it may still have pages pinned for memory that was once there."""
+        try:
+            page = self._pages.pop()
+        except IndexError:
+            page = self.new_page(_STAGED_BYTES)
+        try:
+            for done in range(0, size, _STAGED_BYTES):
+                yield page, done, min(size - done, _STAGED_BYTES)
+        finally:
+            self._pages.append(page)
+
+    def upload(self, destination: int, size: int, read: Move) -> None:
+        for page, done, length in self._staged(size):
+            read(page, done, length)
+            self.copy(destination + done, page, length)
+
+    def download(self, source: int, size: int, write: Move) -> None:
+        for page, done, length in self._staged(size):
+            self.copy(page, source + done, length)
+            write(page, done, length)
+
+    def from_host(self, destination: int, address: int, size: int) -> None:
+        self.upload(destination, size, lambda page, at, n: ctypes.memmove(page, address + at, n))
+
+    def to_host(self, address: int, source: int, size: int) -> None:
+        self.download(source, size, lambda page, at, n: ctypes.memmove(address + at, page, n))
+
     def write(self, destination: int, data: bytes) -> None:
-        source = ctypes.cast(data, ctypes.c_void_p)  # type: ignore[arg-type]
-        self.copy(destination, source.value or 0, len(data))
+        self.upload(
+            destination, len(data), lambda page, at, n: ctypes.memmove(page, data[at : at + n], n)
+        )
 
     def register(self, host_address: int, size: int) -> int:
         """Lets kernels reach the host's pages, and gives their pointer to them."""

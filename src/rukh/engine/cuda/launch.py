@@ -133,7 +133,7 @@ class Launch:
         if found and found.allows(Request.STORE) and not address % 4:
             offset = address - found.start
             if offset + size <= found.size:
-                return found.pointer + offset
+                return int(found.pointer + offset)
         raise Untranslatable("its queue's scratch is not in one mapping that the card can reach")
 
     def _tail(self, loaded: Loaded) -> bytes:

@@ -91,6 +91,8 @@ class Memory:
 
     def _move(self, to_card: bool) -> None:
         for host_address, buffer in list(self.vram.items()):
-            ends = buffer.pointer, host_address
-            self.card.copy(*(ends if to_card else ends[::-1]), buffer.size)
+            if to_card:
+                self.card.from_host(buffer.pointer, host_address, buffer.size)
+            else:
+                self.card.to_host(host_address, buffer.pointer, buffer.size)
         self._is_on_card = to_card

@@ -4,6 +4,7 @@ import bisect
 import ctypes
 import threading
 from collections.abc import Iterator
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -18,7 +19,6 @@ from rukh.targets import Target
 if TYPE_CHECKING:
     from rukh.engine.cuda.engine import CudaEngine
 
-_STAGED_BYTES = 16 << 20
 _START = attrgetter("start")
 
 
@@ -62,10 +62,6 @@ class Map(NamedTuple):
 
     def find(self, address: int) -> Mapping | None:
         return find(self.mappings, address)
-
-
-def _address_of(buffer: object) -> int:
-    return int(ffi.cast("uintptr_t", buffer))
 
 
 class CudaSpace(AddressSpace):
@@ -151,7 +147,7 @@ class CudaSpace(AddressSpace):
         with self.memory.held() as on_card:
             for mapping, offset, length in self._pieces(address, size * on_card, permission):
                 if mapping.buffer:
-                    self._card.copy(
+                    self._card.to_host(
                         mapping.host_address + offset, mapping.buffer.pointer + offset, length
                     )
             return super().read_some(address, size, permission)
@@ -189,29 +185,22 @@ class CudaSpace(AddressSpace):
         self, target: Mapping, destination: int, origin: Mapping, source: int, size: int
     ) -> None:
         to, start = (
-            (mapping.buffer.pointer if mapping.buffer else mapping.host_address)
-            + at
-            - mapping.start
-            for mapping, at in ((target, destination), (origin, source))
+            target.pointer + destination - target.start,
+            origin.pointer + source - origin.start,
         )
         if target.pointer and origin.pointer:
             self._card.copy(to, start, size)
-            return
-        # Even this process's pages are staged: the driver refuses a range that is pinned in part.
-        staged = bytearray(min(size, _STAGED_BYTES))
-        pointer = ffi.from_buffer(staged)
-        for done in range(0, size, _STAGED_BYTES):
-            length = min(size - done, _STAGED_BYTES)
-            if origin.buffer:
-                self._card.copy(_address_of(pointer), start + done, length)
-            address, needed = (
-                (destination, Permission.WRITE) if origin.buffer else (source, Permission.READ)
-            )
-            moved = lib.rukh_space_copy(self.native, address + done, pointer, length, needed)
-            if moved < length:
-                raise Unmapped(address + done + moved, needed)
-            if target.buffer:
-                self._card.copy(to + done, _address_of(pointer), length)
+        elif origin.buffer:
+            self._card.download(start, size, partial(self._copy, destination, Permission.WRITE))
+        else:
+            self._card.upload(to, size, partial(self._copy, source, Permission.READ))
+
+    def _copy(self, address: int, needed: Permission, page: int, offset: int, size: int) -> None:
+        done = lib.rukh_space_copy(
+            self.native, address + offset, ffi.cast("void *", page), size, needed
+        )
+        if done < size:
+            raise Unmapped(address + offset + done, needed)
 
     def add64(self, address: int, value: int) -> None:
         """In VRAM it is not atomic to kernels."""

@@ -131,21 +131,21 @@ class Tile(NamedTuple):
     """A row of registers that holds an accumulator in the tensor cores' layout."""
 
     first: int
-    count: int
+    length: int
     plain: Layout
     tensor: Layout
 
     @property
     def locations(self) -> int:
-        return (1 << self.count) - 1 << self.first
+        return (1 << self.length) - 1 << self.first
 
     def read(self, registers: Registers) -> list[str]:
-        rows = [registers.vector(self.first + n) for n in range(self.count)]
+        rows = [registers.vector(self.first + n) for n in range(self.length)]
         return [word for half in zip(*rows, strict=True) for word in half]
 
     def write(self, registers: Registers, words: Sequence[str]) -> None:
-        for n in range(self.count):
-            registers.set_vector(self.first + n, words[n :: self.count])
+        for n in range(self.length):
+            registers.set_vector(self.first + n, words[n :: self.length])
 
 
 Tiles = frozenset[Tile]
