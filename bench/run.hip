@@ -50,16 +50,21 @@ CASE(latency) {
 
 CASE(copies) {
   size_t size = 64 << 20;
-  auto sent = tabulate(size, scramble), received = std::vector<unsigned>(size, 1);
+  auto sent = tabulate(size, scramble), received = std::vector<unsigned>(size, 1), spare = received;
   Device<unsigned> data(sent);
-  iovec from{sent.data(), data.bytes()}, to{received.data(), data.bytes()};
+  iovec from{sent.data(), data.bytes()}, to{spare.data(), data.bytes()};
   auto bare = [&] { REQUIRE(process_vm_readv(getpid(), &to, 1, &from, 1, 0) == data.bytes()); };
   auto up = [&] { OK(hipMemcpy(data, sent.data(), data.bytes(), hipMemcpyHostToDevice)); };
   auto down = [&] { OK(hipMemcpy(received.data(), data, data.bytes(), hipMemcpyDeviceToHost)); };
-  printf("bare %g\n", data.bytes() / median_seconds(9, bare));
-  std::fill(received.begin(), received.end(), 1);
-  printf("up %g\n", data.bytes() / median_seconds(9, up));
-  printf("down %g\n", data.bytes() / median_seconds(9, down));
+  std::vector<double> times[3]; // in turns, so that a busy spell of the host slows all three
+  for (int round = 0; round < 15; round++) {
+    times[0].push_back(median_seconds(1, bare));
+    times[1].push_back(median_seconds(1, up));
+    times[2].push_back(median_seconds(1, down));
+  }
+  for (auto &each : times) std::sort(each.begin(), each.end());
+  double bytes = data.bytes();
+  printf("bare %g\nup %g\ndown %g\n", bytes / times[0][7], bytes / times[1][7], bytes / times[2][7]);
   REQUIRE(received == sent);
 }
 

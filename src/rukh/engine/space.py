@@ -104,14 +104,18 @@ class AddressSpace:
         def copy_elsewhere(busy: int) -> tuple[int, int]:
             # A program spins while it waits for its copy, and Linux would as soon leave it a core
             # and have two copiers share another.
-            allowed = os.sched_getaffinity(os.getpid())
-            os.sched_setaffinity(0, allowed - {busy} or allowed)
+            os.sched_setaffinity(0, cores - {busy} or cores)
+            helpers.append(threading.get_native_id())
             return copy()
 
         threads = min(self.engine.settings.threads, _MAX_COPIERS, size // _LEAST_SHARE)
+        cores, helpers = os.sched_getaffinity(0) if threads > 1 else set(), list[int]()
         submit = self.engine.copiers.submit
         others = [submit(copy_elsewhere, lib.rukh_current_core()) for _ in range(threads - 1)]
-        done, lacking = min([copy(), *(other.result() for other in others if not other.cancel())])
+        own = copy()
+        for helper in helpers:  # one may be waiting for its turn, with a piece unfinished
+            os.sched_setaffinity(helper, {lib.rukh_current_core()})
+        done, lacking = min([own, *(other.result() for other in others if not other.cancel())])
         if lacking:
             side = source if lacking == Permission.READ else destination
             raise Unmapped(side + done, Permission(lacking))

@@ -1,9 +1,7 @@
 """What the driver needs of the process that makes an ioctl."""
 
-import bisect
 import errno
 import os
-from pathlib import Path
 from typing import Protocol
 
 from rukh.engine import RemoteMemory
@@ -49,14 +47,15 @@ def status_of(caller: Caller, descriptor: int) -> os.stat_result:
 
 def check_pages(caller: Caller, address: int, size: int, writable: bool) -> None:
     """Fails as pinning would, unless the caller has all of the range mapped."""
-    lines = Path(f"/proc/{caller.pid}/maps").read_bytes().splitlines()
-    first = bisect.bisect(lines, address, key=lambda line: int(line.partition(b"-")[0], 16)) - 1
     checked = address
-    for line in lines[max(first, 0) :]:
-        span, access, _ = line.split(maxsplit=2)
-        start, end = (int(bound, 16) for bound in span.split(b"-"))
-        if not start <= checked < end or not access.startswith(b"rw" if writable else b"r"):
-            break
-        if (checked := end) >= address + size:
-            return
+    with open(f"/proc/{caller.pid}/maps", "rb") as lines:  # Linux writes only as many as are read
+        for line in lines:
+            span, access, _ = line.split(maxsplit=2)
+            start, _, end = span.partition(b"-")
+            if int(end, 16) <= checked:
+                continue
+            if int(start, 16) > checked or not access.startswith(b"rw" if writable else b"r"):
+                break
+            if (checked := int(end, 16)) >= address + size:
+                return
     raise failure(errno.EFAULT)

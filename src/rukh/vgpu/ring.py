@@ -2,6 +2,7 @@
 
 import errno
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -16,6 +17,7 @@ from rukh.vgpu.control import QueueFailure
 from rukh.vgpu.queue import RingArguments, resolve_ring
 
 _ALL_BITS = (1 << 64) - 1
+_MOST_SPIN_NS = 3_000_000
 _host = LocalMemory()
 
 
@@ -135,16 +137,18 @@ class CommandQueue(ABC):
         count, per_word = self._placement[1] // 4, 4 // self.INDEX_BYTES
         ring = memoryview(ffi.buffer(ffi.cast("char *", self._words), 4 * count)).cast("I")
         position = available = 0  # in words
+        patience = 0
 
         def take(wanted: int) -> list[int]:
             nonlocal available
             if wanted > count:
                 raise BadCommand(f"it is {wanted} words long, and the ring holds {count}")
             while available < position + wanted:
-                self.wait_for_word(
-                    self._doorbell, Relation.GREATER, (position + wanted) * per_word - 1
-                )
                 available = _host.load64(self._doorbell) // per_word
+                if available < position + wanted:
+                    self.wait_for_word(
+                        self._doorbell, Relation.GREATER, (position + wanted) * per_word - 1
+                    )
             start = position % count
             words = ring[start : start + wanted].tolist()
             return words + ring[: wanted - len(words)].tolist()
@@ -160,8 +164,15 @@ class CommandQueue(ABC):
             self._released.wait()
             if self._watch.cancelled or self.context.native.halted:
                 return
+            began = time.monotonic_ns()
             self.execute(words)
+            patience += (time.monotonic_ns() - began) // 2
             position += len(words)
             self._commands_done += len(words) // length
             read = position % count if self.READ_INDEX_WRAPS else position
             _host.store64(self._read_index, read * per_word)
+            if position == available:
+                # A long copy's next part comes soon, and a thread that sleeps may be woken on the
+                # core where the program spins.
+                _host.spin_while(self._doorbell, position * per_word, min(patience, _MOST_SPIN_NS))
+                patience = 0
