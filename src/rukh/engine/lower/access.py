@@ -183,13 +183,19 @@ class _Lowering:
         else:
             possible = [Pattern.CONSECUTIVE, Pattern.UNIFORM, Pattern.SCATTERED]
         seen = EVERY_PATTERN if self.profile is None else self.profile[self.access.instruction]
-        return [pattern for pattern in possible if seen >> 4 * self.access.number & pattern]
+        seen >>= 4 * self.access.number
+        wanted = [pattern for pattern in possible if seen & pattern]
+        return wanted or possible[: bool(seen & Pattern.LONE)]
 
-    def _note(self, pattern: Pattern) -> None:
+    def _note(self, pattern: Pattern, lanes: str) -> None:
         """Threads share the record, so it is written only when that adds something."""
         if self.profile is not None:
             return
-        code, bit = self.code, pattern << 4 * self.access.number
+        code, shift = self.code, 4 * self.access.number
+        others = code.op(f"and i64 {lanes}, {code.op(f'add i64 {lanes}, -1')}")
+        is_lone = code.op(f"icmp eq i64 {others}, 0")
+        lone = pattern if pattern is Pattern.SCATTERED else Pattern.LONE  # the others failed it
+        bit = code.op(f"select i1 {is_lone}, i16 {lone << shift}, i16 {pattern << shift}")
         pointer = code.field("record", "patterns")
         seen = code.load("i16", pointer)
         with code.rarely(code.op(f"icmp eq i16 {code.op(f'and i16 {seen}, {bit}')}, 0")):
@@ -211,7 +217,7 @@ class _Lowering:
         else:
             applies, pointer = addresses.in_steps(region, step)
         with code.leaving_if(code.both(applies, whole), likely=True):
-            self._note(pattern)
+            self._note(pattern, addresses.bits)
             if pattern is Pattern.CONSECUTIVE and self.space is Space.GLOBAL:
                 transfer.prefetch_beyond(pointer, CHUNK * step)
             loaded: list[str] = []

@@ -14,6 +14,7 @@ class Pattern(IntFlag):
     CONSECUTIVE = 1
     UNIFORM = 2
     SCATTERED = 4
+    LONE = 8  # one active lane, which any of the others serves
 
 
 @dataclass(frozen=True)
