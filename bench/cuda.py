@@ -1,6 +1,6 @@
 """AMD machine code on an NVIDIA GPU, against the same source built for that GPU.
 
-From the repository's root, with the `cuda` and `triton` extras, NVRTC and PyTorch:
+From the repository's root, with the `cuda` and `triton` extras, NVRTC, and PyTorch for CUDA:
 python -m bench.cuda [kernels [FILE...] | matmul]
 
 Both sides are timed by the host's clock, from the first of several launches to the end of the last.

@@ -173,7 +173,10 @@ class Graph:
             pass
         elif None in addresses and ENTRY in roots:
             places |= {address for address in self._taken if address in self._text}
-            places |= self._labels[0] if is_return else set()
+            if is_return:
+                places |= self._labels[0]
+            elif calls and len(self._text) <= _MAX_SWEPT_BYTES:  # roots are only a guess
+                places |= self._labels[0] - self._labels[1]
         elif None in addresses:
             places |= self._labels[0] - self._labels[1]
         for key in (Key(place, mode or 0) for place in sorted(places) for mode in modes):
