@@ -4,7 +4,7 @@
 
 #include "native.h"
 
-enum { KIND_DOORBELL = -1, SPIN_NANOSECONDS = 200000 };
+enum { KIND_DOORBELL = -1, TIGHT_NANOSECONDS = 8000, SPIN_NANOSECONDS = 200000 };
 
 static void wake(signal_slot *signal) {
   if (__atomic_load_n(&signal->sleepers, ORDER)) STUB_FORWARD("rukh_hsa_wake", (u64)signal);
@@ -58,6 +58,7 @@ u32 own_hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *condition
     }
     u64 waited = now() - start;
     if (waited >= timeout) return UINT32_MAX;
+    if (waited < TIGHT_NANOSECONDS) continue; /* a short kernel takes little more than a yield */
     /* Whatever the hint, spinning for long would take a core from the virtual GPU. */
     if (waited < SPIN_NANOSECONDS)
       sched_yield();
