@@ -156,6 +156,7 @@ def test_a_marker_takes_no_slot_and_comes_before_its_packet(rig):
     calls, done = [], rig.runtime.signals.create(2)
     rig.queue.submit(barrier(1, done))
     marker = rig.queue.marker(lambda *given: calls.append((*given, list(rig.tags))), 8, 9)
+    assert (marker[:3], marker[16:25]) == (b"\0\0\xfe", bytes([8, *[0] * 7, 9]))
     rig.queue.add_rewriter(lambda packets, _, write: write([marker, *packets]))
     rig.queue.submit(barrier(2, done))
     assert rig.finished(done) == [1, 2] and rig.queue.hardware.indices()[1] == 2

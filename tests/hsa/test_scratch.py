@@ -83,6 +83,15 @@ def test_single_use(start, name):
     assert changes == [(1, 0), (2, 1), (3, 0), (4, 0)] * 3
 
 
+def test_scratch_is_kept_up_to_140_mib(start):
+    dispatcher = dispatcher_for(start, "gfx90a")
+    node = dispatcher.agent.node
+    slots = node.compute_units * node.properties["max_slots_scratch_cu"]
+    most = (140 << 20) // slots // 1024 * 1024 // 64
+    assert check(dispatcher, "small", private_segment_size=most + 16) is None
+    assert check(dispatcher, "small", private_segment_size=most) is not None
+
+
 def test_reclaim_can_be_turned_off(start):
     variables = {"HSA_SCRATCH_SINGLE_LIMIT": "1", "HSA_NO_SCRATCH_RECLAIM": "1"}
     assert check(dispatcher_for(start, "gfx90a", **variables), "small") is not None
