@@ -53,6 +53,6 @@ def test_every_page_is_listed_and_every_link_leads_to_one():
     links = {
         (page.parent / target).resolve()
         for page in (ROOT / "README.md", *pages)
-        for target in re.findall(r"\]\(([\w/]+\.md)", page.read_text())
+        for target in re.findall(r"\]\(([\w/-]+\.md)", page.read_text())
     }
     assert sorted(links) == pages

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rukh.kfd import abi
-from tests.vgpu.bare import GTT, PAGE, USERPTR, VRAM, Device, Ring, barrier, fails_with
+from tests.vgpu.bare import GTT, PAGE, USERPTR, VRAM, Device, Ring, barrier, fails_with, until
 
 MIB, GIB = 2**20, 2**30
 
@@ -108,8 +108,10 @@ def test_nothing_outlives_the_machine(open_machine):
 
     use()  # libraries may keep something from their first use
     before = resources()
-    use()
-    assert resources() == before
+    for _ in range(3):
+        use()
+    # Linux lists a thread for a moment after it has been joined.
+    until(lambda: all(now <= then for now, then in zip(resources(), before, strict=True)))
     assert not arenas()
 
 
