@@ -2,7 +2,6 @@
 
 import bisect
 import errno
-import itertools
 import mmap
 import os
 import threading
@@ -19,11 +18,10 @@ from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, reserve_aligned
 from rukh.service.foreign import Thread
 from rukh.vgpu import Machine, Process
+from rukh.vgpu.descriptors import KFD_DESCRIPTOR, RenderNodes
 
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
 _ANONYMOUS = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE
-# No files are opened, so the descriptors are numbers that no real one has.
-_FIRST_DESCRIPTOR = 1 << 30
 _PIECE_BYTES = 1 << 20  # of a copy, for which others wait
 
 _Result = TypeVar("_Result")
@@ -51,16 +49,14 @@ class RemoteClient:
     ) -> None:
         self._process, self._memory, self._worker = process, memory, worker
         self._topology = machine.topology.files()
-        self._render_minors = {gpu.render_minor for gpu in machine.gpus}
-        self._descriptors = itertools.count(_FIRST_DESCRIPTOR)
-        self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
+        self._render_nodes = RenderNodes({gpu.render_minor for gpu in machine.gpus})
         self._caller = _Caller(pid, memory, self._render_nodes, worker)
         self._lock = threading.Lock()
         self._starts: list[int] = []
         self._shared: dict[int, _Shared] = {}
         self._doorbell_pages: set[int] = set()
         self._wake = machine.wake
-        self.kfd = next(self._descriptors)
+        self.kfd = KFD_DESCRIPTOR
         self.pid, self.mappings = pid, process.mappings
 
     def close(self) -> None:
@@ -73,11 +69,7 @@ class RemoteClient:
         return self._topology[path]
 
     def open_render_node(self, minor: int) -> int:
-        if minor not in self._render_minors:
-            raise failure(errno.ENOENT)
-        descriptor = next(self._descriptors)
-        self._render_nodes[descriptor] = minor
-        return descriptor
+        return self._render_nodes.open(minor)
 
     def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
         _here.point_to(argument, arrays)

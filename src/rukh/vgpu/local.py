@@ -1,7 +1,6 @@
 """This process as a client of a virtual machine that it hosts."""
 
 import errno
-import itertools
 import os
 from collections.abc import Callable, Collection, Mapping
 from ctypes import Array, Structure, addressof, sizeof
@@ -10,10 +9,8 @@ from typing import Any
 from rukh.kfd import abi
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure
+from rukh.vgpu.descriptors import KFD_DESCRIPTOR, RenderNodes
 from rukh.vgpu.process import Process
-
-# No files are opened, so the descriptors are numbers that no real one has.
-_FIRST_DESCRIPTOR = 1 << 30
 
 
 class LocalClient(LocalMemory):
@@ -28,12 +25,10 @@ class LocalClient(LocalMemory):
     ) -> None:
         self._process = process
         self._topology = topology
-        self._render_minors = render_minors
         self._wake = wake
-        self._descriptors = itertools.count(_FIRST_DESCRIPTOR)
-        self._render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
+        self._render_nodes = RenderNodes(render_minors)
         self._doorbell_pages: set[int] = set()
-        self.kfd = next(self._descriptors)
+        self.kfd = KFD_DESCRIPTOR
         self.mappings = process.mappings
         self.control = process.control
         self.inspection = process.inspection
@@ -49,11 +44,7 @@ class LocalClient(LocalMemory):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
 
     def open_render_node(self, minor: int) -> int:
-        if minor not in self._render_minors:
-            raise failure(errno.ENOENT)
-        descriptor = next(self._descriptors)
-        self._render_nodes[descriptor] = minor
-        return descriptor
+        return self._render_nodes.open(minor)
 
     def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
         self.point_to(argument, arrays)
