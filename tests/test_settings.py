@@ -2,13 +2,15 @@ from pathlib import Path
 
 import pytest
 
+from rukh.cache import DiskCache
 from rukh.errors import RukhError
 from rukh.settings import Settings, Tiers
 
 
 def test_values_are_read_as_people_type_them():
     given = {"RUKH_GPU": " mi210 ", "RUKH_THREADS": "3", "RUKH_TIER": "Auto", "RUKH_CACHE_DIR": "c"}
-    assert Settings.from_environment(given) == Settings("mi210", 3, Tiers.AUTO, Path("c"))
+    settings = Settings.from_environment(given | {"RUKH_CACHE_MIB": "2 "})
+    assert settings == Settings("mi210", 3, Tiers.AUTO, DiskCache(Path("c"), 2 * 1024 * 1024))
 
 
 def test_empty_means_unset():
@@ -23,6 +25,7 @@ def test_empty_means_unset():
         ("RUKH_THREADS", "many"),
         ("RUKH_THREADS", "9999"),
         ("RUKH_TIER", "3"),
+        ("RUKH_CACHE_MIB", "2G"),
         ("RUKH_DEBUGGER", "yes"),
         ("RUKH_CORE_DUMPS", "1"),
     ],

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from rukh.cache import DiskCache
 from rukh.errors import RukhError
 
 MAX_THREADS = 1024
+_CACHE_MIB, _MAX_CACHE_MIB = 1024, 1 << 20
 ENGINES = ("cpu", "cuda")
 
 
@@ -56,12 +58,25 @@ def _is_second(environment: Mapping[str, str], name: str, default: str, other: s
     return value == other
 
 
+def _number(environment: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
+    value = environment.get(name, "").strip() or str(default)
+    if not value.isdecimal() or not low <= int(value) <= high:
+        raise RukhError(f"{name} is {value!r}; give a number from {low} to {high}")
+    return int(value)
+
+
+def _cache(environment: Mapping[str, str]) -> DiskCache:
+    folder = Path(environment.get("RUKH_CACHE_DIR") or user_cache_path("rukh"))
+    mebibytes = _number(environment, "RUKH_CACHE_MIB", _CACHE_MIB, 0, _MAX_CACHE_MIB)
+    return DiskCache(folder, mebibytes << 20)
+
+
 @dataclass(frozen=True)
 class Settings:
     gpu: str | None = None
     threads: int = field(default_factory=_usable_cores)
     tiers: Tiers = Tiers.AUTO
-    cache: Path = field(default_factory=lambda: user_cache_path("rukh"))
+    cache: DiskCache = field(default_factory=lambda: _cache({}))
     clang: str | None = None  # the front end for OpenCL C, if it is not to be sought on PATH
     checks: Check = Check.NONE
     schedule: int | None = None  # the seed by which waves take turns at random
@@ -83,9 +98,6 @@ class Settings:
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
         defaults = cls()
-        threads = environment.get("RUKH_THREADS", "").strip() or str(defaults.threads)
-        if not threads.isdecimal() or not 1 <= int(threads) <= MAX_THREADS:
-            raise RukhError(f"RUKH_THREADS is {threads!r}; give a number from 1 to {MAX_THREADS}")
         tiers = environment.get("RUKH_TIER", "").strip().lower() or defaults.tiers
         if tiers not in set(Tiers):
             raise RukhError(f"RUKH_TIER is {tiers!r}; give one of {', '.join(Tiers)}")
@@ -94,8 +106,8 @@ class Settings:
             driver_dumps=_is_second(environment, "RUKH_CORE_DUMPS", "runtime", "driver"),
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             clang=environment.get("RUKH_CLANG", "").strip() or None,
-            threads=int(threads),
+            threads=_number(environment, "RUKH_THREADS", defaults.threads, 1, MAX_THREADS),
             tiers=Tiers(tiers),
             checks=Check.parse(environment.get("RUKH_CHECK", "")),
-            cache=Path(environment.get("RUKH_CACHE_DIR") or defaults.cache),
+            cache=_cache(environment),
         ).running_on(environment.get("RUKH_ENGINE", "").strip().lower() or None)

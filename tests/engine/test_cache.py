@@ -39,7 +39,7 @@ def result(process):
 
 
 def entries(cache):
-    return {path: path.stat().st_ino for path in cache.rglob("*") if path.is_file()}
+    return {path: path.stat().st_ino for path in cache.rglob("[0-9a-f]" * 32)}
 
 
 def test_writers_can_race_and_what_they_leave_is_reused(start, tmp_path):

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Hashable
 from itertools import count
-from pathlib import Path
 from typing import NamedTuple
 
+from rukh.cache import DiskCache
 from rukh.engine._native import lib
 from rukh.engine.checks.shadows import add_shadows
 from rukh.engine.jit import Library, jit_for
@@ -54,7 +54,7 @@ def segment_text(segment: Segment) -> str:
 
 
 class Handlers:
-    def __init__(self, cache: Path, checks: Check) -> None:
+    def __init__(self, cache: DiskCache, checks: Check) -> None:
         self.checks = checks
         self._variant = (bool(checks), Check.INIT in checks)
         self._jit = jit_for(cache)

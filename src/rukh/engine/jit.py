@@ -57,7 +57,7 @@ class Jit:
     A second store maps keys to digests, which saves making the IR.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, disk: DiskCache) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # half floats, for hosts that lack them
@@ -66,9 +66,8 @@ class Jit:
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         sources = sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern))
         compiler = repr((llvmlite.__version__, self.host)).encode(), Path(__file__).read_bytes()
-        folder /= digest(*compiler).hex()
-        self._objects = DiskCache(folder / "code")
-        self._digests = DiskCache(folder / digest(*map(Path.read_bytes, sources)).hex())
+        self._objects = disk.section(*compiler)
+        self._digests = self._objects.section(*map(Path.read_bytes, sources))
         self._serials = itertools.count()
         self._libraries = WeakValueDictionary[bytes, Library]()
         self.kept: dict[Hashable, Library] = {}  # for callers' code that is never to be unloaded
@@ -105,5 +104,5 @@ class Jit:
 
 
 @cache
-def jit_for(folder: Path) -> Jit:
-    return Jit(folder)
+def jit_for(disk: DiskCache) -> Jit:
+    return Jit(disk)

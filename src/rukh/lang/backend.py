@@ -10,7 +10,7 @@ from pathlib import Path
 import llvmlite
 import llvmlite.binding as llvm
 
-from rukh.cache import DiskCache, digest
+from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.builder import Builder
@@ -71,14 +71,14 @@ def _compile_apart(text: str, processor: str, wave_size: int, suspects: set[str]
 
 
 @cache
-def _version() -> str:
+def _version() -> bytes:
     sources = (Path(path).read_bytes() for path in (__file__, linker.__file__))
-    return digest(llvmlite.__version__.encode(), *sources).hex()
+    return digest(llvmlite.__version__.encode(), *sources)
 
 
 def code_object(code: Builder) -> bytes:
     """The cache's key is the IR itself, so it misses whenever anything that matters changes."""
-    disk, text = DiskCache(Settings.from_environment().cache / _version()), code.text()
+    disk, text = Settings.from_environment().cache.section(_version()), code.text()
     data = disk.get(text.encode())
     if data is None:
         job = text, code.target.name, code.wave_size

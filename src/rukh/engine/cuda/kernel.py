@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import llvmlite
 
-from rukh.cache import DiskCache, digest
+from rukh.cache import digest
 from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine.cuda import ptx
 from rukh.engine.cuda.graph import Graph, Untranslatable
@@ -89,7 +89,7 @@ class CudaKernel(Translator):
 
     def _image(self, translation: Translation) -> bytes:
         text, level = translation.text, 4 if translation.has_guards else 1
-        card, images = self.space.memory.card, DiskCache(self.space.engine.settings.cache / "cuda")
+        card, images = self.space.memory.card, self.space.engine.settings.cache.section(b"cuda")
         machine = repr((card.capability, card.driver_version, level)).encode()
         key = digest(machine, _compiler(self.wave_size), text.encode())
         if (image := images.get(key)) is None:

@@ -18,7 +18,7 @@ from pathlib import Path
 import llvmlite
 import msgpack
 
-from rukh.cache import DiskCache, digest
+from rukh.cache import digest
 from rukh.opencl.compiler.errors import BuildError
 from rukh.opencl.compiler.options import Generation
 from rukh.settings import Settings
@@ -98,18 +98,18 @@ def prepare() -> None:
 
 
 @cache
-def _version() -> str:
+def _version() -> bytes:
     """Changes with any source that has a say in the code."""
     paths = (
         p for part in ("opencl/compiler", "lang", "math") for p in (_PACKAGE / part).rglob("*")
     )
     sources = (path.read_bytes() for path in sorted(paths) if path.suffix in (".py", ".toml"))
-    return digest(llvmlite.__version__.encode(), *sources).hex()
+    return digest(llvmlite.__version__.encode(), *sources)
 
 
 def generate(units: tuple[bytes, ...], target: str, generation: Generation) -> tuple[bytes, str]:
     """A code object from modules of bitcode, and the log."""
-    disk = DiskCache(Settings.from_environment().cache / _version())
+    disk = Settings.from_environment().cache.section(_version())
     key = digest(msgpack.packb([units, target, generation]))
     if entry := disk.get(key):
         code, log = msgpack.unpackb(entry)
