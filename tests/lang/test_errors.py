@@ -5,6 +5,8 @@ import rukh
 from rukh import lang
 from rukh.lang import Pointer, f32, i32, u8
 
+NAMES = {1: 2}
+
 
 @rukh.kernel
 def run(body, x: Pointer[f32], n: i32):
@@ -72,6 +74,8 @@ def asserts(x, n):
         (asserts, "f32 is not supported"),
         (lambda x, n: missing, "`missing` is not defined"),  # noqa: F821
         (lambda x, n: print(n), "cannot print"),
+        (lambda x, n: (n > 0) is True, "write == or !="),
+        (lambda x, n: NAMES.get(n, 0), "key must be known at compile time"),
         (lambda x, n: x[x[0]], "an index must be an integer, not f32"),
         (lambda x, n: x[1:], "an index must be an integer"),
         (lambda x, n: len(x), "a pointer has no length"),

@@ -102,6 +102,32 @@ def test_rebinding_what_a_callee_reads_recompiles(gpu):
     assert out.numpy()[0] == 10
 
 
+def test_changing_an_object_in_place_recompiles(gpu, monkeypatch):
+    class Options:
+        scale = 1
+
+    options, config, weights = Options(), {"steps": [1]}, np.ones(2, np.int32)
+
+    @rukh.kernel
+    def apply(out, given):
+        out[0] = given.scale * sum(config["steps"]) * weights[lang.thread_id()]
+
+    def result():
+        apply.launch(1, 1, (out, options))
+        return out.numpy()[0]
+
+    out = gpu.to_device([0])
+    assert result() == 1
+    options.scale = 2
+    assert result() == 2
+    config["steps"].append(2)
+    assert result() == 6
+    weights[0] = 5
+    assert result() == 30
+    monkeypatch.setattr(apply, "_write", None)  # with no change, nothing is compiled
+    assert result() == 30
+
+
 def test_the_disk_cache_hits_until_a_callee_is_edited(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("RUKH_CACHE_DIR", str(tmp_path / "cache"))
     compilations, compile_ir = [], backend._compile

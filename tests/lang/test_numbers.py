@@ -170,6 +170,44 @@ def test_masks_shifts_and_bit_casts(check):
     check(fields, [x], (*expected, (x > 0).astype(int) + (x > 1)))
 
 
+def hashed(x):
+    x = (x * 16777619) & 0xFFFFFFFF
+    return x ^ x >> 15
+
+
+def around(i, n):
+    total = 0
+    for j in range(i % 5 - 3, n % 4):
+        total += int(j < 0)
+    return i % n, i // n, total
+
+
+@pytest.mark.parametrize(
+    ("function", "dtypes"),
+    [
+        (lambda x: (hashed(x), x & 0x80000001), ["int32"]),
+        (lambda a, b, c: (int(a) + int(b), int(c) - 2**31), ["uint8", "uint8", "uint32"]),
+        (lambda x, y: (float(x) * float(y),), ["float32", "float32"]),
+        (around, ["int32", "uint32"]),
+        (lambda i, n: (i % n, i // n), ["int8", "uint8"]),
+    ],
+    ids=["masks", "int", "float", "signed by unsigned", "bytes"],
+)
+def test_idioms_give_what_they_do_in_python(check, function, dtypes):
+    inputs = [samples(dtype, seed) for seed, dtype in enumerate(dtypes)]
+    inputs[-1][inputs[-1] == 0] = 1
+    rows = [function(*row) for row in zip(*(x.tolist() for x in inputs), strict=True)]
+    check(function, inputs, tuple(map(np.array, zip(*rows, strict=True))))
+
+
+def test_a_pointer_goes_back_by_an_unsigned_constant(check):
+    def back(x):
+        table = lang.table([10, 20, 30])
+        return (table + x - np.uint32(1))[0]
+
+    check(back, [np.array([1, 3])], np.array([10, 30]))
+
+
 @on_targets
 @pytest.mark.parametrize("name", NARROW)
 def test_narrow_floats_convert_as_ml_dtypes_does(check, name):

@@ -37,8 +37,8 @@ class Builder:
         self.depth = 0  # of inlined calls
         self.place = ("", 0, 0)  # the file, line and column being compiled
         self.unchecked: set[str] = set()  # the LLVM intrinsics that code outside Rukh has named
-        # How to read again each outside name that was used, and what it was.
-        self.reads: dict[tuple[int, str], tuple[Callable[[], object], object]] = {}
+        # For each outside name that was used, a test that it is as it was.
+        self.still_holds: dict[tuple[int, str], Callable[[], bool]] = {}
         self._count = 0
         self._limit = MAX_INSTRUCTIONS
         self._definitions: dict[str, str] = {}

@@ -42,7 +42,7 @@ class Passed:
 class Compiled:
     name: str
     code: bytes
-    reads: tuple[tuple[Callable[[], object], object], ...]
+    still_holds: tuple[Callable[[], bool], ...]
 
 
 def _builder(target: str, wave_size: int | None) -> Builder:
@@ -178,10 +178,10 @@ class KernelFunction:
             compiled = self._compiled.get(key)
         except TypeError as error:
             raise CompileError(f"compile-time arguments must be hashable ({error})") from None
-        if compiled is None or any(read() is not value for read, value in compiled.reads):
+        if compiled is None or not all(test() for test in compiled.still_holds):
             code = _builder(target, self._wave_size)
             self._write(code, given)
-            compiled = Compiled(self.name, code_object(code), tuple(code.reads.values()))
+            compiled = Compiled(self.name, code_object(code), tuple(code.still_holds.values()))
             self._compiled[key] = compiled
             if len(self._compiled) > _REMEMBERED:
                 self._compiled.pop(next(iter(self._compiled)), None)

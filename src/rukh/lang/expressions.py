@@ -1,12 +1,10 @@
 """Evaluating expressions. Python computes what it can, and the rest becomes IR."""
 
 import ast
-import builtins
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -16,8 +14,9 @@ from rukh.lang.builder import builder
 from rukh.lang.memory import Pointer, table
 from rukh.lang.merge import UNASSIGNED, Edge, Unusable, Variables, join
 from rukh.lang.numeric import select, truth
+from rukh.lang.outside import attribute
 from rukh.lang.source import Source
-from rukh.lang.values import Integer, Value, boolean, describe, is_runtime
+from rukh.lang.values import Integer, Value, boolean, describe, is_number, is_runtime
 
 MAX_UNROLL = 1 << 14
 RESULT = "the result"  # a variable that no program can name
@@ -59,6 +58,10 @@ def _contains(item: Any, values: Any) -> Any:
     if not is_runtime((item, values)):
         return item in values
     return functools.reduce(operator.or_, (item == value for value in unrolled(values)), False)
+
+
+def _is_about_value(a: Any, b: Any) -> bool:
+    return is_number(a) and is_number(b) and is_runtime(a) != is_runtime(b)
 
 
 def item(container: Any, key: Any) -> Any:
@@ -184,10 +187,7 @@ class Expressions:
         return self.lookup(node.id)
 
     def on_Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.run(node.value)
-        if isinstance(owner, ModuleType) and node.attr in vars(owner):
-            return watched(owner, node.attr, lambda: vars(owner).get(node.attr))
-        return getattr(owner, node.attr)
+        return attribute(self.run(node.value), node.attr)
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
         return OPERATORS[type(node.op)](self.run(node.left), self.run(node.right))
@@ -203,6 +203,8 @@ class Expressions:
             if isinstance(op, ast.In | ast.NotIn):
                 holds = _contains(left, right)
                 holds = holds if isinstance(op, ast.In) else negated(holds)
+            elif isinstance(op, ast.Is | ast.IsNot) and _is_about_value(left, right):
+                raise CompileError("`is` cannot tell a number's value; write == or !=")
             else:
                 holds = OPERATORS[type(op)](left, right)
             if at + 1 == len(node.ops):
@@ -263,26 +265,3 @@ def result_of(variables: Variables | None) -> Any:
     if isinstance(result, Unusable):
         raise CompileError(f"{RESULT} {result.reason}")
     return result
-
-
-def watched(owner: object, name: str, read: Callable[[], Any]) -> Any:
-    """Reads a name from outside, so that the kernel is compiled again if it is rebound."""
-    value = read()
-    builder().reads[id(owner), name] = read, value
-    return value
-
-
-def outer_names(function: Any) -> Callable[[str], Any]:
-    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
-    namespace = function.__globals__
-
-    def lookup(name: str) -> Any:
-        if name in cells:
-            return watched(cells[name], name, lambda: cells[name].cell_contents)
-        if name in namespace:
-            return watched(namespace, name, lambda: namespace.get(name))
-        if not hasattr(builtins, name):
-            raise CompileError(f"`{name}` is not defined")
-        return getattr(builtins, name)
-
-    return lookup

@@ -16,13 +16,13 @@ from rukh.lang.expressions import (
     OPERATORS,
     RESULT,
     Expressions,
-    outer_names,
     result_of,
     unrolled,
 )
 from rukh.lang.grid import trap
 from rukh.lang.merge import Edge, LoopHead, Variables, join, like
 from rukh.lang.numeric import select
+from rukh.lang.outside import outer_names
 from rukh.lang.source import Definition, Source, assigned_names, source_of
 from rukh.lang.standins import Range, standin
 from rukh.lang.values import Scalar, common_type, fitted, i32, integer_type, is_runtime
@@ -132,6 +132,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict | set) and function.__name__ not in _READING_METHODS:
         raise CompileError(f"a kernel cannot change a Python {type(owner).__name__}")
+    if isinstance(owner, dict) and is_runtime(args[:1]):
+        raise CompileError("a dict's key must be known at compile time; use a tuple or a table")
     if isinstance(function, FunctionType):
         module = function.__globals__.get("__name__", "")
         host = module.startswith("rukh.lang.") or module.partition(".")[0] in _HOST_PACKAGES
@@ -145,6 +147,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     # An iterator would be used up by the first of a loop's passes.
     lazy = isinstance(result, list | zip | map | enumerate | reversed | filter)
     return unrolled(result) if lazy else result
+
+
+def _may_be_negative(bound: Any, kind: Any) -> bool:
+    """Beside a u64, which no signed type holds, a run-time bound is taken not to be."""
+    return bool(bound.signed and kind.bits < 64 if is_runtime(bound) else bound < 0)
 
 
 @dataclass
@@ -332,7 +339,7 @@ class Frame(Expressions):
         kind = common_type(start, stop, *(i32(0),) * (common_type(start, stop).bits < 32))
         if is_runtime(step) and step.bits > kind.bits:
             kind = integer_type(step.bits, kind.signed)
-        if not kind.signed and any(isinstance(n, int) and n < 0 for n in (start, stop)):
+        if not kind.signed and any(_may_be_negative(n, kind) for n in (start, stop)):
             kind = integer_type(64, signed=True)
         unsigned, upward = integer_type(kind.bits), step > 0
         first, last, stride = fitted(kind, start), fitted(kind, stop), kind(step)

@@ -130,7 +130,8 @@ class Pointer(Value, Generic[T]):
     def __sub__(self, other: Any) -> Any:
         if isinstance(other, Pointer):
             return self._distance(other) // self.dtype.itemsize
-        return self + -(self.type.offset_type(other) if isinstance(other, Integer) else other)
+        is_typed = isinstance(other, Integer | np.integer)
+        return self + -(self.type.offset_type(other) if is_typed else other)
 
     def _distance(self, other: object) -> Any:
         if not isinstance(other, Pointer) or other.space != self.space:

@@ -21,6 +21,7 @@ from rukh.lang.values import (
     is_runtime,
     pyfloat,
     scalar_type,
+    u32,
 )
 
 
@@ -58,7 +59,10 @@ def _extreme(beats: Callable[[Any, Any], Any], of_integers: Callable[[Any, Any],
 
 
 def _int(value: Any) -> Any:
-    return value if isinstance(value, Integer) else i64(value) if value.is_float else i32(value)
+    """Widens, as Python's does, so that `int(a) + int(b)` adds two bytes without wrapping."""
+    if value.is_float or isinstance(value, u32):
+        return i64(value)
+    return i32(value) if value.bits < 32 else value
 
 
 def _any(values: Any) -> Any:
@@ -70,7 +74,7 @@ _STANDINS: dict[Any, Callable[..., Any]] = {
     min: _extreme(operator.lt, minimum),
     max: _extreme(operator.gt, maximum),
     int: _int,
-    float: lambda value: value if value.is_float else pyfloat(value),
+    float: pyfloat,
     bool: truth,
     round: lambda value: _int(rint(value) if value.is_float else value),
     any: _any,

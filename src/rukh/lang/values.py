@@ -3,6 +3,7 @@
 import operator
 import struct
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -406,8 +407,10 @@ def _binary(symbol: str, left: Any, right: Any) -> Any:
         a, b = promoted(left, right) if kind.is_float else (pyfloat(left), pyfloat(right))
         return rounded(_instruction("f" + _ARITHMETIC[symbol], a, b))
     if symbol in _BITWISE:
-        # A mask may be written signed or unsigned.
+        # A mask may be written signed or unsigned. `x & 0xFFFFFFFF` is not negative, as in C.
         masks = range(-(1 << kind.bits), 1 << kind.bits)
+        if kind.signed and any(isinstance(n, int) and n > kind.max for n in (left, right)):
+            kind = integer_type(kind.bits)
         a, b = (
             kind(n) if isinstance(n, int) and n in masks else fitted(kind, n) for n in (left, right)
         )
@@ -418,7 +421,15 @@ def _binary(symbol: str, left: Any, right: Any) -> Any:
     a, b = fitted(kind, left), fitted(kind, right)
     if symbol in _ARITHMETIC:
         return _instruction(_ARITHMETIC[symbol], a, b)
-    return _divide(symbol == "%", a, b, None if isinstance(right, Scalar) else int(right))
+    divide = partial(_divide, symbol == "%", None if isinstance(right, Scalar) else int(right))
+    if kind.signed or isinstance(left, int) or not type_of(left).signed:
+        return divide(a, b)
+    # A signed number over an unsigned one: rounding down, ~(~a // b) is a // b.
+    negative = type_of(left)(left) < 0
+    result = divide(choose(negative, ~a, a), b)
+    if symbol == "%":
+        return choose(negative, b - 1 - result, result)
+    return integer_type(kind.bits, signed=True)(choose(negative, ~result, result))
 
 
 def _shift(symbol: str, left: Any, count: Any) -> Any:
@@ -434,7 +445,7 @@ def _shift(symbol: str, left: Any, count: Any) -> Any:
     return _instruction(name, kind(left), kind(count))
 
 
-def _divide(remainder: bool, a: S, b: S, divisor: int | None) -> Any:
+def _divide(remainder: bool, divisor: int | None, a: S, b: S) -> Any:
     """Rounds down, as Python does."""
     if divisor == 0:
         raise CompileError("division by zero")
