@@ -104,3 +104,12 @@ def test_what_a_launch_may_use_outlives_its_references(gpu):
         gpu.zeros(1, np.uint32)  # each frees what it can
     gpu._device.write(flag.address, memoryview(b"\1"))
     assert out.numpy() == 77
+
+
+def test_an_array_is_not_compared_or_tested_by_mistake(gpus):
+    x = gpus("gfx942").zeros(2)
+    for mistake in lambda: x[0] == 0, lambda: x != x[:], lambda: 0 in x, lambda: not x:
+        with pytest.raises(TypeError, match="numpy"):
+            mistake()
+    assert x in {x}
+    assert (np.zeros(2) == x).all()

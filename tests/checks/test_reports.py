@@ -162,3 +162,8 @@ def test_a_seed_decides_the_order_of_waves():
     assert any(
         max(o[n : n + 4]) > min(o[n + 4 :]) for o in orders for n in range(0, 28, 4)
     )  # workgroups overlap too
+
+
+def test_a_number_is_not_taken_for_a_descriptor_to_read_and_close():
+    with pytest.raises(rukh.RukhError, match="path of a file, not True"):
+        rukh.open("gfx90a", check="all", suppressions=True)

@@ -22,6 +22,14 @@ from tests.prim.samples import (
 )
 
 
+def test_min_and_max_pass_over_nans(gpus, rng):
+    x = rng.random(2 * TILE, np.float32)
+    x[1::3] = np.nan
+    on_gpu = gpus("gfx942").to_device(x)
+    assert_same(prim.inclusive_scan(on_gpu, max, config=SMALL), np.fmax.accumulate(x))
+    assert_same(prim.reduce(on_gpu, min, config=SMALL), np.nanmin(x))
+
+
 def test_reduce(gpu, rng):
     for n in (*SIZES, TILE * TILE + 1):
         x = rng.integers(-(2**31), 2**31, n, np.int32)

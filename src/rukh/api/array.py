@@ -76,6 +76,17 @@ class DeviceArray:
             raise TypeError("an array of no dimensions has no length")
         return self._shape[0]
 
+    def __bool__(self) -> bool:
+        raise TypeError("a device array has no truth value; test its `.numpy()`")
+
+    def __eq__(self, other: object) -> bool:
+        """Left to Python, `total == 28` would be false whatever the array held."""
+        if isinstance(other, int | float | complex | list | tuple | DeviceArray):
+            raise TypeError("a device array is not compared; compare its `.numpy()`")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         return f"<DeviceArray {self._shape} {self._dtype} on {self._gpu.name}>"
 

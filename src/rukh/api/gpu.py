@@ -191,6 +191,8 @@ def open(
         raise RukhError(f"`schedule` is an integer seed, not {schedule!r}")
     if not isinstance(name, str | None):
         raise RukhError(f"a GPU's name is a string such as 'mi300x', not {name!r}")
+    if not isinstance(suppressions, str | os.PathLike | None):
+        raise RukhError(f"`suppressions` is the path of a file, not {suppressions!r}")
     settings = Settings.from_environment().checking(check, schedule).running_on(engine)
     reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
     for device, gpu in list(_open_devices.items()):

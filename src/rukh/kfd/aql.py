@@ -31,7 +31,6 @@ HSA_SIGNAL_CONDITION_GTE = 3
 
 # A vendor packet's format.
 AMD_AQL_FORMAT_PM4_IB = 1
-HSA_AMD_PACKET_TYPE_BARRIER_VALUE = 2
 
 PM4_INDIRECT_BUFFER = 0x3F
 PM4_ACQUIRE_MEM = 0x58  # flushes caches: a runtime sends it after it has written code

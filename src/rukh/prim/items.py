@@ -87,6 +87,8 @@ def read_as(pattern: Any, source: Any, index: Any) -> Any:
 @device
 def combine(op: Function, a: Any, b: Any) -> Any:
     """A user's operator, held to its operands' type."""
+    if op is min or op is max:  # Python's own are not associative once there is a NaN
+        op = lang.minimum if op is min else lang.maximum
     return typed_like(a, op(a, b))
 
 
