@@ -1,11 +1,9 @@
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-PAGE = Path(__file__).parents[2] / "docs" / "testing.md"
 TESTS = """
 import numpy as np, pytest, rukh
 from rukh import lang
@@ -74,13 +72,6 @@ def test_a_bad_option_is_a_usage_error(tmp_path, option, message):
     done = run_pytest(tmp_path, TESTS, option)
     assert done.returncode == pytest.ExitCode.USAGE_ERROR
     assert message in done.stderr
-
-
-def test_the_manuals_example_passes(tmp_path):
-    example = re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1]
-    done = run_pytest(tmp_path, example, "--gpu-check", "all")
-    assert done.returncode == 0, done.stdout
-    assert outcomes(done, "PASSED")
 
 
 def test_a_mistyped_need_is_named(tmp_path):

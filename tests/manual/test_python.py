@@ -10,7 +10,7 @@ from scipy import special
 
 import rukh
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def example(page):
