@@ -1,3 +1,4 @@
+import importlib
 import re
 import runpy
 from pathlib import Path
@@ -147,3 +148,19 @@ def test_the_manuals_example(tmp_path):
     (tmp_path / "example.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     assert runpy.run_path(str(tmp_path / "example.py"))["out"].shape == (1000,)
     assert [name for name in lang.__all__ if not re.search(rf"\b{name}\b", page)] == []
+
+
+def test_a_reloaded_modules_plain_function_is_read_again(gpu, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "reloaded.py").write_text("def step(x): return x + 1\n")
+    module, out = importlib.import_module("reloaded"), gpu.to_device([0])
+
+    @rukh.kernel
+    def apply(out):
+        out[0] = module.step(out[0])
+
+    apply.launch(1, 1, (out,))
+    (tmp_path / "reloaded.py").write_text("def step(x): return x + 100\n")
+    importlib.reload(module)
+    apply.launch(1, 1, (out,))
+    assert out.numpy()[0] == 101

@@ -54,10 +54,16 @@ class Source:
 
 
 _source = lru_cache(maxsize=128)(Source)
+_specs: dict[str, object] = {}  # by path; each import or reload of a module makes a new one
 
 
 def source_of(code: CodeType, namespace: dict[str, object]) -> Source:
-    return _source(code.co_filename, tuple(linecache.getlines(code.co_filename, namespace)))
+    """The file is read again only once its module has been, since it may be edited meanwhile."""
+    path, spec = code.co_filename, namespace.get("__spec__")
+    if _specs.get(path) is not spec:
+        linecache.checkcache(path)
+        _specs[path] = spec
+    return _source(path, tuple(linecache.getlines(path, namespace)))
 
 
 def assigned_names(nodes: list[ast.AST]) -> list[str]:

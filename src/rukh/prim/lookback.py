@@ -42,7 +42,7 @@ class Chain(NamedTuple):
             state = lang.atomic_load(self.states + tile)
         lang.fence("acquire")
         total = read(self.totals, 2 * tile + state - _PARTIAL)
-        backward = warp.inclusive_scan(total, lambda later, earlier: op(earlier, later))
+        backward = warp.inclusive_scan(total, lambda later, earlier: combine(op, earlier, later))
         complete = lang.ballot(state == _COMPLETE)
         last = min(lang.trailing_zeros(complete), lang.wave_size() - 1)
         return lang.read_lane(backward, last), complete != 0
