@@ -16,10 +16,11 @@ STUB = SOURCE / "service/stubs/opencl"
 CONSTANTS = SOURCE / "opencl/cl.py"
 NOTICE = "Written by scripts/make_opencl_stub.py"
 INCLUDES = "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl_icd.h>\n"
-# What stubs/opencl/driver.c defines.
+# What the C files in stubs/opencl define. Some of them still forward what is not simple.
 NATIVE = re.compile(
     "cl(Retain|Release)(Context|CommandQueue|MemObject|Program|Kernel|Event)"
-    "|clSetKernelArg(SVMPointer)?"
+    "|clSetKernelArg(SVMPointer)?|clGetMemObjectInfo|clFlush|clFinish|clWaitForEvents"
+    "|clEnqueue(NDRangeKernel|ReadBuffer|WriteBuffer)"
 )
 
 
@@ -52,13 +53,13 @@ def _constants(headers: Headers, pattern: str, files: list[Path]) -> dict[str, i
 
 def tables(include: Path) -> dict[Path, str]:
     headers = Headers(include, INCLUDES)
-    in_c = _constants(headers, r"\bCL_(\w+)", [STUB / "driver.c"])
+    in_c = _constants(headers, r"\bCL_(\w+)", list(STUB.glob("*.c")))
     python = [*SOURCE.glob("opencl/*.py"), *SOURCE.glob("service/opencl/*.py")]
     in_python = _constants(headers, r"\bcl\.([A-Z]\w+)", python)
     return {
         STUB / "functions.h": f"/* {NOTICE}, in the order of an ICD's table. */\n"
         + _functions(headers),
-        STUB / "errors.h": f"/* {NOTICE}. */\n"
+        STUB / "constants.h": f"/* {NOTICE}. */\n"
         + "".join(f"#define {name} {value}\n" for name, value in in_c.items()),
         CONSTANTS: f'"""OpenCL\'s constants, without their `CL_`. {NOTICE}."""\n\n'
         + "".join(

@@ -1,5 +1,6 @@
 /* Runs the cases named on its command line through the ICD loader, with Khronos's own headers.
  * Every expected code is the one that the OpenCL 3.0 specification names. */
+#define _GNU_SOURCE
 #define CL_TARGET_OPENCL_VERSION 300
 #define CL_USE_DEPRECATED_OPENCL_1_1_APIS
 #define CL_USE_DEPRECATED_OPENCL_1_2_APIS
@@ -8,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -78,6 +80,8 @@ static const char *SOURCE =
     "}\n"
     "kernel void follow(global ulong *link) { *(global int *)*link = 7; }\n"
     "kernel void trap(void) { __builtin_trap(); }\n"
+    "kernel void insist(int truth) { if (!truth) __builtin_trap(); }\n"
+    "kernel void await(volatile global int *flag) { while (!*flag) continue; }\n"
     "kernel void spin(volatile global int *flag) { for (;;) *flag = 1; }\n";
 
 static cl_platform_id platform;
@@ -155,17 +159,40 @@ static char *build_log(cl_program program) {
 #include "calls_kernels.h"
 #include "calls_memory.h"
 #include "calls_order.h"
+#include "calls_repeats.h"
 
 #define CASE(name) {#name, name}
 static const struct {
   const char *name;
   void (*run)(void);
-} CASES[] = {CASE(launches),   CASE(bad_launches), CASE(programs),     CASE(bad_programs),
-             CASE(prints),     CASE(trap),         CASE(fault),        CASE(reset),
-             CASE(overrun),    CASE(no_compiler),  CASE(two_gpus),     CASE(leaves_running),
-             CASE(transfers),  CASE(rectangles),   CASE(maps),         CASE(shared_memory),
-             CASE(bad_memory), CASE(events),       CASE(out_of_order), CASE(lifetimes),
-             CASE(threads),    CASE(forks),        CASE(bad_handles)};
+} CASES[] = {CASE(launches),
+             CASE(bad_launches),
+             CASE(programs),
+             CASE(bad_programs),
+             CASE(prints),
+             CASE(trap),
+             CASE(fault),
+             CASE(reset),
+             CASE(overrun),
+             CASE(no_compiler),
+             CASE(two_gpus),
+             CASE(leaves_running),
+             CASE(transfers),
+             CASE(rectangles),
+             CASE(maps),
+             CASE(shared_memory),
+             CASE(bad_memory),
+             CASE(events),
+             CASE(out_of_order),
+             CASE(lifetimes),
+             CASE(threads),
+             CASE(forks),
+             CASE(bad_handles),
+             CASE(repeats),
+             CASE(repeats_make_no_calls),
+             CASE(repeated_trap),
+             CASE(random_commands),
+             CASE(last_words)};
 
 int main(int count, char **names) {
   for (int n = 0; n < N; n++) numbers[n] = n;

@@ -156,6 +156,13 @@ static void prints(void) {
   printf("after\n");
 }
 
+static void last_words(void) {
+  cl_program program = built("kernel void die(void) { printf(\"dying\\n\"); __builtin_trap(); }");
+  cl_command_queue doomed = new_queue(0);
+  launch(doomed, MADE(clCreateKernel, program, "die"), 1, NULL);
+  GIVES(CL_OUT_OF_RESOURCES, clFinish(doomed));
+}
+
 static void trap(void) {
   cl_mem data = counting();
   cl_command_queue doomed = new_queue(0);

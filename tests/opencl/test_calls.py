@@ -6,9 +6,11 @@ import pytest
 
 from tests.support.clients import build_opencl, rukh_run, run_cases
 
-KERNELS = "launches", "bad_launches", "programs", "bad_programs", "trap"
+KERNELS = "launches", "bad_launches", "programs", "bad_programs", "trap", "repeats", "repeated_trap"
 MEMORY = "transfers", "rectangles", "maps", "shared_memory"
-ORDER = "events", "out_of_order", "threads", "forks", "bad_handles", "lifetimes"
+ORDER = "events", "out_of_order", "threads", "random_commands", "forks", "bad_handles"
+# Once a program has a destructor, the stub does nothing by itself. So these come last.
+DESTRUCTORS = "lifetimes", "repeats", "threads"
 
 
 @pytest.fixture(scope="module")
@@ -17,15 +19,22 @@ def program():
 
 
 def test_calls(program):
-    cases = *KERNELS, *MEMORY, "bad_memory", *ORDER, "prints", "leaves_running"
-    printed = run_cases("gfx90a", program, *cases)
-    assert printed == ["before", "%s 0 1.000000,2.000000", "%s 1 1.000000,2.000000", "after"]
+    cases = *KERNELS, "repeats_make_no_calls", *MEMORY, "bad_memory", *ORDER, "prints", "last_words"
+    printed = run_cases("gfx90a", program, *cases, *DESTRUCTORS, "leaves_running")
+    lines = [f"%s {n} 1.000000,2.000000" for n in range(2)]
+    assert printed == ["before", *lines, "after", "dying"]
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("first", [(), ("lifetimes",)], ids=["lanes", "watched"])
+def test_many_random_commands(program, first):
+    run_cases("gfx90a", program, *first, "random_commands", STEPS="5000")
 
 
 @pytest.mark.conformance
 @pytest.mark.parametrize("gpu", ["raven", "gfx803", "gfx1030", "gfx1100", "gfx1201", "mi300x"])
 def test_calls_on_other_cards(program, gpu):
-    run_cases(gpu, program, *KERNELS, *MEMORY, *ORDER, options=("--runtime", "rukh"))
+    run_cases(gpu, program, *KERNELS, *MEMORY, *ORDER, "lifetimes", options=("--runtime", "rukh"))
 
 
 def test_memory_that_the_host_cannot_see(program, tmp_path):

@@ -32,6 +32,7 @@ def test_each_function_takes_the_arguments_of_its_prototype():
     making = re.findall(r"OBJECT, (\w+)", (script.STUB / "functions.h").read_text())
     for name, function in user.FUNCTIONS.items():
         taken = sum(user.GROUPS.get(kind, [1])[0] for kind in c_parameters(function))
+        taken -= name == "clEnqueueNDRangeKernel"  # to which the stub adds one
         if name != "clCreateSubDevices":  # which refuses whatever it is given
             assert taken + (name in making) == len(declared[name]), name
 
@@ -40,7 +41,7 @@ def test_only_absent_features_are_refused():
     left = set(script.dispatch_order(HEADERS)) - set(user.FUNCTIONS)
     absent = "Image|Sampler|Pipe|GL|D3D|DX9|EXT$|WithIL|Specialization|Native|DefaultDevice"
     assert {
-        name for name in left if not script.NATIVE.match(name) and not re.search(absent, name)
+        name for name in left if not script.NATIVE.fullmatch(name) and not re.search(absent, name)
     } == {
         "clSetCommandQueueProperty",  # removed in OpenCL 1.1
         "clSetProgramReleaseCallback",  # for programs with destructors

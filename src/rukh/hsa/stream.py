@@ -35,9 +35,9 @@ class Stream:
                 agent.host.kernarg_pool, SLOTS * SLOT_BYTES + PAGE_BYTES
             )
             resources.callback(runtime.memory.free, slots)
-            self._slots = slots.address
-            self._signal = runtime.signals.create(0)
-            resources.callback(runtime.signals.destroy, self._signal)
+            self.slots = slots.address
+            self.signal = runtime.signals.create(0)
+            resources.callback(runtime.signals.destroy, self.signal)
             self.queue = runtime.create_queue(agent, SLOTS, self._on_error)
             resources.callback(self.queue.destroy)
             runtime.fault_handlers.append(self._on_fault)
@@ -61,15 +61,15 @@ class Stream:
 
     def wake(self) -> None:
         """Makes those who wait ask again whether to give up."""
-        self._signal.wake()
+        self.signal.wake()
 
     @property
     def finished(self) -> int:
-        return -self._signal.load()
+        return -self.signal.load()
 
     def wait(self, launches: int, interrupted: Callable[[], bool] = lambda: False) -> bool:
         """Whether the first so many launches have finished."""
-        return self._signal.wait(
+        return self.signal.wait(
             Condition.LT,
             1 - launches,
             give_up=lambda: self.failure is not None or self._abandoned() or interrupted(),
@@ -91,16 +91,16 @@ class Stream:
         if oldest >= 0 and self.finished <= oldest and not self.wait(oldest + SLOTS // 2):
             return False
         if address is None:
-            address = self._slots + self.submitted % SLOTS * SLOT_BYTES
+            address = self.slots + self.submitted % SLOTS * SLOT_BYTES
         self._client.write(address, arguments)
         # Counted even if the queue has just stopped, so that the next wait lasts until it is told.
         self.submitted += 1
         try:
-            completion = stamped or self._signal
+            completion = stamped or self.signal
             self.queue.submit(packet_head + _PACKET_TAIL.pack(address, completion.handle))
             if stamped:
                 header = aql.HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER
-                self.queue.submit(_BARRIER.pack(header, self._signal.handle))
+                self.queue.submit(_BARRIER.pack(header, self.signal.handle))
         except HsaError:
             if not self.queue.stopped:
                 raise

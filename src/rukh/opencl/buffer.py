@@ -160,11 +160,14 @@ class Buffer(Shared):
     def check_range(self, offset: int, size: int) -> None:
         require(size and offset + size <= self.size, cl.INVALID_VALUE)
 
-    def check_host_access(self, reads: object, writes: object) -> None:
+    def allows_host(self, reads: object, writes: object) -> bool:
         forbidding = cl.MEM_HOST_NO_ACCESS
         forbidding |= cl.MEM_HOST_WRITE_ONLY if reads else 0
         forbidding |= cl.MEM_HOST_READ_ONLY if writes else 0
-        require(not self.flags & forbidding, cl.INVALID_OPERATION)
+        return not self.flags & forbidding
+
+    def check_host_access(self, reads: object, writes: object) -> None:
+        require(self.allows_host(reads, writes), cl.INVALID_OPERATION)
 
     def map(self, flags: int, offset: int, size: int) -> Mapping:
         check_map_flags(flags)

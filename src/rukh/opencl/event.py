@@ -28,16 +28,19 @@ class Event(Shared):
     def ended(self) -> bool:
         return self.status <= cl.COMPLETE
 
-    def _hurry(self) -> None:
-        if self.queue and self.status == cl.SUBMITTED:
-            self.queue.wake()
+    def refresh(self) -> int:
+        """Its status, which otherwise may lag behind the GPU."""
+        if self.queue and not self.ended:
+            self.queue.settle()
+        return self.status
 
     def when(self, status: int, callback: Callable[[int], object]) -> None:
         """Calls back with that status, or with an error, once the event has come so far."""
         with self._platform.lock:
             if self.status > status:
                 self._callbacks.append((status, callback))
-                self._hurry()
+                if self.queue:
+                    self.queue.attend(self)
                 return
         callback(self.status if self.status < 0 else status)
 
@@ -63,8 +66,10 @@ class Event(Shared):
     def wait(self) -> int:
         """Gives the status that it ends with."""
         platform = self._platform
+        if self.queue and not self.ended:
+            self.queue.await_launch(self)
+            self.queue.attend(self)
         with platform.lock:
-            self._hurry()
             while not self._announced:
                 require(not platform.closed, cl.OUT_OF_RESOURCES)
                 platform.settled.wait()

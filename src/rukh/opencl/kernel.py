@@ -10,10 +10,10 @@ from rukh.hsa.stream import SLOT_BYTES
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.opencl import cl, compiler
 from rukh.opencl.buffer import Buffer
+from rukh.opencl.command import Command, Dispatch
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.platform import DEFAULT_GROUP_SIZE, Device
 from rukh.opencl.program import Program
-from rukh.opencl.queue import Command, Dispatch
 from rukh.opencl.shared import Shared
 
 PRINTF_BYTES = 4 << 20  # for each launch
@@ -24,14 +24,14 @@ Value = bytes | Buffer | None | int
 
 class Kernel(Shared):
     def __init__(self, program: Program, name: str) -> None:
-        self._codes = program.codes
-        having = [name in code.compiled.kernels for code in self._codes.values()]
+        self.codes = program.codes
+        having = [name in code.compiled.kernels for code in self.codes.values()]
         require(any(having), cl.INVALID_KERNEL_NAME)
         require(all(having), cl.INVALID_KERNEL_DEFINITION)
         try:
             self.launchers = {
                 device: Launcher(device.agent, code.executable.kernel(name))
-                for device, code in self._codes.items()
+                for device, code in self.codes.items()
             }
         except RukhError as error:
             raise OpenClError(cl.INVALID_KERNEL_DEFINITION, str(error)) from error
@@ -42,9 +42,10 @@ class Kernel(Shared):
             for launcher in (first, *others)
         }
         require(len(signatures) == 1, cl.INVALID_KERNEL_DEFINITION)
+        self.dispatch_bytes = max(len(launcher.template) for launcher in (first, *others))
         super().__init__(program)
         self.program, self.context, self.name = program, program.context, name
-        self.info = next(iter(self._codes.values())).compiled.kernels[name]
+        self.info = next(iter(self.codes.values())).compiled.kernels[name]
         self._prints = any(
             argument.kind == "hidden_printf_buffer"
             for launcher in self.launchers.values()
@@ -89,7 +90,7 @@ class Kernel(Shared):
         command = Command(kind)
         if not all(grid):
             return command
-        command.uses = [self._codes[device], *(each for each in values if isinstance(each, Buffer))]
+        command.uses = [self.codes[device], *(each for each in values if isinstance(each, Buffer))]
         try:
             head = launcher.packet_head(shape, lds, launcher.private_bytes())
             printf_buffer = self._capture_output(device, command) if self._prints else 0
@@ -109,7 +110,7 @@ class Kernel(Shared):
         return allocation.address
 
     def _capture_output(self, device: Device, command: Command) -> int:
-        platform, compiled = self.context.platform, self._codes[device].compiled
+        platform, compiled = self.context.platform, self.codes[device].compiled
         client, header = platform.runtime.client, compiler.printf_header(PRINTF_BYTES)
         address = self._borrow(device, command, PRINTF_BYTES)
         client.write(address, header)

@@ -13,6 +13,7 @@ from rukh.opencl.shared import Shared
 
 if TYPE_CHECKING:
     from rukh.opencl.buffer import Buffer
+    from rukh.opencl.queue import CommandQueue
 
 DEFAULT_GROUP_SIZE = 256  # as on AMD's runtime, a kernel must ask for a larger one
 
@@ -43,13 +44,30 @@ class Platform:
         self.settled = threading.Condition(self.lock)  # an event has ended
         self.closed = False
         self.threads: dict[threading.Thread, Callable[[], None]] = {}  # each with what wakes it
-        # The commands that a fault ends say so themselves.
-        runtime.fault_handlers.append(lambda _: True)
+        self.queues: set[CommandQueue] = set()
+        # Whether checks, tools or the program's destructors see each command start and end.
+        self.is_watched = bool(watcher or runtime.environment.tools)
+        runtime.fault_handlers.append(self._on_fault)
+
+    def _on_fault(self, _: object) -> bool:
+        """The commands that it ends say so themselves."""
+        self._alert_queues()
+        return True
+
+    def watch(self) -> None:
+        if not self.is_watched:
+            self.is_watched = True
+            self._alert_queues()
+
+    def _alert_queues(self) -> None:
+        with self.lock:
+            for queue in list(self.queues):
+                queue.alert()
 
     def close(self) -> None:
         """Abandons all commands, and ends all waits for them."""
+        self.closed = True
         with self.lock:
-            self.closed = True
             self.settled.notify_all()
             threads = dict(self.threads)
             for wake in threads.values():

@@ -3,14 +3,19 @@
 A command starts once the events that it follows have ended: at once on the caller's thread if they
 have, and otherwise on the queue's own. A launch need not wait for this queue's earlier launches,
 since the GPU runs those in order.
+
+Handing over between threads costs more than a small kernel. So a launch that has finished is ended
+by whichever call next looks, unless the queue's thread attends it, as it does wherever the program
+could be called back.
 """
 
+import bisect
 import struct
 import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 
 from rukh.errors import RukhError
@@ -19,54 +24,28 @@ from rukh.hsa.clock import system_time
 from rukh.hsa.stream import Stream
 from rukh.kfd import aql
 from rukh.opencl import cl
+from rukh.opencl.command import Command, Dispatch, nothing
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event
+from rukh.opencl.lane import Lane
 from rukh.opencl.platform import Context, Device
 from rukh.opencl.shared import Shared
 
 PROPERTIES = cl.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE | cl.QUEUE_PROFILING_ENABLE
 
 _FOLLOWS_ALL = cl.COMMAND_MARKER, cl.COMMAND_BARRIER  # unless it has a list of its own
-# So long after a launch has ended, the next does not wake the queue's thread, unless it is awaited.
-_DOZE_SECONDS = 0.002
+_DOZE_SECONDS = 0.01  # between the looks of the queue's thread at launches that it does not attend
 _STAMPS = struct.Struct("<2Q")
 
 
-def nothing() -> None:
-    """The work of a command that only keeps an order."""
-
-
-@dataclass(frozen=True)
-class Dispatch:
-    packet_head: bytes
-    arguments: bytearray
-    address: int | None  # for arguments that are too large for a stream's slot
-    queue_pointer_offset: int | None
-
-
-@dataclass(eq=False)
-class Command:
-    """`work` is the host's. With a `dispatch`, it comes after the kernel."""
-
-    kind: int
-    work: Callable[[], object] = nothing
-    uses: Sequence[Shared] = ()
-    dispatch: Dispatch | None = None
-    cleanups: list[Callable[[], object]] = field(default_factory=list)
-
-    def clean_up(self) -> None:
-        """However it has ended, and even if it was never enqueued."""
-        while self.cleanups:
-            self.cleanups.pop()()
-
-
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Entry:
     command: Command
     event: Event
-    waits: Sequence[Event]  # the program's list: if one of these fails, so does the command
-    after: list[Event]  # those, and what the queue's order adds
+    waits: Sequence[Event] = ()  # the program's list: if one of these fails, so does the command
+    after: Sequence[Event] = ()  # those, and what the queue's order adds
     launches: int = 0  # how many of the stream's must finish for it to
+    error: int = 0  # of a launch that will not run
     stamped: Signal | None = None
 
 
@@ -76,95 +55,121 @@ class CommandQueue(Shared):
         known = PROPERTIES | cl.QUEUE_ON_DEVICE | cl.QUEUE_ON_DEVICE_DEFAULT
         require(not properties & ~known, cl.INVALID_VALUE)
         require(not properties & ~PROPERTIES, cl.INVALID_QUEUE_PROPERTIES)
-        super().__init__(context)
         self.context, self.device, self.properties = context, device, properties
         self.property_list: Sequence[int] = ()
         self.profiles = bool(properties & cl.QUEUE_PROFILING_ENABLE)
         self._in_order = not properties & cl.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._platform, self._runtime = context.platform, context.platform.runtime
         self._lock = context.platform.lock
+        has_lane = not self.profiles and not self._platform.is_watched
+        self.lane = Lane(self._platform, device.agent) if has_lane else None
+        super().__init__(context)
         self._unfinished: set[Event] = set()
+        self._attended: set[Event] = set()  # those of them that only the queue's thread may end
         self._fence: Event | None = None  # what every later command follows
         self._waiting: deque[_Entry] = deque()
         self._flying: deque[_Entry] = deque()  # the launches that the GPU has been given
-        self._given: dict[Event, int] = {}  # their events, with the error of any that will not run
+        self._given: dict[Event, _Entry] = {}  # the same
         self._stream: Stream | None = None
         self._stream_lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._news = threading.Event()
         self._asleep = True
-        self._released = self._failed = False
+        self._released = self._failed = self._on_stream = False
+        with self._lock:
+            self._platform.queues.add(self)
+            self._open_lane()
 
-    def enqueue(self, command: Command, waits: Sequence[Event]) -> Event:
-        """The caller holds the event."""
+    def enqueue(self, command: Command, waits: Sequence[Event], blocks: bool = False) -> Event:
+        """The caller holds the event. One that `blocks` is about to wait for it."""
         event = Event(self.context, self, command.kind).hold()
         event.times.append(system_time())
         for used in command.uses:
             used.hold()
-        entry = _Entry(command, event, waits, [*waits])
+        for awaited in waits:
+            awaited.refresh()
+        if blocks and self._in_order:  # so that it can run here, and not on the queue's thread
+            for earlier in self._outstanding():
+                self.await_launch(earlier)
         with self._lock:
-            if self._fence:
-                entry.after.append(self._fence)
+            self._close_lane()
+            self._unfinished.add(event)
+            self.settle()
+            after = [*waits, self._fence] if self._fence else [*waits]
             if not self._in_order and not waits and command.kind in _FOLLOWS_ALL:
-                entry.after += self._unfinished
+                after += self._unfinished - {event}
             if self._in_order or command.kind == cl.COMMAND_BARRIER:
                 self._fence = event
-            self._unfinished.add(event)
-            if not (ready := self._is_ready(entry)):
+            if not (ready := self._is_ready(entry := _Entry(command, event, waits, after))):
                 self._waiting.append(entry)
-                for awaited in entry.after:
+                for awaited in after:
                     awaited.when(cl.COMPLETE, lambda _: self.wake())
         if ready:
             self._start(entry)
         return event
 
     def finish(self) -> None:
-        with self._lock:
-            events = [self._fence] if self._in_order and self._fence else list(self._unfinished)
-        for event in events:
+        for event in self._outstanding():
             event.wait()
         require(not self._failed and not self._is_lost(), cl.OUT_OF_RESOURCES)
 
+    def _outstanding(self) -> list[Event]:
+        """Events that end no sooner than all the commands so far."""
+        with self._lock:
+            self._close_lane()
+            self._open_lane()
+            return [self._fence] if self._in_order and self._fence else list(self._unfinished)
+
     def _free(self) -> None:
-        self._released = True
-        if self._thread:
-            self.wake()
+        with self._lock:
+            self._platform.queues.remove(self)
+            lane, self.lane, self._released = self.lane, None, True
+            if self._thread:
+                self.wake()
+        if lane:
+            lane.free()
 
     def _is_ready(self, entry: _Entry) -> bool:
         given = self._given if entry.command.dispatch else ()
         return all(event.ended or event in given for event in entry.after)
 
     def _start(self, entry: _Entry) -> None:
-        with self._lock:
-            skipped = any(event.status < 0 or self._given.get(event) for event in entry.waits)
-        entry.waits = entry.after = []  # or each event would keep all before it
-        entry.event.times.append(system_time())
         # What follows a kernel that has failed would see its work half done.
         status = cl.OUT_OF_RESOURCES if self._failed or self._is_lost() else cl.COMPLETE
-        status = cl.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST if skipped else status
+        with self._lock:
+            for event in entry.waits:
+                if event.status < 0 or self._given.get(event, entry).error:
+                    status = cl.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
+        entry.waits = entry.after = ()  # or each event would keep all before it
+        entry.event.times.append(system_time())
         if dispatch := entry.command.dispatch:
             entry.event.advance(cl.SUBMITTED)
             self._launch(entry, dispatch, status)
         else:
             entry.event.advance(cl.RUNNING)
-            self._end(entry, status or self._attempt(partial(self._work, entry)))
+            self._end(entry, status or self._attempt(self._work, entry))
 
     def _launch(self, entry: _Entry, dispatch: Dispatch, status: int) -> None:
         """One that will not run still takes its turn, so that launches end in order."""
         with self._stream_lock:
-            if not status and (status := self._attempt(partial(self._submit, entry, dispatch))):
+            if not status and (status := self._attempt(self._submit, entry, dispatch)):
                 self._failed = True
-            entry.launches = self._stream.submitted if self._stream else 0
+            entry.launches, entry.error = self._stream.submitted if self._stream else 0, status
             with self._lock:
                 self._flying.append(entry)
-                self._given[entry.event] = status
-                if self._asleep or self._waiting:
+                self._given[entry.event] = entry
+                if status or entry.command.work is not nothing:
+                    self._attended.add(entry.event)
+                if self._asleep or self._needs_thread():
                     self.wake()
+                self._open_lane()
 
     def _submit(self, entry: _Entry, dispatch: Dispatch) -> None:
         if self._stream is None:
             self._stream = Stream(self._runtime, self.device.agent, self._is_lost)
             self._stream.queue.set_profiling(self.profiles)
+            if self.lane:
+                self.lane.lead_to(self._stream)
         stream, arguments = self._stream, dispatch.arguments
         if dispatch.queue_pointer_offset is not None:
             struct.pack_into("<Q", arguments, dispatch.queue_pointer_offset, stream.queue.address)
@@ -175,10 +180,10 @@ class CommandQueue(Shared):
     def _is_lost(self) -> bool:
         return self._platform.closed or bool(self._runtime.fault_of(self.device.agent))
 
-    def _attempt(self, work: Callable[[], object]) -> int:
+    def _attempt(self, work: Callable[..., object], *arguments: object) -> int:
         """Gives a status."""
         try:
-            work()
+            work(*arguments)
         except (RukhError, OSError) as error:
             if not self._platform.closed:  # a program that does not block may never ask
                 self._platform.say(f"an OpenCL command failed: {error}")
@@ -197,21 +202,131 @@ class CommandQueue(Shared):
         entry.event.times += start, system_time()
 
     def _end(self, entry: _Entry, status: int) -> None:
+        event = entry.event
+        if entry.stamped:
+            event.times += self._times(entry.stamped, event.times[-1])
+            self._runtime.signals.destroy(entry.stamped)
         entry.command.clean_up()
         for used in entry.command.uses:
             used.drop()
-        entry.event.advance(status)
+        event.advance(status)
         with self._lock:
-            self._unfinished.remove(entry.event)
-            self._given.pop(entry.event, None)
-        entry.event.drop()
+            self._unfinished.remove(event)
+            self._attended.discard(event)
+            if self._given.pop(event, None):
+                self._flying.remove(entry)
+            self._open_lane()
+        event.drop()
+
+    def _times(self, stamped: Signal, submitted: int) -> list[int]:
+        """The two clocks agree only to within a microsecond or so, and times must not go back."""
+        place = stamped.handle + aql.amd_signal_t.start_ts.offset
+        ticks = _STAMPS.unpack(self._runtime.client.read(place, _STAMPS.size))
+        convert = partial(self._runtime.clocks.to_system, self.device.agent)
+        return [max(convert(tick), submitted) for tick in ticks]
+
+    # Ending launches on the caller's thread.
+
+    def settle(self) -> None:
+        """Ends the launches that have finished, as far as the first that the thread attends."""
+        with self._lock:
+            finished = self._stream.finished if self._flying and self._stream else -1
+            while self._flying and (entry := self._flying[0]).launches <= finished:
+                if entry.event in self._attended or self._platform.is_watched:
+                    break
+                self._end(entry, cl.COMPLETE)
+
+    def await_launch(self, event: Event) -> None:
+        """Ends the event once it can, if it is a launch that needs no other thread."""
+        entry = self._given.get(event)
+        if entry and self._stream and not self._needs_thread():
+            self._stream.wait(entry.launches)
+            self.settle()
+
+    # The lane.
+
+    def _open_lane(self) -> None:
+        """If there is nothing in the queue but launches that the thread does not attend."""
+        lane, only_launches = self.lane, len(self._unfinished) == len(self._given)
+        if lane and not lane.is_open and only_launches and not self._needs_thread():
+            lane.open()
+
+    def _close_lane(self) -> None:
+        """One entry stands for all the launches that have gone through it."""
+        if not (self.lane and self.lane.is_open):
+            return
+        self.lane.close()
+        if (stream := self._stream) and (written := stream.queue.indices()[1]) > stream.submitted:
+            stream.submitted = written
+            event = self._add_launch(Command(cl.COMMAND_MARKER), written)
+            if self._in_order:
+                self._fence = event
+
+    def _add_launch(self, command: Command, launches: int) -> Event:
+        entry = _Entry(command, Event(self.context, self, command.kind), launches=launches)
+        entry.event.status = cl.SUBMITTED
+        bisect.insort(self._flying, entry, key=lambda each: each.launches)
+        self._given[entry.event] = entry
+        self._unfinished.add(entry.event)
+        if self._asleep or self._needs_thread():
+            self.wake()
+        return entry.event
+
+    def adopt(self, kind: int, launches: int) -> Event:
+        """An event, which the caller holds, for a command that has gone through the lane."""
+        with self._lock:
+            if self._stream and self._stream.finished < launches:
+                return self._add_launch(Command(kind), launches).hold()
+        event = Event(self.context, self, kind)
+        event.advance(cl.COMPLETE)
+        return event
+
+    def keep(self, things: Sequence[Shared]) -> None:
+        """Holds them until the launches so far have finished."""
+        with self._lock:
+            if self._failed or not (self.lane and (stream := self._stream)):
+                return
+            if stream.finished < (written := stream.queue.indices()[1]):
+                uses = [thing.hold() for thing in things]
+                self._add_launch(Command(cl.COMMAND_MARKER, uses=uses), written)
+
+    def launches_for(self, event: Event) -> int | None:
+        """How many of the stream's must finish for it to be complete, if nothing else must."""
+        with self._lock:
+            if entry := self._given.get(event):
+                return None if event in self._attended else entry.launches
+            return 0 if event.status == cl.COMPLETE else None
+
+    # The queue's thread.
+
+    def _needs_thread(self) -> bool:
+        has_failed = self._failed or (self._stream and self._stream.failure) or self._is_lost()
+        return bool(self._attended or self._waiting or self._platform.is_watched or has_failed)
+
+    def attend(self, event: Event) -> None:
+        """Has the queue's thread end the event, as soon as it can be ended."""
+        with self._lock:
+            if not event.ended and event not in self._attended:
+                self._attended.add(event)
+                self._close_lane()
+                if event in self._given:
+                    self.wake()
+
+    def alert(self) -> None:
+        """After a change that may need the queue's thread."""
+        with self._lock:
+            self._close_lane()
+            self._open_lane()
+            if self._thread:
+                self.wake()
 
     def wake(self) -> None:
         """Makes the queue's thread look again, starting it if need be."""
         with self._lock:
             self._news.set()
             self._asleep = False
-            if self._stream and (self._waiting or self._platform.closed):
+            if self._stream and (self._on_stream or self._platform.closed):
+                self._on_stream = False
                 self._stream.wake()
             if self._thread is None and not self._platform.closed:
                 self._thread = threading.Thread(target=self._run, name="rukh-opencl", daemon=True)
@@ -223,9 +338,14 @@ class CommandQueue(Shared):
             self._news.clear()
             if self._released or self._platform.closed:
                 break
+            self.settle()
             self._start_waiting()
-            if self._flying:
-                self._land()
+            with self._lock:
+                oldest = self._flying[0] if self._flying and self._needs_thread() else None
+                if oldest:
+                    self._attended.add(oldest.event)
+            if oldest:
+                self._land(oldest)
             elif not self._news.wait(_DOZE_SECONDS):
                 with self._lock:
                     self._asleep = not self._flying
@@ -253,31 +373,21 @@ class CommandQueue(Shared):
                 del self._waiting[passed]
             self._start(entry)
 
-    def _land(self) -> None:
+    def _land(self, entry: _Entry) -> None:
         """Ends the oldest launch, unless there is news before it has finished."""
-        entry, stream = self._flying[0], self._stream
-        stopped = False
-        if stream and not stream.wait(entry.launches, self._news.is_set):
-            if not stream.failure and not self._is_lost():
+        stream, stopped = self._stream, False
+        if stream:
+            self._on_stream = True
+            finished = stream.wait(entry.launches, self._news.is_set)
+            self._on_stream = False
+            if not finished and not stream.failure and not self._is_lost():
                 return
             stopped = stream.finished < entry.launches  # or it was a later one that failed
+        ran = not entry.error and not self._platform.closed
+        status = self._attempt(entry.command.work) if ran else entry.error
         if stream and stopped:
             if not self._failed and not self._platform.closed:
                 cause = stream.failure or self._runtime.fault_of(self.device.agent)
                 self.context.notify(f"a kernel failed on the {self.device.agent.name}: {cause}")
             self._failed, status = True, cl.OUT_OF_RESOURCES
-        else:
-            status = self._given[entry.event] or self._attempt(entry.command.work)
-        if entry.stamped:
-            entry.event.times += self._times(entry.stamped, entry.event.times[-1])
-            self._runtime.signals.destroy(entry.stamped)
         self._end(entry, status)
-        with self._lock:
-            self._flying.popleft()
-
-    def _times(self, stamped: Signal, submitted: int) -> list[int]:
-        """The two clocks agree only to within a microsecond or so, and times must not go back."""
-        place = stamped.handle + aql.amd_signal_t.start_ts.offset
-        ticks = _STAMPS.unpack(self._runtime.client.read(place, _STAMPS.size))
-        convert = partial(self._runtime.clocks.to_system, self.device.agent)
-        return [max(convert(tick), submitted) for tick in ticks]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer, Mapping
+from rukh.opencl.command import Command, nothing
 from rukh.opencl.errors import require
-from rukh.opencl.queue import Command, nothing
 
 _FILL_SEED_BYTES = 64 << 10
 

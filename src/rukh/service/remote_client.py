@@ -5,7 +5,7 @@ import errno
 import mmap
 import os
 import threading
-import time
+import weakref
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from ctypes import Array, Structure
@@ -35,7 +35,7 @@ class _Shared:
     size: int
     file: int
     offset: int
-    view: int | None = None  # where this process has it too, once it has needed to
+    view: int | None = None  # where this process has it too, from its first use until this is gone
 
 
 class RemoteClient:
@@ -138,9 +138,8 @@ class RemoteClient:
             span = slice(
                 *(bisect.bisect_left(self._starts, at) for at in (address, address + size))
             )
-            for shared in map(self._shared.pop, self._starts[span]):
-                if shared.view:
-                    _here.release(shared.view, shared.size)
+            for start in self._starts[span]:
+                del self._shared[start]
             del self._starts[span]
 
     def _find(self, address: int, size: int) -> int | None:
@@ -208,12 +207,12 @@ class RemoteClient:
         return self._atomic(_here.compare_exchange64, address, expected, value)
 
     def spin_while(self, address: int, value: int, nanoseconds: int) -> int:
-        deadline = time.monotonic_ns() + nanoseconds
-        while (seen := self.load64(address)) == value % (1 << 64):
-            if time.monotonic_ns() >= deadline:
-                break
-            time.sleep(0)  # the GPU's copy engines need the interpreter
-        return seen
+        """Without the lock, for which others would wait."""
+        with self._lock:
+            if not (here := self._find(address, 8)):
+                raise failure(errno.EFAULT)
+            _kept = self._shared[self._starts[bisect.bisect(self._starts, address) - 1]]
+        return _here.spin_while(here, value, nanoseconds)
 
 
 def _view(shared: _Shared) -> int:
@@ -221,6 +220,7 @@ def _view(shared: _Shared) -> int:
         view = _here.reserve(shared.size)
         _here.map(view, shared.size, shared.file, shared.offset)
         shared.view = view
+        weakref.finalize(shared, _here.release, view, shared.size).atexit = False
     return shared.view
 
 

@@ -13,7 +13,7 @@ from rukh.opencl.kernel import Value
 from rukh.service._native import ffi, lib
 from rukh.service.foreign import Program, Thread
 
-_ARGUMENT = struct.Struct("4I")
+_ARGUMENT = struct.Struct("5I")
 assert _ARGUMENT.size == ffi.sizeof("rukh_cl_argument")
 _POINTERS = lib.RUKH_CL_BY_HANDLE, lib.RUKH_CL_BY_ADDRESS
 _PASSING = {
@@ -51,13 +51,15 @@ class ArgumentBlock:
 
     def __init__(self, blocks: Blocks, thread: Thread, arguments: Sequence[Argument]) -> None:
         self.count, self._blocks = len(arguments), blocks
-        records, layout = b"", "=" + "4xI8x" * self.count
+        records, layout = b"", "=" + "4xI12x" * self.count
         offset = _ARGUMENT.size * self.count
         for argument in arguments:
             passing = _passing(argument)
             by_value = passing == lib.RUKH_CL_BY_VALUE
             size = argument.size if by_value else 8
-            records += _ARGUMENT.pack(passing, lib.RUKH_CL_NOT_PASSED, size, offset)
+            records += _ARGUMENT.pack(
+                passing, lib.RUKH_CL_NOT_PASSED, size, offset, argument.offset
+            )
             layout += f"{size}s" if by_value else "Q"
             offset += size
         self._layout = struct.Struct(layout)

@@ -4,9 +4,10 @@ from functools import partial
 
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_flags, shared_at
+from rukh.opencl.command import Command
 from rukh.opencl.errors import require
 from rukh.opencl.platform import Context
-from rukh.opencl.queue import Command, CommandQueue
+from rukh.opencl.queue import CommandQueue
 from rukh.service.foreign import Pointer
 from rukh.service.opencl.session import Caller, Order, Query, Sides, u32, u64
 

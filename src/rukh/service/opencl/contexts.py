@@ -17,7 +17,8 @@ def _platform(caller: Caller, handle: int) -> Platform:
 
 def clGetPlatformIDs(caller: Caller, room: int, platforms: int, count: int) -> None:
     require(room if platforms else count, cl.INVALID_VALUE)
-    caller.list_handles([caller.session.handles[caller.session.platform]], room, platforms, count)
+    handle = caller.session.handles.of[caller.session.platform]
+    caller.list_handles([handle], room, platforms, count)
 
 
 clIcdGetPlatformIDsKHR = clGetPlatformIDs
@@ -61,7 +62,7 @@ def clGetDeviceIDs(
     found = _platform(caller, platform)
     require(room if devices else count, cl.INVALID_VALUE)
     caller.list_handles([], room, 0, count)
-    handles = [caller.session.handles[device] for device in found.devices_of_type(kinds)]
+    handles = [caller.session.handles.of[device] for device in found.devices_of_type(kinds)]
     caller.list_handles(handles, room, devices, count)
 
 

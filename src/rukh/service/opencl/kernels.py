@@ -5,6 +5,7 @@ from functools import partial
 
 from rukh.hsa.launch import Launcher
 from rukh.opencl import cl
+from rukh.opencl.command import nothing
 from rukh.opencl.errors import require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.platform import Device
@@ -34,7 +35,7 @@ def _create(caller: Caller, program: Program, name: str, model: Kernel | None = 
         block.copy_from(session.arguments[model])
     session.arguments[kernel] = block
     kernel.destructors.append(lambda: session.arguments.pop(kernel).free())
-    return session.give(kernel, block)
+    return session.give(kernel, block.address)
 
 
 def clCreateKernel(caller: Caller, program: Program, name: Pointer) -> int:
@@ -161,17 +162,22 @@ def clEnqueueNDRangeKernel(
     grid: int,
     group: int,
     order: Order,
+    prepared: int,
 ) -> None:
+    """The stub adds `prepared`: where it would keep a launch of this shape, if anywhere."""
     require(1 <= dimensions <= 3, cl.INVALID_WORK_DIMENSION)
     starts, extents, sizes = (
         caller.words(dimensions, at) if at else () for at in (offset, grid, group)
     )
-    values = caller.session.arguments[kernel].values(caller.session.objects)
+    values = caller.session.arguments[kernel].values(caller.session.handles.objects)
     extents = extents or (0,) * dimensions
     command = kernel.launch(cl.COMMAND_NDRANGE_KERNEL, queue.device, values, starts, extents, sizes)
-    caller.enqueue(queue, command, order)
+    dispatch = command.dispatch if command.work is nothing and not command.cleanups else None
+    event = caller.enqueue(queue, command, order)
+    if prepared and dispatch and queue.launches_for(event) is not None:
+        caller.program.memory.write(prepared, u64(True) + dispatch.packet_head + dispatch.arguments)
 
 
 def clEnqueueTask(caller: Caller, queue: CommandQueue, kernel: Kernel, order: Order) -> None:
-    values = caller.session.arguments[kernel].values(caller.session.objects)
+    values = caller.session.arguments[kernel].values(caller.session.handles.objects)
     caller.enqueue(queue, kernel.launch(cl.COMMAND_TASK, queue.device, values, (), [1], [1]), order)

@@ -104,7 +104,7 @@ def _notifying(
             raise
         failure = OpenClError(error.code)  # the program has the log to show
     if callback:
-        caller.session.call_back(callback, caller.session.handles[program], data)
+        caller.session.call_back(callback, caller.session.handles.of[program], data)
     if failure:
         raise failure
 

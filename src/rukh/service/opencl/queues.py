@@ -3,10 +3,11 @@
 from functools import partial
 
 from rukh.opencl import cl
+from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event, wait_for
 from rukh.opencl.platform import Context, Device
-from rukh.opencl.queue import Command, CommandQueue
+from rukh.opencl.queue import CommandQueue
 from rukh.service.foreign import Pointer, signed
 from rukh.service.opencl.session import Caller, Order, Query, u32, u64
 
@@ -40,10 +41,6 @@ def clGetCommandQueueInfo(caller: Caller, queue: CommandQueue, query: Query) -> 
             cl.QUEUE_DEVICE_DEFAULT: u64(0),
         },
     )
-
-
-def clFlush(caller: Caller, queue: CommandQueue) -> None:
-    """Every command starts as soon as it can."""
 
 
 def clFinish(caller: Caller, queue: CommandQueue) -> None:
@@ -92,7 +89,7 @@ def clSetEventCallback(
     caller: Caller, event: Event, status: int, callback: Pointer, data: int
 ) -> None:
     require(status in (cl.SUBMITTED, cl.RUNNING, cl.COMPLETE), cl.INVALID_VALUE)
-    session, handle = caller.session, caller.session.handles[event]
+    session, handle = caller.session, caller.session.handles.of[event]
     event.when(status, lambda reached: session.call_back(callback, handle, reached, data))
 
 
@@ -103,14 +100,14 @@ def clGetEventInfo(caller: Caller, event: Event, query: Query) -> None:
             cl.EVENT_COMMAND_QUEUE: caller.handles(event.queue),
             cl.EVENT_CONTEXT: caller.handles(event.context),
             cl.EVENT_COMMAND_TYPE: u32(event.kind),
-            cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.status),
+            cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.refresh()),
             cl.EVENT_REFERENCE_COUNT: partial(caller.session.references, event),
         },
     )
 
 
 def clGetEventProfilingInfo(caller: Caller, event: Event, query: Query) -> None:
-    if not (event.queue and event.queue.profiles and event.status == cl.COMPLETE):
+    if not (event.queue and event.queue.profiles and event.refresh() == cl.COMPLETE):
         raise OpenClError(cl.PROFILING_INFO_NOT_AVAILABLE)
     queued, submitted, started, ended = map(u64, event.times)
     answers = {

@@ -1,9 +1,8 @@
-"""One process's platform, the handles that it knows objects by, and what every call needs."""
+"""One process's platform, and what every call needs."""
 
 import mmap
 import struct
 import threading
-from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,38 +10,21 @@ from typing import NamedTuple, TypeVar
 
 from rukh.hsa import Runtime
 from rukh.opencl import cl
-from rukh.opencl.buffer import Buffer
+from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event
 from rukh.opencl.heap import Watcher
 from rukh.opencl.kernel import Kernel
-from rukh.opencl.platform import Context, Device, Platform
-from rukh.opencl.program import Program
-from rukh.opencl.queue import Command, CommandQueue
+from rukh.opencl.platform import Device, Platform
+from rukh.opencl.queue import CommandQueue
 from rukh.opencl.shared import Shared
 from rukh.opencl.transfers import Rectangle
 from rukh.service import foreign
-from rukh.service._native import ffi, lib
 from rukh.service.foreign import Thread
 from rukh.service.opencl.arguments import ArgumentBlock, Blocks
+from rukh.service.opencl.handles import Handles
 
 _Object = TypeVar("_Object")
-_OBJECT = struct.Struct("QIIQQ")
-assert _OBJECT.size == ffi.sizeof("rukh_cl_object")
-# A handle is used again only after this many others have been freed, so a stale one is noticed.
-_QUARANTINE = 1 << 16
-
-# Each kind's number in the stub, and the error for a handle that is not of it.
-_KINDS: dict[type, tuple[int, int]] = {
-    Platform: (lib.RUKH_CL_PLATFORM, cl.INVALID_PLATFORM),
-    Device: (lib.RUKH_CL_DEVICE, cl.INVALID_DEVICE),
-    Context: (lib.RUKH_CL_CONTEXT, cl.INVALID_CONTEXT),
-    CommandQueue: (lib.RUKH_CL_QUEUE, cl.INVALID_COMMAND_QUEUE),
-    Buffer: (lib.RUKH_CL_BUFFER, cl.INVALID_MEM_OBJECT),
-    Program: (lib.RUKH_CL_PROGRAM, cl.INVALID_PROGRAM),
-    Kernel: (lib.RUKH_CL_KERNEL, cl.INVALID_KERNEL),
-    Event: (lib.RUKH_CL_EVENT, cl.INVALID_EVENT),
-}
 
 # What a `clGet...Info` gives for each name. Those that cost something or may fail are functions.
 Answers = Mapping[int, bytes | Callable[[], bytes]]
@@ -77,46 +59,21 @@ class Session:
         self.blocks = Blocks(program)
         self.arguments: dict[Kernel, ArgumentBlock] = {}
         self.device_answers: dict[Device, Answers] = {}
-        self.objects: dict[int, object] = {}
-        self.handles: dict[object, int] = {None: 0}
-        self._lock = threading.Lock()
-        table, self._dispatch = worker.find("rukh_objects"), worker.find("rukh_dispatch")
-        self._fresh = iter(range(table, table + lib.RUKH_CL_OBJECTS * _OBJECT.size, _OBJECT.size))
-        self._freed: deque[int] = deque()
+        self.handles = Handles(program.memory, worker)
+        self.give, self.find = self.handles.give, self.handles.find
+        self._is_watched = worker.find("rukh_is_watched")
+        if self.platform.is_watched:
+            self._watch()
         # These get the same handles in every session, so a child of fork can use its parent's.
         for lasting in (self.platform, *self.platform.devices):
             self.give(lasting)
 
-    def give(self, thing: object, arguments: ArgumentBlock | None = None) -> int:
-        """A handle for a new object. The caller's hold becomes the program's one reference."""
-        with self._lock:
-            handle = 0 if len(self._freed) > _QUARANTINE else next(self._fresh, 0)
-            if not handle:
-                require(self._freed, cl.OUT_OF_HOST_MEMORY)
-                handle = self._freed.popleft()
-        self.objects[handle], self.handles[thing] = thing, handle
-        block = (arguments.count, arguments.address) if arguments else (0, 0)
-        record = _OBJECT.pack(self._dispatch, _KINDS[type(thing)][0], 1, *block)
-        self.program.memory.write(handle, record)
-        if isinstance(thing, Shared):
-            thing.destructors.append(partial(self._forget, thing))
-        return handle
-
-    def _forget(self, thing: Shared) -> None:
-        del self.objects[handle := self.handles.pop(thing)]
-        with suppress(OSError):  # the program has ended
-            self.program.memory.write(handle, _OBJECT.pack(self._dispatch, 0, 0, 0, 0))
-        self._freed.append(handle)
-
-    def find(self, kind: type[_Object], handle: int) -> _Object:
-        found = self.objects.get(handle)
-        if not isinstance(found, kind):
-            raise OpenClError(_KINDS[kind][1])
-        return found
+    def _watch(self) -> None:
+        self.program.put(self._is_watched, "?", True)
+        self.platform.watch()
 
     def references(self, thing: Shared) -> bytes:
-        record = self.program.memory.read(self.handles[thing], _OBJECT.size)
-        return u32(_OBJECT.unpack(record)[2])
+        return u32(self.handles.references(thing))
 
     @property
     def _thread(self) -> Thread:
@@ -128,7 +85,8 @@ class Session:
             self._thread.call(function, *arguments)
 
     def on_destruction(self, thing: Shared, callback: int, data: int) -> None:
-        thing.destructors.append(partial(self.call_back, callback, self.handles[thing], data))
+        self._watch()
+        thing.destructors.append(partial(self.call_back, callback, self.handles.of[thing], data))
 
     def with_copy(self, data: bytes, use: Callable[[int], object]) -> None:
         """Gives `use` the address of a copy in the program, which ends with a null."""
@@ -175,7 +133,7 @@ class Caller(NamedTuple):
     thread: Thread
 
     def handles(self, *things: object) -> bytes:
-        return u64(*map(self.session.handles.__getitem__, things))
+        return u64(*map(self.session.handles.of.__getitem__, things))
 
     def words(self, count: int, address: int) -> tuple[int, ...]:
         """An array of pointers or sizes. With no count, there must be no array."""
@@ -224,8 +182,10 @@ class Caller(NamedTuple):
         if count:
             self.program.put(count, "I", len(handles))
 
-    def enqueue(self, queue: CommandQueue, command: Command, order: Order, blocks: int = 0) -> None:
-        event = queue.enqueue(command, order.waits)
+    def enqueue(
+        self, queue: CommandQueue, command: Command, order: Order, blocks: int = 0
+    ) -> Event:
+        event = queue.enqueue(command, order.waits, bool(blocks))
         try:
             if blocks and (status := event.wait()):
                 raise OpenClError(status)
@@ -233,3 +193,4 @@ class Caller(NamedTuple):
                 self.program.put(order.event_result, "Q", self.session.give(event.hold()))
         finally:
             event.drop()
+        return event

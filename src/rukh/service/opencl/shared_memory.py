@@ -5,10 +5,11 @@ from functools import partial
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_map_flags, shared_at
+from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.platform import Context
-from rukh.opencl.queue import Command, CommandQueue
+from rukh.opencl.queue import CommandQueue
 from rukh.service.foreign import Pointer
 from rukh.service.opencl.buffers import check_migration, read_pattern
 from rukh.service.opencl.session import Caller, Order, u64
@@ -50,7 +51,7 @@ def clEnqueueSVMFree(
 
     def work() -> None:
         if callback:
-            call = partial(session.call_back, callback, session.handles[queue], count)
+            call = partial(session.call_back, callback, session.handles.of[queue], count)
             session.with_copy(u64(*addresses), lambda copy: call(copy, data))
         else:
             for address in addresses:

@@ -17,7 +17,6 @@ from rukh.opencl.buffer import Buffer
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.queue import CommandQueue
-from rukh.opencl.shared import Shared
 from rukh.service._native import lib
 from rukh.service.foreign import Pointer, Program, Thread
 from rukh.service.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
@@ -94,15 +93,17 @@ class OpenClUser(User):
         session = self._session or self._start(thread)
         outer, session.callers.thread = getattr(session.callers, "thread", None), thread
         try:
-            if dropped_event := arguments[-1]:
-                _shared(session, dropped_event).drop()
+            if dropped := arguments[-1]:
+                session.handles.drop(dropped)
             if function := FUNCTIONS.get(name):
                 caller = Caller(session, self.program, thread)
                 return function(caller, *_convert(caller, function, arguments))
             if name == "rukh_hold":
-                _shared(session, arguments[0]).hold()
+                session.handles.hold(arguments[0])
             elif name == "rukh_drop":
-                _shared(session, arguments[0]).drop()
+                session.handles.drop(arguments[0])
+            elif name == "rukh_wake":
+                self.service.machine.wake()
             else:
                 raise OpenClError(_REFUSALS.get(name, cl.INVALID_OPERATION))
             return None
@@ -128,13 +129,6 @@ class OpenClUser(User):
     def end(self) -> None:
         with self._lock, suppress(RukhError, OSError):  # what the process held has gone with it
             self._teardown.close()
-
-
-def _shared(session: Session, handle: int) -> Shared:
-    found = session.objects.get(handle)
-    if not isinstance(found, Shared):  # such as one that was made before a fork
-        raise OpenClError(cl.INVALID_VALUE)
-    return found
 
 
 def _convert(caller: Caller, function: Callable[..., object], words: list[int]) -> list[object]:

@@ -1,68 +1,66 @@
 /* The installable client driver. The service answers every function but those that programs call
- * many times for each launch: counting references, and setting arguments. */
+ * many times for each launch: counting references, setting arguments, and those of `lane.c`. */
+#include "driver.h"
+
 #include <pthread.h>
-#include <stdbool.h>
 #include <string.h>
-
-#include "../stub.h"
-#include "errors.h"
-
-#define ORDER __ATOMIC_SEQ_CST
 
 const u64 stub_call_kind = RUKH_CALL_OPENCL;
 const u64 stub_unreachable = (u64)CL_PLATFORM_NOT_FOUND_KHR << RUKH_CL_ERROR_SHIFT;
 
-static rukh_cl_object objects[RUKH_CL_OBJECTS];
+_Alignas(64) object objects[RUKH_CL_OBJECTS];
+_Atomic bool is_watched;
 
-/* The news that an event is released rides on the next call. A program could tell only if the event
- * was the last to hold a context, so this stops once a context has been released. */
-static u64 dropped_event;
-static _Atomic bool has_dropped_a_context;
+static u64 dropped; /* an object that lingers, whose release rides on the next call */
 
-static void forget_dropped_event(void) { dropped_event = 0; }
+/* A child's copies of its parent's queues lead to the parent's rings. */
+static void after_fork_in_child(void) { dropped = 0, is_watched = true; }
 
 __attribute__((constructor)) static void set_up(void) {
-  pthread_atfork(NULL, NULL, forget_dropped_event);
+  pthread_atfork(NULL, NULL, after_fork_in_child);
 }
 
-static u64 forward(const char *name, u64 *arguments) {
-  arguments[RUKH_STUB_ARGUMENTS - 1] = __atomic_exchange_n(&dropped_event, 0, ORDER);
+u64 forward(const char *name, u64 *arguments) {
+  arguments[RUKH_STUB_ARGUMENTS - 1] = __atomic_exchange_n(&dropped, 0, ORDER);
   return stub_forward(name, arguments);
 }
 
-static int32_t error_of(u64 result) { return (int64_t)result >> RUKH_CL_ERROR_SHIFT; }
-
 static u64 address_of(u64 result) { return result & ((1ull << RUKH_CL_ERROR_SHIFT) - 1); }
 
-#define CALL(name, ...) forward(name, (u64[RUKH_STUB_ARGUMENTS]){__VA_ARGS__})
-
-static rukh_cl_object *find(u64 handle, u32 kind) {
+object *find(u64 handle, u32 kind) {
   u64 offset = handle - (u64)objects;
   if (offset >= sizeof objects || offset % sizeof *objects) return NULL;
-  rukh_cl_object *object = (rukh_cl_object *)handle;
-  return object->kind == kind ? object : NULL;
+  return ((object *)handle)->kind == kind ? (object *)handle : NULL;
 }
 
 /* The service holds an object for as long as the program has any reference to it. One with none
  * may live on inside another, as a kernel's program does, and be retained again. */
-static bool retain(rukh_cl_object *object) {
-  if (object && !__atomic_fetch_add(&object->references, 1, ORDER)) CALL("rukh_hold", (u64)object);
-  return object;
+bool retain(object *thing) {
+  if (thing && !__atomic_fetch_add(&thing->references, 1, ORDER)) CALL("rukh_hold", (u64)thing);
+  return thing;
 }
 
-static bool release(rukh_cl_object *object) {
-  u32 seen = object ? __atomic_load_n(&object->references, ORDER) : 0;
+static void drop(object *thing) {
+  u64 news = (u64)thing | thing->launched;
+  if (thing->lingers && !is_watched) news = __atomic_exchange_n(&dropped, news, ORDER);
+  if (news) CALL("rukh_drop", news);
+}
+
+static bool release(object *thing) {
+  u32 seen = thing ? __atomic_load_n(&thing->references, ORDER) : 0;
   while (seen &&
-         !__atomic_compare_exchange_n(&object->references, &seen, seen - 1, true, ORDER, ORDER))
+         !__atomic_compare_exchange_n(&thing->references, &seen, seen - 1, true, ORDER, ORDER))
     continue;
-  if (seen == 1) {
-    u64 dropped = (u64)object;
-    if (object->kind == RUKH_CL_CONTEXT) has_dropped_a_context = true;
-    if (object->kind == RUKH_CL_EVENT && !has_dropped_a_context)
-      dropped = __atomic_exchange_n(&dropped_event, dropped, ORDER);
-    if (dropped) CALL("rukh_drop", dropped);
-  }
-  return seen;
+  if (seen != 1) return seen;
+  if (thing->kind == RUKH_CL_KERNEL) forget_launches(thing);
+  if (thing->kind != RUKH_CL_EVENT || !__atomic_exchange_n(&thing->event.holds_queue, 0, ORDER))
+    return drop(thing), true;
+  object *queue = thing->event.queue;
+  if (thing->event.is_adopted)
+    drop(thing);
+  else
+    __atomic_store_n(&thing->kind, RUKH_CL_NOTHING, ORDER);
+  return release(queue), true;
 }
 
 #define COUNTED(name, kind, invalid)                                                         \
@@ -77,11 +75,11 @@ COUNTED(Kernel, RUKH_CL_KERNEL, CL_INVALID_KERNEL)
 COUNTED(Event, RUKH_CL_EVENT, CL_INVALID_EVENT)
 
 static u32 find_argument(u64 handle, u32 index, rukh_cl_argument **argument, void **place) {
-  rukh_cl_object *kernel = find(handle, RUKH_CL_KERNEL);
-  if (!kernel) return CL_INVALID_KERNEL;
-  if (index >= kernel->argument_count) return CL_INVALID_ARG_INDEX;
-  *argument = &kernel->arguments[index];
-  *place = (char *)kernel->arguments + (*argument)->offset;
+  object *found = find(handle, RUKH_CL_KERNEL);
+  if (!found) return CL_INVALID_KERNEL;
+  if (index >= found->kernel.argument_count) return CL_INVALID_ARG_INDEX;
+  *argument = &found->kernel.arguments[index];
+  *place = value_of(found, *argument);
   return 0;
 }
 
@@ -128,6 +126,17 @@ static u32 clSetKernelArgSVMPointer(u64 kernel, u32 index, u64 address) {
   return 0;
 }
 
+/* Every command starts as soon as it can. */
+static u32 clFlush(u64 queue) { return find(queue, RUKH_CL_QUEUE) ? 0 : CL_INVALID_COMMAND_QUEUE; }
+
+/* PyOpenCL asks for the type before each copy. */
+static u32 clGetMemObjectInfo(u64 buffer, u32 name, u64 size, void *value, u64 size_result) {
+  bool asks_type = name == CL_MEM_TYPE && size == sizeof(u32) && value && !size_result;
+  if (asks_type && find(buffer, RUKH_CL_BUFFER) && copy(value, &(u32){CL_MEM_OBJECT_BUFFER}, size))
+    return 0;
+  return error_of(CALL("clGetMemObjectInfo", buffer, name, size, (u64)value, size_result));
+}
+
 /* A function gives a status, an address, or an object and through its last argument a status. */
 #define STATUS(name, parameters, ...) \
   EXPORT u32 name parameters { return error_of(CALL(#name, __VA_ARGS__)); }
@@ -159,6 +168,7 @@ static const void *const dispatch[] = {
 
 void *stub_function(const char *name) {
   if (!strcmp(name, "rukh_objects")) return objects;
+  if (!strcmp(name, "rukh_is_watched")) return &is_watched;
   if (!strcmp(name, "rukh_dispatch")) return (void *)dispatch;
   if (!strcmp(name, "clGetPlatformInfo")) return clGetPlatformInfo;
   if (!strcmp(name, "clIcdGetPlatformIDsKHR")) return clIcdGetPlatformIDsKHR;

@@ -1,0 +1,343 @@
+/* What the stub does by itself while a queue's lane is open (see `rukh.opencl.lane`): it repeats
+ * launches that the service has prepared, waits briefly, and makes small copies. It reports no
+ * error. Any call that is not plainly one of these goes to the service, with nothing done. */
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+enum { MOST_WAITS = 16, MOST_COPIED_BYTES = 1 << 20, SHAPES = 8 };
+/* An engine that has been idle for longer may be napping. */
+enum { SPIN_NANOSECONDS = 200000, ALERT_NANOSECONDS = 250000 };
+
+struct packet {
+  u32 head[10];
+  void *arguments, *reserved;
+  signal_slot *completion;
+};
+
+/* Reading the program's arrays. The kernel does it, so that a bad pointer is no crash. */
+
+typedef struct {
+  struct iovec targets[5], sources[5];
+  u64 count, bytes;
+} pieces;
+
+static void add_piece(pieces *all, void *target, u64 source, u64 size) {
+  if (!source || !size) return;
+  all->targets[all->count] = (struct iovec){target, size};
+  all->sources[all->count++] = (struct iovec){(void *)source, size};
+  all->bytes += size;
+}
+
+static bool gather(const pieces *all) {
+  static pid_t pid; /* a child of fork is watched, and so never has its parent's */
+  if (is_watched) return false;
+  pid = pid ?: getpid();
+  return !all->count || (u64)process_vm_readv(pid, all->targets, all->count, all->sources,
+                                              all->count, 0) == all->bytes;
+}
+
+bool copy(void *target, const void *source, u64 size) {
+  pieces one = {0};
+  add_piece(&one, target, (u64)source, size);
+  return one.count && gather(&one);
+}
+
+/* A command's wait list, and where its event goes. */
+typedef struct {
+  u64 count, result, waits[MOST_WAITS];
+} order;
+
+/* Gathers the other pieces too. Copying the place for the event to itself tries it out. */
+static bool read_order(order *given, u32 count, u64 waits, u64 result, pieces *all) {
+  if (count > MOST_WAITS || !count != !waits) return false;
+  given->count = count, given->result = result;
+  add_piece(all, given->waits, waits, count * sizeof(u64));
+  add_piece(all, (void *)result, result, sizeof(u64));
+  return gather(all);
+}
+
+/* Lanes. */
+
+static object *find_held(u64 handle, u32 kind) {
+  object *found = find(handle, kind);
+  return found && __atomic_load_n(&found->references, ORDER) ? found : NULL;
+}
+
+static rukh_cl_lane *open_lane(object *queue) {
+  rukh_cl_lane *lane = queue && !is_watched ? queue->queue.lane : NULL;
+  return lane && __atomic_load_n(&lane->state, ORDER) != RUKH_CL_CLOSED ? lane : NULL;
+}
+
+static bool take(rukh_cl_lane *lane) {
+  u64 open = RUKH_CL_OPEN;
+  return __atomic_compare_exchange_n(&lane->state, &open, RUKH_CL_TAKEN, false, ORDER, ORDER);
+}
+
+static void leave(rukh_cl_lane *lane) { __atomic_store_n(&lane->state, RUKH_CL_OPEN, ORDER); }
+
+static u64 submitted(rukh_cl_lane *lane) {
+  queue_fields *queue = lane->queue;
+  return queue ? __atomic_load_n(&queue->write, ORDER) : 0;
+}
+
+static u64 finished(rukh_cl_lane *lane) {
+  signal_slot *signal = lane->signal;
+  return signal ? -__atomic_load_n(&signal->value, ORDER) : 0;
+}
+
+/* Whether so many launches finish soon, with the lane still open. */
+static bool await(object *queue, u64 launches) {
+  rukh_cl_lane *lane;
+  for (u64 start = 0; (lane = open_lane(queue)); sched_yield()) {
+    if (finished(lane) >= launches) {
+      if (start) lane->active_at = now();
+      return true;
+    }
+    if (now() - (start = start ?: now()) > SPIN_NANOSECONDS) break;
+  }
+  return false;
+}
+
+/* Events. */
+
+/* Whether a command that goes behind all of the queue's launches has met its wait list. */
+static bool may_follow(object *queue, const order *given) {
+  for (u64 n = 0; n < given->count; n++) {
+    object *awaited = find_held(given->waits[n], RUKH_CL_EVENT);
+    if (!awaited || awaited->context != queue->context) return false;
+    rukh_cl_lane *lane = open_lane(awaited->event.queue);
+    if (!lane || (awaited->event.queue != queue && finished(lane) < awaited->event.launches))
+      return false;
+  }
+  return true;
+}
+
+/* Takes the lane, and an event if one is wanted. Those are used in turn, so a stale one shows. */
+static bool begin(object *queue, const order *given, object **event) {
+  static u64 turn;
+  *event = NULL;
+  if (!take(queue->queue.lane)) return false;
+  if (may_follow(queue, given)) {
+    if (!given->result) return true;
+    u32 nothing = RUKH_CL_NOTHING;
+    *event =
+        &objects[RUKH_CL_OBJECTS - 1 - __atomic_fetch_add(&turn, 1, ORDER) % RUKH_CL_OWN_EVENTS];
+    if (__atomic_compare_exchange_n(&(*event)->kind, &nothing, RUKH_CL_EVENT, false, ORDER, ORDER))
+      return true;
+  }
+  leave(queue->queue.lane);
+  return false;
+}
+
+/* Undoes `begin`, and gives `done`. */
+static bool end(object *queue, const order *given, object *event, u64 command, bool done) {
+  u64 launches = submitted(queue->queue.lane);
+  leave(queue->queue.lane);
+  if (event && done) {
+    *event = (object){queue->dispatch,
+                      RUKH_CL_EVENT,
+                      1,
+                      queue->context,
+                      .lingers = true,
+                      .event = {queue, launches, command, .holds_queue = retain(queue)}};
+    memcpy((void *)given->result, &event, sizeof event);
+  } else if (event) {
+    __atomic_store_n(&event->kind, RUKH_CL_NOTHING, ORDER);
+  }
+  return done;
+}
+
+u32 clFinish(u64 handle) {
+  object *queue = find_held(handle, RUKH_CL_QUEUE);
+  rukh_cl_lane *lane = open_lane(queue);
+  return lane && await(queue, submitted(lane)) ? 0 : error_of(CALL("clFinish", handle));
+}
+
+static bool await_events(u32 count, u64 events) {
+  order given;
+  if (!count || !read_order(&given, count, events, 0, &(pieces){0})) return false;
+  for (u32 n = 0; n < count; n++) {
+    object *each = find_held(given.waits[n], RUKH_CL_EVENT), *first = (object *)given.waits[0];
+    if (!each || each->context != first->context || !await(each->event.queue, each->event.launches))
+      return false;
+  }
+  return true;
+}
+
+u32 clWaitForEvents(u32 count, u64 events) {
+  return await_events(count, events) ? 0 : error_of(CALL("clWaitForEvents", count, events));
+}
+
+/* Copies. */
+
+static bool transfer(u64 command, u64 queue_handle, u64 handle, bool blocks, u64 offset, u64 size,
+                     void *pointer, u32 count, u64 waits, u64 result) {
+  object *queue = find_held(queue_handle, RUKH_CL_QUEUE), *event;
+  object *memory = find_held(handle, RUKH_CL_BUFFER);
+  rukh_cl_lane *lane = open_lane(queue);
+  if (!lane || !memory || memory->context != queue->context) return false;
+  bool reads = command == CL_COMMAND_READ_BUFFER;
+  char *start = reads ? memory->buffer.readable : memory->buffer.writable;
+  bool fits = size <= memory->buffer.size && offset <= memory->buffer.size - size;
+  order given;
+  if (!start || !fits || size > MOST_COPIED_BYTES ||
+      !read_order(&given, count, waits, result, &(pieces){0}) ||
+      (blocks && !await(queue, submitted(lane))) || !begin(queue, &given, &event))
+    return false;
+  bool done = finished(lane) == submitted(lane) &&
+              (reads ? copy(pointer, start + offset, size) : copy(start + offset, pointer, size));
+  return end(queue, &given, event, command, done);
+}
+
+#define TRANSFER(name, command)                                                               \
+  u32 name(u64 queue, u64 buffer, u32 blocks, u64 offset, u64 size, u64 pointer, u32 count,   \
+           u64 waits, u64 result) {                                                           \
+    if (transfer(command, queue, buffer, blocks, offset, size, (void *)pointer, count, waits, \
+                 result))                                                                     \
+      return 0;                                                                               \
+    return error_of(                                                                          \
+        CALL(#name, queue, buffer, blocks, offset, size, pointer, count, waits, result));     \
+  }
+
+TRANSFER(clEnqueueReadBuffer, CL_COMMAND_READ_BUFFER)
+TRANSFER(clEnqueueWriteBuffer, CL_COMMAND_WRITE_BUFFER)
+
+/* Launches. */
+
+/* All that a launch's packet and hidden arguments depend on, but for the sizes of local memory. */
+typedef struct {
+  u64 lane, dimensions, has_group, offset[3], grid[3], group[3];
+} shape;
+
+typedef struct {
+  shape key;
+  u64 local_sizes[]; /* for each argument; a `rukh_cl_launch` follows them */
+} prepared;
+
+/* A kernel's last few shapes. One thread at a time has it. */
+typedef struct {
+  u64 turn;
+  prepared *known[SHAPES];
+} repertoire;
+
+static repertoire in_use;
+
+void forget_launches(object *kernel) {
+  repertoire *all = __atomic_exchange_n(&kernel->kernel.repertoire, NULL, ORDER);
+  if (!all || all == &in_use) return;
+  for (int n = 0; n < SHAPES; n++) free(all->known[n]);
+  free(all);
+}
+
+static rukh_cl_launch *launch_of(object *kernel, prepared *entry) {
+  return (rukh_cl_launch *)(entry->local_sizes + kernel->kernel.argument_count);
+}
+
+static u64 local_size(object *kernel, u64 index) {
+  rukh_cl_argument *argument = &kernel->kernel.arguments[index];
+  u64 size = 0;
+  if (argument->passing == RUKH_CL_BY_SIZE) memcpy(&size, value_of(kernel, argument), sizeof size);
+  return size;
+}
+
+static bool matches(object *kernel, prepared *entry, const shape *key) {
+  if (!entry || memcmp(&entry->key, key, sizeof *key)) return false;
+  for (u64 n = 0; n < kernel->kernel.argument_count; n++)
+    if (entry->local_sizes[n] != local_size(kernel, n)) return false;
+  return true;
+}
+
+/* For a new shape it takes the place of the oldest, and is not yet there. */
+static rukh_cl_launch *look_up(object *kernel, repertoire *all, const shape *key) {
+  for (int n = 0; n < SHAPES; n++)
+    if (matches(kernel, all->known[n], key)) return launch_of(kernel, all->known[n]);
+  prepared **place = &all->known[all->turn++ % SHAPES];
+  u64 count = kernel->kernel.argument_count;
+  u64 bytes = sizeof **place + count * sizeof(u64) + sizeof(rukh_cl_launch);
+  if (!(*place = *place ?: malloc(bytes + kernel->kernel.dispatch_bytes))) return NULL;
+  (*place)->key = *key;
+  for (u64 n = 0; n < count; n++) (*place)->local_sizes[n] = local_size(kernel, n);
+  launch_of(kernel, *place)->is_there = false;
+  return launch_of(kernel, *place);
+}
+
+static bool update_arguments(object *kernel, char *arguments) {
+  for (u64 n = 0; n < kernel->kernel.argument_count; n++) {
+    rukh_cl_argument *argument = &kernel->kernel.arguments[n];
+    const void *value = value_of(kernel, argument);
+    u64 handle = 0;
+    if (argument->passed == RUKH_CL_BY_HANDLE) memcpy(&handle, value, sizeof handle);
+    if (handle) {
+      object *memory = find_held(handle, RUKH_CL_BUFFER);
+      if (!memory || memory->context != kernel->context) return false;
+      memory->launched = true;
+      value = &memory->buffer.address;
+    }
+    if (argument->passed != RUKH_CL_BY_SIZE)
+      memcpy(arguments + argument->target, value, argument->size);
+  }
+  return true;
+}
+
+/* As `rukh.hsa.stream` would, unless the ring is full. */
+static bool submit(rukh_cl_lane *lane, const rukh_cl_launch *launch, u64 bytes) {
+  queue_fields *ring = lane->queue;
+  u64 index = submitted(lane), slot = index % ring->size;
+  if (bytes > lane->slot_bytes || index - finished(lane) >= ring->size ||
+      index - __atomic_load_n(&ring->read, ORDER) >= ring->size)
+    return false;
+  packet *place = &ring->ring[slot];
+  place->arguments = memcpy(lane->slots + slot * lane->slot_bytes, launch->arguments, bytes);
+  place->reserved = NULL, place->completion = lane->signal;
+  memcpy(place->head + 1, launch->packet_head + 1, sizeof place->head - sizeof *place->head);
+  __atomic_store_n(&ring->write, index + 1, ORDER);
+  __atomic_store_n(place->head, *launch->packet_head, ORDER);
+  __atomic_store_n(ring->doorbell->doorbell, index, ORDER);
+  return true;
+}
+
+static bool repeat(object *queue, object *kernel, rukh_cl_launch *launch, const order *given) {
+  rukh_cl_lane *lane = queue->queue.lane;
+  object *event;
+  if (!update_arguments(kernel, launch->arguments) || !begin(queue, given, &event)) return false;
+  u64 time = now();
+  bool was_idle = finished(lane) == submitted(lane) && time > lane->active_at + ALERT_NANOSECONDS;
+  queue->launched = kernel->launched = true;
+  bool done = submit(lane, launch, kernel->kernel.dispatch_bytes);
+  lane->active_at = time;
+  if (end(queue, given, event, CL_COMMAND_NDRANGE_KERNEL, done) && was_idle) CALL("rukh_wake");
+  return done;
+}
+
+u32 clEnqueueNDRangeKernel(u64 queue_handle, u64 handle, u32 dimensions, u64 offset, u64 grid,
+                           u64 group, u32 count, u64 waits, u64 result) {
+  object *queue = find_held(queue_handle, RUKH_CL_QUEUE),
+         *kernel = find_held(handle, RUKH_CL_KERNEL);
+  rukh_cl_lane *lane = open_lane(queue);
+  rukh_cl_launch *launch = NULL;
+  repertoire *all = &in_use;
+  order given;
+  if (lane && kernel && dimensions <= 3) {
+    shape key = {lane->serial_number, dimensions, group != 0};
+    pieces arrays = {0};
+    add_piece(&arrays, key.offset, offset, dimensions * sizeof(u64));
+    add_piece(&arrays, key.grid, grid, dimensions * sizeof(u64));
+    add_piece(&arrays, key.group, group, dimensions * sizeof(u64));
+    if (read_order(&given, count, waits, result, &arrays))
+      all =
+          __atomic_exchange_n(&kernel->kernel.repertoire, &in_use, ORDER) ?: calloc(1, sizeof *all);
+    if (all && all != &in_use) launch = look_up(kernel, all, &key);
+  }
+  u32 error = 0;
+  if (!launch || !launch->is_there || !repeat(queue, kernel, launch, &given))
+    error =
+        error_of(CALL("clEnqueueNDRangeKernel", queue_handle, handle, dimensions, offset, grid,
+                      group, count, waits, result, launch && !launch->is_there ? (u64)launch : 0));
+  if (all != &in_use) __atomic_store_n(&kernel->kernel.repertoire, all, ORDER);
+  return error;
+}
