@@ -46,13 +46,3 @@ def test_the_examples_of_checking_and_injecting():
         gpu.zeros(1)
         with pytest.raises(rukh.RukhError, match="cannot allocate 8 bytes"):
             gpu.zeros(1)
-
-
-def test_every_page_is_listed_and_every_link_leads_to_one():
-    pages = sorted((ROOT / "docs").glob("*.md"))
-    links = {
-        (page.parent / target).resolve()
-        for page in (ROOT / "README.md", *pages)
-        for target in re.findall(r"\]\(([\w/-]+\.md)", page.read_text())
-    }
-    assert sorted(links) == pages
