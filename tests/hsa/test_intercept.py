@@ -148,7 +148,7 @@ def test_a_rewrite_waits_whole_and_a_ring_blocked_on_a_handler_drains(rig):
     for tag in (1, 2, 3):
         rig.queue.submit(barrier(tag, done, after=gate))
     assert rig.tags == [*range(100, 140), 0] and rewritten == [0, 1]
-    rig.runtime.handlers.call_soon(lambda: gate.store(0))
+    rig.runtime.handlers.watch(gate, Condition.EQ, 1, lambda _: gate.store(0))
     assert rig.finished(done) == [100 * tag + n for tag in (1, 2, 3) for n in range(40)]
 
 

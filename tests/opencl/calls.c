@@ -189,6 +189,8 @@ static const struct {
              CASE(forks),
              CASE(bad_handles),
              CASE(repeats),
+             CASE(repeats_in_other_grids),
+             CASE(timed_repeats),
              CASE(repeats_make_no_calls),
              CASE(repeated_trap),
              CASE(random_commands),

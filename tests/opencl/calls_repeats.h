@@ -23,7 +23,7 @@ static long sleeps(void) {
 }
 
 static void repeats_make_no_calls(void) {
-  cl_command_queue own = new_queue(0);
+  cl_command_queue own = new_queue(CL_QUEUE_PROFILING_ENABLE);
   cl_mem data = counting();
   cl_kernel kernel = scale(data, 1);
   hold_up(own);
@@ -100,6 +100,51 @@ static void repeats(void) {
   EACH(fetch(successor), n);
   OK(clReleaseEvent(first) || clReleaseEvent(second));
   GIVES(CL_INVALID_EVENT, clWaitForEvents(1, &first));
+}
+
+static void repeats_in_other_grids(void) {
+  cl_mem data = counting();
+  cl_kernel kernel = on(common(), "shape", data);
+  for (size_t rows = 2; rows <= 8; rows += 2) {
+    OK(clEnqueueFillBuffer(queue, data, numbers, 4, 0, sizeof numbers, UNORDERED));
+    OK(LAUNCH(kernel, 2, NULL, SIZES(2 * rows, rows), SIZES(4, 2)));
+    EACH(fetch(data), n % 16 < 2 * rows && n / 16 < rows ? 2 + 10 * rows / 2 : 0);
+  }
+  GIVES(CL_INVALID_WORK_GROUP_SIZE, LAUNCH(kernel, 2, NULL, SIZES(4, 3), SIZES(4, 2)));
+  GIVES(CL_INVALID_GLOBAL_WORK_SIZE,
+        LAUNCH(kernel, 2, NULL, SIZES(4, 2 + (1ul << 32)), SIZES(4, 2)));
+}
+
+static void timed_repeats(void) {
+  enum { COMMANDS = 400 }; /* more than a ring holds */
+  cl_command_queue timed = new_queue(CL_QUEUE_PROFILING_ENABLE);
+  cl_mem data = counting();
+  cl_kernel kernel = scale(data, 1);
+  cl_event events[COMMANDS];
+  cl_ulong before, after;
+  OK(clGetHostTimer(device, &before));
+  hold_up(timed);
+  for (int n = 0; n < COMMANDS; n++) {
+    if (n == 50) {
+      REQUIRE(STATUS(events[20]) > 0);
+      let_go();
+    }
+    if (n % 200 == 199)
+      OK(clEnqueueReadBuffer(timed, data, CL_TRUE, 0, sizeof got, got, 0, NULL, &events[n]));
+    else
+      events[n] = launch(timed, kernel, N, NULL);
+  }
+  OK(clGetHostTimer(device, &after));
+  EACH(got, (COMMANDS - 1) * n);
+  for (int n = 0; n < COMMANDS; n++) {
+    cl_ulong queued = TIME(events[n], QUEUED), start = TIME(events[n], START);
+    cl_ulong end = TIME(events[n], END),
+             drift = 100000; /* between the GPU's clock and the host's */
+    REQUIRE(before <= queued && queued <= TIME(events[n], SUBMIT) && queued <= start);
+    REQUIRE(start <= end && end <= after + drift &&
+            (!n || TIME(events[n - 1], END) <= start + drift));
+    REQUIRE(n < 1 || n >= 50 || TIME(events[49], QUEUED) <= start + drift);
+  }
 }
 
 static void repeated_trap(void) {

@@ -3,6 +3,9 @@
 import re
 from pathlib import Path
 
+from rukh.service._native import ffi, lib
+
+from rukh.opencl import lane
 from rukh.service import program
 from rukh.service.opencl import user
 from rukh.service.stub_service import c_parameters
@@ -46,6 +49,13 @@ def test_only_absent_features_are_refused():
         "clSetCommandQueueProperty",  # removed in OpenCL 1.1
         "clSetProgramReleaseCallback",  # for programs with destructors
     }
+
+
+def test_the_runtime_and_the_stub_agree_about_lanes():
+    assert lane.LAYOUT.size == ffi.sizeof("rukh_cl_lane")
+    assert lane.TIMES.size == ffi.sizeof("rukh_cl_times")
+    for name in "CLOSED", "OPEN", "TAKEN", "OWN_EVENTS":
+        assert getattr(lane, name.removeprefix("OWN_")) == getattr(lib, f"RUKH_CL_{name}")
 
 
 def test_the_driver_exports_only_what_loaders_look_up():

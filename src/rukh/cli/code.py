@@ -16,8 +16,6 @@ from rukh.isa.decode import Undecodable, decode
 from rukh.isa.disasm import disassemble
 from rukh.targets import TARGETS, Target
 
-_WAVE32 = 1 << 10  # in a descriptor's kernel_code_properties
-
 
 @dataclass(frozen=True)
 class Stretch:
@@ -78,7 +76,7 @@ def decoding_target(code: TargetId, gpu: TargetId | None) -> Target:
 def stretches(code: CodeObject, target: Target) -> Iterator[Stretch]:
     """All the executable bytes. Functions are taken to have the first kernel's wave size."""
     narrow = {
-        name.removesuffix(".kd"): code.descriptor(name).kernel_code_properties & _WAVE32
+        name.removesuffix(".kd"): code.descriptor(name).wave_size == 32
         for name in code.symbols
         if name.endswith(".kd")
     }

@@ -31,5 +31,13 @@ class KernelDescriptor:
             )
         return cls(*_LAYOUT.unpack(data))
 
+    @property
+    def wave_size(self) -> int:
+        return 32 if self.kernel_code_properties & 1 << 10 else 64
+
+    @property
+    def uses_dynamic_stack(self) -> bool:
+        return bool(self.kernel_code_properties & 1 << 11)
+
     def __bytes__(self) -> bytes:
         return _LAYOUT.pack(*astuple(self))

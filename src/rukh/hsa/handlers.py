@@ -37,13 +37,6 @@ class Handlers:
             self._watches.append(_Watch(signal, condition, value, handler))
         changes.add(1)
 
-    def call_soon(self, function: Callable[[], object]) -> None:
-        def once(_: int) -> bool:
-            function()
-            return False
-
-        self.watch(self._start(), Condition.GTE, 0, once)
-
     def _start(self) -> Signal:
         with self._lock:
             if self._changes is None:

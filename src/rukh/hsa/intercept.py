@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from rukh.hsa.handlers import Handlers
-from rukh.hsa.queue import ErrorCallback, Queue, QueueResources
+from rukh.hsa.queue import READ_INDEX, WRITE_INDEX, ErrorCallback, Queue, QueueResources
 from rukh.hsa.soft_queue import Proxy
 from rukh.hsa.status import Status, require
 from rukh.kfd import aql
@@ -19,8 +19,6 @@ _MARKER_FORMAT = 0xFE
 _RETRY_HEADER = aql.HSA_PACKET_TYPE_BARRIER_AND | 1 << aql.HSA_PACKET_HEADER_BARRIER
 _VALID_TYPES = 0, 2, 3, 4, 5
 _FULL_RING_POLL_SECONDS = 200e-6
-_WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
-_READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
 
 Writer = Callable[[Sequence[bytes]], None]
 # Takes packets, the index of the program's packet that they came from, and where to send its own.
@@ -80,7 +78,7 @@ class InterceptQueue(Proxy):
         client = self._client
         with self._front_lock:
             self._require_running()
-            index = client.add64(self.address + _WRITE_INDEX, 1)
+            index = client.add64(self.address + WRITE_INDEX, 1)
         while index - self._read >= self.size:
             time.sleep(_FULL_RING_POLL_SECONDS)
             self._require_running()
@@ -123,7 +121,7 @@ class InterceptQueue(Proxy):
                 return
             errors = self._errors = []
             self._pass_on()
-            end = min(client.load64(self.address + _WRITE_INDEX), self._read + self.size)
+            end = min(client.load64(self.address + WRITE_INDEX), self._read + self.size)
             for index in range(self._read, end):
                 slot = self.ring + index % self.size * PACKET_BYTES
                 if self._deferred or client.load32(slot) & 0xFF not in _VALID_TYPES:
@@ -131,7 +129,7 @@ class InterceptQueue(Proxy):
                 packet = client.read(slot, PACKET_BYTES)
                 client.store32(slot, aql.HSA_PACKET_TYPE_INVALID)
                 self._read = index + 1
-                client.store64(self.address + _READ_INDEX, self._read)
+                client.store64(self.address + READ_INDEX, self._read)
                 try:
                     self._write(len(self._rewriters), index, [packet])
                 except Exception as error:

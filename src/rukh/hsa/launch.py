@@ -17,8 +17,6 @@ MAX_GRID_SIZE = (1 << 32) - 1
 
 _HEADER = HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER
 _PACKET_HEAD = struct.Struct("<5H2x5IQ")
-# Bits of the descriptor's `kernel_code_properties`.
-_WAVE32, _USES_DYNAMIC_STACK = 1 << 10, 1 << 11
 
 _U16, _U32, _U64 = map(struct.Struct, ("<H", "<I", "<Q"))
 # The hidden arguments that differ between launches, without their `hidden_`.
@@ -52,14 +50,14 @@ class Launcher:
 
     def __init__(self, agent: GpuAgent, symbol: KernelSymbol) -> None:
         self.symbol = symbol
-        metadata, properties = symbol.metadata, symbol.descriptor.kernel_code_properties
+        metadata, descriptor = symbol.metadata, symbol.descriptor
         self.explicit = [argument for argument in metadata.arguments if not argument.hidden]
         self.max_group_size = min(metadata.max_group_size, MAX_GROUP_SIZE)
-        self.wave_size = 32 if properties & _WAVE32 else 64
-        self.fixed_lds = symbol.descriptor.group_segment_fixed_size
+        self.wave_size = descriptor.wave_size
+        self.fixed_lds = descriptor.group_segment_fixed_size
         self.template = bytearray(metadata.kernarg_bytes)  # for each launch to copy
         self.queue_pointer_offset: int | None = None
-        self._has_stack = metadata.uses_dynamic_stack or properties & _USES_DYNAMIC_STACK
+        self._has_stack = metadata.uses_dynamic_stack or descriptor.uses_dynamic_stack
         self._varying: list[tuple[struct.Struct, int, int]] = []
 
         apertures = {"shared_base": agent.lds_aperture, "private_base": agent.scratch_aperture}
@@ -75,6 +73,12 @@ class Launcher:
                 self._varying.append((_VARYING[name], argument.offset, list(_VARYING).index(name)))
             else:
                 raise self.unsupported(argument)
+
+    @property
+    def group_count_offsets(self) -> list[int]:
+        """Of the hidden arguments that count whole workgroups, or -1 where there is none."""
+        places = {field: place for _, place, field in self._varying}
+        return [places.get(axis, -1) for axis in range(3)]
 
     def unsupported(self, argument: Argument) -> LaunchError:
         return LaunchError(

@@ -31,8 +31,8 @@ IN_ORDER = (
     | aql.HSA_FENCE_SCOPE_SYSTEM << aql.HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE
 )
 
-_WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
-_READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
+WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
+READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
 _COMMANDS = sizeof(aql.amd_queue_v2_t)  # a PM4 buffer shares that structure's page
 _DOORBELL_SIGNAL = _COMMANDS + 256  # and so does the signal that stands for the doorbell
 _EOP_BYTES = 4096
@@ -211,8 +211,8 @@ class Queue:
             queue_priority=NORMAL_PRIORITY,
             ring_base_address=self._ring,
             ring_size=self.size * PACKET_BYTES,
-            write_pointer_address=self.address + _WRITE_INDEX,
-            read_pointer_address=self.address + _READ_INDEX,
+            write_pointer_address=self.address + WRITE_INDEX,
+            read_pointer_address=self.address + READ_INDEX,
             eop_buffer_address=eop_bytes and self._allocate(agent.local_pool, eop_bytes),
             eop_buffer_size=eop_bytes,
             ctx_save_restore_address=context,
@@ -244,7 +244,7 @@ class Queue:
             private_segment_aperture_base_hi=agent.scratch_aperture >> 32,
             max_cu_id=agent.node.compute_units - 1,
             max_wave_id=properties["max_waves_per_simd"] * properties["simd_per_cu"] - 1,
-            read_dispatch_id_field_base_byte_offset=_READ_INDEX,
+            read_dispatch_id_field_base_byte_offset=READ_INDEX,
             queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
             queue_inactive_signal=self._inactive.handle,
         )
@@ -292,8 +292,8 @@ class Queue:
             raise HsaError(f"a packet has 64 bytes, not {len(packet)}", Status.INVALID_ARGUMENT)
         self._check_running()
         client = self._client
-        index = client.add64(self.address + _WRITE_INDEX, 1)
-        while index - client.load64(self.address + _READ_INDEX) >= self.size:
+        index = client.add64(self.address + WRITE_INDEX, 1)
+        while index - client.load64(self.address + READ_INDEX) >= self.size:
             time.sleep(_FULL_RING_POLL_SECONDS)
             self._check_running()
         slot = self._ring + index % self.size * PACKET_BYTES
@@ -305,7 +305,7 @@ class Queue:
     def indices(self) -> tuple[int, int]:
         """Of the next packet to be read, and the next to be written."""
         load = self._client.load64
-        return load(self.address + _READ_INDEX), load(self.address + _WRITE_INDEX)
+        return load(self.address + READ_INDEX), load(self.address + WRITE_INDEX)
 
     def _check_running(self) -> None:
         if self.stopped:
@@ -347,7 +347,7 @@ class Queue:
             self._inactive.store(0)
             self.scratch.mark_single_use(False)
         elif code & (Inactive.NEEDS_SCRATCH | Inactive.WAVE32):
-            index = self._client.load64(self.address + _READ_INDEX)
+            index = self._client.load64(self.address + READ_INDEX)
             data = self._client.read(self._ring + index % self.size * PACKET_BYTES, PACKET_BYTES)
             packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(data)
             self.scratch.grow(packet, 32 if code & Inactive.WAVE32 else 64, index)

@@ -36,6 +36,7 @@ class Event(Shared):
 
     def when(self, status: int, callback: Callable[[int], object]) -> None:
         """Calls back with that status, or with an error, once the event has come so far."""
+        self.refresh()
         with self._platform.lock:
             if self.status > status:
                 self._callbacks.append((status, callback))

@@ -55,7 +55,9 @@ class Platform:
         return True
 
     def watch(self) -> None:
-        if not self.is_watched:
+        with self.lock:
+            for queue in list(self.queues):
+                queue.settle()  # the program may know that these have finished
             self.is_watched = True
             self._alert_queues()
 

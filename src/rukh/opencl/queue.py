@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from rukh.errors import RukhError
-from rukh.hsa import HsaError, Signal, Status
+from rukh.hsa import HsaError, Status
 from rukh.hsa.clock import system_time
 from rukh.hsa.stream import Stream
 from rukh.kfd import aql
@@ -46,7 +46,7 @@ class _Entry:
     after: Sequence[Event] = ()  # those, and what the queue's order adds
     launches: int = 0  # how many of the stream's must finish for it to
     error: int = 0  # of a launch that will not run
-    stamped: Signal | None = None
+    stamped: int = 0  # the handle of the signal that has its start and end
 
 
 class CommandQueue(Shared):
@@ -61,8 +61,8 @@ class CommandQueue(Shared):
         self._in_order = not properties & cl.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._platform, self._runtime = context.platform, context.platform.runtime
         self._lock = context.platform.lock
-        has_lane = not self.profiles and not self._platform.is_watched
-        self.lane = Lane(self._platform, device.agent) if has_lane else None
+        watched = self._platform.is_watched
+        self.lane = None if watched else Lane(self._platform, device.agent, self.profiles)
         super().__init__(context)
         self._unfinished: set[Event] = set()
         self._attended: set[Event] = set()  # those of them that only the queue's thread may end
@@ -173,9 +173,10 @@ class CommandQueue(Shared):
         stream, arguments = self._stream, dispatch.arguments
         if dispatch.queue_pointer_offset is not None:
             struct.pack_into("<Q", arguments, dispatch.queue_pointer_offset, stream.queue.address)
-        if self.profiles:
-            entry.stamped = self._runtime.signals.create(1)
-        stream.submit(dispatch.packet_head, arguments, dispatch.address, entry.stamped)
+        if stamped := self._runtime.signals.create(1) if self.profiles else None:
+            entry.stamped = stamped.handle
+            entry.command.cleanups.append(partial(self._runtime.signals.destroy, stamped))
+        stream.submit(dispatch.packet_head, arguments, dispatch.address, stamped)
 
     def _is_lost(self) -> bool:
         return self._platform.closed or bool(self._runtime.fault_of(self.device.agent))
@@ -205,7 +206,6 @@ class CommandQueue(Shared):
         event = entry.event
         if entry.stamped:
             event.times += self._times(entry.stamped, event.times[-1])
-            self._runtime.signals.destroy(entry.stamped)
         entry.command.clean_up()
         for used in entry.command.uses:
             used.drop()
@@ -218,9 +218,9 @@ class CommandQueue(Shared):
             self._open_lane()
         event.drop()
 
-    def _times(self, stamped: Signal, submitted: int) -> list[int]:
+    def _times(self, stamped: int, submitted: int) -> list[int]:
         """The two clocks agree only to within a microsecond or so, and times must not go back."""
-        place = stamped.handle + aql.amd_signal_t.start_ts.offset
+        place = stamped + aql.amd_signal_t.start_ts.offset
         ticks = _STAMPS.unpack(self._runtime.client.read(place, _STAMPS.size))
         convert = partial(self._runtime.clocks.to_system, self.device.agent)
         return [max(convert(tick), submitted) for tick in ticks]
@@ -256,7 +256,7 @@ class CommandQueue(Shared):
         if not (self.lane and self.lane.is_open):
             return
         self.lane.close()
-        if (stream := self._stream) and (written := stream.queue.indices()[1]) > stream.submitted:
+        if (stream := self._stream) and (written := self.lane.submitted(stream)) > stream.submitted:
             stream.submitted = written
             event = self._add_launch(Command(cl.COMMAND_MARKER), written)
             if self._in_order:
@@ -272,12 +272,18 @@ class CommandQueue(Shared):
             self.wake()
         return entry.event
 
-    def adopt(self, kind: int, launches: int) -> Event:
-        """An event, which the caller holds, for a command that has gone through the lane."""
+    def adopt(self, kind: int, launches: int, number: int) -> Event:
+        """An event, which the caller holds, for the stub's event of that number."""
+        stamped, times = self.lane.times(number) if self.lane and self.profiles else (0, [])
         with self._lock:
             if self._stream and self._stream.finished < launches:
-                return self._add_launch(Command(kind), launches).hold()
+                event = self._add_launch(Command(kind), launches).hold()
+                event.times, self._given[event].stamped = times, stamped
+                return event
         event = Event(self.context, self, kind)
+        event.times = times
+        if stamped and kind == cl.COMMAND_NDRANGE_KERNEL:
+            event.times += self._times(stamped, times[-1])
         event.advance(cl.COMPLETE)
         return event
 
@@ -286,7 +292,7 @@ class CommandQueue(Shared):
         with self._lock:
             if self._failed or not (self.lane and (stream := self._stream)):
                 return
-            if stream.finished < (written := stream.queue.indices()[1]):
+            if stream.finished < (written := self.lane.submitted(stream)):
                 uses = [thing.hold() for thing in things]
                 self._add_launch(Command(cl.COMMAND_MARKER, uses=uses), written)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from rukh.hsa.status import Status, driver_call
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer, Mapping
 from rukh.opencl.command import Command, nothing
@@ -120,7 +121,7 @@ class Rectangle(NamedTuple):
 
 
 def _move_rows(
-    buffer: Buffer, target: int, to_side: Rectangle, source: int, from_side: Rectangle
+    buffers: Sequence[Buffer], target: int, to_side: Rectangle, source: int, from_side: Rectangle
 ) -> None:
     """Rows that adjoin on both sides go as one, and then so do slices."""
     width, height, depth = to_side.region
@@ -129,21 +130,25 @@ def _move_rows(
         if to_side.slice_pitch == from_side.slice_pitch == width:
             width, depth = width * depth, 1
     region = width, height, depth
-    for pair in zip(to_side.rows(target, region), from_side.rows(source, region), strict=True):
-        _move(buffer, *pair, width)
+    runtime = buffers[0].context.platform.runtime
+    # Working out who can reach each row would take longer than copying it.
+    move = runtime.client.copy if all(buffer.host for buffer in buffers) else runtime.copies.copy
+    with driver_call("copy", Status.INVALID_ARGUMENT):
+        for pair in zip(to_side.rows(target, region), from_side.rows(source, region), strict=True):
+            move(*pair, width)
 
 
 def read_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
     buffer.check_range(inside.offset, inside.span)
     buffer.check_host_access(reads=True, writes=False)
-    work = partial(_move_rows, buffer, pointer, outside, buffer.start, inside)
+    work = partial(_move_rows, [buffer], pointer, outside, buffer.start, inside)
     return Command(cl.COMMAND_READ_BUFFER_RECT, work, [buffer])
 
 
 def write_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
     buffer.check_range(inside.offset, inside.span)
     buffer.check_host_access(reads=False, writes=True)
-    work = partial(_move_rows, buffer, buffer.start, inside, pointer, outside)
+    work = partial(_move_rows, [buffer], buffer.start, inside, pointer, outside)
     return Command(cl.COMMAND_WRITE_BUFFER_RECT, work, [buffer])
 
 
@@ -156,7 +161,7 @@ def copy_rectangle(
         same_pitch = from_side.row_pitch == to_side.row_pitch
         require(same_pitch or from_side.slice_pitch == to_side.slice_pitch, cl.INVALID_VALUE)
     require(not _overlap(source.address, from_side, target.address, to_side), cl.MEM_COPY_OVERLAP)
-    work = partial(_move_rows, target, target.start, to_side, source.start, from_side)
+    work = partial(_move_rows, [source, target], target.start, to_side, source.start, from_side)
     return Command(cl.COMMAND_COPY_BUFFER_RECT, work, [source, target])
 
 

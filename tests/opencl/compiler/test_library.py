@@ -6,6 +6,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from rukh.opencl.compiler import builtins, frontend
+from rukh.opencl.compiler.builtins import mangling
 from tests.support.toolchain import CLANG, run_tool
 
 
@@ -28,3 +29,10 @@ def test_every_overload_is_defined(target, standard):
         else:
             missing.append(function.name)
     assert not missing
+
+
+def test_a_generic_pointer_is_one_substitution():
+    """As clang spells atomic_compare_exchange_strong_explicit for an int on gfx90a."""
+    symbol = "_Z39atomic_compare_exchange_strong_explicitPVU7_AtomiciPii12memory_orderS3_"
+    *_, success, failure = mangling.parameters(symbol)
+    assert success == failure and not failure.space

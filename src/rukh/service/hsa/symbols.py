@@ -11,8 +11,6 @@ from rukh.service.hsa.session import Answer, Context, Handled
 
 _VARIABLE, _KERNEL = 0, 1
 _KERNARG_ALIGNMENT = 16
-# Of a descriptor's `kernel_code_properties`.
-_WAVE32, _USES_DYNAMIC_STACK = 1 << 10, 1 << 11
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,8 +72,8 @@ def describe(code: CodeObject, name: str) -> dict[str, Answer]:
         "KERNEL_KERNARG_SEGMENT_ALIGNMENT": ("I", _KERNARG_ALIGNMENT),
         "KERNEL_GROUP_SEGMENT_SIZE": ("I", descriptor.group_segment_fixed_size),
         "KERNEL_PRIVATE_SEGMENT_SIZE": ("I", descriptor.private_segment_fixed_size),
-        "KERNEL_DYNAMIC_CALLSTACK": ("?", descriptor.kernel_code_properties & _USES_DYNAMIC_STACK),
-        "KERNEL_WAVEFRONT_SIZE": ("I", 32 if descriptor.kernel_code_properties & _WAVE32 else 64),
+        "KERNEL_DYNAMIC_CALLSTACK": ("?", descriptor.uses_dynamic_stack),
+        "KERNEL_WAVEFRONT_SIZE": ("I", descriptor.wave_size),
     }
 
 

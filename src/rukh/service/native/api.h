@@ -109,17 +109,25 @@ typedef struct {
 enum { RUKH_CL_CLOSED, RUKH_CL_OPEN, RUKH_CL_TAKEN };
 
 typedef struct {
-  uint64_t state, serial_number;
+  uint64_t signal[8];              /* which a GPU stamps, for a launch */
+  uint64_t queued, started, ended; /* by the host's clock; the last two only for a copy */
+  uint64_t padding[5];
+} rukh_cl_times;
+
+typedef struct {
+  uint64_t state, serial_number, profiles;
   uint64_t active_at; /* the stub's */
   /* The queue's stream, once it has one. */
   void *queue, *signal;
   char *slots;
   uint64_t slot_bytes;
+  rukh_cl_times times[]; /* if it profiles: for each of the stub's own events, and then a spare */
 } rukh_cl_lane;
 
-/* What the service leaves of a launch that may be repeated with other arguments. */
+/* What the service leaves of a launch that may be repeated with other arguments, or more groups. */
 typedef struct {
-  uint64_t is_there;
+  uint32_t is_there;
+  int32_t group_counts[3]; /* their offsets in `arguments`, or -1 */
   uint32_t packet_head[10];
   char arguments[];
 } rukh_cl_launch;

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from rukh.engine import RemoteMemory
-from rukh.opencl import cl, lane
+from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event
@@ -24,15 +24,7 @@ _Object = TypeVar("_Object")
 _RECORD = struct.Struct("QIIQI4x4Q")  # the last four words depend on the kind
 _KIND = ffi.offsetof("rukh_cl_object", "kind")
 _IS_ADOPTED = ffi.offsetof("rukh_cl_object", "event", "is_adopted")
-assert (_RECORD.size, lane.LAYOUT.size) == (
-    ffi.sizeof("rukh_cl_object"),
-    ffi.sizeof("rukh_cl_lane"),
-)
-assert (lane.CLOSED, lane.OPEN, lane.TAKEN) == (
-    lib.RUKH_CL_CLOSED,
-    lib.RUKH_CL_OPEN,
-    lib.RUKH_CL_TAKEN,
-)
+assert _RECORD.size == ffi.sizeof("rukh_cl_object")
 # A handle is used again only after this many others have been freed, so a stale one is noticed.
 _QUARANTINE = 1 << 16
 _LINGERING_BYTES = 16 << 20  # a larger buffer is freed by the call that releases it
@@ -121,7 +113,9 @@ class Handles:
             is_new = kind and references and handle not in self.objects
             if is_new and isinstance(queue, CommandQueue):
                 self._memory.write(handle + _IS_ADOPTED, bytes([True]))
-                self._register(queue.adopt(command, launches), handle)
+                self._register(
+                    queue.adopt(command, launches, self._stubs_own.index(handle)), handle
+                )
             return self.objects.get(handle)
 
     def _record(self, handle: int) -> tuple[int, ...]:

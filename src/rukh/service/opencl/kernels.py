@@ -175,7 +175,8 @@ def clEnqueueNDRangeKernel(
     dispatch = command.dispatch if command.work is nothing and not command.cleanups else None
     event = caller.enqueue(queue, command, order)
     if prepared and dispatch and queue.launches_for(event) is not None:
-        caller.program.memory.write(prepared, u64(True) + dispatch.packet_head + dispatch.arguments)
+        start = u32(True, *kernel.launchers[queue.device].group_count_offsets)
+        caller.program.memory.write(prepared, start + dispatch.packet_head + dispatch.arguments)
 
 
 def clEnqueueTask(caller: Caller, queue: CommandQueue, kernel: Kernel, order: Order) -> None:

@@ -85,7 +85,8 @@ class Session:
             self._thread.call(function, *arguments)
 
     def on_destruction(self, thing: Shared, callback: int, data: int) -> None:
-        self._watch()
+        if not self.platform.is_watched:
+            self._watch()
         thing.destructors.append(partial(self.call_back, callback, self.handles.of[thing], data))
 
     def with_copy(self, data: bytes, use: Callable[[int], object]) -> None:

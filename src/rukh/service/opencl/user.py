@@ -38,6 +38,8 @@ GROUPS: dict[type, tuple[int, Callable[..., object]]] = {
     Sides: (7, Caller.sides),
 }
 
+_OF_A_CONTEXT = Buffer, Kernel
+
 # A function of a feature that the devices lack gives INVALID_OPERATION, unless it is here.
 _REFUSALS = {
     **dict.fromkeys(
@@ -154,7 +156,7 @@ def _convert(caller: Caller, function: Callable[..., object], words: list[int]) 
 def _check_context(queue: CommandQueue, values: list[object]) -> None:
     """All that a command names must be of its queue's context."""
     for value in values:
-        if isinstance(value, Buffer | Kernel):
+        if isinstance(value, _OF_A_CONTEXT):
             require(value.context is queue.context, cl.INVALID_CONTEXT)
         elif isinstance(value, Order):
             require(all(each.context is queue.context for each in value.waits), cl.INVALID_CONTEXT)

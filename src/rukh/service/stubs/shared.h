@@ -31,8 +31,9 @@ typedef struct {
   u64 before[3], write, between[8], read;
 } queue_fields;
 
+/* By the clock of `rukh.hsa.clock`. */
 static inline u64 now(void) {
   struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
+  clock_gettime(CLOCK_BOOTTIME, &time);
   return time.tv_sec * 1000000000ull + time.tv_nsec;
 }

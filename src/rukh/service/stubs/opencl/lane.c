@@ -13,8 +13,10 @@ enum { MOST_WAITS = 16, MOST_COPIED_BYTES = 1 << 20, SHAPES = 8 };
 /* An engine that has been idle for longer may be napping. */
 enum { SPIN_NANOSECONDS = 200000, ALERT_NANOSECONDS = 250000 };
 
+enum { USER_SIGNAL = 1, BARRIER_AND = 3, ORDER_BITS = 0xFF00, GRID = 3 };
+
 struct packet {
-  u32 head[10];
+  u32 head[10]; /* which has the grid's size from word `GRID` */
   void *arguments, *reserved;
   signal_slot *completion;
 };
@@ -82,7 +84,7 @@ static void leave(rukh_cl_lane *lane) { __atomic_store_n(&lane->state, RUKH_CL_O
 
 static u64 submitted(rukh_cl_lane *lane) {
   queue_fields *queue = lane->queue;
-  return queue ? __atomic_load_n(&queue->write, ORDER) : 0;
+  return queue ? __atomic_load_n(&queue->write, ORDER) / (1 + lane->profiles) : 0;
 }
 
 static u64 finished(rukh_cl_lane *lane) {
@@ -117,6 +119,16 @@ static bool may_follow(object *queue, const order *given) {
   return true;
 }
 
+static object *const own_events = objects + RUKH_CL_OBJECTS - RUKH_CL_OWN_EVENTS;
+
+/* The record of a command that is being queued now, if its queue profiles. */
+static rukh_cl_times *start_timing(rukh_cl_lane *lane, object *event) {
+  if (!lane->profiles) return NULL;
+  rukh_cl_times *times = &lane->times[event ? event - own_events : RUKH_CL_OWN_EVENTS];
+  *times = (rukh_cl_times){{USER_SIGNAL, 1}, now()};
+  return times;
+}
+
 /* Takes the lane, and an event if one is wanted. Those are used in turn, so a stale one shows. */
 static bool begin(object *queue, const order *given, object **event) {
   static u64 turn;
@@ -125,8 +137,7 @@ static bool begin(object *queue, const order *given, object **event) {
   if (may_follow(queue, given)) {
     if (!given->result) return true;
     u32 nothing = RUKH_CL_NOTHING;
-    *event =
-        &objects[RUKH_CL_OBJECTS - 1 - __atomic_fetch_add(&turn, 1, ORDER) % RUKH_CL_OWN_EVENTS];
+    *event = &own_events[__atomic_fetch_add(&turn, 1, ORDER) % RUKH_CL_OWN_EVENTS];
     if (__atomic_compare_exchange_n(&(*event)->kind, &nothing, RUKH_CL_EVENT, false, ORDER, ORDER))
       return true;
   }
@@ -189,8 +200,10 @@ static bool transfer(u64 command, u64 queue_handle, u64 handle, bool blocks, u64
       !read_order(&given, count, waits, result, &(pieces){0}) ||
       (blocks && !await(queue, submitted(lane))) || !begin(queue, &given, &event))
     return false;
+  rukh_cl_times *times = start_timing(lane, event);
   bool done = finished(lane) == submitted(lane) &&
               (reads ? copy(pointer, start + offset, size) : copy(start + offset, pointer, size));
+  if (times) times->started = times->queued, times->ended = now();
   return end(queue, &given, event, command, done);
 }
 
@@ -211,7 +224,8 @@ TRANSFER(clEnqueueWriteBuffer, CL_COMMAND_WRITE_BUFFER)
 
 /* All that a launch's packet and hidden arguments depend on, but for the sizes of local memory. */
 typedef struct {
-  u64 lane, dimensions, has_group, offset[3], grid[3], group[3];
+  u64 lane, dimensions, has_group, offset[3], group[3];
+  u64 grid[3]; /* which need not match if the program has given the group's size */
 } shape;
 
 typedef struct {
@@ -246,7 +260,8 @@ static u64 local_size(object *kernel, u64 index) {
 }
 
 static bool matches(object *kernel, prepared *entry, const shape *key) {
-  if (!entry || memcmp(&entry->key, key, sizeof *key)) return false;
+  if (!entry || memcmp(&entry->key, key, key->has_group ? offsetof(shape, grid) : sizeof *key))
+    return false;
   for (u64 n = 0; n < kernel->kernel.argument_count; n++)
     if (entry->local_sizes[n] != local_size(kernel, n)) return false;
   return true;
@@ -284,20 +299,40 @@ static bool update_arguments(object *kernel, char *arguments) {
   return true;
 }
 
+static bool update_grid(rukh_cl_launch *launch, const shape *key) {
+  for (u64 axis = 0; key->has_group && axis < key->dimensions; axis++) {
+    u32 items = key->grid[axis], groups = items / key->group[axis];
+    if (!groups || groups * key->group[axis] != key->grid[axis] || items > ~key->offset[axis])
+      return false;
+    launch->packet_head[GRID + axis] = items;
+    if (launch->group_counts[axis] >= 0)
+      memcpy(launch->arguments + launch->group_counts[axis], &groups, sizeof groups);
+  }
+  return true;
+}
+
+static void publish(queue_fields *ring, u64 index, const packet *given) {
+  packet *place = &ring->ring[index % ring->size];
+  memcpy(place->head + 1, given->head + 1, sizeof *place - sizeof *place->head);
+  __atomic_store_n(place->head, *given->head, ORDER);
+}
+
 /* As `rukh.hsa.stream` would, unless the ring is full. */
-static bool submit(rukh_cl_lane *lane, const rukh_cl_launch *launch, u64 bytes) {
+static bool submit(rukh_cl_lane *lane, const rukh_cl_launch *launch, u64 bytes, object *event) {
   queue_fields *ring = lane->queue;
-  u64 index = submitted(lane), slot = index % ring->size;
-  if (bytes > lane->slot_bytes || index - finished(lane) >= ring->size ||
-      index - __atomic_load_n(&ring->read, ORDER) >= ring->size)
+  u64 number = submitted(lane), first = ring->write, last = first + lane->profiles;
+  if (bytes > lane->slot_bytes || number - finished(lane) >= ring->size ||
+      last - __atomic_load_n(&ring->read, ORDER) >= ring->size)
     return false;
-  packet *place = &ring->ring[slot];
-  place->arguments = memcpy(lane->slots + slot * lane->slot_bytes, launch->arguments, bytes);
-  place->reserved = NULL, place->completion = lane->signal;
-  memcpy(place->head + 1, launch->packet_head + 1, sizeof place->head - sizeof *place->head);
-  __atomic_store_n(&ring->write, index + 1, ORDER);
-  __atomic_store_n(place->head, *launch->packet_head, ORDER);
-  __atomic_store_n(ring->doorbell->doorbell, index, ORDER);
+  packet dispatch = {.arguments = lane->slots + number % ring->size * lane->slot_bytes,
+                     .completion = (void *)start_timing(lane, event) ?: lane->signal};
+  memcpy(dispatch.head, launch->packet_head, sizeof dispatch.head);
+  memcpy(dispatch.arguments, launch->arguments, bytes);
+  __atomic_store_n(&ring->write, last + 1, ORDER);
+  publish(ring, first, &dispatch);
+  u32 barrier = BARRIER_AND | (*dispatch.head & ORDER_BITS);
+  if (lane->profiles) publish(ring, last, &(packet){{barrier}, .completion = lane->signal});
+  __atomic_store_n(ring->doorbell->doorbell, last, ORDER);
   return true;
 }
 
@@ -308,7 +343,7 @@ static bool repeat(object *queue, object *kernel, rukh_cl_launch *launch, const 
   u64 time = now();
   bool was_idle = finished(lane) == submitted(lane) && time > lane->active_at + ALERT_NANOSECONDS;
   queue->launched = kernel->launched = true;
-  bool done = submit(lane, launch, kernel->kernel.dispatch_bytes);
+  bool done = submit(lane, launch, kernel->kernel.dispatch_bytes, event);
   lane->active_at = time;
   if (end(queue, given, event, CL_COMMAND_NDRANGE_KERNEL, done) && was_idle) CALL("rukh_wake");
   return done;
@@ -322,8 +357,9 @@ u32 clEnqueueNDRangeKernel(u64 queue_handle, u64 handle, u32 dimensions, u64 off
   rukh_cl_launch *launch = NULL;
   repertoire *all = &in_use;
   order given;
+  shape key;
   if (lane && kernel && dimensions <= 3) {
-    shape key = {lane->serial_number, dimensions, group != 0};
+    key = (shape){lane->serial_number, dimensions, group != 0};
     pieces arrays = {0};
     add_piece(&arrays, key.offset, offset, dimensions * sizeof(u64));
     add_piece(&arrays, key.grid, grid, dimensions * sizeof(u64));
@@ -334,7 +370,8 @@ u32 clEnqueueNDRangeKernel(u64 queue_handle, u64 handle, u32 dimensions, u64 off
     if (all && all != &in_use) launch = look_up(kernel, all, &key);
   }
   u32 error = 0;
-  if (!launch || !launch->is_there || !repeat(queue, kernel, launch, &given))
+  if (!launch || !launch->is_there || !update_grid(launch, &key) ||
+      !repeat(queue, kernel, launch, &given))
     error =
         error_of(CALL("clEnqueueNDRangeKernel", queue_handle, handle, dimensions, offset, grid,
                       group, count, waits, result, launch && !launch->is_there ? (u64)launch : 0));
