@@ -31,8 +31,8 @@ def test_every_overload_is_defined(target, standard):
     assert not missing
 
 
-def test_a_generic_pointer_is_one_substitution():
+def test_a_generic_pointer_s_unwritten_space_counts_as_a_substitution():
     """As clang spells atomic_compare_exchange_strong_explicit for an int on gfx90a."""
-    symbol = "_Z39atomic_compare_exchange_strong_explicitPVU7_AtomiciPii12memory_orderS3_"
+    symbol = "_Z39atomic_compare_exchange_strong_explicitPVU7_AtomiciPii12memory_orderS4_"
     *_, success, failure = mangling.parameters(symbol)
     assert success == failure and not failure.space

@@ -52,9 +52,8 @@ class _Reader:
         if token["named"]:
             kind = Type(i32 if self._take(int(token["named"])) in _ENUMS else None)
         elif token["pointer"]:
-            element = self.type()
-            self._seen += [element] * (token[0] != "P")  # its qualifiers make one more type
-            kind = replace(element, space=SPACE_NAMES[int(token["space"] or 0)])
+            self._seen.append(self.type())  # with its qualifiers, which count as one type
+            kind = replace(self._seen[-1], space=SPACE_NAMES[int(token["space"] or 0)])
         else:
             kind = replace(self.type(), width=int(token["vector"] or 1))
         self._seen.append(kind)
