@@ -258,14 +258,16 @@ class CommandQueue(Shared):
         self.lane.close()
         if (stream := self._stream) and (written := self.lane.submitted(stream)) > stream.submitted:
             stream.submitted = written
-            event = self._add_launch(Command(cl.COMMAND_MARKER), written)
+            event = self._add_launch(Command(cl.COMMAND_MARKER), written, last=True)
             if self._in_order:
                 self._fence = event
 
-    def _add_launch(self, command: Command, launches: int) -> Event:
+    def _add_launch(self, command: Command, launches: int, last: bool = False) -> Event:
+        """Unless it is `last`, it ends before the others that wait for as many launches."""
         entry = _Entry(command, Event(self.context, self, command.kind), launches=launches)
         entry.event.status = cl.SUBMITTED
-        bisect.insort(self._flying, entry, key=lambda each: each.launches)
+        insert = bisect.insort_right if last else bisect.insort_left
+        insert(self._flying, entry, key=lambda each: each.launches)
         self._given[entry.event] = entry
         self._unfinished.add(entry.event)
         if self._asleep or self._needs_thread():
@@ -389,6 +391,9 @@ class CommandQueue(Shared):
             if not finished and not stream.failure and not self._is_lost():
                 return
             stopped = stream.finished < entry.launches  # or it was a later one that failed
+        with self._lock:
+            if entry is not self._flying[0]:  # an earlier one has been adopted meanwhile
+                return
         ran = not entry.error and not self._platform.closed
         status = self._attempt(entry.command.work) if ran else entry.error
         if stream and stopped:

@@ -150,12 +150,9 @@ static bool end(object *queue, const order *given, object *event, u64 command, b
   u64 launches = submitted(queue->queue.lane);
   leave(queue->queue.lane);
   if (event && done) {
-    *event = (object){queue->dispatch,
-                      RUKH_CL_EVENT,
-                      1,
-                      queue->context,
-                      .lingers = true,
-                      .event = {queue, launches, command, .holds_queue = retain(queue)}};
+    *event = (object){queue->dispatch, RUKH_CL_EVENT, 1, queue->context, .lingers = true};
+    event->event.queue = queue, event->event.holds_queue = retain(queue);
+    event->event.launches = launches, event->event.command = command;
     memcpy((void *)given->result, &event, sizeof event);
   } else if (event) {
     __atomic_store_n(&event->kind, RUKH_CL_NOTHING, ORDER);
@@ -186,8 +183,9 @@ u32 clWaitForEvents(u32 count, u64 events) {
 
 /* Copies. */
 
-static bool transfer(u64 command, u64 queue_handle, u64 handle, bool blocks, u64 offset, u64 size,
-                     void *pointer, u32 count, u64 waits, u64 result) {
+/* Even one that need not block waits briefly, which costs less than a call to the service. */
+static bool transfer(u64 command, u64 queue_handle, u64 handle, u64 offset, u64 size, void *pointer,
+                     u32 count, u64 waits, u64 result) {
   object *queue = find_held(queue_handle, RUKH_CL_QUEUE), *event;
   object *memory = find_held(handle, RUKH_CL_BUFFER);
   rukh_cl_lane *lane = open_lane(queue);
@@ -197,8 +195,8 @@ static bool transfer(u64 command, u64 queue_handle, u64 handle, bool blocks, u64
   bool fits = size <= memory->buffer.size && offset <= memory->buffer.size - size;
   order given;
   if (!start || !fits || size > MOST_COPIED_BYTES ||
-      !read_order(&given, count, waits, result, &(pieces){0}) ||
-      (blocks && !await(queue, submitted(lane))) || !begin(queue, &given, &event))
+      !read_order(&given, count, waits, result, &(pieces){0}) || !await(queue, submitted(lane)) ||
+      !begin(queue, &given, &event))
     return false;
   rukh_cl_times *times = start_timing(lane, event);
   bool done = finished(lane) == submitted(lane) &&
@@ -207,14 +205,13 @@ static bool transfer(u64 command, u64 queue_handle, u64 handle, bool blocks, u64
   return end(queue, &given, event, command, done);
 }
 
-#define TRANSFER(name, command)                                                               \
-  u32 name(u64 queue, u64 buffer, u32 blocks, u64 offset, u64 size, u64 pointer, u32 count,   \
-           u64 waits, u64 result) {                                                           \
-    if (transfer(command, queue, buffer, blocks, offset, size, (void *)pointer, count, waits, \
-                 result))                                                                     \
-      return 0;                                                                               \
-    return error_of(                                                                          \
-        CALL(#name, queue, buffer, blocks, offset, size, pointer, count, waits, result));     \
+#define TRANSFER(name, command)                                                                \
+  u32 name(u64 queue, u64 buffer, u32 blocks, u64 offset, u64 size, u64 pointer, u32 count,    \
+           u64 waits, u64 result) {                                                            \
+    if (transfer(command, queue, buffer, offset, size, (void *)pointer, count, waits, result)) \
+      return 0;                                                                                \
+    return error_of(                                                                           \
+        CALL(#name, queue, buffer, blocks, offset, size, pointer, count, waits, result));      \
   }
 
 TRANSFER(clEnqueueReadBuffer, CL_COMMAND_READ_BUFFER)
@@ -240,6 +237,11 @@ typedef struct {
 } repertoire;
 
 static repertoire in_use;
+
+static repertoire *borrow(object *kernel) {
+  repertoire *all = __atomic_exchange_n(&kernel->kernel.repertoire, &in_use, ORDER);
+  return all == &in_use ? NULL : all ?: calloc(1, sizeof *all);
+}
 
 void forget_launches(object *kernel) {
   repertoire *all = __atomic_exchange_n(&kernel->kernel.repertoire, NULL, ORDER);
@@ -351,30 +353,23 @@ static bool repeat(object *queue, object *kernel, rukh_cl_launch *launch, const 
 
 u32 clEnqueueNDRangeKernel(u64 queue_handle, u64 handle, u32 dimensions, u64 offset, u64 grid,
                            u64 group, u32 count, u64 waits, u64 result) {
-  object *queue = find_held(queue_handle, RUKH_CL_QUEUE),
-         *kernel = find_held(handle, RUKH_CL_KERNEL);
-  rukh_cl_lane *lane = open_lane(queue);
-  rukh_cl_launch *launch = NULL;
-  repertoire *all = &in_use;
+  object *queue = find_held(queue_handle, RUKH_CL_QUEUE);
+  object *kernel = find_held(handle, RUKH_CL_KERNEL);
+  rukh_cl_lane *lane = kernel && dimensions <= 3 ? open_lane(queue) : NULL;
+  shape key = {lane ? lane->serial_number : 0, dimensions, group != 0};
+  pieces arrays = {0};
+  add_piece(&arrays, key.offset, offset, dimensions * sizeof(u64));
+  add_piece(&arrays, key.grid, grid, dimensions * sizeof(u64));
+  add_piece(&arrays, key.group, group, dimensions * sizeof(u64));
   order given;
-  shape key;
-  if (lane && kernel && dimensions <= 3) {
-    key = (shape){lane->serial_number, dimensions, group != 0};
-    pieces arrays = {0};
-    add_piece(&arrays, key.offset, offset, dimensions * sizeof(u64));
-    add_piece(&arrays, key.grid, grid, dimensions * sizeof(u64));
-    add_piece(&arrays, key.group, group, dimensions * sizeof(u64));
-    if (read_order(&given, count, waits, result, &arrays))
-      all =
-          __atomic_exchange_n(&kernel->kernel.repertoire, &in_use, ORDER) ?: calloc(1, sizeof *all);
-    if (all && all != &in_use) launch = look_up(kernel, all, &key);
-  }
+  repertoire *all =
+      lane && read_order(&given, count, waits, result, &arrays) ? borrow(kernel) : NULL;
+  rukh_cl_launch *launch = all ? look_up(kernel, all, &key) : NULL;
+  bool is_known = launch && launch->is_there;
   u32 error = 0;
-  if (!launch || !launch->is_there || !update_grid(launch, &key) ||
-      !repeat(queue, kernel, launch, &given))
-    error =
-        error_of(CALL("clEnqueueNDRangeKernel", queue_handle, handle, dimensions, offset, grid,
-                      group, count, waits, result, launch && !launch->is_there ? (u64)launch : 0));
-  if (all != &in_use) __atomic_store_n(&kernel->kernel.repertoire, all, ORDER);
+  if (!is_known || !update_grid(launch, &key) || !repeat(queue, kernel, launch, &given))
+    error = error_of(CALL("clEnqueueNDRangeKernel", queue_handle, handle, dimensions, offset, grid,
+                          group, count, waits, result, is_known ? 0 : (u64)launch));
+  if (all) __atomic_store_n(&kernel->kernel.repertoire, all, ORDER);
   return error;
 }
