@@ -1,10 +1,8 @@
 /* The HSA functions that only touch shared memory: signals' values and queues' indices.
  * Every memory order gets the strongest. */
-#include <sched.h>
-
 #include "native.h"
 
-enum { KIND_DOORBELL = -1, TIGHT_NANOSECONDS = 8000, SPIN_NANOSECONDS = 200000 };
+enum { KIND_DOORBELL = -1 };
 
 static void wake(signal_slot *signal) {
   if (__atomic_load_n(&signal->sleepers, ORDER)) STUB_FORWARD("rukh_hsa_wake", (u64)signal);
@@ -58,12 +56,9 @@ u32 own_hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *condition
     }
     u64 waited = now() - start;
     if (waited >= timeout) return UINT32_MAX;
-    if (waited < TIGHT_NANOSECONDS) continue; /* a short kernel takes little more than a yield */
-    /* Whatever the hint, spinning for long would take a core from the virtual GPU. */
-    if (waited < SPIN_NANOSECONDS)
-      sched_yield();
-    else if (STUB_FORWARD("rukh_hsa_sleep", count, (u64)signals, (u64)conditions, (u64)values,
-                          timeout - waited))
+    if (!keep_spinning(waited) && /* whatever the hint */
+        STUB_FORWARD("rukh_hsa_sleep", count, (u64)signals, (u64)conditions, (u64)values,
+                     timeout - waited))
       return UINT32_MAX;
   }
 }

@@ -1,7 +1,6 @@
 /* What the stub does by itself while a queue's lane is open (see `rukh.opencl.lane`): it repeats
  * launches that the service has prepared, waits briefly, and makes small copies. It reports no
  * error. Any call that is not plainly one of these goes to the service, with nothing done. */
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -11,7 +10,7 @@
 
 enum { MOST_WAITS = 16, MOST_COPIED_BYTES = 1 << 20, SHAPES = 8 };
 /* An engine that has been idle for longer may be napping. */
-enum { SPIN_NANOSECONDS = 200000, ALERT_NANOSECONDS = 250000 };
+enum { ALERT_NANOSECONDS = 250000 };
 
 enum { USER_SIGNAL = 1, BARRIER_AND = 3, ORDER_BITS = 0xFF00, GRID = 3 };
 
@@ -95,12 +94,13 @@ static u64 finished(rukh_cl_lane *lane) {
 /* Whether so many launches finish soon, with the lane still open. */
 static bool await(object *queue, u64 launches) {
   rukh_cl_lane *lane;
-  for (u64 start = 0; (lane = open_lane(queue)); sched_yield()) {
+  for (u64 start = 0; (lane = open_lane(queue));) {
     if (finished(lane) >= launches) {
       if (start) lane->active_at = now();
       return true;
     }
-    if (now() - (start = start ?: now()) > SPIN_NANOSECONDS) break;
+    start = start ?: now();
+    if (!keep_spinning(now() - start)) break;
   }
   return false;
 }
