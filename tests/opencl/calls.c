@@ -189,6 +189,7 @@ static const struct {
              CASE(forks),
              CASE(bad_handles),
              CASE(repeats),
+             CASE(memory_comes_back),
              CASE(repeats_in_other_grids),
              CASE(timed_repeats),
              CASE(repeats_make_no_calls),

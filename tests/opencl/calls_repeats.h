@@ -147,6 +147,17 @@ static void timed_repeats(void) {
   }
 }
 
+/* No call need tell the service that launches have finished, and so let go of their buffers. */
+static void memory_comes_back(void) {
+  size_t size = INFO(cl_ulong, clGetDeviceInfo, device, CL_DEVICE_MAX_MEM_ALLOC_SIZE) / 4 * 3;
+  for (int round = 0; round < 20; round++) {
+    cl_mem most = MADE(clCreateBuffer, context, 0, size, NULL);
+    OK(clReleaseEvent(launch(queue, scale(most, 1), 1, NULL)));
+    if (round % 2) OK(clFinish(queue));
+    OK(clReleaseMemObject(most) || clFinish(queue));
+  }
+}
+
 static void repeated_trap(void) {
   cl_command_queue doomed = new_queue(0);
   cl_kernel kernel = MADE(clCreateKernel, common(), "insist");

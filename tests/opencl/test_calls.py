@@ -6,8 +6,10 @@ import pytest
 
 from tests.support.clients import build_opencl, rukh_run, run_cases
 
-KERNELS = "launches", "bad_launches", "programs", "bad_programs", "trap"
-KERNELS += "repeats", "repeats_in_other_grids", "timed_repeats", "repeated_trap"
+KERNELS = (
+    *("launches", "bad_launches", "programs", "bad_programs", "trap"),
+    *("repeats", "repeats_in_other_grids", "timed_repeats", "repeated_trap", "memory_comes_back"),
+)
 MEMORY = "transfers", "rectangles", "maps", "shared_memory"
 ORDER = "events", "out_of_order", "threads", "random_commands", "forks", "bad_handles"
 # Once a program has a destructor, the stub does nothing by itself. So these come last.

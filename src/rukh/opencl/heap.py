@@ -1,7 +1,7 @@
 """The memory of buffers and code."""
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from rukh.codeobj.code_object import CodeObject
@@ -26,8 +26,11 @@ class Watcher(Protocol):
 
 
 class Heap:
-    def __init__(self, runtime: Runtime, watcher: Watcher | None) -> None:
-        self._runtime, self._watcher = runtime, watcher
+    def __init__(
+        self, runtime: Runtime, watcher: Watcher | None, settle: Callable[[], None]
+    ) -> None:
+        """`settle` ends the commands that have finished, which may hold the last of some memory."""
+        self._runtime, self._watcher, self._settle = runtime, watcher, settle
         self._lock = threading.Lock()
         self._spare: list[Allocation] = []  # the oldest first
         self._spare_bytes = 0
@@ -40,14 +43,23 @@ class Heap:
                 if spare.size == pages and spare.pool is pool:
                     return self._take(spare)
         try:
-            allocation = self._runtime.memory.allocate(pool, pages)
+            allocation = self._obtain(pool, pages)
         except HsaError as error:
-            if error.status is Status.OUT_OF_RESOURCES and self._trim(0) + self.free(None):
-                return self.allocate(pool, size, written)
             raise OpenClError(cl.MEM_OBJECT_ALLOCATION_FAILURE, str(error)) from error
         if self._watcher:
             self._watcher.allocated(allocation.address, size, written)
         return allocation
+
+    def _obtain(self, pool: Pool, size: int) -> Allocation:
+        try:
+            return self._runtime.memory.allocate(pool, size)
+        except HsaError as error:
+            if error.status is not Status.OUT_OF_RESOURCES:
+                raise
+        self._settle()
+        self._trim(0)
+        self.free(None)
+        return self._runtime.memory.allocate(pool, size)
 
     def load(self, agent: GpuAgent, code: CodeObject) -> Executable:
         executable = self._runtime.load(agent, code)
@@ -65,21 +77,21 @@ class Heap:
             self._spare_bytes += allocation.size
         self._trim(_SPARE_BYTES)
 
-    def free(self, dropped: Allocation | None) -> int:
-        """Gives how many went: checks hold them back for a while. None lets go of all of those."""
-        going = list(filter(None, self._watcher.to_free(dropped) if self._watcher else [dropped]))
-        for allocation in going:
+    def free(self, dropped: Allocation | None) -> None:
+        """Checks hold memory back for a while. None lets go of all of that."""
+        going = self._watcher.to_free(dropped) if self._watcher else [dropped]
+        for allocation in filter(None, going):
             self._runtime.memory.free(allocation)
-        return len(going)
 
     def _take(self, allocation: Allocation) -> Allocation:
         self._spare.remove(allocation)
         self._spare_bytes -= allocation.size
         return allocation
 
-    def _trim(self, most_bytes: int) -> int:
+    def _trim(self, most_bytes: int) -> None:
         going = []
         with self._lock:
             while self._spare_bytes > most_bytes or len(self._spare) > _SPARE_COUNT:
                 going.append(self._take(self._spare[0]))
-        return sum(map(self.free, going))
+        for allocation in going:
+            self.free(allocation)

@@ -38,7 +38,7 @@ class Platform:
         watcher: Watcher | None = None,
     ) -> None:
         self.runtime, self.output, self.say = runtime, output, say
-        self.heap = Heap(runtime, watcher)
+        self.heap = Heap(runtime, watcher, self._settle)
         self.devices = [Device(agent) for agent in runtime.gpus]
         self.lock = threading.RLock()  # of every event and queue
         self.settled = threading.Condition(self.lock)  # an event has ended
@@ -56,10 +56,14 @@ class Platform:
 
     def watch(self) -> None:
         with self.lock:
-            for queue in list(self.queues):
-                queue.settle()  # the program may know that these have finished
+            self._settle()  # the program may know that these have finished
             self.is_watched = True
             self._alert_queues()
+
+    def _settle(self) -> None:
+        with self.lock:
+            for queue in list(self.queues):
+                queue.settle()
 
     def _alert_queues(self) -> None:
         with self.lock:
