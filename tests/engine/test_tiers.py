@@ -174,8 +174,8 @@ def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch):
     """A lone `s_endpgm` compiles to the very code that its handler has."""
     gpu = open_gpu("gfx90a", "auto", threads=1)
     kernel = gpu.load(assemble_kernel("", "gfx90a", buffers=0))["test"]
-    requests, compile_ = [], Compiler.compile
-    monkeypatch.setattr(Compiler, "compile", lambda *a: requests.append(a) or compile_(*a))
+    requests, plan = [], Compiler.plan
+    monkeypatch.setattr(Compiler, "plan", lambda *a: requests.append(a) or plan(*a))
     kernel.launch(groups=100_000, group_size=256)
     gpu.synchronize()
     assert len(requests) == 1
@@ -229,7 +229,7 @@ def test_a_guess_at_strides_is_kept_until_it_often_fails(open_gpu, compiled):
         table = np.concatenate([starts, np.arange(1000)]).astype(np.uint32)
         kernel.launch(1, 64, (out, gpu.to_device(table), np.uint32(rounds)))
         np.testing.assert_array_equal(out.numpy(), (2 * starts + 1) * (rounds // 2))
-        return bool(compiled[-1].strides)
+        return any(version.strides for version in compiled[-1].versions)
 
     regular, irregular = 5 * np.arange(64), np.arange(64) ** 2 % 991
     assert launch(regular, 100_000)

@@ -5,13 +5,11 @@ from itertools import count
 from typing import NamedTuple
 
 from rukh.cache import DiskCache
-from rukh.engine._native import lib
 from rukh.engine.checks.shadows import add_shadows
 from rukh.engine.jit import Library, jit_for
 from rukh.engine.lower import functions
 from rukh.engine.lower.access import WATCHED
-from rukh.engine.lower.ahead import Guesses
-from rukh.engine.lower.functions import SYMBOL
+from rukh.engine.lower.functions import SYMBOL, Version
 from rukh.isa.execute import execute, traced
 from rukh.isa.form import Bound
 from rukh.isa.ir import Op, Type, intern
@@ -27,10 +25,9 @@ class Segment(NamedTuple):
     """Instructions that run one after another, and what to compile them for."""
 
     instructions: tuple[Bound, ...]
-    exec_seen: int
     patterns: tuple[int, ...]
     dead: int
-    strides: Guesses = ()
+    versions: tuple[Version, ...] = (Version(),)
 
     @property
     def wave_size(self) -> int:
@@ -42,15 +39,12 @@ def handler_text(form: Form, checks: Check = Check.NONE) -> str:
     execute(trace, form, (U32(intern(Op.PARAMETER, Type.I32, (), n)) for n in count()))
     if Check.INIT in checks:
         add_shadows(trace)
-    return functions.function([trace], dead=0, profile=WATCHED if checks else None)
+    return functions.function({Version(): trace}, dead=0, profile=WATCHED if checks else None)
 
 
 def segment_text(segment: Segment) -> str:
-    kinds = ((lib.RUKH_SEEN_ALL_ACTIVE, True), (lib.RUKH_SEEN_MASKED, False))
-    versions = [
-        traced(segment.instructions, full) for bit, full in kinds if segment.exec_seen & bit
-    ]
-    return functions.function(versions, segment.dead, segment.patterns, segment.strides)
+    traces = {version: traced(segment.instructions, version.known) for version in segment.versions}
+    return functions.function(traces, segment.dead, segment.patterns)
 
 
 class Handlers:
@@ -58,7 +52,7 @@ class Handlers:
         self.checks = checks
         self._variant = (bool(checks), Check.INIT in checks)
         self._jit = jit_for(cache)
-        names = ["enter", "shim", "link", "probe", *functions.STOPS]
+        names = ["enter", "shim", "link", "probe", "survey", *functions.STOPS]
         support = self._keep("support", names, lambda: functions.support(self._jit.host.has_avx))
         self.support = {name: int(support[name]) for name in names}
 

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 
 from rukh.cache import DiskCache, digest
 
+_LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
 _PACKAGE = Path(__file__).parent.parent
 # Everything that decides what IR a key stands for.
 _SOURCES = ("targets.py", "isa/**/*.py", "engine/**/*.py", "engine/native/*.h")
@@ -52,6 +53,14 @@ def compile_object(text: str, machine: llvm.TargetMachine) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def _padding(name: bytes) -> str:
+    """Each library's code and constants start on pages of their own, so without this they would all
+    compete for the same few sets of the host's caches."""
+    code, constants = (_LINE_BYTES * (byte % _STARTS) for byte in name[:2])
+    text = f".text; .skip {code}; .section .rodata; .globl {_PAD}; {_PAD}: .skip {constants}"
+    return "".join(f'module asm "{line}"\n' for line in text.split("; "))
+
+
 class Jit:
     """Machine code is stored under the digest of its IR, so that keys with the same IR share it.
     A second store maps keys to digests, which saves making the IR.
@@ -60,6 +69,7 @@ class Jit:
     def __init__(self, disk: DiskCache) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
+        llvm.initialize_native_asmparser()
         ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # half floats, for hosts that lack them
         self.host = Host.this_one()
         self._machine = self.host.machine()
@@ -83,7 +93,7 @@ class Jit:
         text = make()
         name = digest(text.encode())
         if (library := self._load(name, symbols)) is None:
-            compiled = compile_object(text, self._machine)
+            compiled = compile_object(_padding(name) + text, self._machine)
             self._objects.put(name, compiled)
             library = self._link(name, symbols, compiled)
         self._digests.put(repr(key).encode(), name)
@@ -97,7 +107,7 @@ class Jit:
 
     def _link(self, name: bytes, symbols: Sequence[str], compiled: bytes) -> Library:
         builder = llvm.JITLibraryBuilder().add_object_img(compiled).add_current_process()
-        for symbol in symbols:
+        for symbol in (*symbols, _PAD):  # what is not exported or used is left out
             builder.export_symbol(symbol)
         library = self._libraries[name] = builder.link(self._linker, f"code{next(self._serials)}")
         return library

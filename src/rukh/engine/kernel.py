@@ -71,14 +71,14 @@ class Kernel:
 
     def serve(self, need: int, wave: Any) -> Outcome | None:
         """Lets the wave go on, or says how it fails."""
-        if need == lib.RUKH_AT_HOT and self._lock.locked() and self._program.can_run(wave.next):
-            return None  # rather than wait while another thread compiles
         try:
             with self._lock:
-                return self._serve(need, wave)
+                outcome = self._serve(need, wave)
+            self._compiler.catch_up()
         except Exception:  # the dispatch must end, or whoever waits for it would hang
             self._error = traceback.format_exc()
             return Outcome.ENGINE_ERROR
+        return outcome
 
     def _serve(self, need: int, wave: Any) -> Outcome | None:
         jumped = wave.next == ffi.NULL
@@ -88,7 +88,7 @@ class Kernel:
             self._program.compile_handler(key)
         elif need == lib.RUKH_AT_HOT:
             self._is_all_threaded = False
-            self._compiler.compile(key, wave)
+            self._compiler.plan(key, wave)
             if self._native.hot and len(self._program.places) <= _SMALL_KERNEL:
                 self._native.hot = _HOT_NEAR_HOT
         else:

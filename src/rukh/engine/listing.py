@@ -54,7 +54,7 @@ class Step:
 
 class Listing:
     def __init__(self, space: AddressSpace, target: Target, wave_size: int) -> None:
-        self._space, self._target, self._wave_size = space, target, wave_size
+        self._space, self._target, self.wave_size = space, target, wave_size
         self._blocks: dict[int, bytes] = {}
         self.steps: dict[Key, Step] = {}
 
@@ -76,13 +76,13 @@ class Listing:
         if offset >= len(self._blocks[start]):
             return None
         step = self.steps[key] = Step(key)
-        code, context = self._blocks[start], Context(self._target, self._wave_size, key.mode)
+        code, context = self._blocks[start], Context(self._target, self.wave_size, key.mode)
         known = _known(context)
         if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):
             step.instruction, step.bound = found
         else:
             try:
-                step.instruction = decode(self._target, code, offset, self._wave_size)
+                step.instruction = decode(self._target, code, offset, self.wave_size)
                 step.bound = bind(step.instruction, context)
             except (Undecodable, Unsupported) as error:
                 step.reason = str(error)

@@ -63,9 +63,6 @@ class Program:
         stretch, index = self.places[key]
         return stretch.records + index
 
-    def can_run(self, record: Any) -> bool:
-        return self._threaded and record.handler != pointer(self._handlers.support["hot"])
-
     def compile_handler(self, key: Key) -> None:
         stretch, index = self.places[key]
         step, record = stretch.steps[index], stretch.records + index

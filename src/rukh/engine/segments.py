@@ -4,28 +4,30 @@ A segment is a run of instructions that is entered at its top, and whose vector 
 see one value of exec.
 """
 
+import threading
+from collections import deque
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 from typing import Any
 
-from rukh.engine._native import ffi, lib
+from rukh.engine._native import lib
 from rukh.engine.handlers import Handlers, Segment
 from rukh.engine.jit import Library
 from rukh.engine.listing import Key, Step
 from rukh.engine.liveness import EXEC_SLOTS, dead_after
-from rukh.engine.lower.ahead import Guesses
 from rukh.engine.lower.functions import SYMBOL
 from rukh.engine.lower.patterns import Pattern
-from rukh.engine.lower.spreads import strides_of
 from rukh.engine.program import Program, Stretch, pointer
+from rukh.engine.versions import Survey, versions_for
 from rukh.isa.catalog import Flow
-from rukh.isa.trace import FIRST_VECTOR, Usage
 
 # LLVM's time grows faster than the code, and nothing can interrupt it. An access weighs more.
 _HEAVIEST, _ACCESS_WEIGHT = 200, 4
 _LOOK_AHEAD, _LOOK_AHEAD_PER_STEP = 200, 8
 _FEW = 32  # guesses are kept if no more than one wave in so many proves them wrong
+_MOST_GUESSES = 4
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
 
 
@@ -33,34 +35,49 @@ def _ends_block(step: Step) -> bool:
     return step.bound is None or step.bound.flow is not Flow.NEXT
 
 
-def _may_guess(segment: Segment, usages: list[Usage]) -> bool:
-    accesses = any(usage.accesses and usage.uses_exec for usage in usages)
-    return accesses and bool(segment.exec_seen & lib.RUKH_SEEN_ALL_ACTIVE)
+def _uses_exec(steps: list[Step]) -> bool:
+    return any(step.usage and step.usage.uses_exec for step in steps)
 
 
-def _strides(wave: Any, locations: int, wave_size: int) -> Guesses:
-    """Of those of the vector registers that have any."""
-    guesses = []
-    for location in range(FIRST_VECTOR, locations.bit_length()):
-        if locations >> location & 1:
-            lanes = ffi.unpack(wave.vectors + (location - FIRST_VECTOR) * wave_size, wave_size)
-            if (strides := strides_of(lanes)) is not None:
-                guesses.append((location, strides))
-    return tuple(guesses)
+def _replace_plain(record: Any, handler: Any) -> None:
+    if record.handler == record.plain:
+        record.handler = handler
+    record.plain = handler
+
+
+@dataclass(eq=False)
+class _Site:
+    """A segment that has proved hot."""
+
+    steps: list[Step]
+    records: Any
+    survey: Survey
+    latest: Segment | None = None
+    guesses_left: int = _MOST_GUESSES
+    is_queued: bool = False
+
+    @property
+    def profile(self) -> list[Any]:
+        return [self.records[n] for n in range(len(self.steps))]
 
 
 class Compiler:
+    """`plan` is quick, and for one thread at a time. `catch_up` does the work."""
+
     def __init__(self, program: Program, handlers: Handlers, profiled: bool) -> None:
         self._program, self._handlers, self._profiled = program, handlers, profiled
         self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
-        self._latest: dict[Key, Segment] = {}  # by first instruction
-        self._irregular: set[Key] = set()  # where guesses at strides have failed
+        self._sites: dict[tuple[Key, int], _Site] = {}  # by first instruction and length
+        self._queue = deque[_Site]()
+        self._compiling = threading.Lock()
+        self._surveying = pointer(handlers.support["survey"])
 
-    def compile(self, key: Key, wave: Any) -> None:
-        """Compiles the segment that holds the instruction, for what its profile says by now."""
+    def plan(self, key: Key, wave: Any) -> None:
+        """Takes the segment that holds the instruction one step nearer to being compiled."""
         stretch, index = self._program.places[key]
-        if self._profiled and not self._program.can_run(wave.next):
-            wave.next.handler = wave.next.plain
+        here = stretch.records + index
+        if here.plain == self._surveying and here.survey.taken == lib.RUKH_SURVEYED:
+            _replace_plain(here, here.survey.plain)
         start = self._block_start(stretch, index) if self._profiled else index
         span = next(span for span in self._spans(stretch, start) if index in span)
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
@@ -69,41 +86,86 @@ class Compiler:
                 self._program.approximate.update(step.bound.approximate if step.bound else ())
         if steps[0].usage is None:
             records.handler = pointer(self._handlers.support["illegal"])
-            return
-        if steps[0].bound and steps[0].usage.multiplies:
+        elif steps[0].bound and steps[0].usage.multiplies:
             # It is long to compile and gains little from constants, so its handler stays.
             records.place = 1
             records.handler = pointer(self._handlers.for_form(steps[0].bound.form))
-            return
-        profile = [records[n] for n in range(len(span))]
-        usages = [step.usage for step in steps if step.usage]
-        written = reduce(or_, (usage.writes for usage in usages))
+        elif not self._profiled:
+            site = self._site(steps, records)
+            lib.rukh_survey_add(site.survey.native, wave)
+            self._choose(site)
+            self._install(site)
+        elif not (site := self._site(steps, records)).is_queued and self._is_surveyed(site):
+            self._choose(site)
+            site.is_queued = True
+            self._queue.append(site)
+
+    def catch_up(self) -> None:
+        """Compiles what is planned, unless another thread is at it: then threaded code goes on."""
+        while self._queue and self._compiling.acquire(blocking=False):
+            try:
+                if self._queue:
+                    self._install(self._queue.popleft())
+            finally:
+                self._compiling.release()
+
+    def _site(self, steps: list[Step], records: Any) -> _Site:
+        if (name := (steps[0].key, len(steps))) not in self._sites:
+            reads = reduce(or_, (step.usage.reads for step in steps if step.usage))
+            self._sites[name] = _Site(
+                steps, records, Survey(self._program.listing.wave_size, reads)
+            )
+        return self._sites[name]
+
+    def _is_surveyed(self, site: _Site) -> bool:
+        """The survey stands before threaded code, so it meets the waves that need it."""
+        first, native = site.records, site.survey.native
+        if native.taken == lib.RUKH_SURVEYED or not _uses_exec(site.steps):
+            return True
+        if first.plain != self._surveying and not self._is_served(site):
+            native.plain, native.when_full = first.plain, pointer(self._handlers.support["hot"])
+            first.survey = native
+            lib.rukh_fence()
+            _replace_plain(first, self._surveying)
+        return False
+
+    @staticmethod
+    def _is_served(site: _Site) -> bool:
+        """Whether it is compiled, and so few waves fall back that it had best stay as it is."""
+        first, *others = profile = site.profile
+        if first.place != 1 or sum(record.heat for record in others) * _FEW > first.heat:
+            return False
+        for record in profile:
+            record.heat = 0
+        return True
+
+    def _choose(self, site: _Site) -> None:
+        steps, last = site.steps, site.latest
+        written = reduce(or_, (step.usage.writes for step in steps if step.usage))
         budget = _LOOK_AHEAD + _LOOK_AHEAD_PER_STEP * len(steps)
         segment = Segment(
             tuple(step.bound for step in steps if step.bound),
-            self._exec_seen(steps, [record.exec_seen for record in profile]),
-            tuple(record.patterns if self._profiled else _UNPROFILED for record in profile),
+            tuple(record.patterns if self._profiled else _UNPROFILED for record in site.profile),
             dead_after(self._program.listing, steps[-1], written, budget),
         )
-        first, latest = steps[0].key, self._latest.get(steps[0].key)
-        if latest and latest._replace(strides=()) == segment:  # so threaded code ran for no habit
-            given_up = sum(record.heat for record in profile[1:]) * _FEW > records.heat
-            if given_up or not self._profiled:
-                self._irregular.add(first)
-            else:
-                segment = latest
-        if segment is not latest and first not in self._irregular and _may_guess(segment, usages):
-            if wave.next != records:  # the next wave to get there will show its registers
-                records.handler = pointer(self._handlers.support["hot"])
-                return
-            read = reduce(or_, (usage.reads for usage in usages))
-            segment = segment._replace(strides=_strides(wave, read, segment.wave_size))
+        if _uses_exec(steps):
+            site.survey.collect()
+            site.guesses_left -= 1
+            versions = versions_for(segment, site.survey, site.guesses_left >= 0)
+            if segment._replace(versions=versions) == last:  # so a guess that looks right fails
+                site.guesses_left, versions = 0, versions_for(segment, site.survey, False)
+            segment = segment._replace(versions=versions)
+        site.latest = segment
+
+    def _install(self, site: _Site) -> None:
+        segment = site.latest
+        assert segment is not None
         if segment not in self._compiled:
             self._compiled[segment] = self._handlers.for_segment(segment)
-        self._latest[first] = segment
-        for place, record in enumerate(profile, 1):
+        for place, record in enumerate(site.profile, 1):
             record.place, record.heat = place, 0
-        records.handler = pointer(self._compiled[segment][SYMBOL])
+        site.records.handler = pointer(self._compiled[segment][SYMBOL])
+        site.is_queued = False
 
     def _block_start(self, stretch: Stretch, index: int) -> int:
         steps, targets = stretch.steps, self._program.branch_targets
@@ -132,15 +194,3 @@ class Compiler:
             closed = alone or _ends_block(step)
             exec_changed |= usage is not None and bool(usage.writes & EXEC_SLOTS)
         yield range(start, len(steps))
-
-    @staticmethod
-    def _exec_seen(steps: list[Step], samples: list[int]) -> int:
-        """What exec was on entry. Scalar code gains nothing from knowing."""
-        if not any(step.usage and step.usage.uses_exec for step in steps):
-            return int(lib.RUKH_SEEN_MASKED)
-        seen = 0
-        for step, sample in zip(steps, samples, strict=True):
-            seen |= sample
-            if step.usage and step.usage.writes & EXEC_SLOTS:
-                break
-        return seen or int(lib.RUKH_SEEN_MASKED)

@@ -21,6 +21,7 @@ _USER_REGISTERS = (
     ("SCRATCH_LOW", "SCRATCH_HIGH"),
     ("PRIVATE_BYTES",),
 )
+_GROUP_IDS = [{f"GROUP_{axis}": 0} for axis in "XYZ"]
 _FLAT_SCRATCH_INIT = 5
 _PRELOAD_PROLOGUE_BYTES = 256  # loads the arguments on firmware that does not
 
@@ -68,13 +69,15 @@ class Startup:
         kernel.preload_slot = len(user)
         kernel.preload_offset = 4 * (descriptor.kernarg_preload >> 7)
         kernel.preload_words = min(self._preloaded, len(kernel.user_sources) - len(user))
+        registers = self._system_registers()
+        shared = {slot: fields for slot, fields in registers.items() if fields in _GROUP_IDS}
         seeds = [
             (slot, _source(name), shift, position > 0)
-            for slot, fields in self._system_registers()
+            for slot, fields in (shared | registers).items()
             for position, (name, shift) in enumerate(fields.items())
         ]
         kernel.seeds[0 : len(seeds)] = seeds
-        kernel.seed_count = len(seeds)
+        kernel.seed_count, kernel.shared_seeds = len(seeds), len(shared)
         kernel.user_scalars = descriptor.compute_pgm_rsrc2 >> 1 & 31
         kernel.vgprs = self.vgprs
         kernel.wave_size = self.wave_size
@@ -83,16 +86,16 @@ class Startup:
         dimensions = min(descriptor.compute_pgm_rsrc2 >> 11 & 3, 2) + 1
         kernel.id_dimensions = 1 if target.packed_workitem_ids else dimensions
 
-    def _system_registers(self) -> list[tuple[int, dict[str, int]]]:
+    def _system_registers(self) -> dict[int, dict[str, int]]:
         """Each slot, with the fields in it and their positions."""
         target, rsrc2 = self._target, self._descriptor.compute_pgm_rsrc2
         information = {"WAVE_COUNT": 0, "WAVE_INDEX": 20 if target.major >= 10 else 6}
-        wanted = [{f"GROUP_{axis}": 0} for axis in "XYZ"] + [{**information, "FIRST_WAVE": 31}]
+        wanted = [*_GROUP_IDS, {**information, "FIRST_WAVE": 31}]
         enabled = [fields for bit, fields in enumerate(wanted, 7) if rsrc2 >> bit & 1]
         if self.uses_scratch and not target.architected_scratch:
             enabled.append({"SCRATCH_OFFSET": 0})
-        registers = list(enumerate(enabled, rsrc2 >> 1 & 31))
+        registers = dict(enumerate(enabled, rsrc2 >> 1 & 31))
         if target.major >= 12:
-            registers.append((TTMP0 + 7, {"GROUP_Y": 0, "GROUP_Z": 16}))
-            registers += [(TTMP0 + 8, {"WAVE_INDEX": 25}), (TTMP0 + 9, {"GROUP_X": 0})]
+            registers[TTMP0 + 7] = {"GROUP_Y": 0, "GROUP_Z": 16}
+            registers |= {TTMP0 + 8: {"WAVE_INDEX": 25}, TTMP0 + 9: {"GROUP_X": 0}}
         return registers

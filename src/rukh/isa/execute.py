@@ -6,7 +6,7 @@ from rukh.isa import alu, catalog
 from rukh.isa.catalog import Shape
 from rukh.isa.form import Bound
 from rukh.isa.operands import Form, Operands
-from rukh.isa.trace import Trace
+from rukh.isa.trace import NOTHING, Known, Trace
 from rukh.isa.values import U32
 
 
@@ -28,9 +28,9 @@ def execute(trace: Trace, form: Form, parameters: Iterable[U32]) -> None:
     trace.instructions += 1
 
 
-def traced(instructions: Sequence[Bound], all_active: bool = False) -> Trace:
+def traced(instructions: Sequence[Bound], known: Known = NOTHING) -> Trace:
     """The trace of instructions whose parameters are known."""
-    trace = Trace(instructions[0].form.wave_size, all_active)
+    trace = Trace(instructions[0].form.wave_size, known)
     for bound in instructions:
         execute(trace, bound.form, map(U32, bound.parameters))
     return trace

@@ -4,6 +4,7 @@ A node is one value: uniform (one for the wave) or varying (one for each lane). 
 interned, so equal expressions are the same object.
 """
 
+import threading
 from collections.abc import Hashable
 from enum import Enum, auto
 from weakref import WeakValueDictionary
@@ -134,6 +135,7 @@ class Node:
 
 
 _interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
+_adding = threading.Lock()  # or two threads could each get their own node for one expression
 
 
 def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = None) -> Node:
@@ -144,7 +146,8 @@ def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = Non
         varying = op in ALWAYS_VARYING or (
             op not in ALWAYS_UNIFORM and any(arg.varying for arg in args)
         )
-        node = _interned[key] = Node(op, type, args, attr, varying)
+        with _adding:
+            node = _interned.setdefault(key, Node(op, type, args, attr, varying))
     return node
 
 

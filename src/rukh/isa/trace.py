@@ -3,8 +3,9 @@
 Registers are named by location. Scalar slots come first, then the VGPRs, then the AGPRs.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
+from typing import NamedTuple
 
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import TRUE, Node, Op, Type, const, intern
@@ -41,12 +42,15 @@ class Action(IntEnum):
 
 @dataclass(frozen=True)
 class Place:
-    """Where each lane of `mask` accesses memory: at `base + offset`."""
+    """Where each lane of `mask` accesses memory: at `base + offset`.
+
+    Only a GLOBAL place, or one that is not `per_lane`, has a base.
+    """
 
     space: Space
     offset: Node  # I32, or for GLOBAL maybe I64; unsigned
     mask: Node
-    base: Node = field(default_factory=lambda: const(Type.I64, 0))  # uniform; GLOBAL only
+    base: Node = field(default_factory=lambda: const(Type.I64, 0))  # uniform
     length: Node | None = None  # bytes past this many are not accessed, and load as zero
     per_lane: bool = True
 
@@ -171,6 +175,25 @@ class Usage:
     multiplies: bool = False  # matrices
 
 
+class Active(Enum):
+    """How many lanes."""
+
+    ANY = auto()
+    NONE = auto()
+    SOME = auto()
+    ALL = auto()
+
+
+class Known(NamedTuple):
+    """What may be taken for granted about a wave as it enters a trace."""
+
+    active: Active = Active.ANY
+    alike: tuple[int, ...] = ()  # vector registers that have one value in all active lanes
+
+
+NOTHING = Known()
+
+
 class Trace:
     """Collects the effects of instructions. Those that are masked must all see the first exec.
 
@@ -178,8 +201,8 @@ class Trace:
     instruction, which reads all that it needs before it writes.
     """
 
-    def __init__(self, wave_size: int, all_active: bool = False) -> None:
-        self.wave_size = wave_size
+    def __init__(self, wave_size: int, known: Known = NOTHING) -> None:
+        self.wave_size, self.known = wave_size, known
         self.bits_type: type[Int] = U64 if wave_size == 64 else U32
         self.instructions = 0
         self.effects: list[Effect] = []
@@ -191,10 +214,15 @@ class Trace:
         self.exit: Exit = None
         self.usage = Usage()
         self._assumed: dict[Node, Node] = {}
-        if all_active:
+        if known.active in (Active.NONE, Active.ALL):
             for half in range(wave_size // 32):
-                self._assumed[U32(EXEC + half).node] = U32(-1).node
+                self._assumed[U32(EXEC + half).node] = U32(-(known.active is Active.ALL)).node
         self.first_exec = self.read_bits(U32(EXEC))
+        self.first_active: U32 | None = None  # a lane's number, if there is sure to be one
+        if known.active is Active.ALL:
+            self.first_active = U32(0)
+        elif known.active is Active.SOME:
+            self.first_active = self.first_exec.trailing_zeros().to(U32)
 
     def _note(self, location: U32) -> int:
         number = location.node.constant
@@ -268,7 +296,13 @@ class Trace:
             self.usage.reads_inactive |= self._note(location)
             return U32(self.merged(register))
         self.usage.reads |= self._note(location)
+        if location.node.constant in self.known.alike and location.node not in self.vector_writes:
+            return self.in_first_active(U32(register.active))
         return U32(register.active)
+
+    def in_first_active(self, value: U32) -> U32:
+        assert self.first_active is not None
+        return U32(build(Op.READ_LANE, Type.I32, value.node, self.first_active.node))
 
     def read_source(self, location: U32, constant: U32, inactive_too: bool = False) -> U32:
         """An operand that may be a vector register, a scalar one or a constant."""
@@ -301,6 +335,8 @@ class Trace:
         effect.instruction = self.instructions
         varying = False
         if isinstance(effect, Access):
+            if self._is_one_load(effect):
+                effect.place = _for_whole_wave(effect.place)
             varying = effect.place.per_lane
             self.usage.accesses += 1
             effect.number = sum(
@@ -309,3 +345,17 @@ class Trace:
             )
         self.effects.append(effect)
         return [U32(Node(Op.RESULT, Type.I32, (), (effect, n), varying)) for n in range(results)]
+
+    def _is_one_load(self, access: Access) -> bool:
+        """Whether every active lane loads the same bytes."""
+        place = access.place
+        if self.first_active is None or access.action is not Action.LOAD or access.coherent:
+            return False
+        if not place.per_lane or place.space is Space.SCRATCH or place.mask is not self.active.node:
+            return False
+        return not place.offset.varying and not (place.length and place.length.varying)
+
+
+def _for_whole_wave(place: Place) -> Place:
+    address = build(Op.ADD, Type.I64, place.base, build(Op.ZEXT, Type.I64, place.offset))
+    return replace(place, offset=U32(0).node, mask=TRUE, base=address, per_lane=False)

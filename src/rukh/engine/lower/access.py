@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from rukh.engine._native import lib
@@ -55,33 +54,25 @@ def _kind(access: Access) -> int:
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
 
 
-@dataclass
-class Accesses:
-    body: "Body"
-    profile: Profile
-
-    def lower(self, access: Access, stage: int) -> list[str]:
-        """The words that it loads."""
-        results = -(-access.size // 4) * (access.action is not Action.STORE)
-        if access.place.mask.constant == 0:
-            return ["zeroinitializer"] * results
-        lowering = _Lowering(self.body, access, stage, self.profile)
-        if not access.place.per_lane:
-            return lowering.scalar_load()
-        if access in self.body.ahead.layouts:
-            return self.body.ahead.lower(self.body, access, stage)
-        return lowering.for_chunk(results)
-
-
-class _Lowering:
+class Lowering:
     def __init__(self, body: "Body", access: Access, stage: int, profile: Profile) -> None:
         self.body, self.access, self.stage, self.profile = body, access, stage, profile
         self.code = body.codes[stage]
         self.before = body.codes[stage & ~1]
         self.space = access.place.space
+        self.words = arithmetic.llvm_type(Type.I32, self.code.is_wide)
         self.transfer = Transfer(self.code, access.size, body.buffer)
         if self.space is Space.GLOBAL:
             self._order_among_threads()
+
+    def lower(self) -> list[str]:
+        """The words that it loads."""
+        access = self.access
+        if not access.place.per_lane:
+            return self._for_wave()
+        if access in self.body.ahead.layouts:
+            return self.body.ahead.lower(self.body, access, self.stage)
+        return self._for_lanes(-(-access.size // 4) * (access.action is not Action.STORE))
 
     def _order_among_threads(self) -> None:
         """Stands for the waits and cache controls around the access, which do nothing."""
@@ -107,7 +98,7 @@ class _Lowering:
             code.store(kind, value, code.field("thread", name))
         code.call_helper(helper, self.body.record(self.access, code))
 
-    def scalar_load(self) -> list[str]:
+    def _for_wave(self) -> list[str]:
         code, place, size = self.code, self.access.place, self.access.size
         address = self.body.value(place.base, self.stage)
         length = self.body.value(place.length, self.stage) if place.length else str(size)
@@ -124,7 +115,7 @@ class _Lowering:
             found.arrive([code.field("thread", "data")])
         return self.transfer.load_scalars(found.meet()[0])
 
-    def for_chunk(self, results: int) -> list[str]:
+    def _for_lanes(self, results: int) -> list[str]:
         body, stage, code, place = self.body, self.stage, self.code, self.access.place
         base, low, high = parts_of(place)
         addresses = Addresses(
@@ -139,7 +130,7 @@ class _Lowering:
         )
         data = [body.lanes(word, stage) for word in self.access.data]
         length = body.lanes(place.length, stage) if place.length else None
-        done = Junction(code, WORDS)
+        done = Junction(code, self.words)
         in_use = place.mask is TRUE or (
             body.skips_idle_chunks and place.mask is body.trace.active.node
         )
@@ -152,13 +143,21 @@ class _Lowering:
                 conditional.enter_context(code.aside())
                 done.arrive(self._atomics(addresses, data, length))
             else:
-                whole = self._is_whole(addresses, length)
-                for pattern in self._patterns(low, bool(high and high.varying)):
-                    self._fast_path(pattern, addresses, data, whole, done)
+                for _ in self._fast_paths(addresses, data, length, done):
                     conditional.enter_context(code.aside())  # only the first test always runs
                 conditional.enter_context(code.aside())
                 done.arrive(self._slow_path(addresses, data, length, results))
         return done.meet()
+
+    def _fast_paths(
+        self, addresses: Addresses, data: list[str], length: str | None, done: Junction
+    ) -> Iterator[None]:
+        """Yields after each."""
+        _, low, high = parts_of(self.access.place)
+        whole = self._is_whole(addresses, length)
+        for pattern in self._patterns(low, bool(high and high.varying)):
+            self._fast_path(pattern, addresses, data, whole, done)
+            yield
 
     def _is_whole(self, addresses: Addresses, length: str | None) -> str:
         """Whether no active lane's access is cut short."""
@@ -293,12 +292,12 @@ class _Lowering:
             code.at(code.field("thread", "data"), 4 * CHUNK * n) for n in range(self.transfer.words)
         ]
         for row, word in zip(rows, data, strict=False):
-            code.store(WORDS, word, row)
-        fields: dict[str, tuple[str, str | int]] = {"low": (WORDS, addresses.low)}
+            code.store(self.words, word, row)
+        fields: dict[str, tuple[str, str | int]] = {"low": (self.words, addresses.low)}
         if self.space is Space.GLOBAL:
-            fields["high"] = WORDS, addresses.high or "zeroinitializer"
+            fields["high"] = self.words, addresses.high or "zeroinitializer"
         if length:
-            fields["length"] = WORDS, length
+            fields["length"] = self.words, length
         lane = self.body.loops[self.stage].lane
         self._ask_for_help(
             "access",
@@ -307,7 +306,7 @@ class _Lowering:
             lanes=("i32", code.op(f"trunc i64 {addresses.bits} to i32")),
             **fields,
         )
-        return [code.load(WORDS, row) for row in rows[:results]]
+        return [code.load(self.words, row) for row in rows[:results]]
 
     def _atomics(self, addresses: Addresses, data: list[str], length: str | None) -> list[str]:
         """Each lane in turn, by compare and swap, which serves every kind of update."""
@@ -327,19 +326,24 @@ class _Lowering:
             def own(row: str) -> str:
                 return code.load("i32", code.at(row, lane, "i32"), align=4)
 
-            if self.space is Space.GLOBAL:
-                offset = arithmetic.pack(code, False, own(low), own(high) if high else "0")
-                address = code.op(f"add i64 {addresses.base}, {offset}")
-            else:
-                address = addresses.address(own(low))
-            done = Junction(code, f"i{8 * size}")
-            if lengths:
-                with code.leaving_if(code.op(f"icmp ne i32 {own(lengths)}, {size}"), likely=False):
-                    done.arrive(["0"])
-            done.arrive([self._atomic(address, lane, [own(row) for row in operands])])
-            old = done.meet()[0]
+            address = addresses.of_lane(own(low), high and own(high))
+            old = self._atomic_if_whole(
+                address, lane, [*map(own, operands)], lengths and own(lengths)
+            )
             code.store(f"i{8 * size}", old, code.at(olds, lane, f"i{8 * size}"))
         return self.transfer.load_consecutive(olds)
+
+    def _atomic_if_whole(
+        self, address: str, lane: str, operands: list[str], length: str | None
+    ) -> str:
+        code, size = self.code, self.access.size
+        done = Junction(code, f"i{8 * size}")
+        if length:
+            with code.leaving_if(code.op(f"icmp ne i32 {length}, {size}"), likely=False):
+                done.arrive(["0"])
+        with code.aside():
+            done.arrive([self._atomic(address, lane, operands)])
+        return done.meet()[0]
 
     def _atomic(self, address: str, lane: str, operands: list[str]) -> str:
         code, size = self.code, self.access.size

@@ -1,6 +1,7 @@
 """Checks a whole wave's accesses before a segment does anything, where their addresses allow.
 
 Those accesses then have no tests and no slow path. If a check fails, threaded code runs instead.
+Inactive lanes are checked too, so that they can load with the others.
 """
 
 from collections.abc import Mapping
@@ -11,12 +12,13 @@ from rukh.engine._native import lib
 from rukh.engine.lower.addresses import parts_of
 from rukh.engine.lower.code import CHUNK, Code, Junction, indices, offset_of
 from rukh.engine.lower.patterns import region_of
-from rukh.engine.lower.spreads import Spread, Spreads, Strides, plus, steps_of, strides_of
+from rukh.engine.lower.spreads import Spread, Spreads, Steps, Strides, plus, steps_of, strides_of
 from rukh.engine.lower.stages import Stages
 from rukh.engine.lower.transfer import Transfer
 from rukh.isa.ir import TRUE, Node, Op, Type, const, intern
 from rukh.isa.simplify import build, signed
 from rukh.isa.trace import FIRST_VECTOR, Access, Action, Space, Trace
+from rukh.isa.values import U32
 
 if TYPE_CHECKING:
     from rukh.engine.lower.body import Body
@@ -56,7 +58,7 @@ class Ahead:
     """Takes over what it can of a trace's accesses, given a guess at its registers' strides."""
 
     def __init__(self, trace: Trace, registers: Mapping[int, Strides]) -> None:
-        self._wave_size, self._registers = trace.wave_size, registers
+        self._trace, self._wave_size, self._registers = trace, trace.wave_size, registers
         self._conditions: dict[Node, None] = {}
         self._neighbourhoods: dict[tuple[Space, Action, Node], _Neighbourhood] = {}
         self.layouts: dict[Access, tuple[_Neighbourhood, _Layout]] = {}
@@ -70,8 +72,14 @@ class Ahead:
 
         spreads = Spreads(trace.wave_size, registers, self._first_lane, at_hand)
         for effect in trace.effects:
-            if isinstance(effect, Access) and (address := _address_of(effect)):
+            if isinstance(effect, Access) and (address := _address_of(effect, trace)):
                 self._take(effect, spreads.of(address))
+
+    @property
+    def guesses(self) -> Guesses:
+        """Those that it relies on."""
+        used = {each.args[0].constant for each in self._conditions if each.varying}
+        return tuple(guess for guess in self._registers.items() if guess[0] in used)
 
     def _first_lane(self, register: int) -> Node:
         slot = offset_of("wave", "vectors") // 4 + (register - FIRST_VECTOR) * self._wave_size
@@ -91,6 +99,18 @@ class Ahead:
         # Nothing needs its addresses lane by lane any more.
         access.place = replace(access.place, offset=const(Type.I32, 0))
 
+    def check_alike(self, body: "Body") -> None:
+        """Must come before anything that can fault."""
+        trace, code, holds = self._trace, body.codes[0], "true"
+        for register in trace.known.alike:
+            location = const(Type.I32, register)
+            first = trace.in_first_active(U32(intern(Op.VECTOR, Type.I32, (location,))))
+            alike = self._equal(
+                body, location, (0,) * self._wave_size, first.node, trace.first_exec.node
+            )
+            holds = code.both(holds, alike)
+        _give_up_unless(code, holds)
+
     def check(self, body: "Body") -> None:
         """Must come before anything that cannot be done twice."""
         code = body.codes[0]
@@ -106,13 +126,28 @@ class Ahead:
 
     def _has_strides(self, body: "Body", location: Node) -> str:
         assert location.constant is not None
-        code, row = body.codes[0], f"<{self._wave_size} x i32>"
-        first = body.value(self._first_lane(location.constant), 0)
-        steps = indices([-step for step in steps_of(self._registers[location.constant])])
-        origins = code.op(f"add {steps}, {code.load(row, body.register(location, 0), align=64)}")
-        differences = code.op(f"xor {row} {origins}, {code.splat('i32', first, self._wave_size)}")
-        any_set = code.op(f"call i32 @llvm.vector.reduce.or({row} {differences})")
-        return code.op(f"icmp eq i32 {any_set}, 0")
+        steps = steps_of(self._registers[location.constant])
+        return self._equal(body, location, steps, self._first_lane(location.constant), TRUE)
+
+    def _equal(self, body: "Body", location: Node, steps: Steps, origin: Node, lanes: Node) -> str:
+        """Whether the register is those steps from the origin: in all lanes, unless they vary."""
+        code, count = body.codes[0], self._wave_size
+        row, wanted = f"<{count} x i32>", code.splat("i32", body.value(origin, 0), count)
+        back = indices([-step for step in steps])
+        found = code.op(f"add {back}, {code.load(row, body.register(location, 0), align=64)}")
+        if lanes.constant is not None:
+            differences = code.op(f"xor {row} {found}, {wanted}")
+            any_set = code.op(f"call i32 @llvm.vector.reduce.or({row} {differences})")
+            return code.op(f"icmp eq i32 {any_set}, 0")
+        equal = code.op(
+            f"sext <{count} x i1> {code.op(f'icmp eq {row} {found}, {wanted}')} to {row}"
+        )
+        unequal = body.value(build(Op.ZEXT, Type.I64, lanes), 0)
+        for first in range(0, count, CHUNK):
+            bits = code.mask_bits(code.shuffle(row, equal, "poison", range(first, first + CHUNK)))
+            others = code.op(f"xor i64 {code.op(f'shl i64 {bits}, {first}')}, -1")
+            unequal = code.op(f"and i64 {unequal}, {others}")
+        return code.op(f"icmp eq i64 {unequal}, 0")
 
     def _locate(self, body: "Body", near: _Neighbourhood) -> str:
         code, access = body.codes[0], near.example
@@ -157,15 +192,29 @@ class Ahead:
             transfer.prefetch_beyond(pointer, stride)
         if access.action is Action.LOAD:
             return transfer.load_in_steps(pointer, steps)
-        transfer.store_in_steps(pointer, steps, [body.lanes(word, stage) for word in access.data])
+        data, mask = [body.lanes(word, stage) for word in access.data], access.place.mask
+        if mask is TRUE:
+            transfer.store_in_steps(pointer, steps, data)
+            return []
+        lanes, bits = body.lanes(mask, stage), body.chunk_bits(mask, stage)
+        shared, done = access.place.space is Space.GLOBAL, Junction(code, "void")
+        if not body.skips_idle_chunks:
+            with code.leaving_if(code.op(f"icmp eq i64 {bits}, 0")):
+                done.arrive([])
+        with code.aside():
+            transfer.store_some_in_steps(pointer, steps, data, lanes, bits, shared)
+            done.arrive([])
+        done.meet()
         return []
 
 
-def _address_of(access: Access) -> Node | None:
+def _address_of(access: Access, trace: Trace) -> Node | None:
     place = access.place
     is_plain = access.action is not Action.ATOMIC and not place.length
     is_plain &= not access.coherent or access.action is Action.STORE
-    if not (is_plain and place.per_lane and place.mask is TRUE) or place.space is Space.SCRATCH:
+    if not (is_plain and place.per_lane) or place.space is Space.SCRATCH:
+        return None
+    if place.mask is not TRUE and place.mask is not trace.active.node:
         return None
     if place.space is Space.LDS:
         return place.offset

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from rukh.engine.lower.code import CHUNK, WORDS, Code
 from rukh.isa.ir import Node, Op, Type
-from rukh.isa.simplify import signed
+from rukh.isa.simplify import build, low, signed
 
 _FLOATS = {Type.F16: "half", Type.F32: "float", Type.F64: "double"}
 _BINARY = {Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.LSHR, Op.ASHR}
@@ -49,7 +49,7 @@ def broadcast(code: Code, type: Type, value: str) -> str:
 
 def operation(code: Code, node: Node, values: list[str]) -> str:
     """`values` are those of the node's arguments, each a chunk if that argument is varying."""
-    op, varying = node.op, node.varying
+    op, varying = node.op, node.varying and code.is_wide
     kind = llvm_type(node.type, varying)
     values = [
         broadcast(code, arg.type, value) if varying and not arg.varying else value
@@ -73,7 +73,7 @@ def operation(code: Code, node: Node, values: list[str]) -> str:
     if op is Op.SELECT:
         return code.op(f"select {', '.join(typed)}")
     if op in (Op.LOW, Op.HIGH):
-        return _half(code, node, typed[0])
+        return _half(code, op, varying, typed[0])
     if op is Op.PACK:
         return pack(code, varying, *values)
     if op is Op.ROW_SHUFFLE:
@@ -95,12 +95,36 @@ def evaluate(code: Code, nodes: Iterable[Node], values: dict[Node, str]) -> dict
     return values
 
 
-def _half(code: Code, node: Node, wide: str) -> str:
-    kind = llvm_type(Type.I64, node.varying)
-    if node.op is Op.HIGH:
-        shifted = code.op(f"lshr {wide}, {'splat (i64 32)' if node.varying else 32}")
+def narrow_factors(node: Node) -> tuple[Node, Node] | None:
+    """The words whose product's upper half it is, if it is one that varies."""
+    if node.op is not Op.HIGH or not node.varying or node.args[0].op is not Op.MUL:
+        return None
+    a, b = node.args[0].args
+    if a.op not in (Op.ZEXT, Op.SEXT) or a.args[0].type is not Type.I32:
+        return None
+    return (a.args[0], low(b)) if build(a.op, Type.I64, low(b)) is b else None
+
+
+def high_product(code: Code, node: Node, a: str, b: str) -> str:
+    """Even lanes and odd ones are widened where they are, which takes no moves across a vector."""
+    pairs, shift = f"<{CHUNK // 2} x i64>", "ashr" if node.args[0].args[0].op is Op.SEXT else "lshr"
+
+    def widened(words: str, odd: bool) -> str:
+        both = code.op(f"bitcast {WORDS} {words} to {pairs}")
+        upper = both if odd else code.op(f"shl {pairs} {both}, splat (i64 32)")
+        return code.op(f"{shift} {pairs} {upper}, splat (i64 32)")
+
+    products = (f"mul {pairs} {widened(a, odd)}, {widened(b, odd)}" for odd in (False, True))
+    even, odd = (code.op(f"bitcast {pairs} {code.op(each)} to {WORDS}") for each in products)
+    return code.shuffle(WORDS, even, odd, [(lane | 1) + lane % 2 * CHUNK for lane in range(CHUNK)])
+
+
+def _half(code: Code, op: Op, varying: bool, wide: str) -> str:
+    kind = llvm_type(Type.I64, varying)
+    if op is Op.HIGH:
+        shifted = code.op(f"lshr {wide}, {'splat (i64 32)' if varying else 32}")
         wide = f"{kind} {shifted}"
-    return code.op(f"trunc {wide} to {llvm_type(Type.I32, node.varying)}")
+    return code.op(f"trunc {wide} to {llvm_type(Type.I32, varying)}")
 
 
 def pack(code: Code, varying: bool, low: str, high: str) -> str:

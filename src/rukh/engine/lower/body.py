@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rukh.engine.lower import arithmetic, matrix
-from rukh.engine.lower.access import Accesses, Profile
+from rukh.engine.lower.access import Lowering, Profile
 from rukh.engine.lower.ahead import Ahead
 from rukh.engine.lower.arithmetic import llvm_type
 from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, Junction, indices, offset_of
 from rukh.engine.lower.probes import Alarm
 from rukh.engine.lower.stages import Stages, effect_of, in_order, lane_stage
-from rukh.isa.ir import SHORTCUT, TRUE, Node, Op, Type, const
+from rukh.isa.ir import SHORTCUT, TRUE, Node, Op, Type, const, intern
 from rukh.isa.simplify import build
 from rukh.isa.trace import (
     FIRST_VECTOR,
@@ -41,6 +41,9 @@ class Loop:
 class Body:
     """`writes` says which registers to write back. `outputs` are wanted at the end."""
 
+    lowering = Lowering
+    is_wide = True
+
     def __init__(
         self,
         trace: Trace,
@@ -59,7 +62,9 @@ class Body:
         self._vector_writes = {
             location: trace.merged(register)
             for location, register in trace.vector_writes.items()
-            if location in writes and location not in self._in_place
+            if location in writes
+            and location not in self._in_place
+            and trace.merged(register) is not intern(Op.VECTOR, Type.I32, (location,))
         }
         self._scalar_writes = _paired(
             {at: value for at, value in trace.scalar_writes.items() if at in writes}
@@ -79,15 +84,18 @@ class Body:
         )
         self.codes = [Code(numbers) for _ in range(self.last + 1)]
         self.loops = {stage: Loop(entry.new_name()) for stage in range(1, self.last, 2)}
+        for stage in self.loops:
+            self.codes[stage].is_wide = self.is_wide
         self._numbers = numbers
         self._values: dict[Node, dict[int, str]] = {}  # by the stage that has each
         self._bits: dict[Need, str] = {}
         self._kept: dict[Node, str] = {}
         self._results: dict[Effect, list[str]] = {}
-        self._accesses = Accesses(self, profile)
+        self._profile = profile
 
     def lower(self) -> tuple[list[str], list[str]]:
         """The text of every stage but the last, which is left open; and the outputs' values."""
+        self.ahead.check_alike(self)
         for stage in range(self.last + 1):
             for effect, its_stage in self._stages.of_effect.items():
                 if its_stage == stage and not _can_wait(effect):
@@ -106,7 +114,7 @@ class Body:
         ]
         for effect in self.trace.effects:  # a load that nothing uses can still fault
             self._perform(effect)
-        skips = self.skips_idle_chunks and self.trace.usage.uses_exec
+        skips = self.skips_idle_chunks and (self.trace.usage.uses_exec or not self.is_wide)
         exec_bits = self.value(self.trace.first_exec.node, 0) if skips else None
         for store in stores:
             self.codes[-1].store(*store, align=4)
@@ -120,7 +128,12 @@ class Body:
             before.jump(after.entry)
             return before.lines
         for value, pointer in loop.stores:
-            body.store_merged(WORDS, value, pointer, align=64)
+            body.store_merged(self._type(Type.I32), value, pointer, self._align(64))
+        return self._close(loop, before, body, after, exec_bits)
+
+    def _close(
+        self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: str | None
+    ) -> list[str]:
         head, latch = Code(self._numbers), Code(self._numbers)
         following = latch.new_name()
         before.jump(head.entry)
@@ -143,6 +156,12 @@ class Body:
 
     # Values.
 
+    def _type(self, type: Type) -> str:
+        return llvm_type(type, self.is_wide)
+
+    def _align(self, chunks: int) -> int:
+        return chunks if self.is_wide else 1
+
     def value(self, node: Node, stage: int) -> str:
         """The node as that stage has it, computing what it needs without recursion."""
         stack = [(node, stage)]
@@ -163,7 +182,9 @@ class Body:
     def lanes(self, node: Node, stage: int) -> str:
         """The node as a chunk, even if it is uniform."""
         value = self.value(node, stage)
-        return value if node.varying else arithmetic.broadcast(self.codes[stage], node.type, value)
+        if node.varying or not self.is_wide:
+            return value
+        return arithmetic.broadcast(self.codes[stage], node.type, value)
 
     def chunk_bits(self, mask: Node, stage: int) -> str:
         code = self.codes[stage]
@@ -171,6 +192,8 @@ class Body:
             return str(mask.constant * (2**CHUNK - 1))
         if mask.op is Op.LANE_BIT:
             return self._own_bits(code, self.value(mask.args[0], stage), self.loops[stage].lane)
+        if mask.op is Op.XOR and mask.args[1] is TRUE:
+            return code.op(f"xor i64 {self.chunk_bits(mask.args[0], stage)}, {2**CHUNK - 1}")
         if (mask, stage) not in self._bits:
             self._bits[mask, stage] = code.mask_bits(self.lanes(mask, stage))
         return self._bits[mask, stage]
@@ -220,8 +243,12 @@ class Body:
             effect = effect_of(node)[0]
             inputs = () if effect in self._results else effect.inputs
             return [(each, self._stages.of_effect[effect]) for each in inputs]
+        if self.is_wide and (factors := arithmetic.narrow_factors(node)):
+            return [(factor, stage) for factor in factors]
         if _scalar_pair(node):
             return [(node.args[0].args[0], stage)]
+        if stage and self._stages.reads_register_at_once(node):
+            return [(node, 0)]
         if node.op in (Op.READ_LANE, Op.PULL):
             source, lane = node.args
             in_place = self._stages.reads_register_in_place(node)
@@ -236,8 +263,8 @@ class Body:
     def _compute(self, node: Node, stage: int) -> str:
         code, op = self.codes[stage], node.op
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
-            kind = llvm_type(node.type, True)
-            return code.load(kind, self._chunk_of(self._keep(node, earlier), stage, node.type), 32)
+            kept = self._chunk_of(self._keep(node, earlier), stage, node.type)
+            return code.load(self._type(node.type), kept, self._align(32))
         if _is_product(node):
             effect, element = effect_of(node)
             row = self._row_of(self._perform(effect)[0], element, node.type, stage)
@@ -250,7 +277,8 @@ class Body:
         if op is Op.SCALAR:
             return code.load("i32", self._slot(node.args[0], stage), align=4)
         if op is Op.VECTOR:
-            return code.load(WORDS, self._chunk_of(self.register(node.args[0], stage), stage), 64)
+            own = self._chunk_of(self.register(node.args[0], stage), stage)
+            return code.load(self._type(Type.I32), own, self._align(64))
         if op is Op.SOURCE:
             return self._source(node, stage)
         if op in (Op.PARAMETER, Op.PC, Op.SCRATCH_BASE):
@@ -259,6 +287,8 @@ class Body:
             return self._by_lane(node, stage)
         if op in (Op.BALLOT, Op.READ_LANE, Op.PULL, Op.PUSH):
             return self._across_lanes(node, stage)
+        if self.is_wide and (factors := arithmetic.narrow_factors(node)):
+            return arithmetic.high_product(code, node, *(self.lanes(x, stage) for x in factors))
         if _has_shortcut(node):
             return self._by_shortcut(node, stage)
         return arithmetic.operation(code, node, [self.value(arg, stage) for arg in node.args])
@@ -277,7 +307,7 @@ class Body:
         parts = list(in_order([general], set(), is_at_hand))
         lanes = self.chunk_bits(self.trace.active.node if self.skips_idle_chunks else TRUE, stage)
         served = code.op(f"and i64 {self.chunk_bits(condition, stage)}, {lanes}")
-        usual, done = self.lanes(shortcut, stage), Junction(code, llvm_type(node.type, True))
+        usual, done = self.lanes(shortcut, stage), Junction(code, self._type(node.type))
         with code.leaving_if(code.op(f"icmp ne i64 {served}, {lanes}"), likely=False):
             done.arrive([arithmetic.evaluate(code, parts, values)[general]])
         done.arrive([usual])
@@ -314,9 +344,8 @@ class Body:
         if node not in self._kept:
             row = self._kept[node] = self.buffer(self.trace.wave_size * max(4, node.type.bits // 8))
             pointer = self._chunk_of(row, stage, node.type)
-            self.codes[stage].store(
-                llvm_type(node.type, True), self.lanes(node, stage), pointer, 32
-            )
+            value = self.lanes(node, stage)
+            self.codes[stage].store(self._type(node.type), value, pointer, self._align(32))
         return self._kept[node]
 
     def _row_of(self, rows: str, number: int, type: Type, stage: int) -> str:
@@ -395,8 +424,10 @@ class Body:
             return self._results[effect]
         stage = self._stages.of_effect[effect]
         code, results = self.codes[stage], []
-        if isinstance(effect, Access):
-            results = self._accesses.lower(effect, stage)
+        if isinstance(effect, Access) and effect.place.mask.constant == 0:
+            results = ["zeroinitializer"] * -(-effect.size // 4)
+        elif isinstance(effect, Access):
+            results = self.lowering(self, effect, stage, self._profile).lower()
         elif isinstance(effect, Multiply):
             product = effect.product
             factors = (product.a.values, product.b.values, product.positions)

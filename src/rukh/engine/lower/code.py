@@ -29,6 +29,8 @@ def indices(numbers: Sequence[int]) -> str:
 class Code:
     """A stretch of a function, which begins at `entry` and can be added to at any time."""
 
+    is_wide = True  # whether a varying value is a chunk of lanes, rather than one
+
     def __init__(self, numbers: Iterator[int]) -> None:
         self._numbers = numbers
         self._known: dict[str, str] = {}
@@ -167,8 +169,14 @@ class Code:
         return self.op(f"icmp slt {WORDS} {mask}, zeroinitializer")
 
     def mask_bits(self, mask: str) -> str:
-        packed = self.op(f"bitcast <{CHUNK} x i1> {self.signs(mask)} to i{CHUNK}")
-        return self.op(f"zext i{CHUNK} {packed} to i64")
+        """By halves, which spares AVX2 a long chain of packing."""
+        half, parts = CHUNK // 2, []
+        for first in (0, half):
+            words = self.shuffle(WORDS, mask, "poison", range(first, first + half))
+            signs = self.op(f"icmp slt <{half} x i32> {words}, zeroinitializer")
+            bits = self.op(f"bitcast <{half} x i1> {signs} to i{half}")
+            parts.append(self.op(f"zext i{half} {bits} to i64"))
+        return self.op(f"or disjoint i64 {parts[0]}, {self.op(f'shl i64 {parts[1]}, {half}')}")
 
     def call_helper(self, name: str, record: str) -> None:
         self.store("ptr", record, self.field("thread", "record"))
@@ -176,7 +184,10 @@ class Code:
         self.do(f"call preserve_allcc void {shim}(ptr %thread, ptr {helper})")
 
     def go_to(self, record: str, fuel: str, handler: str = "handler") -> None:
-        address = self.load("ptr", self.field("record", handler, record), align=8)
+        self.go_through(self.field("record", handler, record), record, fuel)
+
+    def go_through(self, pointer: str, record: str, fuel: str) -> None:
+        address = self.load("ptr", pointer, align=8)
         arguments = f"ptr %wave, ptr {record}, ptr %thread, i64 {fuel}"
         self.do(f"ret i32 {self.fresh(f'musttail call {CONVENTION} i32 {address}({arguments})')}")
 

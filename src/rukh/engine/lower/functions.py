@@ -1,20 +1,23 @@
 """Whole functions: handlers, compiled segments, and the few that the scheduler needs."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from rukh.engine._native import lib
 from rukh.engine.lower.access import Profile
 from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.body import Body
 from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
+from rukh.engine.lower.sparse import SparseBody
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node
-from rukh.isa.trace import Branch, Event, Jump, Trace
+from rukh.isa.trace import NOTHING, Active, Branch, Event, Jump, Known, Trace
 
 SYMBOL = "run"
 _EVENTS: dict[Event, int] = {event: getattr(lib, f"RUKH_AFTER_{event.name}") for event in Event}
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
+_TESTS = {Active.NONE: ("eq", 0), Active.SOME: ("ne", 0), Active.ALL: ("eq", -1)}
 STOPS = {
     "illegal": lib.RUKH_AT_ILLEGAL,
     "undecoded": lib.RUKH_AT_UNDECODED,
@@ -28,7 +31,15 @@ def _define(name: str, lines: list[str]) -> str:
     return "\n".join([header, *lines, "}", ""])
 
 
-def function(versions: Sequence[Trace], dead: int, profile: Profile, strides: Guesses = ()) -> str:
+class Version(NamedTuple):
+    """Code for one kind of wave."""
+
+    known: Known = NOTHING
+    strides: Guesses = ()
+    few: int = 0  # if not 0, it takes lanes one by one, and only waves with at most so many
+
+
+def function(traces: Mapping[Version, Trace], dead: int, profile: Profile) -> str:
     """A module whose `SYMBOL` runs the first of the versions that suits the wave's exec.
 
     `dead` is the set of locations that need not be written back.
@@ -37,25 +48,35 @@ def function(versions: Sequence[Trace], dead: int, profile: Profile, strides: Gu
     entry, start = Code(numbers), Code(numbers)
     _stop_without_fuel(start)
     lines = []
-    for trace in versions:
-        written = (*trace.scalar_writes, *trace.vector_writes)
-        writes = {at for at in written if at.constant is None or not dead >> at.constant & 1}
-        ahead = Ahead(trace, dict(strides) if trace.first_exec.node.constant else {})
-        body = Body(trace, writes, _exit_inputs(trace), profile, ahead, entry, numbers)
+    for version, trace in traces.items():
+        writes, ahead = live_writes(trace, dead), Ahead(trace, dict(version.strides))
+        kind = SparseBody if version.few else Body
+        body = kind(trace, writes, exit_inputs(trace), profile, ahead, entry, numbers)
         stages, values = body.lower()
         _leave(body.codes[-1], trace, values)
         lines += stages + body.codes[-1].lines
-        if trace.first_exec.node.constant is None:
+        with start.leaving_if(_suits(start, version, trace.wave_size), likely=True):
             start.jump(body.codes[0].entry)
-            break
-        kind = f"i{trace.wave_size}"
-        exec_bits = start.load(kind, start.at("%wave", 4 * EXEC), align=4)
-        with start.leaving_if(start.op(f"icmp eq {kind} {exec_bits}, -1"), likely=True):
-            start.jump(body.codes[0].entry)
-    else:
-        start.go_to("%record", "%fuel", handler="plain")
+    start.go_to("%record", "%fuel", handler="plain")
     entry.jump(start.entry)
     return _define(SYMBOL, entry.lines + start.lines + lines) + METADATA
+
+
+def live_writes(trace: Trace, dead: int) -> set[Node]:
+    written = (*trace.scalar_writes, *trace.vector_writes)
+    return {at for at in written if at.constant is None or not dead >> at.constant & 1}
+
+
+def _suits(code: Code, version: Version, wave_size: int) -> str:
+    if version.known.active is Active.ANY:
+        return "true"
+    kind = f"i{wave_size}"
+    bits = code.op(f"load {kind}, ptr {code.at('%wave', 4 * EXEC)}, align 4")
+    if version.few:
+        others = code.op(f"add {kind} {code.op(f'call {kind} @llvm.ctpop({kind} {bits})')}, -1")
+        return code.op(f"icmp ult {kind} {others}, {version.few}")
+    test, value = _TESTS[version.known.active]
+    return code.op(f"icmp {test} {kind} {bits}, {value}")
 
 
 def _stop_without_fuel(code: Code) -> None:
@@ -63,7 +84,7 @@ def _stop_without_fuel(code: Code) -> None:
         code.leave(lib.RUKH_OUT_OF_FUEL, "%record", "%fuel")
 
 
-def _exit_inputs(trace: Trace) -> list[Node]:
+def exit_inputs(trace: Trace) -> list[Node]:
     if isinstance(trace.exit, Branch):
         return [trace.exit.condition]
     return [trace.exit.address, trace.exit.mode] if isinstance(trace.exit, Jump) else []
@@ -97,8 +118,9 @@ def _leave(code: Code, trace: Trace, values: list[str]) -> None:
 
 def support(has_avx: bool) -> str:
     """`enter` and `shim` join C to generated code. `link` goes on at its record's target, `probe`
-    shows an instruction to the checks and then runs it, and `STOPS` return to the scheduler."""
-    enter, link, probe = (Code(itertools.count()) for _ in range(3))
+    and `survey` show the wave to the checks or the profile and then run the instruction, and
+    `STOPS` return to the scheduler."""
+    enter, link, probe, survey = (Code(itertools.count()) for _ in range(4))
     handler = enter.load("ptr", enter.field("record", "handler"), align=8)
     status = enter.fresh(f"call {CONVENTION} i32 {handler}({PARAMETERS})")
     into_c = "call void @llvm.x86.avx.vzeroupper()" if has_avx else ""  # or its SSE code is slow
@@ -107,12 +129,16 @@ def support(has_avx: bool) -> str:
     _stop_without_fuel(probe)
     probe.call_helper("probe", "%record")
     probe.go_to("%record", "%fuel", handler="plain")
+    _stop_without_fuel(survey)
+    survey.call_helper("survey", "%record")
+    survey.go_through(survey.field("thread", "base"), "%record", "%fuel")
     parts = [
         "\n".join([f"define i32 @enter({PARAMETERS}) nounwind {{", *enter.lines, "}"]),
         "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
         f"{into_c}\ncall void %helper(ptr %thread)\nret void\n}}",
         _define("link", link.lines),
         _define("probe", probe.lines),
+        _define("survey", survey.lines),
         METADATA,
     ]
     for name, reason in STOPS.items():

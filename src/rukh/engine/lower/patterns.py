@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import IntFlag
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.lower.arithmetic import pack
 from rukh.engine.lower.code import CHUNK, WORDS, Code, indices
 from rukh.isa.trace import Access, Action, Space
 
@@ -99,6 +100,12 @@ class Addresses:
         if self.space is Space.GLOBAL:
             return code.op(f"add i64 {self._origin()}, {code.op(f'zext i32 {low} to i64')}")
         return code.op(f"zext i32 {code.op(f'add i32 {low}, {self.base}')} to i64")
+
+    def of_lane(self, low: str, high: str | None) -> str:
+        """Given its own words."""
+        if self.space is not Space.GLOBAL:
+            return self.address(low)
+        return self.code.op(f"add i64 {self.base}, {pack(self.code, False, low, high or '0')}")
 
     def in_steps(self, region: Region, step: int) -> tuple[str, str]:
         """Whether lanes are `step` bytes apart and all in the region; and lane 0's pointer."""

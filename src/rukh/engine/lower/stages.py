@@ -59,6 +59,7 @@ class Stages:
         self.ready: dict[Node, int] = {}  # the first stage that can compute the node
         self.needs_inactive_lanes = False
         self._trace = trace
+        self._first_active = None if trace.first_active is None else trace.first_active.node
         self._seen: set[Node] = set()
         for effect in trace.effects:
             self._add_effect(effect)
@@ -77,10 +78,17 @@ class Stages:
         self.of_effect[effect] = lane_stage(stage) if per_lane else scalar_stage(stage)
 
     def reads_register_in_place(self, node: Node) -> bool:
-        """Whether it takes a lane of a register that the trace leaves alone."""
+        """Whether it takes a lane of a register that the trace has not yet written."""
         source, writes = node.args[0], self._trace.vector_writes
         may_alias = self._trace.usage.indexed and bool(writes)
-        return source.op is Op.VECTOR and source.args[0] not in writes and not may_alias
+        is_kept = source.op is Op.VECTOR and source.args[0] not in writes and not may_alias
+        return is_kept or self.reads_register_at_once(node)
+
+    def reads_register_at_once(self, node: Node) -> bool:
+        """Whether it can do so before the first loop, and so must."""
+        if node.op is not Op.READ_LANE or node.args[0].op is not Op.VECTOR:
+            return False
+        return self.ready[node.args[0].args[0]] == self.ready[node.args[1]] == 0
 
     def _add_nodes(self, roots: Iterable[Node]) -> None:
         for node in in_order(roots, self._seen):
@@ -90,7 +98,7 @@ class Stages:
             elif node.op in (Op.READ_LANE, Op.PULL) and self.reads_register_in_place(node):
                 after[0] = self.ready[node.args[0].args[0]]
             elif node.op in (Op.READ_LANE, Op.PULL):
-                self.needs_inactive_lanes = True
+                self.needs_inactive_lanes |= node.args[1] is not self._first_active
                 after[0] = lane_stage(after[0]) + 1
             elif node.op is Op.PUSH:
                 self.needs_inactive_lanes = True  # every lane says whether it sends

@@ -60,6 +60,22 @@ class Transfer:
         for lane, step in enumerate(steps):
             code.store(self._element, self._element_of(block, lane), code.at(pointer, step))
 
+    def store_some_in_steps(
+        self,
+        pointer: str,
+        steps: Sequence[int],
+        data: list[str],
+        mask: str,
+        bits: str,
+        shared: bool,
+    ) -> None:
+        if list(steps) == list(range(0, CHUNK * self.size, self.size)):
+            self.store_consecutive(pointer, data, mask, bits, shared)
+        else:
+            offsets = indices([step - min(steps) for step in steps]).removeprefix(WORDS)
+            first = self.code.at(pointer, min(steps))
+            self._scatter_some(first, offsets, self._interleaved(data), bits)
+
     def load_consecutive(self, pointer: str) -> list[str]:
         block, step = self.code.load(self._block, pointer), self.words
         if step == 1:
@@ -67,10 +83,31 @@ class Transfer:
         orders = (range(word, CHUNK * step, step) for word in range(step))
         return [self.code.shuffle(self._block, block, "poison", order) for order in orders]
 
-    def load_scalars(self, pointer: str) -> list[str]:
+    def load_scalars(self, pointer: str, pitch: int = 4) -> list[str]:
         code = self.code
-        loaded = [code.load(self.unit, code.at(pointer, 4 * word)) for word in range(self.words)]
+        loaded = [code.load(self.unit, code.at(pointer, pitch * n)) for n in range(self.words)]
         return loaded if self.size >= 4 else [code.op(f"zext {self.unit} {loaded[0]} to i32")]
+
+    def load_element(self, pointer: str, pitch: int) -> list[str]:
+        """One lane's. Words in a row are moved at once, or another thread could see them torn."""
+        if self.words == 1 or pitch != 4:
+            return self.load_scalars(pointer, pitch)
+        whole = self.code.fresh(f"load volatile {self._element}, ptr {pointer}, align 1")
+        parts = (f"extractelement {self._element} {whole}, i64 {n}" for n in range(self.words))
+        return [*map(self.code.op, parts)]
+
+    def store_element(self, pointer: str, data: list[str], pitch: int) -> None:
+        code = self.code
+        if self.size < 4:
+            code.store(self.unit, code.op(f"trunc i32 {data[0]} to {self.unit}"), pointer)
+        elif self.words == 1 or pitch != 4:
+            for number, word in enumerate(data):
+                code.store("i32", word, code.at(pointer, pitch * number))
+        else:
+            whole = "poison"
+            for number, word in enumerate(data):
+                whole = code.op(f"insertelement {self._element} {whole}, i32 {word}, i64 {number}")
+            code.store_merged(self._element, whole, pointer)
 
     def load_uniform(self, pointer: str) -> list[str]:
         return [self.code.splat("i32", word) for word in self.load_scalars(pointer)]

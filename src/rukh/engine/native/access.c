@@ -234,4 +234,5 @@ void access_connect(rukh_thread *t) {
   t->look_up = look_up;
   t->clock = read_clock;
   t->refuse = refuse;
+  t->survey = survey_pass;
 }

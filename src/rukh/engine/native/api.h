@@ -6,6 +6,7 @@ enum {
   RUKH_CHUNK = 16,      /* lanes that generated code works on at once */
   RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
+  RUKH_SURVEYED = 32,   /* waves */
   RUKH_VCC = 106,
   RUKH_EXEC = 126,
   RUKH_M0 = 124,
@@ -41,7 +42,23 @@ enum rukh_status {
   RUKH_ENGINE_CLOSED
 };
 
-enum rukh_exec_seen { RUKH_SEEN_ALL_ACTIVE = 1, RUKH_SEEN_MASKED = 2 };
+/* What a vector register held in the waves of a survey: those with all lanes active, then others. */
+typedef struct {
+  uint32_t number;
+  uint8_t unlike[2];    /* whether active lanes ever differed */
+  uint8_t irregular[2]; /* whether `steps` ever did */
+  uint32_t steps[2][64]; /* each lane's distance from the first */
+} rukh_habit;
+
+/* Looks at waves as they enter a segment. */
+typedef struct {
+  void *plain, *when_full; /* handlers to go on with */
+  uint32_t wave_size, busy, passed, taken;
+  uint8_t has_steps[2];
+  uint64_t execs[RUKH_SURVEYED];
+  uint32_t count;
+  rukh_habit habits[];
+} rukh_survey;
 
 /* One instruction. The next one in memory is the one that follows it. */
 typedef struct rukh_record {
@@ -57,11 +74,13 @@ typedef struct rukh_record {
   uint16_t patterns; /* of addresses, four bits for each access */
   uint16_t heat;     /* samples that found a wave here */
   uint16_t misses;   /* accesses that compiled code had no fast path for */
-  uint8_t exec_seen;
   uint8_t place; /* in its compiled segment, counting from 1; else 0 */
 
   struct rukh_record *next_in_bucket;
-  const rukh_facts *facts; /* only under checks */
+  union {
+    const rukh_facts *facts; /* under checks */
+    rukh_survey *survey;     /* otherwise */
+  };
 } rukh_record;
 
 typedef struct {
@@ -113,6 +132,7 @@ typedef struct rukh_thread {
   void (*look_up)(struct rukh_thread *);  /* points the record's window at `base`, if it can */
   void (*clock)(struct rukh_thread *);    /* into `base` */
   void (*refuse)(struct rukh_thread *);
+  void (*survey)(struct rukh_thread *); /* gives the handler to go on with, in `base` */
   void (*probe)(struct rukh_thread *); /* under checks, before each instruction */
   void (*alarm)(struct rukh_thread *); /* a finding of `kind`, in the lanes set in `base` */
   rukh_window windows[2][RUKH_WINDOWS]; /* for reading, and for writing */
@@ -163,7 +183,7 @@ struct rukh_kernel {
   uint32_t hot; /* the heat at which code is compiled; 0 for never */
   uint8_t user_sources[32];
   uint32_t preload_slot, preload_offset, preload_words;
-  uint32_t seed_count;
+  uint32_t seed_count, shared_seeds; /* the first few are whole words, the same in a group */
   rukh_seed seeds[12];
   uint32_t packs_ids, id_dimensions;
   rukh_record *buckets[256]; /* targets of indirect jumps */
@@ -195,6 +215,7 @@ int rukh_engine_take_finding(rukh_engine *, rukh_space *, rukh_finding *);
 
 void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
 void rukh_fence(void);
+void rukh_survey_add(rukh_survey *, const rukh_wave *); /* which must not be full */
 
 rukh_space *rukh_space_new(rukh_engine *);
 void rukh_space_free(rukh_space *);

@@ -158,51 +158,78 @@ static bool claim_groups(seat *s, uint32_t threads) {
   return s->next_group < s->end_group;
 }
 
-static void start_group(seat *s) {
-  const job *job = s->job;
-  const rukh_dispatch *d = job->dispatch;
-  const rukh_kernel *kernel = d->kernel;
+static inline void sow(uint32_t *scalars, const rukh_seed *seed, const rukh_seed *end,
+                       const uint32_t *from) {
+  for (; seed < end; seed++)
+    scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | from[seed->source] << seed->shift;
+}
+
+typedef uint32_t eight_words __attribute__((vector_size(32), aligned(4), may_alias));
+
+static inline void copy_words(uint32_t *to, const uint32_t *from, uint32_t count) {
+#pragma GCC unroll 8
+  for (uint32_t n = 0; n < count; n += 8) *(eight_words *)(to + n) = *(const eight_words *)(from + n);
+}
+
+static inline void place_group(seat *s) {
+  const rukh_dispatch *d = s->job->dispatch;
   uint64_t rest = s->next_group++;
   bool reshaped = false;
+#pragma GCC unroll 3
   for (int n = 0; n < 3; n++) {
-    bool fits = rest < job->groups_along[n]; /* as it always does in one dimension */
-    s->id[n] = fits ? rest : rest % job->groups_along[n];
-    rest = fits ? 0 : rest / job->groups_along[n];
+    uint32_t along = s->job->groups_along[n];
+    bool fits = rest < along; /* as it always does in one dimension */
+    s->id[n] = fits ? rest : rest % along;
+    rest = fits ? 0 : rest / along;
     uint32_t size = smaller(d->group[n], d->grid[n] - s->id[n] * d->group[n]);
     reshaped |= size != s->shape[n];
     s->shape[n] = size;
   }
   if (reshaped) number_items(s);
+}
 
+/* A short kernel spends as long here as in its own code. */
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+static void start_group(seat *s) {
+  place_group(s);
+  const rukh_kernel *kernel = s->job->dispatch->kernel;
   uint32_t items = s->shape[0] * s->shape[1] * s->shape[2], width = kernel->wave_size;
   uint32_t count = s->wave_count = width == 64 ? (items + 63) / 64 : (items + 31) / 32;
   uint32_t from[RUKH_SOURCES];
-  memcpy(&from[RUKH_FROM_GROUP_X], s->id, sizeof s->id);
-  from[RUKH_FROM_WAVE_COUNT] = count;
+  for (int n = 0; n < 3; n++) from[RUKH_FROM_GROUP_X + n] = s->id[n];
+
   /* In locals, or each store to a register makes the compiler read these again. */
-  const rukh_seed *seeds = kernel->seeds, *end = seeds + kernel->seed_count;
-  uint32_t axes = kernel->id_dimensions, scratch_step = d->scratch_wave_bytes;
+  const rukh_seed *shared = kernel->seeds, *own = shared + kernel->shared_seeds;
+  const uint32_t *user = s->job->user_scalars, *ids = s->item_ids[0];
   bool few_scalars = kernel->user_scalars <= 16;
   rukh_record *first = kernel->first;
-  from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, 0);
-  for (uint32_t n = 0, item = 0; n < count; n++, item += width) {
+  uint64_t all = UINT64_MAX >> (64 - width);
+  for (uint32_t n = 0; n < count; n++, ids += width) {
     rukh_wave *wave = s->waves[n];
-    uint32_t *scalars = wave->scalars;
-    memcpy(scalars, job->user_scalars, 64);
-    if (!few_scalars) memcpy(scalars + 16, job->user_scalars + 16, 64);
+    copy_words(wave->scalars, user, 16);
+    if (!few_scalars) copy_words(wave->scalars + 16, user + 16, 16);
+    memcpy(&wave->scalars[RUKH_EXEC], &all, sizeof all);
+    copy_words(wave->vectors, ids, 32);
+    if (width == 64) copy_words(wave->vectors + 32, ids + 32, 32);
+    wave->next = first;
+  }
+  all >>= count * width - items;
+  memcpy(&s->waves[count - 1]->scalars[RUKH_EXEC], &all, sizeof all);
+  for (; shared < own; shared++) {
+    uint32_t slot = shared->slot, value = from[shared->source];
+    for (uint32_t n = 0; n < count; n++) s->waves[n]->scalars[slot] = value;
+  }
+  for (uint32_t axis = 1; axis < kernel->id_dimensions; axis++)
+    for (uint32_t n = 0; n < count; n++)
+      memcpy(s->waves[n]->vectors + axis * width, s->item_ids[axis] + n * width, 4 * width);
+  from[RUKH_FROM_WAVE_COUNT] = count;
+  for (uint32_t n = 0; kernel->seed_count > kernel->shared_seeds && n < count; n++) {
     from[RUKH_FROM_WAVE_INDEX] = n;
     from[RUKH_FROM_FIRST_WAVE] = n == 0;
-    for (const rukh_seed *seed = seeds; seed < end; seed++)
-      scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | from[seed->source] << seed->shift;
-    from[RUKH_FROM_SCRATCH_OFFSET] += scratch_step;
-    uint64_t exec = UINT64_MAX >> (64 - smaller(width, items - item));
-    memcpy(&scalars[RUKH_EXEC], &exec, sizeof exec);
-    for (uint32_t axis = 0; axis < axes; axis++) {
-      uint32_t *to = wave->vectors + axis * width, *ids = s->item_ids[axis] + item;
-      memcpy(to, ids, 128);
-      if (width == 64) memcpy(to + 32, ids + 32, 128);
-    }
-    wave->next = first;
+    from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, n);
+    sow(s->waves[n]->scalars, own, kernel->seeds + kernel->seed_count, from);
   }
   s->running = UINT32_MAX >> (32 - count);
   s->held = 0;
@@ -228,11 +255,6 @@ static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
   return found;
 }
 
-static void note_exec(rukh_wave *wave, const rukh_kernel *kernel) {
-  bool all = wave_exec(wave, kernel) == UINT64_MAX >> (64 - kernel->wave_size);
-  wave->next->exec_seen |= all ? RUKH_SEEN_ALL_ACTIVE : RUKH_SEEN_MASKED;
-}
-
 /* Slices end at random places, so where they end is a sample of where the time goes. */
 static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
   rukh_record *record = wave->next;
@@ -241,7 +263,6 @@ static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
     if (record->heat < MOST_COMPILED_HEAT) record->heat++;
     return false;
   }
-  note_exec(wave, kernel);
   return ++record->heat % kernel->hot == 0;
 }
 
@@ -309,6 +330,22 @@ static bool is_held(seat *s, const rukh_wave *wave) {
   return false;
 }
 
+/* A shortcut for `seat_run`: while each wave ends or reaches the barrier, runs the one after it. */
+static inline enum rukh_status run_the_rest(worker *w, seat *s, enum rukh_status status) {
+  rukh_enter enter = w->engine->enter;
+  uint32_t current = s->current;
+  for (; status <= RUKH_AFTER_BARRIER && s->running >> current & 2; current++) {
+    if (status == RUKH_AFTER_BARRIER) {
+      w->wave->next++;
+      s->waiting |= 1u << current;
+    }
+    s->running &= ~(1u << current);
+    rukh_wave *wave = w->wave = s->waves[s->current = current + 1];
+    status = enter(wave, wave->next, &w->thread, w->thread.fuel);
+  }
+  return status;
+}
+
 enum turn seat_run(worker *w, enum rukh_status *need) {
   seat *s = w->seat;
   job *job = s->job;
@@ -338,7 +375,10 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     }
     int64_t fuel = w->thread.fuel;
     enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
+    if (status <= RUKH_AFTER_BARRIER && !(s->signalled | s->held | w->engine->shuffles))
+      status = run_the_rest(w, s, status);
     s->instructions += fuel - w->thread.fuel;
+    wave = w->wave;
     switch (status) {
       case RUKH_AFTER_SIGNAL_IS_FIRST:
         wave->scalars[RUKH_SCC] = !s->signalled;
@@ -411,7 +451,6 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         break;
       }
       default:
-        if (status == RUKH_AT_HOT) note_exec(wave, kernel);
         *need = status;
         return TURN_NEEDS_PYTHON;
     }

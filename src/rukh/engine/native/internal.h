@@ -153,6 +153,9 @@ void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t p
 
 /* access.c */
 void access_connect(rukh_thread *);
+
+/* survey.c */
+void survey_pass(rukh_thread *);
 uint64_t nanoseconds(void);
 
 /* checks.c */

@@ -23,7 +23,10 @@ def read_lane(i: Operands) -> None:
 @general("v_readfirstlane_b32")
 def read_first_lane(i: Operands) -> None:
     """With no lane active the count is the wave's size, which wraps to lane 0, as it should."""
-    _read_lane(i, i.exec.trailing_zeros().to(U32))
+    if i.trace.first_active is not None and i.exec.node is i.trace.first_exec.node:
+        i.set_uniform("dst", i.trace.in_first_active(i.lanes("src0", U32)))
+    else:
+        _read_lane(i, i.exec.trailing_zeros().to(U32))
 
 
 @general("v_writelane_b32")
