@@ -129,9 +129,9 @@ def _few(plain: _Work, in_chunks: _Work, execs: list[int]) -> int:
     lane, chunk = plain.for_lane(), in_chunks.for_chunk()
     gains, total = Counter[int](), 0
     for bits in execs:
-        in_chunks = chunk * sum(bool(bits >> first & 2**CHUNK - 1) for first in range(0, 64, CHUNK))
-        gains[bits.bit_count()] += in_chunks - lane * bits.bit_count()
-        total += in_chunks
+        cost = chunk * sum(bool(bits >> first & 2**CHUNK - 1) for first in range(0, 64, CHUNK))
+        gains[bits.bit_count()] += cost - lane * bits.bit_count()
+        total += cost
     gain, most = max((sum(gains[n] for n in gains if n <= most), most) for most in gains)
     if gain < _LEAST_GAIN * total:
         return 0

@@ -15,7 +15,15 @@ COMMUTATIVE = {Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ}
 BITWISE = {Op.AND, Op.OR, Op.XOR}
 SHIFTS = {Op.SHL, Op.LSHR, Op.ASHR}
 
-# Whether lanes' 64-bit integers are worked on in halves. A back end that has them whole clears it.
+# How a 16-bit operation's arguments must be extended for one on words to give the same lower half.
+_EXTENSIONS: dict[Op, Op | None] = dict.fromkeys(
+    (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.SELECT, *BITWISE)
+)
+_EXTENSIONS |= dict.fromkeys((Op.LSHR, Op.UMIN, Op.UMAX), Op.ZEXT)
+_EXTENSIONS |= dict.fromkeys((Op.ASHR, Op.SMIN, Op.SMAX), Op.SEXT)
+
+# Whether lanes' integers are worked on as words: those of 64 bits in halves, and those of 16 bits
+# where they lie. A back end that has every width clears it.
 SPLITS = ContextVar("splits", default=True)
 
 _ON_UNSIGNED: dict[Op, Callable[..., int]] = {
@@ -147,6 +155,10 @@ def _compare(op: Op, type: Type, a: Node, b: Node) -> Node | None:
         narrow = a.args[0]
         if narrow.type is Type.BIT:
             return invert(narrow)
+    if a.type is Type.I16 and (a.varying or b.varying):
+        sides = [build(Op.SEXT if op is Op.SLT else Op.ZEXT, I32, side) for side in (a, b)]
+        if not any(side.varying and side.op in (Op.ZEXT, Op.SEXT) for side in sides):
+            return build(Op.EQ if op is Op.EQ else Op.SLT, type, *sides)
     if a.type is I64 and (a.varying or b.varying) and _is_split(a) and _is_split(b):
         same_high = build(Op.EQ, type, high(a), high(b))
         by_low = build(Op.EQ if op is Op.EQ else Op.ULT, type, low(a), low(b))
@@ -174,7 +186,32 @@ def _convert(op: Op, type: Type, value: Node) -> Node | None:
         return build(op, type, low(value))
     if op is Op.TRUNC and value.op in (Op.ZEXT, Op.SEXT) and value.args[0].type is type:
         return value.args[0]
+    if type is I32 and value.type is Type.I16 and (word := _in_word(value)):
+        if op is Op.ZEXT:
+            return build(Op.AND, I32, word, const(I32, 0xFFFF))
+        return build(Op.ASHR, I32, build(Op.SHL, I32, word, const(I32, 16)), const(I32, 16))
     return None
+
+
+def _in_word(value: Node) -> Node | None:
+    """A word whose lower half is lanes' 16-bit value, if one can be had without narrowing any."""
+    if not value.varying or not SPLITS.get():
+        return None
+    if value.op is Op.TRUNC:
+        return value.args[0]
+    extension = _EXTENSIONS.get(value.op)
+    if value.op not in _EXTENSIONS or value.attr:
+        return None
+    words = []
+    for arg in value.args:
+        word = arg if arg.type is Type.BIT else _in_word(arg)
+        if word is None and arg.varying:
+            return None
+        is_count = value.op in SHIFTS and arg is value.args[1]
+        if word is None or extension or is_count:
+            word = build(extension or Op.ZEXT, I32, arg)
+        words.append(word)
+    return build(value.op, I32, *words)
 
 
 def _pack(op: Op, type: Type, low: Node, high: Node) -> Node | None:

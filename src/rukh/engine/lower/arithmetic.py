@@ -21,6 +21,10 @@ _COMPARISONS = {
 }
 _INTRINSICS = {Op.UMIN, Op.UMAX, Op.SMIN, Op.SMAX, Op.CTPOP, Op.CTLZ, Op.CTTZ, Op.BITREVERSE}
 _INTRINSICS |= {Op.FMA, Op.SQRT, Op.FLOOR, Op.CEIL, Op.FTRUNC, Op.ROUNDEVEN}
+# A chunk of 64-bit values has its lanes in this order, which is its own inverse. Their halves can
+# then be joined and parted without leaving 128 bits of a vector, which is many times quicker.
+_WIDE_ORDER = [lane & ~6 | lane >> 1 & 2 | lane << 1 & 4 for lane in range(CHUNK)]
+_LONGS, _HALVES = f"<{CHUNK} x i64>", f"<{2 * CHUNK} x i32>"
 OPERATIONS = {*_BINARY, *_CASTS, *_COMPARISONS, *_INTRINSICS, Op.SELECT, Op.LOW, Op.HIGH, Op.PACK}
 
 
@@ -55,6 +59,8 @@ def operation(code: Code, node: Node, values: list[str]) -> str:
         broadcast(code, arg.type, value) if varying and not arg.varying else value
         for arg, value in zip(node.args, values, strict=True)
     ]
+    if varying and (result := _between_widths(code, node, values)):
+        return result
     typed = [
         f"{llvm_type(arg.type, varying)} {value}"
         for arg, value in zip(node.args, values, strict=True)
@@ -68,14 +74,14 @@ def operation(code: Code, node: Node, values: list[str]) -> str:
         result = code.op(f"{_COMPARISONS[op]} {typed[0]}, {values[1]}")
         return code.mask(result) if varying else result
     if op in _CASTS:
-        result = code.op(f"{op.name.lower()} {typed[0]} to {kind}")
-        return code.op(f"freeze {kind} {result}") if op in (Op.FPTOSI, Op.FPTOUI) else result
+        return _cast(code, op, typed[0], kind)
     if op is Op.SELECT:
         return code.op(f"select {', '.join(typed)}")
     if op in (Op.LOW, Op.HIGH):
-        return _half(code, op, varying, typed[0])
+        whole = code.op(f"lshr {typed[0]}, 32") if op is Op.HIGH else values[0]
+        return code.op(f"trunc i64 {whole} to i32")
     if op is Op.PACK:
-        return pack(code, varying, *values)
+        return pack(code, *values)
     if op is Op.ROW_SHUFFLE:
         assert isinstance(node.attr, tuple)
         return code.shuffle(kind, values[0], "poison", list(node.attr))
@@ -119,18 +125,54 @@ def high_product(code: Code, node: Node, a: str, b: str) -> str:
     return code.shuffle(WORDS, even, odd, [(lane | 1) + lane % 2 * CHUNK for lane in range(CHUNK)])
 
 
-def _half(code: Code, op: Op, varying: bool, wide: str) -> str:
-    kind = llvm_type(Type.I64, varying)
-    if op is Op.HIGH:
-        shifted = code.op(f"lshr {wide}, {'splat (i64 32)' if varying else 32}")
-        wide = f"{kind} {shifted}"
-    return code.op(f"trunc {wide} to {llvm_type(Type.I32, varying)}")
-
-
-def pack(code: Code, varying: bool, low: str, high: str) -> str:
-    if varying:
-        order = [lane + half * CHUNK for lane in range(CHUNK) for half in (0, 1)]
-        mixed = code.shuffle(WORDS, low, high, order)
-        return code.op(f"bitcast <{2 * CHUNK} x i32> {mixed} to <{CHUNK} x i64>")
+def pack(code: Code, low: str, high: str) -> str:
     low, high = (code.op(f"zext i32 {half} to i64") for half in (low, high))
     return code.op(f"or disjoint i64 {low}, {code.op(f'shl i64 {high}, 32')}")
+
+
+def reordered(code: Code, type: Type, chunk: str) -> str:
+    """To or from the order that lanes have in memory."""
+    return _in_wide_order(code, type, chunk) if type.bits == 64 else chunk
+
+
+def _in_wide_order(code: Code, type: Type, chunk: str) -> str:
+    return code.shuffle(llvm_type(type, True), chunk, "poison", _WIDE_ORDER)
+
+
+def _cast(code: Code, op: Op, typed: str, kind: str) -> str:
+    result = code.op(f"{op.name.lower()} {typed} to {kind}")
+    return code.op(f"freeze {kind} {result}") if op in (Op.FPTOSI, Op.FPTOUI) else result
+
+
+def _joined(code: Code, low: str, high: str) -> str:
+    order = [lane + half * CHUNK for lane in _WIDE_ORDER for half in (0, 1)]
+    return code.op(f"bitcast {_HALVES} {code.shuffle(WORDS, low, high, order)} to {_LONGS}")
+
+
+def _half(code: Code, longs: str, upper: bool) -> str:
+    halves = code.op(f"bitcast {_LONGS} {longs} to {_HALVES}")
+    return code.shuffle(_HALVES, halves, "poison", [2 * lane + upper for lane in _WIDE_ORDER])
+
+
+def _between_widths(code: Code, node: Node, values: list[str]) -> str | None:
+    """For an operation on chunks of which some have 64-bit lanes, and some do not."""
+    op, source = node.op, node.args[0].type
+    if (source.bits == 64) == (node.type.bits == 64):
+        return None
+    given, kind = llvm_type(source, True), llvm_type(node.type, True)
+    if op is Op.PACK:
+        return _joined(code, *values)
+    if op in (Op.LOW, Op.HIGH):
+        return _half(code, values[0], op is Op.HIGH)
+    if op in _COMPARISONS:
+        signs = code.op(f"{_COMPARISONS[op]} {given} {values[0]}, {values[1]}")
+        return _half(code, code.op(f"sext <{CHUNK} x i1> {signs} to {_LONGS}"), upper=True)
+    if source is Type.BIT:
+        mask = _joined(code, values[0], values[0])
+        signs = f"<{CHUNK} x i1> {code.op(f'icmp slt {_LONGS} {mask}, zeroinitializer')}"
+        if op is Op.SELECT:
+            return code.op(f"select {signs}, {kind} {values[1]}, {kind} {values[2]}")
+        return _cast(code, op, signs, kind)
+    if source.bits == 64:
+        return _in_wide_order(code, node.type, _cast(code, op, f"{given} {values[0]}", kind))
+    return _cast(code, op, f"{given} {_in_wide_order(code, source, values[0])}", kind)

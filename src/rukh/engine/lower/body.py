@@ -268,7 +268,8 @@ class Body:
         if _is_product(node):
             effect, element = effect_of(node)
             row = self._row_of(self._perform(effect)[0], element, node.type, stage)
-            return code.load(llvm_type(node.type, True), row, align=64)
+            loaded = code.load(llvm_type(node.type, True), row, align=64)
+            return arithmetic.reordered(code, node.type, loaded)
         if op is Op.RESULT:
             effect, word = effect_of(node)
             return self._perform(effect)[word]
@@ -357,6 +358,7 @@ class Body:
         rows = self.buffer(sum(self.trace.wave_size * node.type.bits // 8 for node in nodes))
         for number, node in enumerate(nodes):
             value, row = self.lanes(node, stage), self._row_of(rows, number, node.type, stage)
+            value = arithmetic.reordered(self.codes[stage], node.type, value)
             self.codes[stage].store(llvm_type(node.type, True), value, row, align=64)
         return rows
 

@@ -105,7 +105,7 @@ class Addresses:
         """Given its own words."""
         if self.space is not Space.GLOBAL:
             return self.address(low)
-        return self.code.op(f"add i64 {self.base}, {pack(self.code, False, low, high or '0')}")
+        return self.code.op(f"add i64 {self.base}, {pack(self.code, low, high or '0')}")
 
     def in_steps(self, region: Region, step: int) -> tuple[str, str]:
         """Whether lanes are `step` bytes apart and all in the region; and lane 0's pointer."""
