@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rukh.engine.handlers import Handlers, segment_text
+from rukh.engine.handlers import segment_text
 from rukh.engine.segments import Compiler
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
@@ -84,16 +84,6 @@ LIVENESS = {
 def test_a_register_is_stored_when_it_is(open_gpu, tier, case):
     body, expected = LIVENESS[case]
     assert run(open_gpu("gfx90a", tier), body) == expected
-
-
-@pytest.fixture
-def compiled(monkeypatch):
-    """The segments that get compiled."""
-    segments, for_segment = [], Handlers.for_segment
-    monkeypatch.setattr(
-        Handlers, "for_segment", lambda self, s: segments.append(s) or for_segment(self, s)
-    )
-    return segments
 
 
 LOOP = """kernel void test(global uint *out, global const uint *in, uint rounds, uint step) {

@@ -10,6 +10,7 @@ from rukh.engine.jit import Library, jit_for
 from rukh.engine.lower import functions
 from rukh.engine.lower.access import WATCHED
 from rukh.engine.lower.functions import SYMBOL, Version
+from rukh.engine.shapes import Shape, shape_text
 from rukh.isa.execute import execute, traced
 from rukh.isa.form import Bound
 from rukh.isa.ir import Op, Type, intern
@@ -61,9 +62,9 @@ class Handlers:
         kept = self._jit.kept
         return kept.get(key) or kept.setdefault(key, self._jit.get(key, symbols, make))
 
-    def ready(self, form: Form) -> int | None:
-        """The form's handler, if it has been compiled before."""
-        key, kept = (form, self._variant), self._jit.kept
+    def ready(self, what: Form | Shape) -> int | None:
+        """Its handler, if that has been compiled before."""
+        key, kept = (what, self._variant), self._jit.kept
         library = kept.get(key)
         if library is None and (found := self._jit.find(key, _SYMBOLS)):
             library = kept.setdefault(key, found)
@@ -72,6 +73,9 @@ class Handlers:
     def for_form(self, form: Form) -> int:
         key = form, self._variant
         return int(self._keep(key, _SYMBOLS, lambda: handler_text(form, self.checks))[SYMBOL])
+
+    def for_shape(self, shape: Shape) -> int:
+        return int(self._keep((shape, self._variant), _SYMBOLS, lambda: shape_text(shape))[SYMBOL])
 
     def for_segment(self, segment: Segment) -> Library:
         """The caller keeps it for as long as a wave may be running it."""

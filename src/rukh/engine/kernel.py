@@ -24,6 +24,7 @@ DESCRIPTOR_BYTES = 64
 # the kernel, so the heat that it takes does too. Once part of a small kernel has proved hot, the
 # rest follows sooner.
 _HOT, _HOTTEST, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 256, 3, 400
+_STEPS_PER_SAMPLE = 2  # so that looking over a kernel's shapes costs a fraction of running it
 
 
 class Kernel:
@@ -86,6 +87,10 @@ class Kernel:
         key = Key(place.pc, place.mode)
         if need == lib.RUKH_AT_UNCOMPILED:
             self._program.compile_handler(key)
+        elif need == lib.RUKH_AT_WARM:
+            if self._native.samples >= self._native.warm:  # or another thread was first
+                self._native.samples, self._native.warm = 0, min(2 * self._native.warm, 2**31)
+                self._program.use_shapes()
         elif need == lib.RUKH_AT_HOT:
             self._is_all_threaded = False
             self._compiler.plan(key, wave)
@@ -101,6 +106,7 @@ class Kernel:
                 lib.rukh_kernel_publish(self._native, record)
             if self._native.hot and (size := len(self._program.places)) > _SMALL_KERNEL:
                 self._native.hot = min(_HOT * size // _SMALL_KERNEL, _HOTTEST)
+                self._native.warm = max(self._native.warm, size // _STEPS_PER_SAMPLE)
             if key == self._first:
                 self._native.first = record
             wave.next = record

@@ -10,18 +10,26 @@ from rukh.engine._native import ffi, lib
 from rukh.engine.checks.facts import facts_of
 from rukh.engine.handlers import Handlers
 from rukh.engine.listing import Key, Listing, Step
+from rukh.engine.shapes import Shape, shape_of
 from rukh.isa.trace import Unsupported
 
 STRETCH_LENGTH = 255  # decoded at a time, so that a big kernel starts as soon as a small one
 
 _RECORD_BYTES: int = ffi.sizeof("rukh_record")
 _FILLED = struct.Struct(f"<QQQQII{lib.RUKH_PARAMETERS}I")  # the fields before the profile
+_WORTH_LOADING, _WORTH_COMPILING = 8, 200  # samples
 _PADDING = (0,) * lib.RUKH_PARAMETERS
 _GLOBAL_FORMATS = {"SMEM", "FLAT", "GLOBAL", "MUBUF", "MTBUF"}
 
 
 def pointer(address: int) -> Any:
     return ffi.cast("void *", address)
+
+
+def replace_plain(record: Any, handler: Any) -> None:
+    if record.handler == record.plain:
+        record.handler = handler
+    record.plain = handler
 
 
 @dataclass(eq=False)
@@ -72,14 +80,28 @@ class Program:
             handler = self._handlers.for_form(step.bound.form)
         except Unsupported as error:
             step.reason, handler = str(error), self._handlers.support["illegal"]
-        was_plain = record.handler == record.plain
-        record.plain = pointer(handler)
+        replace_plain(record, pointer(handler))
         if self._handlers.checks and step.usage:
             self._facts.append(facts_of(step, self.listing))
             record.facts = self._facts[-1]
             record.handler = pointer(self._handlers.support["probe"])
-        elif was_plain:
-            record.handler = record.plain
+
+    def use_shapes(self) -> None:
+        """Gives instructions the handlers of their shapes, where the profile says that it pays."""
+        alike = defaultdict[Shape, list[Any]](list)
+        for stretch, index in self.places.values():
+            bound, record = stretch.steps[index].bound, stretch.records + index
+            if bound and not record.place and (shape := shape_of(bound)):
+                alike[shape].append(record)
+        for shape, records in alike.items():
+            heat = sum(record.heat for record in records)
+            handler = self._handlers.ready(shape) if heat >= _WORTH_LOADING else None
+            if heat >= _WORTH_COMPILING:
+                handler = self._handlers.for_shape(shape)
+            if handler and (general := self._handlers.ready(shape.form)):
+                for record in records:
+                    if record.plain == pointer(general):  # so it has been reached, if that matters
+                        replace_plain(record, pointer(handler))
 
     def _steps_from(self, first: Key) -> list[Step]:
         steps: list[Step] = []

@@ -19,7 +19,7 @@ from rukh.engine.listing import Key, Step
 from rukh.engine.liveness import EXEC_SLOTS, dead_after
 from rukh.engine.lower.functions import SYMBOL
 from rukh.engine.lower.patterns import Pattern
-from rukh.engine.program import Program, Stretch, pointer
+from rukh.engine.program import Program, Stretch, pointer, replace_plain
 from rukh.engine.versions import Survey, versions_for
 from rukh.isa.catalog import Flow
 
@@ -37,12 +37,6 @@ def _ends_block(step: Step) -> bool:
 
 def _uses_exec(steps: list[Step]) -> bool:
     return any(step.usage and step.usage.uses_exec for step in steps)
-
-
-def _replace_plain(record: Any, handler: Any) -> None:
-    if record.handler == record.plain:
-        record.handler = handler
-    record.plain = handler
 
 
 @dataclass(eq=False)
@@ -77,7 +71,7 @@ class Compiler:
         stretch, index = self._program.places[key]
         here = stretch.records + index
         if here.plain == self._surveying and here.survey.taken == lib.RUKH_SURVEYED:
-            _replace_plain(here, here.survey.plain)
+            replace_plain(here, here.survey.plain)
         start = self._block_start(stretch, index) if self._profiled else index
         span = next(span for span in self._spans(stretch, start) if index in span)
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
@@ -126,7 +120,7 @@ class Compiler:
             native.plain, native.when_full = first.plain, pointer(self._handlers.support["hot"])
             first.survey = native
             lib.rukh_fence()
-            _replace_plain(first, self._surveying)
+            replace_plain(first, self._surveying)
         return False
 
     @staticmethod

@@ -5,7 +5,7 @@ from typing import Any, TypeGuard
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.handlers import Segment
-from rukh.engine.lower.ahead import Ahead
+from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.arithmetic import OPERATIONS
 from rukh.engine.lower.code import CHUNK
 from rukh.engine.lower.functions import Version, exit_inputs, live_writes
@@ -41,8 +41,8 @@ class Survey:
         del self.execs[: -4 * lib.RUKH_SURVEYED]
         self.native.taken = 0
 
-    def guesses(self, active: Active) -> Version:
-        """All that the survey bears out."""
+    def guesses(self, active: Active) -> tuple[tuple[int, ...], Guesses]:
+        """The registers that were alike in active lanes, and the strides of those that had any."""
         kind, alike, guesses = int(active is not Active.ALL), [], []
         for habit in self.native.habits[0 : self.native.count]:
             location = FIRST_VECTOR + habit.number
@@ -51,7 +51,7 @@ class Survey:
             steps = ffi.unpack(habit.steps[kind], self.native.wave_size)
             if not habit.irregular[kind] and (strides := strides_of(steps)) is not None:
                 guesses.append((location, strides))
-        return Version(Known(active, tuple(alike)), tuple(guesses))
+        return tuple(alike), tuple(guesses)
 
 
 class _Work:
@@ -115,7 +115,7 @@ def _is_load(effect: object) -> TypeGuard[Access]:
 
 def _guessing(segment: Segment, survey: Survey, plain: _Work) -> _Work:
     active = plain.version.known.active
-    (_, alike), strides, _ = survey.guesses(active)
+    alike, strides = survey.guesses(active)
     known = Known(active, plain.worth_checking(alike))
     if not known.alike and not (strides and plain.trace.usage.accesses):
         return plain

@@ -189,6 +189,9 @@ class Known(NamedTuple):
 
     active: Active = Active.ANY
     alike: tuple[int, ...] = ()  # vector registers that have one value in all active lanes
+    # The numbers of parameters that are the locations of sources of one kind.
+    scalar_sources: tuple[int, ...] = ()
+    vector_sources: tuple[int, ...] = ()
 
 
 NOTHING = Known()
@@ -306,13 +309,24 @@ class Trace:
 
     def read_source(self, location: U32, constant: U32, inactive_too: bool = False) -> U32:
         """An operand that may be a vector register, a scalar one or a constant."""
-        number = location.node.constant
-        if number is None:
+        is_vector = self._is_vector(location.node)
+        if is_vector is None:
             self.usage.indexed = True
             return U32(intern(Op.SOURCE, Type.I32, (location.node, constant.node)))
-        if number >= FIRST_VECTOR:
+        if is_vector:
             return self.read_vector(location, inactive_too)
         return self.read_scalar(location) | constant
+
+    def _is_vector(self, location: Node) -> bool | None:
+        if location.constant is not None:
+            return location.constant >= FIRST_VECTOR
+        if location.op is Op.ADD and location.args[1].constant == 1:  # a pair's second word
+            location = location.args[0]
+        if location.op is Op.PARAMETER and location.attr in self.known.vector_sources:
+            return True
+        if location.op is Op.PARAMETER and location.attr in self.known.scalar_sources:
+            return False
+        return None
 
     def write_vector(self, location: U32, value: U32, inactive_too: bool = False) -> None:
         self.usage.writes |= self._note(location)

@@ -39,6 +39,7 @@ enum rukh_status {
   RUKH_AT_UNDECODED,
   RUKH_AT_UNCOMPILED,
   RUKH_AT_HOT,
+  RUKH_AT_WARM,
   RUKH_ENGINE_CLOSED
 };
 
@@ -181,6 +182,7 @@ struct rukh_kernel {
   uint32_t user_scalars, vgprs;
   uint32_t wave_size, lds_granule;
   uint32_t hot; /* the heat at which code is compiled; 0 for never */
+  uint32_t samples, warm; /* of threaded code, and how many make Python look at it again, or 0 */
   uint8_t user_sources[32];
   uint32_t preload_slot, preload_offset, preload_words;
   uint32_t seed_count, shared_seeds; /* the first few are whole words, the same in a group */

@@ -256,13 +256,14 @@ static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
 }
 
 /* Slices end at random places, so where they end is a sample of where the time goes. */
-static bool is_hot(rukh_wave *wave, const rukh_kernel *kernel) {
+static bool is_hot(rukh_wave *wave, rukh_kernel *kernel) {
   rukh_record *record = wave->next;
   if (!kernel->hot) return false;
   if (record->place == 1) { /* compiled code starts here, and threads had best not keep writing */
     if (record->heat < MOST_COMPILED_HEAT) record->heat++;
     return false;
   }
+  if (kernel->warm) kernel->samples++;
   return ++record->heat % kernel->hot == 0;
 }
 
@@ -445,6 +446,8 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         bool turn_is_over = refuel(w);
         *need = RUKH_AT_HOT;
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
+        *need = RUKH_AT_WARM;
+        if (kernel->warm && kernel->samples >= kernel->warm) return TURN_NEEDS_PYTHON;
         next_wave(w, s);
         if (turn_is_over)
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;
