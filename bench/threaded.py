@@ -1,5 +1,5 @@
-"""`python -m bench.threaded [FILE...]` runs the same kernels on a gfx942 as threaded code, which is
-how a kernel runs until it proves hot. Each rate is the best of three launches.
+"""`python -m bench.threaded [FILE...]` runs `bench/kernels.cl` on a gfx942 as threaded code, which
+is how a kernel runs until it proves hot. Each rate is the best of three launches.
 """
 
 import os
