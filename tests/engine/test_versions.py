@@ -6,6 +6,7 @@ import pytest
 import rukh
 from rukh.engine import kernel as kernel_module
 from rukh.engine.handlers import Handlers
+from rukh.engine.lower import tables
 from rukh.isa.trace import Active
 from tests.engine import forcing
 from tests.support.random_kernels import Program, build, run_on_gpu, run_on_host
@@ -146,3 +147,32 @@ def test_a_big_kernel_gets_handlers_for_its_shapes(open_gpu, monkeypatch, compil
     skipped = (values % 3 == 0) & (values % 128 < 64)
     np.testing.assert_array_equal(x.numpy(), np.where(skipped, values, expected))
     assert shapes and not compiled
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_an_array_in_registers_is_indexed_in_place(open_gpu, monkeypatch, target, one_by_one):
+    source = """kernel void test(global uint *x, uint rounds) {
+      uint i = __builtin_amdgcn_workitem_id_x(), table[16], state = x[i];
+      for (uint k = 0; k < 16; k++) table[k] = state * k;
+      #pragma nounroll
+      for (uint k = i / 8; k < rounds; k++) {
+        state = state * 1664525 + table[state >> 28];
+        table[state >> 8 & 15] = state >> 3;
+      }
+      x[i] = state;
+    }"""
+    if one_by_one:
+        forcing.one_by_one(monkeypatch)
+    found, load_in = [], tables.load_in
+    monkeypatch.setattr(tables, "load_in", lambda *a: found.append(load_in(*a)) or found[-1])
+    gpu, lanes = open_gpu(target, "2", threads=1), np.arange(64)
+    state = np.random.default_rng(0).integers(0, 2**32, 64, np.uint32)
+    x, table = gpu.to_device(state), state[:, None] * np.arange(16, dtype=np.uint32)
+    gpu.load(compile_opencl(source, target))["test"].launch(1, 64, (x, np.uint32(50)))
+    for k in range(50):
+        on = lanes[lanes // 8 + k < 50]
+        state[on] = state[on] * 1664525 + table[on, state[on] >> 28]
+        table[on, state[on] >> 8 & 15] = state[on] >> 3
+    np.testing.assert_array_equal(x.numpy(), state)
+    assert any(found)

@@ -1,10 +1,12 @@
 """Chooses which versions of a segment to compile, from a survey of the waves that enter it."""
 
 from collections import Counter
+from operator import attrgetter
 from typing import Any, TypeGuard
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.handlers import Segment
+from rukh.engine.lower import tables
 from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.arithmetic import OPERATIONS
 from rukh.engine.lower.code import CHUNK
@@ -12,7 +14,7 @@ from rukh.engine.lower.functions import Version, exit_inputs, live_writes
 from rukh.engine.lower.patterns import Pattern
 from rukh.engine.lower.sparse import can_go_one_by_one
 from rukh.engine.lower.spreads import strides_of
-from rukh.engine.lower.stages import Stages, effect_of
+from rukh.engine.lower.stages import Stages, effect_of, in_order
 from rukh.isa.execute import traced
 from rukh.isa.ir import Node, Op
 from rukh.isa.trace import FIRST_VECTOR, Access, Action, Active, Known
@@ -20,7 +22,7 @@ from rukh.isa.trace import FIRST_VECTOR, Access, Action, Active, Known
 # Costs are in the host's instructions, roughly.
 _COSTLY = {Op.MUL: 2, Op.FDIV: 4, Op.SQRT: 4}
 _COSTLY_IN_CHUNKS = _COSTLY | dict.fromkeys((Op.CTPOP, Op.CTLZ, Op.CTTZ, Op.BITREVERSE), 8)
-_CHECK_OF_ALIKE = 5
+_CHECK_OF_ALIKE, _SCATTERED = 5, 70
 _LEAST_GAIN = 0.15  # for which another version is worth compiling
 
 
@@ -62,13 +64,31 @@ class _Work:
         self._ahead = Ahead(trace, dict(version.strides))
         self.version = version._replace(strides=self._ahead.guesses)
         live = live_writes(trace, segment.dead)
-        self._written = [value.active for at, value in trace.vector_writes.items() if at in live]
-        scalars = (value for at, value in trace.scalar_writes.items() if at in live)
-        self.stages = Stages(trace, [*self._written, *scalars, *exit_inputs(trace)])
-        self._nodes = [node for node in self.stages.ready if node.varying]
+        written = {at: value.active for at, value in trace.vector_writes.items() if at in live}
+        others = [value for at, value in trace.scalar_writes.items() if at in live]
+        others += exit_inputs(trace)
+        self.stages = Stages(trace, [*written.values(), *others])
         accesses = (effect for effect in trace.effects if isinstance(effect, Access))
         self._accesses = [access for access in accesses if access.place.per_lane]
+        self._tables = list(tables.stores_in(written, trace.wave_size))
+        self._written = written.keys() - {at for table in self._tables for at in table.locations}
+        others += (node for effect in trace.effects for node in effect.inputs)
+        self._nodes = self._varying_under([*(written[at] for at in self._written), *others])
         self._patterns = segment.patterns
+
+    def _varying_under(self, roots: list[Node]) -> list[Node]:
+        """But for the selections that a table stands in for. It notes those tables."""
+
+        def is_table(node: Node) -> bool:
+            if (table := tables.load_in(node, self.trace.wave_size)) and table not in self._tables:
+                self._tables.append(table)
+            return bool(table)
+
+        seen = set[Node]()
+        nodes = list(in_order(roots, seen, is_table))
+        for table in self._tables:  # which may grow
+            nodes += in_order([table.slots, table.value], seen, is_table)
+        return [node for node in nodes if node.varying]
 
     def _operations(self, costs: dict[Op, int]) -> int:
         return sum(costs.get(node.op, 1) for node in self._nodes)
@@ -78,7 +98,7 @@ class _Work:
         ballots = sum(node.op is Op.BALLOT for node in self.stages.ready)
         arithmetic = 2 * (self._operations(_COSTLY_IN_CHUNKS) + wide)
         moves = 5 * len(self._written) + 5 * ballots + sum(map(self._access_cost, self._accesses))
-        return 24 + arithmetic + moves
+        return 24 + arithmetic + moves + _SCATTERED * len(self._tables)
 
     def for_lane(self) -> int:
         return 6 + self._operations(_COSTLY) + len(self._written) + 10 * len(self._accesses)
@@ -87,13 +107,13 @@ class _Work:
         if access in self._ahead.layouts:
             return 15
         seen = self._patterns[access.instruction] >> 4 * access.number
-        return 70 if seen & Pattern.SCATTERED or access.action is Action.ATOMIC else 25
+        return _SCATTERED if seen & Pattern.SCATTERED or access.action is Action.ATOMIC else 25
 
     def worth_checking(self, alike: tuple[int, ...]) -> tuple[int, ...]:
         """Those of the registers whose being uniform saves more than it costs to make sure."""
         sources: dict[Node, frozenset[int]] = {}  # of each value that could be uniform
         savings = Counter[int]()
-        for node in self._nodes:
+        for node in filter(attrgetter("varying"), self.stages.ready):
             inputs, saved = node.args, _COSTLY_IN_CHUNKS.get(node.op, 1)
             if node.op is Op.VECTOR and (register := node.args[0].constant or 0) in alike:
                 sources[node] = frozenset([register])

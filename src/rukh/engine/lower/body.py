@@ -1,13 +1,14 @@
 """Lowers what a trace computes and does, on demand from its outputs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from rukh.engine.lower import arithmetic, matrix
+from rukh.engine.lower import arithmetic, matrix, tables
 from rukh.engine.lower.access import Lowering, Profile
 from rukh.engine.lower.ahead import Ahead
 from rukh.engine.lower.arithmetic import llvm_type
-from rukh.engine.lower.code import CHUNK, RECORD_BYTES, WORDS, Code, Junction, indices, offset_of
+from rukh.engine.lower.code import CHUNK, RECORD_BYTES, Code, Junction, offset_of
 from rukh.engine.lower.probes import Alarm
 from rukh.engine.lower.stages import Stages, effect_of, in_order, lane_stage
 from rukh.isa.ir import SHORTCUT, TRUE, Node, Op, Type, const, intern
@@ -18,7 +19,6 @@ from rukh.isa.trace import (
     Action,
     Clock,
     Effect,
-    Multiply,
     Refusal,
     Space,
     Trace,
@@ -35,14 +35,15 @@ class Loop:
 
     lane: str  # the first of the chunk, as an i64
     stores: list[tuple[str, str]] = field(default_factory=list)  # to registers, so after all reads
+    scatters: list[tuple[str, str]] = field(default_factory=list)  # the same: values, and slots
     ballots: list[tuple[str, str]] = field(default_factory=list)  # a name, and the chunk's bits
 
 
-class Body:
+class Body(ABC):
     """`writes` says which registers to write back. `outputs` are wanted at the end."""
 
-    lowering = Lowering
-    is_wide = True
+    lowering: type[Lowering]
+    is_wide: bool  # if not, a chunk is one lane, and its values are scalars
 
     def __init__(
         self,
@@ -77,6 +78,12 @@ class Body:
             at: self.last - 1 if trace.usage.indexed else lane_stage(stages.ready[value])
             for at, value in self._vector_writes.items()
         }
+        self._scattered = list(tables.stores_in(self._vector_writes, trace.wave_size))
+        for table in self._scattered:
+            stage = max(self._write_stages[at] for at in table.locations)
+            for at in table.locations:
+                self._write_stages[at] = stage
+                del self._vector_writes[at]
         self.skips_idle_chunks = (
             trace.first_exec.node.constant is None
             and not stages.needs_inactive_lanes
@@ -107,6 +114,10 @@ class Body:
                     self.loops[stage].stores.append(
                         (self.lanes(value, stage), self._chunk_of(self.register(at, stage), stage))
                     )
+            for table in self._scattered:
+                if self._write_stages[table.locations[0]] == stage:
+                    moved = self.lanes(table.value, stage), self.value(table.slots, stage)
+                    self.loops[stage].scatters.append(moved)
         outputs = [self.value(node, self.last) for node in self._outputs]
         stores = [
             (llvm_type(value.type, False), self.value(value, self.last), self._slot(at, self.last))
@@ -129,30 +140,15 @@ class Body:
             return before.lines
         for value, pointer in loop.stores:
             body.store_merged(self._type(Type.I32), value, pointer, self._align(64))
+        for words, slots in loop.scatters:
+            self._scatter(body, words, slots)
         return self._close(loop, before, body, after, exec_bits)
 
+    @abstractmethod
     def _close(
         self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: str | None
     ) -> list[str]:
-        head, latch = Code(self._numbers), Code(self._numbers)
-        following = latch.new_name()
-        before.jump(head.entry)
-        head.do(f"{loop.lane} = phi i64 [0, %{before.label}], [{following}, %{latch.entry}]")
-        for name, bits in loop.ballots:
-            earlier = head.fresh(f"phi i64 [0, %{before.label}], [{name}, %{latch.entry}]")
-            gathered = body.op(f"or i64 {earlier}, {body.op(f'shl i64 {bits}, {loop.lane}')}")
-            skipped = f", [{earlier}, %{head.entry}]" if exec_bits else ""
-            latch.do(f"{name} = phi i64 [{gathered}, %{body.label}]{skipped}")
-        if exec_bits:
-            active = self._own_bits(head, exec_bits, loop.lane)
-            head.branch(head.op(f"icmp ne i64 {active}, 0"), body.entry, latch.entry)
-        else:
-            head.jump(body.entry)
-        body.jump(latch.entry)
-        latch.do(f"{following} = add nuw i64 {loop.lane}, {CHUNK}")
-        more = latch.op(f"icmp ne i64 {following}, {self.trace.wave_size}")
-        latch.branch(more, head.entry, after.entry)
-        return before.lines + head.lines + body.lines + latch.lines
+        """The text of `before`, and of a loop around `body` that leads to `after`."""
 
     # Values.
 
@@ -186,17 +182,9 @@ class Body:
             return value
         return arithmetic.broadcast(self.codes[stage], node.type, value)
 
+    @abstractmethod
     def chunk_bits(self, mask: Node, stage: int) -> str:
-        code = self.codes[stage]
-        if mask.constant is not None:
-            return str(mask.constant * (2**CHUNK - 1))
-        if mask.op is Op.LANE_BIT:
-            return self._own_bits(code, self.value(mask.args[0], stage), self.loops[stage].lane)
-        if mask.op is Op.XOR and mask.args[1] is TRUE:
-            return code.op(f"xor i64 {self.chunk_bits(mask.args[0], stage)}, {2**CHUNK - 1}")
-        if (mask, stage) not in self._bits:
-            self._bits[mask, stage] = code.mask_bits(self.lanes(mask, stage))
-        return self._bits[mask, stage]
+        """As an i64."""
 
     def record(self, effect: Effect, code: Code) -> str:
         return code.at("%record", effect.instruction * RECORD_BYTES)
@@ -219,9 +207,7 @@ class Body:
 
     def _earlier_loop(self, node: Node, stage: int) -> int | None:
         """The loop from which a varying node must be, or had best be, carried to `stage`."""
-        if _is_product(node):
-            home = stage
-        elif node.op is Op.RESULT:
+        if node.op is Op.RESULT:
             home = self._stages.of_effect[effect_of(node)[0]]
         elif node.op is Op.VECTOR:
             home = self._write_stages.get(node.args[0], stage)
@@ -237,14 +223,16 @@ class Body:
     def _needs(self, node: Node, stage: int) -> list[Need]:
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
             return [(node, earlier)]
-        if _is_product(node):
-            return []
+        return self._parts(node, stage)
+
+    def _parts(self, node: Node, stage: int) -> list[Need]:
+        """What `_make` needs."""
         if node.op is Op.RESULT:
             effect = effect_of(node)[0]
             inputs = () if effect in self._results else effect.inputs
             return [(each, self._stages.of_effect[effect]) for each in inputs]
-        if self.is_wide and (factors := arithmetic.narrow_factors(node)):
-            return [(factor, stage) for factor in factors]
+        if table := self._table_in(node, stage):
+            return [(part, stage) for part in (table.chosen, table.slots, table.value)]
         if _scalar_pair(node):
             return [(node.args[0].args[0], stage)]
         if stage and self._stages.reads_register_at_once(node):
@@ -261,15 +249,13 @@ class Body:
         return [(arg, stage) for arg in node.args[: 2 if _has_shortcut(node) else None]]
 
     def _compute(self, node: Node, stage: int) -> str:
-        code, op = self.codes[stage], node.op
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
             kept = self._chunk_of(self._keep(node, earlier), stage, node.type)
-            return code.load(self._type(node.type), kept, self._align(32))
-        if _is_product(node):
-            effect, element = effect_of(node)
-            row = self._row_of(self._perform(effect)[0], element, node.type, stage)
-            loaded = code.load(llvm_type(node.type, True), row, align=64)
-            return arithmetic.reordered(code, node.type, loaded)
+            return self.codes[stage].load(self._type(node.type), kept, self._align(32))
+        return self._make(node, stage)
+
+    def _make(self, node: Node, stage: int) -> str:
+        code, op = self.codes[stage], node.op
         if op is Op.RESULT:
             effect, word = effect_of(node)
             return self._perform(effect)[word]
@@ -280,19 +266,40 @@ class Body:
         if op is Op.VECTOR:
             own = self._chunk_of(self.register(node.args[0], stage), stage)
             return code.load(self._type(Type.I32), own, self._align(64))
-        if op is Op.SOURCE:
-            return self._source(node, stage)
         if op in (Op.PARAMETER, Op.PC, Op.SCRATCH_BASE):
             return code.load(llvm_type(node.type, False), self._fact(node, code), align=4)
         if op in (Op.LANE_ID, Op.LANE_BIT):
             return self._by_lane(node, stage)
-        if op in (Op.BALLOT, Op.READ_LANE, Op.PULL, Op.PUSH):
-            return self._across_lanes(node, stage)
-        if self.is_wide and (factors := arithmetic.narrow_factors(node)):
-            return arithmetic.high_product(code, node, *(self.lanes(x, stage) for x in factors))
+        if op is Op.BALLOT:
+            return self._ballot(node, stage)
+        if op is Op.READ_LANE:
+            row, lane = self._row_read_by(node, stage), self._index(node.args[1], stage)
+            return code.load("i32", code.at(row, lane, "i32"), align=4)
+        if table := self._table_in(node, stage):
+            found = self._gather(code, self.value(table.slots, stage))
+            choice = intern(Op.SELECT, Type.I32, (table.chosen, table.slots, table.value))
+            chosen, otherwise = (self.value(each, stage) for each in (table.chosen, table.value))
+            return arithmetic.operation(code, choice, [chosen, found, otherwise])
         if _has_shortcut(node):
             return self._by_shortcut(node, stage)
         return arithmetic.operation(code, node, [self.value(arg, stage) for arg in node.args])
+
+    def _table_in(self, node: Node, stage: int) -> tables.Table | None:
+        """If the node loads from one that no earlier loop has written."""
+        table = tables.load_in(node, self.trace.wave_size)
+        if table and all(self._write_stages.get(at, stage) >= stage for at in table.locations):
+            return table
+        return None
+
+    @abstractmethod
+    def _gather(self, code: Code, slots: str) -> str: ...
+
+    @abstractmethod
+    def _scatter(self, code: Code, words: str, slots: str) -> None: ...
+
+    @abstractmethod
+    def _by_lane(self, node: Node, stage: int) -> str:
+        """The value of a LANE_ID or a LANE_BIT."""
 
     def _by_shortcut(self, node: Node, stage: int) -> str:
         """The general case is worked out only for a chunk that has an active lane in need of it."""
@@ -349,75 +356,17 @@ class Body:
             self.codes[stage].store(self._type(node.type), value, pointer, self._align(32))
         return self._kept[node]
 
-    def _row_of(self, rows: str, number: int, type: Type, stage: int) -> str:
-        start = number * self.trace.wave_size * type.bits // 8
-        return self.codes[stage].at(self._chunk_of(rows, stage, type), start)
-
-    def _in_rows(self, nodes: Sequence[Node], stage: int) -> str:
-        """Like `_keep`, for nodes of one type, each after the last."""
-        rows = self.buffer(sum(self.trace.wave_size * node.type.bits // 8 for node in nodes))
-        for number, node in enumerate(nodes):
-            value, row = self.lanes(node, stage), self._row_of(rows, number, node.type, stage)
-            value = arithmetic.reordered(self.codes[stage], node.type, value)
-            self.codes[stage].store(llvm_type(node.type, True), value, row, align=64)
-        return rows
-
-    def _source(self, node: Node, stage: int) -> str:
-        """A scalar is spread over one chunk's worth of memory, which every chunk then reads."""
-        location, constant = node.args
-        before, code = self.codes[stage - 1], self.codes[stage]
-        scalar = before.load("i32", self._slot(location, stage), align=4)
-        scalar = before.op(f"or i32 {scalar}, {self.value(constant, stage)}")
-        spread = self.buffer(4 * CHUNK)
-        before.store(WORDS, before.splat("i32", scalar), spread, align=64)
-        is_vector = before.op(f"icmp uge i32 {self.value(location, stage)}, {FIRST_VECTOR}")
-        row = before.op(
-            f"select i1 {is_vector}, ptr {self.register(location, stage)}, ptr {spread}"
-        )
-        advances = before.op(f"sext i1 {is_vector} to i64")
-        lane = code.op(f"and i64 {self.loops[stage].lane}, {advances}")
-        return code.load(WORDS, code.at(row, lane, "i32"), align=64)
-
-    def _by_lane(self, node: Node, stage: int) -> str:
-        code = self.codes[stage]
-        own = self.loops[stage].lane if node.op is Op.LANE_ID else self.chunk_bits(node, stage)
-        spread = code.splat("i32", code.op(f"trunc i64 {own} to i32"))
-        if node.op is Op.LANE_ID:
-            return code.op(f"or disjoint {indices(range(CHUNK))}, {spread}")
-        to_sign = indices([31 - lane for lane in range(CHUNK)]).removeprefix(WORDS)
-        signs = code.op(f"shl {WORDS} {spread}, {to_sign}")
-        return code.op(f"ashr {WORDS} {signs}, splat (i32 31)")
-
-    def _across_lanes(self, node: Node, stage: int) -> str:
+    def _ballot(self, node: Node, stage: int) -> str:
         code, source = self.codes[stage], node.args[0]
-        if node.op is Op.BALLOT:
-            home, bits = self._home(source), code.new_name()
-            self.loops[home].ballots.append((bits, self.chunk_bits(source, home)))
-            return bits if node.type is Type.I64 else code.op(f"trunc i64 {bits} to i32")
-        if node.op is Op.PUSH:
-            return code.load(WORDS, self._chunk_of(self._pushed(node, stage - 1), stage), align=64)
-        if self._stages.reads_register_in_place(node):
-            row = self.register(source.args[0], stage)
-        else:
-            row = self._keep(source, self._home(source))
-        if node.op is Op.READ_LANE:
-            return code.load("i32", code.at(row, self._index(node.args[1], stage), "i32"), align=4)
-        lanes = self.buffer(4 * CHUNK)
-        code.store(WORDS, self.value(node.args[1], stage), lanes, align=64)
-        return code.gather("i32", lambda lane: code.listed_at(row, lanes, lane, step="i32"))
+        home, bits = self._home(source), code.new_name()
+        self.loops[home].ballots.append((bits, self.chunk_bits(source, home)))
+        return bits if node.type is Type.I64 else code.op(f"trunc i64 {bits} to i32")
 
-    def _pushed(self, node: Node, stage: int) -> str:
-        code, width = self.codes[stage], self.trace.wave_size
-        values, lanes, senders = (self._keep(arg, self._home(arg)) for arg in node.args)
-        row = self.buffer(4 * width)
-        code.store(f"<{width} x i32>", "zeroinitializer", row, align=64)
-        with code.each_set_bit(str(2**width - 1)) as lane:
-            sends = code.load("i32", code.at(senders, lane, "i32"))
-            with code.rarely(code.op(f"icmp ne i32 {sends}, 0")):
-                receiver = code.load("i32", code.at(lanes, lane, "i32"))
-                pointer = code.at(row, code.op(f"zext i32 {receiver} to i64"), "i32")
-                code.store("i32", code.load("i32", code.at(values, lane, "i32")), pointer)
-        return row
+    def _row_read_by(self, node: Node, stage: int) -> str:
+        source = node.args[0]
+        if self._stages.reads_register_in_place(node):
+            return self.register(source.args[0], stage)
+        return self._keep(source, self._home(source))
 
     # Effects.
 
@@ -430,15 +379,6 @@ class Body:
             results = ["zeroinitializer"] * -(-effect.size // 4)
         elif isinstance(effect, Access):
             results = self.lowering(self, effect, stage, self._profile).lower()
-        elif isinstance(effect, Multiply):
-            product = effect.product
-            factors = (product.a.values, product.b.values, product.positions)
-            a, b, positions = (self._in_rows(nodes, stage - 1) for nodes in factors)
-            if self._in_place:
-                results = [self.register(self._in_place[0], stage)]
-            else:
-                results = [self._in_rows(product.c.values, stage - 1)]
-            matrix.Tiles(code, product).lower(matrix.Buffers(a, b, results[0], positions))
         elif isinstance(effect, Refusal):
             with code.rarely(self.value(effect.condition, stage)):
                 code.call_helper("refuse", self.record(effect, code))
@@ -465,11 +405,6 @@ def _can_wait(effect: Effect) -> bool:
 
 def _has_shortcut(node: Node) -> bool:
     return node.attr is SHORTCUT and node.args[2].varying
-
-
-def _is_product(node: Node) -> bool:
-    """Such a result stays in memory, where any later loop can read it."""
-    return node.op is Op.RESULT and isinstance(effect_of(node)[0], Multiply)
 
 
 def _next_slot(location: Node) -> Node:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from rukh.engine._native import lib
 from rukh.engine.lower.access import Profile
 from rukh.engine.lower.ahead import Ahead, Guesses
-from rukh.engine.lower.body import Body
 from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
+from rukh.engine.lower.dense import DenseBody
 from rukh.engine.lower.sparse import SparseBody
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node
@@ -50,7 +50,7 @@ def function(traces: Mapping[Version, Trace], dead: int, profile: Profile) -> st
     lines = []
     for version, trace in traces.items():
         writes, ahead = live_writes(trace, dead), Ahead(trace, dict(version.strides))
-        kind = SparseBody if version.few else Body
+        kind = SparseBody if version.few else DenseBody
         body = kind(trace, writes, exit_inputs(trace), profile, ahead, entry, numbers)
         stages, values = body.lower()
         _leave(body.codes[-1], trace, values)

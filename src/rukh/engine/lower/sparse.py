@@ -19,6 +19,10 @@ def can_go_one_by_one(trace: Trace, stages: Stages) -> bool:
     return not any(node.op in _BETWEEN_LANES for node in stages.ready)
 
 
+def _slot(code: Code, number: str) -> str:
+    return code.at("%wave", code.op(f"zext i32 {number} to i64"), "i32")
+
+
 class _LoneAccess(Lowering):
     def _address(self, addresses: Addresses) -> str:
         return addresses.of_lane(addresses.low, addresses.high)
@@ -81,11 +85,18 @@ class SparseBody(Body):
         return before.lines + head.lines + body.lines
 
     def _lookup(self, node: Node, stage: int) -> str | None:
-        return "1" if node is self.trace.active.node else super()._lookup(node, stage)
+        is_active = node.op is Op.LANE_BIT and node is self.trace.active.node
+        return "1" if is_active else super()._lookup(node, stage)
 
     def chunk_bits(self, mask: Node, stage: int) -> str:
         bit = self.value(mask, stage)
         return bit if bit.isdigit() else self.codes[stage].op(f"zext i1 {bit} to i64")
+
+    def _gather(self, code: Code, slots: str) -> str:
+        return code.load("i32", _slot(code, slots), align=4)
+
+    def _scatter(self, code: Code, words: str, slots: str) -> None:
+        code.store("i32", words, _slot(code, slots), align=4)
 
     def _by_lane(self, node: Node, stage: int) -> str:
         code, lane = self.codes[stage], self.loops[stage].lane
