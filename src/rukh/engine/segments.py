@@ -27,7 +27,7 @@ from rukh.isa.catalog import Flow
 _HEAVIEST, _ACCESS_WEIGHT = 200, 4
 _LOOK_AHEAD, _LOOK_AHEAD_PER_STEP = 200, 8
 _FEW = 32  # guesses are kept if no more than one wave in so many proves them wrong
-_MOST_GUESSES = 4
+_MOST_GUESSES = 4  # times that a segment is compiled with any
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
 
 
@@ -69,9 +69,7 @@ class Compiler:
     def plan(self, key: Key, wave: Any) -> None:
         """Takes the segment that holds the instruction one step nearer to being compiled."""
         stretch, index = self._program.places[key]
-        here = stretch.records + index
-        if here.plain == self._surveying and here.survey.taken == lib.RUKH_SURVEYED:
-            replace_plain(here, here.survey.plain)
+        self._end_survey(stretch.records + index)  # a new branch may have moved its segment's start
         start = self._block_start(stretch, index) if self._profiled else index
         span = next(span for span in self._spans(stretch, start) if index in span)
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
@@ -106,15 +104,15 @@ class Compiler:
     def _site(self, steps: list[Step], records: Any) -> _Site:
         if (name := (steps[0].key, len(steps))) not in self._sites:
             reads = reduce(or_, (step.usage.reads for step in steps if step.usage))
-            self._sites[name] = _Site(
-                steps, records, Survey(self._program.listing.wave_size, reads)
-            )
+            survey = Survey(self._program.listing.wave_size, reads)
+            self._sites[name] = _Site(steps, records, survey)
         return self._sites[name]
 
     def _is_surveyed(self, site: _Site) -> bool:
         """The survey stands before threaded code, so it meets the waves that need it."""
         first, native = site.records, site.survey.native
         if native.taken == lib.RUKH_SURVEYED or not _uses_exec(site.steps):
+            self._end_survey(first)
             return True
         if first.plain != self._surveying and not self._is_served(site):
             native.plain, native.when_full = first.plain, pointer(self._handlers.support["hot"])
@@ -122,6 +120,10 @@ class Compiler:
             lib.rukh_fence()
             replace_plain(first, self._surveying)
         return False
+
+    def _end_survey(self, record: Any) -> None:
+        if record.plain == self._surveying and record.survey.taken == lib.RUKH_SURVEYED:
+            replace_plain(record, record.survey.plain)
 
     @staticmethod
     def _is_served(site: _Site) -> bool:
