@@ -1,7 +1,7 @@
 """`python -m bench.opencl [GPU]` times calls through PyOpenCL on a gfx90a, and on PoCL 7.1 in the
 same process. Each is the best of several. PoCL works inside the program. Rukh's launches are
-repeats, which [the stub makes by itself](opencl.md#how-it-works), as it does the small read. Creating
-and mapping a buffer ask the `rukh run` process.
+repeats, which [the stub makes by itself](opencl.md#how-it-works), as it does the small read.
+Creating and mapping a buffer ask the `rukh run` process.
 """
 
 import os
