@@ -27,7 +27,7 @@ KERNELS_GOAL, MATMUL_GOAL = 1.5, 5
 SIZE = 4096
 # Tile, depth and warps. Each side has the best of these.
 TILINGS = [(128, depth, warps) for depth in (32, 64) for warps in (4, 8)]
-AMD_OPTIONS = {"matrix_instr_nonkdim": 16}  # the shape of MFMA that suits tensor cores
+AMD_OPTIONS = {"default": {}, "16 by 16": {"matrix_instr_nonkdim": 16}}  # shapes of MFMA
 
 # OpenCL C as CUDA, as far as the suites use it.
 PRELUDE = """
@@ -174,31 +174,26 @@ def matmul(target="gfx942"):
 
     a, b = np.random.default_rng(0).normal(size=(2, SIZE, SIZE)).astype(np.float16)
     tensors, sizes = [torch.from_numpy(x).cuda() for x in (a, b, a)], [SIZE] * 3
-    ours, theirs = [], []
-    print(f"{SIZE}^3 fp16 matmul in Triton, ms\n{'tile, depth, warps':20}{'CUDA':>10}{target:>10}")
+    ours, theirs = {name: [] for name in AMD_OPTIONS}, []
+    print(f"{SIZE}^3 fp16 matmul in Triton, in ms, for CUDA and for {target}")
+    print(f"{'tile, depth, warps':20}" + "".join(f"{name:>10}" for name in ("CUDA", *ours)))
     with rukh.open(target, engine="cuda") as gpu:
         for tile, depth, warps in TILINGS:
-            grid, constants = (
-                (SIZE // tile,) * 2,
-                {"TILE": tile, "DEPTH": depth, "PRECISION": "ieee"},
-            )
+            grid = (SIZE // tile,) * 2
+            constants = {"TILE": tile, "DEPTH": depth, "PRECISION": "ieee"}
             native = partial(kernel[grid], *tensors, *sizes, **constants, num_warps=warps)
             theirs.append(seconds(native, torch.cuda.synchronize))
-            compiled = compile_kernel(
-                kernel,
-                target,
-                (a, b, a, *np.int32(sizes)),
-                constants,
-                num_warps=warps,
-                **AMD_OPTIONS,
-            )
-            arrays = gpu.to_device(a), gpu.to_device(b), gpu.zeros(a.shape, np.float16)
-            launch = partial(prepare(gpu, compiled), grid, (*arrays, *np.int32(sizes)))
-            ours.append(seconds(launch, gpu.synchronize))
-            np.testing.assert_allclose(arrays[2].numpy(), tensors[2].cpu(), rtol=2**-9, atol=0.01)
-            times = f"{1000 * theirs[-1]:10.3f}{1000 * ours[-1]:10.3f}"
+            for name, options in AMD_OPTIONS.items():
+                like = a, b, a, *np.int32(sizes)
+                built = compile_kernel(kernel, target, like, constants, num_warps=warps, **options)
+                arrays = gpu.to_device(a), gpu.to_device(b), gpu.zeros(a.shape, np.float16)
+                launch = partial(prepare(gpu, built), grid, (*arrays, *np.int32(sizes)))
+                ours[name].append(seconds(launch, gpu.synchronize))
+                np.testing.assert_allclose(arrays[2].numpy(), tensors[2].cpu(), 2**-9, 0.01)
+            times = "".join(f"{1000 * each[-1]:10.3f}" for each in (theirs, *ours.values()))
             print(f"{f'{tile}, {depth}, {warps}':20}{times}", flush=True)
-    print(f"ratio of the best   {min(ours) / min(theirs):20.2f}    (goal: at most {MATMUL_GOAL})")
+    ratios = "".join(f"{min(each) / min(theirs):10.2f}" for each in ours.values())
+    print(f"{'ratio of the best':30}{ratios}    (goal: at most {MATMUL_GOAL})")
 
 
 def main(which=None, *arguments):

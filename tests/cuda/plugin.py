@@ -36,6 +36,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["RUKH_ENGINE"] = "cpu" if config.option.assemble_only else "cuda"
+    config.option.maxschedchunk = 1  # slow tests stand together, and one worker would get them all
     if not config.option.file_or_dir:
         config.args = list(SUITES)
 

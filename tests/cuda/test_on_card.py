@@ -7,12 +7,20 @@ import numpy as np
 import pytest
 
 import rukh
+from rukh.engine.cuda.driver import open_card
+from rukh.engine.cuda.memory import Memory
+from rukh.hsa import Runtime
+from rukh.hsa.virtual_memory import Access
+from rukh.settings import Settings
+from rukh.vgpu import Machine as VirtualMachine
+from tests.hsa.dispatch import Dispatcher
 from tests.support.machine import Machine, random_words
 from tests.support.random_kernels import Program, build, run_on_gpu
+from tests.support.toolchain import compile_opencl
 
 pytestmark = pytest.mark.cuda
 
-PROGRAMS = 100
+PROGRAMS, PAGE = 100, 4096
 
 
 @pytest.fixture(params=["gfx942", "gfx1100"])
@@ -69,7 +77,53 @@ def test_atomics_on_the_hosts_memory(machine):
     np.testing.assert_array_equal(np.diff(tickets[order]), order[:-1] % 2 + 1)
 
 
-@pytest.mark.parametrize("loop", ["for (;;)", "for (u32 n = 1; n != *limit; n += 2)"])
+def test_an_atomic_whose_result_is_its_next_operand(machine):
+    source = """
+    KERNEL test(u32 *cells, u32 *held, u32 rounds) {
+      u32 x = held[ID];
+      #pragma nounroll
+      for (u32 n = 0; n < rounds; n++)
+        x = __scoped_atomic_exchange_n(cells + ID, x, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE);
+      held[ID] = x;
+    }"""
+    values = random_words(2, 256)
+    swapped = machine.run(machine.load(machine.build(source)), 1, 256, *values, np.uint32(7))
+    np.testing.assert_array_equal(swapped, values[::-1])
+
+
+def test_a_part_of_vram_is_mapped_by_itself():
+    source = "kernel void move(global uint *to, global uint *from) { *to = *from; }"
+    settings = Settings.from_environment().running_on("cuda")
+    with VirtualMachine("gfx90a", settings) as virtual, Runtime(virtual.connect(), {}) as runtime:
+        memory, (gpu,) = runtime.virtual_memory, runtime.gpus
+        backing, base = memory.create(gpu.pools[0], 4 * PAGE), memory.reserve(5 * PAGE)
+        memory.map(base, 4 * PAGE, backing)
+        memory.map(base + 4 * PAGE, PAGE, backing, 2 * PAGE)
+        memory.set_access(base, 5 * PAGE, {gpu: Access.READ | Access.WRITE})
+        runtime.copies.fill(base + 2 * PAGE, 77, 1)
+        dispatcher = Dispatcher(runtime, compile_opencl(source, "gfx90a"))
+        dispatcher.run("move", out := dispatcher.buffer(), base + 4 * PAGE)
+        assert dispatcher.words(out, 1) == [77]
+
+
+def test_freed_vram_stays_behind_when_the_rest_moves_to_the_host():
+    """A running kernel keeps the card's buffer, while the host's pages get another use."""
+    memory, pages = Memory(open_card()), np.ones(PAGE, np.uint8)
+    lease = memory.allocate(pages.ctypes.data, PAGE)
+    kept, _ = memory.find_vram(pages.ctypes.data)
+    del lease
+    with memory.held(on_card=False):
+        assert kept.size == PAGE and pages.all() and not memory.find_vram(pages.ctypes.data)
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for (;;)",
+        "for (u32 n = 1; n != *limit; n += 2)",
+        "for (u64 n = 0; n != *limit + 1 + (1ul << 60); n++)",
+    ],
+)
 def test_closing_stops_a_large_grid_of_endless_loops(machine, loop):
     source = f'KERNEL test(u32 *limit) {{ {loop} asm volatile("s_nop 0"); }}'
     gpu = machine.gpu

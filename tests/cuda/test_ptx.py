@@ -1,6 +1,7 @@
 """What can be known of the cuda engine with no NVIDIA GPU."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -60,6 +61,28 @@ def test_halves_are_multiplied_on_tensor_cores(machine, product, expected):
         {product}
         global_store_dword v0, v8, s[8:9]"""
     assert expected in kernel_text(machine.assemble(body), machine)
+
+
+def test_an_atomic_does_not_clear_its_own_operand():
+    body = """
+        s_load_dwordx2 s[8:9], s[0:1], 0
+        1: global_atomic_swap_b32 v1, v0, v1, s[8:9] glc
+        s_cbranch_execnz 1b"""
+    atomics = re.findall(
+        r"atom.global.exch.b32 (\S+), \S+, (\S+);", kernel_text(NARROW.assemble(body), NARROW)
+    )
+    assert atomics and all(result != operand for result, operand in atomics)
+
+
+def test_a_join_goes_back_only_to_the_sides_of_forks():
+    """Or what follows it would be translated for each depth of the stack."""
+    body = """
+        s_getpc_b64 s[20:21]
+        s_cbranch_i_fork s[8:9], 1f
+        s_nop 0
+        1: s_cbranch_join s24
+        s_barrier"""
+    assert kernel_text(WIDE.assemble(body), WIDE).count("bar.sync") in (1, 2)
 
 
 def test_a_kernel_that_cannot_be_translated_says_why():

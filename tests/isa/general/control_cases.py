@@ -158,7 +158,7 @@ def set_and_get_mode(wave, name, verb):
         "round": ("s_round_mode 9", 0xF9),
         "denorm": ("s_denorm_mode 6", 0x60),
     }[verb]
-    yield f"{text}\ns_getreg_b32 s21, {MODE}"
+    yield f"{text}\ns_getreg_b32 s21, {MODE}\ns_setreg_imm32_b32 {MODE}, 0xF0"
     wave.s[21] = mode
 
 

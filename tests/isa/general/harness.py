@@ -146,6 +146,7 @@ def _kernel(setting, texts):
     rows = [(n, AT["v"] + 256 * n) for n in VECTORS]
     lds = range(0, LDS_BYTES, 4 * size)
     scratch = range(0, SCRATCH_BYTES * (major >= 9), 4)
+    numbers = {text: n for n, text in enumerate(texts)}  # cases may differ only in their state
     lines = [
         f"s_mul_i32 s58, {'ttmp9' if major >= 12 else 's2'}, 4",
         f"s_mul_i32 s59, s58, {STATE.itemsize // 4}",
@@ -164,8 +165,8 @@ def _kernel(setting, texts):
         "s_add_u32 s56, s56, s58\ns_addc_u32 s57, s57, 0",
         f"s_mov_b32 m0, s48\n{move} {exec_}, {saved_exec}\n{move} {vcc}, {saved_vcc}",
         "s_cmp_lg_u32 s49, 0\ns_setpc_b64 s[56:57]\ntable:",
-        *(f"s_branch case{n}" for n in range(len(texts))),
-        *(f"case{n}:\n{text}\ns_branch done" for n, text in enumerate(texts)),
+        *(f"s_branch case{numbers[text]}" for text in texts),
+        *(f"case{n}:\n{text}\ns_branch done" for text, n in numbers.items()),
         f"done: {wait}\ns_cselect_b32 s49, 1, 0\ns_mov_b32 s48, m0\ns_mov_b32 m0, -1",
         f"{move} {saved_exec}, {exec_}\n{move} {saved_vcc}, {vcc}\n{move} {exec_}, -1",
         *(f"v_mov_b32 v4, s{n}\n{buffer('store', 4, 3, at)}" for n, at in scalars),

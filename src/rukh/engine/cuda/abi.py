@@ -66,7 +66,7 @@ class Window(Structure):
 class Request(IntEnum):
     LOAD = 0
     STORE = 1
-    LOCATE = 2  # gives the pointer on which the card can do an atomic, or null
+    LOCATE = 2  # gives the pointer on which the card can do an atomic, or null if the host must
     # Only the host can answer the rest.
     EXCHANGE = 3  # compares and swaps: the data is the expected value, then the new one
     INTERRUPT = 4
@@ -97,7 +97,7 @@ class Kind(NamedTuple):
 
 
 class Frame(Structure):
-    """The arguments of `serve`, in each thread's local memory."""
+    """The arguments of `serve`. Each thread has one for each half, in its local memory."""
 
     _fields_ = (
         ("data", c_uint32 * 4),  # and its results
@@ -108,6 +108,7 @@ class Frame(Structure):
         ("length", c_uint32),
         ("done", c_uint32),  # these two are its own
         ("pointer", c_uint64),
+        ("unused", c_uint64),  # so that the next is aligned to 16 bytes too
     )
 
 

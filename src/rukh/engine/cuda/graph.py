@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rukh.engine.cuda.hints import (
     ENTRY,
+    EXEC_SLOTS,
     LINK,
     Guesser,
     Hint,
@@ -25,6 +26,7 @@ from rukh.engine.listing import Key, Listing, Step
 from rukh.engine.space import AddressSpace, Unmapped
 from rukh.isa.catalog import Flow
 from rukh.isa.ir import Op, Type
+from rukh.isa.mode import FORK_DEPTH_SHIFT
 from rukh.isa.simplify import signed
 from rukh.isa.trace import Event, Jump, Trace
 
@@ -48,10 +50,19 @@ class Site(NamedTuple):
     roots: tuple[int, ...]
 
 
+class _Labels(NamedTuple):
+    starts: set[int]  # the instructions that none before them leads to
+    functions: set[int]  # those of them that no branch leads to, other than kernels' entries
+
+
 def is_call(trace: Trace) -> bool:
     """Whether it jumps, and leaves the address after it in registers."""
     links = (node for node in trace.scalar_writes.values() if node.op is Op.LOW)
     return isinstance(trace.exit, Jump) and any(node.args[0].op is Op.PC for node in links)
+
+
+def _depth(mode: int) -> int:
+    return mode >> FORK_DEPTH_SHIFT
 
 
 class Graph:
@@ -63,9 +74,11 @@ class Graph:
         self.certain: set[Key] = set()  # the jumps that can only go to their one target
         self.sites: dict[tuple[Key, int], Site] = {}  # by the access's number
         self._space, self._listing = space, listing
+        self._modes = {first.mode}
         self._pending = [(first, hints)]
         self._jumps: dict[Key, tuple[Hints, frozenset[int]]] = {}  # with the address's roots
         self._taken: set[int] = set()  # addresses that the code works out from its own
+        self._forked: set[int] = set()  # the sides of forks
         while self._pending:
             while self._pending:
                 self._walk(*self._pending.pop())
@@ -88,6 +101,7 @@ class Graph:
     def _reach(self, key: Key, hints: Hints) -> None:
         if key not in self.leaders:
             self.leaders.add(key)
+            self._modes.add(key.mode)
             self._pending.append((key, dict(hints)))
 
     def _walk(self, key: Key, hints: Hints) -> None:
@@ -107,8 +121,6 @@ class Graph:
         self.leaders.add(key)
 
     def _note(self, step: Step, trace: Trace, hints: Hints) -> None:
-        if trace.exit in (Event.GWS_INIT, Event.GWS_BARRIER):
-            raise Untranslatable("it uses the barrier of a cooperative launch")
         guesser = Guesser(step, hints)
         for access in accesses_of(trace):
             site = Site(guesser.argument_read(access), guesser.roots_of_address(access))
@@ -117,7 +129,7 @@ class Graph:
         roots = guesser.roots(trace.exit.address) if isinstance(trace.exit, Jump) else None
         if is_call(trace):
             written = dict.fromkeys(written, Hint(roots=frozenset({LINK})))
-        elif trace.usage.reads:  # which `s_getpc_b64` alone does not
+        elif trace.usage.reads & ~EXEC_SLOTS:  # which `s_getpc_b64` alone does not
             self._note_addresses(written)
         hints.update(written)
         if roots is not None:
@@ -169,16 +181,24 @@ class Graph:
         places = {address for address in addresses if address is not None}
         calls = is_call(trace)
         is_return = not calls and not places
-        if is_return and (LINK in roots or trace.usage.reads >> _RETURN_ADDRESS & 1):
+        depths = {mode: _depth(mode or 0) - _depth(jump.key.mode) for mode in modes}
+        if len(set(depths.values())) > 1:  # a fork or a join, whose stack must not wrap around
+            modes = frozenset(mode for mode, change in depths.items() if abs(change) <= 1)
+            if 1 in depths.values():
+                places |= self._taken_code() if None in addresses else set()
+                self._forked |= places
+            else:
+                places |= self._forked
+        elif is_return and (LINK in roots or trace.usage.reads >> _RETURN_ADDRESS & 1):
             pass
         elif None in addresses and ENTRY in roots:
-            places |= {address for address in self._taken if address in self._text}
+            places |= self._taken_code()
             if is_return:
-                places |= self._labels[0]
+                places |= self._labels.starts
             elif calls and len(self._text) <= _MAX_SWEPT_BYTES:  # roots are only a guess
-                places |= self._labels[0] - self._labels[1]
+                places |= self._labels.functions
         elif None in addresses:
-            places |= self._labels[0] - self._labels[1]
+            places |= self._labels.functions
         for key in (Key(place, mode or 0) for place in sorted(places) for mode in modes):
             self.targets[jump.key].add(key)
             self._reach(key, hints)
@@ -186,6 +206,9 @@ class Graph:
         if None not in addresses and len(self.targets[jump.key]) == 1:
             self.certain.add(jump.key)
         return is_return
+
+    def _taken_code(self) -> set[int]:
+        return {address for address in self._taken if address in self._text}
 
     def _body(self, entry: Key, returns: set[Key]) -> set[Key]:
         """A function's instructions, with those of the functions that it ends by jumping to."""
@@ -197,8 +220,7 @@ class Graph:
             step = self.steps[key]
             trace = trace_of(step)
             if trace and is_call(trace):
-                after = address_at(step, 1)
-                stack += [each for each in self.leaders if each.pc == after]
+                stack += [Key(address_at(step, 1), mode) for mode in self._modes]
             elif not (trace and key in returns and trace.usage.reads >> _RETURN_ADDRESS & 1):
                 stack += self.successors(step)
         return seen
@@ -219,14 +241,14 @@ class Graph:
         raise Untranslatable("it jumps through a register, and is not in a whole code object")
 
     @cached_property
-    def _labels(self) -> tuple[set[int], set[int]]:
-        """The instructions that none before them leads to; and the targets of branches."""
+    def _labels(self) -> _Labels:
         if len(self._text) > _MAX_SWEPT_BYTES:
             size = f"more than {_MAX_SWEPT_BYTES >> 10} KiB"
             raise Untranslatable(f"it follows a function pointer, among {size} of code")
         code = self._space.read(self._text.start, len(self._text))
-        starts, branched_to = set(), set()
-        pc, is_start = self._text.start, True
+        starts, branched_to, ending, returning = set(), set(), set(), set()
+        pc = function = self._text.start
+        is_start = True
         while pc in self._text and (step := self._listing.step(Key(pc, self.first.mode))):
             is_blank = not any(code[pc - self._text.start :][:4])
             if is_start and (is_blank or not step.instruction or step.instruction.name in _PADDING):
@@ -234,11 +256,17 @@ class Graph:
                 continue
             if is_start:
                 starts.add(pc)
+                function = function if pc in branched_to else pc
             if step.target:
                 branched_to.add(step.target.pc)
             is_start = step.next is None and not self._goes_on(step)
+            if is_start and step.bound and step.bound.flow is Flow.INDIRECT:
+                returning.add(function)
+            elif step.instruction and step.instruction.name == "s_endpgm":
+                ending.add(function)
             pc += step.instruction.size if step.instruction else 4
-        return starts - {self.first.pc}, branched_to
+        starts.discard(self.first.pc)
+        return _Labels(starts, starts - branched_to - (ending - returning))
 
     @staticmethod
     def _goes_on(step: Step) -> bool:

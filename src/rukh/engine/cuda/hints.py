@@ -14,6 +14,7 @@ from rukh.engine.listing import Step
 from rukh.engine.lower.stages import effect_of, in_order
 from rukh.isa.execute import traced
 from rukh.isa.form import Bound
+from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import SPLITS, build
 from rukh.isa.trace import Access, Action, Space, Trace, Unsupported
@@ -21,6 +22,7 @@ from rukh.isa.trace import Access, Action, Space, Trace, Unsupported
 KERNARG_ADDRESS = 0x5A5A_5A5A_0000_0000  # stands for the real one, which varies
 ENTRY = offset_of("entry")
 LINK = -1  # the root of a return address
+EXEC_SLOTS = 0b11 << EXEC  # as a set of locations
 
 _MOST_VALUES = 16
 _MOST_ROOTS = 6
@@ -66,7 +68,7 @@ def registers_under(nodes: Iterable[Node]) -> int:
     for node in in_order(nodes, set()):
         if node.op in (Op.SCALAR, Op.VECTOR) and node.args[0].constant is not None:
             found |= 1 << node.args[0].constant
-        elif node.op in (Op.SCALAR, Op.VECTOR, Op.SOURCE, Op.RESULT):
+        elif node.op in (Op.SCALAR, Op.VECTOR, Op.SOURCE, Op.RESULT, Op.PC):
             return -1
     return found
 

@@ -4,13 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import accesses_of, registers_under, trace_of
+from rukh.engine.cuda.hints import EXEC_SLOTS, accesses_of, registers_under, trace_of
 from rukh.engine.listing import Key, Step
-from rukh.engine.lower.stages import in_order
 from rukh.isa.execute import traced
-from rukh.isa.instruction import EXEC
 from rukh.isa.ir import TRUE, Node, Op, Type, const
-from rukh.isa.simplify import build, low, signed
+from rukh.isa.simplify import build, high, low, signed
 from rukh.isa.trace import Access, Branch, Space, Trace
 
 _LONGEST_COUNTED = 100  # instructions; in a longer loop the looking costs little
@@ -57,6 +55,11 @@ def _after(trace: Trace, register: Node) -> Node:
     )
 
 
+def _are_fixed(trace: Trace, nodes: list[Node]) -> bool:
+    needs = registers_under(nodes)
+    return needs >= 0 and not needs & trace.usage.writes
+
+
 def _amount(after: Node) -> int:
     return signed(after.args[1].constant or 0, Type.I32)
 
@@ -73,7 +76,7 @@ class Loop(NamedTuple):
 
     def strides(self, unknown: int) -> Iterator[tuple[Access, int]]:
         """The accesses that move by a constant in each round, and use no `unknown` register."""
-        if self.trace.usage.writes >> EXEC & 0b11:
+        if self.trace.usage.writes & EXEC_SLOTS:
             return
         for access in accesses_of(self.trace):
             place = access.place
@@ -81,7 +84,7 @@ class Loop(NamedTuple):
                 list(filter(None, (place.mask, place.length))),
                 [place.base, place.offset],
             )
-            if registers_under(fixed + moving) & unknown or not all(map(self._is_fixed, fixed)):
+            if registers_under(fixed + moving) & unknown or not _are_fixed(self.trace, fixed):
                 continue
             base, offset = map(self._stride, moving)
             if base is None or offset is None:
@@ -92,13 +95,8 @@ class Loop(NamedTuple):
             if not (base or offset) or (is_linear and self.is_exact):
                 yield access, base + offset
 
-    def _is_fixed(self, node: Node) -> bool:
-        needs = registers_under([node])
-        has_pc = any(each.op is Op.PC for each in in_order([node], set()))
-        return needs >= 0 and not needs & self.trace.usage.writes and not has_pc
-
     def _stride(self, node: Node) -> int | None:
-        if self._is_fixed(node):
+        if _are_fixed(self.trace, [node]):
             return 0
         found, constant = None, node.args[-1].constant if node.args else None
         if increment := _increment(self.trace, node):
@@ -144,12 +142,16 @@ def counted_loop(steps: list[Step]) -> Loop | None:
     test = trace.exit.condition.args[0] if is_negated else trace.exit.condition
     if test.op not in (Op.EQ, Op.ULT, Op.SLT):
         return None
+    if registers_under([test]) < 0:
+        return None
     sides = [low(side) if side.type is Type.I64 else side for side in test.args]
     for moving, limit in sides, sides[::-1]:
-        needs, increment = registers_under([limit]), _increment(trace, moving)
-        if increment and needs >= 0 and not needs & trace.usage.writes:
+        if (increment := _increment(trace, moving)) and _are_fixed(trace, [limit]):
             step = _amount(increment[1])
             distance = build(Op.SUB, Type.I32, *((limit, moving) if step > 0 else (moving, limit)))
+            if test.args[0].type is Type.I64:
+                is_near = build(Op.EQ, Type.BIT, *map(high, test.args))
+                distance = build(Op.SELECT, Type.I32, is_near, distance, const(Type.I32, -1))
             is_exact = test.args[0].type is Type.I32 and is_negated == (test.op is Op.EQ)
             return Loop(steps, trace, distance, abs(step), is_exact, is_exact and is_negated)
     return None

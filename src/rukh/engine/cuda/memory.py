@@ -20,6 +20,10 @@ class Buffer:
         weakref.finalize(self, memory.dropped.append, self.pointer).atexit = False
 
 
+class _Lease:
+    """A part of VRAM lasts as long as this does."""
+
+
 class Memory:
     """Each part of VRAM has its buffer on the card, and host pages that are left untouched unless
     a kernel has to run on the CPU. Then all of it moves there, until one runs on the card again.
@@ -27,7 +31,7 @@ class Memory:
 
     def __init__(self, card: Card) -> None:
         self.card = card
-        self.vram = weakref.WeakValueDictionary[int, Buffer]()  # by the host pages' address
+        self._vram: dict[int, Buffer] = {}  # by the host pages' address
         self.dropped: deque[int] = deque()
         self.when_idle: deque[Callable[[], None]] = deque()  # calls that would wait for kernels
         self._registered: dict[tuple[int, int], tuple[int, int]] = {}  # users and pointer, by range
@@ -35,11 +39,25 @@ class Memory:
         self._users = self._kernels = 0
         self._changed = threading.Condition()
 
-    def allocate(self, host_address: int, size: int) -> Buffer:
-        buffer = Buffer(self, size)
+    def allocate(self, host_address: int, size: int) -> object:
+        buffer, lease = Buffer(self, size), _Lease()
         with self._changed:
-            self.vram[host_address] = buffer
-        return buffer
+            self._vram[host_address] = buffer
+        weakref.finalize(lease, self._release, host_address).atexit = False
+        return lease
+
+    def _release(self, host_address: int) -> None:
+        """A running kernel may keep the buffer, but the pages are about to go."""
+        with self._changed:
+            del self._vram[host_address]
+
+    def find_vram(self, host_address: int) -> tuple[Buffer, int] | None:
+        """The buffer that stands for a host's address, and the card's pointer to that place."""
+        with self._changed:
+            for start, buffer in self._vram.items():
+                if 0 <= host_address - start < buffer.size:
+                    return buffer, buffer.pointer + host_address - start
+        return None
 
     def tidy(self) -> None:
         with self._changed, suppress(CudaError):  # after an error of the card's, all calls fail
@@ -90,7 +108,7 @@ class Memory:
                 self._changed.notify_all()
 
     def _move(self, to_card: bool) -> None:
-        for host_address, buffer in list(self.vram.items()):
+        for host_address, buffer in list(self._vram.items()):
             if to_card:
                 self.card.from_host(buffer.pointer, host_address, buffer.size)
             else:

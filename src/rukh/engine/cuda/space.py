@@ -85,9 +85,9 @@ class CudaSpace(AddressSpace):
     ) -> None:
         super().map(address, size, host_address, permission, remote)
         added = Mapping(address, size, host_address, permission, bool(remote))
-        added.buffer = None if remote else self.memory.vram.get(host_address)
-        if added.buffer:
-            added.reach_at(added.buffer.pointer)
+        if not remote and (vram := self.memory.find_vram(host_address)):
+            added.buffer, pointer = vram
+            added.reach_at(pointer)
         with self._changing:
             self._mappings = sorted([*self._mappings, added], key=_START)
             self._map = None
@@ -145,11 +145,12 @@ class CudaSpace(AddressSpace):
             if first and is_plain and address + size <= first.start + first.size:
                 return ctypes.string_at(first.host_address + address - first.start, size)
         with self.memory.held() as on_card:
-            for mapping, offset, length in self._pieces(address, size * on_card, permission):
-                if mapping.buffer:
-                    self._card.to_host(
-                        mapping.host_address + offset, mapping.buffer.pointer + offset, length
-                    )
+            with self._changing:  # or the pages could go
+                for each, offset, length in self._pieces(address, size * on_card, permission):
+                    if each.buffer:
+                        self._card.to_host(
+                            each.host_address + offset, each.pointer + offset, length
+                        )
             return super().read_some(address, size, permission)
 
     def write(self, address: int, data: bytes) -> None:
@@ -157,7 +158,7 @@ class CudaSpace(AddressSpace):
             done = 0
             for mapping, offset, length in self._pieces(address, len(data), Permission.WRITE):
                 if mapping.buffer and on_card:
-                    self._card.write(mapping.buffer.pointer + offset, data[done : done + length])
+                    self._card.write(mapping.pointer + offset, data[done : done + length])
                 else:
                     super().write(address + done, data[done : done + length])
                 if mapping.copy:

@@ -4,7 +4,8 @@ A guard tests, for several accesses at once, that all lanes are aligned and with
 was guessed for them. If so they are plain instructions. If not, each goes through `serve`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from ctypes import sizeof
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from rukh.isa.simplify import signed
 from rukh.isa.trace import Access, Action, Space
 from rukh.isa.values import U32
 
+Words = Sequence[str]
 REQUESTS = {Action.LOAD: Request.LOAD, Action.STORE: Request.STORE, Action.ATOMIC: Request.LOCATE}
 
 
@@ -29,7 +31,7 @@ class Pointer(NamedTuple):
     value: str  # into shared memory an i32, else an i64
     mask: str
     loaded: Sequence[str] = ()  # if the load has been made already
-    dealt: str = ""  # another to load from as well; see `tensor.deal`
+    dealt: Sequence[str] = ()  # others to load from as well; see `tensor.deal`
 
 
 class Windows:
@@ -135,7 +137,7 @@ class Guard:
             return None
         pointers, unit = [], unit_of(access)
         for half in warp.halves if place.per_lane else [0]:
-            value, constant, mask, _ = lanes_of(values, access, half)
+            value, constant, mask, *_ = lanes_of(values, access, half)
             if place.length:
                 whole, some = _extent(values, place.length, access.size, half)
                 self._misses.append(warp.both(mask, warp.both(some, warp.negate(whole))))
@@ -282,31 +284,31 @@ def _store(warp: Warp, access: Access, pointer: Pointer, data: Sequence[str]) ->
         warp.effect(text, f"=b{kind}{'r' * count}", pointer.mask, pointer.value, *words)
 
 
-def _served(values: Values, access: Access, half: int, data: Sequence[str]) -> list[str]:
-    warp, lanes = values.warp, lanes_of(values, access, half)
-    kind = Kind(REQUESTS[access.action], access.place.space, half, access.size)
+def _served(values: Values, access: Access, data: list[list[str]]) -> list[list[str]]:
+    warp = values.warp
+    halves = [lanes_of(values, access, n)._replace(data=words) for n, words in enumerate(data)]
+    kind = Kind(REQUESTS[access.action], access.place.space, size=access.size)
     if access.place.per_lane:
-        return warp.serve(kind, values.site, lanes, data, 0 if data else _words(access))
-    words: list[str] = []
+        return warp.serve(kind, values.site, halves, 0 if access.data else _words(access))
+    (lanes,), words = halves, list[str]()
     first = warp.words("icmp eq", warp.thread, 0)  # it loads them, so that all see the same
     for start in range(0, access.size, PIECE_BYTES):
         rest = warp.op(f"call i32 @llvm.usub.sat(i32 {lanes.length}, i32 {start})")
         length = warp.op(f"call i32 @llvm.umin(i32 {rest}, i32 {PIECE_BYTES})")
         piece = Lanes(lanes.address, lanes.constant + start, first, length)
-        words += warp.serve(kind, values.site, piece, results=min(_words(access) - start // 4, 4))
-    return [warp.from_thread(Type.I32, word, 0) for word in words]
+        words += warp.serve(kind, values.site, [piece], min(_words(access) - start // 4, 4))[0]
+    return [[warp.from_thread(Type.I32, word, 0) for word in words]]
 
 
-def each_half(
-    values: Values, access: Access, act: Callable[[int, list[str]], Sequence[str]]
-) -> None:
-    """`act` takes a half and its data, and gives the words that it loaded."""
-    warp, place = values.warp, access.place
+@contextmanager
+def performing(values: Values, access: Access) -> Iterator[tuple[list[list[str]], list[Words]]]:
+    """Gives each half's data, and a list for the words that each loads."""
+    warp, place, loaded = values.warp, access.place, list[Words]()
     is_shared_store = access.action is not Action.LOAD and place.space is not Space.SCRATCH
     if is_shared_store:
         warp.sync()
     halves = warp.halves if place.per_lane else [0]
-    loaded = [act(half, [values.of(word, half) for word in access.data]) for half in halves]
+    yield [[values.of(word, half) for word in access.data] for half in halves], loaded
     if is_shared_store:
         warp.sync()
     for word, lanes in enumerate(zip(*loaded, strict=True)):
@@ -316,21 +318,30 @@ def each_half(
 def transfer(values: Values, access: Access, site: Site, pointers: list[Pointer] | None) -> None:
     """A load or a store. It has `pointers` if a guard holds for it."""
     warp = values.warp
-
-    def act(half: int, data: list[str]) -> Sequence[str]:
+    with performing(values, access) as (data, results):
         if pointers is None:
-            return _served(values, access, half, data)
-        if site.argument is not None:
-            return [
-                warp.parameter(ARGUMENTS + site.argument, "r", n) for n in range(_words(access))
-            ]
-        if access.action is Action.LOAD:
-            return pointers[half].loaded or load(warp, access, pointers[half])
-        _store(warp, access, pointers[half], data)
-        return []
-
-    each_half(values, access, act)
+            results += _served(values, access, data)
+        elif site.argument is not None:
+            at = ARGUMENTS + site.argument
+            results.append([warp.parameter(at, "r", n) for n in range(_words(access))])
+        elif access.action is Action.LOAD:
+            results += [each.loaded or load(warp, access, each) for each in pointers]
+        else:
+            for pointer, words in zip(pointers, data, strict=True):
+                _store(warp, access, pointer, words)
     if pointers and pointers[0].dealt:
-        again = [load(warp, access, Pointer(each.dealt, TRUE)) for each in pointers]
-        for word, halves in enumerate(zip(*again, strict=True)):
-            warp.dealt[tuple(values.results[access, word])] = list(halves)
+        _load_dealt(values, access, [each.dealt for each in pointers])
+
+
+def _load_dealt(values: Values, access: Access, halves: list[Sequence[str]]) -> None:
+    """Where a half has two pointers, each gives every other word."""
+    warp, together = values.warp, len(halves[0])
+    again = [load(warp, access, Pointer(each[0], TRUE)) for each in halves if together == 1]
+    for each in halves if together > 1 else ():
+        text = "ld.shared.u32 $0, [$1+$2];"
+        places = ((each[n % 2], 8 * (n // 2)) for n in range(_words(access)))
+        again.append([warp.effect(text, "r=rn", *place)[0] for place in places])
+    loaded = [tuple(values.results[access, word]) for word in range(_words(access))]
+    dealt = list(zip(*again, strict=True))
+    for word in range(0, len(loaded), together):
+        warp.dealt[tuple(loaded[word : word + together])] = tuple(dealt[word : word + together])

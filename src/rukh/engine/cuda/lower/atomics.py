@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rukh.engine.cuda.abi import Kind, Request
-from rukh.engine.cuda.lower.access import Pointer, each_half, lanes_of
+from rukh.engine.cuda.lower.access import Pointer, lanes_of, performing
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values, applied
 from rukh.engine.cuda.lower.warp import FALSE
@@ -75,11 +75,14 @@ class _Half:
             whole = warp.both(
                 self.lanes.mask, warp.words("icmp eq", self.lanes.length, access.size)
             )
-            found = warp.serve(self.kind, values.site, self.lanes._replace(mask=whole), results=2)
+            (found,) = warp.serve(self.kind, values.site, [self.lanes._replace(mask=whole)], 2)
             self.pointer = warp.join(*found)
             self.mask, self.space = whole, ""
-            self.on_card = warp.op(f"icmp ne i64 {self.pointer}, 0")
-            self.on_host = warp.both(whole, warp.negate(self.on_card))
+            if access.place.space is Space.GLOBAL:
+                self.on_card = warp.op(f"icmp ne i64 {self.pointer}, 0")
+                self.on_host = warp.both(whole, warp.negate(self.on_card))
+            else:
+                self.on_card, self.on_host = whole, FALSE
 
     def _joined(self, parts: Sequence[str]) -> str:
         return self.warp.join(*parts[:2]) if self.type is Type.I64 else parts[0]
@@ -149,18 +152,17 @@ class _Half:
         seen = self._atom(f"cas.b{self.type.bits}", warp.both(mask, self.on_card), expected, new)
         if self.on_host == FALSE:
             return seen
-        lanes = self.lanes._replace(mask=warp.both(mask, self.on_host))
         data = [*[*self._split(expected), "0"][:2], *self._split(new)]
         kind = self.kind._replace(request=Request.EXCHANGE)
-        answer = warp.serve(kind, self.values.site, lanes, data, results=2)
+        lanes = self.lanes._replace(mask=warp.both(mask, self.on_host), data=data)
+        (answer,) = warp.serve(kind, self.values.site, [lanes], results=2)
         return warp.select(self.on_host, self._joined(answer), seen, self.integer)
 
 
 def atomic(
     values: Values, variables: Variables, access: Access, pointers: list[Pointer] | None
 ) -> None:
-    def act(half: int, data: list[str]) -> list[str]:
-        pointer = pointers[half] if pointers else None
-        return _Half(values, access, half, pointer, data).update(variables)
-
-    each_half(values, access, act)
+    with performing(values, access) as (data, results):
+        for half, own in enumerate(data):
+            pointer = pointers[half] if pointers else None
+            results.append(_Half(values, access, half, pointer, own).update(variables))

@@ -78,7 +78,7 @@ class Block:
         is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
         self._spend(warp.select(is_short, rounds, 0))
         self.function.variables.store(warp, "left", rounds)
-        guard, streams, deals = self._guard(), [], tensor.wants_dealt_loads(loop.trace)
+        guard, streams, together = self._guard(), [], tensor.loads_to_deal(loop.trace)
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
             site = loop.steps[access.instruction].key, access.number
             reach = warp.op(f"mul i64 {warp.wide(rounds)}, {stride}")
@@ -86,12 +86,13 @@ class Block:
             if pointers is None:
                 continue
             starts, is_lds = [each.value for each in pointers], access.place.space is Space.LDS
-            if deals and is_lds and access.action is Action.LOAD and not access.place.length:
+            is_plain = is_lds and access.action is Action.LOAD and not access.place.length
+            if together and is_plain and access.size % (4 * together) == 0:
                 lanes = [lanes_of(values, access, half) for half in warp.halves]
                 is_short = warp.both(
                     is_short, warp.negate(warp.any([warp.negate(x.mask) for x in lanes]))
                 )
-                for base in tensor.deal(warp, [each.address for each in lanes]):
+                for base in tensor.deal(warp, [each.address for each in lanes], together):
                     starts.append(
                         warp.words("add", warp.words("add", base, warp.lds()), lanes[0].constant)
                     )
@@ -124,11 +125,10 @@ class Block:
         self._is_watched = False
         for stream in streams:
             current = [variables.load(warp, name, stream.type) for name in stream.variables]
+            together = len(current) // len(stream.masks) - 1 if current else 0
             guarded[stream.site] = [
-                Pointer(value, mask, dealt=dealt)
-                for value, mask, dealt in zip(
-                    current, stream.masks, [*current[2:], "", ""], strict=False
-                )
+                Pointer(current[half], mask, dealt=current[2 + half * together :][:together])
+                for half, mask in enumerate(stream.masks)
             ]
             for name, value in zip(stream.variables, current, strict=True):
                 following = warp.op(f"add {stream.type} {value}, {stream.stride}")
@@ -182,6 +182,8 @@ class Block:
                 index += len(run.instructions)
             elif self._instruction(*traced[index], guarded):
                 index += 1
+                if traced[index - 1][1].exit is Event.BARRIER and self.tiles:
+                    guarded = self._with_loads_made(traced[index:], guarded)
             else:
                 return False
         return True
@@ -227,6 +229,8 @@ class Block:
             if pointers := guarded.get((step.key, access.number)):
                 made = [each._replace(loaded=load(self.warp, access, each)) for each in pointers]
                 guarded = guarded | {(step.key, access.number): made}
+                if self.tiles:  # or it would put some off until after the products
+                    self.warp.sync()
         return guarded
 
     def _change_tiles(self, wanted: Tiles) -> None:
@@ -289,7 +293,7 @@ class Block:
                 warp.effect("nanosleep.u32 100;")
             case Event.INTERRUPT:
                 data = warp.wide(self.registers.scalar(M0).word)
-                warp.serve(Kind(Request.INTERRUPT), values.site, Lanes(data))
+                warp.serve(Kind(Request.INTERRUPT), values.site, [Lanes(data)])
             case Event.BREAKPOINT:
                 pass
             case _:
@@ -300,7 +304,7 @@ class Block:
     def _fail(self, request: Request, site: int, address: str = "0") -> None:
         """The host learns the first active lane from the data."""
         active = [self.registers.scalar(EXEC + half).word for half in self.warp.halves]
-        self.warp.serve(Kind(request), site, Lanes(address), active)
+        self.warp.serve(Kind(request), site, [Lanes(address, data=active)])
         self.warp.do("ret void")
 
     # Ways out of the block.

@@ -86,7 +86,8 @@ class Function:
         lines[1:1] = self.variables.declarations()
         layout = f"byval([{self.windows.end} x i8]) align 16"
         parameters = f'ptr {layout} readonly "nvvm.grid_constant" %parameters'
-        attributes = f'convergent nounwind "nvvm.maxntid"="{self.variant.threads}"'
+        attributes = 'convergent nounwind "no-jump-tables"="true"'  # ptxas takes those to diverge
+        attributes += f' "nvvm.maxntid"="{self.variant.threads}"'
         head = f"define ptx_kernel void @{SYMBOL}({parameters}) {attributes} {{"
         text = "\n".join([head, *lines, "}", ATTRIBUTES, METADATA])
         shared = Barriers.BYTES * self.barriers.are_counted

@@ -3,9 +3,8 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from rukh.engine.cuda.hints import accesses_of, registers_under
+from rukh.engine.cuda.hints import EXEC_SLOTS, accesses_of, registers_under
 from rukh.engine.listing import Key, Step
-from rukh.isa.instruction import EXEC
 from rukh.isa.trace import Access, Action, Event, Space, Trace
 
 Instruction = tuple[Step, Trace]
@@ -13,7 +12,6 @@ Sites = Container[tuple[Key, int]]
 
 _LONGEST_GAP = 64  # instructions between accesses, which are then lowered twice
 _MOST_GLOBAL = 8  # accesses, whose pointers are all worked out first and take up registers
-_EXEC_SLOTS = 0b11 << EXEC
 
 
 class Run(NamedTuple):
@@ -58,7 +56,7 @@ def run_from(instructions: list[Instruction], unknown: int, guarded: Sites) -> R
     covered, end, far = set(), 0, 0
     for index, (step, trace) in enumerate(instructions):
         usage = trace.usage
-        if trace.exit not in (None, Event.BARRIER) or usage.indexed or usage.writes & _EXEC_SLOTS:
+        if trace.exit not in (None, Event.BARRIER) or usage.indexed or usage.writes & EXEC_SLOTS:
             break
         is_wanted = wants_guard((step, trace), guarded) and (
             not end or _is_global(trace) == (far > 0)

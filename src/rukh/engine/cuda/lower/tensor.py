@@ -68,36 +68,43 @@ def _rearranged(warp: Warp, words: Sequence[str], given: Layout, wanted: Layout)
     return [warp.from_thread(Type.I32, word, source) for word in words]
 
 
-def _has_k_in_lanes(given: Layout) -> bool:
-    """As when the two top bits of a wave64's lane are bits of k, so that lanes can move whole."""
+def _dealt_together(given: Layout) -> int:
+    """How many of a factor's registers must be taken together, so that it can be loaded straight
+    into the threads in which `mma` wants it. Zero if it cannot."""
     axis, bit = given.thread[-1]
-    return axis == "k" and given.words[-1] == (axis, bit + 1)
+    if axis == "k":  # whole lanes can move if the two top bits of a wave64's lane are bits of k
+        return int(given.words[-1] == (axis, bit + 1))
+    return 2 * (axis == given.thread[0][0])  # with 32 rows, a lane's words go to two threads
 
 
-def _dealt_layout(given: Layout) -> Layout:
-    """Once whole lanes have been dealt to the threads in which `mma` wants them."""
-    *low, fourth, fifth = given.thread
-    return Layout((fifth, given.words[-1], *low), (*given.words[:-1], fourth))
+def _dealt_layout(given: Layout, together: int) -> Layout:
+    (first, second, *rest), (*words, half) = given
+    if together == 2:
+        return Layout((words[0], half, *rest), (first, *words[1:], second))
+    return Layout((rest[2], half, first, second, rest[0]), (*words, rest[1]))
 
 
-def wants_dealt_loads(trace: Trace) -> bool:
+def loads_to_deal(trace: Trace) -> int:
+    """How many registers of a loop's loads to deal together, if any."""
     products = [effect.product for effect in trace.effects if isinstance(effect, Multiply)]
     layouts = (_layout(each.a.spread, packed=True) for each in filter(suits_tensor_cores, products))
-    return trace.wave_size == 64 and any(map(_has_k_in_lanes, layouts))
+    return max(map(_dealt_together, layouts), default=0) if trace.wave_size == 64 else 0
 
 
-def deal(warp: Warp, halves: Sequence[str]) -> list[str]:
-    """Dealing a loop's addresses once makes what it loads arrive dealt, in every round."""
+def deal(warp: Warp, halves: Sequence[str], together: int) -> list[str]:
+    """Dealing a loop's addresses once makes what it loads arrive dealt, in every round. There are
+    `together` for each half."""
     *thread, half = (("lane", n) for n in range(6))
-    given = Layout(tuple(thread), (half,))
-    return _rearranged(warp, halves, given, _dealt_layout(given))
+    given = Layout(tuple(thread), (("word", 0), half)[-together:])
+    addresses = [warp.words("add", each, 4 * n) for each in halves for n in range(together)]
+    return _rearranged(warp, addresses, given, _dealt_layout(given, together))
 
 
 def _for_mma(given: Layout, outer: str) -> Layout:
     """A factor as `mma` takes it: two bits of k and then three of the other axis in the thread.
     Which bits they are is free, so as few move as can be."""
-    if _has_k_in_lanes(given):
-        dealt = _dealt_layout(given)
+    if together := _dealt_together(given):
+        dealt = _dealt_layout(given, together)
         return dealt._replace(words=tuple(sorted(dealt.words, key=lambda label: label[0] != "k")))
     spare = [*given.thread, *given.words]
     axes = ("k", "k", outer, outer, outer)
@@ -204,9 +211,9 @@ def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) 
 def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]:
     """Its words as `mma` takes them, and how many of them lie along k."""
     warp, words, given = values.warp, [], _layout(matrix.spread, packed=True)
-    wanted = _for_mma(given, outer)
-    if warp.wave_size == 64 and _has_k_in_lanes(given) and (dealt := values.dealt(matrix.values)):
-        values, given = dealt, _dealt_layout(given)
+    wanted, together = _for_mma(given, outer), _dealt_together(given) * (warp.wave_size == 64)
+    if together and (dealt := values.dealt(matrix.values, together)):
+        values, given = dealt, _dealt_layout(given, together)
 
     def narrowed(node: Node, half: int) -> str:
         if matrix.element == "f16":
@@ -220,7 +227,7 @@ def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]
     for half, n in combinations(warp.halves, range(0, len(matrix.values), 2)):
         low, high = (narrowed(node, half) for node in matrix.values[n : n + 2])
         words.append(warp.words("or", low, warp.words("shl", high, 16)))
-    if outer == "i" and given.thread == wanted.thread:
+    if outer == "i" and given.thread == wanted.thread and together < 2:
         # `mma` wants these in another order of registers. ptxas would repeat mere moves for every
         # use, so they go through an operation with a zero that it cannot see.
         zero = warp.words("lshr", warp.parameter("items"), 31)

@@ -81,18 +81,20 @@ class Values:
         self._known: dict[tuple[Node, int], str] = {}
         self._renamed: dict[str, str] = {}
 
-    def dealt(self, nodes: Sequence[Node]) -> "Values | None":
+    def dealt(self, nodes: Sequence[Node], together: int) -> "Values | None":
         """With the registers that the nodes read as `tensor.deal` would leave them, if they were
         loaded that way too."""
-        other = copy(self)
+        leaves = [node for node in in_order(nodes, set()) if node.op in ALWAYS_VARYING]
+        if not all(node.op is Op.VECTOR and node.args[0].constant for node in leaves):
+            return None
+        other, row = copy(self), sorted(node.args[0].constant or 0 for node in leaves)
         other.registers, other._known = self.registers.for_looking_ahead(), {}
-        for node in in_order(nodes, set()):
-            if node.op in ALWAYS_VARYING:
-                location = node.args[0].constant if node.op is Op.VECTOR else None
-                loaded = tuple(self.registers.vector(location, False)) if location else ()
-                if not location or loaded not in self.warp.dealt:
-                    return None
-                other.registers.set_vector(location, self.warp.dealt[loaded])
+        for locations in (row[n : n + together] for n in range(0, len(row), together)):
+            loaded = tuple(tuple(self.registers.vector(at, False)) for at in locations)
+            if len(loaded) < together or loaded not in self.warp.dealt:
+                return None
+            for location, halves in zip(locations, self.warp.dealt[loaded], strict=True):
+                other.registers.set_vector(location, halves)
         return other
 
     def lanes(self, node: Node) -> list[str]:

@@ -1,10 +1,11 @@
 """IR for what a warp does together, and for the launch's parameters."""
 
 from collections.abc import Iterator, Sequence
+from ctypes import sizeof
 from typing import NamedTuple
 
-from rukh.engine.cuda.abi import WARP, Frame, Kind, offset_of, offsets
-from rukh.engine.cuda.ptx import SYMBOL
+from rukh.engine.cuda.abi import WARP, Frame, Kind, offset_of
+from rukh.engine.cuda.ptx import SYMBOL, Caller
 from rukh.engine.lower.arithmetic import element_type
 from rukh.engine.lower.code import Code
 from rukh.isa.ir import Type
@@ -18,15 +19,12 @@ attributes #2 = { nounwind }"""
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
-_FRAME = offsets(Frame)
-_ADDRESSES = {"l": "add.s64 a, $2, $3;", "r": "add.s32 t, $2, $3; cvt.u64.u32 a, t;"}
-_PREPARE = f"""{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;
-st.local.b64 [frame+{_FRAME["parameters"]}], a; }}"""
-_SERVE = f"""{{ .reg .b64 a; .reg .b32 t; .param .b32 p0;
-st.local.v2.b32 [frame+{_FRAME["kind"]}], {{$0, $1}};
-ADDRESS st.local.b64 [frame+{_FRAME["address"]}], a;
-selp.b32 t, $5, 0, $4; st.local.b32 [frame+{_FRAME["length"]}], t;
-mov.u32 t, frame; st.param.b32 [p0], t; call.uni serve, (p0); }}"""
+_PREPARE = f"{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a; " + "".join(
+    f"st.local.b64 [frame+{Frame.parameters.offset + half * sizeof(Frame)}], a; " for half in (0, 1)
+)
+
+
+Row = tuple[tuple[str, ...], ...]  # some registers, half by half
 
 
 class Lanes(NamedTuple):
@@ -37,6 +35,7 @@ class Lanes(NamedTuple):
     constant: int = 0
     mask: str = TRUE
     length: str = "1"
+    data: Sequence[str] = ()
 
 
 class Carry(NamedTuple):
@@ -61,7 +60,7 @@ class Warp(Code):
         super().__init__(numbers)
         self.wave_size = wave_size
         self._effects, self._synced_at = 0, -1
-        self.dealt: dict[tuple[str, ...], list[str]] = {}  # a loaded register, and it again dealt
+        self.dealt: dict[Row, Row] = {}  # loaded registers, and they again dealt
         self.halves = range(wave_size // WARP)
         self.carries: dict[str, Carry] = {}  # by the bit or word that holds each
 
@@ -69,7 +68,8 @@ class Warp(Code):
         outputs, inputs = constraints.split("=")
         types = ", ".join(_TYPES[letter] for letter in outputs)
         result = f"{{{types}}}" if len(outputs) > 1 else types or "void"
-        listed = ",".join([*(f"={letter}" for letter in outputs), *inputs.replace("m", "n")])
+        written = "=&" if n == 2 else "="  # an effect may write its results before it has read all
+        listed = ",".join([*(written + letter for letter in outputs), *inputs.replace("m", "n")])
         given = ", ".join(f"{_TYPES[k]} {v}" for k, v in zip(inputs, values, strict=True))
         text = text.replace("\n", " ")
         call = f'call {result} asm {"sideeffect " * (n == 2)}"{text}", "{listed}"({given}) #{n}'
@@ -177,18 +177,28 @@ class Warp(Code):
         return self.op(f"bitcast i{type.bits} {moved} to {kind}")
 
     def serve(
-        self, kind: Kind, site: int, lanes: Lanes, data: Sequence[str] = (), results: int = 0
-    ) -> list[str]:
-        """Calls the function of that name in `support.ptx`."""
+        self, kind: Kind, site: int, halves: Sequence[Lanes], results: int = 0
+    ) -> list[list[str]]:
+        """Calls the function of that name in `support.ptx`. Gives so many words for each half."""
         if _PREPARE not in self._known:  # which forgets what not every path has done
-            self.effect(_PREPARE)
+            self.effect(_PREPARE + "}")
             self._known[_PREPARE] = ""
-        letter = "l" if kind.space is Space.GLOBAL else "r"
-        for n, word in enumerate(data):
-            self.effect(f"st.local.b32 [frame+{4 * n}], $0;", "=r", word)
-        text = _SERVE.replace("ADDRESS", _ADDRESSES[letter])
-        self.effect(text, f"=nn{letter}mbr", kind.pack(), site, *lanes)
-        return [self.effect(f"ld.local.b32 $0, [frame+{4 * n}];", "r=")[0] for n in range(results)]
+        caller = Caller(kind.pack(), len(halves), len(halves[0].data), results)
+        count, letters = len(halves) * results, "ml" if kind.space is Space.GLOBAL else "nr"
+        text = ["{ .reg .b32 t, n0, n1; mov.u32 t, frame;"]
+        arguments, values = ["t", f"${count}", f"${count + 1}"], [site, halves[0].constant]
+        for half, lanes in enumerate(halves):
+            own = lanes.address, lanes.mask, lanes.length, *lanes.data
+            address, mask, length, *data = (f"${count + len(values) + n}" for n in range(len(own)))
+            text.append(f"selp.b32 n{half}, {length}, 0, {mask};")
+            arguments += [address, f"n{half}", *data]
+            values += own
+        call = f"{caller.result}; call.uni (result)," if results else "call.uni"
+        text.append(f"{call} {caller.name}, ({', '.join(arguments)});")
+        text += [f"ld.param.b32 ${n}, [result+{4 * n}];" for n in range(count)]
+        inputs = f"n{letters[0]}" + f"{letters[1]}br{'r' * caller.data}" * len(halves)
+        words = self.effect(" ".join([*text, "}"]), f"{'r' * count}={inputs}", *values)
+        return [words[half * results :][:results] for half in range(len(halves))]
 
     def scratch_offset(self) -> str:
         """Of the wave's part of the queue's scratch. Each workgroup of a launch has its own."""

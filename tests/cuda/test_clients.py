@@ -1,17 +1,28 @@
-"""Stock HIP under `rukh run --engine cuda`. The programs check their results against the host's."""
+"""Stock HIP, and OpenCL, under `rukh run --engine cuda`. The programs check themselves."""
 
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
+from tests.opencl import test_calls as opencl
 from tests.service.test_hip import QUICK, features
-from tests.support.clients import rukh_run
+from tests.support.clients import build_opencl, rukh_run
 
-pytestmark = [pytest.mark.cuda, pytest.mark.parametrize("runtime", ["stock", "rukh"])]
+pytestmark = pytest.mark.cuda
 
 CASES = "vector_add streams_and_events timestamps large_pageable_copy rectangles_and_fills"
 CASES += " managed_memory graphs scratch ipc two_gpus"
+OPENCL_ON_CPU = {
+    "maps": "it uses memory that the program has pinned",
+    "prints": "it does atomics on the host's memory",
+}
+
+
+@pytest.fixture(params=["stock", "rukh"])
+def runtime(request):
+    return request.param
 
 
 def run(runtime, *cases):
@@ -52,3 +63,14 @@ def test_a_fault_ends_as_on_hardware_and_is_placed(runtime):
     done = run(runtime, "wild_pointer")
     assert done.returncode == -signal.SIGABRT
     assert re.search(r"4-byte read at 0x123\w+, .*\n  kernel scale_and_add, pc 0x", done.stderr)
+
+
+@pytest.mark.parametrize(
+    "case", [*opencl.KERNELS, *opencl.MEMORY, *opencl.ORDER, "prints", "fault"]
+)
+def test_opencl(case):
+    program = build_opencl(Path(opencl.__file__).with_name("calls.c"))
+    done = rukh_run("gfx1100", program, case, options=("--engine", "cuda"))
+    assert done.returncode == 0 and f"ok {case}" in done.stdout, done.stdout + done.stderr
+    reasons = set(re.findall("on the CPU, because (.*)", done.stderr))
+    assert reasons == ({OPENCL_ON_CPU[case]} if case in OPENCL_ON_CPU else set())
