@@ -43,7 +43,7 @@ def test_calls_on_other_cards(program, gpu):
 def test_memory_that_the_host_cannot_see(program, tmp_path):
     machine = tmp_path / "machine.toml"
     machine.write_text('format = 1\ngpus = "gfx90a"\n[gpu]\nmem_banks.0.heap_type = 2\n')
-    run_cases(machine, program, *MEMORY)
+    run_cases(machine, program, *MEMORY, "repeats")
 
 
 def test_a_context_of_two_kinds_of_gpu(program):

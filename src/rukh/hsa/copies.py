@@ -223,7 +223,8 @@ class Copies:
             borrowed.callback(memory.free, again)
             return again.address + side.address - found.address
         assert side.host
-        pinned = memory.pin(gpu.host.fine_grained_pool, side.host, size, [gpu], writable)
+        pool, refusal = gpu.host.fine_grained_pool, Status.INVALID_ARGUMENT
+        pinned = memory.pin(pool, side.host, size, [gpu], writable, refusal=refusal)
         borrowed.callback(memory.free, pinned)
         return pinned.address
 

@@ -154,6 +154,7 @@ class Memory:
         gpus: Sequence[GpuAgent],
         writable: bool = True,
         executable: bool = False,
+        refusal: Status = Status.ERROR,
     ) -> Allocation:
         """Maps the program's own pages to GPUs, at another address, until they are freed."""
         flags = _flags(pool, writable, executable) | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
@@ -163,7 +164,7 @@ class Memory:
             request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
                 address, mapped, mmap_offset=host - offset, gpu_id=gpus[0].node.gpu_id, flags=flags
             )
-            with driver_call(f"pin the memory at {host:#x}"):
+            with driver_call(f"pin the memory at {host:#x}", refusal):
                 self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
             return request.handle, None
 
