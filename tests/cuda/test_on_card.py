@@ -91,6 +91,18 @@ def test_an_atomic_whose_result_is_its_next_operand(machine):
     np.testing.assert_array_equal(swapped, values[::-1])
 
 
+def test_repeated_launches_follow_their_arguments_and_grids(machine):
+    gpu = machine.gpu
+    kernel = machine.load(machine.build("KERNEL test(u32 *cells, u32 x) { cells[ID] += x; }"))
+    arrays, expected = [gpu.zeros(1024, np.uint32) for _ in range(2)], np.zeros((3, 1024))
+    for which, groups, x in (0, 4, 1), (0, 4, 1), (0, 4, 5), (1, 4, 5), (1, 2, 5), (2, 2, 5):
+        if which == len(arrays):
+            arrays.append(gpu.zeros(1024, np.uint32))
+        kernel.launch(groups, 256, (arrays[which], np.uint32(x)))
+        expected[which, : 256 * groups] += x
+    np.testing.assert_array_equal([array.numpy() for array in arrays], expected)
+
+
 def test_a_part_of_vram_is_mapped_by_itself():
     source = "kernel void move(global uint *to, global uint *from) { *to = *from; }"
     settings = Settings.from_environment().running_on("cuda")

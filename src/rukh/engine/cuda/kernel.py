@@ -3,6 +3,7 @@
 import weakref
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -69,11 +70,10 @@ class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
         super().__init__(space, target, address, descriptor)
         self.space = space
-        self.user_sources, self.kernarg_slot = (
-            list(self.native.user_sources),
-            kernarg_slot(self.native),
-        )
+        self.pick_user_scalars = itemgetter(*self.native.user_sources)
+        self.kernarg_slot = kernarg_slot(self.native)
         self.failure = ""  # what a fault's own fields cannot say
+        self.last_launch: Any = None  # for `Launch` to keep what it has worked out
         self._loaded: dict[Variant, Loaded] = {}
 
     def load(self, variant: Variant) -> Loaded:

@@ -3,8 +3,8 @@
 import math
 import struct
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import product
+from operator import le
 from typing import Any, NamedTuple
 
 from rukh.engine._native import ffi
@@ -19,7 +19,7 @@ from rukh.engine.cuda.space import NO_WINDOW
 _MOST_GROUPS = 2**31 - 1, 65535, 65535  # in one launch
 _SOURCES, _WORDS = struct.Struct("<5I5QI"), struct.Struct("<16I")  # in the order of `rukh_source`
 _MOST_COPIED_BYTES = 4 << 20  # of pinned memory that a kernel only reads, before each launch
-_POINTER = struct.Struct("<Q")
+_POINTER, _SCALARS = struct.Struct("<Q"), struct.Struct("<32I")
 
 Triple = tuple[int, ...]
 
@@ -32,7 +32,6 @@ class _Part(NamedTuple):
     shape: Triple
 
 
-@lru_cache(maxsize=256)
 def _parts(grid: Triple, group: Triple) -> list[_Part]:
     def along(items: int, size: int) -> list[Triple]:
         whole, rest = divmod(items, size)
@@ -44,6 +43,9 @@ def _parts(grid: Triple, group: Triple) -> list[_Part]:
 
 def _batches(part: _Part, most: int) -> Iterator[tuple[Triple, Triple]]:
     """The first group and the number of them, for launches of at most so many, in order."""
+    if math.prod(part.groups) <= most and all(map(le, part.groups, _MOST_GROUPS)):
+        yield part.first, part.groups
+        return
     steps = []
     for count, limit in zip(part.groups, _MOST_GROUPS, strict=True):
         steps.append(min(count, limit, most))
@@ -56,29 +58,72 @@ def _batches(part: _Part, most: int) -> Iterator[tuple[Triple, Triple]]:
                 yield (x0 + x, y0 + y, z0 + z), tuple(map(min, steps, left))
 
 
+class _Piece(NamedTuple):
+    """A part, ready to launch but for what differs between dispatches."""
+
+    part: _Part
+    loaded: Loaded
+    parameters: Parameters
+    threads: int
+    shared_bytes: int
+    most_groups: int  # that can have scratch at once
+
+
+class _Last(NamedTuple):
+    key: object  # all that the pieces depend on
+    pieces: list[_Piece]
+    arguments: bytes | None  # for which the tails hold
+    tails: list[bytes]
+
+
 class Launch:
-    """One is made for every dispatch, so this has to be quick."""
+    """One is made for every dispatch while the card stands idle, so this has to be quick. What the
+    kernel's last dispatch worked out is used again where it can be."""
 
     def __init__(self, kernel: CudaKernel, dispatch: Any) -> None:
         """Raises `Untranslatable` if the dispatch has to run on the CPU."""
         if dispatch.gws:
             raise Untranslatable("its launch is cooperative")
         self._kernel, self._dispatch, self._card = kernel, dispatch, kernel.space.memory.card
-        lds_bytes = kernel.rounded_lds(dispatch.lds_bytes)
+        self._map, self._scalars = kernel.space.for_card(), self._user_scalars()
+        self._kernarg: int = dispatch.kernarg_address
+        if (slot := kernel.kernarg_slot) is not None:
+            (self._kernarg,) = _POINTER.unpack_from(self._scalars, 4 * slot)
+            if self._kernarg % 16:
+                raise Untranslatable("its arguments are not aligned to 16 bytes")
+        scratch = dispatch.scratch_address, dispatch.scratch_wave_bytes, dispatch.scratch_waves
+        shape = tuple(dispatch.grid), tuple(dispatch.group), dispatch.lds_bytes
+        holder = self._map.find(self._kernarg)
+        key = shape, scratch, dispatch.queue_address, self._map.version, holder and holder.start
+        last = kernel.last_launch
+        if not last or last.key != key:
+            last = _Last(key, self._prepare(*shape), None, [])
+        self._pieces, self._has_copies = last.pieces, False
+        size = self._pieces[0].loaded.translation.argument_bytes if self._pieces else 0
+        if (arguments := self._arguments(self._kernarg, size)) != last.arguments:
+            last = last._replace(tails=[self._tail(each, arguments) for each in self._pieces])
+        self._tails = last.tails
+        kernel.last_launch = _Last(
+            key, self._pieces, None if self._has_copies else arguments, self._tails
+        )
+
+    def _prepare(self, grid: Triple, group: Triple, lds_bytes: int) -> list[_Piece]:
+        kernel, dispatch, pieces = self._kernel, self._dispatch, []
+        lds_bytes = kernel.rounded_lds(lds_bytes)
         fixed_lds = lds_bytes if lds_bytes == kernel.fixed_lds else 0
-        parts = _parts(tuple(dispatch.grid), tuple(dispatch.group))
-        loaded = [
-            kernel.load(Variant.of(each.shape, kernel.wave_size, fixed_lds)) for each in parts
-        ]
-        self._shared_bytes = lds_bytes + (loaded[0].translation.shared_bytes if loaded else 0)
-        if self._shared_bytes > self._card.shared_bytes:
-            raise Untranslatable(
-                f"it needs {self._shared_bytes:,} bytes of shared memory, "
-                f"and the card has {self._card.shared_bytes:,}"
-            )
-        self._map = kernel.space.for_card()
-        self._parameters = self._fill_in(lds_bytes)
-        self._parts = list(zip(parts, loaded, map(self._tail, loaded), strict=True))
+        for part in _parts(grid, group):
+            loaded = kernel.load(Variant.of(part.shape, kernel.wave_size, fixed_lds))
+            shared_bytes = lds_bytes + loaded.translation.shared_bytes
+            if shared_bytes > self._card.shared_bytes:
+                raise Untranslatable(
+                    f"it needs {shared_bytes:,} bytes of shared memory, "
+                    f"and the card has {self._card.shared_bytes:,}"
+                )
+            parameters = self._fill_in(part.shape, lds_bytes)
+            waves = -(-parameters.items // kernel.wave_size)
+            most = max(dispatch.scratch_waves // waves, 1) if dispatch.scratch_waves else 2**64
+            pieces.append(_Piece(part, loaded, parameters, waves * WARP, shared_bytes, most))
+        return pieces
 
     def _arguments(self, address: int, size: int) -> bytes:
         data = self._kernel.space.read_some(address, size)
@@ -86,37 +131,33 @@ class Launch:
             raise Untranslatable("its arguments are not in mapped memory")
         return data
 
-    def _user_scalars(self) -> list[int]:
+    def _user_scalars(self) -> bytearray:
         dispatch, kernel = self._dispatch, self._kernel
         pairs = dispatch.packet_address, dispatch.queue_address, dispatch.kernarg_address
         rest = dispatch.id, dispatch.scratch_address, dispatch.private_bytes + 3 & ~3
         sources = _WORDS.unpack(_SOURCES.pack(0, *dispatch.scratch_descriptor, *pairs, *rest))
-        scalars = [sources[source] for source in kernel.user_sources]
+        scalars = bytearray(_SCALARS.pack(*kernel.pick_user_scalars(sources)))
         if dispatch.user_data:
-            scalars[:16] = ffi.unpack(dispatch.user_data, 16)
-        if count := kernel.native.preload_words:
-            start, slot = kernel.native.preload_offset, kernel.native.preload_slot
-            data = self._arguments(dispatch.kernarg_address + start, 4 * count)
-            scalars[slot : slot + count] = memoryview(data).cast("I")
+            scalars[: _WORDS.size] = ffi.buffer(dispatch.user_data, _WORDS.size)
+        if size := 4 * kernel.native.preload_words:
+            start, at = kernel.native.preload_offset, 4 * kernel.native.preload_slot
+            scalars[at : at + size] = self._arguments(dispatch.kernarg_address + start, size)
         return scalars
 
-    def _fill_in(self, lds_bytes: int) -> Parameters:
-        dispatch, kernel, scalars = self._dispatch, self._kernel, self._user_scalars()
-        kernarg = dispatch.kernarg_address
-        if (slot := kernel.kernarg_slot) is not None:
-            kernarg = scalars[slot] | scalars[slot + 1] << 32
-            if kernarg % 16:
-                raise Untranslatable("its arguments are not aligned to 16 bytes")
+    def _fill_in(self, shape: Triple, lds_bytes: int) -> Parameters:
+        dispatch, kernel = self._dispatch, self._kernel
         parameters = Parameters(
-            kernarg=kernarg,
+            kernarg=self._kernarg,
             packet=dispatch.packet_address,
             queue=dispatch.queue_address,
             entry=kernel.entry,
             map=self._map.table.pointer,
             mappings=len(self._map.mappings) + 1,
             lds_bytes=lds_bytes,
+            items=math.prod(shape),
+            shape=shape[:2],
+            reciprocals=tuple(-(-(1 << RECIPROCAL_BITS) // n) for n in shape[:2]),
         )
-        parameters.user_scalars[:] = scalars
         if wave_bytes := dispatch.scratch_wave_bytes:
             parameters.scratch, parameters.card_scratch = dispatch.scratch_address, self._scratch()
             parameters.scratch_wave_bytes = wave_bytes
@@ -136,11 +177,9 @@ class Launch:
                 return int(found.pointer + offset)
         raise Untranslatable("its queue's scratch is not in one mapping that the card can reach")
 
-    def _tail(self, loaded: Loaded) -> bytes:
+    def _tail(self, piece: _Piece, arguments: bytes) -> bytes:
         """The arguments and the windows."""
-        translation = loaded.translation
-        arguments = self._arguments(self._parameters.kernarg, translation.argument_bytes)
-        known = bytes(self._parameters) + arguments
+        translation, known = piece.loaded.translation, bytes(piece.parameters) + arguments
         return arguments + b"".join(
             [self._window(guess, known, translation) for guess in translation.guesses]
         )
@@ -152,6 +191,7 @@ class Launch:
                     return found.window
                 is_input = guess.request is Request.LOAD and not translation.communicates
                 if is_input and found.size <= _MOST_COPIED_BYTES:
+                    self._has_copies = True  # which every dispatch must renew
                     return self._kernel.space.window_on_copy(found)
                 if root >= ARGUMENTS and found.is_writable:
                     # The host would have to serve each access, which is slower than its own engine.
@@ -164,16 +204,14 @@ class Launch:
 
     def run(self, seat: Seat) -> None:
         """Returns once no wave is running."""
-        scratch_waves, parameters = self._dispatch.scratch_waves, self._parameters
-        parameters.control, parameters.mailbox = seat.control, seat.mailbox_address
-        for part, loaded, tail in self._parts:
-            parameters.items, parameters.shape[:] = math.prod(part.shape), part.shape[:2]
-            parameters.reciprocals[:] = [-(-(1 << RECIPROCAL_BITS) // n) for n in part.shape[:2]]
-            waves = -(-parameters.items // self._kernel.wave_size)
-            most = max(scratch_waves // waves, 1) if scratch_waves else 2**64
-            for parameters.first_group[:], groups in _batches(part, most):
+        for piece, tail in zip(self._pieces, self._tails, strict=True):
+            parameters = Parameters.from_buffer_copy(piece.parameters)
+            parameters.kernarg, parameters.packet = self._kernarg, self._dispatch.packet_address
+            parameters.control, parameters.mailbox = seat.control, seat.mailbox_address
+            for parameters.first_group[:], groups in _batches(piece.part, piece.most_groups):
                 if seat.is_stopped:
                     break
-                shape = groups, waves * WARP, self._shared_bytes
-                self._card.launch(loaded.function, *shape, seat.stream, bytes(parameters) + tail)
+                given = b"".join([bytes(parameters)[: -_SCALARS.size], self._scalars, tail])
+                shape = groups, piece.threads, piece.shared_bytes
+                self._card.launch(piece.loaded.function, *shape, seat.stream, given)
         self._card.wait(seat.stream)

@@ -2,6 +2,7 @@
 
 import bisect
 import ctypes
+import itertools
 import threading
 from collections.abc import Iterator
 from functools import partial
@@ -59,6 +60,7 @@ class Map(NamedTuple):
 
     table: Buffer
     mappings: list[Mapping]
+    version: int  # of the space's maps
 
     def find(self, address: int) -> Mapping | None:
         return find(self.mappings, address)
@@ -73,6 +75,7 @@ class CudaSpace(AddressSpace):
         self._relay = engine.relay
         self._mappings: list[Mapping] = []  # sorted; replaced, never changed
         self._map: Map | None = None
+        self._versions = itertools.count()
         self._changing = threading.Lock()
 
     def map(
@@ -110,8 +113,9 @@ class CudaSpace(AddressSpace):
                     if not (each.pointer or each.is_remote):
                         each.reach_at(self.memory.register(each.host_address, each.size))
                 windows = b"".join([NO_WINDOW, *(each.window for each in self._mappings)])
-                self._map = Map(Buffer(self.memory, len(windows)), self._mappings)
-                self._card.write(self._map.table.pointer, windows)
+                table = Buffer(self.memory, len(windows))
+                self._map = Map(table, self._mappings, next(self._versions))
+                self._card.write(table.pointer, windows)
             return self._map
 
     def window_on_copy(self, mapping: Mapping) -> bytes:
