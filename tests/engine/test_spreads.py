@@ -24,6 +24,8 @@ OPERATIONS = [
     (lambda a, b, k, n: a + k, None),
     (lambda a, b, k, n: ~a, None),
     (lambda a, b, k, n: a ^ k, None),
+    (lambda a, b, k, n: a ^ n, None),
+    (lambda a, b, k, n: a ^ n << k % 11, None),
     (lambda a, b, k, n: a * (n - 9), None),
     (lambda a, b, k, n: a << n % 8, None),
     (lambda a, b, k, n: a >> n, None),

@@ -40,8 +40,10 @@ def test_a_random_program_while_it_gets_hot(open_gpu, monkeypatch, compiled, tar
     program, gpu = Program(seed), open_gpu(target, "auto", threads=3)
     module, expected = gpu.load(build(program, target)), run_on_host(program)
     monkeypatch.setattr(gpu, "load", lambda _: module)
-    for _ in range(300):
+    for launches in range(5000):  # a short program takes many to fill a survey
         np.testing.assert_array_equal(run_on_gpu(program, gpu, None), expected)
+        if compiled and launches >= 300:
+            break
     assert compiled
 
 

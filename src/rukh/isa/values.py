@@ -358,7 +358,8 @@ class Float(Value):
         """With subnormals replaced by zero of the same sign."""
         if self.node.op is Op.SQRT:
             return self
-        return select(self.exponent() == 0, self.of(0.0).copysign(self), self)
+        is_tiny = self.bits() & self._sign_bit() - (1 << self.fraction_bits) == 0
+        return select(is_tiny, self.of(0.0).copysign(self), self)
 
     def to(self, to: builtins.type[V]) -> V:
         """Rounded to another float; or truncated to a 32-bit integer, if it is in range."""

@@ -313,10 +313,15 @@ class Body(ABC):
             return True
 
         parts = list(in_order([general], set(), is_at_hand))
-        lanes = self.chunk_bits(self.trace.active.node if self.skips_idle_chunks else TRUE, stage)
-        served = code.op(f"and i64 {self.chunk_bits(condition, stage)}, {lanes}")
+        if self.is_wide and not self.skips_idle_chunks:
+            is_needed = code.any_clear(self.lanes(condition, stage))
+        else:
+            active = self.trace.active.node if self.skips_idle_chunks else TRUE
+            lanes = self.chunk_bits(active, stage)
+            served = code.op(f"and i64 {self.chunk_bits(condition, stage)}, {lanes}")
+            is_needed = code.op(f"icmp ne i64 {served}, {lanes}")
         usual, done = self.lanes(shortcut, stage), Junction(code, self._type(node.type))
-        with code.leaving_if(code.op(f"icmp ne i64 {served}, {lanes}"), likely=False):
+        with code.leaving_if(is_needed, likely=False):
             done.arrive([arithmetic.evaluate(code, parts, values)[general]])
         done.arrive([usual])
         return done.meet()[0]

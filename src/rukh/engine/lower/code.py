@@ -178,6 +178,15 @@ class Code:
             parts.append(self.op(f"zext i{half} {bits} to i64"))
         return self.op(f"or disjoint i64 {parts[0]}, {self.op(f'shl i64 {parts[1]}, {half}')}")
 
+    def any_clear(self, mask: str) -> str:
+        half = CHUNK // 2
+        a, b = (self.shuffle(WORDS, mask, "poison", range(n, n + half)) for n in (0, half))
+        both = self.op(f"and <{half} x i32> {a}, {b}")
+        signs = self.op(f"icmp slt <{half} x i32> {both}, zeroinitializer")
+        return self.op(
+            f"icmp ne i{half} {self.op(f'bitcast <{half} x i1> {signs} to i{half}')}, -1"
+        )
+
     def call_helper(self, name: str, record: str) -> None:
         self.store("ptr", record, self.field("thread", "record"))
         shim, helper = (self.load("ptr", self.field("thread", field)) for field in ("shim", name))

@@ -82,7 +82,7 @@ def _linear(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
 
 def _scaled(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
     number = node.args[1].constant
-    if number is None or (node.op is Op.XOR and number != node.type.ones):
+    if number is None:
         return None
     factor = 1 << number if node.op is Op.SHL else signed(number, node.type)
     return _spread(origin, [step * factor for step in a.steps], a)
@@ -116,6 +116,21 @@ def _masked(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
     bottom = (mask & -mask).bit_length() - 1
     a, above, _ = _divided(a._replace(steps=steps), bottom)
     return _spread(origin, [step << bottom for step in above], a)
+
+
+def _flipped(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
+    """As when lanes exchange with partners. The bits that flip must come from the steps alone, or
+    from the origin alone."""
+    mask, type = node.args[1].constant, node.type
+    if mask is None or mask == type.ones:
+        return _scaled(node, origin, a, b)
+    lower = mask % (1 << a.span.bit_length())
+    if mask != lower:
+        a, _, _ = _divided(a, a.span.bit_length())
+    shared = build(Op.AND, type, a.origin, const(type, (1 << lower.bit_length()) - 1))
+    origin = build(Op.XOR, type, a.origin, const(type, mask - lower))
+    steps = [step ^ lower for step in a.steps]
+    return _spread(origin, steps, a.provided(_equal(shared, const(type, 0))))
 
 
 def _merged(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
@@ -152,10 +167,11 @@ def _carry(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
 _RULES: dict[Op, Callable[..., Spread | None]] = {
     Op.AND: _masked,
     Op.OR: _merged,
+    Op.XOR: _flipped,
     Op.ULT: _carry,
 }
 _RULES |= dict.fromkeys((Op.ADD, Op.SUB), _linear)
-_RULES |= dict.fromkeys((Op.MUL, Op.SHL, Op.XOR), _scaled)
+_RULES |= dict.fromkeys((Op.MUL, Op.SHL), _scaled)
 _RULES |= dict.fromkeys((Op.LSHR, Op.ASHR, Op.HIGH), _shifted_right)
 _RULES |= dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized)
 

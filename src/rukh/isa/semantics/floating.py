@@ -2,6 +2,7 @@
 
 import math
 
+from rukh.isa import unscaled
 from rukh.isa.catalog import Subnormals, mixed, packed, scalar, vector
 from rukh.isa.floats import (
     F,
@@ -187,9 +188,9 @@ def ldexp(x: F, exponent: I32) -> F:
         rest -= steps[-1]
     for step in reversed(steps):
         result *= power_of_two(type(x), step)
-    return usually(
-        exponent.max(-exponent).to(U32) < limit, x * power_of_two(type(x), exponent), result
-    )
+    is_one_step = exponent.max(-exponent).to(U32) < limit
+    result = usually(is_one_step, x * power_of_two(type(x), exponent), result)
+    return unscaled.where_possible(x, exponent, result)
 
 
 @vector("v_ldexp_f16")
@@ -224,7 +225,7 @@ def frexp_significand(x: F, target: Target) -> F:
     """gfx6 mishandles infinity, here and in the exponent, and compilers guard against that."""
     special = select(is_finite(x), x, math.nan) if target.major == 6 else quieted(x)
     general = select(is_ordinary(x), _significand(_normalised(x)[0]), special)
-    return usually(_is_normal(x), _significand(x), general)
+    return unscaled.significand_of(x, usually(_is_normal(x), _significand(x), general))
 
 
 @vector("v_frexp_exp_i32_f32", "v_frexp_exp_i32_f64")
@@ -233,7 +234,7 @@ def frexp_exponent(x: F, target: Target) -> I32:
     normal, excess = _normalised(x)
     special = select(is_finite(x), I32(0), -1 if target.major == 6 else 0)
     general = select(is_ordinary(x), _exponent(normal) - excess, special)
-    return usually(_is_normal(x), _exponent(x), general)
+    return unscaled.exponent_of(x, usually(_is_normal(x), _exponent(x), general))
 
 
 @vector("v_frexp_exp_i16_f16")

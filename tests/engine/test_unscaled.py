@@ -1,0 +1,68 @@
+"""OpenCL's quick division and square root, compiled whole, against their steps done by NumPy."""
+
+import numpy as np
+import pytest
+
+from rukh.engine.handlers import segment_text
+from tests.support.toolchain import compile_opencl
+
+COUNT = 1 << 16
+SOURCE = """kernel void test(global float *out, global const float *x, global const float *y) {{
+  uint i = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
+  float a = x[i], b = y[i], same = y[__builtin_amdgcn_workgroup_id_x() * 64];
+  out[i] = {};
+}}"""
+
+
+def quotient(a, b):
+    (above, high), (below, low) = np.frexp(np.float32(a)), np.frexp(np.float32(b))
+    return np.ldexp(above * (1 / below), high - low)
+
+
+FORMULAS = {
+    "a / b": quotient,
+    "-a / __builtin_fabsf(b)": lambda a, b: quotient(-a, abs(b)),
+    "a / same": lambda a, b: quotient(a, b[::64].repeat(64)),
+    "a / 7": lambda a, b: quotient(a, 7),
+    "a / 3e38f": lambda a, b: quotient(a, 3e38),
+    "1 / b": lambda a, b: quotient(1, b),
+    "3 / b": lambda a, b: quotient(3, b),
+    "__builtin_sqrtf(a)": lambda a, b: np.sqrt(a),
+}
+
+
+def operands():
+    """In runs of like size, so that whole chunks lie near each end of the range, or across it."""
+    chance = np.random.default_rng(0)
+    sizes = [0, 1, 2, 3, 4, 63, 64, 125, 126, 127, 128, 129, 190, 191, 251, 252, 253, 254]
+    exponents = chance.choice(sizes, (2, COUNT // 16)).repeat(16, axis=1)
+    fractions = chance.integers(0, 1 << 23, (2, COUNT))
+    fractions[:, ::2] = chance.choice([0, 1, 2**23 - 2, 2**23 - 1], (2, COUNT // 2))
+    bits = chance.integers(0, 2, (2, COUNT)) << 31 | exponents << 23 | fractions
+    numbers = bits.astype(np.uint32).view(np.float32)
+    rare = chance.random((2, COUNT)) < 0.02
+    numbers[rare] = chance.choice([0.0, -0.0, np.inf, -np.inf, np.nan], rare.sum())
+    return numbers
+
+
+@pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_the_bits_are_those_of_the_steps(open_gpu, target, formula):
+    gpu, (a, b) = open_gpu(target, "2"), operands()
+    arrays = gpu.zeros(COUNT, np.float32), gpu.to_device(a), gpu.to_device(b)
+    gpu.load(compile_opencl(SOURCE.format(formula), target))["test"].launch(COUNT // 64, 64, arrays)
+    with np.errstate(all="ignore"):
+        expected, got = FORMULAS[formula](a, b), arrays[0].numpy()
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
+@pytest.mark.parametrize(("formula", "divisions"), [("a / b", 2), ("__builtin_sqrtf(a)", 0)])
+def test_the_scaling_is_left_out(open_gpu, compiled, target, formula, divisions):
+    """A division has its steps as well, for the ends of the range."""
+    gpu = open_gpu(target, "2")
+    arrays = [gpu.zeros(64, np.float32) for _ in range(3)]
+    gpu.load(compile_opencl(SOURCE.format(formula), target))["test"].launch(1, 64, arrays)
+    gpu.synchronize()
+    text = "".join(map(segment_text, compiled))
+    assert (text.count(" fdiv "), "fmul" in text) == (divisions, bool(divisions))
