@@ -36,6 +36,10 @@ OPERATIONS = [
     (lambda a, b, k, n: a | b, None),
     (lambda a, b, k, n: (a.to(I32) >> n).to(U32), lambda a, b, k, n: sign_extended(a) >> n),
     (lambda a, b, k, n: (a < b).to(U32), lambda a, b, k, n: a < b),
+    (
+        lambda a, b, k, n: (a.to(I32) < b.to(I32)).to(U32),
+        lambda a, b, k, n: sign_extended(a) < sign_extended(b),
+    ),
     (lambda a, b, k, n: (a < k).to(U32), lambda a, b, k, n: a < k),
     (lambda a, b, k, n: (a.widen() * 12 + k).high(), lambda a, b, k, n: a * 12 + k >> 32),
     (

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rukh.cache import DiskCache
 from rukh.engine.checks.shadows import add_shadows
 from rukh.engine.jit import Library, jit_for
-from rukh.engine.lower import functions
+from rukh.engine.lower import functions, whole
 from rukh.engine.lower.access import WATCHED
 from rukh.engine.lower.functions import SYMBOL, Version
 from rukh.engine.shapes import Shape, shape_text
@@ -80,3 +80,7 @@ class Handlers:
     def for_segment(self, segment: Segment) -> Library:
         """The caller keeps it for as long as a wave may be running it."""
         return self._jit.get(segment, _SYMBOLS, lambda: segment_text(segment))
+
+    def for_whole(self, kernel: whole.Whole) -> Library:
+        """The caller keeps it too."""
+        return self._jit.get(kernel, _SYMBOLS, lambda: whole.text(kernel))

@@ -13,6 +13,7 @@ from rukh.engine.program import Program
 from rukh.engine.segments import Compiler
 from rukh.engine.space import AddressSpace, Permission
 from rukh.engine.startup import Startup
+from rukh.engine.wholes import Wholes
 from rukh.isa.disasm import disassemble
 from rukh.settings import Tiers
 from rukh.targets import Target
@@ -48,11 +49,12 @@ class Kernel:
         threaded = tiers is not Tiers.COMPILED
         self._listing = Listing(space, target, self.wave_size)
         self._program = Program(self._listing, handlers, threaded)
-        self._compiler = Compiler(self._program, handlers, profiled=threaded)
         self._first = Key(self.entry, startup.mode)
         self._handle = ffi.new_handle(weakref.proxy(self))
         self._native = ffi.new("rukh_kernel *")
         self._native.space = space.native
+        wholes = Wholes(self._native, self._first, self._program, handlers)
+        self._compiler = Compiler(self._program, handlers, wholes, profiled=threaded)
         self._native.descriptor = address
         if space.watch:
             self._native.extents = space.watch.extents

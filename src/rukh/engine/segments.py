@@ -21,6 +21,7 @@ from rukh.engine.lower.functions import SYMBOL
 from rukh.engine.lower.patterns import Pattern
 from rukh.engine.program import Program, Stretch, pointer, replace_plain
 from rukh.engine.versions import Survey, versions_for
+from rukh.engine.wholes import Wholes
 from rukh.isa.catalog import Flow
 
 # LLVM's time grows faster than the code, and nothing can interrupt it. An access weighs more.
@@ -58,8 +59,11 @@ class _Site:
 class Compiler:
     """`plan` is quick, and for one thread at a time. `catch_up` does the work."""
 
-    def __init__(self, program: Program, handlers: Handlers, profiled: bool) -> None:
+    def __init__(
+        self, program: Program, handlers: Handlers, wholes: Wholes, profiled: bool
+    ) -> None:
         self._program, self._handlers, self._profiled = program, handlers, profiled
+        self._wholes = wholes
         self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
         self._sites: dict[tuple[Key, int], _Site] = {}  # by first instruction and length
         self._queue = deque[_Site]()
@@ -162,6 +166,7 @@ class Compiler:
             record.place, record.heat = place, 0
         site.records.handler = pointer(self._compiled[segment][SYMBOL])
         site.is_queued = False
+        self._wholes.consider()
 
     def _block_start(self, stretch: Stretch, index: int) -> int:
         steps, targets = stretch.steps, self._program.branch_targets

@@ -4,7 +4,7 @@ Those accesses then have no tests and no slow path. If a check fails, threaded c
 Inactive lanes are checked too, so that they can load with the others.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,7 +15,7 @@ from rukh.engine.lower.patterns import region_of
 from rukh.engine.lower.spreads import Spread, Spreads, Steps, Strides, plus, steps_of, strides_of
 from rukh.engine.lower.stages import Stages
 from rukh.engine.lower.transfer import Transfer
-from rukh.isa.ir import TRUE, Node, Op, Type, const, intern
+from rukh.isa.ir import FALSE, TRUE, Node, Op, Type, const, intern
 from rukh.isa.simplify import build, signed
 from rukh.isa.trace import FIRST_VECTOR, Access, Action, Space, Trace
 from rukh.isa.values import U32
@@ -57,14 +57,17 @@ def _without_constants(total: Node, depth: int = 4) -> tuple[Node, int]:
 class Ahead:
     """Takes over what it can of a trace's accesses, given a guess at its registers' strides."""
 
-    def __init__(self, trace: Trace, registers: Mapping[int, Strides]) -> None:
+    def __init__(
+        self, trace: Trace, registers: Mapping[int, Strides], assumed: Sequence[Node] = ()
+    ) -> None:
+        """It also checks that what is `assumed` holds in every lane."""
         self._trace, self._wave_size, self._registers = trace, trace.wave_size, registers
         self._conditions: dict[Node, None] = {}
         self._neighbourhoods: dict[tuple[Space, Action, Node], _Neighbourhood] = {}
         self.layouts: dict[Access, tuple[_Neighbourhood, _Layout]] = {}
         if not registers:
             return
-        ready = Stages(trace, []).ready
+        ready = Stages(trace, [*assumed]).ready
 
         def at_hand(node: Node) -> bool:
             """Taking an address apart makes new sums of what the trace has."""
@@ -74,6 +77,13 @@ class Ahead:
         for effect in trace.effects:
             if isinstance(effect, Access) and (address := _address_of(effect, trace)):
                 self._take(effect, spreads.of(address))
+        for spread in map(spreads.of, assumed):
+            needs = (*spread.conditions, spread.origin) if spread else [FALSE]
+            self._conditions |= dict.fromkeys(needs)
+
+    @property
+    def can_hold(self) -> bool:
+        return FALSE not in self._conditions
 
     @property
     def guesses(self) -> Guesses:
@@ -109,7 +119,7 @@ class Ahead:
                 body, location, (0,) * self._wave_size, first.node, trace.first_exec.node
             )
             holds = code.both(holds, alike)
-        _give_up_unless(code, holds)
+        body.give_up_unless(holds)
 
     def check(self, body: "Body") -> None:
         """Must come before anything that cannot be done twice."""
@@ -120,7 +130,7 @@ class Ahead:
                 holds = code.both(holds, self._has_strides(body, condition.args[0]))
             elif condition is not TRUE:
                 holds = code.both(holds, body.value(condition, 0))
-        _give_up_unless(code, holds)
+        body.give_up_unless(holds)
         for near in self._neighbourhoods.values():
             near.host = self._locate(body, near)
 
@@ -171,16 +181,16 @@ class Ahead:
                 )
                 code.call_helper("look_up", record)
                 inside, pointer = find()
-            _give_up_unless(code, inside)
+            body.give_up_unless(inside)
             found.arrive([pointer])
         return code.at(found.meet()[0], -lowest)
 
     def lower(self, body: "Body", access: Access, stage: int) -> list[str]:
         """The words that it loads."""
         code, (near, layout) = body.codes[stage], self.layouts[access]
-        lane, (stride, *next_stride) = body.loops[stage].lane, layout.strides[_CHUNK_BITS:]
+        lane, (stride, *further) = body.loops[stage].lane, layout.strides[_CHUNK_BITS:]
         pointer = code.at(near.host, layout.first_lane)
-        if stride % CHUNK == 0 and next_stride in ([], [2 * stride]):
+        if stride % CHUNK == 0 and all(each == stride << n for n, each in enumerate(further, 1)):
             pointer = code.at(pointer, code.op(f"mul i64 {lane}, {stride // CHUNK}"))
         else:
             for bit, each in enumerate(layout.strides[_CHUNK_BITS:], _CHUNK_BITS):
@@ -221,9 +231,3 @@ def _address_of(access: Access, trace: Trace) -> Node | None:
     base, lower, upper = parts_of(place)
     offset = intern(Op.PACK, Type.I64, (lower, upper or const(Type.I32, 0)))
     return intern(Op.ADD, Type.I64, (base, offset))
-
-
-def _give_up_unless(code: Code, condition: str) -> None:
-    if condition != "true":
-        with code.leaving_if(code.op(f"xor i1 {condition}, true"), likely=False):
-            code.go_to("%record", "%fuel", handler="plain")

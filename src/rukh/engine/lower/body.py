@@ -150,6 +150,16 @@ class Body(ABC):
     ) -> list[str]:
         """The text of `before`, and of a loop around `body` that leads to `after`."""
 
+    def give_up_unless(self, condition: str) -> None:
+        """Only before the first loop."""
+        code = self.codes[0]
+        if condition != "true":
+            with code.leaving_if(code.op(f"xor i1 {condition}, true"), likely=False):
+                self._give_up(code)
+
+    def _give_up(self, code: Code) -> None:
+        code.go_to("%record", "%fuel", handler="plain")
+
     # Values.
 
     def _type(self, type: Type) -> str:

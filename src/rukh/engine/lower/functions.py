@@ -26,9 +26,13 @@ STOPS = {
 }
 
 
-def _define(name: str, lines: list[str]) -> str:
-    header = f"define {CONVENTION} i32 @{name}({PARAMETERS}) {_ATTRIBUTES} {{"
+def _define(name: str, lines: list[str], parameters: str = PARAMETERS) -> str:
+    header = f"define {CONVENTION} i32 @{name}({parameters}) {_ATTRIBUTES} {{"
     return "\n".join([header, *lines, "}", ""])
+
+
+def module(lines: list[str], record: str = "%record") -> str:
+    return _define(SYMBOL, lines, PARAMETERS.replace("%record", record)) + METADATA
 
 
 class Version(NamedTuple):
@@ -59,7 +63,7 @@ def function(traces: Mapping[Version, Trace], dead: int, profile: Profile) -> st
             start.jump(body.codes[0].entry)
     start.go_to("%record", "%fuel", handler="plain")
     entry.jump(start.entry)
-    return _define(SYMBOL, entry.lines + start.lines + lines) + METADATA
+    return module(entry.lines + start.lines + lines)
 
 
 def live_writes(trace: Trace, dead: int) -> set[Node]:

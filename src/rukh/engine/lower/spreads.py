@@ -154,12 +154,13 @@ def _resized(node: Node, origin: Node, a: Spread, upper: Spread | None = None) -
     return _spread(origin, a.steps, a.unwrapped(node.op is Op.SEXT), *filter(None, [upper]))
 
 
-def _carry(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
+def _less(node: Node, origin: Node, a: Spread, b: Spread) -> Spread | None:
     """The same in every lane if it is in those where the two are nearest and farthest."""
     gaps = [x - y for x, y in zip(a.steps, b.steps, strict=True)]
     ends = (gaps.index(min(gaps)), gaps.index(max(gaps)))
-    first, last = (build(Op.ULT, Type.BIT, a.in_lane(n), b.in_lane(n)) for n in ends)
-    sources = a.unwrapped().provided(_equal(first, last)), b.unwrapped()
+    first, last = (build(node.op, Type.BIT, a.in_lane(n), b.in_lane(n)) for n in ends)
+    is_signed = node.op is Op.SLT
+    sources = a.unwrapped(is_signed).provided(_equal(first, last)), b.unwrapped(is_signed)
     return _spread(first, [0] * len(gaps), *sources)
 
 
@@ -168,8 +169,8 @@ _RULES: dict[Op, Callable[..., Spread | None]] = {
     Op.AND: _masked,
     Op.OR: _merged,
     Op.XOR: _flipped,
-    Op.ULT: _carry,
 }
+_RULES |= dict.fromkeys((Op.ULT, Op.SLT), _less)
 _RULES |= dict.fromkeys((Op.ADD, Op.SUB), _linear)
 _RULES |= dict.fromkeys((Op.MUL, Op.SHL), _scaled)
 _RULES |= dict.fromkeys((Op.LSHR, Op.ASHR, Op.HIGH), _shifted_right)

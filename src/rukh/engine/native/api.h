@@ -7,6 +7,8 @@ enum {
   RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
   RUKH_SURVEYED = 32,   /* waves */
+  /* Any register that an instruction can name is there, so none needs checking. */
+  RUKH_VECTOR_WORDS = 34816, /* of a wave: 512 + 32 rows of 64 */
   RUKH_VCC = 106,
   RUKH_EXEC = 126,
   RUKH_M0 = 124,
@@ -173,10 +175,18 @@ typedef struct {
   uint8_t slot, source, shift, adds;
 } rukh_seed;
 
+/* Code that runs a whole workgroup of one shape as a single wide wave. */
+typedef struct {
+  rukh_record entry; /* whose `target` is the kernel's first */
+  uint32_t shape[3];
+} rukh_whole;
+
 struct rukh_kernel {
   rukh_space *space;
   void *handle; /* of the Python object */
   rukh_record *first;
+  rukh_whole *whole;
+  uint32_t latest_shape[3]; /* of the workgroups that were last dispatched */
   rukh_extents *extents;
   uint64_t descriptor;
   uint32_t user_scalars, vgprs;

@@ -5,15 +5,14 @@
 #include "internal.h"
 
 enum {
-  /* Any register that an instruction can name is there, so none needs checking. Pages that are
-   * never touched cost nothing. */
-  WAVE_BYTES = sizeof(rukh_wave) + (512 + 32) * 64 * sizeof(uint32_t),
+  WAVE_BYTES = sizeof(rukh_wave) + 4 * RUKH_VECTOR_WORDS, /* pages never touched cost nothing */
   SLICE = 1024,           /* instructions, on average, between a thread's looks around */
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   SLICES_PER_TURN = 4096, /* before other seats get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
   BATCH_INSTRUCTIONS = 32768,
   MOST_COMPILED_HEAT = 4096,
+  LONGEST_WIDE_PAUSE = 63,
   SHUFFLED_SLICE = 24,
   SHUFFLED_SLICES_PER_TURN = 8
 };
@@ -47,7 +46,8 @@ void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
 /* Works out what all of a job's waves start with. False if its arguments cannot be read. */
 bool job_begin(job *job) {
   const rukh_dispatch *d = job->dispatch;
-  const rukh_kernel *kernel = d->kernel;
+  rukh_kernel *kernel = d->kernel;
+  memcpy(kernel->latest_shape, d->group, sizeof d->group);
   uint32_t from[RUKH_SOURCES] = {[RUKH_FROM_PRIVATE_BYTES] = (d->private_bytes + 3) & ~3u};
   uint64_t pairs[] = {d->packet_address, d->queue_address, d->kernarg_address, d->id,
                       d->scratch_address};
@@ -89,6 +89,7 @@ static rukh_wave *wave_new(uint32_t index, bool with_shadow) {
 
 void seat_free(seat *s) {
   for (uint32_t n = 0; n < s->waves_held; n++) free(s->waves[n]->allocation);
+  if (s->wide) free(s->wide->allocation);
   free(s->lds);
   free(s);
 }
@@ -136,6 +137,7 @@ static bool seat_furnish(seat *s, bool checked) {
 static void number_items(seat *s) {
   bool packed = s->job->dispatch->kernel->packs_ids;
   uint32_t item = 0;
+  s->wide_is_ready = false;
   for (uint32_t z = 0; z < s->shape[2]; z++)
     for (uint32_t y = 0; y < s->shape[1]; y++)
       for (uint32_t x = 0; x < s->shape[0]; x++, item++) {
@@ -158,10 +160,8 @@ static bool claim_groups(seat *s, uint32_t threads) {
   return s->next_group < s->end_group;
 }
 
-static inline void sow(uint32_t *scalars, const rukh_seed *seed, const rukh_seed *end,
-                       const uint32_t *from) {
-  for (; seed < end; seed++)
-    scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | from[seed->source] << seed->shift;
+static inline void sow(uint32_t *scalars, const rukh_seed *seed, uint32_t value) {
+  scalars[seed->slot] = (seed->adds ? scalars[seed->slot] : 0) | value << seed->shift;
 }
 
 typedef uint32_t eight_words __attribute__((vector_size(32), aligned(4), may_alias));
@@ -193,7 +193,6 @@ static inline void place_group(seat *s) {
 __attribute__((target_clones("avx2", "default")))
 #endif
 static void start_group(seat *s) {
-  place_group(s);
   const rukh_kernel *kernel = s->job->dispatch->kernel;
   uint32_t items = s->shape[0] * s->shape[1] * s->shape[2], width = kernel->wave_size;
   uint32_t count = s->wave_count = width == 64 ? (items + 63) / 64 : (items + 31) / 32;
@@ -229,11 +228,47 @@ static void start_group(seat *s) {
     from[RUKH_FROM_WAVE_INDEX] = n;
     from[RUKH_FROM_FIRST_WAVE] = n == 0;
     from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, n);
-    sow(s->waves[n]->scalars, own, kernel->seeds + kernel->seed_count, from);
+    for (const rukh_seed *seed = own; seed < kernel->seeds + kernel->seed_count; seed++)
+      sow(s->waves[n]->scalars, seed, from[seed->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
   s->held = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
+}
+
+static bool prepare_wide(seat *s, const rukh_whole *whole) {
+  if (memcmp(s->shape, whole->shape, sizeof s->shape)) return false;
+  if (!s->wide && !(s->wide = wave_new(0, false))) return false;
+  uint32_t items = s->shape[0] * s->shape[1] * s->shape[2];
+  for (uint32_t axis = 0; axis < s->job->dispatch->kernel->id_dimensions; axis++)
+    memcpy(s->wide->vectors + axis * items, s->item_ids[axis], 4 * items);
+  memcpy(s->wide->scalars, s->job->user_scalars, sizeof s->job->user_scalars);
+  s->wide->lds = s->lds;
+  s->wide->lds_bytes = s->waves[0]->lds_bytes;
+  return s->wide_is_ready = true;
+}
+
+/* True if the workgroup has run. Otherwise nothing has happened, and its waves must be started. */
+static inline bool run_whole(worker *w, seat *s, const rukh_kernel *kernel) {
+  rukh_whole *whole = __atomic_load_n(&kernel->whole, __ATOMIC_ACQUIRE);
+  if (!whole || w->engine->shuffles) return false;
+  if (s->wide_pause) {
+    s->wide_pause--;
+    return false;
+  }
+  if (!s->wide_is_ready && !prepare_wide(s, whole)) return false;
+  for (const rukh_seed *seed = kernel->seeds; seed < kernel->seeds + kernel->seed_count; seed++)
+    if (seed->source < RUKH_FROM_WAVE_INDEX) /* it reads none of the others */
+      sow(s->wide->scalars, seed, s->id[seed->source - RUKH_FROM_GROUP_X]);
+  int64_t fuel = w->thread.fuel;
+  if (w->engine->enter(s->wide, &whole->entry, &w->thread, fuel) != RUKH_AFTER_END) {
+    s->wide_pause = s->wide_backoff;
+    s->wide_backoff = smaller(2 * s->wide_backoff + 1, LONGEST_WIDE_PAUSE);
+    return false;
+  }
+  s->instructions += fuel - w->thread.fuel;
+  s->wide_backoff = 0;
+  return true;
 }
 
 static rukh_record **bucket(rukh_kernel *kernel, uint64_t pc) {
@@ -362,6 +397,13 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
       if (!s->shape[0] && !seat_furnish(s, w->engine->checks)) {
         job_stop(w->engine, job, RUKH_ENGINE_ERROR, &(rukh_fault){0});
         break;
+      }
+      place_group(s);
+      if (run_whole(w, s, kernel)) {
+        w->finished_a_group = true;
+        w->polling_slices = w->sleeps = 0;
+        if (w->thread.fuel < 0 && refuel(w)) return TURN_OVER;
+        continue;
       }
       start_group(s);
       w->wave = s->waves[0];

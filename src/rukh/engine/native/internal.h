@@ -55,6 +55,9 @@ typedef struct seat {
 
   rukh_wave *waves[MAX_GROUP_WAVES];
   uint32_t waves_held;
+  rukh_wave *wide; /* for a `rukh_whole`, which writes none of its registers */
+  bool wide_is_ready;
+  uint32_t wide_pause, wide_backoff; /* in workgroups, after it has given up */
   uint8_t *lds;
   uint32_t lds_held;
   struct checked_group *checked;

@@ -1,0 +1,133 @@
+"""Short kernels that run a whole workgroup at once, against NumPy."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+
+import rukh
+from rukh.engine.handlers import Handlers
+from tests.support.toolchain import compile_opencl
+
+TARGETS = ("gfx803", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201")
+SOURCE = """__attribute__((amdgpu_flat_work_group_size(1, 1024)))
+kernel void test(global {kind} *out, global const {kind} *in, int n) {{
+  uint x = __builtin_amdgcn_workitem_id_x(), y = __builtin_amdgcn_workitem_id_y();
+  uint t = x + {shape[0]} * (y + {shape[1]} * __builtin_amdgcn_workitem_id_z());
+  uint g = __builtin_amdgcn_workgroup_id_x() + 4 * __builtin_amdgcn_workgroup_id_y();
+  int i = g * {items} + t;
+  {body}
+}}"""
+SYNC = """__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"); __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");"""
+GRID, GROUPS = (4, 3), 12
+KINDS = {"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "ulong": np.uint64}
+
+
+@pytest.fixture
+def wholes(monkeypatch):
+    """The kernels that get such code."""
+    found, for_whole = [], Handlers.for_whole
+    monkeypatch.setattr(Handlers, "for_whole", lambda *a: found.append(a[1]) or for_whole(*a))
+    return found
+
+
+def load(gpu, body, shape=(256, 1, 1), kind="uint"):
+    source = SOURCE.format(kind=kind, shape=shape, items=math.prod(shape), body=body)
+    return gpu.load(compile_opencl(source, gpu.target))["test"]
+
+
+def run(gpu, kernel, values, n, shape=(256, 1, 1)):
+    out = gpu.zeros(values.shape, values.dtype)
+    kernel.launch(GRID, shape, (out, gpu.to_device(values), np.int32(n)))
+    return out.numpy()
+
+
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(12, 360, 12))]
+)
+def test_random_indices_guards_and_shapes(open_gpu, wholes, first):
+    for seed in range(first, first + 12):
+        chance, gpu = random.Random(seed), open_gpu(TARGETS[seed % len(TARGETS)], "2", threads=2)
+        shape = chance.choice([(128, 1, 1), (1024, 1, 1), (16, 16, 1), (8, 4, 8), (2, 64, 2)])
+        kind, size = chance.choice([*KINDS]), math.prod(shape)
+        k, count = chance.randrange(1, 300), GROUPS * size
+        places = "i", f"i ^ {k}", f"3 * i + {k}", f"{count} - i", f"(i >> 2) + {k}", "t", "g + t"
+        a, b = chance.choices(places, k=2)
+        to = chance.choice(["i", f"2 * i + {k}", f"{count} - i", f"i ^ {k}"])
+        guard = chance.choice(["1 > 0", "i < n", f"(i < n) & (i + {k} > 400)"])
+        kernel = load(gpu, f"if ({guard}) out[{to}] = in[{a}] * 3 + (in[{b}] ^ t);", shape, kind)
+        values = np.random.default_rng(seed).integers(0, 2**64, 4 * count, np.uint64)
+        values, i = values.astype(KINDS[kind]), np.arange(count)
+        for n in count, count - size // 2 - 1, 7:
+            names = {"i": i, "t": i % size, "g": i // size, "n": n}
+            on, at, x, y = (np.broadcast_to(eval(each, names), count) for each in (guard, to, a, b))
+            expected = np.zeros_like(values)
+            expected[at[on]] = (values[x] * 3 + (values[y] ^ names["t"].astype(values.dtype)))[on]
+            np.testing.assert_array_equal(run(gpu, kernel, values, n, shape), expected, str(seed))
+    assert len(wholes) >= 4
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1201"])
+def test_waves_exchange_across_a_barrier(open_gpu, wholes, target):
+    gpu, values = open_gpu(target, "2"), np.arange(GROUPS * 256, dtype=np.uint32)
+    body = f"local uint all[256]; all[t] = in[i]; {SYNC} out[i] = all[255 - t] + all[t ^ 64];"
+    rows = values.reshape(-1, 256)
+    expected = rows[:, ::-1] + rows[:, np.arange(256) ^ 64]
+    np.testing.assert_array_equal(run(gpu, load(gpu, body), values, 0), expected.ravel())
+    assert wholes
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("__builtin_amdgcn_readfirstlane(t)", lambda t: t & ~31),
+        ("__builtin_amdgcn_mbcnt_lo(-1, 0)", lambda t: t % 32),
+        ("__builtin_amdgcn_ballot_w32(t < 40)", lambda t: (t < 32) * 0xFFFFFF00 + (t < 64) * 0xFF),
+        ("__builtin_amdgcn_ds_bpermute(0, t) + in[i]", lambda t: t & ~31),
+        (
+            '({ uint w; __asm("s_bfe_u32 %0, ttmp8, 0x50019" : "=s"(w) :: "scc"); w; })',
+            lambda t: t // 32,
+        ),
+    ],
+)
+def test_what_tells_waves_apart_keeps_them_apart(open_gpu, wholes, value, expected):
+    gpu, t = open_gpu("gfx1201", "2"), np.arange(GROUPS * 256) % 256
+    got = run(gpu, load(gpu, f"out[i] = {value};"), np.zeros(len(t), np.uint32), 0)
+    np.testing.assert_array_equal(got, expected(t))
+    assert not wholes
+
+
+def test_another_shape_of_workgroup_runs_wave_by_wave(open_gpu, wholes, target):
+    gpu, values = open_gpu(target, "2"), np.arange(1, GROUPS * 256 + 1, dtype=np.uint32)
+    kernel = load(gpu, "out[i] = in[i];")
+    for size in 256, 128, 200, 256:
+        expected = np.where(np.arange(len(values)) % 256 < size, values, 0)
+        np.testing.assert_array_equal(run(gpu, kernel, values, 0, (size, 1, 1)), expected)
+    assert [each.items for each in wholes] == [256]
+
+
+def test_a_fault_is_still_placed_exactly(open_gpu, wholes):
+    gpu = open_gpu("gfx942", "2", threads=1)
+    kernel, values = load(gpu, "out[i] = in[i + n];"), np.zeros(GROUPS * 256, np.uint32)
+    run(gpu, kernel, values, 0)
+    with pytest.raises(rukh.KernelError) as caught:
+        run(gpu, kernel, values, 256 + 70)
+    error = caught.value
+    assert wholes and (error.workgroup, error.wave, error.lane) == ((2, 2, 0), 2, 58)
+
+
+def test_a_hot_kernel_gets_it_and_counts_every_instruction(open_gpu, wholes, target):
+    counts, values = [], np.arange(1 << 20, dtype=np.uint32)
+    for tier in "1", "auto":
+        gpu, seen = open_gpu(target, tier), []
+        gpu._probe.observe(seen.append)
+        kernel = load(gpu, "if (i < n) out[i] += in[i];")
+        arguments = gpu.zeros(len(values), np.uint32), gpu.to_device(values), np.int32(10**6)
+        for _ in range(20):
+            kernel.launch(len(values) // 256, 256, arguments)
+        expected = np.where(values < 10**6, 20 * values, 0)
+        np.testing.assert_array_equal(arguments[0].numpy(), expected)
+        counts.append([each.instructions for each in seen])
+    assert len(wholes) == 1 and counts[0] == counts[1]
