@@ -1,4 +1,4 @@
-"""OpenCL's quick division and square root, compiled whole, against their steps done by NumPy."""
+"""Divisions and square roots that are compiled without their steps, against NumPy."""
 
 import numpy as np
 import pytest
@@ -55,6 +55,32 @@ def test_the_bits_are_those_of_the_steps(open_gpu, target, formula):
         expected, got = FORMULAS[formula](a, b), arrays[0].numpy()
     np.testing.assert_array_equal(got, expected)
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
+def hardest_radicands():
+    """Those whose roots are within 2^-44 of a place from half way between two doubles: an odd
+    number of 54 bits whose square is nearly a multiple of 2^54, by Hensel's lifting."""
+    for excess in range(-4095, 4096, 8):
+        odd = 1
+        for bit in range(3, 54):
+            odd += ((odd * odd - excess) >> bit & 1) << bit - 1
+        for twice in odd % 2**53 + 2**53, -odd % 2**53 + 2**53:
+            if float(radicand := (twice * twice - excess) // 4) == radicand:
+                yield float(radicand)
+
+
+def test_a_doubles_root_is_correctly_rounded_with_or_without_its_steps(gpu, compiled):
+    source = SOURCE.format("__builtin_sqrt(a)").replace("float", "double")
+    hard = np.array([*hardest_radicands()])
+    special = [0.0, -0.0, 5e-324, 2.0**-767, 1e-300, np.finfo(float).max, np.inf, -1, np.nan]
+    x = np.resize([*special, *hard, *hard * 4.0**-436, *hard * 4.0**-470, *hard * 4.0**458], 8192)
+    arrays = gpu.zeros(len(x), np.float64), gpu.to_device(x), gpu.to_device(x)
+    gpu.load(compile_opencl(source, gpu.target))["test"].launch(len(x) // 64, 64, arrays)
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_array_equal(arrays[0].numpy(), np.sqrt(x))
+    assert len(hard) > 1000
+    for text in map(segment_text, compiled):  # the steps come after a branch that is rarely taken
+        assert "!prof !1" in text.partition("@llvm.sqrt")[2].partition(" fdiv ")[0]
 
 
 @pytest.mark.parametrize(("formula", "divisions"), [("a / b", 2), ("__builtin_sqrtf(a)", 0)])

@@ -1,4 +1,4 @@
-"""Sees through the scaling that compilers put around a quick division or square root.
+"""Sees through the scaling that compilers put around a quick division or a square root.
 
 `v_rcp_f32` and `v_sqrt_f32` flush subnormals, so their operands are first scaled by powers of two,
 and `v_ldexp_f32` scales the result back. Scaling changes no rounding among normal numbers, so where
@@ -12,10 +12,11 @@ from weakref import WeakKeyDictionary
 
 from rukh.isa.floats import F, largest, power_of_two, smallest_normal
 from rukh.isa.ir import Node, Op, Type
-from rukh.isa.simplify import signed
-from rukh.isa.values import CORRECTION, F32, I32, Float, Mask, select, usually
+from rukh.isa.simplify import equivalent, signed
+from rukh.isa.values import CORRECTION, F32, F64, I32, Float, Mask, select, usually
 
 _SIGN = 1 << 31
+_LEAST_RADICAND = 2.0**-767  # of doubles; LLVM scales those below it
 _significands = WeakKeyDictionary[Node, F32]()  # the number that each is of
 _exponents = WeakKeyDictionary[Node, F32]()
 
@@ -111,6 +112,31 @@ def _root(x: F32, exponent: I32) -> F32 | None:
     scaled = radicand * power_of_two(F32, select(is_tiny, I32(32), 0))
     expected = scaled.flushed().sqrt().node, select(is_tiny, I32(-16), 0).node
     return radicand.sqrt() if (x.node, exponent.node) == expected else None
+
+
+def _steps_to_root(x: F64) -> F64:
+    """What LLVM makes of `v_rsq_f64`'s estimate."""
+    estimate = 1 / x.sqrt()
+    root, half = x * estimate, estimate * 0.5
+    error = (-half).fma(root, 0.5)
+    root, half = root.fma(error, root), half.fma(error, half)
+    for _ in range(2):
+        root = (-root).fma(root, x).fma(half, root)
+    return root
+
+
+def without_steps(x: F) -> F:
+    """If x ends the square root of a double, the host's own root gives the same bits.
+
+    The last step errs by under 2^-51 of a place, so it could round only a few roots the wrong way.
+    They can be listed, and the tests show that it rounds none of them so.
+    """
+    if x.type is Type.F64 and x.node.op is Op.FMA and not CORRECTION.get():
+        for radicand in (F64(each.args[2]) for each in x.node.args[:2] if each.op is Op.FMA):
+            if equivalent(x.node, _steps_to_root(radicand).node):
+                in_range = (radicand >= _LEAST_RADICAND) & (radicand < math.inf)
+                return type(x)(usually(in_range, radicand.sqrt(), F64(x.node)).node)
+    return x
 
 
 def where_possible(x: F, exponent: I32, general: F) -> F:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, has_quiet_bit, is_finite, smallest_normal
-from rukh.isa.values import F16, I16, I32, U16, U32, Int, Mask, N, V, select
+from rukh.isa.values import F16, I16, I32, U16, U32, Int, Mask, N, V, select, usually
 
 Relation = Callable[[Any, Any], Mask]
 
@@ -88,4 +88,6 @@ def is_in_class(x: F, classes: U32) -> Mask:
     result = x.is_nan() & select(has_quiet_bit(x), classes.bit(1), classes.bit(0))
     for rank, matches in enumerate((*by_size, size == math.inf)):
         result |= matches & select(x.sign(), classes.bit(5 - rank), classes.bit(6 + rank))
-    return result
+    if classes.node.constant is not None:
+        return result
+    return usually(by_size[2], select(x.sign(), classes.bit(3), classes.bit(8)), result)

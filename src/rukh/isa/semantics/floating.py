@@ -181,7 +181,7 @@ def fraction(x: F) -> F:
 def ldexp(x: F, exponent: I32) -> F:
     # Three factors span the whole range. The one farthest from 1 comes last, so an earlier product
     # is inexact only if the result is zero or infinite anyway.
-    limit = bias(type(x))
+    limit, x = bias(type(x)), unscaled.without_steps(x)
     steps, rest, result = [], exponent, x
     for _ in range(3):
         steps.append(rest.max(1 - limit).min(limit))
