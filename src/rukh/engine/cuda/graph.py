@@ -28,7 +28,7 @@ from rukh.isa.catalog import Flow
 from rukh.isa.ir import Op, Type
 from rukh.isa.mode import FORK_DEPTH_SHIFT
 from rukh.isa.simplify import signed
-from rukh.isa.trace import Event, Jump, Trace
+from rukh.isa.trace import Jump, Trace
 
 MAX_INSTRUCTIONS = 60_000
 _MAX_SWEPT_BYTES = 256 << 10

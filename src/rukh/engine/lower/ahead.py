@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from rukh.engine._native import lib
 from rukh.engine.lower.addresses import parts_of
-from rukh.engine.lower.code import CHUNK, Code, Junction, indices, offset_of
+from rukh.engine.lower.code import CHUNK, Junction, indices, offset_of
 from rukh.engine.lower.patterns import region_of
 from rukh.engine.lower.spreads import Spread, Spreads, Steps, Strides, plus, steps_of, strides_of
 from rukh.engine.lower.stages import Stages

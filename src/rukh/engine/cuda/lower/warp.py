@@ -186,7 +186,8 @@ class Warp(Code):
         caller = Caller(kind.pack(), len(halves), len(halves[0].data), results)
         count, letters = len(halves) * results, "ml" if kind.space is Space.GLOBAL else "nr"
         text = ["{ .reg .b32 t, n0, n1; mov.u32 t, frame;"]
-        arguments, values = ["t", f"${count}", f"${count + 1}"], [site, halves[0].constant]
+        arguments = ["t", f"${count}", f"${count + 1}"]
+        values: list[object] = [site, halves[0].constant]
         for half, lanes in enumerate(halves):
             own = lanes.address, lanes.mask, lanes.length, *lanes.data
             address, mask, length, *data = (f"${count + len(values) + n}" for n in range(len(own)))
