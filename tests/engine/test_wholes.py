@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rukh
+from rukh.engine import versions
 from rukh.engine.handlers import Handlers
 from tests.support.toolchain import compile_opencl
 
@@ -23,6 +24,9 @@ SYNC = """__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"); __builtin_amdgc
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");"""
 GRID, GROUPS = (4, 3), 12
 KINDS = {"uchar": np.uint8, "ushort": np.uint16, "uint": np.uint32, "ulong": np.uint64}
+some_seeds = pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(12, 360, 12))]
+)
 
 
 @pytest.fixture
@@ -44,9 +48,7 @@ def run(gpu, kernel, values, n, shape=(256, 1, 1)):
     return out.numpy()
 
 
-@pytest.mark.parametrize(
-    "first", [0, *(pytest.param(n, marks=pytest.mark.conformance) for n in range(12, 360, 12))]
-)
+@some_seeds
 def test_random_indices_guards_and_shapes(open_gpu, wholes, first):
     for seed in range(first, first + 12):
         chance, gpu = random.Random(seed), open_gpu(TARGETS[seed % len(TARGETS)], "2", threads=2)
@@ -67,6 +69,75 @@ def test_random_indices_guards_and_shapes(open_gpu, wholes, first):
             expected[at[on]] = (values[x] * 3 + (values[y] ^ names["t"].astype(values.dtype)))[on]
             np.testing.assert_array_equal(run(gpu, kernel, values, n, shape), expected, str(seed))
     assert len(wholes) >= 4
+
+
+def random_block(chance, depth):
+    """Statements, each a string that is both C and Python, or a condition with two blocks."""
+    block = []
+    for _ in range(chance.randint(1, 2 + (depth == 2))):
+        k, (a, b) = chance.randrange(1, 99), chance.sample("uv", 2)
+        if depth and chance.random() < 0.6:
+            tests = f"{a} & {k}", f"{a} > {b}", f"t > {2 * k}", f"t & {32 << k % 3}", f"g < {k % 9}"
+            other = random_block(chance, depth - 1) if chance.random() < 0.5 else []
+            block.append((chance.choice(tests), random_block(chance, depth - 1), other))
+        else:
+            loads = f"{a} = {b} + values[i + {k}]", f"{a} = {a} ^ values[g + {k}]"
+            stores = f"out[4 * i + {1 + k % 3}] = {a}", f"{a} = out[4 * i + {1 + k % 3}] + {k}"
+            block.append(chance.choice([*loads, *stores, f"{a} = {a} * {k} + {b}", f"{a} = {k}"]))
+    return block
+
+
+def in_c(block):
+    return "".join(
+        f"{each};"
+        if isinstance(each, str)
+        else f'if ({each[0]}) {{ __asm volatile(""); {in_c(each[1])} }} else {{ {in_c(each[2])} }}'
+        for each in block
+    )
+
+
+def in_numpy(block, names, on):
+    for each in block:
+        if isinstance(each, str):
+            place, value = each.split(" = ")
+            names["new"] = np.where(on, np.uint32(eval(value, names)), eval(place, names))
+            exec(f"{place} = new", names)
+        else:
+            holds = eval(each[0], names) != 0
+            in_numpy(each[1], names, on & holds)
+            in_numpy(each[2], names, on & ~holds)
+
+
+@some_seeds
+def test_random_branches(open_gpu, monkeypatch, wholes, first):
+    monkeypatch.setattr(versions, "_few", lambda *_: 0)
+    for seed in range(first, first + 12):
+        block, i = random_block(random.Random(seed), 2), np.arange(GROUPS * 256)
+        body = f"global const uint *values = in; uint u = in[i], v = in[i + 7]; {in_c(block)}"
+        values = np.random.default_rng(seed).integers(0, 2**32, 4 * len(i), np.uint32)
+        names = {"i": i, "t": i % 256, "g": i // 256, "u": values[i], "v": values[i + 7]}
+        names |= {"values": values, "out": np.zeros_like(values)}
+        in_numpy(block, names, i >= 0)
+        names["out"][4 * i] = names["u"] - names["v"]
+        seen = []
+        for tier in "12":
+            gpu = open_gpu(TARGETS[seed % len(TARGETS)], tier, threads=1)
+            gpu._probe.observe(seen.append)
+            kernel = load(gpu, body + "out[4 * i] = u - v;")
+            for _ in range(2):
+                np.testing.assert_array_equal(run(gpu, kernel, values, 0), names["out"], str(seed))
+        assert len({launch.instructions for launch in seen}) == 1
+    assert len(wholes) >= 2
+
+
+def test_a_scalar_that_only_some_waves_set_keeps_them_apart(open_gpu, wholes):
+    gpu, t = open_gpu("gfx1100", "2"), np.arange(GROUPS * 256) % 256
+    body = """uint flag; __asm volatile("s_mov_b32 %0, 5 \\n s_mov_b32 s40, exec_lo \\n"
+      "v_cmpx_gt_u32 40, %1 \\n s_cbranch_execz 1f \\n s_mov_b32 %0, 6 \\n"
+      "1: s_mov_b32 exec_lo, s40" : "=&s"(flag) : "v"(t) : "s40"); out[i] = flag;"""
+    got = run(gpu, load(gpu, body), np.zeros(len(t), np.uint32), 0)
+    np.testing.assert_array_equal(got, 5 + (t < 64))
+    assert not wholes
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1201"])

@@ -166,7 +166,7 @@ class Compiler:
             record.place, record.heat = place, 0
         site.records.handler = pointer(self._compiled[segment][SYMBOL])
         site.is_queued = False
-        self._wholes.consider()
+        self._wholes.consider(segment)
 
     def _block_start(self, stretch: Stretch, index: int) -> int:
         steps, targets = stretch.steps, self._program.branch_targets

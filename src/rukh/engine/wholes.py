@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from rukh.engine._native import ffi, lib
-from rukh.engine.handlers import Handlers
+from rukh.engine.handlers import Handlers, Segment
 from rukh.engine.jit import Library
 from rukh.engine.listing import Key, Step
 from rukh.engine.lower.functions import SYMBOL
@@ -13,7 +13,6 @@ from rukh.engine.lower.spreads import Strides
 from rukh.engine.lower.whole import Whole, suits
 from rukh.engine.program import Program, pointer
 from rukh.isa.catalog import Flow
-from rukh.isa.form import Bound
 
 _LONGEST = 200  # instructions, past which starting the waves costs little beside them
 _PACKED_ID_BITS = 10
@@ -46,8 +45,9 @@ class Wholes:
         self._is_decided = False
         self._kept: tuple[Any, Library] | None = None
 
-    def consider(self) -> None:
+    def consider(self, compiled: Segment) -> None:
         """Waits until all that lanes do has been compiled, which shows that waves go that way."""
+        self._is_decided |= any(version.few for version in compiled.versions)  # masks would waste
         if self._is_decided or self._handlers.checks:
             return
         stretch, start = self._program.places[self._first]
@@ -59,13 +59,16 @@ class Wholes:
         usages = [step.usage for step in steps]
         if all(each and (records[n].place or not each.uses_exec) for n, each in enumerate(usages)):
             self._is_decided = True
-            self._compile(tuple(step.bound for step in steps if step.bound), records)
+            self._compile(steps, records)
 
-    def _compile(self, instructions: tuple[Bound, ...], records: Any) -> None:
+    def _compile(self, steps: list[Step], records: Any) -> None:
         kernel, shape = self._kernel, list(self._kernel.latest_shape)
         items, seeds = math.prod(shape), kernel.seeds[0 : kernel.seed_count]
         own = tuple(seed.slot for seed in seeds if seed.source >= lib.RUKH_FROM_WAVE_INDEX)
-        whole = Whole(instructions, items, _ids(kernel, shape), own)
+        numbers: dict[Key | None, int] = {step.key: n for n, step in enumerate(steps)}
+        instructions = tuple(step.bound for step in steps if step.bound)
+        targets = tuple(numbers.get(step.target) for step in steps)
+        whole = Whole(instructions, targets, items, _ids(kernel, shape), own)
         if kernel.wave_size < items <= _MOST_ITEMS and items.bit_count() == 1 and suits(whole):
             library = self._handlers.for_whole(whole)
             entry = {"handler": pointer(library[SYMBOL]), "target": records}

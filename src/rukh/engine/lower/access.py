@@ -12,7 +12,7 @@ from rukh.engine.lower.patterns import Addresses, Pattern, Region, region_of
 from rukh.engine.lower.probes import ShadowAccess
 from rukh.engine.lower.stages import in_order
 from rukh.engine.lower.transfer import Transfer
-from rukh.isa.ir import TRUE, Node, Op, Type, intern
+from rukh.isa.ir import TRUE, Node, Op, Type
 from rukh.isa.trace import Access, Action, Space
 
 if TYPE_CHECKING:
@@ -394,5 +394,4 @@ class Lowering:
         if self.access.size == 8:
             halves = (old, code.op(f"lshr i64 {old}, 32"))
             arguments[:1] = [code.op(f"trunc i64 {half} to i32") for half in halves]
-        values = {intern(Op.ARGUMENT, Type.I32, (), n): word for n, word in enumerate(arguments)}
-        return arithmetic.evaluate(code, in_order([update], set()), values)[update]
+        return arithmetic.applied(code, update, arguments)

@@ -75,7 +75,9 @@ class Ahead:
 
         spreads = Spreads(trace.wave_size, registers, self._first_lane, at_hand)
         for effect in trace.effects:
-            if isinstance(effect, Access) and (address := _address_of(effect, trace)):
+            if not isinstance(effect, Access) or not self._can_mask(effect.place.mask):
+                continue
+            if address := _address_of(effect):
                 self._take(effect, spreads.of(address))
         for spread in map(spreads.of, assumed):
             needs = (*spread.conditions, spread.origin) if spread else [FALSE]
@@ -90,6 +92,9 @@ class Ahead:
         """Those that it relies on."""
         used = {each.args[0].constant for each in self._conditions if each.varying}
         return tuple(guess for guess in self._registers.items() if guess[0] in used)
+
+    def _can_mask(self, mask: Node) -> bool:
+        return mask is TRUE or mask is self._trace.active.node
 
     def _first_lane(self, register: int) -> Node:
         slot = offset_of("wave", "vectors") // 4 + (register - FIRST_VECTOR) * self._wave_size
@@ -218,13 +223,11 @@ class Ahead:
         return []
 
 
-def _address_of(access: Access, trace: Trace) -> Node | None:
+def _address_of(access: Access) -> Node | None:
     place = access.place
     is_plain = access.action is not Action.ATOMIC and not place.length
     is_plain &= not access.coherent or access.action is Action.STORE
     if not (is_plain and place.per_lane) or place.space is Space.SCRATCH:
-        return None
-    if place.mask is not TRUE and place.mask is not trace.active.node:
         return None
     if place.space is Space.LDS:
         return place.offset

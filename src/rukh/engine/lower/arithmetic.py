@@ -1,10 +1,14 @@
 """The operations that stay within a lane, on one value or on a chunk of lanes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
 
 from rukh.engine.lower.code import CHUNK, WORDS, Code
+from rukh.engine.lower.stages import in_order
 from rukh.isa.ir import Node, Op, Type
 from rukh.isa.simplify import build, low, signed
+
+C = TypeVar("C", bound=Code)
 
 _FLOATS = {Type.F16: "half", Type.F32: "float", Type.F64: "double"}
 _BINARY = {Op.ADD, Op.SUB, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.SHL, Op.LSHR, Op.ASHR}
@@ -99,6 +103,25 @@ def evaluate(code: Code, nodes: Iterable[Node], values: dict[Node, str]) -> dict
         elif node not in values:
             values[node] = operation(code, node, [values[arg] for arg in node.args])
     return values
+
+
+def applied(
+    code: C,
+    update: Node,
+    arguments: Sequence[str],
+    lower: Callable[[C, Node, list[str]], str] = operation,
+) -> str:
+    """The value of an expression in ARGUMENT nodes."""
+    values: dict[Node, str] = {}
+    for node in in_order([update], set()):
+        if node.constant is not None:
+            values[node] = literal(node.type, node.constant)
+        elif node.op is Op.ARGUMENT:
+            assert isinstance(node.attr, int)
+            values[node] = arguments[node.attr]
+        else:
+            values[node] = lower(code, node, [values[arg] for arg in node.args])
+    return values[update]
 
 
 def narrow_factors(node: Node) -> tuple[Node, Node] | None:

@@ -35,7 +35,7 @@ class DenseBody(Body):
         head.do(f"{loop.lane} = phi i64 [0, %{before.label}], [{following}, %{latch.entry}]")
         for name, bits in loop.ballots:
             earlier = head.fresh(f"phi i64 [0, %{before.label}], [{name}, %{latch.entry}]")
-            gathered = body.op(f"or i64 {earlier}, {body.op(f'shl i64 {bits}, {loop.lane}')}")
+            gathered = body.op(f"or i64 {earlier}, {self._in_ballot(body, bits, loop.lane)}")
             skipped = f", [{earlier}, %{head.entry}]" if exec_bits else ""
             latch.do(f"{name} = phi i64 [{gathered}, %{body.label}]{skipped}")
         if exec_bits:
@@ -48,6 +48,9 @@ class DenseBody(Body):
         more = latch.op(f"icmp ne i64 {following}, {self.trace.wave_size}")
         latch.branch(more, head.entry, after.entry)
         return before.lines + head.lines + body.lines + latch.lines
+
+    def _in_ballot(self, code: Code, bits: str, lane: str) -> str:
+        return code.op(f"shl i64 {bits}, {lane}")
 
     def chunk_bits(self, mask: Node, stage: int) -> str:
         code = self.codes[stage]

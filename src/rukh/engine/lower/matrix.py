@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from rukh.engine.lower import arithmetic
 from rukh.engine.lower.code import CHUNK, Code
-from rukh.engine.lower.stages import in_order
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.matrix import Product, Spread
 from rukh.isa.simplify import build
@@ -178,13 +177,4 @@ class Tiles:
 
     def _folded(self, *arguments: str) -> str:
         assert self.product.fold is not None
-        values: dict[Node, str] = {}
-        for node in in_order([self.product.fold.update], set()):
-            if node.constant is not None:
-                values[node] = arithmetic.literal(node.type, node.constant)
-            elif node.op is Op.ARGUMENT:
-                assert isinstance(node.attr, int)
-                values[node] = arguments[node.attr]
-            else:
-                values[node] = arithmetic.operation(self.code, node, [values[x] for x in node.args])
-        return values[self.product.fold.update]
+        return arithmetic.applied(self.code, self.product.fold.update, arguments)

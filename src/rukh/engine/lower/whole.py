@@ -1,11 +1,12 @@
 """Lowers a short kernel for a whole workgroup, as if that were one wide wave.
 
-This suits code that goes straight from its entry to its end with all lanes active, and that cannot
-tell one wave from another. Everything is checked before the first effect: that the bounds hold,
-that no branch is taken, and that no lane drops out. Barriers cost nothing, since lanes are in step.
+This suits code that has no loop, and that cannot tell one wave from another. Where a branch only
+skips what no lane is active for, the lanes are masked instead. That other branches are not taken is
+checked before the first effect, with the bounds. Barriers cost nothing, since lanes are in step.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,15 +18,15 @@ from rukh.engine.lower.arithmetic import OPERATIONS
 from rukh.engine.lower.body import Body
 from rukh.engine.lower.code import Code
 from rukh.engine.lower.dense import DenseBody
+from rukh.engine.lower.predicated import Predicated, Skip, Unsuited
 from rukh.engine.lower.spreads import Strides
 from rukh.engine.lower.stages import Stages
 from rukh.isa.execute import execute
 from rukh.isa.form import Bound
-from rukh.isa.instruction import EXEC
 from rukh.isa.ir import TRUE, Node, Op, Type, const
-from rukh.isa.simplify import invert
-from rukh.isa.trace import FIRST_VECTOR, Access, Active, Branch, Event, Known, Trace
-from rukh.isa.values import U32
+from rukh.isa.simplify import build, invert
+from rukh.isa.trace import FIRST_VECTOR, Access, Action, Branch, Event, Trace
+from rukh.isa.values import U32, U64
 
 _HARMLESS = (None, Event.BARRIER, Event.SIGNAL, Event.WAIT, Event.END)
 _BLIND_TO_WAVES = OPERATIONS | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC}
@@ -35,29 +36,34 @@ class Whole(NamedTuple):
     """A kernel's instructions, and how its workgroups start."""
 
     instructions: tuple[Bound, ...]
+    targets: tuple[int | None, ...]  # the numbers of those that they branch to, if among them
     items: int
     ids: tuple[Strides, ...]  # of the first vector registers
     own_scalars: tuple[int, ...]  # that start with another value in each wave
 
 
-class _Unsuited(Exception):
-    pass
-
-
-def _traced(whole: Whole) -> tuple[Trace, list[Node]]:
+def _traced(whole: Whole) -> tuple[Predicated, list[Node]]:
     """With the conditions, for every lane, under which that is what the waves do."""
-    trace, assumed = Trace(whole.instructions[0].form.wave_size, Known(Active.ALL)), []
-    for bound in whole.instructions:
+    trace, assumed = Predicated(whole.instructions[0].form.wave_size), []
+    skips = defaultdict[int, list[Skip]](list)  # by where they lead
+    for index, (bound, target) in enumerate(zip(whole.instructions, whole.targets, strict=True)):
+        for skip in skips[index]:
+            trace.end(skip)
         execute(trace, bound.form, map(U32, bound.parameters))
-        if isinstance(trace.exit, Branch):
+        trace.follow()
+        if not isinstance(trace.exit, Branch):
+            if trace.exit not in _HARMLESS:
+                raise Unsuited
+        elif not trace.is_test_of_exec(trace.exit.condition):
             assumed.append(invert(trace.exit.condition))
-        elif trace.exit not in _HARMLESS:
-            raise _Unsuited
-        assumed.append(trace.lanes_of(trace.read_bits(U32(EXEC))).node)
-        trace.write_bits(U32(EXEC), trace.first_exec)
+        elif target is None:
+            assumed.append(trace.assume_all_active())
+        else:
+            skips[target].append(trace.begin())
         trace.exit = None
+    trace.assume_all_active()  # nothing is left to do
     trace.wave_size = whole.items
-    return trace, [each for each in dict.fromkeys(assumed) if each is not TRUE]
+    return trace, assumed
 
 
 class _Ahead(Ahead):
@@ -65,6 +71,9 @@ class _Ahead(Ahead):
 
     def _first_lane(self, register: int) -> Node:
         return const(Type.I32, 0)
+
+    def _can_mask(self, mask: Node) -> bool:
+        return True
 
     def _has_strides(self, body: Body, location: Node) -> str:
         return "true"
@@ -80,7 +89,15 @@ class _Lowering(Lowering):
 
 
 class _Body(DenseBody):
+    """A ballot here has a bit for each wave, which says whether any of its lanes has one."""
+
     lowering = _Lowering
+    lanes_in_wave: int
+
+    def _in_ballot(self, code: Code, bits: str, lane: str) -> str:
+        is_any = code.op(f"zext i1 {code.op(f'icmp ne i64 {bits}, 0')} to i64")
+        wave = code.op(f"lshr i64 {lane}, {self.lanes_in_wave.bit_length() - 1}")
+        return super()._in_ballot(code, is_any, wave)
 
     def _give_up(self, code: Code) -> None:
         code.do(f"ret i32 {lib.RUKH_AT_UNCOMPILED}")
@@ -98,22 +115,32 @@ def _can_have(node: Node, whole: Whole) -> bool:
 def _checked_ahead(whole: Whole, trace: Trace, assumed: Sequence[Node]) -> Ahead:
     stages = Stages(trace, [*assumed])
     if trace.usage.indexed or not all(_can_have(node, whole) for node in stages.ready):
-        raise _Unsuited
+        raise Unsuited
     ahead = _Ahead(trace, dict(enumerate(whole.ids, FIRST_VECTOR)), assumed)
     for effect, stage in stages.of_effect.items():
-        if not isinstance(effect, Access) or effect.place.length or effect.place.mask is not TRUE:
-            raise _Unsuited
-        if effect not in ahead.layouts and (stage or effect.coherent):
-            raise _Unsuited
+        if not isinstance(effect, Access) or effect.place.length:
+            raise Unsuited
+        is_early_load = not stage and effect.action is Action.LOAD and not effect.coherent
+        if effect not in ahead.layouts and not is_early_load:
+            raise Unsuited
     if not ahead.can_hold:
-        raise _Unsuited
+        raise Unsuited
     return ahead
+
+
+def _instructions(trace: Predicated, waves: int) -> Node:
+    """How many the waves would have run, had they gone one by one."""
+    total = U64(0)
+    for lanes, count in trace.counts.items():
+        running = U64(build(Op.CTPOP, Type.I64, build(Op.BALLOT, Type.I64, lanes)))
+        total += U64(waves * count) if lanes is TRUE else running * count
+    return total.node
 
 
 def suits(whole: Whole) -> bool:
     try:
         _checked_ahead(whole, *_traced(whole))
-    except _Unsuited:
+    except Unsuited:
         return False
     return True
 
@@ -123,11 +150,12 @@ def text(whole: Whole) -> str:
     RUKH_AFTER_END, unless it has done nothing."""
     numbers, (trace, assumed) = itertools.count(), _traced(whole)
     entry, ahead = Code(numbers), _checked_ahead(whole, trace, assumed)
-    body = _Body(trace, set(), [], None, ahead, entry, numbers)
-    stages, _ = body.lower()
-    last, waves = body.codes[-1], whole.items // whole.instructions[0].form.wave_size
-    fuel = last.op(f"sub i64 %fuel, {waves * trace.instructions}")
-    last.leave(lib.RUKH_AFTER_END, "%record", fuel)
+    wave_size = whole.instructions[0].form.wave_size
+    outputs = [_instructions(trace, whole.items // wave_size)]
+    body = _Body(trace, set(), outputs, None, ahead, entry, numbers)
+    body.lanes_in_wave = wave_size
+    (stages, (spent,)), last = body.lower(), body.codes[-1]
+    last.leave(lib.RUKH_AFTER_END, "%record", last.op(f"sub i64 %fuel, {spent}"))
     entry.do(f"%record = load ptr, ptr {entry.field('record', 'target', '%leading')}")
     entry.jump(body.codes[0].entry)
     return functions.module(entry.lines + stages + last.lines, record="%leading")

@@ -44,17 +44,7 @@ def operation(warp: Warp, node: Node, values: list[str]) -> str:
 
 
 def applied(warp: Warp, update: Node, arguments: Sequence[str]) -> str:
-    """The value of an expression in ARGUMENT nodes."""
-    values: dict[Node, str] = {}
-    for node in in_order([update], set()):
-        if node.constant is not None:
-            values[node] = arithmetic.literal(node.type, node.constant)
-        elif node.op is Op.ARGUMENT:
-            assert isinstance(node.attr, int)
-            values[node] = arguments[node.attr]
-        else:
-            values[node] = operation(warp, node, [values[arg] for arg in node.args])
-    return values[update]
+    return arithmetic.applied(warp, update, arguments, operation)
 
 
 @lru_cache(maxsize=1024)
