@@ -580,3 +580,395 @@ KERNEL(popcounts64, uint) {
   }
   out[ID] = s;
 }
+
+// case: items=65536 elements=65536 n=7
+KERNEL(queens, uint) {
+  uint columns[8], left[8], right[8], open[8], found = 0, all = (1u << n) - 1,
+                                               first = 1u << a[ID] % n;
+  int depth = 0;
+  columns[0] = first, left[0] = first << 1, right[0] = first >> 1;
+  open[0] = all & ~(first | left[0] | right[0]);
+  while (depth >= 0) {
+    if (!open[depth]) {
+      depth--;
+      continue;
+    }
+    uint bit = open[depth] & -open[depth], c = columns[depth] | bit;
+    open[depth] ^= bit;
+    if (c == all) {
+      found++;
+      continue;
+    }
+    uint l = (left[depth] | bit) << 1, r = (right[depth] | bit) >> 1;
+    depth++;
+    columns[depth] = c, left[depth] = l, right[depth] = r, open[depth] = all & ~(c | l | r);
+  }
+  out[ID] = found;
+}
+
+// case: items=16384 elements=1048576 n=24
+KERNEL(knapsack, uint) {
+  uint best[129];
+  for (int w = 0; w <= 128; w++) best[w] = 0;
+  for (uint k = 0; k < n; k++) {
+    uint weight = a[k * 16384 + ID] % 32 + 1, value = b[k * 16384 + ID] & 255;
+    for (uint w = 128; w >= weight; w--)
+      best[w] = best[w] > best[w - weight] + value ? best[w] : best[w - weight] + value;
+  }
+  out[ID] = best[128];
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(black_scholes, float) {
+  float s = a[ID] * 25 + 5, t = b[ID] * 10 + 0.25f, z = (s - 12) / (s + 12), z2 = z * z;
+  float log = 2 * z * (1 + z2 * (1 / 3.f + z2 * (0.2f + z2 / 7))), root = __builtin_sqrtf(t);
+  float d = (log + 0.065f * t) / (0.3f * root), k = 1 / (1 + 0.2316419f * __builtin_fabsf(d));
+  float tail =
+      k * (0.3193815f + k * (-0.3565638f + k * (1.781478f + k * (-1.821256f + k * 1.330274f))));
+  tail *= 0.39894228f / (1 + d * d * (0.5f + d * d * 0.125f));
+  out[ID] = s * (d > 0 ? 1 - tail : tail) + 1;
+}
+
+// case: items=524288 elements=1048576 n=0
+KERNEL(shared_fft, float) {
+  local float re[512], im[512];
+  uint t = LOCAL, base = GROUP * 512;
+  re[t] = a[base + t], re[t + 256] = a[base + t + 256];
+  im[t] = b[base + t], im[t + 256] = b[base + t + 256];
+  for (uint span = 256; span; span >>= 1) {
+    SYNC();
+    uint j = t & span - 1, i = (t - j) * 2 + j;
+    float c = a[j * (256 / span)], s = b[j * (256 / span)];
+    float xr = re[i], xi = im[i], yr = re[i + span], yi = im[i + span];
+    re[i] = xr + yr, im[i] = xi + yi;
+    re[i + span] = (xr + yr) * c + (xi + yi) * s, im[i + span] = (xi + yr) * c + (xr + yi) * s;
+  }
+  SYNC();
+  out[base + t] = re[t] + im[t], out[base + t + 256] = re[t + 256] + im[t + 256];
+}
+
+// case: items=32768 elements=2097152 n=0
+KERNEL(dct_blocks, float) {
+  float block[64], rows[64];
+  for (int i = 0; i < 64; i++) block[i] = a[ID * 64 + i];
+  for (int y = 0; y < 8; y++)
+    for (int u = 0; u < 8; u++) {
+      float s = 0;
+      for (int x = 0; x < 8; x++) s += block[y * 8 + x] * b[u * 8 + x];
+      rows[y * 8 + u] = s;
+    }
+  for (int v = 0; v < 8; v++)
+    for (int u = 0; u < 8; u++) {
+      float s = 0;
+      for (int y = 0; y < 8; y++) s += rows[y * 8 + u] * b[v * 8 + y];
+      out[ID * 64 + v * 8 + u] = s;
+    }
+}
+
+// case: items=262144 elements=1048576 n=10
+KERNEL(table_rounds, uint) {
+  local uint table[1024];
+  for (int i = 0; i < 4; i++) table[LOCAL + 256 * i] = b[LOCAL + 256 * i];
+  SYNC();
+  uint4 s = ((global const uint4 *)a)[ID];
+#define LOOK(p, q, r, t)                                                         \
+  (table[p & 255] ^ table[256 + (q >> 8 & 255)] ^ table[512 + (r >> 16 & 255)] ^ \
+   table[768 + (t >> 24)])
+  for (uint k = 0; k < n; k++)
+    s = (uint4)(LOOK(s.x, s.y, s.z, s.w), LOOK(s.y, s.z, s.w, s.x), LOOK(s.z, s.w, s.x, s.y),
+                LOOK(s.w, s.x, s.y, s.z)) ^
+        b[1024 + k];
+  ((global uint4 *)out)[ID] = s;
+}
+
+// case: items=262144 elements=262144 n=32
+KERNEL(min_plus, uint) {
+  uint x = ID & 511, y = ID >> 9, best = a[ID] >> 8;
+  for (uint k = 0; k < n; k++) {
+    uint through = (a[y * 512 + k] >> 9) + (a[k * 512 + x] >> 9);
+    if (through < best) best = through;
+  }
+  out[ID] = best;
+}
+
+// case: items=131072 elements=2097152 n=0
+KERNEL(string_hash, uint) {
+  global const uchar *p = (global const uchar *)a + ID * 64;
+  uint hash = 2166136261;
+  for (uint i = 0; i < 64 && p[i] > 7; i++) hash = (hash ^ p[i]) * 16777619;
+  out[ID] = hash;
+}
+
+// case: items=65536 elements=2097152 n=0
+KERNEL(run_lengths, uint) {
+  uint runs = 0, length = 1, last = a[ID * 32] & 1;
+  for (uint i = 1; i < 32; i++) {
+    uint next = a[ID * 32 + i] & 1;
+    if (next == last)
+      length++;
+    else
+      out[ID * 32 + runs++] = length, length = 1, last = next;
+  }
+  out[ID * 32 + runs] = length;
+}
+
+// case: items=524288 elements=524288 n=4
+KERNEL(split_by_bits, uint) {
+  local uint keys[256], sums[256];
+  uint key = a[ID], t = LOCAL;
+  for (uint bit = 0; bit < n; bit++) {
+    uint zero = ~key >> bit & 1, sum = zero;
+    for (uint step = 1; step < 256; step *= 2) {
+      sums[t] = sum;
+      SYNC();
+      if (t >= step) sum += sums[t - step];
+      SYNC();
+    }
+    sums[t] = sum;
+    SYNC();
+    keys[zero ? sum - 1 : sums[255] + t - sum] = key;
+    SYNC();
+    key = keys[t];
+    SYNC();
+  }
+  out[ID] = key;
+}
+
+// case: items=131072 elements=1048576 n=4
+KERNEL(big_products, uint) {
+  uint x[8], y[8];
+  for (int i = 0; i < 8; i++) x[i] = a[i * 131072 + ID], y[i] = b[i * 131072 + ID];
+  for (uint k = 0; k < n; k++) {
+    uint z[16] = {0};
+    for (int i = 0; i < 8; i++) {
+      ulong carry = 0;
+      for (int j = 0; j < 8; j++) {
+        carry += (ulong)x[i] * y[j] + z[i + j];
+        z[i + j] = carry, carry >>= 32;
+      }
+      z[i + 8] = carry;
+    }
+    for (int i = 0; i < 8; i++) x[i] = z[i] ^ z[i + 8];
+  }
+  for (int i = 0; i < 8; i++) out[i * 131072 + ID] = x[i];
+}
+
+// case: items=262144 elements=262144 n=64
+KERNEL(xoshiro, uint) {
+  ulong s0 = a[ID], s1 = (ulong)b[ID] << 20, s2 = ID + 1, s3 = 99, sum = 0;
+  for (uint k = 0; k < n; k++) {
+    ulong r = s1 * 5, t = s1 << 17;
+    sum += (r << 7 | r >> 57) * 9;
+    s2 ^= s0, s3 ^= s1, s1 ^= s2, s0 ^= s3, s2 ^= t, s3 = s3 << 45 | s3 >> 19;
+  }
+  out[ID] = sum ^ sum >> 32;
+}
+
+// case: items=32768 elements=2097152 n=0
+KERNEL(cholesky6, double) {
+  double m[6][6], total = 0;
+  for (int i = 0; i < 6; i++)
+    for (int j = 0; j <= i; j++) m[i][j] = a[ID * 36 + i * 6 + j] + 8 * (i == j);
+  for (int i = 0; i < 6; i++)
+    for (int j = 0; j <= i; j++) {
+      double s = m[i][j];
+      for (int k = 0; k < j; k++) s -= m[i][k] * m[j][k];
+      total += m[i][j] = i == j ? __builtin_sqrt(s) : s / m[j][j];
+    }
+  out[ID] = total;
+}
+
+// case: items=16384 elements=2097152 n=64
+KERNEL(tridiagonal, float) {
+  float upper[64], right[64];
+  upper[0] = 0.25f, right[0] = b[ID];
+  for (uint i = 1; i < n; i++) {
+    float lower = a[i * 16384 + ID], m = 1 / (4 + lower * upper[i - 1]);
+    upper[i] = m, right[i] = (b[i * 16384 + ID] + lower * right[i - 1]) * m;
+  }
+  float x = 0;
+  for (int i = n - 1; i >= 0; i--) out[i * 16384 + ID] = x = right[i] + upper[i] * x;
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(alpha_blend, uint) {
+  uchar4 p = ((global const uchar4 *)a)[ID], q = ((global const uchar4 *)b)[ID];
+  ushort4 mixed = __builtin_convertvector(p, ushort4) * (ushort)p.w +
+                  __builtin_convertvector(q, ushort4) * (ushort)(255 - p.w);
+  ((global uchar4 *)out)[ID] = __builtin_convertvector(mixed / (ushort)255, uchar4);
+}
+
+// case: items=1048576 elements=1048576 n=1000000
+KERNEL(layer_norm, float) {
+  local float sums[256], squares[256];
+  float x = ID < n ? a[ID] : 0;
+  sums[LOCAL] = x, squares[LOCAL] = x * x;
+  for (uint step = 128; step; step /= 2) {
+    SYNC();
+    if (LOCAL < step) sums[LOCAL] += sums[LOCAL + step], squares[LOCAL] += squares[LOCAL + step];
+  }
+  SYNC();
+  float mean = sums[0] / 256, variance = squares[0] / 256 - mean * mean;
+  if (ID < n) out[ID] = (x - mean) / __builtin_sqrtf(variance + 1e-3f) * b[LOCAL] + 8;
+}
+
+// case: items=1048576 elements=4194304 n=1000
+KERNEL(guarded_pixels, uint) {
+  uint x = ID % n, y = ID / n;
+  if (y >= n) return;
+  global const uchar *p = (global const uchar *)a + 3 * (y * n + x);
+  ((global uchar *)out)[y * n + x] = 0.299f * p[0] + 0.5f * p[1] + 0.125f * p[2] > 100;
+}
+
+// case: items=262144 elements=1048576 n=16
+KERNEL(springs, float) {
+  float4 p = ((global const float4 *)a)[ID], force = 1;
+  for (uint k = 1; k <= n; k++) {
+    float4 d = ((global const float4 *)a)[ID + k * k * 31 & 262143] - p;
+    float r2 = d.x * d.x + d.y * d.y + d.z * d.z;
+    if (r2 < 0.3f) force += d * d / (r2 + 0.01f);
+  }
+  ((global float4 *)out)[ID] = force;
+}
+
+// case: items=65536 elements=65536 n=64
+KERNEL(ray_march, float) {
+  float x = 0, y = 0, z = -3, dx = (ID & 255) / 256.f - 0.5f, dy = (ID >> 8) / 256.f - 0.5f, t = 1;
+  for (uint k = 0; k < n; k++) {
+    float ball = __builtin_sqrtf(x * x + y * y + z * z) - 1, d = __builtin_fminf(ball, y + 1);
+    if (d < 1e-4f || t > 20) break;
+    x += dx * d * 0.8f, y += dy * d * 0.8f, z += d * 0.8f, t += d;
+  }
+  out[ID] = __builtin_fminf(t, 20);
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(shared_maxima, uint) {
+  local uint bins[64];
+  if (LOCAL < 64) bins[LOCAL] = 0;
+  SYNC();
+  ATOMIC_MAX(&bins[a[ID] & 63], b[ID]);
+  SYNC();
+  if (LOCAL < 64) out[GROUP * 64 + LOCAL] = bins[LOCAL];
+}
+
+// case: items=65536 elements=1048576 n=0
+KERNEL(heap_sort, uint) {
+  uint v[16];
+  for (int i = 0; i < 16; i++) v[i] = a[i * 65536 + ID];
+  for (int start = 8, end = 16; end > 1;) {
+    if (start)
+      start--;
+    else {
+      uint top = v[0];
+      v[0] = v[--end], v[end] = top;
+    }
+    for (int root = start, child; (child = 2 * root + 1) < end; root = child) {
+      child += child + 1 < end && v[child] < v[child + 1];
+      if (v[root] >= v[child]) break;
+      uint t = v[root];
+      v[root] = v[child], v[child] = t;
+    }
+  }
+  for (int i = 0; i < 16; i++) out[i * 65536 + ID] = v[i];
+}
+
+// case: items=131072 elements=2097152 n=0
+KERNEL(state_machine, uint) {
+  uint state = 0, tokens = 0, value = 0;
+  for (uint i = 0; i < 32; i++) {
+    uchar c = ((global const uchar *)a)[ID * 32 + i] & 127;
+    switch (state) {
+      case 0:
+        state = c < 32 ? 0 : c < 64 ? 1 : c < 120 ? 2 : 3;
+        break;
+      case 1:
+        if (c >= 32 && c < 100)
+          value = value * 10 + c;
+        else
+          tokens++, state = 0;
+        break;
+      case 2:
+        if (c < 40)
+          tokens += 2, state = 0;
+        else
+          value ^= c << (i & 7);
+        break;
+      default:
+        state = c > 100 ? 0 : 3;
+    }
+  }
+  out[ID] = value + tokens;
+}
+
+// case: items=524288 elements=1048576 n=0
+KERNEL(row_walks, uint) {
+  uint degree = 1 + (b[ID] & b[ID] >> 8 & b[ID] >> 16 & 15), first = a[ID] & 524287, least = -1;
+  for (uint e = first; e < first + degree; e++) {
+    uint label = b[a[e] & 65535];
+    if (label < least) least = label;
+  }
+  out[ID] = least;
+}
+
+// case: items=2097152 elements=2097152 n=0
+KERNEL(quantize, float) {
+  float x = __builtin_rintf((a[ID] - 0.5f) * 300);
+  ((global char *)out)[ID] = (int)__builtin_fminf(__builtin_fmaxf(x, -63), 63) & 63;
+}
+
+// case: items=1048576 elements=1048576 n=1000003
+KERNEL(wide_remainders, uint) {
+  ulong x = (ulong)a[ID] << 32 | b[ID];
+  out[ID] = x % n + x / 1000000007;
+}
+
+// case: items=262144 elements=262144 n=20
+KERNEL(shared_jacobi, double) {
+  local double grid[18][18];
+  uint x = LOCAL % 16 + 1, y = LOCAL / 16 + 1;
+  if (LOCAL < 18) grid[0][LOCAL] = grid[17][LOCAL] = grid[LOCAL][0] = grid[LOCAL][17] = 1;
+  double v = a[ID];
+  for (uint k = 0; k < n; k++) {
+    grid[y][x] = v;
+    SYNC();
+    v = 0.25 * (grid[y - 1][x] + grid[y + 1][x] + grid[y][x - 1] + grid[y][x + 1]);
+    SYNC();
+  }
+  out[ID] = v;
+}
+
+// case: items=524288 elements=2097152 n=0
+KERNEL(base64, uint) {
+  constant char *digits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  global const uchar *p = (global const uchar *)a + 3 * ID;
+  uint v = p[0] << 16 | p[1] << 8 | p[2];
+  for (int i = 0; i < 4; i++) ((global uchar *)out)[4 * ID + i] = digits[v >> (18 - 6 * i) & 63];
+}
+
+// case: items=262144 elements=524288 n=0
+KERNEL(merge_path, uint) {
+  uint low = 0, high = ID & 1023, base = ID & ~1023;
+  while (low < high) {
+    uint middle = (low + high) / 2;
+    if (a[base + middle] / 1024 + middle * 40000 <= b[base + (ID & 1023) - middle] / 1024)
+      low = middle + 1;
+    else
+      high = middle;
+  }
+  out[ID] = low;
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(morton, uint) {
+  uint x = a[ID] & 1023, y = a[ID] >> 10 & 1023, z = a[ID] >> 20 & 1023, code = 0;
+  for (int i = 0; i < 10; i++)
+    code |= ((x >> i & 1) | (y >> i & 1) << 1 | (z >> i & 1) << 2) << 3 * i;
+  out[ID] = code + __builtin_clz(b[ID] | 1);
+}
+
+// case: items=1048576 elements=1048576 n=0
+KERNEL(adam_step, float) {
+  float g = a[ID], m = 0.9f * b[ID] + 0.1f * g, v = 0.999f * b[ID ^ 1] + 0.001f * g * g;
+  out[ID] = 5 - 0.01f * m / (__builtin_sqrtf(v) + 1e-3f);
+}

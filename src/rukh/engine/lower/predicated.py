@@ -39,7 +39,7 @@ class Predicated(Trace):
         super().__init__(wave_size, Known(Active.ALL))
         self.truth, self._bits = _ALWAYS, self.first_exec
         self._lanes = {_ALWAYS: TRUE, 0: FALSE}  # by truth table
-        self._truths = {self._bits.node: _ALWAYS, self.bits_type(0).node: 0}  # of lane masks
+        self._truths: dict[Node, int] = {self._bits.node: _ALWAYS, self.bits_type(0).node: 0}
         self._comparisons = 0
         # What each register holds in some sets of lanes. The first set is all of them.
         self._registers: dict[Node, list[tuple[int, Node]]] = {}
