@@ -4,10 +4,14 @@ import numpy as np
 import pytest
 
 from rukh.engine.handlers import segment_text
-from tests.support.toolchain import compile_opencl
+from tests.support.toolchain import assemble_kernel, compile_opencl
 
 COUNT = 1 << 16
-SOURCE = """kernel void test(global float *out, global const float *x, global const float *y) {{
+SOURCE = """
+#define LDEXP __builtin_amdgcn_ldexpf
+#define MANT __builtin_amdgcn_frexp_mantf
+#define EXP __builtin_amdgcn_frexp_expf
+kernel void test(global float *out, global const float *x, global const float *y) {{
   uint i = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
   float a = x[i], b = y[i], same = y[__builtin_amdgcn_workgroup_id_x() * 64];
   out[i] = {};
@@ -19,6 +23,12 @@ def quotient(a, b):
     return np.ldexp(above * (1 / below), high - low)
 
 
+def scaled(x, factor, shift, power=1):
+    significand, exponent = np.frexp(x)
+    significand = significand if power == 1 else 1 / significand
+    return np.ldexp(significand * np.float32(factor), power * exponent + shift)
+
+
 FORMULAS = {
     "a / b": quotient,
     "-a / __builtin_fabsf(b)": lambda a, b: quotient(-a, abs(b)),
@@ -28,6 +38,10 @@ FORMULAS = {
     "1 / b": lambda a, b: quotient(1, b),
     "3 / b": lambda a, b: quotient(3, b),
     "__builtin_sqrtf(a)": lambda a, b: np.sqrt(a),
+    # Like a division, but no compiler's.
+    "LDEXP(MANT(a) * 1.2e-38f, EXP(a))": lambda a, b: scaled(a, 1.2e-38, 0),
+    "LDEXP(MANT(a) * 1e-43f, EXP(a) + 100)": lambda a, b: scaled(a, 1e-43, 100),
+    "LDEXP(__builtin_amdgcn_rcpf(MANT(a)) * 3e38f, -EXP(a))": lambda a, b: scaled(a, 3e38, 0, -1),
 }
 
 
@@ -55,6 +69,26 @@ def test_the_bits_are_those_of_the_steps(open_gpu, target, formula):
         expected, got = FORMULAS[formula](a, b), arrays[0].numpy()
     np.testing.assert_array_equal(got, expected)
     np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
+
+
+def test_an_exponent_that_is_known_counts_once(open_gpu):
+    body = """
+        s_load_dwordx2 s[8:9], s[0:1], 0
+        v_mov_b32 v1, 3.0
+        v_mov_b32 v2, 2.5
+        v_cmp_gt_u32 vcc, 7, v0
+        v_cndmask_b32 v1, v1, v2, vcc
+        v_frexp_mant_f32 v3, v1
+        v_frexp_exp_i32_f32 v4, v1
+        v_mul_f32 v3, 3.0, v3
+        v_ldexp_f32 v5, v3, v4
+        v_lshlrev_b32 v0, 2, v0
+        s_waitcnt lgkmcnt(0)
+        global_store_dword v0, v5, s[8:9]"""
+    gpu = open_gpu("gfx90a", "2")
+    out = gpu.zeros(64, np.float32)
+    gpu.load(assemble_kernel(body, "gfx90a"))["test"].launch(1, 64, (out,))
+    assert out.numpy().tolist() == [7.5] * 7 + [9] * 57
 
 
 def hardest_radicands():

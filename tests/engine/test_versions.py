@@ -130,6 +130,21 @@ def test_inactive_lanes_neither_store_nor_fault(open_gpu, compiled, target, inde
     assert any(each.strides and each.known.active is Active.SOME for each in versions(compiled))
 
 
+def test_a_register_that_is_alike_may_serve_only_an_address(open_gpu, compiled):
+    """In a column of work-items, x is the same for all; and the segment then overwrites it."""
+    source = """kernel void test(global ushort *out, global ushort *in, int n, int m) {
+      uint x = __builtin_amdgcn_workitem_id_x();
+      uint t = x + __builtin_amdgcn_workitem_id_y() + __builtin_amdgcn_workitem_id_z();
+      int i = __builtin_amdgcn_workgroup_id_x() * 128 + t;
+      if ((i ^ 59) < n) out[x + m] = *(global ushort *)((global char *)in + (i & 48) * 6) + t;
+    }"""
+    gpu, values = open_gpu("gfx942", "2"), np.arange(4096, dtype=np.uint16)
+    arguments = gpu.zeros(8, np.uint16), gpu.to_device(values), np.int32(2**30), np.int32(5)
+    gpu.load(compile_opencl(source, "gfx942"))["test"].launch(8, (1, 1, 64), arguments)
+    assert arguments[0].numpy()[5] == 48 * 3 + 63  # the highest lane's
+    assert any(each.known.alike for each in versions(compiled))
+
+
 def test_a_big_kernel_gets_handlers_for_its_shapes(open_gpu, monkeypatch, compiled):
     shapes, for_shape = [], Handlers.for_shape
     monkeypatch.setattr(Handlers, "for_shape", lambda *a: shapes.append(a[1]) or for_shape(*a))

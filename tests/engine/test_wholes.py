@@ -11,7 +11,7 @@ from rukh.engine import versions
 from rukh.engine.handlers import Handlers
 from tests.support.toolchain import compile_opencl
 
-TARGETS = ("gfx803", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201")
+TARGETS = ("gfx900", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201")
 SOURCE = """__attribute__((amdgpu_flat_work_group_size(1, 1024)))
 kernel void test(global {kind} *out, global const {kind} *in, int n) {{
   uint x = __builtin_amdgcn_workitem_id_x(), y = __builtin_amdgcn_workitem_id_y();

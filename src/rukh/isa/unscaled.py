@@ -23,13 +23,13 @@ _exponents = WeakKeyDictionary[Node, F32]()
 
 def significand_of(x: F, significand: F) -> F:
     """Notes that it is one."""
-    if isinstance(x, F32):
+    if isinstance(x, F32) and significand.node.constant is None:
         _significands[significand.node] = x
     return significand
 
 
 def exponent_of(x: Float, exponent: I32) -> I32:
-    if isinstance(x, F32):
+    if isinstance(x, F32) and exponent.node.constant is None:
         _exponents[exponent.node] = x
     return exponent
 
@@ -73,11 +73,15 @@ def _quotient(product: F32, exponent: I32, general: F32) -> F32:
     if any(term.constant is None and term not in _exponents for _, term in terms):
         return general
     powers = [(sign, _unsigned(_exponents[term])) for sign, term in terms if term in _exponents]
+    if not powers:
+        return general
     factors, is_same, numerators = [], Mask(1), []
     for factor in product.node.args if product.node.op is Op.FMUL else [product.node]:
         if factor.constant is not None and abs(shift) < 256:
             (number,) = struct.unpack("f", struct.pack("I", factor.constant))
-            if not smallest_normal(F32) <= abs(math.ldexp(number, shift)) <= largest(F32):
+            is_near_one = 0.25 <= abs(number) <= 4  # or the steps' own product may not be normal
+            size = abs(math.ldexp(number, shift))
+            if not (is_near_one and smallest_normal(F32) <= size <= largest(F32)):
                 return general
             factors.append(F32(math.ldexp(number, shift)))
             shift = 0

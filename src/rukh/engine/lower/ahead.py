@@ -93,6 +93,16 @@ class Ahead:
         used = {each.args[0].constant for each in self._conditions if each.varying}
         return tuple(guess for guess in self._registers.items() if guess[0] in used)
 
+    @property
+    def inputs(self) -> list[Node]:
+        """All that its checks need, some of which nothing else may."""
+        addresses = (near.address for near in self._neighbourhoods.values())
+        return [*map(self._in_first_active, self._trace.known.alike), *self._conditions, *addresses]
+
+    def _in_first_active(self, register: int) -> Node:
+        lanes = U32(intern(Op.VECTOR, Type.I32, (const(Type.I32, register),)))
+        return self._trace.in_first_active(lanes).node
+
     def _can_mask(self, mask: Node) -> bool:
         return mask is TRUE or mask is self._trace.active.node
 
@@ -118,10 +128,9 @@ class Ahead:
         """Must come before anything that can fault."""
         trace, code, holds = self._trace, body.codes[0], "true"
         for register in trace.known.alike:
-            location = const(Type.I32, register)
-            first = trace.in_first_active(U32(intern(Op.VECTOR, Type.I32, (location,))))
+            location, first = const(Type.I32, register), self._in_first_active(register)
             alike = self._equal(
-                body, location, (0,) * self._wave_size, first.node, trace.first_exec.node
+                body, location, (0,) * self._wave_size, first, trace.first_exec.node
             )
             holds = code.both(holds, alike)
         body.give_up_unless(holds)

@@ -72,7 +72,7 @@ class Body(ABC):
         )
         pairs = (*self._vector_writes.items(), *self._scalar_writes.items())
         roots = [*outputs, trace.first_exec.node, *(node for pair in pairs for node in pair)]
-        self._stages = stages = Stages(trace, roots)
+        self._stages = stages = Stages(trace, roots + ahead.inputs)
         self.last = lane_stage(max([*stages.ready.values(), *stages.of_effect.values()])) + 1
         self._write_stages = {
             at: self.last - 1 if trace.usage.indexed else lane_stage(stages.ready[value])

@@ -100,7 +100,7 @@ class _Body(DenseBody):
         return super()._in_ballot(code, is_any, wave)
 
     def _give_up(self, code: Code) -> None:
-        code.do(f"ret i32 {lib.RUKH_AT_UNCOMPILED}")
+        code.do(f"ret i32 {lib.RUKH_GAVE_UP}")
 
 
 def _can_have(node: Node, whole: Whole) -> bool:
@@ -120,6 +120,7 @@ def _checked_ahead(whole: Whole, trace: Trace, assumed: Sequence[Node]) -> Ahead
     for effect, stage in stages.of_effect.items():
         if not isinstance(effect, Access) or effect.place.length:
             raise Unsuited
+        # The only others that it can have are scalar loads, before anything has been done.
         is_early_load = not stage and effect.action is Action.LOAD and not effect.coherent
         if effect not in ahead.layouts and not is_early_load:
             raise Unsuited
@@ -147,7 +148,7 @@ def suits(whole: Whole) -> bool:
 
 def text(whole: Whole) -> str:
     """A module whose `SYMBOL` takes a record that leads to the kernel's first. It gives
-    RUKH_AFTER_END, unless it has done nothing."""
+    RUKH_AFTER_END or RUKH_GAVE_UP."""
     numbers, (trace, assumed) = itertools.count(), _traced(whole)
     entry, ahead = Code(numbers), _checked_ahead(whole, trace, assumed)
     wave_size = whole.instructions[0].form.wave_size

@@ -37,6 +37,7 @@ enum rukh_status {
   RUKH_AFTER_JUMP, /* to the wave's `pc` and `mode`, which the record's `target` did not match */
   RUKH_OUT_OF_FUEL,
   RUKH_AT_ILLEGAL,
+  RUKH_GAVE_UP, /* a `rukh_whole` has done nothing */
   /* These need Python. */
   RUKH_AT_UNDECODED,
   RUKH_AT_UNCOMPILED,
@@ -159,10 +160,11 @@ enum rukh_source {
   RUKH_FROM_SCRATCH_LOW,
   RUKH_FROM_SCRATCH_HIGH,
   RUKH_FROM_PRIVATE_BYTES,
-  /* The rest differ from wave to wave. */
+  /* These differ from group to group, */
   RUKH_FROM_GROUP_X,
   RUKH_FROM_GROUP_Y,
   RUKH_FROM_GROUP_Z,
+  /* and the rest from wave to wave. */
   RUKH_FROM_WAVE_INDEX,
   RUKH_FROM_WAVE_COUNT,
   RUKH_FROM_FIRST_WAVE,

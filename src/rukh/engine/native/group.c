@@ -261,7 +261,7 @@ static inline bool run_whole(worker *w, seat *s, const rukh_kernel *kernel) {
     if (seed->source < RUKH_FROM_WAVE_INDEX) /* it reads none of the others */
       sow(s->wide->scalars, seed, s->id[seed->source - RUKH_FROM_GROUP_X]);
   int64_t fuel = w->thread.fuel;
-  if (w->engine->enter(s->wide, &whole->entry, &w->thread, fuel) != RUKH_AFTER_END) {
+  if (w->engine->enter(s->wide, &whole->entry, &w->thread, fuel) == RUKH_GAVE_UP) {
     s->wide_pause = s->wide_backoff;
     s->wide_backoff = smaller(2 * s->wide_backoff + 1, LONGEST_WIDE_PAUSE);
     return false;

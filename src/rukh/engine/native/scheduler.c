@@ -76,7 +76,7 @@ static seat *add_seat(rukh_engine *e, job *job) {
   s->job = job;
   s->number = job->free_count ? job->free_numbers[--job->free_count] : job->numbers_used++;
   s->next_group = s->end_group = s->batch = s->batch_began = s->instructions = 0;
-  s->running = s->shape[0] = 0;
+  s->running = s->shape[0] = s->wide_pause = s->wide_backoff = 0;
   s->progress_at_stall = UINT64_MAX;
   job->seats++;
   return s;
