@@ -128,6 +128,35 @@ def test_a_compiled_division_is_one_division(open_gpu, target, compiled, kind):
     assert (text.count(" fdiv "), text.count("@llvm.fma")) == (1, 0)
 
 
+def test_a_value_that_several_loops_use_reaches_each(open_gpu):
+    """Ballots are lowered last, though they belong to the first loops."""
+    body = """
+        s_load_b64 s[4:5], s[0:1], 0
+        v_lshlrev_b32 v1, 5, v0
+        s_waitcnt lgkmcnt(0)
+        global_load_b128 v[10:13], v1, s[4:5]
+        s_waitcnt vmcnt(0)
+        s_branch 1f
+        1: v_add_nc_u32 v20, v10, v11
+        v_cmp_lt_u32 s20, v20, v12
+        global_store_b32 v1, v12, s[4:5]
+        global_load_b32 v13, v1, s[4:5] offset:20
+        s_waitcnt vmcnt(0)
+        v_cmp_lt_u32 s22, v20, v13
+        global_store_b32 v1, v20, s[4:5] offset:4
+        global_store_b32 v1, v20, s[4:5] offset:8
+        v_mov_b32 v20, 0
+        s_branch 2f
+        2: v_cndmask_b32 v14, 0, 1, s20
+        v_cndmask_b32 v15, 0, 1, s22
+        global_store_b64 v1, v[14:15], s[4:5] offset:24"""
+    gpu = open_gpu("gfx1100", "2")
+    rows = np.random.default_rng(0).integers(0, 2**32, (256, 8), np.uint32)
+    data, sums = gpu.to_device(rows), rows[:, :1] + rows[:, 1:2]
+    gpu.load(assemble_kernel(body, "gfx1100"))["test"].launch(1, 256, (data,))
+    np.testing.assert_array_equal(data.numpy()[:, 6:], sums < rows[:, [2, 5]])
+
+
 @pytest.mark.parametrize("bias", [0, 2**32 - 128, 2**32, 5 * 2**32 + 64, -(2**32) + 128, -128])
 def test_an_address_is_right_however_its_parts_carry(open_gpu, target, tier, bias):
     """The base is moved one way, and each lane's offset the other."""

@@ -9,7 +9,7 @@ import pytest
 import rukh
 from rukh.engine import versions
 from rukh.engine.handlers import Handlers
-from tests.support.toolchain import compile_opencl
+from tests.support.toolchain import assemble_kernel, compile_opencl
 
 TARGETS = ("gfx900", "gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1201")
 SOURCE = """__attribute__((amdgpu_flat_work_group_size(1, 1024)))
@@ -138,6 +138,45 @@ def test_a_scalar_that_only_some_waves_set_keeps_them_apart(open_gpu, wholes):
     got = run(gpu, load(gpu, body), np.zeros(len(t), np.uint32), 0)
     np.testing.assert_array_equal(got, 5 + (t < 64))
     assert not wholes
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_waves_that_meet_at_different_barriers_stay_apart(open_gpu, wholes, target, order):
+    gpu, i = open_gpu(target, "2"), np.arange(GROUPS * 256)
+    sides = f"all[t & 127] = i; {SYNC}", f"{SYNC} out[i] = all[t & 127];"
+    body = "local uint all[128]; if (t < 128) {{ {} }} else {{ {} }}".format(*sides[::order])
+    kernel, reads = load(gpu, body), (i % 256 >= 128) == (order == 1)
+    for _ in range(2):
+        got = run(gpu, kernel, np.zeros(len(i), np.uint32), 0)
+        np.testing.assert_array_equal(got, np.where(reads, i ^ 128, 0))
+    assert not wholes
+
+
+SKIP = "s_and_saveexec_b32 s10, vcc_lo\n s_cbranch_execz 1f\n {}\n 1: s_mov_b32 exec_lo, s10\n"
+ODD_CODE = {
+    "overlapping skips": """v_cmpx_gt_u32 128, v0\n s_cbranch_execz 1f
+        v_cmpx_gt_u32 64, v0\n s_cbranch_execz 2f\n 1: s_nop 0\n 2: s_nop 0""",
+    "by lane": "v_mbcnt_lo_u32_b32 v2, -1, 0\n v_cmp_gt_u32 vcc_lo, 20, v2\n"
+    + SKIP.format("s_nop 0"),
+    "by a scalar of some waves": "s_mov_b32 s8, 0\n v_cmp_gt_u32 vcc_lo, 64, v0\n"
+    + SKIP.format("s_mov_b32 s8, 99")
+    + "v_cmp_gt_u32 vcc_lo, s8, v0\n"
+    + SKIP.format("s_nop 0"),
+    "a long chain of masks": "v_cmp_gt_u32 s10, 100, v0\n v_cmp_lt_u32 s11, 40, v0\n"
+    + "s_xor_b32 s10, s10, s11\n s_xor_b32 s11, s10, s11\n" * 40
+    + "v_cndmask_b32 v2, 1, 2, s11",
+}
+
+
+@pytest.mark.parametrize("name", ODD_CODE)
+def test_odd_code_counts_as_it_does_wave_by_wave(open_gpu, name):
+    seen, code = [], assemble_kernel(ODD_CODE[name], "gfx1100", buffers=0)
+    for tier in "12":
+        gpu = open_gpu("gfx1100", tier, threads=1)
+        gpu._probe.observe(seen.append)
+        gpu.load(code)["test"].launch(8, 256, ())
+        gpu.synchronize()
+    assert seen[0].instructions == seen[1].instructions
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1201"])

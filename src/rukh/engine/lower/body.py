@@ -96,7 +96,7 @@ class Body(ABC):
         self._numbers = numbers
         self._values: dict[Node, dict[int, str]] = {}  # by the stage that has each
         self._bits: dict[Need, str] = {}
-        self._kept: dict[Node, str] = {}
+        self._kept: dict[Need, str] = {}
         self._results: dict[Effect, list[str]] = {}
         self._profile = profile
 
@@ -364,12 +364,13 @@ class Body(ABC):
 
     def _keep(self, node: Node, stage: int) -> str:
         """Memory in which the loop of `stage` leaves the node's value for every lane."""
-        if node not in self._kept:
-            row = self._kept[node] = self.buffer(self.trace.wave_size * max(4, node.type.bits // 8))
+        if (node, stage) not in self._kept:  # a later loop may have been lowered first
+            row = self.buffer(self.trace.wave_size * max(4, node.type.bits // 8))
+            self._kept[node, stage] = row
             pointer = self._chunk_of(row, stage, node.type)
             value = self.lanes(node, stage)
             self.codes[stage].store(self._type(node.type), value, pointer, self._align(32))
-        return self._kept[node]
+        return self._kept[node, stage]
 
     def _ballot(self, node: Node, stage: int) -> str:
         code, source = self.codes[stage], node.args[0]

@@ -9,9 +9,10 @@ from collections import Counter
 from rukh.isa.instruction import EXEC
 from rukh.isa.ir import FALSE, TRUE, Node, Op, Type, intern
 from rukh.isa.simplify import BITWISE, build
-from rukh.isa.trace import Active, Known, Trace
+from rukh.isa.trace import Active, Event, Known, Trace
 from rukh.isa.values import U32, Int, Mask
 
+BARRIERS = (Event.BARRIER, Event.SIGNAL, Event.WAIT)
 _MOST_COMPARISONS = 12
 _ALWAYS = 2**2**_MOST_COMPARISONS - 1  # a truth table
 _LOGIC = {Op.AND: int.__and__, Op.OR: int.__or__, Op.XOR: int.__xor__}
@@ -40,6 +41,7 @@ class Predicated(Trace):
         self.truth, self._bits = _ALWAYS, self.first_exec
         self._lanes = {_ALWAYS: TRUE, 0: FALSE}  # by truth table
         self._truths: dict[Node, int] = {self._bits.node: _ALWAYS, self.bits_type(0).node: 0}
+        self._converted: dict[tuple[Node, int], Node] = {}
         self._comparisons = 0
         # What each register holds in some sets of lanes. The first set is all of them.
         self._registers: dict[Node, list[tuple[int, Node]]] = {}
@@ -59,6 +61,11 @@ class Predicated(Trace):
 
     def _in_lanes(self, bits: Node, among: int) -> Node:
         """Each lane's own bit, for the lanes of a truth table."""
+        if (bits, among) not in self._converted:
+            self._converted[bits, among] = self._convert(bits, among)
+        return self._converted[bits, among]
+
+    def _convert(self, bits: Node, among: int) -> Node:
         if bits in self._truths and _within(among, self._truths[bits]):
             return TRUE
         if bits.op in BITWISE:
@@ -68,6 +75,8 @@ class Predicated(Trace):
         return build(Op.LANE_BIT, Type.BIT, bits)
 
     def follow(self) -> None:
+        if self._skips and self.exit in BARRIERS:  # other waves may meet it at another barrier
+            raise Unsuited
         self.counts[self._lanes[self._skips[-1].truth] if self._skips else TRUE] += 1
         bits = self.read_bits(U32(EXEC)).node
         self._set_exec(self._truth_of(bits), bits)
@@ -99,7 +108,8 @@ class Predicated(Trace):
 
     def end(self, skip: Skip) -> None:
         """Where that branch leads. What was put in scalar registers since then is now unknown."""
-        self._skips.remove(skip)
+        if self._skips.pop() is not skip:
+            raise Unsuited
         for location, value in self.scalar_writes.items():
             if value is not skip.scalars.get(location):
                 self.scalar_writes[location] = Node(Op.ARGUMENT, Type.I32, (), None, False)

@@ -18,17 +18,17 @@ from rukh.engine.lower.arithmetic import OPERATIONS
 from rukh.engine.lower.body import Body
 from rukh.engine.lower.code import Code
 from rukh.engine.lower.dense import DenseBody
-from rukh.engine.lower.predicated import Predicated, Skip, Unsuited
+from rukh.engine.lower.predicated import BARRIERS, Predicated, Skip, Unsuited
 from rukh.engine.lower.spreads import Strides
 from rukh.engine.lower.stages import Stages
 from rukh.isa.execute import execute
 from rukh.isa.form import Bound
 from rukh.isa.ir import TRUE, Node, Op, Type, const
 from rukh.isa.simplify import build, invert
-from rukh.isa.trace import FIRST_VECTOR, Access, Action, Branch, Event, Trace
+from rukh.isa.trace import FIRST_VECTOR, Access, Action, Branch, Event
 from rukh.isa.values import U32, U64
 
-_HARMLESS = (None, Event.BARRIER, Event.SIGNAL, Event.WAIT, Event.END)
+_HARMLESS = (None, Event.END, *BARRIERS)
 _BLIND_TO_WAVES = OPERATIONS | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC}
 
 
@@ -47,7 +47,7 @@ def _traced(whole: Whole) -> tuple[Predicated, list[Node]]:
     trace, assumed = Predicated(whole.instructions[0].form.wave_size), []
     skips = defaultdict[int, list[Skip]](list)  # by where they lead
     for index, (bound, target) in enumerate(zip(whole.instructions, whole.targets, strict=True)):
-        for skip in skips[index]:
+        for skip in reversed(skips[index]):
             trace.end(skip)
         execute(trace, bound.form, map(U32, bound.parameters))
         trace.follow()
@@ -112,8 +112,8 @@ def _can_have(node: Node, whole: Whole) -> bool:
     return node.op in _BLIND_TO_WAVES
 
 
-def _checked_ahead(whole: Whole, trace: Trace, assumed: Sequence[Node]) -> Ahead:
-    stages = Stages(trace, [*assumed])
+def _checked_ahead(whole: Whole, trace: Predicated, assumed: Sequence[Node]) -> Ahead:
+    stages = Stages(trace, [*assumed, *trace.counts])
     if trace.usage.indexed or not all(_can_have(node, whole) for node in stages.ready):
         raise Unsuited
     ahead = _Ahead(trace, dict(enumerate(whole.ids, FIRST_VECTOR)), assumed)
