@@ -143,9 +143,10 @@ def test_a_scalar_that_only_some_waves_set_keeps_them_apart(open_gpu, wholes):
 @pytest.mark.parametrize("order", [1, -1])
 def test_waves_that_meet_at_different_barriers_stay_apart(open_gpu, wholes, target, order):
     gpu, i = open_gpu(target, "2"), np.arange(GROUPS * 256)
-    sides = f"all[t & 127] = i; {SYNC}", f"{SYNC} out[i] = all[t & 127];"
-    body = "local uint all[128]; if (t < 128) {{ {} }} else {{ {} }}".format(*sides[::order])
-    kernel, reads = load(gpu, body), (i % 256 >= 128) == (order == 1)
+    sides = f"all[t] = i; {SYNC}", f"{SYNC} got = all[t ^ 128];"
+    body = "if (t < 128) {{ {} }} else {{ {} }}".format(*sides[::order])
+    kernel = load(gpu, f"local uint all[256]; uint got = 0; {body} out[i] = got;")
+    reads = (i % 256 >= 128) == (order == 1)
     for _ in range(2):
         got = run(gpu, kernel, np.zeros(len(i), np.uint32), 0)
         np.testing.assert_array_equal(got, np.where(reads, i ^ 128, 0))
