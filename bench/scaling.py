@@ -1,6 +1,6 @@
 """`python -m bench.scaling` measures each size in a new process, after a small run that fills the
-caches. Time is the CPU time of all threads, and memory is the growth of the resident set. Linear
-growth is a ratio of 10.
+caches, and takes the median of three. Time is the CPU time of all threads, and memory is the growth
+of the resident set. Linear growth is a ratio of 10.
 """
 
 import os
@@ -84,7 +84,8 @@ def in_a_new_process(case, size):
 def main():
     rows = []
     for case, (label, size) in CASES.items():
-        small, large = (in_a_new_process(case, each) for each in (size, 10 * size))
+        runs = [[in_a_new_process(case, each) for each in (size, 10 * size)] for _ in range(3)]
+        small, large = np.median(runs, axis=0)
         times, memory = f"{small[0]:.2f}", f"{small[1] / 1e6:.1f}"
         ratios = [f"{ratio:.1f}" for ratio in large / small]
         rows.append([label, f"{size:,}", times, ratios[0], memory, ratios[1]])

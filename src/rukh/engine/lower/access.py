@@ -309,7 +309,7 @@ class Lowering:
         return [code.load(self.words, row) for row in rows[:results]]
 
     def _atomics(self, addresses: Addresses, data: list[str], length: str | None) -> list[str]:
-        """Each lane in turn, by compare and swap, which serves every kind of update."""
+        """Each lane in turn. Compare and swap serves every kind of update but an addition."""
         code, size, buffer = self.code, self.access.size, self.body.buffer
 
         def listed(words: str) -> str:
@@ -354,11 +354,14 @@ class Lowering:
         inside, pointer = self._region().find(code, address, size, provided=usable)
         done = Junction(code, kind)
         with code.leaving_if(inside, likely=True):
-            old = code.load(kind, pointer)
             if self.space is Space.LDS:
+                old = code.load(kind, pointer)
                 code.store(kind, self._updated(old, operands), pointer)
+            elif _kind(self.access) & lib.RUKH_ACCESS_ADDS:  # which takes the cache line only once
+                amount = self._updated("0", operands)
+                old = code.fresh(f"atomicrmw add ptr {pointer}, {kind} {amount} seq_cst")
             else:
-                with self._until_swapped(old, operands) as (old, new, seen):
+                with self._until_swapped(code.load(kind, pointer), operands) as (old, new, seen):
                     swap = f"cmpxchg ptr {pointer}, {kind} {old}, {kind} {new} seq_cst seq_cst"
                     code.do(f"{seen} = extractvalue {{{kind}, i1}} {code.fresh(swap)}, 0")
             done.arrive([old])
