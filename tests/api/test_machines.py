@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rukh
+from rukh.hsa.queue import Queue
 from tests.api.kernels import code
 from tests.support.trees import as_folder, tree
 
@@ -54,6 +55,22 @@ def test_a_reset_before_any_launch(gpu):
     with pytest.raises(rukh.GpuResetError):
         total = gpu.zeros(1, np.uint32)
         gpu.load(code())["count"].launch(1, 1, [total])
+        gpu.synchronize()
+
+
+def test_a_reset_while_a_queue_is_being_made_stops_it_too(gpu, monkeypatch):
+    gpu.inject("reset", allocation=1000)
+    build, runtime = Queue._build, gpu._device._runtime
+
+    def build_and_reset(queue):
+        build(queue)
+        while not runtime.fault_of(queue.agent):
+            runtime.memory.free(runtime.memory.allocate(queue.agent.local_pool, 1))
+
+    monkeypatch.setattr(Queue, "_build", build_and_reset)
+    module = gpu.load(code())  # whose queue for invalidating caches would never answer
+    with pytest.raises(rukh.GpuResetError):
+        module["count"].launch(1, 1, [gpu.zeros(1, np.uint32)])
         gpu.synchronize()
 
 

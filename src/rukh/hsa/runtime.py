@@ -135,7 +135,10 @@ class Runtime:
         if fault := self.fault_of(agent):
             what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
             raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
-        return Queue(self.resources, agent, size, on_error)
+        queue = Queue(self.resources, agent, size, on_error)
+        if self.fault_of(agent):  # the monitor may have stopped the others meanwhile
+            queue.stopped = True
+        return queue
 
     def create_intercept_queue(
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
@@ -179,16 +182,17 @@ class Runtime:
         with self._utility_lock:
             if self.fault_of(agent):
                 return
-            if agent not in self._utility_queues:
-                self._utility_queues[agent] = self._create_own_queue(agent, MIN_PACKETS)
-            queue = self._utility_queues[agent]
             done = self.signals.create(1)
             try:
+                if agent not in self._utility_queues:
+                    self._utility_queues[agent] = self._create_own_queue(agent, MIN_PACKETS)
+                queue = self._utility_queues[agent]
                 queue.invalidate_caches(done)
                 done.wait(Condition.EQ, 0, give_up=lambda: queue.stopped)
             except BaseException as error:
                 # The packet may be half written, or may yet complete and change a reused signal.
-                self._utility_queues.pop(agent).destroy()
+                if agent in self._utility_queues:
+                    self._utility_queues.pop(agent).destroy()
                 if not (isinstance(error, HsaError) and self.fault_of(agent)):
                     raise
             finally:
