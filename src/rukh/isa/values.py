@@ -350,10 +350,6 @@ class Float(Value):
     def copysign(self, other: Self) -> Self:
         return self.from_bits(abs(self).bits() | (other.bits() & self._sign_bit()))
 
-    def exponent(self) -> Int:
-        """The biased exponent field."""
-        return abs(self).bits() >> self.fraction_bits
-
     def flushed(self) -> Self:
         """With subnormals replaced by zero of the same sign."""
         if self.node.op is Op.SQRT:

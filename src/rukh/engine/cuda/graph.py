@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from rukh.engine.cuda.hints import (
     ENTRY,
-    EXEC_SLOTS,
     LINK,
     Guesser,
     Hint,
@@ -23,6 +22,7 @@ from rukh.engine.cuda.hints import (
     trace_of,
 )
 from rukh.engine.listing import Key, Listing, Step
+from rukh.engine.liveness import EXEC_SLOTS
 from rukh.engine.space import AddressSpace, Unmapped
 from rukh.isa.catalog import Flow
 from rukh.isa.ir import Op, Type

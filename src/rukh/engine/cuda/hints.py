@@ -14,7 +14,6 @@ from rukh.engine.listing import Step
 from rukh.engine.lower.stages import effect_of, in_order
 from rukh.isa.execute import traced
 from rukh.isa.form import Bound
-from rukh.isa.instruction import EXEC
 from rukh.isa.ir import Node, Op, Type, const
 from rukh.isa.simplify import SPLITS, build
 from rukh.isa.trace import Access, Action, Space, Trace, Unsupported
@@ -22,7 +21,6 @@ from rukh.isa.trace import Access, Action, Space, Trace, Unsupported
 KERNARG_ADDRESS = 0x5A5A_5A5A_0000_0000  # stands for the real one, which varies
 ENTRY = offset_of("entry")
 LINK = -1  # the root of a return address
-EXEC_SLOTS = 0b11 << EXEC  # as a set of locations
 
 _MOST_VALUES = 16
 _MOST_ROOTS = 6

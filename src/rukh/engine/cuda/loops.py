@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import EXEC_SLOTS, accesses_of, registers_under, trace_of
+from rukh.engine.cuda.hints import accesses_of, registers_under, trace_of
 from rukh.engine.listing import Key, Step
+from rukh.engine.liveness import EXEC_SLOTS
 from rukh.isa.execute import traced
 from rukh.isa.ir import TRUE, Node, Op, Type, const
 from rukh.isa.simplify import build, high, low, signed

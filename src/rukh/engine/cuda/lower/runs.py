@@ -3,8 +3,9 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from rukh.engine.cuda.hints import EXEC_SLOTS, accesses_of, registers_under
+from rukh.engine.cuda.hints import accesses_of, registers_under
 from rukh.engine.listing import Key, Step
+from rukh.engine.liveness import EXEC_SLOTS
 from rukh.isa.trace import Access, Action, Event, Space, Trace
 
 Instruction = tuple[Step, Trace]
