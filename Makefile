@@ -3,7 +3,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
-.PHONY: demo test test-cuda conformance lint bench tools clean
+.PHONY: demo test test-cuda conformance compat lint bench tools clean
 
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
@@ -21,6 +21,11 @@ conformance: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[opencl,tinygrad,triton]'
 	scripts/install-clients
 	$(BIN)/pytest -n auto -m conformance
+
+# AMD's own test programs, llama.cpp, CuPy and JAX, on today's ROCm. It needs root.
+compat: .venv/dev-installed
+	scripts/install-compat
+	$(BIN)/pytest -n auto tests/compat -m compat
 
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'
