@@ -32,7 +32,7 @@ class Target:
     isa: Isa
     generic: str | None = None  # the generic target whose code also runs here
     xnack: bool = False  # whether the feature exists, not whether it is on
-    sramecc: bool = False
+    sramecc: bool = False  # likewise, but a card that has it off runs code with this cleared
 
     @property
     def version(self) -> tuple[int, int, int]:

@@ -104,12 +104,12 @@ def test_loads_into_half_a_register(machine, space):
         for active in machine.masks:
             results, _ = wave.run(active, [index, skew], memory)
             expected = []
-            for got, (name, _, size, signed) in zip(results, HALF_LOADS, strict=True):
+            for name, _, size, signed in HALF_LOADS:
                 shift = 16 * name.endswith("hi")
                 half = loaded(memory, index * size + skew + OFFSET, size, signed) & 0xFFFF
                 other = np.uint32(0xFFFF0000 >> shift)
-                # With SRAM ECC, as on CDNA, the other half is not promised to survive.
-                expected.append(half << shift | (KEPT if machine.rdna else got) & other)
+                # With SRAM ECC, as on CDNA, the other half is cleared.
+                expected.append(half << shift | (KEPT if machine.rdna else 0) & other)
             wave.compare(results, expected, active)
 
 

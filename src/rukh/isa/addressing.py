@@ -147,6 +147,14 @@ def deliver(i: Operands, loaded: list[U32]) -> None:
         raise Unsupported(f"{i.name} is not implemented with lds")
 
 
+def kept_by_d16(i: Operands) -> U32:
+    """What the half that a d16 load does not fill is taken from: its last register, or zero.
+
+    With SRAM ECC, hardware writes only whole words.
+    """
+    return U32(0) if i.sramecc else i.lane_words("dst" if i.has("dst") else "data")[-1]
+
+
 def store(i: Operands, where: list[Place], size: int, data: list[U32]) -> None:
     stored = tuple(word.node for word in data)
     _perform(i, where, Access(Action.STORE, where[0], size, stored, coherent=_is_coherent(i)))

@@ -1,6 +1,7 @@
 """Buffer resources: where an index and an offset point, and whether that is in range.
 
-The units of `records` on each generation are as Mesa's radeonsi driver documents them.
+The units of `records` on each generation are as Mesa's radeonsi driver documents them. That
+`soffset` counts against them, and what format 0 does, was measured for AMD's rocjitsu emulator.
 """
 
 from rukh.isa.ir import Op, Type, intern
@@ -39,11 +40,21 @@ class Buffer:
         else:
             self._element_bytes = U32(2) << layout.field(30, 2) if major >= 11 else U32(4)
 
+        self.is_bound = self._is_bound(typed)
+
         given = i.lane_words("addr") if i.has("addr") else []
         self._index = select(self._adds_lane, U32(-1), 0) & lane_id()
         if i.fixed("idxen"):
             self._index += given[0]
         self._offset = given[-1] + i.field("offset") if i.fixed("offen") else i.field("offset")
+
+    def _is_bound(self, typed: bool) -> Mask:
+        """False for a descriptor of format 0: its loads give zero, and its stores do nothing."""
+        major = self._i.target.major
+        if major >= 10:
+            return self.options.field(12, 7 if major == 10 else 6) != 0
+        has_format = self.options.field(15, 4) != 0
+        return has_format if typed else has_format | self._adds_lane
 
     def _position(self) -> U32:
         """A swizzled buffer interleaves the elements of a group of records.
@@ -60,15 +71,17 @@ class Buffer:
         """The end of the indices; and an offset that is checked, with its end."""
         major, records, stride = self._i.target.major, self._records, self._stride
         indexed = Mask(self._i.fixed("idxen"))
+        past_soffset = records - scalar_offset(self._i).min(records)
         if major >= 10:
             rule = self.options.field(28, 2)
+            records = select(rule == 3, past_soffset, records)
             rule = select((rule == 3) & self._swizzled & (stride != 0), 0, rule)
             bound = select(records == 0, 0, U32(_UNLIMITED))
             end = select(rule == 3, records, select(rule == 0, stride, bound))
             return select(rule < 2, records, _UNLIMITED), self._offset, end
         if major == 9:
             by_record = indexed & (stride != 0)
-            end = select(by_record | (self._adds_lane & ~indexed), _UNLIMITED, records)
+            end = select(by_record | (self._adds_lane & ~indexed), _UNLIMITED, past_soffset)
             return select(by_record, records, _UNLIMITED), self._offset, end
         by_record = (stride != 0) & (self._swizzled if major == 8 else Mask(1))
         record_end = select(indexed | self._adds_lane, stride, _UNLIMITED)
@@ -76,17 +89,17 @@ class Buffer:
         return (
             select(by_record, records, _UNLIMITED),
             checked,
-            select(by_record, record_end, records),
+            select(by_record, record_end, past_soffset),
         )
 
     def _place(self, lanes: Mask, size: int, whole: U32 | None) -> Place:
         i = self._i
         if i.fixed("addr64"):  # which has no range
             base = self._start + i.field("offset").widen()
-            length = None if whole is None else whole.node
+            length = select(self.is_bound, U32(size) if whole is None else whole, 0).node
             return Place(Space.GLOBAL, i.lanes("addr", U64).node, lanes.node, base.node, length)
         index_end, checked, end = self._limits()
-        end = select(self._index < index_end, end, 0)
+        end = select(self._index < index_end, select(self.is_bound, end, 0), 0)
         if whole is None:
             allowed = bytes_in_range(checked, end, size)
         else:

@@ -57,7 +57,8 @@ def bind(instruction: Instruction, context: Context) -> Bound:
         flow = meaning.flow
         approximate += (part.name,) * meaning.approximate
         mode |= context.mode & _mode_fields(part.name, meaning)
-    form = Form(context.target.name, context.wave_size, mode, tuple(layouts))
+    target = context.target
+    form = Form(target.name, context.wave_size, mode, tuple(layouts), target.sramecc)
     return Bound(form, tuple(parameters), flow, approximate)
 
 

@@ -28,6 +28,7 @@ class Form(NamedTuple):
     wave_size: int
     mode: int  # the fields of MODE that matter to it
     parts: tuple[Layout, ...]  # two for VOPD
+    sramecc: bool  # whether the card has it on
 
 
 class Operands:
@@ -35,6 +36,7 @@ class Operands:
         self.trace = trace
         self.name = layout.name
         self.target = TARGETS[form.target]
+        self.sramecc = form.sramecc
         self.mode = Mode(form.mode)
         self.widths = dict(layout.roles)
         self._locations: dict[str, U32] = {}

@@ -155,7 +155,7 @@ class Context:
     def prepare(self, kernel_object: int) -> None:
         """Lets the C loop launch the kernel whose descriptor is at this address."""
         descriptor = self.space.read(kernel_object, DESCRIPTOR_BYTES)
-        kernel = self.space.prepare(self.gpu.profile.target, kernel_object)
+        kernel = self.space.prepare(self.gpu.target, kernel_object)
         self._set_kernel(kernel_object, kernel, descriptor)
 
     def forget_code(self) -> None:

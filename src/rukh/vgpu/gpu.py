@@ -1,8 +1,10 @@
 """One card of a machine."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from rukh.kfd.topology import Node
+from rukh.kfd.topology import HSA_CAP_SRAM_EDCSUPPORTED, Node
+from rukh.targets import Target
 from rukh.vgpu.arena import Budget
 from rukh.vgpu.probe import Probe
 from rukh.vgpu.profile import Profile
@@ -23,6 +25,12 @@ class Gpu:
     @property
     def gpu_id(self) -> int:
         return self.node.gpu_id
+
+    @cached_property
+    def target(self) -> Target:
+        """What its code is translated for: the profile's target, less SRAM ECC if that is off."""
+        has_ecc = self.node.properties.get("capability", 0) & HSA_CAP_SRAM_EDCSUPPORTED
+        return self.profile.target if has_ecc else replace(self.profile.target, sramecc=False)
 
     @property
     def render_minor(self) -> int:

@@ -78,7 +78,7 @@ class Pm4Queue(CommandQueue):
             raise BadCommand(f"a dispatch can have at most {_USER_WORDS} user SGPRs")
         properties = _WAVE32_PROPERTY if launch.initiator & _WAVE32 else 0
         descriptor = KernelDescriptor(0, 0, 0, 0, 0, rsrc1, rsrc2, properties, 0)
-        return self.context.space.prepare(self.context.gpu.profile.target, entry, bytes(descriptor))
+        return self.context.space.prepare(self.context.gpu.target, entry, bytes(descriptor))
 
     def _describe(self, dispatch: Any, launch: Launch, kernel: Kernel) -> None:
         card, target = self.context.native, self.context.gpu.profile.target

@@ -75,6 +75,11 @@ class Setting:
         return TARGETS[self.target].major
 
     @property
+    def clears_other_half(self):
+        """Whether a d16 load does. These are the targets that Tensile lists as `HasEccHalf`."""
+        return self.target in ("gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
+
+    @property
     def raw_format(self):
         """The last word of a descriptor for plain bytes."""
         return 0x31014000 if self.major >= 10 else 0x27000

@@ -158,7 +158,7 @@ def load(wave, name, family, suffix):
     for lane, place in where.places.items():
         data = extended(place, size, signed)
         if "d16" in name:
-            old = lane_bytes(wave, 12, 1, lane)
+            old = bytes(4) if wave.setting.clears_other_half else lane_bytes(wave, 12, 1, lane)
             data = old[:2] + data[:2] if "_hi" in name else data[:2] + old[2:]
         put(wave, 12, lane, data)
 

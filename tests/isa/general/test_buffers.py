@@ -7,7 +7,7 @@ import pytest
 
 import rukh
 from tests.isa.general import typed_cases
-from tests.isa.general.harness import Setting, check
+from tests.isa.general.harness import Setting, both_tiers, case_for, check
 from tests.isa.general.memory_cases import load_to_lds
 
 ADD_LANE = 1 << 23
@@ -64,6 +64,44 @@ def swizzled(wave, adds_lane):
 def test_ranges_and_swizzling(open_gpu, target):
     cases = partial(swizzled, adds_lane=True), partial(swizzled, adds_lane=False)
     run(open_gpu, target, records_of_eight_bytes, bytes_to_the_end, *cases)
+
+
+def soffset_counts(wave, soffset):
+    """Against the size of a raw buffer, here 48 bytes."""
+    wave.describe(records=48)
+    wave["exec"], wave.v[8], wave.s[20] = wave.everyone, 4 * wave.lanes, soffset
+    yield """buffer_load_dword v20, v8, s[16:19], s20 offen
+             buffer_store_dword v12, v8, s[16:19], s20 offen"""
+    inside = max(48 - soffset, 0) // 4
+    wave.v[20] = 0
+    cells = words(wave)[soffset // 4 :][:inside]
+    wave.v[20, :inside], cells[:] = cells, wave.v[12, :inside]
+
+
+def format_0(wave):
+    wave.describe(options=wave.setting.raw_format & ~0x7F000)
+    wave.v[8] = 4 * wave.lanes
+    operands = f"v8, s[16:19], {zero(wave)} offen"
+    yield f"""buffer_load_dword v20, {operands}
+              buffer_load_format_x v21, {operands}
+              buffer_store_dword v12, {operands}"""
+    wave.write(20, 0)
+    wave.write(21, 0)
+
+
+@both_tiers
+@pytest.mark.parametrize("target", ["gfx803", "gfx942", "gfx1030", "gfx1201"])
+def test_soffset_and_format_0_put_an_access_out_of_range(open_gpu, target, tier):
+    cases = (partial(soffset_counts, soffset=soffset) for soffset in (0, 32, 48, 64, 2**32 - 4))
+    run(open_gpu, target, *cases, format_0, tier=tier)
+
+
+@both_tiers
+@pytest.mark.parametrize("target", ["gfx900", "gfx942"])
+def test_a_d16_load_clears_the_other_half_only_with_sram_ecc(open_gpu, target, tier):
+    names = ["global_load_short_d16_hi", "buffer_load_short_d16", "scratch_load_ubyte_d16_hi"]
+    names += ["flat_load_sbyte_d16", "ds_read_u16_d16_hi", "tbuffer_load_format_d16_xyz"]
+    run(open_gpu, target, *map(case_for, names), tier=tier)
 
 
 def test_a_64_bit_address_has_no_range(open_gpu):

@@ -88,6 +88,8 @@ def signed_integers(wave, name, verb, letters):
         for lane in where.places:
             parts = wave.v[12:16, lane].copy()
             if packed:
+                if wave.setting.clears_other_half:
+                    parts[: -(-count // 2)] = 0
                 parts.view(np.uint16)[int("_hi" in name) :][:count] = values[lane]
             else:
                 parts[:count] = values[lane] & (0xFFFF if halves else 0xFFFFFFFF)

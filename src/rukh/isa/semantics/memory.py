@@ -25,7 +25,7 @@ def data_words(i: Operands) -> list[U32]:
 
 
 def _define_load(size: int, *suffixes: str, signed: bool = False, half: int | None = None) -> None:
-    """`half` is the half of the register that a d16 load fills, leaving the other alone."""
+    """`half` is the half of the register that a d16 load fills."""
 
     @general(*_names(LOADS, suffixes))
     def load(i: Operands) -> None:
@@ -36,7 +36,7 @@ def _define_load(size: int, *suffixes: str, signed: bool = False, half: int | No
         if signed:
             loaded = [loaded[0].bitcast(I32).field(0, 8 * size).bitcast(U32)]
         if half is not None:
-            kept = i.lanes("dst" if i.has("dst") else "data", U32) & (0xFFFF << 16 * (1 - half))
+            kept = addressing.kept_by_d16(i) & (0xFFFF << 16 * (1 - half))
             loaded = [kept | ((loaded[0] & 0xFFFF) << (16 * half))]
         addressing.deliver(i, loaded)
 

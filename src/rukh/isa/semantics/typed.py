@@ -26,6 +26,7 @@ class _Element:
         else:
             self.format = Format(major, descriptor_format(major, buffer.options))
             self.selectors = [buffer.options.field(3 * n, 3) for n in range(4)]
+        self.is_bound = buffer.is_bound
         self.size = self.format.bytes.node.constant or 16
         self.places = [buffer.element(self.format.bytes)]
 
@@ -38,7 +39,7 @@ def _packs_halves(i: Operands) -> bool:
 def _load(i: Operands, count: int) -> tuple[Format, list[U32]]:
     element = _Element(i)
     format = element.format
-    i.refuse_if(~format.is_valid)
+    i.refuse_if(element.is_bound & ~format.is_valid)
     words = addressing.load(i, element.places, element.size)
     components = [format.decode(words, n) for n in range(4)]
     one = select(format.is_integer, 1, F32(1.0).bitcast(U32))
@@ -49,17 +50,18 @@ def _load(i: Operands, count: int) -> tuple[Format, list[U32]]:
             value = select(selector == _SELECT_FIRST + n, component, value)
             defined |= (selector == _SELECT_FIRST + n) & (format.widths[n] != 0)
         if not i.name.startswith("tbuffer"):
-            i.refuse_if(~defined)
-        values.append(value)
+            i.refuse_if(element.is_bound & ~defined)
+        values.append(select(element.is_bound, value, 0))
     return format, values
 
 
 def _store(i: Operands, element: _Element, values: list[U32]) -> None:
     """Generations differ over components that are missing or out of order, so those are refused."""
     format = element.format
-    i.refuse_if(~format.is_storable)
+    i.refuse_if(element.is_bound & ~format.is_storable)
     for n, (width, selector) in enumerate(zip(format.widths, element.selectors, strict=True)):
-        i.refuse_if((width != 0) & (Mask(n >= len(values)) | (selector != _SELECT_FIRST + n)))
+        misplaced = Mask(n >= len(values)) | (selector != _SELECT_FIRST + n)
+        i.refuse_if(element.is_bound & (width != 0) & misplaced)
     if i.target.major < 11:  # from then on, integers are known to saturate
         pairs = zip(values, format.widths, strict=False)
         too_big = reduce(or_, (format.saturated(x, width) != x for x, width in pairs))
@@ -89,7 +91,7 @@ def _define(components: str) -> None:
         format, values = _load(i, count)
         halves = [format.to_half(value) for value in values]
         if _packs_halves(i):
-            halves.append(i.lane_words("data")[-1] >> 16)
+            halves.append(addressing.kept_by_d16(i) >> 16)
             halves = [halves[n] | halves[n + 1] << 16 for n in range(0, count, 2)]
         i.set_lanes("data", *halves)
 
@@ -109,7 +111,7 @@ for _components in ("x", "xy", "xyz", "xyzw"):
 def load_high_half(i: Operands) -> None:
     i.reject("lds")
     format, (value,) = _load(i, 1)
-    i.set_lanes("data", format.to_half(value) << 16 | (i.lanes("data", U32) & 0xFFFF))
+    i.set_lanes("data", format.to_half(value) << 16 | (addressing.kept_by_d16(i) & 0xFFFF))
 
 
 @general("buffer_store_format_d16_hi_x", "buffer_store_d16_hi_format_x", approximate=True)
