@@ -40,8 +40,7 @@ class AddressSpace:
         if created == ffi.NULL:
             raise MemoryError
         # Kernels refer to their space, so it is freed only once none of them can run.
-        keep_engine = engine.native
-        self.native: Any = ffi.gc(created, lambda space: (lib.rukh_space_free(space), keep_engine))
+        self.native: Any = ffi.gc(created, lib.rukh_space_free)
         self.pointer = int(ffi.cast("uintptr_t", created))
         self.watch = Watch(self) if engine.settings.checks else None
         self._lock = threading.Lock()

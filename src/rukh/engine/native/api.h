@@ -214,7 +214,9 @@ typedef struct {
 rukh_engine *rukh_engine_new(uint32_t threads);
 void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim); /* before the first submission */
 void rukh_engine_close(rukh_engine *);
-void rukh_engine_free(rukh_engine *); /* once every thread has left, and every space is freed */
+/* Gives up a reference, once every thread has left. Each space has one too, so the engine and its
+ * spaces may be freed in any order, as a garbage collector frees them. */
+void rukh_engine_free(rukh_engine *);
 rukh_executor *rukh_engine_executor(rukh_engine *);
 
 /* Runs waves as the numbered thread until one needs Python, which sets the wave's `next` or calls

@@ -92,6 +92,7 @@ struct rukh_engine {
   bool shuffles;
   uint64_t seed;
   _Atomic uint64_t epoch; /* advanced by each unmapping */
+  _Atomic uint32_t references; /* its creator's, and one for each space */
 
   _Alignas(64) pthread_mutex_t lock;
   pthread_cond_t for_watcher, for_sleepers;

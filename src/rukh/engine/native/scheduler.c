@@ -330,6 +330,7 @@ rukh_engine *rukh_engine_new(uint32_t threads) {
   if (!e) return NULL;
   memset(e, 0, sizeof *e + threads * sizeof(worker));
   e->executor = (rukh_executor){submit, cancel, set_poller, wake, space_translate, rukh_space_copy};
+  e->references = 1;
   e->threads = e->usual_seats = threads;
   e->workers = (worker *)(e + 1);
   for (uint32_t n = 0; n < threads; n++) {
@@ -369,6 +370,7 @@ void rukh_engine_close(rukh_engine *e) {
 }
 
 void rukh_engine_free(rukh_engine *e) {
+  if (--e->references) return;
   for (seat *s = e->spare, *next; s; s = next) {
     next = s->next;
     seat_free(s);

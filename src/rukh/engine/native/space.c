@@ -35,6 +35,7 @@ rukh_space *rukh_space_new(rukh_engine *engine) {
   rukh_space *space = calloc(1, sizeof *space);
   if (space) {
     space->engine = engine;
+    engine->references++;
     pthread_rwlock_init(&space->lock, NULL);
   }
   return space;
@@ -44,6 +45,7 @@ void rukh_space_free(rukh_space *space) {
   wait_for_workers(space->engine);
   tdestroy(space->tree, free);
   pthread_rwlock_destroy(&space->lock);
+  rukh_engine_free(space->engine);
   free(space);
 }
 
