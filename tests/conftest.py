@@ -3,7 +3,7 @@
 import os
 import resource
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -55,7 +55,7 @@ def _open(name, tier="auto", threads=None):
 def open_gpu():
     """Opens GPUs that close with the test: `open_gpu("gfx942", tier="2", threads=1)`."""
     with ExitStack() as opened:
-        yield lambda *how, **more: opened.enter_context(_open(*how, **more))
+        yield lambda *how, **more: opened.enter_context(closing(_open(*how, **more)))
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +68,7 @@ def gpus():
             try:
                 latest[name, tier].synchronize()
             except (KeyError, rukh.KernelError):
-                latest[name, tier] = opened.enter_context(_open(name, tier))
+                latest[name, tier] = opened.enter_context(closing(_open(name, tier)))
             return latest[name, tier]
 
         yield get

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from fnmatch import fnmatchcase
 from types import TracebackType
 from typing import TYPE_CHECKING
@@ -108,12 +109,13 @@ def _names(parametrize: pytest.Mark) -> Sequence[str]:
 def gpu(request: pytest.FixtureRequest, gpu_name: str) -> Iterator[rukh.Gpu]:
     """A fresh virtual GPU. The test runs once for each that `--gpu` names."""
     option = request.config.option
-    with rukh.open(
+    opened = rukh.open(
         gpu_name,
         check=option.gpu_check,
         suppressions=option.gpu_suppressions,
         schedule=option.gpu_schedule,
-    ) as opened:
+    )
+    with closing(opened):  # which does not wait for the kernels of a test that has failed
         request.node.stash[_OPEN_GPU] = opened
         yield opened
 
@@ -127,9 +129,9 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
         _drop_own_frames(error.__traceback__)
         raise
     opened = item.stash.get(_OPEN_GPU, None)
-    if opened is not None and not opened.closed and not opened._device.has_raised_its_failure:
+    if opened is not None:
         try:
-            opened.synchronize()
+            opened._device.finish()
         except rukh.KernelError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
 

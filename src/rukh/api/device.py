@@ -67,7 +67,7 @@ class Device:
         self._details = details
         self._owned = owned
         self._checker = checker
-        self.has_raised_its_failure = False
+        self._has_raised_its_failure = False
         self._process = os.getpid()
         self._closed = False
         self._error: KernelError | None = None
@@ -251,6 +251,14 @@ class Device:
             if self._checker and (found := self._checker.error()):
                 raise found
 
+    def finish(self) -> None:
+        """Waits like `synchronize`, unless the GPU is closed, belongs to the parent process, or has
+        raised its failure already."""
+        if os.getpid() == self._process:
+            with self.lock:
+                if not self._closed and not self._has_raised_its_failure:
+                    self.synchronize()
+
     @uninterrupted()
     def _stop(self) -> None:
         """Abandons all launches. The next one starts a new stream, which counts from zero."""
@@ -267,6 +275,6 @@ class Device:
 
     def _why_stopped(self) -> RukhError:
         self._stop()
-        self.has_raised_its_failure = self._error is not None
+        self._has_raised_its_failure = self._error is not None
         # A copy, so that no traceback is kept to hold on to the caller's arrays.
         return copy.copy(self._error) or RukhError("the GPU was closed during the wait")

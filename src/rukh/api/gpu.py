@@ -66,8 +66,14 @@ class Gpu:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        """Waits for the launches and raises what they have yet to report, unless the block itself
+        has raised. Closes the GPU in any case."""
+        try:
+            if raised is None:
+                self._device.finish()
+        finally:
+            self.close()
 
     def close(self) -> None:
         """Stops any kernel that is still running, and frees everything."""
