@@ -1,0 +1,24 @@
+"""Makes users' text safe to print: a name or a path must not drive the terminal or forge a line."""
+
+import unicodedata
+
+
+def printable(text: object) -> str:
+    """The text on one line, with control characters escaped as Python writes them."""
+    whole = str(text)
+    return whole if whole.isprintable() else "".join(map(_escaped, whole))
+
+
+def printable_lines(message: object) -> str:
+    """A message that may have several lines, with every other control character escaped.
+
+    Lines after the first are indented, so that none can pass for the start of another message.
+    """
+    first, *others = map(printable, str(message).expandtabs().split("\n"))
+    return "\n".join([first, *(line if line[:1] in ("", " ") else f"  {line}" for line in others)])
+
+
+def _escaped(character: str) -> str:
+    if character.isprintable() or unicodedata.category(character) == "Zs":  # a kind of space
+        return character
+    return character.encode("unicode_escape").decode()
