@@ -62,7 +62,7 @@ def test_one_kernel(compile_file, open_gpu):
         ((*DEFINED, "-o", "missing/k"), SOURCE, "cannot write"),
         (DEFINED, SOURCE.replace("*= kept[0]", "= {}"), "k.py:14:22: a dict is not supported"),
         ((), "", "defines no @rukh.kernel"),
-        ((), "\n1 / 0", "at line 2:\nZeroDivisionError"),
+        ((), "\n1 / 0", "at line 2:\n  ZeroDivisionError"),
         ((), "def (", "SyntaxError"),
     ],
     ids=lambda value: "" if "\n" in value else None,

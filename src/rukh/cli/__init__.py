@@ -12,6 +12,7 @@ from rukh.cli.devlib import devlib
 from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.run import run as run_command
 from rukh.errors import RukhError
+from rukh.text import printable_lines
 
 
 class _Commands(click.Group):
@@ -19,7 +20,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except RukhError as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable_lines(error)) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -65,7 +66,9 @@ _code_gpu = click.option(
 @main.command()
 @click.argument("file")
 @_code_gpu
-@click.option("--kernel", metavar="SYMBOL", help="Print only this kernel or function.")
+@click.option(
+    "--kernel", metavar="NAME", help="Print only this kernel or function, mangled or not."
+)
 def disasm(file: str, name: str | None, kernel: str | None) -> None:
     """Disassemble the GPU code in a code object, bundle, program or library."""
     from rukh.cli import code

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from rukh.cli.outputs import refuse_overwriting
 from rukh.errors import RukhError
 from rukh.settings import Settings
 
@@ -73,10 +74,13 @@ def compile_file(
         raise click.UsageError("name a GPU with --gpu or RUKH_GPU")
     target, arguments = gpu_target(gpu).processor, dict(map(_definition, definitions))
     output = output or Path(f"{file.stem}.hsaco")
-    if output.exists() and output.samefile(file):
-        raise RukhError(f"the output would overwrite {file}")
+    refuse_overwriting("the output", output, [file])
 
     found = {name: value for name, value in _run(file).items() if isinstance(value, KernelFunction)}
+    imported = (
+        getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]
+    )
+    refuse_overwriting("the output", output, filter(None, imported))
     if not found:
         raise RukhError(f"{file} defines no @rukh.kernel")
     for name in names:

@@ -11,7 +11,9 @@ from typing import NoReturn
 import click
 
 from rukh.cli.machines import choose_machine, machine_options
+from rukh.cli.outputs import check_run_outputs, discard_contents
 from rukh.errors import RukhError
+from rukh.text import printable, printable_lines
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -69,6 +71,9 @@ def run(
     **machine: str | None,
 ) -> None:
     """Run an unmodified ROCm program on virtual GPUs."""
+    check_run_outputs({"--json": json_path, "--trace": trace}, command, suppressions, machine)
+    discard_contents(json_path)  # first, since a run that fails or is killed must leave no verdict
+
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict
     from rukh.service import CannotRun, run_program
@@ -91,7 +96,7 @@ def run(
             verdict.checks,
         )
     except CannotRun as error:
-        click.ClickException(str(error)).show()
+        click.ClickException(printable(error)).show()
         status = error.status
     else:
         status = verdict.deliver(status)
@@ -101,7 +106,7 @@ def run(
 
 def _say(message: str) -> None:
     with suppress(OSError):  # a closed stream must not stop the machine
-        click.echo(f"rukh: {message}", err=True)
+        click.echo(f"rukh: {printable_lines(message)}", err=True)
 
 
 def _end_as_the_program_did(status: int) -> NoReturn:

@@ -4,8 +4,10 @@ import json
 import time
 from pathlib import Path
 
+from rukh.cli.outputs import open_output
 from rukh.cli.stats import kernel_name
 from rukh.errors import RukhError
+from rukh.text import printable
 from rukh.vgpu.probe import Activity, Injected, KernelRun, Transfer
 
 
@@ -13,11 +15,11 @@ class Trace:
     """Events are written as they come, so a long run needs no more memory than a short one."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._name = printable(path)
         try:
-            self._file = path.open("w", encoding="utf-8")
+            self._file = open_output(path)
         except OSError as error:
-            raise RukhError(f"cannot write the trace to {path}: {error.strerror}") from None
+            raise RukhError(f"cannot write the trace to {self._name}: {error.strerror}") from None
         self._file.write("[")
         self._separator = "\n"
         self._error: OSError | None = None
@@ -57,7 +59,7 @@ class Trace:
         except OSError as error:
             self._error = error
         if self._error:
-            raise RukhError(f"the trace in {self._path} is incomplete: {self._error.strerror}")
+            raise RukhError(f"the trace in {self._name} is incomplete: {self._error.strerror}")
 
     def _track(self, pid: int, name: str) -> int:
         if (pid, name) not in self._tracks:

@@ -1,13 +1,14 @@
 """How `rukh run --check` ends: with its findings, and a status that says whether there were any."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
+from rukh.cli.outputs import can_write, open_output
 from rukh.errors import RukhError
 from rukh.report import Reporter, as_json, read_suppressions
 from rukh.service.checks import CheckService
 from rukh.settings import Settings
+from rukh.text import printable
 
 FINDINGS_STATUS = 66  # as ThreadSanitizer's, so that it is told from the program's own failures
 
@@ -22,8 +23,8 @@ class Verdict:
     ) -> None:
         if not settings.checks and (suppressions is not None or json_path):
             raise RukhError("--suppressions and --json are about findings, so they need --check")
-        if json_path and (json_path.is_dir() or not os.access(json_path.parent, os.W_OK)):
-            raise RukhError(f"cannot write findings to {json_path}")
+        if json_path and not can_write(json_path):
+            raise RukhError(f"cannot write findings to {printable(json_path)}")
         self._reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
         self._json_path, self._say = json_path, say
         self.checks = CheckService(self._reporter) if settings.checks else None
@@ -39,8 +40,11 @@ class Verdict:
         self._say(count + (f", and {suppressed} suppressed" if suppressed else ""))
         if self._json_path:
             try:
-                self._json_path.write_text(as_json(findings, suppressed), encoding="utf-8")
+                with open_output(self._json_path) as file:
+                    file.write(as_json(findings, suppressed))
             except OSError as error:
-                self._say(f"cannot write findings to {self._json_path}: {error.strerror}")
+                self._say(
+                    printable(f"cannot write findings to {self._json_path}: {error.strerror}")
+                )
                 return status or 1
-        return status or FINDINGS_STATUS * bool(findings)
+        return status or (FINDINGS_STATUS if findings else 0)

@@ -73,6 +73,19 @@ class Capture:
             raise TopologyError(f"cannot write {destination}: {error.strerror}") from None
 
 
+def files_in(folder: Path) -> Iterator[Path]:
+    """The files of a folder that `Capture.read` reads."""
+    prefix = _prefix(folder)
+    for count, (name, _, read) in enumerate(_folder_entries(folder, prefix), 1):
+        _check_entry(name, count, 0)
+        if read:
+            yield folder / name.removeprefix(prefix)
+
+
+def _prefix(folder: Path) -> str:
+    return "nodes/" if folder.resolve().name == "nodes" else ""
+
+
 def _collect(entries: Iterator[_Entry]) -> Capture:
     trees: dict[str, Capture] = {}
     total = 0
@@ -130,7 +143,7 @@ def _denied_nodes(manifest: str) -> set[int]:
 def _entries(source: Path) -> Iterator[_Entry]:
     mode = source.stat().st_mode
     if stat.S_ISDIR(mode):
-        return _folder_entries(source, "nodes/" if source.resolve().name == "nodes" else "")
+        return _folder_entries(source, _prefix(source))
     if stat.S_ISREG(mode):
         if source.stat().st_size > MAX_BYTES:
             raise TopologyError(f"it holds over {MAX_BYTES >> 20} MiB")

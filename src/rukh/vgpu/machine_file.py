@@ -1,6 +1,7 @@
 """The TOML file in which a user describes a machine. docs/machines.md has its format."""
 
 import difflib
+import os
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
@@ -56,7 +57,7 @@ class MachineFile:
         self.topology: Path | None = None
         self.openable: list[int] | None = None
         if "topology" in fields:
-            self.topology = path.parent / _expect(fields["topology"], str, "topology")
+            self.topology = path.parent / _path(fields["topology"], "topology")
         else:
             names = fields["gpus"] if isinstance(fields["gpus"], list) else [fields["gpus"]]
             self.gpus = ",".join(_expect(name, str, "gpus") for name in names)
@@ -125,6 +126,13 @@ def _index(key: str, where: str) -> int:
     if not (key.isascii() and key.isdecimal() and len(key) < 7):
         raise RukhError(f"{where} takes numbered tables, such as [{where}.1], not {key[:100]!r}")
     return int(key)
+
+
+def _path(value: object, where: str) -> str:
+    text = _expect(value, str, where)
+    if "\0" in text:
+        raise RukhError(f"{where} must be a path, not {text[:100]!r}")
+    return os.path.expanduser(text)
 
 
 def _number(value: object, where: str) -> int:
