@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import Flag, StrEnum
 from pathlib import Path
+from typing import TypeVar
 
 from platformdirs import user_cache_path
 
@@ -13,7 +14,9 @@ from rukh.errors import RukhError
 
 MAX_THREADS = 1024
 _CACHE_MIB, _MAX_CACHE_MIB = 1024, 1 << 20
+_MOST_DIGITS = 20
 ENGINES = ("cpu", "cuda")
+Choice = TypeVar("Choice", bound=StrEnum)
 
 
 class Tiers(StrEnum):
@@ -22,6 +25,15 @@ class Tiers(StrEnum):
     AUTO = "auto"  # threaded code at first, compiled code where it gets hot
     THREADED = "1"
     COMPILED = "2"  # compile all code, however cold: slow, and meant for testing Rukh
+
+
+class HostCode(StrEnum):
+    """Which of the host's instructions the CPU engine's code may use."""
+
+    NATIVE = "native"  # all that this processor has
+    BASELINE = "baseline"  # those that every processor of its architecture has
+    AVX2 = "avx2"
+    AVX512 = "avx512"
 
 
 class Check(Flag):
@@ -60,9 +72,17 @@ def _is_second(environment: Mapping[str, str], name: str, default: str, other: s
 
 def _number(environment: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
     value = environment.get(name, "").strip() or str(default)
-    if not value.isdecimal() or not low <= int(value) <= high:
+    if not value.isdecimal() or len(value) > _MOST_DIGITS or not low <= int(value) <= high:
         raise RukhError(f"{name} is {value!r}; give a number from {low} to {high}")
     return int(value)
+
+
+def _choice(environment: Mapping[str, str], name: str, default: Choice) -> Choice:
+    choices = type(default)
+    value = environment.get(name, "").strip().lower() or default
+    if value not in set(choices):
+        raise RukhError(f"{name} is {value!r}; give one of {', '.join(choices)}")
+    return choices(value)
 
 
 def _cache(environment: Mapping[str, str]) -> DiskCache:
@@ -83,6 +103,7 @@ class Settings:
     engine: str = "cpu"
     debugger: bool = False  # whether trap handlers are told that one is attached
     driver_dumps: bool = False  # whether core dumps are the driver's job, and not the runtime's
+    host_code: HostCode = HostCode.NATIVE
 
     def checking(self, checks: str | None, schedule: int | None) -> "Settings":
         """With a caller's choices; the environment's checks stay if it names none."""
@@ -98,16 +119,14 @@ class Settings:
     @classmethod
     def from_environment(cls, environment: Mapping[str, str] = os.environ) -> "Settings":
         defaults = cls()
-        tiers = environment.get("RUKH_TIER", "").strip().lower() or defaults.tiers
-        if tiers not in set(Tiers):
-            raise RukhError(f"RUKH_TIER is {tiers!r}; give one of {', '.join(Tiers)}")
         return cls(
             debugger=_is_second(environment, "RUKH_DEBUGGER", "0", "1"),
             driver_dumps=_is_second(environment, "RUKH_CORE_DUMPS", "runtime", "driver"),
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             clang=environment.get("RUKH_CLANG", "").strip() or None,
             threads=_number(environment, "RUKH_THREADS", defaults.threads, 1, MAX_THREADS),
-            tiers=Tiers(tiers),
+            tiers=_choice(environment, "RUKH_TIER", defaults.tiers),
+            host_code=_choice(environment, "RUKH_HOST_CODE", defaults.host_code),
             checks=Check.parse(environment.get("RUKH_CHECK", "")),
             cache=_cache(environment),
         ).running_on(environment.get("RUKH_ENGINE", "").strip().lower() or None)

@@ -1,25 +1,28 @@
 """The generated code suits hosts other than this one."""
 
-import platform
 import re
+import subprocess
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
+import rukh
 from rukh.engine import jit
 from rukh.engine.handlers import handler_text
+from rukh.engine.host import Host
 from rukh.engine.lower import functions
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import Context
+from rukh.settings import HostCode
 from rukh.targets import TARGETS
 from tests.support.toolchain import compile_opencl
 
 HOSTS = {
-    "AVX2": (jit.Host("x86_64-linux-gnu", "haswell", "+avx"), r"vfmadd\w+ps\s.*%ymm"),
-    "AVX-512": (jit.Host("x86_64-linux-gnu", "icelake-server", "+avx"), r"vfmadd\w+ps\s.*%zmm"),
-    "NEON": (jit.Host("aarch64-linux-gnu", "neoverse-n1", ""), r"fmla\s+v\d+\.4s"),
+    "AVX2": (Host("x86_64-linux-gnu", "haswell", "+avx"), r"vfmadd\w+ps\s.*%ymm"),
+    "AVX-512": (Host("x86_64-linux-gnu", "icelake-server", "+avx"), r"vfmadd\w+ps\s.*%zmm"),
+    "NEON": (Host("aarch64-linux-gnu", "neoverse-n1", ""), r"fmla\s+v\d+\.4s"),
 }
 
 
@@ -38,21 +41,48 @@ def test_lanes_become_the_hosts_vectors(name):
     fma = handler("v_fma_f32", "VOP3", {}, dst=1, src0=1, src1=1, src2=1)
     assert re.search(vector_fma, machine.emit_assembly(llvm.parse_assembly(fma)))
     for text in (
-        functions.support(host.has_avx),
+        functions.support(host.has("avx")),
         handler("flat_load_dwordx2", "FLAT", {"offset": 0}, dst=2, addr=2),
         handler("global_atomic_add", "GLOBAL", {"offset": 0}, addr=2, data=1),
     ):
-        assert jit.compile_object(text, machine).startswith(b"\x7fELF")
+        assert jit.compile_object(text, host, machine).startswith(b"\x7fELF")
 
 
-def test_the_oldest_host_of_this_architecture_computes_the_same(
-    open_gpu, tier, monkeypatch, tmp_path
-):
-    """On x86-64 that has no FMA, rounding or half-float instructions."""
-    oldest = "x86-64" if platform.machine() == "x86_64" else "generic"
-    host = jit.Host(llvm.get_process_triple(), oldest, "")
-    monkeypatch.setattr(jit.Host, "this_one", lambda: host)
-    monkeypatch.setenv("RUKH_CACHE_DIR", str(tmp_path))
+MASKED_LOAD_THEN_SHUFFLE = """
+define <16 x i32> @f(ptr %p, i16 %bits, <16 x i32> %old) "min-legal-vector-width"="512" {
+  %m = bitcast i16 %bits to <16 x i1>
+  %x = load <16 x i32>, ptr %p
+  %s = select <16 x i1> %m, <16 x i32> %x, <16 x i32> zeroinitializer
+  %r = shufflevector <16 x i32> %s, <16 x i32> poison, <16 x i32> <ORDER>
+  %o = select <16 x i1> %m, <16 x i32> %r, <16 x i32> %old
+  ret <16 x i32> %o
+}""".replace("ORDER", ", ".join(f"i32 {lane ^ 1}" for lane in range(16)))
+
+
+@pytest.mark.parametrize("cpu", ["znver4", "sapphirerapids", "x86-64-v4"])
+def test_a_masked_load_is_not_folded_into_a_shuffle(cpu, tmp_path):
+    """The shuffle would read memory for the lanes that the load should have zeroed."""
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    host, path = Host("x86_64-linux-gnu", cpu, "+avx512f"), tmp_path / "code.o"
+    path.write_bytes(jit.compile_object(MASKED_LOAD_THEN_SHUFFLE, host, host.machine()))
+    listing = subprocess.check_output(["llvm-objdump-22", "-d", path], text=True)
+    assert re.search(r"vmovdq\w+\s+\(%rdi\), %zmm\d+ \{%k\d\} \{z\}", listing), listing
+    assert re.search(r"vpshufd\s+\$0xb1, %zmm", listing), listing
+
+
+def host_has(code):
+    try:
+        Host.chosen(code)
+    except rukh.RukhError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("code", [code for code in HostCode if host_has(code)])
+def test_each_choice_of_host_code_computes_the_same(code, open_gpu, tier, monkeypatch):
+    """Baseline x86-64 has no FMA, rounding or half-float instructions."""
+    monkeypatch.setenv("RUKH_HOST_CODE", code)
     source = """
     #pragma OPENCL EXTENSION cl_khr_fp16 : enable
     kernel void test(global float *x) {
@@ -65,3 +95,10 @@ def test_the_oldest_host_of_this_architecture_computes_the_same(
     kernel = gpu.load(compile_opencl(source, "gfx90a"))["test"]
     kernel.launch(groups=(1,), group_size=(64,), args=(data,))
     np.testing.assert_array_equal(data.numpy(), (x * 3 + np.floor(x)).astype(np.float16))
+
+
+def test_code_that_the_host_cannot_run_is_refused(monkeypatch):
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: {"avx": True})
+    monkeypatch.setenv("RUKH_HOST_CODE", "AVX2")
+    with pytest.raises(rukh.RukhError, match=r"RUKH_HOST_CODE is avx2, but .* lacks avx2"):
+        rukh.open("gfx90a")

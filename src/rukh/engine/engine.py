@@ -60,7 +60,7 @@ class Engine:
         """Loading LLVM waits until there is a kernel to run."""
         from rukh.engine.handlers import Handlers
 
-        handlers = Handlers(self.settings.cache, self.settings.checks)
+        handlers = Handlers(self.settings)
         enter, shim = handlers.support["enter"], handlers.support["shim"]
         lib.rukh_engine_connect(
             self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)

@@ -4,8 +4,8 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from typing import NamedTuple
 
-from rukh.cache import DiskCache
 from rukh.engine.checks.shadows import add_shadows
+from rukh.engine.host import Host
 from rukh.engine.jit import Library, jit_for
 from rukh.engine.lower import functions, whole
 from rukh.engine.lower.access import WATCHED
@@ -17,7 +17,7 @@ from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Form
 from rukh.isa.trace import Trace
 from rukh.isa.values import U32
-from rukh.settings import Check
+from rukh.settings import Check, Settings
 
 _SYMBOLS = [SYMBOL]
 
@@ -49,12 +49,13 @@ def segment_text(segment: Segment) -> str:
 
 
 class Handlers:
-    def __init__(self, cache: DiskCache, checks: Check) -> None:
-        self.checks = checks
+    def __init__(self, settings: Settings) -> None:
+        self.checks = checks = settings.checks
+        host = Host.chosen(settings.host_code)
         self._variant = (bool(checks), Check.INIT in checks)
-        self._jit = jit_for(cache)
+        self._jit = jit_for(settings.cache, host)
         names = ["enter", "shim", "link", "probe", "survey", *functions.STOPS]
-        support = self._keep("support", names, lambda: functions.support(self._jit.host.has_avx))
+        support = self._keep("support", names, lambda: functions.support(host.has("avx")))
         self.support = {name: int(support[name]) for name in names}
 
     def _keep(self, key: Hashable, symbols: list[str], make: Callable[[], str]) -> Library:

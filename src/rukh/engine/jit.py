@@ -5,13 +5,14 @@ import itertools
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from rukh.cache import DiskCache, digest
+from rukh.engine.host import Host
 
 _LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
 _PACKAGE = Path(__file__).parent.parent
@@ -23,34 +24,12 @@ _SOURCES = ("targets.py", "isa/**/*.py", "engine/**/*.py", "engine/native/*.h")
 Library: TypeAlias = llvm.ResourceTracker
 
 
-class Host(NamedTuple):
-    triple: str
-    cpu: str
-    features: str
-
-    @classmethod
-    def this_one(cls) -> "Host":
-        features = llvm.get_host_cpu_features().flatten()
-        return cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-
-    @property
-    def has_avx(self) -> bool:
-        return "+avx" in self.features.split(",")
-
-    def machine(self) -> llvm.TargetMachine:
-        # Left to itself, LLVM clears the upper halves of registers that the shim has just restored.
-        features = self.features + (",-vzeroupper" if self.triple.startswith("x86_64") else "")
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(
-            self.cpu, features, opt=2, reloc="pic", codemodel="small"
-        )
-
-
-def compile_object(text: str, machine: llvm.TargetMachine) -> bytes:
+def compile_object(text: str, host: Host, machine: llvm.TargetMachine) -> bytes:
     """The IR arrives simplified, so LLVM's own optimiser would cost time and gain little."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
-        return bytes(machine.emit_object(module))
+        with host.generating_code():
+            return bytes(machine.emit_object(module))
 
 
 def _padding(name: bytes) -> str:
@@ -66,17 +45,17 @@ class Jit:
     A second store maps keys to digests, which saves making the IR.
     """
 
-    def __init__(self, disk: DiskCache) -> None:
+    def __init__(self, disk: DiskCache, host: Host) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         llvm.initialize_native_asmparser()
         ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # half floats, for hosts that lack them
-        self.host = Host.this_one()
+        self.host = host
         self._machine = self.host.machine()
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         sources = sorted(path for pattern in _SOURCES for path in _PACKAGE.glob(pattern))
-        compiler = repr((llvmlite.__version__, self.host)).encode(), Path(__file__).read_bytes()
-        self._objects = disk.section(*compiler)
+        compiler = [Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "host.py")]
+        self._objects = disk.section(repr((llvmlite.__version__, host)).encode(), *compiler)
         self._digests = self._objects.section(*map(Path.read_bytes, sources))
         self._serials = itertools.count()
         self._libraries = WeakValueDictionary[bytes, Library]()
@@ -93,7 +72,7 @@ class Jit:
         text = make()
         name = digest(text.encode())
         if (library := self._load(name, symbols)) is None:
-            compiled = compile_object(_padding(name) + text, self._machine)
+            compiled = compile_object(_padding(name) + text, self.host, self._machine)
             self._objects.put(name, compiled)
             library = self._link(name, symbols, compiled)
         self._digests.put(repr(key).encode(), name)
@@ -114,5 +93,5 @@ class Jit:
 
 
 @cache
-def jit_for(disk: DiskCache) -> Jit:
-    return Jit(disk)
+def jit_for(disk: DiskCache, host: Host) -> Jit:
+    return Jit(disk, host)

@@ -1,0 +1,62 @@
+"""The processor that the CPU engine generates code for, and how LLVM is set up for it."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+from rukh.errors import RukhError
+from rukh.settings import HostCode
+
+# LLVM's names for the levels of x86-64, with the vector extensions that each needs.
+_AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+_AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
+_LEVELS = {HostCode.AVX2: ("x86-64-v3", _AVX2), HostCode.AVX512: ("x86-64-v4", _AVX512)}
+
+_options = threading.Lock()  # LLVM's belong to the whole process
+
+
+class Host(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+
+    @classmethod
+    def chosen(cls, code: HostCode) -> "Host":
+        """This processor, or a lesser one whose code it can run."""
+        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        if code is HostCode.NATIVE:
+            return cls(triple, llvm.get_host_cpu_name(), features.flatten())
+        if code is HostCode.BASELINE:
+            return cls(triple, "x86-64" if triple.startswith("x86_64") else "generic", "")
+        cpu, needed = _LEVELS[code]
+        if lacking := [name for name in needed if not features.get(name)]:
+            raise RukhError(f"RUKH_HOST_CODE is {code}, but this processor lacks {lacking[0]}")
+        return cls(triple, cpu, ",".join(f"+{name}" for name in needed))
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features.split(",")
+
+    def machine(self) -> llvm.TargetMachine:
+        # Left to itself, LLVM clears the upper halves of registers that the shim has just restored.
+        features = self.features + (",-vzeroupper" if self.triple.startswith("x86_64") else "")
+        target = llvm.Target.from_triple(self.triple)
+        return target.create_target_machine(
+            self.cpu, features, opt=2, reloc="pic", codemodel="small"
+        )
+
+    @contextmanager
+    def generating_code(self) -> Iterator[None]:
+        """Sets the options of LLVM that correct code for this host needs.
+
+        With AVX-512, LLVM 22's peephole pass folds a load that zeroes masked lanes into any user
+        with the same mask. If that moves values between lanes, it gets the memory for the zeros.
+        """
+        with _options:
+            llvm.set_option("rukh", f"-disable-peephole={int(self.has('avx512f'))}")
+            try:
+                yield
+            finally:
+                llvm.set_option("rukh", "-disable-peephole=0")
