@@ -3,6 +3,7 @@ import threading
 import pytest
 
 from rukh.hsa import Condition, HsaError
+from rukh.kfd import abi
 from tests.hsa.dispatch import PATIENCE
 
 
@@ -36,6 +37,27 @@ def test_another_thread_ends_a_wait(start, variables):
     timer.start()
     assert signal.wait(Condition.EQ, 0, PATIENCE)
     timer.join()
+
+
+def test_a_waiter_wakes_for_a_store_whose_event_another_has_reset(start):
+    runtime = start("gfx90a")
+    signal, really_ioctl, results = runtime.signals.create(1), runtime.client.ioctl, []
+
+    def ioctl(request, argument, **arrays):
+        """Comes between the waiter's last look at the signal and its sleep."""
+        is_sleep = request == abi.AMDKFD_IOC_WAIT_EVENTS and argument.num_events == 1
+        if is_sleep:
+            signal.store(0)
+            other = (abi.kfd_event_data * 1)(abi.kfd_event_data(event_id=signal.event.id))
+            really_ioctl(request, abi.kfd_ioctl_wait_events_args(num_events=1), events_ptr=other)
+            argument.timeout = 0
+        really_ioctl(request, argument, **arrays)
+        if is_sleep:
+            results.append(argument.wait_result)
+
+    runtime.client.ioctl = ioctl
+    assert signal.wait(Condition.EQ, 0, PATIENCE)
+    assert results == [abi.KFD_IOC_WAIT_RESULT_COMPLETE]
 
 
 def test_the_pool_doubles_when_it_is_full(start):

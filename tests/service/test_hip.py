@@ -76,6 +76,11 @@ def test_the_other_features(stack):
     run_cases(stack[2], features(stack), *cases.split(), "run_time_compilation")
 
 
+@quick_on_one_stack
+def test_blocking_waits_end(stack):
+    run_cases(stack[2], features(stack), "blocking_waits")
+
+
 @on_every_stack
 def test_waiting_kernels_with_one_thread(stack):
     cases = "grid_barrier", "streams_and_events", "timestamps"

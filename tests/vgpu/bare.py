@@ -4,7 +4,7 @@ import io
 import struct
 import time
 from contextlib import contextmanager
-from ctypes import c_uint32
+from ctypes import c_uint32, c_uint64
 from dataclasses import dataclass
 
 import pytest
@@ -106,11 +106,12 @@ class Device:
     def event(self, kind=abi.KFD_IOC_EVENT_SIGNAL, auto_reset=True):
         return self.call("CREATE_EVENT", event_type=kind, auto_reset=auto_reset).event_id
 
-    def wait(self, *event_ids, for_all=False, milliseconds=PATIENCE * 1000):
+    def wait(self, *event_ids, for_all=False, milliseconds=PATIENCE * 1000, age=0):
         """The events' records, or None after a timeout."""
         records = (abi.kfd_event_data * len(event_ids))()
         for record, event_id in zip(records, event_ids, strict=True):
             record.event_id = event_id
+            c_uint64.from_buffer(record).value = age  # `last_event_age` comes first
         fields = {"num_events": len(records), "wait_for_all": for_all, "timeout": milliseconds}
         result = self.call("WAIT_EVENTS", {"events_ptr": records}, **fields).wait_result
         return records if result == abi.KFD_IOC_WAIT_RESULT_COMPLETE else None

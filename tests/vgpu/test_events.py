@@ -44,6 +44,42 @@ def test_a_long_wait_for_all_remembers_what_it_has_seen(device):
     assert device.wait(first, second, for_all=True)
 
 
+def age_after(device, event, age):
+    """What a wait that gives this age is told, or None if it would sleep."""
+    records = device.wait(event, age=age, milliseconds=0)
+    return records and int.from_bytes(bytes(records)[:8], "little")
+
+
+def test_a_waiter_with_an_age_sees_a_set_that_another_has_consumed(device):
+    event = device.event()
+    assert age_after(device, event, 1) is None
+    for _ in range(2):
+        device.call("SET_EVENT", event_id=event)
+    assert is_set(device, event) and not is_set(device, event)
+    assert [age_after(device, event, age) for age in (1, 2, 3, 4)] == [3, 3, None, 3]
+
+
+def test_a_sleeper_is_told_the_age_only_if_it_gave_one(device):
+    event = device.event()
+    threading.Timer(0.1, lambda: device.call("SET_EVENT", event_id=event)).start()
+    assert bytes(device.wait(event, age=1))[:8] == (2).to_bytes(8, "little")
+    device.call("SET_EVENT", event_id=event)
+    assert age_after(device, event, 0) == 0
+
+
+def test_a_reused_event_id_starts_at_age_one(device):
+    event = device.event()
+    device.call("SET_EVENT", event_id=event)
+    device.call("DESTROY_EVENT", event_id=event)
+    assert device.event() == event
+    assert [age_after(device, event, age) for age in (1, 2)] == [None, 1]
+
+
+@pytest.mark.parametrize("kind", [abi.KFD_IOC_EVENT_MEMORY, abi.KFD_IOC_EVENT_DEBUG_EVENT])
+def test_other_kinds_of_event_have_no_age(device, kind):
+    assert age_after(device, device.event(kind), 7) is None
+
+
 def test_a_wait_times_out(device):
     assert device.wait(device.event(), milliseconds=70) is None
 

@@ -12,7 +12,7 @@ from tests.vgpu.bare import Device, Ring, barrier, fails_with
 
 def test_version(device):
     version = device.call("GET_VERSION")
-    assert (version.major_version, version.minor_version) == (1, 13)
+    assert (version.major_version, version.minor_version) == (1, 14)
 
 
 @pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 13, 7, 7])])

@@ -9,7 +9,7 @@ from enum import IntFlag
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.core_dump import CoreDump
-from rukh.hsa.events import Events
+from rukh.hsa.events import Events, ages_of
 from rukh.hsa.queue import QueueException, QueueResources
 from rukh.kfd import abi
 
@@ -76,8 +76,10 @@ class Monitor:
 
     def _run(self) -> None:
         watched = self._events.fault_event, self._events.reset_event, self._events.queue_event
+        ages = ages_of(watched)
         while not self._stopping:
-            records = self._events.wait(watched, abi.WAIT_FOREVER)
+            records = self._events.wait(ages, abi.WAIT_FOREVER)
+            ages = ages_of(watched)
             fault, reset = records[0].memory_exception_data, records[1].hw_exception_data
             # An ECC error in SRAM comes with a reset, which says the same.
             if fault.gpu_id in self._gpus and fault.ErrorType != abi.KFD_MEM_ERR_SRAM_ECC:

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from rukh.hsa.agent import GpuAgent, Pool
-from rukh.hsa.events import Event, Events
+from rukh.hsa.events import Event, Events, ages_of
 from rukh.hsa.memory import Allocation, Memory
 from rukh.hsa.status import HsaError, Status
 from rukh.kfd import Client, aql
@@ -27,7 +27,8 @@ _SHARED_MARK = b"HSA IPC signal 1"  # follows the slot of one that has a page to
 
 _VALUE = aql.amd_signal_t.value.offset
 _SPIN_NANOSECONDS = 200_000
-# Of several waiters on one event, one can miss it while another resets it; so none sleeps for long.
+# A waiter wakes this often to see whether to give up, and for a set that a driver without event
+# ages has let it miss.
 _LONGEST_SLEEP_SECONDS = 0.02
 _POLL_SECONDS = 0.001
 
@@ -123,7 +124,7 @@ Wait = tuple[Signal, Condition, int]
 
 def _sleep(client: Client, events: Events | None, waits: Sequence[Wait], seconds: float) -> None:
     signals = {signal for signal, _, _ in waits}
-    raised = [signal.event for signal in signals if signal.event]
+    raised = ages_of(signal.event for signal in signals if signal.event)
     polled = any(signal.polled for signal in signals)
     longest = _POLL_SECONDS if polled else _LONGEST_SLEEP_SECONDS
     for signal in signals:

@@ -1,6 +1,6 @@
 """KFD's ioctls, under the names of Linux's `kfd_ioctl.h`.
 
-The structures are those of interface 1.12. Later versions only add to their ends, and the driver
+The structures are those of interface 1.14. Later versions only add to their ends, and the driver
 tells ioctls apart by number and pads or cuts the argument, so any version can call any other.
 """
 
@@ -9,6 +9,7 @@ from ctypes import Structure, Union, c_uint8, sizeof
 from rukh.kfd.fields import i32, u32, u64
 
 KFD_IOCTL_MAJOR_VERSION = 1
+KFD_IOCTL_MINOR_VERSION = 14
 
 KFD_IOC_QUEUE_TYPE_COMPUTE = 0
 KFD_IOC_QUEUE_TYPE_SDMA = 1
@@ -51,6 +52,7 @@ PAGE_BYTES = 4096
 DOORBELL_PAGE_BYTES = 8192  # a queue's `doorbell_offset` is this page's offset plus its slot's
 EVENT_PAGE_BYTES = KFD_SIGNAL_EVENT_LIMIT * 8
 WAIT_FOREVER = 0xFFFFFFFF  # as the `timeout` of WAIT_EVENTS, otherwise in milliseconds
+FIRST_EVENT_AGE = 1  # each set of a signal event adds one; a wait that gives zero ignores ages
 
 
 class kfd_ioctl_get_version_args(Structure):
@@ -130,16 +132,21 @@ class kfd_hsa_hw_exception_data(Structure):
     _fields_ = u32("reset_type reset_cause memory_lost gpu_id")
 
 
-class _exception_data(Union):
+class kfd_hsa_signal_event_data(Structure):
+    _fields_ = u64("last_event_age")
+
+
+class _event_data(Union):
     _fields_ = (
         ("memory_exception_data", kfd_hsa_memory_exception_data),
         ("hw_exception_data", kfd_hsa_hw_exception_data),
+        ("signal_event_data", kfd_hsa_signal_event_data),
     )
 
 
 class kfd_event_data(Structure):
     _anonymous_ = ("_data",)
-    _fields_ = (("_data", _exception_data), *u64("kfd_event_data_ext"), *u32("event_id pad"))
+    _fields_ = (("_data", _event_data), *u64("kfd_event_data_ext"), *u32("event_id pad"))
 
 
 class kfd_ioctl_wait_events_args(Structure):

@@ -2,6 +2,7 @@
 
 import errno
 import heapq
+import struct
 import threading
 import time
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from rukh.vgpu.caller import Caller
 _FIRST_OTHER_ID = 1 << 30  # Linux numbers the events that are not signals from here
 _SIGNAL_TYPES = (abi.KFD_IOC_EVENT_SIGNAL, abi.KFD_IOC_EVENT_DEBUG_EVENT)
 _MAX_AWAITED = 1 << 16
+_RECORD = struct.Struct("Q32xI4x")  # a `kfd_event_data`'s last_event_age and event_id
+assert _RECORD.size == sizeof(abi.kfd_event_data)
 
 # A long wait comes back to Python this often, which is when Ctrl-C takes effect.
 _SLICE_NANOSECONDS = 50_000_000
@@ -96,19 +99,28 @@ class Events:
         args.wait_result = abi.KFD_IOC_WAIT_RESULT_FAIL
         if args.num_events > _MAX_AWAITED:
             raise failure(errno.ENOMEM)
-        stride = sizeof(abi.kfd_event_data)
-        records = memoryview(caller.read(args.events_ptr, args.num_events * stride)).cast("I")
-        ids = records[abi.kfd_event_data.event_id.offset // 4 :: stride // 4].tolist()
-        if not all(event_id in self._types for event_id in ids):
-            raise failure(errno.EINVAL)
-        awaited = ffi.new("vgpu_awaited[]", [(_slot(event_id),) for event_id in ids])
+        data = caller.read(args.events_ptr, args.num_events * _RECORD.size)
+        records = list(_RECORD.iter_unpack(data))
+        awaited = ffi.new("vgpu_awaited[]", [self._awaited(*record) for record in records])
         if not self._block(awaited, args.wait_for_all != 0, args.timeout):
             args.wait_result = abi.KFD_IOC_WAIT_RESULT_TIMEOUT
             return
-        for index, event_id in enumerate(ids):
-            if (fault := self._faults.get(event_id)) and awaited[index].activated:
-                caller.write(args.events_ptr + index * stride, fault)
+        for index, ((_, event_id), entry) in enumerate(zip(records, awaited, strict=True)):
+            if not entry.activated:
+                continue
+            place = args.events_ptr + index * _RECORD.size
+            if entry.last_age:
+                caller.write(place, bytes(abi.kfd_hsa_signal_event_data(entry.last_age)))
+            elif fault := self._faults.get(event_id):
+                caller.write(place, fault)
         args.wait_result = abi.KFD_IOC_WAIT_RESULT_COMPLETE
+
+    def _awaited(self, last_age: int, event_id: int) -> tuple[int, int]:
+        """The first fields of a `vgpu_awaited`. Only plain signal events have ages."""
+        event_type = self._types.get(event_id)
+        if event_type is None:
+            raise failure(errno.EINVAL)
+        return _slot(event_id), last_age if event_type == abi.KFD_IOC_EVENT_SIGNAL else 0
 
     def _block(self, awaited: Sequence[object], for_all: bool, milliseconds: int) -> bool:
         deadline = time.monotonic_ns() + milliseconds * 1_000_000

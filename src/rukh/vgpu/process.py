@@ -214,8 +214,9 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_GET_VERSION)
     def _get_version(self, args: abi.kfd_ioctl_get_version_args, _: Caller) -> None:
-        """The next version would promise event ages."""
-        args.major_version, args.minor_version = abi.KFD_IOCTL_MAJOR_VERSION, debug.MINOR_VERSION
+        """The next version would promise libdrm's buffer objects, for the virtual memory API."""
+        args.major_version = abi.KFD_IOCTL_MAJOR_VERSION
+        args.minor_version = abi.KFD_IOCTL_MINOR_VERSION
 
     @_ioctl(abi.AMDKFD_IOC_GET_PROCESS_APERTURES_NEW)
     def _get_apertures(

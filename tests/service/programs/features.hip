@@ -418,6 +418,17 @@ CASE(outlive_a_hog) {
   REQUIRE(data.get() == plus(2));
 }
 
+// Both the caller and the runtime's own thread sleep on each completion's event.
+CASE(blocking_waits) {
+  OK(hipSetDeviceFlags(hipDeviceScheduleBlockingSync));
+  Device<unsigned char> data(N);
+  for (int round = 1; round <= 1000; round++) {
+    OK(hipMemsetAsync(data, round, N));
+    OK(hipDeviceSynchronize());
+  }
+  REQUIRE(data.get() == std::vector<unsigned char>(N, 1000 % 256));
+}
+
 CASE(wild_pointer) {
   scale_and_add<<<GROUPS, GROUP>>>((unsigned *)0x1234000, 1, 1);
   OK(hipDeviceSynchronize());

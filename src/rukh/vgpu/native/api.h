@@ -17,8 +17,11 @@ typedef struct vgpu_events vgpu_events;
 /* One event of a wait. A wait may be made of several calls, and this carries it between them. */
 typedef struct {
   uint32_t slot;
+  /* KFD's `last_event_age`, or zero for none. An event of another age counts as set, and a wait
+   * that it has activated leaves its age here. */
+  uint64_t last_age;
   uint32_t activated;
-  uint64_t age; /* zero at first */
+  uint64_t changes; /* the slot's when the wait began; zero at first */
 } vgpu_awaited;
 
 vgpu_events *vgpu_events_new(void);

@@ -1,13 +1,13 @@
 /* KFD's events. Setting one activates all who wait for it; an auto-reset event stays set only if
- * nobody was waiting. */
+ * nobody was waiting. So a thread that comes late can miss a set, unless it gives the event's age. */
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "internal.h"
 
 typedef struct {
-  uint64_t age;     /* counts the slot's creations and sets */
-  uint64_t created; /* the age at which this event took the slot, or zero if the slot is free */
+  uint64_t changes; /* counts the slot's creations and sets */
+  uint64_t created; /* that count when this event took the slot, or zero if the slot is free */
   uint8_t auto_reset, signaled;
 } event;
 
@@ -48,8 +48,8 @@ static int notify(vgpu_events *events, uint32_t slot, int activate) {
 
 void vgpu_event_create(vgpu_events *events, uint32_t slot, int auto_reset) {
   pthread_mutex_lock(&events->lock);
-  uint64_t age = events->slots[slot].age + 1;
-  events->slots[slot] = (event){.age = age, .created = age, .auto_reset = auto_reset != 0};
+  uint64_t count = events->slots[slot].changes + 1;
+  events->slots[slot] = (event){.changes = count, .created = count, .auto_reset = auto_reset != 0};
   pthread_mutex_unlock(&events->lock);
 }
 
@@ -64,7 +64,7 @@ void vgpu_event_set(vgpu_events *events, uint32_t slot) {
   pthread_mutex_lock(&events->lock);
   event *e = &events->slots[slot];
   if (e->created) {
-    e->age++;
+    e->changes++;
     int waited_for = notify(events, slot, 1);
     e->signaled = !(e->auto_reset && waited_for);
   }
@@ -93,11 +93,15 @@ void vgpu_event_reset(vgpu_events *events, uint32_t slot) {
   pthread_mutex_unlock(&events->lock);
 }
 
-/* Catches up with what happened before this call. The age shows a set between two calls of one
- * wait, even if another waiter has consumed it. */
+/* An event's age is one at first, and grows by one with each set. */
+static uint64_t age_of(const event *e) { return e->changes - e->created + 1; }
+
+/* Catches up with what happened before this call. The count of changes shows a set between two
+ * calls of one wait, even if another waiter has consumed it. */
 static void catch_up(event *e, vgpu_awaited *awaited) {
-  if (!awaited->age) awaited->age = e->age;
-  if (awaited->activated || !(e->signaled || e->age != awaited->age)) return;
+  if (!awaited->changes) awaited->changes = e->changes;
+  int has_aged = awaited->last_age && awaited->last_age != age_of(e);
+  if (awaited->activated || !(e->signaled || has_aged || e->changes != awaited->changes)) return;
   awaited->activated = 1;
   if (e->auto_reset) e->signaled = 0;
 }
@@ -106,7 +110,7 @@ static enum vgpu_wait_result progress(vgpu_events *events, waiter *w, int all) {
   uint32_t activated = 0;
   for (uint32_t i = 0; i < w->count; i++) {
     uint64_t created = events->slots[w->awaited[i].slot].created;
-    if (!created || created > w->awaited[i].age) return VGPU_WAIT_DESTROYED;
+    if (!created || created > w->awaited[i].changes) return VGPU_WAIT_DESTROYED;
     activated += w->awaited[i].activated;
   }
   return activated == w->count || (activated && !all) ? VGPU_WAIT_COMPLETE : VGPU_WAIT_TIMEOUT;
@@ -130,6 +134,9 @@ enum vgpu_wait_result vgpu_events_wait(vgpu_events *events, vgpu_awaited *awaite
   int expired = !nanoseconds;
   while ((result = progress(events, &self, all)) == VGPU_WAIT_TIMEOUT && !expired)
     expired = pthread_cond_timedwait(&self.changed, &events->lock, &deadline);
+  for (uint32_t i = 0; i < count; i++)
+    if (awaited[i].activated && awaited[i].last_age)
+      awaited[i].last_age = age_of(&events->slots[awaited[i].slot]);
   waiter **link = &events->waiters;
   while (*link != &self) link = &(*link)->next;
   *link = self.next;
