@@ -50,6 +50,11 @@ def build_opencl(source):
     return _build(source, ["cc", "-O1", "-Wall", source, "-lOpenCL", "-pthread"])
 
 
+def build_library(source):
+    """A shared library in C, to preload."""
+    return _build(source, ["cc", "-O1", "-Wall", "-shared", "-fPIC", source, "-pthread"])
+
+
 def _build(source, command):
     digest = hashlib.sha256(repr(command).encode())
     for file in (source, *sorted(source.parent.glob("*.h"))):

@@ -1,17 +1,22 @@
 """The private memory of another process."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 from rukh.engine._native import ffi, lib
 
 
 class RemoteMemory:
-    """`atomics` is a socket on which a thread of that process answers each `rukh_atomic`. It must
-    stay open while any of the memory is mapped."""
+    """The memory of another process, reached through a thread that lasts as long as it does.
 
-    def __init__(self, pid: int, atomics: int) -> None:
-        created = lib.rukh_remote_new(pid, atomics)
+    `atomics` is a socket on which that thread answers each `rukh_atomic`. It must stay open while
+    any of the memory is mapped.
+    """
+
+    def __init__(self, thread_id: int, atomics: int) -> None:
+        self.proc_folder = Path(f"/proc/{thread_id}")  # with the process's maps, fd and cwd
+        created = lib.rukh_remote_new(thread_id, atomics)
         if created == ffi.NULL:
             raise MemoryError
         self.native: Any = ffi.gc(created, lib.rukh_remote_free)

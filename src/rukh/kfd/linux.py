@@ -38,7 +38,8 @@ class LinuxClient(LocalMemory):
 
     def mappings(self) -> list[Mapping]:
         found = []
-        for first, end, access in _FROM_RENDER_NODE.findall(Path("/proc/self/maps").read_bytes()):
+        maps = Path("/proc/thread-self/maps").read_bytes()
+        for first, end, access in _FROM_RENDER_NODE.findall(maps):
             address, size = int(first, 16), int(end, 16) - int(first, 16)
             contents = _contents(address, size)
             found.append(Mapping(address, size, b"w" in access, b"x" in access, contents))
@@ -71,6 +72,6 @@ class LinuxClient(LocalMemory):
 
 def _contents(address: int, size: int) -> Iterator[tuple[int, bytes]]:
     """Read this way, memory that has just been freed is an error and not a crash."""
-    with open("/proc/self/mem", "rb") as memory:
+    with open("/proc/thread-self/mem", "rb") as memory:
         for done in range(0, size, _READ_BYTES):
             yield done, os.pread(memory.fileno(), min(size - done, _READ_BYTES), address + done)

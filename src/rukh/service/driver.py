@@ -3,6 +3,7 @@
 import errno
 import os
 import select
+import socket
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -12,11 +13,14 @@ from pathlib import Path
 
 from rukh.engine import Outcome, RemoteMemory
 from rukh.kfd.local import failure
+from rukh.kfd.procfs import has_one_thread_left, lasting_thread
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.maps import open_maps
 from rukh.service.server import Call
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
+
+_LOOK_MILLISECONDS = 500  # between looks at whether a client has any thread of its own left
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,8 @@ class DriverService:
         }
 
     def _attach(self, call: Call) -> None:
-        memory, probe = RemoteMemory(call.pid, call.connection.fileno()), call.arguments[0]
+        memory = RemoteMemory(lasting_thread(call.pid), call.connection.fileno())
+        probe = call.arguments[0]
         try:
             memory.read(probe, 1)
         except OSError as error:
@@ -89,7 +94,10 @@ class DriverService:
         """The connection now carries atomics, and closes when the process exits or execs."""
         hang_up = select.poll()
         hang_up.register(call.connection, select.POLLRDHUP)
-        hang_up.poll()
+        while not hang_up.poll(_LOOK_MILLISECONDS):
+            if has_one_thread_left(call.pid):  # the library's own, which must not keep it alive
+                with suppress(ConnectionError):
+                    call.connection.send(bytes(lib.RUKH_ALONE_BYTES), socket.MSG_NOSIGNAL)
         with self._lock:
             if self._clients.get(call.pid) is client:  # after an exec there may be a new one
                 del self._clients[call.pid]
@@ -127,7 +135,8 @@ class DriverService:
         call.descriptor = os.dup(memory)
 
     def _maps(self, call: Call) -> None:
-        call.descriptor = open_maps(call.pid, self._client(call).process)
+        client = self._client(call)
+        call.descriptor = open_maps(client.memory.proc_folder / "maps", client.process)
 
 
 class _RemoteCaller:
@@ -145,7 +154,7 @@ class _RemoteCaller:
 
     def render_minor(self, descriptor: int) -> int | None:
         with suppress(FileNotFoundError):
-            return self._render_nodes.get(Path(f"/proc/{self.pid}/fd/{descriptor}").readlink())
+            return self._render_nodes.get((self.remote.proc_folder / f"fd/{descriptor}").readlink())
         return None
 
     def give(self, descriptor: int, field: int) -> int:

@@ -10,7 +10,7 @@ from rukh.vgpu import Process
 _FROM_ARENA = re.compile(rb"^(\S+ \S+ ([0-9a-f]+) .*?)/memfd:rukh-memory.*$", re.MULTILINE)
 
 
-def open_maps(pid: int, process: Process) -> int:
+def open_maps(real: Path, process: Process) -> int:
     """A descriptor of a copy in which the memory that came from a render node has its name."""
     blocks = sorted((b.offset, b.size, minor) for b, minor in process.render_minors().items())
 
@@ -22,7 +22,7 @@ def open_maps(pid: int, process: Process) -> int:
                 return b"%s/dev/dri/renderD%d" % (line[1], minor)
         return line[1] + b"/dev/kfd"
 
-    text = _FROM_ARENA.sub(rename, Path(f"/proc/{pid}/maps").read_bytes())
+    text = _FROM_ARENA.sub(rename, real.read_bytes())
     with open(os.memfd_create("rukh-maps"), "wb") as copy:
         copy.write(text)
         return os.dup(copy.fileno())

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from pathlib import Path
 from typing import Protocol
 
 from rukh.engine import RemoteMemory
@@ -38,9 +39,13 @@ class Caller(Protocol):
         that offset, where the caller will find its own number for it."""
 
 
+def _proc_folder(caller: Caller) -> Path:
+    return caller.remote.proc_folder if caller.remote else Path("/proc/thread-self")
+
+
 def status_of(caller: Caller, descriptor: int) -> os.stat_result:
     try:
-        return os.stat(f"/proc/{caller.pid}/fd/{descriptor}")
+        return os.stat(_proc_folder(caller) / f"fd/{descriptor}")
     except FileNotFoundError:
         raise failure(errno.EBADF) from None
 
@@ -48,7 +53,7 @@ def status_of(caller: Caller, descriptor: int) -> os.stat_result:
 def check_pages(caller: Caller, address: int, size: int, writable: bool) -> None:
     """Fails as pinning would, unless the caller has all of the range mapped."""
     checked = address
-    with open(f"/proc/{caller.pid}/maps", "rb") as lines:  # Linux writes only as many as are read
+    with open(_proc_folder(caller) / "maps", "rb") as lines:  # Linux writes only those read
         for line in lines:
             span, access, _ = line.split(maxsplit=2)
             start, _, end = span.partition(b"-")

@@ -70,7 +70,7 @@ def hsa_code_object_reader_create_from_memory(
 
 
 def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
-    link = f"/proc/{c.program.pid}/fd/{file}"
+    link = c.program.memory.proc_folder / f"fd/{file}"
     require(os.path.isfile(link), Status.INVALID_FILE)
     with open(link, "rb") as opened:
         whole = os.fstat(opened.fileno()).st_size

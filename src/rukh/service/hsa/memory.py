@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import replace
-from pathlib import Path
 
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
@@ -25,7 +24,7 @@ POINTER_INFO = struct.Struct("2I5QI4x")
 
 def _regions(c: Context, agent: Agent) -> list[Region]:
     # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
-    is_old = b"/libamdhip64.so.5" in Path(f"/proc/{c.program.pid}/maps").read_bytes()
+    is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
     has_lds = isinstance(agent, GpuAgent) and agent.node.properties.get("lds_size_in_kb")
     return [Region(agent, pool) for pool in (*pools, *[None] * bool(has_lds))]

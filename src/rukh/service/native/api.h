@@ -10,6 +10,9 @@
 
 enum { RUKH_MAX_DATA = 1 << 14 }; /* the most that an ioctl's request can describe */
 
+/* A message of this size, among the atomics, says that the program's own threads have all exited. */
+enum { RUKH_ALONE_BYTES = 1 };
+
 enum rukh_call {
   /* Opens the driver until this connection closes. From then on the requests go the other way, and
    * each is a `rukh_atomic`. Takes an address that the service should be able to read. */

@@ -89,7 +89,7 @@ def _options(caller: Caller, address: int) -> str:
 
 
 def _directory(caller: Caller) -> str:
-    return f"/proc/{caller.program.pid}/cwd"
+    return str(caller.program.memory.proc_folder / "cwd")
 
 
 def _notifying(

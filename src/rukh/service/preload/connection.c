@@ -2,9 +2,7 @@
 #include "preload.h"
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +11,6 @@
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
-
-#include "../../engine/native/atomic.h"
 
 /* Out of the way of the numbers that programs choose for themselves. */
 enum { FIRST_DESCRIPTOR = 256, EXIT_MACHINE_GONE = 125 };
@@ -31,7 +27,7 @@ static pthread_key_t threads_own;
 static _Atomic pid_t attached_pid;
 
 /* A runtime waits for the GPU by spinning on memory, where no error could reach it. */
-static _Noreturn void machine_is_gone(void) {
+_Noreturn void machine_is_gone(void) {
   static _Atomic bool said;
   static const char message[] = "rukh: the virtual machine has stopped, so this process ends too\n";
   while (__atomic_exchange_n(&said, true, __ATOMIC_SEQ_CST)) pause();
@@ -99,9 +95,8 @@ static void set_up(void) {
   pthread_atfork(before_fork, after_fork, after_fork_in_child);
 }
 
-/* Gives an errno; EPIPE if the service has gone. */
-static int exchange(int socket, rukh_call_header request, void *data, size_t size, uint64_t *value,
-                    int *descriptor) {
+int exchange(int socket, rukh_call_header request, void *data, size_t size, uint64_t *value,
+             int *descriptor) {
   struct iovec parts[] = {{&request, sizeof request}, {data, size}};
   struct msghdr message = {.msg_iov = parts, .msg_iovlen = 2};
   *descriptor = -1;
@@ -134,34 +129,6 @@ int call_service(rukh_call_header request, void *data, size_t size, uint64_t *va
   return error;
 }
 
-/* An update of the program's own memory is atomic only if it is made in the program. */
-static void *serve_atomics(void *argument) {
-  int socket = ((connection *)argument)->socket;
-  rukh_atomic atomic;
-  long got;
-  while ((got = TEMP_FAILURE_RETRY(recv(socket, &atomic, sizeof atomic, 0))) == sizeof atomic) {
-    /* Adds zero to the word, and so says without a crash whether it is still writable. */
-    int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
-    if (syscall(SYS_futex, &atomic, FUTEX_WAKE_OP_PRIVATE, 0, 0, atomic.address, add_zero) < 0)
-      atomic.operation = RUKH_ATOMIC_REFUSED;
-    else
-      rukh_atomic_apply(&atomic);
-    send(socket, &atomic, sizeof atomic, MSG_NOSIGNAL);
-  }
-  if (got == 0 || errno == ECONNRESET) machine_is_gone();
-  return NULL;
-}
-
-static int start_thread(connection *lifeline) {
-  sigset_t all, before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  pthread_t thread;
-  int error = pthread_create(&thread, NULL, serve_atomics, lifeline);
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  return error ? error : pthread_detach(thread);
-}
-
 static int open_driver(void) {
   connection *lifeline = open_connection();
   if (!lifeline) return errno == ECONNREFUSED ? ENODEV : errno;
@@ -169,9 +136,7 @@ static int open_driver(void) {
   struct ucred service;
   if (!getsockopt(lifeline->socket, SOL_SOCKET, SO_PEERCRED, &service, &(socklen_t){sizeof service}))
     prctl(PR_SET_PTRACER, service.pid);
-  rukh_call_header request = {RUKH_CALL_ATTACH, {(uintptr_t)&service}};
-  int error = exchange(lifeline->socket, request, NULL, 0, &(uint64_t){0}, &(int){0});
-  if (!error) error = start_thread(lifeline);
+  int error = start_lifeline(lifeline->socket);
   if (error)
     close_connection(lifeline);
   else
@@ -191,8 +156,11 @@ EXPORT int rukh_call_attached(rukh_call_header request, void *data, size_t size,
 int attach(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, set_up);
+  int cancellation; /* a thread that was cancelled in here would keep the lock */
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
   pthread_mutex_lock(&attach_lock);
   int error = is_attached() ? 0 : open_driver();
   pthread_mutex_unlock(&attach_lock);
+  pthread_setcancelstate(cancellation, NULL);
   return error;
 }

@@ -76,7 +76,9 @@ static bool may_open(const char *path, const char *moved) {
 
 static int stand_in_for(const char *path, const char **moved, char buffer[PATH_MAX]) {
   const char *volatile checked = path;
-  int copy = checked && !strcmp(path, "/proc/self/maps") ? renamed_maps() : -1;
+  bool is_maps =
+      checked && (!strcmp(path, "/proc/self/maps") || !strcmp(path, "/proc/thread-self/maps"));
+  int copy = is_maps ? renamed_maps() : -1;
   if (copy < 0) return -1;
   snprintf(buffer, PATH_MAX, "/proc/thread-self/fd/%d", copy);
   *moved = buffer;

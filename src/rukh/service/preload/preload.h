@@ -36,3 +36,10 @@ int attach(void);
 bool is_attached(void);
 /* `data` is sent and then overwritten. `*descriptor` is -1 unless the reply brings one. */
 int call_service(rukh_call_header, void *data, size_t size, uint64_t *value, int *descriptor);
+/* The same on a given connection. Gives EPIPE if the service has gone. */
+int exchange(int socket, rukh_call_header, void *data, size_t size, uint64_t *value,
+             int *descriptor);
+_Noreturn void machine_is_gone(void);
+
+/* lifeline.c. Opens the driver on a new connection, and keeps it open. Gives 0 or an errno. */
+int start_lifeline(int socket);

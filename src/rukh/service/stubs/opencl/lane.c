@@ -3,6 +3,7 @@
  * error. Any call that is not plainly one of these goes to the service, with nothing done. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -35,10 +36,12 @@ static void add_piece(pieces *all, void *target, u64 source, u64 size) {
 }
 
 static bool gather(const pieces *all) {
-  static pid_t pid; /* a child of fork is watched, and so never has its parent's */
+  /* The process's id would fail once its main thread has exited. A child of fork is watched, and
+   * so never uses its parent's. */
+  static _Thread_local pid_t thread;
   if (is_watched) return false;
-  pid = pid ?: getpid();
-  return !all->count || (u64)process_vm_readv(pid, all->targets, all->count, all->sources,
+  thread = thread ?: syscall(SYS_gettid);
+  return !all->count || (u64)process_vm_readv(thread, all->targets, all->count, all->sources,
                                               all->count, 0) == all->bytes;
 }
 
