@@ -15,7 +15,7 @@ def test_version(device):
     assert (version.major_version, version.minor_version) == (1, 14)
 
 
-@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 13, 7, 7])])
+@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 14, 7, 7])])
 def test_an_argument_of_another_versions_size_is_cut_or_padded(device, words, expected):
     class Other(Structure):
         _fields_ = (("words", c_uint32 * words),)

@@ -11,6 +11,7 @@ from rukh.hsa.status import HsaError, driver_call
 from rukh.kfd import Client, abi, topology
 from rukh.kfd.topology import Node, Topology, TopologyError
 from rukh.targets import TARGETS
+from rukh.text import printable
 
 _TARGETS = {target.gfx_target_version: target for target in TARGETS.values()}
 _OLD_DOORBELLS = {0: "Kaveri, Hawaii and Tonga", 1: "Carrizo, Fiji, Polaris and VegaM"}
@@ -25,7 +26,7 @@ class SkippedGpu:
     reason: str
 
     def __str__(self) -> str:
-        return f"skipped the GPU at node {self.node_id} ({self.name}): {self.reason}"
+        return f"skipped the GPU at node {self.node_id} ({printable(self.name)}): {self.reason}"
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import struct
 from typing import NamedTuple
 
 from rukh.codeobj.metadata import Argument
+from rukh.codeobj.names import shown_name
 from rukh.errors import LaunchError
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.loader import KernelSymbol
@@ -82,8 +83,8 @@ class Launcher:
 
     def unsupported(self, argument: Argument) -> LaunchError:
         return LaunchError(
-            f"kernel {self.symbol.metadata.name} takes a {argument.size}-byte argument of the kind "
-            f"{argument.kind!r}, which is not supported"
+            f"kernel {shown_name(self.symbol.metadata.name)} takes a {argument.size}-byte argument "
+            f"of the kind {argument.kind!r}, which is not supported"
         )
 
     def private_bytes(self, stack: int | None = None) -> int:
@@ -94,8 +95,9 @@ class Launcher:
             private += max(min(DEFAULT_STACK_BYTES, most - private), 0) if stack is None else stack
         if private > most:
             raise LaunchError(
-                f"kernel {self.symbol.metadata.name} would need {private} bytes of scratch for "
-                f"each work-item; the limit is {most}, which is {MAX_WAVE_BYTES} for a wave"
+                f"kernel {shown_name(self.symbol.metadata.name)} would need {private} bytes of "
+                f"scratch for each work-item; the limit is {most}, which is {MAX_WAVE_BYTES} for "
+                "a wave"
             )
         return private
 
