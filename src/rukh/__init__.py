@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rukh import forks  # noqa: F401 (it must be ready before any thread loads more)
 from rukh.errors import (
     CodeObjectError,
     CompileError,

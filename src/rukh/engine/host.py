@@ -1,6 +1,5 @@
 """The processor that the CPU engine generates code for, and how LLVM is set up for it."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -8,14 +7,13 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from rukh.errors import RukhError
+from rukh.llvm import lock
 from rukh.settings import HostCode
 
 # LLVM's names for the levels of x86-64, with the vector extensions that each needs.
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LEVELS = {HostCode.AVX2: ("x86-64-v3", _AVX2), HostCode.AVX512: ("x86-64-v4", _AVX512)}
-
-_options = threading.Lock()  # LLVM's belong to the whole process
 
 
 class Host(NamedTuple):
@@ -54,7 +52,7 @@ class Host(NamedTuple):
         With AVX-512, LLVM 22's peephole pass folds a load that zeroes masked lanes into any user
         with the same mask. If that moves values between lanes, it gets the memory for the zeros.
         """
-        with _options:
+        with lock:  # the options belong to the whole process
             llvm.set_option("rukh", f"-disable-peephole={int(self.has('avx512f'))}")
             try:
                 yield

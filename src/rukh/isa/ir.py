@@ -9,6 +9,8 @@ from collections.abc import Hashable
 from enum import Enum, auto
 from weakref import WeakValueDictionary
 
+from rukh import forks
+
 
 class Type(Enum):
     BIT = (1, False)
@@ -136,6 +138,7 @@ class Node:
 
 _interned: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
 _adding = threading.Lock()  # or two threads could each get their own node for one expression
+forks.free_in_child(_adding)
 
 
 def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = None) -> Node:

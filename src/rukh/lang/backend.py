@@ -1,19 +1,22 @@
 """From IR to machine code, through LLVM's AMDGPU back end."""
 
-import subprocess
+import pickle
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import llvmlite
 import llvmlite.binding as llvm
 
+from rukh import forks
 from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.builder import Builder
+from rukh.llvm import optimize
 from rukh.settings import Settings
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -31,26 +34,20 @@ def target_machine(processor: str, wave_size: int, level: int = 2) -> llvm.Targe
     return _amdgpu().create_target_machine(processor, features, level, "pic", "small")
 
 
-def optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, level: int = 2) -> None:
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level))
-    passes.getModulePassManager().run(module, passes)
-
-
 @contextmanager
 def _optimized(
     text: str, processor: str, wave_size: int
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     machine = target_machine(processor, wave_size)
     text = f'target triple = "{_TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n{text}'
-    with machine, llvm.create_context() as context:
+    with machine, llvm.create_context() as context, ExitStack() as stack:
         try:
-            module = llvm.parse_assembly(text, context)
+            module = stack.enter_context(llvm.parse_assembly(text, context))
             module.verify()
         except RuntimeError as error:
             raise CompileError(f"LLVM refuses the code: {str(error).strip()}") from None
-        with module:
-            optimize(module, machine)
-            yield module, machine
+        optimize(module, machine, 2)
+        yield module, machine
 
 
 def _compile(text: str, processor: str, wave_size: int) -> bytes:
@@ -62,12 +59,16 @@ def _compile_apart(text: str, processor: str, wave_size: int, suspects: set[str]
     """LLVM ends the process when it meets an intrinsic that the target lacks."""
     program = f"from {__name__} import serve; serve({processor!r}, {wave_size})"
     command = [sys.executable, "-P", "-c", program]
-    child = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+    with forks.starting_process:
+        child = Popen(command, stdin=PIPE, stdout=PIPE, stderr=PIPE)
+    with child:
+        # A pickle marks its own end. The pipe has none while the child of a fork keeps it open.
+        code, log = child.communicate(pickle.dumps(text))
     if child.returncode:
-        reason = "\n".join(child.stderr.decode(errors="replace").splitlines()[:3])
+        reason = "\n".join(log.decode(errors="replace").splitlines()[:3])
         names = " or ".join(sorted(suspects))
         raise CompileError(f"LLVM cannot compile {names} for {processor}: {reason}")
-    return child.stdout
+    return code
 
 
 @cache
@@ -99,6 +100,6 @@ def library_bitcode(code: Builder) -> bytes:
 def serve(processor: str, wave_size: int) -> None:
     """The other process's side of `_compile_apart`."""
     try:
-        sys.stdout.buffer.write(_compile(sys.stdin.read(), processor, wave_size))
+        sys.stdout.buffer.write(_compile(pickle.load(sys.stdin.buffer), processor, wave_size))
     except CompileError as refusal:
         sys.exit(str(refusal))

@@ -4,7 +4,10 @@ import threading
 from collections.abc import Callable
 from typing import Self
 
+from rukh import forks
+
 _counts = threading.Lock()
+forks.free_in_child(_counts)
 
 
 class Shared:

@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 
 from rukh.engine.cuda import abi
 from rukh.isa.trace import Space
+from rukh.llvm import optimize
 
 SYMBOL = "kernel"
 LEAST_CAPABILITY = 8, 0  # for bf16 on tensor cores
@@ -84,8 +85,7 @@ def to_ptx(text: str, wave_size: int) -> str:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
         module.verify()
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1))
-        builder.getModulePassManager().run(module, builder)
+        optimize(module, machine, 1)
         ptx = machine.emit_assembly(module)
     head, entry, body = re.sub(r"\s*//.*", "", ptx).partition(".visible .entry")
     # Knowing that a warp never parts, ptxas leaves out the code that would bring it together.

@@ -2,11 +2,12 @@
 
 import os
 import shutil
-import subprocess
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
+from rukh import forks
 from rukh.opencl.compiler.errors import BuildError, NoCompilerError, OptionError
 from rukh.opencl.compiler.language import extensions, features, has_generic_space
 from rukh.opencl.compiler.options import Options
@@ -78,15 +79,19 @@ def _run(target: str, arguments: list[str], files: Mapping[str, bytes]) -> tuple
     with tempfile.TemporaryDirectory(prefix="rukh-") as folder:
         _write_files(Path(folder), files)
         try:
-            clang = subprocess.run(
-                command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, check=False
-            )
+            with forks.starting_process:
+                clang = Popen(command, cwd=folder, stdin=DEVNULL, stdout=PIPE, stderr=PIPE)
         except OSError as error:
             raise NoCompilerError(f"error: cannot run {command[0]}: {error.strerror}\n") from None
-    log = clang.stderr.decode(errors="replace")
+        with clang:
+            try:
+                code, messages = clang.communicate()
+            finally:
+                clang.kill()  # it is still running after Ctrl-C
+    log = messages.decode(errors="replace")
     if clang.returncode:
         raise BuildError(log or f"error: {command[0]} ended with status {clang.returncode}\n")
-    return clang.stdout, log
+    return code, log
 
 
 def to_bitcode(

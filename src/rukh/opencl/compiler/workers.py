@@ -18,6 +18,7 @@ from pathlib import Path
 import llvmlite
 import msgpack
 
+from rukh import forks
 from rukh.cache import digest
 from rukh.opencl.compiler.errors import BuildError
 from rukh.opencl.compiler.options import Generation
@@ -70,7 +71,16 @@ class _Worker:
 
 _idle: list[_Worker] = []
 _turns = threading.Semaphore(MAX_WORKERS)
-os.register_at_fork(after_in_child=_idle.clear)
+
+
+def _forget_workers() -> None:
+    """In the child of a fork, the workers and the turns that were taken are the parent's."""
+    global _turns
+    _idle.clear()
+    _turns = threading.Semaphore(MAX_WORKERS)
+
+
+os.register_at_fork(after_in_child=_forget_workers)
 
 
 @atexit.register
@@ -86,7 +96,8 @@ def _worker() -> Iterator[_Worker]:
             while not (worker := _idle.pop()).alive:
                 worker.close()
         except IndexError:
-            worker = _Worker()
+            with forks.starting_process:
+                worker = _Worker()
         yield worker
         _idle.append(worker)
 
