@@ -8,11 +8,12 @@ BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
 
-test: .venv/dev-installed tools
-	$(BIN)/pytest -n auto --durations 10
+# glibc then fills new and freed memory, so that C which uses either goes wrong at once.
+test: tools .venv/dev-installed
+	MALLOC_PERTURB_=85 $(BIN)/pytest -n auto --durations 10
 
 # For a machine with an NVIDIA GPU.
-test-cuda: .venv/dev-installed tools
+test-cuda: tools .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[cuda,triton]'
 	$(BIN)/pytest -n auto -p tests.cuda.plugin -m ""
 

@@ -23,6 +23,13 @@ def pytest_configure():
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """The long suites put limits on the programs that they run, and none on a whole test."""
+    for item in items:
+        if item.get_closest_marker("conformance") or item.get_closest_marker("compat"):
+            item.add_marker(pytest.mark.timeout(0))
+
+
 @pytest.fixture(params=TARGETS)
 def target(request):
     return request.param
