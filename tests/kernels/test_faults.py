@@ -9,6 +9,7 @@ from tests.support.toolchain import disassemble
 
 PAGE = 4096
 CULPRIT = 149  # the one work-item that goes wrong, in workgroup 2
+IN_LDS = "s_mov_b64 s[6:7], src_shared_base\nv_mov_b32 v10, v1\nv_mov_b32 v11, s7\n"
 
 
 def address_of(code_object, mnemonic):
@@ -80,15 +81,15 @@ def test_an_access_that_straddles_the_end(machine):
 @pytest.mark.parametrize(
     ("instruction", "layout", "kind"),
     [
-        ("ds_read_b32 v2, v1 offset:4", {"lds": 512}, "LDS"),
-        ("ds_add_u32 v1, v2 offset:4", {"lds": 512}, "LDS"),
+        (IN_LDS + "flat_load_dword v2, v[10:11] offset:4", {"lds": 512}, "LDS"),
+        (IN_LDS + "flat_atomic_add v[10:11], v2 offset:4", {"lds": 512}, "LDS"),
         ("scratch_store_dword v1, v2, off offset:4", {"scratch": 256}, "scratch"),
     ],
 )
 def test_past_lds_or_scratch(machine, instruction, layout, kind):
     code_object = one_bad_lane(machine, instruction, 2048, **layout)
     error = fail(machine, code_object, None)
-    pc = address_of(code_object, instruction.partition("_")[0])
+    pc = address_of(code_object, instruction.removeprefix(IN_LDS).partition("_")[0])
     assert_blames_the_culprit(machine, error, pc, 2052)
     assert f"{kind} fault" in str(error)
 

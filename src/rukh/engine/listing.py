@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
+from rukh.engine.lower.lockstep import Accesses
 from rukh.engine.space import AddressSpace, Permission
 from rukh.isa.catalog import Flow
 from rukh.isa.decode import Undecodable, decode
@@ -43,13 +44,21 @@ class Step:
     target: Key | None = None  # of a branch
 
     @cached_property
+    def _summary(self) -> tuple[Usage | None, Accesses]:
+        try:
+            trace = traced([self.bound]) if self.bound else None
+        except Unsupported as error:
+            self.reason, trace = str(error), None
+        return (trace.usage, Accesses.of(trace)) if trace else (None, Accesses())
+
+    @property
     def usage(self) -> Usage | None:
         """None if the instruction cannot run, which tracing it may be the first to show."""
-        try:
-            return traced([self.bound]).usage if self.bound else None
-        except Unsupported as error:
-            self.reason = str(error)
-            return None
+        return self._summary[0]
+
+    @property
+    def accesses(self) -> Accesses:
+        return self._summary[1]
 
 
 class Listing:

@@ -1,7 +1,7 @@
 """Tier 2: compiles hot segments, each of which then stands in for its first record's handler.
 
-A segment is a run of instructions that is entered at its top, and whose vector instructions all
-see one value of exec.
+A segment is a run of instructions that is entered at its top, whose vector instructions all see one
+value of exec, and within which a wave need not pause for the others (`lower/lockstep.py`).
 """
 
 import threading
@@ -178,7 +178,7 @@ class Compiler:
         """The segments from `start` on. What names registers at run time, or fails, is alone."""
         steps = stretch.steps
         closed = exec_changed = False
-        weight = 0
+        weight = accesses = 0
         for index in range(start, len(steps)):
             step, usage = steps[index], steps[index].usage
             alone = usage is None or usage.indexed or usage.multiplies
@@ -186,11 +186,13 @@ class Compiler:
                 closed
                 or alone
                 or weight >= _HEAVIEST
+                or accesses & step.accesses.conflicting
                 or step.key in self._program.branch_targets
                 or (exec_changed and usage is not None and usage.uses_exec)
             ):
                 yield range(start, index)
-                start, exec_changed, weight = index, False, 0
+                start, exec_changed, weight, accesses = index, False, 0, 0
+            accesses |= step.accesses.made
             weight += 1 + (_ACCESS_WEIGHT * usage.accesses if usage else 0)
             closed = alone or _ends_block(step)
             exec_changed |= usage is not None and bool(usage.writes & EXEC_SLOTS)

@@ -77,8 +77,8 @@ def _flat(i: Operands, size: int) -> list[Place]:
     elsewhere = active & ~(in_lds | in_scratch)
     return [
         Place(GLOBAL, address.node, elsewhere.node, _signed_offset(i).node),
-        Place(LDS, offset, (active & in_lds).node),
-        Place(SCRATCH, offset, (active & in_scratch).node),
+        Place(LDS, offset, (active & in_lds).node, is_flat=True),
+        Place(SCRATCH, offset, (active & in_scratch).node, is_flat=True),
     ]
 
 

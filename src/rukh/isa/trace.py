@@ -53,6 +53,13 @@ class Place:
     base: Node = field(default_factory=lambda: const(Type.I64, 0))  # uniform
     length: Node | None = None  # bytes past this many are not accessed, and load as zero
     per_lane: bool = True
+    is_flat: bool = False  # whether a flat address led there
+
+    @property
+    def ends_quietly(self) -> bool:
+        """Whether words past the end of the memory load as zero and are not stored, rather than
+        fault. That is so in LDS, except by a flat address."""
+        return self.space is Space.LDS and not self.is_flat
 
 
 @dataclass(eq=False)

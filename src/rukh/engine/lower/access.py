@@ -51,6 +51,7 @@ def _kind(access: Access) -> int:
     kind |= lib.RUKH_ACCESS_ADDS if access.update and _adds(access.update, access.size) else 0
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
     kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
+    kind |= lib.RUKH_ACCESS_QUIET if place.ends_quietly else 0
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rukh.engine._native import lib
+from rukh.engine.lower import lockstep
 from rukh.engine.lower.access import Profile
 from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
@@ -57,9 +58,11 @@ def function(traces: Mapping[Version, Trace], dead: int, profile: Profile) -> st
         kind = SparseBody if version.few else DenseBody
         body = kind(trace, writes, exit_inputs(trace), profile, ahead, entry, numbers)
         stages, values = body.lower()
+        lockstep.note_accesses(body.codes[-1], trace)
         _leave(body.codes[-1], trace, values)
         lines += stages + body.codes[-1].lines
         with start.leaving_if(_suits(start, version, trace.wave_size), likely=True):
+            lockstep.pause_if_ahead(start, trace)
             start.jump(body.codes[0].entry)
     start.go_to("%record", "%fuel", handler="plain")
     entry.jump(start.entry)
@@ -131,7 +134,8 @@ def support(has_avx: bool) -> str:
     enter.do(f"{into_c}\nret i32 {status}")
     link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
     _stop_without_fuel(probe)
-    probe.call_helper("probe", "%record")
+    with probe.rarely(lockstep.unless_resuming(probe)):
+        probe.call_helper("probe", "%record")
     probe.go_to("%record", "%fuel", handler="plain")
     _stop_without_fuel(survey)
     survey.call_helper("survey", "%record")

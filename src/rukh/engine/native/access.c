@@ -155,22 +155,32 @@ static void count_miss(worker *w, rukh_record *record) {
   first->place = 0;
 }
 
+/* How many bytes of a lane's access take effect. */
+static uint32_t effective_length(const worker *w, uint64_t address, uint32_t length) {
+  uint32_t kind = w->thread.kind, end = w->wave->lds_bytes;
+  if (!(kind & RUKH_ACCESS_QUIET)) return length;
+  return smaller(length, end - smaller(address, end)) & -smaller(kind & RUKH_ACCESS_SIZE, 4);
+}
+
 static void access_lanes(rukh_thread *t) {
   worker *w = (worker *)t;
-  bool writes = t->kind & RUKH_ACCESS_WRITES;
+  bool writes = t->kind & RUKH_ACCESS_WRITES, is_cut_short = false;
   uint64_t window_before = window_for(t)->start;
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes), value[16];
     uint64_t address = address_of(t, n);
     value_of(t, n, value);
-    if (!transfer(w, address, t->first_lane + n, value, length_of(t, n), writes)) {
+    uint32_t length = effective_length(w, address, length_of(t, n));
+    is_cut_short |= length != length_of(t, n);
+    if (!transfer(w, address, t->first_lane + n, value, length, writes)) {
       if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) fail(w, address, t->first_lane + n);
       access_remote_lanes(w, lanes);
       return;
     }
     if (!writes) deliver(t, n, value);
   }
-  if (window_for(t)->start == window_before) count_miss(w, t->record);
+  /* No fast path would have served an access that was cut short, or that moved the window. */
+  if (!is_cut_short && window_for(t)->start == window_before) count_miss(w, t->record);
 }
 
 /* A round trip to another process takes so long that a compare and swap would keep losing to that
@@ -203,6 +213,10 @@ static void exchange(rukh_thread *t) {
   uint64_t room, address = t->base;
   if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) { /* no other thread can see these */
     uint64_t old = 0;
+    if (effective_length(w, address, size) < size) {
+      t->expected = 0;
+      return;
+    }
     if (!transfer(w, address, t->first_lane, &old, size, false)) fail(w, address, t->first_lane);
     if (!memcmp(&old, &t->expected, size))
       transfer(w, address, t->first_lane, &t->desired, size, true);

@@ -7,6 +7,7 @@ enum {
   RUKH_WINDOWS = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
   RUKH_SURVEYED = 32,   /* waves */
+  RUKH_PAUSES = 64,     /* of a wave between barriers, after which waves drift apart as on a card */
   /* Any register that an instruction can name is there, so none needs checking. */
   RUKH_VECTOR_WORDS = 34816, /* of a wave: 512 + 32 rows of 64 */
   RUKH_VCC = 106,
@@ -24,6 +25,7 @@ enum {
 enum rukh_status {
   RUKH_AFTER_END,
   RUKH_AFTER_BARRIER,
+  RUKH_AT_PAUSE, /* for the workgroup's other waves to catch up: see `lower/lockstep.py` */
   RUKH_AFTER_SIGNAL,
   RUKH_AFTER_SIGNAL_IS_FIRST,
   RUKH_AFTER_WAIT,
@@ -95,8 +97,9 @@ typedef struct {
   uint64_t scratch_address;
   uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
   uint32_t mode, index;
+  uint32_t recent_accesses, pauses_left, is_resuming; /* see `lower/lockstep.py` */
   void *allocation;
-  uint8_t to_a_cache_line[192];
+  uint8_t to_a_cache_line[176];
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 
@@ -118,7 +121,8 @@ enum rukh_access_kind {
   RUKH_ACCESS_SCRATCH = 0x800,
   RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
   RUKH_ACCESS_ADDS = 0x2000,    /* an atomic for which `desired - expected` is always the same */
-  RUKH_ACCESS_SHADOW = 0x4000   /* to which bits of the memory are unwritten */
+  RUKH_ACCESS_SHADOW = 0x4000,  /* to which bits of the memory are unwritten */
+  RUKH_ACCESS_QUIET = 0x8000    /* words past the end of LDS load as zero, and are not stored */
 };
 
 /* What generated code has of its thread. To call for help it fills in the fields from `low` on. */

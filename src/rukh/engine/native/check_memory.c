@@ -21,7 +21,16 @@ static bool may_be_widened(const worker *w, const access_event *a) {
   return is_one_word && a->record->facts->traits & (RUKH_ATOMIC | RUKH_GUESSES);
 }
 
+/* Tensile and Triton point lanes far past the LDS on purpose, to read zero or to store nothing. A
+ * wrong index is near the allocation, or negative. */
+static bool is_sentinel(const worker *w, const access_event *a) {
+  enum { FAR = 0xffff, NEAR = 4096 };
+  return w->thread.kind & RUKH_ACCESS_QUIET && a->address >= FAR &&
+         a->address >= w->wave->lds_bytes + NEAR && a->address <= UINT32_MAX - FAR;
+}
+
 static void access(worker *w, const access_event *a) {
+  if (is_sentinel(w, a)) return;
   const rukh_dispatch *d = dispatch_of(w);
   extent bounds = {.size = a->memory == RUKH_IN_LDS ? d->lds_bytes : d->private_bytes};
   if (a->memory == RUKH_IN_GLOBAL) {

@@ -10,6 +10,7 @@ enum {
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   SLICES_PER_TURN = 4096, /* before other seats get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
+  PATIENCE = 2,           /* slices for each wave, before paused ones stop waiting for the rest */
   BATCH_INSTRUCTIONS = 32768,
   MOST_COMPILED_HEAT = 4096,
   LONGEST_WIDE_PAUSE = 63,
@@ -213,6 +214,8 @@ static void start_group(seat *s) {
     copy_words(wave->vectors, ids, 32);
     if (width == 64) copy_words(wave->vectors + 32, ids + 32, 32);
     wave->next = first;
+    wave->recent_accesses = wave->is_resuming = 0;
+    wave->pauses_left = count > 1 ? RUKH_PAUSES : 0;
   }
   all >>= count * width - items;
   memcpy(&s->waves[count - 1]->scalars[RUKH_EXEC], &all, sizeof all);
@@ -232,7 +235,7 @@ static void start_group(seat *s) {
       sow(s->waves[n]->scalars, seed, from[seed->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
-  s->held = 0;
+  s->held = s->paused = s->slices_paused = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
 }
 
@@ -335,12 +338,22 @@ static inline void next_wave(worker *w, seat *s) {
     s->running = s->waiting;
     s->waiting = 0;
   }
-  uint32_t later = s->running & (UINT32_MAX - 1) << s->current;
+  if (s->paused == s->running) s->paused = s->slices_paused = 0;
+  uint32_t ready = s->running & ~s->paused, later = ready & (UINT32_MAX - 1) << s->current;
   if (w->engine->shuffles) {
-    later = s->running;
+    later = ready;
     for (uint32_t skip = random_below(w, __builtin_popcount(later)); skip; skip--) later &= later - 1;
   }
-  s->current = __builtin_ctz(later ? later : s->running);
+  s->current = __builtin_ctz(later ? later : ready);
+}
+
+/* The current wave waits for the rest to pause too, or to reach the barrier or their end. */
+static inline void pause_wave(seat *s, rukh_wave *wave) {
+  uint32_t own = 1u << s->current;
+  wave->recent_accesses = 0;
+  wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
+  wave->is_resuming = 1;
+  s->paused |= own;
 }
 
 static uint64_t *gws_counter(const seat *s, const rukh_wave *wave) {
@@ -366,16 +379,19 @@ static bool is_held(seat *s, const rukh_wave *wave) {
   return false;
 }
 
-/* A shortcut for `seat_run`: while each wave ends or reaches the barrier, runs the one after it. */
+/* A shortcut for `seat_run`: while each wave ends, reaches the barrier or pauses, runs the next. */
 static inline enum rukh_status run_the_rest(worker *w, seat *s, enum rukh_status status) {
   rukh_enter enter = w->engine->enter;
   uint32_t current = s->current;
-  for (; status <= RUKH_AFTER_BARRIER && s->running >> current & 2; current++) {
+  for (; status <= RUKH_AT_PAUSE && (s->running & ~s->paused) >> current & 2; current++) {
     if (status == RUKH_AFTER_BARRIER) {
       w->wave->next++;
       s->waiting |= 1u << current;
     }
-    s->running &= ~(1u << current);
+    if (status == RUKH_AT_PAUSE)
+      pause_wave(s, w->wave);
+    else
+      s->running &= ~(1u << current);
     rukh_wave *wave = w->wave = s->waves[s->current = current + 1];
     status = enter(wave, wave->next, &w->thread, w->thread.fuel);
   }
@@ -412,13 +428,14 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     }
     rukh_wave *wave = w->wave = s->waves[s->current];
     if (s->held && is_held(s, wave)) {
+      s->paused = 0;
       next_wave(w, s);
       if (++w->sleeps > s->wave_count) return TURN_STALLED;
       continue;
     }
     int64_t fuel = w->thread.fuel;
     enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
-    if (status <= RUKH_AFTER_BARRIER && !(s->signalled | s->held | w->engine->shuffles))
+    if (status <= RUKH_AT_PAUSE && !(s->signalled | s->held | w->engine->shuffles))
       status = run_the_rest(w, s, status);
     s->instructions += fuel - w->thread.fuel;
     wave = w->wave;
@@ -451,6 +468,13 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
           w->polling_slices = w->sleeps = 0;
         }
         break;
+      case RUKH_AT_PAUSE:
+        pause_wave(s, wave);
+        if (w->engine->shuffles) /* whose purpose is to lose races */
+          s->paused = 0;
+        else
+          next_wave(w, s);
+        break;
       case RUKH_AFTER_GWS_INIT:
       case RUKH_AFTER_GWS_BARRIER:
         if (!job->dispatch->gws) {
@@ -462,6 +486,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         break;
       case RUKH_AFTER_SLEEP:
         wave->next++;
+        s->paused = 0; /* it may be waiting for one of them */
         next_wave(w, s);
         if (++w->sleeps > s->wave_count) return TURN_STALLED;
         break;
@@ -490,6 +515,8 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
         *need = RUKH_AT_WARM;
         if (kernel->warm && kernel->samples >= kernel->warm) return TURN_NEEDS_PYTHON;
+        if (s->paused && ++s->slices_paused > PATIENCE * s->wave_count)
+          s->paused = s->slices_paused = 0;
         next_wave(w, s);
         if (turn_is_over)
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;

@@ -83,7 +83,17 @@ def _address(values: Values, access: Access, half: int) -> tuple[str, int]:
 def lanes_of(values: Values, access: Access, half: int) -> Lanes:
     place = access.place
     length = values.of(place.length, half) if place.length else str(access.size)
-    return Lanes(*_address(values, access, half), values.of(place.mask, half), length)
+    address, constant = _address(values, access, half)
+    if place.ends_quietly:
+        length = _within_lds(values.warp, values.warp.words("add", address, constant), length)
+        length = values.warp.words("and", length, -min(access.size, 4))
+    return Lanes(address, constant, values.of(place.mask, half), length)
+
+
+def _within_lds(warp: Warp, address: str, length: str) -> str:
+    """How many of so many bytes lie before the end of the workgroup's LDS."""
+    room = warp.op(f"call i32 @llvm.usub.sat(i32 {warp.parameter('lds_bytes')}, i32 {address})")
+    return warp.op(f"call i32 @llvm.umin(i32 {room}, i32 {length})")
 
 
 def _extent(values: Values, length: Node, size: int, half: int) -> tuple[str, str]:
