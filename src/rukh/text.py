@@ -2,6 +2,8 @@
 
 import unicodedata
 
+_LONGEST_QUOTED = 100
+
 
 def printable(text: object) -> str:
     """The text on one line, with control characters escaped as Python writes them."""
@@ -16,6 +18,12 @@ def printable_lines(message: object) -> str:
     """
     first, *others = map(printable, str(message).expandtabs().split("\n"))
     return "\n".join([first, *(line if line[:1] in ("", " ") else f"  {line}" for line in others)])
+
+
+def quoted(value: object) -> str:
+    """The `repr` of a value that a user gave, cut short if it is long."""
+    text = repr(value)
+    return text if len(text) <= _LONGEST_QUOTED else f"{text[:_LONGEST_QUOTED]}..."
 
 
 def _escaped(character: str) -> str:

@@ -1,10 +1,12 @@
 import itertools
+import struct
 
 import numpy as np
 import pytest
 
 import rukh
 from tests.api.kernels import code
+from tests.support.toolchain import compile_hip
 
 RECORD = np.dtype([("a", "u1"), ("b", "f8")], align=True)
 
@@ -113,3 +115,32 @@ def test_an_array_is_not_compared_or_tested_by_mistake(gpus):
             mistake()
     assert x in {x}
     assert (np.zeros(2) == x).all()
+
+
+def test_a_big_endian_subarray_in_a_structure_gets_native_order(gpu):
+    host = np.array([([1, 2, 3],)], [("position", ">i4", (3,))])
+    assert gpu.to_device(host).numpy().tobytes() == struct.pack("<3i", 1, 2, 3)
+    assert gpu.empty(1, host.dtype).dtype == np.dtype([("position", "<i4", (3,))])
+
+
+MASKED = np.ma.array([1, 2], mask=[False, True])
+
+
+@pytest.mark.parametrize("array", [MASKED, [MASKED, MASKED], ([MASKED],)])
+def test_a_masked_array_is_refused(gpu, array):
+    with pytest.raises(rukh.RukhError, match=r"masked array.*filled"):
+        gpu.to_device(array)
+
+
+def test_a_structure_by_value_gets_native_order_and_may_not_be_masked(gpu):
+    source = """
+    struct Point { int position[3]; };
+    extern "C" __global__ void keep(Point *out, Point point) { *out = point; }
+    """
+    keep, out = gpu.load(compile_hip(source, gpu.target))["keep"], gpu.zeros(3, np.int32)
+    points = np.array([([1, 2, 3],)], [("position", ">i4", (3,))])
+    for point in (points, points[0]):
+        keep.launch(1, 1, (out, point))
+        assert out.numpy().tolist() == [1, 2, 3]
+    with pytest.raises(rukh.LaunchError, match="masked array"):
+        keep.launch(1, 1, (out, np.ma.array([1, 2, 3], np.int32, mask=[0, 1, 0])))

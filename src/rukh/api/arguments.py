@@ -5,11 +5,14 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from rukh.api.array import DeviceArray
+from rukh.api.array import MASKED, DeviceArray, native_order
 from rukh.codeobj.metadata import Argument
+from rukh.codeobj.names import shown_name
 from rukh.errors import LaunchError
 from rukh.hsa.launch import Launcher
+from rukh.text import printable
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu
@@ -58,8 +61,8 @@ class ArgumentLayout:
         if len(values) != len(self._explicit):
             wanted = ", ".join(map(_declaration, self._explicit))
             raise LaunchError(
-                f"kernel {self._kernel} takes {len(self._explicit)} arguments ({wanted}), "
-                f"but got {len(values)}"
+                f"kernel {shown_name(self._kernel)} takes {len(self._explicit)} arguments "
+                f"({wanted}), but got {len(values)}"
             )
         data = self._launcher.template.copy()
         for argument, packer, value in zip(self._explicit, self._packers, values, strict=True):
@@ -72,7 +75,7 @@ class ArgumentLayout:
                     lds_bytes += _local_bytes(value)
             except _Mismatch as mismatch:
                 raise LaunchError(
-                    f"args[{self._explicit.index(argument)}] of kernel {self._kernel} "
+                    f"args[{self._explicit.index(argument)}] of kernel {shown_name(self._kernel)} "
                     f"({_declaration(argument)}) {mismatch}"
                 ) from None
             data[argument.offset : argument.offset + argument.size] = packed
@@ -97,7 +100,7 @@ class ArgumentLayout:
 
 def _declaration(argument: Argument) -> str:
     kind = f"{argument.size} bytes" if argument.kind == "by_value" else "pointer"
-    return f"{argument.type_name or kind} {argument.name}".rstrip()
+    return printable(f"{argument.type_name or kind} {argument.name}".rstrip())
 
 
 def _local_bytes(value: object) -> int:
@@ -112,9 +115,9 @@ def _by_value(argument: Argument, value: object) -> bytes:
         kind = value.dtype.kind
         if code and kind in "fiu" and (kind == "f") != (code in "efd"):
             raise _Mismatch(f"must be an np.{np.dtype(code)}, not {value.dtype}")
-        if not value.dtype.isnative:
-            value = value.astype(value.dtype.newbyteorder("="))
-        data = value.tobytes()
+        if isinstance(value, np.ma.MaskedArray):
+            raise _Mismatch(f"is {MASKED}")
+        data = _native_bytes(value)
     elif isinstance(value, bytes | bytearray):
         data = bytes(value)
     elif isinstance(value, int | float):
@@ -124,6 +127,15 @@ def _by_value(argument: Argument, value: object) -> bytes:
     if len(data) != argument.size:
         raise _Mismatch(f"has {argument.size} bytes, but got {len(data)}, in {_describe(value)}")
     return data
+
+
+def _native_bytes(value: np.generic | NDArray[Any]) -> bytes:
+    native = native_order(value.dtype)
+    if native == value.dtype:
+        return value.tobytes()
+    converted = np.zeros(value.shape, native)  # so that a structure's padding is zero
+    converted[...] = value
+    return converted.tobytes()
 
 
 def _python_number(argument: Argument, code: str | None, value: float) -> bytes:

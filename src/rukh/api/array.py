@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from rukh.api.device import Lease
 from rukh.errors import RukhError
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from rukh.math.function import Function
 
 
+MASKED = "a masked array, and a GPU has no masks; pass its `.filled(VALUE)` or its `.data`"
+
+
 class BadIndex(RukhError, IndexError):
     """An index that is out of range, or that picks elements which are not contiguous."""
 
@@ -21,6 +24,28 @@ class BadIndex(RukhError, IndexError):
 def bytes_of(array: NDArray[Any]) -> memoryview:
     """Through `uint8`, because not every dtype has a buffer format."""
     return array.reshape(-1).view(np.uint8).data
+
+
+def native_order(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The dtype with every part in native order. `isnative` overlooks a field's subarray."""
+    swapped = dtype.newbyteorder("=")
+    return dtype if swapped == dtype else swapped
+
+
+def unmasked(array: ArrayLike) -> NDArray[Any]:
+    """`np.asarray`, which would silently drop a mask and keep the values under it."""
+    host = np.asarray(array)
+    if _has_mask(array):
+        raise RukhError(f"that is {MASKED}")
+    return host
+
+
+def _has_mask(array: object) -> bool:
+    if not isinstance(array, list | tuple):
+        return isinstance(array, np.ma.MaskedArray)
+    kinds = set(map(type, array))  # far quicker than a call for each number
+    nests = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds)
+    return nests and any(map(_has_mask, array))
 
 
 class DeviceArray:

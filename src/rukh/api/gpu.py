@@ -13,7 +13,7 @@ from typing import Any, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rukh.api.array import DeviceArray, bytes_of
+from rukh.api.array import DeviceArray, bytes_of, native_order, unmasked
 from rukh.api.device import Device
 from rukh.api.interrupts import uninterrupted
 from rukh.api.kernel import Kernel
@@ -142,7 +142,7 @@ class Gpu:
     def to_device(self, array: ArrayLike) -> DeviceArray:
         """A copy of the array, in C order."""
         try:
-            host = np.asarray(array)
+            host = unmasked(array)
         except ValueError as error:
             raise RukhError(f"to_device needs an array: {error}") from None
         result = self.zeros(host.shape, host.dtype)
@@ -167,7 +167,7 @@ def _element_type(dtype: DTypeLike) -> np.dtype[Any]:
         raise RukhError(f"{dtype!r} is not a NumPy dtype") from None
     if element.hasobject or not element.itemsize:
         raise RukhError(f"a GPU cannot hold elements of dtype {element}")
-    return element if element.isnative else element.newbyteorder("=")
+    return native_order(element)
 
 
 def open(
