@@ -127,7 +127,7 @@ def test_a_suppression_covers_what_all_its_parts_match(tmp_path, entry, expected
     ("text", "cause"),
     [
         (None, "No such file"),
-        ("[[suppress]]\nkind = 'race'", "it has no version"),
+        ("[[suppress]]\nkind = 'race'\nKind = 'init'", "'Kind' is repeated"),
         ("version = 2", "its version is 2"),
         ("version = 1\n[suppress]\nkind = 'race'", r"only `version` and \[\[suppress\]\]"),
         ("version = 1\n[[suppress]]\nkernal = 'x'", "number 1, 'kernal' is not one of"),

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rukh.api.arguments import ArgumentLayout
 from rukh.api.device import Lease
+from rukh.codeobj.names import shown_name
 from rukh.errors import LaunchError
 from rukh.hsa import KernelSymbol
 from rukh.hsa.launch import MAX_GRID_SIZE, Launcher, Shape
@@ -48,7 +49,7 @@ class Kernel:
         return self._symbol.metadata.name
 
     def __repr__(self) -> str:
-        return f"<Kernel {self.name} on {self._gpu.name}>"
+        return f"<Kernel {shown_name(self.name)} on {self._gpu.name}>"
 
     def launch(
         self,
@@ -81,9 +82,9 @@ class Kernel:
         arguments, all_lds = self._layout.pack(args, fixed_lds + _byte_count("lds", lds))
         if all_lds > self._max_lds:
             raise LaunchError(
-                f"kernel {self.name} would need {all_lds} bytes of LDS ({fixed_lds} of its own, "
-                f"{all_lds - fixed_lds} for this launch), but a workgroup on {self._gpu.target} "
-                f"can have {self._max_lds}"
+                f"kernel {shown_name(self.name)} would need {all_lds} bytes of LDS "
+                f"({fixed_lds} of its own, {all_lds - fixed_lds} for this launch), "
+                f"but a workgroup on {self._gpu.target} can have {self._max_lds}"
             )
         shape = Shape(dimensions, grid, sizes)
         launcher.add_hidden(arguments, shape, all_lds)
@@ -96,10 +97,11 @@ class Kernel:
         required = self._symbol.metadata.required_group_size
         if required and sizes != required:
             raise LaunchError(
-                f"kernel {self.name} was compiled for a group_size of {required}, not {sizes}"
+                f"kernel {shown_name(self.name)} was compiled for a group_size of {required}, "
+                f"not {sizes}"
             )
         if (items := sizes[0] * sizes[1] * sizes[2]) > self._launcher.max_group_size:
             raise LaunchError(
                 f"a group_size of {sizes} is {items} work-items, "
-                f"but kernel {self.name} allows at most {self._launcher.max_group_size}"
+                f"but kernel {shown_name(self.name)} allows at most {self._launcher.max_group_size}"
             )

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from rukh.api.device import Lease
 from rukh.api.kernel import Kernel
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.names import shown_name
 from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Executable
+from rukh.text import printable
 from rukh.vgpu import KernelSymbol
 
 if TYPE_CHECKING:
@@ -72,8 +74,9 @@ class Module(Mapping[str, Kernel]):
             and len({code.contents(name) for code in homes}) > 1
         ):
             raise CodeObjectError(
-                f"{len(homes)} of the library's source files each have a kernel {name} of their "
-                "own, and these differ; load the object file of the one that you mean"
+                f"{len(homes)} of the library's source files each have a kernel "
+                f"{shown_name(name)} of their own, and these differ; "
+                "load the object file of the one that you mean"
             )
         return homes[0]
 
@@ -95,10 +98,10 @@ class Module(Mapping[str, Kernel]):
     def _suggest(self, wanted: str) -> str:
         names = list(self._homes)
         if len(names) <= _NAMES_SHOWN:
-            return f"the module has {', '.join(names) or 'none'}"
+            return f"the module has {', '.join(map(printable, names)) or 'none'}"
         # The first test finds a C++ function among the mangled names.
         near = [name for name in names if wanted.lower() in name.lower()]
         near = near or difflib.get_close_matches(wanted, names[:_NAMES_COMPARED])
         if near:
-            return f"the nearest are {', '.join(near[:_NAMES_SHOWN])}"
+            return f"the nearest are {', '.join(map(printable, near[:_NAMES_SHOWN]))}"
         return f"list(module) gives the {len(names)} that there are"

@@ -10,11 +10,13 @@ from rukh.cli.report import survey
 from rukh.codeobj import binary
 from rukh.codeobj.bundle import Entry
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.names import is_named, shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError, RukhError
 from rukh.isa.decode import Undecodable, decode
 from rukh.isa.disasm import disassemble
 from rukh.targets import TARGETS, Target
+from rukh.text import printable, quoted
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ def naming(path: str) -> Iterator[None]:
     try:
         yield
     except CodeObjectError as error:
-        raise CodeObjectError(f"{path}: {error}") from None
+        raise CodeObjectError(printable(f"{path}: {error}")) from None
 
 
 def units(path: str) -> Iterator[list[Entry]]:
@@ -113,11 +115,12 @@ def listing(path: str, gpu: TargetId | None, only: str | None) -> Iterator[str]:
         for entry in chosen(entries, gpu):
             target = decoding_target(entry.target, gpu)
             for stretch in stretches(CodeObject(bytes(entry.data)), target):
-                if only in (None, stretch.name):
-                    heading = f"{stretch.name or '(no symbol)'} for {entry.target}:"
-                    yield "\n".join([*[""] * shown, heading, *_lines(stretch, target)])
+                if only is None or is_named(stretch.name, only):
+                    heading = f"{shown_name(stretch.name) or '(no symbol)'} for {entry.target}:"
+                    gap = "\n" if shown else ""
+                    yield "\n".join([gap + heading, *_lines(stretch, target)])
                     shown = True
     if not shown:
-        missing = "no code" if only is None else f"no function {only!r}"
+        missing = "no code" if only is None else f"no function {quoted(only)}"
         suffix = f" for {gpu}" if gpu else ""
         raise CodeObjectError(f"it holds {missing}{suffix}; it is for {', '.join(sorted(offered))}")

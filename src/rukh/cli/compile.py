@@ -12,6 +12,7 @@ import click
 from rukh.cli.outputs import refuse_overwriting
 from rukh.errors import RukhError
 from rukh.settings import Settings
+from rukh.text import printable
 
 
 def _definition(text: str) -> tuple[str, Any]:
@@ -23,9 +24,10 @@ def _definition(text: str) -> tuple[str, Any]:
         return name, lang.pointer_to(kind) if value.endswith("*") else kind
     try:
         return name, ast.literal_eval(value)
-    except (SyntaxError, TypeError, ValueError):
+    except (SyntaxError, TypeError, ValueError, RecursionError, MemoryError):
         raise RukhError(
-            f"-D {text}: give PARAMETER=VALUE, with a type such as u32 or f32*, or a Python literal"
+            f"-D {printable(text[:100])}: give PARAMETER=VALUE, "
+            "with a type such as u32 or f32*, or a Python literal"
         ) from None
 
 
@@ -39,7 +41,9 @@ def _run(file: Path) -> dict[str, Any]:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [f" at line {frame.lineno}" for frame in frames if frame.filename == str(file)]
         reason = "".join(traceback.format_exception_only(error)).rstrip()
-        raise RukhError(f"running {file} fails{''.join(lines[-1:])}:\n{reason}") from None
+        raise RukhError(
+            f"running {printable(file)} fails{''.join(lines[-1:])}:\n{reason}"
+        ) from None
     finally:
         sys.path.remove(folder)
 
@@ -82,14 +86,14 @@ def compile_file(
     )
     refuse_overwriting("the output", output, filter(None, imported))
     if not found:
-        raise RukhError(f"{file} defines no @rukh.kernel")
+        raise RukhError(f"{printable(file)} defines no @rukh.kernel")
     for name in names:
         if name not in found:
-            raise RukhError(f"{file} has no kernel {name!r}; it has {', '.join(found)}")
+            raise RukhError(f"{printable(file)} has no kernel {name!r}; it has {', '.join(found)}")
     chosen = dict.fromkeys(found[name] for name in names or found)
     kernels = [function.options(wave_size=wave_size) for function in chosen]
     code = compile_together(kernels, target, arguments)
     try:
         output.write_bytes(code)
     except OSError as error:
-        raise RukhError(f"cannot write {output}: {error.strerror}") from None
+        raise RukhError(f"cannot write {printable(output)}: {error.strerror}") from None

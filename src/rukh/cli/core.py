@@ -7,13 +7,14 @@ from pathlib import Path
 import click
 
 from rukh.errors import RukhError
+from rukh.text import printable, quoted
 
 
 def _number(text: str) -> int:
     with suppress(ValueError):
         if 0 <= (number := int(text, 0)) < 1 << 64:
             return number
-    raise click.BadParameter(f"{text!r} is not a 64-bit number, such as 4096 or 0x1000")
+    raise click.BadParameter(f"{quoted(text)} is not a 64-bit number, such as 4096 or 0x1000")
 
 
 @click.command()
@@ -48,6 +49,6 @@ def core(file: Path, queue: int | None, memory: bool, extract: tuple[int, int] |
     except BrokenPipeError:  # which click deals with
         raise
     except OSError as error:
-        raise RukhError(f"{file}: {error.strerror}") from error
+        raise RukhError(f"{printable(file)}: {error.strerror}") from error
     except RukhError as error:
-        raise RukhError(f"{file}: {error}") from error
+        raise RukhError(f"{printable(file)}: {error}") from error

@@ -14,6 +14,7 @@ from rukh.kfd.core import layout
 from rukh.kfd.core.failure import Wave
 from rukh.kfd.core.reader import Core, NotDumped
 from rukh.targets import TARGETS, Target
+from rukh.text import printable
 
 _QUEUE_TYPES = {
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE: "PM4",
@@ -52,8 +53,7 @@ def summary(core: Core, chosen: int | None) -> Iterator[str]:
     for queue, found in failures:
         yield _queue(core, queue)
         for line in found.text.split("\n") if found else ():
-            # A kernel's name is the program's to choose, and must not drive the terminal.
-            yield "  " + "".join(c if c.isprintable() else "?" for c in line)
+            yield f"  {printable(line)}"
     if waves:
         queue, wave = waves[0]
         yield f"\nThe failed wave of queue {queue.queue_id}"

@@ -6,6 +6,7 @@ import click
 
 from rukh.errors import RukhError
 from rukh.settings import Settings
+from rukh.text import printable
 
 
 @click.command()
@@ -24,4 +25,4 @@ def devlib(gpu: str | None, output: Path, wave_size: int | None) -> None:
     try:
         output.write_bytes(library)
     except OSError as error:
-        raise RukhError(f"cannot write {output}: {error.strerror}") from None
+        raise RukhError(f"cannot write {printable(output)}: {error.strerror}") from None

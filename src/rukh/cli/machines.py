@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from rukh.errors import RukhError
+from rukh.text import printable, quoted
 
 if TYPE_CHECKING:
     from rukh.vgpu import Blueprint
@@ -47,7 +48,7 @@ def choose_machine(
     if openable is not None:
         entries = openable.replace(",", " ").split()
         if not all(entry.isdecimal() and len(entry) < 7 for entry in entries):
-            raise RukhError(f"--openable takes node numbers, such as 1,3, not {openable!r}")
+            raise RukhError(f"--openable takes node numbers, such as 1,3, not {quoted(openable)}")
         nodes = list(map(int, entries))
     return choose(Settings.from_environment(), gpu, topology, machine, vram, nodes)
 
@@ -66,4 +67,4 @@ def capture(archive: Path) -> None:
     found.save(archive)
     nodes = {path.split("/")[1] for path in found.files if path.startswith("nodes/")}
     hidden = f"; {len(found.denied)} more could not be read" if found.denied else ""
-    click.echo(f"Saved {len(nodes)} nodes to {archive}{hidden}.")
+    click.echo(f"Saved {len(nodes)} nodes to {printable(archive)}{hidden}.")

@@ -9,6 +9,7 @@ from rukh.errors import RukhError
 from rukh.hsa import CpuAgent, GpuAgent, Pool, Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.settings import Settings
+from rukh.text import printable
 from rukh.vgpu import Blueprint, Machine, Profile
 
 FORMAT_VERSION = 1
@@ -99,4 +100,5 @@ def _memory(agent: Report) -> str:
 
 
 def _block(title: str, rows: Mapping[str, object]) -> str:
-    return "\n".join([title, *(f"  {label:15}{value}" for label, value in rows.items())])
+    lines = [title, *(f"  {label:15}{value}" for label, value in rows.items())]
+    return "\n".join(map(printable, lines))

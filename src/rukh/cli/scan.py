@@ -9,9 +9,11 @@ from typing import Any
 from rukh.cli.code import chosen, decoding_target, stretches, units
 from rukh.codeobj.bundle import Entry
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.names import shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
 from rukh.isa.support import Finding, Support, Surveyor
+from rukh.text import printable
 
 FORMAT_VERSION = 1
 KERNELS_SHOWN = 10
@@ -108,15 +110,15 @@ def _target_lines(target: Report, all_kernels: bool) -> Iterator[str]:
     instructions = _counted(target["instructions"], "instruction")
     yield f"{heading}, {_counted(len(kernels), 'kernel')}, {instructions}"
     shown = kernels if all_kernels else kernels[:KERNELS_SHOWN]
-    yield from (f"  kernel       {name}" for name in shown)
+    yield from (f"  kernel       {shown_name(name)}" for name in shown)
     if len(shown) < len(kernels):
         yield f"  and {_counted(len(kernels) - len(shown), 'more kernel')}, which --kernels lists"
     for found in target["approximate"]:
         yield f"  approximate  {found['name']} ({found['count']:,})"
     for found in target["unsupported"]:
-        where = f", first in {found['first_in']}" if found["first_in"] else ""
+        where = f", first in {shown_name(found['first_in'])}" if found["first_in"] else ""
         yield f"  unsupported  {found['name']} ({found['count']:,}{where}): {found['reason']}"
-    yield from (f"  error        {error}" for error in target["errors"])
+    yield from (f"  error        {printable(error)}" for error in target["errors"])
 
 
 def as_text(report: Report, all_kernels: bool) -> str:

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from rukh.codeobj.names import demangle
+from rukh.codeobj.names import shown_name
 from rukh.vgpu.probe import Activity, KernelRun
 
 
-def kernel_name(run: KernelRun) -> str:
-    return demangle(run.symbol) if run.symbol else f"(kernel at {run.address:#x})"
+def kernel_symbol(run: KernelRun) -> str:
+    return run.symbol or f"(kernel at {run.address:#x})"
 
 
 @dataclass
@@ -28,7 +28,7 @@ class Statistics:
 
     def observe(self, activity: Activity) -> None:
         if isinstance(activity, KernelRun):
-            totals = self._kernels[kernel_name(activity)]
+            totals = self._kernels[kernel_symbol(activity)]
             totals.launches += 1
             totals.instructions += activity.instructions
             totals.nanoseconds += activity.end - activity.start
@@ -39,10 +39,10 @@ class Statistics:
         if not self._kernels:
             return "no kernel ran"
         lines = ["kernel statistics", f"{'launches':>10}{'instructions':>18}{'ms':>12}  kernel"]
-        for name, totals in sorted(self._kernels.items(), key=lambda item: -item[1].nanoseconds):
+        for symbol, totals in sorted(self._kernels.items(), key=lambda item: -item[1].nanoseconds):
             instructions = f"{totals.instructions:,}" if totals.instructions else "-"
             counts = f"{totals.launches:>10,}{instructions:>18}"
-            lines.append(f"{counts}{totals.nanoseconds / 1e6:>12,.3f}  {name}")
+            lines.append(f"{counts}{totals.nanoseconds / 1e6:>12,.3f}  {shown_name(symbol)}")
             if totals.approximate:
                 lines.append(f"{'':44}approximate: {', '.join(sorted(totals.approximate))}")
             if totals.fallback:

@@ -5,7 +5,8 @@ import time
 from pathlib import Path
 
 from rukh.cli.outputs import open_output
-from rukh.cli.stats import kernel_name
+from rukh.cli.stats import kernel_symbol
+from rukh.codeobj.names import demangle
 from rukh.errors import RukhError
 from rukh.text import printable
 from rukh.vgpu.probe import Activity, Injected, KernelRun, Transfer
@@ -30,7 +31,7 @@ class Trace:
         match activity:
             case KernelRun():
                 track, category = f"compute queue {activity.queue_id}", "kernel"
-                name = kernel_name(activity)
+                name = demangle(kernel_symbol(activity))
                 details: dict[str, object] = {
                     "grid": activity.grid,
                     "workgroup": activity.group,

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from rukh.codeobj.descriptor import DESCRIPTOR_BYTES, KernelDescriptor
 from rukh.codeobj.elf import MAGIC, Elf, Section, cut
 from rukh.codeobj.metadata import KernelMetadata, Record, kernel_records
+from rukh.codeobj.names import shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
+from rukh.text import printable
 
 _OSABI_HSA = 64
 _METADATA_NOTE = (b"AMDGPU\0", 32)
@@ -199,17 +201,18 @@ class CodeObject:
     def contents(self, symbol: str, size: int | None = None) -> bytes:
         """The bytes that the file has at a symbol: all of its own, unless `size` is given."""
         if symbol not in self.symbols:
-            raise CodeObjectError(f"corrupt: the symbol {symbol} is missing")
+            raise CodeObjectError(f"corrupt: the symbol {shown_name(symbol)} is missing")
         address = self.symbols[symbol].value
         size = self.symbols[symbol].size if size is None else size
-        segment = self.segment_at(address, size, symbol)
-        return bytes(cut(segment.data, address - segment.address, size, symbol))
+        what = printable(symbol)
+        segment = self.segment_at(address, size, what)
+        return bytes(cut(segment.data, address - segment.address, size, what))
 
     def descriptor(self, symbol: str) -> KernelDescriptor:
         descriptor = KernelDescriptor.parse(self.contents(symbol, DESCRIPTOR_BYTES))
         entry = self.symbols[symbol].value + descriptor.kernel_code_entry_byte_offset
-        if not self.segment_at(entry, 4, f"the code of {symbol}").executable:
-            raise CodeObjectError(f"corrupt: {symbol} does not point at code")
+        if not self.segment_at(entry, 4, f"the code of {printable(symbol)}").executable:
+            raise CodeObjectError(f"corrupt: {shown_name(symbol)} does not point at code")
         return descriptor
 
     @cached_property

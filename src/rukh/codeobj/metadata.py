@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import msgpack
 
+from rukh.codeobj.names import shown_name
 from rukh.errors import CodeObjectError
 
 MAX_KERNARG_BYTES = 1 << 20
@@ -71,14 +72,15 @@ class KernelMetadata:
         )
         if kernel.kernarg_bytes > MAX_KERNARG_BYTES:
             raise CodeObjectError(
-                f"kernel {kernel.name} has {kernel.kernarg_bytes} bytes of arguments; "
+                f"kernel {shown_name(kernel.name)} has {kernel.kernarg_bytes} bytes of arguments; "
                 f"the limit is {MAX_KERNARG_BYTES}"
             )
         end = 0
         for argument in kernel.arguments:
             if not end <= argument.offset <= kernel.kernarg_bytes - argument.size:
                 raise CodeObjectError(
-                    f"corrupt metadata: the arguments of {kernel.name} overlap or overflow"
+                    f"corrupt metadata: the arguments of {shown_name(kernel.name)} "
+                    "overlap or overflow"
                 )
             end = argument.offset + argument.size
         return kernel

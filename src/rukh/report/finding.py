@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from rukh.codeobj.names import kernel_and_place
 from rukh.report.source import Line
 
 _LINES_SHOWN = 4
@@ -46,7 +47,11 @@ class Finding:
     count: int
 
     def __str__(self) -> str:
-        lines = [self.summary, f"  kernel {self.kernel}, {self.here.code}", f"  {self.here.runner}"]
+        lines = [
+            self.summary,
+            kernel_and_place(self.symbol, self.here.code),
+            f"  {self.here.runner}",
+        ]
         if self.other:
             lines.append(f"  {self.other_role}, {self.other.code}")
             if self.other.runner != self.here.runner:

@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 from elftools.dwarf.ranges import BaseAddressEntry
 from elftools.elf.elffile import ELFFile
 
+from rukh.text import printable
+
 
 class Line(NamedTuple):
     file: str
     line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{printable(self.file)}:{self.line}"
 
 
 class _Unit:

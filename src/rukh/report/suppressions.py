@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from pathlib import PurePath
 from typing import Any
 
+from rukh.codeobj.names import shown_name, spellings
 from rukh.errors import RukhError
 from rukh.report.finding import Finding
 from rukh.report.wording import NAMES
+from rukh.text import quoted
 from rukh.toml_file import read_toml
 
 VERSION = 1
@@ -32,10 +34,10 @@ class Suppression:
             (name, line.line) for line in lines for name in (line.file, PurePath(line.file).name)
         ]
         places = [text for name, number in files for text in (name, f"{name}:{number}")]
-        names = [finding.kernel, finding.kernel.partition("(")[0], finding.symbol]
+        names = [*spellings(finding.symbol), finding.kernel.partition("(")[0]]
         return (
             self.kind in (None, finding.check, finding.kind)
-            and _matches(self.kernel, names)
+            and (_matches(self.kernel, names) or self.kernel == shown_name(finding.symbol))
             and _matches(self.source, places)
         )
 
@@ -49,7 +51,12 @@ def _matches(pattern: str | None, texts: list[str]) -> bool:
 
 
 def _lowered(table: dict[str, Any]) -> dict[str, Any]:
-    return {key.lower(): value for key, value in table.items()}
+    lowered = {}
+    for key, value in table.items():
+        if key.lower() in lowered:
+            raise ValueError(f"{quoted(key)} is repeated, in other capitals")
+        lowered[key.lower()] = value
+    return lowered
 
 
 def _suppression(entry: object) -> Suppression:
@@ -58,13 +65,13 @@ def _suppression(entry: object) -> Suppression:
     fields = _lowered(entry)
     for key, value in fields.items():
         if key not in _KEYS:
-            raise ValueError(f"{key!r} is not one of {', '.join(_KEYS)}")
+            raise ValueError(f"{quoted(key)} is not one of {', '.join(_KEYS)}")
         if not isinstance(value, str):
             raise ValueError(f"its {key} is not a string")
     if "kind" in fields:
         fields["kind"] = fields["kind"].strip().lower()
         if fields["kind"] not in _KINDS:
-            raise ValueError(f"its kind {fields['kind']!r} is not one of {', '.join(_KINDS)}")
+            raise ValueError(f"its kind {quoted(fields['kind'])} is not one of {', '.join(_KINDS)}")
     if fields.keys() <= {"reason"}:
         raise ValueError("it has no kind, kernel or source, so it would hide everything")
     return Suppression(**fields)
@@ -72,10 +79,9 @@ def _suppression(entry: object) -> Suppression:
 
 def _parse(fields: dict[str, Any]) -> list[Suppression]:
     document = _lowered(fields)
-    version, entries = document.pop("version", None), document.pop("suppress", [])
+    version, entries = document.pop("version", 1), document.pop("suppress", [])
     if version != VERSION:
-        said = "it has no version" if version is None else f"its version is {version!r}"
-        raise ValueError(f"{said}, and this Rukh reads `version = {VERSION}`")
+        raise ValueError(f"its version is {quoted(version)}, and this Rukh reads version {VERSION}")
     if document or not isinstance(entries, list):
         raise ValueError("it may hold only `version` and [[suppress]] tables")
     suppressions = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 
+from rukh.codeobj.names import kernel_and_place, shown_name
 from rukh.engine import Fault, Outcome, Permission
 from rukh.vgpu.control import Extent, QueueFailure
 from rukh.vgpu.symbols import KernelSymbol
@@ -16,17 +17,18 @@ def describe_failure(failure: QueueFailure) -> str:
     if failure.fault:
         return describe_fault(failure.fault, kernel, [failure.nearest] if failure.nearest else [])
     if failure.kernel_object:
-        return f"kernel {kernel.name} could not start: {failure.reason}"
+        return f"kernel {shown_name(kernel.name)} could not start: {failure.reason}"
     return f"queue {failure.queue_id} stopped at packet {failure.packet_id}: {failure.reason}"
 
 
 def describe_fault(fault: Fault, kernel: KernelSymbol, allocations: Collection[Extent]) -> str:
     if fault.outcome is Outcome.ENGINE_ERROR:
-        return f"the engine failed on kernel {kernel.name}: {fault.reason}"
+        return f"the engine failed on kernel {shown_name(kernel.name)}: {fault.reason}"
     instruction = f": {fault.instruction}" if fault.instruction else ""
+    place = f"pc {kernel.offset_of(fault.pc):#x}{instruction}"
     return (
         f"{_what_happened(fault, allocations)}\n"
-        f"  kernel {kernel.name}, pc {kernel.offset_of(fault.pc):#x}{instruction}\n"
+        f"{kernel_and_place(kernel.name, place)}\n"
         f"  workgroup {tuple(fault.group)}, wave {fault.wave}, lane {fault.lane}"
     )
 
