@@ -23,7 +23,7 @@ class Checker:
         self._inspection.allocated(address, size, reach, contents)
 
     def loaded(self, executable: Executable) -> None:
-        self._reporter.add_code(executable.code.data)
+        self._inspection.loaded(executable.allocation.address, executable.code.data)
         for segment in executable.code.segments:
             if segment.size and not segment.writable:
                 address = executable.allocation.address + segment.address
@@ -45,7 +45,8 @@ class Checker:
         parts = [str(finding) for finding in findings[:_FINDINGS_SHOWN]]
         if len(findings) > _FINDINGS_SHOWN:
             parts.append(f"and {len(findings) - _FINDINGS_SHOWN} more, in the error's `findings`")
-        if failure and failure.pc not in [finding.here.pc for finding in findings]:
+        shown = [(finding.symbol, finding.here.pc) for finding in findings[:_FINDINGS_SHOWN]]
+        if failure and (failure.kernel, failure.pc) not in shown:
             parts.append(str(failure))
         first = findings[0]
         return KernelError(

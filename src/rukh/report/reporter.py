@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from rukh.codeobj.names import demangle
 from rukh.engine.checks.findings import Side
@@ -10,21 +11,17 @@ from rukh.report.finding import Finding, Site
 from rukh.report.source import Source
 from rukh.report.suppressions import Suppression
 from rukh.report.wording import NAMES, describe, has_address
-from rukh.vgpu.inspection import IMAGE_HEAD_BYTES, Sighting
+from rukh.vgpu.inspection import Sighting
 
 JSON_VERSION = 1
+_SOURCES_KEPT = 64
 
 
 class Reporter:
     def __init__(self, suppressions: Sequence[Suppression]) -> None:
         self._suppressions = suppressions
-        self._sources: dict[bytes, Source] = {}
+        self._source = lru_cache(_SOURCES_KEPT)(Source)
         self.suppressed = 0
-
-    def add_code(self, code_object: bytes) -> None:
-        """Loaded code has no DWARF, so lines come from the file that it was loaded from."""
-        if b".debug_line\0" in code_object:
-            self._sources[code_object[:IMAGE_HEAD_BYTES]] = Source(code_object)
 
     def findings(self, sightings: Iterable[Sighting]) -> list[Finding]:
         """Those that are not suppressed, with repeats folded."""
@@ -36,6 +33,7 @@ class Reporter:
             places = frozenset(
                 (site.source or site.pc, side.verb) for site, side in sides if site and side
             )
+            # All that a suppression looks at is in the key, so folding can hide nothing.
             key = finding.kind, finding.symbol, places
             first = folded.get(key)
             folded[key] = replace(first, count=first.count + finding.count) if first else finding
@@ -49,7 +47,7 @@ class Reporter:
 
     def _finding(self, sighting: Sighting) -> Finding:
         found, kernel = sighting.evidence, sighting.kernel
-        source = self._sources.get(sighting.image_head)
+        source = self._source(sighting.file) if sighting.file else None
 
         def site(side: Side) -> Site:
             pc = kernel.offset_of(side.pc)

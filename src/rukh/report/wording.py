@@ -20,6 +20,7 @@ NAMES = {
     Kind.UNWRITTEN_ADDRESS: Name("init", "unwritten-address"),
     Kind.UNWRITTEN_OUTPUT: Name("init", "unwritten-output"),
     Kind.RACE: Name("race", "race"),
+    Kind.RACES_UNCHECKED: Name("race", "too-large"),
     Kind.MISSING_WAIT: Name("wait", "missing-wait"),
     Kind.BARRIER_MISMATCH: Name("sync", "barrier-mismatch"),
     Kind.DEADLOCK_SPINNING: Name("sync", "deadlock"),
@@ -99,6 +100,8 @@ def describe(found: Evidence) -> tuple[str, str]:
             assert found.other is not None
             summary = f"race: {_access(found)}, {_rival(found.here, found.other)}"
             return summary, f"the other {_VERBS[found.other.verb]}"
+        case Kind.RACES_UNCHECKED:
+            return "too large: the launch has more workgroups or stores than `race` can follow", ""
         case Kind.MISSING_WAIT if found.memory is Memory.LDS:
             return f"missing wait: {_access(found)} before a wait covers the load to it", "the load"
         case Kind.MISSING_WAIT:

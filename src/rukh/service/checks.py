@@ -31,6 +31,7 @@ class CheckService:
             lib.RUKH_CALL_ROOM: self._room,
             lib.RUKH_CALL_FREED: self._freed,
             lib.RUKH_CALL_RELEASE: self._release,
+            lib.RUKH_CALL_UNLOADING: lambda call: self._client(call)[0].collect(),
             lib.RUKH_CALL_CODE: self._code,
         }
 
@@ -71,6 +72,6 @@ class CheckService:
         call.value = next(self._client(call)[0].released(everything=bool(call.arguments[1])), 0)
 
     def _code(self, call: Call) -> None:
-        address, size, _ = call.arguments
-        if size <= MAX_CODE_BYTES:
-            self._reporter.add_code(self._client(call)[1].read(address, size))
+        address, size, base = call.arguments
+        inspection, memory = self._client(call)
+        inspection.loaded(base, memory.read(address, size) if 0 < size <= MAX_CODE_BYTES else b"")

@@ -4,7 +4,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 from rukh.engine import AddressSpace, Unmapped
@@ -15,7 +16,7 @@ from rukh.vgpu.symbols import KernelSymbol, find_kernel
 
 # Freed memory is held back for a while, so that a stale pointer does not find a new owner.
 HELD_BYTES, HELD_ALLOCATIONS = 256 << 20, 1024
-IMAGE_HEAD_BYTES = 1024
+_HEAD_BYTES = 256  # of a code object: its ELF header and first program headers
 
 
 class Sighting(NamedTuple):
@@ -23,7 +24,7 @@ class Sighting(NamedTuple):
 
     evidence: Evidence
     kernel: KernelSymbol
-    image_head: bytes  # the start of its code object
+    file: bytes  # that its code was loaded from; empty if that is unknown or has no source lines
     instructions: dict[int, str]  # by address
 
 
@@ -31,7 +32,8 @@ class Inspection:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._spaces: dict[Watch, tuple[AddressSpace, Target]] = {}
-        self._sightings: list[Sighting] = []
+        self._sightings: dict[object, Sighting] = {}
+        self._files: dict[int, bytes] = {}  # of code objects, by where they are loaded
         self._live: dict[int, int] = {}  # sizes, by address
         self._held: OrderedDict[int, int] = OrderedDict()
         self._held_bytes = 0
@@ -49,6 +51,11 @@ class Inspection:
                 self._held_bytes -= self._held.pop(address, 0)  # a device reset has freed it
             for watch in self._spaces:
                 watch.declare(address, size, reach, contents)
+
+    def loaded(self, base: int, file: bytes) -> None:
+        """Notes where a code object is loaded. Source lines are in its file, and not in memory."""
+        with self._lock:
+            self._files[base] = file if b".debug_line\0" in file else b""
 
     def freed(self, address: int) -> bool:
         """False if it is not a live allocation. Else the caller keeps it until it is released."""
@@ -82,27 +89,50 @@ class Inspection:
                     watch.forget(address, size)
             yield address
 
-    def take(self) -> list[Sighting]:
-        """What has been found since the last call."""
+    def collect(self) -> None:
+        """Ties what has been found so far to its code, which may then be unloaded."""
         with self._lock:
             for watch in self._spaces:
                 self._collect(watch)
-            sightings, self._sightings = self._sightings, []
-        return sightings
+
+    def take(self) -> list[Sighting]:
+        """What has been found since the last call."""
+        with self._lock:
+            self.collect()
+            sightings, self._sightings = self._sightings, {}
+        return list(sightings.values())
 
     def _collect(self, watch: Watch) -> None:
         space, target = self._spaces[watch]
         with self._lock:
-            self._sightings += (_sighting(found, space, target) for found in watch.take_findings())
+            symbol_at = cache(partial(find_kernel, space))
+            for found in watch.take_findings():
+                self._add(self._sighting(found, symbol_at(found.kernel_object), space, target))
 
-
-def _sighting(found: Evidence, space: AddressSpace, target: Target) -> Sighting:
-    symbol = find_kernel(space, found.kernel_object)
-    head = space.read_some(symbol.base, IMAGE_HEAD_BYTES) if symbol else b""
-    instructions = {}
-    with suppress(Unmapped):
-        kernel = space.prepare(target, found.kernel_object)
+    def _add(self, sighting: Sighting) -> None:
+        """Folds repeats, or a program that frees memory after each launch would pile them up."""
+        found, kernel = sighting.evidence, sighting.kernel
         sides = filter(None, (found.here, found.other))
-        instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
-    unnamed = KernelSymbol(f"at {found.kernel_object:#x}", 0)
-    return Sighting(found, symbol or unnamed, head, instructions)
+        places = frozenset((kernel.offset_of(side.pc), side.verb) for side in sides)
+        key = found.kind, kernel.name, sighting.file, places
+        if first := self._sightings.get(key):
+            count = first.evidence.count + found.count
+            sighting = first._replace(evidence=replace(first.evidence, count=count))
+        self._sightings[key] = sighting
+
+    def _sighting(
+        self, found: Evidence, symbol: KernelSymbol | None, space: AddressSpace, target: Target
+    ) -> Sighting:
+        instructions = {}
+        with suppress(Unmapped):
+            kernel = space.prepare(target, found.kernel_object)
+            sides = filter(None, (found.here, found.other))
+            instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
+        if symbol is None:
+            return Sighting(
+                found, KernelSymbol(f"at {found.kernel_object:#x}", 0), b"", instructions
+            )
+        file = self._files.get(symbol.base, b"")
+        if not file.startswith(space.read_some(symbol.base, _HEAD_BYTES)):
+            file = b""  # other code has been put there since, by a way that we were not told of
+        return Sighting(found, symbol, file, instructions)

@@ -17,6 +17,7 @@ class Kind(IntEnum):
     UNWRITTEN_ADDRESS = lib.RUKH_UNWRITTEN_ADDRESS  # the same
     UNWRITTEN_OUTPUT = lib.RUKH_UNWRITTEN_OUTPUT  # the same
     RACE = lib.RUKH_RACE  # the earlier access
+    RACES_UNCHECKED = lib.RUKH_RACES_UNCHECKED
     MISSING_WAIT = lib.RUKH_MISSING_WAIT  # the load
     BARRIER_MISMATCH = lib.RUKH_BARRIER_MISMATCH  # a wave at another barrier
     DEADLOCK_SPINNING = lib.RUKH_DEADLOCK_SPINNING

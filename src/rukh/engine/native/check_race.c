@@ -145,9 +145,18 @@ static void announce(worker *w, const cell *word) {
   if (word->fenced >= word->barrier) advance(&all->released, word->barrier);
 }
 
+/* A launch that cannot be judged must not pass for a clean one. */
+static void give_up(worker *w, const rukh_record *record) {
+  bool *said = &w->seat->job->checked->race.has_given_up;
+  rukh_side here = side_of(w, record, first_active_lane(w), RUKH_READS);
+  if (!*said) report(w, (rukh_finding){.kind = RUKH_RACES_UNCHECKED, .here = here});
+  *said = true;
+}
+
 static void instruction(worker *w, const rukh_record *record) {
   uint32_t traits = record->facts->traits;
   __auto_type wave = &checked(w)->race;
+  if (!is_on(w)) give_up(w, record);
   if (wave->has_joined) wave->observed = wave->observed_nearby = tick(w);
   if (traits & RUKH_RELEASES) wave->fenced = tick(w);
   if (traits & RUKH_ACQUIRES) wave->acquired = wave->observed, wave->has_invalidated = true;

@@ -1,25 +1,37 @@
 /* Feeds the engine's events to the checks that are on, and collects their findings. */
 #include "checks.h"
 
-enum { MAX_FINDINGS = 1000 };
+enum { BUCKETS = 1 << 16 };
+
+/* A finding that waits to be taken. There is no limit on these: one that was dropped could be the
+ * only one that is not suppressed. Repeats are folded, so they are as few as the code is small. */
+typedef struct waiting {
+  rukh_finding finding;
+  struct waiting *newer, *in_bucket;
+} waiting;
 
 struct checks {
   const plugin *plugins[6]; /* ends with null */
   rukh_thread unchecked;    /* for its helpers */
-  pthread_mutex_t lock;
-  uint32_t count;
-  rukh_finding findings[MAX_FINDINGS];
+  bool lost_a_finding;      /* for want of memory */
+  pthread_mutex_t lock;     /* over the rest */
+  waiting *oldest, **after_newest;
+  waiting *buckets[BUCKETS];
 };
 
 #define NOTIFY(engine, event, ...)                            \
   for (const plugin **p = (engine)->checks->plugins; *p; p++) \
     if ((*p)->event) (*p)->event(__VA_ARGS__)
 
-void *checked_memory(worker *w, size_t bytes) {
-  void *memory = calloc(1, bytes ? bytes : 1);
-  if (memory) return memory;
+static _Noreturn void fail_for_memory(worker *w) {
   job_stop(w->engine, w->seat->job, RUKH_ENGINE_ERROR, &(rukh_fault){0});
   _longjmp(w->escape, 1);
+}
+
+void *checked_memory(worker *w, size_t bytes) {
+  void *memory = calloc(1, bytes ? bytes : 1);
+  if (!memory) fail_for_memory(w);
+  return memory;
 }
 
 uint32_t first_active_lane(const worker *w) {
@@ -47,30 +59,48 @@ static bool repeats(const rukh_finding *a, const rukh_finding *b) {
          a->space == b->space;
 }
 
+/* The link to the finding that this one repeats, or else the null link at its bucket's end. */
+static waiting **link_to(struct checks *checks, const rukh_finding *finding) {
+  uint64_t sides = finding->here.pc * finding->here.pc + finding->other.pc * finding->other.pc;
+  waiting **link = &checks->buckets[(sides * 0x9e3779b97f4a7c15 >> 32) % BUCKETS];
+  while (*link && !repeats(&(*link)->finding, finding)) link = &(*link)->in_bucket;
+  return link;
+}
+
 void report(worker *w, rukh_finding finding) {
   struct checks *checks = w->engine->checks;
   finding.space = w->space;
   finding.kernel = dispatch_of(w)->kernel->descriptor;
   pthread_mutex_lock(&checks->lock);
-  uint32_t n = 0;
-  while (n < checks->count && !repeats(&checks->findings[n], &finding)) n++;
-  if (n == checks->count && n < MAX_FINDINGS) checks->findings[checks->count++] = finding;
-  if (n < MAX_FINDINGS) checks->findings[n].count++;
+  waiting **link = link_to(checks, &finding);
+  if (!*link && (*link = malloc(sizeof **link))) {
+    **link = (waiting){.finding = finding};
+    *checks->after_newest = *link;
+    checks->after_newest = &(*link)->newer;
+  }
+  if (*link)
+    (*link)->finding.count++;
+  else
+    checks->lost_a_finding = true;
   pthread_mutex_unlock(&checks->lock);
 }
 
 int rukh_engine_take_finding(rukh_engine *e, rukh_space *space, rukh_finding *taken) {
   struct checks *checks = e->checks;
   pthread_mutex_lock(&checks->lock);
-  uint32_t n = 0;
-  while (n < checks->count && checks->findings[n].space != space) n++;
-  bool found = n < checks->count;
+  waiting **link = &checks->oldest;
+  while (*link && (*link)->finding.space != space) link = &(*link)->newer;
+  waiting *found = *link;
+  bool any = found;
   if (found) {
-    *taken = checks->findings[n];
-    memmove(checks->findings + n, checks->findings + n + 1, (--checks->count - n) * sizeof *taken);
+    *taken = found->finding;
+    *link_to(checks, taken) = found->in_bucket;
+    *link = found->newer;
+    if (!found->newer) checks->after_newest = link;
+    free(found);
   }
   pthread_mutex_unlock(&checks->lock);
-  return found;
+  return any;
 }
 
 static access_event event_for(const rukh_thread *t) {
@@ -124,6 +154,10 @@ static void on_exchange(rukh_thread *t) {
 static void on_instruction(rukh_thread *t) {
   worker *w = (worker *)t;
   NOTIFY(w->engine, instruction, w, t->record);
+  if (w->engine->checks->lost_a_finding) { /* `report` may run under the lock that this needs */
+    w->engine->checks->lost_a_finding = false;
+    fail_for_memory(w);
+  }
   checked(w)->record = t->record;
 }
 
@@ -148,11 +182,21 @@ void checks_job_ends(rukh_engine *e, job *job) {
   free(job->checked);
 }
 
+void checks_free(rukh_engine *e) {
+  if (!e->checks) return;
+  for (waiting *each = e->checks->oldest, *newer; each; each = newer) {
+    newer = each->newer;
+    free(each);
+  }
+  free(e->checks);
+}
+
 int rukh_engine_check(rukh_engine *e, uint32_t wanted) {
   const plugin *all[] = {&memory_check, &wait_check, &init_check, &race_check, &sync_check};
   struct checks *checks = e->checks = calloc(1, sizeof *checks);
   if (!checks) return 0;
   pthread_mutex_init(&checks->lock, NULL);
+  checks->after_newest = &checks->oldest;
   for (size_t n = 0, on = 0; n < sizeof all / sizeof *all; n++)
     if (wanted & all[n]->check) checks->plugins[on++] = all[n];
   rukh_thread *t = &e->workers[0].thread;

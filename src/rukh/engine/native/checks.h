@@ -79,6 +79,7 @@ typedef struct checked_job {
     uint64_t page_count, page_room;
     struct horizon *horizons;
     uint32_t time;
+    bool has_given_up;
   } race;
 } checked_job;
 

@@ -168,6 +168,7 @@ void checks_group_begins(worker *);
 void checks_barrier(worker *, uint32_t waves);
 void checks_seat_ends(rukh_engine *, seat *);
 void checks_job_ends(rukh_engine *, job *);
+void checks_free(rukh_engine *);
 
 /* group.c */
 enum turn { TURN_FINISHED, TURN_OVER, TURN_STALLED, TURN_NEEDS_PYTHON };

@@ -375,6 +375,6 @@ void rukh_engine_free(rukh_engine *e) {
     next = s->next;
     seat_free(s);
   }
-  free(e->checks);
+  checks_free(e);
   free(e);
 }

@@ -39,7 +39,8 @@ enum rukh_call {
   RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
-  RUKH_CALL_CODE       /* takes the address and size of a code object's file */
+  RUKH_CALL_UNLOADING, /* says that some code is about to be unloaded */
+  RUKH_CALL_CODE       /* takes the address and size of a code object's file, and its load base */
 };
 
 typedef struct {
