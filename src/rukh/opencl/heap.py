@@ -13,6 +13,7 @@ from rukh.opencl.errors import OpenClError
 
 # Array libraries make a buffer for each result, and mapping one costs more than a small launch.
 _SPARE_BYTES, _SPARE_COUNT = 64 << 20, 256
+_ZEROS = memoryview(bytearray(256 << 10))
 
 
 class Watcher(Protocol):
@@ -36,19 +37,29 @@ class Heap:
         self._spare_bytes = 0
 
     def allocate(self, pool: Pool, size: int, written: bool = True) -> Allocation:
-        """It may hold anything. The checks take a read of what is not `written` for a bug."""
+        """Memory that holds nothing of an earlier owner's. The checks take a read of what is not
+        `written` for a bug."""
         pages = round_up(size, PAGE_BYTES)
-        with self._lock:
-            for spare in reversed(self._spare):
-                if spare.size == pages and spare.pool is pool:
-                    return self._take(spare)
         try:
+            if spare := self._reuse(pool, pages):
+                return spare
             allocation = self._obtain(pool, pages)
         except HsaError as error:
             raise OpenClError(cl.MEM_OBJECT_ALLOCATION_FAILURE, str(error)) from error
         if self._watcher:
             self._watcher.allocated(allocation.address, size, written)
         return allocation
+
+    def _reuse(self, pool: Pool, size: int) -> Allocation | None:
+        """A spare allocation, zeroed as the driver zeroes a new one."""
+        with self._lock:
+            fitting = (s for s in reversed(self._spare) if s.size == size and s.pool is pool)
+            if (spare := next(fitting, None)) is None:
+                return None
+            self._take(spare)
+        for done in range(0, size, len(_ZEROS)):
+            self._runtime.client.write(spare.address + done, _ZEROS[: size - done])
+        return spare
 
     def _obtain(self, pool: Pool, size: int) -> Allocation:
         try:
@@ -69,7 +80,8 @@ class Heap:
 
     def recycle(self, allocation: Allocation) -> None:
         """Takes back a buffer's memory, and may keep it for the next of its size."""
-        if self._watcher or allocation.pinned_at or allocation.size > _SPARE_BYTES // 4:
+        can_zero = allocation.pool.host_accessible and not allocation.pinned_at
+        if self._watcher or not can_zero or allocation.size > _SPARE_BYTES // 4:
             self.free(allocation)
             return
         with self._lock:
