@@ -1,5 +1,7 @@
+import gzip
 import os
 import random
+import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
@@ -28,6 +30,45 @@ def test_a_zip_archive(tmp_path):
         for path, text in under("topology/").items():
             archive.writestr(path, text)
     assert Capture.read(tmp_path / "saved.zip").files == tree()
+
+
+def zipped(path, *files):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        for file in files:
+            archive.write(file, file.name)
+    return path
+
+
+def test_a_capture_inside_the_zip_that_ci_makes_of_it(tmp_path):
+    Capture(tree(), denied={3}).save(tmp_path / "saved")
+    (tmp_path / "log.gz").write_bytes(gzip.compress(b"no archive"))
+    once = zipped(tmp_path / "once.zip", tmp_path / "log.gz", tmp_path / "saved")
+    twice = zipped(tmp_path / "twice.zip", once)
+    assert Capture.read(once) == Capture.read(twice) == Capture(tree(), {3})
+    with pytest.raises(TopologyError, match="no KFD topology"):
+        Capture.read(zipped(tmp_path / "thrice.zip", twice))
+
+
+def test_inner_archives_share_the_limits_and_hold_one_tree(tmp_path, monkeypatch):
+    both = zipped(tmp_path / "both.zip", *(as_tar(tmp_path / name, tree()) for name in "ab"))
+    with pytest.raises(TopologyError, match="several topologies: in 'a/' and in 'b/'"):
+        Capture.read(both)
+    monkeypatch.setattr(capture, "MAX_ENTRIES", len(tree()) + 5)
+    with pytest.raises(TopologyError, match="entries"):
+        Capture.read(both)
+
+
+def test_a_tar_with_hard_links(tmp_path):
+    folder = as_folder(tmp_path / "tree", tree() | {"0-other": tree()["nodes/1/name"]})
+    first_with = {}
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        if (first := first_with.setdefault(path.read_bytes(), path)) != path:
+            path.unlink()
+            path.hardlink_to(first)
+    subprocess.run(["tar", "--sort=name", "-czf", "saved", "tree"], cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / "saved") as archive:
+        assert archive.getmember("tree/nodes/2/name").linkname == "tree/0-other"
+    assert Capture.read(tmp_path / "saved").files == tree()
 
 
 def test_a_folder_its_parent_and_its_nodes(tmp_path):

@@ -208,17 +208,40 @@ def test_a_machine_file_mends_a_capture_beside_it(from_file, tmp_path):
     assert blueprint.topology.nodes[2].mem_banks[0]["size_in_bytes"] == 2 * GIB
 
 
+def test_a_topology_in_the_home_folder(from_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(as_folder(tmp_path / "home/saved", tree()).parent))
+    assert list(from_file('format = 1\ntopology = "~/saved"').cards) == [1, 2]
+
+
+def test_a_machine_file_with_no_format_is_of_the_first(from_file):
+    assert from_file('gpus = "mi50"').cards[1].name == "mi50"
+
+
+def test_a_repeated_property_is_named(replay):
+    files = edited(tree(), "nodes/2/properties", "num_xcc 1", "num_xcc 1\nsimd_count 24")
+    blueprint = replay(files)
+    assert blueprint.notices == ["nodes/2/properties repeats simd_count; its last value is used"]
+    assert blueprint.topology.nodes[2].compute_units == 6
+
+
 HEAD = 'format = 1\ngpus = "gfx90a"\n'
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('gpus = "mi50"', "format = 1"),
         ("format = 2", "format 2; this Rukh reads 1"),
         ("format = 1", "either `gpus"),
         ("format = 1\ngpus = mi50", "not TOML.*line 2"),
         ('format = 1\ntopology = "gone"', "gone.*No such file"),
+        (HEAD + "gpu.num_xcc = 1\ngpu.num_xcc = 2\n", "line 4.*'gpu.num_xcc = 2'"),
+        (HEAD + 'gpus = "mi50"', "overwrite.*gpus = .mi50."),
+        (HEAD + "[node.1]\n[node.01]", "node.01 repeats node.1"),
+        (HEAD + "gpu.hive_id = " + "9" * 5000, "line 3 has a number of over 100 digits$"),
+        (HEAD + "openable = [\n0x" + "f" * 5000 + "]", "line 4 has a number of over 100 digits$"),
+        ("format = 0o" + "7" * 5000, "line 1 has a number of over 100 digits$"),
+        (f'gpus = "mi50:{"1" * 5000}"', "at most [0-9]+ characters"),
+        (HEAD + f'gpu.vram = "{"1" * 5000}"', "gpu.vram is .{100,110}; give a size"),
         (HEAD + "Openable = [1]", "no key 'Openable'; did you mean 'openable'"),
         (HEAD + "node.1.simd_cuont = 4", "node.1: there is no key .* 'simd_count'"),
         (HEAD + 'node.1.simd_count = "4"', "node.1.simd_count must be an integer"),

@@ -4,22 +4,20 @@ Nothing is ever unpacked, so no name in an archive can reach the file system.
 """
 
 import io
-import lzma
 import os
 import re
 import stat
 import tarfile
 import time
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from rukh.errors import RukhError
+from rukh.kfd import archives
+from rukh.kfd.archives import MAX_FILE_BYTES, Entry
 from rukh.kfd.topology import LISTS, TopologyError
+from rukh.text import quoted
 from rukh.toml_file import parse_toml
 
 FORMAT = 1
@@ -27,19 +25,14 @@ MANIFEST = "rukh-capture.toml"
 
 MAX_ENTRIES = 200_000
 MAX_DEPTH = 16
-MAX_FILE_BYTES = 1 << 16
 MAX_BYTES = 1 << 28  # tar pads each file of sysfs to a page
-_MAX_PADDING = 1 << 20
+MAX_INNER_ARCHIVES = 2  # one inside the other
 
 _INDEX = "(?:0|[1-9][0-9]{0,5})"
 _FILE = re.compile(
     rf"(?P<root>(?:.*/)?)(?P<path>generation_id|system_properties|{re.escape(MANIFEST)}"
     rf"|nodes/{_INDEX}/(?:gpu_id|name|(?:(?:{'|'.join(LISTS)})/{_INDEX}/)?properties))"
 )
-_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError)
-
-# A path, its size, and how to read it if it is a plain file.
-_Entry = tuple[str, int, Callable[[], bytes] | None]
 
 
 @dataclass
@@ -49,13 +42,19 @@ class Capture:
 
     @classmethod
     def read(cls, source: Path) -> "Capture":
-        """The tree may lie anywhere within `source`, among other files."""
+        """The tree may lie anywhere within `source`, among other files. If an archive has no
+        tree of its own, one is sought in the archives that it holds."""
         try:
-            return _collect(_entries(source))
+            tree = _collect(_entries(source, 0))
+            if tree is None and source.is_file():
+                tree = _collect(_entries(source, MAX_INNER_ARCHIVES))
         except OSError as error:
             raise TopologyError(f"it cannot be read: {error.strerror or error}") from None
-        except (*_DAMAGE, RuntimeError) as error:  # the last, from an encrypted zip
+        except archives.DAMAGE as error:
             raise TopologyError(f"the archive is damaged: {error}") from None
+        if tree is None:
+            raise TopologyError("it holds no KFD topology: there is no nodes/0/properties")
+        return tree
 
     def save(self, destination: Path) -> None:
         """Writes a gzipped tar. It never replaces a file."""
@@ -86,7 +85,7 @@ def _prefix(folder: Path) -> str:
     return "nodes/" if folder.resolve().name == "nodes" else ""
 
 
-def _collect(entries: Iterator[_Entry]) -> Capture:
+def _collect(entries: Iterator[Entry]) -> Capture | None:
     trees: dict[str, Capture] = {}
     total = 0
     for count, (name, size, read) in enumerate(entries, 1):
@@ -109,7 +108,7 @@ def _collect(entries: Iterator[_Entry]) -> Capture:
             tree.denied.add(int(path.split("/")[1]))
     roots = [root for root, tree in trees.items() if any("/" in path for path in tree.files)]
     if not roots:
-        raise TopologyError("it holds no KFD topology: there is no nodes/0/properties")
+        return None
     if len(roots) > 1:
         raise TopologyError(f"it holds several topologies: in {roots[0]!r} and in {roots[1]!r}")
     tree = trees[roots[0]]
@@ -133,70 +132,34 @@ def _check_entry(name: str, count: int, total: int) -> None:
 def _denied_nodes(manifest: str) -> set[int]:
     try:
         fields = parse_toml(manifest)
-        if (version := fields["format"]) == FORMAT:
+        if (version := fields.get("format", 1)) == FORMAT:
             return set(map(int, fields["denied"]))
     except (RukhError, ValueError, KeyError, TypeError, OverflowError):
         raise TopologyError(f"its {MANIFEST} is damaged") from None
-    raise TopologyError(f"it is a capture of format {version!r}; this Rukh reads {FORMAT}")
+    raise TopologyError(f"it is a capture of format {quoted(version)}; this Rukh reads {FORMAT}")
 
 
-def _entries(source: Path) -> Iterator[_Entry]:
-    mode = source.stat().st_mode
-    if stat.S_ISDIR(mode):
-        return _folder_entries(source, _prefix(source))
-    if stat.S_ISREG(mode):
-        if source.stat().st_size > MAX_BYTES:
-            raise TopologyError(f"it holds over {MAX_BYTES >> 20} MiB")
-        return _zip_entries(source) if zipfile.is_zipfile(source) else _tar_entries(source)
-    raise TopologyError("it is neither a folder nor a plain file")
+def _entries(source: Path, inner_levels: int) -> Iterator[Entry]:
+    status = source.stat()
+    if stat.S_ISDIR(status.st_mode):
+        yield from _folder_entries(source, _prefix(source))
+        return
+    if not stat.S_ISREG(status.st_mode):
+        raise TopologyError("it is neither a folder nor a plain file")
+    if status.st_size > MAX_BYTES:
+        raise TopologyError(f"it holds over {MAX_BYTES >> 20} MiB")
+    with source.open("rb") as file:
+        yield from archives.entries(file, inner_levels)
 
 
-def _folder_entries(folder: Path, prefix: str) -> Iterator[_Entry]:
+def _folder_entries(folder: Path, prefix: str) -> Iterator[Entry]:
     with os.scandir(folder) as entries:
         for entry in entries:
             name, path = prefix + entry.name, Path(entry.path)
             is_wanted = entry.is_file(follow_symlinks=False) and _FILE.fullmatch(name)
             if is_wanted:
-                yield name, entry.stat().st_size, path.read_bytes
+                yield Entry(name, entry.stat().st_size, path.read_bytes)
             else:
-                yield name, 0, None
+                yield Entry(name, 0, None)
             if entry.is_dir(follow_symlinks=False):
                 yield from _folder_entries(path, f"{name}/")
-
-
-def _zip_entries(source: Path) -> Iterator[_Entry]:
-    def read(member: zipfile.ZipInfo) -> bytes:
-        with archive.open(member) as file:
-            return file.read(MAX_FILE_BYTES)
-
-    with zipfile.ZipFile(source) as archive:
-        for member in archive.infolist():
-            is_link = stat.S_ISLNK(member.external_attr >> 16)
-            name = member.filename.replace("\\", "/")
-            yield name, member.file_size, None if is_link else partial(read, member)
-
-
-class _Member(tarfile.TarInfo):
-    def _proc_member(self, archive: tarfile.TarFile) -> Any:
-        """`tarfile`'s hook for subclasses. It would read a header of any length into memory."""
-        if not self.isreg() and self.size > MAX_FILE_BYTES:
-            raise TopologyError(f"a header in the archive has over {MAX_FILE_BYTES:,} bytes")
-        return super()._proc_member(archive)  # type: ignore[misc]
-
-
-def _tar_entries(source: Path) -> Iterator[_Entry]:
-    def read(member: tarfile.TarInfo) -> bytes:
-        file = archive.extractfile(member)
-        return file.read() if file else b""
-
-    try:
-        archive = tarfile.open(source, tarinfo=_Member)  # noqa: SIM115
-    except tarfile.ReadError:
-        raise TopologyError("it is not a folder, a tar archive or a zip archive") from None
-    with archive:
-        for member in archive:
-            size = member.size + member.offset_data - member.offset
-            yield member.name, size, partial(read, member) if member.isreg() else None
-        # The checksum of a compressed archive comes after its last member.
-        if archive.fileobj and len(archive.fileobj.read(_MAX_PADDING + 1)) > _MAX_PADDING:
-            raise TopologyError("the archive is damaged: much follows its last member")

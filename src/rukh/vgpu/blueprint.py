@@ -11,6 +11,7 @@ from rukh.errors import RukhError
 from rukh.kfd.capture import Capture
 from rukh.kfd.topology import Topology, TopologyError
 from rukh.settings import Settings
+from rukh.text import printable
 from rukh.vgpu import replay
 from rukh.vgpu.machine_file import MachineFile
 from rukh.vgpu.profile import Profile, parse_gpus
@@ -40,7 +41,7 @@ def choose(
             return None
     blueprint = describe(gpus, topology=topology, machine=machine, vram=vram, openable=openable)
     for notice in blueprint.notices:
-        print(f"rukh: {notice}", file=sys.stderr)
+        print(f"rukh: {printable(notice)}", file=sys.stderr)
     return blueprint
 
 
@@ -99,7 +100,7 @@ def _build(gpus: str | None, path: Path | None, file: MachineFile | None) -> Blu
             capture = Capture.read(path)
     assumed = replay.Assumptions()
     drafts = replay.read_drafts(capture, assumed)
-    system, generation = replay.read_system(capture)
+    system, generation = replay.read_system(capture, assumed)
     for number, profile in profiles.items():
         drafts[number].profile = profile
     if file:

@@ -45,9 +45,7 @@ class MachineFile:
 
     def __init__(self, path: Path) -> None:
         self._fields = fields = read_toml(path)
-        if "format" not in fields:
-            raise RukhError(f"it must have the line `format = {FORMAT}`, before any table")
-        if _expect(fields["format"], int, "format") != FORMAT:
+        if _expect(fields.get("format", 1), int, "format") != FORMAT:
             raise RukhError(f"it is of format {fields['format']}; this Rukh reads {FORMAT}")
         for key in fields:
             _require_known(key, _KEYS, "")
@@ -70,11 +68,10 @@ class MachineFile:
         for draft in drafts:
             if draft.is_gpu:
                 _override(draft, self._fields.get("gpu", {}), "gpu")
-        for key, table in _expect(self._fields.get("node", {}), dict, "node").items():
-            number = _index(key, "node")
+        for number, table in _numbered(self._fields.get("node", {}), "node").items():
             if number >= len(drafts):
                 raise RukhError(f"there is no node {number}; the last is {len(drafts) - 1}")
-            _override(drafts[number], table, f"node.{key}")
+            _override(drafts[number], table, f"node.{number}")
 
 
 def _override(draft: Draft, table: object, where: str) -> None:
@@ -100,12 +97,11 @@ def _override(draft: Draft, table: object, where: str) -> None:
 
 def _override_entries(draft: Draft, kind: str, tables: object, where: str) -> None:
     entries, count = draft.lists[kind], f"{kind}_count"
-    for key, table in _expect(tables, dict, where).items():
-        index = _index(key, where)
+    for index, table in _numbered(tables, where).items():
         if index not in entries and index != len(entries):
             raise RukhError(f"{where} has {len(entries)} entries, so {index} cannot be the next")
         entry = entries.setdefault(index, {})
-        _update(entry, table, _ENTRY_PROPERTIES[kind].split(), f"{where}.{key}")
+        _update(entry, table, _ENTRY_PROPERTIES[kind].split(), f"{where}.{index}")
         draft.properties[count] = max(draft.properties.get(count, 0), len(entries))
 
 
@@ -120,6 +116,16 @@ def _require_known(name: str, known: Collection[str], where: str, what: str = "k
         near = difflib.get_close_matches(name[:100].lower(), known, n=1)
         advice = f"; did you mean {near[0]!r}?" if near else ""
         raise RukhError(f"{where}there is no {what} {name[:100]!r}{advice}")
+
+
+def _numbered(tables: object, where: str) -> dict[int, object]:
+    """A table's entries by number, in order. To TOML, `1` and `01` are different keys."""
+    found = {}
+    for key, table in _expect(tables, dict, where).items():
+        if (number := _index(key, where)) in found:
+            raise RukhError(f"{where}.{key} repeats {where}.{number}")
+        found[number] = table
+    return dict(sorted(found.items()))
 
 
 def _index(key: str, where: str) -> int:

@@ -1,7 +1,7 @@
 """Makes a machine of a tree that came from elsewhere, noting each value that it has to assume."""
 
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +9,7 @@ from rukh.kfd import topology as kfd
 from rukh.kfd.capture import Capture
 from rukh.kfd.topology import LISTS, Node, Properties, Topology, TopologyError
 from rukh.targets import TARGETS, Target
+from rukh.text import printable
 from rukh.vgpu import sysfs
 from rukh.vgpu.profile import MAX_GPUS, Profile, profile_for
 
@@ -67,11 +68,16 @@ class Assumptions:
 
     def __init__(self) -> None:
         self._values: dict[str, dict[int, object]] = defaultdict(dict)
+        self._repeats: list[str] = []
+
+    def add_repeat(self, path: str, name: str) -> None:
+        self._repeats.append(printable(f"{path} repeats {name[:60]}; its last value is used"))
 
     def add(self, node: int, what: str, value: object) -> None:
         self._values[what][node] = value
 
     def lines(self) -> Iterator[str]:
+        yield from self._repeats
         for what, values in self._values.items():
             groups: dict[object, list[int]] = defaultdict(list)
             for node, value in values.items():
@@ -99,9 +105,9 @@ def read_drafts(capture: Capture, assumed: Assumptions) -> list[Draft]:
             case ["nodes", folder, "gpu_id"] if text.strip():
                 found[int(folder)].gpu_id = kfd.parse_number(text, path)
             case ["nodes", folder, "properties"]:
-                found[int(folder)].properties = _parse(text, path)
+                found[int(folder)].properties = _parse(text, path, assumed)
             case ["nodes", folder, kind, index, "properties"] if text.strip():
-                found[int(folder)].lists[kind][int(index)] = _parse(text, path)
+                found[int(folder)].lists[kind][int(index)] = _parse(text, path, assumed)
     count = max([*found, *capture.denied], default=0) + 1
     if count > MAX_NODES:
         raise TopologyError(f"it has a node {count - 1}, and a machine has at most {MAX_NODES}")
@@ -119,18 +125,23 @@ def read_drafts(capture: Capture, assumed: Assumptions) -> list[Draft]:
     return [found[number] for number in range(count)]
 
 
-def read_system(capture: Capture) -> tuple[Properties, int]:
+def read_system(capture: Capture, assumed: Assumptions) -> tuple[Properties, int]:
     """The system's properties and generation, which mean nothing to a program."""
     files = capture.files
-    system = sysfs.SYSTEM | _parse(files.get("system_properties", ""), "system_properties")
-    return system, kfd.parse_number(files.get("generation_id") or "1", "generation_id")
+    found = _parse(files.get("system_properties", ""), "system_properties", assumed)
+    generation = kfd.parse_number(files.get("generation_id") or "1", "generation_id")
+    return sysfs.SYSTEM | found, generation
 
 
-def _parse(text: str, path: str) -> Properties:
+def _parse(text: str, path: str, assumed: Assumptions) -> Properties:
     properties = kfd.parse_properties(text, path)
     for name, value in properties.items():
         if value < 0 or (value >> 64 and name != "sibling_map"):
-            raise TopologyError(f"{name} in {path} is not an unsigned 64-bit number")
+            raise TopologyError(f"{name[:60]} in {path} is not an unsigned 64-bit number")
+    names = Counter(words[0] for words in map(str.split, text.splitlines()) if words)
+    for name, count in names.items():
+        if count > 1:
+            assumed.add_repeat(path, name)
     return properties
 
 
