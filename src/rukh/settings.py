@@ -73,7 +73,7 @@ def _is_second(environment: Mapping[str, str], name: str, default: str, other: s
 def _number(environment: Mapping[str, str], name: str, default: int, low: int, high: int) -> int:
     value = environment.get(name, "").strip() or str(default)
     if not value.isdecimal() or len(value) > _MOST_DIGITS or not low <= int(value) <= high:
-        raise RukhError(f"{name} is {value!r}; give a number from {low} to {high}")
+        raise RukhError(f"{name} is {value[:40]!r}; give a number from {low} to {high}")
     return int(value)
 
 

@@ -1,9 +1,10 @@
 """The native functions that records point to."""
 
 from collections.abc import Callable, Hashable
-from itertools import count
+from itertools import chain
 from typing import NamedTuple
 
+from rukh.engine._native import lib
 from rukh.engine.checks.shadows import add_shadows
 from rukh.engine.host import Host
 from rukh.engine.jit import Library, jit_for
@@ -35,9 +36,15 @@ class Segment(NamedTuple):
         return self.instructions[0].form.wave_size
 
 
-def handler_text(form: Form, checks: Check = Check.NONE) -> str:
+def excess_parameters(bound: Bound) -> tuple[int, ...]:
+    """The parameters that a record has no room for. They are constants in a handler of their own."""
+    return bound.parameters[lib.RUKH_PARAMETERS :]
+
+
+def handler_text(form: Form, checks: Check = Check.NONE, excess: tuple[int, ...] = ()) -> str:
     trace = Trace(form.wave_size)
-    execute(trace, form, (U32(intern(Op.PARAMETER, Type.I32, (), n)) for n in count()))
+    in_record = (intern(Op.PARAMETER, Type.I32, (), n) for n in range(lib.RUKH_PARAMETERS))
+    execute(trace, form, map(U32, chain(in_record, excess)))
     if Check.INIT in checks:
         add_shadows(trace)
     return functions.function({Version(): trace}, dead=0, profile=WATCHED if checks else None)
@@ -54,7 +61,7 @@ class Handlers:
         host = Host.chosen(settings.host_code)
         self._variant = (bool(checks), Check.INIT in checks)
         self._jit = jit_for(settings.cache, host)
-        names = ["enter", "shim", "link", "probe", "survey", *functions.STOPS]
+        names = ["enter", "shim", "link", "survey", *functions.STOPS]
         support = self._keep("support", names, lambda: functions.support(host.has("avx")))
         self.support = {name: int(support[name]) for name in names}
 
@@ -71,9 +78,11 @@ class Handlers:
             library = kept.setdefault(key, found)
         return int(library[SYMBOL]) if library else None
 
-    def for_form(self, form: Form) -> int:
-        key = form, self._variant
-        return int(self._keep(key, _SYMBOLS, lambda: handler_text(form, self.checks))[SYMBOL])
+    def for_instruction(self, bound: Bound) -> int:
+        form, excess = bound.form, excess_parameters(bound)
+        key = form, self._variant, *excess
+        library = self._keep(key, _SYMBOLS, lambda: handler_text(form, self.checks, excess))
+        return int(library[SYMBOL])
 
     def for_shape(self, shape: Shape) -> int:
         return int(self._keep((shape, self._variant), _SYMBOLS, lambda: shape_text(shape))[SYMBOL])

@@ -8,7 +8,7 @@ from typing import Any
 
 from rukh.engine._native import ffi, lib
 from rukh.engine.checks.facts import facts_of
-from rukh.engine.handlers import Handlers
+from rukh.engine.handlers import Handlers, excess_parameters
 from rukh.engine.listing import Key, Listing, Step
 from rukh.engine.shapes import Shape, shape_of
 from rukh.isa.trace import Unsupported
@@ -77,14 +77,15 @@ class Program:
         assert step.bound is not None
         self.approximate.update(step.bound.approximate)
         try:
-            handler = self._handlers.for_form(step.bound.form)
+            handler = self._handlers.for_instruction(step.bound)
         except Unsupported as error:
             step.reason, handler = str(error), self._handlers.support["illegal"]
-        replace_plain(record, pointer(handler))
         if self._handlers.checks and step.usage:
             self._facts.append(facts_of(step, self.listing))
             record.facts = self._facts[-1]
-            record.handler = pointer(self._handlers.support["probe"])
+        elif self._handlers.checks:
+            handler = self._handlers.support["illegal"]
+        replace_plain(record, pointer(handler))
 
     def use_shapes(self) -> None:
         """Gives instructions the handlers of their shapes, where the profile says that it pays."""
@@ -122,6 +123,8 @@ class Program:
         if self._handlers.checks:  # its facts are worked out only if a wave reaches it
             return support["uncompiled"]
         if not self.approximate.issuperset(step.bound.approximate):  # so that reaching it is noted
+            return support["uncompiled"]
+        if excess_parameters(step.bound):
             return support["uncompiled"]
         return self._handlers.ready(step.bound.form) or support["uncompiled"]
 

@@ -85,7 +85,7 @@ class Compiler:
         elif steps[0].bound and steps[0].usage.multiplies:
             # It is long to compile and gains little from constants, so its handler stays.
             records.place = 1
-            records.handler = pointer(self._handlers.for_form(steps[0].bound.form))
+            records.handler = pointer(self._handlers.for_instruction(steps[0].bound))
         elif not self._profiled:
             site = self._site(steps, records)
             lib.rukh_survey_add(site.survey.native, wave)

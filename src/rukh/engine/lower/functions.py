@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rukh.engine._native import lib
 from rukh.engine.lower import lockstep
-from rukh.engine.lower.access import Profile
+from rukh.engine.lower.access import WATCHED, Profile
 from rukh.engine.lower.ahead import Ahead, Guesses
 from rukh.engine.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
 from rukh.engine.lower.dense import DenseBody
@@ -63,6 +63,8 @@ def function(traces: Mapping[Version, Trace], dead: int, profile: Profile) -> st
         lines += stages + body.codes[-1].lines
         with start.leaving_if(_suits(start, version, trace.wave_size), likely=True):
             lockstep.pause_if_ahead(start, trace)
+            if profile == WATCHED:
+                start.call_helper("probe", "%record")
             start.jump(body.codes[0].entry)
     start.go_to("%record", "%fuel", handler="plain")
     entry.jump(start.entry)
@@ -124,19 +126,15 @@ def _leave(code: Code, trace: Trace, values: list[str]) -> None:
 
 
 def support(has_avx: bool) -> str:
-    """`enter` and `shim` join C to generated code. `link` goes on at its record's target, `probe`
-    and `survey` show the wave to the checks or the profile and then run the instruction, and
-    `STOPS` return to the scheduler."""
-    enter, link, probe, survey = (Code(itertools.count()) for _ in range(4))
+    """`enter` and `shim` join C to generated code. `link` goes on at its record's target, `survey`
+    shows the wave to the profile and then runs the instruction, and `STOPS` return to the
+    scheduler."""
+    enter, link, survey = (Code(itertools.count()) for _ in range(3))
     handler = enter.load("ptr", enter.field("record", "handler"), align=8)
     status = enter.fresh(f"call {CONVENTION} i32 {handler}({PARAMETERS})")
     into_c = "call void @llvm.x86.avx.vzeroupper()" if has_avx else ""  # or its SSE code is slow
     enter.do(f"{into_c}\nret i32 {status}")
     link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
-    _stop_without_fuel(probe)
-    with probe.rarely(lockstep.unless_resuming(probe)):
-        probe.call_helper("probe", "%record")
-    probe.go_to("%record", "%fuel", handler="plain")
     _stop_without_fuel(survey)
     survey.call_helper("survey", "%record")
     survey.go_through(survey.field("thread", "base"), "%record", "%fuel")
@@ -145,7 +143,6 @@ def support(has_avx: bool) -> str:
         "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
         f"{into_c}\ncall void %helper(ptr %thread)\nret void\n}}",
         _define("link", link.lines),
-        _define("probe", probe.lines),
         _define("survey", survey.lines),
         METADATA,
     ]

@@ -1,7 +1,7 @@
 """Keeps the waves of a workgroup in step around accesses that could race.
 
 On a card they advance together, so when all load a word and one then stores to it, the loads come
-first even without a barrier. Libraries ship with such races. Here a wave therefore pauses before an
+first even without a barrier. Libraries ship with such races. Here a wave therefore pauses before a
 store that follows a load, a load that follows a store, or an atomic that follows either, if both go
 to LDS or both to global memory. The scheduler lets it go on once the others have caught up.
 
@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rukh.engine._native import lib
 from rukh.engine.lower.code import Code
+from rukh.engine.lower.probes import ShadowAccess
 from rukh.isa.ir import FALSE
 from rukh.isa.trace import Access, Action, Event, Space, Trace
 
@@ -34,6 +35,8 @@ class Accesses(NamedTuple):
         made = conflicting = 0
         for effect in trace.effects:
             if not isinstance(effect, Access) or effect.place.mask is FALSE:
+                continue
+            if isinstance(effect, ShadowAccess):
                 continue
             if (space := effect.place.space) is not Space.SCRATCH:
                 for action in Action.LOAD, Action.STORE:
@@ -64,11 +67,3 @@ def note_accesses(code: Code, trace: Trace) -> None:
     elif made := Accesses.of(trace).made:
         before = code.load("i32", recent, align=4)
         code.store("i32", code.op(f"or i32 {before}, {made}"), recent, align=4)
-
-
-def unless_resuming(code: Code) -> str:
-    """Whether the wave has not just paused at this instruction, which forgets that it has."""
-    pointer = code.field("wave", "is_resuming")
-    is_resuming = code.load("i32", pointer, align=4)
-    code.store("i32", 0, pointer, align=4)
-    return code.op(f"icmp eq i32 {is_resuming}, 0")

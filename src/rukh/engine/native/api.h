@@ -97,9 +97,9 @@ typedef struct {
   uint64_t scratch_address;
   uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
   uint32_t mode, index;
-  uint32_t recent_accesses, pauses_left, is_resuming; /* see `lower/lockstep.py` */
+  uint32_t recent_accesses, pauses_left; /* see `lower/lockstep.py` */
   void *allocation;
-  uint8_t to_a_cache_line[176];
+  uint8_t to_a_cache_line[184];
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 

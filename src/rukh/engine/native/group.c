@@ -18,6 +18,8 @@ enum {
   SHUFFLED_SLICES_PER_TURN = 8
 };
 
+_Static_assert(sizeof(rukh_wave) % 64 == 0, "generated code loads vector registers as aligned");
+
 uint64_t wave_exec(const rukh_wave *wave, const rukh_kernel *kernel) {
   uint64_t high = kernel->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;
   return high << 32 | wave->scalars[RUKH_EXEC];
@@ -214,7 +216,7 @@ static void start_group(seat *s) {
     copy_words(wave->vectors, ids, 32);
     if (width == 64) copy_words(wave->vectors + 32, ids + 32, 32);
     wave->next = first;
-    wave->recent_accesses = wave->is_resuming = 0;
+    wave->recent_accesses = 0;
     wave->pauses_left = count > 1 ? RUKH_PAUSES : 0;
   }
   all >>= count * width - items;
@@ -352,7 +354,6 @@ static inline void pause_wave(seat *s, rukh_wave *wave) {
   uint32_t own = 1u << s->current;
   wave->recent_accesses = 0;
   wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
-  wave->is_resuming = 1;
   s->paused |= own;
 }
 
