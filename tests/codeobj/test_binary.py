@@ -6,7 +6,7 @@ import zlib
 import pytest
 import zstandard
 
-from rukh.codeobj.binary import code_objects_for, map_file
+from rukh.codeobj.binary import code_objects_for, map_file, units
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
 from tests.codeobj.samples import bundle, hip_file, library, storing
@@ -70,6 +70,22 @@ def test_missing_target_names_both_sides():
 def test_expansion_is_limited():
     with pytest.raises(CodeObjectError, match="expands to 1099511627776 bytes; the limit"):
         found(compressed(b"x", 3, 1, size=1 << 40))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_expansion_is_limited_for_the_whole_file(version):
+    one = compressed(bundle(FIRST, "gfx90a").ljust(16 << 20, b"\0"), version, 1)
+    with pytest.raises(CodeObjectError, match="expand to over 2,147,483,648 bytes in all"):
+        next(units(one * 256))
+    assert found(one * 2) == [("gfx90a", "first")] * 2
+
+
+def test_the_code_that_is_kept_is_limited(monkeypatch):
+    one = bundle(FIRST, "gfx90a")
+    monkeypatch.setattr("rukh.codeobj.binary.MAX_CHOSEN_BYTES", len(one))
+    assert found(one) == [("gfx90a", "first")]
+    with pytest.raises(CodeObjectError, match=r"its code for gfx90a.* is over"):
+        found(one * 4)
 
 
 @pytest.mark.parametrize("method", [0, 1], ids=["zlib", "zstd"])
