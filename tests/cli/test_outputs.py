@@ -54,6 +54,7 @@ def contents(folder):
         "--trace library.so -- prog",
         "--trace script.sh -- sh ./script.sh",
         "--json script.sh -- prog --input=script.sh",
+        "--json script.sh -- sh -c prog<'script.sh';true",
         "--json known.toml --suppressions known.toml -- prog",
         "--json soft --suppressions known.toml -- prog",
         "--trace hard --suppressions soft -- prog",

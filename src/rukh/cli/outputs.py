@@ -12,6 +12,7 @@ from rukh.errors import RukhError
 from rukh.text import printable
 
 _PROGRAM_STARTS = b"\x7fELF", b"#!"
+_WORD_BREAK = re.compile(r"""[\s=,:@<>;&|()'"]""")
 _STANDARD_INPUT, _STANDARD_OUTPUTS = "/dev/stdin", ("/dev/stdout", "/dev/stderr")
 
 
@@ -92,7 +93,7 @@ def _files_named_in(command: Sequence[str]) -> Iterator[str]:
     if program := shutil.which(command[0]):
         yield program
     for argument in command:
-        yield from filter(None, dict.fromkeys([argument, *re.split(r"[\s=]", argument)]))
+        yield from filter(None, dict.fromkeys([argument, *_WORD_BREAK.split(argument)]))
 
 
 def _topology_in(machine_file: str | None) -> Path | None:
