@@ -43,6 +43,10 @@ def _require(condition: object, problem: str) -> None:
         raise BadCore(problem)
 
 
+def _require_version(subject: str, found: int, known: int) -> None:
+    _require(found == known, f"{subject} has the unknown version {found}; this Rukh reads {known}")
+
+
 class Core:
     def __init__(self, path: Path) -> None:
         self._file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a pipe must not keep us waiting
@@ -126,7 +130,7 @@ class Core:
             if magic != failure.MAGIC:
                 return None
             subject = f"the record of queue {queue.queue_id}'s failure"
-            _require(version == failure.VERSION, f"{subject} has the unknown version {version}")
+            _require_version(subject, version, failure.VERSION)
             text_bytes, lanes, vgprs, agprs, mode, is_exact, pc = fields
             fits = text_bytes <= failure.MAX_TEXT_BYTES and max(vgprs, agprs) <= _MAX_REGISTERS
             _require(fits and lanes in (0, 32, 64), f"{subject} is damaged")
@@ -147,7 +151,7 @@ def _parse_note(note: bytes) -> State:
     is_state = name[:name_bytes] == layout.NOTE_NAME and kind == layout.NOTE_TYPE
     _require(is_state, "its note is not a GPU's state")
     version, major, minor, runtime_bytes, *counts = STATE_HEADER.unpack_from(note, NOTE_HEADER.size)
-    _require(version == layout.NOTE_VERSION, f"its note has the unknown version {version}")
+    _require_version("its note", version, layout.NOTE_VERSION)
 
     def entries(kind: type[_Entry], most: int, what: str, count: int, size: int) -> list[_Entry]:
         """Other versions of the driver have shorter or longer ones."""
