@@ -3,7 +3,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
-.PHONY: demo test test-cuda conformance compat lint bench tools clean
+.PHONY: demo test test-hosts test-cuda conformance compat lint bench tools clean
 
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
@@ -11,6 +11,12 @@ demo: .venv/rukh-installed
 # glibc then fills new and freed memory, so that C which uses either goes wrong at once.
 test: tools .venv/dev-installed
 	MALLOC_PERTURB_=85 $(BIN)/pytest -n auto --durations 10
+
+# The instruction tests and random programs, for each kind of host code that this processor runs.
+test-hosts: tools .venv/dev-installed
+	codes=$$($(BIN)/python -m tests.support.hosts) && for code in $$codes; do \
+	  RUKH_HOST_CODE=$$code $(BIN)/pytest -n auto tests/isa tests/kernels || exit; \
+	done
 
 # For a machine with an NVIDIA GPU.
 test-cuda: tools .venv/dev-installed

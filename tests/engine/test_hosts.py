@@ -15,8 +15,8 @@ from rukh.engine.lower import functions
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import Context
-from rukh.settings import HostCode
 from rukh.targets import TARGETS
+from tests.support.hosts import host_codes
 from tests.support.toolchain import compile_opencl
 
 HOSTS = {
@@ -71,15 +71,7 @@ def test_a_masked_load_is_not_folded_into_a_shuffle(cpu, tmp_path):
     assert re.search(r"vpshufd\s+\$0xb1, %zmm", listing), listing
 
 
-def host_has(code):
-    try:
-        Host.chosen(code)
-    except rukh.RukhError:
-        return False
-    return True
-
-
-@pytest.mark.parametrize("code", [code for code in HostCode if host_has(code)])
+@pytest.mark.parametrize("code", list(host_codes()))
 def test_each_choice_of_host_code_computes_the_same(code, open_gpu, tier, monkeypatch):
     """Baseline x86-64 has no FMA, rounding or half-float instructions."""
     monkeypatch.setenv("RUKH_HOST_CODE", code)

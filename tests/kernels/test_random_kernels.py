@@ -9,6 +9,7 @@ from functools import lru_cache
 import numpy as np
 import pytest
 
+from tests.support.hosts import host_codes
 from tests.support.random_kernels import Program, build, run_on_gpu, run_on_host
 
 PROGRAMS = 300
@@ -37,6 +38,13 @@ def judge(seed, target, open_gpu, folder):
 @pytest.mark.parametrize("seed", SAMPLE)
 def test_sample(seed, target, open_gpu, tmp_path):
     judge(seed, target, open_gpu, tmp_path)
+
+
+@pytest.mark.parametrize("code", [code for code in host_codes() if code != "native"])
+def test_sample_with_other_host_code(code, open_gpu, tmp_path, monkeypatch):
+    """`make test-hosts` does this for all the instruction tests and random programs."""
+    monkeypatch.setenv("RUKH_HOST_CODE", code)
+    judge(SAMPLE[2], "gfx942", open_gpu, tmp_path)
 
 
 @pytest.mark.conformance

@@ -37,7 +37,7 @@ class Segment(NamedTuple):
 
 
 def excess_parameters(bound: Bound) -> tuple[int, ...]:
-    """The parameters that a record has no room for. They are constants in a handler of their own."""
+    """The parameters that a record has no room for. They are constants in its own handler."""
     return bound.parameters[lib.RUKH_PARAMETERS :]
 
 

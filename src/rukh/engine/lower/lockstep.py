@@ -48,7 +48,7 @@ class Accesses(NamedTuple):
 
 
 def pause_if_ahead(code: Code, trace: Trace) -> None:
-    """Comes before anything that the trace does. No access in it may conflict with an earlier one."""
+    """Emits the test for a pause, before the trace. Its accesses must not conflict among them."""
     if not (conflicting := Accesses.of(trace).conflicting):
         return
     recent = code.load("i32", code.field("wave", "recent_accesses"), align=4)
