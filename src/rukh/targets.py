@@ -33,6 +33,7 @@ class Target:
     generic: str | None = None  # the generic target whose code also runs here
     xnack: bool = False  # whether the feature exists, not whether it is on
     sramecc: bool = False  # likewise, but a card that has it off runs code with this cleared
+    clock_mhz: int = 1000  # of the shader cores; a card puts its own here
 
     @property
     def version(self) -> tuple[int, int, int]:

@@ -78,7 +78,7 @@ def test_scan_counts_approximate_instructions_in_kernels_and_functions(rukh):
 
 def test_scan_names_what_cannot_run(rukh):
     body = """
-        s_sethalt 1
+        s_setkill 1
         s_mov_b32 s0, 0xbf8d0001  ; which is the same bits, as data
         ds_read_b32 v0, v0
         ds_read_b32 v0, v0 gds
@@ -86,7 +86,7 @@ def test_scan_names_what_cannot_run(rukh):
         .long -1"""
     code = assemble_kernel(body, "gfx900")
     (target,) = scanned(rukh, code)["targets"]
-    names = "s_sethalt", "ds_read_b32", "image_load", "(no instruction)"
+    names = "s_setkill", "ds_read_b32", "image_load", "(no instruction)"
     assert counts(target["unsupported"]) == dict.fromkeys(names, (1, "test"))
     assert target["instructions"] == 7
     result = rukh("scan", code)

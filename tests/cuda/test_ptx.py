@@ -85,6 +85,28 @@ def test_a_join_goes_back_only_to_the_sides_of_forks():
     assert kernel_text(WIDE.assemble(body), WIDE).count("bar.sync") in (1, 2)
 
 
+def test_indexing_skipping_and_hardware_registers_assemble():
+    registers = "STATUS", "LDS_ALLOC", "GPR_ALLOC", "IB_STS"
+    reads = (f"s_getreg_b32 s5, hwreg(HW_REG_{name})\ns_add_u32 s6, s6, s5\n" for name in registers)
+    body = f"""
+        s_load_dwordx2 s[8:9], s[0:1], 0
+        s_memtime s[6:7]
+        {"".join(reads)}
+        s_set_gpr_idx_on s2, gpr_idx(DST)
+        v_writelane_b32 v4, s6, 1
+        s_set_gpr_idx_off
+        ds_read_b96_tr_b6 v[8:10], v5
+        s_setvskip s3, 0
+        global_store_dwordx3 v0, v[8:10], s[8:9]
+        s_setvskip 0, 0
+        s_sendmsg sendmsg(MSG_GET_DOORBELL)
+        global_store_dword v0, v5, s[8:9]
+        s_sethalt 1"""
+    machine = Machine(None, "gfx950", 64)
+    text = kernel_text(machine.assemble(body), machine)
+    assert all(word in text for word in ("globaltimer", "ld.shared", "st.global"))
+
+
 def test_a_kernel_that_cannot_be_translated_says_why():
     with pytest.raises(Untranslatable, match="sets MODE"):
         ptx_of(NARROW.assemble("s_setreg_b32 hwreg(1, 0, 8), s2"), NARROW.target)

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.notices import Notices
 from rukh.engine.space import AddressSpace
 from rukh.settings import Settings, Tiers
 
@@ -37,6 +38,7 @@ class Engine:
             # One thread sees events in one order, and threaded code can stop at any instruction.
             settings = replace(settings, threads=1, tiers=Tiers.THREADED)
         self.settings = settings
+        self.notices = Notices()
         created = lib.rukh_engine_new(settings.threads)
         if created == ffi.NULL:
             raise MemoryError

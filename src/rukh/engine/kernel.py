@@ -47,8 +47,8 @@ class Kernel:
 
         handlers, tiers = space.engine.handlers, space.engine.settings.tiers
         threaded = tiers is not Tiers.COMPILED
-        self._listing = Listing(space, target, self.wave_size)
-        self._program = Program(self._listing, handlers, threaded)
+        self._listing = Listing(space, target, startup)
+        self._program = Program(self._listing, handlers, threaded, space.engine.notices)
         self._first = Key(self.entry, startup.mode)
         self._handle = ffi.new_handle(weakref.proxy(self))
         self._native = ffi.new("rukh_kernel *")
@@ -137,6 +137,8 @@ class Kernel:
             reason = next(reasons, "it is not implemented for the values that it was given")
             if instruction and instruction.name.startswith("ds_gws_") and not dispatch.gws:
                 reason = "it needs a cooperative launch, whose queue has GWS counters"
+            elif instruction and instruction.name == "s_sethalt":
+                reason = "it halts the wave, which only a debugger could resume"
         elif outcome is Outcome.TRAP and instruction:
             code = instruction.fields["simm16"]
             reason = f"its handler failed at {fault.address:#x}" if fault.address else ""

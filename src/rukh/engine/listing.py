@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rukh.engine.lower.lockstep import Accesses
 from rukh.engine.space import AddressSpace, Permission
+from rukh.engine.startup import Startup
 from rukh.isa.catalog import Flow
 from rukh.isa.decode import Undecodable, decode
 from rukh.isa.execute import traced
@@ -20,7 +21,8 @@ from rukh.targets import Target
 _BLOCK_BYTES = 1024
 _LONGEST_INSTRUCTION = 20
 _MOST_KNOWN = 1 << 16
-_PREFIX = "v_mfma_ld_scale_b32"  # the one instruction whose bytes also begin a longer one
+# The bytes of the first also begin a longer instruction, and the second depends on its kernel.
+_UNSHARED = ("v_mfma_ld_scale_b32", "s_getreg_b32")
 
 
 @lru_cache(maxsize=8)
@@ -62,8 +64,9 @@ class Step:
 
 
 class Listing:
-    def __init__(self, space: AddressSpace, target: Target, wave_size: int) -> None:
-        self._space, self._target, self.wave_size = space, target, wave_size
+    def __init__(self, space: AddressSpace, target: Target, startup: Startup) -> None:
+        self._space, self._target, self.wave_size = space, target, startup.wave_size
+        self._has_flat_scratch, self._gpr_alloc = startup.has_flat_scratch, startup.gpr_alloc
         self._blocks: dict[int, bytes] = {}
         self.steps: dict[Key, Step] = {}
 
@@ -85,20 +88,21 @@ class Listing:
         if offset >= len(self._blocks[start]):
             return None
         step = self.steps[key] = Step(key)
-        code, context = self._blocks[start], Context(self._target, self.wave_size, key.mode)
+        code = self._blocks[start]
+        context = Context(self._target, self.wave_size, key.mode, self._has_flat_scratch)
         known = _known(context)
         if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):
             step.instruction, step.bound = found
         else:
             try:
                 step.instruction = decode(self._target, code, offset, self.wave_size)
-                step.bound = bind(step.instruction, context)
+                step.bound = bind(step.instruction, context, self._gpr_alloc)
             except (Undecodable, Unsupported) as error:
                 step.reason = str(error)
                 return step
             if len(known) >= _MOST_KNOWN:
                 known.clear()
-            if (size := step.instruction.size) <= 8 and step.instruction.name != _PREFIX:
+            if (size := step.instruction.size) <= 8 and step.instruction.name not in _UNSHARED:
                 known[code[offset : offset + size]] = step.instruction, step.bound
         after, flow = key.pc + step.instruction.size, step.bound.flow
         if flow in (Flow.NEXT, Flow.PAUSE, Flow.BRANCH):

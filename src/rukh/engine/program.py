@@ -10,6 +10,7 @@ from rukh.engine._native import ffi, lib
 from rukh.engine.checks.facts import facts_of
 from rukh.engine.handlers import Handlers, excess_parameters
 from rukh.engine.listing import Key, Listing, Step
+from rukh.engine.notices import Notices
 from rukh.engine.shapes import Shape, shape_of
 from rukh.isa.trace import Unsupported
 
@@ -41,13 +42,15 @@ class Stretch:
 
 
 class Program:
-    def __init__(self, listing: Listing, handlers: Handlers, threaded: bool) -> None:
+    def __init__(
+        self, listing: Listing, handlers: Handlers, threaded: bool, notices: Notices
+    ) -> None:
         """Unless it is `threaded`, each record asks to be compiled when a wave reaches it."""
         self.listing = listing
         self.branch_targets: set[Key] = set()
         self.places: dict[Key, tuple[Stretch, int]] = {}
         self.approximate: set[str] = set()  # the names of those that a wave has reached
-        self._handlers, self._threaded = handlers, threaded
+        self._handlers, self._threaded, self._notices = handlers, threaded, notices
         self._placeholders: dict[Key, Any] = {}
         self._waiting: defaultdict[Key, list[Any]] = defaultdict(list)  # records that go there
         self._sites = count()
@@ -71,11 +74,17 @@ class Program:
         stretch, index = self.places[key]
         return stretch.records + index
 
+    def note_reached(self, step: Step) -> None:
+        """Records or says how an instruction that is about to run may be unlike a card's."""
+        if step.bound:
+            self.approximate.update(step.bound.approximate)
+            self._notices.say(step.bound.doubt)
+
     def compile_handler(self, key: Key) -> None:
         stretch, index = self.places[key]
         step, record = stretch.steps[index], stretch.records + index
         assert step.bound is not None
-        self.approximate.update(step.bound.approximate)
+        self.note_reached(step)
         try:
             handler = self._handlers.for_instruction(step.bound)
         except Unsupported as error:
@@ -124,7 +133,7 @@ class Program:
             return support["uncompiled"]
         if not self.approximate.issuperset(step.bound.approximate):  # so that reaching it is noted
             return support["uncompiled"]
-        if excess_parameters(step.bound):
+        if excess_parameters(step.bound) or self._notices.is_due(step.bound.doubt):
             return support["uncompiled"]
         return self._handlers.ready(step.bound.form) or support["uncompiled"]
 

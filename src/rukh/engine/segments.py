@@ -79,7 +79,7 @@ class Compiler:
         steps, records = stretch.steps[span.start : span.stop], stretch.records + span.start
         if not self._profiled:  # the wave is at the first, and will run them all
             for step in steps:
-                self._program.approximate.update(step.bound.approximate if step.bound else ())
+                self._program.note_reached(step)
         if steps[0].usage is None:
             records.handler = pointer(self._handlers.support["illegal"])
         elif steps[0].bound and steps[0].usage.multiplies:

@@ -49,9 +49,25 @@ class Startup:
             self.mode |= mode.DX10_CLAMP | mode.IEEE
         else:
             self.mode |= (rsrc1 >> 21 & 1) * mode.DX10_CLAMP | (rsrc1 >> 23 & 1) * mode.IEEE
+        if target.major < 12:
+            self.mode |= descriptor.compute_pgm_rsrc2 >> 12 & mode.EXCEPTION_TRAPS
+        asks_for_flat_scratch = descriptor.kernel_code_properties >> _FLAT_SCRATCH_INIT & 1
+        self.has_flat_scratch = target.architected_scratch or bool(asks_for_flat_scratch)
         self._preloaded = descriptor.kernarg_preload & 0x7F if unified_file else 0
         self.entry_offset = descriptor.kernel_code_entry_byte_offset
         self.entry_offset += _PRELOAD_PROLOGUE_BYTES if self._preloaded else 0
+
+    @property
+    def gpr_alloc(self) -> int:
+        """The wave's GPR_ALLOC register: its counts of registers, with every base at zero."""
+        major = self._target.major
+        if major >= 10:
+            return self.vgprs // 4 - 1 << (12 if major >= 11 else 8)
+        eights_of_sgprs = self._descriptor.compute_pgm_rsrc1 >> 6 & 15  # less one
+        sgprs = eights_of_sgprs >> 1 if major >= 8 else eights_of_sgprs
+        if self._target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4):
+            return self.vgprs // 8 - 1 << 6 | self.plain_vgprs // 4 - 1 << 12 | sgprs << 24
+        return self.vgprs // 4 - 1 << 8 | sgprs << 24
 
     def describe(self, kernel: Any) -> None:
         """Fills in the part of a `rukh_kernel` that the scheduler starts waves from."""

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 from rukh.isa import dpp, rounding
 from rukh.isa.catalog import Meaning, Shape, Subnormals
+from rukh.isa.floats import bias, biased_exponent, is_finite
 from rukh.isa.instruction import EXEC
 from rukh.isa.mode import ROUNDING, Mode
 from rukh.isa.operands import Operands, word_count
@@ -28,6 +29,7 @@ from rukh.isa.values import (
 Commit = Callable[[], None]
 _SDWA_WORD_0, _SDWA_DWORD = 4, 6
 _UNUSED_SEXT, _UNUSED_PRESERVE = 1, 2
+_HALVE = 3  # of omod
 
 
 def _call(
@@ -48,16 +50,25 @@ def _call(
 
     arguments = [argument(*item) for item in meaning.parameters.items()]
     # What is approximate anyway is not made to round any differently.
-    with rounding.applied(i.name, meaning.function, Mode(0) if meaning.approximate else i.mode):
+    mode = Mode(i.mode.bits & ~ROUNDING) if meaning.approximate else i.mode
+    with rounding.applied(i.name, meaning.function, mode):
         result = meaning.function(*arguments)
     if isinstance(result, Mask):
         return None, result
     value, mask = result if isinstance(result, tuple) else (result, None)
     if isinstance(value, Float):
-        return _finished(i, meaning, value), mask
+        if all(kind not in (U32, U16) for _, kind in meaning.sources.values()):
+            # A source of those kinds may be the code of an infinity in a smaller format.
+            value = rounding.saturated(mode, value, _floats_among(arguments))
+        return _finished(i, meaning, mode, value), mask
     if i.fixed("clamp") and "clamp" not in meaning.parameters:
         raise Unsupported(f"{i.name} is not implemented with clamp")
     return value, mask
+
+
+def _floats_among(arguments: list[Any]) -> list[Float]:
+    parts = (each if isinstance(each, tuple) else (each,) for each in arguments)
+    return [part for group in parts for part in group if isinstance(part, Float)]
 
 
 def _flushed(i: Operands, meaning: Meaning, value: Any, result: bool) -> Any:
@@ -70,13 +81,25 @@ def _flushed(i: Operands, meaning: Meaning, value: Any, result: bool) -> Any:
     return value.flushed() if flush else value
 
 
-def _finished(i: Operands, meaning: Meaning, value: Float) -> Float:
+def _scaled(mode: Mode, value: Float, omod: int) -> Float:
+    """The result times 2, 4 or a half, as rocjitsu measured it on gfx1030, gfx1100 and gfx1201.
+
+    Only the exponent changes, so MODE's rounding matters only to an overflow.
+    """
+    kind, exponent = type(value), biased_exponent(value)
+    if omod == _HALVE:
+        scaled = select(exponent == 1, value.of(0.0).copysign(value), value * 0.5)
+    else:
+        overflows = is_finite(value) & (exponent + omod > 2 * bias(kind))
+        scaled = select(overflows, rounding.overflow(mode, value), value * 2.0**omod)
+    return select(exponent == 0, 0.0, scaled)
+
+
+def _finished(i: Operands, meaning: Meaning, mode: Mode, value: Float) -> Float:
     # Before gfx12, hardware ignores omod in IEEE mode and where results keep their subnormals.
     scales = i.target.major >= 12 or (not i.mode.ieee and i.mode.flushes_results(value.type))
     if i.fixed("omod") and scales:
-        if i.mode.bits & ROUNDING:
-            raise Unsupported("omod is implemented only for rounding to nearest")
-        value = ((value.flushed() + 0.0) * (1.0, 2.0, 4.0, 0.5)[i.fixed("omod")]).flushed()
+        value = _scaled(mode, value, i.fixed("omod"))
     result: Float = _flushed(i, meaning, value, result=True)
     if i.fixed("clamp"):
         positive = result > 0.0 if i.mode.dx10_clamp else ~(result <= 0.0)
@@ -134,10 +157,6 @@ class _VectorInstruction:
 
     def __init__(self, i: Operands, meaning: Meaning) -> None:
         self.i, self.meaning = i, meaning
-        for role in ("src0", "src1", "src2", "dst"):
-            compares = role == "dst" and i.name.startswith("v_cmp")
-            if i.mode.is_indexed(role) and i.has(role) and not compares:
-                i.displace(role, i.m0)
         self.permuted: list[U32] | None = None
         self.enabled = Mask(1)
         if i.has("dpp_ctrl") or i.has("dpp8"):

@@ -77,6 +77,7 @@ class Options(TypedDict, total=False):
     flow: Flow
     fixed: tuple[str, ...]
     uses_mode: bool
+    facts: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,7 @@ class Meaning:
     flow: Flow = Flow.NEXT
     fixed: tuple[str, ...] = ()  # fields that the function needs as Python integers
     uses_mode: bool = False  # for a general function that reads the mode and does not jump
+    facts: tuple[str, ...] = ()  # of the card or the kernel, which `rukh.isa.form` adds as fields
 
     @cached_property
     def parameters(self) -> dict[str, Any]:

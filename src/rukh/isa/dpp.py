@@ -5,6 +5,7 @@ from rukh.isa.operands import Operands
 from rukh.isa.simplify import build
 from rukh.isa.trace import Unsupported
 from rukh.isa.values import U32, Mask, V, lane_id, select
+from rukh.targets import Isa, Target
 
 ROW = 16
 
@@ -49,9 +50,19 @@ def _wave_pattern(control: int) -> tuple[U32, Mask]:
         0x142: ((lane & -ROW) - 1, lane >= ROW),  # row_bcast:15
         0x143: (U32(31), lane >= 32),  # row_bcast:31
     }
-    if control not in patterns:
-        raise Unsupported(f"DPP control {control:#x} is reserved")
     return patterns[control]
+
+
+def _exists(control: int, target: Target) -> bool:
+    """Whether the target has this control, by the rules of LLVM's assembler."""
+    kind = control & ~0xF
+    if control in (0x130, 0x134, 0x138, 0x13C, 0x142, 0x143):  # between rows
+        return target.major <= 9
+    if kind == 0x150:  # row_share, or on CDNA row_newbcast
+        return target.major >= 10 or target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
+    if kind == 0x160:  # row_xmask
+        return target.major >= 10
+    return _row_pattern(control) is not None
 
 
 def permuted_source(i: Operands) -> tuple[list[U32], Mask]:
@@ -64,6 +75,8 @@ def permuted_source(i: Operands) -> tuple[list[U32], Mask]:
         return [shuffle(select(readable, word, 0), eights) for word in words], Mask(1)
 
     control = i.fixed("dpp_ctrl")
+    if not _exists(control, i.target):
+        raise Unsupported(f"{i.target.name} has no DPP control {control:#x}")
     if (pattern := _row_pattern(control)) is not None:
         in_range = sum(1 << n for n, source in enumerate(pattern) if 0 <= source < ROW)
         valid = shuffle(readable, pattern) & _has_bit(in_range, ROW, lane & 15)

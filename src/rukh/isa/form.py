@@ -13,9 +13,11 @@ from typing import Any, NamedTuple, get_args
 import rukh.isa.semantics  # noqa: F401 (fills the catalog)
 from rukh.isa import catalog
 from rukh.isa.catalog import Flow, Meaning, Shape
+from rukh.isa.doubts import doubt_of
 from rukh.isa.instruction import EXEC, NULL, VCC, Instruction, Kind, Operand
-from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, Context
+from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, Context
 from rukh.isa.operands import SOURCES, Form, Layout
+from rukh.isa.semantics.clocks import cycle_rate
 from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, SCC, SINK, ZERO, Unsupported
 from rukh.isa.values import BF16, F16, F64, I64
 from rukh.targets import Target
@@ -36,6 +38,7 @@ _INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, 
 _FIRST_INLINE_FLOAT = 240
 _SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253
 _ZERO_TESTS = {251: VCC, 252: EXEC}  # src_vccz and src_execz
+_NOP = Layout("s_nop", (), (), ())
 WORD = 0xFFFFFFFF
 
 
@@ -44,31 +47,47 @@ class Bound(NamedTuple):
     parameters: tuple[int, ...]
     flow: Flow
     approximate: tuple[str, ...] = ()  # the names of the parts that are
+    doubt: str = ""  # how hardware may differ, for the run to say
+    is_skipped: bool = False  # by MODE.VSKIP
 
 
-def bind(instruction: Instruction, context: Context) -> Bound:
+def _is_skipped(instruction: Instruction, context: Context) -> bool:
+    skips = context.mode & VECTOR_SKIP and context.target.major <= 9
+    return bool(skips) and not instruction.name.startswith("s_")
+
+
+def bind(instruction: Instruction, context: Context, gpr_alloc: int = 0) -> Bound:
+    """`gpr_alloc` is the kernel's GPR_ALLOC register, which only `s_getreg_b32` depends on."""
+    target = context.target
+    if _is_skipped(instruction, context):
+        nothing = Form(target.name, context.wave_size, 0, (_NOP,), target.sramecc)
+        return Bound(nothing, (), Flow.NEXT, is_skipped=True)
     layouts, parameters = [], list[int]()
     flow, mode, approximate = Flow.NEXT, 0, tuple[str, ...]()
     for part in instruction.parts or (instruction,):
         meaning = catalog.find(part.name, context.target)
         if meaning is None:
             raise Unsupported(f"{part.name} is not implemented")
-        layouts.append(_bind_part(part, meaning, context.target, parameters))
+        layout = _bind_part(part, meaning, context, parameters)
+        if meaning.facts:
+            facts = {"cycle_rate": cycle_rate(target), "gpr_alloc": gpr_alloc}
+            layout = layout._replace(variable=layout.variable + meaning.facts)
+            parameters += (facts[name] for name in meaning.facts)
+        layouts.append(layout)
         flow = meaning.flow
         approximate += (part.name,) * meaning.approximate
         mode |= context.mode & _mode_fields(part.name, meaning)
-    target = context.target
     form = Form(target.name, context.wave_size, mode, tuple(layouts), target.sramecc)
-    return Bound(form, tuple(parameters), flow, approximate)
+    return Bound(form, tuple(parameters), flow, approximate, doubt_of(instruction, context))
 
 
-def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[int]) -> Layout:
+def _bind_part(part: Instruction, meaning: Meaning, context: Context, words: list[int]) -> Layout:
     for role, operand in part.operands.items():
         if role in SOURCES:
             kind = _source_types(meaning).get(role)
             if meaning.shape is Shape.MIXED and part.fields["op_sel_hi"] >> int(role[-1]) & 1:
                 kind = F16
-            location, bits = _source(operand, kind, target)
+            location, bits = _source(operand, kind, context.target)
             words += (location, bits & WORD)
             if operand.dwords > 1:  # in a wider operand a constant repeats
                 words.append((bits >> 32 if operand.dwords == 2 or kind is F64 else bits) & WORD)
@@ -81,7 +100,8 @@ def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[
         for role, operand in part.operands.items()
         if operand.kind is Kind.SPECIAL and operand.value in _ZERO_TESTS
     ]
-    if "src2_is_dst" in meaning.fixed and part.operands["src2"] == part.operands["dst"]:
+    may_share = "src2_is_dst" in meaning.fixed and not context.mode & GPR_INDEXING
+    if may_share and part.operands["src2"] == part.operands["dst"]:
         fixed.append(("src2_is_dst", 1))
     for name, value in part.fields.items():
         if name in meaning.fixed or name in MARKERS:
@@ -98,10 +118,11 @@ def _bind_part(part: Instruction, meaning: Meaning, target: Target, words: list[
 @cache
 def _mode_fields(name: str, meaning: Meaning) -> int:
     """The fields of MODE that the instruction may depend on."""
+    indexing = GPR_INDEXING | INDEXED if name.startswith("v_") else 0
     if meaning.shape is Shape.GENERAL:
-        return WORD if meaning.uses_mode or meaning.flow is Flow.INDIRECT else 0
+        return WORD if meaning.uses_mode or meaning.flow is Flow.INDIRECT else indexing
     floats = FLOAT_FIELDS if any(kind in name for kind in ("f16", "f32", "f64")) else 0
-    return floats | (0 if meaning.shape is Shape.SCALAR else GPR_INDEXING | INDEXED)
+    return floats | indexing
 
 
 @cache

@@ -74,9 +74,12 @@ class Format:
         self._number = described >> 4 * _WIDTH_BITS
         self.is_integer = self._is(Number.UINT, Number.SINT)
         self._signed = self._is(Number.SNORM, Number.SSCALED, Number.SINT)
-        # Hardware is reported to differ over these, from one generation to the next.
+        # Hardware is reported to differ over these, from one generation to the next. From gfx11, a
+        # store treats a scaled format as the normalised one, as rocjitsu measured.
         small_float = self._is(Number.FLOAT) & (self.widths[0] < 16)
-        self.is_storable = self.is_valid & ~small_float & ~self._is(Number.USCALED, Number.SSCALED)
+        self.is_storable = self.is_valid & ~small_float
+        if major < 11:
+            self.is_storable &= ~self._is(Number.USCALED, Number.SSCALED)
 
     def _is(self, *numbers: Number) -> Mask:
         return reduce(or_, (self._number == number for number in numbers))

@@ -101,6 +101,9 @@ class Op(Enum):
     PARAMETER = auto()  # word `attr` of the instruction, in code that serves many instructions
     PC = auto()  # the address of the trace's `attr`th instruction, or of the one after its last
     SCRATCH_BASE = auto()  # the global address of the wave's scratch
+    LDS_BYTES = auto()  # of the workgroup, rounded up to the card's unit
+    DOORBELL = auto()  # the number of the wave's queue
+    GROUP_WAVES = auto()  # how many a full workgroup has
 
     # Results of effects, which `attr` identifies.
     RESULT = auto()  # `attr` is the effect and a word's number

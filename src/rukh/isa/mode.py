@@ -12,6 +12,9 @@ DENORMAL_SHIFT = 4
 DENORMALS = 0xF << DENORMAL_SHIFT
 DX10_CLAMP = 1 << 8
 IEEE = 1 << 9
+EXCEPTION_TRAPS = 0x7F << 12  # before gfx12
+# Before gfx10: vector instructions are skipped. Hardware has this in bit 28, which INDEXED needs.
+VECTOR_SKIP = 1 << 21
 IN_TRAP_HANDLER = 1 << 22  # ours, in a bit that hardware reserves
 FP16_OVERFLOW = 1 << 23
 FLOAT_FIELDS = ROUNDING | DENORMALS | DX10_CLAMP | IEEE | FP16_OVERFLOW
@@ -56,3 +59,4 @@ class Context(NamedTuple):
     target: Target
     wave_size: int
     mode: int
+    has_flat_scratch: bool = True  # whether the kernel is told, or need not know, where scratch is

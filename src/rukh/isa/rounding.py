@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
-from rukh.isa.floats import biased_exponent, is_finite, power_of_two
+from rukh.isa.floats import F, biased_exponent, is_finite, largest, power_of_two
 from rukh.isa.ir import Op, Type
 from rukh.isa.mode import FP16_OVERFLOW, ROUNDING, Mode
 from rukh.isa.trace import Unsupported
-from rukh.isa.values import CORRECTION, F16, F32, F64, I32, Float, Int, Mask, select
+from rukh.isa.values import CORRECTION, F16, F64, I32, Float, Int, Mask, select
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 NEAREST, UP, DOWN, TOWARD_ZERO = range(4)
@@ -36,7 +36,7 @@ def applied(name: str, function: Callable[..., Any], mode: Mode) -> Iterator[Non
     def refuse(op: Op, operands: Sequence[Int | Float], nearest: Float) -> Float:
         if _direction(mode, nearest.type) != NEAREST:
             raise Unsupported(f"{name} is implemented only for rounding to nearest")
-        return nearest
+        return saturated(mode, nearest, operands)
 
     correct = partial(_corrected, mode) if function in _FOLLOWERS else refuse
     token = CORRECTION.set(correct if mode.bits & (ROUNDING | FP16_OVERFLOW) else None)
@@ -47,7 +47,36 @@ def applied(name: str, function: Callable[..., Any], mode: Mode) -> Iterator[Non
 
 
 def _direction(mode: Mode, type: Type) -> int:
+    """The rounding of a result of this type. A conversion's source has no say."""
     return mode.bits >> (0 if type is Type.F32 else 2) & 3
+
+
+def saturated(mode: Mode, result: F, operands: Sequence[Int | Float]) -> F:
+    """The result after MODE.FP16_OVFL, under which finite operands give no infinite F16.
+
+    That holds even for the reciprocal and the logarithm of zero, as rocjitsu measured on gfx1201.
+    """
+    if not isinstance(result, F16) or not mode.bits & FP16_OVERFLOW:
+        return result
+    overflowed = abs(result) == math.inf
+    for operand in operands:
+        if isinstance(operand, Float):
+            overflowed &= is_finite(operand)
+    return select(overflowed, result.of(largest(F16)).copysign(result), result)
+
+
+def overflow(mode: Mode, x: F) -> F:
+    """What a result that is too large, and has the sign of `x`, becomes."""
+    kind, negative = type(x), x.sign()
+    reaches_infinity = {NEAREST: Mask(1), UP: ~negative, DOWN: negative, TOWARD_ZERO: Mask(0)}
+    size = select(reaches_infinity[_direction(mode, x.type)], x.of(math.inf), largest(kind))
+    return saturated(mode, size.copysign(x), ())
+
+
+def to_whole(mode: Mode, x: F) -> F:
+    """The whole number that the mode rounds `x` to."""
+    ways = {NEAREST: x.round_even, UP: x.ceil, DOWN: x.floor, TOWARD_ZERO: x.trunc}
+    return ways[_direction(mode, x.type)]()
 
 
 def _two_sum(a: F64, b: F64) -> tuple[F64, F64]:
@@ -91,10 +120,6 @@ def _excess(a: F64, b: F64, c: F64, result: F64, extreme: bool) -> F64:
 
 def _corrected(mode: Mode, op: Op, operands: Sequence[Int | Float], nearest: Float) -> Float:
     direction = _direction(mode, nearest.type)
-    narrows_double = isinstance(operands[0], F64) and isinstance(nearest, F32)
-    if narrows_double and direction != _direction(mode, Type.F64):
-        # LLVM takes the mode from one field, and the manuals imply the other.
-        raise Unsupported("narrowing F64 is implemented only when both rounding modes agree")
     x = [operand.to(F64) for operand in operands]
     one, zero = F64(1.0), F64(0.0)
     if op in (Op.FADD, Op.FSUB):
@@ -117,7 +142,4 @@ def _corrected(mode: Mode, op: Op, operands: Sequence[Int | Float], nearest: Flo
         if direction == DOWN and op in (Op.FADD, Op.FSUB, Op.FMA):
             cancels = ~inexact & (nearest == 0.0) & ((a.sign() ^ b.sign()) | c.sign())
             result = select(cancels, -0.0, result)
-    if isinstance(nearest, F16) and mode.bits & FP16_OVERFLOW:
-        overflowed = finite & (abs(result) == math.inf)
-        result = result.from_bits(result.bits() - overflowed.to(kind))
-    return result
+    return saturated(mode, result, operands)

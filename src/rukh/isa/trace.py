@@ -18,8 +18,7 @@ SCC = 162
 SINK = 164  # where writes to `null` go
 GWS_REQUEST = 184  # a pair that only the scheduler reads: a counter's number, and a count
 TRAP_REQUEST = GWS_REQUEST  # or a trap's number, an interrupt's data, or a handler's way back
-DOORBELL = 186  # the number of the wave's queue, for a trap handler
-HALTED = 187  # whether that handler has asked for the wave to stop
+HALTED = 187  # whether a trap handler has asked for the wave to stop
 FIRST_VECTOR = 256
 FIRST_ACCUMULATOR = 512
 

@@ -28,9 +28,11 @@ class Gpu:
 
     @cached_property
     def target(self) -> Target:
-        """What its code is translated for: the profile's target, less SRAM ECC if that is off."""
-        has_ecc = self.node.properties.get("capability", 0) & HSA_CAP_SRAM_EDCSUPPORTED
-        return self.profile.target if has_ecc else replace(self.profile.target, sramecc=False)
+        """What its code is translated for: the profile's target, with the card's clock and ECC."""
+        target, properties = self.profile.target, self.node.properties
+        has_ecc = bool(properties.get("capability", 0) & HSA_CAP_SRAM_EDCSUPPORTED)
+        clock_mhz = properties.get("max_engine_clk_fcompute") or target.clock_mhz
+        return replace(target, sramecc=target.sramecc and has_ecc, clock_mhz=clock_mhz)
 
     @property
     def render_minor(self) -> int:

@@ -1,5 +1,7 @@
 """Branches, exec, the wave's mode, and the instructions that change nothing."""
 
+import numpy as np
+
 from tests.isa.general.harness import case, span
 
 MODE = "hwreg(1, 0, 8)"  # the rounding and the subnormals, which start as 0xF0
@@ -20,6 +22,7 @@ WITHOUT_EFFECT = {
     "s_prefetch_(inst|data)": "s[16:17], 0, s20, 1",
     "s_prefetch_(inst|data)_pc_rel": "0, s20, 1",
     "s_buffer_prefetch_data": "s[16:19], 0, s20, 1",
+    "s_sethalt": "0",
     "s_sleep_var": "s20",
     "s_trap": "3",  # a breakpoint, and there is no debugger
 }
@@ -176,6 +179,29 @@ def index_registers(wave, name):
     for destination, source in (16, 10), (20, 8), (18, 8):
         wave.write(destination, wave.v[source])
     wave["m0"] = 0x8003
+
+
+@case("s_setvskip")
+def skip_vector_instructions(wave, name, skips=True):
+    """Scalar instructions still run, and MODE shows the bit."""
+    wave.describe()
+    wave.s[20:22], wave.v[8] = (1 << 5 if skips else ~(1 << 5) % 2**32, 32 + 5), 4 * wave.lanes
+    yield f"""
+        {name} s20, s21
+        v_mov_b32 v20, 1
+        v_writelane_b32 v21, s20, 0
+        ds_write_b32 v8, v12
+        buffer_store_dword v12, v8, s[16:19], 0 offen
+        s_getreg_b32 s22, hwreg(HW_REG_MODE, 20, 12)
+        {name} 0, 0
+        v_mov_b32 v22, 2"""
+    wave.s[22] = skips << 8
+    wave.write(22, 2)
+    if not skips:
+        wave.write(20, 1)
+        wave.v[21, 0] = wave.s[20]
+        for memory in wave.lds, wave.memory:
+            memory.view(np.uint32)[wave.active_lanes] = wave.v[12, wave.active]
 
 
 @case("s_cbranch_(?:(i|g)_fork|join)")

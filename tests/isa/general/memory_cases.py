@@ -111,15 +111,16 @@ def store_from_lds(wave, name):
     wave.memory[48:52] = wave.lds[0x120 + 16 + 4 * 9 :][:4]
 
 
-@case(r"ds_read_b64_tr_b(8|16)")
-def transposed_from_lds(wave, name, bits):
+@case(r"ds_read_b(64|96)_tr_b(\d+)")
+def transposed_from_lds(wave, name, width, bits):
     """Each 16 lanes' elements, read in order, are a matrix whose rows have 16."""
-    wave["exec"] = wave.everyone
+    wave["exec"], words = wave.everyone, int(width) // 32
     where = Addresses(wave, "ds")
-    yield where.text(name, "v[20:21]")
-    elements = np.array([place[:8] for place in where.places.values()]).view(f"u{int(bits) // 8}")
-    columns = elements.reshape(4, -1, 16).transpose(0, 2, 1).reshape(64, -1)
-    wave.v[20:22] = np.ascontiguousarray(columns).view(np.uint32).T
+    yield where.text(name, span("v", 20, words))
+    read = np.array([place[: 4 * words] for place in where.places.values()])
+    matrices = np.unpackbits(read, bitorder="little").reshape(4, -1, 16, int(bits))
+    columns = np.packbits(matrices.transpose(0, 2, 1, 3), bitorder="little")
+    wave.v[20 : 20 + words] = columns.view(np.uint32).reshape(64, words).T
 
 
 @case(r"global_load_tr_b(64|128)")
@@ -173,8 +174,8 @@ def plain_store(wave, name, family, suffix):
 
 @case("ds_(append|consume)")
 def count_lanes(wave, name, verb):
-    wave["m0"] = 0
-    yield f"{name} v20 offset:40"
+    wave["m0"] = 0 if wave.major >= 12 else 24
+    yield f"{name} v20 offset:{40 - wave['m0']}"
     counter = wave.lds[40:44].view(np.int32)
     wave.write(20, counter.view(np.uint32))
     counter += len(wave.active_lanes) * (1 if verb == "append" else -1)

@@ -90,7 +90,7 @@ def format_0(wave):
 
 
 @both_tiers
-@pytest.mark.parametrize("target", ["gfx803", "gfx942", "gfx1030", "gfx1201"])
+@pytest.mark.parametrize("target", ["gfx803", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
 def test_soffset_and_format_0_put_an_access_out_of_range(open_gpu, target, tier):
     cases = (partial(soffset_counts, soffset=soffset) for soffset in (0, 32, 48, 64, 2**32 - 4))
     run(open_gpu, target, *cases, format_0, tier=tier)
@@ -175,6 +175,26 @@ def test_some_formats(open_gpu):
 @pytest.mark.parametrize("target", ["gfx700", "gfx1030", "gfx1201"])
 def test_every_format(open_gpu, target):
     run(open_gpu, target, *format_cases())
+
+
+@pytest.mark.parametrize(("target", "fourth"), [("gfx1100", 0), ("gfx1201", 0xABCD)])
+def test_a_typed_store_fills_in_a_missing_component(open_gpu, target, fourth):
+    """The values are those that rocjitsu captured on these two cards."""
+
+    def store_three(wave):
+        wave.describe()
+        wave["exec"], wave.v[12], wave.v[13] = 1, 0xBEEFABCD, 0xC0FECCDD
+        operands = f"v[12:13], off, s[16:19], {zero(wave)} format:[BUF_FMT_16_16_16_16_UINT]"
+        yield f"tbuffer_store_d16_format_xyz {operands}"
+        words(wave)[:2] = 0xBEEFABCD, fourth << 16 | 0xCCDD
+
+    def store_scaled(wave):
+        wave.describe()
+        wave["exec"], wave.v[12] = 1, typed_cases.float_bits(1.0)
+        yield f"tbuffer_store_format_x v12, off, s[16:19], {zero(wave)} format:[BUF_FMT_8_USCALED]"
+        wave.memory[0] = 255
+
+    run(open_gpu, target, store_three, store_scaled)
 
 
 def test_a_store_whose_conversion_is_not_known_is_refused(open_gpu):

@@ -10,12 +10,23 @@ import tests.isa.general.lane_cases
 import tests.isa.general.typed_cases  # noqa: F401 (they fill the table)
 from rukh.isa import catalog
 from rukh.isa.decode import mnemonics
-from rukh.isa.semantics import atomics, control, lanes, memory, registers, transposed, typed
+from rukh.isa.semantics import (
+    atomics,
+    clocks,
+    control,
+    hardware_registers,
+    lanes,
+    memory,
+    registers,
+    transposed,
+    typed,
+)
 from rukh.targets import TARGETS
 from tests.isa.general.harness import Setting, case_for, check
 from tests.support.toolchain import assemble_kernel
 
 MODULES = {m.__name__ for m in (atomics, control, lanes, memory, registers, transposed, typed)}
+MODULES |= {clocks.__name__, hardware_registers.__name__}
 VARIANTS = ("gfx600", "gfx700", "gfx803", "gfx906", "gfx908", "gfx90a", "gfx942", "gfx950")
 VARIANTS += ("gfx1012", "gfx1030", "gfx1100", "gfx1151", "gfx1201")
 VARIANTS += ("gfx1030-wave64", "gfx1201-wave64")

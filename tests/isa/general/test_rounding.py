@@ -131,6 +131,74 @@ def test_half_overflow_may_clamp_while_infinity_stays(open_gpu):
     run(open_gpu, double)
 
 
+def of_bits(wave, text, mode, given, wanted):
+    """Runs one instruction from v8 to v20, under MODE's rounding and FP16_OVFL bits."""
+    wave.v[8], wave.v[20] = given, 0
+    yield f"""
+        s_round_mode {mode & 15}
+        s_setreg_imm32_b32 hwreg(HW_REG_MODE, 23, 1), {mode >> 23}
+        {text}
+        s_round_mode 0"""
+    wave.write(20, wanted)
+
+
+def run_on_gfx1201(open_gpu, tier, rows):
+    cases = [partial(of_bits, text=t, mode=m, given=g, wanted=w) for t, m, g, w in rows]
+    check(open_gpu("gfx1201", tier), Setting("gfx1201", 32), cases)
+
+
+@both_tiers
+def test_fp16_ovfl_governs_every_half_result(open_gpu, tier):
+    """The first row is rocjitsu's capture, and the rest follow the rules that it measured."""
+    rows = [
+        ("v_max_num_f16 v20, v8, v8 mul:2", 0x7BFF, 0x7BFF),
+        ("v_max_num_f16 v20, v8, v8 mul:2", 0xFC00, 0xFC00),
+        ("v_rcp_f16 v20, v8", 0x0001, 0x7BFF),
+        ("v_rcp_f16 v20, v8", 0x8000, 0xFBFF),
+        ("v_log_f16 v20, v8", 0x0000, 0xFBFF),
+        ("v_exp_f16 v20, v8", 0x5C00, 0x7BFF),
+        ("v_exp_f16 v20, v8", 0x7C00, 0x7C00),
+        ("v_dot2_f16_f16 v20, v8, v8, 0", 0x7BFF7BFF, 0x7BFF),
+        ("v_fma_mixlo_f16 v20, v8, v8, 0", 0x7F000000, 0x7BFF),
+        ("v_div_fixup_f16 v20, v8, 1.0, -2.0", 0x7C00, 0xFBFF),
+    ]
+    saturating = [(text, 1 << 23, given, wanted) for text, given, wanted in rows]
+    plain = [("v_rcp_f16 v20, v8", 0, 1, 0x7C00), (rows[0][0], 0, 0x7BFF, 0x7C00)]
+    run_on_gfx1201(open_gpu, tier, saturating + plain)
+
+
+@both_tiers
+def test_omod_rounds_only_where_it_overflows(open_gpu, tier):
+    """By the rules that rocjitsu measured on gfx1201."""
+    double, halve = (f"v_max_num_f32 v20, v8, v8 {omod}" for omod in ("mul:2", "div:2"))
+    largest, infinity, minus = 0x7F7FFFFF, 0x7F800000, 1 << 31
+    rows = [
+        (double, UP, 0x3F800001, 0x40000001),
+        (double, UP, largest, infinity),
+        (double, UP, minus | largest, minus | largest),
+        (double, DOWN, largest, largest),
+        (double, DOWN, minus, 0),
+        (double, TOWARD_ZERO, infinity, infinity),
+        (halve, UP, 0x00FFFFFF, 0),
+        (halve, NEAREST, minus | 0x00FFFFFF, minus),
+    ]
+    run_on_gfx1201(open_gpu, tier, rows)
+
+
+def test_a_conversion_rounds_as_the_field_of_its_result_says(open_gpu):
+    """By the rules that rocjitsu measured on gfx1201. The double is just over one."""
+
+    def double_to_float(wave, mode, wanted):
+        wave.v[9] = 0x3FF00000
+        yield from of_bits(wave, "v_cvt_f32_f64 v20, v[8:9]", mode, 1, wanted)
+
+    def to_byte(wave):
+        yield from of_bits(wave, "v_cvt_pk_u8_f32 v20, v8, 0, 0", UP, 0x40100000, 3)  # 2.25
+
+    fields = (UP, 0x3F800001), (UP << 2, 0x3F800000)
+    run(open_gpu, to_byte, *(partial(double_to_float, mode=m, wanted=w) for m, w in fields))
+
+
 def test_an_instruction_that_cannot_follow_the_mode_says_so(open_gpu):
     def convert(wave):
         yield f"s_round_mode {UP}\nv_cvt_pknorm_i16_f32 v20, v8, v9"

@@ -222,7 +222,7 @@ def facts_of(step: Step, listing: Listing) -> Any:
     """A `rukh_facts`, for a step that can run."""
     assert step.bound is not None and step.instruction is not None
     alone, major = _alone(step.bound), TARGETS[step.bound.form.target].major
-    traits = alone.traits
+    traits, format = alone.traits, step.instruction.format
     if traits & (lib.RUKH_LOADS | lib.RUKH_STORES) == lib.RUKH_LOADS:
         traits |= lib.RUKH_SPINS * (Space.LDS in alone.spaces and _spins(step, listing))
         traits |= lib.RUKH_GUESSES * _guesses(step, alone.spaces, listing)
@@ -230,7 +230,7 @@ def facts_of(step: Step, listing: Listing) -> Any:
         traits |= lib.RUKH_ACCUMULATES * _accumulates(step, listing)
     fields = {
         "traits": traits,
-        "counted": _counted(step.instruction.format, alone.only_stores, major),
+        "counted": 0 if step.bound.is_skipped else _counted(format, alone.only_stores, major),
         "waits": alone.waits,
         "reads": len(alone.reads),
         "writes": len(alone.writes),

@@ -36,6 +36,7 @@ class Parameters(Structure):
         ("shape", c_uint32 * 2),
         ("reciprocals", c_uint32 * 2),  # of `shape`, rounded up to RECIPROCAL_BITS
         ("user_scalars", c_uint32 * 32),
+        ("doorbell", c_uint32),
     )
 
 

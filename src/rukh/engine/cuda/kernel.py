@@ -51,6 +51,8 @@ class Translator(Kernel):
         """Raises `Untranslatable`."""
         if isinstance(self._graph, str):
             raise Untranslatable(self._graph)
+        for step in self._graph.steps.values():  # the card does not tell which a wave reaches
+            self._program.note_reached(step)
         return Function(self._graph, self.native, variant).translate()
 
 
@@ -96,13 +98,6 @@ class CudaKernel(Translator):
             image = card.assemble(ptx.to_ptx(text, self.wave_size), level)
             images.put(key, image)
         return image
-
-    def approximate_instructions(self) -> frozenset[str]:
-        """On the card, all that a wave could have reached."""
-        graph = self._graph if self._loaded else None
-        steps = graph.steps.values() if isinstance(graph, Graph) else ()
-        names = {name for step in steps if step.bound for name in step.bound.approximate}
-        return super().approximate_instructions() | names
 
     def fault(self, dispatch_pointer: int) -> Fault:
         with self._lock:

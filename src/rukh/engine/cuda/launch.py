@@ -150,6 +150,7 @@ class Launch:
             kernarg=self._kernarg,
             packet=dispatch.packet_address,
             queue=dispatch.queue_address,
+            doorbell=dispatch.doorbell,
             entry=kernel.entry,
             map=self._map.table.pointer,
             mappings=len(self._map.mappings) + 1,

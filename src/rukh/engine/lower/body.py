@@ -28,6 +28,13 @@ from rukh.isa.trace import (
 _REMADE = {Op.LANE_ID, Op.LANE_BIT, Op.SOURCE}
 Need = tuple[Node, int]
 
+_WAVE_FIELDS = {
+    Op.SCRATCH_BASE: "scratch_address",
+    Op.LDS_BYTES: "lds_bytes",
+    Op.GROUP_WAVES: "group_waves",
+    Op.DOORBELL: "doorbell",
+}
+
 
 @dataclass
 class Loop:
@@ -276,7 +283,7 @@ class Body(ABC):
         if op is Op.VECTOR:
             own = self._chunk_of(self.register(node.args[0], stage), stage)
             return code.load(self._type(Type.I32), own, self._align(64))
-        if op in (Op.PARAMETER, Op.PC, Op.SCRATCH_BASE):
+        if op in (Op.PARAMETER, Op.PC) or op in _WAVE_FIELDS:
             return code.load(llvm_type(node.type, False), self._fact(node, code), align=4)
         if op in (Op.LANE_ID, Op.LANE_BIT):
             return self._by_lane(node, stage)
@@ -337,8 +344,8 @@ class Body(ABC):
         return done.meet()[0]
 
     def _fact(self, node: Node, code: Code) -> str:
-        if node.op is Op.SCRATCH_BASE:
-            return code.field("wave", "scratch_address")
+        if node.op in _WAVE_FIELDS:
+            return code.field("wave", _WAVE_FIELDS[node.op])
         assert isinstance(node.attr, int)
         if node.op is Op.PC:
             return code.at("%record", node.attr * RECORD_BYTES + offset_of("record", "pc"))

@@ -47,6 +47,8 @@ def _traced(whole: Whole) -> tuple[Predicated, list[Node]]:
     trace, assumed = Predicated(whole.instructions[0].form.wave_size), []
     skips = defaultdict[int, list[Skip]](list)  # by where they lead
     for index, (bound, target) in enumerate(zip(whole.instructions, whole.targets, strict=True)):
+        if bound.doubt:  # which is said only if a wave reaches it
+            raise Unsuited
         for skip in reversed(skips[index]):
             trace.end(skip)
         execute(trace, bound.form, map(U32, bound.parameters))

@@ -16,7 +16,6 @@ enum {
   RUKH_SCC = 162,
   RUKH_GWS_REQUEST = 184,
   RUKH_TRAP_REQUEST = 184,
-  RUKH_DOORBELL = 186,
   RUKH_HALTED = 187,
   RUKH_IN_TRAP_HANDLER = 0x400000 /* a bit of MODE */
 };
@@ -96,10 +95,10 @@ typedef struct {
   uint8_t *lds, *scratch;
   uint64_t scratch_address;
   uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
-  uint32_t mode, index;
+  uint32_t mode, index, group_waves, doorbell;
   uint32_t recent_accesses, pauses_left; /* see `lower/lockstep.py` */
   void *allocation;
-  uint8_t to_a_cache_line[184];
+  uint8_t to_a_cache_line[176];
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 

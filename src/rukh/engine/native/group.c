@@ -132,6 +132,8 @@ static bool seat_furnish(seat *s, bool checked) {
     }
     s->waves[n]->lds = s->lds;
     s->waves[n]->lds_bytes = lds_bytes;
+    s->waves[n]->group_waves = s->job->group_waves;
+    s->waves[n]->doorbell = d->doorbell;
   }
   seat_find_scratch(s);
   return true;

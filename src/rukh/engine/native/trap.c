@@ -51,7 +51,6 @@ bool trap_enter(worker *w) {
     pthread_mutex_unlock(&w->engine->lock);
   }
   set_temporaries(w->seat, wave, id);
-  wave->scalars[RUKH_DOORBELL] = d->doorbell;
   wave->scalars[RUKH_HALTED] = 0;
   w->seat->traps[wave->index] = (trap){.pc = wave->next->pc};
   wave->pc = d->traps->handler;

@@ -187,8 +187,10 @@ def exchange_marked_words(i: Operands) -> None:
 @general("ds_append", "ds_consume")
 def count_lanes(i: Operands) -> None:
     i.reject("gds")
-    i.refuse_if(i.m0 != 0)  # LLVM takes it to be added to the address, and the manuals do not
-    place = addressing.once(i, Place(Space.LDS, (i.field("offset") & -4).node, i.trace.active.node))
+    if i.target.major >= 12:  # LLVM still passes the address in M0, which the manual ignores
+        i.refuse_if(i.m0 != 0)
+    address = (i.m0.field(0, 16) + i.field("offset")) & -4
+    place = addressing.once(i, Place(Space.LDS, address.node, i.trace.active.node))
     update = operator.add if i.name == "ds_append" else operator.sub
     old = addressing.atomic(i, [place], U32, update, [i.exec.count_ones().to(U32)])
     i.set_lanes("dst", addressing.from_first_lane(old))

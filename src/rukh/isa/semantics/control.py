@@ -6,8 +6,9 @@ from collections.abc import Callable
 from rukh.isa.catalog import Flow, general
 from rukh.isa.instruction import EXEC, M0
 from rukh.isa.operands import Operands
-from rukh.isa.semantics.traps import doorbell, in_handler
-from rukh.isa.trace import TRAP_REQUEST, Branch, Clock, Event, Jump, Unsupported
+from rukh.isa.semantics.clocks import real_time
+from rukh.isa.semantics.traps import doorbell
+from rukh.isa.trace import TRAP_REQUEST, Branch, Event, Jump, Unsupported
 from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
 
 
@@ -55,6 +56,13 @@ def illegal(i: Operands) -> None:
     raise Unsupported(f"the purpose of {i.name} is to be illegal")
 
 
+@general("s_sethalt", fixed=("simm16",))
+def halt(i: Operands) -> None:
+    """Only a debugger could resume the wave, so the dispatch fails where a card's would hang."""
+    halts, halts_fatally = 1, 4
+    i.refuse_if(Mask(bool(i.fixed("simm16") & (halts | halts_fatally))))
+
+
 @general("s_sleep", "s_sleep_var", flow=Flow.PAUSE)
 def sleep(i: Operands) -> None:
     i.trace.exit = Event.SLEEP
@@ -67,31 +75,26 @@ def trap(i: Operands) -> None:
     i.trace.exit = Event.BREAKPOINT if number == 3 else Event.TRAP
 
 
-@general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",), uses_mode=True)
+@general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",))
 def send_message(i: Operands) -> None:
     message = i.fixed("simm16")
     deallocates_vgprs = message == 3 and i.target.major >= 11
     if message == 1:
         i.trace.write_scalar(U32(TRAP_REQUEST), i.m0)  # compiled code may never store M0 itself
         i.trace.exit = Event.INTERRUPT
-    elif message == 10 and i.target.major in (9, 10) and in_handler(i):
-        i.trace.write_scalar(U32(EXEC), doorbell(i))
+    elif message == 10 and i.target.major in (9, 10):
+        i.trace.write_scalar(U32(EXEC), doorbell())
     elif not deallocates_vgprs:
         raise Unsupported(f"message {message} is not implemented")
 
 
-@general("s_memtime", "s_memrealtime")
-def read_clock(i: Operands) -> None:
-    i.set_uniform("dst", *i.trace.perform(Clock(), results=2))
-
-
-@general("s_sendmsg_rtn_b32", "s_sendmsg_rtn_b64", fixed=("simm16",), uses_mode=True)
+@general("s_sendmsg_rtn_b32", "s_sendmsg_rtn_b64", fixed=("simm16",))
 def ask(i: Operands) -> None:
     message, get_doorbell, get_realtime = i.fixed("simm16"), 128, 131
     if message == get_realtime:
-        answer = list(i.trace.perform(Clock(), results=2))
-    elif message == get_doorbell and in_handler(i):
-        answer = [doorbell(i), U32(0)]
+        answer = words(real_time(i))
+    elif message == get_doorbell:
+        answer = [doorbell(), U32(0)]
     else:
         raise Unsupported(f"message {message} is not implemented")
     i.set_uniform("dst", *answer[: i.widths["dst"]])

@@ -6,7 +6,7 @@ from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, as_result, quieted
 from rukh.isa.minifloat import minifloat
 from rukh.isa.mode import FP16_OVERFLOW, Mode
-from rukh.isa.rounding import follows_mode
+from rukh.isa.rounding import follows_mode, to_whole
 from rukh.isa.semantics.bitwise import insert
 from rukh.isa.semantics.integer import narrowed
 from rukh.isa.values import (
@@ -200,13 +200,13 @@ def with_byte(word: U32, place: U32, byte: U32) -> U32:
 
 
 @vector("v_cvt_pk_u8_f32")
-def insert_u8(x: F32, place: U32, word: U32) -> U32:
-    return with_byte(word, place, to_u32(x.round_even()).min(0xFF))
+def insert_u8(x: F32, place: U32, word: U32, mode: Mode) -> U32:
+    return with_byte(word, place, to_u32(to_whole(mode, x)).min(0xFF))
 
 
 @vector("v_cvt_pkaccum_u8_f32")
-def accumulate_u8(x: F32, place: U32, old: U32) -> U32:
-    return insert_u8(x, place, old)
+def accumulate_u8(x: F32, place: U32, old: U32, mode: Mode) -> U32:
+    return insert_u8(x, place, old, mode)
 
 
 @vector("v_pack_b32_f16")

@@ -21,6 +21,7 @@ from rukh.isa.floats import (
 )
 from rukh.isa.ir import Op
 from rukh.isa.mode import ROUNDING, Mode
+from rukh.isa.rounding import overflow
 from rukh.isa.simplify import equivalent
 from rukh.isa.values import F16, F32, F64, I32, Float, Mask, select
 
@@ -114,5 +115,5 @@ def fix_up(quotient: F, denominator: F, numerator: F, mode: Mode) -> F:
         underflow = bias(type(quotient)) + quotient.fraction_bits
         ordinary &= biased_exponent(denominator) - biased_exponent(numerator) <= underflow
     special = numerator / denominator
-    overflowed = select(is_finite(quotient), quotient, math.inf)
+    overflowed = select(is_finite(quotient), quotient, overflow(mode, special))
     return select(ordinary, overflowed.copysign(special), special)

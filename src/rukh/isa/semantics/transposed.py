@@ -1,13 +1,10 @@
 """Loads that transpose small matrices across lanes, for the matrix instructions.
 
-The layouts are those of AMD's rocjitsu emulator. Its layouts for 4 and 6 bits have not been checked
-on hardware, so those two instructions are left out.
+The layouts are those of AMD's rocjitsu emulator.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
-from operator import or_
 
 from rukh.isa import addressing
 from rukh.isa.catalog import general
@@ -17,31 +14,46 @@ from rukh.isa.values import U32, lane_id, select
 
 
 def _transpose(i: Operands, words: list[U32], bits: int, fetch: Callable[[U32, int], U32]) -> None:
-    """Of the elements that `fetch(word, n)` brings, a lane keeps its own as its `n`th."""
+    """Of the elements that `fetch(word, n)` brings, a lane keeps its own as its `n`th.
+
+    An element of 6 bits may lie in two words, both where it comes from and where it goes.
+    """
     i.refuse_if((i.exec != 0) & (i.exec != -1))  # which the manuals forbid
-    per_word = 32 // bits
-    start = (lane_id() & (len(words) * per_word - 1)) * bits
+    start = (lane_id() & (32 * len(words) // bits - 1)) * bits
 
     def element(n: int) -> U32:
-        chosen = fetch(words[0], n)
-        for number, word in enumerate(words[1:], 1):
-            chosen = select(start >> 5 == number, fetch(word, n), chosen)
-        return chosen.field(start, bits) << bits * n
+        fetched = [fetch(word, n) for word in words]
+        found = _word_at(fetched, start >> 5) >> start
+        if 32 % bits:
+            found |= _word_at(fetched[1:], start >> 5) << 1 << ~start
+        return found & (1 << bits) - 1
 
-    firsts = range(0, i.widths["dst"] * per_word, per_word)
-    i.set_lanes("dst", *(reduce(or_, map(element, range(n, n + per_word))) for n in firsts))
+    result = [U32(0)] * i.widths["dst"]
+    for n in range(32 * len(result) // bits):
+        value, (word, place) = element(n), divmod(n * bits, 32)
+        result[word] |= value << place
+        if place + bits > 32:
+            result[word + 1] |= value >> 32 - place
+    i.set_lanes("dst", *result)
 
 
-@general("ds_read_b64_tr_b16", "ds_read_b64_tr_b8")
+def _word_at(words: list[U32], number: U32) -> U32:
+    chosen = words[0]
+    for n, word in enumerate(words[1:], 1):
+        chosen = select(number == n, word, chosen)
+    return chosen
+
+
+@general("ds_read_b64_tr_b16", "ds_read_b64_tr_b8", "ds_read_b64_tr_b4", "ds_read_b96_tr_b6")
 def load_columns_from_lds(i: Operands) -> None:
     """Each 16 lanes read the rows of a matrix 16 elements wide, and each gets a column."""
-    bits = 16 if i.name.endswith("16") else 8
-    count = 64 // bits
+    bits, size = int(i.name.rpartition("_b")[2]), 4 * i.widths["dst"]
+    count = 8 * size // bits
 
     def fetch(word: U32, n: int) -> U32:
         return shuffle(word, [(n * ROW + lane) // count for lane in range(ROW)])
 
-    _transpose(i, addressing.load(i, addressing.places(i, 8), 8), bits, fetch)
+    _transpose(i, addressing.load(i, addressing.places(i, size), size), bits, fetch)
 
 
 @general("global_load_tr_b128", "global_load_tr_b64")

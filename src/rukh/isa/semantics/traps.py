@@ -2,8 +2,9 @@
 
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
+from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Operands
-from rukh.isa.trace import DOORBELL, HALTED, TRAP_REQUEST, Event
+from rukh.isa.trace import HALTED, TRAP_REQUEST, Event
 from rukh.isa.values import U32, U64, words
 
 
@@ -11,8 +12,8 @@ def in_handler(i: Operands) -> bool:
     return bool(i.mode.bits & mode.IN_TRAP_HANDLER)
 
 
-def doorbell(i: Operands) -> U32:
-    return i.trace.read_scalar(U32(DOORBELL))
+def doorbell() -> U32:
+    return U32(intern(Op.DOORBELL, Type.I32))
 
 
 def set_status(i: Operands, field: int, value: U32) -> None:

@@ -56,8 +56,14 @@ def _load(i: Operands, count: int) -> tuple[Format, list[U32]]:
 
 
 def _store(i: Operands, element: _Element, values: list[U32]) -> None:
-    """Generations differ over components that are missing or out of order, so those are refused."""
+    """Components that are out of order are refused, and before gfx11 those that are missing.
+
+    A missing one is zero on gfx11 and a copy of the first on gfx12, as rocjitsu measured.
+    """
     format = element.format
+    if i.target.major >= 11:
+        missing = values[0] if i.target.major >= 12 else U32(0)
+        values = values + [missing] * (4 - len(values))
     i.refuse_if(element.is_bound & ~format.is_storable)
     for n, (width, selector) in enumerate(zip(format.widths, element.selectors, strict=True)):
         misplaced = Mask(n >= len(values)) | (selector != _SELECT_FIRST + n)

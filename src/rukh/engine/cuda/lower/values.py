@@ -116,6 +116,12 @@ class Values:
                 return warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
             case Op.SCRATCH_BASE:
                 return warp.op(f"add i64 {warp.parameter('scratch', 'l')}, {warp.scratch_offset()}")
+            case Op.LDS_BYTES:
+                return warp.parameter("lds_bytes")
+            case Op.DOORBELL:
+                return warp.parameter("doorbell")
+            case Op.GROUP_WAVES:
+                return warp.words("lshr", warp.special("ntid.x"), 5)
             case Op.LANE_ID:
                 return warp.words("or", warp.thread, WARP * half)
             case Op.LANE_BIT:
