@@ -9,6 +9,7 @@ from rukh.errors import (
     CompileError,
     GpuResetError,
     KernelError,
+    KernelTimeoutError,
     LaunchError,
     RukhError,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "GpuResetError",
     "Kernel",
     "KernelError",
+    "KernelTimeoutError",
     "LaunchError",
     "Module",
     "RukhError",

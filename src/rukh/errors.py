@@ -50,6 +50,10 @@ class KernelError(RukhError):
         self.findings = tuple(findings)  # of the checks; the attributes above are the first's
 
 
+class KernelTimeoutError(KernelError):
+    """A kernel ran for longer than its GPU's `timeout`. `pc` is where most of its waves were."""
+
+
 class GpuResetError(KernelError):
     """The driver reset the GPU. `cause` is "hang" or "ecc"."""
 

@@ -35,6 +35,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--gpu-suppressions", metavar="FILE", help="findings not to report")
     seed = "shuffle the order in which waves run"
     group.addoption("--gpu-schedule", metavar="SEED", type=int, help=seed)
+    timeout = "fail a test whose kernel runs for that long, and say where its waves are"
+    group.addoption("--gpu-timeout", metavar="SECONDS", type=float, help=timeout)
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -50,6 +52,10 @@ def pytest_configure(config: pytest.Config) -> None:
             from rukh.settings import Check
 
             Check.parse(config.option.gpu_check)
+        if config.option.gpu_timeout is not None:
+            from rukh.engine.watchdog import checked_timeout
+
+            checked_timeout(config.option.gpu_timeout)
         if config.option.gpu_suppressions is not None:
             from rukh.report import read_suppressions
 
@@ -114,6 +120,7 @@ def gpu(request: pytest.FixtureRequest, gpu_name: str) -> Iterator[rukh.Gpu]:
         check=option.gpu_check,
         suppressions=option.gpu_suppressions,
         schedule=option.gpu_schedule,
+        timeout=option.gpu_timeout,
     )
     with closing(opened):  # which does not wait for the kernels of a test that has failed
         request.node.stash[_OPEN_GPU] = opened

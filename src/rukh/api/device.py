@@ -4,17 +4,21 @@ import copy
 import gc
 import os
 import struct
+import sys
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from rukh.api.failure import explain
-from rukh.api.interrupts import uninterrupted
+from rukh.api.failure import explain, with_findings
+from rukh.api.interrupts import before_termination, uninterrupted
+from rukh.api.running import RunningKernels
 from rukh.codeobj.code_object import CodeObject
-from rukh.errors import GpuResetError, KernelError, RukhError
+from rukh.engine.census import Census, Running
+from rukh.errors import GpuResetError, KernelError, KernelTimeoutError, RukhError
 from rukh.hsa import (
     Allocation,
     Executable,
@@ -26,9 +30,11 @@ from rukh.hsa import (
     Runtime,
     Status,
 )
-from rukh.hsa.stream import SLOT_BYTES, Stream
+from rukh.hsa.stream import SLOT_BYTES, SLOTS, Stream
 from rukh.report.checker import Checker
 from rukh.vgpu import KernelSymbol, QueueFailure
+
+_BRIEF_SECONDS = 0.01  # a wait that is over sooner does not pay for a signal handler
 
 
 def _address_of(buffer: memoryview) -> int:
@@ -58,6 +64,7 @@ class Device:
         details: Callable[[int], QueueFailure | None],
         owned: ExitStack | None,
         checker: Checker | None = None,
+        census: Census | None = None,
     ) -> None:
         """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
@@ -67,11 +74,13 @@ class Device:
         self._details = details
         self._owned = owned
         self._checker = checker
+        self._running = RunningKernels(census)
         self._has_raised_its_failure = False
         self._process = os.getpid()
         self._closed = False
         self._error: KernelError | None = None
         self._stream: Stream | None = None
+        self._room = SLOTS  # so many launches on the stream are known not to need a wait
         self._allocations: set[Allocation] = set()
         self._dropped: deque[Allocation] = deque()
         # Each is freed once that many launches have finished: any of them may hold its address.
@@ -82,6 +91,20 @@ class Device:
     def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         """A reset may come while there is no stream. The next call that waits reports it."""
         return fault.agent is self.agent and isinstance(fault, GpuReset)
+
+    def time_out(self, overdue: list[Running]) -> None:
+        """Makes the GPU fail. It takes no lock, since a thread that waits has that."""
+        error = self._running.timeout_error(overdue[0])
+        self._error = self._error or error
+
+    def name_running_kernel(self, interruption: BaseException | None = None) -> None:
+        """In a note on the exception, or else on the standard error."""
+        if self._closed or os.getpid() != self._process:
+            return
+        if interruption is None:
+            self._running.announce("interrupted")
+        else:
+            self._running.annotate(interruption)
 
     def _has_failed(self) -> bool:
         if not self._error and isinstance(reset := self._runtime.fault_of(self.agent), GpuReset):
@@ -114,6 +137,13 @@ class Device:
             while self._allocations and not self._owned:
                 self._runtime.memory.free(self._allocations.pop())
 
+    def close_at_exit(self) -> None:
+        try:
+            if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
+                self.name_running_kernel()
+        finally:
+            self.close()
+
     def allocate(self, size: int, written: bool = True) -> Lease:
         """New memory is zero, because the driver clears it; unless it is to be checked as not
         `written`."""
@@ -143,6 +173,7 @@ class Device:
             self.check_open()
             self._collect()
             executable = self._runtime.load(self.agent, code)
+            self._running.files.loaded_here(executable)
             if self._checker:
                 self._checker.loaded(executable)
             return executable, self._lease(executable.allocation)
@@ -160,6 +191,7 @@ class Device:
             with uninterrupted():
                 allocation = self._retiring.popleft()[1]
                 self._allocations.remove(allocation)
+                self._running.files.unloaded(allocation.address)
                 self._free(allocation)
 
     def _free(self, dropped: Allocation | None) -> None:
@@ -207,6 +239,8 @@ class Device:
                 overflow = self._allocate(len(arguments), True, self.agent.shared_pool)
             if self._stream is None:
                 self._stream = self._open_stream()
+            if self._stream.submitted >= self._room:
+                self._make_room(self._stream)
             if queue_offset is not None:
                 struct.pack_into("<Q", arguments, queue_offset, self._stream.queue.address)
             try:
@@ -218,6 +252,29 @@ class Device:
                 raise
             if not queued:
                 raise self._why_stopped()
+
+    def _make_room(self, stream: Stream) -> None:
+        """If the ring is full, lets half of it drain."""
+        if stream.submitted - stream.finished >= SLOTS:
+            self._wait(stream, stream.submitted - SLOTS // 2)
+        self._room = stream.finished + SLOTS
+
+    def _wait(self, stream: Stream, launches: int) -> None:
+        """Returns once so many launches have finished. Anything else abandons them all."""
+        try:
+            soon = time.monotonic() + _BRIEF_SECONDS
+            finished = stream.wait(launches, lambda: time.monotonic() > soon)
+            if not finished:
+                with before_termination(lambda: self._running.announce("terminated")):
+                    finished = stream.wait(launches)
+        except BaseException as interruption:  # Ctrl-C, above all
+            try:
+                self._running.annotate(interruption)
+            finally:
+                self._stop()
+            raise
+        if not finished:
+            raise self._why_stopped()
 
     def start_queue(self) -> None:
         """Makes now the allocations that the first launch would make."""
@@ -239,13 +296,8 @@ class Device:
     def synchronize(self) -> None:
         with self.lock:
             self._check_usable()
-            try:
-                finished = not self._stream or self._stream.wait(self._stream.submitted)
-            except BaseException:  # Ctrl-C, above all
-                self._stop()
-                raise
-            if not finished:
-                raise self._why_stopped()
+            if self._stream:
+                self._wait(self._stream, self._stream.submitted)
             if self._dropped or self._retiring:
                 self._collect()
             if self._checker and (found := self._checker.error()):
@@ -264,6 +316,7 @@ class Device:
         """Abandons all launches. The next one starts a new stream, which counts from zero."""
         stream, self._stream = self._stream, None
         if stream:
+            self._room = SLOTS
             self._retiring = deque((0, allocation) for _, allocation in self._retiring)
             if stream.failure and not self._error:
                 details = self._details(stream.queue.driver_id)
@@ -272,6 +325,8 @@ class Device:
                 if self._checker:
                     self._error = self._checker.error(self._error)
             stream.close()
+            if isinstance(self._error, KernelTimeoutError) and self._checker:
+                self._error = with_findings(self._error, self._checker.error())
 
     def _why_stopped(self) -> RukhError:
         self._stop()

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
+from rukh.codeobj.names import shown_name
 from rukh.engine import Outcome
-from rukh.errors import KernelError
+from rukh.errors import KernelError, KernelTimeoutError
 from rukh.hsa import Allocation, HsaError, MemoryFault
 from rukh.vgpu import Extent, KernelSymbol, QueueFailure, describe_fault
 
@@ -20,7 +21,7 @@ def explain(
         return KernelError(str(reported), address=address)
     fault = details.fault
     if fault is None:
-        message = f"kernel {site.name} could not start: {details.reason or reported}"
+        message = f"kernel {shown_name(site.name)} could not start: {details.reason or reported}"
         return KernelError(message, kernel=site.name)
     extents = [Extent(allocation.address, allocation.size) for allocation in allocations]
     message = describe_fault(fault, site, extents)
@@ -37,3 +38,11 @@ def explain(
         lane=fault.lane,
         address=fault.address if accessed else None,
     )
+
+
+def with_findings(timeout: KernelTimeoutError, found: KernelError | None) -> KernelTimeoutError:
+    """The timeout, followed by what the checks found before it, which may be why it came."""
+    if found is None:
+        return timeout
+    fields = vars(timeout) | {"findings": found.findings}
+    return KernelTimeoutError(f"{timeout}\n\n{found}", **fields)

@@ -20,6 +20,7 @@ from rukh.api.kernel import Kernel
 from rukh.api.module import Module
 from rukh.api.python_kernel import PythonKernel
 from rukh.codeobj.binary import code_objects_for, map_file
+from rukh.engine.watchdog import Watchdog, checked_timeout
 from rukh.errors import CodeObjectError, RukhError
 from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
@@ -45,7 +46,7 @@ class Gpu:
         self._python_kernels = weakref.WeakKeyDictionary[Compiled, Kernel]()
         _open_devices[device] = weakref.ref(self)
         # Registered after the machine's own handler, so that it runs while the driver is there.
-        atexit.register(device.close)
+        atexit.register(device.close_at_exit)
 
     @property
     def name(self) -> str:
@@ -66,12 +67,14 @@ class Gpu:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _: object, raised: BaseException | None, __: object) -> None:
         """Waits for the launches and raises what they have yet to report, unless the block itself
         has raised. Closes the GPU in any case."""
         try:
             if raised is None:
                 self._device.finish()
+            elif isinstance(raised, KeyboardInterrupt):
+                self._device.name_running_kernel(raised)
         finally:
             self.close()
 
@@ -180,6 +183,7 @@ def open(
     check: str | None = None,
     suppressions: str | os.PathLike[str] | None = None,
     schedule: int | None = None,
+    timeout: float | None = None,
 ) -> Gpu:
     """A virtual GPU, by product (`mi300x`) or target (`gfx942`).
 
@@ -190,6 +194,8 @@ def open(
 
     `check` lists the checks to run, such as `memory,race` or `all`, and `suppressions` is a file of
     findings to ignore. `schedule` is a seed by which to shuffle the order of waves.
+
+    A kernel that runs for `timeout` seconds fails with `KernelTimeoutError`.
     """
     if not isinstance(check, str | None):
         raise RukhError(f"`check` is a string such as 'memory,race' or 'all', not {check!r}")
@@ -199,6 +205,7 @@ def open(
         raise RukhError(f"a GPU's name is a string such as 'mi300x', not {name!r}")
     if not isinstance(suppressions, str | os.PathLike | None):
         raise RukhError(f"`suppressions` is the path of a file, not {suppressions!r}")
+    timeout = None if timeout is None else checked_timeout(timeout)
     settings = Settings.from_environment().checking(check, schedule).running_on(engine)
     reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
     for device, gpu in list(_open_devices.items()):
@@ -208,15 +215,19 @@ def open(
     if blueprint is None:
         if settings.checks or schedule is not None:
             raise RukhError('checks and schedules need a virtual GPU; name one, such as "gfx942"')
+        if timeout is not None:
+            raise RukhError('a timeout needs a virtual GPU; name one, such as "gfx942"')
         if engine == "cuda":
             raise RukhError('the cuda engine needs a virtual GPU; name one, such as "gfx942"')
         return _open_real()
     label = str(name or topology or machine or settings.gpu)
-    return _open_virtual(blueprint, label, settings, reporter)
+    return _open_virtual(blueprint, label, settings, reporter, timeout)
 
 
 @uninterrupted()
-def _open_virtual(blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter) -> Gpu:
+def _open_virtual(
+    blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter, timeout: float | None
+) -> Gpu:
     with ExitStack() as owned:
         machine = owned.enter_context(Machine(blueprint, settings))
         client = machine.connect()
@@ -225,7 +236,11 @@ def _open_virtual(blueprint: Blueprint, name: str, settings: Settings, reporter:
         machine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
         checker = Checker(client.inspection, reporter) if settings.checks else None
-        device = Device(runtime, client.control.failure, owned.pop_all(), checker)
+        parts = ExitStack()
+        device = Device(runtime, client.control.failure, parts, checker, machine.census)
+        if timeout is not None:
+            owned.callback(Watchdog(machine.census, timeout, device.time_out).close)
+        parts.push(owned.pop_all())
         return Gpu(device, profile.name, machine.probe)
 
 
@@ -260,4 +275,4 @@ def _require_gpu(runtime: Runtime, where: str) -> None:
 def _close(device: Device) -> None:
     device.close()
     _open_devices.pop(device, None)
-    atexit.unregister(device.close)
+    atexit.unregister(device.close_at_exit)

@@ -1,8 +1,8 @@
-"""Holding Ctrl-C back for a moment."""
+"""Holding Ctrl-C back for a moment, and getting a word in before SIGTERM."""
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -26,3 +26,30 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
         if held:
             handler(*held[0])
+
+
+@contextmanager
+def before_termination(action: Callable[[], None]) -> Iterator[None]:
+    """Runs the action if SIGTERM comes meanwhile, and then lets the signal end the process.
+
+    It does nothing if the program handles or ignores SIGTERM. Only the main thread can have a
+    handler, and only while it waits: a long call into C would keep one from running.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+
+    def terminate(*_: object) -> None:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # timeout(1) sends it twice
+        try:
+            action()
+        finally:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -56,6 +56,12 @@ from rukh.text import printable, printable_lines
     help="Write the findings there too, as JSON.",
 )
 @click.option("--schedule", metavar="SEED", type=int, help="Shuffle the order in which waves run.")
+@click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=float,
+    help="Name a kernel that runs for that long, and end the run with status 124.",
+)
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     runtime: str,
@@ -67,6 +73,7 @@ def run(
     suppressions: str | None,
     json_path: Path | None,
     schedule: int | None,
+    timeout: float | None,
     command: tuple[str, ...],
     **machine: str | None,
 ) -> None:
@@ -76,6 +83,7 @@ def run(
 
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict
+    from rukh.engine.watchdog import checked_timeout
     from rukh.service import CannotRun, run_program
     from rukh.settings import Settings
     from rukh.vgpu import Machine
@@ -94,6 +102,7 @@ def run(
             "rukh" if runtime == "rukh" else other_runtime,
             _say,
             verdict.checks,
+            None if timeout is None else checked_timeout(timeout),
         )
     except CannotRun as error:
         click.ClickException(printable(error)).show()

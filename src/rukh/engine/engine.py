@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine._native import ffi, lib
+from rukh.engine.census import Census
 from rukh.engine.notices import Notices
 from rukh.engine.space import AddressSpace
 from rukh.settings import Settings, Tiers
@@ -47,6 +48,7 @@ class Engine:
             raise MemoryError
         if settings.schedule is not None:
             lib.rukh_engine_shuffle(created, settings.schedule % 2**64)
+        self.census = Census(self.native)
         self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
         self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
         threads = [

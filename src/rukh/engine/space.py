@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from enum import IntFlag
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,7 @@ class Unmapped(RukhError):
 class AddressSpace:
     def __init__(self, engine: "Engine") -> None:
         self.engine = engine
+        self.pid = 0  # of the process that it serves, once a driver has said
         created = lib.rukh_space_new(engine.native)
         if created == ffi.NULL:
             raise MemoryError
@@ -46,6 +48,8 @@ class AddressSpace:
         self._lock = threading.Lock()
         self._mapped: dict[int, RemoteMemory | None] = {}
         self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
+        self.live_kernels = weakref.WeakValueDictionary[int, "Kernel"]()  # by pointer
+        engine.census.spaces[self.pointer] = self
 
     def map(
         self,
@@ -136,7 +140,7 @@ class AddressSpace:
             kernel = kernels.get(descriptor_address)
             if kernel is None or not kernel.is_current(descriptor):
                 kernel = self.new_kernel(target, descriptor_address, descriptor)
-                kernels[descriptor_address] = kernel
+                kernels[descriptor_address] = self.live_kernels[kernel.pointer] = kernel
             return kernel
 
     def new_kernel(self, target: Target, address: int, descriptor: bytes) -> "Kernel":

@@ -37,6 +37,7 @@ class Runtime:
     def __init__(self, client: Client, variables: Mapping[str, str] = os.environ) -> None:
         self.client = client
         self.fault_handlers: list[FaultHandler] = []
+        self.load_observers: list[Callable[[Executable], None]] = []
         self.on_own_queue: Callable[[Queue], object] | None = None  # one that it makes for itself
         self._utility_lock = threading.Lock()
         self._utility_queues: dict[GpuAgent, Queue] = {}
@@ -172,6 +173,8 @@ class Runtime:
         except BaseException:
             self.memory.free(executable.allocation)
             raise
+        for observer in self.load_observers:
+            observer(executable)
         return executable
 
     def _invalidate_caches(self, agent: GpuAgent) -> None:

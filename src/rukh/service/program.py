@@ -7,9 +7,9 @@ import signal
 import stat
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,9 @@ from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.driver import DriverService
 from rukh.service.folder import furnish, private_folder
+from rukh.service.kernel_watch import KernelWatch
 from rukh.service.server import Call, Server
+from rukh.service.waiting import signals_held, wait_for
 from rukh.vgpu import Machine
 
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
@@ -29,10 +31,6 @@ _VENDORS_VARIABLE, _SYSTEM_VENDORS = "OCL_ICD_VENDORS", "/etc/OpenCL/vendors"
 _RUNTIME_NAME = "libhsa-runtime64.so.1"
 _FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
 
-# What stops or continues a job must reach this process too, and the rest are about itself.
-_OWN_SIGNALS = """SIGKILL SIGSTOP SIGTSTP SIGTTIN SIGTTOU SIGCONT SIGPIPE SIGXFSZ
-    SIGSEGV SIGBUS SIGFPE SIGILL SIGTRAP SIGSYS"""
-_AWAITED_SIGNALS = signal.valid_signals() - {signal.Signals[name] for name in _OWN_SIGNALS.split()}
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
 
 # A client's call must not wait long behind a thread that is translating a kernel.
@@ -53,27 +51,31 @@ def run_program(
     runtime: Path | Literal["rukh"] | None,
     say: Callable[[str], None],
     checks: CheckService | None = None,
+    timeout: float | None = None,
 ) -> int:
     """Gives the program's exit status, or minus the signal that ended it.
 
     Signals sent to this process go to the program, so this must be its only thread so far.
     `runtime` is a ROCr, or Rukh's, to use in place of the program's own. `say` takes diagnostics.
+    A kernel that runs for `timeout` seconds ends the program.
     """
     program = _find_program(command[0])
     runtimes = [_find_runtime(runtime)] if isinstance(runtime, Path) else []
     sys.setswitchinterval(_SWITCH_SECONDS)
     with ExitStack() as parts:
         folder = parts.enter_context(private_folder())
-        mask = parts.enter_context(_signals_held())
+        mask = parts.enter_context(signals_held())
         machine = parts.enter_context(open_machine())
         driver = DriverService(machine, furnish(folder, machine), say, checks)
-        handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(machine, driver, say)}
+        watch = KernelWatch(machine.census, say)
+        handlers = _watched(driver, watch)
+        handlers[lib.RUKH_CALL_OPENCL] = _opencl(machine, driver, watch, say)
         if runtime == "rukh":
             from rukh.service.hsa.service import HsaUser  # others need not wait for it to load
             from rukh.service.stub_service import StubService
 
-            hsa = StubService(machine, driver, say, HsaUser)
-            handlers = handlers | {lib.RUKH_CALL_HSA: hsa.answer}
+            hsa = StubService(machine, driver, watch, say, HsaUser)
+            handlers[lib.RUKH_CALL_HSA] = hsa.answer
             runtimes = [folder / _RUNTIME_NAME]
             runtimes[0].symlink_to(_OWN_RUNTIME)
         parts.enter_context(closing(Server(folder, handlers)))
@@ -89,11 +91,26 @@ def run_program(
         # Each thread of each client takes a descriptor. The program keeps the limit that it had.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        return _wait(child)
+        return wait_for(child, watch, machine.census, timeout)
+
+
+def _watched(driver: DriverService, watch: KernelWatch) -> dict[int, Callable[[Call], None]]:
+    """The driver's handlers, which also tell the watch of each process's code and of its end."""
+
+    def attach(call: Call) -> None:
+        driver.handlers[lib.RUKH_CALL_ATTACH](call)
+        driver.at_exit(call, partial(watch.process_ends, call.pid))
+
+    def code_loaded(call: Call) -> None:
+        watch.code_loaded(call.pid, driver.memory_of(call), *call.arguments)
+        if for_checks := driver.handlers.get(lib.RUKH_CALL_CODE):
+            for_checks(call)
+
+    return driver.handlers | {lib.RUKH_CALL_ATTACH: attach, lib.RUKH_CALL_CODE: code_loaded}
 
 
 def _opencl(
-    machine: Machine, driver: DriverService, say: Callable[[str], None]
+    machine: Machine, driver: DriverService, watch: KernelWatch, say: Callable[[str], None]
 ) -> Callable[[Call], None]:
     """Its service is loaded by the first call, so that other programs need not wait for it."""
     lock = threading.Lock()
@@ -103,7 +120,7 @@ def _opencl(
         from rukh.service.opencl.user import OpenClUser
         from rukh.service.stub_service import StubService
 
-        return StubService(machine, driver, say, OpenClUser).answer
+        return StubService(machine, driver, watch, say, OpenClUser).answer
 
     def answer(call: Call) -> None:
         with lock:
@@ -191,29 +208,3 @@ def _environment(folder: Path, ours: Path, runtimes: list[Path]) -> dict[str, st
     # ROCr then keeps its rings and signals in memory that this process can map.
     environment["HSA_USERPTR_FOR_PAGED_MEM"] = "0"
     return environment
-
-
-@contextmanager
-def _signals_held() -> Iterator[set[int | signal.Signals]]:
-    """Threads started meanwhile inherit the mask, and so leave the signals to `_wait`."""
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would discard the exit status
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
-    try:
-        yield before
-    finally:
-        while signal.sigtimedwait(_AWAITED_SIGNALS, 0):  # meant for a program that has ended
-            pass
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _wait(child: int) -> int:
-    while True:
-        ended, status = os.waitpid(child, os.WNOHANG)
-        if ended:
-            return os.waitstatus_to_exitcode(status)
-        received = signal.sigwaitinfo(_AWAITED_SIGNALS)
-        # A terminal signals the whole job, the program included, except that it tells only the
-        # session's leader when it hangs up.
-        hung_up = received.si_signo == signal.SIGHUP and os.getsid(0) == os.getpid()
-        if hung_up or (received.si_code <= 0 and received.si_pid != child):
-            os.kill(child, received.si_signo)

@@ -10,6 +10,7 @@ from typing import Any, get_type_hints
 from rukh.hsa import Runtime
 from rukh.service.driver import DriverService
 from rukh.service.foreign import Program, Thread
+from rukh.service.kernel_watch import KernelWatch
 from rukh.service.remote_client import RemoteClient
 from rukh.service.server import Call
 from rukh.vgpu import Machine
@@ -47,7 +48,9 @@ class User(ABC):
         variables = program.variables(thread)
         process = self.service.driver.reopen(self._first_call)
         client = RemoteClient(self.service.machine, process, program.pid, program.memory, mapper)
-        return teardown.enter_context(Runtime(client, variables))
+        runtime = teardown.enter_context(Runtime(client, variables))
+        runtime.load_observers.append(self.service.watch.files_of(program.pid).loaded_here)
+        return runtime
 
 
 class StubService:
@@ -57,10 +60,11 @@ class StubService:
         self,
         machine: Machine,
         driver: DriverService,
+        watch: KernelWatch,
         say: Callable[[str], None],
         kind: Callable[["StubService", Call, Program], User],
     ) -> None:
-        self.machine, self.driver, self.say = machine, driver, say
+        self.machine, self.driver, self.watch, self.say = machine, driver, watch, say
         self._kind = kind
         self._lock = threading.Lock()
         self._users: dict[object, User] = {}

@@ -65,6 +65,7 @@ class Context:
         self.doorbells = doorbells
         self.debugger = debugger
         self.space = engine.address_space()
+        self.space.pid = pid
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
         self._mapped: dict[int, Allocation] = {}
         self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address

@@ -9,7 +9,7 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Self
 
-from rukh.codeobj.names import demangle
+from rukh.codeobj.names import shown_name
 from rukh.engine import AddressSpace, Engine
 from rukh.errors import RukhError
 from rukh.settings import Settings
@@ -28,7 +28,7 @@ from rukh.vgpu.sysfs import hide_vram, system_bytes, vram_bytes
 
 def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
     symbol = find_kernel(space, kernel_object)
-    name = demangle(symbol.name) if symbol else f"at {kernel_object:#x}"
+    name = shown_name(symbol.name) if symbol else f"at {kernel_object:#x}"
     with suppress(OSError):  # a closed stream must not stop the kernel
         print(f"rukh: kernel {name} runs on the CPU, because {reason}", file=sys.stderr)
 
@@ -72,6 +72,7 @@ class Machine:
         system_memory = Budget(sum(map(system_bytes, nodes)))
         gpus = {gpu.gpu_id: gpu for gpu in self.gpus}
         self._hardware = Hardware(gpus, system_memory, arena, sharing, engine, processor)
+        self.census = engine.census
         self._closed = False
         # Native threads must not outlive the memory that Python owns for them.
         atexit.register(self.close)

@@ -232,6 +232,32 @@ int rukh_engine_check(rukh_engine *, uint32_t checks);
 void rukh_engine_shuffle(rukh_engine *, uint64_t seed);
 int rukh_engine_take_finding(rukh_engine *, rukh_space *, rukh_finding *);
 
+/* A dispatch that had not ended when it was listed. Its pointers only identify things. */
+typedef struct {
+  const rukh_dispatch *dispatch;
+  const rukh_kernel *kernel;
+  const rukh_space *space;
+  uint64_t descriptor, submitted;
+} rukh_running;
+
+/* The waves that are at one instruction, and which was the first to be found there. */
+typedef struct {
+  uint64_t pc;
+  uint32_t waves, group[3], wave;
+} rukh_place;
+
+/* Where a dispatch's waves are. */
+typedef struct {
+  uint32_t waves, place_count; /* the former includes those whose place there was no room for */
+  rukh_place places[256];
+} rukh_census;
+
+/* Lists up to `most` dispatches, and gives how many. Those that were relayed are included. */
+uint32_t rukh_engine_running(rukh_engine *, rukh_running *, uint32_t most);
+/* Adds the dispatch's waves to a zeroed census, without stopping them. It waits up to `patience`
+ * nanoseconds for busy threads. False if the dispatch has ended. One thread at a time. */
+int rukh_engine_census(rukh_engine *, const rukh_running *, rukh_census *, uint64_t patience);
+
 void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
 void rukh_fence(void);
 void rukh_survey_add(rukh_survey *, const rukh_wave *); /* which must not be full */

@@ -84,6 +84,8 @@ struct rukh_dispatch {
   uint64_t instructions; /* wave instructions executed */
 
   void *engine_state;
+  uint64_t submitted; /* the engine's note of when, in nanoseconds of the monotonic clock */
+  rukh_dispatch *next_relayed;
 
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
   const uint32_t *user_data;

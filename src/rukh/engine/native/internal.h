@@ -20,10 +20,12 @@ typedef struct job {
   uint64_t groups;
   atomic_bool stopped, has_stalled;
   struct checked_job *checked;
+  rukh_census *_Atomic census; /* while one is being taken; set under the engine's lock */
 
   /* Under the engine's lock. */
   uint32_t seats, max_seats, numbers_used, free_count;
   uint32_t *free_numbers;
+  uint32_t censuses, uncounted_seats;
   rukh_fault abort;  /* if it has a pc, a wave has entered the trap handler from there to abort */
   uint64_t progress; /* turns in which a workgroup finished */
 
@@ -42,6 +44,7 @@ typedef struct seat {
   struct seat *next;
   job *job;
   uint32_t number;
+  uint32_t censuses; /* its job's, once it is in the latest */
   uint64_t next_group, end_group, batch, batch_began;
   uint64_t instructions, progress_at_stall;
 
@@ -98,6 +101,7 @@ struct rukh_engine {
   _Alignas(64) pthread_mutex_t lock;
   pthread_cond_t for_watcher, for_sleepers;
   job *jobs;
+  rukh_dispatch *relayed; /* those that another engine has */
   seat *first_parked, *last_parked, *spare;
   uint32_t spare_count, sleepers;
   bool watched, closing;
@@ -162,6 +166,10 @@ void access_connect(rukh_thread *);
 /* survey.c */
 void survey_pass(rukh_thread *);
 uint64_t nanoseconds(void);
+
+/* census.c. For a seat that is parked or the caller's own, under the engine's lock. */
+void census_count(seat *);
+bool engine_relays(const rukh_engine *, const rukh_dispatch *); /* under the lock too */
 
 /* checks.c */
 void checks_group_begins(worker *);

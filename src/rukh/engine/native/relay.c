@@ -14,7 +14,24 @@ static void send_message(rukh_executor *executor, rukh_message message) {
 
 static _Thread_local rukh_dispatch *awaited; /* by this thread, in `rukh_relay_finish` */
 
+static void list_dispatch(rukh_engine *e, rukh_dispatch *dispatch) {
+  pthread_mutex_lock(&e->lock);
+  dispatch->submitted = nanoseconds();
+  dispatch->next_relayed = e->relayed;
+  e->relayed = dispatch;
+  pthread_mutex_unlock(&e->lock);
+}
+
+static void unlist_dispatch(rukh_engine *e, rukh_dispatch *dispatch) {
+  pthread_mutex_lock(&e->lock);
+  rukh_dispatch **link = &e->relayed;
+  while (*link != dispatch) link = &(*link)->next_relayed;
+  *link = dispatch->next_relayed;
+  pthread_mutex_unlock(&e->lock);
+}
+
 static void submit(rukh_executor *executor, rukh_dispatch *dispatch) {
+  list_dispatch((rukh_engine *)((rukh_relay *)executor)->cpu, dispatch);
   if (dispatch == awaited)
     awaited = NULL;
   else
@@ -45,6 +62,7 @@ void rukh_relay_init(rukh_relay *relay, rukh_engine *e, int pipe) {
 
 int rukh_relay_finish(rukh_relay *relay, rukh_dispatch *dispatch) {
   rukh_engine *e = (rukh_engine *)relay->cpu;
+  unlist_dispatch(e, dispatch);
   pthread_mutex_lock(&e->poll_lock);
   dispatch->done(awaited = dispatch);
   if (e->poll) e->poll(e->poll_argument);

@@ -74,6 +74,7 @@ static seat *add_seat(rukh_engine *e, job *job) {
     return NULL;
   }
   s->job = job;
+  s->censuses = job->censuses;
   s->number = job->free_count ? job->free_numbers[--job->free_count] : job->numbers_used++;
   s->next_group = s->end_group = s->batch = s->batch_began = s->instructions = 0;
   s->running = s->shape[0] = s->wide_pause = s->wide_backoff = 0;
@@ -153,6 +154,11 @@ static void hand_over_the_watch(rukh_engine *e) {
 }
 
 void worker_poll_while_busy(worker *w) {
+  if (w->seat->job->census) {
+    pthread_mutex_lock(&w->engine->lock);
+    census_count(w->seat);
+    pthread_mutex_unlock(&w->engine->lock);
+  }
   if (w->engine->watched) return;
   poll_rings(w->engine);
   if (w->engine->sleepers) hand_over_the_watch(w->engine);
@@ -218,6 +224,7 @@ static void end_turn(worker *w, enum turn turn) {
   bool over = false, futile = false;
   w->seat = NULL;
   pthread_mutex_lock(&e->lock);
+  if (job->census) census_count(s);
   job->progress += w->finished_a_group;
   if (turn == TURN_FINISHED) {
     over = remove_seat(e, s);
@@ -291,6 +298,7 @@ static void submit(rukh_executor *executor, rukh_dispatch *dispatch) {
   added->free_numbers = (uint32_t *)(added + 1);
 
   pthread_mutex_lock(&e->lock);
+  if (!engine_relays(e, dispatch)) dispatch->submitted = nanoseconds();
   if (e->closing) stop(added, RUKH_CANCELLED, &(rukh_fault){0});
   job **link = &e->jobs;
   while (*link) link = &(*link)->next;

@@ -23,6 +23,8 @@ enum rukh_call {
   /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
    * and the offset in it. */
   RUKH_CALL_MMAP,
+  /* Takes the address and size of a code object's file, and the base at which it is loaded. */
+  RUKH_CALL_CODE,
   /* Gives a descriptor of the process's /proc/self/maps, with the names that Linux would show. */
   RUKH_CALL_MAPS,
 
@@ -39,8 +41,7 @@ enum rukh_call {
   RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
-  RUKH_CALL_UNLOADING, /* says that some code is about to be unloaded */
-  RUKH_CALL_CODE       /* takes the address and size of a code object's file, and its load base */
+  RUKH_CALL_UNLOADING  /* says that some code is about to be unloaded */
 };
 
 typedef struct {

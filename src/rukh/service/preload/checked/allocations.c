@@ -1,5 +1,5 @@
 /* Under --check, tells the service what the driver cannot know: the sizes that the program asked
- * HIP for, and the files that its code was loaded from. */
+ * HIP for, and when its code is unloaded. */
 #include "../preload.h"
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, SIGNAL_MEMORY = 2 };
@@ -153,34 +153,6 @@ COPIER(hipMemcpyWithStream, (void *to, void *from, size_t size, int kind, void *
 COPIER(hipMemcpyDtoD, (void *to, void *from, size_t size))
 COPIER(hipMemcpyHtoD, (void *to, void *from, size_t size))
 COPIER(hipMemcpyDtoH, (void *to, void *from, size_t size))
-
-/* From hsa_ven_amd_loader.h: the extension, the start of its table, and what to ask of it. */
-enum { AMD_LOADER = 0x201, STORAGE_MEMORY_BASE = 5, STORAGE_MEMORY_SIZE = 6, LOAD_BASE = 9 };
-
-typedef struct {
-  void *others[4];
-  int (*loaded_code_object_get_info)(uint64_t loaded, int attribute, uint64_t *value);
-} loader_table;
-
-int hsa_system_get_major_extension_table(uint16_t extension, uint16_t major, size_t, void *table);
-
-EXPORT int hsa_executable_load_agent_code_object(uint64_t executable, uint64_t agent,
-                                                 uint64_t reader, const char *options,
-                                                 uint64_t *loaded) {
-  uint64_t unwanted, file = 0, size = 0, base = 0;
-  if (!loaded) loaded = &unwanted;
-  int status =
-      REAL(hsa_executable_load_agent_code_object, HSA)(executable, agent, reader, options, loaded);
-  loader_table loader;
-  if (status != SUCCESS ||
-      REAL(hsa_system_get_major_extension_table, HSA)(AMD_LOADER, 1, sizeof loader, &loader))
-    return status;
-  loader.loaded_code_object_get_info(*loaded, STORAGE_MEMORY_BASE, &file);
-  loader.loaded_code_object_get_info(*loaded, STORAGE_MEMORY_SIZE, &size);
-  loader.loaded_code_object_get_info(*loaded, LOAD_BASE, &base);
-  tell(RUKH_CALL_CODE, (void *)file, size, base, NULL);
-  return SUCCESS;
-}
 
 /* ROCr gives the memory to the next code object, with no word to the driver. */
 EXPORT int hsa_executable_destroy(uint64_t executable) {

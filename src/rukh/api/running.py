@@ -1,0 +1,39 @@
+"""Says what a virtual GPU is running, when a wait for it is cut short."""
+
+import sys
+from contextlib import suppress
+
+from rukh.engine.census import Census, Running
+from rukh.errors import KernelTimeoutError
+from rukh.report.code_files import CodeFiles
+from rukh.report.running import RunningKernel
+
+
+class RunningKernels:
+    """A real GPU has no `census`, and so never seems to run anything."""
+
+    def __init__(self, census: Census | None) -> None:
+        self.files = CodeFiles()
+        self._census = census
+
+    def describe(self, cause: str) -> list[str]:
+        dispatches = self._census.take() if self._census else []
+        return [RunningKernel.of(each, self.files).describe(cause) for each in dispatches]
+
+    def announce(self, cause: str) -> None:
+        for text in self.describe(cause):
+            with suppress(OSError, ValueError):  # the stream may be closed
+                print(f"rukh: {text}", file=sys.__stderr__, flush=True)
+
+    def annotate(self, error: BaseException) -> None:
+        """Adds notes to the exception, which its traceback shows."""
+        for text in self.describe("interrupted"):
+            error.add_note(text)
+
+    def timeout_error(self, overdue: Running) -> KernelTimeoutError:
+        kernel = RunningKernel.of(overdue, self.files)
+        error = KernelTimeoutError(kernel.describe("timeout"), kernel=kernel.symbol)
+        if kernel.places:
+            _, site = kernel.places[0]
+            error.pc, error.workgroup, error.wave = site.pc, site.workgroup, site.wave
+        return error

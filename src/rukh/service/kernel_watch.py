@@ -1,0 +1,73 @@
+"""Names the kernels that are running when `rukh run` times out or is told to stop."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from rukh.engine import RemoteMemory
+from rukh.engine.census import Census, Running
+from rukh.report.code_files import CodeFiles
+from rukh.report.running import RunningKernel
+
+# Ctrl-C reaches the program too, and its kernels may be stopped before Rukh hears of the signal.
+_JUST_NOW_SECONDS = 2
+
+
+class _Abandoned(NamedTuple):
+    """A kernel that was running when its process ended."""
+
+    when: float
+    submitted: int
+    kernel: RunningKernel
+
+
+class KernelWatch:
+    """Any thread may use it."""
+
+    def __init__(self, census: Census, say: Callable[[str], None]) -> None:
+        self._census, self._say = census, say
+        self._lock = threading.Lock()
+        self._files: defaultdict[int, CodeFiles] = defaultdict(CodeFiles)  # by pid
+        self._abandoned: list[_Abandoned] = []
+        self._named: set[int] = set()  # dispatches, by when they were submitted
+
+    def files_of(self, pid: int) -> CodeFiles:
+        return self._files[pid]
+
+    def code_loaded(self, pid: int, memory: RemoteMemory, file: int, size: int, base: int) -> None:
+        """The process has loaded at `base` the code object whose bytes are at address `file`."""
+        self._files[pid].loaded(base, size, lambda at, count: memory.read(file + at, count))
+
+    def process_ends(self, pid: int) -> None:
+        """To be called before its kernels are stopped."""
+        with self._lock:
+            self._abandoned = self._just_abandoned() + [
+                _Abandoned(time.monotonic(), running.submitted, self._snapshot(running))
+                for running in self._census.take(pid=pid)
+            ]
+            self._files.pop(pid, None)
+
+    def name_all(self, cause: str) -> None:
+        """Names each kernel that is running or was just now, unless it has been named."""
+        with self._lock:
+            for abandoned in self._just_abandoned():
+                self._name(cause, abandoned.submitted, abandoned.kernel)
+            self.name(cause, self._census.take())
+
+    def name(self, cause: str, dispatches: list[Running]) -> None:
+        for running in dispatches:
+            self._name(cause, running.submitted, self._snapshot(running))
+
+    def _name(self, cause: str, submitted: int, kernel: RunningKernel) -> None:
+        if submitted not in self._named:
+            self._named.add(submitted)
+            self._say(kernel.describe(cause))
+
+    def _just_abandoned(self) -> list[_Abandoned]:
+        since = time.monotonic() - _JUST_NOW_SECONDS
+        return [each for each in self._abandoned if each.when > since]
+
+    def _snapshot(self, running: Running) -> RunningKernel:
+        return RunningKernel.of(running, self._files.get(running.space.pid) or CodeFiles())
