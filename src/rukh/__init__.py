@@ -13,6 +13,7 @@ from rukh.errors import (
     LaunchError,
     RukhError,
 )
+from rukh.limits import naming_limits
 
 if TYPE_CHECKING:
     from rukh.api import DeviceArray, Gpu, Kernel, Module
@@ -51,7 +52,8 @@ def __getattr__(name: str) -> Any:
     if name in ("math", "prim"):
         return import_module(f"rukh.{name}")
     if name == "open" or name in __all__:
-        from rukh import api
+        with naming_limits("load NumPy and LLVM"):
+            from rukh import api
 
         return getattr(api, name)
     raise AttributeError(f"module 'rukh' has no attribute {name!r}")

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import rukh
-from rukh import lang
 from tests.api.kernels import code
 from tests.checks.test_pytest_plugin import outcomes, run_pytest
 
@@ -45,9 +44,9 @@ def test_a_loop_of_arithmetic_times_out(monkeypatch, tier, check):
 
 
 def test_a_grid_of_short_workgroups_times_out():
-    with pytest.raises(rukh.KernelTimeoutError, match="kernel square"):
-        with rukh.open("gfx90a", timeout=0.5) as gpu:
-            gpu.load(code())["square"].launch((1 << 28, 1 << 28), (8, 8))
+    times_out = pytest.raises(rukh.KernelTimeoutError, match="kernel square")
+    with times_out, rukh.open("gfx90a", timeout=0.5) as gpu:
+        gpu.load(code())["square"].launch((1 << 28, 1 << 28), (8, 8))
 
 
 def test_a_launch_that_waits_for_room_times_out():

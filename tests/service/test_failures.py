@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
@@ -124,6 +125,24 @@ def test_a_null_store_dumps_core_and_aborts(run, runtime, target, tmp_path):
     assert "exec   0x0000000000000400" in shown
     extracted = CliRunner().invoke(main, ["core", dump, "--extract", buffer, "4096"])
     assert extracted.stdout_bytes == struct.pack("<1024I", *(n * n for n in range(1024)))
+
+
+def test_copying_memory_as_rocr_dumps_it_costs_what_was_touched(tmp_path):
+    dump = tmp_path / "dump"
+    done = rukh_run("gfx90a", build_hsa(Path(__file__).parent / "programs" / "dumper.c"), dump)
+    assert done.returncode == 0, done.stderr
+    assert int(done.stdout) <= 8 << 20  # resident bytes; three pages, which may be huge
+    assert dump.stat().st_blocks * 512 <= 8 << 20
+    contents = np.memmap(dump, offset=80, mode="r")
+    touched = np.flatnonzero(contents)
+    assert len(contents) == 1 << 30 and list(touched) == [0, (1 << 29) - 1, (1 << 30) - 1]
+    assert list(contents[touched]) == [1, 2, 3]
+
+
+@conformance
+def test_stock_rocrs_dump_is_sparse(run):
+    (dump,) = run("6.3.3", "gfx942", "null_store", limit="unlimited", gpu="mi300x").dumps
+    assert dump.stat().st_size > 180e6 and dump.stat().st_blocks * 512 < 8 << 20
 
 
 @conformance

@@ -44,5 +44,6 @@ def with_findings(timeout: KernelTimeoutError, found: KernelError | None) -> Ker
     """The timeout, followed by what the checks found before it, which may be why it came."""
     if found is None:
         return timeout
-    fields = vars(timeout) | {"findings": found.findings}
-    return KernelTimeoutError(f"{timeout}\n\n{found}", **fields)
+    both = KernelTimeoutError(f"{timeout}\n\n{found}")
+    vars(both).update(vars(timeout), findings=found.findings)
+    return both

@@ -26,6 +26,7 @@ from rukh.hsa import Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
 from rukh.lang.narrow import numpy_dtype
+from rukh.limits import naming_limits
 from rukh.report import Reporter, read_suppressions
 from rukh.report.checker import Checker
 from rukh.settings import Settings
@@ -225,6 +226,7 @@ def open(
 
 
 @uninterrupted()
+@naming_limits("open a GPU")
 def _open_virtual(
     blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter, timeout: float | None
 ) -> Gpu:

@@ -12,13 +12,15 @@ from rukh.cli.devlib import devlib
 from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.run import run as run_command
 from rukh.errors import RukhError
+from rukh.limits import naming_limits
 from rukh.text import printable_lines
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with naming_limits("go on"):
+                return super().invoke(ctx)
         except RukhError as error:
             raise click.ClickException(printable_lines(error)) from error
 

@@ -4,7 +4,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -51,13 +51,13 @@ class Engine:
         self.census = Census(self.native)
         self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
         self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
-        threads = [
-            threading.Thread(target=_work, args=(self.native, n), name=f"rukh-{n}", daemon=True)
-            for n in range(settings.threads)
-        ]
-        for thread in threads:
+        threads: list[threading.Thread] = []
+        self._stop = weakref.finalize(self, _stop, self.native, threads)  # even if one cannot start
+        for n in range(settings.threads):
+            work = partial(_work, self.native, n)
+            thread = threading.Thread(target=work, name=f"rukh-{n}", daemon=True)
             thread.start()
-        self._stop = weakref.finalize(self, _stop, self.native, threads)
+            threads.append(thread)
 
     @cached_property
     def handlers(self) -> "Handlers":

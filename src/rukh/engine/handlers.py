@@ -44,7 +44,7 @@ def excess_parameters(bound: Bound) -> tuple[int, ...]:
 def handler_text(form: Form, checks: Check = Check.NONE, excess: tuple[int, ...] = ()) -> str:
     trace = Trace(form.wave_size)
     in_record = (intern(Op.PARAMETER, Type.I32, (), n) for n in range(lib.RUKH_PARAMETERS))
-    execute(trace, form, map(U32, chain(in_record, excess)))
+    execute(trace, form, chain(map(U32, in_record), map(U32, excess)))
     if Check.INIT in checks:
         add_shadows(trace)
     return functions.function({Version(): trace}, dead=0, profile=WATCHED if checks else None)

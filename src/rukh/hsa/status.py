@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from enum import IntEnum
 
 from rukh.errors import RukhError
+from rukh.limits import LimitReached
 
 
 class Status(IntEnum):
@@ -66,5 +67,7 @@ def driver_call(
     try:
         yield
     except OSError as error:
-        cause = no_memory if error.errno == errno.ENOMEM else error.strerror
+        cause = error.strerror
+        if error.errno == errno.ENOMEM and not isinstance(error, LimitReached):
+            cause = no_memory
         raise HsaError(f"cannot {purpose}: {cause}", status) from error

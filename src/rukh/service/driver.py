@@ -4,11 +4,12 @@ import errno
 import os
 import select
 import socket
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rukh.engine import Outcome, RemoteMemory
@@ -17,6 +18,7 @@ from rukh.kfd.procfs import has_one_thread_left, lasting_thread
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.maps import open_maps
+from rukh.service.rocm_support import unknown_cards
 from rukh.service.server import Call
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
 
@@ -45,6 +47,8 @@ class DriverService:
         self._machine = machine
         self._render_nodes = render_nodes
         self._say = say
+        self.say_once = cache(say)
+        machine.report_limits(lambda limit: self.say_once(f"out of memory: {limit.strerror}"))
         self._lock = threading.Lock()
         self._clients: dict[int, _Client] = {}  # by pid
         self.handlers = {
@@ -52,6 +56,7 @@ class DriverService:
             lib.RUKH_CALL_IOCTL: self._ioctl,
             lib.RUKH_CALL_MMAP: self._mmap,
             lib.RUKH_CALL_MAPS: self._maps,
+            lib.RUKH_CALL_LOCATE: self._locate,
             **(checks.handlers if checks else {}),
         }
 
@@ -67,6 +72,8 @@ class DriverService:
                 "program that is not dumpable forbids it."
             )
             raise
+        for message in unknown_cards(memory.proc_folder, self._machine.gpus):
+            self.say_once(message)
         client = _Client(self._open(call.pid, memory, probe), memory, probe)
         with self._lock:
             self._clients[call.pid] = client
@@ -137,6 +144,11 @@ class DriverService:
     def _maps(self, call: Call) -> None:
         client = self._client(call)
         call.descriptor = open_maps(client.memory.proc_folder / "maps", client.process)
+
+    def _locate(self, call: Call) -> None:
+        memory, call.value, room = self._client(call).process.locate_address(call.arguments[0])
+        call.data[:] = room.to_bytes(len(call.data), sys.byteorder)
+        call.descriptor = os.dup(memory)
 
 
 class _RemoteCaller:

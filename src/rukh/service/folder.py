@@ -1,14 +1,17 @@
 """The private folder that holds a machine's socket, and its parts of /dev and /sys."""
 
+import errno
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from rukh.errors import RukhError
 from rukh.service._native import ffi
+from rukh.text import printable
 from rukh.vgpu import Gpu, Machine
 from rukh.vgpu.discovery import discovery_files
 
@@ -25,22 +28,55 @@ _FAMILIES = {6: 110, 7: 120, 8: 130, 9: 141, 10: 143, 11: 145, 12: 152}
 _RAVEN_FAMILY = 142
 
 
+def fits_in_a_list(path: Path) -> bool:
+    """Whether LD_PRELOAD and PATH can hold it. They have no way to escape their separators."""
+    return not {" ", ":"} & set(str(path))
+
+
+def _parent() -> Path:
+    try:
+        named = Path(tempfile.gettempdir()).resolve()
+    except FileNotFoundError:  # none takes a file, and using this one will show why
+        named = Path(os.environ.get("TMPDIR") or "/tmp").resolve()
+    if "TMPDIR" in os.environ and fits_in_a_list(named):
+        return named
+    if os.access(_IN_MEMORY, os.W_OK) and shutil.disk_usage(_IN_MEMORY).free > _PLENTY_BYTES:
+        return Path(_IN_MEMORY).resolve()
+    return named if fits_in_a_list(named) else Path("/tmp").resolve()
+
+
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    """A process of its own removes it, so that it goes even if this one is killed."""
-    may_choose = "TMPDIR" not in os.environ and os.access(_IN_MEMORY, os.W_OK)
-    parent = (
-        _IN_MEMORY if may_choose and shutil.disk_usage(_IN_MEMORY).free > _PLENTY_BYTES else None
-    )
-    folder = Path(tempfile.mkdtemp(prefix="rukh-", dir=parent)).resolve()
-    with subprocess.Popen(
-        ["/bin/sh", "-c", 'read -r nothing; exec rm -rf -- "$0"', folder],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": os.defpath},
-        start_new_session=True,
-    ):
+    """A process of its own removes it, so that it goes even if this one is killed.
+
+    A lack of room for its files becomes a `RukhError`."""
+    parent = _parent()
+    try:
+        with _removed_afterwards(Path(tempfile.mkdtemp(prefix="rukh-", dir=parent))) as folder:
+            yield folder
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EROFS):
+            raise
+        raise RukhError(
+            f"cannot write the machine's files in {printable(parent)}: {error.strerror}. "
+            "Set TMPDIR to another folder."
+        ) from error
+
+
+@contextmanager
+def _removed_afterwards(folder: Path) -> Iterator[Path]:
+    with ExitStack() as unless_started:
+        unless_started.callback(folder.rmdir)
+        remover = subprocess.Popen(
+            ["/bin/sh", "-c", 'read -r nothing; exec rm -rf -- "$0"', folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
+        unless_started.pop_all()
+    with remover:
         yield folder
 
 

@@ -17,7 +17,7 @@ from rukh.errors import RukhError
 from rukh.service._native import lib
 from rukh.service.checks import CheckService
 from rukh.service.driver import DriverService
-from rukh.service.folder import furnish, private_folder
+from rukh.service.folder import fits_in_a_list, furnish, private_folder
 from rukh.service.kernel_watch import KernelWatch
 from rukh.service.server import Call, Server
 from rukh.service.waiting import signals_held, wait_for
@@ -78,7 +78,7 @@ def run_program(
             handlers[lib.RUKH_CALL_HSA] = hsa.answer
             runtimes = [folder / _RUNTIME_NAME]
             runtimes[0].symlink_to(_OWN_RUNTIME)
-        parts.enter_context(closing(Server(folder, handlers)))
+        parts.enter_context(closing(Server(folder, handlers, driver.say_once)))
         environment = _environment(folder, _CHECKED_LIBRARY if checks else _LIBRARY, runtimes)
         try:
             child = os.posix_spawn(
@@ -187,13 +187,20 @@ def _find_runtime(path: Path) -> Path:
     return found.absolute()
 
 
+def _preloadable(runtime: Path, folder: Path) -> Path:
+    """The library, by a path that LD_PRELOAD can hold and from which its neighbours are found."""
+    if fits_in_a_list(runtime):
+        return runtime
+    if not fits_in_a_list(Path(runtime.name)):
+        raise RukhError(f"the loader cannot preload {runtime.name!r}, which has a space or a colon")
+    (folder / "runtime").symlink_to(runtime.parent)
+    return folder / "runtime" / runtime.name
+
+
 def _environment(folder: Path, ours: Path, runtimes: list[Path]) -> dict[str, str]:
     library = folder / "librukh-preload.so"  # Rukh's own path may have spaces
     library.symlink_to(ours)
-    preloaded = [str(path) for path in (library, *runtimes)]
-    for path in preloaded:
-        if " " in path or ":" in path:
-            raise RukhError(f"the loader cannot preload {path!r}, which has a space or a colon")
+    preloaded = [str(library), *(str(_preloadable(path, folder)) for path in runtimes)]
     environment = dict(os.environ)
     environment.setdefault("PATH", os.defpath)
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import select
 import socket
 import struct
 import threading
@@ -11,6 +12,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rukh.limits import limit_behind
 from rukh.service._native import ffi, lib
 
 _SOCKET_NAME = "socket"
@@ -47,8 +49,14 @@ class Call:
 
 
 class Server:
-    def __init__(self, folder: Path, handlers: Mapping[int, Callable[[Call], None]]) -> None:
-        self._handlers = handlers
+    def __init__(
+        self,
+        folder: Path,
+        handlers: Mapping[int, Callable[[Call], None]],
+        say: Callable[[str], None],
+    ) -> None:
+        """`say` hears of each `ulimit` that keeps a client from being served."""
+        self._handlers, self._say = handlers, say
         self._lock = threading.Lock()
         self._connections: dict[socket.socket, threading.Thread] = {}
         self._listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -57,6 +65,7 @@ class Server:
             opened.callback(os.close, place)
             self._listener.bind(f"/proc/self/fd/{place}/{_SOCKET_NAME}")
         self._listener.listen(socket.SOMAXCONN)
+        self._spare = self._listener.dup()  # given up to turn a client away
         self._closing = threading.Event()
         self._acceptor = threading.Thread(target=self._accept, name="rukh-accept", daemon=True)
         self._acceptor.start()
@@ -67,6 +76,7 @@ class Server:
         self._listener.shutdown(socket.SHUT_RDWR)
         self._acceptor.join()
         self._listener.close()
+        self._spare.close()
         with self._lock:
             threads = list(self._connections.values())
             for connection in self._connections:
@@ -75,18 +85,38 @@ class Server:
             thread.join()
 
     def _accept(self) -> None:
-        while not self._closing.is_set():
+        waiting = select.poll()
+        waiting.register(self._listener, select.POLLIN)
+        while waiting.poll() and not self._closing.is_set():
             try:
-                connection, _ = self._listener.accept()
-            except OSError:  # closing, or out of descriptors for now
-                self._closing.wait(0.1)
-                continue
-            thread = threading.Thread(
-                target=self._serve, args=(connection,), name="rukh-client", daemon=True
-            )
-            with self._lock:
-                self._connections[connection] = thread
-            thread.start()
+                self._admit(self._listener.accept()[0])
+            except (OSError, RuntimeError, MemoryError) as error:
+                if self._closing.is_set():
+                    return
+                self._say(f"cannot serve the program: {limit_behind(error) or error}")
+                if isinstance(error, OSError):
+                    self._turn_away()
+
+    def _admit(self, connection: socket.socket) -> None:
+        thread = threading.Thread(
+            target=self._serve, args=(connection,), name="rukh-client", daemon=True
+        )
+        with self._lock:
+            try:
+                thread.start()
+            except BaseException:
+                connection.close()
+                raise
+            self._connections[connection] = thread
+
+    def _turn_away(self) -> None:
+        """Hangs up on a client that there is no descriptor for, or it would wait for ever."""
+        self._spare.close()
+        try:
+            self._listener.accept()[0].close()
+            self._spare = self._listener.dup()
+        except OSError:  # another thread has taken the descriptor
+            self._closing.wait(0.1)
 
     def _serve(self, connection: socket.socket) -> None:
         try:
@@ -120,12 +150,17 @@ class Server:
             return errno.ENOSYS
         try:
             self._handlers[kind](call)
-        except OSError as error:
-            return error.errno or errno.EIO
-        except MemoryError:
-            return errno.ENOMEM
-        except Exception:  # a bug of ours, but the client waits
-            traceback.print_exc()
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno == errno.ENOMEM:  # the driver's refusal
+                return errno.ENOMEM
+            if cause := limit_behind(error):
+                self._say(f"cannot serve the program: {cause}")
+                return errno.ENOMEM
+            if isinstance(error, OSError):
+                return error.errno or errno.EIO
+            if isinstance(error, MemoryError):
+                return errno.ENOMEM
+            traceback.print_exc()  # a bug of ours, but the client waits
             return errno.EIO
         return 0
 

@@ -1,23 +1,28 @@
 """The pages behind VRAM, GTT and doorbells: one sparse memfd for the whole machine.
 
 Clients map the parts that they are given, and the devices have a mapping of their own. A page costs
-nothing until it is touched. Offsets are never reused, so fresh memory is zero and a mapping that a
-client keeps too long cannot reach another allocation.
+nothing until it is touched. Offsets are reused only under a limit on a file's size (`ulimit -f`),
+which would otherwise count all the memory that was ever allocated. With no limit they cannot run
+out, and a mapping that a client keeps too long then cannot reach another allocation.
 """
 
 import errno
 import os
+import resource
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
 from rukh.kfd.local import LocalMemory, failure
+from rukh.limits import LimitReached, limit_behind
 from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.free_ranges import FreeRanges
 
 # Small blocks share a window, since Linux allows a process only some 65,000 mappings.
 _WINDOW_BYTES = 64 << 20
 _READ_BYTES = 4 << 20
+_LARGEST_FILE = (1 << 63) - 1
 
 _host = LocalMemory()
 
@@ -36,7 +41,7 @@ class _Window:
     offset: int
     size: int
     address: int
-    used: int = 0
+    free: FreeRanges
     blocks: int = 0
 
 
@@ -54,8 +59,11 @@ class Block:
 class Arena:
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("rukh-memory")
+        self.on_limit: Callable[[LimitReached], None] = lambda _: None
         self._lock = threading.Lock()
         self._end = 0
+        self._free = FreeRanges(0, _LARGEST_FILE)
+        self._shared: list[_Window] = []  # those of small blocks
         self._filling: _Window | None = None
 
     def allocate(self, size: int, budget: Budget | None = None) -> Block:
@@ -63,15 +71,14 @@ class Arena:
         with self._lock:
             if budget and size > budget.available:
                 raise failure(errno.ENOMEM)
-            window = self._window_for(size)
-            block = Block(
-                window.offset + window.used, size, window.address + window.used, budget, window
-            )
-            window.used += size
+            may_reuse = resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
+            window, offset = self._place(size, may_reuse)
+            if may_reuse:  # a stale mapping may have written there since it was freed
+                self._discard(offset, size)
             window.blocks += 1
             if budget:
                 budget.available -= size
-            return block
+            return Block(offset, size, window.address + offset - window.offset, budget, window)
 
     def retain(self, block: Block) -> bool:
         """Takes another reference, unless the block has gone."""
@@ -86,11 +93,11 @@ class Arena:
             if block.references:
                 return
         block.backing = None
-        if lib.vgpu_discard(self.descriptor, block.offset, block.size):
-            raise failure(ffi.errno)
+        self._discard(block.offset, block.size)
         with self._lock:
             if block.budget:
                 block.budget.available += block.size
+            block.window.free.give_back(block.offset, block.size)
             block.window.blocks -= 1
             self._drop_if_unused(block.window)
 
@@ -114,25 +121,49 @@ class Arena:
         self._fill(None)
         os.close(self.descriptor)
 
-    def _window_for(self, size: int) -> _Window:
-        if size > _WINDOW_BYTES // 2:
-            return self._new_window(size)
-        window = self._filling
-        if window is None or window.used + size > window.size:
-            window = self._new_window(_WINDOW_BYTES)
-            self._fill(window)
-        return window
+    def _discard(self, offset: int, size: int) -> None:
+        if lib.vgpu_discard(self.descriptor, offset, size):
+            raise failure(ffi.errno)
 
-    def _new_window(self, size: int) -> _Window:
-        os.ftruncate(self.descriptor, self._end + size)
-        window = _Window(self._end, size, _host.reserve(size))
+    def _place(self, size: int, may_reuse: bool) -> tuple[_Window, int]:
+        """Takes an offset for a block, in a window that has room or else in a new one."""
+        if size > _WINDOW_BYTES // 2:
+            window = self._new_window(size, may_reuse)
+        else:
+            for window in self._shared if may_reuse else self._shared[-1:]:
+                if (offset := window.free.take(size, may_reuse)) is not None:
+                    return window, offset
+            window = self._new_window(_WINDOW_BYTES, may_reuse)
+            self._shared.append(window)
+            self._fill(window)
+        window.free.take(size, may_reuse)
+        return window, window.offset
+
+    def _new_window(self, size: int, may_reuse: bool) -> _Window:
+        offset = self._free.take(size, may_reuse)
+        if offset is None:
+            raise failure(errno.ENOMEM)
         try:
-            _host.map(window.address, size, self.descriptor, window.offset)
-        except OSError:
-            _host.release(window.address, size)
+            if offset + size > self._end:
+                os.ftruncate(self.descriptor, offset + size)
+                self._end = offset + size
+            return _Window(offset, size, self._map(offset, size), FreeRanges(offset, size))
+        except OSError as error:
+            self._free.give_back(offset, size)
+            if cause := limit_behind(error):
+                reached = LimitReached(f"the GPUs' memory is a mapped file, and {cause}")
+                self.on_limit(reached)
+                raise reached from error
             raise
-        self._end += size
-        return window
+
+    def _map(self, offset: int, size: int) -> int:
+        address = _host.reserve(size)
+        try:
+            _host.map(address, size, self.descriptor, offset)
+        except OSError:
+            _host.release(address, size)
+            raise
+        return address
 
     def _fill(self, window: _Window | None) -> None:
         earlier, self._filling = self._filling, window
@@ -142,3 +173,6 @@ class Arena:
     def _drop_if_unused(self, window: _Window) -> None:
         if not window.blocks and window is not self._filling:
             _host.release(window.address, window.size)
+            self._free.give_back(window.offset, window.size)
+            if window in self._shared:
+                self._shared.remove(window)

@@ -12,6 +12,7 @@ from typing import Self
 from rukh.codeobj.names import shown_name
 from rukh.engine import AddressSpace, Engine
 from rukh.errors import RukhError
+from rukh.limits import LimitReached
 from rukh.settings import Settings
 from rukh.vgpu.arena import Arena, Budget
 from rukh.vgpu.blueprint import Blueprint, describe
@@ -84,6 +85,10 @@ class Machine:
         process = Process(self._hardware, self._processes.discard, on_failure)
         self._processes.add(process)
         return process
+
+    def report_limits(self, on_limit: Callable[[LimitReached], None]) -> None:
+        """`on_limit` hears of each allocation that a `ulimit` refuses. A client sees ENOMEM."""
+        self._hardware.arena.on_limit = on_limit
 
     def load_translator(self) -> None:
         self._hardware.engine.load_translator()

@@ -145,6 +145,15 @@ class Process:
                 raise failure(errno.EINVAL)
             return self._hardware.arena.descriptor, block.offset
 
+    def locate_address(self, address: int) -> tuple[int, int, int]:
+        """The descriptor and offset behind an address, and the bytes left in its allocation."""
+        for found in self._allocations.copy().values():
+            skipped = address - found.address
+            if found.block and found.address and 0 <= skipped < found.size:
+                descriptor = self._hardware.arena.descriptor
+                return descriptor, found.block.offset + skipped, found.size - skipped
+        raise failure(errno.EFAULT)
+
     def mappings(self) -> list[Mapping]:
         """The memory that belongs in a core dump: GTT, and VRAM unless it is on an NVIDIA card."""
         return [

@@ -342,8 +342,11 @@ static inline void next_wave(worker *w, seat *s) {
     s->running = s->waiting;
     s->waiting = 0;
   }
-  if (s->paused == s->running) s->paused = s->slices_paused = 0;
   uint32_t ready = s->running & ~s->paused, later = ready & (UINT32_MAX - 1) << s->current;
+  if (!ready) { /* all have caught up, and go on from the first, wherever their slices ended */
+    s->paused = s->slices_paused = 0;
+    ready = s->running;
+  }
   if (w->engine->shuffles) {
     later = ready;
     for (uint32_t skip = random_below(w, __builtin_popcount(later)); skip; skip--) later &= later - 1;

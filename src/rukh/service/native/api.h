@@ -27,6 +27,9 @@ enum rukh_call {
   RUKH_CALL_CODE,
   /* Gives a descriptor of the process's /proc/self/maps, with the names that Linux would show. */
   RUKH_CALL_MAPS,
+  /* Takes an address in GPU memory. Gives the descriptor that holds it and the offset there, and as
+   * data the number of bytes to its allocation's end, in 64 bits. */
+  RUKH_CALL_LOCATE,
 
   /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
    * a `rukh_errand` as the value, and a message for it. */

@@ -126,6 +126,7 @@ int call_service(rukh_call_header request, void *data, size_t size, uint64_t *va
   if (!own && (own = open_connection())) pthread_setspecific(threads_own, own);
   int error = own ? exchange(own->socket, request, data, size, value, descriptor) : errno;
   if (error == EPIPE) machine_is_gone();
+  if (error == EMFILE) name_limit(error);
   return error;
 }
 
@@ -162,5 +163,6 @@ int attach(void) {
   int error = is_attached() ? 0 : open_driver();
   pthread_mutex_unlock(&attach_lock);
   pthread_setcancelstate(cancellation, NULL);
+  if (error == EMFILE) name_limit(error);
   return error;
 }

@@ -17,6 +17,7 @@ int renamed_maps(void) {
   uint64_t unused;
   int copy;
   if (!is_debugging) return -1;
+  dump_begins();
   return call_service((rukh_call_header){RUKH_CALL_MAPS, {0}}, NULL, 0, &unused, &copy) ? -1 : copy;
 }
 
@@ -44,8 +45,10 @@ static __typeof__(mmap) *next_mmap;
 __attribute__((constructor)) static void find_mmap(void) { next_mmap = NEXT(mmap); }
 
 static void *real_mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
-  if (next_mmap) return next_mmap(address, size, access, flags, file, offset);
-  return (void *)syscall(SYS_mmap, address, size, access, flags, file, offset);
+  if (!next_mmap) return (void *)syscall(SYS_mmap, address, size, access, flags, file, offset);
+  void *mapped = next_mmap(address, size, access, flags, file, offset);
+  if (mapped == MAP_FAILED) name_limit(errno);
+  return mapped;
 }
 
 EXPORT void *mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {

@@ -108,7 +108,10 @@ static void let_go(int *copy) {
 #define OPENS(type, failed, name, parameters, ...)                    \
   EXPORT type name parameters {                                       \
     MOVE_PATH_TO_OPEN;                                                \
-    return may_open(path, moved) ? NEXT(name)(__VA_ARGS__) : failed;  \
+    if (!may_open(path, moved)) return failed;                        \
+    type opened = NEXT(name)(__VA_ARGS__);                            \
+    if (opened == failed && moved != path) name_limit(errno);         \
+    return opened;                                                    \
   }
 
 #define OPENS_WITH_MODE(name, parameters, ...)                                      \
@@ -119,7 +122,10 @@ static void let_go(int *copy) {
     mode_t mode = creates ? va_arg(rest, mode_t) : 0;                               \
     va_end(rest);                                                                   \
     MOVE_PATH_TO_OPEN;                                                              \
-    return may_open(path, moved) ? NEXT(name)(__VA_ARGS__, flags, mode) : -1;       \
+    if (!may_open(path, moved)) return -1;                                          \
+    int opened = NEXT(name)(__VA_ARGS__, flags, mode);                              \
+    if (opened < 0 && moved != path) name_limit(errno);                             \
+    return opened;                                                                  \
   }
 
 /* Plain files stand for the devices. */

@@ -31,6 +31,12 @@ enum device device_of(int descriptor);
 /* driver.c. A descriptor to read in place of /proc/self/maps, or -1 for the real one. */
 int renamed_maps(void);
 
+/* core_dump.c. The calling thread is about to write a core dump. */
+void dump_begins(void);
+
+/* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
+void name_limit(int error);
+
 /* connection.c. Those that give an int give 0 or an errno. */
 int attach(void);
 bool is_attached(void);
