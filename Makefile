@@ -3,7 +3,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
-.PHONY: demo test test-hosts test-cuda conformance compat lint bench tools clean
+.PHONY: demo test test-hosts test-cuda sanitize conformance compat lint bench tools clean
 
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
@@ -22,6 +22,11 @@ test-hosts: tools .venv/dev-installed
 test-cuda: tools .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[cuda,triton]'
 	$(BIN)/pytest -n auto -p tests.cuda.plugin -m ""
+
+# Our C under AddressSanitizer and UBSan, and its threads under ThreadSanitizer.
+sanitize: tools .venv/dev-installed
+	scripts/sanitize address
+	scripts/sanitize thread
 
 # The long suites that hold Rukh against outside programs.
 conformance: .venv/dev-installed

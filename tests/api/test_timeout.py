@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,11 @@ def churn(out):
     out[0] = x
 
 
-LOOP_LINES = {21, 22}
+LOOP_LINES = {
+    number
+    for number, line in enumerate(Path(__file__).read_text().splitlines(), 1)
+    if line.strip() in ("while x % 2 == 0:", "x = x * 3 + 2")
+}
 
 
 @pytest.mark.parametrize(

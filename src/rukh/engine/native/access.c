@@ -31,6 +31,7 @@ static _Noreturn void fail(worker *w, uint64_t address, uint32_t lane) {
 }
 
 static rukh_window *window_for(rukh_thread *t) {
+  AFTER_FOLLOWING_LINKS();
   return &t->windows[t->kind & RUKH_ACCESS_WRITES ? 1 : 0][t->record->site];
 }
 
@@ -147,12 +148,12 @@ static void access_remote_lanes(worker *w, uint32_t lanes) {
 /* Compiled code has fast paths only for the patterns that threaded code saw. If it keeps meeting
  * others, its segment goes back to threaded code, to be profiled and compiled again. */
 static void count_miss(worker *w, rukh_record *record) {
-  uint8_t place = record->place;
-  if (!place || !w->seat->job->dispatch->kernel->hot) return;
-  if (++record->misses != MISSES_BEFORE_REPROFILING) return;
+  uint8_t place = PEEK(record->place);
+  if (!place || !PEEK(w->seat->job->dispatch->kernel->hot)) return;
+  if (COUNT(record->misses) != MISSES_BEFORE_REPROFILING) return;
   rukh_record *first = record - (place - 1);
-  first->handler = first->plain;
-  first->place = 0;
+  POKE(first->handler, PEEK(first->plain));
+  POKE(first->place, 0);
 }
 
 /* How many bytes of a lane's access take effect. */

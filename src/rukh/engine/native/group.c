@@ -50,7 +50,7 @@ void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
 bool job_begin(job *job) {
   const rukh_dispatch *d = job->dispatch;
   rukh_kernel *kernel = d->kernel;
-  memcpy(kernel->latest_shape, d->group, sizeof d->group);
+  for (int n = 0; n < 3; n++) POKE(kernel->latest_shape[n], d->group[n]);
   uint32_t from[RUKH_SOURCES] = {[RUKH_FROM_PRIVATE_BYTES] = (d->private_bytes + 3) & ~3u};
   uint64_t pairs[] = {d->packet_address, d->queue_address, d->kernarg_address, d->id,
                       d->scratch_address};
@@ -287,26 +287,37 @@ void rukh_kernel_publish(rukh_kernel *kernel, rukh_record *record) {
   __atomic_store_n(bucket(kernel, record->pc), record, __ATOMIC_RELEASE);
 }
 
-void rukh_fence(void) { atomic_thread_fence(memory_order_seq_cst); }
+void rukh_fence(void) {
+  BEFORE_LINKING();
+  atomic_thread_fence(memory_order_seq_cst);
+}
 
 static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
   rukh_record *found = __atomic_load_n(bucket(kernel, wave->pc), __ATOMIC_ACQUIRE);
   while (found && (found->pc != wave->pc || found->mode != wave->mode))
     found = found->next_in_bucket;
-  if (found && wave->next->target == wave->next) wave->next->target = found;
+  if (found && PEEK(wave->next->target) == wave->next)
+    __atomic_store_n(&wave->next->target, found, __ATOMIC_RELEASE);
   return found;
 }
 
 /* Slices end at random places, so where they end is a sample of where the time goes. */
 static bool is_hot(rukh_wave *wave, rukh_kernel *kernel) {
   rukh_record *record = wave->next;
-  if (!kernel->hot) return false;
-  if (record->place == 1) { /* compiled code starts here, and threads had best not keep writing */
-    if (record->heat < MOST_COMPILED_HEAT) record->heat++;
+  uint32_t hot = PEEK(kernel->hot);
+  if (!hot) return false;
+  /* Compiled code starts here, and threads had best not keep writing. */
+  if (PEEK(record->place) == 1) {
+    if (PEEK(record->heat) < MOST_COMPILED_HEAT) COUNT(record->heat);
     return false;
   }
-  if (kernel->warm) kernel->samples++;
-  return ++record->heat % kernel->hot == 0;
+  if (PEEK(kernel->warm)) COUNT(kernel->samples);
+  return COUNT(record->heat) % hot == 0;
+}
+
+static bool is_warm(rukh_kernel *kernel) {
+  uint32_t warm = PEEK(kernel->warm);
+  return warm && PEEK(kernel->samples) >= warm;
 }
 
 static uint32_t random_below(worker *w, uint32_t limit) {
@@ -413,7 +424,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     if (!s->running) {
       if (s->next_group == s->end_group) {
         /* With more seats than threads, those that were parked are older, and go first. */
-        if (w->finished_a_group && job->seats > w->engine->usual_seats) break;
+        if (w->finished_a_group && PEEK(job->seats) > w->engine->usual_seats) break;
         if (!claim_groups(s, w->engine->usual_seats)) break;
       }
       if (!s->shape[0] && !seat_furnish(s, w->engine->checks)) {
@@ -443,6 +454,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
     enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
     if (status <= RUKH_AT_PAUSE && !(s->signalled | s->held | w->engine->shuffles))
       status = run_the_rest(w, s, status);
+    AFTER_FOLLOWING_LINKS();
     s->instructions += fuel - w->thread.fuel;
     wave = w->wave;
     switch (status) {
@@ -520,7 +532,7 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         *need = RUKH_AT_HOT;
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
         *need = RUKH_AT_WARM;
-        if (kernel->warm && kernel->samples >= kernel->warm) return TURN_NEEDS_PYTHON;
+        if (is_warm(kernel)) return TURN_NEEDS_PYTHON;
         if (s->paused && ++s->slices_paused > PATIENCE * s->wave_count)
           s->paused = s->slices_paused = 0;
         next_wave(w, s);

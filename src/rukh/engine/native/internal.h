@@ -9,6 +9,7 @@
 
 #include "api.h"
 #include "atomic.h"
+#include "unlocked.h"
 
 enum { MAX_GROUP_WAVES = 32, MAX_GROUP_ITEMS = 1024 };
 
@@ -23,7 +24,7 @@ typedef struct job {
   rukh_census *_Atomic census; /* while one is being taken; set under the engine's lock */
 
   /* Under the engine's lock. */
-  uint32_t seats, max_seats, numbers_used, free_count;
+  uint32_t seats, max_seats, numbers_used, free_count; /* running seats peek at the first */
   uint32_t *free_numbers;
   uint32_t censuses, uncounted_seats;
   rukh_fault abort;  /* if it has a pc, a wave has entered the trap handler from there to abort */
@@ -103,7 +104,7 @@ struct rukh_engine {
   job *jobs;
   rukh_dispatch *relayed; /* those that another engine has */
   seat *first_parked, *last_parked, *spare;
-  uint32_t spare_count, sleepers;
+  uint32_t spare_count, sleepers; /* busy threads peek at `sleepers` and `watched` */
   bool watched, closing;
   _Atomic uint64_t news; /* advanced when an idle thread should look again */
 

@@ -79,7 +79,7 @@ static seat *add_seat(rukh_engine *e, job *job) {
   s->next_group = s->end_group = s->batch = s->batch_began = s->instructions = 0;
   s->running = s->shape[0] = s->wide_pause = s->wide_backoff = 0;
   s->progress_at_stall = UINT64_MAX;
-  job->seats++;
+  POKE(job->seats, job->seats + 1);
   return s;
 }
 
@@ -96,7 +96,8 @@ static bool remove_seat(rukh_engine *e, seat *s) {
   } else {
     seat_free(s);
   }
-  if (--job->seats || has_unclaimed_groups(job)) return false;
+  POKE(job->seats, job->seats - 1);
+  if (job->seats || has_unclaimed_groups(job)) return false;
   struct job **link = &e->jobs;
   while (*link != job) link = &(*link)->next;
   *link = job->next;
@@ -159,9 +160,9 @@ void worker_poll_while_busy(worker *w) {
     census_count(w->seat);
     pthread_mutex_unlock(&w->engine->lock);
   }
-  if (w->engine->watched) return;
+  if (PEEK(w->engine->watched)) return;
   poll_rings(w->engine);
-  if (w->engine->sleepers) hand_over_the_watch(w->engine);
+  if (PEEK(w->engine->sleepers)) hand_over_the_watch(w->engine);
 }
 
 /* One idle thread polls, less and less often, until there is news. Called without the lock. */
@@ -198,17 +199,17 @@ static seat *wait_for_seat(worker *w) {
   while (!(s = take_seat(e)) && !(e->closing && !e->jobs)) {
     if (e->watched) {
       w->epoch = AWAY;
-      e->sleepers++;
+      POKE(e->sleepers, e->sleepers + 1);
       pthread_cond_wait(&e->for_sleepers, &e->lock);
-      e->sleepers--;
+      POKE(e->sleepers, e->sleepers - 1);
       continue;
     }
     uint64_t news = e->news;
-    e->watched = true;
+    POKE(e->watched, true);
     pthread_mutex_unlock(&e->lock);
     watch(w, news);
     pthread_mutex_lock(&e->lock);
-    e->watched = false;
+    POKE(e->watched, false);
   }
   if (!s) tell_idle_threads(e, e->threads);
   pthread_mutex_unlock(&e->lock);

@@ -19,14 +19,16 @@ void rukh_survey_add(rukh_survey *s, const rukh_wave *wave) {
     }
   }
   s->has_steps[kind] |= exec != 0;
-  s->execs[s->taken++] = exec;
+  s->execs[s->taken] = exec;
+  __atomic_store_n(&s->taken, s->taken + 1, __ATOMIC_RELEASE); /* Python reads a full survey */
 }
 
 void survey_pass(rukh_thread *t) {
+  AFTER_FOLLOWING_LINKS();
   rukh_survey *s = t->record->survey;
-  if (++s->passed % SPACING == 0 && !__atomic_exchange_n(&s->busy, 1, __ATOMIC_ACQUIRE)) {
+  if (COUNT(s->passed) % SPACING == 0 && !__atomic_exchange_n(&s->busy, 1, __ATOMIC_ACQUIRE)) {
     if (s->taken < RUKH_SURVEYED) rukh_survey_add(s, ((worker *)t)->wave);
     __atomic_store_n(&s->busy, 0, __ATOMIC_RELEASE);
   }
-  t->base = (uintptr_t)(s->taken < RUKH_SURVEYED ? s->plain : s->when_full);
+  t->base = (uintptr_t)(PEEK(s->taken) < RUKH_SURVEYED ? s->plain : s->when_full);
 }
