@@ -1,0 +1,44 @@
+"""CuPy and JAX, from their wheels for ROCm 7, against NumPy."""
+
+import ast
+
+from tests.compat.cases import Case
+from tests.compat.following import read_gtest, run_batch
+from tests.compat.roots import PROGRAMS, ROCM7
+from tests.compat.suites.base import Suite
+
+
+class Framework(Suite):
+    """A suite whose cases are the `check_` functions of one of `programs/`."""
+
+    root = ROCM7
+    cards = ("mi300x",)
+    _ENVIRONMENT = "ROCM_HOME=/usr", "ROCM_PATH=/usr", "XLA_PYTHON_CLIENT_PREALLOCATE=false"
+
+    @property
+    def program(self):
+        return PROGRAMS / f"with_{self.name}.py"
+
+    def order(self, card, random, large):
+        nodes = ast.parse(self.program.read_text()).body
+        names = [node.name for node in nodes if isinstance(node, ast.FunctionDef)]
+        return [Case(name, name) for name in names if name.startswith("check_")]
+
+    def run(self, card, cases, patience):
+        def command(cases):
+            names = [case.key for case in cases]
+            caches = "CUPY_CACHE_DIR=/compat/cupy", "OPENBLAS_NUM_THREADS=1"
+            environment = "env", *self._ENVIRONMENT, *caches
+            return self.root.on_card(card, *environment, "python", "-u", self.program, *names)
+
+        return run_batch(cases, command, read_gtest, patience)
+
+
+class Cupy(Framework):
+    name, title = "cupy", "CuPy"
+    package = "pypi:cupy_rocm_7_0"
+
+
+class Jax(Framework):
+    name, title = "jax", "JAX"
+    package = "pypi:jax"
