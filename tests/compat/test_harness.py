@@ -1,0 +1,64 @@
+"""The parts of `make compat` that judge a run, which must not excuse a failure."""
+
+import sys
+
+from tests.compat import known, page
+from tests.compat.cases import Case, Result, Status, sample
+from tests.compat.following import read_gtest, run_batch
+
+PROGRAM = """
+import os, sys, time
+for name in sys.argv[1:]:
+    print(f"[ RUN      ] {name}", flush=True)
+    if name == "crashes": os.abort()
+    if name == "exits": sys.exit(0)
+    if name == "hangs": time.sleep(600)
+    word = {"fails": "FAILED", "skips": "SKIPPED"}.get(name, "OK")
+    print(f"[ {word:>8} ] {name} (0 ms)", flush=True)
+"""
+ENTRY = known.KnownFailure(
+    "bad sort", "rocprim", ["mi210"], "^sort/", "differs", "its compiler", "It drops a | wait."
+)
+
+
+def test_a_batch_goes_on_after_a_crash_or_a_hang():
+    names = "first", "crashes", "fails", "exits", "hangs", "skips", "last"
+
+    def command(cases):
+        return [sys.executable, "-I", "-S", "-c", PROGRAM, *(case.key for case in cases)]
+
+    results = run_batch([Case(name, name) for name in names], command, read_gtest, patience=5)
+    words = ["passed", "crashed", "failed", "crashed", "hung", "skipped", "passed"]
+    assert [result.status for result in results] == words
+
+
+def test_skipped_cases_are_replaced():
+    def run(cases):
+        return [Result(c.name, Status.SKIPPED if int(c.key) % 2 else Status.PASSED) for c in cases]
+
+    results = sample((Case(str(n), str(n)) for n in range(100)), run, size=10, batch_size=4)
+    assert sum(result.status is Status.PASSED for result in results) >= 10
+
+
+def test_a_known_failure_excuses_only_itself():
+    def judge(card, name, status, output="differs"):
+        labels, surprises = known.judge([ENTRY], "rocprim", card, [Result(name, status, 0, output)])
+        return labels, len(surprises)
+
+    assert judge("mi210", "sort/1", Status.FAILED) == (["bad sort"], 0)
+    assert judge("mi210", "sort/1", Status.PASSED) == ([], 1)
+    assert judge("mi210", "sort/1", Status.CRASHED, "memory fault") == ([], 1)
+    assert judge("mi210", "scan/1", Status.FAILED) == ([], 1)
+    assert judge("mi100", "sort/1", Status.FAILED) == ([], 1)
+
+
+def test_the_page_keeps_the_rows_that_were_not_run():
+    results = "| Program | Version | Card | Passed | Failures |\n|---|---|---|---|---|\n"
+    causes = "\n| Failure | Owner | Cause |\n|---|---|---|\n"
+    kept = "| A | 1 | mi100 | 5 of 5 |  |\n"
+    before = f"{results}{kept}| A | 1 | mi210 | 0 of 5 |  |\n{causes}\nThe end.\n"
+    tallies = {("A", "mi210"): page.Tally("2", 997, 1000, ["bad sort"] * 2)}
+    assert page.updated(before, [("A", "mi100"), ("A", "mi210")], tallies, [ENTRY]) == (
+        f"{results}{kept}| A | 2 | mi210 | 997 of 1,000 | bad sort: 2; unexplained: 1 |\n"
+        f"{causes}| bad sort | its compiler | It drops a \\| wait. |\n\nThe end.\n"
+    )
