@@ -28,8 +28,9 @@ class KnownFailure:
         return suite == self.suite and card in self.cards and bool(re.search(self.cases, name))
 
 
-def load(path=Path(__file__).with_suffix(".toml")):
-    return [KnownFailure(**entry) for entry in tomllib.loads(path.read_text()).get("failure", [])]
+def load():
+    entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).get("failure", [])
+    return [KnownFailure(**entry) for entry in entries]
 
 
 def judge(known, suite, card, results):

@@ -28,6 +28,11 @@ TARGETS = {
 }
 _CATEGORIES = [b"smoke", b"quick", b"pre_checkin", b"nightly"]  # not stress tests, nor known bugs
 _MAX_WORK = 1 << 22  # m * n * k * batch
+_GEMMS = [f"gemm{b}{e}".encode() for b in ("", "_batched", "_strided_batched") for e in ("", "_ex")]
+_ROCBLAS_TYPES = {150: "f16", 151: "f32", 152: "f64", 154: "c32", 155: "c64"}
+_ROCBLAS_TYPES |= {160: "i8", 162: "i32", 168: "bf16"}
+_HIP_TYPES = {0: "f32", 1: "f64", 2: "f16", 3: "i8", 10: "i32", 14: "bf16"}
+_HIP_TYPES |= {28: "f8", 29: "bf8", 1000: "f8fnuz", 1001: "bf8fnuz"}
 _NAMES = {"function": ("S64", 0), "name": ("S64", 64), "category": ("S64", 128)}
 
 
@@ -141,8 +146,7 @@ class Rocblas(DataDriven):
     cards = tuple(TARGETS)
     size = batch_size = 1000
     program = f"{TESTS}/librocblas5-tests/rocblas-test"
-    types = {150: "f16", 151: "f32", 152: "f64", 154: "c32", 155: "c64", 160: "i8", 162: "i32", 168: "bf16"}  # fmt: skip
-    _GEMMS = [f"gemm{b}{e}".encode() for b in ("", "_batched", "_strided_batched") for e in ("", "_ex")]  # fmt: skip
+    types = _ROCBLAS_TYPES
     _MAX_SIDE = 300
     _RECORD = _struct(
         576,
@@ -184,7 +188,7 @@ class Rocblas(DataDriven):
     def order(self, card, random, large):
         """Half of the cases are GEMMs, evenly by type, and half come evenly from the rest."""
         numbers, records = self.candidates(card, large)
-        is_gemm = np.isin(records["function"], self._GEMMS)
+        is_gemm = np.isin(records["function"], _GEMMS)
         gemms = is_gemm & (large | _is_product(records))
         names = records["function"]
         # The first tries every kernel in the library, and the second launches none.
@@ -204,7 +208,7 @@ class Hipblaslt(DataDriven):
     cards = ("mi210", "rx9070xt")  # Debian builds it without gfx942
     size = 300
     program = f"{TESTS}/libhipblaslt1-tests/hipblaslt-test"
-    types = {0: "f32", 1: "f64", 2: "f16", 3: "i8", 10: "i32", 14: "bf16", 28: "f8", 29: "bf8", 1000: "f8fnuz", 1001: "bf8fnuz"}  # fmt: skip
+    types = _HIP_TYPES
     _RECORD = _struct(
         4072,
         **_NAMES,
