@@ -36,7 +36,8 @@ def _of_a_vector_instruction(instruction: Instruction, context: Context) -> str:
         return f"{name} rounds to nearest, though MODE asks for another direction"
     if bits & mode.FP16_OVERFLOW and name.startswith(_OF_UNKNOWN_OVERFLOW):
         return f"{name} overflows to infinity, though MODE.FP16_OVFL is set"
-    if bits & mode.GPR_INDEXING:
+    # AITER's FP4 GEMM walks through its accumulators with an indexed v_accvgpr_read_b32.
+    if bits & mode.GPR_INDEXING and name != "v_accvgpr_read_b32":
         kinds = {operand.kind for operand in instruction.operands.values()}
         if Kind.ACCUMULATOR in kinds or name.startswith(_OF_UNKNOWN_INDEXING):
             return f"{name} has its registers indexed by M0, as other vector instructions do"

@@ -146,6 +146,11 @@ def test_a_doubt_is_said_once_and_only_if_a_wave_meets_it(open_gpu, tier, capfd)
             "s_set_gpr_idx_on 1, gpr_idx(DST)\nv_swap_b32 v4, v3\ns_set_gpr_idx_off",
             "indexed by M0",
         ),
+        (
+            "gfx942",
+            "s_set_gpr_idx_on 1, gpr_idx(DST)\nv_accvgpr_write_b32 a0, v1\ns_set_gpr_idx_off",
+            "indexed by M0",
+        ),
         ("gfx906", "s_mov_b64 exec, 0\nscratch_load_dword v3, v1, off", "flat_scratch"),
     ],
 )

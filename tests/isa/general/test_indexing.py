@@ -69,6 +69,25 @@ def test_every_kind_of_vector_instruction_is_indexed(open_gpu, tier):
     check(open_gpu("gfx942", tier), Setting.parse("gfx942"), cases)
 
 
+@both_tiers
+@pytest.mark.parametrize("target", ["gfx942", "gfx950"])
+def test_reading_an_indexed_accumulator_is_not_in_doubt(open_gpu, target, tier, capfd):
+    def read_accumulator(wave):
+        wave["m0"] = 0
+        yield """
+            v_accvgpr_write_b32 a1, v8
+            v_accvgpr_write_b32 a3, v9
+            s_set_gpr_idx_on 2, gpr_idx(SRC0)
+            v_accvgpr_read_b32 v20, a1
+            s_set_gpr_idx_off
+            s_mov_b32 m0, 0
+        """
+        wave.write(20, wave.v[9])
+
+    check(open_gpu(target, tier), Setting.parse(target), [read_accumulator])
+    assert capfd.readouterr().err == ""
+
+
 def test_choosing_other_operands_by_writing_m0_is_refused(open_gpu):
     def overwrite(wave):
         yield from indexed(wave, "DST", "s_mov_b32 m0, 0x1001\nv_mov_b32 v20, v8")
