@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rukh
+import tests.isa.general.memory_cases  # noqa: F401 (it fills the table)
 from tests.isa.general.control_cases import skip_vector_instructions
 from tests.isa.general.harness import Setting, both_tiers, case_for, check
 from tests.support.toolchain import assemble_kernel
