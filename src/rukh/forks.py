@@ -44,9 +44,10 @@ def _is_ours(module: str) -> bool:
 
 
 def _another_thread_is_importing() -> bool:
-    """Whether one of Rukh's modules is half loaded. The first launch loads many, in a thread."""
+    """Whether a module of Rukh's or NumPy's is half loaded. Both load many on first use."""
     locks = _bootstrap._module_locks.copy()  # type: ignore[attr-defined]
-    owners = {getattr(lock(), "owner", None) for name, lock in locks.items() if _is_ours(name)}
+    used = [lock for name, lock in locks.items() if _is_ours(name) or name.startswith("numpy.")]
+    owners = {getattr(lock(), "owner", None) for lock in used}
     return bool(owners - {None, threading.get_ident()})
 
 

@@ -113,6 +113,21 @@ def fork_with_locks_held():
     finish(start_child(work))
 
 
+def fork_while_numpy_imports():
+    """NumPy loads `numpy.ma` on first use, which here takes a while."""
+
+    def delay(event, arguments):
+        if event == "import" and arguments[0] == "numpy.ma.core":
+            importing.set()
+            time.sleep(0.3)
+
+    importing = threading.Event()
+    sys.addaudithook(delay)
+    threading.Thread(target=lambda: np.ma).start()
+    assert importing.wait(PATIENCE)
+    finish(start_child(open_and_launch, 3))
+
+
 def compilations(warm_up, count):
     for factor in range(warm_up + count):
         if factor == warm_up:
