@@ -131,6 +131,22 @@ def test_floats_become_integers_toward_zero(check):
     )
 
 
+@on_targets
+@pytest.mark.parametrize("source", FLOATS)
+def test_floats_out_of_an_integers_range_saturate(check, source):
+    def saturated(number, kind):
+        limits = np.iinfo(kind)
+        return int(max(limits.min, min(number, limits.max))) if number == number else 0
+
+    x = samples(source, 0)
+    expected = [np.array([saturated(n, kind) for n in x.tolist()], kind) for kind in INTEGERS]
+    check(
+        lambda x: [*(lang.scalar_type(kind)(x) for kind in INTEGERS), lang.u8(300.0)],
+        [x],
+        (*expected, np.full(x.size, 255)),
+    )
+
+
 def test_mixed_signs_compare_by_value(check):
     a, b = samples("int32", 0), samples("uint32", 1)
     check(

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from rukh.errors import CompileError
+from rukh.lang.origins import PACKAGE
 from rukh.targets import Target
 
 MAX_INSTRUCTIONS = 200_000
@@ -39,6 +40,11 @@ class Builder:
         self.unchecked: set[str] = set()  # the LLVM intrinsics that code outside Rukh has named
         # For each outside name that was used, a test that it is as it was.
         self.still_holds: dict[tuple[int, str], Callable[[], bool]] = {}
+        self.is_volatile = False  # whether it also read something for which there is no test
+        self.settled: dict[int, object] = {}  # by id, objects that need no further test
+        self.bodies: dict[object, object] = {}  # of the plain functions that have been compiled
+        self.loop: object = None  # stands for the innermost run-time loop
+        self.has_changed_lists = False
         self._count = 0
         self._limit = MAX_INSTRUCTIONS
         self._definitions: dict[str, str] = {}
@@ -48,6 +54,11 @@ class Builder:
         self._locations: dict[tuple[str, int, int], str] = {}
         self._blocks: list[Block] = []
         self.block = self.new_block()
+
+    @property
+    def in_library(self) -> bool:
+        """Whether the code being compiled is Rukh's own, which needs no guards."""
+        return not self.place[0] or self.place[0].startswith(PACKAGE)
 
     def name(self, prefix: str = "%v") -> str:
         self._count += 1
@@ -74,6 +85,12 @@ class Builder:
         yes, no = self.new_block(), self.new_block()
         self.do(f"br i1 {condition}, label %{yes.label}, label %{no.label}")
         return yes, no
+
+    def trap_unless(self, condition: str) -> None:
+        after, self.block = self.fork(condition)
+        self.call("llvm.trap", "void")
+        self.jump(after)
+        self.block = after
 
     def call(self, name: str, result: str, arguments: Sequence[tuple[str, str]] = ()) -> str:
         """Arguments are pairs of a type and a value."""

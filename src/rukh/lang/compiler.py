@@ -6,17 +6,23 @@ import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args, get_origin, overload
 
 import numpy as np
 
+from rukh.cache import digest
 from rukh.errors import CompileError, LaunchError
 from rukh.lang.backend import code_object, library_bitcode
 from rukh.lang.builder import Builder, quoted
-from rukh.lang.functions import DeviceFunction, call
+from rukh.lang.functions import DeviceFunction, FunctionProxy, call
 from rukh.lang.memory import Pointer, PointerType, pointer_to, stored_type
 from rukh.lang.merge import like
 from rukh.lang.narrow import numpy_dtype
+from rukh.lang.outside import watched
+from rukh.lang.sequences import List
+from rukh.lang.state import CONSTANTS
 from rukh.lang.values import Integer, Scalar, describe, fitted, is_number, scalar_type, type_of
 from rukh.targets import TARGETS
 
@@ -38,11 +44,20 @@ class Passed:
     kind: Any
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Compiled:
+    """A specialisation's code object, and tests that what it read from outside is as it was."""
+
     name: str
     code: bytes
-    still_holds: tuple[Callable[[], bool], ...]
+    ir_digest: bytes
+    still_holds: tuple[Callable[[], bool], ...] = ()
+
+    def is_current(self) -> bool:
+        try:
+            return all(test() for test in self.still_holds)
+        except (LookupError, TypeError, ValueError):  # what a test reads has gone
+            return False
 
 
 def _builder(target: str, wave_size: int | None) -> Builder:
@@ -70,24 +85,58 @@ def declared_type(annotation: Any) -> Any:
 
 def _key(value: Any) -> Any:
     """Tells apart what Python holds equal, such as 1 and True, or 0.0 and -0.0."""
+    kind: Any = type(value)
+    if kind is Passed or kind.__eq__ is object.__eq__:
+        return value
     if isinstance(value, tuple):
-        return type(value), *map(_key, value)
-    return type(value), repr(value) if isinstance(value, float | np.generic) else value
+        return kind, *map(_key, value)
+    if isinstance(value, float | complex | np.generic | Decimal):
+        return kind, repr(value)
+    if isinstance(value, frozenset):
+        return kind, frozenset(map(_key, value))
+    if kind in CONSTANTS or isinstance(value, type | Enum):
+        return kind, value
+    fields = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
+    return kind, value, *(_field_key(getattr(value, name, None)) for name in fields)
+
+
+def _field_key(value: Any) -> Any:
+    """A field's part in the key of an object, whose own `==` may overlook it."""
+    if isinstance(value, tuple):
+        return type(value), *map(_field_key, value)
+    if type(value) in CONSTANTS or isinstance(value, np.number):
+        return _key(value)
+    return _Same(value)
+
+
+class _Same:
+    """Stands for an object by its identity."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other._value is self._value
 
 
 def _frozen(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return like(value if isinstance(value, tuple) else (), map(_frozen, value))
-    return value
+    if isinstance(value, list):
+        return List(map(_frozen, value))
+    return like(value, map(_frozen, value)) if isinstance(value, tuple) else value
 
 
-class KernelFunction:
+class KernelFunction(FunctionProxy):
     """What `@rukh.kernel` makes of a function."""
 
     def __init__(self, function: DeviceFunction, group_size: Any, wave_size: int | None) -> None:
         functools.update_wrapper(self, function.function, updated=())
         self.name: str = function.function.__name__.strip("<>")
-        self._function = function
+        self._decorated: DeviceFunction = function
+        # The kernel of which `options` made this one. Autoreload updates only that.
+        self._original: KernelFunction = self
         self._wave_size = wave_size
         self._group_size: tuple[int, ...] | None = None
         if group_size is not None:
@@ -114,14 +163,22 @@ class KernelFunction:
         )
 
     @property
+    def _function(self) -> DeviceFunction:
+        return self._original._decorated
+
+    @property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return self._function.body.signature.parameters
+        signature: inspect.Signature = self._function.body.signature
+        return signature.parameters
 
     def options(self, *, group_size: Any = None, wave_size: int | None = None) -> "KernelFunction":
         """The same kernel, with other options than its decorator gave."""
-        key = _frozen(group_size) or self._group_size, wave_size or self._wave_size
+        sizes = tuple(group_size) if isinstance(group_size, list) else group_size
+        key = sizes or self._group_size, wave_size or self._wave_size
         if key not in self._variants:
-            self._variants[key] = KernelFunction(self._function, *key)
+            variant = KernelFunction(self._function, *key)
+            variant._original = self._original
+            self._variants[key] = variant
         return self._variants[key]
 
     def launch(
@@ -154,8 +211,9 @@ class KernelFunction:
 
     def bind(self, args: Sequence[Any], named: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         """What to specialise for, and the values that are left to pass."""
+        signature = self._function.body.signature
         try:
-            bound = self._function.body.signature.bind(*args, **named)
+            bound = signature.bind(*args, **named)
         except TypeError as error:
             names = ", ".join(self.parameters)
             raise LaunchError(f"kernel {self.name} takes ({names}): {error}") from None
@@ -163,7 +221,7 @@ class KernelFunction:
         given: dict[str, Any] = {}
         passed: list[Any] = []
         for name, value in bound.arguments.items():
-            annotation = self.parameters[name].annotation
+            annotation = signature.parameters[name].annotation
             try:
                 const = _is_const(annotation)
                 given[name] = value if const else _split(value, declared_type(annotation), passed)
@@ -173,15 +231,19 @@ class KernelFunction:
 
     def specialize(self, target: str, given: dict[str, Any]) -> Compiled:
         given = {name: _frozen(value) for name, value in given.items()}
-        key = target, *map(_key, given.values())
         try:
+            key = target, *map(_key, given.values())
             compiled = self._compiled.get(key)
         except TypeError as error:
             raise CompileError(f"compile-time arguments must be hashable ({error})") from None
-        if compiled is None or not all(test() for test in compiled.still_holds):
+        if compiled is None or not compiled.is_current():
             code = _builder(target, self._wave_size)
             self._write(code, given)
-            compiled = Compiled(self.name, code_object(code), tuple(code.still_holds.values()))
+            ir_digest = digest(code.text().encode())
+            if compiled is None or compiled.ir_digest != ir_digest:
+                compiled = Compiled(self.name, code_object(code), ir_digest)
+            tests = [lambda: False] if code.is_volatile else code.still_holds.values()
+            compiled.still_holds = tuple(tests)
             self._compiled[key] = compiled
             if len(self._compiled) > _REMEMBERED:
                 self._compiled.pop(next(iter(self._compiled)), None)
@@ -203,6 +265,7 @@ class KernelFunction:
             return received if isinstance(received, Pointer) else value.kind(received)
 
         with code.active():
+            watched(self, "", lambda: self._function.body)
             if any(p.kind is p.VAR_KEYWORD for p in self.parameters.values()):
                 raise body.source.error(body.node, "a kernel cannot take ** arguments")
             bound = body.signature.bind_partial()

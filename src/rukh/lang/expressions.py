@@ -1,24 +1,32 @@
 """Evaluating expressions. Python computes what it can, and the rest becomes IR."""
 
 import ast
-import functools
-import itertools
+import copy
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
-
-import numpy as np
+from typing import Any, Self
 
 from rukh.errors import CompileError, RukhError
 from rukh.lang.builder import builder
-from rukh.lang.memory import Pointer, table
+from rukh.lang.containers import (
+    contains,
+    equal,
+    identical,
+    item,
+    iterated,
+    negated,
+    new_list,
+    tested,
+    unequal,
+    unrolled,
+)
+from rukh.lang.memory import Pointer
 from rukh.lang.merge import UNASSIGNED, Edge, Unusable, Variables, join
-from rukh.lang.numeric import select, truth
-from rukh.lang.outside import attribute
-from rukh.lang.source import Source
-from rukh.lang.values import Integer, Value, boolean, describe, is_number, is_runtime
+from rukh.lang.outside import attribute, operated, settle
+from rukh.lang.sequences import List, Once, as_python, has_runtime, limited, require_unchanged
+from rukh.lang.source import Source, assigned_names
+from rukh.lang.values import boolean, describe, is_runtime
 
-MAX_UNROLL = 1 << 14
 RESULT = "the result"  # a variable that no program can name
 
 OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
@@ -28,8 +36,12 @@ OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     **{ast.LShift: operator.lshift, ast.RShift: operator.rshift},
     **{ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor},
     **{ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Is: operator.is_, ast.IsNot: operator.is_not},
+    **{ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge},
+}
+_RELATIONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
+    **{ast.Eq: equal, ast.NotEq: unequal},
+    **{ast.Is: identical, ast.IsNot: lambda a, b: not identical(a, b)},
+    **{ast.In: lambda a, b: contains(b, a), ast.NotIn: lambda a, b: negated(contains(b, a))},
 }
 _CONSTRUCTS = {
     **{"Try": "`try`", "TryStar": "`try`", "With": "`with`", "Delete": "`del`"},
@@ -40,41 +52,28 @@ _CONSTRUCTS = {
 }
 
 
-def negated(value: Any) -> Any:
-    test = truth(value)
-    return not test if isinstance(test, bool) else ~test
+def unsupported(node: ast.AST) -> str:
+    name = type(node).__name__
+    return f"{_CONSTRUCTS.get(name, name)} is not supported in a kernel"
 
 
-def unrolled(values: Any) -> tuple[Any, ...]:
-    if isinstance(values, Value) and not isinstance(values, Pointer):
-        raise CompileError(f"{describe(values)} is one number, not a sequence")
-    items = tuple(itertools.islice(values, MAX_UNROLL + 1))
-    if len(items) > MAX_UNROLL:
-        raise CompileError(f"a compile-time sequence can have at most {MAX_UNROLL} items")
-    return items
+def applied(op: ast.AST, *operands: Any) -> Any:
+    """The result of an operator."""
+    require_unchanged(*operands)
+    if type(op) in _RELATIONS:
+        return _RELATIONS[type(op)](*operands)
+    if isinstance(op, ast.Mod) and isinstance(operands[0], str | bytes):
+        return operated(operator.mod, operands[0], _printable(operands[1]))
+    result = operated(OPERATORS[type(op)], *operands)
+    return new_list(limited(result)) if type(result) is list else settle(result)
 
 
-def _contains(item: Any, values: Any) -> Any:
-    if not is_runtime((item, values)):
-        return item in values
-    return functools.reduce(operator.or_, (item == value for value in unrolled(values)), False)
-
-
-def _is_about_value(a: Any, b: Any) -> bool:
-    return is_number(a) and is_number(b) and is_runtime(a) != is_runtime(b)
-
-
-def item(container: Any, key: Any) -> Any:
-    if isinstance(container, Pointer) or not is_runtime(key):
-        return container[key]
-    if isinstance(container, np.ndarray):
-        return table(container)[key]
-    if not isinstance(container, tuple | list) or not container or not isinstance(key, Integer):
-        raise CompileError(f"{describe(container)} cannot be indexed by {describe(key)}")
-    picked = container[0]
-    for index, other in enumerate(container[1:], 1):
-        picked = select((key == index) | (key == index - len(container)), other, picked)
-    return picked
+def _printable(value: Any) -> Any:
+    if is_runtime(value) and not builder().in_library:
+        raise CompileError(
+            f"{describe(value)} is known only when the kernel runs, so it has no text"
+        )
+    return as_python(value)
 
 
 class Expressions:
@@ -85,6 +84,7 @@ class Expressions:
         self.variables: Variables = {}
         self._outer = outer
         self._own = own
+        self._captured = False  # whether an inner scope may read the variables after a return
 
     def run(self, node: Any) -> Any:
         """Compiles a statement, or gives the value of an expression."""
@@ -93,8 +93,10 @@ class Expressions:
         try:
             handler = getattr(self, f"on_{name}", None)
             if handler is None:
-                raise CompileError(f"{_CONSTRUCTS.get(name, name)} is not supported in a kernel")
-            return handler(node)
+                raise CompileError(unsupported(node))
+            value = handler(node)
+            require_unchanged(value)
+            return value
         except CompileError as error:
             if error.file is None:
                 raise self.source.error(node, str(error)) from None
@@ -116,6 +118,10 @@ class Expressions:
         value = self.variables.get(name, UNASSIGNED)
         if isinstance(value, Unusable):
             raise CompileError(f"`{name}` {value.reason}")
+        if isinstance(value, List):
+            changes = {one.changed_through for one in value.identities} - {None}
+            if changes == {(self, name)}:  # that was on another path, since it still has this one
+                value = self.variables[name] = value.copy()
         return value
 
     def assign(self, target: ast.expr, value: Any) -> None:
@@ -140,7 +146,7 @@ class Expressions:
         for at, target in enumerate(targets):
             if isinstance(target, ast.Starred) and len(items) >= len(targets) - 1:
                 end = at + len(items) - len(targets) + 1
-                items = (*items[:at], items[at:end], *items[end:])
+                items = (*items[:at], new_list(items[at:end]), *items[end:])
         if len(items) != len(targets):
             raise CompileError(f"{len(items)} values cannot be unpacked into {len(targets)}")
         for target, value in zip(targets, items, strict=True):
@@ -148,7 +154,7 @@ class Expressions:
 
     def either(self, condition: Any, yes: Callable[[], Any], no: Callable[[], Any]) -> Any:
         """Evaluates only the side that the condition picks."""
-        test, code, edges = truth(condition), builder(), []
+        test, code, edges = tested(condition), builder(), []
         if isinstance(test, bool):
             return yes() if test else no()
         for block, side in zip(code.fork(test.ref), (yes, no), strict=True):
@@ -161,7 +167,7 @@ class Expressions:
         """Where only the truth matters, the sides of `and` and `or` need have no common type."""
         if isinstance(node, ast.BoolOp):
             return self._short_circuit(node.op, node.values, self.condition)
-        return truth(self.run(node))
+        return tested(self.run(node))
 
     def _short_circuit(
         self, op: ast.boolop, nodes: list[ast.expr], evaluate: Callable[[ast.expr], Any]
@@ -190,23 +196,17 @@ class Expressions:
         return attribute(self.run(node.value), node.attr)
 
     def on_BinOp(self, node: ast.BinOp) -> Any:
-        return OPERATORS[type(node.op)](self.run(node.left), self.run(node.right))
+        return applied(node.op, self.run(node.left), self.run(node.right))
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return negated(self.condition(node.operand))
-        return OPERATORS[type(node.op)](self.run(node.operand))
+        return applied(node.op, self.run(node.operand))
 
     def on_Compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, at: int) -> Any:
-            op, right = node.ops[at], self.run(node.comparators[at])
-            if isinstance(op, ast.In | ast.NotIn):
-                holds = _contains(left, right)
-                holds = holds if isinstance(op, ast.In) else negated(holds)
-            elif isinstance(op, ast.Is | ast.IsNot) and _is_about_value(left, right):
-                raise CompileError("`is` cannot tell a number's value; write == or !=")
-            else:
-                holds = OPERATORS[type(op)](left, right)
+            right = self.run(node.comparators[at])
+            holds = applied(node.ops[at], left, right)
             if at + 1 == len(node.ops):
                 return holds
             return self.either(holds, lambda: chain(right, at + 1), lambda: False)
@@ -214,7 +214,9 @@ class Expressions:
         return chain(self.run(node.left), 0)
 
     def on_Subscript(self, node: ast.Subscript) -> Any:
-        return item(self.run(node.value), self.run(node.slice))
+        container, key = self.run(node.value), self.run(node.slice)
+        require_unchanged(container)
+        return item(container, key)
 
     def on_Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.run(part) for part in (node.lower, node.upper, node.step)))
@@ -228,28 +230,50 @@ class Expressions:
                 values.append(self.run(node))
         return tuple(values)
 
-    def on_Tuple(self, node: ast.Tuple | ast.List) -> tuple[Any, ...]:
-        """A list is a tuple too: changing one under a run-time condition could not be compiled."""
+    def on_Tuple(self, node: ast.Tuple) -> tuple[Any, ...]:
         return self.items(node.elts)
 
-    on_List = on_Tuple
+    def on_List(self, node: ast.List) -> tuple[Any, ...]:
+        return new_list(self.items(node.elts))
 
-    def on_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> tuple[Any, ...]:
-        def produce(clauses: list[ast.comprehension]) -> Iterator[Any]:
-            if not clauses:
-                yield self.run(node.elt)
-                return
-            for value in unrolled(self.run(clauses[0].iter)):
-                self.assign(clauses[0].target, value)
-                if all(self.run(test) for test in clauses[0].ifs):
-                    yield from produce(clauses[1:])
+    def _inner_scope(self, targets: list[ast.AST]) -> Self:
+        self._captured = True
+        scope = copy.copy(self)
+        scope.variables, scope._outer = {}, self.lookup
+        scope._own = frozenset(assigned_names(targets))
+        return scope
 
-        before = dict(self.variables)
-        values = unrolled(produce(node.generators))
-        self.variables = before
-        return values
+    def _comprehension(self, node: ast.GeneratorExp | ast.ListComp, first: Any) -> Iterator[Any]:
+        """Evaluates each item when it is asked for. `first` is what the first `for` goes over."""
+        scope = self._inner_scope([clause.target for clause in node.generators])
 
-    on_ListComp = on_GeneratorExp
+        def passes(test: ast.expr) -> bool:
+            return bool(scope.condition(test))
+
+        def produce(clauses: list[ast.comprehension], values: Any) -> Iterator[Any]:
+            clause, *inner = clauses
+            for value in iterated(values):
+                require_unchanged(values)
+                scope.assign(clause.target, value)
+                if not all(map(passes, clause.ifs)):
+                    continue
+                if inner:
+                    yield from produce(inner, scope.run(inner[0].iter))
+                else:
+                    yield scope.run(node.elt)
+
+        return limited(produce(node.generators, first))
+
+    def on_ListComp(self, node: ast.ListComp) -> tuple[Any, ...]:
+        return new_list(self._comprehension(node, self.run(node.generators[0].iter)))
+
+    def on_GeneratorExp(self, node: ast.GeneratorExp) -> Any:
+        first = self.run(node.generators[0].iter)
+        items = self._comprehension(node, first)
+        if builder().in_library:
+            return tuple(items)
+        names = [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+        return Once(items, has_runtime([first, *map(self.variables.get, names)]))
 
     def on_JoinedStr(self, node: ast.JoinedStr) -> str:
         return "".join(self.items(node.values))
@@ -257,7 +281,8 @@ class Expressions:
     def on_FormattedValue(self, node: ast.FormattedValue) -> str:
         conversion = f"!{chr(node.conversion)}" if node.conversion > 0 else ""
         layout = self.run(node.format_spec) if node.format_spec else ""
-        return f"{{0{conversion}:{{1}}}}".format(self.run(node.value), layout)
+        template = f"{{0{conversion}:{{1}}}}"
+        return str(operated(template.format, _printable(self.run(node.value)), layout))
 
 
 def result_of(variables: Variables | None) -> Any:

@@ -3,37 +3,39 @@
 import ast
 import functools
 import inspect
-import linecache
-import sys
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast, get_origin
 
 from rukh.errors import CompileError
-from rukh.lang.builder import builder
-from rukh.lang.expressions import (
-    OPERATORS,
-    RESULT,
-    Expressions,
-    result_of,
-    unrolled,
-)
+from rukh.lang.builder import builder, compiling
+from rukh.lang.containers import iterated, unrolled
+from rukh.lang.direct import consumed, run_directly
+from rukh.lang.expressions import OPERATORS, RESULT, Expressions, applied, result_of, unsupported
 from rukh.lang.grid import trap
 from rukh.lang.merge import Edge, LoopHead, Variables, join, like
 from rukh.lang.numeric import select
-from rukh.lang.outside import outer_names
-from rukh.lang.source import Definition, Source, assigned_names, source_of
-from rukh.lang.standins import Range, standin
-from rukh.lang.values import Scalar, common_type, fitted, i32, integer_type, is_runtime
+from rukh.lang.origins import PACKAGE, is_pythons, is_rukhs, module_of
+from rukh.lang.outside import depend_on, outer_names, watched
+from rukh.lang.sequences import MAY_BE_TUPLE, List, Range, has_runtime, require_unchanged
+from rukh.lang.source import (
+    Definition,
+    Source,
+    assigned_names,
+    current_source,
+    definition_of,
+    keep_helpers_sources,
+    own_nodes,
+    why_no_source,
+)
+from rukh.lang.values import Scalar, common_type, describe, fitted, i32, integer_type, is_runtime
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_CALL_DEPTH = 40
 _MAX_LOOP_PASSES = 16
 _COUNTER, _GOING = "the counter", "the loop test"
-# Code from these runs as Python, even on run-time values.
-_HOST_PACKAGES = {*sys.stdlib_module_names, "numpy"}
-_READING_METHODS = {"index", "count", "get", "keys", "values", "items"}
 
 
 def _declared(annotation: Any, value: Any) -> Any:
@@ -61,6 +63,8 @@ class Body:
             raise CompileError(
                 f"calls are nested over {MAX_CALL_DEPTH} deep; recursion must end at compile time"
             )
+        if self.source.path.startswith(PACKAGE):
+            args = consumed(args)
         bound = self.signature.bind(*args, **kwargs)
         bound.apply_defaults()
         frame = Frame(self)
@@ -74,40 +78,77 @@ class Body:
 
 
 @functools.lru_cache(maxsize=4096)
-def _own_names(node: Definition) -> frozenset[str]:
-    return frozenset(assigned_names([*node.body] if isinstance(node.body, list) else []))
+def _own_names(source: Source, node: Definition) -> frozenset[str]:
+    statements: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
+    for part in own_nodes(statements):
+        # These change the whole function's meaning, even in a branch that is not taken.
+        if isinstance(part, ast.Global | ast.Nonlocal | ast.Yield | ast.YieldFrom):
+            raise source.error(part, unsupported(part))
+    return frozenset(assigned_names(statements))
 
 
-def _body_of(function: FunctionType, source: Source) -> Body | None:
-    node = source.find(function.__code__)
-    if node is None:
+def _body_of(function: FunctionType, likeliest: Source | None = None) -> Body | None:
+    found = definition_of(function, likeliest)
+    if found is None:
         return None
     try:
         signature = inspect.signature(function, follow_wrapped=False, eval_str=True)
     except NameError:  # an annotation names something that only a type checker imports
         signature = inspect.signature(function, follow_wrapped=False)
-    return Body(source, node, signature, outer_names(function))
+    return Body(*found, signature, outer_names(function))
 
 
-class DeviceFunction:
+def _version(function: FunctionType) -> tuple[Any, ...]:
+    """The objects that a function's `Body` is made from, any of which can be replaced."""
+    keywords = function.__kwdefaults__ or {}
+    parts = function.__code__, function.__defaults__, function.__closure__
+    return function, *parts, *keywords.values(), *function.__annotations__.values()
+
+
+def _same_version(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    return len(a) == len(b) and all(map(operator.is_, a, b))
+
+
+class FunctionProxy:
+    """A wrapper that passes for a function, so that IPython's autoreload updates it in place."""
+
+    __wrapped__: Any
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return FunctionType
+
+    @property
+    def __code__(self) -> CodeType:
+        return cast(CodeType, self.__wrapped__.__code__)
+
+
+class DeviceFunction(FunctionProxy):
     def __init__(self, function: Callable[..., Any]) -> None:
-        if not isinstance(function, FunctionType):
+        if type(function) is not FunctionType:
             raise CompileError(f"only a Python function can be compiled, not {function!r}")
         functools.update_wrapper(self, function)
         self.function = function
-        # Read now, since the file may be edited before the first launch.
-        linecache.checkcache(function.__code__.co_filename)
-        self._source = source_of(function.__code__, function.__globals__)
+        self._is_users = not is_rukhs(module_of(function))
+        self._latest: tuple[tuple[Any, ...], Body] | None = None
+        # Read now, since the files may be edited before the first launch.
+        self._source = current_source(function)
+        if self._is_users:
+            keep_helpers_sources(function)
 
-    @functools.cached_property
+    @property
     def body(self) -> Body:
-        body = _body_of(self.function, self._source)
-        if body is None:
-            raise CompileError(
-                f"the source of {self.function.__name__} is not in {self._source.path}; "
-                "define it with `def` or `lambda` in a file or a notebook"
-            )
-        return body
+        if self._latest and not self._is_users:
+            return self._latest[1]
+        version = _version(self.function)
+        if compiling() and self._is_users:
+            watched(self, "", lambda: _version(self.function), _same_version)
+        if self._latest is None or not _same_version(self._latest[0], version):
+            body = _body_of(self.function, self._source)
+            if body is None:
+                raise CompileError(why_no_source(self.function))
+            self._latest = version, body
+        return self._latest[1]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.body(*args, **kwargs)
@@ -127,26 +168,30 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(function.func, *function.args, *args, **(function.keywords | kwargs))
     if isinstance(function, MethodType):
         return call(function.__func__, function.__self__, *args, **kwargs)
-    if function is print:
-        raise CompileError("a kernel cannot print; write the value to an array")
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, list | dict | set) and function.__name__ not in _READING_METHODS:
-        raise CompileError(f"a kernel cannot change a Python {type(owner).__name__}")
-    if isinstance(owner, dict) and is_runtime(args[:1]):
-        raise CompileError("a dict's key must be known at compile time; use a tuple or a table")
-    if isinstance(function, FunctionType):
-        module = function.__globals__.get("__name__", "")
-        host = module.startswith("rukh.lang.") or module.partition(".")[0] in _HOST_PACKAGES
-        if not host and is_runtime((*args, *kwargs.values())):
-            # With no source, as at the prompt, it can still be run on the values if it has no `if`.
-            source = source_of(function.__code__, function.__globals__)
-            function = _body_of(function, source) or function
-    elif is_runtime(args):
-        function = standin(function)
-    result = function(*args, **kwargs)
-    # An iterator would be used up by the first of a loop's passes.
-    lazy = isinstance(result, list | zip | map | enumerate | reversed | filter)
-    return unrolled(result) if lazy else result
+    if not compiling() or isinstance(function, Body | DeviceFunction):
+        return function(*args, **kwargs)
+    if type(function) is FunctionType and has_runtime((*args, *kwargs.values())):
+        module = module_of(function)
+        if not module.startswith("rukh.lang.") and not is_pythons(module):
+            return _call_plain(function, args, kwargs)
+    return run_directly(call, function, args, kwargs)
+
+
+def _call_plain(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    bodies: dict[object, Any] = builder().bodies
+    if function not in bodies:
+        bodies[function] = _body_of(function)
+        if not is_rukhs(module_of(function)):
+            watched(function, "", lambda: _version(function), _same_version)
+    if bodies[function]:
+        return bodies[function](*args, **kwargs)
+    # With no source, as at the prompt, it can still be run on the values if it has no `if`.
+    try:
+        return run_directly(call, function, args, kwargs)
+    except CompileError as error:
+        if error.file is not None:
+            raise
+        raise CompileError(f"{why_no_source(function)} ({error})") from None
 
 
 def _may_be_negative(bound: Any, kind: Any) -> bool:
@@ -164,10 +209,9 @@ class Frame(Expressions):
     """One call of a function."""
 
     def __init__(self, body: Body) -> None:
-        super().__init__(body.source, body.outer, _own_names(body.node))
+        super().__init__(body.source, body.outer, _own_names(body.source, body.node))
         self._body = body
         self._reachable = True
-        self._captured = False  # whether an inner function may read the variables after a return
         self._returns: list[Edge] = []
         self._loops: list[_Loop] = []
 
@@ -239,12 +283,21 @@ class Frame(Expressions):
             self.assign(node.target, _declared(self._annotation(node.annotation), value))
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        apply = OPERATORS[type(node.op)]
         if isinstance(node.target, ast.Subscript):
             array, key = self.writable(node.target), self.run(node.target.slice)
-            array[key] = apply(array[key], self.run(node.value))
-        else:
-            self.assign(node.target, apply(self.run(node.target), self.run(node.value)))
+            array[key] = applied(node.op, array[key], self.run(node.value))
+            return
+        old, operand = self.run(node.target), self.run(node.value)
+        if hasattr(old, f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"):
+            raise CompileError(f"a kernel cannot change {describe(old)}; write `x = x + y`")
+        is_in_place = isinstance(old, List) and not builder().in_library
+        if is_in_place and isinstance(node.op, ast.Add):
+            operand = unrolled(operand)
+        self.assign(node.target, applied(node.op, old, operand))
+        if is_in_place and isinstance(node.target, ast.Name):
+            builder().has_changed_lists = True
+            for identity in old.identities - {MAY_BE_TUPLE}:
+                identity.changed_through = self, node.target.id
 
     def on_Assert(self, node: ast.Assert) -> None:
         test = self.condition(node.test)
@@ -292,8 +345,9 @@ class Frame(Expressions):
     ) -> None:
         code, returns = builder(), len(self._returns)
         head = LoopHead(self.variables, [*assigned_names([node]), *hidden])
-        restore = code.checkpoint()
+        restore, outer_loop = code.checkpoint(), code.loop
         for _ in range(_MAX_LOOP_PASSES):
+            code.loop = object()
             ends: list[Edge] = []
             breaks: list[Edge] = []
             again: list[Edge] = []
@@ -308,6 +362,7 @@ class Frame(Expressions):
                 advance()
                 self._iteration(node.body, breaks)
                 self._leave(again)
+            code.loop = outer_loop
             if head.close(again):
                 self._after_loop(ends, breaks, node.orelse)
                 return
@@ -325,10 +380,12 @@ class Frame(Expressions):
             return
         ends: list[Edge] = []
         breaks: list[Edge] = []
-        for value in unrolled(values):
-            if self._reachable:
-                self.assign(node.target, value)
-                self._iteration(node.body, breaks)
+        for value in iterated(values):
+            self.assign(node.target, value)
+            self._iteration(node.body, breaks)
+            if not self._reachable:
+                break
+            require_unchanged(values)
         self._leave(ends)
         self._after_loop(ends, breaks, node.orelse)
 
@@ -336,6 +393,8 @@ class Frame(Expressions):
         """A loop over a range, which ends even if a step would take the counter past its type."""
         if not is_runtime(step) and step == 0:
             raise CompileError("the step of a range cannot be zero")
+        if is_runtime(step) and not builder().in_library:
+            builder().trap_unless((step != 0).ref)
         kind = common_type(start, stop, *(i32(0),) * (common_type(start, stop).bits < 32))
         if is_runtime(step) and step.bits > kind.bits:
             kind = integer_type(step.bits, kind.signed)
@@ -368,7 +427,13 @@ class Frame(Expressions):
         kwargs: Variables = {}
         for keyword in node.keywords:
             value = self.run(keyword.value)
-            kwargs |= {keyword.arg: value} if keyword.arg else value
+            if keyword.arg is None:
+                depend_on(value)
+            more = {keyword.arg: value} if keyword.arg else dict(value)
+            for name in kwargs.keys() & more.keys():
+                raise CompileError(f"argument {name!r} is given twice")
+            kwargs |= more
+        require_unchanged(*args, *kwargs.values())
         try:
             return call(function, *args, **kwargs)
         except CompileError as error:

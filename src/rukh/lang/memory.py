@@ -17,6 +17,7 @@ from rukh.lang.values import (
     Scalar,
     Value,
     boolean,
+    choose,
     describe,
     fitted,
     i32,
@@ -150,7 +151,7 @@ class Pointer(Value, Generic[T]):
     def __le__(self, other: object) -> Any:
         return self._distance(other) <= 0
 
-    __hash__ = object.__hash__
+    __hash__ = Value.__hash__
 
     def at(self, *indices: Any) -> "Pointer[T]":
         """Where an element is, or with fewer indices than axes, a part of an array."""
@@ -165,6 +166,9 @@ class Pointer(Value, Generic[T]):
                 if not -shape[axis] <= index < shape[axis]:
                     raise CompileError(f"index {index} is outside a {self.type}")
                 index = int(index) % shape[axis]
+            elif isinstance(index, Integer) and index.signed and not builder().in_library:
+                index = index if index.bits >= 32 else i32(index)
+                index = choose(index < 0, index + shape[axis], index)
             stride = math.prod(shape[axis + 1 :])
             if stride > 1 and isinstance(index, Integer):
                 index = self.type.offset_type(index)

@@ -7,6 +7,7 @@ from typing import Any
 from rukh.errors import CompileError
 from rukh.lang.builder import Block, builder
 from rukh.lang.memory import Pointer
+from rukh.lang.sequences import MAY_BE_TUPLE, Identity, List
 from rukh.lang.values import Value, common_type, describe, fitted, is_number, is_runtime
 
 Variables = dict[str, Any]
@@ -43,13 +44,25 @@ def _same(a: Any, b: Any) -> bool:
     )
 
 
+def _common_pattern(values: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    """A tuple whose class can stand for those of all. A plain one takes a named one's names."""
+    named = {type(value): value for value in values if type(value) not in (tuple, List)}
+    if len(named) > 1 or not all(hasattr(kind, "_make") for kind in named):
+        first, second, *_ = (*(kind.__name__ for kind in named), "different one")
+        raise CompileError(f"is a {first} on one path and a {second} on another")
+    if named or not any(isinstance(value, List) for value in values):
+        return next(iter(named.values()), ())
+    each = (value.identities if isinstance(value, List) else {MAY_BE_TUPLE} for value in values)
+    return List((), frozenset().union(*each))
+
+
 def combine(values: Sequence[Any], leaf: Callable[[Any, Sequence[Any]], Any]) -> Any:
     """Walks values of one structure. Where they differ, `leaf` gets their common type and them."""
     first = values[0]
     if all(_same(first, value) for value in values):
         return first
     if all(isinstance(value, tuple) for value in values) and len(set(map(len, values))) == 1:
-        pattern = next((value for value in values if hasattr(value, "_make")), first)
+        pattern = _common_pattern(values)
         return like(pattern, [combine(parts, leaf) for parts in zip(*values, strict=True)])
     return leaf(shared_type(values), values)
 
@@ -114,10 +127,16 @@ def _reason(error: CompileError) -> str:
     return str(error) if str(error).startswith("is ") else f"has no one type: {error}"
 
 
-def _fresh(value: Any) -> Any:
-    """Stands for a variable at the top of a loop, whose phis are written once the body is."""
+def _fresh(value: Any, carried: Identity) -> Any:
+    """Stands for a variable at the top of a loop, whose phis are written once the body is.
+
+    Any two lists that the loop carries may have become one, so all get the identity `carried`.
+    """
     if isinstance(value, tuple):
-        return like(value, map(_fresh, value))
+        parts = [_fresh(part, carried) for part in value]
+        if isinstance(value, List):
+            return List(parts, value.identities | {carried})
+        return like(value, parts) if type(value) is tuple or hasattr(value, "_make") else value
     if isinstance(value, Pointer) or is_number(value):
         return shared_type([value]).named(builder().name())
     return value
@@ -125,7 +144,8 @@ def _fresh(value: Any) -> Any:
 
 def _types(value: Any) -> Any:
     if isinstance(value, tuple):
-        return tuple(map(_types, value))
+        may_be_tuple = isinstance(value, List) and MAY_BE_TUPLE in value.identities
+        return type(value), may_be_tuple, *map(_types, value)
     return shared_type([value]) if isinstance(value, Value) else None
 
 
@@ -135,7 +155,8 @@ class LoopHead:
 
     def __init__(self, before: Variables, assigned: Sequence[str]) -> None:
         self._before = before
-        self._carried = {name: _fresh(before[name]) for name in assigned if name in before}
+        lists = Identity()
+        self._carried = {name: _fresh(before[name], lists) for name in assigned if name in before}
 
     def open(self) -> Variables:
         code = builder()

@@ -10,6 +10,7 @@ from rukh.errors import CompileError
 from rukh.lang.builder import builder
 from rukh.lang.memory import Pointer, PointerType
 from rukh.lang.merge import as_type, combine
+from rukh.lang.origins import PACKAGE
 from rukh.lang.values import (
     Integer,
     Value,
@@ -29,8 +30,7 @@ from rukh.lang.values import (
     type_of,
 )
 
-_PACKAGE = f"{Path(__file__).parents[1]}/"
-_EVALUATOR = str(Path(__file__).with_name("functions.py"))
+_EVALUATOR = str(Path(__file__).with_name("direct.py"))
 
 
 def truth(value: Any) -> bool | boolean:
@@ -168,7 +168,7 @@ def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
         raise CompileError(f"{name!r} is not the name of an LLVM intrinsic")
     code = builder()
     caller = sys._getframe(1).f_code.co_filename
-    if not (code.place[0] if caller == _EVALUATOR else caller).startswith(_PACKAGE):
+    if not (code.place[0] if caller == _EVALUATOR else caller).startswith(PACKAGE):
         code.unchecked.add(name)
     operands = [(a if isinstance(a, Value) else type_of(a)(a)).operand for a in arguments]
     if result is None:

@@ -1,73 +1,167 @@
-"""What a kernel reads from outside itself, so that it is compiled again when that changes."""
+"""What a kernel reads from outside itself, so that it is compiled again when that changes.
+
+Reading a name or a stored attribute depends on which object it gives. Any other use of an object
+depends on all the state that can be reached from it. If that cannot be recorded, the kernel is
+*volatile*: its Python is run at every launch, and compiled if the IR differs.
+"""
 
 import builtins
 import inspect
-from collections.abc import Callable
-from types import MemberDescriptorType
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable
+from types import FunctionType, MemberDescriptorType, MethodType
+from typing import Any, TypeVar
 
 import numpy as np
 
 from rukh.errors import CompileError
 from rukh.lang.builder import builder
-from rukh.lang.memory import MAX_TABLE_BYTES
+from rukh.lang.origins import is_rukhs, module_of
+from rukh.lang.state import CONSTANTS, MISSING, State, buffer_contents, cell_value, is_large
 from rukh.lang.values import Value
 
-_MAX_ITEMS = 1 << 14  # comparing a longer container would slow every launch
-_MISSING = object()
+T = TypeVar("T")
+_LAYOUT = {"shape", "ndim", "size", "dtype", "itemsize", "nbytes"}
+_TUPLE_FIELD = type(vars(inspect.ArgInfo)["args"])
 
 
-def _is_mutable(value: Any) -> bool:
-    if isinstance(value, tuple):
-        return any(map(_is_mutable, value))
-    return isinstance(value, list | dict | set | np.ndarray)
-
-
-def _contents(value: Any) -> Any:
-    """Equal for as long as nothing in it has been replaced."""
-    if isinstance(value, np.ndarray) and value.nbytes <= MAX_TABLE_BYTES:
-        return value.dtype, value.shape, value.tobytes()
-    if isinstance(value, tuple | list | dict | set) and len(value) <= _MAX_ITEMS:
-        items = value.items() if isinstance(value, dict) else value
-        return type(value), *map(_contents, items)
-    return id(value), value  # which keeps the id from being used again
-
-
-def _watched(owner: object, name: str, read: Callable[[], Any], deeply: bool = True) -> Any:
-    value, checks = read(), builder().still_holds
-    if (id(owner), name) in checks:
-        return value
-    if deeply and _is_mutable(value):
-        before = _contents(value)
-        checks[id(owner), name] = lambda: bool(_contents(read()) == before)
-    else:
-        checks[id(owner), name] = lambda: read() is value
+def watched(
+    owner: object, name: str, read: Callable[[], T], same: Callable[[T, T], bool] = operator.is_
+) -> T:
+    """What `read` gives. The kernel is compiled again once it gives something else."""
+    value = read()
+    builder().still_holds.setdefault((id(owner), name), lambda: same(read(), value))
     return value
+
+
+def settle(value: T) -> T:
+    """Marks an object as needing no watch: it is Rukh's own, or made from what is watched."""
+    if type(value) not in CONSTANTS and not isinstance(value, Value | tuple):
+        builder().settled[id(value)] = value
+    return value
+
+
+def _needs_no_watch(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_needs_no_watch, value))
+    return type(value) in CONSTANTS or isinstance(value, Value) or id(value) in builder().settled
+
+
+def _watch(state: State) -> None:
+    code = builder()
+    code.is_volatile |= not state.is_complete
+    for key, check in state.checks.items():
+        code.still_holds.setdefault(key, check.is_same)
+
+
+def depend_on(*values: Any, names: Iterable[str] = ()) -> None:
+    """Watches all that can be reached from these objects, and their attributes of these names."""
+    if not _needs_no_watch(values):
+        _watch(State(values, names, builder().settled))
+        for value in values:
+            if type(value) in (list, dict, np.ndarray):
+                settle(value)
+
+
+def run_watched(
+    run: Callable[[], T], *values: Any, names: Iterable[str] = (), may_cache: bool = True
+) -> T:
+    """Runs Python that can reach these objects, and refuses it if it changes one.
+
+    It runs once, however many times a work-item would come to it, so a change would be wrong.
+    """
+    state = State(values, names)
+    result = run()
+    if not state.has_installed_code:  # which has caches of every kind
+        for check in state.checks.values():
+            if not (check.is_kept if may_cache else check.is_same)():
+                raise CompileError("a kernel cannot change a Python object, but this code does")
+    depend_on(*values, names=names)
+    return result
+
+
+def operated(function: Callable[..., Any], *operands: Any) -> Any:
+    """Applies an operator, which runs the operands' own methods if their class is the user's."""
+    if builder().in_library or _needs_no_watch(operands):
+        result = function(*operands)
+        depend_on(*operands)
+        return result
+    return run_watched(lambda: function(*operands), *operands)
+
+
+def _same_part(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray | np.generic):
+        return buffer_contents(a) == buffer_contents(b)
+    if type(a) is list and type(b) is list:
+        return len(a) == len(b) and all(map(operator.is_, a, b))
+    return a is b
+
+
+def subscript(container: Any, key: Any) -> Any:
+    """`container[key]`. Of a large container, only that part is watched."""
+    if type(container) is tuple and type(key) in (int, slice):
+        return container[key]
+    if type(container) not in (list, dict, np.ndarray) or not is_large(container):
+        part = operated(operator.getitem, container, key)
+        return settle(part) if isinstance(container, np.ndarray) else part
+    part = container[key]
+    if is_large(part):
+        depend_on(container)
+        return part
+    if id(container) not in builder().settled:
+        before = (
+            part.copy() if isinstance(container, np.ndarray) and container.dtype != object else part
+        )
+        name = f"[{len(builder().still_holds)}]"
+        builder().still_holds[id(container), name] = lambda: _same_part(container[key], before)
+    depend_on(key)
+    return part
 
 
 def attribute(owner: object, name: str) -> Any:
-    """One that is stored is watched. A property is not, since reading it may write code."""
-    value = getattr(owner, name)
-    if isinstance(owner, Value | tuple):
-        return value
-    stored = inspect.getattr_static(owner, name, _MISSING)
-    if stored is value or isinstance(stored, MemberDescriptorType):
-        return _watched(owner, name, lambda: getattr(owner, name, _MISSING))
-    return value
+    if isinstance(owner, Value) or is_rukhs(
+        module_of(owner if isinstance(owner, type) else type(owner))
+    ):
+        return settle(getattr(owner, name))
+
+    def read() -> Any:
+        return getattr(owner, name, MISSING)
+
+    stored = inspect.getattr_static(owner, name, MISSING)
+    if isinstance(stored, _TUPLE_FIELD):
+        return getattr(owner, name)
+    if type(owner) is np.ndarray and name in _LAYOUT:
+        return watched(owner, name, read, operator.eq)
+    if isinstance(stored, FunctionType | staticmethod | classmethod) and isinstance(
+        read(), MethodType
+    ):
+        return watched(owner, name, read, operator.eq)
+    is_plain = not hasattr(type(stored), "__get__") or isinstance(
+        stored, FunctionType | staticmethod
+    )
+    if (stored is not MISSING and is_plain) or isinstance(stored, MemberDescriptorType):
+        value = getattr(owner, name)
+        if read() is value:
+            return watched(owner, name, read)
+    return run_watched(lambda: getattr(owner, name), owner, names=[name])
 
 
 def outer_names(function: Any) -> Callable[[str], Any]:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     namespace = function.__globals__
-    is_users = not namespace.get("__name__", "").startswith("rukh.")  # our tables never change
+    is_users = not is_rukhs(module_of(function))
 
     def lookup(name: str) -> Any:
         if name in cells:
-            return _watched(cells[name], name, lambda: cells[name].cell_contents)
-        if name in namespace:
-            return _watched(namespace, name, lambda: namespace.get(name), is_users)
-        if not hasattr(builtins, name):
+            value = watched(cells[name], "", lambda: cell_value(cells[name]))
+        else:
+            if is_users or name in namespace:  # a new global may hide a built-in
+                watched(namespace, name, lambda: namespace.get(name, MISSING))
+            value = namespace.get(name, getattr(builtins, name, MISSING))
+            if not is_users:
+                settle(value)
+        if value is MISSING:
             raise CompileError(f"`{name}` is not defined")
-        return getattr(builtins, name)
+        return value
 
     return lookup

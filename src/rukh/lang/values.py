@@ -1,7 +1,9 @@
 """Values that are known only when the kernel runs. Their operators write the IR."""
 
+import math
 import operator
 import struct
+import sys
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
@@ -10,6 +12,8 @@ import numpy as np
 
 from rukh.errors import CompileError
 from rukh.lang.builder import builder
+from rukh.lang.origins import PACKAGE
+from rukh.lang.reflection import classes_named_at, is_subclass
 
 S = TypeVar("S", bound="Scalar")
 BY_NUMPY_NAME: dict[str, type["Scalar"]] = {}
@@ -37,6 +41,12 @@ class Value:
         self._unknown()
 
     def __index__(self) -> int:
+        self._unknown()
+
+    def __hash__(self) -> int:
+        self._unknown()
+
+    def __str__(self) -> str:
         self._unknown()
 
     def __repr__(self) -> str:
@@ -138,7 +148,18 @@ class Scalar(Value, metaclass=_Named):
         _comparison("gt"),
         _comparison("ge"),
     )
-    __hash__ = object.__hash__
+    __hash__ = Value.__hash__
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """`isinstance` asks for this before it says no, which in the user's code may be wrong."""
+        frame: Any = sys._getframe(1)
+        if not frame.f_code.co_filename.startswith(PACKAGE):
+            if frame.f_code.co_name == "__instancecheck__":
+                frame = frame.f_back
+            if not frame.f_code.co_filename.startswith(PACKAGE):
+                is_subclass(type(self), classes_named_at(frame))
+        return type(self)
 
     def __eq__(self, other: object) -> Any:
         return _compare("eq", self, other)
@@ -204,14 +225,21 @@ class Integer(Scalar):
 
     @classmethod
     def constant(cls, number: float) -> Self:
+        if isinstance(number, float):
+            number = 0 if math.isnan(number) else max(cls.min, min(number, cls.max))
         half = 1 << cls.bits - 1
         return cls.named(str((int(number) + half) % (2 * half) - half))
 
     @classmethod
     def convert(cls, value: Scalar) -> Self:
         if value.is_float:
+            name = "fptosi" if cls.signed else "fptoui"
+            if not builder().in_library:
+                value = f32(value) if value.bits < 32 else value
+                saturating = f"llvm.{name}.sat.{cls.llvm}.f{value.bits}"
+                return cls.named(builder().call(saturating, cls.llvm, [value.operand]))
             # Frozen, so that a value out of range gives some integer and spoils nothing else.
-            result = value.cast("fptosi" if cls.signed else "fptoui", cls)
+            result = value.cast(name, cls)
             return cls.computed(f"freeze {cls.llvm} {result.ref}")
         extend = "sext" if value.signed else "zext"
         return value.cast("trunc" if value.bits > cls.bits else extend, cls)
@@ -310,7 +338,7 @@ def describe(value: object) -> str:
     if isinstance(value, Value):
         return str(getattr(value, "type", type(value)))
     if isinstance(value, tuple):
-        return f"a tuple of {len(value)}"
+        return f"a {'list' if type(value).__name__ == 'List' else 'tuple'} of {len(value)}"
     return "None" if value is None else f"a Python {type(value).__name__}"
 
 
@@ -395,6 +423,7 @@ def _instruction(name: str, a: S, b: S) -> S:
 
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _BITWISE = {"&": "and", "|": "or", "^": "xor"}
 
 
@@ -445,30 +474,77 @@ def _shift(symbol: str, left: Any, count: Any) -> Any:
     return _instruction(name, kind(left), kind(count))
 
 
-def _divide(remainder: bool, divisor: int | None, a: S, b: S) -> Any:
+def _divide(remainder: bool, divisor: int | None, a: Any, b: Any) -> Any:
     """Rounds down, as Python does."""
     if divisor == 0:
         raise CompileError("division by zero")
     if divisor and divisor > 0 and divisor.bit_count() == 1:
         return a & divisor - 1 if remainder else a >> divisor.bit_length() - 1
+    is_guarded = divisor in (None, -1) and not builder().in_library
+    if is_guarded:
+        builder().trap_unless((b != 0).ref)
     if not a.signed:
         return _instruction("urem" if remainder else "udiv", a, b)
+    if is_guarded:  # the least integer over -1 wraps, but to LLVM it is undefined
+        a, b = choose(b == -1, -a, a), choose(b == -1, -b, b)
     quotient = _instruction("sdiv", a, b)
     rest: Any = a - quotient * b
     rounded_up = (rest != 0) & ((rest ^ b) < 0)
     return choose(rounded_up, rest + b, rest) if remainder else quotient - rounded_up
 
 
+def _compare_floats(name: str, a: Any, b: Any) -> boolean:
+    a, b = promoted(a, b)
+    return boolean.computed(f"fcmp {'u' if name == 'ne' else 'o'}{name} {a.llvm} {a.ref}, {b.ref}")
+
+
+def _compare_with_constant(name: str, x: Scalar, n: int) -> boolean:
+    """A float with an integer, which the float's type may not hold."""
+    x = x.widened()
+    nearest = float(max(-sys.float_info.max, min(n, sys.float_info.max)))
+    with np.errstate(over="ignore"):
+        if float(np.dtype(x.numpy).type(nearest)) == n:
+            return _compare_floats(name, x, nearest)
+    if nearest == n:
+        return _compare_floats(name, f64(x), nearest)
+    if name in ("eq", "ne"):
+        return boolean(name == "ne")
+    if name in ("lt", "le"):
+        return _compare_floats("lt" if nearest > n else "le", f64(x), nearest)
+    return _compare_floats("ge" if nearest > n else "gt", f64(x), nearest)
+
+
+def _compare_with_integer(name: str, x: Any, n: Any) -> boolean:
+    """A float with an integer, in a type that holds both."""
+    if not is_runtime(n):
+        return _compare_with_constant(name, x, int(n))
+    x, _ = promoted(x, x)
+    if n.bits <= x.mantissa_bits:
+        return _compare_floats(name, x, n)
+    if n.bits < 64:
+        wide = f32 if n.bits < 32 else f64
+        return _compare_floats(name, wide(x), n)
+    # Rounding keeps the order, but may make a tie. Then x is whole, and at most n's greatest + 1.
+    x, holds = f64(x), getattr(operator, name)
+    in_a_tie = choose(x == type(n).max + 1, boolean(holds(1, 0)), _compare(name, type(n)(x), n))
+    return choose(x == f64(n), in_a_tie, _compare_floats(name, x, n))
+
+
+def _is_float(number: Any) -> bool:
+    return not isinstance(number, int) and bool(type_of(number).is_float)
+
+
 def _compare(name: str, left: Any, right: Any) -> boolean:
-    """Integers compare by their values, whatever their types."""
+    """An integer is compared by its value, whatever the other's type."""
     if not is_number(right):
         raise CompileError(f"{describe(left)} cannot be compared with {describe(right)}")
+    if _is_float(left) and _is_float(right):
+        return _compare_floats(name, left, right)
+    if _is_float(left):
+        return _compare_with_integer(name, left, right)
+    if _is_float(right):
+        return _compare_with_integer(_MIRRORED[name], right, left)
     kind = common_type(left, right)
-    if kind.is_float:
-        a, b = promoted(left, right)
-        return boolean.computed(
-            f"fcmp {'u' if name == 'ne' else 'o'}{name} {a.llvm} {a.ref}, {b.ref}"
-        )
     holds = getattr(operator, name)
     if isinstance(right, int) and kind is not boolean and not kind.min <= right <= kind.max:
         return boolean(holds(0, right))
