@@ -15,14 +15,23 @@ HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hs
 NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
 # Likewise; stock ROCr's use of them is their test.
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
+NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
 NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t", name)}
-# Its header is a structure in C, which is flattened here.
+# The inner structures of C that are flattened here.
 C_FIELDS = {
     "hsa_amd_barrier_value_packet_t": {
         name: f"header.{name}" for name in ("header", "AmdFormat", "reserved")
-    }
+    },
+    "drm_amdgpu_info": {
+        name: f"read_mmr_reg.{name}" for name in ("dword_offset", "count", "instance", "flags")
+    },
+    "drm_amdgpu_gem_metadata": {
+        name: f"data.{name}" for name in ("flags", "tiling_info", "data_size_bytes", "data")
+    },
 }
+# Their sizes depend on the headers' version.
+GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
 
 
 def facts(module):
@@ -30,13 +39,13 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name == "DRM_IOCTL_AMDGPU_GEM_VA":  # whose argument has grown
+        if name.startswith("DRM_IOCTL_") and drm.ARGUMENTS[value].__name__ in GROWING:
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
         elif name.startswith(("kfd_", "drm_")) or name.endswith("_t"):
             c_type = name if name.endswith("_t") else f"struct {name}"
-            if name != "drm_amdgpu_gem_va":
+            if name not in GROWING:
                 yield f"sizeof({c_type})", ctypes.sizeof(value)
             for field, _ in value._fields_:
                 if not field.startswith("_"):

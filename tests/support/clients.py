@@ -9,6 +9,7 @@ import hashlib
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from rukh.targets import TARGETS
@@ -48,6 +49,16 @@ def build_hsa(source, *options):
 def build_opencl(source):
     """A C program on the ICD loader."""
     return _build(source, ["cc", "-O1", "-Wall", source, "-lOpenCL", "-pthread"])
+
+
+def build_libdrm(source):
+    """A C program on libdrm. Debian ships no drm/drm.h, which Linux's kfd_ioctl.h includes."""
+    headers = BUILD / "include"
+    headers.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        (headers / "drm").symlink_to("/usr/include/libdrm")
+    flags = "-O1", "-Wall", f"-I{headers}", "-I/usr/include/libdrm"
+    return _build(source, ["cc", *flags, source, "-ldrm_amdgpu", "-ldrm"])
 
 
 def build_library(source):

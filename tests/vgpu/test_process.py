@@ -12,10 +12,10 @@ from tests.vgpu.bare import Device, Ring, barrier, fails_with
 
 def test_version(device):
     version = device.call("GET_VERSION")
-    assert (version.major_version, version.minor_version) == (1, 14)
+    assert (version.major_version, version.minor_version) == (1, 15)
 
 
-@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 14, 7, 7])])
+@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 15, 7, 7])])
 def test_an_argument_of_another_versions_size_is_cut_or_padded(device, words, expected):
     class Other(Structure):
         _fields_ = (("words", c_uint32 * words),)

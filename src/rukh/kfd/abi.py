@@ -1,6 +1,6 @@
 """KFD's ioctls, under the names of Linux's `kfd_ioctl.h`.
 
-The structures are those of interface 1.14. Later versions only add to their ends, and the driver
+The structures are those of interface 1.15. Later versions only add to their ends, and the driver
 tells ioctls apart by number and pads or cuts the argument, so any version can call any other.
 """
 
@@ -9,7 +9,7 @@ from ctypes import Structure, Union, c_uint8, sizeof
 from rukh.kfd.fields import i32, u32, u64
 
 KFD_IOCTL_MAJOR_VERSION = 1
-KFD_IOCTL_MINOR_VERSION = 14
+KFD_IOCTL_MINOR_VERSION = 15
 
 KFD_IOC_QUEUE_TYPE_COMPUTE = 0
 KFD_IOC_QUEUE_TYPE_SDMA = 1

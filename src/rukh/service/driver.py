@@ -54,6 +54,7 @@ class DriverService:
         self.handlers = {
             lib.RUKH_CALL_ATTACH: self._attach,
             lib.RUKH_CALL_IOCTL: self._ioctl,
+            lib.RUKH_CALL_RENDER_IOCTL: self._render_ioctl,
             lib.RUKH_CALL_MMAP: self._mmap,
             lib.RUKH_CALL_MAPS: self._maps,
             lib.RUKH_CALL_LOCATE: self._locate,
@@ -135,6 +136,11 @@ class DriverService:
         except NotModelled as error:
             self._say(str(error.strerror))
             raise
+
+    def _render_ioctl(self, call: Call) -> None:
+        client, (request, descriptor, _) = self._client(call), call.arguments
+        caller = _RemoteCaller(call, client.memory, self._render_nodes)
+        client.process.render_ioctl(descriptor, request, call.data, caller)
 
     def _mmap(self, call: Call) -> None:
         offset, size, on_render_node = call.arguments

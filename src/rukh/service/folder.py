@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rukh.errors import RukhError
-from rukh.service._native import ffi
 from rukh.text import printable
-from rukh.vgpu import Gpu, Machine
+from rukh.vgpu import Machine
+from rukh.vgpu.device_info import product_table
 from rukh.vgpu.discovery import discovery_files
 
 _KFD = "sys/devices/virtual/kfd/kfd"
@@ -23,9 +23,7 @@ _SOCKETS = "sys/devices/system/node"
 _IN_MEMORY = "/dev/shm"
 _PLENTY_BYTES = 1 << 30
 
-# The AMDGPU_FAMILY numbers of Linux's amdgpu_drm.h, by a target's major version.
-_FAMILIES = {6: 110, 7: 120, 8: 130, 9: 141, 10: 143, 11: 145, 12: 152}
-_RAVEN_FAMILY = 142
+_DRM_MAJOR = 226
 
 
 def fits_in_a_list(path: Path) -> bool:
@@ -106,21 +104,12 @@ def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
     (folder / "bin").mkdir()  # its file system may forbid programs, but not links to them
     (folder / "bin/lsmod").symlink_to(Path(__file__).with_name("lsmod.sh"))
     write("dev/kfd", b"", 0o666)
+    write("amdgpu.ids", product_table(machine.gpus))
+    for index, gpu in enumerate(machine.gpus):  # libdrm tells cards apart by these names
+        nodes = folder / f"sys/dev/char/{_DRM_MAJOR}:{gpu.render_minor}/device/drm"
+        for name in (f"card{index}", f"renderD{gpu.render_minor}"):
+            (nodes / name).mkdir(parents=True)
     return {
-        write(f"dev/dri/renderD{gpu.render_minor}", _card(gpu), 0o666): gpu.render_minor
+        write(f"dev/dri/renderD{gpu.render_minor}", b"", 0o666): gpu.render_minor
         for gpu in machine.gpus
     }
-
-
-def family_of(gpu: Gpu) -> int:
-    major = gpu.profile.target.major
-    return _RAVEN_FAMILY if gpu.profile.integrated and major == 9 else _FAMILIES[major]
-
-
-def _card(gpu: Gpu) -> bytes:
-    profile, card = gpu.profile, ffi.new("rukh_card *")
-    card.device_id = gpu.node.properties["device_id"]
-    card.family_id = family_of(gpu)
-    card.integrated = profile.integrated
-    card.name = profile.product.encode()[: len(card.name) - 1]
-    return bytes(ffi.buffer(card))

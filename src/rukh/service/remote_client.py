@@ -76,7 +76,8 @@ class RemoteClient:
         self._process.ioctl(request, memoryview(argument).cast("B"), self._caller)
 
     def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
-        self._process.render_ioctl(descriptor, request, argument, self._caller)
+        data = memoryview(argument).cast("B")
+        self._process.render_ioctl(descriptor, request, data, self._caller)
 
     def close_dma_buf(self, descriptor: int) -> None:
         self._worker.close(descriptor)

@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rukh.kfd.local import LocalMemory, failure
 from rukh.limits import LimitReached, limit_behind
@@ -45,6 +46,14 @@ class _Window:
     blocks: int = 0
 
 
+class Metadata(NamedTuple):
+    """What a buffer's users tell each other about it. The driver only keeps it."""
+
+    flags: int = 0
+    tiling: int = 0
+    data: bytes = b""
+
+
 @dataclass(eq=False)
 class Block:
     offset: int  # in the memfd
@@ -54,6 +63,7 @@ class Block:
     window: _Window
     references: int = 1
     backing: object = None  # what the engine keeps for it
+    metadata: Metadata = Metadata()
 
 
 class Arena:

@@ -53,7 +53,7 @@ class LocalClient(LocalMemory):
 
     def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
         caller = _LocalCaller((), self._render_nodes)
-        self._process.render_ioctl(descriptor, request, argument, caller)
+        self._process.render_ioctl(descriptor, request, memoryview(argument).cast("B"), caller)
 
     def map(
         self,

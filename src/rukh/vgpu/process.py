@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
 from rukh.engine import Engine, Permission
-from rukh.kfd import abi, debug
+from rukh.kfd import abi, debug, drm
 from rukh.kfd.core.writer import Mapping
 from rukh.kfd.local import failure
 from rukh.vgpu._native import lib
@@ -24,6 +24,7 @@ from rukh.vgpu.caller import Caller, NotModelled, check_pages, status_of
 from rukh.vgpu.context import DOORBELL_BYTES, Allocation, Context
 from rukh.vgpu.control import Control, KernelStatistics, QueueFailure
 from rukh.vgpu.debugger import Debugger
+from rukh.vgpu.device_info import tell_info, tell_version
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
 from rukh.vgpu.inspection import Inspection
@@ -54,6 +55,7 @@ _QUEUE_TYPES: dict[int, Callable[..., Queue | CommandQueue]] = {
 
 _Handler = TypeVar("_Handler", bound=Callable[..., None])
 _IOCTLS: dict[int, tuple[type[Structure], Callable[..., None]]] = {}
+_RENDER_IOCTLS = {abi.ioctl_number(request): request for request in drm.ARGUMENTS}
 
 
 def _ioctl(request: int) -> Callable[[_Handler], _Handler]:
@@ -69,6 +71,16 @@ def _ioctl(request: int) -> Callable[[_Handler], _Handler]:
 def _require(condition: object, code: int = errno.EINVAL) -> None:
     if not condition:
         raise failure(code)
+
+
+def _unpack(kind: type[Structure], data: memoryview) -> Any:
+    """An ioctl's argument, cut or padded to this version's size."""
+    return kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))
+
+
+def _pack(args: Structure, data: memoryview) -> None:
+    size = min(len(data), sizeof(args))
+    data[:size] = bytes(args)[:size]
 
 
 @dataclass(frozen=True)
@@ -98,7 +110,7 @@ class Process:
         self._events = Events()
         self._contexts: dict[int, Context] = {}  # by gpu_id, from ACQUIRE_VM
         self._render_descriptors: dict[int, int] = {}  # likewise
-        self._render_nodes: dict[int, RenderNode] = {}  # by those
+        self._render_nodes: dict[int, RenderNode] = {}  # likewise
         self._allocations: dict[int, Allocation] = {}  # by handle
         self._serials = itertools.count(1)
         self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
@@ -116,8 +128,7 @@ class Process:
         _require(number in _IOCTLS)
         _require(not self._forked(), errno.EBADF)
         kind, method = _IOCTLS[number]
-        size = min(len(data), sizeof(kind))
-        args = kind.from_buffer_copy(bytes(data[:size]).ljust(sizeof(kind), b"\0"))
+        args = _unpack(kind, data)
         try:
             if method is Process._wait_events:  # which must not keep the others waiting
                 _require(not self._closed, errno.EBADF)
@@ -127,14 +138,28 @@ class Process:
                     _require(not self._closed, errno.EBADF)
                     method(self, args, caller)
         finally:
-            data[:size] = bytes(args)[:size]
+            _pack(args, data)
 
-    def render_ioctl(self, descriptor: int, request: int, args: Structure, caller: Caller) -> None:
-        """Runs an ioctl of a render node that has been through ACQUIRE_VM."""
-        _require(not self._forked(), errno.EBADF)
+    def render_ioctl(self, descriptor: int, request: int, data: memoryview, caller: Caller) -> None:
+        """The same for a render node. All descriptors of one share the process's buffers on that
+        GPU, which it can have after ACQUIRE_VM."""
+        gpus, minor = self._hardware.gpus.values(), caller.render_minor(descriptor)
+        gpu = next((gpu for gpu in gpus if gpu.render_minor == minor), None)
+        if gpu is None or self._forked():
+            raise failure(errno.EBADF)
+        _require(abi.ioctl_number(request) in _RENDER_IOCTLS)
+        request = _RENDER_IOCTLS[abi.ioctl_number(request)]
+        args = _unpack(drm.ARGUMENTS[request], data)
         with self._lock:
-            _require(not self._closed and descriptor in self._render_nodes, errno.EBADF)
-            self._render_nodes[descriptor].ioctl(request, args, caller)
+            _require(not self._closed, errno.EBADF)
+            if request == drm.DRM_IOCTL_VERSION:
+                tell_version(args, caller)
+            elif request == drm.DRM_IOCTL_AMDGPU_INFO:
+                tell_info(args, caller, gpu, gpus)
+            else:
+                _require(gpu.gpu_id in self._render_nodes, errno.ENODEV)
+                self._render_nodes[gpu.gpu_id].ioctl(request, args, caller)
+        _pack(args, data)
 
     def locate(self, offset: int, size: int, on_render_node: bool) -> tuple[int, int]:
         """For an mmap of the driver, the descriptor and offset that are really to be mapped."""
@@ -223,7 +248,6 @@ class Process:
 
     @_ioctl(abi.AMDKFD_IOC_GET_VERSION)
     def _get_version(self, args: abi.kfd_ioctl_get_version_args, _: Caller) -> None:
-        """The next version would promise libdrm's buffer objects, for the virtual memory API."""
         args.major_version = abi.KFD_IOCTL_MAJOR_VERSION
         args.minor_version = abi.KFD_IOCTL_MINOR_VERSION
 
@@ -251,7 +275,7 @@ class Process:
         self.inspection.attach(context.space, gpu.profile.target)
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
-        self._render_nodes[args.drm_fd] = RenderNode(
+        self._render_nodes[gpu.gpu_id] = RenderNode(
             context, hardware.arena, hardware.sharing, self._mappable
         )
 
@@ -417,7 +441,11 @@ class Process:
     @_ioctl(abi.AMDKFD_IOC_GET_DMABUF_INFO)
     def _get_dma_buf_info(self, args: abi.kfd_ioctl_get_dmabuf_info_args, caller: Caller) -> None:
         shared = self._hardware.sharing.find_dma_buf(status_of(caller, args.dmabuf_fd))
-        args.size, args.gpu_id, args.metadata_size = shared.block.size, shared.gpu_id, 0
+        metadata, room = shared.block.metadata.data, args.metadata_size
+        args.size, args.gpu_id, args.metadata_size = shared.block.size, shared.gpu_id, len(metadata)
+        if args.metadata_ptr and metadata:
+            _require(len(metadata) <= room)
+            caller.write(args.metadata_ptr, metadata)
         args.flags = shared.flags & (_IN_ARENA | abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC)
 
     @_ioctl(abi.AMDKFD_IOC_IMPORT_DMABUF)

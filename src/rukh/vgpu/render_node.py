@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from rukh.engine import Permission
 from rukh.kfd import abi, drm
 from rukh.kfd.local import failure
-from rukh.vgpu.arena import Arena, Block
+from rukh.vgpu.arena import Arena, Block, Metadata
 from rukh.vgpu.caller import Caller, status_of
 from rukh.vgpu.context import Allocation, Context
 from rukh.vgpu.sharing import Shared, Sharing
@@ -34,7 +34,6 @@ class RenderNode:
     ) -> None:
         self._context, self._arena, self._sharing = context, arena, sharing
         self._mappable = mappable
-        self._handles = itertools.count(1)
         self._buffers: dict[int, _Buffer] = {}
 
     def ioctl(self, request: int, args: Structure, caller: Caller) -> None:
@@ -51,6 +50,10 @@ class RenderNode:
                 if not (mapping := self._buffer(args.handle).mappings.pop(args.va_address, None)):
                     raise failure(errno.ENOENT)
                 self._context.unmap(mapping)
+            case drm.DRM_IOCTL_AMDGPU_GEM_METADATA:
+                _exchange_metadata(self._buffer(args.handle).shared.block, args)
+            case drm.DRM_IOCTL_AMDGPU_GEM_OP if args.op == drm.AMDGPU_GEM_OP_GET_GEM_CREATE_INFO:
+                caller.write(args.value, bytes(_describe(self._buffer(args.handle).shared)))
             case _:
                 raise failure(errno.EINVAL)
 
@@ -66,7 +69,8 @@ class RenderNode:
         for handle, buffer in self._buffers.items():
             if buffer.shared.block is block:
                 return handle
-        handle = next(self._handles)
+        # Handles are reused, since libdrm keeps an array as long as the highest.
+        handle = next(free for free in itertools.count(1) if free not in self._buffers)
         self._buffers[handle] = _Buffer(self._sharing.import_dma_buf(status))
         self._mappable.setdefault(block.offset, []).append(block)
         return handle
@@ -90,3 +94,22 @@ class RenderNode:
         mapping = Allocation(args.va_address, size, permission, host_address, block, None, flags)
         self._context.map(mapping)
         buffer.mappings[mapping.address] = mapping
+
+
+def _exchange_metadata(block: Block, args: Structure) -> None:
+    if args.op == drm.AMDGPU_GEM_METADATA_OP_GET_METADATA:
+        args.flags, args.tiling_info, data = block.metadata
+        args.data_size_bytes, args.data[: len(data)] = len(data), data
+    elif args.op == drm.AMDGPU_GEM_METADATA_OP_SET_METADATA:
+        if args.data_size_bytes > len(args.data):
+            raise failure(errno.EINVAL)
+        data = bytes(args.data)[: args.data_size_bytes]
+        block.metadata = Metadata(args.flags, args.tiling_info, data)
+    else:
+        raise failure(errno.EINVAL)
+
+
+def _describe(shared: Shared) -> drm.drm_amdgpu_gem_create_in:
+    in_vram = shared.flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
+    domain = drm.AMDGPU_GEM_DOMAIN_VRAM if in_vram else drm.AMDGPU_GEM_DOMAIN_GTT
+    return drm.drm_amdgpu_gem_create_in(shared.block.size, abi.PAGE_BYTES, domain)

@@ -1,16 +1,18 @@
 """Memory that passes between processes, by IPC handle or as a dma-buf."""
 
 import errno
+import fcntl
 import os
 import secrets
-import select
 import threading
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from rukh.kfd.local import failure
 from rukh.vgpu.arena import Arena, Block
 
 _HANDLE_BYTES = 16
+_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,6 @@ class Sharing:
         self._arena = arena
         self._lock = threading.Lock()
         self._by_handle: dict[bytes, Shared] = {}
-        # A dma-buf is the writing end of a pipe, so the other end says when all have closed it.
         self._by_inode: dict[int, tuple[int, Shared]] = {}
 
     def export_handle(self, shared: Shared) -> bytes:
@@ -50,7 +51,7 @@ class Sharing:
     def export_dma_buf(self, shared: Shared) -> int:
         """A new descriptor, which keeps the memory until it and all its copies are closed."""
         self.collect()
-        ours, theirs = os.pipe()
+        ours, theirs = _open_dma_buf(shared.block.size)
         self._arena.retain(shared.block)
         with self._lock:
             self._by_inode[os.fstat(ours).st_ino] = ours, shared
@@ -72,11 +73,9 @@ class Sharing:
     def collect(self) -> None:
         """Lets go of the dma-bufs that nobody has open."""
         with self._lock:
-            pipes = select.poll()
-            for ours, _ in self._by_inode.values():
-                pipes.register(ours, select.POLLHUP)
-            for ours, _ in pipes.poll(0):
-                self._drop(os.fstat(ours).st_ino)
+            for inode, (ours, _) in list(self._by_inode.items()):
+                if _try_lock(ours):
+                    self._drop(inode)
 
     def close(self) -> None:
         with self._lock:
@@ -87,3 +86,29 @@ class Sharing:
         ours, shared = self._by_inode.pop(inode)
         os.close(ours)
         self._arena.free(shared.block)
+
+
+def _open_dma_buf(size: int) -> tuple[int, int]:
+    """Two descriptors of an empty file of that size, which libdrm finds by seeking to its end.
+
+    The second is the dma-buf. It cannot be read, written or mapped, and it holds the file's lock,
+    so the first can take the lock only when all its copies are closed.
+    """
+    with ExitStack() as undo:
+        ours = os.memfd_create("dmabuf", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        undo.callback(os.close, ours)
+        os.ftruncate(ours, size)
+        fcntl.fcntl(ours, fcntl.F_ADD_SEALS, _SEALS)
+        theirs = os.open(f"/proc/thread-self/fd/{ours}", os.O_WRONLY)
+        undo.callback(os.close, theirs)
+        fcntl.flock(theirs, fcntl.LOCK_EX)
+        undo.pop_all()
+    return ours, theirs
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

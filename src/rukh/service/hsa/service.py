@@ -15,12 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from rukh.hsa import HsaError, Status
-from rukh.service.folder import family_of
 from rukh.service.foreign import Pointer, Program, Thread
 from rukh.service.hsa.session import NAMES, Card, Context, Session, require, status_name
 from rukh.service.hsa.tools import Tools
 from rukh.service.server import Call
 from rukh.service.stub_service import StubService, User, c_parameters
+from rukh.vgpu.device_info import family_of
 
 _EVENT_BYTES = 32
 

@@ -20,6 +20,8 @@ enum rukh_call {
   /* Takes the request and its argument's bytes, and gives those back. With a descriptor, `value` is
    * the offset in them of the field for it. */
   RUKH_CALL_IOCTL,
+  /* The same for a render node, whose descriptor follows the request. */
+  RUKH_CALL_RENDER_IOCTL,
   /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
    * and the offset in it. */
   RUKH_CALL_MMAP,
@@ -171,9 +173,3 @@ typedef struct rukh_cl_object {
 
 /* An OpenCL call's result has an address in its low bits, and the error code above them. */
 enum { RUKH_CL_ERROR_SHIFT = 48 };
-
-/* What libdrm would learn from a render node. The file that stands for the node holds one. */
-typedef struct {
-  uint32_t device_id, family_id, integrated;
-  char name[116];
-} rukh_card;

@@ -26,13 +26,17 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) {
   va_start(rest, request);
   char *argument = va_arg(rest, void *);
   va_end(rest);
-  if (_IOC_TYPE(request) != 'K' || device_of(descriptor) != KFD)
-    return NEXT(ioctl)(descriptor, request, argument);
+  enum device device = _IOC_TYPE(request) == 'K'   ? KFD
+                       : _IOC_TYPE(request) == 'd' ? RENDER_NODE
+                                                   : NO_DEVICE;
+  if (!device || device_of(descriptor) != device) return NEXT(ioctl)(descriptor, request, argument);
 
-  if (_IOC_NR(request) == DEBUG_IOCTL) is_debugging = true;
+  if (device == KFD && _IOC_NR(request) == DEBUG_IOCTL) is_debugging = true;
+  rukh_call_header call = {device == KFD ? RUKH_CALL_IOCTL : RUKH_CALL_RENDER_IOCTL,
+                           {(uint32_t)request, descriptor}};
   uint64_t field;
-  int given, error = call_service((rukh_call_header){RUKH_CALL_IOCTL, {(uint32_t)request}}, argument,
-                                  _IOC_SIZE(request), &field, &given);
+  int given = -1, error = device == RENDER_NODE ? attach() : 0; /* it needs no open /dev/kfd */
+  if (!error) error = call_service(call, argument, _IOC_SIZE(request), &field, &given);
   if (given >= 0 && field + sizeof given <= _IOC_SIZE(request))
     memcpy(argument + field, &given, sizeof given);
   if (error) errno = error;

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -16,6 +17,9 @@ static const char *const MACHINES_PATHS[] = {
     "/dev/kfd",       "/dev/dri",       "/sys/devices/virtual/kfd",
     "/sys/class/kfd", "/sys/class/drm", "/sys/module/amdgpu",
 };
+
+enum { DRM_MAJOR = 226, DEVICE_MODE = S_IFREG | 0666 };
+static const char DRM_BY_NUMBER[] = "/sys/dev/char/226:", RENDER_NODES[] = "/dev/dri/renderD";
 
 static char folder[PATH_MAX];
 
@@ -44,28 +48,53 @@ static bool is_extra_socket(const char *path, char moved[PATH_MAX]) {
   return found;
 }
 
+static bool is_machines(const char *path) {
+  for (size_t n = 0; n < sizeof MACHINES_PATHS / sizeof *MACHINES_PATHS; n++)
+    if (is_within(path, MACHINES_PATHS[n])) return true;
+  return !strncmp(path, DRM_BY_NUMBER, sizeof DRM_BY_NUMBER - 1);
+}
+
 static const char *redirect(const char *path, char moved[PATH_MAX]) {
   const char *volatile checked = path; /* libc declares it never null, yet some callers pass that */
   if (!checked || *path != '/') return path;
-  for (size_t n = 0; n < sizeof MACHINES_PATHS / sizeof *MACHINES_PATHS; n++)
-    if (is_within(path, MACHINES_PATHS[n]) && machine_folder() &&
-        snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX)
-      return moved;
+  if (is_machines(path) && machine_folder() &&
+      snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX)
+    return moved;
   return is_extra_socket(path, moved) ? moved : path;
 }
 
-/* Asking the kernel each time stays right whatever the program does with its descriptors. */
-enum device device_of(int descriptor) {
+/* libdrm reads products' names from a file, in a folder that depends on how it was built. */
+static const char *products_for(const char *path, const char *mode, char moved[PATH_MAX]) {
+  const char *volatile checked = path;
+  const char *name = checked ? strrchr(path, '/') : NULL;
+  bool is_table = name && !strcmp(name, "/amdgpu.ids") && !strcmp(mode, "r") && machine_folder();
+  return is_table && snprintf(moved, PATH_MAX, "%s%s", machine_folder(), name) < PATH_MAX ? moved
+                                                                                          : path;
+}
+
+/* The path that the program opened, or "" if the file is not in the machine's folder. Asking the
+ * kernel each time stays right whatever the program does with its descriptors. */
+static const char *path_in_machine(int descriptor, char path[PATH_MAX]) {
   const char *top = machine_folder();
-  char link[32], path[PATH_MAX];
+  char link[32];
   snprintf(link, sizeof link, "/proc/thread-self/fd/%d", descriptor);
   int error = errno;
-  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, sizeof path - 1);
+  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, PATH_MAX - 1);
   errno = error;
   path[length < 0 ? 0 : length] = 0;
-  if (!top || !is_within(path, top)) return NO_DEVICE;
-  if (is_within(path + strlen(top), "/dev/kfd")) return KFD;
-  return is_within(path + strlen(top), "/dev/dri") ? RENDER_NODE : NO_DEVICE;
+  return top && is_within(path, top) ? path + strlen(top) : "";
+}
+
+enum device device_of(int descriptor) {
+  char buffer[PATH_MAX];
+  const char *path = path_in_machine(descriptor, buffer);
+  return is_within(path, "/dev/kfd") ? KFD : is_within(path, "/dev/dri") ? RENDER_NODE : NO_DEVICE;
+}
+
+/* A render node's device number, or 0 for any other path. */
+static dev_t number_of(const char *path) {
+  if (strncmp(path, RENDER_NODES, sizeof RENDER_NODES - 1)) return 0;
+  return makedev(DRM_MAJOR, atoi(path + sizeof RENDER_NODES - 1));
 }
 
 static bool may_open(const char *path, const char *moved) {
@@ -129,13 +158,29 @@ static void let_go(int *copy) {
   }
 
 /* Plain files stand for the devices. */
+#define AS_DEVICE_st_mode(path) (out->st_mode ^= S_IFREG ^ S_IFCHR, out->st_rdev = number_of(path))
+#define AS_DEVICE_stx_mode(path)                                                     \
+  (out->stx_mode ^= S_IFREG ^ S_IFCHR, out->stx_rdev_major = major(number_of(path)), \
+   out->stx_rdev_minor = minor(number_of(path)))
+
 #define STATS(name, mode, parameters, ...)                                          \
   EXPORT int name parameters {                                                      \
     MOVE_PATH;                                                                      \
     int result = NEXT(name)(__VA_ARGS__);                                           \
     if (!result && moved != path && is_within(path, "/dev") && S_ISREG(out->mode))  \
-      out->mode ^= S_IFREG ^ S_IFCHR;                                               \
+      AS_DEVICE_##mode(path);                                                       \
     return result;                                                                  \
+  }
+
+/* The same for a descriptor. Its mode and size spare nearly every other file the look at its path. */
+#define STATS_OPEN(name, parameters, ...)                             \
+  EXPORT int name parameters {                                        \
+    int result = NEXT(name)(__VA_ARGS__);                             \
+    if (result || out->st_mode != DEVICE_MODE || out->st_size) return result; \
+    char buffer[PATH_MAX];                                            \
+    const char *path = path_in_machine(file, buffer);                 \
+    if (is_within(path, "/dev")) AS_DEVICE_st_mode(path);             \
+    return 0;                                                         \
   }
 
 OPENS_WITH_MODE(open, (const char *path, int flags, ...), moved)
@@ -146,8 +191,10 @@ OPENS(int, -1, __open_2, (const char *path, int flags), moved, flags)
 OPENS(int, -1, __open64_2, (const char *path, int flags), moved, flags)
 OPENS(int, -1, __openat_2, (int at, const char *path, int flags), at, moved, flags)
 OPENS(int, -1, __openat64_2, (int at, const char *path, int flags), at, moved, flags)
-OPENS(FILE *, NULL, fopen, (const char *path, const char *mode), moved, mode)
-OPENS(FILE *, NULL, fopen64, (const char *path, const char *mode), moved, mode)
+OPENS(FILE *, NULL, fopen, (const char *path, const char *mode),
+      moved == path ? products_for(path, mode, buffer) : moved, mode)
+OPENS(FILE *, NULL, fopen64, (const char *path, const char *mode),
+      moved == path ? products_for(path, mode, buffer) : moved, mode)
 
 STATS(stat, st_mode, (const char *path, struct stat *out), moved, out)
 STATS(stat64, st_mode, (const char *path, struct stat64 *out), moved, out)
@@ -158,6 +205,8 @@ STATS(fstatat64, st_mode, (int at, const char *path, struct stat64 *out, int how
       how)
 STATS(statx, stx_mode, (int at, const char *path, int how, unsigned mask, struct statx *out), at,
       moved, how, mask, out)
+STATS_OPEN(fstat, (int file, struct stat *out), file, out)
+STATS_OPEN(fstat64, (int file, struct stat64 *out), file, out)
 
 /* Programs built for glibc before 2.33, as most wheels and conda packages are, call these. */
 STATS(__xstat, st_mode, (int abi, const char *path, struct stat *out), abi, moved, out)
@@ -168,6 +217,8 @@ STATS(__fxstatat, st_mode, (int abi, int at, const char *path, struct stat *out,
       moved, out, how)
 STATS(__fxstatat64, st_mode, (int abi, int at, const char *path, struct stat64 *out, int how), abi,
       at, moved, out, how)
+STATS_OPEN(__fxstat, (int abi, int file, struct stat *out), abi, file, out)
+STATS_OPEN(__fxstat64, (int abi, int file, struct stat64 *out), abi, file, out)
 
 EXAMINES(DIR *, opendir, (const char *path), moved)
 EXAMINES(int, access, (const char *path, int mode), moved, mode)
