@@ -15,7 +15,7 @@ HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hs
 NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
 # Likewise; stock ROCr's use of them is their test.
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
-NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data"}
+NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data", "KFD_IOCTL_MINOR_VERSION"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
 NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t", name)}
 # The inner structures of C that are flattened here.

@@ -12,7 +12,7 @@ import resource
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rukh.kfd.local import LocalMemory, failure
@@ -63,7 +63,7 @@ class Block:
     window: _Window
     references: int = 1
     backing: object = None  # what the engine keeps for it
-    metadata: Metadata = Metadata()
+    metadata: Metadata = field(default_factory=Metadata)
 
 
 class Arena:

@@ -4,7 +4,7 @@ from tests.compat.suites.blas import Hipblaslt, Rocblas
 from tests.compat.suites.frameworks import Cupy, Jax
 from tests.compat.suites.libraries import Rocfft, Rocprim, Rocsolver
 from tests.compat.suites.llama import BackendOps, Completion
-from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit
+from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit, VirtualMemory
 
 SUITES = [
     Rocblas(),
@@ -16,6 +16,7 @@ SUITES = [
     Completion(),
     Cupy(),
     Jax(),
+    VirtualMemory(),
     BlockingWaits(),
     ConcurrentInit(),
 ]

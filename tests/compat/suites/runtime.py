@@ -1,9 +1,37 @@
-"""Two cases of the runtime that depend on timing, and so are run many times."""
+"""The runtime's virtual memory, and two cases that depend on timing and so are run many times."""
 
 from tests.compat.cases import Case
 from tests.compat.following import read_gtest, run_alone, run_batch
 from tests.compat.roots import CHECKOUT, ROCM6, ROCM7, inside, kept, output_of
 from tests.compat.suites.base import Suite
+
+
+def build_program(suite, name, target):
+    """One of the HIP programs of tests/service, built in the suite's root."""
+    source = CHECKOUT / "tests" / "service" / "programs" / name
+
+    def build(path):
+        options = "-std=c++17", "-O1", f"--offload-arch={target}", "-lhiprtc", "-o", inside(path)
+        output_of(suite.root.command("hipcc", source, *options))
+
+    return inside(kept((suite.version, source.read_text()), build))
+
+
+class VirtualMemory(Suite):
+    name = "runtime"
+    title = "HIP, virtual memory and pools"
+    root, package = ROCM7, "libamdhip64-7"
+    cards = ("mi300x",)
+
+    def order(self, card, random, large):
+        return [Case(name, name) for name in ("pools", "captured_pools", "mappings")]
+
+    def run(self, card, cases, patience):
+        program = build_program(self, "virtual_memory.hip", "gfx942")
+        return [
+            run_alone(case.name, self.root.on_card(f"{card}:2", program, case.key), patience)
+            for case in cases
+        ]
 
 
 class Repeated(Suite):
@@ -20,14 +48,9 @@ class BlockingWaits(Repeated):
     root, package = ROCM6, "libamdhip64-6"
     cards = ("mi210",)
     case = "blocking_waits"
-    _SOURCE = CHECKOUT / "tests" / "service" / "programs" / "features.hip"
 
     def run(self, card, cases, patience):
-        def build(path):
-            options = "-std=c++17", "-O1", "--offload-arch=gfx90a", "-lhiprtc", "-o", inside(path)
-            output_of(self.root.command("hipcc", self._SOURCE, *options))
-
-        program = inside(kept((self.version, self._SOURCE.read_text()), build))
+        program = build_program(self, "features.hip", "gfx90a")
         command = self.root.on_card(card, program, self.case)
         return [run_alone(case.name, command, patience) for case in cases]
 

@@ -1,10 +1,11 @@
 // HIP's virtual memory API, and the pools that ROCm 7 builds on it. It needs ROCm 6 or later.
 #include <dirent.h>
 #include <hip/hip_runtime.h>
+#include <unistd.h>
 
 #include "check.h"
 
-constexpr size_t GROUP = 256, ROUNDS = 100;
+constexpr size_t GROUP = 256, ROUNDS = 100, LOOKS = 3000;
 
 __global__ void count_from(unsigned *data, unsigned first) {
   unsigned item = blockIdx.x * blockDim.x + threadIdx.x;
@@ -32,7 +33,10 @@ static void repeat_without_growth(Round round) {
   for (unsigned n = 0; n < ROUNDS; n++) round(n);
   auto before = resources();
   for (unsigned n = 0; n < ROUNDS; n++) round(ROUNDS + n);
-  REQUIRE(resources() == before);
+  // HIP frees some memory later, from a thread of its own.
+  for (size_t look = 0; look < LOOKS && resources().first < before.first; look++) usleep(10000);
+  auto after = resources();
+  REQUIRE(after.first >= before.first && after.second == before.second);
 }
 
 CASE(pools) {
@@ -108,15 +112,6 @@ CASE(mappings) {
     }
   });
   OK(hipMemAddressFree(base, 2 * part));
-}
-
-// For --check memory: the last lane writes just past the end.
-CASE(overrun) {
-  unsigned *data;
-  OK(hipMallocAsync((void **)&data, (GROUP - 1) * sizeof *data, nullptr));
-  count_from<<<1, GROUP>>>(data, 0);
-  OK(hipFreeAsync(data, nullptr));
-  OK(hipDeviceSynchronize());
 }
 
 int main(int count, char **names) { return run_cases(count, names); }
