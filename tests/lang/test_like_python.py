@@ -6,6 +6,7 @@ import itertools
 import math
 import operator
 from numbers import Integral
+from types import FunctionType
 
 import numpy as np
 import pytest
@@ -85,6 +86,9 @@ class Point:
         lambda a, b: any(b == 0 or a // k > 0 for k in (1, b)),
         lambda a, b: all(k and 4 // k for k in (a, b)),
         extends_its_own_list,
+        lambda a, b: isinstance(lambda: a, FunctionType),
+        lambda a, b: max((), default=a) + divmod(7, b or 2)[1],
+        lambda a, b: sum(map(int, (a / 2, b * 1.5))),
         lambda a, b: Point(a, b).taxicab,
         lambda a, b: math.prod((a, b, 3)) + np.dot([a, b], [2, 3]) + np.cumsum([a, b])[1],
     ],
@@ -130,6 +134,20 @@ def goes_through_a_generator_twice(a, b):
     return sum(items) + sum(items)
 
 
+def extends_what_an_object_holds(a, b):
+    items = [1]
+    length = functools.partial(len, items)
+    items += [a]
+    return length()
+
+
+def extends_what_an_iterator_reads(a, b):
+    items = [1]
+    pairs = zip(items, (a, b), strict=False)
+    items += [2]
+    return len(list(pairs))
+
+
 class IsInteger:
     def __call__(self, value):
         return isinstance(value, int)
@@ -171,6 +189,11 @@ COUNTER()
         (lambda a, b: COUNTER(), "cannot change a Python object"),
         (extends_an_alias, "changed in place through another name"),
         (extends_an_argument, "changed in place through another name"),
+        (extends_what_an_iterator_reads, "changed in place through another name"),
+        (extends_what_an_object_holds, "cannot change a list"),
+        (lambda a, b: operator.iadd([a], [b]), "cannot change a Python list"),
+        (lambda a, b: operator.iadd([1], [2]), "cannot change a Python list"),
+        (lambda a, b: len(repr(Point(a, b))), "known only when the kernel runs"),
         (extends_a_global, "cannot change a Python list"),
         (goes_through_a_generator_twice, "only once"),
     ],

@@ -4,6 +4,7 @@ import builtins
 import functools
 import itertools
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import BuiltinFunctionType
 from typing import Any
 
@@ -15,10 +16,10 @@ from rukh.lang.containers import new_list, unrolled
 from rukh.lang.origins import is_pythons, is_rukhs, module_of, package_of
 from rukh.lang.outside import depend_on, run_watched, settle
 from rukh.lang.reflection import is_subclass
-from rukh.lang.sequences import MAX_UNROLL, Once, as_python, has_runtime
+from rukh.lang.sequences import MAX_UNROLL, Once, as_python, has_runtime, mark_held, while_unchanged
 from rukh.lang.standins import general_standin, numeric_standin
-from rukh.lang.state import CACHED_FUNCTION, State
-from rukh.lang.values import Scalar, is_runtime
+from rukh.lang.state import CACHED_FUNCTION, CONSTANTS, State
+from rukh.lang.values import Scalar, Value, is_runtime
 
 _READING_METHODS = {"index", "count", "get", "keys", "values", "items", "copy"}
 # These would act on the compiler's frame, or once for all work-items.
@@ -76,6 +77,15 @@ def consumed(values: Any) -> tuple[Any, ...]:
     return tuple(unrolled(value) if isinstance(value, Once) else value for value in values)
 
 
+@contextmanager
+def _lists_kept(*arguments: Any) -> Iterator[None]:
+    """Code that is just run gets copies of the kernel's lists, so a change would be lost."""
+    copies = State([value for value in arguments if isinstance(value, list | tuple)])
+    yield
+    if not all(check.is_kept() for check in copies.checks.values()):
+        raise CompileError("a kernel cannot change a Python list, but this code does")
+
+
 def _run_pythons(
     call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
@@ -86,7 +96,7 @@ def _run_pythons(
     if not _is_among(function, _LAZY) and package_of(module_of(function)) != "itertools":
         args = consumed(args)
     takes_runtime = has_runtime((*args, *kwargs.values()))
-    if takes_runtime and (standin := numeric_standin(function)):
+    if has_runtime(args) and (standin := numeric_standin(function)):
         depend_on(*args)
         return standin(*args, **kwargs)
     if any(isinstance(value, Iterator) for value in args) and not builder().in_library:
@@ -102,7 +112,8 @@ def _run_pythons(
         depend_on(*args, *kwargs.values())
         return function(*given, **named)
     values = function, *args, *kwargs.values()
-    result = run_watched(lambda: function(*given, **named), *values, may_cache=False)
+    with _lists_kept(*given, *named.values()):
+        result = run_watched(lambda: function(*given, **named), *values, may_cache=False)
     if takes_runtime:
         _require_trusted(function, result)
     return result
@@ -115,13 +126,14 @@ def _run_users(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return value if is_runtime(value) else as_python(value)
 
     given, named = tuple(map(prepared, args)), {name: prepared(v) for name, v in kwargs.items()}
-    copies = State(
-        [value for value in (*given, *named.values()) if isinstance(value, list | tuple)]
-    )
-    result = run_watched(lambda: function(*given, **named), function, *args, *kwargs.values())
-    if not all(check.is_kept() for check in copies.checks.values()):
-        raise CompileError("a kernel cannot change a Python list, but this code does")
-    return result
+    with _lists_kept(*given, *named.values()):
+        return run_watched(lambda: function(*given, **named), function, *args, *kwargs.values())
+
+
+def _may_hold_a_list(result: Any) -> bool:
+    if isinstance(result, tuple | list):
+        return any(type(part) is list or _may_hold_a_list(part) for part in result)
+    return type(result) not in CONSTANTS and not isinstance(result, Value | np.ndarray | np.generic)
 
 
 def run_directly(
@@ -139,10 +151,13 @@ def run_directly(
             return result
     else:
         result = _run_users(function, args, kwargs)
+    sources = *args, *kwargs.values()
     if isinstance(result, Iterator):
         if builder().in_library:
             return unrolled(result)
-        return Once(result, has_runtime((*args, *kwargs.values())))
+        return Once(while_unchanged(result, sources), has_runtime(sources))
+    if _may_hold_a_list(result):
+        mark_held(sources)
     if isinstance(function, CACHED_FUNCTION):
         depend_on(result)  # which others hold too
     if type(result) is list and len(result) <= MAX_UNROLL:

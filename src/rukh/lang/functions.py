@@ -57,6 +57,10 @@ class Body:
     signature: inspect.Signature
     outer: Callable[[str], Any]
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return FunctionType  # which an inner function is in Python
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         code = builder()
         if code.depth >= MAX_CALL_DEPTH:
@@ -288,7 +292,11 @@ class Frame(Expressions):
             array[key] = applied(node.op, array[key], self.run(node.value))
             return
         old, operand = self.run(node.target), self.run(node.value)
-        if hasattr(old, f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__"):
+        if isinstance(old, List):
+            is_shared = any(identity.is_held for identity in old.identities)
+        else:
+            is_shared = hasattr(old, f"__i{OPERATORS[type(node.op)].__name__.rstrip('_')}__")
+        if is_shared and not (isinstance(old, List) and builder().in_library):
             raise CompileError(f"a kernel cannot change {describe(old)}; write `x = x + y`")
         is_in_place = isinstance(old, List) and not builder().in_library
         if is_in_place and isinstance(node.op, ast.Add):

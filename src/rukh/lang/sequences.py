@@ -17,6 +17,7 @@ class Identity:
     """One list object of Python's."""
 
     changed_through: tuple[object, str] | None = None  # the scope and variable of a `+=`
+    is_held: bool = False  # whether an object that just-run code made may refer to it
 
 
 MAY_BE_TUPLE = Identity()  # stands for a tuple that met a list where paths join
@@ -58,7 +59,11 @@ class List(tuple[Any, ...]):
     def __mul__(self, count: Any) -> Any:
         return self.copy(tuple(self) * count)
 
+    def _refuse_change(self, _: Any) -> NoReturn:
+        raise CompileError("a kernel cannot change a Python list, but this code does")
+
     __rmul__ = __mul__
+    __iadd__ = __imul__ = _refuse_change  # in code that is just run
     __hash__ = tuple.__hash__
 
     def __eq__(self, other: object) -> bool:
@@ -98,6 +103,23 @@ def require_unchanged(*values: Any) -> None:
         raise CompileError(
             "this list was changed in place through another name; write `x = x + [...]` there"
         )
+
+
+def mark_held(value: Any) -> None:
+    if isinstance(value, List):
+        for identity in value.identities - {MAY_BE_TUPLE}:
+            identity.is_held = True
+    if isinstance(value, tuple):
+        for part in value:
+            mark_held(part)
+
+
+def while_unchanged(items: Iterator[Any], sources: tuple[Any, ...]) -> Iterator[Any]:
+    """The items of an iterator that reads these values."""
+    require_unchanged(*sources)
+    for value in items:
+        yield value
+        require_unchanged(*sources)
 
 
 def as_python(value: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 
 from rukh.errors import CompileError
-from rukh.lang.builder import builder
+from rukh.lang.builder import builder, compiling
 from rukh.lang.origins import PACKAGE
 from rukh.lang.reflection import classes_named_at, is_subclass
 
@@ -50,6 +50,8 @@ class Value:
         self._unknown()
 
     def __repr__(self) -> str:
+        if compiling() and not sys._getframe(1).f_code.co_filename.startswith(PACKAGE):
+            self._unknown()
         return f"<{describe(self)}>"
 
 
@@ -169,6 +171,9 @@ class Scalar(Value, metaclass=_Named):
 
     def __divmod__(self, other: Any) -> tuple[Self, Self]:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Self, Self]:
+        return other // self, other % self
 
     def __pos__(self) -> Self:
         return self
