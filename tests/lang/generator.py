@@ -60,7 +60,8 @@ def shifted(v, by=2, *more, sign=1):
     return (v + by + sum(more)) * sign
 
 def extended(items, v):
-    items += [v]
+    if len(items) < 9:
+        items += [v]
     return len(items)
 """
 
@@ -135,7 +136,11 @@ _STATEMENTS = [
     *("i += <K>", "v -= x", "s = [<I> % 9, j, i]", "t = s", "s, t = t, s", "i, *t = [<I> % 9, *s]"),
     *("g = lambda k, by=<I>: k + by - i", "def g(k, j=j): return k - j if k > i else i"),
 ]
-_RARE_STATEMENTS = ["s += [<I>]", "t += (1,)", "s *= 2", "t = <S>", "s.append(1)", "s[0] = <I>"]
+# Growth is limited, or a loop over the list would never end.
+_RARE_STATEMENTS = [
+    *("if len(s) < 9: s += [<I>]", "if len(t) < 9: t += (1,)", "if len(s) < 9: s *= 2"),
+    *("if len(s) < 9: s.append(1)", "t = <S>", "s[0] = <I>"),
+]
 _HEADS = [
     "if <C>:",
     "if <N>:",

@@ -61,6 +61,9 @@ def open_and_launch(factor):
 def forks(warm_up, count):
     """Another thread compiles and launches up to each fork. The first comes while it imports."""
     factors, gpu = itertools.count(1), rukh.open("gfx90a")
+    # A kernel keeps its last 256 specialisations, so a long run begins with that many.
+    for factor in range(4 * warm_up if warm_up > 10 else 0):
+        launch_a_new_kernel(gpu, 10**6 + factor)
 
     def compile_until(forked):
         while not forked.is_set():
