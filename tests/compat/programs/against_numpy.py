@@ -44,8 +44,8 @@ class Comparisons:
             b = normal(dtype, 96, 5)
             self._close(lambda xp, a, b: xp.linalg.solve(a, b), a, b, roundings=32)
 
-    def sort(self):
-        for values in normal(np.float32, 50_000), normal(np.float64, 7, 300):
+    def sort(self, length):
+        for values in normal(np.float32, length), normal(np.float64, 7, 300):
             np.testing.assert_array_equal(*self._both(lambda xp, a: xp.sort(a), values))
 
 

@@ -28,7 +28,11 @@ def check_solve():
 
 
 def check_sort():
-    compare.sort()
+    compare.sort(16_000)
+
+
+def check_long_sort():
+    compare.sort(50_000)
 
 
 main(globals())

@@ -33,7 +33,11 @@ def check_solve():
 
 
 def check_sort():
-    compare.sort()
+    compare.sort(16_000)
+
+
+def check_long_sort():
+    compare.sort(50_000)
 
 
 def loss(weights, x, y):

@@ -13,7 +13,7 @@ class Framework(Suite):
 
     root = ROCM7
     cards = ("mi300x",)
-    _ENVIRONMENT = "ROCM_HOME=/usr", "ROCM_PATH=/usr", "XLA_PYTHON_CLIENT_PREALLOCATE=false"
+    environment: tuple[str, ...]
 
     @property
     def program(self):
@@ -27,8 +27,7 @@ class Framework(Suite):
     def run(self, card, cases, patience):
         def command(cases):
             names = [case.key for case in cases]
-            caches = "CUPY_CACHE_DIR=/compat/cupy", "OPENBLAS_NUM_THREADS=1"
-            environment = "env", *self._ENVIRONMENT, *caches
+            environment = "env", *self.environment, "OPENBLAS_NUM_THREADS=1"
             return self.root.on_card(card, *environment, "python", "-u", self.program, *names)
 
         return run_batch(cases, command, read_gtest, patience)
@@ -37,8 +36,10 @@ class Framework(Suite):
 class Cupy(Framework):
     name, title = "cupy", "CuPy"
     package = "pypi:cupy_rocm_7_0"
+    environment = "ROCM_HOME=/usr", "CUPY_CACHE_DIR=/compat/cupy"
 
 
 class Jax(Framework):
     name, title = "jax", "JAX"
     package = "pypi:jax"
+    environment = "ROCM_PATH=/usr", "XLA_PYTHON_CLIENT_PREALLOCATE=false"

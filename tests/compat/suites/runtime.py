@@ -2,7 +2,7 @@
 
 from tests.compat.cases import Case
 from tests.compat.following import read_gtest, run_alone, run_batch
-from tests.compat.roots import CHECKOUT, ROCM6, ROCM7, inside, kept, output_of
+from tests.compat.roots import CHECKOUT, ROCM6, ROCM7, TESTS, inside, kept, output_of
 from tests.compat.suites.base import Suite
 
 
@@ -62,7 +62,6 @@ class ConcurrentInit(Repeated):
     case = "rocrtstFunc.Concurrent_Init_Test"
 
     def run(self, card, cases, patience):
-        [program] = self.root.path("/opt/rocrtst").rglob("rocrtst64")
-        path = f"/{program.relative_to(self.root.path('/'))}"
+        path = f"/opt/rocrtst{TESTS}/libhsa-runtime64-tests/gfx942/rocrtst64"
         command = self.root.on_card(card, path, f"--gtest_filter={self.case}")
         return [run_batch([case], lambda _: command, read_gtest, patience)[0] for case in cases]
