@@ -267,7 +267,7 @@ def test_it_refuses_bad_files_and_says_why(small, dump, tmp_path):
     assert "not a regular file" in core(tmp_path / "pipe").stderr
     assert "No such file" in core(tmp_path / "absent").stderr
     dump.write_bytes(changed(record + 48, "4s", b"\x1b[2J"))
-    assert "?[2J" in core(dump).output
+    assert r"\x1b[2J" in core(dump).output and "\x1b" not in core(dump).output
 
 
 def test_no_damage_gets_past_it(small, dump):
