@@ -14,8 +14,8 @@ def long_lds_reads(monkeypatch):
     """Puts unused fields before the offset of `ds_read_b32`, which is its last parameter."""
     plain = listing.bind
 
-    def bind(instruction, context):
-        bound = plain(instruction, context)
+    def bind(instruction, *context):
+        bound = plain(instruction, *context)
         if instruction.name != "ds_read_b32":
             return bound
         (layout,) = bound.form.parts
