@@ -91,7 +91,7 @@ def stretches(code: CodeObject, target: Target) -> Iterator[Stretch]:
         first, last = segment.address, segment.address + len(segment.data)
         for start, end in pairwise(sorted({first, last, *(n for n in names if first < n < last)})):
             name = names.get(start, "")
-            wave_size = 32 if target.major >= 10 and narrow.get(name, usually_narrow) else 64
+            wave_size = target.wave_size if narrow.get(name, usually_narrow) else 64
             yield Stretch(name, start, segment.data[start - first : end - first], wave_size)
 
 

@@ -17,7 +17,7 @@ from rukh.engine.host import Host
 _LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
 _PACKAGE = Path(__file__).parent.parent
 # Everything that decides what IR a key stands for.
-_SOURCES = ("targets.py", "isa/**/*.py", "engine/**/*.py", "engine/native/*.h")
+_SOURCES = ("targets/*.py", "isa/**/*.py", "engine/**/*.py", "engine/native/*.h")
 
 
 # Gives each symbol's address. Its code is unloaded when nothing refers to it any more.

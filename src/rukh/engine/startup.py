@@ -9,7 +9,7 @@ from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine._native import lib
 from rukh.isa import mode
 from rukh.isa.instruction import TTMP0
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 # Each bit of kernel_code_properties, from the lowest, asks for these.
 _USER_REGISTERS = (
@@ -35,45 +35,44 @@ class Startup:
         self._target, self._descriptor = target, descriptor
         rsrc1 = descriptor.compute_pgm_rsrc1
         asks_for_32 = descriptor.kernel_code_properties >> 10 & 1
-        self.wave_size = 32 if target.major >= 10 and asks_for_32 else 64
+        self.wave_size = target.wave_size if asks_for_32 else 64
         self.uses_scratch = bool(descriptor.compute_pgm_rsrc2 & 1)
-        unified_file = target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
+        unified_file = target.agprs == "unified"
         self.vgprs = ((rsrc1 & 63) + 1) * (8 if unified_file or self.wave_size == 32 else 4)
-        self.agprs = self.vgprs if target.isa is Isa.CDNA1 else 0
+        self.agprs = self.vgprs if target.agprs == "separate" else 0
         self.plain_vgprs = min(self.vgprs, 256)
         if unified_file:  # `vgprs` counts both kinds
             self.plain_vgprs = min(((descriptor.compute_pgm_rsrc3 & 63) + 1) * 4, self.vgprs)
             self.agprs = min(self.vgprs - self.plain_vgprs, 256)
         self.mode = rsrc1 >> 12 & 0xFF | (rsrc1 >> 26 & 1) * mode.FP16_OVERFLOW
-        if target.major >= 12:  # it dropped these two bits, and behaves as if they were set
+        if not target.has_ieee_mode:
             self.mode |= mode.DX10_CLAMP | mode.IEEE
         else:
             self.mode |= (rsrc1 >> 21 & 1) * mode.DX10_CLAMP | (rsrc1 >> 23 & 1) * mode.IEEE
-        if target.major < 12:
+        if target.has_exception_traps_in_mode:
             self.mode |= descriptor.compute_pgm_rsrc2 >> 12 & mode.EXCEPTION_TRAPS
         asks_for_flat_scratch = descriptor.kernel_code_properties >> _FLAT_SCRATCH_INIT & 1
         self.has_flat_scratch = target.architected_scratch or bool(asks_for_flat_scratch)
-        self._preloaded = descriptor.kernarg_preload & 0x7F if unified_file else 0
+        self._preloaded = descriptor.kernarg_preload & 0x7F if target.kernarg_preload else 0
         self.entry_offset = descriptor.kernel_code_entry_byte_offset
         self.entry_offset += _PRELOAD_PROLOGUE_BYTES if self._preloaded else 0
 
     @property
     def gpr_alloc(self) -> int:
         """The wave's GPR_ALLOC register: its counts of registers, with every base at zero."""
-        major = self._target.major
-        if major >= 10:
-            return self.vgprs // 4 - 1 << (12 if major >= 11 else 8)
-        eights_of_sgprs = self._descriptor.compute_pgm_rsrc1 >> 6 & 15  # less one
-        sgprs = eights_of_sgprs >> 1 if major >= 8 else eights_of_sgprs
-        if self._target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4):
-            return self.vgprs // 8 - 1 << 6 | self.plain_vgprs // 4 - 1 << 12 | sgprs << 24
-        return self.vgprs // 4 - 1 << 8 | sgprs << 24
+        target, vgprs, fields = self._target, self.vgprs, 0
+        if target.agprs == "unified":
+            vgprs, fields = self.plain_vgprs, self.vgprs // 8 - 1 << 6
+        if target.gpr_alloc_sgpr_unit:
+            eights_of_sgprs = self._descriptor.compute_pgm_rsrc1 >> 6 & 15  # less one
+            fields |= 8 * eights_of_sgprs // target.gpr_alloc_sgpr_unit << 24
+        return fields | vgprs // 4 - 1 << target.gpr_alloc_vgpr_shift
 
     def describe(self, kernel: Any) -> None:
         """Fills in the part of a `rukh_kernel` that the scheduler starts waves from."""
         target, descriptor = self._target, self._descriptor
         wanted: list[tuple[str, ...]] = list(_USER_REGISTERS)
-        if target.major <= 8:  # an offset from the start of the queue's scratch, and a size
+        if not target.flat_scratch_is_pointer:
             wanted[_FLAT_SCRATCH_INIT] = ("NOTHING", "PRIVATE_BYTES")
         user = [
             _source(name)
@@ -105,13 +104,13 @@ class Startup:
     def _system_registers(self) -> dict[int, dict[str, int]]:
         """Each slot, with the fields in it and their positions."""
         target, rsrc2 = self._target, self._descriptor.compute_pgm_rsrc2
-        information = {"WAVE_COUNT": 0, "WAVE_INDEX": 20 if target.major >= 10 else 6}
+        information = {"WAVE_COUNT": 0, "WAVE_INDEX": target.wave_index_shift}
         wanted = [*_GROUP_IDS, {**information, "FIRST_WAVE": 31}]
         enabled = [fields for bit, fields in enumerate(wanted, 7) if rsrc2 >> bit & 1]
         if self.uses_scratch and not target.architected_scratch:
             enabled.append({"SCRATCH_OFFSET": 0})
         registers = dict(enumerate(enabled, rsrc2 >> 1 & 31))
-        if target.major >= 12:
+        if target.architected_sgprs:
             registers[TTMP0 + 7] = {"GROUP_Y": 0, "GROUP_Z": 16}
             registers |= {TTMP0 + 8: {"WAVE_INDEX": 25}, TTMP0 + 9: {"GROUP_X": 0}}
         return registers

@@ -108,7 +108,7 @@ class GpuAgent(Agent):
     def __post_init__(self) -> None:
         self._find_caches(topology.HSA_CACHE_TYPE_HSACU)
         kinds = [PoolFlags.COARSE_GRAINED]
-        if self.target.version[:2] != (12, 0):
+        if self.target.has_extended_scope_pool:
             kinds.append(PoolFlags.EXTENDED_SCOPE)
         if self.node.properties.get("hive_id") or self.force_fine_grain:
             kinds.append(PoolFlags.FINE_GRAINED)

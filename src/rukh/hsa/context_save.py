@@ -12,13 +12,12 @@ from rukh.hsa.memory import round_up
 from rukh.hsa.signal import Signal
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.debug import kfd_context_save_area_header as Header
-from rukh.targets import Isa
 
 _SGPR_BYTES, _HWREG_BYTES = 0x4000, 0x1000  # for each CU
 
 
 def _vgpr_bytes(agent: GpuAgent) -> int:
-    if agent.target.isa in (Isa.CDNA1, Isa.CDNA2, Isa.CDNA3, Isa.CDNA4):
+    if agent.target.agprs:
         return 0x80000
     if agent.name in ("gfx1100", "gfx1101", "gfx1151", "gfx1200", "gfx1201"):
         return 0x60000
@@ -38,11 +37,12 @@ class ContextSaveLayout:
     def of(cls, agent: GpuAgent) -> "ContextSaveLayout":
         node, target = agent.node, agent.target
         cus = node.compute_units // agent.xccs
-        waves = cus * 32 if target.major >= 10 else min(cus * 40, node.shader_engines * 512)
-        wave_entry_bytes = 12 if target.major >= 10 else 8
+        if target.has_workgroup_processors:
+            waves, wave_entry_bytes = cus * 32, 12
+        else:
+            waves, wave_entry_bytes = min(cus * 40, node.shader_engines * 512), 8
         stack = round_up(sizeof(Header) + waves * wave_entry_bytes + 8, PAGE_BYTES)
-        if target.major == 10:
-            stack = min(stack, 0x7000)
+        stack = min(stack, target.most_control_stack_bytes)
         state = cus * (_vgpr_bytes(agent) + _SGPR_BYTES + target.lds_bytes + _HWREG_BYTES)
         return cls(
             xccs=agent.xccs,

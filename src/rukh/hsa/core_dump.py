@@ -26,7 +26,7 @@ class CoreDump:
     def write(self, culprit: GpuAgent) -> None:
         """At most once. Like ROCr, it leaves out gfx11."""
         with self._lock:
-            if self.is_wanted and culprit.target.major != 11:
+            if self.is_wanted and culprit.target.has_core_dumps:
                 self.is_wanted = False
                 writer.dump(self._client.pid, self._state, self._client.mappings, self.announce)
 

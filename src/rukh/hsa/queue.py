@@ -20,7 +20,7 @@ from rukh.hsa.traps import Traps
 from rukh.kfd import Client, abi, aql
 from rukh.kfd.aql import PACKET_BYTES, Inactive
 from rukh.kfd.debug import EXCEPTION_OF, Exceptions
-from rukh.targets import Isa
+from rukh.targets import Target
 
 MIN_PACKETS, MAX_PACKETS = 64, 1 << 17
 
@@ -90,10 +90,10 @@ class QueueException(HsaError):
 ErrorCallback = Callable[["Queue", HsaError], None]
 
 
-def _acquire_mem(major: int) -> bytes:
+def _acquire_mem(target: Target) -> bytes:
     """The PM4 command that drops all of memory from the instruction and data caches."""
     everything = [0xFFFFFFFF, 0xFF, 0, 0, 0]
-    if major >= 10:
+    if target.has_gcr:
         gli, glk, glv, gl1, gl2 = 1, 1 << 7, 1 << 8, 1 << 9, 1 << 14
         body = [0, *everything, gli | glk | glv | gl1 | gl2]
     else:
@@ -193,7 +193,7 @@ class Queue:
         self._inactive, self._exceptions = self._own_signal(), self._own_signal()
         self.address = self._allocate(agent.host.kernarg_pool, abi.PAGE_BYTES)
         client.write(self.address, bytes(self._initial_fields()))
-        client.write(self.address + _COMMANDS, _acquire_mem(agent.target.major))
+        client.write(self.address + _COMMANDS, _acquire_mem(agent.target))
         self.scratch = Scratch(client, shared.memory, agent, shared.scratch, self.address)
         self._resources.callback(self.scratch.release, self.scratch.main)
         self._resources.callback(self.scratch.release, self.scratch.alternate)
@@ -203,7 +203,7 @@ class Queue:
         for offset, header in layout.headers(self._exceptions).items():
             client.write(context + offset, header)
 
-        eop_bytes = 0 if agent.target.isa in (Isa.CDNA3, Isa.CDNA4) else _EOP_BYTES
+        eop_bytes = _EOP_BYTES if agent.target.has_eop_buffer else 0
         request = abi.kfd_ioctl_create_queue_args(
             gpu_id=agent.node.gpu_id,
             queue_type=abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
@@ -314,7 +314,7 @@ class Queue:
     def invalidate_caches(self, completion: Signal) -> None:
         """Submits the packet that must come between writing code and running it."""
         address = self.address + _COMMANDS
-        dwords, valid = len(_acquire_mem(self.agent.target.major)) // 4, 1 << 23
+        dwords, valid = len(_acquire_mem(self.agent.target)) // 4, 1 << 23
         jump = aql.pm4_header(aql.PM4_INDIRECT_BUFFER, 4)
         packet = aql.amd_aql_pm4_ib(
             header=aql.HSA_PACKET_TYPE_VENDOR_SPECIFIC | IN_ORDER,

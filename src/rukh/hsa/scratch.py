@@ -19,6 +19,7 @@ from rukh.hsa.memory import Allocation, Memory, round_up
 from rukh.hsa.status import HsaError, Status, require
 from rukh.kfd import Client, aql
 from rukh.kfd.aql import amd_queue_t, amd_queue_v2_t
+from rukh.targets import Target
 
 MAX_WAVE_BYTES = 8387584
 XCC_BYTES = 1 << 32  # a wave's offset into its XCC's part has 32 bits
@@ -48,13 +49,14 @@ class Use(IntFlag):
 Observer = Callable[[int, int, int, int, int, int], None]
 
 
-def _buffer_descriptor(major: int, address: int, size: int) -> tuple[int, int, int, int]:
+def _buffer_descriptor(target: Target, address: int, size: int) -> tuple[int, int, int, int]:
     """A buffer of dwords, swizzled so that the lanes' copies of one variable are adjacent."""
-    swizzle = 1 << 30 if major >= 11 else 1 << 31
+    swizzle = 1 << 30 if target.buffer_element_size == "swizzle" else 1 << 31
     select_xyzw, add_lane_id = 4 | 5 << 3 | 6 << 6 | 7 << 9, 1 << 23
-    if major >= 10:
+    if target.buffer_format_bits:
         # The command processor fills in the index stride, since only it knows the wave's width.
-        uint32, unchecked, resource_level = 0x14 << 12, 2 << 28, (major == 10) << 24
+        uint32, unchecked = 0x14 << 12, 2 << 28
+        resource_level = 1 << 24 if target.buffer_format_bits == 7 else 0
         layout = uint32 | unchecked | resource_level
     else:
         uint32, dword_elements, stride_64 = 4 << 12 | 4 << 15, 1 << 19, 3 << 21
@@ -199,7 +201,7 @@ class Scratch:
         grid = [getattr(packet, f"grid_size_{axis}") for axis in "xyz"]
         groups = math.prod(math.ceil(whole / part) for whole, part in zip(grid, group, strict=True))
         engine_groups = math.ceil(groups / self._agent.node.shader_engines)
-        if self._agent.target.major >= 10:
+        if self._agent.target.has_workgroup_processors:
             # These deal each engine 256 lanes or 16 groups before they turn to the next.
             engine_groups = max(engine_groups, min(math.ceil(256 / math.prod(group)), 16))
         group_waves = math.ceil(math.prod(group) / lanes)
@@ -208,7 +210,7 @@ class Scratch:
     def _wave_counters(self) -> int:
         """COMPUTE_TMPRING_SIZE counts the waves of one XCC, and from gfx11 of one engine."""
         agent = self._agent
-        return agent.node.shader_engines if agent.target.major >= 11 else agent.xccs
+        return agent.node.shader_engines if agent.target.counts_scratch_by_engine else agent.xccs
 
     def _describe(
         self, area: Area, packet: aql.hsa_kernel_dispatch_packet_t, waves: int, wave_bytes: int
@@ -216,7 +218,7 @@ class Scratch:
         assert area.allocation
         target, address = self._agent.target, area.allocation.address
         xcc_bytes = area.allocation.size // self._agent.xccs
-        descriptor = _buffer_descriptor(target.major, address, xcc_bytes)
+        descriptor = _buffer_descriptor(target, address, xcc_bytes)
         slot_size = wave_bytes // target.scratch_granule
         tmpring = slot_size << _WAVES_BITS | waves // self._wave_counters()
         fields: Structure

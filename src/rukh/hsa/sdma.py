@@ -32,8 +32,7 @@ def copy_limit(gpu: GpuAgent, override: bool) -> int:
     """The most bytes that one packet copies."""
     if not override:
         return SAFE_PACKET_BYTES
-    wide = gpu.name == "gfx90a" or gpu.target.version[:2] >= (10, 3)
-    return 0x3FFFFFFF if wide else 0x3FFFFF
+    return 0x3FFFFFFF if gpu.target.uses_long_sdma_copies else 0x3FFFFF
 
 
 def copy(target: int, source: int, size: int, limit: int) -> Iterator[bytes]:
@@ -53,7 +52,7 @@ def rectangle(
 ) -> Iterator[bytes]:
     """Bands of rows where the packet's fields can hold them, and otherwise row by row."""
     width, height, depth = extent
-    side, pitch_shift = (1 << 16, 16) if gpu.target.major >= 12 else (1 << 14, 13)
+    side, pitch_shift = (1 << 16, 16) if gpu.target.has_wide_sdma_rectangles else (1 << 14, 13)
     sides = source, target
     if not width:
         return
@@ -85,7 +84,7 @@ def timestamp(address: int) -> bytes:
 
 def synchronize_caches(gpu: GpuAgent) -> Iterator[bytes]:
     """From gfx10 the engine is behind caches, which this writes back and drops."""
-    if gpu.target.major >= 10:
+    if gpu.target.has_gcr:
         glk_write_back, glk, glv, gl1, gl2, gl2_write_back = (1 << n for n in (6, 7, 8, 9, 14, 15))
         control = glk_write_back | glk | glv | gl1 | gl2 | gl2_write_back
         yield struct.pack("<5I", _CACHES | 1 << 8, 0, control << 16 & 0xFFFFFFFF, 0, 0)

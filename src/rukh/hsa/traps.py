@@ -14,7 +14,7 @@ from rukh.hsa.memory import Memory
 from rukh.hsa.status import Status, driver_call
 from rukh.kfd import Client, abi, debug, topology
 from rukh.kfd.debug import Exceptions
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 # Each scalar format's fixed bits, and the positions of its opcode and its operands.
 _FORMATS = {
@@ -58,7 +58,7 @@ class Traps:
     def install(self, agent: GpuAgent) -> None:
         """To be called before the GPU's first queue is made."""
         with self._lock:
-            if agent in self._installed or not self.are_delivered or agent.target.major < 9:
+            if agent in self._installed or not self.are_delivered or not agent.target.trap_layout:
                 return
             page = self._memory.allocate(agent.host.kernarg_pool, abi.PAGE_BYTES, executable=True)
             self._client.write(page.address, handler_for(agent.target))
@@ -85,9 +85,9 @@ def handler_for(target: Target) -> bytes:
         return [word | sum(value << at for value, at in fields), *filter(None, [literal])]
 
     pc_low, pc_high, work, cause, status, spare = (_TTMP0 + n for n in (0, 1, 2, 3, 12, 14))
-    flags = _TTMP0 + (13 if target.isa in (Isa.CDNA3, Isa.CDNA4) else 11)
-    m0 = 125 if target.major >= 11 else 124
-    if target.major >= 12:
+    flags = _TTMP0 + (13 if target.trap_layout == "GFX940" else 11)
+    m0 = target.m0_encoding
+    if target.has_state_priv:
         trap_id, scc_bit, halt_bit, status_register = 4 << 16 | 28, 9, 14, 4
         add, carry, wait = "s_add_co_u32", "s_add_co_ci_u32", op("s_wait_kmcnt", 0)
         causes_register, violation, page_fault, illegal = 17, 4, 12, 6
@@ -118,7 +118,7 @@ def handler_for(target: Target) -> bytes:
         code += op("s_cselect_b32", cause, _ZERO + exception, cause)
     code += op("s_lshl_b32", cause, cause, _ZERO + _DOORBELL_BITS)
 
-    if target.major >= 11:
+    if target.has_returning_messages:
         code += op("s_sendmsg_rtn_b32", work, _RETURN_DOORBELL) + wait
     else:  # the answer comes in exec, and clears its bit 31
         code += op("s_mov_b64", spare, _EXEC) + op("s_bitset1_b32", _EXEC, _ZERO + 31)

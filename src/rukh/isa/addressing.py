@@ -9,7 +9,6 @@ from rukh.isa.operands import Operands
 from rukh.isa.simplify import build
 from rukh.isa.trace import Access, Action, Place, Space, Unsupported
 from rukh.isa.values import I32, I64, U32, U64, Mask, V, from_words, lane_id, select, words
-from rukh.targets import Isa
 
 GLOBAL, LDS, SCRATCH = Space.GLOBAL, Space.LDS, Space.SCRATCH
 
@@ -21,14 +20,14 @@ def _signed_offset(i: Operands) -> U64:
 def lds_place(i: Operands, address: U32, size: int) -> Place:
     """Before gfx9, M0 says where the LDS ends for a DS instruction."""
     i.reject("gds")
-    length = bytes_in_range(address, i.m0, size).node if i.target.major <= 8 else None
+    length = bytes_in_range(address, i.m0, size).node if i.target.m0_bounds_lds else None
     return Place(LDS, address.node, i.trace.active.node, length=length)
 
 
 def lanes_own_lds(i: Operands, size: int) -> Place:
     """For an instruction that takes no LDS address: each lane has a slot, counting from M0."""
     i.reject("gds")
-    start = i.m0.field(0, 18 if i.target.isa is Isa.CDNA4 else 16) + i.field("offset")
+    start = i.m0.field(0, 18 if i.target.has_wide_loads_to_lds else 16) + i.field("offset")
     return Place(LDS, (lane_id() * (16 if size > 4 else 4) + start).node, i.trace.active.node)
 
 
@@ -141,7 +140,7 @@ def deliver(i: Operands, loaded: list[U32]) -> None:
         i.set_uniform(role, *loaded)
     elif i.has(role):
         i.set_lanes(role, *loaded)
-    elif len(loaded) == 1 or (len(loaded) > 2 and i.target.isa is Isa.CDNA4):
+    elif len(loaded) == 1 or (len(loaded) > 2 and i.target.has_wide_loads_to_lds):
         store(i, [lanes_own_lds(i, 4 * len(loaded))], 4 * len(loaded), loaded)
     else:
         raise Unsupported(f"{i.name} is not implemented with lds")

@@ -97,7 +97,7 @@ def _scaled(mode: Mode, value: Float, omod: int) -> Float:
 
 def _finished(i: Operands, meaning: Meaning, mode: Mode, value: Float) -> Float:
     # Before gfx12, hardware ignores omod in IEEE mode and where results keep their subnormals.
-    scales = i.target.major >= 12 or (not i.mode.ieee and i.mode.flushes_results(value.type))
+    scales = not i.target.has_ieee_mode or (not i.mode.ieee and i.mode.flushes_results(value.type))
     if i.fixed("omod") and scales:
         value = _scaled(mode, value, i.fixed("omod"))
     result: Float = _flushed(i, meaning, value, result=True)
@@ -244,8 +244,9 @@ class _VectorInstruction:
             return words(value)
         upper = self._writes_upper()
         shifted = value.bitcast(U16).widen() << (upper << 4)
-        major = i.target.major
-        keeps = major >= 10 or (major == 9 and meaning.keeps_high) or meaning.shape is Shape.MIXED
+        rule = i.target.keeps_high_half
+        keeps = rule == "all" or (rule == "op_sel" and meaning.keeps_high)
+        keeps |= meaning.shape is Shape.MIXED
         if not keeps and upper.node.constant == 0:
             return [shifted]
         kept = select(upper == 0, U32(0xFFFF0000 if keeps else 0), 0xFFFF)

@@ -26,19 +26,19 @@ class Buffer:
 
     def __init__(self, i: Operands, typed: bool = False) -> None:
         i.reject("tfe")
-        self._i, major = i, i.target.major
+        self._i, target = i, i.target
         base_low, layout, self._records, self.options = i.uniform_words("srsrc")
         self._base = U64.pack(base_low, layout & 0xFFFF)
         self._start = self._base + scalar_offset(i).widen()
         self._adds_lane = self.options.bit(23)
         self._stride = layout.field(16, 14)
-        if major in (8, 9) and not typed:  # the unused data format lengthens the stride
+        if target.buffer_format_extends_stride and not typed:
             self._stride |= select(self._adds_lane, self.options.field(15, 4) << 14, 0)
-        self._swizzled = layout >> (30 if major >= 11 else 31) != 0
-        if major <= 8:
+        self._swizzled, self._element_bytes = layout >> 31 != 0, U32(4)
+        if target.buffer_element_size == "options":
             self._element_bytes = U32(2) << self.options.field(19, 2)
-        else:
-            self._element_bytes = U32(2) << layout.field(30, 2) if major >= 11 else U32(4)
+        elif target.buffer_element_size == "swizzle":
+            self._swizzled, self._element_bytes = layout >> 30 != 0, U32(2) << layout.field(30, 2)
 
         self.is_bound = self._is_bound(typed)
 
@@ -50,9 +50,8 @@ class Buffer:
 
     def _is_bound(self, typed: bool) -> Mask:
         """False for a descriptor of format 0: its loads give zero, and its stores do nothing."""
-        major = self._i.target.major
-        if major >= 10:
-            return self.options.field(12, 7 if major == 10 else 6) != 0
+        if format_bits := self._i.target.buffer_format_bits:
+            return self.options.field(12, format_bits) != 0
         has_format = self.options.field(15, 4) != 0
         return has_format if typed else has_format | self._adds_lane
 
@@ -69,21 +68,21 @@ class Buffer:
 
     def _limits(self) -> tuple[U32, U32, U32]:
         """The end of the indices; and an offset that is checked, with its end."""
-        major, records, stride = self._i.target.major, self._records, self._stride
+        chooser, records, stride = self._i.target.buffer_range_rule, self._records, self._stride
         indexed = Mask(self._i.fixed("idxen"))
         past_soffset = records - scalar_offset(self._i).min(records)
-        if major >= 10:
+        if chooser == "select":
             rule = self.options.field(28, 2)
             records = select(rule == 3, past_soffset, records)
             rule = select((rule == 3) & self._swizzled & (stride != 0), 0, rule)
             bound = select(records == 0, 0, U32(_UNLIMITED))
             end = select(rule == 3, records, select(rule == 0, stride, bound))
             return select(rule < 2, records, _UNLIMITED), self._offset, end
-        if major == 9:
+        if chooser == "index":
             by_record = indexed & (stride != 0)
             end = select(by_record | (self._adds_lane & ~indexed), _UNLIMITED, past_soffset)
             return select(by_record, records, _UNLIMITED), self._offset, end
-        by_record = (stride != 0) & (self._swizzled if major == 8 else Mask(1))
+        by_record = (stride != 0) & (self._swizzled if chooser == "swizzle" else Mask(1))
         record_end = select(indexed | self._adds_lane, stride, _UNLIMITED)
         checked = select(by_record, self._offset, self._position())
         return (

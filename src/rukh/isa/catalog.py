@@ -24,7 +24,7 @@ takes the meaning of its `v_cmp_`, as do `v_cmps_` and `v_cmpsx_`, which only ra
 import inspect
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property, partial
@@ -68,7 +68,7 @@ class Flow(Enum):
 
 
 class Options(TypedDict, total=False):
-    majors: Container[int]
+    only: Callable[[Target], bool]
     types: Sequence[Any]
     approximate: bool
     subnormals: Subnormals
@@ -85,7 +85,7 @@ class Meaning:
     function: Callable[..., Any]
     shape: Shape
     suffix: str  # the mnemonic's last word
-    majors: Container[int] = range(100)  # the generations in which the mnemonic means this
+    only: Callable[[Target], bool] | None = None  # the targets on which the mnemonic means this
     types: Sequence[Any] = field(default=())  # of the leading parameters
     approximate: bool = False  # not bit for bit what hardware gives
     subnormals: Subnormals = Subnormals.BY_MODE
@@ -140,5 +140,4 @@ general = partial(_define, Shape.GENERAL)
 def find(name: str, target: Target) -> Meaning | None:
     """The meaning of a mnemonic, once `rukh.isa.semantics` has been imported."""
     candidates = MEANINGS.get(re.sub("^v_cmps?x?_", "v_cmp_", name), ())
-    major = target.major
-    return next((meaning for meaning in candidates if major in meaning.majors), None)
+    return next((each for each in candidates if not each.only or each.only(target)), None)

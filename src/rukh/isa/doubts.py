@@ -29,7 +29,7 @@ def _of_reading_a_register(instruction: Instruction, context: Context) -> str:
 
 def _of_a_vector_instruction(instruction: Instruction, context: Context) -> str:
     name, bits = instruction.name, context.mode
-    if bits & mode.EXCEPTION_TRAPS and context.target.major < 12:
+    if bits & mode.EXCEPTION_TRAPS and context.target.has_exception_traps_in_mode:
         return "a wave asks for float exceptions to trap, and none ever does"
     is_float = "f16" in name or "f32" in name or "f64" in name
     if bits & mode.ROUNDING and is_float and name.startswith(_OF_UNKNOWN_ROUNDING):

@@ -5,7 +5,7 @@ from rukh.isa.operands import Operands
 from rukh.isa.simplify import build
 from rukh.isa.trace import Unsupported
 from rukh.isa.values import U32, Mask, V, lane_id, select
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 ROW = 16
 
@@ -57,11 +57,11 @@ def _exists(control: int, target: Target) -> bool:
     """Whether the target has this control, by the rules of LLVM's assembler."""
     kind = control & ~0xF
     if control in (0x130, 0x134, 0x138, 0x13C, 0x142, 0x143):  # between rows
-        return target.major <= 9
+        return target.has_dpp_between_rows
     if kind == 0x150:  # row_share, or on CDNA row_newbcast
-        return target.major >= 10 or target.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
+        return target.has_dpp_row_share
     if kind == 0x160:  # row_xmask
-        return target.major >= 10
+        return target.has_dpp_row_xmask
     return _row_pattern(control) is not None
 
 

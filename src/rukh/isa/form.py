@@ -52,7 +52,7 @@ class Bound(NamedTuple):
 
 
 def _is_skipped(instruction: Instruction, context: Context) -> bool:
-    skips = context.mode & VECTOR_SKIP and context.target.major <= 9
+    skips = context.mode & VECTOR_SKIP and context.target.has_vector_skip
     return bool(skips) and not instruction.name.startswith("s_")
 
 

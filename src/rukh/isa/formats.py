@@ -10,6 +10,7 @@ from operator import add, or_
 
 from rukh.isa.semantics.convert import half_toward_zero
 from rukh.isa.values import F16, F32, I32, U16, U32, Mask, from_words, select
+from rukh.targets import Target
 
 
 class Number(IntEnum):
@@ -44,28 +45,28 @@ _WIDTH_BITS = 6
 
 
 @cache
-def _descriptions(major: int) -> dict[int, int]:
+def _descriptions(format_bits: int) -> dict[int, int]:
     """By a format's number: its four widths and then its number format, packed in a word."""
     found: dict[int, int] = {}
     for data, (widths, older, newer) in enumerate(_DATA_FORMATS, 1):
         packed = sum(width << _WIDTH_BITS * n for n, width in enumerate(widths))
-        for number in map(int, newer if major >= 11 else older):
-            code = len(found) + 1 if major >= 10 else data | number << 4
+        for number in map(int, newer if format_bits == 6 else older):
+            code = len(found) + 1 if format_bits else data | number << 4
             found[code] = packed | number << 4 * _WIDTH_BITS
     return found
 
 
-def descriptor_format(major: int, options: U32) -> U32:
+def descriptor_format(target: Target, options: U32) -> U32:
     """The format in a descriptor's last word, numbered as an instruction's `format` field is."""
-    if major <= 9:
-        return options.field(15, 4) | options.field(12, 3) << 4
-    return options.field(12, 7 if major == 10 else 6)
+    if target.buffer_format_bits:
+        return options.field(12, target.buffer_format_bits)
+    return options.field(15, 4) | options.field(12, 3) << 4
 
 
 class Format:
-    def __init__(self, major: int, code: U32) -> None:
+    def __init__(self, target: Target, code: U32) -> None:
         described = U32(0)
-        for known, description in _descriptions(major).items():
+        for known, description in _descriptions(target.buffer_format_bits).items():
             described = select(code == known, description, described)
         self.is_valid = described != 0
         self.widths = [described.field(_WIDTH_BITS * n, _WIDTH_BITS) for n in range(4)]
@@ -74,11 +75,10 @@ class Format:
         self._number = described >> 4 * _WIDTH_BITS
         self.is_integer = self._is(Number.UINT, Number.SINT)
         self._signed = self._is(Number.SNORM, Number.SSCALED, Number.SINT)
-        # Hardware is reported to differ over these, from one generation to the next. From gfx11, a
-        # store treats a scaled format as the normalised one, as rocjitsu measured.
+        # Hardware is reported to differ over these, from one generation to the next.
         small_float = self._is(Number.FLOAT) & (self.widths[0] < 16)
         self.is_storable = self.is_valid & ~small_float
-        if major < 11:
+        if not target.typed_store_filler:
             self.is_storable &= ~self._is(Number.USCALED, Number.SSCALED)
 
     def _is(self, *numbers: Number) -> Mask:

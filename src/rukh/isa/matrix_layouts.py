@@ -15,12 +15,12 @@ _MFMA_RESULTS = {
     (16, True): "j0:4 i0:2 | i2:4",
 }
 
-# By generation and wave size.
+# By `Target.wmma` and wave size.
 _WMMA_RESULTS = {
-    (11, 32): "j0:4 i0 | i1:4",
-    (11, 64): "j0:4 i0:2 | i2:4",
-    (12, 32): "j0:4 i3 | i0:3",
-    (12, 64): "j0:4 i3 i2 | i0:2",
+    ("replicated", 32): "j0:4 i0 | i1:4",
+    ("replicated", 64): "j0:4 i0:2 | i2:4",
+    ("packed", 32): "j0:4 i3 | i0:3",
+    ("packed", 64): "j0:4 i3 i2 | i0:2",
 }
 
 # By the bits in an element and the length along k: in a wave of 32, and of 64.
@@ -53,11 +53,11 @@ def mfma_factor(axis: str, rows: int, depth: int, blocks: int, bits: int) -> Spr
     return spread(f"{outer} k{run}:{top} | k0:{run}")
 
 
-def wmma_result(major: int, wave_size: int) -> Spread:
-    return spread(_WMMA_RESULTS[major, wave_size])
+def wmma_result(style: str, wave_size: int) -> Spread:
+    return spread(_WMMA_RESULTS[style, wave_size])
 
 
-def wmma_factor(axis: str, major: int, wave_size: int, depth: int, bits: int) -> Spread:
-    if major == 11:  # every 16 lanes must hold a copy
+def wmma_factor(axis: str, style: str, wave_size: int, depth: int, bits: int) -> Spread:
+    if style == "replicated":  # every 16 lanes must hold a copy
         return spread(f"{axis}0:4 {'- ' * (wave_size // 32)}| k0:4")
     return spread(_GFX12_FACTORS[bits, depth][wave_size == 64].replace("i", axis))

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 from rukh.isa.values import F32, I32, U32, Mask, select
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 _DECODED_NAN = 0xFFC00000
 
@@ -99,4 +99,4 @@ _FNUZ = {
 
 def minifloat(name: str, target: Target) -> Minifloat:
     """The format that a word of a mnemonic, such as `fp8`, means."""
-    return (_FNUZ if target.isa is Isa.CDNA3 else _OCP)[name]
+    return (_FNUZ if target.has_fnuz_fp8 else _OCP)[name]

@@ -8,7 +8,7 @@ from ctypes import Structure, c_uint32, c_uint64
 from enum import IntFlag
 
 from rukh.kfd.fields import i64, u8, u16, u32, u64
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 PACKET_BYTES = 64
 
@@ -67,8 +67,8 @@ class Inactive(IntFlag):
 
 def has_async_reclaim(target: Target, firmware: int) -> bool:
     """Whether that version lets a runtime take back scratch while the queue runs."""
-    first = {Isa.CDNA3: 177, Isa.CDNA4: 24}
-    return target.isa in first and firmware >= first[target.isa]
+    first = target.async_reclaim_firmware
+    return first is not None and firmware >= first
 
 
 def pm4_header(opcode: int, dwords: int) -> int:

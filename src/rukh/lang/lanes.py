@@ -70,12 +70,11 @@ def read_lane(value: Any, lane: Any) -> Any:
 
 
 def _has_dpp(control: int) -> bool:
-    major = target().major
     if control <= 0xFF or control in (0x140, 0x141) or (control < 0x130 and control % _ROW):
-        return major >= 8 and control >= 0
+        return target().has_dpp and control >= 0
     if control in (0x130, 0x134, 0x138, 0x13C, 0x142, 0x143):
-        return major in (8, 9)
-    return major >= 10 and 0x150 <= control <= 0x16F
+        return target().has_dpp_between_rows
+    return target().has_dpp_row_xmask and 0x150 <= control <= 0x16F
 
 
 def dpp(
@@ -116,8 +115,7 @@ def _read_each_lane(word: u32, source: i32) -> u32:
 
 
 def _gather(value: Any, source: i32) -> Any:
-    # Before gfx8 there is no ds_bpermute, and on gfx10 and gfx11 it spans only 32 lanes.
-    if target().major < 8 or (target().major in (10, 11) and wave_size() == 64):
+    if target().permute_lanes < wave_size():
         return _by_words(lambda word: _read_each_lane(word, source), value)
     address = source << 2
     return _by_words(lambda word: intrinsic("llvm.amdgcn.ds.bpermute", u32, address, word), value)
@@ -144,13 +142,13 @@ def shuffle(value: Any, lane: Any, width: int | None = None) -> Any:
 def _shift(value: Any, delta: Any, width: int, up: bool) -> Any:
     place = lane_id() & width - 1
     inside = place >= delta if up else place + delta < width
-    if isinstance(delta, int) and target().major >= 8:
+    if isinstance(delta, int) and target().has_dpp:
         if not 0 < delta < width:
             return value
         if width <= _ROW:
             moved = dpp(value, (_ROW_SHR if up else _ROW_SHL) + delta)
             return moved if width == _ROW else select(inside, moved, value)
-        if delta == 1 and target().major < 10:
+        if delta == 1 and target().has_dpp_between_rows:
             moved = dpp(value, _WAVE_SHR1 if up else _WAVE_SHL1)
             return moved if width == wave_size() else select(inside, moved, value)
     step = select(inside, i32(delta), 0)
@@ -170,9 +168,9 @@ def shuffle_xor(value: Any, mask: Any) -> Any:
     """The value of the lane whose number differs from this one's in the mask's bits."""
     if isinstance(mask, int):
         mask %= wave_size()
-        if mask < 4 and target().major >= 8:
+        if mask < 4 and target().has_dpp:
             return dpp(value, sum((lane ^ mask) << 2 * lane for lane in range(4)))
-        if mask < _ROW and target().major >= 10:
+        if mask < _ROW and target().has_dpp_row_xmask:
             return dpp(value, _ROW_XMASK + mask)
         if mask < 32:
             pattern = mask << 10 | 0x1F

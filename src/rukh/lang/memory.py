@@ -196,7 +196,7 @@ def accessed(pointer: Any, writing: bool) -> str:
         raise CompileError(f"a pointer is needed here, such as `x + i`, not {describe(pointer)}")
     if writing and pointer.space == "constant":
         raise CompileError("a constant table cannot be written")
-    if pointer.space == "generic" and builder().target.major < 7:
+    if pointer.space == "generic" and not builder().target.has_flat:
         raise CompileError(f"{builder().target.name} has no generic address space")
     return " ".join(pointer.operand)
 

@@ -78,7 +78,7 @@ def _integers(*numbers: Any) -> list[Any]:
 def _to_whole(name: str) -> Callable[[Any], Any]:
     def apply(x: Any) -> Any:
         (value,) = _floats(x)
-        if value.bits < 64 or builder().target.major > 6:
+        if value.bits < 64 or builder().target.has_f64_rounding:
             return overloaded(name, value)
         # LLVM's expansions for gfx6 lose the sign of zero, and floor misses -1 for tiny negatives.
         whole = overloaded("trunc" if name == "floor" else name, value)
@@ -99,7 +99,8 @@ def sqrt(x: Any) -> Any:
 def fma(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, rounded once."""
     values = _floats(a, b, c)
-    if isinstance(values[0], f16) and builder().target.major < 8:  # f32 would round it twice
+    if isinstance(values[0], f16) and not builder().target.has_16_bit_instructions:
+        # f32 would round it twice.
         return rounded(f16(overloaded("fma", *map(f64, values))))
     return overloaded("fma", *values)
 

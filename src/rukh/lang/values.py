@@ -262,7 +262,7 @@ class Float(Scalar):
 
     @classmethod
     def convert(cls, value: Scalar) -> Self:
-        if cls is f16 and isinstance(value, f32) and builder().target.major >= 9:
+        if cls is f16 and isinstance(value, f32) and builder().target.has_mixed_fma:
             # Or LLVM would make a product and its rounding one fma with +0, which loses a -0.
             value = _opaque(value)
         if value.is_float:
@@ -418,7 +418,7 @@ def _opaque(word: S) -> S:
 
 def rounded(result: Any) -> Any:
     """Before gfx8 LLVM computes halves in f32, and rounds only when it must produce their bits."""
-    if not isinstance(result, f16) or builder().target.major >= 8:
+    if not isinstance(result, f16) or builder().target.has_16_bit_instructions:
         return result
     return u16(_opaque(u32(result.cast("bitcast", u16)))).cast("bitcast", f16)
 

@@ -138,7 +138,7 @@ def frexp(x: Real) -> tuple[Real, Int]:
     """A fraction in [0.5, 1) and an exponent. Zero, infinity and NaN give themselves and 0."""
     fraction = lang.intrinsic(f"llvm.amdgcn.frexp.mant.f{x.bits}", x.dtype, x)
     exponent = lang.intrinsic(f"llvm.amdgcn.frexp.exp.i32.f{x.bits}", i32, x)
-    if lang.target().major == 6:  # its instructions are right only for finite numbers
+    if lang.target().has_frexp_bug:
         return select(isfinite(x), fraction, x), select(isfinite(x), exponent, 0)
     return fraction, exponent
 

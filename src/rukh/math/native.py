@@ -16,7 +16,7 @@ def _instruction(name: str, x: Real) -> Real:
 def _turns(x: Real) -> Real:
     """Before gfx9 the instructions take only 256 turns either way."""
     turns = x * (0.5 / pi)
-    return turns - lang.rint(turns) if lang.target().major < 9 else turns
+    return turns - lang.rint(turns) if lang.target().has_trig_reduced_range else turns
 
 
 @function()

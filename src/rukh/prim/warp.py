@@ -100,7 +100,7 @@ def inclusive_scan(item: Any, op: Function = add, width: int | None = None) -> A
     for span in _spans(lanes):
         if span < row:
             earlier, applies = lang.shuffle_up(item, span, row), lane % row >= span
-        elif lang.target().major in (8, 9):
+        elif lang.target().has_dpp_between_rows:
             earlier, applies = lang.dpp(item, _ROW_BROADCASTS[span]), lane & span != 0
         else:
             earlier, applies = lang.shuffle(item, span - 1, 2 * span), lane & span != 0

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 from rukh.engine import Engine, Permission, RemoteMemory
 from rukh.kfd import abi, aql
 from rukh.kfd.local import failure
-from rukh.targets import Isa
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.arena import Block
 from rukh.vgpu.control import Extent, KernelStatistics
@@ -25,11 +24,6 @@ if TYPE_CHECKING:  # it is slow to import
 MAX_GROUP_SIZE = 1024
 DESCRIPTOR_BYTES = 64
 DOORBELL_BYTES = 8
-_TRAP_LAYOUTS = {
-    Isa.CDNA3: lib.RUKH_TRAPS_GFX940,
-    Isa.CDNA4: lib.RUKH_TRAPS_GFX940,
-    Isa.RDNA4: lib.RUKH_TRAPS_GFX12,
-}
 
 
 @dataclass(eq=False)
@@ -74,7 +68,7 @@ class Context:
         self._outgoing: list[Kernel] = []  # those that it may not, but may be running
 
         node, target = gpu.node, gpu.profile.target
-        per_engine = target.major >= 11
+        per_engine = target.counts_scratch_by_engine
         fields = {
             "space": ffi.cast("rukh_space *", self.space.pointer),
             "events": events.native,
@@ -85,7 +79,7 @@ class Context:
             "card_lds": node.compute_units * target.lds_bytes,
             "scratch_granule": target.scratch_granule,
             "scratch_units": node.shader_engines if per_engine else node.properties["num_xcc"],
-            "fills_index_stride": target.major >= 10,
+            "fills_index_stride": target.wave_size == 32,
             "reclaims_scratch": aql.has_async_reclaim(target, node.properties.get("fw_version", 0)),
         }
         self.native = ffi.new("vgpu_context *", fields)
@@ -95,8 +89,8 @@ class Context:
     def set_trap_handler(self, code: int, memory: int) -> None:
         """Before gfx9 a handler expects other registers, so the driver goes on reporting traps."""
         target, traps = self.gpu.profile.target, self.native.traps
-        if target.major >= 9:
-            traps.layout = _TRAP_LAYOUTS.get(target.isa, lib.RUKH_TRAPS_GFX9)
+        if target.trap_layout:
+            traps.layout = getattr(lib, f"RUKH_TRAPS_{target.trap_layout}")
             traps.memory, traps.handler = memory, code
             self.forget_code()
 

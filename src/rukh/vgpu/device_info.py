@@ -15,14 +15,12 @@ _COUNTER_KILOHERTZ = 100_000
 _FRAGMENT_BYTES = 2 << 20
 _MAX_REGISTERS = 128
 
-# The AMDGPU_FAMILY numbers of Linux's amdgpu_drm.h, by a target's major version.
-_FAMILIES = {6: 110, 7: 120, 8: 130, 9: 141, 10: 143, 11: 145, 12: 152}
-_RAVEN_FAMILY = 142
+_VEGA_FAMILY, _RAVEN_FAMILY = 141, 142  # of Linux's amdgpu_drm.h
 
 
 def family_of(gpu: Gpu) -> int:
-    major = gpu.profile.target.major
-    return _RAVEN_FAMILY if gpu.profile.integrated and major == 9 else _FAMILIES[major]
+    family = gpu.profile.target.drm_family
+    return _RAVEN_FAMILY if gpu.profile.integrated and family == _VEGA_FAMILY else family
 
 
 def product_table(gpus: Collection[Gpu]) -> str:

@@ -297,7 +297,7 @@ class Process:
     @_ioctl(abi.AMDKFD_IOC_GET_TILE_CONFIG)
     def _get_tile_config(self, args: abi.kfd_ioctl_get_tile_config_args, _: Caller) -> None:
         """Tiling is for images, which these GPUs lack. From gfx900 on it needs no tables."""
-        if self._gpu(args.gpu_id).profile.target.major < 9:
+        if self._gpu(args.gpu_id).profile.target.has_tile_tables:
             raise NotModelled(_TOO_OLD)
         args.num_tile_configs = args.num_macro_tile_configs = 0
         args.gb_addr_config = args.num_banks = args.num_ranks = 0

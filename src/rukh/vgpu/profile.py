@@ -96,7 +96,7 @@ def _load(name: str) -> Profile:
         figures = _template(target)
         if target.sramecc:
             figures["capability"] |= HSA_CAP_SRAM_EDCSUPPORTED
-        if target.major >= 9:
+        if target.trap_layout:
             figures["capability"] |= DEBUG_FIRMWARE
         return Profile(name, f"Rukh virtual {name}", target, name, figures)
     file = _read(name)

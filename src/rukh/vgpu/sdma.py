@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rukh.targets import Isa
 from rukh.vgpu._native import lib
 from rukh.vgpu.commands import WAIT_FUNCTIONS, BadCommand, bits, pair
 from rukh.vgpu.ring import CommandQueue
@@ -37,9 +36,7 @@ class SdmaQueue(CommandQueue):
             _PACKETS[words[0] & 0xFFFF][1](self, words)
 
     def _count(self, word: int) -> int:
-        target = self.context.gpu.profile.target
-        is_narrow = target.isa in (Isa.GFX9, Isa.CDNA1, Isa.RDNA1)
-        return bits(word, 0, 22 if is_narrow else 30) + 1
+        return bits(word, 0, self.context.gpu.profile.target.sdma_count_bits) + 1
 
     def _copied(self, words: list[int]) -> int:
         return sum(map(self._count, words[1::_COPY_WORDS]))
@@ -63,7 +60,7 @@ class SdmaQueue(CommandQueue):
 
     def _copy_rectangle(self, words: list[int]) -> None:
         element = 1 << bits(words[0], 29, 3)
-        is_wide = self.context.gpu.profile.target.major >= 12
+        is_wide = self.context.gpu.profile.target.has_wide_sdma_rectangles
         xy_bits, z_bits, pitch_shift, slice_bits = (16, 14, 16, 32) if is_wide else (14, 11, 13, 28)
 
         def corner(xy: int, z: int) -> tuple[int, int, int]:

@@ -26,14 +26,13 @@ from rukh.isa.trace import (
     Space,
     Trace,
 )
-from rukh.targets import TARGETS, Isa
+from rukh.targets import TARGETS, Target
 
 _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order of rukh_counter
 _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.BITCAST, Op.ROW_SHUFFLE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
-_MARKS_ATOMIC_STORES = (Isa.CDNA3, Isa.CDNA4, Isa.RDNA4)
 
 
 def _members(locations: int) -> Iterator[int]:
@@ -144,7 +143,7 @@ def _accesses(trace: Trace) -> list[Access]:
     return [effect for effect in trace.effects if isinstance(effect, Access)]
 
 
-def _access_traits(access: Access, isa: Isa) -> int:
+def _access_traits(access: Access, target: Target) -> int:
     if access.action is Action.ATOMIC:
         has_one_operand = 4 * len(access.data) == access.size
         accumulates = has_one_operand and depends_on_old_value(access)
@@ -154,17 +153,17 @@ def _access_traits(access: Access, isa: Isa) -> int:
     traits = lib.RUKH_LOADS if loads else lib.RUKH_STORES
     if access.coherent:
         return int(traits | lib.RUKH_COHERENT)
-    return int(traits | lib.RUKH_SURELY_PLAIN * (loads or isa in _MARKS_ATOMIC_STORES))
+    return int(traits | lib.RUKH_SURELY_PLAIN * (loads or target.marks_atomic_stores))
 
 
-def _traits(trace: Trace, isa: Isa) -> int:
+def _traits(trace: Trace, target: Target) -> int:
     traits = 0
     for access in _accesses(trace):
-        traits |= _access_traits(access, isa)
+        traits |= _access_traits(access, target)
     # Stores go through to the cache that all workgroups share, except where each die has its own.
     stores_left = trace.waits.get(Counter.VECTOR_STORES)
     drains = stores_left is not None and stores_left.node.constant == 0
-    if Fence.RELEASE in trace.fences or (drains and isa not in (Isa.CDNA3, Isa.CDNA4)):
+    if Fence.RELEASE in trace.fences or (drains and not target.has_cache_per_die):
         traits |= lib.RUKH_RELEASES
     if Fence.ACQUIRE in trace.fences:
         traits |= lib.RUKH_ACQUIRES
@@ -175,8 +174,8 @@ def _traits(trace: Trace, isa: Isa) -> int:
     return traits
 
 
-def _counted(format: str, only_stores: bool, major: int) -> int:
-    vector = format in _VECTOR_MEMORY and (major < 10 or not only_stores)
+def _counted(format: str, only_stores: bool, target: Target) -> int:
+    vector = format in _VECTOR_MEMORY and not (target.has_store_counter and only_stores)
     counted = (vector, format in ("DS", "FLAT"), format == "SMEM")
     return sum(is_counted << bit for bit, is_counted in enumerate(counted))
 
@@ -204,7 +203,7 @@ def _alone(bound: Bound) -> _Alone:
     writes = list(_members(usage.writes & ~_NOT_REGISTERS))
     allowed = (trace.waits.get(counter) for counter in _COUNTERS)
     return _Alone(
-        traits=_traits(trace, TARGETS[bound.form.target].isa),
+        traits=_traits(trace, TARGETS[bound.form.target]),
         spaces=frozenset(access.place.space for access in accesses),
         only_stores=bool(accesses)
         and not writes
@@ -221,7 +220,7 @@ def _alone(bound: Bound) -> _Alone:
 def facts_of(step: Step, listing: Listing) -> Any:
     """A `rukh_facts`, for a step that can run."""
     assert step.bound is not None and step.instruction is not None
-    alone, major = _alone(step.bound), TARGETS[step.bound.form.target].major
+    alone, target = _alone(step.bound), TARGETS[step.bound.form.target]
     traits, format = alone.traits, step.instruction.format
     if traits & (lib.RUKH_LOADS | lib.RUKH_STORES) == lib.RUKH_LOADS:
         traits |= lib.RUKH_SPINS * (Space.LDS in alone.spaces and _spins(step, listing))
@@ -230,7 +229,7 @@ def facts_of(step: Step, listing: Listing) -> Any:
         traits |= lib.RUKH_ACCUMULATES * _accumulates(step, listing)
     fields = {
         "traits": traits,
-        "counted": 0 if step.bound.is_skipped else _counted(format, alone.only_stores, major),
+        "counted": 0 if step.bound.is_skipped else _counted(format, alone.only_stores, target),
         "waits": alone.waits,
         "reads": len(alone.reads),
         "writes": len(alone.writes),

@@ -25,7 +25,6 @@ from rukh.isa.values import (
     select,
     words,
 )
-from rukh.targets import Isa
 
 Update = Callable[..., Any]
 UNSIGNED, SIGNED, FLOATS = (U32, U64), (I32, I64), (F32, F64)
@@ -49,7 +48,7 @@ def _mnemonics(kind: type[Value], suffix: str, memory: str, lds: str) -> Iterato
 def _flushes(i: Operands, kind: type[Value]) -> bool:
     if i.name.startswith("ds_"):
         return kind is F32 and i.mode.flushes_results(kind.type)
-    return kind is F32 and "_add_" in i.name and i.target.isa in (Isa.CDNA1, Isa.CDNA2)
+    return kind is F32 and "_add_" in i.name and i.target.flushes_atomic_add
 
 
 def _both_in_lds(i: Operands, size: int) -> tuple[list[Place], list[U32]]:
@@ -187,7 +186,9 @@ def exchange_marked_words(i: Operands) -> None:
 @general("ds_append", "ds_consume")
 def count_lanes(i: Operands) -> None:
     i.reject("gds")
-    if i.target.major >= 12:  # LLVM still passes the address in M0, which the manual ignores
+    if (
+        not i.target.m0_offsets_append
+    ):  # says the manual, though LLVM passes the address there
         i.refuse_if(i.m0 != 0)
     address = (i.m0.field(0, 16) + i.field("offset")) & -4
     place = addressing.once(i, Place(Space.LDS, address.node, i.trace.active.node))

@@ -78,11 +78,11 @@ def trap(i: Operands) -> None:
 @general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",))
 def send_message(i: Operands) -> None:
     message = i.fixed("simm16")
-    deallocates_vgprs = message == 3 and i.target.major >= 11
+    deallocates_vgprs = message == 3 and i.target.has_returning_messages
     if message == 1:
         i.trace.write_scalar(U32(TRAP_REQUEST), i.m0)  # compiled code may never store M0 itself
         i.trace.exit = Event.INTERRUPT
-    elif message == 10 and i.target.major in (9, 10):
+    elif message == 10 and i.target.has_doorbell_in_exec:
         i.trace.write_scalar(U32(EXEC), doorbell())
     elif not deallocates_vgprs:
         raise Unsupported(f"message {message} is not implemented")

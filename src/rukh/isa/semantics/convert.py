@@ -211,7 +211,7 @@ def accumulate_u8(x: F32, place: U32, old: U32, mode: Mode) -> U32:
 
 @vector("v_pack_b32_f16")
 def pack_halves(a: F16, b: F16, mode: Mode, target: Target) -> U32:
-    return join(quieted(a), quieted(b)) if mode.ieee or target.major >= 12 else join(a, b)
+    return join(quieted(a), quieted(b)) if mode.ieee or not target.has_ieee_mode else join(a, b)
 
 
 def half_toward_zero(x: F32) -> F16:

@@ -9,7 +9,7 @@ from rukh.isa.minifloat import minifloat
 from rukh.isa.semantics.convert import to_bf16
 from rukh.isa.semantics.integer import add, narrowed
 from rukh.isa.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 # Hardware aligns all the terms and rounds once, in a way that differs between generations.
 fused = partial(vector, approximate=True, subnormals=Subnormals.KEEP)
@@ -75,8 +75,8 @@ def _float_dot(a: Sequence[Float], b: Sequence[Float], total: Float, flush: bool
 
 @fused("v_dot2_f32_f16")
 def dot_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F32, target: Target) -> F32:
-    result = _float_dot(a, b, total, flush=target.isa is Isa.CDNA2)
-    return result.flushed() if target.major == 11 else result
+    result = _float_dot(a, b, total, flush=target.flushes_16_bit_factors)
+    return result.flushed() if target.flushes_dot_f16_result else result
 
 
 @fused("v_dot2c_f32_f16", "v_dot2acc_f32_f16")
@@ -91,7 +91,7 @@ def dot_to_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F16) -> F16:
 
 @fused("v_dot2_f32_bf16")
 def dot_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], total: F32, target: Target) -> F32:
-    return _float_dot(a, b, total, flush=target.major < 12)
+    return _float_dot(a, b, total, flush=target.flushes_bf16_factors)
 
 
 @fused("v_dot2c_f32_bf16", "v_dot2acc_f32_bf16")

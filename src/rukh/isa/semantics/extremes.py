@@ -16,8 +16,11 @@ def _before_gfx12(*names: str, keeps_high: bool = False) -> Callable[[Function],
     """Until gfx9 these let subnormals through, whatever the mode."""
 
     def register(function: Function) -> Function:
-        vector(*names, majors=range(6, 9), subnormals=Subnormals.KEEP)(function)
-        return vector(*names, majors=range(9, 12), keeps_high=keeps_high)(function)
+        oldest = vector(
+            *names, only=lambda t: not t.has_min_max_denormal_modes, subnormals=Subnormals.KEEP
+        )
+        later = vector(*names, only=lambda t: t.has_ieee_mode, keeps_high=keeps_high)
+        return later(oldest(function))
 
     return register
 

@@ -223,7 +223,7 @@ def _exponent(normal: Float) -> I32:
 @follows_mode
 def frexp_significand(x: F, target: Target) -> F:
     """gfx6 mishandles infinity, here and in the exponent, and compilers guard against that."""
-    special = select(is_finite(x), x, math.nan) if target.major == 6 else quieted(x)
+    special = select(is_finite(x), x, math.nan) if target.has_frexp_bug else quieted(x)
     general = select(is_ordinary(x), _significand(_normalised(x)[0]), special)
     return unscaled.significand_of(x, usually(_is_normal(x), _significand(x), general))
 
@@ -232,7 +232,7 @@ def frexp_significand(x: F, target: Target) -> F:
 @follows_mode
 def frexp_exponent(x: F, target: Target) -> I32:
     normal, excess = _normalised(x)
-    special = select(is_finite(x), I32(0), -1 if target.major == 6 else 0)
+    special = select(is_finite(x), I32(0), -1 if target.has_frexp_bug else 0)
     general = select(is_ordinary(x), _exponent(normal) - excess, special)
     return unscaled.exponent_of(x, usually(_is_normal(x), _exponent(x), general))
 

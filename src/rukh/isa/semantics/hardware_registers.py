@@ -24,47 +24,37 @@ _READ_ONLY = ("STATUS", "STATE_PRIV", "GPR_ALLOC", "LDS_ALLOC", "IB_STS", *WHERE
 _VSKIP = 28  # where hardware has `mode.VECTOR_SKIP`
 
 # Bits of STATUS.
-_SCC, _PRIV, _TRAP_EN, _EXECZ, _VCCZ, _IN_TG, _VALID, _IDLE, _WAVE64 = (
-    0,
-    5,
-    6,
-    9,
-    10,
-    11,
-    16,
-    28,
-    29,
-)
+_SCC, _PRIV, _TRAP_EN, _EXECZ, _VCCZ = 0, 5, 6, 9, 10
+_IN_TG, _VALID, _IDLE, _WAVE64 = 11, 16, 28, 29
 _STATE_PRIV_SCC = 9
 
 
 def _private_mode_bits(i: Operands) -> int:
     """The bits of our MODE that the hardware's does not have."""
-    if i.target.major >= 12:
+    if not i.target.has_ieee_mode:
         return mode.IN_TRAP_HANDLER | mode.DX10_CLAMP | mode.IEEE
-    if i.target.major >= 10:
+    if not i.target.has_vector_skip:
         return mode.IN_TRAP_HANDLER
     return mode.IN_TRAP_HANDLER | mode.VECTOR_SKIP | (mode.INDEXED if indexes(i) else 0)
 
 
 def _mode(i: Operands) -> U32:
     bits = i.mode.bits & ~_private_mode_bits(i)
-    if i.target.major <= 9 and i.mode.bits & mode.VECTOR_SKIP:
+    if i.target.has_vector_skip and i.mode.bits & mode.VECTOR_SKIP:
         bits |= 1 << _VSKIP
     return U32(bits)
 
 
 def _status(i: Operands) -> U32:
     """The driver always installs a trap handler, and no wave ever has a memory operation left."""
-    major = i.target.major
     status = U32(1 << _TRAP_EN | 1 << _VALID)
     status |= (i.exec == 0).to(U32) << _EXECZ | (i.vcc == 0).to(U32) << _VCCZ
     status |= (U32(intern(Op.GROUP_WAVES, Type.I32)) > 1).to(U32) << _IN_TG
     if in_handler(i):
         status |= 1 << _PRIV
-    if major >= 11:
+    if i.target.has_idle_status:
         status |= 1 << _IDLE
-    if major < 12:
+    if not i.target.has_state_priv:
         status |= i.scc.to(U32) << _SCC
     elif i.trace.wave_size == 64:
         status |= 1 << _WAVE64
@@ -82,8 +72,9 @@ def _read(i: Operands, register: str) -> U32:
             return i.scc.to(U32) << _STATE_PRIV_SCC
         case "GPR_ALLOC":
             return i.field("gpr_alloc")
-        case "LDS_ALLOC":  # the base is zero, and the size is in units of 256 or 512 bytes
-            return U32(intern(Op.LDS_BYTES, Type.I32)) >> (9 if target.major >= 12 else 8) << 12
+        case "LDS_ALLOC":  # the base is zero
+            unit_bits = target.lds_alloc_unit.bit_length() - 1
+            return U32(intern(Op.LDS_BYTES, Type.I32)) >> unit_bits << 12
         case "IB_STS":  # the counts of memory operations that have not finished
             return U32(0)
         case "SH_MEM_BASES":
@@ -94,7 +85,7 @@ def _read(i: Operands, register: str) -> U32:
             return cycles(i).low()
         case "SHADER_CYCLES_HI":
             return cycles(i).high()
-    if register in _FLAT_SCRATCH and target.major == 10:
+    if register in _FLAT_SCRATCH and target.has_flat_scratch_hwreg:
         return i.trace.read_scalar(U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register)))
     if register in _EXCEPTIONS + WHEREABOUTS:
         return U32(0)
@@ -109,7 +100,7 @@ def get_hardware_register(i: Operands) -> None:
 
 def _write_mode(i: Operands, field: int, value: U32) -> None:
     ours = field & ~_private_mode_bits(i)
-    if i.target.major <= 9 and field >> _VSKIP & 1:
+    if i.target.has_vector_skip and field >> _VSKIP & 1:
         ours = ours & ~(1 << _VSKIP) | mode.VECTOR_SKIP
         value = value & ~mode.VECTOR_SKIP | value.field(_VSKIP, 1) * mode.VECTOR_SKIP
     i.refuse_if((value ^ i.mode.bits) & (ours & (mode.INDEXED | mode.GPR_INDEXING)) != 0)
@@ -123,7 +114,7 @@ def set_hardware_register(i: Operands) -> None:
     jump(i, i.next_pc)
     if register == "MODE":
         _write_mode(i, field, value)
-    elif register in _FLAT_SCRATCH and i.target.major == 10:
+    elif register in _FLAT_SCRATCH and i.target.has_flat_scratch_hwreg:
         slot = U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register))
         i.trace.write_scalar(slot, value | (i.trace.read_scalar(slot) & ~field))
     elif register in ("STATUS", "STATE_PRIV") and in_handler(i):

@@ -2,10 +2,17 @@
 
 from rukh.isa.catalog import packed, scalar, vector
 from rukh.isa.values import I16, I32, I64, U16, U32, U64, Int, Mask, N, select
+from rukh.targets import Target
 
 # Until gfx9 every 32-bit addition gave a carry, under names that later went to those that don't.
-_ALWAYS_CARRIES = range(6, 9)
-_FROM_GFX9 = range(9, 100)
+
+
+def _without_carry(target: Target) -> bool:
+    return target.has_add_without_carry
+
+
+def _with_carry(target: Target) -> bool:
+    return not target.has_add_without_carry
 
 
 def narrowed(wide: Int, kind: type[N]) -> N:
@@ -28,7 +35,7 @@ def _limit_toward(a: N) -> N:
 
 
 @scalar("s_add_nc_u64")
-@vector("v_add_u32", "v_add_i32", majors=_FROM_GFX9)
+@vector("v_add_u32", "v_add_i32", only=_without_carry)
 @vector("v_add_nc_u32", "v_add_nc_i32", "v_add_u16", "v_add_nc_u16", "v_add_nc_i16")
 @vector("v_add_i16", keeps_high=True)
 @packed("v_pk_add_u16", "v_pk_add_i16")
@@ -39,7 +46,7 @@ def add(a: N, b: N, clamp: bool) -> N:
 
 
 @scalar("s_sub_nc_u64")
-@vector("v_sub_u32", "v_sub_i32", majors=_FROM_GFX9)
+@vector("v_sub_u32", "v_sub_i32", only=_without_carry)
 @vector("v_sub_nc_u32", "v_sub_nc_i32", "v_sub_u16", "v_sub_nc_u16", "v_sub_nc_i16")
 @vector("v_sub_i16", keeps_high=True)
 @packed("v_pk_sub_u16", "v_pk_sub_i16")
@@ -49,7 +56,7 @@ def subtract(a: N, b: N, clamp: bool) -> N:
     return select(difference_overflows(a, b), _limit_toward(a), a - b) if a.signed else a.max(b) - b
 
 
-@vector("v_subrev_u32", majors=_FROM_GFX9)
+@vector("v_subrev_u32", only=_without_carry)
 @vector("v_subrev_nc_u32", "v_subrev_u16")
 def subtract_reversed(a: N, b: N, clamp: bool) -> N:
     return subtract(b, a, clamp)
@@ -57,20 +64,20 @@ def subtract_reversed(a: N, b: N, clamp: bool) -> N:
 
 @scalar("s_add_u32", "s_add_co_u32")
 @vector("v_add_co_u32")
-@vector("v_add_u32", "v_add_i32", majors=_ALWAYS_CARRIES)
+@vector("v_add_u32", "v_add_i32", only=_with_carry)
 def add_carrying(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
     return add(a, b, clamp), a + b < b
 
 
 @scalar("s_sub_u32", "s_sub_co_u32")
 @vector("v_sub_co_u32")
-@vector("v_sub_u32", "v_sub_i32", majors=_ALWAYS_CARRIES)
+@vector("v_sub_u32", "v_sub_i32", only=_with_carry)
 def subtract_borrowing(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
     return subtract(a, b, clamp), a < b
 
 
 @vector("v_subrev_co_u32")
-@vector("v_subrev_u32", "v_subrev_i32", majors=_ALWAYS_CARRIES)
+@vector("v_subrev_u32", "v_subrev_i32", only=_with_carry)
 def subtract_reversed_borrowing(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
     return subtract_borrowing(b, a, clamp)
 

@@ -83,7 +83,7 @@ def _pull_from_active(i: Operands, role: str, source: U32) -> None:
 def _addressed_lane(i: Operands) -> U32:
     """gfx10 and gfx11 permute within each half of a wave64."""
     lane = (i.lanes("addr", U32) + i.field("offset")) >> 2
-    if i.target.major in (10, 11):
+    if i.target.permute_lanes == 32:
         return (lane & 31) | (lane_id() & 32)
     return lane & (i.trace.wave_size - 1)
 
@@ -109,9 +109,9 @@ def permute_forward(i: Operands) -> None:
 def swizzle(i: Operands) -> None:
     pattern, lane = i.fixed("offset"), lane_id()
     mask, half = pattern & 31, lane & 32
-    if pattern >= 0xE000 and i.target.major >= 9:  # FFT
+    if pattern >= 0xE000 and i.target.has_swizzle_rotation:  # FFT
         source = half | (lane.reversed_bits() >> (27 + mask.bit_count())) | (lane & mask)
-    elif pattern >= 0xC000 and i.target.major >= 9:  # rotate
+    elif pattern >= 0xC000 and i.target.has_swizzle_rotation:  # rotate
         steps = pattern >> 5 & 31
         rotated = lane - steps if pattern & 0x400 else lane + steps
         source = half | (lane & mask) | (rotated & (31 & ~mask))

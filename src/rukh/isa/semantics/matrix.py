@@ -37,7 +37,7 @@ from rukh.isa.values import (
     select,
     words,
 )
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 _TYPES: dict[str, type[Value]] = {"f64": F64, "f32": F32, "f16": F16, "bf16": BF16, "i32": I32}
 _F8F6F4 = ("fp8", "bf8", "fp6", "bf6", "fp4")  # as `cbsz` and `blgp` number them
@@ -141,7 +141,7 @@ def _broadcast_factors(i: Operands, s: Signature, blocks: int) -> tuple[list[U32
         raise Unsupported(f"cbsz and abid name a block that {i.name} does not have")
     if sharing > 1:
         a = _from_lanes(a, lane & ~((sharing - 1) * s.rows) | chosen * s.rows)
-    if blocks == 1 and s.a != "f32" and i.target.isa in (Isa.CDNA3, Isa.CDNA4):
+    if blocks == 1 and s.a != "f32" and i.target.mfma_negates_by_blgp:
         i.reject("blgp")
     if i.fixed("blgp"):
         groups = U32(int(_LANE_GROUPS[i.fixed("blgp")][::-1], 16))
@@ -167,7 +167,7 @@ def _mfma_factors(s: Signature, blocks: int, a: list[Any], b: list[Any]) -> tupl
 
 def mfma(s: Signature, i: Operands) -> None:
     blocks = i.widths["dst"] * 64 // s.rows**2
-    flush_all = i.target.isa is Isa.CDNA2 and _bits(s.a) == 16
+    flush_all = i.target.flushes_16_bit_factors and _bits(s.a) == 16
     flush = flush_all or (s.a == "f32" and i.mode.flushes_inputs(Type.F32))
     a, b = _broadcast_factors(i, s, blocks)
     a, b = _unpack(a, s.a, i.target, flush), _unpack(b, s.b, i.target, flush)
@@ -177,7 +177,9 @@ def mfma(s: Signature, i: Operands) -> None:
 
 def mfma_f64(s: Signature, i: Operands) -> None:
     """From CDNA3 the bits of `blgp` negate A, B and C."""
-    i.reject("cbsz", "abid", *["blgp"] * (i.target.isa is Isa.CDNA2))
+    i.reject("cbsz", "abid")
+    if not i.target.mfma_negates_by_blgp:
+        i.reject("blgp")
     a, b, c = (
         [-x if i.fixed("blgp") >> n & 1 else x for x in _unpack(_read(i, f"src{n}"), s.a, i.target)]
         for n in range(3)
@@ -238,9 +240,9 @@ def _fold(i: Operands, s: Signature) -> Fold | None:
     total, part = (Node(Op.ARGUMENT, kind, (), n, varying=True) for n in (0, 1))
     if _bits(s.result) == 16:
         rounded = _narrowed(F32(total) + F32(part), s.result).to(F32)
-        return Fold(2 if i.target.major == 11 else 4, rounded.node)
+        return Fold(2 if i.target.wmma == "replicated" else 4, rounded.node)
     if s.result == "i32" and i.fixed("clamp"):
-        count = (16 if i.target.major == 11 else 64) // _bits(s.a)
+        count = (16 if i.target.wmma == "replicated" else 64) // _bits(s.a)
         return Fold(count, add(I32(total), I32(part), clamp=True).node)
     return None
 
@@ -253,14 +255,14 @@ def _wmma_addend(i: Operands, s: Signature, flush: bool) -> list[Any]:
     is_constant = i.location(role) < FIRST_VECTOR  # which then stands in every half
     both = join(registers[0].to(U16), registers[0].to(U16))
     c = _unpack([select(is_constant, both, word) for word in registers], s.result, i.target, flush)
-    return c[i.fixed("op_sel") >> 2 & 1 :: 2] if i.target.major == 11 else c
+    return c[i.fixed("op_sel") >> 2 & 1 :: 2] if i.target.wmma == "replicated" else c
 
 
 def _wmma_words(i: Operands, s: Signature, results: list[Any]) -> list[U32]:
     if _bits(s.result) == 32:
         return [value.bitcast(U32) for value in results]
     halves: list[Value] = [_narrowed(value, s.result) for value in results]
-    if i.target.major == 12:
+    if i.target.wmma == "packed":
         return list(map(join, halves[::2], halves[1::2]))
     if i.fixed("op_sel") & 4:
         return list(map(join, [old.to(U16) for old in _read(i, "dst")], halves))
@@ -270,13 +272,13 @@ def _wmma_words(i: Operands, s: Signature, results: list[Any]) -> list[U32]:
 def wmma(s: Signature, i: Operands) -> None:
     """`neg` says which integer factors are signed. Of 16-bit ones it negates the even products
     and `neg_hi` the odd ones; for C they mean negation and absolute value."""
-    major, wave_size = i.target.major, i.trace.wave_size
+    style, wave_size = i.target.wmma, i.trace.wave_size
     neg, neg_hi = i.fixed("neg"), i.fixed("neg_hi")
     if s.result == "i32":
         s = s._replace(a="ui"[neg & 1] + s.a[2:], b="ui"[neg >> 1 & 1] + s.b[2:])
     else:
         i.reject("clamp")
-    flush = major == 11 and s.a == "bf16"
+    flush = i.target.flushes_bf16_factors and s.a == "bf16"
     a = _unpack(_read(i, "src0"), s.a, i.target, flush)
     b = _unpack(_read(i, "src1"), s.b, i.target, flush)
     c = _wmma_addend(i, s, flush)
@@ -289,9 +291,9 @@ def wmma(s: Signature, i: Operands) -> None:
     if s.sparse:
         positions = _positions(i, len(a), key=i.fixed("op_sel"))
     operation = Product(
-        _matrix(wmma_factor("i", major, wave_size, s.kept_depth, _bits(s.a)), s.a, a),
-        _matrix(wmma_factor("j", major, wave_size, s.depth, _bits(s.b)), s.b, b),
-        _matrix(wmma_result(major, wave_size), s.result, c),
+        _matrix(wmma_factor("i", style, wave_size, s.kept_depth, _bits(s.a)), s.a, a),
+        _matrix(wmma_factor("j", style, wave_size, s.depth, _bits(s.b)), s.b, b),
+        _matrix(wmma_result(style, wave_size), s.result, c),
         positions,
         _fold(i, s),
     )

@@ -17,14 +17,12 @@ DEVICE_SCOPE = 2  # gfx12's SCOPE_DEV
 
 @general("s_waitcnt")
 def wait_for_counters(i: Operands) -> None:
-    code, major = i.field("simm16"), i.target.major
-    if major >= 11:
-        vector, others = code.field(10, 6), code.field(4, 6)
-    else:
-        vector = code.field(0, 4) | (code.field(14, 2) << 4 if major >= 9 else 0)
-        others = code.field(8, 6 if major == 10 else 4)
+    code, (low, *high) = i.field("simm16"), i.target.vmcnt_fields
+    vector, others = code.field(*low), code.field(*i.target.lgkmcnt_field)
+    if high:
+        vector |= code.field(*high[0]) << low[1]
     i.trace.waits |= {LOADS: vector, LDS: others, SCALAR: others}
-    if major < 10:
+    if not i.target.has_store_counter:
         i.trace.waits[STORES] = vector
 
 

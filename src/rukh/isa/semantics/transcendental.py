@@ -96,7 +96,7 @@ def _sine_of_turns(turns: F64) -> F32:
 def _part_turn(turns: F32, target: Target) -> F32:
     """From -0.5 to 0.5. Before gfx9, an angle of over 256 turns counts as none."""
     part = turns - turns.round_even()
-    return select(abs(turns) > 256, turns - turns, part) if target.major < 9 else part
+    return select(abs(turns) > 256, turns - turns, part) if target.has_trig_reduced_range else part
 
 
 @approximate("v_sin_f16", "v_sin_f32")

@@ -18,7 +18,7 @@ def doorbell() -> U32:
 
 def set_status(i: Operands, field: int, value: U32) -> None:
     """STATUS, or from gfx12 STATE_PRIV. Of what can be written, only two bits mean anything."""
-    scc, halt = (9, 14) if i.target.major >= 12 else (0, 13)
+    scc, halt = (9, 14) if i.target.has_state_priv else (0, 13)
     if field >> scc & 1:
         i.scc = value.field(scc, 1) != 0
     if field >> halt & 1:

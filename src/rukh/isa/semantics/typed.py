@@ -19,12 +19,12 @@ _SELECT_ONE, _SELECT_FIRST = 1, 4
 
 class _Element:
     def __init__(self, i: Operands) -> None:
-        buffer, major = Buffer(i, typed=True), i.target.major
+        buffer = Buffer(i, typed=True)
         if i.name.startswith("tbuffer"):
-            self.format = Format(major, U32(i.fixed("format")))
+            self.format = Format(i.target, U32(i.fixed("format")))
             self.selectors = [U32(_SELECT_FIRST + n) for n in range(4)]
         else:
-            self.format = Format(major, descriptor_format(major, buffer.options))
+            self.format = Format(i.target, descriptor_format(i.target, buffer.options))
             self.selectors = [buffer.options.field(3 * n, 3) for n in range(4)]
         self.is_bound = buffer.is_bound
         self.size = self.format.bytes.node.constant or 16
@@ -33,7 +33,7 @@ class _Element:
 
 def _packs_halves(i: Operands) -> bool:
     """The first targets with d16 give each component a register."""
-    return i.target.major >= 9 or i.target.name == "gfx810"
+    return i.target.has_packed_d16 or i.target.name == "gfx810"
 
 
 def _load(i: Operands, count: int) -> tuple[Format, list[U32]]:
@@ -61,14 +61,14 @@ def _store(i: Operands, element: _Element, values: list[U32]) -> None:
     A missing one is zero on gfx11 and a copy of the first on gfx12, as rocjitsu measured.
     """
     format = element.format
-    if i.target.major >= 11:
-        missing = values[0] if i.target.major >= 12 else U32(0)
+    if filler := i.target.typed_store_filler:
+        missing = values[0] if filler == "first" else U32(0)
         values = values + [missing] * (4 - len(values))
     i.refuse_if(element.is_bound & ~format.is_storable)
     for n, (width, selector) in enumerate(zip(format.widths, element.selectors, strict=True)):
         misplaced = Mask(n >= len(values)) | (selector != _SELECT_FIRST + n)
         i.refuse_if(element.is_bound & (width != 0) & misplaced)
-    if i.target.major < 11:  # from then on, integers are known to saturate
+    if not filler:  # only with one are integers known to saturate
         pairs = zip(values, format.widths, strict=False)
         too_big = reduce(or_, (format.saturated(x, width) != x for x, width in pairs))
         i.refuse_if(format.is_integer & (i.trace.ballot(too_big) != 0))

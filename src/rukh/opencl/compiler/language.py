@@ -23,7 +23,7 @@ def extensions(target: str) -> tuple[str, ...]:
 def has_generic_space(target: str) -> bool:
     """gfx6 has no flat instructions. For gfx7 and gfx8, LLVM's code reads the apertures from a null
     address in any function that is not inlined."""
-    return TARGETS[target].major >= 9
+    return TARGETS[target].has_aperture_registers
 
 
 def features(target: str) -> tuple[str, ...]:

@@ -162,7 +162,7 @@ def _gpu(c: Context, agent: GpuAgent) -> Answers:
         "DEVICE": ("I", 1),
         "FEATURE": ("I", 1),
         "PROFILE": ("I", BASE_PROFILE),
-        "FAST_F16_OPERATION": ("?", agent.target.major >= 8),
+        "FAST_F16_OPERATION": ("?", agent.target.has_16_bit_instructions),
         "WAVEFRONT_SIZE": ("I", number("wave_front_size")),
         "GRID_MAX_SIZE": ("I", _U32_MAX),
         "QUEUES_MAX": ("I", _MOST_QUEUES),
@@ -243,7 +243,7 @@ def hsa_isa_get_info_alt(c: Context, isa: Isa, attribute: int, value: Pointer) -
         "PROFILES": ("2?", True, False),
         "DEFAULT_FLOAT_ROUNDING_MODES": ("3?", False, False, True),
         "BASE_PROFILE_DEFAULT_FLOAT_ROUNDING_MODES": ("3?", False, False, True),
-        "FAST_F16_OPERATION": ("?", target.major >= 8),
+        "FAST_F16_OPERATION": ("?", target.has_16_bit_instructions),
         "GRID_MAX_SIZE": ("q", -1),
     }
     c.answer("ISA", attribute, value, answers)

@@ -150,7 +150,8 @@ def hsa_amd_queue_cu_set_mask(c: Context, queue: Queue, bits: int, mask: int) ->
         count = min(bits // 32, count)
         units &= int.from_bytes(c.program.memory.read(mask, 4 * count), "little")
     first_of_pairs = int("55" * 4 * count, 16)
-    require(queue.agent.target.major < 10 or not (units ^ units >> 1) & first_of_pairs)
+    if queue.agent.target.has_workgroup_processors:
+        require(not (units ^ units >> 1) & first_of_pairs)
     queue.set_compute_units(_words(units, count))
     c.session.unit_masks[queue.address] = units
 

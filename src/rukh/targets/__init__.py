@@ -4,29 +4,14 @@ The numbers and features are those of LLVM's AMDGPUUsage page and its ELF.h.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum
 
+from rukh.targets.features import Features, Isa
 
-class Isa(StrEnum):
-    """An instruction set: the targets that share one give each opcode the same meaning."""
-
-    GFX6 = "gfx6"
-    GFX7 = "gfx7"
-    GFX8 = "gfx8"
-    GFX9 = "gfx9"
-    CDNA1 = "cdna1"
-    CDNA2 = "cdna2"
-    CDNA3 = "cdna3"
-    CDNA4 = "cdna4"
-    RDNA1 = "rdna1"
-    RDNA2 = "rdna2"
-    RDNA3 = "rdna3"
-    RDNA3_5 = "rdna3.5"
-    RDNA4 = "rdna4"
+__all__ = ["GENERIC_ELF_MACHINES", "TARGETS", "Isa", "Target"]
 
 
 @dataclass(frozen=True)
-class Target:
+class Target(Features):
     name: str
     elf_machine: int  # EF_AMDGPU_MACH, the low byte of a code object's e_flags
     isa: Isa
@@ -42,6 +27,7 @@ class Target:
 
     @property
     def major(self) -> int:
+        """For the decoder, and for users' kernels. Other code asks for a feature."""
         return int(self.name[3:-2])
 
     @property
@@ -49,44 +35,6 @@ class Target:
         """The number by which the driver's topology names the target."""
         major, minor, stepping = self.version
         return major * 10000 + minor * 100 + stepping
-
-    @property
-    def wave_size(self) -> int:
-        """The native width. From gfx10 a kernel may ask for 64 instead."""
-        return 32 if self.major >= 10 else 64
-
-    @property
-    def lds_bytes(self) -> int:
-        """The most that one workgroup can have."""
-        return {Isa.GFX6: 32, Isa.CDNA4: 160}.get(self.isa, 64) * 1024
-
-    @property
-    def lds_granule(self) -> int:
-        return {Isa.GFX6: 256, Isa.CDNA4: 1280}.get(self.isa, 512)
-
-    @property
-    def scratch_granule(self) -> int:
-        """The unit of a wave's scratch size in COMPUTE_TMPRING_SIZE."""
-        return 256 if self.major >= 11 else 1024
-
-    @property
-    def lds_aperture(self) -> int:
-        """Where the 4 GiB of flat addresses that mean LDS begin, as Linux's driver sets it."""
-        return 1 << 48 if self.major >= 9 else 1 << 61
-
-    @property
-    def scratch_aperture(self) -> int:
-        return 2 << 48 if self.major >= 9 else (1 << 61) + (1 << 32)
-
-    @property
-    def packed_workitem_ids(self) -> bool:
-        """Whether a wave starts with all three work-item ids in v0."""
-        return self.major >= 11 or self.isa in (Isa.CDNA2, Isa.CDNA3, Isa.CDNA4)
-
-    @property
-    def architected_scratch(self) -> bool:
-        """Whether hardware, and not the kernel's prologue, gives a wave its scratch address."""
-        return self.major >= 11 or self.isa in (Isa.CDNA3, Isa.CDNA4)
 
 
 def _family(

@@ -1,0 +1,170 @@
+"""What differs between instruction sets, as named features.
+
+No feature has a default. Each gives its value for closed ranges of `Isa`, so a new instruction set
+fails on import until every feature has an answer for it. Code elsewhere asks for a feature, and
+never compares versions.
+"""
+
+from enum import StrEnum
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Isa(StrEnum):
+    """An instruction set: the targets that share one give each opcode the same meaning."""
+
+    GFX6 = "gfx6"
+    GFX7 = "gfx7"
+    GFX8 = "gfx8"
+    GFX9 = "gfx9"
+    CDNA1 = "cdna1"
+    CDNA2 = "cdna2"
+    CDNA3 = "cdna3"
+    CDNA4 = "cdna4"
+    RDNA1 = "rdna1"
+    RDNA2 = "rdna2"
+    RDNA3 = "rdna3"
+    RDNA3_5 = "rdna3.5"
+    RDNA4 = "rdna4"
+
+
+class Feature(Generic[T]):
+    """An attribute of a target. The keys list instruction sets, as in "gfx6-gfx8 rdna4"."""
+
+    def __init__(self, values: dict[str, T]) -> None:
+        order = list(Isa)
+        self._values: dict[Isa, T] = {}
+        for ranges, value in values.items():
+            for first, _, last in (text.partition("-") for text in ranges.split()):
+                for isa in order[order.index(Isa(first)) : order.index(Isa(last or first)) + 1]:
+                    if self._values.setdefault(isa, value) != value:
+                        raise ValueError(f"a feature has two values for {isa}")
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if missing := [isa.value for isa in Isa if isa not in self._values]:
+            raise ValueError(f"the feature {name} has no value for {', '.join(missing)}")
+
+    def __get__(self, target: Any, owner: type) -> T:
+        return self._values[target.isa]
+
+
+def flag(yes: str, no: str) -> Feature[bool]:
+    return Feature({yes: True, no: False})
+
+
+class Features:
+    """The features of `Target`."""
+
+    # Sizes. From RDNA a kernel may ask for waves of 64 instead.
+    wave_size = Feature({"gfx6-cdna4": 64, "rdna1-rdna4": 32})
+    lds_bytes = Feature({"gfx6": 32 << 10, "gfx7-cdna3 rdna1-rdna4": 64 << 10, "cdna4": 160 << 10})
+    lds_granule = Feature({"gfx6": 256, "gfx7-cdna3 rdna1-rdna4": 512, "cdna4": 1280})
+    scratch_granule = Feature({"gfx6-rdna2": 1024, "rdna3-rdna4": 256})  # in COMPUTE_TMPRING_SIZE
+    # Where the 4 GiB of flat addresses that mean LDS, or scratch, begin, as Linux's driver sets it.
+    lds_aperture = Feature({"gfx6-gfx8": 1 << 61, "gfx9-rdna4": 1 << 48})
+    scratch_aperture = Feature({"gfx6-gfx8": (1 << 61) + (1 << 32), "gfx9-rdna4": 2 << 48})
+
+    # A new wave's registers.
+    packed_workitem_ids = flag("cdna2-cdna4 rdna3-rdna4", no="gfx6-cdna1 rdna1-rdna2")  # all in v0
+    architected_scratch = flag("cdna3-cdna4 rdna3-rdna4", no="gfx6-cdna2 rdna1-rdna2")
+    architected_sgprs = flag("rdna4", no="gfx6-rdna3.5")  # the workgroup's ids are in ttmp
+    flat_scratch_is_pointer = flag("gfx9-rdna4", no="gfx6-gfx8")  # and not an offset and a size
+    kernarg_preload = flag("cdna2-cdna4", no="gfx6-cdna1 rdna1-rdna4")
+    wave_index_shift = Feature({"gfx6-cdna4": 6, "rdna1-rdna4": 20})  # in the workgroup's info
+    agprs = Feature({"gfx6-gfx9 rdna1-rdna4": "", "cdna1": "separate", "cdna2-cdna4": "unified"})
+
+    # Hardware registers and messages.
+    has_ieee_mode = flag("gfx6-rdna3.5", no="rdna4")  # and DX10_CLAMP; else both act as if set
+    has_exception_traps_in_mode = flag("gfx6-rdna3.5", no="rdna4")
+    has_vector_skip = flag("gfx6-cdna4", no="rdna1-rdna4")
+    has_flat_scratch_hwreg = flag("rdna1-rdna2", no="gfx6-cdna4 rdna3-rdna4")
+    has_state_priv = flag("rdna4", no="gfx6-rdna3.5")  # which takes SCC and HALT from STATUS
+    has_idle_status = flag("rdna3-rdna4", no="gfx6-rdna2")
+    gpr_alloc_vgpr_shift = Feature({"gfx6-cdna1 rdna1-rdna2": 8, "cdna2-cdna4 rdna3-rdna4": 12})
+    gpr_alloc_sgpr_unit = Feature({"gfx6-gfx7": 8, "gfx8-cdna4": 16, "rdna1-rdna4": 0})
+    lds_alloc_unit = Feature({"gfx6-rdna3.5": 256, "rdna4": 512})
+    m0_encoding = Feature({"gfx6-rdna2": 124, "rdna3-rdna4": 125})
+    has_returning_messages = flag("rdna3-rdna4", no="gfx6-rdna2")  # which renumbered the others
+    has_doorbell_in_exec = flag("gfx9-rdna2", no="gfx6-gfx8 rdna3-rdna4")
+    # The bits of s_waitcnt's two counters, lowest part first, as (start, width).
+    vmcnt_fields = Feature[tuple[tuple[int, int], ...]](
+        {"gfx6-gfx8": ((0, 4),), "gfx9-rdna2": ((0, 4), (14, 2)), "rdna3-rdna4": ((10, 6),)}
+    )
+    lgkmcnt_field = Feature({"gfx6-cdna4": (8, 4), "rdna1-rdna2": (8, 6), "rdna3-rdna4": (4, 6)})
+    has_store_counter = flag("rdna1-rdna4", no="gfx6-cdna4")
+
+    # Arithmetic.
+    has_16_bit_instructions = flag("gfx8-rdna4", no="gfx6-gfx7")
+    has_mixed_fma = flag("gfx9-rdna4", no="gfx6-gfx8")
+    has_add_without_carry = flag("gfx9-rdna4", no="gfx6-gfx8")
+    has_f64_rounding = flag("gfx7-rdna4", no="gfx6")  # floor, ceil, trunc and rndne
+    has_frexp_bug = flag("gfx6", no="gfx7-rdna4")  # it is right only for finite numbers
+    has_trig_reduced_range = flag("gfx6-gfx8", no="gfx9-rdna4")
+    has_min_max_denormal_modes = flag("gfx9-rdna4", no="gfx6-gfx8")
+    # Which instructions with a 16-bit result leave the register's other half alone.
+    keeps_high_half = Feature({"gfx6-gfx8": "none", "gfx9-cdna4": "op_sel", "rdna1-rdna4": "all"})
+    has_fnuz_fp8 = flag("cdna3", no="gfx6-cdna2 cdna4-rdna4")
+    flushes_16_bit_factors = flag("cdna2", no="gfx6-cdna1 cdna3-rdna4")  # in dots and MFMA
+    flushes_dot_f16_result = flag("rdna3-rdna3.5", no="gfx6-rdna2 rdna4")
+    flushes_bf16_factors = flag("gfx6-rdna3.5", no="rdna4")  # in dots and WMMA
+    flushes_atomic_add = flag("cdna1-cdna2", no="gfx6-gfx9 cdna3-rdna4")
+    mfma_negates_by_blgp = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")
+    wmma = Feature({"gfx6-rdna2": "", "rdna3-rdna3.5": "replicated", "rdna4": "packed"})
+
+    # Moves between lanes.
+    has_dpp = flag("gfx8-rdna4", no="gfx6-gfx7")
+    has_dpp_between_rows = flag("gfx8-cdna4", no="gfx6-gfx7 rdna1-rdna4")  # shifts, broadcasts
+    has_dpp_row_share = flag("cdna2-rdna4", no="gfx6-cdna1")  # CDNA calls it row_newbcast
+    has_dpp_row_xmask = flag("rdna1-rdna4", no="gfx6-cdna4")
+    has_swizzle_rotation = flag("gfx9-rdna4", no="gfx6-gfx8")  # and the FFT mode
+    # How many lanes ds_permute and ds_bpermute reach.
+    permute_lanes = Feature({"gfx6-gfx7": 0, "gfx8-cdna4 rdna4": 64, "rdna1-rdna3.5": 32})
+
+    # Memory.
+    has_flat = flag("gfx7-rdna4", no="gfx6")
+    has_aperture_registers = flag("gfx9-rdna4", no="gfx6-gfx8")
+    m0_bounds_lds = flag("gfx6-gfx8", no="gfx9-rdna4")
+    m0_offsets_append = flag("gfx6-rdna3.5", no="rdna4")  # for ds_append and ds_consume
+    has_wide_loads_to_lds = flag("cdna4", no="gfx6-cdna3 rdna1-rdna4")  # and 18 bits of address
+    has_packed_d16 = flag("gfx9-rdna4", no="gfx6-gfx8")  # but gfx810 has
+    has_cache_per_die = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")  # with sc0, sc1 and nt
+    marks_atomic_stores = flag("cdna3-cdna4 rdna4", no="gfx6-cdna2 rdna1-rdna3.5")
+
+    # Buffers. `isa/buffers.py` has the layouts and rules that these name.
+    buffer_range_rule = Feature(
+        {"gfx6-gfx7": "stride", "gfx8": "swizzle", "gfx9-cdna4": "index", "rdna1-rdna4": "select"}
+    )
+    # The width of a descriptor's format, or 0 if it has a data format and a number format.
+    buffer_format_bits = Feature({"gfx6-cdna4": 0, "rdna1-rdna2": 7, "rdna3-rdna4": 6})
+    buffer_element_size = Feature(
+        {"gfx6-gfx8": "options", "gfx9-rdna2": "fixed", "rdna3-rdna4": "swizzle"}
+    )
+    buffer_format_extends_stride = flag("gfx8-cdna4", no="gfx6-gfx7 rdna1-rdna4")
+    # What a typed store writes for a component that it lacks. Where that is known, it also
+    # saturates integers and treats a scaled format as the normalised one, as rocjitsu measured.
+    typed_store_filler = Feature({"gfx6-rdna2": "", "rdna3-rdna3.5": "zero", "rdna4": "first"})
+
+    # The driver, the firmware and the runtime.
+    drm_family = Feature(  # AMDGPU_FAMILY_* of Linux's amdgpu_drm.h, for a discrete card
+        {"gfx6": 110, "gfx7": 120, "gfx8": 130, "gfx9-cdna4": 141, "rdna1-rdna2": 143}
+        | {"rdna3-rdna3.5": 145, "rdna4": 152}
+    )
+    # Which registers a trap handler starts with. Without any, the driver reports traps itself.
+    trap_layout = Feature(
+        {"gfx6-gfx8": "", "gfx9-cdna2 rdna1-rdna3.5": "GFX9", "cdna3-cdna4": "GFX940"}
+        | {"rdna4": "GFX12"}
+    )
+    has_core_dumps = flag("gfx6-rdna2 rdna4", no="rdna3-rdna3.5")  # in ROCr
+    has_tile_tables = flag("gfx6-gfx8", no="gfx9-rdna4")
+    has_workgroup_processors = flag("rdna1-rdna4", no="gfx6-cdna4")  # pairs of compute units
+    has_gcr = flag("rdna1-rdna4", no="gfx6-cdna4")  # one request that drops any of the caches
+    has_eop_buffer = flag("gfx6-cdna2 rdna1-rdna4", no="cdna3-cdna4")
+    has_extended_scope_pool = flag("gfx6-rdna3.5", no="rdna4")
+    counts_scratch_by_engine = flag("rdna3-rdna4", no="gfx6-rdna2")  # and not by XCC
+    most_control_stack_bytes = Feature({"gfx6-cdna4 rdna3-rdna4": 1 << 32, "rdna1-rdna2": 0x7000})
+    # The first version of the firmware that lets a runtime take back a running queue's scratch.
+    async_reclaim_firmware = Feature({"gfx6-cdna2 rdna1-rdna4": None, "cdna3": 177, "cdna4": 24})
+    sdma_count_bits = Feature({"gfx9-cdna1 rdna1": 22, "gfx6-gfx8 cdna2-cdna4 rdna2-rdna4": 30})
+    uses_long_sdma_copies = flag("cdna2 rdna2-rdna4", no="gfx6-cdna1 cdna3-rdna1")  # as ROCr does
+    has_wide_sdma_rectangles = flag("rdna4", no="gfx6-rdna3.5")
