@@ -49,6 +49,8 @@ lint: .venv/dev-installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/ruff check --select SLF001 src/rukh/engine/cuda
+	$(BIN)/python scripts/check_features.py
 
 tools:
 	scripts/install-tools

@@ -21,9 +21,9 @@ def declarations(header: Path) -> str:
 
 
 def extension(header: Path) -> Extension:
-    package = header.parent.parent.name
+    package = ".".join(header.parent.parent.relative_to(SOURCE).parts)
     name = f"rukh.{package}._native"
-    wrapper = Path("build", f"{package}_native.c")
+    wrapper = Path("build", f"{package.replace('.', '_')}_native.c")
     wrapper.parent.mkdir(exist_ok=True)
     ffi = FFI()
     ffi.cdef(declarations(header))
@@ -32,7 +32,7 @@ def extension(header: Path) -> Extension:
     return Extension(
         name,
         sources=[str(wrapper), *sorted(map(str, header.parent.glob("*.c")))],
-        depends=sorted(map(str, SOURCE.glob("*/native/*.h"))),
+        depends=sorted(map(str, SOURCE.glob("**/native/*.h"))),
         include_dirs=[str(header.parent)],
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
@@ -74,7 +74,7 @@ def stub(api: str, soname: str, *options: str) -> Extension:
 
 setup(
     ext_modules=[
-        *map(extension, sorted(SOURCE.glob("*/native/api.h"))),
+        *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
         preload("_preload", "*.c"),
         preload("_preload_checked", "**/*.c"),
         stub("hsa", "libhsa-runtime64.so.1"),

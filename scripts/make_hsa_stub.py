@@ -46,8 +46,8 @@ HEADING = "/* Written by scripts/make_hsa_stub.py. */\n"
 
 def read_headers(include: Path) -> tuple[Headers, set[str]]:
     """With the names of the functions that only the table gives, whose header is C++."""
-    trace = (include / "hsa_api_trace.h").read_text()
-    found = re.findall(r"(?m)^(?:typedef void \(\*|hsa_status_t )hsa_amd_[^;]*;", trace)
+    ir = (include / "hsa_api_trace.h").read_text()
+    found = re.findall(r"(?m)^(?:typedef void \(\*|hsa_status_t )hsa_amd_[^;]*;", ir)
     for_tools = "".join(f"{declaration}\n" for declaration in found)
     names = set(re.findall(r"(?m)^hsa_status_t (\w+)", for_tools))
     return Headers(include, INCLUDES + for_tools), names
@@ -60,7 +60,7 @@ def own(name: str) -> str:
 
 def api_table(include: Path) -> dict[Path, str]:
     """The table of entries for tools, and the exported functions, which call through it."""
-    trace, versions = ((include / f"hsa_api_trace{end}.h").read_text() for end in ("", "_version"))
+    ir, versions = ((include / f"hsa_api_trace{end}.h").read_text() for end in ("", "_version"))
 
     def version(table: str) -> list[int]:
         found = re.findall(rf"HSA_{table}API_TABLE_(?:MAJOR|STEP)_VERSION +(\w+)", versions)
@@ -69,7 +69,7 @@ def api_table(include: Path) -> dict[Path, str]:
     table, places = [HEADING], {}
     for structure, macro in TABLES.items():
         table.append("TABLE({}, {}, {})\n".format(structure, *version(macro)))
-        body = re.findall(rf"(?s)\nstruct {structure} \{{(.*?)\}};", trace)[0]
+        body = re.findall(rf"(?s)\nstruct {structure} \{{(.*?)\}};", ir)[0]
         for name in re.findall(r"(\w+)_fn;", body):
             places[name] = f"live.{structure}.{name}"
             table.append(f"ENTRY({name}, {0 if '_tool_' in name else f'at_{own(name)}'})\n")

@@ -4,13 +4,13 @@ import pytest
 
 from rukh.cache import DiskCache
 from rukh.errors import RukhError
-from rukh.settings import Settings, Tiers
+from rukh.settings import Settings, TieringPolicy
 
 
 def test_values_are_read_as_people_type_them():
     given = {"RUKH_GPU": " mi210 ", "RUKH_THREADS": "3", "RUKH_TIER": "Auto", "RUKH_CACHE_DIR": "c"}
     settings = Settings.from_environment(given | {"RUKH_CACHE_MIB": "2 "})
-    assert settings == Settings("mi210", 3, Tiers.AUTO, DiskCache(Path("c"), 2 * 1024 * 1024))
+    assert settings == Settings("mi210", 3, TieringPolicy(), DiskCache(Path("c"), 2 * 1024 * 1024))
 
 
 def test_empty_means_unset():

@@ -57,7 +57,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
             checked_timeout(config.option.gpu_timeout)
         if config.option.gpu_suppressions is not None:
-            from rukh.report import read_suppressions
+            from rukh.checks import read_suppressions
 
             config.option.gpu_suppressions = (
                 config.invocation_params.dir / config.option.gpu_suppressions

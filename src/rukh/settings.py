@@ -19,12 +19,41 @@ ENGINES = ("cpu", "cuda")
 Choice = TypeVar("Choice", bound=StrEnum)
 
 
+@dataclass(frozen=True)
+class TieringPolicy:
+    """When the CPU engine compiles what. Heat counts samples, each of about 1,000 executions.
+
+    Compiling an instruction costs as much as running it 100,000 times in threaded code. What
+    compiling too soon can lose grows with the kernel, so the heat that it takes does too.
+    """
+
+    starts_threaded: bool = True  # if not, all code is compiled when a wave first reaches it
+    hot: int = 16  # the heat at which a small kernel's segment is compiled; 0 for never
+    hot_near_hot: int = 3  # the same, once another of its segments has proved hot
+    hottest: int = 256  # the most that a big kernel's needs
+    small_kernel: int = 400  # instructions
+    # The heat at which a big kernel gets a specialised handler from the cache, or a new one.
+    worth_loading: int = 8
+    worth_compiling: int = 200
+    specialises_at_once: bool = False  # whatever the heat, in any kernel
+    few_lanes: int | None = None  # the most that go one by one; None to reckon it by segment
+
+
+THREADED_ONLY = TieringPolicy(hot=0)
+
+
 class Tiers(StrEnum):
-    """Which of the CPU engine's tiers run a kernel."""
+    """The values of RUKH_TIER."""
 
     AUTO = "auto"  # threaded code at first, compiled code where it gets hot
     THREADED = "1"
     COMPILED = "2"  # compile all code, however cold: slow, and meant for testing Rukh
+
+    @property
+    def policy(self) -> TieringPolicy:
+        if self is Tiers.COMPILED:
+            return TieringPolicy(starts_threaded=False, hot=0)
+        return THREADED_ONLY if self is Tiers.THREADED else TieringPolicy()
 
 
 class HostCode(StrEnum):
@@ -95,7 +124,7 @@ def _cache(environment: Mapping[str, str]) -> DiskCache:
 class Settings:
     gpu: str | None = None
     threads: int = field(default_factory=_usable_cores)
-    tiers: Tiers = Tiers.AUTO
+    tiering: TieringPolicy = field(default_factory=TieringPolicy)
     cache: DiskCache = field(default_factory=lambda: _cache({}))
     clang: str | None = None  # the front end for OpenCL C, if it is not to be sought on PATH
     checks: Check = Check.NONE
@@ -125,7 +154,7 @@ class Settings:
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             clang=environment.get("RUKH_CLANG", "").strip() or None,
             threads=_number(environment, "RUKH_THREADS", defaults.threads, 1, MAX_THREADS),
-            tiers=_choice(environment, "RUKH_TIER", defaults.tiers),
+            tiering=_choice(environment, "RUKH_TIER", Tiers.AUTO).policy,
             host_code=_choice(environment, "RUKH_HOST_CODE", defaults.host_code),
             checks=Check.parse(environment.get("RUKH_CHECK", "")),
             cache=_cache(environment),

@@ -66,12 +66,12 @@ def test_rounds_of_open_launch_close_and_collect_do_not_grow(tmp_path, warm_up, 
 
 def test_an_engine_and_its_space_may_be_freed_in_either_order():
     python_with_freed_memory_overwritten("""
-from rukh.engine import Engine
-from rukh.engine._native import ffi
+from rukh.engine.cpu.engine import CpuEngine
+from rukh.engine.cpu._native import ffi
 from rukh.settings import Settings
 
 for step in (1, -1):
-    engine = Engine(Settings(threads=2))
+    engine = CpuEngine(Settings(threads=2))
     space = engine.address_space()
     engine.close()
     for part in (engine, space)[::step]:

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from rukh.codeobj.code_object import CodeObject
-from rukh.engine import Engine, Permission
+from rukh.engine.cpu.engine import CpuEngine
 from rukh.engine.cuda.kernel import Translator
 from rukh.engine.cuda.lower.start import Variant
 from rukh.engine.cuda.ptx import to_ptx
+from rukh.memory.space import Permission
 from rukh.settings import Settings
 from rukh.targets import TARGETS
 from tests.support.toolchain import run_tool
@@ -31,11 +32,16 @@ def ptx_of(code_object, target, names=(), shape=(256, 1, 1)):
     for segment in code.segments:
         image[segment.address :][: len(segment.data)] = np.frombuffer(segment.data, np.uint8)
     found = {}
-    with closing(Engine(Settings(threads=1))) as engine, closing(engine.address_space()) as space:
+    with (
+        closing(CpuEngine(Settings(threads=1))) as engine,
+        closing(engine.address_space()) as space,
+    ):
         space.map(BASE, image.size, image.ctypes.data, Permission.READ | Permission.EXECUTE)
         for name in names or code.kernel_names:
             address = BASE + code.symbols[code.kernel(name).symbol].value
-            kernel = Translator(space, TARGETS[target], address, space.read(address, 64))
+            kernel = Translator(
+                space, TARGETS[target], address, space.read(address, 64), engine.notices
+            )
             found[name] = translated(kernel, shape)
     return found
 

@@ -10,7 +10,7 @@ import re
 import pytest
 
 import rukh.vgpu.machine
-from rukh.engine import AddressSpace
+from rukh.engine.cpu.engine import CpuEngine
 from rukh.engine.cuda.kernel import Translator
 from tests.cuda.offline import assemble_ptx, translated
 
@@ -66,13 +66,14 @@ def fallbacks(monkeypatch):
 def _assembles(request, monkeypatch):
     texts = []
 
-    def new_kernel(*arguments):
-        kernel = Translator(*arguments)
-        texts.append(translated(kernel))
-        return kernel
+    on_cpu = CpuEngine.new_kernel
+
+    def new_kernel(engine, *arguments):
+        texts.append(translated(Translator(*arguments, engine.notices)))
+        return on_cpu(engine, *arguments)
 
     if request.config.option.assemble_only:
-        monkeypatch.setattr(AddressSpace, "new_kernel", new_kernel)
+        monkeypatch.setattr(CpuEngine, "new_kernel", new_kernel)
     yield
     for text in texts:
         assemble_ptx(text, "sm_80", "-O1")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import rukh
-from rukh.engine.cuda.graph import Untranslatable
+from rukh.analysis.graph import Untranslatable
 from tests.cuda.offline import assemble_ptx, ptx_of
 from tests.cuda.plugin import SUITES
 from tests.cuda.test_on_card import PROGRAMS

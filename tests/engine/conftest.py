@@ -1,6 +1,6 @@
 import pytest
 
-from rukh.engine.handlers import Handlers
+from rukh.engine.cpu.handlers import Handlers
 
 
 @pytest.fixture

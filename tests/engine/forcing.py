@@ -1,36 +1,39 @@
-"""Makes the engine take paths that it would choose only for some kernels.
+"""Tiering policies that make the engine take paths that it would choose only for some kernels.
 
-To force one on any suite: pytest -p tests.engine.forcing --force shapes
+To force one on any suite: pytest -p tests.engine.forcing --force specialised
 """
+
+from dataclasses import replace
 
 import pytest
 
-from rukh.engine import versions
-from rukh.engine.program import Program
-from rukh.engine.shapes import shape_of
+from rukh.settings import Settings
+
+
+def policy(monkeypatch, **fields):
+    """GPUs that are opened from now on have a `TieringPolicy` with these fields."""
+    read = Settings.from_environment
+
+    def with_policy(*environment):
+        settings = read(*environment)
+        return replace(settings, tiering=replace(settings.tiering, **fields))
+
+    monkeypatch.setattr(Settings, "from_environment", with_policy)
 
 
 def one_by_one(monkeypatch):
     """The second tier takes the lanes of every masked wave one at a time, where it can."""
-    monkeypatch.setattr(versions._Work, "for_lane", lambda _: 1)
-    monkeypatch.setattr(versions._Work, "for_chunk", lambda _: 64)
+    policy(monkeypatch, few_lanes=64)
 
 
-def shapes(monkeypatch):
-    """The first tier has the handler of each shape from the start."""
-    general = Program._handler
-
-    def handler(program, step):
-        if program._threaded and step.usage and (shape := shape_of(step.bound)):
-            program.approximate.update(step.bound.approximate)
-            return program._handlers.for_shape(shape)
-        return general(program, step)
-
-    monkeypatch.setattr(Program, "_handler", handler)
+def specialised(monkeypatch):
+    """The first tier has specialised handlers from the start."""
+    policy(monkeypatch, specialises_at_once=True)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--force", action="append", choices=["one_by_one", "shapes"], default=[])
+    choices = ["one_by_one", "specialised"]
+    parser.addoption("--force", action="append", choices=choices, default=[])
 
 
 @pytest.fixture(autouse=True)

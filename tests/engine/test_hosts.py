@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import rukh
-from rukh.engine import jit
-from rukh.engine.handlers import handler_text
-from rukh.engine.host import Host
-from rukh.engine.lower import functions
+from rukh.engine.cpu.handlers import handler_text
+from rukh.engine.cpu.lower import functions
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import Context
+from rukh.llvm import jit
+from rukh.llvm.host import Host
 from rukh.targets import TARGETS
 from tests.support.hosts import host_codes
 from tests.support.toolchain import compile_opencl

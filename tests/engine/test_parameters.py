@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rukh.engine import listing
+from rukh.analysis import decode_cache
 from tests.support.machine import Machine, random_words
 
 PADDING = tuple(f"unused{n}" for n in range(24))
@@ -12,7 +12,7 @@ PADDING = tuple(f"unused{n}" for n in range(24))
 @pytest.fixture
 def long_lds_reads(monkeypatch):
     """Puts unused fields before the offset of `ds_read_b32`, which is its last parameter."""
-    plain = listing.bind
+    plain = decode_cache.bind
 
     def bind(instruction, *context):
         bound = plain(instruction, *context)
@@ -24,10 +24,10 @@ def long_lds_reads(monkeypatch):
         *registers, offset = bound.parameters
         return bound._replace(form=form, parameters=(*registers, *[0] * len(PADDING), offset))
 
-    monkeypatch.setattr(listing, "bind", bind)
-    listing._known.cache_clear()
+    monkeypatch.setattr(decode_cache, "bind", bind)
+    decode_cache.shared_instructions.cache_clear()
     yield
-    listing._known.cache_clear()
+    decode_cache.shared_instructions.cache_clear()
 
 
 def test_the_last_parameter_counts(open_gpu, tier, long_lds_reads):

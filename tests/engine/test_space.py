@@ -3,7 +3,9 @@ import os
 import numpy as np
 import pytest
 
-from rukh.engine import Engine, Permission, RemoteMemory, Unmapped
+from rukh.engine.cpu.engine import CpuEngine
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.memory.space import Permission, Unmapped
 from rukh.settings import Settings
 
 BOTH = Permission.READ | Permission.WRITE
@@ -11,7 +13,7 @@ BOTH = Permission.READ | Permission.WRITE
 
 @pytest.fixture
 def space():
-    engine = Engine(Settings(threads=3))
+    engine = CpuEngine(Settings(threads=3))
     yield engine.address_space()
     engine.close()
 

@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from rukh.engine.lower import tables
+from rukh.engine.cpu.lower import tables
 from tests.engine import forcing
 from tests.support.machine import Machine
 
@@ -17,8 +17,8 @@ def test_loads_and_stores(open_gpu, monkeypatch, seed):
     chance = random.Random(seed)
     if seed % 2:
         forcing.one_by_one(monkeypatch)
-    made, table = [], tables._table
-    monkeypatch.setattr(tables, "_table", lambda *a: made.append(a) or table(*a))
+    made, table = [], tables.table_of
+    monkeypatch.setattr(tables, "table_of", lambda *a: made.append(a) or table(*a))
     numbers = [n for n in range(seed, seed + 13 + 3 * seed) if n != 14 + seed]
     registers = chance.sample(range(FIRST, FIRST + COUNT), len(numbers))
     pairs = list(zip(numbers, registers if seed else sorted(registers), strict=True))

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rukh.engine.handlers import segment_text
-from rukh.engine.segments import Compiler
+from rukh.engine.cpu.handlers import segment_text
+from rukh.engine.cpu.tiering import Tiering
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 
@@ -94,7 +94,7 @@ LOOP = """kernel void test(global uint *out, global const uint *in, uint rounds,
 }"""
 
 
-def test_only_hot_code_is_compiled_and_again_when_its_habits_change(open_gpu, compiled):
+def test_only_hot_code_is_compiled_and_again_when_its_values_change(open_gpu, compiled):
     gpu = open_gpu("gfx90a", "auto", threads=1)
     kernel = gpu.load(compile_opencl(LOOP, "gfx90a"))["test"]
     values = np.random.default_rng(0).integers(0, 1000, 4096, dtype=np.uint32)
@@ -193,8 +193,8 @@ def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch):
     """A lone `s_endpgm` compiles to the very code that its handler has."""
     gpu = open_gpu("gfx90a", "auto", threads=1)
     kernel = gpu.load(assemble_kernel("", "gfx90a", buffers=0))["test"]
-    requests, plan = [], Compiler.plan
-    monkeypatch.setattr(Compiler, "plan", lambda *a: requests.append(a) or plan(*a))
+    requests, on_hot = [], Tiering.on_hot
+    monkeypatch.setattr(Tiering, "on_hot", lambda *a: requests.append(a) or on_hot(*a))
     kernel.launch(groups=100_000, group_size=256)
     gpu.synchronize()
     assert len(requests) == 1
@@ -234,7 +234,7 @@ def test_accesses_that_are_checked_ahead_reach_the_right_places(open_gpu, target
         np.testing.assert_array_equal(out.numpy(), expected, index)
 
 
-def test_a_guess_at_strides_is_kept_until_it_often_fails(open_gpu, compiled):
+def test_a_speculation_on_strides_is_kept_until_it_often_fails(open_gpu, compiled):
     source = """kernel void test(global uint *out, global const uint *starts, uint rounds) {
       uint i = __builtin_amdgcn_workitem_id_x(), at = starts[i], sum = 0;
       #pragma nounroll

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rukh.engine.handlers import segment_text
+from rukh.engine.cpu.handlers import segment_text
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 COUNT = 1 << 16

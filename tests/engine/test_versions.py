@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import rukh
-from rukh.engine import kernel as kernel_module
-from rukh.engine.handlers import Handlers
-from rukh.engine.lower import tables
-from rukh.isa.trace import Active
+from rukh.engine.cpu.handlers import Handlers
+from rukh.engine.cpu.lower import tables
+from rukh.ir.block import Active
 from tests.engine import forcing
 from tests.support.random_kernels import Program, build, run_on_gpu, run_on_host
 from tests.support.toolchain import assemble_kernel, compile_opencl
@@ -24,7 +23,7 @@ def seeds(quick, count):
 
 @seeds(1, 40)
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
-@pytest.mark.parametrize(("force", "tier"), [(forcing.shapes, "1"), (forcing.one_by_one, "2")])
+@pytest.mark.parametrize(("force", "tier"), [(forcing.specialised, "1"), (forcing.one_by_one, "2")])
 def test_a_random_program_by_force(open_gpu, monkeypatch, target, force, tier, seed):
     force(monkeypatch)
     program = Program(seed)
@@ -35,12 +34,11 @@ def test_a_random_program_by_force(open_gpu, monkeypatch, target, force, tier, s
 @seeds(2, 20)
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
 def test_a_random_program_while_it_gets_hot(open_gpu, monkeypatch, compiled, target, seed):
-    monkeypatch.setattr(kernel_module, "_HOT", 1)
-    monkeypatch.setattr(kernel_module, "_HOTTEST", 1)
+    forcing.policy(monkeypatch, hot=1, hottest=1)
     program, gpu = Program(seed), open_gpu(target, "auto", threads=3)
     module, expected = gpu.load(build(program, target)), run_on_host(program)
     monkeypatch.setattr(gpu, "load", lambda _: module)
-    for launches in range(5000):  # a short program takes many to fill a survey
+    for launches in range(5000):  # a short program takes many to fill a value profile
         np.testing.assert_array_equal(run_on_gpu(program, gpu, None), expected)
         if compiled and launches >= 300:
             break
@@ -86,7 +84,7 @@ def test_a_register_is_taken_as_uniform_only_while_it_is(open_gpu, target, compi
         x = gpu.to_device(values)
         kernel.launch(1, 64, (x, gpu.to_device(divisors.astype(np.uint32))))
         np.testing.assert_array_equal(x.numpy(), values // np.maximum(divisors, 1))
-        assert any(version.known.alike for version in versions(compiled))
+        assert any(version.known.uniform_registers for version in versions(compiled))
 
 
 def test_one_load_for_a_whole_wave_faults_only_if_a_lane_is_active(open_gpu, compiled):
@@ -142,12 +140,16 @@ def test_a_register_that_is_alike_may_serve_only_an_address(open_gpu, compiled):
     arguments = gpu.zeros(8, np.uint16), gpu.to_device(values), np.int32(2**30), np.int32(5)
     gpu.load(compile_opencl(source, "gfx942"))["test"].launch(8, (1, 1, 64), arguments)
     assert arguments[0].numpy()[5] == 48 * 3 + 63  # the highest lane's
-    assert any(each.known.alike for each in versions(compiled))
+    assert any(each.known.uniform_registers for each in versions(compiled))
 
 
-def test_a_big_kernel_gets_handlers_for_its_shapes(open_gpu, monkeypatch, compiled):
-    shapes, for_shape = [], Handlers.for_shape
-    monkeypatch.setattr(Handlers, "for_shape", lambda *a: shapes.append(a[1]) or for_shape(*a))
+def test_a_big_kernel_gets_handlers_that_are_specialised(open_gpu, monkeypatch, compiled):
+    specialised, for_specialisation = [], Handlers.for_specialisation
+    monkeypatch.setattr(
+        Handlers,
+        "for_specialisation",
+        lambda *a: specialised.append(a[1]) or for_specialisation(*a),
+    )
     source = """kernel void test(global uint *x) {
       uint i = __builtin_amdgcn_workgroup_id_x() * 64 + __builtin_amdgcn_workitem_id_x();
       uint state = x[i];
@@ -163,7 +165,7 @@ def test_a_big_kernel_gets_handlers_for_its_shapes(open_gpu, monkeypatch, compil
         expected = (expected ^ expected >> 7) + k
     skipped = (values % 3 == 0) & (values % 128 < 64)
     np.testing.assert_array_equal(x.numpy(), np.where(skipped, values, expected))
-    assert shapes and not compiled
+    assert specialised and not compiled
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])

@@ -5,9 +5,10 @@ import random
 import pytest
 
 from rukh.errors import RukhError
+from rukh.ir.locations import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC
 from rukh.isa.decode import Undecodable, decode, mnemonics
 from rukh.isa.disasm import disassemble
-from rukh.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, Kind, Operand
+from rukh.isa.instruction import Kind, Operand
 from rukh.targets import TARGETS
 from scripts import llvm_mc
 from tests.isa.encodings import ONE_OF_EACH, try_decode

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from rukh.isa.ir import Op, Type, const, intern
-from rukh.isa.simplify import build
+from rukh.ir.ops import Op, Type, const, intern
+from rukh.ir.simplify import build
 
 BIT, I32, I64 = Type.BIT, Type.I32, Type.I64
 EDGES = (0, 1, 2, 31, 32, 33, 63, 2**31, 2**32 - 1, 2**32, 2**63, 2**64 - 1)

@@ -75,7 +75,7 @@ def forks(warm_up, count):
         forked = threading.Event()
         thread = threading.Thread(target=compile_until, args=(forked,), daemon=True)
         thread.start()
-        while "rukh.engine.kernel" not in sys.modules:
+        while "rukh.engine.cpu.kernel" not in sys.modules:
             time.sleep(0.001)
         time.sleep(0.003 * (done % 10))
         child = start_child(open_and_launch, -done)
@@ -90,7 +90,7 @@ def fork_with_locks_held():
     from llvmlite.binding import ffi
 
     from rukh.codeobj.code_object import CodeObject
-    from rukh.isa import ir
+    from rukh.ir import ops as ir
     from rukh.opencl import compiler, shared
     from rukh.opencl.compiler import workers
 

@@ -1,7 +1,7 @@
 """The values of RUKH_HOST_CODE that this processor can run. As a script, it prints them."""
 
-from rukh.engine.host import Host
 from rukh.errors import RukhError
+from rukh.llvm.host import Host
 from rukh.settings import HostCode
 
 

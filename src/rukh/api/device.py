@@ -16,8 +16,9 @@ import numpy as np
 from rukh.api.failure import explain, with_findings
 from rukh.api.interrupts import before_termination, uninterrupted
 from rukh.api.running import RunningKernels
+from rukh.checks.checker import Checker
 from rukh.codeobj.code_object import CodeObject
-from rukh.engine.census import Census, Running
+from rukh.engine.running import Dispatches, Running
 from rukh.errors import GpuResetError, KernelError, KernelTimeoutError, RukhError
 from rukh.hsa import (
     Allocation,
@@ -31,7 +32,6 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.stream import SLOT_BYTES, SLOTS, Stream
-from rukh.report.checker import Checker
 from rukh.vgpu import KernelSymbol, QueueFailure
 
 _BRIEF_SECONDS = 0.01  # a wait that is over sooner does not pay for a signal handler
@@ -64,7 +64,7 @@ class Device:
         details: Callable[[int], QueueFailure | None],
         owned: ExitStack | None,
         checker: Checker | None = None,
-        census: Census | None = None,
+        dispatches: Dispatches | None = None,
     ) -> None:
         """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
@@ -74,7 +74,7 @@ class Device:
         self._details = details
         self._owned = owned
         self._checker = checker
-        self._running = RunningKernels(census)
+        self._running = RunningKernels(dispatches)
         self._has_raised_its_failure = False
         self._process = os.getpid()
         self._closed = False

@@ -1,15 +1,17 @@
 """Running a function of `rukh.math` over device arrays."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
 
 from rukh import lang
-from rukh.api.array import DeviceArray
 from rukh.errors import RukhError
 
 if TYPE_CHECKING:
+    from rukh.api.array import DeviceArray
     from rukh.math.function import Function
 
 _GROUP_SIZE = 256
@@ -27,9 +29,13 @@ def elementwise(function: Any, outputs: Any, inputs: Any, count: lang.i32) -> No
             output[i] = result
 
 
-def _check(function: "Function", name: str, value: Any, first: DeviceArray) -> None:
+def _is_array(value: object) -> TypeGuard[DeviceArray]:
+    return hasattr(value, "_elementwise")
+
+
+def _check(function: Function, name: str, value: Any, first: DeviceArray) -> None:
     what = f"argument {name} of {function.name}"
-    if isinstance(value, DeviceArray):
+    if _is_array(value):
         if value.gpu is not first.gpu:
             raise RukhError(
                 f"{what} is on another GPU ({value.gpu.name}) than the first array "
@@ -44,21 +50,21 @@ def _check(function: "Function", name: str, value: Any, first: DeviceArray) -> N
     if function.takes_integer[name]:
         if dtype.kind not in "iu":
             raise RukhError(f"{what} must have an integer dtype, not {dtype}")
-    elif isinstance(value, DeviceArray) and dtype.name not in names:
+    elif _is_array(value) and dtype.name not in names:
         raise RukhError(f"{what} has dtype {dtype}, but must have {' or '.join(names)}")
 
 
-def apply(function: "Function", args: Sequence[Any]) -> DeviceArray | tuple[DeviceArray, ...]:
+def apply(function: Function, args: Sequence[Any]) -> DeviceArray | tuple[DeviceArray, ...]:
     """Arrays have one shape. A number stands for an array of it, and takes the arrays' type."""
     named = dict(zip(function.takes_integer, args, strict=True))
-    first = next(value for value in args if isinstance(value, DeviceArray))
+    first = next(value for value in args if _is_array(value))
     for name, value in named.items():
         _check(function, name, value, first)
     shared = [name for name, integer in function.takes_integer.items() if not integer]
-    dtypes = [named[name].dtype for name in shared if isinstance(named[name], DeviceArray)]
+    dtypes = [named[name].dtype for name in shared if _is_array(named[name])]
     dtype = np.result_type(*dtypes) if dtypes else np.dtype(np.float64)
     for name in shared:
-        if not isinstance(named[name], DeviceArray):
+        if not _is_array(named[name]):
             try:
                 with np.errstate(over="ignore"):
                     named[name] = dtype.type(named[name])
@@ -78,6 +84,6 @@ def apply(function: "Function", args: Sequence[Any]) -> DeviceArray | tuple[Devi
 
 
 def _from(start: int, value: Any) -> Any:
-    if not isinstance(value, DeviceArray):
+    if not _is_array(value):
         return value
-    return DeviceArray(value.gpu, value._lease, value.address, (value.size,), value.dtype)[start:]
+    return type(value)(value.gpu, value._lease, value.address, (value.size,), value.dtype)[start:]

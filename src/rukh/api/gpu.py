@@ -19,6 +19,10 @@ from rukh.api.interrupts import uninterrupted
 from rukh.api.kernel import Kernel
 from rukh.api.module import Module
 from rukh.api.python_kernel import PythonKernel
+from rukh.checks import Reporter, read_suppressions
+from rukh.checks.checker import Checker
+from rukh.checks.observer import Checks
+from rukh.checks.state import CheckerState
 from rukh.codeobj.binary import code_objects_for, map_file
 from rukh.engine.watchdog import Watchdog, checked_timeout
 from rukh.errors import CodeObjectError, RukhError
@@ -27,8 +31,6 @@ from rukh.kfd import LinuxClient, NoDriver
 from rukh.lang.compiler import Compiled, KernelFunction
 from rukh.lang.narrow import numpy_dtype
 from rukh.limits import naming_limits
-from rukh.report import Reporter, read_suppressions
-from rukh.report.checker import Checker
 from rukh.settings import Settings
 from rukh.vgpu import Blueprint, Injection, Machine, choose
 from rukh.vgpu.probe import Probe
@@ -231,17 +233,17 @@ def _open_virtual(
     blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter, timeout: float | None
 ) -> Gpu:
     with ExitStack() as owned:
-        machine = owned.enter_context(Machine(blueprint, settings))
+        machine = owned.enter_context(Machine(blueprint, settings, Checks.of(settings.checks)))
         client = machine.connect()
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
         machine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
-        checker = Checker(client.inspection, reporter) if settings.checks else None
+        checker = Checker(CheckerState(client.process), reporter) if settings.checks else None
         parts = ExitStack()
-        device = Device(runtime, client.control.failure, parts, checker, machine.census)
+        device = Device(runtime, client.control.failure, parts, checker, machine.dispatches)
         if timeout is not None:
-            owned.callback(Watchdog(machine.census, timeout, device.time_out).close)
+            owned.callback(Watchdog(machine.dispatches, timeout, device.time_out).close)
         parts.push(owned.pop_all())
         return Gpu(device, profile.name, machine.probe)
 

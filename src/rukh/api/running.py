@@ -3,21 +3,21 @@
 import sys
 from contextlib import suppress
 
-from rukh.engine.census import Census, Running
+from rukh.checks.code_files import CodeFiles
+from rukh.checks.running import RunningKernel
+from rukh.engine.running import Dispatches, Running
 from rukh.errors import KernelTimeoutError
-from rukh.report.code_files import CodeFiles
-from rukh.report.running import RunningKernel
 
 
 class RunningKernels:
-    """A real GPU has no `census`, and so never seems to run anything."""
+    """A real GPU has no `dispatches`, and so never seems to run anything."""
 
-    def __init__(self, census: Census | None) -> None:
+    def __init__(self, dispatches: Dispatches | None) -> None:
         self.files = CodeFiles()
-        self._census = census
+        self._dispatches = dispatches
 
     def describe(self, cause: str) -> list[str]:
-        dispatches = self._census.take() if self._census else []
+        dispatches = self._dispatches.take() if self._dispatches else []
         return [RunningKernel.of(each, self.files).describe(cause) for each in dispatches]
 
     def announce(self, cause: str) -> None:

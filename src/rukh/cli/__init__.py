@@ -9,6 +9,7 @@ import click
 from rukh.cli.compile import compile_file
 from rukh.cli.core import core
 from rukh.cli.devlib import devlib
+from rukh.cli.explain import explain
 from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.run import run as run_command
 from rukh.errors import RukhError
@@ -34,6 +35,7 @@ def main() -> None:
 main.add_command(compile_file)
 main.add_command(core)
 main.add_command(devlib)
+main.add_command(explain)
 main.add_command(capture)
 main.add_command(run_command)
 

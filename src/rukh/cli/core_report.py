@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from rukh.errors import RukhError
+from rukh.ir.locations import EXEC, M0, SCC, TTMP0, VCC
 from rukh.isa.decode import Undecodable, decode
 from rukh.isa.disasm import disassemble
-from rukh.isa.instruction import EXEC, M0, TTMP0, VCC
-from rukh.isa.trace import SCC
 from rukh.kfd import abi, debug
 from rukh.kfd.core import layout
 from rukh.kfd.core.failure import Wave

@@ -81,6 +81,7 @@ def run(
     check_run_outputs({"--json": json_path, "--trace": trace}, command, suppressions, machine)
     discard_contents(json_path)  # first, since a run that fails or is killed must leave no verdict
 
+    from rukh.checks.observer import Checks
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
@@ -98,7 +99,7 @@ def run(
     try:
         status = run_program(
             command,
-            lambda: instruments.attach(Machine(blueprint, settings)),
+            lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings.checks))),
             "rukh" if runtime == "rukh" else other_runtime,
             _say,
             verdict.checks,

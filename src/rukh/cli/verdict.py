@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from rukh.checks import Reporter, as_json, read_suppressions
 from rukh.cli.outputs import can_write, open_output
 from rukh.errors import RukhError
-from rukh.report import Reporter, as_json, read_suppressions
 from rukh.service.checks import CheckService
 from rukh.settings import Settings
 from rukh.text import printable

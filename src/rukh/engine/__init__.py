@@ -1,8 +1,6 @@
-"""Runs waves on the CPU, as native code in two tiers."""
+"""Runs waves. This package has what every engine offers; `cpu` and `cuda` are the engines."""
 
-from rukh.engine.engine import Engine
 from rukh.engine.fault import Fault, Outcome
-from rukh.engine.remote import RemoteMemory
-from rukh.engine.space import AddressSpace, Permission, Unmapped
+from rukh.engine.protocols import AddressSpace, Engine, Observer
 
-__all__ = ["AddressSpace", "Engine", "Fault", "Outcome", "Permission", "RemoteMemory", "Unmapped"]
+__all__ = ["AddressSpace", "Engine", "Fault", "Observer", "Outcome"]

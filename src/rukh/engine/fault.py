@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 
 from rukh.engine._native import lib
-from rukh.engine.space import Permission
+from rukh.memory.space import Permission
 
 
 class Outcome(IntEnum):
@@ -25,7 +25,7 @@ class Registers:
 
     wave_size: int
     mode: int
-    scalars: bytes  # numbered as in `rukh.isa.trace`
+    scalars: bytes  # numbered as in `rukh.ir.locations`
     vectors: bytes
     accumulators: bytes
     is_exact: bool  # compiled code stores a register late, or never if nothing will read it

@@ -1,139 +1,82 @@
-"""A kernel that is ready to dispatch, and what its waves ask of Python as they run."""
+"""A kernel that is ready to dispatch: its first registers, its decoded code, and its faults."""
 
 import threading
-import traceback
-import weakref
 from typing import Any
 
+from rukh.analysis.decode_cache import CodeAddress, DecodeCache, DecodedInstruction
 from rukh.codeobj.descriptor import KernelDescriptor
-from rukh.engine._native import ffi, lib
+from rukh.engine._native import ffi
 from rukh.engine.fault import Fault, Outcome, Registers
-from rukh.engine.listing import Key, Listing, Step
-from rukh.engine.program import Program
-from rukh.engine.segments import Compiler
-from rukh.engine.space import AddressSpace, Permission
+from rukh.engine.notices import Notices
 from rukh.engine.startup import Startup
-from rukh.engine.wholes import Wholes
 from rukh.isa.disasm import disassemble
-from rukh.settings import Tiers
+from rukh.isa.mode import Context
+from rukh.memory.space import Memory, Permission
 from rukh.targets import Target
-
-DESCRIPTOR_BYTES = 64
-
-# A sample stands for about a thousand executions, and compiling an instruction costs as much as
-# running it a hundred thousand times in threaded code. What compiling too soon can lose grows with
-# the kernel, so the heat that it takes does too. Once part of a small kernel has proved hot, the
-# rest follows sooner.
-_HOT, _HOTTEST, _HOT_NEAR_HOT, _SMALL_KERNEL = 16, 256, 3, 400
-_STEPS_PER_SAMPLE = 2  # so that looking over a kernel's shapes costs a fraction of running it
 
 
 class Kernel:
+    """What each engine's kernels are built on."""
+
+    pointer: int  # what a `rukh_dispatch` names it by
     fallback = ""  # why another engine has left it to the CPU, if one has
 
     def __init__(
-        self, space: AddressSpace, target: Target, address: int, descriptor: bytes
+        self, memory: Memory, target: Target, address: int, descriptor: bytes, notices: Notices
     ) -> None:
-        startup = Startup(target, KernelDescriptor.parse(descriptor))
-        self.wave_size = startup.wave_size
-        self.vgprs = startup.vgprs
-        self.uses_scratch = startup.uses_scratch
-        self.entry = (address + startup.entry_offset) % 2**64
-        self._target, self._descriptor = target, descriptor
-        self._lock = threading.Lock()
-        self._error = ""
-        self._startup, self._is_all_threaded = startup, True
-        self._published: set[Key] = set()
+        """`address` is its descriptor's."""
+        self.startup = startup = Startup(target, KernelDescriptor.parse(descriptor))
+        self.wave_size, self.uses_scratch = startup.wave_size, startup.uses_scratch
+        self.address, self.entry = address, (address + startup.entry_offset) % 2**64
+        self.first = CodeAddress(self.entry, startup.mode)
+        self.lock = threading.Lock()  # over `decoded`, and what is translated from it
+        context = Context(target, startup.wave_size, startup.mode, startup.has_flat_scratch)
+        self.decoded = DecodeCache(memory, context, startup.gpr_alloc)
+        self.failure = ""  # what went wrong, where a fault's own fields cannot say
+        self._target, self._descriptor, self._notices = target, descriptor, notices
+        self._approximate: frozenset[str] = frozenset()
 
-        handlers, tiers = space.engine.handlers, space.engine.settings.tiers
-        threaded = tiers is not Tiers.COMPILED
-        self._listing = Listing(space, target, startup)
-        self._program = Program(self._listing, handlers, threaded, space.engine.notices)
-        self._first = Key(self.entry, startup.mode)
-        self._handle = ffi.new_handle(weakref.proxy(self))
-        self._native = ffi.new("rukh_kernel *")
-        self._native.space = space.native
-        wholes = Wholes(self._native, self._first, self._program, handlers)
-        self._compiler = Compiler(self._program, handlers, wholes, profiled=threaded)
-        self._native.descriptor = address
-        if space.watch:
-            self._native.extents = space.watch.extents
-        self._native.handle = self._handle
-        self._native.first = self._program.placeholder(self._first)
-        self._native.hot = _HOT if tiers is Tiers.AUTO else 0
-        startup.describe(self._native)
-        self.pointer = int(ffi.cast("uintptr_t", self._native))
+    def is_current(self, descriptor: bytes) -> bool:
+        return descriptor == self._descriptor and self.decoded.is_current()
 
     def approximate_instructions(self) -> frozenset[str]:
         """The mnemonics that waves have executed and that may differ from hardware's results."""
-        with self._lock:
-            return frozenset(self._program.approximate)
+        return self._approximate
 
-    def is_current(self, descriptor: bytes) -> bool:
-        return descriptor == self._descriptor and self._listing.is_current()
+    def must_be_noted(self, inst: DecodedInstruction) -> bool:
+        """Whether `note_reached` has anything to do for the instruction."""
+        if not inst.bound:
+            return False
+        is_new = not self._approximate.issuperset(inst.bound.approximate)
+        return is_new or self._notices.is_due(inst.bound.doubt)
 
-    def serve(self, need: int, wave: Any) -> Outcome | None:
-        """Lets the wave go on, or says how it fails."""
-        try:
-            with self._lock:
-                outcome = self._serve(need, wave)
-            self._compiler.catch_up()
-        except Exception:  # the dispatch must end, or whoever waits for it would hang
-            self._error = traceback.format_exc()
-            return Outcome.ENGINE_ERROR
-        return outcome
+    def note_reached(self, inst: DecodedInstruction) -> None:
+        """Records or says how an instruction that is about to run may be unlike a card's."""
+        if inst.bound:
+            self._approximate = self._approximate.union(inst.bound.approximate)
+            self._notices.say(inst.bound.doubt)
 
-    def _serve(self, need: int, wave: Any) -> Outcome | None:
-        jumped = wave.next == ffi.NULL
-        place = wave if jumped else wave.next
-        key = Key(place.pc, place.mode)
-        if need == lib.RUKH_AT_UNCOMPILED:
-            self._program.compile_handler(key)
-        elif need == lib.RUKH_AT_WARM:
-            if self._native.samples >= self._native.warm:  # or another thread was first
-                self._native.samples, self._native.warm = 0, min(2 * self._native.warm, 2**31)
-                self._program.use_shapes()
-        elif need == lib.RUKH_AT_HOT:
-            self._is_all_threaded = False
-            self._compiler.plan(key, wave)
-            if self._native.hot and len(self._program.places) <= _SMALL_KERNEL:
-                self._native.hot = _HOT_NEAR_HOT
-        else:
-            record = self._program.record(key)
-            if record is None:
-                wave.pc = key.pc
-                return Outcome.MEMORY_FAULT
-            if jumped and key not in self._published:
-                self._published.add(key)
-                lib.rukh_kernel_publish(self._native, record)
-            if self._native.hot and (size := len(self._program.places)) > _SMALL_KERNEL:
-                self._native.hot = min(_HOT * size // _SMALL_KERNEL, _HOTTEST)
-                self._native.warm = max(self._native.warm, size // _STEPS_PER_SAMPLE)
-            if key == self._first:
-                self._native.first = record
-            wave.next = record
-        return None
-
-    def _steps_at(self, pc: int) -> list[Step]:
-        with self._lock:
-            return [step for key, step in self._listing.steps.items() if key.pc == pc]
+    def _decoded_at(self, pc: int) -> list[DecodedInstruction]:
+        with self.lock:
+            return [inst for key, inst in self.decoded.insts.items() if key.pc == pc]
 
     def instruction_at(self, pc: int) -> str:
         """As assembly, if it has been decoded."""
-        instructions = filter(None, (step.instruction for step in self._steps_at(pc)))
+        instructions = filter(None, (inst.instruction for inst in self._decoded_at(pc)))
         return next((disassemble(self._target, each) for each in instructions), "")
 
     def fault(self, dispatch_pointer: int) -> Fault:
         """Describes a dispatch of this kernel that did not complete."""
         dispatch = ffi.cast("rukh_dispatch *", dispatch_pointer)
-        outcome, fault = Outcome(dispatch.outcome), dispatch.fault
-        steps = self._steps_at(fault.pc)
-        instruction = steps[0].instruction if steps else None
+        outcome, fault, saved = Outcome(dispatch.outcome), dispatch.fault, dispatch.saved
+        failure, self.failure = self.failure, ""
+        insts = self._decoded_at(fault.pc)
+        instruction = insts[0].instruction if insts else None
         reason, code = "", 0
         if outcome is Outcome.ENGINE_ERROR:
-            reason = self._error or "the host is out of memory"
+            reason = "the host is out of memory"
         elif outcome is Outcome.ILLEGAL_INSTRUCTION:
-            reasons = (step.reason for step in steps if step.reason)
+            reasons = (inst.reason for inst in insts if inst.reason)
             reason = next(reasons, "it is not implemented for the values that it was given")
             if instruction and instruction.name.startswith("ds_gws_") and not dispatch.gws:
                 reason = "it needs a cooperative launch, whose queue has GWS counters"
@@ -153,20 +96,19 @@ class Kernel:
             lane=fault.lane,
             code=code,
             instruction=self.instruction_at(fault.pc),
-            reason=reason,
+            reason=failure or reason,
             exceptions=fault.exceptions,
-            registers=self._registers(dispatch.saved),
+            registers=self.registers(saved) if saved and saved.is_filled else None,
         )
 
-    def _registers(self, saved: Any) -> Registers | None:
-        if not (saved and saved.is_filled):
-            return None
+    def registers(self, saved: Any) -> Registers:
+        """From a `rukh_saved_wave`."""
         row = 4 * self.wave_size
         return Registers(
             self.wave_size,
             saved.mode,
             ffi.buffer(saved.scalars)[:],
-            ffi.buffer(saved.vectors)[: row * self._startup.plain_vgprs],
-            ffi.buffer(saved.accumulators)[: row * self._startup.agprs],
-            self._is_all_threaded,
+            ffi.buffer(saved.vectors)[: row * self.startup.plain_vgprs],
+            ffi.buffer(saved.accumulators)[: row * self.startup.agprs],
+            is_exact=True,
         )

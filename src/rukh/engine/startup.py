@@ -6,9 +6,9 @@ The order and the bits are those of "Initial Kernel Execution State" in LLVM's A
 from typing import Any
 
 from rukh.codeobj.descriptor import KernelDescriptor
-from rukh.engine._native import lib
+from rukh.engine._native import ffi, lib
+from rukh.ir.locations import TTMP0
 from rukh.isa import mode
-from rukh.isa.instruction import TTMP0
 from rukh.targets import Target
 
 # Each bit of kernel_code_properties, from the lowest, asks for these.
@@ -56,6 +56,8 @@ class Startup:
         self._preloaded = descriptor.kernarg_preload & 0x7F if target.kernarg_preload else 0
         self.entry_offset = descriptor.kernel_code_entry_byte_offset
         self.entry_offset += _PRELOAD_PROLOGUE_BYTES if self._preloaded else 0
+        self.native: Any = ffi.new("rukh_startup *")
+        self._describe(self.native)
 
     @property
     def gpr_alloc(self) -> int:
@@ -68,8 +70,7 @@ class Startup:
             fields |= 8 * eights_of_sgprs // target.gpr_alloc_sgpr_unit << 24
         return fields | vgprs // 4 - 1 << target.gpr_alloc_vgpr_shift
 
-    def describe(self, kernel: Any) -> None:
-        """Fills in the part of a `rukh_kernel` that the scheduler starts waves from."""
+    def _describe(self, native: Any) -> None:
         target, descriptor = self._target, self._descriptor
         wanted: list[tuple[str, ...]] = list(_USER_REGISTERS)
         if not target.flat_scratch_is_pointer:
@@ -80,26 +81,26 @@ class Startup:
             if descriptor.kernel_code_properties >> bit & 1
             for name in names
         ]
-        kernel.user_sources[0 : len(user)] = user
-        kernel.preload_slot = len(user)
-        kernel.preload_offset = 4 * (descriptor.kernarg_preload >> 7)
-        kernel.preload_words = min(self._preloaded, len(kernel.user_sources) - len(user))
+        native.user_sources[0 : len(user)] = user
+        native.preload_slot = len(user)
+        native.preload_offset = 4 * (descriptor.kernarg_preload >> 7)
+        native.preload_words = min(self._preloaded, len(native.user_sources) - len(user))
         registers = self._system_registers()
         shared = {slot: fields for slot, fields in registers.items() if fields in _GROUP_IDS}
-        seeds = [
+        initialisers = [
             (slot, _source(name), shift, position > 0)
             for slot, fields in (shared | registers).items()
             for position, (name, shift) in enumerate(fields.items())
         ]
-        kernel.seeds[0 : len(seeds)] = seeds
-        kernel.seed_count, kernel.shared_seeds = len(seeds), len(shared)
-        kernel.user_scalars = descriptor.compute_pgm_rsrc2 >> 1 & 31
-        kernel.vgprs = self.vgprs
-        kernel.wave_size = self.wave_size
-        kernel.lds_granule = target.lds_granule
-        kernel.packs_ids = target.packed_workitem_ids
+        native.initialisers[0 : len(initialisers)] = initialisers
+        native.initialiser_count, native.shared_initialisers = len(initialisers), len(shared)
+        native.user_scalars = descriptor.compute_pgm_rsrc2 >> 1 & 31
+        native.vgprs = self.vgprs
+        native.wave_size = self.wave_size
+        native.lds_granule = target.lds_granule
+        native.packs_ids = target.packed_workitem_ids
         dimensions = min(descriptor.compute_pgm_rsrc2 >> 11 & 3, 2) + 1
-        kernel.id_dimensions = 1 if target.packed_workitem_ids else dimensions
+        native.id_dimensions = 1 if target.packed_workitem_ids else dimensions
 
     def _system_registers(self) -> dict[int, dict[str, int]]:
         """Each slot, with the fields in it and their positions."""

@@ -4,7 +4,7 @@ import numbers
 import threading
 from collections.abc import Callable
 
-from rukh.engine.census import Census, Running
+from rukh.engine.running import Dispatches, Running
 from rukh.errors import RukhError
 
 _LEAST_SLEEP, _LONGEST_SLEEP = 0.001, 3600.0  # seconds
@@ -24,9 +24,9 @@ class Watchdog:
     """
 
     def __init__(
-        self, census: Census, seconds: float, on_overdue: Callable[[list[Running]], None]
+        self, dispatches: Dispatches, seconds: float, on_overdue: Callable[[list[Running]], None]
     ) -> None:
-        self._census, self._seconds, self._on_overdue = census, seconds, on_overdue
+        self._dispatches, self._seconds, self._on_overdue = dispatches, seconds, on_overdue
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="rukh-watchdog", daemon=True)
         self._thread.start()
@@ -37,10 +37,10 @@ class Watchdog:
 
     def _watch(self) -> None:
         while not self._closing.wait(self._time_left()):
-            if overdue := self._census.take(self._seconds):
+            if overdue := self._dispatches.take(self._seconds):
                 self._on_overdue(overdue)
                 return
 
     def _time_left(self) -> float:
-        left = self._seconds - self._census.longest_seconds()
+        left = self._seconds - self._dispatches.longest_seconds()
         return min(max(left, _LEAST_SLEEP), _LONGEST_SLEEP)

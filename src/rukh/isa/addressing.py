@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from rukh.ir.block import Access, Action, Place, Space, Unsupported
+from rukh.ir.ops import Op, Type, intern
+from rukh.ir.simplify import build
+from rukh.ir.values import I32, I64, U32, U64, Mask, V, from_words, lane_id, select, words
 from rukh.isa.buffers import Buffer, bytes_in_range, scalar_offset
-from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Operands
-from rukh.isa.simplify import build
-from rukh.isa.trace import Access, Action, Place, Space, Unsupported
-from rukh.isa.values import I32, I64, U32, U64, Mask, V, from_words, lane_id, select, words
 
 GLOBAL, LDS, SCRATCH = Space.GLOBAL, Space.LDS, Space.SCRATCH
 
@@ -21,19 +21,19 @@ def lds_place(i: Operands, address: U32, size: int) -> Place:
     """Before gfx9, M0 says where the LDS ends for a DS instruction."""
     i.reject("gds")
     length = bytes_in_range(address, i.m0, size).node if i.target.m0_bounds_lds else None
-    return Place(LDS, address.node, i.trace.active.node, length=length)
+    return Place(LDS, address.node, i.ir.active.node, length=length)
 
 
 def lanes_own_lds(i: Operands, size: int) -> Place:
     """For an instruction that takes no LDS address: each lane has a slot, counting from M0."""
     i.reject("gds")
     start = i.m0.field(0, 18 if i.target.has_wide_loads_to_lds else 16) + i.field("offset")
-    return Place(LDS, (lane_id() * (16 if size > 4 else 4) + start).node, i.trace.active.node)
+    return Place(LDS, (lane_id() * (16 if size > 4 else 4) + start).node, i.ir.active.node)
 
 
 def once(i: Operands, place: Place) -> Place:
     """Makes lane 0 do the access for the whole wave, whatever exec is."""
-    i.trace.writes_inactive_lanes = True
+    i.ir.writes_inactive_lanes = True
     return replace(place, mask=(lane_id() == 0).node, per_lane=True)
 
 
@@ -48,7 +48,7 @@ def _lds(i: Operands, size: int) -> list[Place]:
 
 
 def _global(i: Operands, size: int) -> list[Place]:
-    active = i.trace.active.node
+    active = i.ir.active.node
     if i.has("saddr"):
         base = i.uniform("saddr", U64) + _signed_offset(i)
         offset = i.lanes("addr", U32) if i.has("addr") else lane_id() * 4
@@ -64,12 +64,12 @@ def _scratch(i: Operands, size: int) -> list[Place]:
         offset = i.uniform("saddr", U32) + offset
     if i.has("addr"):
         offset = i.lanes("addr", U32) + offset
-    return [Place(SCRATCH, offset.node, i.trace.active.node)]
+    return [Place(SCRATCH, offset.node, i.ir.active.node)]
 
 
 def _flat(i: Operands, size: int) -> list[Place]:
     """As on hardware, the register alone decides the space, before the offset is added."""
-    address, active = i.lanes("addr", U64), i.trace.active
+    address, active = i.lanes("addr", U64), i.ir.active
     in_lds = address.high() == i.target.lds_aperture >> 32
     in_scratch = address.high() == i.target.scratch_aperture >> 32
     offset = (address.low() + i.field("offset")).node
@@ -119,7 +119,7 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     for place in where:
         if not place.per_lane and access.action is not Action.LOAD:
             place = once(i, place)
-        loaded = i.trace.perform(replace(access, place=place), count)
+        loaded = i.ir.perform(replace(access, place=place), count)
         here = Mask(place.mask)
         result = [select(here, *pair) for pair in zip(loaded, result, strict=False)] or loaded
     return result

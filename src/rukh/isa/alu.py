@@ -3,14 +3,9 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
-from rukh.isa import dpp, rounding
-from rukh.isa.catalog import Meaning, Shape, Subnormals
-from rukh.isa.floats import bias, biased_exponent, is_finite
-from rukh.isa.instruction import EXEC
-from rukh.isa.mode import ROUNDING, Mode
-from rukh.isa.operands import Operands, word_count
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import (
+from rukh.ir.block import Unsupported
+from rukh.ir.locations import EXEC
+from rukh.ir.values import (
     F16,
     F32,
     I32,
@@ -25,6 +20,11 @@ from rukh.isa.values import (
     select,
     words,
 )
+from rukh.isa import dpp, rounding
+from rukh.isa.catalog import Meaning, OperandClass, Subnormals
+from rukh.isa.floats import bias, biased_exponent, is_finite
+from rukh.isa.mode import ROUNDING, Mode
+from rukh.isa.operands import Operands, word_count
 
 Commit = Callable[[], None]
 _SDWA_WORD_0, _SDWA_DWORD = 4, 6
@@ -163,7 +163,7 @@ class _VectorInstruction:
             self.permuted, self.enabled = dpp.permuted_source(i)
         self.mask: Mask | None = None
         self.result: list[U32] = []
-        if meaning.shape is Shape.PACKED:
+        if meaning.operand_class is OperandClass.PACKED:
             self.result = self._packed_result()
         else:
             value, self.mask = _call(i, meaning, self._read)
@@ -184,7 +184,7 @@ class _VectorInstruction:
     def _read(self, role: str, kind: Any) -> Any:
         i = self.i
         if kind is Mask:
-            return i.trace.lanes_of(i.uniform(role, i.trace.bits_type) if i.has(role) else i.vcc)
+            return i.ir.lanes_of(i.uniform(role, i.ir.bits_type) if i.has(role) else i.vcc)
         if get_args(kind):
             return tuple(self._packed_half(role, get_args(kind)[0], upper) for upper in (0, 1))
         parts = self._words(role, word_count(kind))
@@ -197,7 +197,7 @@ class _VectorInstruction:
         upper = i.field("op_sel").field(number, 1)
         # For a source that is not split in two, VOP3P's `neg_hi` means `abs`.
         clear, flip = i.field("abs") | i.field("neg_hi"), i.field("neg")
-        if self.meaning.shape is Shape.MIXED:
+        if self.meaning.operand_class is OperandClass.MIXED:
             widened = _flushed(i, self.meaning, _half(parts[0], F16, upper), result=False).to(F32)
             value = select(i.field("op_sel_hi").bit(number), widened, parts[0].bitcast(F32))
         elif i.has(f"{role}_sel"):
@@ -246,7 +246,7 @@ class _VectorInstruction:
         shifted = value.bitcast(U16).widen() << (upper << 4)
         rule = i.target.keeps_high_half
         keeps = rule == "all" or (rule == "op_sel" and meaning.keeps_high)
-        keeps |= meaning.shape is Shape.MIXED
+        keeps |= meaning.operand_class is OperandClass.MIXED
         if not keeps and upper.node.constant == 0:
             return [shifted]
         kept = select(upper == 0, U32(0xFFFF0000 if keeps else 0), 0xFFFF)
@@ -266,12 +266,12 @@ class _VectorInstruction:
             i.set_lanes("dst", *self.result)
         if self.mask is None:
             return
-        bits = i.trace.ballot(self.mask & self.enabled)
+        bits = i.ir.ballot(self.mask & self.enabled)
         role = "sdst" if self.result else "dst"
         if i.has(role):
             i.set_uniform(role, bits)
         if i.name.startswith(("v_cmpx", "v_cmpsx")):
-            i.trace.write_bits(U32(EXEC), bits)
+            i.ir.write_bits(U32(EXEC), bits)
 
 
 def run_vector(i: Operands, meaning: Meaning) -> Commit:

@@ -4,10 +4,10 @@ The units of `records` on each generation are as Mesa's radeonsi driver document
 `soffset` counts against them, and what format 0 does, was measured for AMD's rocjitsu emulator.
 """
 
-from rukh.isa.ir import Op, Type, intern
+from rukh.ir.block import Place, Space
+from rukh.ir.ops import Op, Type, intern
+from rukh.ir.values import U32, U64, Mask, lane_id, select
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Place, Space
-from rukh.isa.values import U32, U64, Mask, lane_id, select
 
 _UNLIMITED = 0xFFFFFFFF
 
@@ -109,10 +109,10 @@ class Buffer:
     def element(self, size: U32) -> Place:
         """Where a typed element is. It is in range or out of it as a whole."""
         self._i.refuse_if(self._swizzled & (self._element_bytes < size))
-        return self._place(self._i.trace.active, 0, size)
+        return self._place(self._i.ir.active, 0, size)
 
     def places(self, size: int) -> list[Place]:
-        i, active = self._i, self._i.trace.active
+        i, active = self._i, self._i.ir.active
         too_wide = self._swizzled & (self._element_bytes < size)
         if i.target.architected_scratch or i.fixed("addr64") or i.fixed("idxen"):
             i.refuse_if(too_wide)
@@ -121,7 +121,7 @@ class Buffer:
         # The wave's own scratch is told apart, so that a stack overflow is reported. Compilers add
         # the wave's offset to the descriptor or to `soffset`, and a frame's as whole rows of lanes.
         scratch = U64(intern(Op.SCRATCH_BASE, Type.I64))
-        wave_size, into_scratch = i.trace.wave_size, (self._start - scratch).low()
+        wave_size, into_scratch = i.ir.wave_size, (self._start - scratch).low()
         is_scratch = self._swizzled & self._adds_lane & (into_scratch & (4 * wave_size - 1) == 0)
         is_scratch &= scratch - self._base <= scalar_offset(i).widen()
         i.refuse_if(too_wide & ~is_scratch)

@@ -30,7 +30,7 @@ from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any, TypedDict, TypeVar, Unpack
 
-from rukh.isa.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
+from rukh.ir.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
 from rukh.targets import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -42,7 +42,7 @@ _SUFFIXES: dict[str, type[Value]] = {
 }
 
 
-class Shape(Enum):
+class OperandClass(Enum):
     SCALAR = auto()
     VECTOR = auto()
     PACKED = auto()  # applied to the low halves and to the high halves
@@ -83,7 +83,7 @@ class Options(TypedDict, total=False):
 @dataclass(frozen=True, eq=False)
 class Meaning:
     function: Callable[..., Any]
-    shape: Shape
+    operand_class: OperandClass
     suffix: str  # the mnemonic's last word
     only: Callable[[Target], bool] | None = None  # the targets on which the mnemonic means this
     types: Sequence[Any] = field(default=())  # of the leading parameters
@@ -110,7 +110,7 @@ class Meaning:
     @cached_property
     def sources(self) -> dict[str, tuple[str, Any]]:
         """The role and type of each parameter that takes a source operand."""
-        if self.shape is Shape.GENERAL:
+        if self.operand_class is OperandClass.GENERAL:
             return {}
         names = [name for name in self.parameters if name not in _NAMED_PARAMETERS]
         return {name: (f"src{n}", self.parameters[name]) for n, name in enumerate(names)}
@@ -120,21 +120,23 @@ MEANINGS: defaultdict[str, list[Meaning]] = defaultdict(list)
 
 
 def _define(
-    shape: Shape, *names: str, **options: Unpack[Options]
+    operand_class: OperandClass, *names: str, **options: Unpack[Options]
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            MEANINGS[name].append(Meaning(function, shape, name.rpartition("_")[2], **options))
+            MEANINGS[name].append(
+                Meaning(function, operand_class, name.rpartition("_")[2], **options)
+            )
         return function
 
     return register
 
 
-scalar = partial(_define, Shape.SCALAR)
-vector = partial(_define, Shape.VECTOR)
-packed = partial(_define, Shape.PACKED)
-mixed = partial(_define, Shape.MIXED)
-general = partial(_define, Shape.GENERAL)
+scalar = partial(_define, OperandClass.SCALAR)
+vector = partial(_define, OperandClass.VECTOR)
+packed = partial(_define, OperandClass.PACKED)
+mixed = partial(_define, OperandClass.MIXED)
+general = partial(_define, OperandClass.GENERAL)
 
 
 def find(name: str, target: Target) -> Meaning | None:

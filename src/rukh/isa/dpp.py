@@ -1,10 +1,10 @@
 """DPP: the modifier by which a vector instruction takes its first source from other lanes."""
 
-from rukh.isa.ir import Op, intern
+from rukh.ir.block import Unsupported
+from rukh.ir.ops import Op, intern
+from rukh.ir.simplify import build
+from rukh.ir.values import U32, Mask, V, lane_id, select
 from rukh.isa.operands import Operands
-from rukh.isa.simplify import build
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import U32, Mask, V, lane_id, select
 from rukh.targets import Target
 
 ROW = 16
@@ -67,9 +67,9 @@ def _exists(control: int, target: Target) -> bool:
 
 def permuted_source(i: Operands) -> tuple[list[U32], Mask]:
     """The words of `src0` after the permutation, and the lanes that write their result."""
-    trace, lane = i.trace, lane_id()
+    ir, lane = i.ir, lane_id()
     words = i.lane_words("src0", inactive_too=True)
-    readable = Mask(1) if i.fixed("fi") else trace.active
+    readable = Mask(1) if i.fixed("fi") else ir.active
     if i.has("dpp8"):
         eights = [n & 8 | i.fixed("dpp8") >> 3 * (n & 7) & 7 for n in range(ROW)]
         return [shuffle(select(readable, word, 0), eights) for word in words], Mask(1)
@@ -83,8 +83,8 @@ def permuted_source(i: Operands) -> tuple[list[U32], Mask]:
         words = [shuffle(word, pattern) for word in words]
     else:
         source, valid = _wave_pattern(control)
-        valid &= pull(readable.to(U32), source, trace.wave_size) != 0
-        words = [pull(word, source, trace.wave_size) for word in words]
+        valid &= pull(readable.to(U32), source, ir.wave_size) != 0
+        words = [pull(word, source, ir.wave_size) for word in words]
     enabled = _has_bit(i.fixed("row_mask"), 4, lane >> 4)
     enabled &= _has_bit(i.fixed("bank_mask"), 4, (lane >> 2) & 3)
     if i.fixed("bound_ctrl"):

@@ -1,13 +1,13 @@
-"""Adds an instruction to a trace."""
+"""Adds an instruction to an IR block."""
 
 from collections.abc import Iterable, Sequence
 
+from rukh.ir.block import NOTHING, IrBlock, Known
+from rukh.ir.values import U32
 from rukh.isa import alu, catalog, mode
-from rukh.isa.catalog import Shape
+from rukh.isa.catalog import OperandClass
 from rukh.isa.form import Bound
 from rukh.isa.operands import Form, Operands
-from rukh.isa.trace import NOTHING, Known, Trace
-from rukh.isa.values import U32
 
 
 def _index_registers(i: Operands) -> None:
@@ -25,28 +25,28 @@ def _index_registers(i: Operands) -> None:
             i.displace(role, i.m0)
 
 
-def execute(trace: Trace, form: Form, parameters: Iterable[U32]) -> None:
+def execute(ir: IrBlock, form: Form, parameters: Iterable[U32]) -> None:
     """Raises `Unsupported` for a use of the instruction that has no meaning written for it."""
     remaining = iter(parameters)
     commits = []
     for layout in form.parts:
-        i = Operands(trace, form, layout, remaining)
+        i = Operands(ir, form, layout, remaining)
         meaning = catalog.find(layout.name, i.target)
         assert meaning is not None
         _index_registers(i)
-        if meaning.shape is Shape.GENERAL:
+        if meaning.operand_class is OperandClass.GENERAL:
             meaning.function(i)
         else:
-            run = alu.run_scalar if meaning.shape is Shape.SCALAR else alu.run_vector
+            run = alu.run_scalar if meaning.operand_class is OperandClass.SCALAR else alu.run_vector
             commits.append(run(i, meaning))
     for commit in commits:
         commit()
-    trace.instructions += 1
+    ir.instructions += 1
 
 
-def traced(instructions: Sequence[Bound], known: Known = NOTHING) -> Trace:
-    """The trace of instructions whose parameters are known."""
-    trace = Trace(instructions[0].form.wave_size, known)
+def translate(instructions: Sequence[Bound], known: Known = NOTHING) -> IrBlock:
+    """The IR block of instructions whose parameters are known."""
+    ir = IrBlock(instructions[0].form.wave_size, known)
     for bound in instructions:
-        execute(trace, bound.form, map(U32, bound.parameters))
-    return trace
+        execute(ir, bound.form, map(U32, bound.parameters))
+    return ir

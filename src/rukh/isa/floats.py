@@ -3,8 +3,8 @@
 import math
 from typing import TypeVar
 
+from rukh.ir.values import F64, I32, U32, Float, Mask, from_words, select, words
 from rukh.isa.mode import Mode
-from rukh.isa.values import F64, I32, U32, Float, Mask, from_words, select, words
 
 F = TypeVar("F", bound=Float)
 

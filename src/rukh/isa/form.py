@@ -11,15 +11,16 @@ from functools import cache
 from typing import Any, NamedTuple, get_args
 
 import rukh.isa.semantics  # noqa: F401 (fills the catalog)
+from rukh.ir.block import Unsupported
+from rukh.ir.locations import EXEC, FIRST_ACCUMULATOR, FIRST_VECTOR, NULL, SCC, SINK, VCC, ZERO
+from rukh.ir.values import BF16, F16, F64, I64
 from rukh.isa import catalog
-from rukh.isa.catalog import Flow, Meaning, Shape
+from rukh.isa.catalog import Flow, Meaning, OperandClass
 from rukh.isa.doubts import doubt_of
-from rukh.isa.instruction import EXEC, NULL, VCC, Instruction, Kind, Operand
+from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, Context
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.semantics.clocks import cycle_rate
-from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, SCC, SINK, ZERO, Unsupported
-from rukh.isa.values import BF16, F16, F64, I64
 from rukh.targets import Target
 
 PARAMETERS = {"offset", "offset0", "offset1", "simm16", "op_sel_hi"}
@@ -85,7 +86,10 @@ def _bind_part(part: Instruction, meaning: Meaning, context: Context, words: lis
     for role, operand in part.operands.items():
         if role in SOURCES:
             kind = _source_types(meaning).get(role)
-            if meaning.shape is Shape.MIXED and part.fields["op_sel_hi"] >> int(role[-1]) & 1:
+            if (
+                meaning.operand_class is OperandClass.MIXED
+                and part.fields["op_sel_hi"] >> int(role[-1]) & 1
+            ):
                 kind = F16
             location, bits = _source(operand, kind, context.target)
             words += (location, bits & WORD)
@@ -119,7 +123,7 @@ def _bind_part(part: Instruction, meaning: Meaning, context: Context, words: lis
 def _mode_fields(name: str, meaning: Meaning) -> int:
     """The fields of MODE that the instruction may depend on."""
     indexing = GPR_INDEXING | INDEXED if name.startswith("v_") else 0
-    if meaning.shape is Shape.GENERAL:
+    if meaning.operand_class is OperandClass.GENERAL:
         return WORD if meaning.uses_mode or meaning.flow is Flow.INDIRECT else indexing
     floats = FLOAT_FIELDS if any(kind in name for kind in ("f16", "f32", "f64")) else 0
     return floats | indexing
@@ -128,7 +132,7 @@ def _mode_fields(name: str, meaning: Meaning) -> int:
 @cache
 def _source_types(meaning: Meaning) -> dict[str, Any]:
     """The type of each source, or of each half of it."""
-    if meaning.shape is Shape.GENERAL:
+    if meaning.operand_class is OperandClass.GENERAL:
         return {f"src{n}": kind for n, kind in enumerate(meaning.types)}
     return {role: (get_args(kind) or [kind])[0] for role, kind in meaning.sources.values()}
 

@@ -3,16 +3,6 @@
 from enum import IntEnum
 from typing import NamedTuple
 
-# Scalar registers have one numbering on all generations, that of gfx10, with the two that older
-# encodings keep among the SGPRs moved past the end. Each pair's high half follows its low half.
-VCC = 106
-TTMP0 = 108
-M0 = 124
-NULL = 125
-EXEC = 126
-FLAT_SCRATCH = 128
-XNACK_MASK = 130
-
 
 class Kind(IntEnum):
     """What an operand is, and so what its `value` holds."""

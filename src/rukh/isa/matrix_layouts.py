@@ -4,7 +4,7 @@ The facts are those of AMD's matrix instruction calculator and, for what gfx950 
 rocjitsu. A factor's layout is written for A; B's has `j` in place of `i`.
 """
 
-from rukh.isa.matrix import Spread, spread
+from rukh.ir.matrix import FragmentLayout, fragment_layout
 
 # By rows, and whether the elements are F64. Blocks that the lanes have no room for follow on.
 _MFMA_RESULTS = {
@@ -39,25 +39,25 @@ def _log2(number: int) -> int:
     return number.bit_length() - 1
 
 
-def mfma_result(rows: int, blocks: int, double: bool) -> Spread:
-    return spread(_MFMA_RESULTS[rows, double].format(blocks=_log2(blocks)))
+def mfma_result(rows: int, blocks: int, double: bool) -> FragmentLayout:
+    return fragment_layout(_MFMA_RESULTS[rows, double].format(blocks=_log2(blocks)))
 
 
-def mfma_factor(axis: str, rows: int, depth: int, blocks: int, bits: int) -> Spread:
+def mfma_factor(axis: str, rows: int, depth: int, blocks: int, bits: int) -> FragmentLayout:
     """Each lane has a run along k. One that would fill eight registers is two runs, k / 2 apart."""
     outer = f"{axis}0:{_log2(rows)} b0:{_log2(blocks)}"
     elements, top = depth * rows * blocks // 64, _log2(depth)
     run = _log2(elements)
     if elements * bits == 256:
-        return spread(f"{outer} k{run - 1}:{top - 1} | k0:{run - 1} k{top - 1}")
-    return spread(f"{outer} k{run}:{top} | k0:{run}")
+        return fragment_layout(f"{outer} k{run - 1}:{top - 1} | k0:{run - 1} k{top - 1}")
+    return fragment_layout(f"{outer} k{run}:{top} | k0:{run}")
 
 
-def wmma_result(style: str, wave_size: int) -> Spread:
-    return spread(_WMMA_RESULTS[style, wave_size])
+def wmma_result(style: str, wave_size: int) -> FragmentLayout:
+    return fragment_layout(_WMMA_RESULTS[style, wave_size])
 
 
-def wmma_factor(axis: str, style: str, wave_size: int, depth: int, bits: int) -> Spread:
+def wmma_factor(axis: str, style: str, wave_size: int, depth: int, bits: int) -> FragmentLayout:
     if style == "replicated":  # every 16 lanes must hold a copy
-        return spread(f"{axis}0:4 {'- ' * (wave_size // 32)}| k0:4")
-    return spread(_GFX12_FACTORS[bits, depth][wave_size == 64].replace("i", axis))
+        return fragment_layout(f"{axis}0:4 {'- ' * (wave_size // 32)}| k0:4")
+    return fragment_layout(_GFX12_FACTORS[bits, depth][wave_size == 64].replace("i", axis))

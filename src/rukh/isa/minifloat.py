@@ -7,7 +7,7 @@ on gfx1201.
 import math
 from dataclasses import dataclass
 
-from rukh.isa.values import F32, I32, U32, Mask, select
+from rukh.ir.values import F32, I32, U32, Mask, select
 from rukh.targets import Target
 
 _DECODED_NAN = 0xFFC00000

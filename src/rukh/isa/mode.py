@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rukh.isa.ir import Type
+from rukh.ir.ops import Type
 from rukh.targets import Target
 
 # Fields of MODE. Code is translated once for each value that it runs under.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rukh.isa.instruction import EXEC, M0, VCC
-from rukh.isa.ir import Op, Type, intern
+from rukh.ir.block import IrBlock, Refusal, Unsupported
+from rukh.ir.locations import EXEC, FIRST_VECTOR, M0, SCC, VCC
+from rukh.ir.ops import Op, Type, intern
+from rukh.ir.values import U32, U64, Int, Mask, V, Value, from_words, select, words
 from rukh.isa.mode import Mode
-from rukh.isa.trace import FIRST_VECTOR, SCC, Refusal, Trace, Unsupported
-from rukh.isa.values import U32, U64, Int, Mask, V, Value, from_words, select, words
 from rukh.targets import TARGETS
 
 SOURCES = {"src0", "src1", "src2", "src3", "src4", "soffset"}  # the roles that take constants
@@ -32,8 +32,8 @@ class Form(NamedTuple):
 
 
 class Operands:
-    def __init__(self, trace: Trace, form: Form, layout: Layout, parameters: Iterator[U32]) -> None:
-        self.trace = trace
+    def __init__(self, ir: IrBlock, form: Form, layout: Layout, parameters: Iterator[U32]) -> None:
+        self.ir = ir
         self.name = layout.name
         self.target = TARGETS[form.target]
         self.sramecc = form.sramecc
@@ -50,7 +50,7 @@ class Operands:
         self._fixed = dict(layout.fixed)
         for role, constants in self._constants.items():
             if mask := self._fixed.get(f"{role}_tests"):
-                constants[0] = (trace.read_bits(U32(mask)) == 0).to(U32)
+                constants[0] = (ir.read_bits(U32(mask)) == 0).to(U32)
 
     def has(self, name: str) -> bool:
         """Whether there is such an operand or field. A flag that is clear may be absent."""
@@ -69,7 +69,7 @@ class Operands:
 
     def refuse_if(self, condition: Mask) -> None:
         if condition.node.constant != 0:
-            self.trace.perform(Refusal(condition.node))
+            self.ir.perform(Refusal(condition.node))
 
     def location(self, role: str) -> U32:
         return self._locations[role]
@@ -91,15 +91,15 @@ class Operands:
                 yield location + word, constants[min(word, len(constants) - 1)]
 
     def uniform_words(self, role: str, count: int | None = None) -> list[U32]:
-        return [self.trace.read_scalar(at) | constant for at, constant in self._parts(role, count)]
+        return [self.ir.read_scalar(at) | constant for at, constant in self._parts(role, count)]
 
     def lane_words(
         self, role: str, count: int | None = None, inactive_too: bool = False
     ) -> list[U32]:
         parts = self._parts(role, count)
         if role in SOURCES:
-            return [self.trace.read_source(*part, inactive_too) for part in parts]
-        return [self.trace.read_vector(at, inactive_too) for at, _ in parts]
+            return [self.ir.read_source(*part, inactive_too) for part in parts]
+        return [self.ir.read_vector(at, inactive_too) for at, _ in parts]
 
     def uniform(self, role: str, kind: type[V]) -> V:
         return from_words(kind, self.uniform_words(role, word_count(kind)))
@@ -109,35 +109,35 @@ class Operands:
 
     def set_uniform(self, role: str, *values: Value) -> None:
         for number, word in enumerate(word for value in values for word in words(value)):
-            self.trace.write_scalar(self._locations[role] + number, word)
+            self.ir.write_scalar(self._locations[role] + number, word)
 
     def set_lanes(self, role: str, *values: Value) -> None:
         for number, word in enumerate(word for value in values for word in words(value)):
-            self.trace.write_vector(self._locations[role] + number, word)
+            self.ir.write_vector(self._locations[role] + number, word)
 
     @property
     def exec(self) -> Int:
-        return self.trace.read_bits(U32(EXEC))
+        return self.ir.read_bits(U32(EXEC))
 
     @property
     def vcc(self) -> Int:
-        return self.trace.read_bits(U32(VCC))
+        return self.ir.read_bits(U32(VCC))
 
     @property
     def m0(self) -> U32:
-        return self.trace.read_scalar(U32(M0))
+        return self.ir.read_scalar(U32(M0))
 
     @property
     def scc(self) -> Mask:
-        return self.trace.read_scalar(U32(SCC)) != 0
+        return self.ir.read_scalar(U32(SCC)) != 0
 
     @scc.setter
     def scc(self, value: Mask) -> None:
-        self.trace.write_scalar(U32(SCC), value.to(U32))
+        self.ir.write_scalar(U32(SCC), value.to(U32))
 
     @property
     def next_pc(self) -> U64:
-        return U64(intern(Op.PC, Type.I64, (), self.trace.instructions + 1))
+        return U64(intern(Op.PC, Type.I64, (), self.ir.instructions + 1))
 
 
 def word_count(kind: type[Value]) -> int:

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
+from rukh.ir.block import Unsupported
+from rukh.ir.ops import Op, Type
+from rukh.ir.values import CORRECTION, F16, F64, I32, Float, Int, Mask, select
 from rukh.isa.floats import F, biased_exponent, is_finite, largest, power_of_two
-from rukh.isa.ir import Op, Type
 from rukh.isa.mode import FP16_OVERFLOW, ROUNDING, Mode
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import CORRECTION, F16, F64, I32, Float, Int, Mask, select
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 NEAREST, UP, DOWN, TOWARD_ZERO = range(4)

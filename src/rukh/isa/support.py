@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rukh.ir.block import Unsupported
 from rukh.isa import catalog, mode
 from rukh.isa.decode import Undecodable, decode, mnemonics
 from rukh.isa.decode.layouts import GRAPHICS_FORMATS
-from rukh.isa.execute import traced
+from rukh.isa.execute import translate
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction
 from rukh.isa.operands import Form
-from rukh.isa.trace import Unsupported
 from rukh.targets import Target
 
 # What the compute encodings have for interpolation, rasterisation, streamout and ray tracing.
@@ -48,6 +48,18 @@ def compute_opcodes(target: Target) -> list[tuple[str, Support]]:
         for format, name in mnemonics(target)
         if format not in GRAPHICS_FORMATS and not name.startswith(GRAPHICS_PREFIXES)
     ]
+
+
+def explanation(name: str, target: Target) -> str:
+    """How far a mnemonic is supported, and by which function; empty if the target lacks it."""
+    if not any(name == each for _, each in mnemonics(target)):
+        return ""
+    if (meaning := catalog.find(name.replace("v_dual_", "v_"), target)) is None:
+        return "missing: a wave that reaches it fails"
+    function = getattr(meaning.function, "func", meaning.function)  # if it is a partial one
+    path = function.__module__.replace(".", "/") + f".py:{function.__code__.co_firstlineno}"
+    support = Support.APPROXIMATE if meaning.approximate else Support.EXACT
+    return f"{support}: {function.__name__} in {path}"
 
 
 class Finding(NamedTuple):
@@ -107,7 +119,7 @@ class Surveyor:
             return (Finding(Support.MISSING, name, str(error)),)
         if bound.form not in self._reasons:
             try:
-                traced([bound])
+                translate([bound])
                 self._reasons[bound.form] = ""
             except Unsupported as error:
                 self._reasons[bound.form] = str(error)

@@ -10,10 +10,10 @@ import struct
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
+from rukh.ir.ops import Node, Op, Type
+from rukh.ir.simplify import equivalent, signed
+from rukh.ir.values import CORRECTION, F32, F64, I32, Float, Mask, select, usually
 from rukh.isa.floats import F, largest, power_of_two, smallest_normal
-from rukh.isa.ir import Node, Op, Type
-from rukh.isa.simplify import equivalent, signed
-from rukh.isa.values import CORRECTION, F32, F64, I32, Float, Mask, select, usually
 
 _SIGN = 1 << 31
 _LEAST_RADICAND = 2.0**-767  # of doubles; LLVM scales those below it

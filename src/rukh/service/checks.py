@@ -5,16 +5,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from rukh.engine import RemoteMemory
-from rukh.engine.checks.watch import Contents
+from rukh.checks import Finding, Reporter
+from rukh.checks.shadow_map import Contents
+from rukh.checks.state import CheckerState
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.local import failure
-from rukh.report import Finding, Reporter
 from rukh.service._native import lib
 from rukh.service.server import Call
-from rukh.vgpu.inspection import Inspection
 
 if TYPE_CHECKING:
-    from rukh.report.checker import Checker
+    from rukh.checks.checker import Checker
 
 MAX_CODE_BYTES = 1 << 30  # a larger code object's findings have no source lines
 
@@ -23,8 +23,8 @@ class CheckService:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         # By pid. HIP's calls are about the last: the program's own, or its runtime's.
-        self._clients: dict[int, list[tuple[Inspection, RemoteMemory]]] = {}
-        self._inspections: list[Inspection] = []  # they outlive their processes
+        self._clients: dict[int, list[tuple[CheckerState, RemoteMemory]]] = {}
+        self._states: list[CheckerState] = []  # they outlive their processes
         self.handlers: dict[int, Callable[[Call], None]] = {
             lib.RUKH_CALL_ALLOCATED: partial(self._allocated, Contents.UNWRITTEN),
             lib.RUKH_CALL_SHARED: partial(self._allocated, Contents.SHARED),
@@ -35,20 +35,20 @@ class CheckService:
             lib.RUKH_CALL_CODE: self._code,
         }
 
-    def attach(self, pid: int, inspection: Inspection, memory: RemoteMemory) -> None:
-        self._clients.setdefault(pid, []).append((inspection, memory))
-        self._inspections.append(inspection)
+    def attach(self, pid: int, state: CheckerState, memory: RemoteMemory) -> None:
+        self._clients.setdefault(pid, []).append((state, memory))
+        self._states.append(state)
 
     def checker(self, pid: int) -> "Checker":
         """For a runtime here that has just opened the driver for that process, and is not HIP's."""
-        from rukh.report.checker import Checker  # which loads the runtime
+        from rukh.checks.checker import Checker  # which loads the runtime
 
         return Checker(self._clients[pid].pop()[0], self._reporter)
 
     def findings(self) -> list[Finding]:
-        return self._reporter.findings(s for each in self._inspections for s in each.take())
+        return self._reporter.findings(s for each in self._states for s in each.take())
 
-    def _client(self, call: Call) -> tuple[Inspection, RemoteMemory]:
+    def _client(self, call: Call) -> tuple[CheckerState, RemoteMemory]:
         if call.pid not in self._clients:
             raise failure(errno.EBADF)
         return self._clients[call.pid][-1]
@@ -64,14 +64,14 @@ class CheckService:
         call.value = room
 
     def _freed(self, call: Call) -> None:
-        inspection, address = self._client(call)[0], call.arguments[0]
-        if not inspection.freed(address):
-            raise failure(errno.EALREADY if inspection.is_held(address) else errno.ENOENT)
+        state, address = self._client(call)[0], call.arguments[0]
+        if not state.freed(address):
+            raise failure(errno.EALREADY if state.is_held(address) else errno.ENOENT)
 
     def _release(self, call: Call) -> None:
         call.value = next(self._client(call)[0].released(everything=bool(call.arguments[1])), 0)
 
     def _code(self, call: Call) -> None:
         address, size, base = call.arguments
-        inspection, memory = self._client(call)
-        inspection.loaded(base, memory.read(address, size) if 0 < size <= MAX_CODE_BYTES else b"")
+        state, memory = self._client(call)
+        state.loaded(base, memory.read(address, size) if 0 < size <= MAX_CODE_BYTES else b"")

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
 
-from rukh.engine import Outcome, RemoteMemory
+from rukh.checks.state import CheckerState
+from rukh.engine import Outcome
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.local import failure
 from rukh.kfd.procfs import has_one_thread_left, lasting_thread
 from rukh.service._native import lib
@@ -83,7 +85,7 @@ class DriverService:
     def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
         process = self._machine.open_process(partial(self._report, memory, probe))
         if self.checks:
-            self.checks.attach(pid, process.inspection, memory)
+            self.checks.attach(pid, CheckerState(process), memory)
         return process
 
     def reopen(self, call: Call) -> Process:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NewType
 
-from rukh.engine import RemoteMemory
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.local import failure
 from rukh.service._native import ffi, lib

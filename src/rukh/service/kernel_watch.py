@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
-from rukh.engine import RemoteMemory
-from rukh.engine.census import Census, Running
-from rukh.report.code_files import CodeFiles
-from rukh.report.running import RunningKernel
+from rukh.checks.code_files import CodeFiles
+from rukh.checks.running import RunningKernel
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.engine.running import Dispatches, Running
 
 # Ctrl-C reaches the program too, and its kernels may be stopped before Rukh hears of the signal.
 _JUST_NOW_SECONDS = 2
@@ -26,8 +26,8 @@ class _Abandoned(NamedTuple):
 class KernelWatch:
     """Any thread may use it."""
 
-    def __init__(self, census: Census, say: Callable[[str], None]) -> None:
-        self._census, self._say = census, say
+    def __init__(self, dispatches: Dispatches, say: Callable[[str], None]) -> None:
+        self._dispatches, self._say = dispatches, say
         self._lock = threading.Lock()
         self._files: defaultdict[int, CodeFiles] = defaultdict(CodeFiles)  # by pid
         self._abandoned: list[_Abandoned] = []
@@ -45,7 +45,7 @@ class KernelWatch:
         with self._lock:
             self._abandoned = self._just_abandoned() + [
                 _Abandoned(time.monotonic(), running.submitted, self._snapshot(running))
-                for running in self._census.take(pid=pid)
+                for running in self._dispatches.take(pid=pid)
             ]
             self._files.pop(pid, None)
 
@@ -54,7 +54,7 @@ class KernelWatch:
         with self._lock:
             for abandoned in self._just_abandoned():
                 self._name(cause, abandoned.submitted, abandoned.kernel)
-            self.name(cause, self._census.take())
+            self.name(cause, self._dispatches.take())
 
     def name(self, cause: str, dispatches: list[Running]) -> None:
         for running in dispatches:

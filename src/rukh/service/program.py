@@ -67,7 +67,7 @@ def run_program(
         mask = parts.enter_context(signals_held())
         machine = parts.enter_context(open_machine())
         driver = DriverService(machine, furnish(folder, machine), say, checks)
-        watch = KernelWatch(machine.census, say)
+        watch = KernelWatch(machine.dispatches, say)
         handlers = _watched(driver, watch)
         handlers[lib.RUKH_CALL_OPENCL] = _opencl(machine, driver, watch, say)
         if runtime == "rukh":
@@ -91,7 +91,7 @@ def run_program(
         # Each thread of each client takes a descriptor. The program keeps the limit that it had.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-        return wait_for(child, watch, machine.census, timeout)
+        return wait_for(child, watch, machine.dispatches, timeout)
 
 
 def _watched(driver: DriverService, watch: KernelWatch) -> dict[int, Callable[[Call], None]]:

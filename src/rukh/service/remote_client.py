@@ -12,7 +12,7 @@ from ctypes import Array, Structure
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rukh.engine import RemoteMemory
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, reserve_aligned

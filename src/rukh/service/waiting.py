@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from rukh.engine.census import Census, Running
+from rukh.engine.running import Dispatches, Running
 from rukh.engine.watchdog import Watchdog
 from rukh.service.kernel_watch import KernelWatch
 
@@ -34,20 +34,20 @@ def signals_held() -> Iterator[set[int | signal.Signals]]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def wait_for(child: int, watch: KernelWatch, census: Census, timeout: float | None) -> int:
+def wait_for(child: int, watch: KernelWatch, dispatches: Dispatches, timeout: float | None) -> int:
     """The child's exit status, or minus its signal; TIMEOUT_STATUS if a kernel ran too long."""
     timed_out, waiter = threading.Event(), threading.get_ident()
 
-    def on_overdue(dispatches: list[Running]) -> None:
+    def on_overdue(overdue: list[Running]) -> None:
         try:
-            watch.name("timeout", dispatches)
+            watch.name("timeout", overdue)
         finally:
             timed_out.set()
             signal.pthread_kill(waiter, signal.SIGCHLD)
 
     with ExitStack() as parts:
         if timeout is not None:
-            parts.callback(Watchdog(census, timeout, on_overdue).close)
+            parts.callback(Watchdog(dispatches, timeout, on_overdue).close)
         status = _pass_signals_on(child, watch, timed_out)
     if status is None:
         _end(child)

@@ -87,11 +87,13 @@ class Features:
     m0_encoding = Feature({"gfx6-rdna2": 124, "rdna3-rdna4": 125})
     has_returning_messages = flag("rdna3-rdna4", no="gfx6-rdna2")  # which renumbered the others
     has_doorbell_in_exec = flag("gfx9-rdna2", no="gfx6-gfx8 rdna3-rdna4")
-    # The bits of s_waitcnt's two counters, lowest part first, as (start, width).
+    # The bits of s_waitcnt's counters, lowest part first, as (start, width).
     vmcnt_fields = Feature[tuple[tuple[int, int], ...]](
         {"gfx6-gfx8": ((0, 4),), "gfx9-rdna2": ((0, 4), (14, 2)), "rdna3-rdna4": ((10, 6),)}
     )
     lgkmcnt_field = Feature({"gfx6-cdna4": (8, 4), "rdna1-rdna2": (8, 6), "rdna3-rdna4": (4, 6)})
+    expcnt_field = Feature({"gfx6-rdna2": (4, 3), "rdna3-rdna4": (0, 3)})
+    has_hold_counter = flag("rdna2-rdna4", no="gfx6-rdna1")  # in s_waitcnt_depctr
     has_store_counter = flag("rdna1-rdna4", no="gfx6-cdna4")
 
     # Arithmetic.
@@ -144,6 +146,14 @@ class Features:
     # What a typed store writes for a component that it lacks. Where that is known, it also
     # saturates integers and treats a scaled format as the normalised one, as rocjitsu measured.
     typed_store_filler = Feature({"gfx6-rdna2": "", "rdna3-rdna3.5": "zero", "rdna4": "first"})
+
+    # Assembly, as LLVM prints it.
+    names_sdwa_comparisons = flag("gfx6-gfx7 gfx9-rdna4", no="gfx8")
+    has_snorm_ogl = flag("gfx6-gfx7", no="gfx8-rdna4")
+    shows_flush_policy = flag("gfx6-cdna1 cdna3-rdna4", no="cdna2")
+    smem_offset_text = Feature(
+        {"gfx6-gfx7": "words", "gfx8-cdna4": "bytes", "rdna1-rdna3.5": "null", "rdna4": "always"}
+    )
 
     # The driver, the firmware and the runtime.
     drm_family = Feature(  # AMDGPU_FAMILY_* of Linux's amdgpu_drm.h, for a discrete card

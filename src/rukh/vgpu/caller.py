@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Protocol
 
-from rukh.engine import RemoteMemory
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.local import failure
 
 

@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from rukh.engine import Engine, Permission, RemoteMemory
+from rukh.engine import Engine
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd import abi, aql
 from rukh.kfd.local import failure
+from rukh.memory.space import Permission
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.arena import Block
 from rukh.vgpu.control import Extent, KernelStatistics

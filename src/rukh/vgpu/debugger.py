@@ -13,13 +13,13 @@ from ctypes import Structure, sizeof
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rukh.engine import Unmapped
 from rukh.kfd import abi, debug
 from rukh.kfd.core import failure as saved
 from rukh.kfd.core import writer
 from rukh.kfd.core.layout import State
 from rukh.kfd.debug import Exceptions
 from rukh.kfd.local import failure
+from rukh.memory.space import Unmapped
 from rukh.settings import Settings
 from rukh.vgpu.caller import Caller, NotModelled
 from rukh.vgpu.control import QueueFailure

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from rukh.codeobj.names import kernel_and_place, shown_name
-from rukh.engine import Fault, Outcome, Permission
+from rukh.engine import Fault, Outcome
+from rukh.memory.space import Permission
 from rukh.vgpu.control import Extent, QueueFailure
 from rukh.vgpu.symbols import KernelSymbol
 

@@ -31,7 +31,7 @@ class LocalClient(LocalMemory):
         self.kfd = KFD_DESCRIPTOR
         self.mappings = process.mappings
         self.control = process.control
-        self.inspection = process.inspection
+        self.process = process
 
     def close(self) -> None:
         self._render_nodes.clear()

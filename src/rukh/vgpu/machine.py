@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Self
 
 from rukh.codeobj.names import shown_name
-from rukh.engine import AddressSpace, Engine
+from rukh.engine import AddressSpace, Engine, Observer
+from rukh.engine.cpu.engine import CpuEngine
 from rukh.errors import RukhError
 from rukh.limits import LimitReached
 from rukh.settings import Settings
@@ -34,9 +35,9 @@ def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> 
         print(f"rukh: kernel {name} runs on the CPU, because {reason}", file=sys.stderr)
 
 
-def _start_engine(settings: Settings) -> Engine:
+def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
     if settings.engine == "cpu":
-        return Engine(settings)
+        return CpuEngine(settings, observer)
     from rukh.engine.cuda.engine import CudaEngine
 
     return CudaEngine(settings, _announce_fallback)
@@ -45,7 +46,9 @@ def _start_engine(settings: Settings) -> Engine:
 class Machine:
     """The machine of a `Blueprint`, or of a list of GPUs such as `mi50,wx2100` or `mi300x:8`."""
 
-    def __init__(self, blueprint: Blueprint | str, settings: Settings) -> None:
+    def __init__(
+        self, blueprint: Blueprint | str, settings: Settings, observer: Observer | None = None
+    ) -> None:
         if isinstance(blueprint, str):
             blueprint = describe(blueprint)
         self.topology = blueprint.topology
@@ -65,7 +68,7 @@ class Machine:
             parts.callback(arena.close)
             sharing = Sharing(arena)
             parts.callback(sharing.close)
-            engine = _start_engine(settings)
+            engine = _start_engine(settings, observer)
             parts.callback(engine.close)
             processor = Processor(engine)
             parts.callback(processor.close)
@@ -73,7 +76,7 @@ class Machine:
         system_memory = Budget(sum(map(system_bytes, nodes)))
         gpus = {gpu.gpu_id: gpu for gpu in self.gpus}
         self._hardware = Hardware(gpus, system_memory, arena, sharing, engine, processor)
-        self.census = engine.census
+        self.dispatches = engine.dispatches
         self._closed = False
         # Native threads must not outlive the memory that Python owns for them.
         atexit.register(self.close)

@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from rukh.codeobj.descriptor import KernelDescriptor
-from rukh.engine import Outcome, Permission
+from rukh.engine import Outcome
+from rukh.memory.space import Permission
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.commands import BadCommand, Relation, bits, pair
 from rukh.vgpu.context import MAX_GROUP_SIZE

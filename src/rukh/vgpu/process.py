@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar, get_type_hints
 
-from rukh.engine import Engine, Permission
+from rukh.engine import AddressSpace, Engine
 from rukh.kfd import abi, debug, drm
 from rukh.kfd.core.writer import Mapping
 from rukh.kfd.local import failure
+from rukh.memory.space import Permission
+from rukh.targets import Target
 from rukh.vgpu._native import lib
 from rukh.vgpu.arena import Arena, Block, Budget
 from rukh.vgpu.caller import Caller, NotModelled, check_pages, status_of
@@ -27,7 +29,6 @@ from rukh.vgpu.debugger import Debugger
 from rukh.vgpu.device_info import tell_info, tell_version
 from rukh.vgpu.events import Events
 from rukh.vgpu.gpu import Gpu
-from rukh.vgpu.inspection import Inspection
 from rukh.vgpu.pm4_queue import Pm4Queue
 from rukh.vgpu.processor import Processor
 from rukh.vgpu.queue import Queue
@@ -120,7 +121,7 @@ class Process:
         self._failures: list[QueueFailure] = []
         self._debugger = Debugger(hardware.engine.settings, hardware.gpus, self.mappings)
         self.control = Control(self._failures, self._statistics)
-        self.inspection = Inspection()
+        self._space_listeners: list[Callable[[AddressSpace, Target], None]] = []
 
     def ioctl(self, request: int, data: memoryview, caller: Caller) -> None:
         """Runs an ioctl on the bytes of its argument, which may be any version's."""
@@ -139,6 +140,13 @@ class Process:
                     method(self, args, caller)
         finally:
             _pack(args, data)
+
+    def on_each_space(self, listener: Callable[[AddressSpace, Target], None]) -> None:
+        """Shows the listener each address space that the process has, now and later."""
+        with self._lock:
+            self._space_listeners.append(listener)
+            for context in self._contexts.values():
+                listener(context.space, context.gpu.profile.target)
 
     def render_ioctl(self, descriptor: int, request: int, data: memoryview, caller: Caller) -> None:
         """The same for a render node. All descriptors of one share the process's buffers on that
@@ -272,7 +280,8 @@ class Process:
         doorbells = self._kfd_page(offset, abi.DOORBELL_PAGE_BYTES)
         machinery = hardware.engine, hardware.processor, self._events
         context = Context(caller.pid, gpu, *machinery, doorbells, self._debugger)
-        self.inspection.attach(context.space, gpu.profile.target)
+        for listener in self._space_listeners:
+            listener(context.space, gpu.profile.target)
         self._contexts[gpu.gpu_id] = context
         self._render_descriptors[gpu.gpu_id] = args.drm_fd
         self._render_nodes[gpu.gpu_id] = RenderNode(

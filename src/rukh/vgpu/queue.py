@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator
 from ctypes import sizeof
 from typing import Any
 
-from rukh.engine import Fault, Outcome, Permission, Unmapped
+from rukh.engine import Fault, Outcome
 from rukh.kfd import abi, aql
 from rukh.kfd.aql import Inactive
 from rukh.kfd.debug import EXCEPTION_OF, Exceptions
 from rukh.kfd.local import failure
+from rukh.memory.space import Permission, Unmapped
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.commands import BadCommand
 from rukh.vgpu.context import MAX_GROUP_SIZE, Allocation, Context

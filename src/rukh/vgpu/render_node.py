@@ -5,9 +5,9 @@ import itertools
 from ctypes import Structure
 from dataclasses import dataclass, field
 
-from rukh.engine import Permission
 from rukh.kfd import abi, drm
 from rukh.kfd.local import failure
+from rukh.memory.space import Permission
 from rukh.vgpu.arena import Arena, Block, Metadata
 from rukh.vgpu.caller import Caller, status_of
 from rukh.vgpu.context import Allocation, Context

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from rukh.engine import Unmapped
 from rukh.kfd import abi
 from rukh.kfd.local import LocalMemory, failure
+from rukh.memory.space import Unmapped
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.commands import BadCommand, Relation
 from rukh.vgpu.context import Allocation, Context

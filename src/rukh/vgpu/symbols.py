@@ -5,8 +5,9 @@ import struct
 from contextlib import suppress
 from typing import NamedTuple
 
-from rukh.engine import AddressSpace, Unmapped
+from rukh.engine import AddressSpace
 from rukh.kfd.abi import PAGE_BYTES
+from rukh.memory.space import Unmapped
 
 _MAGIC = b"\x7fELF"
 _PROGRAM_HEADER = struct.Struct("<I12xQ16xQ8x")  # type, address, size

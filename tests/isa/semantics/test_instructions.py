@@ -21,7 +21,7 @@ EVERY_KIND = (*COVERING, "gfx600", "gfx906", "gfx908", "gfx1010", "gfx1012")
 def meaning(name, target):
     """That of a pure function, or of any other instruction with a reference."""
     found = catalog.find(name, TARGETS[target])
-    is_pure = found and found.shape is not catalog.Shape.GENERAL
+    is_pure = found and found.operand_class is not catalog.OperandClass.GENERAL
     return found if is_pure or reference.find(name, TARGETS[target].major) else None
 
 
@@ -54,7 +54,7 @@ def test_each_registered_mnemonic_is_run_against_a_reference():
     run = {name for target in COVERING for name in alu_mnemonics(target)}
     run.add("v_dot2acc_f32_bf16")  # which exists only in dual issue, and is tested there
     for name, meanings in catalog.MEANINGS.items():
-        if any(each.shape is not catalog.Shape.GENERAL for each in meanings):
+        if any(each.operand_class is not catalog.OperandClass.GENERAL for each in meanings):
             assert name in run, f"no target has {name}"
     for target in EVERY_KIND:
         major = TARGETS[target].major

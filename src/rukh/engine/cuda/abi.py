@@ -5,17 +5,17 @@ from enum import IntEnum
 from functools import cache
 from typing import NamedTuple
 
-from rukh.isa.trace import Space
+from rukh.analysis import hints
+from rukh.ir.block import Space
 
 WARP = 32
 PIECE_BYTES = 16  # the most that one lane moves at a time
-MAX_ARGUMENT_BYTES = 2048
-MAX_WINDOWS = 64  # with the arguments, these stay within the 4 KiB that every card can pass
+MAX_TLB_ENTRIES = 64  # with the arguments, these stay within the 4 KiB that every card can pass
 CONTROL_BYTES = 8  # on the card: a word that tells waves to stop, and the mailbox's lock
 
 
 class Parameters(Structure):
-    """After these come a copy of the kernel's arguments, and then each `Window`."""
+    """After these come a copy of the kernel's arguments, and then each `TlbEntry`."""
 
     _fields_ = (
         ("kernarg", c_uint64),
@@ -53,7 +53,7 @@ def offset_of(field: str) -> int:
     return offsets(Parameters)[field]
 
 
-class Window(Structure):
+class TlbEntry(Structure):
     """A mapping, and where the card finds it. The map is a sorted array of these."""
 
     _fields_ = (
@@ -76,7 +76,7 @@ class Request(IntEnum):
     JUMP = 7  # to an address for which there is no code
 
 
-class Guess(NamedTuple):
+class Speculation(NamedTuple):
     """Which mapping some accesses probably reach: that of the first of these that is a pointer."""
 
     roots: tuple[int, ...]  # offsets in the parameters
@@ -140,3 +140,10 @@ class Mailbox(Structure):
         ("group", c_uint32 * 4),
         ("slots", Slot * WARP),
     )
+
+
+def offset_of_root(root: int) -> int:
+    """Where the parameters have a root of `rukh.analysis.hints`."""
+    if root == hints.ENTRY:
+        return offset_of("entry")
+    return root - hints.ARGUMENTS + ARGUMENTS if root >= hints.ARGUMENTS else root

@@ -4,29 +4,30 @@ import os
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from rukh.engine._native import ffi, lib
+from rukh.analysis.graph import Untranslatable
+from rukh.engine._native import ffi
+from rukh.engine.cpu.engine import CpuEngine
+from rukh.engine.cpu.relay import Relay
 from rukh.engine.cuda.driver import CudaError, open_card
-from rukh.engine.cuda.graph import Untranslatable
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.launch import Launch
-from rukh.engine.cuda.mailbox import Seat
+from rukh.engine.cuda.mailbox import LaunchSlot
 from rukh.engine.cuda.memory import Memory
 from rukh.engine.cuda.space import CudaSpace
-from rukh.engine.engine import Engine
 from rukh.engine.fault import Outcome
-from rukh.engine.space import AddressSpace
+from rukh.engine.protocols import AddressSpace
 from rukh.errors import RukhError
 from rukh.settings import Settings
 
-_MESSAGE_BYTES: int = ffi.sizeof("rukh_message")
 _NAP, _ATTENTION = 0.001, 0.005  # seconds between looks at the mailboxes; and of looking with none
 
-_spare_seats: list[Seat] = []  # freeing one would wait for every kernel of the process
+_spare_slots: list[LaunchSlot] = []  # freeing one would wait for every kernel of the process
 
 
 @dataclass(eq=False)
@@ -36,9 +37,11 @@ class _Job:
     cancel: Callable[[], None] | None = None  # once it has begun
 
 
-class CudaEngine(Engine):
-    """The CPU engine's threads still poll the rings. Each running dispatch has a Python thread,
-    and one more always waits for the next."""
+class CudaEngine:
+    """It has a CPU engine, which polls the rings and runs what the card cannot.
+
+    Each running dispatch has a Python thread, and one more always waits for the next.
+    """
 
     def __init__(
         self, settings: Settings, on_fallback: Callable[[AddressSpace, int, str], None]
@@ -47,14 +50,14 @@ class CudaEngine(Engine):
         if settings.checks or settings.schedule is not None:
             raise RukhError("checks and schedules need the cpu engine")
         self.memory = Memory(open_card())
-        super().__init__(settings)
+        self.cpu = CpuEngine(settings)
+        self.settings, self.dispatches = settings, self.cpu.dispatches
+        self.kernels = weakref.WeakValueDictionary[int, CudaKernel]()  # by pointer
         self._on_fallback = on_fallback
-        self._messages, self._pipe = os.pipe()
-        self.relay = ffi.new("rukh_relay *")
-        lib.rukh_relay_init(self.relay, self.native, self._pipe)
-        self.executor = int(ffi.cast("uintptr_t", self.relay))
+        self.relay = Relay(self.cpu)
+        self.executor = self.relay.executor
         self._jobs: dict[Any, _Job] = {}
-        self._seats: set[Seat] = set()  # those in use
+        self._slots: set[LaunchSlot] = set()  # those in use
         self._reading, self._changed = threading.Lock(), threading.Condition()
         self._idle, self._is_answering, self._is_closed = 1, False, False
         self._threads: list[threading.Thread] = []
@@ -68,6 +71,9 @@ class CudaEngine(Engine):
     def address_space(self) -> CudaSpace:
         return CudaSpace(self)
 
+    def load_translator(self) -> None:
+        self.cpu.load_translator()
+
     def back_vram(self, host_address: int, size: int) -> object:
         return self.memory.allocate(host_address, size)
 
@@ -77,26 +83,25 @@ class CudaEngine(Engine):
             was_closed, self._is_closed = self._is_closed, True
             self._changed.notify_all()
         if not was_closed:
-            os.close(self._pipe)
+            self.relay.close()
             for thread in self._threads:
                 thread.join()
-            os.close(self._messages)
-            super().close()
+            self.cpu.close()
             self.memory.tidy()
 
     def _next_job(self) -> _Job | None:
         with self._reading:
-            while data := os.read(self._messages, _MESSAGE_BYTES):
-                message = ffi.from_buffer("rukh_message *", data)
+            while message := self.relay.receive():
+                dispatch, cancels = message
                 with self._changed:
-                    if not message.cancels:
-                        job = self._jobs[message.dispatch] = _Job(message.dispatch)
+                    if not cancels:
+                        job = self._jobs[dispatch] = _Job(dispatch)
                         self._idle -= 1
                         if not self._idle:
                             self._idle = 1
                             self._start(self._work)
                         return job
-                    if cancelled := self._jobs.get(message.dispatch):
+                    if cancelled := self._jobs.get(dispatch):
                         cancelled.is_cancelled = True
                         with suppress(CudaError):  # then the kernel has stopped anyway
                             if cancelled.cancel:
@@ -106,7 +111,7 @@ class CudaEngine(Engine):
     def _work(self) -> None:
         while job := self._next_job():
             self._run(job)
-            while lib.rukh_relay_finish(self.relay, job.dispatch):  # the queue's next
+            while self.relay.finish(job.dispatch):  # the queue's next
                 self._run(job)
             with self._changed:
                 if self._jobs.get(job.dispatch) is job:
@@ -114,8 +119,11 @@ class CudaEngine(Engine):
                 self._idle += 1
 
     def _run(self, job: _Job) -> None:
-        dispatch, kernel = job.dispatch, ffi.from_handle(job.dispatch.kernel.handle)
-        dispatch.outcome, dispatch.instructions = Outcome.COMPLETED, 0
+        dispatch, kernel = (
+            job.dispatch,
+            self.kernels[int(ffi.cast("uintptr_t", job.dispatch.kernel))],
+        )
+        dispatch.outcome, dispatch.instructions, kernel.ran_on_cpu = Outcome.COMPLETED, 0, False
         try:
             try:
                 launch = Launch(kernel, dispatch)
@@ -123,6 +131,7 @@ class CudaEngine(Engine):
                 if kernel.fallback != str(error):
                     self._on_fallback(kernel.space, dispatch.kernel.descriptor, str(error))
                 kernel.fallback = str(error)
+                kernel.ran_on_cpu = True
                 with self.memory.held(on_card=False):
                     self._run_on_cpu(job)
             else:
@@ -140,11 +149,11 @@ class CudaEngine(Engine):
         return not job.is_cancelled
 
     def _run_on_cpu(self, job: _Job) -> None:
-        dispatch, cpu, ended = job.dispatch, self.relay.cpu, os.eventfd(0)
+        dispatch, ended = job.dispatch, os.eventfd(0)
         done = ffi.cast("void *", dispatch.done)
         with self._changed:
-            if has_begun := self._begin(job, lambda: cpu.cancel(cpu, dispatch)):
-                lib.rukh_relay_back(self.relay, dispatch, ended)
+            if has_begun := self._begin(job, lambda: self.relay.cancel_on_cpu(dispatch)):
+                self.relay.give_back(dispatch, ended)
         if has_begun:
             os.eventfd_read(ended)
         os.close(ended)
@@ -153,33 +162,33 @@ class CudaEngine(Engine):
 
     def _run_on_card(self, job: _Job, kernel: CudaKernel, launch: Launch) -> None:
         try:
-            seat = _spare_seats.pop()
+            launch_slot = _spare_slots.pop()
         except IndexError:
-            seat = Seat(self.memory.card)
+            launch_slot = LaunchSlot(self.memory.card)
         with self._changed:
-            seat.begin(kernel, job.dispatch)
-            has_begun = self._begin(job, seat.cancel)
-            self._seats.add(seat)
+            launch_slot.begin(kernel, job.dispatch)
+            has_begun = self._begin(job, launch_slot.cancel)
+            self._slots.add(launch_slot)
             if not self._is_answering:
                 self._is_answering = True
                 self._changed.notify()
         try:
             if has_begun:
-                launch.run(seat)
+                launch.run(launch_slot)
         finally:
             with self._changed:
                 job.cancel = None
-                self._seats.remove(seat)
-            seat.end()
-        _spare_seats.append(seat)
+                self._slots.remove(launch_slot)
+            launch_slot.end()
+        _spare_slots.append(launch_slot)
 
     def _answer(self) -> None:
         last_asked = 0.0
         while not self._is_closed:
             with self._changed:
                 self._changed.wait_for(lambda: self._is_answering or self._is_closed)
-                self._is_answering = bool(self._seats)
-                seats = list(self._seats)
-            if sum(map(Seat.answer, seats)):
+                self._is_answering = bool(self._slots)
+                slots = list(self._slots)
+            if sum(map(LaunchSlot.answer, slots)):
                 last_asked = time.monotonic()
             time.sleep(0 if time.monotonic() - last_asked < _ATTENTION else _NAP)

@@ -1,4 +1,4 @@
-"""A kernel's translations for the card. It is a kernel of the CPU engine too."""
+"""A kernel's translations for the card."""
 
 import weakref
 from dataclasses import replace
@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import llvmlite
 
+from rukh.analysis.graph import Graph, Untranslatable
+from rukh.analysis.hints import ir_of
 from rukh.cache import digest
 from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine.cuda import ptx
-from rukh.engine.cuda.graph import Graph, Untranslatable
-from rukh.engine.cuda.hints import trace_of
 from rukh.engine.cuda.lower.function import Function, Translation
 from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
-from rukh.engine.space import AddressSpace
+from rukh.engine.notices import Notices
+from rukh.memory.space import Memory
 from rukh.targets import Target
 
 if TYPE_CHECKING:
@@ -29,13 +30,12 @@ class Translator(Kernel):
     """The part that needs no card."""
 
     def __init__(
-        self, space: AddressSpace, target: Target, address: int, descriptor: bytes
+        self, memory: Memory, target: Target, address: int, descriptor: bytes, notices: Notices
     ) -> None:
-        super().__init__(space, target, address, descriptor)
-        self.native, self._code_space = self._native, space
-        self.fixed_lds = self.rounded_lds(
-            KernelDescriptor.parse(descriptor).group_segment_fixed_size
-        )
+        super().__init__(memory, target, address, descriptor, notices)
+        self.native = self.startup.native
+        declared = KernelDescriptor.parse(descriptor).group_segment_fixed_size
+        self.fixed_lds = self.rounded_lds(declared)
 
     def rounded_lds(self, size: int) -> int:
         return size + -size % int(self.native.lds_granule)
@@ -43,7 +43,7 @@ class Translator(Kernel):
     @cached_property
     def _graph(self) -> Graph | str:
         try:
-            return Graph(self._code_space, self._listing, self._first, first_hints(self.native))
+            return Graph(self.decoded, self.first, first_hints(self.native))
         except Untranslatable as error:
             return str(error)
 
@@ -51,8 +51,8 @@ class Translator(Kernel):
         """Raises `Untranslatable`."""
         if isinstance(self._graph, str):
             raise Untranslatable(self._graph)
-        for step in self._graph.steps.values():  # the card does not tell which a wave reaches
-            self._program.note_reached(step)
+        for inst in self._graph.insts.values():  # the card does not tell which a wave reaches
+            self.note_reached(inst)
         return Function(self._graph, self.native, variant).translate()
 
 
@@ -70,17 +70,18 @@ def _compiler(wave_size: int) -> bytes:
 
 class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
-        super().__init__(space, target, address, descriptor)
-        self.space = space
+        super().__init__(space, target, address, descriptor, space.engine.cpu.notices)
+        self._on_cpu = space.engine.cpu.new_kernel(space, target, address, descriptor)
+        self.space, self.pointer = space, self._on_cpu.pointer
+        self.ran_on_cpu = False  # at its latest dispatch
         self.pick_user_scalars = itemgetter(*self.native.user_sources)
         self.kernarg_slot = kernarg_slot(self.native)
-        self.failure = ""  # what a fault's own fields cannot say
         self.last_launch: Any = None  # for `Launch` to keep what it has worked out
         self._loaded: dict[Variant, Loaded] = {}
 
     def load(self, variant: Variant) -> Loaded:
         """Raises `Untranslatable`."""
-        with self._lock:
+        with self.lock:
             if variant not in self._loaded:
                 translation, memory = self.translate(variant), self.space.memory
                 module, function = memory.card.load(self._image(translation))
@@ -99,11 +100,17 @@ class CudaKernel(Translator):
             images.put(key, image)
         return image
 
+    def is_current(self, descriptor: bytes) -> bool:
+        return super().is_current(descriptor) and self._on_cpu.is_current(descriptor)
+
+    def approximate_instructions(self) -> frozenset[str]:
+        return super().approximate_instructions() | self._on_cpu.approximate_instructions()
+
     def fault(self, dispatch_pointer: int) -> Fault:
-        with self._lock:
-            for step in self._listing.steps.values() if self._loaded else ():
-                if not trace_of(step):
-                    _ = step.usage  # which gives it its reason
-        fault = super().fault(dispatch_pointer)
-        failure, self.failure = self.failure, ""
-        return replace(fault, reason=failure or fault.reason)
+        if self.ran_on_cpu and not self.failure:
+            return self._on_cpu.fault(dispatch_pointer)
+        with self.lock:
+            for inst in self.decoded.insts.values():
+                if not ir_of(inst):
+                    _ = inst.usage  # which gives it its reason
+        return super().fault(dispatch_pointer)

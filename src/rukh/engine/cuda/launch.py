@@ -7,14 +7,14 @@ from itertools import product
 from operator import le
 from typing import Any, NamedTuple
 
+from rukh.analysis.graph import Untranslatable
 from rukh.engine._native import ffi
-from rukh.engine.cuda.abi import ARGUMENTS, RECIPROCAL_BITS, WARP, Guess, Parameters, Request
-from rukh.engine.cuda.graph import Untranslatable
+from rukh.engine.cuda.abi import ARGUMENTS, RECIPROCAL_BITS, WARP, Parameters, Request, Speculation
 from rukh.engine.cuda.kernel import CudaKernel, Loaded
 from rukh.engine.cuda.lower.function import Translation
 from rukh.engine.cuda.lower.start import Variant
-from rukh.engine.cuda.mailbox import Seat
-from rukh.engine.cuda.space import NO_WINDOW
+from rukh.engine.cuda.mailbox import LaunchSlot
+from rukh.engine.cuda.space import NO_ENTRY
 
 _MOST_GROUPS = 2**31 - 1, 65535, 65535  # in one launch
 _SOURCES, _WORDS = struct.Struct("<5I5QI"), struct.Struct("<16I")  # in the order of `rukh_source`
@@ -179,21 +179,21 @@ class Launch:
         raise Untranslatable("its queue's scratch is not in one mapping that the card can reach")
 
     def _tail(self, piece: _Piece, arguments: bytes) -> bytes:
-        """The arguments and the windows."""
+        """The arguments and the TLB entries."""
         translation, known = piece.loaded.translation, bytes(piece.parameters) + arguments
         return arguments + b"".join(
-            [self._window(guess, known, translation) for guess in translation.guesses]
+            [self._entry(guess, known, translation) for guess in translation.speculations]
         )
 
-    def _window(self, guess: Guess, known: bytes, translation: Translation) -> bytes:
+    def _entry(self, guess: Speculation, known: bytes, translation: Translation) -> bytes:
         for root in guess.roots:
             if found := self._map.find(*_POINTER.unpack_from(known, root)):
                 if found.allows(guess.request):
-                    return found.window
+                    return found.entry
                 is_input = guess.request is Request.LOAD and not translation.communicates
                 if is_input and found.size <= _MOST_COPIED_BYTES:
                     self._has_copies = True  # which every dispatch must renew
-                    return self._kernel.space.window_on_copy(found)
+                    return self._kernel.space.entry_for_copy(found)
                 if root >= ARGUMENTS and found.is_writable:
                     # The host would have to serve each access, which is slower than its own engine.
                     raise Untranslatable(
@@ -201,18 +201,21 @@ class Launch:
                         if found.pointer
                         else "it uses memory that the program has pinned"
                     )
-        return NO_WINDOW
+        return NO_ENTRY
 
-    def run(self, seat: Seat) -> None:
+    def run(self, launch_slot: LaunchSlot) -> None:
         """Returns once no wave is running."""
         for piece, tail in zip(self._pieces, self._tails, strict=True):
             parameters = Parameters.from_buffer_copy(piece.parameters)
             parameters.kernarg, parameters.packet = self._kernarg, self._dispatch.packet_address
-            parameters.control, parameters.mailbox = seat.control, seat.mailbox_address
+            parameters.control, parameters.mailbox = (
+                launch_slot.control,
+                launch_slot.mailbox_address,
+            )
             for parameters.first_group[:], groups in _batches(piece.part, piece.most_groups):
-                if seat.is_stopped:
+                if launch_slot.is_stopped:
                     break
                 given = b"".join([bytes(parameters)[: -_SCALARS.size], self._scalars, tail])
                 shape = groups, piece.threads, piece.shared_bytes
-                self._card.launch(piece.loaded.function, *shape, seat.stream, given)
-        self._card.wait(seat.stream)
+                self._card.launch(piece.loaded.function, *shape, launch_slot.stream, given)
+        self._card.wait(launch_slot.stream)

@@ -9,15 +9,15 @@ from rukh.engine.cuda.abi import CONTROL_BYTES, WARP, Kind, Mailbox, Request, Sl
 from rukh.engine.cuda.driver import Card
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.fault import Outcome
-from rukh.engine.space import Permission, Unmapped
-from rukh.isa.ir import Type
-from rukh.isa.simplify import signed
-from rukh.isa.trace import Space
+from rukh.ir.block import Space
+from rukh.ir.ops import Type
+from rukh.ir.simplify import signed
+from rukh.memory.space import Permission, Unmapped
 
 _OUTSIDE = {Space.LDS: Outcome.LDS_FAULT, Space.SCRATCH: Outcome.SCRATCH_FAULT}
 
 
-class Seat:
+class LaunchSlot:
     """What one dispatch at a time needs on the card."""
 
     def __init__(self, card: Card) -> None:

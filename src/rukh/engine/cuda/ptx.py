@@ -10,7 +10,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from rukh.engine.cuda import abi
-from rukh.isa.trace import Space
+from rukh.ir.block import Space
 from rukh.llvm import optimize
 
 SYMBOL = "kernel"

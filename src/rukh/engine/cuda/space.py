@@ -9,12 +9,12 @@ from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
-from rukh.engine._native import ffi, lib
-from rukh.engine.cuda.abi import Request, Window
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.engine.cuda.abi import Request, TlbEntry
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.memory import Buffer
-from rukh.engine.remote import RemoteMemory
-from rukh.engine.space import AddressSpace, Permission, Unmapped
+from rukh.engine.protocols import AddressSpace
+from rukh.memory.space import Permission, Unmapped
 from rukh.targets import Target
 
 if TYPE_CHECKING:
@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 _START = attrgetter("start")
 
 
-NO_WINDOW = bytes(Window())
+NO_ENTRY = bytes(TlbEntry())
 
 
-class Mapping:
+class CardMapping:
     def __init__(
         self, start: int, size: int, host_address: int, permission: Permission, is_remote: bool
     ) -> None:
@@ -42,14 +42,14 @@ class Mapping:
         writes = [Request.STORE, Request.LOCATE] if self.buffer else [Request.STORE]
         requests = [Request.LOAD, *(writes if self.is_writable else [])] if pointer else []
         self.pointer, self._requests = pointer, sum(1 << request for request in requests)
-        self.window = bytes(Window(self.start, self.size, pointer, self._requests))
+        self.entry = bytes(TlbEntry(self.start, self.size, pointer, self._requests))
 
     def allows(self, request: Request) -> bool:
         """Whether the card can do that by itself."""
         return bool(self._requests >> request & 1)
 
 
-def find(mappings: list[Mapping], address: int) -> Mapping | None:
+def find(mappings: list[CardMapping], address: int) -> CardMapping | None:
     index = bisect.bisect(mappings, address, key=_START)
     found = mappings[index - 1] if index else None
     return found if found and address < found.start + found.size else None
@@ -59,21 +59,22 @@ class Map(NamedTuple):
     """The mappings as the card sees them. It keeps their memory while a kernel may use it."""
 
     table: Buffer
-    mappings: list[Mapping]
+    mappings: list[CardMapping]
     version: int  # of the space's maps
 
-    def find(self, address: int) -> Mapping | None:
+    def find(self, address: int) -> CardMapping | None:
         return find(self.mappings, address)
 
 
 class CudaSpace(AddressSpace):
-    """The CPU engine's map has the host's pages of everything, VRAM too."""
+    """It has a space of the CPU engine, which maps the host's pages of everything, VRAM too."""
 
     def __init__(self, engine: "CudaEngine") -> None:
-        super().__init__(engine)
+        super().__init__()
+        self.engine, self._host = engine, engine.cpu.address_space()
+        self.pointer = self._host.pointer
         self.memory, self._card = engine.memory, engine.memory.card
-        self._relay = engine.relay
-        self._mappings: list[Mapping] = []  # sorted; replaced, never changed
+        self._mappings: list[CardMapping] = []  # sorted; replaced, never changed
         self._map: Map | None = None
         self._versions = itertools.count()
         self._changing = threading.Lock()
@@ -86,8 +87,8 @@ class CudaSpace(AddressSpace):
         permission: Permission,
         remote: RemoteMemory | None = None,
     ) -> None:
-        super().map(address, size, host_address, permission, remote)
-        added = Mapping(address, size, host_address, permission, bool(remote))
+        self._host.map(address, size, host_address, permission, remote)
+        added = CardMapping(address, size, host_address, permission, bool(remote))
         if not remote and (vram := self.memory.find_vram(host_address)):
             added.buffer, pointer = vram
             added.reach_at(pointer)
@@ -96,8 +97,9 @@ class CudaSpace(AddressSpace):
             self._map = None
 
     def unmap(self, address: int) -> None:
+        self._host.unmap(address)
         super().unmap(address)
-        lib.rukh_relay_settle(self._relay)
+        self.engine.relay.settle()
         with self._changing:
             removed = find(self._mappings, address)
             self._mappings = [mapping for mapping in self._mappings if mapping is not removed]
@@ -112,24 +114,24 @@ class CudaSpace(AddressSpace):
                 for each in self._mappings:
                     if not (each.pointer or each.is_remote):
                         each.reach_at(self.memory.register(each.host_address, each.size))
-                windows = b"".join([NO_WINDOW, *(each.window for each in self._mappings)])
-                table = Buffer(self.memory, len(windows))
+                tlb = b"".join([NO_ENTRY, *(each.entry for each in self._mappings)])
+                table = Buffer(self.memory, len(tlb))
                 self._map = Map(table, self._mappings, next(self._versions))
-                self._card.write(table.pointer, windows)
+                self._card.write(table.pointer, tlb)
             return self._map
 
-    def window_on_copy(self, mapping: Mapping) -> bytes:
+    def entry_for_copy(self, mapping: CardMapping) -> bytes:
         """For loads. The copy is up to date with the memory, and with waves' stores to come."""
         mapping.copy = mapping.copy or Buffer(self.memory, mapping.size)
         data = self.read_some(mapping.start, mapping.size)
         if len(data) < mapping.size:  # the program has unmapped some
-            return NO_WINDOW
+            return NO_ENTRY
         self._card.write(mapping.copy.pointer, data)
-        return bytes(Window(mapping.start, mapping.size, mapping.copy.pointer))
+        return bytes(TlbEntry(mapping.start, mapping.size, mapping.copy.pointer))
 
     def _pieces(
         self, address: int, size: int, needed: Permission
-    ) -> Iterator[tuple[Mapping, int, int]]:
+    ) -> Iterator[tuple[CardMapping, int, int]]:
         """Each mapping, with an offset in it and a size, up to the first byte that is refused."""
         end = address + size
         while address < end and (found := find(self._mappings, address)):
@@ -155,7 +157,7 @@ class CudaSpace(AddressSpace):
                         self._card.to_host(
                             each.host_address + offset, each.pointer + offset, length
                         )
-            return super().read_some(address, size, permission)
+            return self._host.read_some(address, size, permission)
 
     def write(self, address: int, data: bytes) -> None:
         with self.memory.held() as on_card:
@@ -164,7 +166,7 @@ class CudaSpace(AddressSpace):
                 if mapping.buffer and on_card:
                     self._card.write(mapping.pointer + offset, data[done : done + length])
                 else:
-                    super().write(address + done, data[done : done + length])
+                    self._host.write(address + done, data[done : done + length])
                 if mapping.copy:
                     self._card.write(mapping.copy.pointer + offset, data[done : done + length])
                 done += length
@@ -176,18 +178,18 @@ class CudaSpace(AddressSpace):
             while size:
                 origin, target = find(self._mappings, source), find(self._mappings, destination)
                 if not (on_card and origin and target and target.is_writable):
-                    return super().move(destination, source, size)  # which reports any fault
+                    return self._host.move(destination, source, size)  # which reports any fault
                 room = origin.start + origin.size - source, target.start + target.size - destination
                 length = min(size, *room)
                 if origin.buffer or target.buffer:
                     self._move_piece(target, destination, origin, source, length)
                 else:
-                    super().move(destination, source, length)
+                    self._host.move(destination, source, length)
                 destination, source, size = destination + length, source + length, size - length
         return None
 
     def _move_piece(
-        self, target: Mapping, destination: int, origin: Mapping, source: int, size: int
+        self, target: CardMapping, destination: int, origin: CardMapping, source: int, size: int
     ) -> None:
         to, start = (
             target.pointer + destination - target.start,
@@ -201,28 +203,31 @@ class CudaSpace(AddressSpace):
             self._card.upload(to, size, partial(self._copy, source, Permission.READ))
 
     def _copy(self, address: int, needed: Permission, page: int, offset: int, size: int) -> None:
-        done = lib.rukh_space_copy(
-            self.native, address + offset, ffi.cast("void *", page), size, needed
-        )
-        if done < size:
-            raise Unmapped(address + offset + done, needed)
+        self._host.copy(address + offset, page, size, needed)
 
     def add64(self, address: int, value: int) -> None:
         """In VRAM it is not atomic to kernels."""
         found = find(self._mappings, address)
         if not (found and found.buffer) or address % 8:
-            return super().add64(address, value)
+            return self._host.add64(address, value)
         total = int.from_bytes(self.read(address, 8), "little") + value
         return self.write(address, (total % 2**64).to_bytes(8, "little"))
 
     def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
         """Compares and swaps in the host's memory, and gives what was there."""
-        value, found = ffi.new("uint64_t *", expected), find(self._mappings, address)
+        found = find(self._mappings, address)
         if found and found.buffer and not address % size and found.is_writable:
             raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
-        if not lib.rukh_space_exchange(self.native, address, size, value, desired):
-            raise Unmapped(address, Permission.WRITE)
-        return int(value[0])
+        return self._host.exchange(address, size, expected, desired)
 
     def new_kernel(self, target: Target, address: int, descriptor: bytes) -> CudaKernel:
-        return CudaKernel(self, target, address, descriptor)
+        kernel = CudaKernel(self, target, address, descriptor)
+        self.engine.kernels[kernel.pointer] = kernel
+        return kernel
+
+    def mapping_at(self, address: int) -> int:
+        return self._host.mapping_at(address)
+
+    def close(self) -> None:
+        for mapping in self._mappings:
+            self.unmap(mapping.start)

@@ -1,12 +1,13 @@
 """Decodes machine code, by the formats in `layouts` and the opcode tables that `table` reads."""
 
 from rukh.errors import RukhError
+from rukh.ir.locations import VCC
 from rukh.isa.decode import layouts as bits
 from rukh.isa.decode.layouts import Layout, extract, layout_of, layouts_of
 from rukh.isa.decode.plan import Plan, escape, make_plan, shape_mask
 from rukh.isa.decode.registers import Invalid
 from rukh.isa.decode.table import rows
-from rukh.isa.instruction import VCC, Instruction, Kind, Operand
+from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.targets import Target
 
 __all__ = ["Undecodable", "decode", "mnemonics"]

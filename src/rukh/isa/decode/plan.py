@@ -6,11 +6,12 @@ mode, whether an atomic returns. Every rule of that sort is here, and runs once 
 
 from typing import NamedTuple
 
+from rukh.ir.locations import VCC
 from rukh.isa.decode import layouts as bits
 from rukh.isa.decode.layouts import Bits, Field, Layout, extract, parse_fields
 from rukh.isa.decode.registers import LITERAL_CODE, Invalid, Lookup, null_code, registers, sources
 from rukh.isa.decode.table import OperandSpec, Row, rows
-from rukh.isa.instruction import VCC, Kind, Operand
+from rukh.isa.instruction import Kind, Operand
 from rukh.targets import Isa, Target
 
 _VECTOR_32 = ("VOP1", "VOP2", "VOPC")

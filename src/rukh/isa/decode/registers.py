@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import cache
 
-from rukh.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, XNACK_MASK, Kind, Operand
+from rukh.ir.locations import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, XNACK_MASK
+from rukh.isa.instruction import Kind, Operand
 from rukh.targets import Target
 
 LITERAL_CODE = 255

@@ -6,7 +6,7 @@ from rukh.isa.decode.table import Row
 from rukh.isa.disasm.operands import operand_text
 from rukh.isa.disasm.scalar import short_number
 from rukh.isa.instruction import Instruction
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 _LOAD_HINTS = ("", "NT", "HT", "LU", "NT_RT", "RT_NT", "NT_HT", "")
 _STORE_HINTS = ("", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB")
@@ -26,14 +26,14 @@ _UNIFIED_GFX11 = "- 012345 0123457 012345 457 0123457 7 7 0145 012345 012345 457
 
 
 def _buffer_format(target: Target, number: int) -> str:
-    if target.major <= 9:
+    if not target.buffer_format_bits:
         data, kind = number & 15, _NUMBER_FORMATS[number >> 4]
-        if kind == "RESERVED_6" and target.major <= 7:
+        if kind == "RESERVED_6" and target.has_snorm_ogl:
             kind = "SNORM_OGL"
         parts = [f"BUF_DATA_FORMAT_{_DATA_FORMATS[data]}"] if data != 1 else []
         parts += [f"BUF_NUM_FORMAT_{kind}"] if number >> 4 else []
         return f"format:[{','.join(parts)}]"
-    unified = (_UNIFIED_GFX10 if target.major == 10 else _UNIFIED_GFX11).split()
+    unified = (_UNIFIED_GFX10 if target.buffer_format_bits == 7 else _UNIFIED_GFX11).split()
     names = ["INVALID"] + [
         f"{data}_{_NUMBER_FORMATS[int(kind)]}"
         for data, kinds in zip(_DATA_FORMATS[1:], unified[1:], strict=False)
@@ -56,7 +56,7 @@ def _temporal_hint(instruction: Instruction) -> str:
 def _cache_policy(target: Target, instruction: Instruction) -> Iterator[str]:
     fields = instruction.fields
     names = {name: name for name in ("glc", "slc", "dlc", "scc")}
-    if target.isa in (Isa.CDNA3, Isa.CDNA4) and instruction.format != "SMEM":
+    if target.has_cache_per_die and instruction.format != "SMEM":
         names = {"glc": "sc0", "slc": "nt", "scc": "sc1"}
     yield from (text for name, text in names.items() if fields.get(name))
     if fields.get("th"):
@@ -64,10 +64,10 @@ def _cache_policy(target: Target, instruction: Instruction) -> Iterator[str]:
     yield _SCOPES[fields.get("scope", 0)]
 
 
-def _swizzle(pattern: int, major: int) -> str:
-    if pattern >= 0xE000 and major >= 9:
+def _swizzle(pattern: int, target: Target) -> str:
+    if pattern >= 0xE000 and target.has_swizzle_rotation:
         return f"swizzle(FFT,{pattern & 31})"
-    if pattern >= 0xC000 and major >= 9:
+    if pattern >= 0xC000 and target.has_swizzle_rotation:
         return f"swizzle(ROTATE,{pattern >> 10 & 1},{pattern >> 5 & 31})"
     if pattern >> 8 == 0x80:
         return f"swizzle(QUAD_PERM,{','.join(str(pattern >> at & 3) for at in range(0, 8, 2))})"
@@ -88,7 +88,8 @@ def _swizzle(pattern: int, major: int) -> str:
 
 def scalar_memory_text(target: Target, instruction: Instruction, row: Row) -> list[str]:
     operands, offset = instruction.operands, instruction.fields["offset"]
-    if target.major <= 7:
+    style = target.smem_offset_text
+    if style == "words":
         offset //= 4  # their assembly counts words
     texts, after = [], ""
     for spec in row.operands:
@@ -102,11 +103,11 @@ def scalar_memory_text(target: Target, instruction: Instruction, row: Row) -> li
         elif spec.role in operands:
             texts.append(operand_text(operands[spec.role]))
             if spec.role == "soffset" and (
-                offset or instruction.fields.get("imm") or target.major >= 12
+                offset or instruction.fields.get("imm") or style == "always"
             ):
                 after = f"offset:{offset:#x}"
         else:
-            texts.append("null" if not offset and target.major in (10, 11) else hex(offset))
+            texts.append("null" if not offset and style == "null" else hex(offset))
     return [row.name, ", ".join(texts), after, *_cache_policy(target, instruction)]
 
 
@@ -122,12 +123,12 @@ def vector_memory_text(target: Target, instruction: Instruction, row: Row) -> li
         words.append(_buffer_format(target, fields["format"]))
     words += [name for name in ("idxen", "offen", "addr64") if fields.get(name)]
     if row.name == "ds_swizzle_b32" and fields["offset"]:
-        words.append(f"offset:{_swizzle(fields['offset'], target.major)}")
+        words.append(f"offset:{_swizzle(fields['offset'], target)}")
     else:
         offsets = "offset", "offset0", "offset1"
         words += [f"{name}:{fields[name]}" for name in offsets if fields.get(name)]
     # CDNA2's cache flush has policy bits too, but its text does not show them.
-    hides_policy = target.isa is Isa.CDNA2 and not row.operands
+    hides_policy = not target.shows_flush_policy and not row.operands
     policy = [] if hides_policy else list(_cache_policy(target, instruction))
     flags = [name for name in ("gds", "lds", "tfe") if fields.get(name)]
     return words + (flags + policy if row.name == "buffer_store_lds_dword" else policy + flags)

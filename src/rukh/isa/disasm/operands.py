@@ -1,6 +1,7 @@
 """The text of registers and constants."""
 
-from rukh.isa.instruction import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, XNACK_MASK, Kind, Operand
+from rukh.ir.locations import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, XNACK_MASK
+from rukh.isa.instruction import Kind, Operand
 
 _PAIRS = {VCC: "vcc", EXEC: "exec", FLAT_SCRATCH: "flat_scratch", XNACK_MASK: "xnack_mask"}
 _TRAP_PAIRS = {108: "tba", 110: "tma"}

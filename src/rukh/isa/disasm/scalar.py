@@ -29,17 +29,17 @@ def _counters(layout: str, value: int, prefix: str = "") -> str:
 
 
 def _wait_counts(target: Target, value: int) -> str:
-    if target.major >= 11:
-        return _counters("vmcnt=15:10 expcnt=2:0 lgkmcnt=9:4", value)
-    vmcnt = "3:0,15:14" if target.major >= 9 else "3:0"
-    lgkmcnt = "13:8" if target.major == 10 else "11:8"
-    return _counters(f"vmcnt={vmcnt} expcnt=6:4 lgkmcnt={lgkmcnt}", value)
+    def bits(*fields: tuple[int, int]) -> str:
+        return ",".join(f"{start + width - 1}:{start}" for start, width in fields)
+
+    layout = f"vmcnt={bits(*target.vmcnt_fields)} expcnt={bits(target.expcnt_field)}"
+    return _counters(f"{layout} lgkmcnt={bits(target.lgkmcnt_field)}", value)
 
 
 def _dependency_counts(target: Target, value: int) -> str:
     layout = "sa_sdst=0 va_vdst=15:12 va_sdst=11:9 va_ssrc=8 va_vcc=1 vm_vsrc=4:2"
     unused = 0xE0
-    if target.version >= (10, 3, 0):
+    if target.has_hold_counter:
         layout, unused = f"hold_cnt=7 {layout}", 0x60
     return hex(value) if value & unused else _counters(layout, value, "depctr_")
 
@@ -65,7 +65,7 @@ def _hardware_register(target: Target, value: int) -> str:
 
 def message_mask(target: Target) -> int:
     """The bits of a message's number and, before gfx11, of its operation and stream."""
-    return 0xFF if target.major >= 11 else 0x37F
+    return 0xFF if target.has_returning_messages else 0x37F
 
 
 def _message(target: Target, value: int) -> str:
@@ -73,7 +73,7 @@ def _message(target: Target, value: int) -> str:
         return f"sendmsg({name})"
     if value & ~message_mask(target):
         return str(value)
-    if target.major >= 11:
+    if target.has_returning_messages:
         return f"sendmsg({value}, 0, 0)"
     return f"sendmsg({value & 15}, {value >> 4 & 7}, {value >> 8})"
 

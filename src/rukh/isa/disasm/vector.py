@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from rukh.isa.decode.table import OperandSpec, Row
 from rukh.isa.disasm.operands import operand_text
 from rukh.isa.instruction import Instruction, Kind
-from rukh.targets import Isa, Target
+from rukh.targets import Target
 
 _SELECTS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD", "7")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "3")
@@ -73,7 +73,7 @@ def _matrix_modifiers(target: Target, instruction: Instruction) -> Iterator[str]
         yield from _bit_list("op_sel", fields["op_sel"], 3)
         yield from _bit_list("op_sel_hi", fields["op_sel_hi"], 3, default=-1)
     for name in "cbsz", "abid", "blgp":
-        if name == "blgp" and target.isa in (Isa.CDNA3, Isa.CDNA4) and "_f64_" in instruction.name:
+        if name == "blgp" and target.mfma_negates_by_blgp and "_f64_" in instruction.name:
             yield from _bit_list("neg", fields[name], 3)
         elif fields[name]:
             yield f"{name}:{fields[name]}"
@@ -113,7 +113,7 @@ def _selection(instruction: Instruction, row: Row) -> Iterator[str]:
 def _dpp_control(target: Target, control: int) -> str:
     if control <= 0xFF:
         return _list("quad_perm", (control >> shift & 3 for shift in range(0, 8, 2)))
-    if control >> 4 == 0x15 and target.major == 9:
+    if control >> 4 == 0x15 and not target.has_dpp_row_xmask:
         return f"row_newbcast:{control & 15}"
     if control >> 4 in _DPP_ROWS:
         return f"{_DPP_ROWS[control >> 4]}:{control & 15}"
@@ -143,7 +143,11 @@ def _suffix(target: Target, instruction: Instruction, row: Row) -> str:
             return "_e64_dpp"
         return "" if is_comparison or not instruction.operands else "_dpp"
     if "sext" in instruction.fields:
-        return "" if (is_comparison and target.major == 8) or not instruction.operands else "_sdwa"
+        return (
+            ""
+            if (is_comparison and not target.names_sdwa_comparisons) or not instruction.operands
+            else "_sdwa"
+        )
     return "".join(f"_{suffix}" for suffix in ("e32", "e64") if suffix in row.traits)
 
 

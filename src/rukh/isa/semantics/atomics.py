@@ -4,12 +4,8 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from rukh.isa import addressing
-from rukh.isa.catalog import general
-from rukh.isa.operands import Operands
-from rukh.isa.semantics.memory import data_words, two_addresses, two_places
-from rukh.isa.trace import Place, Space
-from rukh.isa.values import (
+from rukh.ir.block import Place, Space
+from rukh.ir.values import (
     F16,
     F32,
     F64,
@@ -25,6 +21,10 @@ from rukh.isa.values import (
     select,
     words,
 )
+from rukh.isa import addressing
+from rukh.isa.catalog import general
+from rukh.isa.operands import Operands
+from rukh.isa.semantics.memory import data_words, two_addresses, two_places
 
 Update = Callable[..., Any]
 UNSIGNED, SIGNED, FLOATS = (U32, U64), (I32, I64), (F32, F64)
@@ -186,12 +186,10 @@ def exchange_marked_words(i: Operands) -> None:
 @general("ds_append", "ds_consume")
 def count_lanes(i: Operands) -> None:
     i.reject("gds")
-    if (
-        not i.target.m0_offsets_append
-    ):  # says the manual, though LLVM passes the address there
+    if not i.target.m0_offsets_append:  # says the manual, though LLVM passes the address there
         i.refuse_if(i.m0 != 0)
     address = (i.m0.field(0, 16) + i.field("offset")) & -4
-    place = addressing.once(i, Place(Space.LDS, address.node, i.trace.active.node))
+    place = addressing.once(i, Place(Space.LDS, address.node, i.ir.active.node))
     update = operator.add if i.name == "ds_append" else operator.sub
     old = addressing.atomic(i, [place], U32, update, [i.exec.count_ones().to(U32)])
     i.set_lanes("dst", addressing.from_first_lane(old))

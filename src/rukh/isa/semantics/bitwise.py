@@ -1,7 +1,7 @@
 """Moves, logic, shifts and bit fields."""
 
+from rukh.ir.values import F16, F32, I32, U16, U32, U64, Float, Int, Mask, N, lane_id, select
 from rukh.isa.catalog import Subnormals, packed, scalar, vector
-from rukh.isa.values import F16, F32, I32, U16, U32, U64, Float, Int, Mask, N, lane_id, select
 
 
 @scalar("s_mov_b32", "s_mov_b64")

@@ -3,10 +3,10 @@
 Both follow the host's time, so a loop that waits for a number of cycles lasts as long as on a card.
 """
 
+from rukh.ir.block import Clock
+from rukh.ir.values import U32, U64
 from rukh.isa.catalog import general
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Clock
-from rukh.isa.values import U32, U64
 from rukh.targets import Target
 
 _REAL_TIME_MHZ = 100
@@ -19,7 +19,7 @@ def cycle_rate(target: Target) -> int:
 
 
 def real_time(i: Operands) -> U64:
-    return U64.pack(*i.trace.perform(Clock(), results=2))
+    return U64.pack(*i.ir.perform(Clock(), results=2))
 
 
 def cycles(i: Operands) -> U64:

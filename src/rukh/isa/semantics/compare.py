@@ -5,9 +5,9 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+from rukh.ir.values import F16, I16, I32, U16, U32, Int, Mask, N, V, select, usually
 from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, has_quiet_bit, is_finite, smallest_normal
-from rukh.isa.values import F16, I16, I32, U16, U32, Int, Mask, N, V, select, usually
 
 Relation = Callable[[Any, Any], Mask]
 

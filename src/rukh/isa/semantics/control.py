@@ -3,13 +3,13 @@
 import operator
 from collections.abc import Callable
 
+from rukh.ir.block import Branch, Event, Jump, Unsupported
+from rukh.ir.locations import EXEC, M0, TRAP_REQUEST
+from rukh.ir.values import I16, I64, U32, U64, Int, Mask, from_words, words
 from rukh.isa.catalog import Flow, general
-from rukh.isa.instruction import EXEC, M0
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.clocks import real_time
 from rukh.isa.semantics.traps import doorbell
-from rukh.isa.trace import TRAP_REQUEST, Branch, Event, Jump, Unsupported
-from rukh.isa.values import I16, I64, U32, U64, Int, Mask, from_words, words
 
 
 # There are no pipelines to manage, and nothing to fetch ahead.
@@ -27,12 +27,12 @@ def nothing(i: Operands) -> None:
 
 @general("s_endpgm", "s_endpgm_saved", "s_endpgm_ordered_ps_done", flow=Flow.STOP)
 def end_program(i: Operands) -> None:
-    i.trace.exit = Event.END
+    i.ir.exit = Event.END
 
 
 @general("s_barrier", flow=Flow.PAUSE)
 def barrier(i: Operands) -> None:
-    i.trace.exit = Event.BARRIER
+    i.ir.exit = Event.BARRIER
 
 
 _WORKGROUP_BARRIER = -1  # the others are for trap handlers, and for later generations
@@ -41,14 +41,14 @@ _WORKGROUP_BARRIER = -1  # the others are for trap handlers, and for later gener
 @general("s_barrier_signal", "s_barrier_signal_isfirst", flow=Flow.PAUSE)
 def signal_barrier(i: Operands) -> None:
     i.refuse_if((i.location("src0") == M0) | (i.uniform("src0", U32) != _WORKGROUP_BARRIER))
-    i.trace.exit = Event.SIGNAL_IS_FIRST if i.name.endswith("isfirst") else Event.SIGNAL
+    i.ir.exit = Event.SIGNAL_IS_FIRST if i.name.endswith("isfirst") else Event.SIGNAL
 
 
 @general("s_barrier_wait", flow=Flow.PAUSE, fixed=("simm16",))
 def wait_for_barrier(i: Operands) -> None:
     if i.fixed("simm16") != _WORKGROUP_BARRIER & 0xFFFF:
         raise Unsupported("only the workgroup's barrier is implemented")
-    i.trace.exit = Event.WAIT
+    i.ir.exit = Event.WAIT
 
 
 @general("v_illegal", "s_code_end", flow=Flow.STOP)
@@ -65,14 +65,14 @@ def halt(i: Operands) -> None:
 
 @general("s_sleep", "s_sleep_var", flow=Flow.PAUSE)
 def sleep(i: Operands) -> None:
-    i.trace.exit = Event.SLEEP
+    i.ir.exit = Event.SLEEP
 
 
 @general("s_trap", flow=Flow.PAUSE, fixed=("simm16",))
 def trap(i: Operands) -> None:
     number = i.fixed("simm16") & 0xFF
-    i.trace.write_scalar(U32(TRAP_REQUEST), U32(number))
-    i.trace.exit = Event.BREAKPOINT if number == 3 else Event.TRAP
+    i.ir.write_scalar(U32(TRAP_REQUEST), U32(number))
+    i.ir.exit = Event.BREAKPOINT if number == 3 else Event.TRAP
 
 
 @general("s_sendmsg", flow=Flow.PAUSE, fixed=("simm16",))
@@ -80,10 +80,10 @@ def send_message(i: Operands) -> None:
     message = i.fixed("simm16")
     deallocates_vgprs = message == 3 and i.target.has_returning_messages
     if message == 1:
-        i.trace.write_scalar(U32(TRAP_REQUEST), i.m0)  # compiled code may never store M0 itself
-        i.trace.exit = Event.INTERRUPT
+        i.ir.write_scalar(U32(TRAP_REQUEST), i.m0)  # compiled code may never store M0 itself
+        i.ir.exit = Event.INTERRUPT
     elif message == 10 and i.target.has_doorbell_in_exec:
-        i.trace.write_scalar(U32(EXEC), doorbell())
+        i.ir.write_scalar(U32(EXEC), doorbell())
     elif not deallocates_vgprs:
         raise Unsupported(f"message {message} is not implemented")
 
@@ -102,13 +102,13 @@ def ask(i: Operands) -> None:
 
 @general("s_branch", flow=Flow.JUMP)
 def branch(i: Operands) -> None:
-    i.trace.exit = Branch(Mask(1).node)
+    i.ir.exit = Branch(Mask(1).node)
 
 
 def _define_branch(suffix: str, condition: Callable[[Operands], Mask]) -> None:
     @general(f"s_cbranch_{suffix}", flow=Flow.BRANCH)
     def branch_if(i: Operands) -> None:
-        i.trace.exit = Branch(condition(i).node)
+        i.ir.exit = Branch(condition(i).node)
 
 
 _define_branch("scc0", lambda i: ~i.scc)
@@ -122,7 +122,7 @@ for _debugger in ("cdbgsys", "cdbguser", "cdbgsys_or_user", "cdbgsys_and_user"):
 
 
 def jump(i: Operands, address: U64, new_mode: U32 | None = None) -> None:
-    i.trace.exit = Jump(address.node, (U32(i.mode.bits) if new_mode is None else new_mode).node)
+    i.ir.exit = Jump(address.node, (U32(i.mode.bits) if new_mode is None else new_mode).node)
 
 
 def relative_target(i: Operands) -> U64:
@@ -155,11 +155,11 @@ def _define_exec_update(update: Callable[[Int, Int], Int], *names: str) -> None:
     def update_exec(i: Operands) -> None:
         kind: type[Int] = U64 if i.name.endswith("64") else U32
         halves = range(kind.type.bits // 32)
-        old = from_words(kind, [i.trace.read_scalar(U32(EXEC + half)) for half in halves])
+        old = from_words(kind, [i.ir.read_scalar(U32(EXEC + half)) for half in halves])
         new = update(i.uniform("src0", kind), old)
         i.set_uniform("dst", old if "saveexec" in i.name else new)
         for half, word in enumerate(words(new)):
-            i.trace.write_scalar(U32(EXEC + half), word)
+            i.ir.write_scalar(U32(EXEC + half), word)
         i.scc = new != 0
 
 

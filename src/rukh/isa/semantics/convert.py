@@ -2,14 +2,7 @@
 
 from typing import TypeVar
 
-from rukh.isa.catalog import Subnormals, scalar, vector
-from rukh.isa.floats import F, as_result, quieted
-from rukh.isa.minifloat import minifloat
-from rukh.isa.mode import FP16_OVERFLOW, Mode
-from rukh.isa.rounding import follows_mode, to_whole
-from rukh.isa.semantics.bitwise import insert
-from rukh.isa.semantics.integer import narrowed
-from rukh.isa.values import (
+from rukh.ir.values import (
     BF16,
     F16,
     F32,
@@ -25,6 +18,13 @@ from rukh.isa.values import (
     join,
     select,
 )
+from rukh.isa.catalog import Subnormals, scalar, vector
+from rukh.isa.floats import F, as_result, quieted
+from rukh.isa.minifloat import minifloat
+from rukh.isa.mode import FP16_OVERFLOW, Mode
+from rukh.isa.rounding import follows_mode, to_whole
+from rukh.isa.semantics.bitwise import insert
+from rukh.isa.semantics.integer import narrowed
 from rukh.targets import Target
 
 Number = TypeVar("Number", bound=Int | Float)

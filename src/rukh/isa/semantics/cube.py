@@ -3,8 +3,8 @@
 ROCm's rocjitsu records that subnormals count as zero in choosing the face, whatever the mode.
 """
 
+from rukh.ir.values import F32, Mask, select
 from rukh.isa.catalog import Subnormals, vector
-from rukh.isa.values import F32, Mask, select
 
 
 def _by_axis(x: F32, y: F32, z: F32, *choices: F32) -> F32:

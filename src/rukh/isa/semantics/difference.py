@@ -1,9 +1,9 @@
 """Sums of absolute differences, and averages, of the parts of words."""
 
+from rukh.ir.values import U16, U32, U64, join, select
 from rukh.isa.catalog import general, vector
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.integer import add
-from rukh.isa.values import U16, U32, U64, join, select
 
 
 def _distance(a: U32, b: U32, width: int, masked: bool = False) -> U32:

@@ -7,6 +7,9 @@ that ROCm's rocjitsu measured on gfx1100 and gfx1201.
 import math
 from typing import NamedTuple
 
+from rukh.ir.ops import Op
+from rukh.ir.simplify import equivalent
+from rukh.ir.values import F16, F32, F64, I32, Float, Mask, select
 from rukh.isa.catalog import Subnormals, vector
 from rukh.isa.floats import (
     F,
@@ -19,11 +22,8 @@ from rukh.isa.floats import (
     is_zero,
     power_of_two,
 )
-from rukh.isa.ir import Op
 from rukh.isa.mode import ROUNDING, Mode
 from rukh.isa.rounding import overflow
-from rukh.isa.simplify import equivalent
-from rukh.isa.values import F16, F32, F64, I32, Float, Mask, select
 
 
 class Scaling(NamedTuple):

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
+from rukh.ir.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
 from rukh.isa.catalog import Subnormals, vector
 from rukh.isa.minifloat import minifloat
 from rukh.isa.semantics.convert import to_bf16
 from rukh.isa.semantics.integer import add, narrowed
-from rukh.isa.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
 from rukh.targets import Target
 
 # Hardware aligns all the terms and rounds once, in a way that differs between generations.

@@ -6,10 +6,10 @@ a signalling one too. `min_num` ignores both. `minimum` returns it.
 
 from collections.abc import Callable
 
+from rukh.ir.values import F32, Float, Mask, select, usually
 from rukh.isa.catalog import Function, Subnormals, packed, scalar, vector
 from rukh.isa.floats import F, has_quiet_bit, quieted, with_quiet_bit
 from rukh.isa.mode import Mode
-from rukh.isa.values import F32, Float, Mask, select, usually
 
 
 def _before_gfx12(*names: str, keeps_high: bool = False) -> Callable[[Function], Function]:

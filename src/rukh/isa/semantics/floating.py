@@ -2,6 +2,7 @@
 
 import math
 
+from rukh.ir.values import F16, F32, I16, I32, U32, Float, Mask, select, usually
 from rukh.isa import unscaled
 from rukh.isa.catalog import Subnormals, mixed, packed, scalar, vector
 from rukh.isa.floats import (
@@ -15,7 +16,6 @@ from rukh.isa.floats import (
     quieted,
 )
 from rukh.isa.rounding import follows_mode
-from rukh.isa.values import F16, F32, I16, I32, U32, Float, Mask, select, usually
 from rukh.targets import Target
 
 FLUSH = Subnormals.FLUSH

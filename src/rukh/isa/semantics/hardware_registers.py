@@ -4,18 +4,18 @@ The fields and their units are those that Linux's handlers for saving a wave rel
 (`cwsr_trap_handler_*.asm`), and those of AMD's rocjitsu emulator.
 """
 
+from rukh.ir.block import Unsupported
+from rukh.ir.locations import FLAT_SCRATCH
+from rukh.ir.ops import Op, Type, intern
+from rukh.ir.values import U32
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
 from rukh.isa.hardware_field import EXCEPTION_FLAGS, WHEREABOUTS, hardware_field
-from rukh.isa.instruction import FLAT_SCRATCH
-from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.clocks import cycles
 from rukh.isa.semantics.control import jump
 from rukh.isa.semantics.registers import indexes, set_mode
 from rukh.isa.semantics.traps import in_handler, set_status
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import U32
 
 _EXCEPTIONS = (*EXCEPTION_FLAGS, "TRAP_CTRL")
 _FLAT_SCRATCH = ("FLAT_SCR_LO", "FLAT_SCR_HI")
@@ -56,7 +56,7 @@ def _status(i: Operands) -> U32:
         status |= 1 << _IDLE
     if not i.target.has_state_priv:
         status |= i.scc.to(U32) << _SCC
-    elif i.trace.wave_size == 64:
+    elif i.ir.wave_size == 64:
         status |= 1 << _WAVE64
     return status
 
@@ -86,7 +86,7 @@ def _read(i: Operands, register: str) -> U32:
         case "SHADER_CYCLES_HI":
             return cycles(i).high()
     if register in _FLAT_SCRATCH and target.has_flat_scratch_hwreg:
-        return i.trace.read_scalar(U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register)))
+        return i.ir.read_scalar(U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register)))
     if register in _EXCEPTIONS + WHEREABOUTS:
         return U32(0)
     raise Unsupported(f"reading hardware register {register} is not implemented")
@@ -116,7 +116,7 @@ def set_hardware_register(i: Operands) -> None:
         _write_mode(i, field, value)
     elif register in _FLAT_SCRATCH and i.target.has_flat_scratch_hwreg:
         slot = U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register))
-        i.trace.write_scalar(slot, value | (i.trace.read_scalar(slot) & ~field))
+        i.ir.write_scalar(slot, value | (i.ir.read_scalar(slot) & ~field))
     elif register in ("STATUS", "STATE_PRIV") and in_handler(i):
         set_status(i, field, value)
     elif register in _EXCEPTIONS or (register == "IB_STS" and in_handler(i)):

@@ -1,7 +1,7 @@
 """Integer arithmetic. With `clamp`, a result that does not fit saturates."""
 
+from rukh.ir.values import I16, I32, I64, U16, U32, U64, Int, Mask, N, select
 from rukh.isa.catalog import packed, scalar, vector
-from rukh.isa.values import I16, I32, I64, U16, U32, U64, Int, Mask, N, select
 from rukh.targets import Target
 
 # Until gfx9 every 32-bit addition gave a carry, under names that later went to those that don't.

@@ -1,17 +1,17 @@
 """Moves between lanes, and between registers chosen at run time."""
 
+from rukh.ir.block import Unsupported
+from rukh.ir.ops import Op, Type
+from rukh.ir.simplify import build
+from rukh.ir.values import U32, lane_id, select
 from rukh.isa.catalog import general
 from rukh.isa.dpp import pull
-from rukh.isa.ir import Op, Type
 from rukh.isa.operands import Operands
-from rukh.isa.simplify import build
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import U32, lane_id, select
 
 
 def _read_lane(i: Operands, lane: U32) -> None:
     value = i.lanes("src0", U32, inactive_too=True)
-    lane &= i.trace.wave_size - 1
+    lane &= i.ir.wave_size - 1
     i.set_uniform("dst", U32(build(Op.READ_LANE, Type.I32, value.node, lane.node)))
 
 
@@ -23,23 +23,23 @@ def read_lane(i: Operands) -> None:
 @general("v_readfirstlane_b32")
 def read_first_lane(i: Operands) -> None:
     """With no lane active the count is the wave's size, which wraps to lane 0, as it should."""
-    if i.trace.first_active is not None and i.exec.node is i.trace.first_exec.node:
-        i.set_uniform("dst", i.trace.in_first_active(i.lanes("src0", U32)))
+    if i.ir.first_active is not None and i.exec.node is i.ir.first_exec.node:
+        i.set_uniform("dst", i.ir.in_first_active(i.lanes("src0", U32)))
     else:
         _read_lane(i, i.exec.trailing_zeros().to(U32))
 
 
 @general("v_writelane_b32")
 def write_lane(i: Operands) -> None:
-    chosen = lane_id() == i.uniform("src1", U32) & (i.trace.wave_size - 1)
+    chosen = lane_id() == i.uniform("src1", U32) & (i.ir.wave_size - 1)
     value = select(chosen, i.uniform("src0", U32), i.lanes("dst", U32, inactive_too=True))
-    i.trace.write_vector(i.location("dst"), value, inactive_too=True)
+    i.ir.write_vector(i.location("dst"), value, inactive_too=True)
 
 
 def _fetched(i: Operands, role: str, source: U32, otherwise: U32) -> U32:
     """op_sel's bit 0 lets inactive lanes be read; if not, bit 1 reads them as zero."""
-    wave_size = i.trace.wave_size
-    readable = i.field("op_sel").bit(0) | (pull(i.trace.active.to(U32), source, wave_size) != 0)
+    wave_size = i.ir.wave_size
+    readable = i.field("op_sel").bit(0) | (pull(i.ir.active.to(U32), source, wave_size) != 0)
     value = pull(i.lanes(role, U32, inactive_too=True), source, wave_size)
     return select(readable, value, select(i.field("op_sel").bit(1), 0, otherwise))
 
@@ -71,13 +71,13 @@ def swap_rows(i: Operands) -> None:
 
 @general("v_permlane64_b32")
 def swap_halves(i: Operands) -> None:
-    if i.trace.wave_size == 64:
+    if i.ir.wave_size == 64:
         i.set_lanes("dst", pull(i.lanes("src0", U32, inactive_too=True), lane_id() ^ 32, 64))
 
 
 def _pull_from_active(i: Operands, role: str, source: U32) -> None:
-    value = select(i.trace.active, i.lanes(role, U32), 0)
-    i.set_lanes("dst", pull(value, source, i.trace.wave_size))
+    value = select(i.ir.active, i.lanes(role, U32), 0)
+    i.set_lanes("dst", pull(value, source, i.ir.wave_size))
 
 
 def _addressed_lane(i: Operands) -> U32:
@@ -85,7 +85,7 @@ def _addressed_lane(i: Operands) -> U32:
     lane = (i.lanes("addr", U32) + i.field("offset")) >> 2
     if i.target.permute_lanes == 32:
         return (lane & 31) | (lane_id() & 32)
-    return lane & (i.trace.wave_size - 1)
+    return lane & (i.ir.wave_size - 1)
 
 
 @general("ds_bpermute_b32")
@@ -96,12 +96,12 @@ def permute_backward(i: Operands) -> None:
 @general("ds_bpermute_fi_b32")
 def permute_backward_from_any(i: Operands) -> None:
     value = i.lanes("data0", U32, inactive_too=True)
-    i.set_lanes("dst", pull(value, _addressed_lane(i), i.trace.wave_size))
+    i.set_lanes("dst", pull(value, _addressed_lane(i), i.ir.wave_size))
 
 
 @general("ds_permute_b32")
 def permute_forward(i: Operands) -> None:
-    sent = i.lanes("data0", U32).node, _addressed_lane(i).node, i.trace.active.node
+    sent = i.lanes("data0", U32).node, _addressed_lane(i).node, i.ir.active.node
     i.set_lanes("dst", U32(build(Op.PUSH, Type.I32, *sent)))
 
 
@@ -179,16 +179,16 @@ def _relative_slots(i: Operands, role: str) -> list[U32]:
 
 @general("s_movrels_b32", "s_movrels_b64")
 def move_from_relative_scalar(i: Operands) -> None:
-    i.set_uniform("dst", *map(i.trace.read_scalar, _relative_slots(i, "src0")))
+    i.set_uniform("dst", *map(i.ir.read_scalar, _relative_slots(i, "src0")))
 
 
 @general("s_movreld_b32", "s_movreld_b64")
 def move_to_relative_scalar(i: Operands) -> None:
     for slot, word in zip(_relative_slots(i, "dst"), i.uniform_words("src0"), strict=True):
-        i.trace.write_scalar(slot, word)
+        i.ir.write_scalar(slot, word)
 
 
 @general("s_movrelsd_2_b32")
 def move_between_relative_scalars(i: Operands) -> None:
     (source,), (destination,) = _relative_slots(i, "src0"), _relative_slots(i, "dst")
-    i.trace.write_scalar(destination, i.trace.read_scalar(source))
+    i.ir.write_scalar(destination, i.ir.read_scalar(source))

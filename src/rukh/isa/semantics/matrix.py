@@ -10,17 +10,11 @@ from functools import partial
 from itertools import product
 from typing import Any, NamedTuple
 
-from rukh.isa.catalog import general
-from rukh.isa.dpp import pull
-from rukh.isa.ir import Node, Op, Type
-from rukh.isa.matrix import Fold, Matrix, Product, Spread
-from rukh.isa.matrix_layouts import mfma_factor, mfma_result, wmma_factor, wmma_result
-from rukh.isa.minifloat import minifloat
-from rukh.isa.operands import Operands
-from rukh.isa.semantics.convert import to_bf16
-from rukh.isa.semantics.integer import add
-from rukh.isa.trace import FIRST_VECTOR, Unsupported
-from rukh.isa.values import (
+from rukh.ir.block import Unsupported
+from rukh.ir.locations import FIRST_VECTOR
+from rukh.ir.matrix import Fold, FragmentLayout, Matrix, Product
+from rukh.ir.ops import Node, Op, Type
+from rukh.ir.values import (
     BF16,
     F16,
     F32,
@@ -37,6 +31,13 @@ from rukh.isa.values import (
     select,
     words,
 )
+from rukh.isa.catalog import general
+from rukh.isa.dpp import pull
+from rukh.isa.matrix_layouts import mfma_factor, mfma_result, wmma_factor, wmma_result
+from rukh.isa.minifloat import minifloat
+from rukh.isa.operands import Operands
+from rukh.isa.semantics.convert import to_bf16
+from rukh.isa.semantics.integer import add
 from rukh.targets import Target
 
 _TYPES: dict[str, type[Value]] = {"f64": F64, "f32": F32, "f16": F16, "bf16": BF16, "i32": I32}
@@ -66,8 +67,8 @@ def _bits(element: str) -> int:
     return int(element.lstrip("bfipux"))
 
 
-def _matrix(spread: Spread, element: str, values: Sequence[Value]) -> Matrix:
-    return Matrix(spread, element, tuple(value.node for value in values))
+def _matrix(layout: FragmentLayout, element: str, values: Sequence[Value]) -> Matrix:
+    return Matrix(layout, element, tuple(value.node for value in values))
 
 
 def _read(i: Operands, role: str) -> list[U32]:
@@ -81,7 +82,7 @@ def _addend_role(i: Operands, s: Signature) -> str:
 
 def _write(i: Operands, results: Sequence[U32]) -> None:
     for number, word in enumerate(results):
-        i.trace.write_vector(i.location("dst") + number, word, inactive_too=True)
+        i.ir.write_vector(i.location("dst") + number, word, inactive_too=True)
 
 
 def _code(registers: Sequence[U32], start: int, width: int) -> U32:
@@ -123,7 +124,7 @@ def _positions(i: Operands, count: int, key: int) -> tuple[Node, ...]:
 
 
 def _multiply(i: Operands, operation: Product, kind: type[V]) -> list[V]:
-    return [kind(node) for node in i.trace.multiply(operation)]
+    return [kind(node) for node in i.ir.multiply(operation)]
 
 
 # CDNA.
@@ -152,8 +153,8 @@ def _broadcast_factors(i: Operands, s: Signature, blocks: int) -> tuple[list[U32
 def _accumulate(
     i: Operands, s: Signature, a: Matrix, b: Matrix, c: list[Any], flush: bool = False, **rest: Any
 ) -> None:
-    spread = mfma_result(s.rows, a.spread.size("b"), s.result == "f64")
-    operation = Product(a, b, _matrix(spread, s.result, c), **rest)
+    layout = mfma_result(s.rows, a.layout.size("b"), s.result == "f64")
+    operation = Product(a, b, _matrix(layout, s.result, c), **rest)
     results = [value.to(_TYPES[s.result]) for value in _multiply(i, operation, type(c[0]))]
     _write(i, [word for value in results for word in words(value.flushed() if flush else value)])
 
@@ -203,7 +204,7 @@ def _scaled(i: Operands, factor: Matrix, rows: int, number: int) -> Matrix:
     for node, exponent in zip(factor.values, exponents, strict=True):
         scale = U64.pack(U32(0), (exponent + (1023 - 127)) << 20).bitcast(F64)
         values.append(F32(node).to(F64) * select(exponent == 0xFF, math.nan, scale))
-    return _matrix(factor.spread, "f64", values)
+    return _matrix(factor.layout, "f64", values)
 
 
 def mfma_f8f6f4(s: Signature, i: Operands) -> None:
@@ -272,7 +273,7 @@ def _wmma_words(i: Operands, s: Signature, results: list[Any]) -> list[U32]:
 def wmma(s: Signature, i: Operands) -> None:
     """`neg` says which integer factors are signed. Of 16-bit ones it negates the even products
     and `neg_hi` the odd ones; for C they mean negation and absolute value."""
-    style, wave_size = i.target.wmma, i.trace.wave_size
+    style, wave_size = i.target.wmma, i.ir.wave_size
     neg, neg_hi = i.fixed("neg"), i.fixed("neg_hi")
     if s.result == "i32":
         s = s._replace(a="ui"[neg & 1] + s.a[2:], b="ui"[neg >> 1 & 1] + s.b[2:])

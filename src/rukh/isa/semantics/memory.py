@@ -1,10 +1,10 @@
 """Loads and stores. A width means the same in every family, however its mnemonics spell it."""
 
+from rukh.ir.block import Place
+from rukh.ir.values import I32, U32
 from rukh.isa import addressing
 from rukh.isa.catalog import general
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Place
-from rukh.isa.values import I32, U32
 
 FAMILIES = ("global", "flat", "scratch", "buffer")
 WORDS = {4: ("dword", "b32"), 8: ("dwordx2", "b64"), 12: ("dwordx3", "b96")}

@@ -1,10 +1,10 @@
 """Waits and cache controls. Memory operations here finish at once and in order, so these change no
 result; they say what hardware would guarantee, for the checks."""
 
+from rukh.ir.block import Counter, Fence
+from rukh.ir.values import U32
 from rukh.isa.catalog import general
 from rukh.isa.operands import Operands
-from rukh.isa.trace import Counter, Fence
-from rukh.isa.values import U32
 
 LOADS, STORES, LDS, SCALAR = (
     Counter.VECTOR_LOADS,
@@ -21,9 +21,9 @@ def wait_for_counters(i: Operands) -> None:
     vector, others = code.field(*low), code.field(*i.target.lgkmcnt_field)
     if high:
         vector |= code.field(*high[0]) << low[1]
-    i.trace.waits |= {LOADS: vector, LDS: others, SCALAR: others}
+    i.ir.waits |= {LOADS: vector, LDS: others, SCALAR: others}
     if not i.target.has_store_counter:
-        i.trace.waits[STORES] = vector
+        i.ir.waits[STORES] = vector
 
 
 def _define_wait(name: str, **counters_from_bit: tuple[Counter, ...]) -> None:
@@ -31,7 +31,7 @@ def _define_wait(name: str, **counters_from_bit: tuple[Counter, ...]) -> None:
     def wait(i: Operands) -> None:
         for position, counters in counters_from_bit.items():
             allowed = i.field("simm16").field(8 if position == "upper" else 0, 6)
-            i.trace.waits |= dict.fromkeys(counters, allowed)
+            i.ir.waits |= dict.fromkeys(counters, allowed)
 
 
 _define_wait("s_waitcnt_vmcnt", lower=(LOADS,))
@@ -47,18 +47,18 @@ _define_wait("s_wait_storecnt_dscnt", upper=(STORES,), lower=(LDS,))
 
 @general("s_wait_idle")
 def wait_for_everything(i: Operands) -> None:
-    i.trace.waits |= dict.fromkeys(Counter, U32(0))
+    i.ir.waits |= dict.fromkeys(Counter, U32(0))
 
 
 @general("buffer_wbl2", "global_wb", "s_dcache_wb", "s_dcache_wb_vol")
 def write_back(i: Operands) -> None:
-    i.trace.fences.add(Fence.RELEASE)
+    i.ir.fences.add(Fence.RELEASE)
 
 
 @general("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_wbinvl1_sc", "buffer_invl2")
 @general("buffer_gl1_inv", "s_dcache_inv", "s_dcache_inv_vol", "s_gl1_inv")
 def invalidate(i: Operands) -> None:
-    i.trace.fences.add(Fence.ACQUIRE)
+    i.ir.fences.add(Fence.ACQUIRE)
 
 
 @general("buffer_gl0_inv", "buffer_inv", "global_inv")
@@ -70,4 +70,4 @@ def invalidate_to_a_scope(i: Operands) -> None:
 
 @general("global_wbinv")
 def write_back_and_invalidate(i: Operands) -> None:
-    i.trace.fences.update(Fence)
+    i.ir.fences.update(Fence)

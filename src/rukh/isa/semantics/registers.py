@@ -3,13 +3,13 @@
 Code is translated once for each value of MODE, so an instruction that sets it is a jump.
 """
 
+from rukh.ir.block import Unsupported
+from rukh.ir.locations import EXEC, M0
+from rukh.ir.values import U32, U64, select, words
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
-from rukh.isa.instruction import EXEC, M0
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.control import jump, relative_target
-from rukh.isa.trace import Unsupported
-from rukh.isa.values import U32, U64, select, words
 
 
 def set_mode(i: Operands, field: int, value: U32) -> None:
@@ -34,7 +34,7 @@ def set_vector_skip(i: Operands) -> None:
 
 def _set_m0_field(i: Operands, start: int, width: int, value: U32) -> None:
     field = (1 << width) - 1 << start
-    i.trace.write_scalar(U32(M0), (i.m0 & ~field) | ((value << start) & field))
+    i.ir.write_scalar(U32(M0), (i.m0 & ~field) | ((value << start) & field))
 
 
 def indexes(i: Operands) -> bool:
@@ -71,7 +71,7 @@ def _fork_depth(i: Operands) -> int:
 
 
 def _go(i: Operands, address: U64, lanes: U64, depth: U32) -> None:
-    i.trace.write_bits(U32(EXEC), lanes)
+    i.ir.write_bits(U32(EXEC), lanes)
     jump(i, address, depth << mode.FORK_DEPTH_SHIFT | (i.mode.bits & ~mode.INDEXED))
 
 
@@ -86,7 +86,7 @@ def fork(i: Operands) -> None:
     branches = select(splits, passing.count_ones() <= failing.count_ones(), failing == 0)
     later = words(select(branches, failing, passing)) + words(select(branches, i.next_pc, target))
     for slot, word in enumerate(later, 4 * depth):
-        i.trace.write_scalar(U32(slot), select(splits, word, i.trace.read_scalar(U32(slot))))
+        i.ir.write_scalar(U32(slot), select(splits, word, i.ir.read_scalar(U32(slot))))
     lanes = select(branches, passing, failing)
     _go(i, select(branches, target, i.next_pc), lanes, splits.to(U32) + depth)
 
@@ -94,7 +94,7 @@ def fork(i: Operands) -> None:
 @general("s_cbranch_join", flow=Flow.INDIRECT)
 def join(i: Operands) -> None:
     depth = _fork_depth(i)
-    top = [i.trace.read_scalar(U32((depth - 1) % 8 * 4 + word)) for word in range(4)]
+    top = [i.ir.read_scalar(U32((depth - 1) % 8 * 4 + word)) for word in range(4)]
     done = i.uniform("src0", U32) == depth
     address = select(done, i.next_pc, U64.pack(*top[2:]))
     _go(i, address, select(done, i.exec.to(U64), U64.pack(*top[:2])), done.to(U32) + (depth - 1))

@@ -1,8 +1,8 @@
 """Scalar integer instructions that set or read SCC, or that no vector instruction shares."""
 
+from rukh.ir.values import I16, I32, U16, U32, U64, Mask, N, join, select
 from rukh.isa.catalog import scalar
 from rukh.isa.semantics import bitwise, integer
-from rukh.isa.values import I16, I32, U16, U32, U64, Mask, N, join, select
 
 
 def _nonzero(result: N) -> tuple[N, Mask]:

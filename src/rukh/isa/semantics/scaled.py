@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
+from rukh.ir.values import BF16, F16, F32, I32, U16, U32, U64, Float, from_words, select, words
 from rukh.isa.catalog import Subnormals, general, vector
 from rukh.isa.floats import biased_exponent, is_finite, largest, quieted
 from rukh.isa.minifloat import HALF, Minifloat, minifloat
@@ -16,7 +17,6 @@ from rukh.isa.operands import Operands
 from rukh.isa.semantics.bitwise import next_random
 from rukh.isa.semantics.convert import to_bf16, with_byte
 from rukh.isa.semantics.floating import ldexp
-from rukh.isa.values import BF16, F16, F32, I32, U16, U32, U64, Float, from_words, select, words
 from rukh.targets import Target
 
 _KINDS: dict[str, type[Float]] = {"f32": F32, "f16": F16, "bf16": BF16}

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from rukh.ir.values import F16, F32, F64, I32, U32, U64, select
 from rukh.isa.catalog import Subnormals, scalar, vector
 from rukh.isa.floats import F, biased_exponent, is_zero, largest
 from rukh.isa.semantics.floating import ldexp
-from rukh.isa.values import F16, F32, F64, I32, U32, U64, select
 from rukh.targets import Target
 
 approximate = partial(vector, approximate=True)

@@ -6,11 +6,11 @@ The layouts are those of AMD's rocjitsu emulator.
 from collections.abc import Callable
 from dataclasses import replace
 
+from rukh.ir.values import U32, lane_id, select
 from rukh.isa import addressing
 from rukh.isa.catalog import general
 from rukh.isa.dpp import ROW, pull, shuffle
 from rukh.isa.operands import Operands
-from rukh.isa.values import U32, lane_id, select
 
 
 def _transpose(i: Operands, words: list[U32], bits: int, fetch: Callable[[U32, int], U32]) -> None:
@@ -61,11 +61,11 @@ def load_columns(i: Operands) -> None:
     """Each 8 of the first 32 lanes read a square matrix. A wave64's halves share each column."""
     size, lane = 16 if i.name.endswith("128") else 8, lane_id()
     (place,) = addressing.places(i, size)
-    if i.trace.wave_size == 64:
-        place = replace(place, mask=(i.trace.active & (lane < 32)).node)
+    if i.ir.wave_size == 64:
+        place = replace(place, mask=(i.ir.active & (lane < 32)).node)
 
     def fetch(word: U32, n: int) -> U32:
-        if i.trace.wave_size == 64:
+        if i.ir.wave_size == 64:
             return pull(word, (lane & 24) + (lane >> 5 << 2) + n, 64)
         return shuffle(word, [(each & 8) + n for each in range(ROW)])
 

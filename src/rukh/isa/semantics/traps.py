@@ -1,11 +1,12 @@
 """What only a trap handler may do. It runs under a bit of MODE, so kernels' own code is spared."""
 
+from rukh.ir.block import Event
+from rukh.ir.locations import HALTED, TRAP_REQUEST
+from rukh.ir.ops import Op, Type, intern
+from rukh.ir.values import U32, U64, words
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
-from rukh.isa.ir import Op, Type, intern
 from rukh.isa.operands import Operands
-from rukh.isa.trace import HALTED, TRAP_REQUEST, Event
-from rukh.isa.values import U32, U64, words
 
 
 def in_handler(i: Operands) -> bool:
@@ -22,11 +23,11 @@ def set_status(i: Operands, field: int, value: U32) -> None:
     if field >> scc & 1:
         i.scc = value.field(scc, 1) != 0
     if field >> halt & 1:
-        i.trace.write_scalar(U32(HALTED), value.field(halt, 1))
+        i.ir.write_scalar(U32(HALTED), value.field(halt, 1))
 
 
 @general("s_rfe_b64", flow=Flow.INDIRECT)
 def return_from_handler(i: Operands) -> None:
     for half, word in enumerate(words(i.uniform("src0", U64) & (1 << 48) - 4)):
-        i.trace.write_scalar(U32(TRAP_REQUEST + half), word)
-    i.trace.exit = Event.HANDLER
+        i.ir.write_scalar(U32(TRAP_REQUEST + half), word)
+    i.ir.exit = Event.HANDLER

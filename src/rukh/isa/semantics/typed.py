@@ -7,12 +7,12 @@ floats of the register's own width, are exact.
 from functools import reduce
 from operator import or_
 
+from rukh.ir.values import F32, U32, Mask, select
 from rukh.isa import addressing
 from rukh.isa.buffers import Buffer
 from rukh.isa.catalog import general
-from rukh.isa.formats import Format, descriptor_format
 from rukh.isa.operands import Operands
-from rukh.isa.values import F32, U32, Mask, select
+from rukh.isa.semantics.formats import Format, descriptor_format
 
 _SELECT_ONE, _SELECT_FIRST = 1, 4
 
@@ -71,7 +71,7 @@ def _store(i: Operands, element: _Element, values: list[U32]) -> None:
     if not filler:  # only with one are integers known to saturate
         pairs = zip(values, format.widths, strict=False)
         too_big = reduce(or_, (format.saturated(x, width) != x for x, width in pairs))
-        i.refuse_if(format.is_integer & (i.trace.ballot(too_big) != 0))
+        i.refuse_if(format.is_integer & (i.ir.ballot(too_big) != 0))
     words = format.encode(values) + [U32(0)] * 3
     addressing.store(i, element.places, element.size, words[: -(-element.size // 4)])
 

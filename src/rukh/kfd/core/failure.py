@@ -23,7 +23,7 @@ class Wave:
     pc: int
     wave_size: int
     mode: int
-    scalars: bytes  # numbered as in `rukh.isa.trace`
+    scalars: bytes  # numbered as in `rukh.ir.locations`
     vectors: bytes
     accumulators: bytes
     is_exact: bool

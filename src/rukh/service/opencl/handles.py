@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
-from rukh.engine import RemoteMemory
+from rukh.engine.cpu.remote import RemoteMemory
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
 from rukh.opencl.errors import OpenClError, require

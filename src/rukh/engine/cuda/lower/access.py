@@ -9,17 +9,26 @@ from contextlib import contextmanager
 from ctypes import sizeof
 from typing import NamedTuple
 
-from rukh.engine.cuda.abi import ARGUMENTS, MAX_WINDOWS, PIECE_BYTES, WARP, Guess, Kind, Request
-from rukh.engine.cuda.abi import Window as Fields
-from rukh.engine.cuda.graph import Site
+from rukh.analysis.graph import Site
+from rukh.analysis.stages import in_order
+from rukh.engine.cuda.abi import (
+    ARGUMENTS,
+    MAX_TLB_ENTRIES,
+    PIECE_BYTES,
+    WARP,
+    Kind,
+    Request,
+    Speculation,
+    offset_of_root,
+)
+from rukh.engine.cuda.abi import TlbEntry as Fields
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import FALSE, TRUE, Lanes, Warp, operands
-from rukh.engine.lower.stages import in_order
+from rukh.ir.block import Access, Action, Space
+from rukh.ir.ops import Node, Op, Type, const
+from rukh.ir.simplify import signed
+from rukh.ir.values import U32
 from rukh.isa.buffers import bytes_in_range
-from rukh.isa.ir import Node, Op, Type, const
-from rukh.isa.simplify import signed
-from rukh.isa.trace import Access, Action, Space
-from rukh.isa.values import U32
 
 Words = Sequence[str]
 REQUESTS = {Action.LOAD: Request.LOAD, Action.STORE: Request.STORE, Action.ATOMIC: Request.LOCATE}
@@ -34,24 +43,24 @@ class Pointer(NamedTuple):
     dealt: Sequence[str] = ()  # others to load from as well; see `tensor.deal`
 
 
-class Windows:
+class Tlb:
     """The mappings that the host is to look up before each launch."""
 
     def __init__(self, argument_bytes: int) -> None:
-        self.guesses: list[Guess] = []
+        self.speculations: list[Speculation] = []
         self._first = ARGUMENTS + argument_bytes
 
     @property
     def end(self) -> int:
-        return self._first + len(self.guesses) * sizeof(Fields)
+        return self._first + len(self.speculations) * sizeof(Fields)
 
     def offset(self, site: Site, access: Access) -> int | None:
-        guess = Guess(site.roots, REQUESTS[access.action])
-        if guess not in self.guesses:
-            if not site.roots or len(self.guesses) == MAX_WINDOWS:
+        guess = Speculation(tuple(map(offset_of_root, site.roots)), REQUESTS[access.action])
+        if guess not in self.speculations:
+            if not site.roots or len(self.speculations) == MAX_TLB_ENTRIES:
                 return None
-            self.guesses.append(guess)
-        return self._first + self.guesses.index(guess) * sizeof(Fields)
+            self.speculations.append(guess)
+        return self._first + self.speculations.index(guess) * sizeof(Fields)
 
 
 def unit_of(access: Access) -> int:
@@ -114,7 +123,7 @@ class _Span(NamedTuple):
     """Accesses that differ only by a constant."""
 
     space: Space
-    window: int | None
+    entry: int | None
     value: str
     mask: str
     unit: int
@@ -123,8 +132,8 @@ class _Span(NamedTuple):
 
 
 class Guard:
-    def __init__(self, warp: Warp, windows: Windows, fixed_lds: int) -> None:
-        self._warp, self._windows, self._fixed_lds = warp, windows, fixed_lds
+    def __init__(self, warp: Warp, tlb: Tlb, fixed_lds: int) -> None:
+        self._warp, self._windows, self._fixed_lds = warp, tlb, fixed_lds
         self._spans: dict[_Span, range] = {}
         self._misses: list[str] = []
 
@@ -140,8 +149,8 @@ class Guard:
             expected = warp.op(f"add i64 {kernarg_address(warp)}, {site.argument}")
             self._misses.append(warp.op(f"icmp ne i64 {values.of(place.base)}, {expected}"))
             return []
-        window = self._windows.offset(site, access) if place.space is Space.GLOBAL else None
-        if place.space is Space.GLOBAL and window is None:
+        entry = self._windows.offset(site, access) if place.space is Space.GLOBAL else None
+        if place.space is Space.GLOBAL and entry is None:
             return None
         if place.space is Space.SCRATCH and access.action is Action.ATOMIC:
             return None
@@ -152,9 +161,9 @@ class Guard:
                 whole, some = _extent(values, place.length, access.size, half)
                 self._misses.append(warp.both(mask, warp.both(some, warp.negate(whole))))
                 mask = warp.both(mask, whole)
-            span = _Span(place.space, window, value, mask, unit, constant % unit)
+            span = _Span(place.space, entry, value, mask, unit, constant % unit)
             if (
-                window is not None
+                entry is not None
                 and place.offset.varying
                 and place.offset.type is Type.I32
                 and not stride
@@ -162,7 +171,7 @@ class Guard:
                 base = values.of(_without_constant(place.base)[0])
                 span = span._replace(parts=(base, values.of(place.offset, half)))
             self._cover(span, constant, access.size)
-            if stride and window is None:
+            if stride and entry is None:
                 self._cover(
                     span._replace(value=warp.words("add", value, warp.split(reach)[0])),
                     constant,
@@ -181,7 +190,7 @@ class Guard:
 
     def _pointer(self, span: _Span, constant: int, half: int) -> str:
         warp = self._warp
-        if span.window is not None:
+        if span.entry is not None:
             start, pointer = self._field(span, "start"), self._field(span, "pointer")
             base, offset = (
                 (span.parts[0], warp.wide(span.parts[1])) if span.parts else (span.value, 0)
@@ -200,12 +209,12 @@ class Guard:
         return warp.op(f"add i64 {wave}, {warp.wide(within)}")
 
     def _field(self, span: _Span, name: str) -> str:
-        return self._warp.parameter((span.window or 0) + getattr(Fields, name).offset, "l")
+        return self._warp.parameter((span.entry or 0) + getattr(Fields, name).offset, "l")
 
     def fails(self) -> str:
         warp, misses = self._warp, list(self._misses)
         for span, bytes_ in self._spans.items():
-            kind = "i32" if span.window is None else "i64"
+            kind = "i32" if span.entry is None else "i64"
             first = warp.op(f"add {kind} {span.value}, {bytes_.start}")
             odd = warp.op(f"and {kind} {first}, {span.unit - 1}")
             fits = (
@@ -218,7 +227,7 @@ class Guard:
         return warp.any(misses) if misses else FALSE
 
     def _fits_by_offset(self, span: _Span, bytes_: range) -> str:
-        """Which offsets are in the window is worked out once for the wave."""
+        """Which offsets are in the TLB entry is worked out once for the wave."""
         assert span.parts is not None
         warp, (base, offset) = self._warp, span.parts
         start = warp.op(f"sub i64 {self._field(span, 'start')}, {base}")
@@ -240,7 +249,7 @@ class Guard:
 
     def _fits(self, span: _Span, first: str, length: int) -> str:
         warp, kind = self._warp, "i32"
-        if span.window is not None:
+        if span.entry is not None:
             first = warp.op(f"sub i64 {first}, {self._field(span, 'start')}")
             size, kind = self._field(span, "size"), "i64"
         elif span.space is Space.LDS:
@@ -253,7 +262,7 @@ class Guard:
 
 
 def kernarg_address(warp: Warp) -> str:
-    """Showing LLVM that it is aligned lets it prove the guesses of `Site.argument`."""
+    """Showing LLVM that it is aligned lets it prove the speculations of `Site.argument`."""
     return warp.op(f"and i64 {warp.parameter('kernarg', 'l')}, -16")
 
 

@@ -10,10 +10,10 @@ from rukh.engine.cuda.lower.access import Pointer, lanes_of, performing
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values, applied
 from rukh.engine.cuda.lower.warp import FALSE
-from rukh.isa.ir import Node, Op, Type, intern
+from rukh.ir.block import Access, Space
+from rukh.ir.ops import Node, Op, Type, intern
+from rukh.ir.values import F32, F64, I32, I64, U32, U64, Int, Value, from_words, words
 from rukh.isa.semantics.atomics import decrement, increment, swap_if_equal
-from rukh.isa.trace import Access, Space
-from rukh.isa.values import F32, F64, I32, I64, U32, U64, Int, Value, from_words, words
 
 # The card flushes subnormals when it adds floats atomically. Beside an addend of this exponent or
 # more, a subnormal changes nothing, and no sum is one.

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
+from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
+from rukh.analysis.hints import accesses_of, ir_of
+from rukh.analysis.loops import Loop
 from rukh.engine.cuda.abi import Kind, Request
-from rukh.engine.cuda.hints import accesses_of, trace_of
-from rukh.engine.cuda.loops import Loop
 from rukh.engine.cuda.lower import matrix, tensor
 from rukh.engine.cuda.lower.access import Guard, Pointer, lanes_of, load, transfer
 from rukh.engine.cuda.lower.atomics import atomic
@@ -14,22 +15,20 @@ from rukh.engine.cuda.lower.runs import Instruction, Run, early_loads, run_from,
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Lanes, Warp
-from rukh.engine.listing import Key, Step
-from rukh.isa.instruction import EXEC, M0
-from rukh.isa.ir import Type
-from rukh.isa.trace import (
-    SCC,
+from rukh.ir.block import (
     Access,
     Action,
     Branch,
     Clock,
     Event,
+    IrBlock,
     Jump,
     Multiply,
     Refusal,
     Space,
-    Trace,
 )
+from rukh.ir.locations import EXEC, M0, SCC
+from rukh.ir.ops import Type
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.lower.function import Function
@@ -40,18 +39,18 @@ _UNROLLED, _LONGEST_UNROLLED = 4, 32  # rounds, and instructions in each
 _DEEPEST = 2  # guards within guards, past which each instruction has its own
 
 # By the access's number. Those that are None have to be served.
-Guarded = dict[tuple[Key, int], list[Pointer] | None]
+Guarded = dict[tuple[CodeAddress, int], list[Pointer] | None]
 
 
-def _traced(steps: list[Step]) -> list[Instruction]:
-    return [(step, trace) for step in steps if (trace := trace_of(step))]
+def _translated(insts: list[DecodedInstruction]) -> list[Instruction]:
+    return [(inst, ir) for inst in insts if (ir := ir_of(inst))]
 
 
 class Stream(NamedTuple):
     """An access that was guarded before its loop began. Variables hold each half's pointer, and
     then any dealt ones."""
 
-    site: tuple[Key, int]
+    site: tuple[CodeAddress, int]
     variables: list[str]
     masks: list[str]
     type: str
@@ -59,10 +58,12 @@ class Stream(NamedTuple):
 
 
 class Block:
-    def __init__(self, function: "Function", tiles: Tiles, copy_of: Key | None = None) -> None:
+    def __init__(
+        self, function: "Function", tiles: Tiles, copy_of: CodeAddress | None = None
+    ) -> None:
         """A copy of a loop goes round within itself."""
         self.function, self.graph, self.tiles = function, function.graph, tiles
-        self.warp = Warp(function.numbers, function.kernel.wave_size)
+        self.warp = Warp(function.numbers, function.startup.wave_size)
         self.registers = Registers(self.warp, function.variables)
         self._copy_of, self._is_watched = copy_of, True
         for half in self.warp.halves:  # here, where it serves every path
@@ -71,16 +72,16 @@ class Block:
     def enter(self, loop: Loop, plain: str, general: str) -> list[Stream]:
         """Goes to the plain copy of the loop if it will end soon, and its streams are in bounds
         from the first round to the last. That copy tests neither, so ptxas can unroll it."""
-        warp, values = self.warp, self._values(loop.steps[0], loop.trace)
+        warp, values = self.warp, self._values(loop.insts[0], loop.ir)
         distance = values.of(loop.distance)
-        rounds, rest = (warp.words(name, distance, loop.step) for name in ("udiv", "urem"))
+        rounds, rest = (warp.words(name, distance, loop.inst) for name in ("udiv", "urem"))
         is_short = warp.words("icmp ult", rounds, _MOST_UNWATCHED)
         is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
         self._spend(warp.select(is_short, rounds, 0))
         self.function.variables.store(warp, "left", rounds)
-        guard, streams, together = self._guard(), [], tensor.loads_to_deal(loop.trace)
+        guard, streams, together = self._guard(), [], tensor.loads_to_deal(loop.ir)
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
-            site = loop.steps[access.instruction].key, access.number
+            site = loop.insts[access.instruction].address, access.number
             reach = warp.op(f"mul i64 {warp.wide(rounds)}, {stride}")
             pointers = guard.add(values, access, self.graph.sites[site], stride, reach)
             if pointers is None:
@@ -103,20 +104,22 @@ class Block:
         warp.branch(warp.both(is_short, warp.negate(guard.fails())), plain, general, likely=True)
         return streams
 
-    def lower(self, leader: Key, steps: list[Step], guarded: Guarded | None = None) -> None:
+    def lower(
+        self, leader: CodeAddress, insts: list[DecodedInstruction], guarded: Guarded | None = None
+    ) -> None:
         warp = self.warp
-        if not steps:
+        if not insts:
             distance = leader.pc - self.graph.first.pc
             return self._fail(
                 Request.JUMP, 0, warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
             )
-        last, traced = steps[-1], _traced(steps)
-        if not self._instructions(traced, guarded or {}, depth=0):
+        last, translate = insts[-1], _translated(insts)
+        if not self._instructions(translate, guarded or {}, depth=0):
             return None
-        if len(traced) < len(steps):
-            return self._fail(Request.ILLEGAL, last.key.pc - self.graph.first.pc)
+        if len(translate) < len(insts):
+            return self._fail(Request.ILLEGAL, last.address.pc - self.graph.first.pc)
         assert last.next is not None
-        return self.go_to(last.next, last.key)
+        return self.go_to(last.next, last.address)
 
     def _begin_round(self, loop: Loop, streams: list[Stream], general: str) -> Guarded:
         """Gives the streams' pointers, and any others that can be known now. If those are out of
@@ -133,18 +136,18 @@ class Block:
             for name, value in zip(stream.variables, current, strict=True):
                 following = warp.op(f"add {stream.type} {value}, {stream.stride}")
                 variables.store(warp, name, following, stream.type)
-        run = self._run_from(_traced(loop.steps), guarded)
+        run = self._run_from(_translated(loop.insts), guarded)
         fails, pointers = self._guard_for(run, guarded)
         with warp.leaving_if(fails, likely=False):
             warp.jump(general)
         return self._with_loads_made(run.instructions, pointers) | guarded
 
     def repeat(self, loop: Loop, streams: list[Stream], general: str) -> None:
-        self.lower(loop.steps[0].key, loop.steps, self._begin_round(loop, streams, general))
+        self.lower(loop.insts[0].address, loop.insts, self._begin_round(loop, streams, general))
 
     def unroll(self, loop: Loop, streams: list[Stream], rest: str, general: str) -> None:
         """Makes several rounds at a time with no test between, while more than that remain."""
-        warp, variables, body = self.warp, self.function.variables, _traced(loop.steps[:-1])
+        warp, variables, body = self.warp, self.function.variables, _translated(loop.insts[:-1])
         if not loop.is_known or len(body) > _LONGEST_UNROLLED or any(t.exit for _, t in body):
             return warp.jump(rest)
         if self.tiles:  # a round might end with others
@@ -155,35 +158,37 @@ class Block:
         variables.store(warp, "left", warp.words("sub", left, _UNROLLED))
         for _ in range(_UNROLLED):
             self._instructions(body, self._begin_round(loop, streams, general), depth=0)
-        return self.go_to(loop.steps[0].key)
+        return self.go_to(loop.insts[0].address)
 
-    def _values(self, step: Step, trace: Trace, registers: Registers | None = None) -> Values:
-        entry, vgprs = self.graph.first.pc, self.function.kernel.vgprs
-        return Values(self.warp, registers or self.registers, step, trace, entry, vgprs)
+    def _values(
+        self, inst: DecodedInstruction, ir: IrBlock, registers: Registers | None = None
+    ) -> Values:
+        entry, vgprs = self.graph.first.pc, self.function.startup.vgprs
+        return Values(self.warp, registers or self.registers, inst, ir, entry, vgprs)
 
     def _guard(self) -> Guard:
-        return Guard(self.warp, self.function.windows, self.function.variant.fixed_lds)
+        return Guard(self.warp, self.function.tlb, self.function.variant.fixed_lds)
 
     def _run_from(self, instructions: list[Instruction], guarded: Guarded) -> Run:
         return run_from(instructions, sum(tile.locations for tile in self.tiles), guarded.keys())
 
-    def _instructions(self, traced: list[Instruction], guarded: Guarded, depth: int) -> bool:
+    def _instructions(self, translate: list[Instruction], guarded: Guarded, depth: int) -> bool:
         """False if the last has ended the block."""
         index = 0
-        while index < len(traced):
+        while index < len(translate):
             run = Run([], set(), set())
-            if self.function.has_guards and wants_guard(traced[index], guarded.keys()):
-                self._change_tiles(tensor.tiles_before(traced[index][1], self.tiles))
+            if self.function.has_guards and wants_guard(translate[index], guarded.keys()):
+                self._change_tiles(tensor.tiles_before(translate[index][1], self.tiles))
                 run = self._run_from(
-                    traced[index : index + 1 if depth >= _DEEPEST else None], guarded
+                    translate[index : index + 1 if depth >= _DEEPEST else None], guarded
                 )
             if 0 in run.covered:
                 self._guarded(run, guarded, depth)
                 index += len(run.instructions)
-            elif self._instruction(*traced[index], guarded):
+            elif self._instruction(*translate[index], guarded):
                 index += 1
-                if traced[index - 1][1].exit is Event.BARRIER and self.tiles:
-                    guarded = self._with_loads_made(traced[index:], guarded)
+                if translate[index - 1][1].exit is Event.BARRIER and self.tiles:
+                    guarded = self._with_loads_made(translate[index:], guarded)
             else:
                 return False
         return True
@@ -192,11 +197,11 @@ class Block:
         """Works out the run's addresses ahead. Gives whether the guard fails, and the pointers."""
         guard, pointers = self._guard(), Guarded()
         self.registers.save(active_too=True)
-        ahead = self.registers.for_looking_ahead()
-        for index, (step, trace) in enumerate(run.instructions):
-            values = self._values(step, trace, ahead)
-            for access in accesses_of(trace) if index in run.covered else ():
-                if (site := (step.key, access.number)) not in outer:
+        guards = self.registers.for_looking_ahead()
+        for index, (inst, ir) in enumerate(run.instructions):
+            values = self._values(inst, ir, guards)
+            for access in accesses_of(ir) if index in run.covered else ():
+                if (site := (inst.address, access.number)) not in outer:
                     pointers[site] = guard.add(values, access, self.graph.sites[site])
             if index in run.needed:
                 values.commit()
@@ -210,7 +215,7 @@ class Block:
         slow, fast, after = (warp.new_label() for _ in range(3))
         warp.branch(fails, slow, fast, likely=False)
         served = {
-            (step.key, access.number): None for step, trace in run for access in accesses_of(trace)
+            (inst.address, access.number): None for inst, ir in run for access in accesses_of(ir)
         }
         tiles = self.tiles
         for label in fast, slow:
@@ -225,10 +230,10 @@ class Block:
 
     def _with_loads_made(self, run: list[Instruction], guarded: Guarded) -> Guarded:
         """Loads hide one another's latency, and ptxas would not move them past LDS stores."""
-        for (step, _), access in early_loads(run):
-            if pointers := guarded.get((step.key, access.number)):
+        for (inst, _), access in early_loads(run):
+            if pointers := guarded.get((inst.address, access.number)):
                 made = [each._replace(loaded=load(self.warp, access, each)) for each in pointers]
-                guarded = guarded | {(step.key, access.number): made}
+                guarded = guarded | {(inst.address, access.number): made}
                 if self.tiles:  # or it would put some off until after the products
                     self.warp.sync()
         return guarded
@@ -237,21 +242,23 @@ class Block:
         tensor.change_tiles(self.warp, self.registers, self.tiles, wanted)
         self.tiles = wanted
 
-    def _instruction(self, step: Step, trace: Trace, guarded: Guarded) -> bool:
+    def _instruction(self, inst: DecodedInstruction, ir: IrBlock, guarded: Guarded) -> bool:
         """False if it ends the block."""
         function, warp = self.function, self.warp
-        if self.tiles or trace.usage.multiplies:
-            self._change_tiles(tensor.tiles_before(trace, self.tiles))
-            self.tiles = tensor.tiles_after(trace, self.tiles)
-        function.fences.before(warp, trace)
-        values = self._values(step, trace)
-        for effect in trace.effects:
+        if self.tiles or ir.usage.multiplies:
+            self._change_tiles(tensor.tiles_before(ir, self.tiles))
+            self.tiles = tensor.tiles_after(ir, self.tiles)
+        function.fences.before(warp, ir)
+        values = self._values(inst, ir)
+        for effect in ir.effects:
             if isinstance(effect, Access):
-                pointers = guarded.get((step.key, effect.number))
+                pointers = guarded.get((inst.address, effect.number))
                 if effect.action is Action.ATOMIC:
                     atomic(values, function.variables, effect, pointers)
                 else:
-                    transfer(values, effect, self.graph.sites[step.key, effect.number], pointers)
+                    transfer(
+                        values, effect, self.graph.sites[inst.address, effect.number], pointers
+                    )
             elif isinstance(effect, Multiply) and tensor.suits_tensor_cores(effect.product):
                 tensor.multiply(values, effect)
             elif isinstance(effect, Multiply):
@@ -264,13 +271,13 @@ class Block:
                 (now,) = warp.effect("mov.u64 $0, %globaltimer;", "l=")
                 ticks = warp.from_thread(Type.I64, warp.op(f"udiv i64 {now}, 10"), 0)
                 values.results |= {(effect, n): [x] for n, x in enumerate(warp.split(ticks))}
-        if isinstance(trace.exit, Branch):
-            self._branch(values, trace.exit)
-        elif isinstance(trace.exit, Jump):
-            self._jump(values, trace.exit)
+        if isinstance(ir.exit, Branch):
+            self._branch(values, ir.exit)
+        elif isinstance(ir.exit, Jump):
+            self._jump(values, ir.exit)
         else:
             values.commit()
-            return trace.exit is None or self._event(values, trace.exit)
+            return ir.exit is None or self._event(values, ir.exit)
         return False
 
     def _event(self, values: Values, event: Event) -> bool:
@@ -309,7 +316,7 @@ class Block:
 
     # Ways out of the block.
 
-    def go_to(self, key: Key, source: Key | None = None) -> None:
+    def go_to(self, key: CodeAddress, source: CodeAddress | None = None) -> None:
         warp = self.warp
         self.registers.save()
         with self.registers.alternative():
@@ -328,19 +335,19 @@ class Block:
         return spent
 
     def _branch(self, values: Values, branch: Branch) -> None:
-        warp, step = self.warp, values.step
-        assert step.target is not None
+        warp, inst = self.warp, values.inst
+        assert inst.target is not None
         taken = values.of(branch.condition)
         values.commit()
-        if step.next is None:
-            return self.go_to(step.target, step.key)
+        if inst.next is None:
+            return self.go_to(inst.target, inst.address)
         self.registers.save()
         with warp.leaving_if(taken):
-            self.go_to(step.target, step.key)
-        return self.go_to(step.next, step.key)
+            self.go_to(inst.target, inst.address)
+        return self.go_to(inst.next, inst.address)
 
     def _jump(self, values: Values, jump: Jump) -> None:
-        warp, graph, key = self.warp, self.graph, values.step.key
+        warp, graph, key = self.warp, self.graph, values.inst.address
         targets = sorted(graph.targets[key])
         address, mode = values.of(jump.address), values.of(jump.mode)
         values.commit()

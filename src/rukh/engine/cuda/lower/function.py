@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
-from rukh.engine.cuda.abi import ARGUMENTS, Guess
-from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import accesses_of, trace_of
-from rukh.engine.cuda.loops import back_edges, counted_loop
+from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
+from rukh.analysis.graph import Graph
+from rukh.analysis.hints import ARGUMENTS, accesses_of, ir_of
+from rukh.analysis.loops import back_edges, counted_loop
+from rukh.engine.cpu.lower.code import METADATA
+from rukh.engine.cuda.abi import Speculation
 from rukh.engine.cuda.lower import tensor
-from rukh.engine.cuda.lower.access import Windows
+from rukh.engine.cuda.lower.access import Tlb
 from rukh.engine.cuda.lower.block import Block
 from rukh.engine.cuda.lower.ordering import Barriers, Fences, stop_if_told
 from rukh.engine.cuda.lower.registers import Variables
@@ -17,8 +19,6 @@ from rukh.engine.cuda.lower.start import Variant, start_wave
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.warp import ATTRIBUTES
 from rukh.engine.cuda.ptx import SYMBOL
-from rukh.engine.listing import Key, Step
-from rukh.engine.lower.code import METADATA
 
 _MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to compile with none
 
@@ -27,7 +27,7 @@ _MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to c
 class Translation:
     text: str  # LLVM IR
     argument_bytes: int  # that the parameters hold a copy of
-    guesses: list[Guess]  # for each of which the parameters hold a window
+    speculations: list[Speculation]  # for each of which the parameters hold a TLB entry
     shared_bytes: int  # that it needs after the LDS
     communicates: bool  # whether it has an atomic or a coherent access to global memory
     has_guards: bool  # if not it will be slow whatever ptxas does
@@ -35,20 +35,20 @@ class Translation:
 
 def _argument_bytes(graph: Graph) -> int:
     ends = [root - ARGUMENTS + 8 for site in graph.sites.values() for root in site.roots]
-    for step in graph.steps.values():
-        for access in accesses_of(trace) if (trace := trace_of(step)) else ():
-            if (offset := graph.sites[step.key, access.number].argument) is not None:
+    for inst in graph.insts.values():
+        for access in accesses_of(ir) if (ir := ir_of(inst)) else ():
+            if (offset := graph.sites[inst.address, access.number].argument) is not None:
                 ends.append(offset + access.size)
     return max([0, *ends]) + 7 & -8
 
 
 class Function:
-    def __init__(self, graph: Graph, kernel: Any, variant: Variant) -> None:
-        """`kernel` is a `rukh_kernel`."""
-        self.graph, self.kernel, self.variant = graph, kernel, variant
+    def __init__(self, graph: Graph, startup: Any, variant: Variant) -> None:
+        """`startup` is a `rukh_startup`."""
+        self.graph, self.startup, self.variant = graph, startup, variant
         self.variables = Variables()
         self.argument_bytes = _argument_bytes(graph)
-        self.windows = Windows(self.argument_bytes)
+        self.tlb = Tlb(self.argument_bytes)
         self.fences, self.barriers = Fences(graph, self.variables), Barriers(graph, self.variables)
         self.blocks = {leader: graph.block(leader) for leader in sorted(graph.leaders)}
         self.labels = {leader: f"at{n}" for n, leader in enumerate(self.blocks)}
@@ -57,16 +57,16 @@ class Function:
         self.has_guards = len(graph.sites) <= _MOST_GUARDED
         self.numbers = count()
 
-    def _tiles_on_entry(self) -> dict[Key, Tiles]:
+    def _tiles_on_entry(self) -> dict[CodeAddress, Tiles]:
         """A block starts with every tile that some way into it ends with."""
         found = dict.fromkeys(self.blocks, Tiles())
-        multiplies = any(trace.usage.multiplies for trace in self.graph.traces())
+        multiplies = any(ir.usage.multiplies for ir in self.graph.blocks())
         pending = list(self.blocks)[::-1] if multiplies else []
         while pending:
-            tiles, steps = found[leader := pending.pop()], self.blocks[leader]
-            for trace in filter(None, map(trace_of, steps)):
-                tiles = tensor.tiles_after(trace, tiles)
-            for successor in self.graph.successors(steps[-1]) if steps else ():
+            tiles, insts = found[leader := pending.pop()], self.blocks[leader]
+            for ir in filter(None, map(ir_of, insts)):
+                tiles = tensor.tiles_after(ir, tiles)
+            for successor in self.graph.successors(insts[-1]) if insts else ():
                 taken = sum(tile.locations for tile in found[successor])
                 if added := {tile for tile in tiles if not tile.locations & taken}:
                     found[successor] |= added
@@ -75,16 +75,16 @@ class Function:
 
     def translate(self) -> Translation:
         graph, start = self.graph, Block(self, Tiles())
-        start_wave(start.warp, start.registers, self.kernel, self.variant)
+        start_wave(start.warp, start.registers, self.startup, self.variant)
         if self.back_edges:
             stop_if_told(start.warp, "ld")  # or a large grid of endless loops would take for ever
         self.barriers.begin(start.warp)
         start.go_to(graph.first)
         lines = start.warp.lines
-        for leader, steps in self.blocks.items():
-            lines += [f"{self.labels[leader]}:", *self._lower(leader, steps)]
+        for leader, insts in self.blocks.items():
+            lines += [f"{self.labels[leader]}:", *self._lower(leader, insts)]
         lines[1:1] = self.variables.declarations()
-        layout = f"byval([{self.windows.end} x i8]) align 16"
+        layout = f"byval([{self.tlb.end} x i8]) align 16"
         parameters = f'ptr {layout} readonly "nvvm.grid_constant" %parameters'
         attributes = 'convergent nounwind "no-jump-tables"="true"'  # ptxas takes those to diverge
         attributes += f' "nvvm.maxntid"="{self.variant.threads}"'
@@ -94,23 +94,23 @@ class Function:
         return Translation(
             text,
             self.argument_bytes,
-            self.windows.guesses,
+            self.tlb.speculations,
             shared,
             self.fences.communicates,
             self.has_guards,
         )
 
-    def _lower(self, leader: Key, steps: list[Step]) -> list[str]:
-        block, loop = Block(self, self.tiles[leader]), counted_loop(steps)
+    def _lower(self, leader: CodeAddress, insts: list[DecodedInstruction]) -> list[str]:
+        block, loop = Block(self, self.tiles[leader]), counted_loop(insts)
         lines = [f"br label %{block.warp.entry}"]
         if loop is None:
-            block.lower(leader, steps)
+            block.lower(leader, insts)
             return lines + block.warp.lines
         unrolled, plain, general = (Block(self, self.tiles[leader], leader) for _ in range(3))
         streams = block.enter(loop, unrolled.warp.entry, general.warp.entry)
         unrolled.unroll(loop, streams, plain.warp.entry, general.warp.entry)
         plain.repeat(loop, streams, general.warp.entry)
-        general.lower(leader, steps)
+        general.lower(leader, insts)
         return lines + [
             line for each in (block, unrolled, plain, general) for line in each.warp.lines
         ]

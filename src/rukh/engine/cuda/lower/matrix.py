@@ -5,13 +5,13 @@ It sums in the order that the CPU engine does, and so gives the same bits.
 
 from collections.abc import Sequence
 
+from rukh.engine.cpu.lower.arithmetic import element_type
 from rukh.engine.cuda.abi import WARP
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values, applied
-from rukh.engine.lower.arithmetic import element_type
-from rukh.isa.ir import Node, Type
-from rukh.isa.matrix import Spread
-from rukh.isa.trace import Multiply
+from rukh.ir.block import Multiply
+from rukh.ir.matrix import FragmentLayout
+from rukh.ir.ops import Node, Type
 
 _UNROLLED = 4  # steps along k
 
@@ -20,10 +20,10 @@ class _Operand:
     """A thread's elements, in an array: those of the lower half and the upper take turns."""
 
     def __init__(
-        self, values: Values, variables: Variables, spread: Spread, nodes: Sequence[Node]
+        self, values: Values, variables: Variables, layout: FragmentLayout, nodes: Sequence[Node]
     ) -> None:
         self._warp = warp = values.warp
-        self._spread, self._type = spread, nodes[0].type
+        self._layout, self._type = layout, nodes[0].type
         self._kind = element_type(self._type)
         elements = [value for node in nodes for value in values.lanes(node)]
         self._array = f"%factors{warp.new_label()}"
@@ -34,11 +34,11 @@ class _Operand:
     def _at(self, index: object) -> str:
         return self._warp.op(f"getelementptr {self._kind}, ptr {self._array}, i32 {index}")
 
-    def fetch(self, result: Spread, position: int, k: str) -> str:
+    def fetch(self, result: FragmentLayout, position: int, k: str) -> str:
         """What goes into the result at `position`, which is an element times the wave's size plus
         a half's first lane. In every layout, all threads want the same one of their arrays."""
-        warp, spread = self._warp, self._spread
-        strides = {(axis, n): x for axis in "ijb" for n, x in enumerate(spread.strides(axis))}
+        warp, layout = self._warp, self._layout
+        strides = {(axis, n): x for axis in "ijb" for n, x in enumerate(layout.strides(axis))}
         fixed, thread = 0, "0"
         for bit, label in enumerate(result.lane + result.element):
             stride = strides.get(label or ("-", 0), 0)
@@ -50,7 +50,7 @@ class _Operand:
                     "or", thread, warp.select(warp.test(warp.thread, 1 << bit), stride, 0)
                 )
         along = "0"
-        for bit, stride in enumerate(spread.strides("k")):
+        for bit, stride in enumerate(layout.strides("k")):
             along = warp.words("or", along, warp.select(warp.test(k, 1 << bit), stride, 0))
         offset = warp.words("or", along, fixed)
         own = warp.op(f"load {self._kind}, ptr {self._at(warp.words('lshr', offset, 5))}")
@@ -63,12 +63,12 @@ class _Loop:
         self._product = product = effect.product
         self._type = product.c.values[0].type
         self._kind = element_type(self._type)
-        self._a = _Operand(values, variables, product.a.spread, product.a.values)
-        self._b = _Operand(values, variables, product.b.spread, product.b.values)
+        self._a = _Operand(values, variables, product.a.layout, product.a.values)
+        self._b = _Operand(values, variables, product.b.layout, product.b.values)
         self._positions = None
         if product.positions:
-            self._positions = _Operand(values, variables, product.a.spread, product.positions)
-        depth = product.a.spread.size("k")
+            self._positions = _Operand(values, variables, product.a.layout, product.positions)
+        depth = product.a.layout.size("k")
         self._steps = product.fold.products if product.fold else min(depth, _UNROLLED)
         totals = [value for node in product.c.values for value in values.lanes(node)]
         totals = self._added("0", totals) if depth == self._steps else self._looped(depth, totals)
@@ -113,7 +113,7 @@ class _Loop:
         return [applied(warp, fold.update, pair) for pair in zip(totals, sums, strict=True)]
 
     def _factors(self, position: int, k: str) -> tuple[str, str]:
-        warp, result = self._warp, self._product.c.spread
+        warp, result = self._warp, self._product.c.layout
         a = self._a.fetch(result, position, k)
         if self._positions is None:
             return a, self._b.fetch(result, position, k)

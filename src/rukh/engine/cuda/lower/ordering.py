@@ -2,18 +2,18 @@
 
 from collections.abc import Iterable
 
-from rukh.engine.cuda.graph import Graph
-from rukh.engine.cuda.hints import accesses_of, trace_of
+from rukh.analysis.decode_cache import DecodedInstruction
+from rukh.analysis.graph import Graph
+from rukh.analysis.hints import accesses_of, ir_of
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
-from rukh.engine.listing import Step
-from rukh.isa.trace import Access, Action, Counter, Event, Fence, Space, Trace
+from rukh.ir.block import Access, Action, Counter, Event, Fence, IrBlock, Space
 
 FENCE = "fence.acq_rel.sys;"
 
 
-def _global_accesses(traces: Iterable[Trace]) -> list[Access]:
-    effects = (effect for trace in traces for effect in trace.effects)
+def _global_accesses(blocks: Iterable[IrBlock]) -> list[Access]:
+    effects = (effect for ir in blocks for effect in ir.effects)
     return [e for e in effects if isinstance(e, Access) and e.place.space is Space.GLOBAL]
 
 
@@ -31,9 +31,9 @@ class Fences:
 
     def __init__(self, graph: Graph, variables: Variables) -> None:
         self._variables = variables
-        accesses = _global_accesses(graph.traces())
+        accesses = _global_accesses(graph.blocks())
         self.communicates = any(a.coherent or _is_sampling(a) for a in accesses)
-        everything = [access for trace in graph.traces() for access in accesses_of(trace)]
+        everything = [access for ir in graph.blocks() for access in accesses_of(ir)]
         self._reads_lds = any(access.place.space is Space.LDS for access in everything)
         self._stores = any(access.action is not Action.LOAD for access in accesses)
 
@@ -49,35 +49,31 @@ class Fences:
             warp.effect(FENCE)
         self._set(warp, flag, FALSE)
 
-    def before(self, warp: Warp, trace: Trace) -> None:
-        accesses = _global_accesses([trace])
+    def before(self, warp: Warp, ir: IrBlock) -> None:
+        accesses = _global_accesses([ir])
         if any(access.action is not Action.LOAD for access in accesses):
             self._fence_if(warp, "releasing")
             self._set(warp, "stored", TRUE)
         if any(map(_is_sampling, accesses)):
             self._set(warp, "sampled", TRUE)
-        if Fence.ACQUIRE in trace.fences and self.communicates:
+        if Fence.ACQUIRE in ir.fences and self.communicates:
             self._fence_if(warp, "sampled")
-        if (
-            Counter.LDS in trace.waits
-            and trace.waits[Counter.LDS].node.constant == 0
-            and self._reads_lds
-        ):
+        if Counter.LDS in ir.waits and ir.waits[Counter.LDS].node.constant == 0 and self._reads_lds:
             warp.sync()  # a flag in LDS may have been read, and now what it guards will be
-        if self._releases(trace):
+        if self._releases(ir):
             flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
             self._set(warp, "releasing", warp.either(flags))
             self._set(warp, "stored", FALSE)
-        if trace.exit in (Event.BARRIER, Event.WAIT) and self.communicates and self._stores:
+        if ir.exit in (Event.BARRIER, Event.WAIT) and self.communicates and self._stores:
             self._set(warp, "stored", TRUE)  # by another wave, for which this one may release
             self._set(warp, "releasing", TRUE)
 
-    def _releases(self, trace: Trace) -> bool:
-        allowed = trace.waits.get(Counter.VECTOR_STORES)
+    def _releases(self, ir: IrBlock) -> bool:
+        allowed = ir.waits.get(Counter.VECTOR_STORES)
         if allowed is None or allowed.node.constant != 0:
-            return Fence.RELEASE in trace.fences
+            return Fence.RELEASE in ir.fences
         # Before gfx10 one counter serves loads too, so most waits have nothing to do with stores.
-        return Counter.VECTOR_LOADS not in trace.waits or self.communicates
+        return Counter.VECTOR_LOADS not in ir.waits or self.communicates
 
 
 class Barriers:
@@ -88,18 +84,18 @@ class Barriers:
 
     def __init__(self, graph: Graph, variables: Variables) -> None:
         self._variables = variables
-        self.are_counted = any(self._is_apart(graph, step) for step in graph.steps.values())
+        self.are_counted = any(self._is_apart(graph, inst) for inst in graph.insts.values())
 
     @staticmethod
-    def _is_apart(graph: Graph, step: Step) -> bool:
-        trace = trace_of(step)
-        if trace is None or trace.exit is not Event.SIGNAL:
-            return bool(trace and trace.exit is Event.SIGNAL_IS_FIRST)
-        while step.next in graph.steps and step.next not in graph.leaders:
-            step = graph.steps[step.next]
-            if (trace := trace_of(step)) is None or trace.exit:
+    def _is_apart(graph: Graph, inst: DecodedInstruction) -> bool:
+        ir = ir_of(inst)
+        if ir is None or ir.exit is not Event.SIGNAL:
+            return bool(ir and ir.exit is Event.SIGNAL_IS_FIRST)
+        while inst.next in graph.insts and inst.next not in graph.leaders:
+            inst = graph.insts[inst.next]
+            if (ir := ir_of(inst)) is None or ir.exit:
                 break
-        return trace is None or trace.exit is not Event.WAIT
+        return ir is None or ir.exit is not Event.WAIT
 
     def _slot(self, warp: Warp, number: object) -> str:
         first = warp.words("add", warp.lds(), warp.parameter("lds_bytes"))

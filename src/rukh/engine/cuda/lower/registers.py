@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from rukh.engine.cuda.lower.warp import Warp
-from rukh.isa.instruction import EXEC, VCC
+from rukh.ir.locations import EXEC, VCC
 
 _MASKS = {EXEC, EXEC + 1, VCC, VCC + 1}
 

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from rukh.analysis.hints import ARGUMENTS, KERNARG_ADDRESS, Hint, Hints
 from rukh.engine._native import lib
-from rukh.engine.cuda.abi import ARGUMENTS, RECIPROCAL_BITS, WARP, offset_of
-from rukh.engine.cuda.hints import KERNARG_ADDRESS, Hint, Hints
+from rukh.engine.cuda.abi import RECIPROCAL_BITS, WARP, offset_of
 from rukh.engine.cuda.lower.access import kernarg_address
 from rukh.engine.cuda.lower.registers import Registers, Scalar
 from rukh.engine.cuda.lower.warp import TRUE, Warp
-from rukh.isa.instruction import EXEC
-from rukh.isa.ir import Type
-from rukh.isa.trace import FIRST_VECTOR
+from rukh.ir.locations import EXEC, FIRST_VECTOR
+from rukh.ir.ops import Type
 
 _ROOTS = {
     lib.RUKH_FROM_DESCRIPTOR_0: "scratch",
@@ -38,25 +37,25 @@ class Variant(NamedTuple):
         return cls(threads, items % wave_size == 0, items == shape[0], fixed_lds)
 
 
-def kernarg_slot(kernel: Any) -> int | None:
-    """`kernel` is a `rukh_kernel`, here and below."""
-    sources = list(kernel.user_sources)
+def kernarg_slot(startup: Any) -> int | None:
+    """`startup` is a `rukh_startup`, here and below."""
+    sources = list(startup.user_sources)
     return (
         sources.index(lib.RUKH_FROM_KERNARG_LOW) if lib.RUKH_FROM_KERNARG_LOW in sources else None
     )
 
 
-def first_hints(kernel: Any) -> Hints:
+def first_hints(startup: Any) -> Hints:
     hints = {}
-    for slot, source in enumerate(kernel.user_sources):
+    for slot, source in enumerate(startup.user_sources):
         if source in _ROOTS:
             hints[slot] = hints[slot + 1] = Hint(roots=frozenset({offset_of(_ROOTS[source])}))
-    if (first := kernarg_slot(kernel)) is not None:
+    if (first := kernarg_slot(startup)) is not None:
         for slot, word in enumerate(divmod(KERNARG_ADDRESS, 1 << 32)[::-1], first):
             hints[slot] = hints[slot]._replace(values=frozenset({word}))
-    for word in range(kernel.preload_words):
-        root = ARGUMENTS + (kernel.preload_offset + 4 * word & -8)
-        hints[kernel.preload_slot + word] = Hint(roots=frozenset({root}))
+    for word in range(startup.preload_words):
+        root = ARGUMENTS + (startup.preload_offset + 4 * word & -8)
+        hints[startup.preload_slot + word] = Hint(roots=frozenset({root}))
     return hints
 
 
@@ -83,14 +82,14 @@ def _coordinates(warp: Warp, item: str) -> Iterator[str]:
     yield item
 
 
-def start_wave(warp: Warp, registers: Registers, kernel: Any, variant: Variant) -> None:
-    words = {n: warp.parameter("user_scalars", "r", n) for n in range(len(kernel.user_sources))}
-    if (first := kernarg_slot(kernel)) is not None:
+def start_wave(warp: Warp, registers: Registers, startup: Any, variant: Variant) -> None:
+    words = {n: warp.parameter("user_scalars", "r", n) for n in range(len(startup.user_sources))}
+    if (first := kernarg_slot(startup)) is not None:
         words[first], words[first + 1] = warp.split(kernarg_address(warp))
     system = _system_values(warp)
-    for seed in kernel.seeds[0 : kernel.seed_count]:
-        field = warp.words("shl", system[seed.source], seed.shift)
-        words[seed.slot] = warp.words("or", words[seed.slot] if seed.adds else 0, field)
+    for each in startup.initialisers[0 : startup.initialiser_count]:
+        field = warp.words("shl", system[each.source], each.shift)
+        words[each.slot] = warp.words("or", words[each.slot] if each.adds else 0, field)
     for slot, word in words.items():
         registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
 
@@ -105,10 +104,10 @@ def start_wave(warp: Warp, registers: Registers, kernel: Any, variant: Variant) 
         word = "-1" if variant.is_full else warp.ballot(active)
         registers.set_scalar(EXEC + half, Scalar(word, active, is_mask=True))
         x, y, z = (item, "0", "0") if variant.is_flat else _coordinates(warp, item)
-        if kernel.packs_ids:
+        if startup.packs_ids:
             x = warp.words(
                 "or", x, warp.words("shl", warp.words("or", y, warp.words("shl", z, 10)), 10)
             )
         ids.append((x, y, z))
-    for axis in range(kernel.id_dimensions):
+    for axis in range(startup.id_dimensions):
         registers.set_vector(FIRST_VECTOR + axis, [each[axis] for each in ids])

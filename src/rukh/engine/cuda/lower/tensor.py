@@ -10,14 +10,14 @@ from functools import lru_cache
 from itertools import product as combinations
 from typing import NamedTuple
 
-from rukh.engine.cuda.hints import registers_under
+from rukh.analysis.hints import registers_under
 from rukh.engine.cuda.lower.registers import Registers
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Warp, operands
-from rukh.isa.ir import Node, Op, Type
-from rukh.isa.matrix import Matrix, Product, Spread
-from rukh.isa.simplify import build
-from rukh.isa.trace import Multiply, Trace
+from rukh.ir.block import IrBlock, Multiply
+from rukh.ir.matrix import FragmentLayout, Matrix, Product
+from rukh.ir.ops import Node, Op, Type
+from rukh.ir.simplify import build
 
 Label = tuple[str, int]  # an axis and a bit; along the axis "-" lie copies, of which 0 counts
 _THREAD_BITS = 5
@@ -30,10 +30,10 @@ class Layout(NamedTuple):
     words: tuple[Label, ...]
 
 
-def _layout(spread: Spread, packed: bool = False) -> Layout:
+def _layout(layout: FragmentLayout, packed: bool = False) -> Layout:
     """A thread's words go element by element, and then half by half."""
-    lane = tuple(label or ("-", n) for n, label in enumerate(spread.lane))
-    element = tuple(filter(None, spread.element[packed:]))
+    lane = tuple(label or ("-", n) for n, label in enumerate(layout.lane))
+    element = tuple(filter(None, layout.element[packed:]))
     return Layout(lane[:_THREAD_BITS], element + lane[_THREAD_BITS:])
 
 
@@ -84,11 +84,11 @@ def _dealt_layout(given: Layout, together: int) -> Layout:
     return Layout((rest[2], half, first, second, rest[0]), (*words, rest[1]))
 
 
-def loads_to_deal(trace: Trace) -> int:
+def loads_to_deal(ir: IrBlock) -> int:
     """How many registers of a loop's loads to deal together, if any."""
-    products = [effect.product for effect in trace.effects if isinstance(effect, Multiply)]
-    layouts = (_layout(each.a.spread, packed=True) for each in filter(suits_tensor_cores, products))
-    return max(map(_dealt_together, layouts), default=0) if trace.wave_size == 64 else 0
+    products = [effect.product for effect in ir.effects if isinstance(effect, Multiply)]
+    layouts = (_layout(each.a.layout, packed=True) for each in filter(suits_tensor_cores, products))
+    return max(map(_dealt_together, layouts), default=0) if ir.wave_size == 64 else 0
 
 
 def deal(warp: Warp, halves: Sequence[str], together: int) -> list[str]:
@@ -120,17 +120,17 @@ def _for_mma(given: Layout, outer: str) -> Layout:
 
 
 def _accumulator_layout(product: Product) -> Layout:
-    a = _for_mma(_layout(product.a.spread, packed=True), "i")
-    b = _for_mma(_layout(product.b.spread, packed=True), "j")
+    a = _for_mma(_layout(product.a.layout, packed=True), "i")
+    b = _for_mma(_layout(product.b.layout, packed=True), "j")
     outer = (label for label in a.words + b.words if label[0] != "k")
     return Layout(b.thread[3:] + a.thread[2:], (b.thread[2], *outer))
 
 
 def suits_tensor_cores(product: Product) -> bool:
     a, c = product.a, product.c
-    is_plain = not (product.positions or product.fold) and c.spread.size("b") == 1
+    is_plain = not (product.positions or product.fold) and c.layout.size("b") == 1
     return (
-        is_plain and a.element in ("f16", "bf16") and c.element == "f32" and a.spread.size("k") >= 8
+        is_plain and a.element in ("f16", "bf16") and c.element == "f32" and a.layout.size("k") >= 8
     )
 
 
@@ -170,18 +170,18 @@ def _row(locations: Sequence[Node | None]) -> int | None:
 
 
 @lru_cache(maxsize=1024)
-def tiles_of(trace: Trace) -> tuple[Tile | None, Tile | None]:
+def tiles_of(ir: IrBlock) -> tuple[Tile | None, Tile | None]:
     """The addend and the result of a product, where they can be in the tensor cores' layout."""
-    effect = trace.effects[0] if trace.usage.multiplies else None
+    effect = ir.effects[0] if ir.usage.multiplies else None
     if not isinstance(effect, Multiply) or not suits_tensor_cores(effect.product):
         return None, None
     product, c = effect.product, effect.product.c
     addends = list(map(_as_it_is, c.values))
     source = _row([node.args[0] if node.op is Op.VECTOR else None for node in addends])
-    results = [_as_it_is(write.active).attr for write in trace.vector_writes.values()]
+    results = [_as_it_is(write.active).attr for write in ir.vector_writes.values()]
     is_plain = results == [(effect, n) for n in range(len(addends))]
-    target = _row(list(trace.vector_writes)) if is_plain else None
-    shape = len(addends), _layout(c.spread), _accumulator_layout(product)
+    target = _row(list(ir.vector_writes)) if is_plain else None
+    shape = len(addends), _layout(c.layout), _accumulator_layout(product)
     tiles = [Tile(first, *shape) if first else None for first in (source, target)]
     factors = {node for matrix in (product.a, product.b) for node in matrix.values}
     if tiles[0] and tiles[0].locations & registers_under(factors):
@@ -189,16 +189,16 @@ def tiles_of(trace: Trace) -> tuple[Tile | None, Tile | None]:
     return tiles[0], tiles[1]
 
 
-def tiles_before(trace: Trace, tiles: Tiles) -> Tiles:
+def tiles_before(ir: IrBlock, tiles: Tiles) -> Tiles:
     """What the instruction needs, given what there is."""
-    usage, (source, _) = trace.usage, tiles_of(trace)
+    usage, (source, _) = ir.usage, tiles_of(ir)
     used = -1 if usage.indexed else usage.reads | usage.reads_inactive | usage.writes
     return frozenset(filter(None, [source, *(t for t in tiles if not t.locations & used)]))
 
 
-def tiles_after(trace: Trace, tiles: Tiles) -> Tiles:
-    kept = (tile for tile in tiles_before(trace, tiles) if not tile.locations & trace.usage.writes)
-    return frozenset(filter(None, [tiles_of(trace)[1], *kept]))
+def tiles_after(ir: IrBlock, tiles: Tiles) -> Tiles:
+    kept = (tile for tile in tiles_before(ir, tiles) if not tile.locations & ir.usage.writes)
+    return frozenset(filter(None, [tiles_of(ir)[1], *kept]))
 
 
 def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) -> None:
@@ -210,7 +210,7 @@ def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) 
 
 def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]:
     """Its words as `mma` takes them, and how many of them lie along k."""
-    warp, words, given = values.warp, [], _layout(matrix.spread, packed=True)
+    warp, words, given = values.warp, [], _layout(matrix.layout, packed=True)
     wanted, together = _for_mma(given, outer), _dealt_together(given) * (warp.wave_size == 64)
     if together and (dealt := values.dealt(matrix.values, together)):
         values, given = dealt, _dealt_layout(given, together)
@@ -236,8 +236,8 @@ def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]
 
 
 def multiply(values: Values, effect: Multiply) -> None:
-    warp, product, (source, target) = values.warp, effect.product, tiles_of(values.trace)
-    plain, tensor = _layout(product.c.spread), _accumulator_layout(product)
+    warp, product, (source, target) = values.warp, effect.product, tiles_of(values.ir)
+    plain, tensor = _layout(product.c.layout), _accumulator_layout(product)
     (a, depth), (b, _) = _factor(values, product.a, "i"), _factor(values, product.b, "j")
     addends = (values.of(node, half) for half in warp.halves for node in product.c.values)
     c = [warp.op(f"bitcast float {addend} to i32") for addend in addends]

@@ -4,19 +4,19 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from functools import lru_cache, reduce
 
+from rukh.analysis.decode_cache import DecodedInstruction
+from rukh.analysis.hints import address_at
+from rukh.analysis.stages import in_order
+from rukh.engine.cpu.lower import arithmetic
 from rukh.engine.cuda.abi import WARP
-from rukh.engine.cuda.hints import address_at
 from rukh.engine.cuda.lower.registers import Registers, Scalar
 from rukh.engine.cuda.lower.warp import FALSE, TRUE, Carry, Warp
-from rukh.engine.listing import Step
-from rukh.engine.lower import arithmetic
-from rukh.engine.lower.stages import in_order
-from rukh.isa.instruction import EXEC
-from rukh.isa.ir import ALWAYS_VARYING, SHORTCUT, Node, Op, Type, const
+from rukh.ir.block import IrBlock
+from rukh.ir.locations import EXEC, FIRST_ACCUMULATOR, FIRST_VECTOR
+from rukh.ir.ops import ALWAYS_VARYING, SHORTCUT, Node, Op, Type, const
+from rukh.ir.simplify import BITWISE, build
+from rukh.ir.values import F32
 from rukh.isa.semantics.transcendental import reciprocal_root
-from rukh.isa.simplify import BITWISE, build
-from rukh.isa.trace import FIRST_ACCUMULATOR, FIRST_VECTOR, Trace
-from rukh.isa.values import F32
 
 _INDEXABLE_SCALARS = range(128)
 _FREE_SIGNS = {Op.FADD, Op.FSUB, Op.FMUL, Op.FMA, Op.FEQ, Op.FLT, Op.FLE}
@@ -48,9 +48,9 @@ def applied(warp: Warp, update: Node, arguments: Sequence[str]) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _reciprocal_roots(trace: Trace) -> dict[Node, Node]:
+def _reciprocal_roots(ir: IrBlock) -> dict[Node, Node]:
     """Each that is flushed on both sides, with what it is of."""
-    writes = [*trace.scalar_writes.values(), *(w.active for w in trace.vector_writes.values())]
+    writes = [*ir.scalar_writes.values(), *(w.active for w in ir.vector_writes.values())]
     found = {}
     for node in in_order(writes, set()):
         if node.op is Op.SELECT and node.type is Type.F32:
@@ -62,10 +62,16 @@ def _reciprocal_roots(trace: Trace) -> dict[Node, Node]:
 
 class Values:
     def __init__(
-        self, warp: Warp, registers: Registers, step: Step, trace: Trace, entry: int, vgprs: int
+        self,
+        warp: Warp,
+        registers: Registers,
+        inst: DecodedInstruction,
+        ir: IrBlock,
+        entry: int,
+        vgprs: int,
     ) -> None:
-        self.warp, self.registers, self.step, self.trace = warp, registers, step, trace
-        self.site = step.key.pc - entry
+        self.warp, self.registers, self.inst, self.ir = warp, registers, inst, ir
+        self.site = inst.address.pc - entry
         self.results: dict[tuple[object, int], Sequence[str]] = {}  # by RESULT's `attr`, each half
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
         self._known: dict[tuple[Node, int], str] = {}
@@ -106,13 +112,13 @@ class Values:
             case Op.SCALAR:
                 return self._chosen(args[0], lambda slot: self.registers.scalar(slot).word)
             case Op.VECTOR | Op.SOURCE:
-                usage = self.trace.usage
+                usage = self.ir.usage
                 whole = usage.indexed or bool(usage.reads_inactive >> (args[0].constant or 0) & 1)
                 return self._chosen(args[0], lambda at: self.registers.vector(at, whole)[half])
             case Op.RESULT:
                 return self.results[node.attr][half]  # type: ignore[index]
             case Op.PC:
-                distance = address_at(self.step, node.attr) - self._entry
+                distance = address_at(self.inst, node.attr) - self._entry
                 return warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
             case Op.SCRATCH_BASE:
                 return warp.op(f"add i64 {warp.parameter('scratch', 'l')}, {warp.scratch_offset()}")
@@ -145,8 +151,8 @@ class Values:
                 return self._push(node, half)
             case Op.SELECT if node.attr is SHORTCUT:
                 return self.of(args[2], half)
-            case Op.SELECT if node.type is Type.F32 and node in _reciprocal_roots(self.trace):
-                radicand = self.of(_reciprocal_roots(self.trace)[node], half)
+            case Op.SELECT if node.type is Type.F32 and node in _reciprocal_roots(self.ir):
+                radicand = self.of(_reciprocal_roots(self.ir)[node], half)
                 return warp.pure(_RECIPROCAL_ROOT, "f=f", radicand)
             case Op.ADD if node.type is Type.I32 and (carry := self._carry_in(args[1], half)):
                 return self._add_high(args[0], carry, half)
@@ -213,17 +219,17 @@ class Values:
         return found
 
     def commit(self) -> None:
-        warp, registers, trace = self.warp, self.registers, self.trace
+        warp, registers, ir = self.warp, self.registers, self.ir
         scalars = [
             (at, Scalar(self.of(node), self._own_bit(node, 0), self._is_mask(node)))
-            for at, node in trace.scalar_writes.items()
+            for at, node in ir.scalar_writes.items()
         ]
         vectors = []
-        for at, write in trace.vector_writes.items():
+        for at, write in ir.vector_writes.items():
             is_masked = write.inactive.op is Op.VECTOR and write.inactive.args[0] is at
-            node = write.active if is_masked else trace.merged(write)
+            node = write.active if is_masked else ir.merged(write)
             vectors.append((at, self.lanes(node), not is_masked))
-        for at in (*trace.scalar_writes, *trace.vector_writes):
+        for at in (*ir.scalar_writes, *ir.vector_writes):
             self.of(at)
         for at, values, inactive_too in vectors:
             values = [self._renamed.get(value, value) for value in values]
@@ -289,7 +295,7 @@ class Values:
         position = warp.wide(warp.words("shl", warp.words("and", warp.thread, 15), 2))
         column = warp.words("and", warp.split(warp.op(f"lshr i64 {table}, {position}"))[0], 15)
         thread = warp.words("or", warp.words("and", warp.thread, 16), column)
-        if source.op is Op.LANE_BIT and source.args[0] is self.trace.first_exec.node:
+        if source.op is Op.LANE_BIT and source.args[0] is self.ir.first_exec.node:
             inactive = warp.words("xor", self.registers.scalar(EXEC + half).word, -1)
             return warp.negate(warp.test(warp.words("lshr", inactive, thread), 1))
         return warp.from_thread(node.type, self.of(source, half), thread)

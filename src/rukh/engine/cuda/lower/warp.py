@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from ctypes import sizeof
 from typing import NamedTuple
 
+from rukh.engine.cpu.lower.arithmetic import element_type
+from rukh.engine.cpu.lower.code import Code
 from rukh.engine.cuda.abi import WARP, Frame, Kind, offset_of
 from rukh.engine.cuda.ptx import SYMBOL, Caller
-from rukh.engine.lower.arithmetic import element_type
-from rukh.engine.lower.code import Code
-from rukh.isa.ir import Type
-from rukh.isa.trace import Space
+from rukh.ir.block import Space
+from rukh.ir.ops import Type
 
 TRUE, FALSE = "true", "false"
 ATTRIBUTES = """

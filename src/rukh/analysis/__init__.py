@@ -1,0 +1,1 @@
+"""Analyses of a kernel's code. They are pure functions, and use nothing native."""

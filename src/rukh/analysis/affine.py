@@ -1,0 +1,214 @@
+"""Follows values whose lanes lie a fixed distance apart, as most addresses do.
+
+Such a value is one uniform origin and a table of constants, so one scalar test can stand for a test
+in every lane. A register's table is speculated from a profile, and many operations keep the form
+only if no lane wraps or crosses a boundary. An affine value therefore carries its conditions.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from rukh.analysis.stages import in_order
+from rukh.ir.ops import OPERATIONS, Node, Op, Type, const
+from rukh.ir.simplify import build, invert, signed
+
+Strides = tuple[int, ...]  # what each bit of a lane's number adds
+Steps = tuple[int, ...]  # what each lane adds to the origin
+
+_WIDEST = 1 << 30
+
+
+def steps_of(strides: Strides) -> Steps:
+    steps = [0]
+    for stride in strides:
+        steps += [step + stride for step in steps]
+    return tuple(steps)
+
+
+def strides_of(lanes: Sequence[int]) -> Strides | None:
+    """None unless the words are as regular as the indices of a tile's elements are."""
+    steps = tuple(signed(word - lanes[0] & Type.I32.ones, Type.I32) for word in lanes)
+    strides = tuple(steps[1 << bit] for bit in range(len(lanes).bit_length() - 1))
+    return strides if steps_of(strides) == steps else None
+
+
+def plus(node: Node, number: int) -> Node:
+    return build(Op.ADD, node.type, node, const(node.type, number))
+
+
+class Affine(NamedTuple):
+    origin: Node
+    steps: Steps  # the least is 0
+    # Uniform bits that must be set, and registers that must have the strides that were guessed.
+    conditions: tuple[Node, ...] = ()
+
+    @property
+    def span(self) -> int:
+        return max(self.steps)
+
+    def in_lane(self, lane: int) -> Node:
+        return plus(self.origin, self.steps[lane])
+
+    def provided(self, *conditions: Node) -> "Affine":
+        return self._replace(conditions=(*self.conditions, *conditions))
+
+    def unwrapped(self, is_signed: bool = False) -> "Affine":
+        """The same, provided that the lanes are in order as numbers of that kind."""
+        last = plus(self.origin, self.span)
+        wraps = build(Op.SLT if is_signed else Op.ULT, Type.BIT, last, self.origin)
+        return self.provided(invert(wraps))
+
+
+def _spread(origin: Node, steps: Sequence[int], *sources: Affine) -> Affine | None:
+    least = min(steps)
+    if max(steps) - least >= min(_WIDEST, origin.type.ones):
+        return None
+    conditions = dict.fromkeys(each for source in sources for each in source.conditions)
+    moved = plus(origin, least) if least else origin
+    return Affine(moved, tuple(step - least for step in steps), tuple(conditions))
+
+
+def _equal(a: Node, b: Node) -> Node:
+    if a.type is Type.BIT:
+        return invert(build(Op.XOR, Type.BIT, a, b))
+    return build(Op.EQ, Type.BIT, a, b)
+
+
+def _linear(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    sign = 1 if node.op is Op.ADD else -1
+    return _spread(origin, [x + sign * y for x, y in zip(a.steps, b.steps, strict=True)], a, b)
+
+
+def _scaled(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    number = node.args[1].constant
+    if number is None:
+        return None
+    factor = 1 << number if node.op is Op.SHL else signed(number, node.type)
+    return _spread(origin, [step * factor for step in a.steps], a)
+
+
+def _divided(a: Affine, bits: int) -> tuple[Affine, Steps, Steps]:
+    """The steps above and below a bit, provided that the origin's lower part does not carry."""
+    size, type = 1 << bits, a.origin.type
+    below = tuple(step % size for step in a.steps)
+    lower = build(Op.AND, type, a.origin, const(type, size - 1))
+    fits = build(Op.ULT, Type.BIT, lower, const(type, size - max(below)))
+    return a.provided(fits), tuple(step >> bits for step in a.steps), below
+
+
+def _shifted_right(node: Node, origin: Node, a: Affine, b: Affine | None = None) -> Affine | None:
+    bits = node.args[1].constant if b else 32
+    if bits is None:
+        return None
+    a, above, _ = _divided(a, bits)
+    return _spread(origin, above, a.unwrapped(node.op is Op.ASHR) if any(above) else a)
+
+
+def _masked(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    """For a mask that is one run of bits."""
+    mask = node.args[1].constant
+    if not mask or (mask + (mask & -mask)) & mask:
+        return None
+    steps = a.steps
+    if (top := mask.bit_length()) < node.type.bits:
+        a, _, steps = _divided(a, top)
+    bottom = (mask & -mask).bit_length() - 1
+    a, above, _ = _divided(a._replace(steps=steps), bottom)
+    return _spread(origin, [step << bottom for step in above], a)
+
+
+def _flipped(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    """As when lanes exchange with partners. The bits that flip must come from the steps alone, or
+    from the origin alone."""
+    mask, type = node.args[1].constant, node.type
+    if mask is None or mask == type.ones:
+        return _scaled(node, origin, a, b)
+    lower = mask % (1 << a.span.bit_length())
+    if mask != lower:
+        a, _, _ = _divided(a, a.span.bit_length())
+    shared = build(Op.AND, type, a.origin, const(type, (1 << lower.bit_length()) - 1))
+    origin = build(Op.XOR, type, a.origin, const(type, mask - lower))
+    steps = [step ^ lower for step in a.steps]
+    return _spread(origin, steps, a.provided(_equal(shared, const(type, 0))))
+
+
+def _merged(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    """Compilers use `or` for a sum whose terms have no bits in common."""
+    a, b = (a, b) if a.span else (b, a)
+    if b.span:
+        return None
+    type = node.type
+    unit = min(step & -step for step in a.steps if step)  # lanes share the bits below it
+    upper = build(Op.AND, type, b.origin, const(type, -unit))
+    below_it = build(Op.AND, type, invert(upper), plus(upper, -1))
+    clear = invert(build(Op.ULT, Type.BIT, below_it, plus(a.origin, a.span)))
+    return _spread(origin, a.steps, a.unwrapped().provided(clear), b)
+
+
+def _resized(node: Node, origin: Node, a: Affine, upper: Affine | None = None) -> Affine | None:
+    if node.op in (Op.LOW, Op.TRUNC):
+        return _spread(origin, a.steps, a)
+    if upper and upper.span:
+        return None
+    return _spread(origin, a.steps, a.unwrapped(node.op is Op.SEXT), *filter(None, [upper]))
+
+
+def _less(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
+    """The same in every lane if it is in those where the two are nearest and farthest."""
+    gaps = [x - y for x, y in zip(a.steps, b.steps, strict=True)]
+    ends = (gaps.index(min(gaps)), gaps.index(max(gaps)))
+    first, last = (build(node.op, Type.BIT, a.in_lane(n), b.in_lane(n)) for n in ends)
+    is_signed = node.op is Op.SLT
+    sources = a.unwrapped(is_signed).provided(_equal(first, last)), b.unwrapped(is_signed)
+    return _spread(first, [0] * len(gaps), *sources)
+
+
+# Each is given a node, its value for the origins of its arguments, and their spreads.
+_RULES: dict[Op, Callable[..., Affine | None]] = {
+    Op.AND: _masked,
+    Op.OR: _merged,
+    Op.XOR: _flipped,
+}
+_RULES |= dict.fromkeys((Op.ULT, Op.SLT), _less)
+_RULES |= dict.fromkeys((Op.ADD, Op.SUB), _linear)
+_RULES |= dict.fromkeys((Op.MUL, Op.SHL), _scaled)
+_RULES |= dict.fromkeys((Op.LSHR, Op.ASHR, Op.HIGH), _shifted_right)
+_RULES |= dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized)
+
+
+class AffineValues:
+    """`first_lane` gives a register's lane 0. Only uniform values that are `at_hand` are used."""
+
+    def __init__(
+        self,
+        wave_size: int,
+        registers: Mapping[int, Strides],
+        first_lane: Callable[[int], Node],
+        at_hand: Callable[[Node], bool],
+    ) -> None:
+        self._wave_size, self._registers = wave_size, registers
+        self._first_lane, self._at_hand = first_lane, at_hand
+        self._seen: set[Node] = set()
+        self._found: dict[Node, Affine | None] = {}
+
+    def of(self, root: Node) -> Affine | None:
+        for node in in_order([root], self._seen):
+            self._found[node] = self._derive(node)
+        return self._found[root]
+
+    def _derive(self, node: Node) -> Affine | None:
+        uniform_registers = (0,) * self._wave_size
+        if not node.varying:
+            return Affine(node, uniform_registers) if self._at_hand(node) else None
+        if node.op is Op.LANE_ID:
+            return Affine(const(Type.I32, 0), tuple(range(self._wave_size)))
+        if node.op is Op.VECTOR and (register := node.args[0].constant or 0) in self._registers:
+            guess = Affine(self._first_lane(register), uniform_registers, (node,))
+            return _spread(guess.origin, steps_of(self._registers[register]), guess)
+        args = [found for arg in node.args if (found := self._found[arg])]
+        if node.op not in OPERATIONS or len(args) < len(node.args):
+            return None
+        origin = build(node.op, node.type, *(arg.origin for arg in args))
+        if not any(arg.span for arg in args):
+            return _spread(origin, uniform_registers, *args)
+        return _RULES[node.op](node, origin, *args) if node.op in _RULES else None

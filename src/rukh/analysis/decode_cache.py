@@ -1,0 +1,116 @@
+"""A kernel's code, decoded on demand. The same bytes under another MODE are another instruction."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from rukh.analysis.conflicts import Accesses
+from rukh.ir.block import Unsupported, Usage
+from rukh.ir.ops import Type
+from rukh.ir.simplify import signed
+from rukh.isa.catalog import Flow
+from rukh.isa.decode import Undecodable, decode
+from rukh.isa.execute import translate
+from rukh.isa.form import Bound, bind
+from rukh.isa.instruction import Instruction
+from rukh.isa.mode import Context
+from rukh.memory.space import Memory, Permission
+
+_BLOCK_BYTES = 1024
+_LONGEST_INSTRUCTION = 20
+_MOST_KNOWN = 1 << 16
+# The bytes of the first also begin a longer instruction, and the second depends on its kernel.
+_UNSHARED = ("v_mfma_ld_scale_b32", "s_getreg_b32")
+
+
+@lru_cache(maxsize=8)
+def shared_instructions(context: Context) -> dict[bytes, tuple[Instruction, Bound]]:
+    """Short instructions by their bytes. Kernels have most of theirs in common."""
+    return {}
+
+
+class CodeAddress(NamedTuple):
+    """Where an instruction is, and the value of MODE that it is translated for."""
+
+    pc: int
+    mode: int
+
+
+@dataclass(eq=False)
+class DecodedInstruction:
+    address: CodeAddress
+    instruction: Instruction | None = None
+    bound: Bound | None = None  # None if it cannot run
+    reason: str = ""  # why not
+    next: CodeAddress | None = None  # if a wave can go straight on
+    target: CodeAddress | None = None  # of a branch
+
+    @cached_property
+    def _summary(self) -> tuple[Usage | None, Accesses]:
+        try:
+            ir = translate([self.bound]) if self.bound else None
+        except Unsupported as error:
+            self.reason, ir = str(error), None
+        return (ir.usage, Accesses.of(ir)) if ir else (None, Accesses())
+
+    @property
+    def usage(self) -> Usage | None:
+        """None if the instruction cannot run, which translating it may be the first to show."""
+        return self._summary[0]
+
+    @property
+    def accesses(self) -> Accesses:
+        return self._summary[1]
+
+
+class DecodeCache:
+    """One kernel's instructions. It is for one thread at a time."""
+
+    def __init__(self, memory: Memory, context: Context, gpr_alloc: int) -> None:
+        """Each address brings its own MODE, in place of the context's."""
+        self.memory, self.wave_size = memory, context.wave_size
+        self._context, self._gpr_alloc = context, gpr_alloc
+        self._blocks: dict[int, bytes] = {}
+        self.insts: dict[CodeAddress, DecodedInstruction] = {}
+
+    def _read(self, start: int) -> bytes:
+        return self.memory.read_some(start, _BLOCK_BYTES + _LONGEST_INSTRUCTION, Permission.EXECUTE)
+
+    def is_current(self) -> bool:
+        """Whether memory still holds what was read from it."""
+        return all(self._read(start) == code for start, code in list(self._blocks.items()))
+
+    def at(self, key: CodeAddress) -> DecodedInstruction | None:
+        """None if the address is not in executable memory."""
+        if key in self.insts:
+            return self.insts[key]
+        offset = key.pc % _BLOCK_BYTES
+        start = key.pc - offset
+        if start not in self._blocks:
+            self._blocks[start] = self._read(start)
+        if offset >= len(self._blocks[start]):
+            return None
+        inst = self.insts[key] = DecodedInstruction(key)
+        code = self._blocks[start]
+        context = self._context._replace(mode=key.mode)
+        known = shared_instructions(context)
+        if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):
+            inst.instruction, inst.bound = found
+        else:
+            try:
+                inst.instruction = decode(context.target, code, offset, self.wave_size)
+                inst.bound = bind(inst.instruction, context, self._gpr_alloc)
+            except (Undecodable, Unsupported) as error:
+                inst.reason = str(error)
+                return inst
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            if (size := inst.instruction.size) <= 8 and inst.instruction.name not in _UNSHARED:
+                known[code[offset : offset + size]] = inst.instruction, inst.bound
+        after, flow = key.pc + inst.instruction.size, inst.bound.flow
+        if flow in (Flow.NEXT, Flow.PAUSE, Flow.BRANCH):
+            inst.next = CodeAddress(after, key.mode)
+        if flow in (Flow.BRANCH, Flow.JUMP):
+            distance = 4 * signed(inst.instruction.fields["simm16"], Type.I16)
+            inst.target = CodeAddress((after + distance) % 2**64, key.mode)
+        return inst

@@ -1,0 +1,61 @@
+"""Tells the checks about a GPU's arrays and code, and raises what they find."""
+
+from collections.abc import Iterator
+
+from rukh.checks.reporter import Reporter
+from rukh.checks.shadow_map import Contents
+from rukh.checks.state import CheckerState
+from rukh.errors import KernelError
+from rukh.hsa import Allocation, Executable
+from rukh.kfd.abi import PAGE_BYTES
+
+_FINDINGS_SHOWN = 10
+
+
+class Checker:
+    def __init__(self, state: CheckerState, reporter: Reporter) -> None:
+        self._state, self._reporter = state, reporter
+        self._held: dict[int, Allocation] = {}
+
+    def allocated(self, address: int, size: int, written: bool) -> None:
+        reach = size + -size % PAGE_BYTES + PAGE_BYTES  # the runtime leaves a gap after it
+        contents = Contents.WRITTEN if written else Contents.UNWRITTEN
+        self._state.allocated(address, size, reach, contents)
+
+    def loaded(self, executable: Executable) -> None:
+        self._state.loaded(executable.allocation.address, executable.code.data)
+        for segment in executable.code.segments:
+            if segment.size and not segment.writable:
+                address = executable.allocation.address + segment.address
+                self._state.allocated(address, segment.size, segment.size, Contents.CONSTANT)
+
+    def to_free(self, dropped: Allocation | None) -> Iterator[Allocation]:
+        """What to free now that an allocation is dropped; with none, all that is held back."""
+        if dropped and not self._state.freed(dropped.address):
+            yield dropped
+        elif dropped:
+            self._held[dropped.address] = dropped
+        yield from map(self._held.pop, self._state.released(everything=not dropped))
+
+    def error(self, failure: KernelError | None = None) -> KernelError | None:
+        """For what has been found since the last call, and for the failure that it may explain."""
+        findings = self._reporter.findings(self._state.take())
+        if not findings:
+            return failure
+        parts = [str(finding) for finding in findings[:_FINDINGS_SHOWN]]
+        if len(findings) > _FINDINGS_SHOWN:
+            parts.append(f"and {len(findings) - _FINDINGS_SHOWN} more, in the error's `findings`")
+        shown = [(finding.symbol, finding.here.pc) for finding in findings[:_FINDINGS_SHOWN]]
+        if failure and (failure.kernel, failure.pc) not in shown:
+            parts.append(str(failure))
+        first = findings[0]
+        return KernelError(
+            "\n\n".join(parts),
+            kernel=first.symbol,
+            pc=first.here.pc,
+            workgroup=first.here.workgroup,
+            wave=first.here.wave,
+            lane=first.here.lane,
+            address=first.address,
+            findings=findings,
+        )

@@ -1,0 +1,231 @@
+"""What the checks need to know of an instruction, read from its IR block."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+from rukh.analysis.stages import in_order
+from rukh.checks._native import ffi, lib
+from rukh.checks.shadows import MOVES, STEERED, depends_on_old_value
+from rukh.ir.block import Access, Action, Counter, Effect, Event, Fence, IrBlock, Multiply, Space
+from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK
+from rukh.ir.ops import Node, Op
+from rukh.ir.simplify import BITWISE
+from rukh.isa.execute import translate
+from rukh.isa.form import Bound
+from rukh.targets import TARGETS, Target
+
+_COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order of rukh_counter
+_VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
+_ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.BITCAST, Op.ROW_SHUFFLE, Op.SELECT}
+_NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
+_LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
+
+
+def _members(locations: int) -> Iterator[int]:
+    while locations:
+        yield (locations & -locations).bit_length() - 1
+        locations &= locations - 1
+
+
+def _locations_under(nodes: list[Node]) -> int:
+    leaves = (node for node in in_order(nodes, set()) if node.op in (Op.SCALAR, Op.VECTOR))
+    return sum({1 << number for leaf in leaves if (number := leaf.args[0].constant) is not None})
+
+
+def _computed_on(ir: IrBlock) -> int:
+    """The locations whose values reach a result through more than moves and logic."""
+    results = [*ir.scalar_writes.values(), *(w.active for w in ir.vector_writes.values())]
+    computing = [node for node in in_order(results, set()) if node.op not in _ONLY_MOVES]
+    factors = [node for e in ir.effects if isinstance(e, Multiply) for node in e.inputs]
+    return _locations_under([n for n in computing if n.op not in (Op.SCALAR, Op.VECTOR)] + factors)
+
+
+def _spins(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
+    """Whether a short loop repeats the load and does nothing else to memory or to its address.
+
+    Compilers often peel the first try, so the way to that loop may start with the same load.
+    """
+    assert inst.bound is not None and inst.usage is not None
+    offset = next(
+        each.place.offset for each in _accesses(_ir(inst.bound)) if each.place.space is Space.LDS
+    )
+    address = _locations_under([offset])
+    if address & inst.usage.writes:
+        return False
+    paths = [(inst, 0, {inst.address})]
+    while paths:
+        previous, length, tries = paths.pop()
+        for following, ir in _successors(previous, decoded):
+            if following.address in tries:
+                return True
+            loads = [effect for effect in ir.effects if _is_load_at(effect, offset)]
+            goes_on = length < _LONGEST_SPIN and (
+                following.target or ir.exit in (None, Event.SLEEP)
+            )
+            if goes_on and loads == ir.effects and not ir.usage.writes & address:
+                paths.append(
+                    (following, length + 1, tries | {following.address} if loads else tries)
+                )
+    return False
+
+
+def _is_load_at(effect: Effect, offset: Node) -> bool:
+    return (
+        isinstance(effect, Access)
+        and effect.action is Action.LOAD
+        and effect.place.offset is offset
+    )
+
+
+def _seeds_swap(inst: DecodedInstruction, spaces: frozenset[Space], decoded: DecodeCache) -> bool:
+    """Whether a compare-and-swap or a swap can be the next write to the memory that it loads."""
+    seen, front = {inst.address}, [inst]
+    for _ in range(_LONGEST_RETRY):
+        reached = [pair for each in front for pair in _successors(each, decoded)]
+        front = []
+        for following, ir in reached:
+            assert following.bound is not None
+            facts = _alone(following.bound)
+            if facts.traits & lib.RUKH_STORES and facts.spaces & spaces:
+                if facts.traits & (lib.RUKH_ATOMIC | lib.RUKH_ACCUMULATES) == lib.RUKH_ATOMIC:
+                    return True
+            elif following.address not in seen and not isinstance(ir.exit, Event):
+                seen.add(following.address)
+                front.append(following)
+    return False
+
+
+def _accumulates(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
+    """Whether a loop retries the compare-and-swap with a value computed from what it returned."""
+    assert inst.bound is not None
+    returned = dict.fromkeys(_alone(inst.bound).writes, False)  # by location: is it computed on?
+    seen, paths = set(), [(inst, 0, returned)]
+    while paths:
+        previous, length, derived = paths.pop()
+        for following, _ in _successors(previous, decoded):
+            assert following.bound is not None
+            facts = _alone(following.bound)
+            sources = [
+                derived[location] or read != location
+                for read in facts.reads
+                if (location := read & ~lib.RUKH_COMPUTED_ON) in derived
+            ]
+            if following is inst and any(sources):
+                return True
+            if following is not inst and following.address not in seen and length < _LONGEST_RETRY:
+                seen.add(following.address)
+                kept = {at: how for at, how in derived.items() if at not in facts.writes}
+                made = dict.fromkeys(facts.writes if sources else (), any(sources))
+                paths.append((following, length + 1, kept | made))
+    return False
+
+
+def _successors(
+    inst: DecodedInstruction, decoded: DecodeCache
+) -> Iterator[tuple[DecodedInstruction, IrBlock]]:
+    for key in filter(None, (inst.next, inst.target)):
+        following = decoded.at(key)
+        if following and following.bound and following.usage:
+            yield following, _ir(following.bound)
+
+
+def _accesses(ir: IrBlock) -> list[Access]:
+    return [effect for effect in ir.effects if isinstance(effect, Access)]
+
+
+def _access_traits(access: Access, target: Target) -> int:
+    if access.action is Action.ATOMIC:
+        has_one_operand = 4 * len(access.data) == access.size
+        accumulates = has_one_operand and depends_on_old_value(access)
+        traits = lib.RUKH_LOADS | lib.RUKH_STORES | lib.RUKH_ATOMIC
+        return int(traits | lib.RUKH_ACCUMULATES * accumulates)
+    loads = access.action is Action.LOAD
+    traits = lib.RUKH_LOADS if loads else lib.RUKH_STORES
+    if access.coherent:
+        return int(traits | lib.RUKH_COHERENT)
+    return int(traits | lib.RUKH_SURELY_PLAIN * (loads or target.marks_atomic_stores))
+
+
+def _traits(ir: IrBlock, target: Target) -> int:
+    traits = 0
+    for access in _accesses(ir):
+        traits |= _access_traits(access, target)
+    # Stores go through to the cache that all workgroups share, except where each die has its own.
+    stores_left = ir.waits.get(Counter.VECTOR_STORES)
+    drains = stores_left is not None and stores_left.node.constant == 0
+    if Fence.RELEASE in ir.fences or (drains and not target.has_cache_per_die):
+        traits |= lib.RUKH_RELEASES
+    if Fence.ACQUIRE in ir.fences:
+        traits |= lib.RUKH_ACQUIRES
+    if ir.exit in (Event.BARRIER, Event.SIGNAL, Event.SIGNAL_IS_FIRST):
+        traits |= lib.RUKH_ARRIVES
+    if ir.exit is Event.GWS_BARRIER:
+        traits |= lib.RUKH_JOINS
+    return traits
+
+
+def _counted(format: str, only_stores: bool, target: Target) -> int:
+    vector = format in _VECTOR_MEMORY and not (target.has_store_counter and only_stores)
+    counted = (vector, format in ("DS", "FLAT"), format == "SMEM")
+    return sum(is_counted << bit for bit, is_counted in enumerate(counted))
+
+
+@lru_cache(maxsize=1 << 10)
+def _ir(bound: Bound) -> IrBlock:
+    return translate([bound])
+
+
+class _Alone(NamedTuple):
+    """The facts that do not depend on the code around an instruction."""
+
+    traits: int
+    spaces: frozenset[Space]
+    only_stores: bool
+    waits: list[int | None]
+    reads: list[int]
+    writes: list[int]
+
+
+@lru_cache(maxsize=1 << 15)
+def _alone(bound: Bound) -> _Alone:
+    ir = _ir(bound)
+    usage, computed, accesses = ir.usage, _computed_on(ir), _accesses(ir)
+    writes = list(_members(usage.writes & ~_NOT_REGISTERS))
+    allowed = (ir.waits.get(counter) for counter in _COUNTERS)
+    return _Alone(
+        traits=_traits(ir, TARGETS[bound.form.target]),
+        spaces=frozenset(access.place.space for access in accesses),
+        only_stores=bool(accesses)
+        and not writes
+        and all(access.action is not Action.LOAD for access in accesses),
+        waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
+        reads=[
+            location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
+            for location in _members((usage.reads | usage.reads_inactive) & ~(0b11 << EXEC))
+        ],
+        writes=writes,
+    )
+
+
+def facts_of(inst: DecodedInstruction, decoded: DecodeCache) -> Any:
+    """A `rukh_facts`, for an instruction that can run."""
+    assert inst.bound is not None and inst.instruction is not None
+    alone, target = _alone(inst.bound), TARGETS[inst.bound.form.target]
+    traits, format = alone.traits, inst.instruction.format
+    if traits & (lib.RUKH_LOADS | lib.RUKH_STORES) == lib.RUKH_LOADS:
+        traits |= lib.RUKH_SPINS * (Space.LDS in alone.spaces and _spins(inst, decoded))
+        traits |= lib.RUKH_SEEDS_SWAP * _seeds_swap(inst, alone.spaces, decoded)
+    elif traits & lib.RUKH_ATOMIC and not traits & lib.RUKH_ACCUMULATES:
+        traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
+    fields = {
+        "pc": inst.address.pc,
+        "traits": traits,
+        "counted": 0 if inst.bound.is_skipped else _counted(format, alone.only_stores, target),
+        "waits": alone.waits,
+        "reads": len(alone.reads),
+        "writes": len(alone.writes),
+        "locations": alone.reads + alone.writes,
+    }
+    return ffi.new("rukh_facts *", fields)

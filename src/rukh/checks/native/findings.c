@@ -1,0 +1,75 @@
+/* Collects the checks' findings, and folds those that repeat. */
+#include "checks.h"
+
+const rukh_observer *rukh_check_observer(enum rukh_check check) {
+  const rukh_observer *all[] = {&memory_check, &init_check, &race_check, &wait_check, &sync_check};
+  return all[__builtin_ctz(check)];
+}
+
+void *checked_memory(const rukh_view *v, size_t bytes) {
+  void *memory = calloc(1, bytes ? bytes : 1);
+  if (!memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
+  return memory;
+}
+
+uint32_t first_active_lane(const rukh_view *v) {
+  uint64_t exec = wave_exec(v->wave, v->startup);
+  return exec ? __builtin_ctzll(exec) : 0;
+}
+
+rukh_side side_of(const rukh_view *v, const rukh_facts *facts, uint32_t lane, enum rukh_verb verb) {
+  const uint32_t *id = v->id;
+  return (rukh_side){facts->pc, {id[0], id[1], id[2]}, v->wave->index, lane, verb};
+}
+
+rukh_finding finding_at(const rukh_view *v, enum rukh_kind kind, const rukh_access *access) {
+  return (rukh_finding){.kind = kind,
+                        .here = side_of(v, access->note, access->lane, access->verb),
+                        .memory = access->memory,
+                        .address = access->address,
+                        .bytes = access->bytes};
+}
+
+static bool repeats(const rukh_finding *a, const rukh_finding *b) {
+  bool same_way = a->here.pc == b->here.pc && a->other.pc == b->other.pc;
+  bool other_way = a->here.pc == b->other.pc && a->other.pc == b->here.pc;
+  return (same_way || other_way) && a->kind == b->kind && a->kernel == b->kernel;
+}
+
+/* The link to the finding that this one repeats, or else the null link at its bucket's end. */
+static waiting **link_to(rukh_shadow_map *map, const rukh_finding *finding) {
+  uint64_t sides = finding->here.pc * finding->here.pc + finding->other.pc * finding->other.pc;
+  waiting **link = &map->buckets[(sides * 0x9e3779b97f4a7c15 >> 32) % FINDING_BUCKETS];
+  while (*link && !repeats(&(*link)->finding, finding)) link = &(*link)->in_bucket;
+  return link;
+}
+
+void report(const rukh_view *v, rukh_finding finding) {
+  rukh_shadow_map *map = v->of_space;
+  finding.kernel = v->descriptor;
+  pthread_mutex_lock(&map->lock);
+  waiting **link = link_to(map, &finding);
+  if (!*link && (*link = malloc(sizeof **link))) {
+    **link = (waiting){.finding = finding};
+    *map->after_newest = *link;
+    map->after_newest = &(*link)->newer;
+  }
+  bool is_kept = *link;
+  if (is_kept) (*link)->finding.count++;
+  pthread_mutex_unlock(&map->lock);
+  if (!is_kept) v->engine->stop(v, RUKH_ENGINE_ERROR);
+}
+
+int rukh_take_finding(rukh_shadow_map *map, rukh_finding *taken) {
+  pthread_mutex_lock(&map->lock);
+  waiting *found = map->oldest;
+  bool any = found;
+  if (found) {
+    *taken = found->finding;
+    *link_to(map, taken) = found->in_bucket;
+    if (!(map->oldest = found->newer)) map->after_newest = &map->oldest;
+    free(found);
+  }
+  pthread_mutex_unlock(&map->lock);
+  return any;
+}

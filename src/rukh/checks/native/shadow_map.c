@@ -1,0 +1,87 @@
+/* The program's own allocations, to the byte. */
+#include <errno.h>
+#include <search.h>
+
+#include "checks.h"
+
+static int compare(const void *left, const void *right) {
+  const extent *a = left, *b = right;
+  return a->start + a->reach <= b->start ? -1 : b->start + b->reach <= a->start;
+}
+
+static extent *overlapping(rukh_shadow_map *map, uint64_t start, uint64_t bytes) {
+  extent **found = tfind(&(extent){.start = start, .reach = bytes}, &map->tree, compare);
+  return found ? *found : NULL;
+}
+
+rukh_shadow_map *rukh_shadow_map_new(void) {
+  rukh_shadow_map *map = calloc(1, sizeof *map);
+  if (!map) return NULL;
+  pthread_mutex_init(&map->lock, NULL);
+  map->after_newest = &map->oldest;
+  return map;
+}
+
+void rukh_shadow_map_free(rukh_shadow_map *map) {
+  for (rukh_finding unwanted; rukh_take_finding(map, &unwanted);) continue;
+  tdestroy(map->tree, free);
+  free(map);
+}
+
+int rukh_extents_declare(rukh_shadow_map *map, uint64_t start, uint64_t size, uint64_t reach,
+                         enum rukh_extent_state state) {
+  uint64_t span = reach ? reach : size;
+  if (!span || start + span < start) return EINVAL;
+  pthread_mutex_lock(&map->lock);
+  for (extent *old; (old = overlapping(map, start, span)); free(old))
+    tdelete(old, &map->tree, compare);
+  extent *added = reach ? malloc(sizeof *added) : NULL;
+  if (added) *added = (extent){start, size, reach, state};
+  int error = reach && !(added && tsearch(added, &map->tree, compare)) ? ENOMEM : 0;
+  map->changed = true;
+  pthread_mutex_unlock(&map->lock);
+  if (error) free(added);
+  return error;
+}
+
+static int set_state(rukh_shadow_map *map, uint64_t address, enum rukh_extent_state state) {
+  pthread_mutex_lock(&map->lock);
+  extent *found = overlapping(map, address, 1);
+  if (found) found->state = state;
+  map->changed = true;
+  pthread_mutex_unlock(&map->lock);
+  return found ? 0 : ENOENT;
+}
+
+int rukh_extents_retire(rukh_shadow_map *map, uint64_t start) {
+  return set_state(map, start, RUKH_FREED);
+}
+
+int64_t rukh_extents_room(rukh_shadow_map *map, uint64_t address) {
+  pthread_mutex_lock(&map->lock);
+  const extent *found = overlapping(map, address, 1);
+  int64_t room = -1;
+  if (found && found->state != RUKH_FREED)
+    room = address - found->start < found->size ? found->start + found->size - address : 0;
+  pthread_mutex_unlock(&map->lock);
+  return room;
+}
+
+void extent_stop_tracking(const rukh_view *v, uint64_t address) {
+  set_state(v->of_space, address, RUKH_WRITTEN);
+}
+
+const extent *extent_near(const rukh_view *v, uint64_t address) {
+  rukh_shadow_map *map = v->of_space;
+  if (map->changed) {
+    map->changed = false;
+    memset(map->recent, 0, sizeof map->recent);
+  }
+  for (const extent *each = map->recent; each < map->recent + RECENT_EXTENTS; each++)
+    if (address - each->start < each->reach) return each;
+  pthread_mutex_lock(&map->lock);
+  extent *found = overlapping(map, address, 1), *copy = NULL;
+  if (found) *(copy = &map->recent[map->found_count++ % RECENT_EXTENTS]) = *found;
+  pthread_mutex_unlock(&map->lock);
+  return copy;
+}

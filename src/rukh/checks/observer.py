@@ -1,0 +1,45 @@
+"""The checks, as the engine's observer."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rukh.cache import digest
+from rukh.checks._native import ffi, lib
+from rukh.checks.shadow_map import ShadowMap
+from rukh.engine import AddressSpace
+from rukh.settings import Check
+
+if TYPE_CHECKING:  # these and the modules that use them are slow to import
+    from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+    from rukh.ir.block import IrBlock
+
+_ORDER = Check.MEMORY, Check.WAIT, Check.INIT, Check.RACE, Check.SYNC  # of one event's findings
+
+
+class Checks:
+    """A `rukh.engine.Observer`."""
+
+    def __init__(self, checks: Check) -> None:
+        tables = (lib.rukh_check_observer(check.value) for check in _ORDER if check in checks)
+        self.handlers = [int(ffi.cast("uintptr_t", table)) for table in tables]
+        self._tracks_values = Check.INIT in checks
+        shadows = Path(__file__).with_name("shadows.py")
+        self.instrumentation = digest(shadows.read_bytes()) if self._tracks_values else b""
+
+    @classmethod
+    def of(cls, checks: Check) -> "Checks | None":
+        return cls(checks) if checks else None
+
+    def instrument(self, ir: "IrBlock") -> None:
+        from rukh.checks.shadows import add_shadows
+
+        if self._tracks_values:
+            add_shadows(ir)
+
+    def note(self, inst: "DecodedInstruction", decoded: "DecodeCache") -> Any:
+        from rukh.checks.facts import facts_of
+
+        return facts_of(inst, decoded)
+
+    def observe(self, space: AddressSpace) -> ShadowMap:
+        return ShadowMap(space, poisons=self._tracks_values)

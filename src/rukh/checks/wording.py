@@ -1,0 +1,121 @@
+"""Says what each kind of finding means."""
+
+from typing import NamedTuple
+
+from rukh.checks.evidence import Evidence, Kind, Memory, Side, Verb
+from rukh.ir.locations import FIRST_ACCUMULATOR, FIRST_VECTOR, M0, VCC
+
+
+class Name(NamedTuple):
+    check: str
+    kind: str
+
+
+NAMES = {
+    Kind.OUT_OF_BOUNDS: Name("memory", "out-of-bounds"),
+    Kind.USE_AFTER_FREE: Name("memory", "use-after-free"),
+    Kind.READ_ONLY: Name("memory", "read-only"),
+    Kind.UNWRITTEN_BRANCH: Name("init", "unwritten-branch"),
+    Kind.UNWRITTEN_ADDRESS: Name("init", "unwritten-address"),
+    Kind.UNWRITTEN_OUTPUT: Name("init", "unwritten-output"),
+    Kind.RACE: Name("race", "race"),
+    Kind.RACES_UNCHECKED: Name("race", "too-large"),
+    Kind.MISSING_WAIT: Name("wait", "missing-wait"),
+    Kind.BARRIER_MISMATCH: Name("sync", "barrier-mismatch"),
+    Kind.DEADLOCK_SPINNING: Name("sync", "deadlock"),
+    Kind.DEADLOCK_AT_BARRIER: Name("sync", "deadlock"),
+}
+_VERBS = {Verb.READS: "read", Verb.WRITES: "write", Verb.UPDATES: "atomic update"}
+_ORIGINS = {
+    Memory.GLOBAL: "unwritten device memory",
+    Memory.LDS: "unwritten LDS",
+    Memory.SCRATCH: "unwritten scratch",
+    Memory.REGISTER: "an unwritten register",
+}
+_USES = {
+    Kind.UNWRITTEN_BRANCH: "decides a branch",
+    Kind.UNWRITTEN_ADDRESS: "is used as an address",
+    Kind.UNWRITTEN_OUTPUT: "reaches an output",
+}
+
+
+def has_address(found: Evidence) -> bool:
+    return bool(found.bytes) or found.kind is Kind.DEADLOCK_SPINNING
+
+
+def _place(found: Evidence) -> str:
+    if found.memory is Memory.GLOBAL:
+        return f"{found.address:#x}"
+    return f"{'LDS' if found.memory is Memory.LDS else 'scratch'} offset {found.address}"
+
+
+def _access(found: Evidence) -> str:
+    return f"{found.bytes}-byte {_VERBS[found.here.verb]} at {_place(found)}"
+
+
+def _position(found: Evidence) -> str:
+    if found.memory is Memory.GLOBAL and not found.size:
+        return "which is not near any allocation"
+    whole = {
+        Memory.GLOBAL: f"a {found.size}-byte allocation",
+        Memory.LDS: f"the group's {found.size} bytes",
+        Memory.SCRATCH: f"the lane's {found.size} bytes",
+    }[found.memory]
+    offset = found.address - found.start
+    if found.memory is not Memory.GLOBAL and offset >= 2**31:
+        return f"{2**32 - offset} bytes before the start of {whole}"
+    if offset < 0:
+        return f"{-offset} bytes before the start of {whole}"
+    if offset >= found.size:
+        return f"{offset - found.size} bytes past the end of {whole}"
+    if offset + found.bytes > found.size:
+        return f"across the end of {whole}"
+    return f"{offset} bytes into {whole}"
+
+
+def _register(location: int) -> str:
+    if location >= FIRST_VECTOR:
+        return f"{'a' if location >= FIRST_ACCUMULATOR else 'v'}{location % FIRST_VECTOR}"
+    return {VCC: "vcc_lo", VCC + 1: "vcc_hi", M0: "m0"}.get(location, f"s{location}")
+
+
+def _rival(here: Side, other: Side) -> str:
+    if (here.group, here.wave) == (other.group, other.wave):
+        return "where another lane of the same store writes a different value"
+    whose = "wave" if here.group == other.group else "workgroup"
+    return f"which nothing orders with another {whose}'s access"
+
+
+def describe(found: Evidence) -> tuple[str, str]:
+    """A summary, and what to call the other side."""
+    match found.kind:
+        case Kind.OUT_OF_BOUNDS:
+            return f"out of bounds: {_access(found)}, {_position(found)}", ""
+        case Kind.USE_AFTER_FREE:
+            return f"use after free: {_access(found)}, {_position(found)} that was freed", ""
+        case Kind.READ_ONLY:
+            return f"write to read-only memory: {_access(found)}, in code or constants", ""
+        case Kind.RACE:
+            assert found.other is not None
+            summary = f"race: {_access(found)}, {_rival(found.here, found.other)}"
+            return summary, f"the other {_VERBS[found.other.verb]}"
+        case Kind.RACES_UNCHECKED:
+            return "too large: the launch has more workgroups or stores than `race` can follow", ""
+        case Kind.MISSING_WAIT if found.memory is Memory.LDS:
+            return f"missing wait: {_access(found)} before a wait covers the load to it", "the load"
+        case Kind.MISSING_WAIT:
+            used = "read" if found.here.verb is Verb.READS else "overwritten"
+            register = _register(found.address)
+            return f"missing wait: {register} is {used} before a wait covers its load", "the load"
+        case Kind.BARRIER_MISMATCH:
+            return "barrier mismatch: waves of one group wait at different barriers", "the other"
+        case Kind.DEADLOCK_SPINNING:
+            return (
+                f"deadlock: the wave waits for a change at {_place(found)}, and none can come",
+                "",
+            )
+        case Kind.DEADLOCK_AT_BARRIER:
+            return "deadlock: the wave waits at a barrier that another never reaches", ""
+        case _:
+            origin, use = _ORIGINS[found.memory], _USES[found.kind]
+            return f"unwritten value: a value from {origin} {use}", "it was loaded"

@@ -1,1 +1,0 @@
-"""The engine's side of the checks: what their native plug-ins need, and what they find."""

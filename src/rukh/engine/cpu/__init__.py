@@ -1,0 +1,1 @@
+"""Runs waves on the CPU, as native code in two tiers."""

@@ -1,0 +1,103 @@
+"""The CPU engine's threads. They run native code, and come back only for code to be translated."""
+
+import threading
+import weakref
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cached_property, partial
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rukh.engine.cpu._native import ffi, lib
+from rukh.engine.cpu.dispatches import CpuDispatches
+from rukh.engine.cpu.space import CpuSpace
+from rukh.engine.notices import Notices
+from rukh.engine.protocols import AddressSpace, Observer
+from rukh.settings import THREADED_ONLY, Settings
+from rukh.targets import Target
+
+if TYPE_CHECKING:  # loading LLVM waits until there is a kernel to run
+    from rukh.engine.cpu.handlers import Handlers
+    from rukh.engine.cpu.kernel import CpuKernel
+
+
+def _work(native: Any, kernels: Mapping[int, "CpuKernel"], number: int) -> None:
+    request = ffi.new("rukh_request *")
+    while (need := lib.rukh_engine_work(native, number, request)) != lib.RUKH_ENGINE_CLOSED:
+        failure = kernels[int(ffi.cast("uintptr_t", request.kernel))].serve(need, request)
+        if failure is not None:
+            lib.rukh_engine_fail(native, number, failure)
+
+
+def _stop(native: Any, threads: list[threading.Thread]) -> None:
+    lib.rukh_engine_close(native)
+    for thread in threads:
+        if thread is not threading.current_thread():
+            thread.join()
+
+
+class CpuEngine:
+    def __init__(self, settings: Settings, observer: Observer | None = None) -> None:
+        tables = [ffi.cast("rukh_observer *", at) for at in (observer.handlers if observer else ())]
+        shuffles = settings.schedule is not None
+        if observer or shuffles:  # only threaded code can stop at any instruction
+            settings = replace(settings, tiering=THREADED_ONLY)
+        if shuffles or not all(table.is_thread_safe for table in tables):
+            settings = replace(settings, threads=1)
+        self.settings, self.observer = settings, observer
+        self.notices = Notices()
+        created = lib.rukh_engine_new(settings.threads)
+        if created == ffi.NULL:
+            raise MemoryError
+        self.native: Any = ffi.gc(created, lib.rukh_engine_free)
+        if not all(lib.rukh_engine_observe(created, table) for table in tables):
+            raise MemoryError
+        if settings.schedule is not None:
+            lib.rukh_engine_shuffle(created, settings.schedule % 2**64)
+        self._kernels = weakref.WeakValueDictionary[int, "CpuKernel"]()  # by pointer
+        self.dispatches = CpuDispatches(self.native, self._kernels)
+        self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
+        self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
+        threads: list[threading.Thread] = []
+        self._stop = weakref.finalize(self, _stop, self.native, threads)  # even if one cannot start
+        for n in range(settings.threads):
+            work = partial(_work, self.native, self._kernels, n)
+            thread = threading.Thread(target=work, name=f"rukh-{n}", daemon=True)
+            thread.start()
+            threads.append(thread)
+
+    @cached_property
+    def handlers(self) -> "Handlers":
+        from rukh.engine.cpu.handlers import Handlers
+
+        handlers = Handlers(self.settings, self.observer)
+        enter, shim = handlers.support["enter"], handlers.support["shim"]
+        lib.rukh_engine_connect(
+            self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)
+        )
+        return handlers
+
+    def load_translator(self) -> None:
+        import_module("rukh.engine.cpu.kernel")
+        _ = self.handlers
+
+    def address_space(self) -> CpuSpace:
+        return CpuSpace(self)
+
+    def new_kernel(
+        self, space: AddressSpace, target: Target, address: int, descriptor: bytes
+    ) -> "CpuKernel":
+        """`space` is one of this engine's, or another engine's with the same `pointer`."""
+        from rukh.engine.cpu.kernel import CpuKernel
+
+        kernel = CpuKernel(space, target, address, descriptor, self.notices, self.handlers)
+        self._kernels[kernel.pointer] = kernel
+        return kernel
+
+    def back_vram(self, host_address: int, size: int) -> object:
+        return None
+
+    def close(self) -> None:
+        self._stop()
+        self.copiers.shutdown()

@@ -1,0 +1,1 @@
+"""Turns IR blocks into LLVM IR for the host."""

@@ -1,0 +1,164 @@
+"""Lowers a short kernel for a whole workgroup, as if that were one wide wave.
+
+This suits code that has no loop, and that cannot tell one wave from another. Where a branch only
+skips what no lane is active for, the lanes are masked instead. That other branches are not taken is
+checked before the first effect, with the bounds. Barriers cost nothing, since lanes are in step.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rukh.analysis.affine import Strides
+from rukh.analysis.stages import Stages
+from rukh.engine.cpu._native import lib
+from rukh.engine.cpu.lower import functions
+from rukh.engine.cpu.lower.access import Lowering
+from rukh.engine.cpu.lower.body import Body
+from rukh.engine.cpu.lower.code import Code
+from rukh.engine.cpu.lower.dense import DenseBody
+from rukh.engine.cpu.lower.guards import HoistedGuards
+from rukh.engine.cpu.lower.predicated import BARRIERS, Predicated, Skip, Unsuited
+from rukh.ir.block import Access, Action, Branch, Event
+from rukh.ir.locations import FIRST_VECTOR
+from rukh.ir.ops import OPERATIONS, TRUE, Node, Op, Type, const
+from rukh.ir.simplify import build, invert
+from rukh.ir.values import U32, U64
+from rukh.isa.execute import execute
+from rukh.isa.form import Bound
+
+_HARMLESS = (None, Event.END, *BARRIERS)
+_BLIND_TO_WAVES = OPERATIONS | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC}
+
+
+class FusedGroup(NamedTuple):
+    """A kernel's instructions, and how its workgroups start."""
+
+    instructions: tuple[Bound, ...]
+    targets: tuple[int | None, ...]  # the numbers of those that they branch to, if among them
+    items: int
+    ids: tuple[Strides, ...]  # of the first vector registers
+    own_scalars: tuple[int, ...]  # that start with another value in each wave
+
+
+def _translated(fused: FusedGroup) -> tuple[Predicated, list[Node]]:
+    """With the conditions, for every lane, under which that is what the waves do."""
+    ir, assumed = Predicated(fused.instructions[0].form.wave_size), []
+    skips = defaultdict[int, list[Skip]](list)  # by where they lead
+    for index, (bound, target) in enumerate(zip(fused.instructions, fused.targets, strict=True)):
+        if bound.doubt:  # which is said only if a wave reaches it
+            raise Unsuited
+        for skip in reversed(skips[index]):
+            ir.end(skip)
+        execute(ir, bound.form, map(U32, bound.parameters))
+        ir.follow()
+        if not isinstance(ir.exit, Branch):
+            if ir.exit not in _HARMLESS:
+                raise Unsuited
+        elif not ir.is_test_of_exec(ir.exit.condition):
+            assumed.append(invert(ir.exit.condition))
+        elif target is None:
+            assumed.append(ir.assume_all_active())
+        else:
+            skips[target].append(ir.begin())
+        ir.exit = None
+    ir.assume_all_active()  # nothing is left to do
+    ir.wave_size = fused.items
+    return ir, assumed
+
+
+class _Guards(HoistedGuards):
+    """The work-items' ids are no guess."""
+
+    def _first_lane(self, register: int) -> Node:
+        return const(Type.I32, 0)
+
+    def _can_mask(self, mask: Node) -> bool:
+        return True
+
+    def _has_strides(self, body: Body, location: Node) -> str:
+        return "true"
+
+
+class _Lowering(Lowering):
+    def _for_wave(self) -> list[str]:
+        """After a miss the waves go one by one, and that moves the TLB entry or finds the fault."""
+        address = self.body.value(self.access.place.base, self.stage)
+        inside, pointer = self._region().find(self.code, address, self.access.size)
+        self.body.give_up_unless(inside)
+        return self.transfer.load_scalars(pointer)
+
+
+class _Body(DenseBody):
+    """A ballot here has a bit for each wave, which says whether any of its lanes has one."""
+
+    lowering = _Lowering
+    lanes_in_wave: int
+
+    def _in_ballot(self, code: Code, bits: str, lane: str) -> str:
+        is_any = code.op(f"zext i1 {code.op(f'icmp ne i64 {bits}, 0')} to i64")
+        wave = code.op(f"lshr i64 {lane}, {self.lanes_in_wave.bit_length() - 1}")
+        return super()._in_ballot(code, is_any, wave)
+
+    def _give_up(self, code: Code) -> None:
+        code.do(f"ret i32 {lib.RUKH_GUARD_FAILED}")
+
+
+def _can_have(node: Node, fused: FusedGroup) -> bool:
+    if node.op is Op.SCALAR:
+        return node.args[0].constant not in fused.own_scalars
+    if node.op is Op.VECTOR:
+        rows = (node.args[0].constant or 0) - FIRST_VECTOR + 1
+        return bool(rows * fused.items <= lib.RUKH_VECTOR_WORDS)
+    return node.op in _BLIND_TO_WAVES
+
+
+def _guards_for(fused: FusedGroup, ir: Predicated, assumed: Sequence[Node]) -> HoistedGuards:
+    stages = Stages(ir, [*assumed, *ir.counts])
+    if ir.usage.indexed or not all(_can_have(node, fused) for node in stages.ready):
+        raise Unsuited
+    guards = _Guards(ir, dict(enumerate(fused.ids, FIRST_VECTOR)), assumed)
+    for effect, stage in stages.of_effect.items():
+        if not isinstance(effect, Access) or effect.place.length:
+            raise Unsuited
+        # The only others that it can have are scalar loads, before anything has been done.
+        is_early_load = not stage and effect.action is Action.LOAD and not effect.coherent
+        if effect not in guards.layouts and not is_early_load:
+            raise Unsuited
+    if not guards.can_hold:
+        raise Unsuited
+    return guards
+
+
+def _instructions(ir: Predicated, waves: int) -> Node:
+    """How many the waves would have run, had they gone one by one."""
+    total = U64(0)
+    for lanes, count in ir.counts.items():
+        running = U64(build(Op.CTPOP, Type.I64, build(Op.BALLOT, Type.I64, lanes)))
+        total += U64(waves * count) if lanes is TRUE else running * count
+    return total.node
+
+
+def suits(fused: FusedGroup) -> bool:
+    try:
+        _guards_for(fused, *_translated(fused))
+    except Unsuited:
+        return False
+    return True
+
+
+def text(fused: FusedGroup) -> str:
+    """A module whose `SYMBOL` takes a record that leads to the kernel's first. It gives
+    RUKH_AFTER_END or RUKH_GAVE_UP."""
+    numbers, (ir, assumed) = itertools.count(), _translated(fused)
+    entry, guards = Code(numbers), _guards_for(fused, ir, assumed)
+    wave_size = fused.instructions[0].form.wave_size
+    outputs = [_instructions(ir, fused.items // wave_size)]
+    body = _Body(ir, set(), outputs, None, guards, entry, numbers)
+    body.lanes_in_wave = wave_size
+    (stages, (spent,)), last = body.lower(), body.codes[-1]
+    last.leave(lib.RUKH_AFTER_END, "%record", last.op(f"sub i64 %fuel, {spent}"))
+    entry.do(f"%record = load ptr, ptr {entry.field('record', 'target', '%leading')}")
+    entry.jump(body.codes[0].entry)
+    return functions.module(entry.lines + stages + last.lines, record="%leading")

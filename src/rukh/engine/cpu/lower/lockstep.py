@@ -1,0 +1,39 @@
+"""Keeps the waves of a workgroup in step around accesses that could race.
+
+On a card they advance together, so when all load a word and one then stores to it, the loads come
+first even without a barrier. Libraries ship with such races. Here a wave therefore pauses before a
+store that follows a load, a load that follows a store, or an atomic that follows either, if both go
+to LDS or both to global memory. The scheduler lets it go on once the others have caught up.
+
+Nothing pauses for an earlier atomic. A wave that polls a counter would then see every other wave's
+arrival, and the race check could not tell that it waits for too few.
+"""
+
+from rukh.analysis.conflicts import Accesses
+from rukh.engine.cpu._native import lib
+from rukh.engine.cpu.lower.code import Code
+from rukh.ir.block import Event, IrBlock
+
+_BARRIERS = (Event.BARRIER, Event.WAIT)
+
+
+def pause_if_ahead(code: Code, ir: IrBlock) -> None:
+    """Emits the test for a pause, before a block whose own accesses do not conflict."""
+    if not (conflicting := Accesses.of(ir).conflicting):
+        return
+    recent = code.load("i32", code.field("wave", "recent_accesses"), align=4)
+    left = code.load("i32", code.field("wave", "pauses_left"), align=4)
+    conflicts = code.op(f"icmp ne i32 {code.op(f'and i32 {recent}, {conflicting}')}, 0")
+    with code.leaving_if(code.both(conflicts, code.op(f"icmp ne i32 {left}, 0"))):
+        code.leave(lib.RUKH_AT_PAUSE, "%record", "%fuel")
+
+
+def note_accesses(code: Code, ir: IrBlock) -> None:
+    """Comes after all that the IR block does."""
+    recent = code.field("wave", "recent_accesses")
+    if ir.exit in _BARRIERS:
+        code.store("i32", 0, recent, align=4)
+        code.store("i32", lib.RUKH_PAUSES, code.field("wave", "pauses_left"), align=4)
+    elif made := Accesses.of(ir).made:
+        before = code.load("i32", recent, align=4)
+        code.store("i32", code.op(f"or i32 {before}, {made}"), recent, align=4)

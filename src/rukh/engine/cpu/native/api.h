@@ -1,0 +1,245 @@
+/* The CPU engine's state, as its scheduler, Python and generated code share it. */
+#pragma once
+#include "../../native/api.h"
+
+enum {
+  RUKH_CHUNK = 16,      /* lanes that generated code works on at once */
+  RUKH_TLB_ENTRIES = 256,   /* cached translations, for each thread and direction */
+  RUKH_PARAMETERS = 20, /* words in a record */
+  RUKH_PROFILED_WAVES = 32,   /* waves */
+  RUKH_PAUSES = 64      /* of a wave between barriers, after which waves drift apart as on a card */
+};
+
+/* Why generated code returned. `next` is the record at which, or after which, it did. */
+enum rukh_status {
+  RUKH_AFTER_END,
+  RUKH_AFTER_BARRIER,
+  RUKH_AT_PAUSE, /* for the workgroup's other waves to catch up: see `lower/lockstep.py` */
+  RUKH_AFTER_SIGNAL,
+  RUKH_AFTER_SIGNAL_IS_FIRST,
+  RUKH_AFTER_WAIT,
+  RUKH_AFTER_GWS_INIT,
+  RUKH_AFTER_GWS_BARRIER,
+  RUKH_AFTER_SLEEP,
+  RUKH_AFTER_INTERRUPT,
+  RUKH_AFTER_TRAP,
+  RUKH_AFTER_BREAKPOINT,
+  RUKH_AFTER_HANDLER,
+  RUKH_AFTER_JUMP, /* to the wave's `pc` and `mode`, which the record's `target` did not match */
+  RUKH_OUT_OF_FUEL,
+  RUKH_AT_ILLEGAL,
+  RUKH_GUARD_FAILED, /* a `rukh_fused` has done nothing */
+  /* These need Python. */
+  RUKH_AT_UNDECODED,
+  RUKH_AT_UNCOMPILED,
+  RUKH_AT_HOT,
+  RUKH_AT_WARM,
+  RUKH_AT_MISSES, /* the request's `record` keeps missing the fast paths that it was compiled with */
+  RUKH_ENGINE_CLOSED
+};
+
+/* What a vector register held in the waves of a value_profile: those with all lanes active, then others. */
+typedef struct {
+  uint32_t number;
+  uint8_t diverged[2];    /* whether active lanes ever differed */
+  uint8_t irregular[2]; /* whether `steps` ever did */
+  uint32_t steps[2][64]; /* each lane's distance from the first */
+} rukh_register_profile;
+
+/* A sample of the registers and exec of the waves that enter a segment. */
+typedef struct {
+  void *plain, *when_full; /* handlers to go on with */
+  uint32_t wave_size, busy, passed, taken;
+  uint8_t has_steps[2];
+  uint64_t execs[RUKH_PROFILED_WAVES];
+  uint32_t count;
+  rukh_register_profile registers[];
+} rukh_value_profile;
+
+/* One instruction. The next one in memory is the one that follows it. */
+typedef struct rukh_record {
+  void *handler; /* `plain`, or the compiled code of the segment that starts here */
+  void *plain;
+  struct rukh_record *target; /* of a branch; for an indirect jump, a guess */
+  uint64_t pc;
+  uint32_t mode;
+  uint32_t site; /* which TLB entry its global accesses use */
+  uint32_t parameters[RUKH_PARAMETERS];
+
+  /* The profile. Threads update it without locks; it only steers optimisation. */
+  uint16_t patterns; /* of addresses, four bits for each access */
+  uint16_t heat;     /* samples that found a wave here */
+  uint16_t misses;   /* accesses that compiled code had no fast path for */
+  uint8_t place; /* in its compiled segment, counting from 1; else 0 */
+
+  struct rukh_record *next_in_bucket;
+  union {
+    const void *note;                  /* the observer's, if there is one */
+    rukh_value_profile *value_profile; /* otherwise */
+  };
+} rukh_record;
+
+typedef struct rukh_remote rukh_remote; /* another process's memory */
+
+/* The mapping that an access site used last. Each thread has a TLB of these, indexed by site. */
+typedef struct {
+  uint64_t start, size;
+  uint8_t *host;
+  rukh_remote *remote; /* whose address `host` is; null in every entry that generated code sees */
+} rukh_tlb_entry;
+
+/* The kind of an access that takes the slow path: its size in bytes, with these. */
+enum rukh_access_kind {
+  RUKH_ACCESS_SIZE = 0xff,
+  RUKH_ACCESS_WRITES = 0x100,
+  RUKH_ACCESS_SCALAR = 0x200, /* `data` is its words in a row, not a row for each word */
+  RUKH_ACCESS_LDS = 0x400,
+  RUKH_ACCESS_SCRATCH = 0x800,
+  RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
+  RUKH_ACCESS_ADDS = 0x2000,    /* an atomic for which `desired - expected` is always the same */
+  RUKH_ACCESS_SHADOW = 0x4000,  /* to the observer's shadow of the memory */
+  RUKH_ACCESS_QUIET = 0x8000    /* words past the end of LDS load as zero, and are not stored */
+};
+
+/* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
+typedef struct rukh_thread {
+  uint32_t low[RUKH_CHUNK], high[RUKH_CHUNK], length[RUKH_CHUNK], data[64];
+  uint64_t base, expected, desired;
+  rukh_record *record;
+  uint32_t kind, first_lane, lanes;
+
+  uint32_t polled; /* set by accesses of the sort that a spinning wave makes */
+  int64_t fuel;
+  void *shim; /* calls one of the following, and keeps every register */
+  void (*access)(struct rukh_thread *);   /* loads or stores `data` for `lanes` */
+  void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
+  void (*look_up)(struct rukh_thread *);  /* points the record's entry at `base`, if it can */
+  void (*clock)(struct rukh_thread *);    /* into `base` */
+  void (*refuse)(struct rukh_thread *);
+  void (*value_profile)(struct rukh_thread *); /* gives the handler to go on with, in `base` */
+  void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */
+  void (*alarm)(struct rukh_thread *); /* an event of `kind`, in the lanes set in `base` */
+  rukh_tlb_entry tlb[2][RUKH_TLB_ENTRIES]; /* for reading, and for writing */
+} rukh_thread;
+
+/* Code that runs a whole workgroup of one shape as if it were one wave. */
+typedef struct {
+  rukh_record entry; /* whose `target` is the kernel's first */
+  uint32_t shape[3];
+} rukh_fused;
+
+struct rukh_kernel {
+  rukh_space *space;
+  rukh_record *first;
+  rukh_fused *fused;
+  uint32_t latest_shape[3]; /* of the workgroups that were last dispatched */
+  void *observed; /* the observer's state for the space */
+  uint64_t descriptor;
+  rukh_startup startup;
+  uint32_t hot; /* the heat at which code is compiled; 0 for never */
+  uint32_t samples, warm; /* of threaded code, and how many make Python look at it again, or 0 */
+  rukh_record *buckets[256]; /* targets of indirect jumps */
+};
+
+typedef struct rukh_engine rukh_engine;
+typedef int (*rukh_enter)(rukh_wave *, rukh_record *, rukh_thread *, int64_t fuel);
+
+typedef struct {
+  rukh_kernel *kernel;
+  rukh_wave *wave;
+  rukh_record *record;
+} rukh_request;
+
+rukh_engine *rukh_engine_new(uint32_t threads);
+void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim); /* before the first submission */
+void rukh_engine_close(rukh_engine *);
+/* Gives up a reference, once every thread has left. Each space has one too, so the engine and its
+ * spaces may be freed in any order, as a garbage collector frees them. */
+void rukh_engine_free(rukh_engine *);
+rukh_executor *rukh_engine_executor(rukh_engine *);
+
+/* Runs waves as the numbered thread until one needs Python, which sets the wave's `next` or calls
+ * `rukh_engine_fail` before it calls this again. */
+enum rukh_status rukh_engine_work(rukh_engine *, uint32_t thread, rukh_request *);
+void rukh_engine_fail(rukh_engine *, uint32_t thread, enum rukh_outcome);
+
+/* Both are for an engine that has not started. The first is false if there is no room. */
+int rukh_engine_observe(rukh_engine *, const rukh_observer *);
+void rukh_engine_shuffle(rukh_engine *, uint64_t seed); /* for one thread */
+
+/* A dispatch that had not ended when it was listed. Its pointers only identify things. */
+typedef struct {
+  const rukh_dispatch *dispatch;
+  const rukh_kernel *kernel;
+  uint64_t submitted;
+} rukh_running;
+
+/* A wave of a suspended dispatch. */
+typedef struct {
+  uint64_t pc; /* of its next instruction, or of the barrier at which it waits */
+  uint32_t mode, group[3], wave;
+  _Bool is_at_barrier;
+} rukh_wave_place;
+
+/* Lists up to `most` dispatches, and gives how many. Those that were relayed are included. */
+uint32_t rukh_engine_running(rukh_engine *, rukh_running *, uint32_t most);
+
+/* Any thread may call these, and each is false, or 0, once the dispatch has ended. Suspensions nest.
+ * Suspending waits up to `patience` nanoseconds for threads that are busy translating. */
+int rukh_engine_suspend(rukh_engine *, const rukh_running *, uint64_t patience);
+void rukh_engine_resume(rukh_engine *, const rukh_running *);
+/* Lists up to `most` of the waves that have stopped, and gives how many there are. */
+uint32_t rukh_engine_waves(rukh_engine *, const rukh_running *, rukh_wave_place *, uint32_t most);
+int rukh_engine_copy_wave(rukh_engine *, const rukh_running *, const rukh_wave_place *,
+                          rukh_saved_wave *, _Bool into_wave);
+/* Has the wave run one instruction, and waits. `entry` is a record that leads to its threaded code. */
+int rukh_engine_step(rukh_engine *, const rukh_running *, const rukh_wave_place *, rukh_record *entry);
+
+void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
+void rukh_fence(void);
+void rukh_value_profile_add(rukh_value_profile *, const rukh_wave *); /* which must not be full */
+
+rukh_space *rukh_space_new(rukh_engine *);
+void rukh_space_free(rukh_space *);
+int rukh_space_map(rukh_space *, uint64_t address, uint64_t size, void *host, rukh_remote *,
+                   uint32_t permission);
+int rukh_space_unmap(rukh_space *, uint64_t address); /* both give 0 or an errno */
+uint64_t rukh_space_start(rukh_space *, uint64_t address); /* of its mapping, or 0 */
+/* Copies to the GPU's memory if `permission` is RUKH_WRITE, else from it; gives the bytes copied
+ * before the first address that does not allow it. */
+uint64_t rukh_space_copy(rukh_space *, uint64_t address, void *buffer, uint64_t size,
+                         uint32_t permission);
+/* Copies within the GPU's memory, a piece at a time. Threads that share `*claimed`, which starts at
+ * 0, share the work. Gives 0, or the permission that is lacking `*failed` bytes into the copy. */
+uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size, uint64_t *claimed,
+                         uint64_t *failed);
+int rukh_current_core(void);
+int rukh_space_add(rukh_space *, uint64_t address, uint64_t value); /* atomic; true if it could */
+
+/* Compares and swaps. True if it could, and then `*value` is what was there. */
+int rukh_space_exchange(rukh_space *, uint64_t address, uint32_t bytes, uint64_t *value,
+                        uint64_t desired);
+
+/* An executor that writes each submission and cancellation to a pipe, for another engine. */
+typedef struct {
+  rukh_executor executor, *cpu;
+  int pipe;
+} rukh_relay;
+
+typedef struct {
+  rukh_dispatch *dispatch;
+  uint64_t cancels;
+} rukh_message;
+
+void rukh_relay_init(rukh_relay *, rukh_engine *, int pipe);
+/* Calls `done` and polls. True if that has submitted the same `rukh_dispatch` again, which then does
+ * not go through the pipe. */
+int rukh_relay_finish(rukh_relay *, rukh_dispatch *);
+void rukh_relay_settle(rukh_relay *); /* waits for such a poll, which unmapping does not */
+/* Submits to the CPU after all, with a `done` that only writes to the eventfd. */
+void rukh_relay_back(rukh_relay *, rukh_dispatch *, int event);
+
+rukh_remote *rukh_remote_new(int pid, int socket);
+void rukh_remote_free(rukh_remote *);
+/* Gives the bytes copied, and sets errno if they are too few. */
+uint64_t rukh_remote_copy(rukh_remote *, uint64_t address, void *buffer, uint64_t size, int writes);

@@ -1,0 +1,207 @@
+/* What the engine's C files share among themselves. */
+#pragma once
+#include <pthread.h>
+#include <setjmp.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/uio.h>
+
+#include "api.h"
+#include "../../native/atomic.h"
+#include "../../native/wave_exec.h"
+#include "unlocked.h"
+
+enum { MAX_GROUP_WAVES = RUKH_MAX_GROUP_WAVES, MAX_GROUP_ITEMS = 1024 };
+
+/* A dispatch in progress. */
+typedef struct job {
+  struct job *next;
+  rukh_dispatch *dispatch;
+  uint32_t groups_along[3], group_waves, user_scalars[32];
+  uint64_t groups;
+  atomic_bool stopped, has_stalled;
+  _Atomic uint32_t suspensions; /* changed under the engine's lock */
+  void *observed[RUKH_MAX_OBSERVERS];
+
+  /* Under the engine's lock. */
+  uint32_t slots, max_slots, numbers_used, free_count; /* running slots peek at the first */
+  uint32_t *free_numbers;
+  rukh_fault abort;  /* if it has a pc, a wave has entered the trap handler from there to abort */
+  uint64_t progress; /* turns in which a workgroup finished */
+
+  _Alignas(64) _Atomic uint64_t next_group;
+} job;
+
+/* A wave's visit to the trap handler. */
+typedef struct {
+  uint64_t pc;
+  uint32_t message;
+  bool interrupts, returned;
+} trap;
+
+/* A workgroup slot: room on the card for one workgroup of a job. It runs them one after another. */
+typedef struct group_slot {
+  struct group_slot *next;
+  job *job;
+  uint32_t number;
+  rukh_record *_Atomic step; /* where the current wave enters, to run one instruction */
+  uint64_t next_group, end_group, batch, batch_began;
+  uint64_t instructions, progress_at_stall;
+
+  uint32_t id[3], shape[3];
+  uint32_t running, waiting; /* sets of waves: those that can run, and those at the barrier */
+  uint32_t signalled, excused; /* at a split barrier: who has arrived, and who need not wait */
+  uint32_t paused, slices_paused; /* those of `running` that let the rest catch up; for how long */
+  uint32_t held; /* those of `running` that wait for a GWS counter's high word to change */
+  uint32_t held_at[MAX_GROUP_WAVES];
+  uint32_t current, wave_count;
+  uint32_t item_ids[3][MAX_GROUP_ITEMS];
+
+  rukh_wave *waves[MAX_GROUP_WAVES];
+  uint32_t waves_held;
+  rukh_wave *fused; /* for a `rukh_fused`, which writes none of its registers */
+  bool fused_is_ready;
+  uint32_t fused_pause, fused_backoff; /* in workgroups, after its guards have failed */
+  uint8_t *lds;
+  uint32_t lds_held;
+  void *observed[RUKH_MAX_OBSERVERS];
+  trap traps[MAX_GROUP_WAVES];
+} group_slot;
+
+typedef struct worker {
+  _Alignas(64) rukh_thread thread; /* first, so that helpers can find the rest */
+  rukh_engine *engine;
+  rukh_space *space; /* that the tlb belong to */
+  group_slot *slot;
+  rukh_wave *wave;
+  uint64_t tlb_epoch, random;
+  rukh_record *missed; /* to be reported with RUKH_AT_MISSES */
+  void *observed[RUKH_MAX_OBSERVERS];
+  uint32_t slices, turn_slices, polling_slices, sleeps;
+  uint64_t crowded_until; /* when it may try yielding again */
+  bool finished_a_group;
+  bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
+  jmp_buf escape;
+  _Alignas(64) _Atomic uint64_t epoch; /* the last that it saw, or AWAY */
+} worker;
+
+#define AWAY UINT64_MAX
+
+struct rukh_engine {
+  rukh_executor executor; /* first, so that one can be cast to the other */
+  rukh_enter enter;
+  worker *workers;
+  uint32_t threads;
+  uint32_t usual_slots;  /* for each job */
+  const rukh_observer *observers[RUKH_MAX_OBSERVERS];
+  uint32_t observer_count;
+  bool shuffles;
+  uint64_t seed;
+  _Atomic uint64_t epoch; /* advanced by each unmapping */
+  _Atomic uint32_t references; /* its creator's, and one for each space */
+
+  _Alignas(64) pthread_mutex_t lock;
+  pthread_cond_t for_watcher, for_sleepers;
+  job *jobs;
+  rukh_dispatch *relayed; /* those that another engine has */
+  group_slot *first_parked, *last_parked, *spare;
+  uint32_t spare_count, sleepers; /* busy threads peek at `sleepers` and `watched` */
+  bool watched, closing;
+  _Atomic uint64_t news; /* advanced when an idle thread should look again */
+
+  _Alignas(64) pthread_mutex_t poll_lock;
+  int (*poll)(void *);
+  void *poll_argument;
+};
+
+enum { COPY_PIECE = 256 << 10 }; /* fits in a core's own cache */
+
+static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
+
+/* A whole word is moved at once, so that other threads never see part of it. */
+static inline void move(void *to, const void *from, uint64_t bytes) {
+  if (bytes == 4)
+    memcpy(to, from, 4);
+  else if (bytes == 8)
+    memcpy(to, from, 8);
+  else
+    memmove(to, from, bytes);
+}
+
+/* These are for lane `n` of the chunk whose access generated code has asked for. */
+static inline uint64_t address_of(const rukh_thread *t, uint32_t n) {
+  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
+  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
+}
+
+static inline uint32_t length_of(const rukh_thread *t, uint32_t n) {
+  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
+}
+
+static inline uint32_t pitch_of(const rukh_thread *t) {
+  return t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+}
+
+/* What it stores, or zeros to load into. */
+static inline void value_of(const rukh_thread *t, uint32_t n, uint32_t *value) {
+  for (uint32_t word = 0; 4 * word < (t->kind & RUKH_ACCESS_SIZE); word++)
+    value[word] = t->kind & RUKH_ACCESS_WRITES ? t->data[word * pitch_of(t) + n] : 0;
+}
+
+static inline void deliver(rukh_thread *t, uint32_t n, const uint32_t *value) {
+  uint32_t size = t->kind & RUKH_ACCESS_SIZE, pitch = pitch_of(t);
+  for (uint32_t word = 0; 4 * word < size; word++) t->data[word * pitch + n] = value[word];
+}
+
+/* remote.c */
+uint64_t remote_transfer(rukh_remote *, const struct iovec *here, const struct iovec *there,
+                         uint32_t count, bool writes);
+bool remote_atomic(rukh_remote *, rukh_atomic *);
+
+/* space.c */
+bool space_find(rukh_space *, uint64_t address, uint32_t permission, rukh_tlb_entry *);
+void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t permission);
+
+/* access.c */
+void access_connect(rukh_thread *);
+void access_lanes(rukh_thread *);
+void access_exchange(rukh_thread *);
+uint64_t nanoseconds(void);
+
+/* value_profile.c */
+void value_profile_pass(rukh_thread *);
+
+/* suspension.c */
+bool engine_relays(const rukh_engine *, const rukh_dispatch *); /* under the engine's lock */
+void wave_copy(rukh_wave *, const rukh_kernel *, rukh_saved_wave *, bool into_wave);
+
+/* observers.c. The first is false if memory ran out. */
+bool observers_job_begins(rukh_engine *, job *);
+void observers_group_begins(worker *);
+void observers_barrier(worker *, uint32_t waves);
+void observers_slot_ends(rukh_engine *, group_slot *);
+void observers_job_ends(rukh_engine *, job *);
+
+/* group.c */
+enum turn { TURN_FINISHED, TURN_OVER, TURN_STALLED, TURN_NEEDS_PYTHON };
+bool job_begin(job *);
+void slot_free(group_slot *);
+void slot_find_scratch(group_slot *);
+enum turn slot_run(worker *, enum rukh_status *need);
+rukh_fault wave_place(const worker *, rukh_fault); /* fills in where the current wave is */
+void wave_fail(worker *, enum rukh_outcome, rukh_fault);
+
+/* trap.c. Entering and leaving are true if the wave is to jump to its `pc` and `mode`. */
+bool trap_enter(worker *);
+bool trap_leave(worker *);
+bool trap_is_handling(const rukh_wave *);
+void trap_interrupt(worker *);
+rukh_fault trap_blame(const worker *, rukh_fault in_handler); /* moves it to the trap */
+
+/* scheduler.c */
+bool job_stop(rukh_engine *, job *, enum rukh_outcome, const rukh_fault *); /* true for the first */
+void tell_idle_threads(rukh_engine *, uint64_t wanted); /* under the lock */
+void worker_catch_up(worker *);
+void worker_poll_while_busy(worker *);
+void wait_for_workers(rukh_engine *);

@@ -1,0 +1,179 @@
+/* GPU address spaces: which host memory stands behind each address. */
+#include <errno.h>
+#include <sched.h>
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "internal.h"
+
+struct rukh_space {
+  rukh_engine *engine;
+  pthread_rwlock_t lock;
+  void *tree;
+};
+
+typedef struct {
+  uint64_t first, last;
+  uint8_t *host;
+  rukh_remote *remote;
+  uint32_t permission;
+} mapping;
+
+/* Ranges that overlap compare equal. */
+static int compare(const void *left, const void *right) {
+  const mapping *a = left, *b = right;
+  return a->last < b->first ? -1 : a->first > b->last;
+}
+
+static mapping *lookup(rukh_space *space, uint64_t address) {
+  mapping **found = tfind(&(mapping){.first = address, .last = address}, &space->tree, compare);
+  return found ? *found : NULL;
+}
+
+rukh_space *rukh_space_new(rukh_engine *engine) {
+  rukh_space *space = calloc(1, sizeof *space);
+  if (space) {
+    space->engine = engine;
+    engine->references++;
+    pthread_rwlock_init(&space->lock, NULL);
+  }
+  return space;
+}
+
+void rukh_space_free(rukh_space *space) {
+  wait_for_workers(space->engine);
+  tdestroy(space->tree, free);
+  pthread_rwlock_destroy(&space->lock);
+  rukh_engine_free(space->engine);
+  free(space);
+}
+
+int rukh_space_map(rukh_space *space, uint64_t address, uint64_t size, void *host,
+                   rukh_remote *remote, uint32_t permission) {
+  if (size == 0 || address + size - 1 < address) return EINVAL;
+  mapping *added = malloc(sizeof *added);
+  if (!added) return ENOMEM;
+  *added = (mapping){address, address + size - 1, host, remote, permission};
+  pthread_rwlock_wrlock(&space->lock);
+  mapping **found = tsearch(added, &space->tree, compare);
+  int error = !found ? ENOMEM : *found != added ? EEXIST : 0;
+  pthread_rwlock_unlock(&space->lock);
+  if (error) free(added);
+  return error;
+}
+
+int rukh_space_unmap(rukh_space *space, uint64_t address) {
+  pthread_rwlock_wrlock(&space->lock);
+  mapping *found = lookup(space, address);
+  bool starts_here = found && found->first == address;
+  if (starts_here) tdelete(found, &space->tree, compare);
+  pthread_rwlock_unlock(&space->lock);
+  if (!starts_here) return ENOENT;
+  free(found);
+  wait_for_workers(space->engine);
+  return 0;
+}
+
+static mapping *allowing(rukh_space *space, uint64_t address, uint32_t permission) {
+  mapping *found = lookup(space, address);
+  return found && (found->permission & permission) == permission ? found : NULL;
+}
+
+bool space_find(rukh_space *space, uint64_t address, uint32_t permission, rukh_tlb_entry *entry) {
+  pthread_rwlock_rdlock(&space->lock);
+  mapping *found = allowing(space, address, permission);
+  if (found)
+    *entry =
+        (rukh_tlb_entry){found->first, found->last - found->first + 1, found->host, found->remote};
+  pthread_rwlock_unlock(&space->lock);
+  return found;
+}
+
+uint64_t rukh_space_start(rukh_space *space, uint64_t address) {
+  rukh_tlb_entry entry;
+  return space_find(space, address, 0, &entry) ? entry.start : 0;
+}
+
+void *space_translate(rukh_space *space, uint64_t address, uint64_t bytes, uint32_t permission) {
+  rukh_tlb_entry entry;
+  if (!space_find(space, address, permission, &entry) || entry.remote) return NULL;
+  uint64_t offset = address - entry.start;
+  return bytes <= entry.size - offset ? entry.host + offset : NULL;
+}
+
+static uint8_t *host_of(const mapping *m, uint64_t address) { return m->host + (address - m->first); }
+
+/* As much of a range as lies in the mapping. */
+static uint64_t clip(const mapping *m, uint64_t address, uint64_t size) {
+  return size - 1 < m->last - address ? size : m->last - address + 1;
+}
+
+static uint64_t copy_within(const mapping *m, uint64_t address, void *buffer, uint64_t size,
+                            bool writes) {
+  uint8_t *there = host_of(m, address);
+  if (m->remote) return rukh_remote_copy(m->remote, (uintptr_t)there, buffer, size, writes);
+  move(writes ? there : buffer, writes ? buffer : there, size);
+  return size;
+}
+
+uint64_t rukh_space_copy(rukh_space *space, uint64_t address, void *buffer, uint64_t size,
+                         uint32_t permission) {
+  uint64_t done = 0;
+  pthread_rwlock_rdlock(&space->lock);
+  for (uint64_t moved = 1; done < size && moved; done += moved) {
+    mapping *found = allowing(space, address + done, permission);
+    if (!found) break;
+    moved = copy_within(found, address + done, (uint8_t *)buffer + done,
+                        clip(found, address + done, size - done), permission == RUKH_WRITE);
+  }
+  pthread_rwlock_unlock(&space->lock);
+  return done;
+}
+
+/* Gives how much it moved. If that is nothing, `*lacking` says which side is at fault. */
+static uint64_t move_some(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
+                          uint32_t *lacking) {
+  mapping *source = allowing(space, from, RUKH_READ), *target = allowing(space, to, RUKH_WRITE);
+  *lacking = source ? RUKH_WRITE : RUKH_READ;
+  if (!source || !target) return 0;
+  size = clip(target, to, clip(source, from, size));
+  if (!source->remote) return copy_within(target, to, host_of(source, from), size, true);
+  uint8_t staged[COPY_PIECE];
+  size = copy_within(source, from, target->remote ? staged : host_of(target, to), size, false);
+  if (!size) *lacking = RUKH_READ;
+  return size && target->remote ? copy_within(target, to, staged, size, true) : size;
+}
+
+uint32_t rukh_space_move(rukh_space *space, uint64_t to, uint64_t from, uint64_t size,
+                         uint64_t *claimed, uint64_t *failed) {
+  for (uint64_t done; (done = __atomic_fetch_add(claimed, COPY_PIECE, __ATOMIC_RELAXED)) < size;)
+    for (uint64_t end = done + smaller(size - done, COPY_PIECE), moved; done < end; done += moved) {
+      uint32_t lacking;
+      pthread_rwlock_rdlock(&space->lock);
+      moved = move_some(space, to + done, from + done, end - done, &lacking);
+      pthread_rwlock_unlock(&space->lock);
+      if (!moved) {
+        *failed = done;
+        return lacking;
+      }
+    }
+  return 0;
+}
+
+int rukh_current_core(void) { return sched_getcpu(); }
+
+int rukh_space_add(rukh_space *space, uint64_t address, uint64_t value) {
+  pthread_rwlock_rdlock(&space->lock);
+  mapping *found = address % 8 ? NULL : allowing(space, address, RUKH_WRITE);
+  bool done = found && clip(found, address, 8) == 8;
+  if (done) {
+    rukh_atomic atomic = {(uintptr_t)host_of(found, address), value, 0, 8, RUKH_ATOMIC_ADD};
+    if (found->remote)
+      done = remote_atomic(found->remote, &atomic);
+    else
+      rukh_atomic_apply(&atomic);
+  }
+  pthread_rwlock_unlock(&space->lock);
+  return done;
+}

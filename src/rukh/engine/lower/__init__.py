@@ -1,1 +1,0 @@
-"""Turns traces into LLVM IR for the host."""

@@ -1,0 +1,128 @@
+"""What the driver asks of an engine and its address spaces, and an engine of an observer.
+
+Their counterparts in C are `native/executor.h` and `native/api.h`.
+"""
+
+import threading
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any, Protocol
+
+from rukh.engine.running import Dispatches
+from rukh.memory.space import Memory, Permission
+from rukh.settings import Settings
+from rukh.targets import Target
+
+if TYPE_CHECKING:  # most of these are slow to import
+    from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+    from rukh.engine.cpu.remote import RemoteMemory
+    from rukh.engine.kernel import Kernel
+    from rukh.ir.block import IrBlock
+
+DESCRIPTOR_BYTES = 64
+
+
+class SpaceObserver(Protocol):
+    """An observer's state for one address space."""
+
+    pointer: int  # which its handlers get as `of_space`
+
+    def mapped(self, address: int, size: int) -> None: ...
+
+    def unmapping(self) -> None:
+        """Something is about to be unmapped, and can still be read."""
+
+
+class Observer(Protocol):
+    """A tool that sees each instruction and access, such as the checks."""
+
+    handlers: list[int]  # the addresses of its `rukh_observer` tables
+    instrumentation: bytes  # identifies what `instrument` does, in the cache of machine code
+
+    def instrument(self, ir: "IrBlock") -> None:
+        """May add to one instruction's operations."""
+
+    def note(self, inst: "DecodedInstruction", decoded: "DecodeCache") -> Any:
+        """C data for the handlers, about an instruction that a wave has just reached."""
+
+    def observe(self, space: "AddressSpace") -> SpaceObserver: ...
+
+
+class AddressSpace(Memory):
+    """A GPU's address space: the host memory behind each address, and the kernels found there."""
+
+    pointer: int  # to its `rukh_space`
+    pid = 0  # of the process that it serves, once a driver has said
+    observer: SpaceObserver | None = None
+
+    def __init__(self) -> None:
+        self._preparing = threading.Lock()
+        self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
+
+    @abstractmethod
+    def map(
+        self,
+        address: int,
+        size: int,
+        host_address: int,
+        permission: Permission,
+        remote: "RemoteMemory | None" = None,
+    ) -> None:
+        """`host_address` is in this process, or else in `remote`."""
+
+    @abstractmethod
+    def unmap(self, address: int) -> None:
+        """Returns once nothing can still be using the mapping that starts there."""
+        self._kernels.pop(address, None)
+
+    @abstractmethod
+    def write(self, address: int, data: bytes) -> None: ...
+
+    @abstractmethod
+    def move(self, destination: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
+    def add64(self, address: int, value: int) -> None:
+        """Adds to an aligned word, atomically."""
+
+    @abstractmethod
+    def mapping_at(self, address: int) -> int:
+        """The start of the mapping that holds the address, or 0."""
+
+    @abstractmethod
+    def new_kernel(self, target: Target, address: int, descriptor: bytes) -> "Kernel": ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Unmaps everything."""
+
+    def prepare(self, target: Target, descriptor_address: int, descriptor: bytes = b"") -> "Kernel":
+        """The kernel whose descriptor is there, with what has been translated of it if its code
+        is unchanged. A `descriptor` stands in for what memory holds."""
+        descriptor = descriptor or self.read(descriptor_address, DESCRIPTOR_BYTES)
+        with self._preparing:
+            kernels = self._kernels.setdefault(self.mapping_at(descriptor_address), {})
+            kernel = kernels.get(descriptor_address)
+            if kernel is None or not kernel.is_current(descriptor):
+                kernel = self.new_kernel(target, descriptor_address, descriptor)
+                kernels[descriptor_address] = kernel
+            return kernel
+
+
+class Engine(Protocol):
+    settings: Settings
+    executor: int  # the address of its `rukh_executor`
+
+    @property
+    def dispatches(self) -> Dispatches: ...
+
+    def address_space(self) -> AddressSpace: ...
+
+    def load_translator(self) -> None:
+        """Does now what the first launch would otherwise wait for."""
+
+    def back_vram(self, host_address: int, size: int) -> object:
+        """Gives pages that only GPUs will touch any other memory that they need, which lasts as
+        long as the result does. Raises `MemoryError`."""
+
+    def close(self) -> None:
+        """Cancels what is running, and waits for the threads to end."""

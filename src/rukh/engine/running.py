@@ -1,0 +1,42 @@
+"""The dispatches that an engine is running, and where their waves are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from rukh.engine.protocols import AddressSpace
+
+
+@dataclass(frozen=True)
+class Place:
+    """The waves that are about to run one instruction, or that wait at it."""
+
+    pc: int
+    instruction: str  # as assembly, if it has been decoded
+    waves: int
+    group: tuple[int, int, int]  # of one of them
+    wave: int
+
+
+@dataclass(frozen=True)
+class Running:
+    """A dispatch that has not ended."""
+
+    space: AddressSpace
+    kernel_object: int  # the address of its descriptor
+    submitted: int  # in nanoseconds of the monotonic clock
+    seconds: float
+    waves: int  # that have started and not ended; 0 if another engine has them
+    places: tuple[Place, ...]  # of those, the most crowded first
+
+
+class Dispatches(Protocol):
+    """Any thread may use it."""
+
+    def longest_seconds(self) -> float:
+        """How long the oldest dispatch has run; 0 if there is none."""
+
+    def take(self, at_least_seconds: float = 0, pid: int | None = None) -> list[Running]:
+        """The dispatches that have run for so long, oldest first; with a `pid`, only its own."""

@@ -1,0 +1,1 @@
+"""The operations that instructions are written in, and that every back end lowers."""

@@ -1,0 +1,140 @@
+"""The data formats of typed buffers, and the conversions to and from them.
+
+A format may come from a descriptor, so its facts are values. Where it is the instruction's own they
+are constants, and all the choices below fold away.
+"""
+
+from enum import IntEnum
+from functools import cache, reduce
+from operator import add, or_
+
+from rukh.ir.values import F16, F32, I32, U16, U32, Mask, from_words, select
+from rukh.isa.semantics.convert import half_toward_zero
+from rukh.targets import Target
+
+
+class Number(IntEnum):
+    UNORM = 0
+    SNORM = 1
+    USCALED = 2
+    SSCALED = 3
+    UINT = 4
+    SINT = 5
+    FLOAT = 7
+
+
+# Each data format, in order from 1: its components' widths from the lowest bit, then the number
+# formats that it has on gfx10 and from gfx11, which count through these pairs.
+_DATA_FORMATS = (
+    ((8,), "012345", "012345"),
+    ((16,), "0123457", "0123457"),
+    ((8, 8), "012345", "012345"),
+    ((32,), "457", "457"),
+    ((16, 16), "0123457", "0123457"),
+    ((11, 11, 10), "0123457", "7"),
+    ((10, 11, 11), "0123457", "7"),
+    ((2, 10, 10, 10), "012345", "0145"),
+    ((10, 10, 10, 2), "012345", "012345"),
+    ((8, 8, 8, 8), "012345", "012345"),
+    ((32, 32), "457", "457"),
+    ((16, 16, 16, 16), "0123457", "0123457"),
+    ((32, 32, 32), "457", "457"),
+    ((32, 32, 32, 32), "457", "457"),
+)
+_WIDTH_BITS = 6
+
+
+@cache
+def _descriptions(format_bits: int) -> dict[int, int]:
+    """By a format's number: its four widths and then its number format, packed in a word."""
+    found: dict[int, int] = {}
+    for data, (widths, older, newer) in enumerate(_DATA_FORMATS, 1):
+        packed = sum(width << _WIDTH_BITS * n for n, width in enumerate(widths))
+        for number in map(int, newer if format_bits == 6 else older):
+            code = len(found) + 1 if format_bits else data | number << 4
+            found[code] = packed | number << 4 * _WIDTH_BITS
+    return found
+
+
+def descriptor_format(target: Target, options: U32) -> U32:
+    """The format in a descriptor's last word, numbered as an instruction's `format` field is."""
+    if target.buffer_format_bits:
+        return options.field(12, target.buffer_format_bits)
+    return options.field(15, 4) | options.field(12, 3) << 4
+
+
+class Format:
+    def __init__(self, target: Target, code: U32) -> None:
+        described = U32(0)
+        for known, description in _descriptions(target.buffer_format_bits).items():
+            described = select(code == known, description, described)
+        self.is_valid = described != 0
+        self.widths = [described.field(_WIDTH_BITS * n, _WIDTH_BITS) for n in range(4)]
+        self._starts = [reduce(add, self.widths[:n], U32(0)) for n in range(4)]
+        self.bytes = (self._starts[3] + self.widths[3]) >> 3
+        self._number = described >> 4 * _WIDTH_BITS
+        self.is_integer = self._is(Number.UINT, Number.SINT)
+        self._signed = self._is(Number.SNORM, Number.SSCALED, Number.SINT)
+        # Hardware is reported to differ over these, from one generation to the next.
+        small_float = self._is(Number.FLOAT) & (self.widths[0] < 16)
+        self.is_storable = self.is_valid & ~small_float
+        if not target.typed_store_filler:
+            self.is_storable &= ~self._is(Number.USCALED, Number.SSCALED)
+
+    def _is(self, *numbers: Number) -> Mask:
+        return reduce(or_, (self._number == number for number in numbers))
+
+    def _largest(self, width: U32) -> U32:
+        return U32(-1) >> (32 - width) >> self._signed.to(U32)
+
+    def saturated(self, value: U32, width: U32) -> U32:
+        largest = self._largest(width)
+        signed = value.bitcast(I32).min(largest.bitcast(I32)).max(~largest.bitcast(I32))
+        return select(self._signed, signed.bitcast(U32), value.min(largest))
+
+    def _extended(self, bits: U32, width: U32) -> U32:
+        spare = 32 - width
+        top = bits << spare
+        return select(self._signed, (top.bitcast(I32) >> spare).bitcast(U32), top >> spare)
+
+    def decode(self, words: list[U32], component: int) -> U32:
+        """A 32-bit integer or float; zero if the format has no such component."""
+        start, width, word = self._starts[component], self.widths[component], words[0]
+        for number, later in enumerate(words[1:], 1):
+            word = select(start >> 5 == number, later, word)
+        integer = self._extended(word >> start, width)
+        scaled = integer.bitcast(I32).to(F32)
+        fraction = scaled / self._largest(width).bitcast(I32).to(F32)
+        # The floats of 10 and 11 bits are halves with no sign and a shorter fraction.
+        half = from_words(F16, [select(width < 16, integer << (15 - width), integer)])
+        real = select(self._is(Number.USCALED, Number.SSCALED), scaled, half.to(F32))
+        normalised = select(fraction < -1.0, -1.0, fraction)
+        real = select(self._is(Number.UNORM, Number.SNORM), normalised, real)
+        value = select(self.is_integer | (width == 32), integer, real.bitcast(U32))
+        return select(width == 0, 0, value)
+
+    def _encoded(self, value: U32, width: U32) -> U32:
+        real, least = value.bitcast(F32), select(self._signed, F32(-1.0), 0.0)
+        limited = select(real > least, select(real > 1.0, 1.0, real), least)
+        limited = select(real.is_nan(), 0.0, limited)
+        # At this size a float's last place is 1, so the sum rounds the exact product to an integer.
+        rounded = limited.fma(self._largest(width).bitcast(I32).to(F32), 1.5 * 2**23).bitcast(U32)
+        bits = select(self._is(Number.FLOAT), half_toward_zero(real).bitcast(U16).widen(), rounded)
+        bits = select(self.is_integer, self.saturated(value, width), bits)
+        return select(width == 32, value, bits & ((U32(1) << width) - 1))
+
+    def encode(self, values: list[U32]) -> list[U32]:
+        """The words of an element."""
+        words = [U32(0)] * len(values)
+        for value, start, width in zip(values, self._starts, self.widths, strict=False):
+            bits = self._encoded(value, width) << start
+            words = [word | select(start >> 5 == n, bits, 0) for n, word in enumerate(words)]
+        return words
+
+    def to_half(self, value: U32) -> U32:
+        half = half_toward_zero(value.bitcast(F32)).bitcast(U16).widen()
+        return select(self.is_integer, self.saturated(value, U32(16)) & 0xFFFF, half)
+
+    def from_half(self, bits: U32) -> U32:
+        real = from_words(F16, [bits]).to(F32).bitcast(U32)
+        return select(self.is_integer, self._extended(bits, U32(16)), real)

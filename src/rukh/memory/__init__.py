@@ -1,0 +1,1 @@
+"""Address spaces, and maps of ranges of addresses."""
