@@ -41,42 +41,32 @@ def extension(header: Path) -> Extension:
     )
 
 
-def preload(name: str, sources: str) -> Extension:
-    """No Python module, but a plain library for `rukh run` to preload into other programs."""
+def library(name: str, sources: list[str], *link_options: str) -> Extension:
+    """No Python module, but a plain library for `rukh run` to load into other programs."""
     return Extension(
-        f"rukh.service.{name}",
-        sources=sorted(map(str, SOURCE.glob(f"service/preload/{sources}"))),
-        depends=sorted(map(str, SOURCE.glob("*/*/*.h"))),
+        f"rukh.{name}",
+        sources=sorted(str(path) for pattern in sources for path in SOURCE.glob(pattern)),
+        depends=sorted(map(str, [*SOURCE.glob("**/*.h"), *SOURCE.glob("**/*.map")])),
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
+        extra_link_args=list(link_options),
         libraries=["dl", "pthread"],
         py_limited_api=True,
     )
 
 
 def stub(api: str, soname: str, *options: str) -> Extension:
-    """A plain library too, which stands in for a C API and forwards its calls to the service."""
-    folder = SOURCE / "service/stubs"
-    return Extension(
-        f"rukh.service._{api}",
-        sources=sorted(map(str, [folder / "stub.c", *folder.glob(f"{api}/*.c")])),
-        depends=sorted(map(str, [*SOURCE.glob("service/**/*.h"), folder / api / "exports.map"])),
-        define_macros=[("_GNU_SOURCE", None)],
-        extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
-        extra_link_args=[
-            f"-Wl,-soname={soname},--version-script={folder / api}/exports.map",
-            *options,
-        ],
-        libraries=["pthread"],
-        py_limited_api=True,
-    )
+    """The library that stands in for a C API, and forwards its calls to the service."""
+    folder = f"capi/{api}/stub"
+    exports = f"-Wl,-soname={soname},--version-script={SOURCE / folder}/exports.map"
+    return library(f"capi.{api}._{api}", ["rpc/stub/*.c", f"{folder}/*.c"], exports, *options)
 
 
 setup(
     ext_modules=[
         *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
-        preload("_preload", "*.c"),
-        preload("_preload_checked", "**/*.c"),
+        library("run._preload", ["run/preload/*.c"]),
+        library("run._preload_checked", ["run/preload/**/*.c"]),
         stub("hsa", "libhsa-runtime64.so.1"),
         # Its table must lead to its own functions, and not to the ICD loader's of the same names.
         stub("opencl", "librukh-opencl.so", "-Wl,-Bsymbolic-functions"),

@@ -60,7 +60,7 @@ class Headers:
 
 
 def forwarder(result: str, name: str, widths: list[int]) -> str:
-    """The line that `stubs/stub.h` turns into a function, whose arguments are all integers."""
+    """The line that `rpc/stub/stub.h` turns into a function, whose arguments are all integers."""
     names = "abcdefghijklmnop"[: len(widths)]
     typed = ", ".join(f"u{8 * size} {each}" for size, each in zip(widths, names, strict=True))
     return f"FORWARD({result}, {name}, ({typed or 'void'}), {', '.join(names) or 0})\n"

@@ -13,16 +13,16 @@ from pathlib import Path
 from scripts.c_headers import Headers, forwarder
 
 ROOT = Path(__file__).parents[1]
-FUNCTIONS = ROOT / "src/rukh/service/stubs/hsa/functions.h"
+FUNCTIONS = ROOT / "src/rukh/capi/hsa/stub/functions.h"
 TABLE = FUNCTIONS.with_name("table.h")
 EXPORTS = FUNCTIONS.with_name("exports.h")
-CONSTANTS = ROOT / "src/rukh/service/hsa/constants.tsv"
+CONSTANTS = ROOT / "src/rukh/capi/hsa/constants.tsv"
 MANUAL = ROOT / "docs/runtime.md"
 MARK = "<!-- Written by scripts/make_hsa_stub.py from here on. -->\n"
 
 HEADERS = "hsa", "hsa_ext_amd", "hsa_ext_image", "hsa_ext_finalize", "hsa_ven_amd_loader"
 INCLUDES = "".join(f'#include "{name}.h"\n' for name in HEADERS)
-# What native.c and handlers.c define, in stubs/hsa.
+# What native.c and handlers.c define, in capi/hsa/stub.
 NATIVE = re.compile(
     "hsa_(signal|queue)_(load|store|silent|add|subtract|and|or|xor|exchange|cas|wait)_.*"
     "|hsa_amd_signal_wait_any|hsa_amd_signal_async_handler|hsa_amd_async_function|hsa_signal_destroy"
@@ -109,7 +109,7 @@ def tables(include: Path) -> dict[Path, str]:
 
 
 def manual() -> str:
-    from rukh.service.hsa.service import FUNCTIONS as served
+    from rukh.capi.hsa.service import FUNCTIONS as served
 
     rows: dict[str, list[str]] = {}
     for name in re.findall(r"hsa_\w+(?=,)", FUNCTIONS.read_text()):

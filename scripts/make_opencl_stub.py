@@ -12,11 +12,11 @@ from pathlib import Path
 from scripts.c_headers import Headers, forwarder
 
 SOURCE = Path(__file__).parents[1] / "src/rukh"
-STUB = SOURCE / "service/stubs/opencl"
+STUB = SOURCE / "capi/opencl/stub"
 CONSTANTS = SOURCE / "opencl/cl.py"
 NOTICE = "Written by scripts/make_opencl_stub.py"
 INCLUDES = "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl_icd.h>\n"
-# What the C files in stubs/opencl define. Some of them still forward what is not simple.
+# What the C files in capi/opencl/stub define. Some of them still forward what is not simple.
 NATIVE = re.compile(
     "cl(Retain|Release)(Context|CommandQueue|MemObject|Program|Kernel|Event)"
     "|clSetKernelArg(SVMPointer)?|clGetMemObjectInfo|clFlush|clFinish|clWaitForEvents"
@@ -54,7 +54,7 @@ def _constants(headers: Headers, pattern: str, files: list[Path]) -> dict[str, i
 def tables(include: Path) -> dict[Path, str]:
     headers = Headers(include, INCLUDES)
     in_c = _constants(headers, r"\bCL_(\w+)", list(STUB.glob("*.c")))
-    python = [*SOURCE.glob("opencl/*.py"), *SOURCE.glob("service/opencl/*.py")]
+    python = [*SOURCE.glob("opencl/*.py"), *SOURCE.glob("capi/opencl/*.py")]
     in_python = _constants(headers, r"\bcl\.([A-Z]\w+)", python)
     return {
         STUB / "functions.h": f"/* {NOTICE}, in the order of an ICD's table. */\n"

@@ -11,7 +11,7 @@ import pytest
 
 import rukh
 from tests.math.test_accuracy import hold
-from tests.service.test_libraries import PROGRAMS, cases_of
+from tests.run.test_libraries import PROGRAMS, cases_of
 from tests.support.clients import build_hip, build_host, run_cases
 from tests.triton_kernels.cases import CASES as TRITON_CASES
 

@@ -16,7 +16,7 @@ from tests.cli.test_cli import rukh
 from tests.support.clients import PATIENCE, build_hip, rukh_run
 from tests.support.trees import as_folder, as_tar, tree
 
-STEPS = Path(__file__).parents[1] / "service/programs/steps.hip"
+STEPS = Path(__file__).parents[1] / "run/programs/steps.hip"
 KERNEL = "void demo::invert<float>(float*)"
 ROUNDS = ["1 hipSuccess 0.5", "2 hipSuccess 0.25", "3 hipSuccess 0.125"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.opencl import test_calls as opencl
-from tests.service.test_hip import QUICK, features
+from tests.run.test_hip import QUICK, features
 from tests.support.clients import build_opencl, rukh_run
 
 pytestmark = pytest.mark.cuda

@@ -69,7 +69,7 @@ def folder(tmp_path):
         "kernels.cl": USES_OCML,
         "Makefile": "check:\n\t./program\n",
         "my_pyopencl_program.py": PYOPENCL,
-        "train.py": (ROOT / "tests/service/programs/train.py").read_text(),
+        "train.py": (ROOT / "tests/run/programs/train.py").read_text(),
     }
     for name, text in files.items():
         (tmp_path / name).write_text(text)

@@ -8,11 +8,11 @@ from importlib import resources
 import numpy as np
 import pytest
 
+from rukh.capi.opencl.devices import describe
 from rukh.hsa import PoolFlags
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
 from rukh.opencl.platform import Context, Platform
-from rukh.service.opencl.devices import describe
 from tests.support.clients import rukh_run
 
 PROFILES = [path.name[:-5] for path in resources.files("rukh.vgpu").joinpath("profiles").iterdir()]

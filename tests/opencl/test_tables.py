@@ -3,12 +3,11 @@
 import re
 from pathlib import Path
 
-from rukh.service._native import ffi, lib
+from rukh.capi.opencl._native import ffi, lib
 
+from rukh.capi.opencl import user
+from rukh.capi.stub_service import c_parameters
 from rukh.opencl import lane
-from rukh.service import program
-from rukh.service.opencl import user
-from rukh.service.stub_service import c_parameters
 from scripts import make_opencl_stub as script
 from scripts.c_headers import Headers
 from tests.support.toolchain import run_tool
@@ -59,6 +58,6 @@ def test_the_runtime_and_the_stub_agree_about_lanes():
 
 
 def test_the_driver_exports_only_what_loaders_look_up():
-    exports = run_tool("nm", "-D", Path(program.__file__).with_name("_opencl.abi3.so"))
+    exports = run_tool("nm", "-D", Path(user.__file__).with_name("_opencl.abi3.so"))
     wanted = ["clGetExtensionFunctionAddress", "clGetPlatformInfo", "clIcdGetPlatformIDsKHR"]
     assert re.findall(r" [TDB] (\S+)", exports) == wanted

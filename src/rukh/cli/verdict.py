@@ -6,7 +6,7 @@ from pathlib import Path
 from rukh.checks import Reporter, as_json, read_suppressions
 from rukh.cli.outputs import can_write, open_output
 from rukh.errors import RukhError
-from rukh.service.checks import CheckService
+from rukh.run.checks import CheckService
 from rukh.settings import Settings
 from rukh.text import printable
 

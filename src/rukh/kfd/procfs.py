@@ -7,7 +7,7 @@ leads to no memory, descriptors or working folder, though any other thread's id 
 from contextlib import suppress
 from pathlib import Path
 
-_LIFELINE_NAME = b"rukh-driver\n"  # as service/preload/lifeline.c names its thread
+_LIFELINE_NAME = b"rukh-driver\n"  # as run/preload/lifeline.c names its thread
 
 
 def lasting_thread(pid: int) -> int:

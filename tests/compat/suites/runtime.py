@@ -7,8 +7,8 @@ from tests.compat.suites.base import Suite
 
 
 def build_program(suite, name, target):
-    """One of the HIP programs of tests/service, built in the suite's root."""
-    source = CHECKOUT / "tests" / "service" / "programs" / name
+    """One of the HIP programs of tests/run, built in the suite's root."""
+    source = CHECKOUT / "tests" / "run" / "programs" / name
 
     def build(path):
         options = "-std=c++17", "-O1", f"--offload-arch={target}", "-lhiprtc", "-o", inside(path)

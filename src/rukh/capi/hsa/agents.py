@@ -1,0 +1,296 @@
+"""Agents, with their caches, ISAs and wavefronts."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from rukh.capi.hsa.session import NAMES, Answer, Answers, Context, Handled, require
+from rukh.capi.hsa.system import EXTENSION_MASK
+from rukh.codeobj.target_id import TargetId
+from rukh.hsa import CpuAgent, GpuAgent, Status
+from rukh.hsa.agent import Agent, Cache
+from rukh.hsa.clock import GPU_HERTZ, SYSTEM_HERTZ
+from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS
+from rukh.kfd import abi
+from rukh.rpc.foreign import Pointer
+from rukh.targets import TARGETS
+
+BASE_PROFILE, FULL_PROFILE = 0, 1
+ROUND_TO_NEAREST = 2
+_TRIPLE = "amdgcn-amd-amdhsa--"
+_ISA_NAME = re.compile(rf"{_TRIPLE}((gfx\w+)(:sramecc[+-])?(:xnack[+-])?)")
+_MOST_QUEUES = 128
+_NONCOHERENT = 1
+_U32_MAX = 0xFFFFFFFF
+_CACHE_LINE_BYTES = 64
+_COHERENT_HOST_ACCESS = 1 << 28  # a capability
+
+# What every GPU and its ISA say alike.
+_LIMITS: Answers = {
+    "WORKGROUP_MAX_DIM": ("3H", 1024, 1024, 1024),
+    "WORKGROUP_MAX_SIZE": ("I", 1024),
+    "GRID_MAX_DIM": ("3I", _U32_MAX, _U32_MAX, _U32_MAX),
+    "FBARRIER_MAX_SIZE": ("I", 32),
+}
+
+
+def _image_limit(name: str) -> Answer:
+    """Zero in each dimension."""
+    dimensions = 3 if "_3D" in name else 2 if "_2D" in name else 1
+    return (f"{4 * dimensions}x",)
+
+
+_NO_IMAGES = {
+    name: _image_limit(name) for name in NAMES["AGENT"].values() if re.search("IMAGE|SAMPLER", name)
+}
+
+
+@dataclass(frozen=True)
+class AgentCache(Handled):
+    STALE = Status.INVALID_CACHE
+    agent: Agent
+    cache: Cache
+
+
+@dataclass(frozen=True)
+class Isa(Handled):
+    STALE = Status.INVALID_ISA
+    target: TargetId
+
+
+@dataclass(frozen=True)
+class Wavefront(Handled):
+    STALE = Status.INVALID_WAVEFRONT
+    lanes: int
+
+
+@cache
+def _cpu_name() -> str:
+    names = re.findall(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return str(names[0]) if names else "CPU"
+
+
+def _name(text: str) -> Answer:
+    return "64s", text.encode()[:63]
+
+
+def text(value: str) -> Answer:
+    """With its terminator."""
+    return f"{len(value.encode()) + 1}s", value.encode()
+
+
+def _common(agent: Agent) -> Answers:
+    def number(name: str) -> int:
+        return agent.node.properties.get(name, 0)
+
+    capability, arrays = number("capability"), number("simd_arrays_per_engine")
+    return {
+        **_NO_IMAGES,
+        "MACHINE_MODEL": ("I", 1),
+        "DEFAULT_FLOAT_ROUNDING_MODE": ("I", ROUND_TO_NEAREST),
+        "BASE_PROFILE_DEFAULT_FLOAT_ROUNDING_MODES": ("I", ROUND_TO_NEAREST),
+        "QUEUE_TYPE": ("I", 0),
+        "NODE": ("I", agent.node_id),
+        "DRIVER_NODE_ID": ("I", agent.node_id),
+        "CACHE_SIZE": ("4I", *agent.cache_sizes),
+        "VERSION_MAJOR": ("H", 1),
+        "VERSION_MINOR": ("H", 1),
+        "CHIP_ID": ("I", number("device_id")),
+        "MAX_ADDRESS_WATCH_POINTS": ("I", 1 << (capability >> 8 & 0xF)),
+        "ASIC_REVISION": ("I", capability >> 22 & 0xF),
+        "BDFID": ("I", number("location_id")),
+        "DOMAIN": ("I", number("domain")),
+        "MAX_WAVES_PER_CU": ("I", number("simd_per_cu") * number("max_waves_per_simd")),
+        "NUM_SIMDS_PER_CU": ("I", number("simd_per_cu")),
+        "NUM_SHADER_ENGINES": ("I", arrays and agent.node.shader_engines),
+        "NUM_SHADER_ARRAYS_PER_SE": ("I", arrays),
+        "IOMMU_SUPPORT": ("I", 0),
+        "AQL_EXTENSIONS": ("8x",),
+    }
+
+
+def _cpu(agent: CpuAgent) -> Answers:
+    zeros = """FEATURE WAVEFRONT_SIZE WORKGROUP_MAX_SIZE GRID_MAX_SIZE FBARRIER_MAX_SIZE QUEUES_MAX
+        QUEUE_MIN_SIZE QUEUE_MAX_SIZE DEVICE ASIC_FAMILY_ID UCODE_VERSION SDMA_UCODE_VERSION
+        NUM_SDMA_ENG NUM_SDMA_XGMI_ENG NUM_XCC DRIVER_UID"""
+    return {
+        **dict.fromkeys(zeros.split(), ("I", 0)),
+        **dict.fromkeys(("ISA", "NEAREST_CPU", "MEMORY_PROPERTIES"), ("Q", 0)),
+        "NAME": _name(_cpu_name()),
+        "PRODUCT_NAME": _name(_cpu_name()),
+        "VENDOR_NAME": _name("CPU"),
+        "UUID": text("CPU-XX"),
+        "PROFILE": ("I", FULL_PROFILE),
+        "FAST_F16_OPERATION": ("?", False),
+        "WORKGROUP_MAX_DIM": ("6x",),
+        "GRID_MAX_DIM": ("12x",),
+        "EXTENSIONS": ("128x",),
+        "HDP_FLUSH": ("16x",),
+        "CACHELINE_SIZE": ("I", _CACHE_LINE_BYTES),
+        "COMPUTE_UNIT_COUNT": ("I", agent.cores),
+        "MAX_CLOCK_FREQUENCY": ("I", agent.node.properties.get("max_engine_clk_ccompute", 0)),
+        "SVM_DIRECT_HOST_ACCESS": ("?", True),
+        "TIMESTAMP_FREQUENCY": ("Q", SYSTEM_HERTZ),
+    }
+
+
+def _gpu(c: Context, agent: GpuAgent) -> Answers:
+    node, card = agent.node, c.session.cards[agent.node.gpu_id]
+    bank = node.mem_banks[0] if node.mem_banks else {}
+    lines = (entry["cache_line_size"] for entry in node.caches if entry["level"] == 2)
+
+    def number(name: str) -> int:
+        return node.properties.get(name, 0)
+
+    def available() -> Answer:
+        request = abi.kfd_ioctl_get_available_memory_args(gpu_id=node.gpu_id)
+        c.runtime.client.ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY, request)
+        return "Q", request.available
+
+    def flush_registers() -> Answer:
+        page = c.runtime.memory.registers(agent)
+        return "2Q", page, page + 4
+
+    return {
+        **_LIMITS,
+        "HDP_FLUSH": flush_registers,
+        "NAME": _name(agent.name),
+        "PRODUCT_NAME": _name(card.product),
+        "VENDOR_NAME": _name("AMD"),
+        "UUID": text(agent.uuid),
+        "DEVICE": ("I", 1),
+        "FEATURE": ("I", 1),
+        "PROFILE": ("I", BASE_PROFILE),
+        "FAST_F16_OPERATION": ("?", agent.target.has_16_bit_instructions),
+        "WAVEFRONT_SIZE": ("I", number("wave_front_size")),
+        "GRID_MAX_SIZE": ("I", _U32_MAX),
+        "QUEUES_MAX": ("I", _MOST_QUEUES),
+        "QUEUE_MIN_SIZE": ("I", MIN_PACKETS),
+        "QUEUE_MAX_SIZE": ("I", MAX_PACKETS),
+        "ISA": lambda: ("Q", c.session.handle(Isa(agent.isa))),
+        "EXTENSIONS": ("128s", EXTENSION_MASK),
+        "CACHELINE_SIZE": lambda: ("I", next(filter(None, lines), _CACHE_LINE_BYTES)),
+        "COMPUTE_UNIT_COUNT": ("I", node.compute_units),
+        "COOPERATIVE_COMPUTE_UNIT_COUNT": ("I", node.compute_units),
+        "COOPERATIVE_QUEUES": ("?", number("num_gws")),
+        "MAX_CLOCK_FREQUENCY": ("I", number("max_engine_clk_fcompute")),
+        "MEMORY_WIDTH": ("I", bank.get("width", 0)),
+        "MEMORY_MAX_FREQUENCY": ("I", bank.get("mem_clk_max", 0)),
+        "MEMORY_AVAIL": available,
+        "MEMORY_PROPERTIES": ("Q", card.integrated),
+        "SVM_DIRECT_HOST_ACCESS": ("?", number("capability") & _COHERENT_HOST_ACCESS),
+        "TIMESTAMP_FREQUENCY": ("Q", GPU_HERTZ),
+        "ASIC_FAMILY_ID": ("I", card.family),
+        "UCODE_VERSION": ("I", number("fw_version") & 0x3FF),
+        "SDMA_UCODE_VERSION": ("I", number("sdma_fw_version") & 0x3FF),
+        "NUM_SDMA_ENG": ("I", number("num_sdma_engines")),
+        "NUM_SDMA_XGMI_ENG": ("I", number("num_sdma_xgmi_engines")),
+        "NUM_XCC": ("I", agent.xccs),
+        "DRIVER_UID": ("I", node.gpu_id),
+        "NEAREST_CPU": lambda: ("Q", c.session.handle(agent.host)),
+    }
+
+
+def hsa_iterate_agents(c: Context, callback: Pointer, data: int) -> int:
+    return c.visit(c.session.agents, callback, data)
+
+
+def hsa_agent_get_info(c: Context, agent: Agent, attribute: int, value: Pointer) -> None:
+    assert isinstance(agent, CpuAgent | GpuAgent)
+    own = _gpu(c, agent) if isinstance(agent, GpuAgent) else _cpu(agent)
+    c.answer("AGENT", attribute, value, {**_common(agent), **own})
+
+
+def hsa_agent_iterate_caches(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+    return c.visit((AgentCache(agent, each) for each in agent.caches), callback, data)
+
+
+def hsa_cache_get_info(c: Context, found: AgentCache, attribute: int, value: Pointer) -> None:
+    """As in ROCr, and unlike its header, the name is a pointer and the size is in KiB."""
+    owner = found.agent.name if isinstance(found.agent, GpuAgent) else _cpu_name()
+    name = f"{owner} L{found.cache.level}"
+    answers: Answers = {
+        "NAME_LENGTH": ("I", len(name.encode())),
+        "NAME": lambda: ("Q", c.program.constant(c.thread, name)),
+        "LEVEL": ("B", found.cache.level),
+        "SIZE": ("I", found.cache.size >> 10),
+    }
+    c.answer("CACHE", attribute, value, answers)
+
+
+def hsa_agent_iterate_isas(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+    return c.visit([Isa(agent.isa)] if isinstance(agent, GpuAgent) else [], callback, data)
+
+
+def hsa_isa_from_name(c: Context, name: Pointer, isa: Pointer) -> None:
+    match = _ISA_NAME.fullmatch(c.program.text(name))
+    require(match and match[2] in TARGETS, Status.INVALID_ISA_NAME)
+    assert match
+    c.give(isa, Isa(TargetId.parse(match[1])))
+
+
+def hsa_isa_get_info_alt(c: Context, isa: Isa, attribute: int, value: Pointer) -> None:
+    name, target = f"{_TRIPLE}{isa.target}", TARGETS[isa.target.processor]
+    answers = {
+        **_LIMITS,
+        "NAME_LENGTH": ("I", len(name) + 1),
+        "NAME": text(name),
+        "CALL_CONVENTION_COUNT": ("I", 1),
+        "CALL_CONVENTION_INFO_WAVEFRONT_SIZE": ("I", 64),
+        "CALL_CONVENTION_INFO_WAVEFRONTS_PER_COMPUTE_UNIT": ("I", 40),
+        "MACHINE_MODELS": ("2?", False, True),
+        "PROFILES": ("2?", True, False),
+        "DEFAULT_FLOAT_ROUNDING_MODES": ("3?", False, False, True),
+        "BASE_PROFILE_DEFAULT_FLOAT_ROUNDING_MODES": ("3?", False, False, True),
+        "FAST_F16_OPERATION": ("?", target.has_16_bit_instructions),
+        "GRID_MAX_SIZE": ("q", -1),
+    }
+    c.answer("ISA", attribute, value, answers)
+
+
+def hsa_isa_get_info(c: Context, isa: Isa, attribute: int, index: int, value: Pointer) -> None:
+    require(not index, Status.INVALID_INDEX)  # of the one call convention
+    hsa_isa_get_info_alt(c, isa, attribute, value)
+
+
+def _put_exception_policies(c: Context, profile: int, mask: Pointer) -> None:
+    """There are none: no floating-point exception is detected or breaks."""
+    require(profile <= FULL_PROFILE)
+    c.program.put(mask, "H", 0)
+
+
+def hsa_isa_get_exception_policies(c: Context, isa: Isa, profile: int, mask: Pointer) -> None:
+    _put_exception_policies(c, profile, mask)
+
+
+def hsa_agent_get_exception_policies(c: Context, agent: Agent, profile: int, mask: Pointer) -> None:
+    _put_exception_policies(c, profile, mask)
+
+
+def hsa_isa_get_round_method(c: Context, isa: Isa, kind: int, flush: int, result: Pointer) -> None:
+    """A multiply-add of half, single or double precision rounds once, flushing or not."""
+    require(kind in (1, 2, 4) and flush in (1, 2))
+    c.program.put(result, "I", 1)
+
+
+def hsa_amd_coherency_get_type(c: Context, gpu: GpuAgent, result: Pointer) -> None:
+    c.program.put(result, "I", c.session.coherency.get(gpu, _NONCOHERENT))
+
+
+def hsa_amd_coherency_set_type(c: Context, gpu: GpuAgent, kind: int) -> None:
+    """Only Kaveri did more than remember it."""
+    require(kind <= _NONCOHERENT)
+    c.session.coherency[gpu] = kind
+
+
+def hsa_isa_compatible(c: Context, code: Isa, agent: Isa, result: Pointer) -> None:
+    c.program.put(result, "?", code.target.runs_on(agent.target))
+
+
+def hsa_isa_iterate_wavefronts(c: Context, isa: Isa, callback: Pointer, data: int) -> int:
+    return c.visit([Wavefront(TARGETS[isa.target.processor].wave_size)], callback, data)
+
+
+def hsa_wavefront_get_info(c: Context, wave: Wavefront, attribute: int, value: Pointer) -> None:
+    c.answer("WAVEFRONT", attribute, value, {"SIZE": ("I", wave.lanes)})

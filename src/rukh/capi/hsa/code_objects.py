@@ -1,0 +1,99 @@
+"""The code objects of HSA 1.0, which readers have since replaced."""
+
+from dataclasses import dataclass
+
+from rukh.capi.hsa.agents import BASE_PROFILE, Isa
+from rukh.capi.hsa.executables import Executable, Reader, load, read_memory
+from rukh.capi.hsa.session import Context, Handled, require
+from rukh.capi.hsa.symbols import describe, exported_names, full_name
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import GpuAgent, Status
+from rukh.hsa.loader import reading
+from rukh.rpc.foreign import Pointer
+
+
+@dataclass(frozen=True, eq=False)
+class Code(Handled):
+    STALE = Status.INVALID_CODE_OBJECT
+    reader: Reader
+    code: CodeObject
+
+
+@dataclass(frozen=True)
+class CodeSymbol(Handled):
+    STALE = Status.INVALID_CODE_SYMBOL
+    owner: Code
+    name: str
+
+
+def _symbols(owner: Code) -> list[CodeSymbol]:
+    return [CodeSymbol(owner, name) for name in exported_names(owner.code)]
+
+
+def hsa_code_object_deserialize(
+    c: Context, address: Pointer, size: int, options: int, result: Pointer
+) -> None:
+    reader = read_memory(c, address, size)
+    c.give(result, Code(reader, reader.parse()))
+
+
+def hsa_code_object_serialize(
+    c: Context,
+    code: Code,
+    allocate: Pointer,
+    data: int,
+    options: int,
+    result: Pointer,
+    size: Pointer,
+) -> int:
+    contents = code.reader.data
+    c.program.put(size, "Q", len(contents))
+    if not (status := c.thread.call(allocate, len(contents), data, result) & 0xFFFFFFFF):
+        c.program.memory.write(c.program.get(result, "Q")[0], contents)
+    return status
+
+
+def hsa_code_object_destroy(c: Context, code: Code) -> None:
+    for thing in (code, *_symbols(code)):
+        c.session.forget(thing)
+
+
+def hsa_code_object_get_info(c: Context, code: Code, attribute: int, value: Pointer) -> None:
+    answers = {
+        "VERSION": ("64s", f"{code.code.version}.0".encode()),
+        "TYPE": ("I", 0),  # a program
+        "ISA": ("Q", c.session.handle(Isa(code.code.target))),
+        "MACHINE_MODEL": ("I", 1),
+        "PROFILE": ("I", BASE_PROFILE),
+        "DEFAULT_FLOAT_ROUNDING_MODE": ("I", 0),
+    }
+    c.answer("CODE_OBJECT", attribute, value, answers)
+
+
+def hsa_code_object_get_symbol_from_name(
+    c: Context, code: Code, module: int, name: Pointer, result: Pointer
+) -> None:
+    symbol = CodeSymbol(code, full_name(c, module, name))
+    require(symbol in _symbols(code), Status.INVALID_SYMBOL_NAME)
+    c.give(result, symbol)
+
+
+def hsa_code_object_get_symbol(c: Context, code: Code, name: Pointer, result: Pointer) -> None:
+    hsa_code_object_get_symbol_from_name(c, code, 0, name, result)
+
+
+def hsa_code_object_iterate_symbols(c: Context, code: Code, callback: Pointer, data: int) -> int:
+    return c.visit(_symbols(code), callback, data, code)
+
+
+def hsa_code_symbol_get_info(
+    c: Context, symbol: CodeSymbol, attribute: int, value: Pointer
+) -> None:
+    with reading():
+        c.answer("CODE_SYMBOL", attribute, value, describe(symbol.owner.code, symbol.name))
+
+
+def hsa_executable_load_code_object(
+    c: Context, executable: Executable, gpu: GpuAgent, code: Code, options: int
+) -> None:
+    load(c, executable, gpu, code.reader)

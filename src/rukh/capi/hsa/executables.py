@@ -1,0 +1,322 @@
+"""Code object readers and executables, and AMD's loader extension."""
+
+import os
+import struct
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from rukh import hsa
+from rukh.capi.hsa.agents import FULL_PROFILE, ROUND_TO_NEAREST
+from rukh.capi.hsa.session import Answer, Context, Handled, require
+from rukh.capi.hsa.symbols import Symbol, exported_names, full_name, unterminated
+from rukh.codeobj.code_object import CodeObject
+from rukh.hsa import GpuAgent, HsaError, Status
+from rukh.hsa.agent import Agent
+from rukh.hsa.loader import MAX_IMAGE_BYTES, reading
+from rukh.rpc.foreign import Pointer
+
+_IN_FILE, _IN_MEMORY = 1, 2
+_SEGMENT = struct.Struct("2QI5Q")  # an `hsa_ven_amd_loader_segment_descriptor_t`
+
+
+@dataclass(frozen=True, eq=False)
+class Reader(Handled):
+    STALE = Status.INVALID_CODE_OBJECT_READER
+    data: bytes
+    storage: dict[str, Answer]  # where it came from, as the loader extension tells it
+
+    def parse(self) -> CodeObject:
+        with reading():
+            code = CodeObject(self.data)
+            _ = code.symbols  # damage to them is reported now, and not by each later call
+        return code
+
+
+@dataclass(eq=False)
+class Executable(Handled):
+    STALE = Status.INVALID_EXECUTABLE
+    profile: int
+    rounding: int
+    frozen: bool = False
+    loaded: list["Loaded"] = field(default_factory=list)
+    symbols: dict[tuple[Agent | None, str], Symbol] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded(Handled):
+    STALE = Status.INVALID_CODE_OBJECT
+    executable: Executable
+    agent: GpuAgent
+    image: hsa.Executable
+    storage: dict[str, Answer]
+
+
+def read_memory(c: Context, address: int, size: int) -> Reader:
+    require(size)
+    require(size <= MAX_IMAGE_BYTES, Status.OUT_OF_RESOURCES)
+    storage = {
+        "CODE_OBJECT_STORAGE_TYPE": ("I", _IN_MEMORY),
+        "CODE_OBJECT_STORAGE_MEMORY_BASE": ("Q", address),
+        "CODE_OBJECT_STORAGE_MEMORY_SIZE": ("Q", size),
+        **unterminated("URI", f"memory://{c.program.pid}#offset={address:#x}&size={size}"),
+    }
+    return Reader(c.program.memory.read(address, size), storage)
+
+
+def hsa_code_object_reader_create_from_memory(
+    c: Context, address: Pointer, size: int, result: Pointer
+) -> None:
+    c.give(result, read_memory(c, address, size))
+
+
+def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
+    link = c.program.memory.proc_folder / f"fd/{file}"
+    require(os.path.isfile(link), Status.INVALID_FILE)
+    with open(link, "rb") as opened:
+        whole = os.fstat(opened.fileno()).st_size
+        size = whole if size is None else size
+        require(0 < size <= min(whole - offset, MAX_IMAGE_BYTES), Status.INVALID_CODE_OBJECT)
+        opened.seek(offset)
+        data = opened.read(size)
+    storage = {
+        "CODE_OBJECT_STORAGE_TYPE": ("I", _IN_FILE),
+        "CODE_OBJECT_STORAGE_FILE": ("I", file),
+        **unterminated("URI", f"file://{quote(os.readlink(link))}#offset={offset}&size={size}"),
+    }
+    return Reader(data, storage)
+
+
+def hsa_code_object_reader_create_from_file(c: Context, file: int, result: Pointer) -> None:
+    c.give(result, _read_file(c, file, 0, None))
+
+
+def hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size(
+    c: Context, file: int, offset: int, size: int, result: Pointer
+) -> None:
+    c.give(result, _read_file(c, file, offset, size))
+
+
+def hsa_code_object_reader_destroy(c: Context, reader: Reader) -> None:
+    c.session.forget(reader)
+
+
+def hsa_executable_create_alt(
+    c: Context, profile: int, rounding: int, options: int, result: Pointer
+) -> None:
+    require(profile <= FULL_PROFILE and rounding <= ROUND_TO_NEAREST)
+    c.give(result, Executable(profile, rounding))
+
+
+def hsa_executable_create(
+    c: Context, profile: int, state: int, options: int, result: Pointer
+) -> None:
+    require(profile <= FULL_PROFILE and state <= 1)
+    c.give(result, Executable(profile, 0, frozen=bool(state)))
+
+
+def hsa_executable_destroy(c: Context, executable: Executable) -> None:
+    c.session.forget(executable)
+    for thing in (*executable.loaded, *executable.symbols.values()):
+        c.session.forget(thing)
+    for loaded in executable.loaded:
+        c.runtime.memory.free(loaded.image.allocation)
+
+
+def _define(executable: Executable, symbol: Symbol) -> None:
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    is_new = executable.symbols.setdefault((symbol.agent, symbol.name), symbol) is symbol
+    require(is_new, Status.VARIABLE_ALREADY_DEFINED)
+
+
+def hsa_executable_global_variable_define(
+    c: Context, executable: Executable, name: Pointer, address: int
+) -> None:
+    _define(executable, Symbol(c.program.text(name), None, address))
+
+
+def hsa_executable_agent_global_variable_define(
+    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
+) -> None:
+    _define(executable, Symbol(c.program.text(name), agent, address))
+
+
+def hsa_executable_readonly_variable_define(
+    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
+) -> None:
+    _define(executable, Symbol(c.program.text(name), agent, address, read_only=True))
+
+
+def load(c: Context, executable: Executable, gpu: GpuAgent, reader: Reader) -> Loaded:
+    """It may use what the executable has so far. Of two symbols with one name, the first stays."""
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    symbols, code = executable.symbols, reader.parse()
+    externals = {
+        name: symbol.address
+        for scope in (None, gpu)
+        for (agent, name), symbol in symbols.items()
+        if agent is scope
+    }
+    loaded = Loaded(executable, gpu, c.runtime.load(gpu, code, externals), reader.storage)
+    executable.loaded.append(loaded)
+    for name in exported_names(code):
+        address = loaded.image.allocation.address + code.symbols[name].value
+        symbols.setdefault((gpu, name), Symbol(name, gpu, address, code))
+    return loaded
+
+
+def hsa_executable_load_agent_code_object(
+    c: Context, executable: Executable, gpu: GpuAgent, reader: Reader, options: int, result: int
+) -> None:
+    if result:
+        c.check_room(result)
+    loaded = load(c, executable, gpu, reader)
+    if result:
+        c.give(result, loaded)
+
+
+def hsa_executable_load_program_code_object(
+    c: Context, executable: Executable, reader: Reader, options: int, result: int
+) -> int:
+    """Every version of AMD's code objects that can be read is for an agent."""
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    reader.parse()
+    return Status.INCOMPATIBLE_ARGUMENTS
+
+
+def hsa_executable_freeze(c: Context, executable: Executable, options: int) -> None:
+    require(not executable.frozen, Status.FROZEN_EXECUTABLE)
+    executable.frozen = True
+
+
+def hsa_executable_validate(c: Context, executable: Executable, result: Pointer) -> None:
+    """Loading has refused whatever would be invalid."""
+    c.program.put(result, "I", 0)
+
+
+def hsa_executable_validate_alt(
+    c: Context, executable: Executable, options: int, result: Pointer
+) -> None:
+    hsa_executable_validate(c, executable, result)
+
+
+def hsa_executable_get_info(
+    c: Context, executable: Executable, attribute: int, value: Pointer
+) -> None:
+    answers = {
+        "PROFILE": ("I", executable.profile),
+        "STATE": ("I", executable.frozen),
+        "DEFAULT_FLOAT_ROUNDING_MODE": ("I", executable.rounding),
+    }
+    c.answer("EXECUTABLE", attribute, value, answers)
+
+
+def hsa_executable_get_symbol_by_name(
+    c: Context, executable: Executable, name: Pointer, agent: int, result: Pointer
+) -> None:
+    scope = c.session.find_each(Agent, 1, agent)[0] if agent else None
+    symbol = executable.symbols.get((scope, c.program.text(name)))
+    require(symbol, Status.INVALID_SYMBOL_NAME)
+    c.give(result, symbol)
+
+
+def hsa_executable_get_symbol(
+    c: Context,
+    executable: Executable,
+    module: int,
+    name: Pointer,
+    agent: int,
+    convention: int,
+    result: Pointer,
+) -> None:
+    """The agent is ignored if the whole program has the symbol."""
+    text, symbols = full_name(c, module, name), executable.symbols
+    symbol = symbols.get((None, text)) or symbols.get((c.session.find(Agent, agent), text))
+    require(symbol, Status.INVALID_SYMBOL_NAME)
+    c.give(result, symbol)
+
+
+def _symbols_of(executable: Executable, scope: Agent | None) -> list[Symbol]:
+    return [symbol for symbol in executable.symbols.values() if symbol.agent is scope]
+
+
+def hsa_executable_iterate_symbols(
+    c: Context, executable: Executable, callback: Pointer, data: int
+) -> int:
+    return c.visit(list(executable.symbols.values()), callback, data, executable)
+
+
+def hsa_executable_iterate_program_symbols(
+    c: Context, executable: Executable, callback: Pointer, data: int
+) -> int:
+    return c.visit(_symbols_of(executable, None), callback, data, executable)
+
+
+def hsa_executable_iterate_agent_symbols(
+    c: Context, executable: Executable, agent: Agent, callback: Pointer, data: int
+) -> int:
+    return c.visit(_symbols_of(executable, agent), callback, data, executable, agent)
+
+
+def _loaded_at(c: Context, address: int) -> Loaded:
+    allocation = c.runtime.memory.find(address)
+    for executable in c.session.all(Executable):
+        for loaded in executable.loaded:
+            if loaded.image.allocation is allocation:
+                return loaded
+    raise HsaError(f"no code object is loaded at {address:#x}", Status.INVALID_ARGUMENT)
+
+
+def hsa_ven_amd_loader_query_host_address(c: Context, address: Pointer, result: Pointer) -> None:
+    """Code is always loaded where the host can read it."""
+    _loaded_at(c, address)
+    c.program.put(result, "Q", address)
+
+
+def hsa_ven_amd_loader_query_segment_descriptors(c: Context, array: int, count: Pointer) -> None:
+    """As in ROCr, a code object is one segment. Only one that was read from memory has storage."""
+    (room,) = c.program.get(count, "Q")
+    require(bool(room) == bool(array))
+    records = []
+    for executable in c.session.all(Executable):
+        for loaded in executable.loaded:
+            base, size = (
+                loaded.storage.get(f"CODE_OBJECT_STORAGE_MEMORY_{part}", ("Q", 0))[1]
+                for part in ("BASE", "SIZE")
+            )
+            handles = map(c.session.handle, (loaded.agent, executable))
+            place = loaded.image.allocation.address, loaded.image.code.memory_bytes
+            records.append(_SEGMENT.pack(*handles, base and _IN_MEMORY, base, size, 0, *place))
+    if not room:
+        return c.program.put(count, "Q", len(records))
+    require(room == len(records), Status.INCOMPATIBLE_ARGUMENTS)
+    c.program.memory.write(array, b"".join(records))
+
+
+def hsa_ven_amd_loader_query_executable(c: Context, address: Pointer, result: Pointer) -> None:
+    c.give(result, _loaded_at(c, address).executable)
+
+
+def hsa_ven_amd_loader_iterate_executables(c: Context, callback: Pointer, data: int) -> int:
+    return c.visit(c.session.all(Executable), callback, data)
+
+
+def hsa_ven_amd_loader_executable_iterate_loaded_code_objects(
+    c: Context, executable: Executable, callback: Pointer, data: int
+) -> int:
+    return c.visit(list(executable.loaded), callback, data, executable)
+
+
+def hsa_ven_amd_loader_loaded_code_object_get_info(
+    c: Context, loaded: Loaded, attribute: int, value: Pointer
+) -> None:
+    base = loaded.image.allocation.address
+    answers = {
+        **loaded.storage,
+        "EXECUTABLE": ("Q", c.session.handle(loaded.executable)),
+        "KIND": ("I", 2),  # for an agent
+        "AGENT": ("Q", c.session.handle(loaded.agent)),
+        "LOAD_DELTA": ("Q", base),
+        "LOAD_BASE": ("Q", base),
+        "LOAD_SIZE": ("Q", loaded.image.code.memory_bytes),
+    }
+    c.answer("LOADED_CODE_OBJECT", attribute, value, answers)

@@ -1,0 +1,70 @@
+"""Intercept queues for tools in C. `stub/intercept.c` passes their packets on."""
+
+import threading
+from contextlib import suppress
+from functools import partial
+from typing import cast
+
+from rukh.capi.hsa import queues
+from rukh.capi.hsa.session import Context, require
+from rukh.hsa import GpuAgent, HsaError, Queue, Status
+from rukh.hsa.agent import Agent
+from rukh.hsa.queue import ErrorCallback
+from rukh.hsa.soft_queue import Proxy
+from rukh.rpc.foreign import Pointer, Thread
+
+
+class NativeQueue(Proxy):
+    def __init__(
+        self, c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback
+    ) -> None:
+        self._lock = threading.RLock()  # keeps the state from going while the handlers use it
+        self._thread = c.session.intercepts_thread
+        self._ring_function = c.thread.find("rukh_hsa_intercept_ring")
+        self.state = 0  # the address of its `intercept`
+        create = partial(queues.create_unshared, c, gpu, size, kind)
+        super().__init__(c.runtime.resources, c.runtime.handlers, create, on_error)
+        opener = c.thread.find("rukh_hsa_intercept_open")
+        self.state = c.thread.call(opener, self.address, self.hardware.address)
+        if not self.state:
+            self.destroy()
+            raise MemoryError
+
+    def resume(self) -> None:
+        with self._lock, suppress(ConnectionError):  # the program has ended
+            if self.state:
+                self._thread.call(self._ring_function, self.state)
+
+    def close(self, thread: Thread) -> None:
+        """Frees the stub's part."""
+        with self._lock:
+            state, self.state = self.state, 0
+        if state:
+            thread.call(thread.find("rukh_hsa_intercept_close"), state)
+
+
+def hsa_amd_queue_intercept_create(
+    c: Context,
+    agent: Agent,
+    size: int,
+    kind: int,
+    callback: int,
+    data: int,
+    private_bytes: int,
+    group_bytes: int,
+    result: Pointer,
+) -> None:
+    gpu = queues.check_request(c, agent, size, kind, private_bytes, result)
+    queue = NativeQueue(c, gpu, size, kind, queues.reporter(c.session, callback, data))
+    c.session.closers[queue.address] = queue.close
+    queues.publish(c, cast(Queue, queue), kind, result)
+
+
+def hsa_amd_queue_intercept_register(
+    c: Context, address: int, rewriter: Pointer, data: int
+) -> None:
+    queue: object = c.session.queues.get(address)
+    if not isinstance(queue, NativeQueue):
+        raise HsaError("it is no intercept queue", Status.INVALID_QUEUE)
+    added = c.thread.call(c.thread.find("rukh_hsa_intercept_add"), queue.state, rewriter, data)
+    require(added & 0xFFFFFFFF, Status.OUT_OF_RESOURCES)

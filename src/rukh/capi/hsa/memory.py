@@ -1,0 +1,323 @@
+"""Pools and regions, and allocating, pinning and asking about memory."""
+
+import struct
+from dataclasses import replace
+
+from rukh.capi.hsa.session import Answer, Answers, Context, MemoryPool, Region, require
+from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
+from rukh.hsa.agent import Agent
+from rukh.hsa.memory import HUGE_PAGE_BYTES, Origin
+from rukh.hsa.virtual_memory import Access
+from rukh.kfd import topology
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.kfd.topology import Properties
+from rukh.rpc.foreign import Pointer
+
+_GLOBAL_SEGMENT, _GROUP_SEGMENT = 0, 3
+_NEVER, _BY_DEFAULT, _ON_REQUEST = range(3)
+_PCIE_FLAG = 1
+_LINK_TYPES = {topology.HSA_IOLINK_TYPE_PCIEXPRESS: 2, topology.HSA_IOLINK_TYPE_XGMI: 4}
+_QPI = 1
+_NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
+POINTER_INFO = struct.Struct("2I5QI4x")
+
+
+def _regions(c: Context, agent: Agent) -> list[Region]:
+    # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
+    is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
+    pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
+    has_lds = isinstance(agent, GpuAgent) and agent.node.properties.get("lds_size_in_kb")
+    return [Region(agent, pool) for pool in (*pools, *[None] * bool(has_lds))]
+
+
+def hsa_amd_agent_iterate_memory_pools(
+    c: Context, agent: Agent, callback: Pointer, data: int
+) -> int:
+    return c.visit(_regions(c, agent), callback, data)
+
+
+def hsa_agent_iterate_regions(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+    """Unlike pools, an agent's regions are all that it can use, the host's fine-grained first."""
+    own = _regions(c, agent) if isinstance(agent, GpuAgent) else []
+    hosts = [region for cpu in c.runtime.cpus for region in _regions(c, cpu)]
+    hosts.sort(key=lambda region: not (region.pool and region.pool.flags & PoolFlags.FINE_GRAINED))
+    return c.visit(own + hosts, callback, data)
+
+
+def _describe(region: Region) -> Answers:
+    pool, page = region.pool, PAGE_BYTES if region.pool else 0
+    on_gpu = pool and isinstance(region.owner, GpuAgent)
+    return {
+        "SEGMENT": ("I", _GLOBAL_SEGMENT if pool else _GROUP_SEGMENT),
+        "GLOBAL_FLAGS": ("I", pool.flags if pool else 0),
+        "SIZE": ("Q", pool.size if pool else region.owner.node.properties["lds_size_in_kb"] << 10),
+        "ALLOC_MAX_SIZE": ("Q", pool.max_allocation if pool else 0),
+        "RUNTIME_ALLOC_ALLOWED": ("?", pool),
+        "RUNTIME_ALLOC_GRANULE": ("Q", page),
+        "RUNTIME_ALLOC_REC_GRANULE": ("Q", HUGE_PAGE_BYTES if on_gpu else page),
+        "RUNTIME_ALLOC_ALIGNMENT": ("Q", page),
+    }
+
+
+def hsa_region_get_info(c: Context, region: Region, attribute: int, value: Pointer) -> None:
+    owner = region.owner
+    bank = owner.node.mem_banks[0] if region.pool and owner.node.mem_banks else {}
+    answers = {
+        **_describe(region),
+        "HOST_ACCESSIBLE": ("?", isinstance(owner, CpuAgent)),
+        "BASE": ("Q", owner.lds_aperture if isinstance(owner, GpuAgent) and not region.pool else 0),
+        "BUS_WIDTH": ("I", bank.get("width", 0)),
+        "MAX_CLOCK_FREQUENCY": ("I", bank.get("mem_clk_max", 0)),
+    }
+    c.answer("REGION", attribute, value, answers)
+
+
+def hsa_amd_memory_pool_get_info(
+    c: Context, region: MemoryPool, attribute: int, value: Pointer
+) -> None:
+    on_host = isinstance(region.owner, CpuAgent)
+    answers = {**_describe(region), "ACCESSIBLE_BY_ALL": ("?", on_host)}
+    if region.pool:
+        answers["LOCATION"] = "I", not on_host
+    c.answer("MEMORY_POOL", attribute, value, answers)
+
+
+def _link(agent: Agent, region: Region) -> Properties | None:
+    """The way from another agent to the region, if it can use it."""
+    pool, owner = region.pool, region.owner
+    if not pool or agent is owner or (isinstance(agent, CpuAgent) and not pool.host_accessible):
+        return None
+    hives = {each.node.properties.get("hive_id", 0) for each in (agent, owner)}
+    if isinstance(owner, GpuAgent) and pool.flags == PoolFlags.FINE_GRAINED and len(hives) > 1:
+        return None
+    links = agent.node.io_links + agent.node.p2p_links
+    usable = (link for link in links if not link["flags"] & _NO_PEER_DMA)
+    return next((link for link in usable if link["node_to"] == owner.node_id), None)
+
+
+def _link_info(link: Properties | None) -> Answer:
+    if link is None:
+        return ("28x",)
+    flags, kind = link["flags"], _LINK_TYPES.get(link["type"], _QPI)
+    speeds = (link[f"{end}_{what}"] for what in ("latency", "bandwidth") for end in ("min", "max"))
+    absent = _NO_ATOMICS_32, _NO_ATOMICS_64, topology.HSA_IOLINK_FLAGS_NON_COHERENT
+    return "4I3?2I", *speeds, *(not flags & bit for bit in absent), kind, link["weight"]
+
+
+def hsa_amd_agent_memory_pool_get_info(
+    c: Context, agent: Agent, region: MemoryPool, attribute: int, value: Pointer
+) -> None:
+    link = _link(agent, region)
+    among_cpus = isinstance(agent, CpuAgent) and isinstance(region.owner, CpuAgent)
+    access = _BY_DEFAULT if agent is region.owner or among_cpus else _ON_REQUEST if link else _NEVER
+    answers = {
+        "ACCESS": ("I", access),
+        "NUM_LINK_HOPS": ("I", link is not None),
+        "LINK_INFO": _link_info(link),
+    }
+    c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
+
+
+def hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
+    try:
+        c.program.put(result, "Q", allocation.address)
+    except OSError:
+        c.runtime.memory.free(allocation)
+        raise
+    c.session.allocations[allocation] = 0
+
+
+def take_back(c: Context, allocation: Allocation | None, status: Status) -> None:
+    with c.session.lock:
+        if allocation is None or c.session.allocations.pop(allocation, None) is None:
+            raise HsaError("the program holds no such memory", status)
+        notifiers = c.session.notifiers.pop(allocation, [])
+        c.session.fragments.discard(allocation)
+    for callback, address, data in notifiers:
+        c.thread.call(callback, address, data)
+    c.runtime.memory.free(allocation)
+
+
+def _allocate(
+    c: Context, region: Region, size: int, flags: int, mapped: bool, result: Pointer
+) -> None:
+    """As in ROCr 6.3.3, all that a program allocates is executable, whatever its flags."""
+    require(size)
+    pool = region.pool
+    if pool is None:
+        raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
+    if flags & _PCIE_FLAG and pool.flags == PoolFlags.COARSE_GRAINED:
+        pool = replace(pool, flags=PoolFlags.FINE_GRAINED)
+    allocation = c.runtime.memory.allocate(pool, size, executable=True, mapped=mapped)
+    hand_over(c, allocation, result)
+    if size % (HUGE_PAGE_BYTES if isinstance(pool.owner, GpuAgent) and not flags else PAGE_BYTES):
+        c.session.fragments.add(allocation)
+
+
+def hsa_amd_memory_pool_allocate(
+    c: Context, region: MemoryPool, size: int, flags: int, result: Pointer
+) -> None:
+    """No GPU can use the host's memory before `hsa_amd_agents_allow_access`."""
+    _allocate(c, region, size, flags, isinstance(region.owner, GpuAgent), result)
+
+
+def hsa_memory_allocate(c: Context, region: Region, size: int, result: Pointer) -> None:
+    _allocate(c, region, size, 0, True, result)
+
+
+def starting_at(c: Context, address: int, origin: Origin) -> Allocation | None:
+    found = c.runtime.memory.find(address)
+    return found if found and (found.address, found.origin) == (address, origin) else None
+
+
+def hsa_amd_memory_pool_free(c: Context, address: int) -> None:
+    if address:
+        take_back(c, starting_at(c, address, Origin.ALLOCATED), Status.INVALID_ALLOCATION)
+
+
+def hsa_memory_free(c: Context, address: int) -> None:
+    hsa_amd_memory_pool_free(c, address)
+
+
+def hsa_memory_assign_agent(c: Context, address: Pointer, agent: Agent, access: int) -> None:
+    """Coarse-grained memory needs no change of owner on AMD's GPUs."""
+    require(Access.READ <= access <= Access.READ | Access.WRITE)
+
+
+def hsa_memory_register(c: Context, address: int, size: int) -> None:
+    """The specification makes this a hint."""
+    require(size or not address)
+
+
+def hsa_memory_deregister(c: Context, address: int, size: int) -> None:
+    """Takes back a hint."""
+
+
+def _holder(c: Context, address: int) -> Allocation | None:
+    """By a GPU's address, or by the host's for pinned memory."""
+    memory = c.runtime.memory
+    return memory.find(address) or next(iter(memory.pins(address)), None)
+
+
+def hsa_amd_agents_allow_access(
+    c: Context, count: int, agents: Pointer, flags: int, address: Pointer
+) -> None:
+    """The list replaces the last, except that ROCr only adds to that of a fragment of a block."""
+    require(count and not flags)
+    found, virtual = c.runtime.memory.find(address), c.runtime.virtual_memory
+    if not found or found.address != address or found.pinned_at:
+        access = dict.fromkeys(
+            c.session.find_each(Agent, count, agents), Access.READ | Access.WRITE
+        )
+        return virtual.set_access(*virtual.run_from(address), access)
+    gpus, owner = c.session.gpus_among(count, agents), found.pool.owner
+    if found.origin is Origin.ALLOCATED:  # what is imported has its access already
+        own = [owner] if isinstance(owner, GpuAgent) else []
+        kept = found.gpus if found in c.session.fragments else own
+        c.runtime.memory.set_access(found, [*kept, *gpus])
+
+
+def _lock(
+    c: Context, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
+) -> None:
+    """As in ROCr, to name one GPU is to name them all."""
+    require(size and bool(agents) == bool(count) and count < 1 << 31)
+    gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
+    if not gpus:
+        return c.program.put(result, "Q", host)
+    hand_over(c, c.runtime.memory.pin(pool, host, size, c.runtime.gpus, executable=True), result)
+
+
+def hsa_amd_memory_lock(
+    c: Context, host: Pointer, size: int, agents: int, count: int, result: Pointer
+) -> None:
+    pools = c.runtime.cpus[0].pools
+    pool = next(pool for pool in pools if not pool.flags & PoolFlags.FINE_GRAINED)  # as ROCr picks
+    _lock(c, host, size, agents, count, pool, result)
+
+
+def hsa_amd_memory_lock_to_pool(
+    c: Context,
+    host: Pointer,
+    size: int,
+    agents: int,
+    count: int,
+    region: MemoryPool,
+    flags: int,
+    result: Pointer,
+) -> None:
+    require(not flags)
+    if not region.pool or not isinstance(region.owner, CpuAgent):
+        raise HsaError("memory can be locked only to a CPU's pool", Status.INVALID_MEMORY_POOL)
+    _lock(c, host, size, agents, count, region.pool, result)
+
+
+def hsa_amd_memory_unlock(c: Context, host: int) -> None:
+    """The call does not say which lock on the address it ends, so all last until the final one."""
+    with c.session.lock:
+        pins = [pin for pin in c.runtime.memory.pins(host) if pin.pinned_at == host]
+        held = [pin for pin in pins if pin in c.session.allocations]
+        if not held:  # its specification names no error
+            return
+        del c.session.allocations[held[0]]
+        c.session.unlocked.setdefault(host, []).append(held[0])
+        ended = c.session.unlocked.pop(host) if len(held) == 1 else []
+    for pin in ended:
+        c.runtime.memory.free(pin)
+
+
+def hsa_amd_pointer_info(
+    c: Context, address: Pointer, info: Pointer, allocate: int, count: int, agents: int
+) -> None:
+    size = min(c.program.get(info, "I")[0], POINTER_INFO.size)
+    require(size)
+    found = _holder(c, address)
+    if found is None:
+        return c.program.memory.write(info, POINTER_INFO.pack(size, *[0] * 7)[:size])
+    extended = found.pool.flags == PoolFlags.EXTENDED_SCOPE
+    record = POINTER_INFO.pack(
+        size,
+        found.origin,
+        found.address,
+        found.pinned_at or found.address,
+        found.size,
+        c.session.allocations.get(found, 0),
+        c.session.handle(found.pool.owner),
+        PoolFlags.FINE_GRAINED if extended else found.pool.flags,
+    )
+    c.program.memory.write(info, record[:size])
+    if allocate and count and agents:
+        handles = [c.session.handle(gpu) for gpu in found.gpus]
+        array = c.thread.call(allocate, 8 * len(handles))
+        require(array, Status.OUT_OF_RESOURCES)
+        c.program.put(array, f"{len(handles)}Q", *handles)
+        c.program.put(agents, "Q", array)
+        c.program.put(count, "I", len(handles))
+
+
+def hsa_amd_pointer_info_set_userdata(c: Context, address: Pointer, data: int) -> None:
+    found = _holder(c, address)
+    if found is None or found not in c.session.allocations:
+        raise HsaError("the program holds no such memory", Status.INVALID_ARGUMENT)
+    c.session.allocations[found] = data
+
+
+def hsa_amd_register_deallocation_callback(
+    c: Context, address: Pointer, callback: Pointer, data: int
+) -> None:
+    found = c.runtime.memory.find(address)
+    with c.session.lock:
+        if not found or found.origin is not Origin.ALLOCATED or found not in c.session.allocations:
+            raise HsaError("the program holds no such memory", Status.INVALID_ALLOCATION)
+        c.session.notifiers.setdefault(found, []).append((callback, address, data))
+
+
+def hsa_amd_deregister_deallocation_callback(
+    c: Context, address: Pointer, callback: Pointer
+) -> None:
+    found = c.runtime.memory.find(address)
+    with c.session.lock:
+        notifiers = c.session.notifiers.get(found, []) if found else []
+        others = [each for each in notifiers if each[:2] != (callback, address)]
+        require(others != notifiers)
+        notifiers[:] = others

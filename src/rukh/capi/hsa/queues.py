@@ -1,0 +1,185 @@
+"""Queues, except for the operations on their indices, which the stub does by itself."""
+
+from contextlib import suppress
+
+from rukh.capi.hsa.session import Context, Region, Session, require, status_name
+from rukh.hsa import GpuAgent, HsaError, Queue, Signal, Status
+from rukh.hsa.agent import Agent
+from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS, NORMAL_PRIORITY, ErrorCallback
+from rukh.hsa.soft_queue import SoftQueue
+from rukh.kfd import aql
+from rukh.rpc.foreign import MAX_ARGUMENT_BYTES, Pointer
+
+_SINGLE, _COOPERATIVE = 1, 2
+_COOPERATIVE_PACKETS = 4096
+_PRIORITIES = 0, NORMAL_PRIORITY, 11
+_MOST_PRIVATE_BYTES, _UNKNOWN_BYTES = 262128, 0xFFFFFFFF
+
+
+def reporter(session: Session, callback: int, data: int) -> ErrorCallback:
+    def report(queue: Queue, error: HsaError) -> None:
+        if not callback:
+            name = status_name(error.status)
+            return session.fail(f"Queue at {queue.address:#x} stopped with {name}: {error}")
+        with suppress(ConnectionError):  # the program has ended
+            session.errors_thread.call(callback, error.status, queue.address, data)
+
+    return report
+
+
+def check_request(
+    c: Context, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
+) -> GpuAgent:
+    """The size of private memory is a hint. Scratch grows when a dispatch needs it."""
+    require(size.bit_count() == 1 and kind <= _COOPERATIVE)
+    if not isinstance(agent, GpuAgent):
+        raise HsaError("a CPU has no queues")
+    if kind != _COOPERATIVE:
+        require(size >= MIN_PACKETS)
+        fits = private_bytes <= _MOST_PRIVATE_BYTES or private_bytes == _UNKNOWN_BYTES
+        require(fits and size <= MAX_PACKETS, Status.OUT_OF_RESOURCES)
+    c.check_room(result)
+    return agent
+
+
+def create_unshared(
+    c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
+) -> Queue:
+    if kind != _COOPERATIVE:
+        return c.runtime.create_queue(gpu, size, on_error)
+    queue = c.runtime.create_queue(gpu, _COOPERATIVE_PACKETS, on_error)
+    try:
+        queue.make_cooperative()
+    except HsaError:
+        queue.destroy()
+        raise
+    return queue
+
+
+def publish(c: Context, queue: Queue, kind: int, result: Pointer) -> None:
+    if kind == _COOPERATIVE:  # any other takes many producers, and says so
+        c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
+    c.session.queues[queue.address] = queue
+    c.program.put(result, "Q", queue.address)
+
+
+def hsa_queue_create(
+    c: Context,
+    agent: Agent,
+    size: int,
+    kind: int,
+    callback: int,
+    data: int,
+    private_bytes: int,
+    group_bytes: int,
+    result: Pointer,
+) -> None:
+    """All who ask for a cooperative queue share one, which reports to the first."""
+    gpu = check_request(c, agent, size, kind, private_bytes, result)
+    on_error = reporter(c.session, callback, data)
+    if kind == _COOPERATIVE:
+        with c.session.lock:
+            users = c.session.cooperative.setdefault(gpu, [])
+            queue = users[0] if users else create_unshared(c, gpu, size, kind, on_error)
+            users.append(queue)
+    else:
+        queue = create_unshared(c, gpu, size, kind, on_error)
+    publish(c, queue, kind, result)
+
+
+def hsa_soft_queue_create(
+    c: Context, region: Region, size: int, kind: int, features: int, bell: Pointer, result: Pointer
+) -> None:
+    require(size.bit_count() == 1 and kind <= _SINGLE and features)
+    c.runtime.signals.find(bell)
+    if region.pool is None or size * aql.PACKET_BYTES >= region.pool.max_allocation:
+        raise HsaError("the region has no room for the ring", Status.OUT_OF_RESOURCES)
+    c.check_room(result)
+    shared = c.runtime.resources
+    fields = aql.amd_queue_t(
+        aql.hsa_queue_t(kind, features, 0, bell, size, id=next(shared.serial_numbers)),
+        queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
+    )
+    queue = SoftQueue(shared, region.pool, fields)
+    c.session.soft_queues[queue.address] = queue
+    c.program.put(result, "Q", queue.address)
+
+
+def hsa_queue_destroy(c: Context, address: Pointer) -> None:
+    session = c.session
+    if soft := session.soft_queues.pop(address, None):
+        return soft.destroy()
+    with session.lock:
+        queue = session.find(Queue, address)
+        users = session.cooperative.get(queue.agent, [])
+        if queue in users:
+            users.pop()
+        if queue in users:
+            return
+        del session.queues[address]
+        session.unit_masks.pop(address, None)
+    if close := session.closers.pop(address, None):
+        close(c.thread)
+    queue.destroy()
+
+
+def hsa_queue_inactivate(c: Context, address: Pointer) -> None:
+    if address not in c.session.soft_queues:
+        c.session.find(Queue, address).inactivate()
+
+
+def hsa_amd_queue_set_priority(c: Context, address: Pointer, priority: int) -> None:
+    queue = c.session.find(Queue, address)
+    require(priority < len(_PRIORITIES))
+    queue.set_priority(_PRIORITIES[priority])
+
+
+def _all_units(queue: Queue) -> int:
+    return (1 << queue.agent.node.compute_units) - 1
+
+
+def _words(mask: int, count: int) -> list[int]:
+    return [mask >> 32 * index & 0xFFFFFFFF for index in range(count)]
+
+
+def hsa_amd_queue_cu_set_mask(c: Context, queue: Queue, bits: int, mask: int) -> None:
+    """With no bits, every compute unit. From gfx10 they go in pairs."""
+    require(bits % 32 == 0 and (mask or not bits))
+    units, count = _all_units(queue), -(-queue.agent.node.compute_units // 32)
+    if bits:
+        count = min(bits // 32, count)
+        units &= int.from_bytes(c.program.memory.read(mask, 4 * count), "little")
+    first_of_pairs = int("55" * 4 * count, 16)
+    if queue.agent.target.has_workgroup_processors:
+        require(not (units ^ units >> 1) & first_of_pairs)
+    queue.set_compute_units(_words(units, count))
+    c.session.unit_masks[queue.address] = units
+
+
+def hsa_amd_queue_cu_get_mask(c: Context, queue: Queue, bits: int, mask: Pointer) -> None:
+    require(bits % 32 == 0 and 0 < bits <= 8 * MAX_ARGUMENT_BYTES)
+    units = c.session.unit_masks.get(queue.address, _all_units(queue))
+    c.program.put(mask, f"{bits // 32}I", *_words(units, bits // 32))
+
+
+def hsa_amd_queue_get_info(c: Context, queue: Queue, attribute: int, value: Pointer) -> None:
+    answers = {"AGENT": ("Q", c.session.handle(queue.agent)), "DOORBELL_ID": ("Q", queue.doorbell)}
+    c.answer("QUEUE", attribute, value, answers)
+
+
+def hsa_amd_profiling_set_profiler_enabled(c: Context, address: int, enable: int) -> None:
+    if address not in c.session.soft_queues:  # whose packets no GPU times
+        c.session.find(Queue, address).set_profiling(bool(enable))
+
+
+def hsa_amd_profiling_get_dispatch_time(
+    c: Context, gpu: GpuAgent, done: Signal, times: Pointer
+) -> None:
+    ticks = c.program.get(done.handle + aql.amd_signal_t.start_ts.offset, "2Q")
+    c.program.put(times, "2Q", *(tick and c.runtime.clocks.to_system(gpu, tick) for tick in ticks))
+
+
+def hsa_amd_profiling_convert_tick_to_system_domain(
+    c: Context, gpu: GpuAgent, tick: int, result: Pointer
+) -> None:
+    c.program.put(result, "Q", c.runtime.clocks.to_system(gpu, tick) % (1 << 64))

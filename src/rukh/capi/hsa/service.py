@@ -1,0 +1,147 @@
+"""Turns the stub's calls into calls of the functions beside this file, and errors into statuses.
+
+Each function has its C name. Its annotations say what to make of each argument: an `int` stays as
+it is, a `Pointer` must not be null, and any other type is looked up by its handle.
+"""
+
+import errno
+import pkgutil
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from rukh.capi.hsa.session import NAMES, Card, Context, Session, require, status_name
+from rukh.capi.hsa.tools import Tools
+from rukh.capi.stub_service import Driver, User, c_parameters
+from rukh.hsa import HsaError, Status
+from rukh.rpc.foreign import Pointer, Thread
+from rukh.rpc.server import Call
+from rukh.vgpu.device_info import family_of
+
+_EVENT_BYTES = 32
+
+SERVED: dict[str, Callable[..., int | None]] = {
+    name: function
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)])
+    if module.name != "service"
+    for name, function in vars(import_module(f"{__package__}.{module.name}")).items()
+    if name.startswith(("hsa_", "rukh_hsa_"))
+}
+FUNCTIONS = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
+
+
+def parameters(name: str) -> list[Any]:
+    """The types of a function's C arguments."""
+    return c_parameters(SERVED[name])
+
+
+def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStack) -> None:
+    """`afterwards` waits for the one that is running."""
+    running = thread.call(thread.find("rukh_hsa_stop_handlers"))
+    if running:
+        afterwards.callback(thread.call, thread.find("pthread_join"), running, 0)
+    if session and session.handlers_signal:
+        session.handlers_signal.add(1)
+
+
+class HsaUser(User):
+    """One process, across any number of sessions."""
+
+    def __init__(self, driver: Driver, first_call: Call) -> None:
+        super().__init__(driver, first_call)
+        self._lock = threading.RLock()
+        self._inits = 0
+        self._session: Session | None = None
+        self._tools: Tools | None = None
+        self._event_record = 0
+
+    def run(self, thread: Thread, name: str, arguments: list[int]) -> int:
+        try:
+            return self._dispatch(thread, name, arguments) or 0
+        except HsaError as error:
+            return error.status
+        except MemoryError:
+            return Status.OUT_OF_RESOURCES
+        except OSError as error:
+            return Status.INVALID_ARGUMENT if error.errno == errno.EFAULT else Status.ERROR
+        except Exception:  # a bug of ours
+            traceback.print_exc()
+            return Status.ERROR
+
+    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
+        if name == "hsa_init":
+            self._init(thread)
+        elif name == "hsa_shut_down":
+            self._shut_down(thread)
+        elif name == "hsa_status_string":  # which programs use to report that `hsa_init` failed
+            status, result = arguments[:2]
+            require(result and status in NAMES["STATUS"])
+            self.program.put(result, "Q", self.program.constant(thread, status_name(status)))
+        else:
+            return self._in_session(thread, name, arguments)
+        return None
+
+    def _in_session(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
+        session = self._session
+        if session is None:
+            return Status.NOT_INITIALIZED
+        if name not in SERVED:
+            self.say_once(f"the runtime does not support {name}")
+            return Status.ERROR
+        values: list[object] = []
+        for kind, word in zip(parameters(name), arguments, strict=False):
+            require(word or kind is not Pointer)
+            values.append(word if kind in (int, Pointer) else session.find(kind, word))
+        return SERVED[name](Context(session, thread), *values)
+
+    def _init(self, thread: Thread) -> None:
+        with self._lock:
+            if not self._inits:
+                try:
+                    self._start(thread)
+                except HsaError as error:
+                    self.driver.say(f"hsa_init failed: {error}")
+                    raise
+            self._inits += 1
+            if self._inits == 1 and self._tools:
+                self._tools.load(thread)
+
+    def _start(self, thread: Thread) -> None:
+        program, machine = self.program, self.driver.machine
+        self._event_record = self._event_record or thread.allocate(_EVENT_BYTES)
+        cards = {
+            gpu.gpu_id: Card(gpu.profile.product, family_of(gpu), gpu.profile.integrated)
+            for gpu in machine.gpus
+        }
+        with ExitStack() as teardown:
+            intercepts, errors = (self.start_worker(thread, teardown) for _ in range(2))
+            runtime = self.open_runtime(thread, teardown)
+            self._session = Session(runtime, program, cards, intercepts, errors, self._event_record)
+            self._tools = Tools(self._session, self.driver.say)
+            self._teardown = teardown.pop_all()
+
+    def _shut_down(self, thread: Thread) -> None:
+        # It closes outside the lock: it waits for handlers, and they may be calling `hsa_init`.
+        with ExitStack() as afterwards, self._lock:
+            require(self._inits, Status.NOT_INITIALIZED)
+            session, started = self._session, self._tools
+            if self._inits == 1 and session and started:
+                self._tools = None
+                started.unload(thread, afterwards)
+                for close in list(session.closers.values()):
+                    close(thread)
+            self._inits = max(self._inits - 1, 0)  # a tool may have called this
+            if not self._inits:
+                self._session = None
+                afterwards.enter_context(self._teardown.pop_all())
+                _stop_handlers(thread, session, afterwards)
+
+    def end(self) -> None:
+        with self._lock:
+            self._inits, self._session, teardown = 0, None, self._teardown.pop_all()
+        with suppress(HsaError, OSError):  # what the process held has gone with it
+            teardown.close()

@@ -1,0 +1,254 @@
+"""What one process holds between `hsa_init` and `hsa_shut_down`, and the handles it knows it by."""
+
+import itertools
+import struct
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any, ClassVar, TypeVar, cast
+from weakref import WeakSet
+
+from rukh.hsa import (
+    Allocation,
+    CpuAgent,
+    GpuAgent,
+    GpuReset,
+    HsaError,
+    MemoryFault,
+    Pool,
+    Queue,
+    Runtime,
+    Signal,
+    Status,
+)
+from rukh.hsa.agent import Agent
+from rukh.hsa.soft_queue import Proxy, SoftQueue
+from rukh.rpc.foreign import Program, Thread
+
+_Object = TypeVar("_Object")
+_RESULT = 0xFFFFFFFF
+_EVENT = struct.Struct("I4xQQI4x")  # an `hsa_amd_event_t`
+_FAULT_REASONS = {
+    1: "Page not present or supervisor privilege",
+    2: "Write access to a read-only page",
+    4: "Execute access to a page marked NX",
+}
+
+# No number is used twice, so a stale handle is never taken for a newer object's.
+_numbers = itertools.count(0x52554B48 << 32, 64)
+
+
+def _read_constants() -> dict[str, dict[int, str]]:
+    names: dict[str, dict[int, str]] = {}
+    for row in resources.files(__package__).joinpath("constants.tsv").read_text().splitlines()[1:]:
+        subject, name, number = row.split("\t")
+        names.setdefault(subject, {})[int(number)] = name
+    return names
+
+
+# By subject and number: the statuses, and the attributes that each `get_info` takes.
+NAMES = _read_constants()
+
+# An attribute's layout for `struct`, then its values. Those that cost something are functions.
+Answer = tuple[Any, ...]
+Answers = Mapping[str, Answer | Callable[[], Answer]]
+
+
+def require(condition: object, status: Status = Status.INVALID_ARGUMENT) -> None:
+    if not condition:
+        raise HsaError(status.name, status)
+
+
+def status_name(status: int) -> str:
+    return f"HSA_STATUS_{NAMES['STATUS'][status]}"
+
+
+class Handled:
+    """Something that a program names by a handle. `STALE` is the status for one that it cannot."""
+
+    STALE: ClassVar[Status]
+
+
+@dataclass(frozen=True)
+class Region(Handled):
+    """A pool of memory, or with none, a GPU's LDS."""
+
+    STALE = Status.INVALID_REGION
+    owner: Agent
+    pool: Pool | None
+
+
+class MemoryPool(Region):
+    STALE = Status.INVALID_MEMORY_POOL
+
+
+@dataclass(frozen=True)
+class Card:
+    """What libdrm knows of a GPU and the topology does not."""
+
+    product: str
+    family: int
+    integrated: bool
+
+
+@dataclass(eq=False)
+class Session:
+    runtime: Runtime
+    program: Program
+    cards: Mapping[int, Card]  # by gpu_id
+    intercepts_thread: Thread  # which resumes intercept queues
+    errors_thread: Thread  # another, since a rewriter may wait on the GPU that has failed
+    event_record: int  # room in the program for what a system event's handlers are given
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    event_handlers: list[tuple[int, int]] = field(default_factory=list)
+    queues: dict[int, Queue] = field(default_factory=dict)  # by address
+    cooperative: dict[GpuAgent, list[Queue]] = field(default_factory=dict)  # one, for each user
+    # The memory that the program asked for, and so may free, with its user data.
+    allocations: dict[Allocation, int] = field(default_factory=dict)
+    unlocked: dict[int, list[Allocation]] = field(default_factory=dict)  # by host address
+    # Those that ROCr would cut from a larger block, whose access it never takes away.
+    fragments: set[Allocation] = field(default_factory=set)
+    # What to call when one is freed: a function, and its two arguments.
+    notifiers: dict[Allocation, list[tuple[int, int, int]]] = field(default_factory=dict)
+    soft_queues: dict[int, SoftQueue] = field(default_factory=dict)  # by address, as are these:
+    unit_masks: dict[int, int] = field(default_factory=dict)
+    closers: dict[int, Callable[[Thread], None]] = field(
+        default_factory=dict
+    )  # of the stub's parts
+    # Those that ROCr would give no event: they have a value pointer, and can have no handler.
+    busy_signals: WeakSet[Signal] = field(default_factory=WeakSet)
+    handlers_signal: Signal | None = None  # once the stub has a thread for handlers
+    coherency: dict[GpuAgent, int] = field(default_factory=dict)
+    _objects: dict[int, Hashable] = field(default_factory=dict)
+    _handles: dict[Hashable, int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.runtime.fault_handlers.append(self._on_fault)
+        self.runtime.core_dump.announce = self._print
+
+    def _print(self, line: str) -> None:
+        thread, text = self.errors_thread, f"{line}\n"
+        thread.print(self.program.constant(thread, text), len(text.encode()))
+
+    def handle(self, thing: Hashable) -> int:
+        with self.lock:
+            if thing not in self._handles:
+                self._handles[thing] = number = next(_numbers)
+                self._objects[number] = thing
+            return self._handles[thing]
+
+    def forget(self, thing: Hashable) -> None:
+        with self.lock:
+            if thing in self._handles:
+                del self._objects[self._handles.pop(thing)]
+
+    def all(self, kind: type[_Object]) -> list[_Object]:
+        with self.lock:
+            return [thing for thing in self._handles if isinstance(thing, kind)]
+
+    def find(self, kind: type[_Object], handle: int) -> _Object:
+        found: object = self._objects.get(handle)
+        stale = Status.INVALID_AGENT
+        if kind is Signal:
+            found = self.runtime.signals.find(handle)
+        elif kind is Queue:  # or a proxy for one
+            require(queue := self.queues.get(handle), Status.INVALID_QUEUE)
+            return cast(_Object, queue)
+        elif issubclass(kind, Handled):
+            stale = kind.STALE
+        if kind is MemoryPool and isinstance(found, Region):  # the two share their handles
+            found = MemoryPool(found.owner, found.pool)
+        if not isinstance(found, kind):
+            raise HsaError(f"{handle:#x} is no {kind.__name__}", stale)
+        return found
+
+    def find_each(self, kind: type[_Object], count: int, address: int) -> list[_Object]:
+        require(address or not count)
+        return [self.find(kind, handle) for handle in self.program.get(address, f"{count}Q")]
+
+    def public_address(self, hardware: int) -> int:
+        """The address by which the program knows a GPU's queue, which may be behind proxies."""
+        for address, queue in list(self.queues.items()):
+            while isinstance(queue, Proxy):
+                queue = queue.hardware
+            if queue.address == hardware:
+                return address
+        return hardware
+
+    def gpus_among(self, count: int, address: int) -> list[GpuAgent]:
+        agents = self.find_each(Agent, count, address)
+        return [agent for agent in dict.fromkeys(agents) if isinstance(agent, GpuAgent)]
+
+    @property
+    def agents(self) -> list[CpuAgent | GpuAgent]:
+        return [*self.runtime.cpus, *self.runtime.gpus]
+
+    def fail(self, message: str) -> None:
+        """Ends the program, as ROCr does on an error that nothing handles."""
+        with suppress(ConnectionError):
+            self.errors_thread.abort(message)
+
+    def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
+        agent = self.handle(fault.agent)
+        where = f"by GPU node-{fault.agent.node_id} (Agent handle: {agent:#x})"
+        if isinstance(fault, MemoryFault):
+            record = _EVENT.pack(0, agent, fault.address, fault.reason)
+            reason = _FAULT_REASONS.get(fault.reason & -fault.reason, "Unknown")
+            message = (
+                f"Memory access fault {where} on address {fault.address:#x}. Reason: {reason}."
+            )
+            message *= self.runtime.environment.fault_message
+        else:
+            record = _EVENT.pack(1, agent, 1 | (2 if fault.is_ecc else 1) << 32, 0)
+            message = f"HW Exception {where} reason :{'ECC' if fault.is_ecc else 'GPU Hang'}"
+        with suppress(OSError):  # the program has ended already
+            self.program.memory.write(self.event_record, record)
+            results = [
+                self.errors_thread.call(handler, self.event_record, data) & _RESULT
+                for handler, data in tuple(self.event_handlers)
+            ]
+            if 0 not in results:
+                if isinstance(fault, MemoryFault):
+                    self.runtime.core_dump.write(fault.agent)
+                self.fail(message)
+        return True
+
+
+@dataclass(frozen=True)
+class Context:
+    """One call: the first argument of every function."""
+
+    session: Session
+    thread: Thread
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.session.runtime
+
+    @property
+    def program(self) -> Program:
+        return self.session.program
+
+    def check_room(self, address: int, size: int = 8) -> None:
+        """Fails now, while there is nothing to undo, if a result could not go there."""
+        self.program.memory.write(address, self.program.memory.read(address, size))
+
+    def give(self, address: int, thing: Hashable) -> None:
+        self.check_room(address)
+        self.program.put(address, "Q", self.session.handle(thing))
+
+    def answer(self, subject: str, attribute: int, address: int, answers: Answers) -> None:
+        name = NAMES[subject].get(attribute, "")
+        require(name in answers)
+        answer = answers[name]
+        self.program.put(address, *(answer() if callable(answer) else answer))
+
+    def visit(self, things: Iterable[Hashable], callback: int, data: int, *first: Hashable) -> int:
+        """Calls back with each until one gives a status. `first` go before it in every call."""
+        for thing in things:
+            handles = map(self.session.handle, (*first, thing))
+            if status := self.thread.call(callback, *handles, data) & _RESULT:
+                return status
+        return 0

@@ -1,0 +1,87 @@
+"""Memory and signals that pass between processes, by IPC handle or as dma-bufs."""
+
+from rukh.capi.hsa.memory import hand_over, starting_at, take_back
+from rukh.capi.hsa.session import Context, require
+from rukh.hsa import GpuAgent, HsaError, Signal, Status
+from rukh.hsa.memory import EXPORT_BYTES, Origin
+from rukh.rpc.foreign import Pointer
+
+
+def hsa_amd_ipc_memory_create(c: Context, address: Pointer, size: int, handle: Pointer) -> None:
+    found = starting_at(c, address, Origin.ALLOCATED)
+    if found is None or size not in (found.size, found.mapped_bytes):
+        raise HsaError("only a whole allocation can be shared", Status.INVALID_ARGUMENT)
+    c.program.memory.write(handle, c.runtime.memory.export(found))
+
+
+def hsa_amd_ipc_memory_attach(
+    c: Context, handle: Pointer, size: int, count: int, agents: int, result: Pointer
+) -> None:
+    gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
+    exported = c.program.memory.read(handle, EXPORT_BYTES)
+    hand_over(c, c.runtime.memory.adopt(exported, gpus), result)
+
+
+def hsa_amd_ipc_memory_detach(c: Context, address: Pointer) -> None:
+    take_back(c, starting_at(c, address, Origin.IPC), Status.INVALID_ARGUMENT)
+
+
+def hsa_amd_ipc_signal_create(c: Context, signal: Signal, handle: Pointer) -> None:
+    c.program.memory.write(handle, c.runtime.signals.export(signal))
+
+
+def hsa_amd_ipc_signal_attach(c: Context, handle: Pointer, result: Pointer) -> None:
+    exported = c.program.memory.read(handle, EXPORT_BYTES)
+    c.check_room(result)
+    signal = c.runtime.signals.attach(exported, c.runtime.gpus)
+    c.session.busy_signals.add(signal)
+    c.program.put(result, "Q", signal.handle)
+
+
+def hsa_amd_portable_export_dmabuf(
+    c: Context, address: Pointer, size: int, descriptor: Pointer, offset: Pointer
+) -> None:
+    require(size)
+    found = c.runtime.memory.find(address)
+    if not found or found.pinned_at or address + size > found.address + found.mapped_bytes:
+        raise HsaError("the range is not within an allocation", Status.INVALID_ALLOCATION)
+    require(isinstance(found.pool.owner, GpuAgent), Status.INVALID_AGENT)
+    c.check_room(descriptor, 4)
+    c.program.put(offset, "Q", address - found.address)
+    c.program.put(descriptor, "I", c.runtime.memory.export_dma_buf(found))
+
+
+def hsa_amd_portable_close_dmabuf(c: Context, descriptor: int) -> None:
+    try:
+        c.thread.close(descriptor)
+    except OSError as error:
+        raise HsaError("the descriptor is not open", Status.RESOURCE_FREE) from error
+
+
+def hsa_amd_interop_map_buffer(
+    c: Context,
+    count: int,
+    agents: Pointer,
+    descriptor: int,
+    flags: int,
+    size: Pointer,
+    result: Pointer,
+    metadata_size: int,
+    metadata: int,
+) -> None:
+    """A dma-buf of the virtual driver's has no metadata."""
+    require(count and not flags)
+    gpus = c.session.gpus_among(count, agents)
+    for place in filter(None, (size, metadata_size, metadata)):
+        c.check_room(place)
+    imported = c.runtime.memory.import_dma_buf(descriptor, gpus)
+    hand_over(c, imported, result)
+    for place, value in ((size, imported.size), (metadata_size, 0), (metadata, 0)):
+        if place:
+            c.program.put(place, "Q", value)
+
+
+def hsa_amd_interop_unmap_buffer(c: Context, address: int) -> None:
+    """Its specification names no error."""
+    if found := starting_at(c, address, Origin.DMA_BUF):
+        take_back(c, found, Status.INVALID_ARGUMENT)

@@ -1,0 +1,28 @@
+/* What the stub's files share. */
+#pragma once
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "../../shared.h"
+
+enum { EQ, NE, LT, GTE };
+
+static inline bool holds(u32 condition, int64_t value, int64_t other) {
+  switch (condition) {
+    case EQ: return value == other;
+    case NE: return value != other;
+    case LT: return value < other;
+    case GTE: return value >= other;
+    default: return true; /* nothing could ever end the wait */
+  }
+}
+
+void own_hsa_signal_store(signal_slot *signal, int64_t value);
+int64_t own_hsa_signal_add(signal_slot *signal, int64_t value);
+
+pthread_t rukh_hsa_stop_handlers(void);
+
+intercept *rukh_hsa_intercept_open(queue_fields *front, queue_fields *hardware);
+int rukh_hsa_intercept_add(intercept *queue, void *rewriter, void *data);
+void rukh_hsa_intercept_ring(intercept *queue);
+void rukh_hsa_intercept_close(intercept *queue);

@@ -1,0 +1,196 @@
+"""Buffers, and the commands on them."""
+
+from functools import partial
+
+from rukh.capi.opencl.session import Caller, Order, Query, Sides, u32, u64
+from rukh.opencl import cl, transfers
+from rukh.opencl.buffer import Buffer, check_flags, shared_at
+from rukh.opencl.command import Command
+from rukh.opencl.errors import require
+from rukh.opencl.platform import Context
+from rukh.opencl.queue import CommandQueue
+from rukh.rpc.foreign import Pointer
+
+_MAX_PATTERN_BYTES = 128
+
+
+def clCreateBuffer(caller: Caller, context: Context, flags: int, size: int, pointer: int) -> int:
+    return caller.session.give(Buffer.create(context, flags, size, pointer))
+
+
+def clCreateBufferWithProperties(
+    caller: Caller, context: Context, properties: int, flags: int, size: int, pointer: int
+) -> int:
+    given = caller.properties(properties, (), cl.INVALID_PROPERTY)
+    buffer = Buffer.create(context, flags, size, pointer)
+    buffer.properties = given
+    return caller.session.give(buffer)
+
+
+def clCreateSubBuffer(
+    caller: Caller, buffer: Buffer, flags: int, kind: int, region: Pointer
+) -> int:
+    require(kind == cl.BUFFER_CREATE_TYPE_REGION, cl.INVALID_VALUE)
+    return caller.session.give(buffer.part(flags, *caller.words(2, region)))
+
+
+def clGetMemObjectInfo(caller: Caller, buffer: Buffer, query: Query) -> None:
+    caller.answer(
+        query,
+        {
+            cl.MEM_TYPE: u32(cl.MEM_OBJECT_BUFFER),
+            cl.MEM_FLAGS: u64(buffer.flags),
+            cl.MEM_SIZE: u64(buffer.size),
+            cl.MEM_HOST_PTR: u64(buffer.host if buffer.flags & cl.MEM_USE_HOST_PTR else 0),
+            cl.MEM_MAP_COUNT: u32(len(buffer.mappings)),
+            cl.MEM_REFERENCE_COUNT: partial(caller.session.references, buffer),
+            cl.MEM_CONTEXT: caller.handles(buffer.context),
+            cl.MEM_ASSOCIATED_MEMOBJECT: caller.handles(buffer.parent),
+            cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
+            cl.MEM_USES_SVM_POINTER: lambda: u32(bool(shared_at(buffer.context, buffer.address))),
+            cl.MEM_PROPERTIES: u64(*buffer.properties),
+        },
+    )
+
+
+def clSetMemObjectDestructorCallback(
+    caller: Caller, buffer: Buffer, callback: Pointer, data: int
+) -> None:
+    caller.session.on_destruction(buffer, callback, data)
+
+
+def clGetSupportedImageFormats(
+    caller: Caller, context: Context, flags: int, kind: int, room: int, formats: int, count: int
+) -> None:
+    check_flags(flags & ~cl.MEM_KERNEL_READ_AND_WRITE)
+    require(cl.MEM_OBJECT_IMAGE2D <= kind <= cl.MEM_OBJECT_IMAGE1D_BUFFER, cl.INVALID_VALUE)
+    require(room or not formats, cl.INVALID_VALUE)
+    caller.list_handles([], room, formats, count)
+
+
+def clEnqueueReadBuffer(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    blocks: int,
+    offset: int,
+    size: int,
+    pointer: Pointer,
+    order: Order,
+) -> None:
+    caller.enqueue(queue, transfers.read(buffer, offset, size, pointer), order, blocks)
+
+
+def clEnqueueWriteBuffer(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    blocks: int,
+    offset: int,
+    size: int,
+    pointer: Pointer,
+    order: Order,
+) -> None:
+    caller.enqueue(queue, transfers.write(buffer, offset, size, pointer), order, blocks)
+
+
+def clEnqueueCopyBuffer(
+    caller: Caller,
+    queue: CommandQueue,
+    source: Buffer,
+    target: Buffer,
+    from_offset: int,
+    to_offset: int,
+    size: int,
+    order: Order,
+) -> None:
+    caller.enqueue(queue, transfers.copy(source, target, from_offset, to_offset, size), order)
+
+
+def read_pattern(caller: Caller, address: int, width: int) -> bytes:
+    require(width <= _MAX_PATTERN_BYTES, cl.INVALID_VALUE)
+    return caller.program.memory.read(address, width)
+
+
+def clEnqueueFillBuffer(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    pattern: Pointer,
+    width: int,
+    offset: int,
+    size: int,
+    order: Order,
+) -> None:
+    data = read_pattern(caller, pattern, width)
+    caller.enqueue(queue, transfers.fill(buffer, data, offset, size), order)
+
+
+def clEnqueueReadBufferRect(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    blocks: int,
+    sides: Sides,
+    pointer: Pointer,
+    order: Order,
+) -> None:
+    caller.enqueue(queue, transfers.read_rectangle(buffer, *sides, pointer), order, blocks)
+
+
+def clEnqueueWriteBufferRect(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    blocks: int,
+    sides: Sides,
+    pointer: Pointer,
+    order: Order,
+) -> None:
+    caller.enqueue(queue, transfers.write_rectangle(buffer, *sides, pointer), order, blocks)
+
+
+def clEnqueueCopyBufferRect(
+    caller: Caller, queue: CommandQueue, source: Buffer, target: Buffer, sides: Sides, order: Order
+) -> None:
+    caller.enqueue(queue, transfers.copy_rectangle(source, target, *sides), order)
+
+
+def clEnqueueMapBuffer(
+    caller: Caller,
+    queue: CommandQueue,
+    buffer: Buffer,
+    blocks: int,
+    flags: int,
+    offset: int,
+    size: int,
+    order: Order,
+) -> int:
+    mapping = buffer.map(flags, offset, size)
+    try:
+        caller.enqueue(queue, transfers.map_buffer(buffer, mapping), order, blocks)
+    except BaseException:
+        transfers.unmap(buffer, mapping.pointer).clean_up()
+        raise
+    return mapping.pointer
+
+
+def clEnqueueUnmapMemObject(
+    caller: Caller, queue: CommandQueue, buffer: Buffer, pointer: int, order: Order
+) -> None:
+    caller.enqueue(queue, transfers.unmap(buffer, pointer), order)
+
+
+def check_migration(flags: int) -> None:
+    known = cl.MIGRATE_MEM_OBJECT_HOST | cl.MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED
+    require(not flags & ~known, cl.INVALID_VALUE)
+
+
+def clEnqueueMigrateMemObjects(
+    caller: Caller, queue: CommandQueue, count: int, buffers: Pointer, flags: int, order: Order
+) -> None:
+    """Every device of a context can reach a buffer where it is."""
+    found = caller.find_each(Buffer, count, buffers)
+    require(all(buffer.context is queue.context for buffer in found), cl.INVALID_CONTEXT)
+    check_migration(flags)
+    caller.enqueue(queue, Command(cl.COMMAND_MIGRATE_MEM_OBJECTS), order)

@@ -1,0 +1,219 @@
+"""Programs. Every build is over when its call returns, and any callback has run by then."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rukh.capi.opencl.session import Caller, Query, text, u32, u64
+from rukh.opencl import cl, compiler
+from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.platform import Context, Device
+from rukh.opencl.program import Program
+from rukh.rpc.foreign import Pointer
+
+MAX_PROGRAM_BYTES = 256 << 20  # of source, or of a binary
+
+_FAILED_BUILDS = cl.BUILD_PROGRAM_FAILURE, cl.COMPILE_PROGRAM_FAILURE, cl.LINK_PROGRAM_FAILURE
+
+
+class FailedLink(Exception):
+    """The call gives an error, and yet a program, which has the log."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+
+def _read(caller: Caller, address: int, size: int, room: int) -> bytes:
+    """With no size, up to a null."""
+    require(address, cl.INVALID_VALUE)
+    if size > room:
+        message = f"a program's source or binary may have {MAX_PROGRAM_BYTES:,} bytes"
+        raise OpenClError(cl.OUT_OF_HOST_MEMORY, message)
+    return (
+        caller.program.memory.read(address, size) if size else caller.program.string(address, room)
+    )
+
+
+def clCreateProgramWithSource(
+    caller: Caller, context: Context, count: int, strings: Pointer, lengths: int
+) -> int:
+    source = bytearray()
+    addresses = caller.words(count, strings)
+    sizes = caller.words(count, lengths) if lengths else [0] * count
+    for address, size in zip(addresses, sizes, strict=True):
+        # Programs often count a string's null in its length.
+        source += _read(caller, address, size, MAX_PROGRAM_BYTES - len(source)).rstrip(b"\0")
+    return caller.session.give(Program(context, context.devices, bytes(source)))
+
+
+def clCreateProgramWithBinary(
+    caller: Caller,
+    context: Context,
+    count: int,
+    devices: Pointer,
+    lengths: Pointer,
+    binaries: Pointer,
+    statuses: int,
+) -> int:
+    found = caller.find_each(Device, count, devices)
+    require(set(found) <= set(context.devices), cl.INVALID_DEVICE)
+    loaded, errors = {}, []
+    places = zip(caller.words(count, binaries), caller.words(count, lengths), strict=True)
+    for device, (address, size) in zip(found, places, strict=True):
+        try:
+            require(size, cl.INVALID_VALUE)
+            binary = _read(caller, address, size, MAX_PROGRAM_BYTES)
+            loaded[device] = compiler.load(binary, device.agent.name)
+            errors.append(OpenClError(cl.SUCCESS))
+        except compiler.BinaryError as error:
+            errors.append(OpenClError(cl.INVALID_BINARY, str(error)))
+        except OpenClError as error:
+            errors.append(error)
+    if statuses:
+        caller.program.memory.write(statuses, u32(*(error.code for error in errors)))
+    if failure := next((error for error in errors if error.code), None):
+        raise failure
+    return caller.session.give(Program(context, found, binaries=loaded))
+
+
+def clCreateProgramWithBuiltInKernels(
+    caller: Caller, context: Context, count: int, devices: Pointer, names: Pointer
+) -> int:
+    require(
+        set(caller.find_each(Device, count, devices)) <= set(context.devices), cl.INVALID_DEVICE
+    )
+    raise OpenClError(cl.INVALID_VALUE)  # there are none
+
+
+def _options(caller: Caller, address: int) -> str:
+    return caller.program.text(address) if address else ""
+
+
+def _directory(caller: Caller) -> str:
+    return str(caller.program.memory.proc_folder / "cwd")
+
+
+def _notifying(
+    caller: Caller, program: Program, callback: int, data: int, make: Callable[[], None]
+) -> None:
+    require(callback or not data, cl.INVALID_VALUE)
+    failure = None
+    try:
+        make()
+    except OpenClError as error:
+        if error.code not in _FAILED_BUILDS:
+            raise
+        failure = OpenClError(error.code)  # the program has the log to show
+    if callback:
+        caller.session.call_back(callback, caller.session.handles.of[program], data)
+    if failure:
+        raise failure
+
+
+def clBuildProgram(
+    caller: Caller,
+    program: Program,
+    count: int,
+    devices: int,
+    options: int,
+    callback: int,
+    data: int,
+) -> None:
+    found = caller.find_each(Device, count, devices)
+    build = partial(program.build, found, _options(caller, options), _directory(caller))
+    _notifying(caller, program, callback, data, build)
+
+
+def clCompileProgram(
+    caller: Caller,
+    program: Program,
+    count: int,
+    devices: int,
+    options: int,
+    header_count: int,
+    headers: int,
+    names: int,
+    callback: int,
+    data: int,
+) -> None:
+    found = caller.find_each(Device, count, devices)
+    paths = list(map(caller.program.text, caller.words(header_count, names)))
+    named = list(zip(paths, caller.find_each(Program, header_count, headers), strict=True))
+    make = partial(program.compile, found, _options(caller, options), named, _directory(caller))
+    _notifying(caller, program, callback, data, make)
+
+
+def clLinkProgram(
+    caller: Caller,
+    context: Context,
+    count: int,
+    devices: int,
+    options: int,
+    input_count: int,
+    inputs: Pointer,
+    callback: int,
+    data: int,
+) -> int:
+    found, given = caller.find_each(Device, count, devices), _options(caller, options)
+    parts = caller.find_each(Program, input_count, inputs)
+    program = Program(context, found or context.devices)
+    handle = caller.session.give(program)
+    try:
+        _notifying(caller, program, callback, data, partial(program.link, parts, given))
+    except OpenClError as error:
+        if error.code == cl.LINK_PROGRAM_FAILURE:
+            raise FailedLink(handle) from None
+        program.drop()
+        raise
+    return handle
+
+
+def clGetProgramInfo(caller: Caller, program: Program, query: Query) -> None:
+    def binaries() -> list[bytes]:
+        return [
+            build.compiled.binary if build.compiled else b"" for build in program.builds.values()
+        ]
+
+    def copy_binaries() -> bytes:
+        """The program's array says where to put them, and stays as it is."""
+        count = len(program.builds)
+        if not query.value or query.size < 8 * count:
+            return bytes(8 * count)
+        places = caller.words(count, query.value)
+        for place, binary in zip(places, binaries(), strict=True):
+            if place:
+                caller.program.memory.write(place, binary)
+        return u64(*places)
+
+    caller.answer(
+        query,
+        {
+            cl.PROGRAM_REFERENCE_COUNT: partial(caller.session.references, program),
+            cl.PROGRAM_CONTEXT: caller.handles(program.context),
+            cl.PROGRAM_NUM_DEVICES: u32(len(program.builds)),
+            cl.PROGRAM_DEVICES: caller.handles(*program.builds),
+            cl.PROGRAM_SOURCE: lambda: (program.source or b"") + b"\0",
+            cl.PROGRAM_IL: b"",
+            cl.PROGRAM_BINARY_SIZES: lambda: u64(*map(len, binaries())),
+            cl.PROGRAM_BINARIES: copy_binaries,
+            cl.PROGRAM_NUM_KERNELS: lambda: u64(len(program.kernel_names)),
+            cl.PROGRAM_KERNEL_NAMES: lambda: text(";".join(program.kernel_names)),
+            cl.PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT: u32(False),
+            cl.PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT: u32(False),
+        },
+    )
+
+
+def clGetProgramBuildInfo(caller: Caller, program: Program, device: Device, query: Query) -> None:
+    require(device in program.builds, cl.INVALID_DEVICE)
+    build = program.builds[device]
+    kind = build.compiled.kind if build.compiled else cl.PROGRAM_BINARY_TYPE_NONE
+    answers = {
+        cl.PROGRAM_BUILD_STATUS: u32(build.status),
+        cl.PROGRAM_BUILD_OPTIONS: text(build.options),
+        cl.PROGRAM_BUILD_LOG: text(build.log),
+        cl.PROGRAM_BINARY_TYPE: u32(kind),
+        cl.PROGRAM_BUILD_GLOBAL_VARIABLE_TOTAL_SIZE: u64(
+            build.code.variable_bytes if build.code else 0
+        ),
+    }
+    caller.answer(query, answers)

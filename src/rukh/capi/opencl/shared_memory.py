@@ -1,0 +1,140 @@
+"""Shared virtual memory: buffers that the program and kernels name by the same address."""
+
+from functools import partial
+
+from rukh.capi.opencl.buffers import check_migration, read_pattern
+from rukh.capi.opencl.session import Caller, Order, u64
+from rukh.kfd.abi import PAGE_BYTES
+from rukh.opencl import cl, transfers
+from rukh.opencl.buffer import Buffer, check_map_flags, shared_at
+from rukh.opencl.command import Command
+from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.kernel import Kernel
+from rukh.opencl.platform import Context
+from rukh.opencl.queue import CommandQueue
+from rukh.rpc.foreign import Pointer
+
+
+def _find(context: Context, address: int, size: int) -> Buffer:
+    found = shared_at(context, address)
+    if not found or address + size > found.address + found.size:
+        raise OpenClError(cl.INVALID_VALUE)
+    return found
+
+
+def clSVMAlloc(caller: Caller, context: Context, flags: int, size: int, alignment: int) -> int:
+    require(alignment.bit_count() <= 1 and alignment <= PAGE_BYTES, cl.INVALID_VALUE)
+    return Buffer.create_shared(context, flags, size).address
+
+
+def clSVMFree(caller: Caller, context: Context, address: int) -> None:
+    _free(context, address)
+
+
+def _free(context: Context, address: int) -> None:
+    if buffer := context.shared_memory.pop(address, None):
+        buffer.drop()
+    elif address:
+        raise OpenClError(cl.INVALID_VALUE, f"{address:#x} is no live pointer from clSVMAlloc")
+
+
+def clEnqueueSVMFree(
+    caller: Caller,
+    queue: CommandQueue,
+    count: int,
+    array: int,
+    callback: int,
+    data: int,
+    order: Order,
+) -> None:
+    session, addresses = caller.session, caller.words(count, array)
+
+    def work() -> None:
+        if callback:
+            call = partial(session.call_back, callback, session.handles.of[queue], count)
+            session.with_copy(u64(*addresses), lambda copy: call(copy, data))
+        else:
+            for address in addresses:
+                _free(queue.context, address)
+
+    caller.enqueue(queue, Command(cl.COMMAND_SVM_FREE, work), order)
+
+
+def clEnqueueSVMMemcpy(
+    caller: Caller,
+    queue: CommandQueue,
+    blocks: int,
+    target: Pointer,
+    source: Pointer,
+    size: int,
+    order: Order,
+) -> None:
+    require(abs(target - source) >= size, cl.MEM_COPY_OVERLAP)
+    context = queue.context
+    uses = [_find(context, at, size) for at in (target, source) if shared_at(context, at)]
+    work = partial(context.platform.runtime.copies.copy, target, source, size)
+    caller.enqueue(queue, Command(cl.COMMAND_SVM_MEMCPY, work, uses), order, blocks)
+
+
+def clEnqueueSVMMemFill(
+    caller: Caller,
+    queue: CommandQueue,
+    address: Pointer,
+    pattern: Pointer,
+    width: int,
+    size: int,
+    order: Order,
+) -> None:
+    buffer, data = _find(queue.context, address, size), read_pattern(caller, pattern, width)
+    command = transfers.fill(buffer, data, address - buffer.address, size)
+    command.kind = cl.COMMAND_SVM_MEMFILL
+    caller.enqueue(queue, command, order)
+
+
+def clEnqueueSVMMap(
+    caller: Caller,
+    queue: CommandQueue,
+    blocks: int,
+    flags: int,
+    address: Pointer,
+    size: int,
+    order: Order,
+) -> None:
+    """The program can always reach the memory, so this only takes its turn."""
+    check_map_flags(flags)
+    require(size and _find(queue.context, address, size), cl.INVALID_VALUE)
+    caller.enqueue(queue, Command(cl.COMMAND_SVM_MAP), order, blocks)
+
+
+def clEnqueueSVMUnmap(caller: Caller, queue: CommandQueue, address: Pointer, order: Order) -> None:
+    _find(queue.context, address, 0)
+    caller.enqueue(queue, Command(cl.COMMAND_SVM_UNMAP), order)
+
+
+def clEnqueueSVMMigrateMem(
+    caller: Caller,
+    queue: CommandQueue,
+    count: int,
+    addresses: Pointer,
+    sizes: int,
+    flags: int,
+    order: Order,
+) -> None:
+    check_migration(flags)
+    starts = caller.words(count, addresses)
+    for start, size in zip(
+        starts, caller.words(count, sizes) if sizes else [0] * count, strict=True
+    ):
+        _find(queue.context, start, size)
+    caller.enqueue(queue, Command(cl.COMMAND_SVM_MIGRATE_MEM), order)
+
+
+def clSetKernelExecInfo(
+    caller: Caller, kernel: Kernel, name: int, size: int, value: Pointer
+) -> None:
+    """A kernel can reach all of its context's shared memory, whether or not it is listed."""
+    if name == cl.KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM:
+        require(size == 4, cl.INVALID_VALUE)
+        require(caller.program.get(value, "I") == (0,), cl.INVALID_OPERATION)
+    else:
+        require(name == cl.KERNEL_EXEC_INFO_SVM_PTRS and size % 8 == 0, cl.INVALID_VALUE)

@@ -1,0 +1,155 @@
+"""Turns the stub's calls into calls of the functions beside this file, and errors into codes.
+
+Each function has its C name, and its annotations say what to make of the arguments. An `int` stays
+as it is, a `Pointer` must not be null, those in `GROUPS` stand for several, and any other
+type is looked up by its handle. The stub itself deals with `errcode_ret`.
+"""
+
+import errno
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+
+from rukh.capi.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
+from rukh.capi.opencl._native import lib
+from rukh.capi.opencl.session import Caller, Order, Query, Session, Sides
+from rukh.capi.stub_service import Driver, User, c_parameters
+from rukh.errors import RukhError
+from rukh.opencl import cl
+from rukh.opencl.buffer import Buffer
+from rukh.opencl.errors import OpenClError, require
+from rukh.opencl.kernel import Kernel
+from rukh.opencl.queue import CommandQueue
+from rukh.rpc.foreign import Pointer, Thread
+from rukh.rpc.server import Call
+
+FUNCTIONS: dict[str, Callable[..., int | None]] = {
+    name: function
+    for module in (buffers, contexts, devices, kernels, programs, queues, shared_memory)
+    for name, function in vars(module).items()
+    if name.startswith("cl") and name[2:3].isupper()
+}
+
+# The annotations that stand for several arguments: how many, and what reads them.
+GROUPS: dict[type, tuple[int, Callable[..., object]]] = {
+    Query: (4, lambda _, *words: Query(*words)),
+    Order: (3, Caller.order),
+    Sides: (7, Caller.sides),
+}
+
+_OF_A_CONTEXT = Buffer, Kernel
+
+# A function of a feature that the devices lack gives INVALID_OPERATION, unless it is here.
+_REFUSALS = {
+    **dict.fromkeys(
+        ("clRetainSampler", "clReleaseSampler", "clGetSamplerInfo"), cl.INVALID_SAMPLER
+    ),
+    **dict.fromkeys(("clGetImageInfo", "clGetPipeInfo"), cl.INVALID_MEM_OBJECT),
+    **dict.fromkeys(("clGetGLObjectInfo", "clGetGLTextureInfo"), cl.INVALID_GL_OBJECT),
+}
+
+
+class OpenClUser(User):
+    """The process has its platform from its first call until it ends."""
+
+    def __init__(self, driver: Driver, first_call: Call) -> None:
+        super().__init__(driver, first_call)
+        self._lock = threading.Lock()
+        self._session: Session | None = None
+
+    def run(self, thread: Thread, name: str, arguments: list[int]) -> int:
+        address, code = 0, cl.SUCCESS
+        try:
+            address = self._dispatch(thread, name, arguments) or 0
+        except programs.FailedLink as error:
+            address, code = error.handle, cl.LINK_PROGRAM_FAILURE
+        except OpenClError as error:
+            code = error.code
+            self._explain(name, error)
+        except MemoryError:
+            code = cl.OUT_OF_HOST_MEMORY
+        except OSError as error:
+            code = cl.INVALID_VALUE if error.errno == errno.EFAULT else cl.OUT_OF_HOST_MEMORY
+        except RukhError as error:
+            code = cl.OUT_OF_RESOURCES
+            self._explain(name, error)
+        except Exception:  # a bug of ours
+            traceback.print_exc()
+            code = cl.OUT_OF_HOST_MEMORY
+        return int(address | code << lib.RUKH_CL_ERROR_SHIFT)
+
+    def _explain(self, name: str, error: RukhError) -> None:
+        if str(error):
+            self.say_once(f"{name}: {str(error).strip()}")
+
+    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
+        session = self._session or self._start(thread)
+        outer, session.callers.thread = getattr(session.callers, "thread", None), thread
+        try:
+            if dropped := arguments[-1]:
+                session.handles.drop(dropped)
+            if function := FUNCTIONS.get(name):
+                caller = Caller(session, self.program, thread)
+                return function(caller, *_convert(caller, function, arguments))
+            if name == "rukh_hold":
+                session.handles.hold(arguments[0])
+            elif name == "rukh_drop":
+                session.handles.drop(arguments[0])
+            elif name == "rukh_wake":
+                self.driver.machine.wake()
+            else:
+                raise OpenClError(_REFUSALS.get(name, cl.INVALID_OPERATION))
+            return None
+        finally:
+            session.callers.thread = outer
+
+    def _start(self, thread: Thread) -> Session:
+        with self._lock, ExitStack() as teardown:
+            if self._session is None:
+                try:
+                    runtime = self.open_runtime(thread, teardown)
+                except RukhError as error:
+                    raise OpenClError(cl.PLATFORM_NOT_FOUND_KHR, str(error)) from error
+                worker = self.start_worker(thread, teardown)
+                products = {gpu.gpu_id: gpu.profile.product for gpu in self.driver.machine.gpus}
+                checker = self.driver.checker(self.program.pid)
+                self._session = Session(
+                    runtime, self.program, worker, products, self.say_once, checker
+                )
+                teardown.callback(self._session.platform.close)
+                self._teardown = teardown.pop_all()
+            return self._session
+
+    def end(self) -> None:
+        with self._lock, suppress(RukhError, OSError):  # what the process held has gone with it
+            self._teardown.close()
+
+
+def _convert(caller: Caller, function: Callable[..., object], words: list[int]) -> list[object]:
+    values: list[object] = []
+    at = 0
+    for kind in c_parameters(function):
+        word = words[at]
+        if kind is int or kind is Pointer:
+            require(word or kind is int, cl.INVALID_VALUE)
+            values.append(word)
+        elif kind in GROUPS:
+            count, make = GROUPS[kind]
+            values.append(make(caller, *words[at : at + count]))
+            at += count - 1
+        else:
+            values.append(caller.session.find(kind, word))
+        at += 1
+    if values and isinstance(queue := values[0], CommandQueue):
+        _check_context(queue, values)
+    return values
+
+
+def _check_context(queue: CommandQueue, values: list[object]) -> None:
+    """All that a command names must be of its queue's context."""
+    for value in values:
+        if isinstance(value, _OF_A_CONTEXT):
+            require(value.context is queue.context, cl.INVALID_CONTEXT)
+        elif isinstance(value, Order):
+            require(all(each.context is queue.context for each in value.waits), cl.INVALID_CONTEXT)

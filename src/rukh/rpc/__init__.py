@@ -1,0 +1,1 @@
+"""Calls from the processes of `rukh run`, and reverse calls back into them."""

@@ -1,0 +1,82 @@
+/* What passes between the preloaded library and the service.
+ *
+ * Each thread has a sequenced-packet connection, on which it sends a request and waits for the
+ * reply. Either is a header followed by up to RUKH_MAX_DATA bytes; a reply may bring a descriptor. */
+#pragma once
+#include <stdint.h>
+
+#define RUKH_FOLDER_VARIABLE "RUKH_MACHINE_FOLDER"
+#define RUKH_SOCKET_NAME "socket"
+
+enum { RUKH_MAX_DATA = 1 << 14 }; /* the most that an ioctl's request can describe */
+
+/* A message of this size, among the atomics, says that the program's own threads have all exited. */
+enum { RUKH_ALONE_BYTES = 1 };
+
+enum rukh_call {
+  /* Opens the driver until this connection closes. From then on the requests go the other way, and
+   * each is a `rukh_atomic`. Takes an address that the service should be able to read. */
+  RUKH_CALL_ATTACH,
+  /* Takes the request and its argument's bytes, and gives those back. With a descriptor, `value` is
+   * the offset in them of the field for it. */
+  RUKH_CALL_IOCTL,
+  /* The same for a render node, whose descriptor follows the request. */
+  RUKH_CALL_RENDER_IOCTL,
+  /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
+   * and the offset in it. */
+  RUKH_CALL_MMAP,
+  /* Takes the address and size of a code object's file, and the base at which it is loaded. */
+  RUKH_CALL_CODE,
+  /* Gives a descriptor of the process's /proc/self/maps, with the names that Linux would show. */
+  RUKH_CALL_MAPS,
+  /* Takes an address in GPU memory. Gives the descriptor that holds it and the offset there, and as
+   * data the number of bytes to its allocation's end, in 64 bits. */
+  RUKH_CALL_LOCATE,
+
+  /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
+   * a `rukh_errand` as the value, and a message for it. */
+  RUKH_CALL_HSA,
+  RUKH_CALL_OPENCL,
+  /* Takes an errand's result, and gives what the call that asked for it would have. */
+  RUKH_CALL_RESUME,
+
+  /* Under --check. */
+  RUKH_CALL_ALLOCATED, /* takes an address, the size asked for, and the size with padding */
+  RUKH_CALL_SHARED,    /* the same, for memory that the host can write at any time */
+  RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
+  RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
+  RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
+  RUKH_CALL_UNLOADING  /* says that some code is about to be unloaded */
+};
+
+typedef struct {
+  uint64_t call, arguments[3];
+} rukh_call_header;
+
+typedef struct {
+  uint64_t error, value;
+} rukh_reply_header;
+
+enum { RUKH_STUB_ARGUMENTS = 16, RUKH_STUB_TEXT = 256 };
+#define RUKH_STUB_WORK "rukh_work" /* the call in which a worker thread spends its life */
+
+typedef struct {
+  uint64_t arguments[RUKH_STUB_ARGUMENTS];
+  char text[RUKH_STUB_TEXT];
+} rukh_stub_message;
+
+/* Those that fail as system calls do give minus the errno. */
+enum rukh_errand {
+  RUKH_ERRAND_RETURN,       /* the call's result */
+  RUKH_ERRAND_CALL,         /* a function, and up to six integers for it */
+  RUKH_ERRAND_MAP,          /* mmap's arguments, except the descriptor, which comes with the reply */
+  RUKH_ERRAND_UNMAP,        /* munmap's */
+  RUKH_ERRAND_CLOSE,        /* a descriptor */
+  RUKH_ERRAND_START_WORKER, /* the argument for its call */
+  RUKH_ERRAND_ALLOCATE,     /* a size */
+  RUKH_ERRAND_FIND,         /* the name of one of the stub's functions or tables; gives its address */
+  RUKH_ERRAND_ENVIRONMENT,  /* gives `environ` */
+  RUKH_ERRAND_KEEP,         /* gives the number of a lasting copy of the reply's descriptor */
+  RUKH_ERRAND_PRINT,        /* the address and size of text for the standard output */
+  RUKH_ERRAND_ABORT         /* what to print first */
+};

@@ -1,0 +1,204 @@
+"""Answers the preloaded library's calls on /dev/kfd and the render nodes."""
+
+import errno
+import os
+import select
+import socket
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rukh.checks.code_files import CodeFiles
+from rukh.checks.state import CheckerState
+from rukh.engine import Outcome
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.kfd.local import failure
+from rukh.kfd.procfs import has_one_thread_left, lasting_thread
+from rukh.rpc._native import lib
+from rukh.rpc.server import Call
+from rukh.run.checks import CheckService
+from rukh.run.kernel_watch import KernelWatch
+from rukh.run.maps import open_maps
+from rukh.run.rocm_support import unknown_cards
+from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
+
+if TYPE_CHECKING:
+    from rukh.checks.checker import Checker
+
+_LOOK_MILLISECONDS = 500  # between looks at whether a client has any thread of its own left
+
+
+@dataclass(frozen=True)
+class _Client:
+    """A process that has opened the driver."""
+
+    process: Process
+    memory: RemoteMemory
+    probe: int  # an address that can be read for as long as it lives
+    at_exit: list[Callable[[], None]] = field(default_factory=list)
+
+
+class DriverService:
+    def __init__(
+        self,
+        machine: Machine,
+        render_nodes: Mapping[Path, int],
+        say: Callable[[str], None],
+        checks: CheckService | None,
+    ) -> None:
+        self.machine, self.say = machine, say
+        self.watch = KernelWatch(machine.dispatches, say)
+        self._checks = checks
+        self._render_nodes = render_nodes
+        self.say_once = cache(say)
+        machine.report_limits(lambda limit: self.say_once(f"out of memory: {limit.strerror}"))
+        self._lock = threading.Lock()
+        self._clients: dict[int, _Client] = {}  # by pid
+        self.handlers = {
+            lib.RUKH_CALL_ATTACH: self._attach,
+            lib.RUKH_CALL_IOCTL: self._ioctl,
+            lib.RUKH_CALL_RENDER_IOCTL: self._render_ioctl,
+            lib.RUKH_CALL_MMAP: self._mmap,
+            lib.RUKH_CALL_MAPS: self._maps,
+            lib.RUKH_CALL_LOCATE: self._locate,
+            lib.RUKH_CALL_CODE: self._code_loaded,
+            **(checks.handlers if checks else {}),
+        }
+
+    def _attach(self, call: Call) -> None:
+        memory = RemoteMemory(lasting_thread(call.pid), call.connection.fileno())
+        probe = call.arguments[0]
+        try:
+            memory.read(probe, 1)
+        except OSError as error:
+            self.say(
+                f"cannot reach the memory of process {call.pid}: process_vm_readv failed "
+                f"({error.strerror}). A seccomp profile, kernel.yama.ptrace_scope above 1, or a "
+                "program that is not dumpable forbids it."
+            )
+            raise
+        for message in unknown_cards(memory.proc_folder, self.machine.gpus):
+            self.say_once(message)
+        client = _Client(self._open(call.pid, memory, probe), memory, probe)
+        client.at_exit.append(partial(self.watch.process_ends, call.pid))
+        with self._lock:
+            self._clients[call.pid] = client
+        call.takeover = partial(self._outlive, call, client)
+
+    def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
+        process = self.machine.open_process(partial(self._report, memory, probe))
+        if self._checks:
+            self._checks.attach(pid, CheckerState(process), memory)
+        return process
+
+    def reopen(self, call: Call) -> Process:
+        """Opens the driver anew for a runtime here, which acts for the caller and must close it."""
+        client = self._client(call)
+        return self._open(call.pid, client.memory, client.probe)
+
+    def memory_of(self, call: Call) -> RemoteMemory:
+        return self._client(call).memory
+
+    def code_files(self, pid: int) -> CodeFiles:
+        """The code objects that a process has loaded, from which its kernels get their names."""
+        return self.watch.files_of(pid)
+
+    def checker(self, pid: int) -> "Checker | None":
+        """Under --check, the checker for the runtime that last called `reopen` for a process."""
+        return self._checks.checker(pid) if self._checks else None
+
+    def at_exit(self, call: Call, action: Callable[[], None]) -> None:
+        """Runs `action` when the calling process exits or execs, before its driver closes."""
+        with self._lock:
+            self._client(call).at_exit.append(action)
+
+    def _outlive(self, call: Call, client: _Client) -> None:
+        """Waits for the process to exit or exec, which closes the connection of its atomics."""
+        hang_up = select.poll()
+        hang_up.register(call.connection, select.POLLRDHUP)
+        while not hang_up.poll(_LOOK_MILLISECONDS):
+            if has_one_thread_left(call.pid):  # the library's own, which must not keep it alive
+                with suppress(ConnectionError):
+                    call.connection.send(bytes(lib.RUKH_ALONE_BYTES), socket.MSG_NOSIGNAL)
+        with self._lock:
+            if self._clients.get(call.pid) is client:  # after an exec there may be a new one
+                del self._clients[call.pid]
+        for action in client.at_exit:
+            action()
+        client.process.close()
+
+    def _report(self, memory: RemoteMemory, probe: int, found: QueueFailure) -> None:
+        try:
+            memory.read(probe, 1)
+        except ProcessLookupError:  # its pinned pages went first, which is nobody's fault
+            if not (found.fault and found.fault.outcome is Outcome.TRAP):
+                return
+        except OSError:
+            pass
+        self.say(describe_failure(found))
+
+    def _client(self, call: Call) -> _Client:
+        if client := self._clients.get(call.pid):
+            return client
+        raise failure(errno.EBADF)
+
+    def _ioctl(self, call: Call) -> None:
+        client = self._client(call)
+        caller = _RemoteCaller(call, client.memory, self._render_nodes)
+        try:
+            client.process.ioctl(call.arguments[0], call.data, caller)
+        except NotModelled as error:
+            self.say(str(error.strerror))
+            raise
+
+    def _render_ioctl(self, call: Call) -> None:
+        client, (request, descriptor, _) = self._client(call), call.arguments
+        caller = _RemoteCaller(call, client.memory, self._render_nodes)
+        client.process.render_ioctl(descriptor, request, call.data, caller)
+
+    def _mmap(self, call: Call) -> None:
+        offset, size, on_render_node = call.arguments
+        memory, call.value = self._client(call).process.locate(offset, size, bool(on_render_node))
+        call.descriptor = os.dup(memory)
+
+    def _maps(self, call: Call) -> None:
+        client = self._client(call)
+        call.descriptor = open_maps(client.memory.proc_folder / "maps", client.process)
+
+    def _code_loaded(self, call: Call) -> None:
+        self.watch.code_loaded(call.pid, self.memory_of(call), *call.arguments)
+        if self._checks:
+            self._checks.code_loaded(call)
+
+    def _locate(self, call: Call) -> None:
+        memory, call.value, room = self._client(call).process.locate_address(call.arguments[0])
+        call.data[:] = room.to_bytes(len(call.data), sys.byteorder)
+        call.descriptor = os.dup(memory)
+
+
+class _RemoteCaller:
+    """A `rukh.vgpu.caller.Caller` for one ioctl."""
+
+    def __init__(self, call: Call, remote: RemoteMemory, render_nodes: Mapping[Path, int]) -> None:
+        self._call, self._render_nodes = call, render_nodes
+        self.pid, self.remote = call.pid, remote
+
+    def read(self, address: int, size: int) -> bytes:
+        return self.remote.read(address, size)
+
+    def write(self, address: int, data: bytes) -> None:
+        self.remote.write(address, data)
+
+    def render_minor(self, descriptor: int) -> int | None:
+        with suppress(FileNotFoundError):
+            return self._render_nodes.get((self.remote.proc_folder / f"fd/{descriptor}").readlink())
+        return None
+
+    def give(self, descriptor: int, field: int) -> int:
+        self._call.descriptor, self._call.value = descriptor, field
+        return 0

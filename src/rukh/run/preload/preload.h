@@ -1,0 +1,51 @@
+/* The library that `rukh run` preloads. It sends the driver's paths to the machine's folder and
+ * the driver's calls to the service, and leaves everything else alone. */
+#pragma once
+/* These would rename the functions that are defined here, or define them inline. */
+#undef _FORTIFY_SOURCE
+#undef _FILE_OFFSET_BITS
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "../../rpc/native/api.h"
+
+#define EXPORT __attribute__((visibility("default")))
+
+/* The definition that this library's own stands in front of. */
+#define NEXT(name)                                     \
+  ({                                                   \
+    static void *_Atomic next;                         \
+    if (!next) next = dlsym(RTLD_NEXT, #name);         \
+    (__typeof__(&name))next;                           \
+  })
+
+/* paths.c */
+const char *machine_folder(void); /* null outside `rukh run` */
+enum device { NO_DEVICE, KFD, RENDER_NODE };
+enum device device_of(int descriptor);
+
+/* driver.c. A descriptor to read in place of /proc/self/maps, or -1 for the real one. */
+int renamed_maps(void);
+
+/* core_dump.c. The calling thread is about to write a core dump. */
+void dump_begins(void);
+
+/* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
+void name_limit(int error);
+
+/* connection.c. Those that give an int give 0 or an errno. */
+int attach(void);
+bool is_attached(void);
+/* `data` is sent and then overwritten. `*descriptor` is -1 unless the reply brings one. */
+int call_service(rukh_call_header, void *data, size_t size, uint64_t *value, int *descriptor);
+/* The same on a given connection. Gives EPIPE if the service has gone. */
+int exchange(int socket, rukh_call_header, void *data, size_t size, uint64_t *value,
+             int *descriptor);
+_Noreturn void machine_is_gone(void);
+
+/* lifeline.c. Opens the driver on a new connection, and keeps it open. Gives 0 or an errno. */
+int start_lifeline(int socket);

@@ -1,5 +1,0 @@
-"""Serves a virtual machine to other processes, which reach it through a preloaded library."""
-
-from rukh.service.program import CannotRun, run_program
-
-__all__ = ["CannotRun", "run_program"]

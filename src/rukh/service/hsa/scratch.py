@@ -1,8 +1,0 @@
-"""The limit on the scratch that queues keep."""
-
-from rukh.hsa import GpuAgent
-from rukh.service.hsa.session import Context
-
-
-def hsa_amd_agent_set_async_scratch_limit(c: Context, gpu: GpuAgent, threshold: int) -> None:
-    c.runtime.limit_scratch(gpu, threshold)

@@ -1,0 +1,103 @@
+"""A C program on `--runtime rukh`. It checks its own results, with the real headers' layouts."""
+
+import re
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.capi.hsa.conftest import OURS, STOCK, on_stock, run_through
+from tests.support.clients import rukh_run
+
+MAY_DIFFER = (
+    r"system 0x(2|200)|gpu 0x(13|a00e|a113)|gpu cache\d+ 0x1",  # the time, pointers and handles
+    "system 0x7|gpu 0x14",  # images
+    "system 0x205",  # ROCr's virtual memory needs a newer driver than `rukh run` has
+    "cpu 0x12",  # the host's caches
+    # ROCr's largest allocation is twice the host's memory.
+    r"cpu pool\d 0x10|cpu region\d 0x4|gpu region(7|8|9|1\d) 0x4",
+)
+
+
+def test_a_c_program_on_gfx950(program, kernels):
+    cases = """kernel copies signals between_processes wrong_calls stale_handles unsupported trap
+        handled_fault handlers forks"""
+    done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]
+    assert done.stderr.count("the runtime does not support hsa_ext_image_destroy") == 1
+    assert "Traceback" not in done.stderr
+
+
+def test_virtual_memory_from_python():
+    script = Path(__file__).with_name("virtual_memory.py")
+    done = rukh_run("gfx950", sys.executable, script, options=OURS)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
+
+
+@pytest.mark.conformance
+def test_an_unhandled_fault_aborts(program, kernels):
+    done = rukh_run("gfx950", program, "fault", options=OURS, KERNELS=kernels("gfx950"))
+    assert done.returncode == -signal.SIGABRT
+    assert re.search(r"Memory access fault by GPU node-1 .* on address 0x0\. ", done.stderr)
+    assert "kernel scale" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("ours", [True, pytest.param(False, marks=pytest.mark.conformance)])
+def test_host_memory_faults_until_access_is_allowed(program, kernels, ours):
+    command, options = ([program], {"options": OURS}) if ours else (on_stock(program), STOCK)
+    done = rukh_run("gfx942", *command, "forgotten_access", **options, KERNELS=kernels("gfx942"))
+    assert done.returncode == -signal.SIGABRT and "Memory access fault by GPU" in done.stderr
+
+
+def test_rocminfo_agrees_with_debians_rocr():
+    def facts(*options):
+        done = rukh_run("mi210,gfx1030", "rocminfo", options=options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        text = re.sub(r"(?m)^ +Pool \d.*\n.*FLAGS: +\n(?: {6}.*\n)*", "", done.stdout)  # newer
+        text = re.sub(r"(?s)(Type: +CPU +\n).*?(  Chip ID)", r"\1\2", text)  # the host's caches
+        text = re.sub(r".*Shader Engines.*", "", text)  # ROCr 5.2 counts their arrays instead
+        return re.sub(r"Pool \d", "Pool", text).splitlines()
+
+    ours = facts(*OURS)
+    assert ours == facts() and any("AMD Instinct MI210" in line for line in ours)
+
+
+@pytest.mark.conformance
+def test_rocr_passes_the_same_cases(program, kernels):
+    cases = ["kernel", "copies", "signals", "wrong_calls"]
+    done = rukh_run("gfx942", *on_stock(program), *cases, **STOCK, KERNELS=kernels("gfx942"))
+    assert done.stdout.splitlines() == [f"ok {case}" for case in cases], done.stderr
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("gpu", ["mi300x", "rx7900xtx"])
+def test_attributes_are_rocrs(program, gpu):
+    def attributes(*command, **options):
+        done = rukh_run(gpu, *command, "attributes", **options)
+        assert done.returncode == 0, done.stderr
+        return dict(line.split(": ") for line in done.stdout.splitlines()[:-1])
+
+    ours, theirs = attributes(program, options=OURS), attributes(*on_stock(program), **STOCK)
+    assert ours.keys() == theirs.keys()
+    different = [key for key in ours if ours[key] != theirs[key]]
+    unexpected = [key for key in different if not re.fullmatch("|".join(MAY_DIFFER), key)]
+    assert not unexpected, "\n".join(f"{k}: {ours[k]:.40} {theirs[k]:.40}" for k in unexpected)
+    assert [key for key in different if ours[key].split()[0] != theirs[key].split()[0]] == []
+
+
+@pytest.mark.conformance
+def test_a_thousand_sessions_leak_nothing(program):
+    printed = run_through("collecting.py", "gfx950", program, "rounds")
+    blocks = [int(count) for count in re.findall(r"blocks (\d+)", printed)]
+    print(printed)
+    assert len(blocks) == 10 and blocks[-1] - blocks[0] < 450  # one in each round would make 900
+
+
+@pytest.mark.conformance
+def test_no_mix_of_arguments_raises_in_the_service():
+    script = Path(__file__).with_name("wrong_calls.py")
+    done = rukh_run("gfx950", sys.executable, script, options=OURS)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    assert int(done.stdout.split()[0]) > 5000
