@@ -8,7 +8,7 @@
 #include <filesystem>
 #include <fstream>
 
-#include "../tests/service/programs/check.h"
+#include "../tests/run/programs/check.h"
 
 template <class Function>
 double median_seconds(int rounds, Function function) {
