@@ -27,7 +27,7 @@ _EVENT_BYTES = 32
 SERVED: dict[str, Callable[..., int | None]] = {
     name: function
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
-    if module.name != "service"
+    if module.name not in ("service", "_hsa")
     for name, function in vars(import_module(f"{__package__}.{module.name}")).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }
