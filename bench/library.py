@@ -17,7 +17,7 @@ import numpy as np
 
 import rukh
 from bench.suite import debian_library, show
-from rukh.vgpu.probe import KernelRun
+from rukh.vgpu.resources.tracer import KernelRun
 
 KERNELS = 500
 # Given zeros, many others wait for ever or follow a null pointer.
@@ -31,7 +31,7 @@ def launch_each():
         module = gpu.load(debian_library("rocsparse"))
         indexed = time.perf_counter() - start
         names = [name for name in module if PRODUCTS.match(name)]
-        gpu._probe.observe(ran.append)
+        gpu._injector.tracer.listen(ran.append)
         for name in random.Random(0).sample(names, KERNELS):
             zeros = gpu.zeros(2 * MARGIN, np.uint8)[MARGIN:]
             gpu.synchronize()

@@ -14,7 +14,7 @@ import numpy as np
 import rukh
 from bench.suite import show
 from rukh import prim
-from rukh.vgpu.probe import KernelRun
+from rukh.vgpu.resources.tracer import KernelRun
 from tests.support.clients import build_hip, rukh_run
 
 TARGET, KEYS = "gfx90a", 4_000_000
@@ -28,7 +28,7 @@ EXPECTED = {
 def ours(name, keys):
     with rukh.open(TARGET) as gpu:
         activities = []
-        gpu._probe.observe(activities.append)
+        gpu._injector.tracer.listen(activities.append)
         if not np.array_equal(getattr(prim, name)(gpu.to_device(keys)), EXPECTED[name](keys)):
             sys.exit(f"our {name} is wrong")
     return sum(run.instructions for run in activities if isinstance(run, KernelRun))

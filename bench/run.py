@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from bench.suite import show
-from rukh.vgpu.profile import parse_gpus
+from rukh.vgpu.machine.profile import parse_gpus
 from tests.support.clients import build_hip, run_cases
 
 

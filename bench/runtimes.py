@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.suite import show
-from rukh.vgpu.profile import parse_gpus
+from rukh.vgpu.machine.profile import parse_gpus
 from tests.support.clients import build_hip, run_cases
 
 MEASURES = {"launch": "Empty launch and wait", "small_copy": "4-byte copy to the host"}

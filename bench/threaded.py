@@ -16,7 +16,7 @@ def measure(suite, threads):
     """Each case's wave instructions a second, and its result."""
     os.environ.update(RUKH_TIER="1", RUKH_THREADS=str(threads))
     gpu, seen = rukh.open(TARGET), []
-    gpu._probe.observe(seen.append)
+    gpu._injector.tracer.listen(seen.append)
     run = suite.on_rukh(gpu)
     timings = (run(case, RUNS) for case in suite.cases)
     return ((seen[-1].instructions / seconds, result) for seconds, result in timings)

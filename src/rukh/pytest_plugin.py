@@ -17,7 +17,7 @@ import pytest
 import rukh
 
 if TYPE_CHECKING:
-    from rukh.vgpu.profile import Profile
+    from rukh.vgpu.machine.profile import Profile
 
 DEFAULT_GPU = "gfx942"
 _NEEDS = ("wave_size", "lds", "vram")
@@ -70,7 +70,7 @@ def pytest_configure(config: pytest.Config) -> None:
 @functools.cache
 def _profiles(names: str | None) -> dict[str, Profile]:
     from rukh.settings import Settings
-    from rukh.vgpu.profile import parse_gpus
+    from rukh.vgpu.machine.profile import parse_gpus
 
     chosen = (Settings.from_environment().gpu or DEFAULT_GPU) if names is None else names
     return {profile.name: profile for profile in parse_gpus(chosen)}

@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-import rukh.vgpu.machine
+import rukh.vgpu.host
 from rukh.engine.cpu.engine import CpuEngine
 from rukh.engine.cuda.kernel import Translator
 from tests.cuda.offline import assemble_ptx, translated
@@ -57,7 +57,7 @@ def pytest_collection_modifyitems(items):
 def fallbacks(monkeypatch):
     """The reasons for them. A test that expects some empties the list."""
     reasons = []
-    monkeypatch.setattr(rukh.vgpu.machine, "_announce_fallback", lambda *a: reasons.append(a[-1]))
+    monkeypatch.setattr(rukh.vgpu.host, "_announce_fallback", lambda *a: reasons.append(a[-1]))
     yield reasons
     assert not reasons
 

@@ -122,7 +122,7 @@ def test_random_branches(open_gpu, monkeypatch, fused, first):
         seen = []
         for tier in "12":
             gpu = open_gpu(TARGETS[seed % len(TARGETS)], tier, threads=1)
-            gpu._probe.observe(seen.append)
+            gpu._injector.tracer.listen(seen.append)
             kernel = load(gpu, body + "out[4 * i] = u - v;")
             for _ in range(2):
                 np.testing.assert_array_equal(run(gpu, kernel, values, 0), names["out"], str(seed))
@@ -174,7 +174,7 @@ def test_odd_code_counts_as_it_does_wave_by_wave(open_gpu, name):
     seen, code = [], assemble_kernel(ODD_CODE[name], "gfx1100", buffers=0)
     for tier in "12":
         gpu = open_gpu("gfx1100", tier, threads=1)
-        gpu._probe.observe(seen.append)
+        gpu._injector.tracer.listen(seen.append)
         gpu.load(code)["test"].launch(8, 256, ())
         gpu.synchronize()
     assert seen[0].instructions == seen[1].instructions
@@ -233,7 +233,7 @@ def test_a_hot_kernel_gets_it_and_counts_every_instruction(open_gpu, fused, targ
     counts, values = [], np.arange(1 << 20, dtype=np.uint32)
     for tier in "1", "auto":
         gpu, seen = open_gpu(target, tier), []
-        gpu._probe.observe(seen.append)
+        gpu._injector.tracer.listen(seen.append)
         kernel = load(gpu, "if (i < n) out[i] += in[i];")
         arguments = gpu.zeros(len(values), np.uint32), gpu.to_device(values), np.int32(10**6)
         for _ in range(20):

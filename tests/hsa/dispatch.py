@@ -44,7 +44,7 @@ class Dispatcher:
         done = self.runtime.signals.create(1)
         self.queue.submit(self.packet(name, *pointers, done=done, **options))
         assert done.wait(Condition.EQ, 0, PATIENCE, give_up=lambda: self.queue.stopped), (
-            self.runtime.client.control.failures()
+            self.runtime.client.process.failures()
         )
 
     def drain(self):

@@ -46,7 +46,7 @@ def test_every_pair_of_offsets_copies_exactly_and_fills_stay_inside(start, engin
     assert runtime.client.read(source, 3000) == DATA[:8] + b"abcd" * 300 + DATA[1208:]
     assert status_of(runtime.copies.fill, source + 2, 0, 1) == Status.INVALID_ARGUMENT
     assert status_of(runtime.copies.fill, source, 0, 1025) == Status.INVALID_ALLOCATION
-    assert bool(runtime.client.control.statistics()) == (engines == "0")
+    assert bool(runtime.client.process.statistics()) == (engines == "0")
 
 
 def counts_of(monkeypatch, opcode, place):
@@ -100,7 +100,7 @@ def test_which_copies_within_a_gpu_are_kernels(start, name, size, engine, by_ker
         for _ in "ab"
     ]
     copy(runtime, *sides, size, *engine)
-    assert bool(runtime.client.control.statistics()) == by_kernel
+    assert bool(runtime.client.process.statistics()) == by_kernel
 
 
 def test_a_synchronous_copy_needs_no_access_and_leaves_none(start):
@@ -138,7 +138,7 @@ def test_an_engine_is_one_bit_and_busy_until_its_copy_ends(start):
     assert runtime.copies.free_engines(gpu, cpu) == idle - 2
     go.store(0)
     assert done.wait(Condition.EQ, 0, PATIENCE) and runtime.client.read(target, 3000) == DATA
-    assert not runtime.client.control.statistics()
+    assert not runtime.client.process.statistics()
 
 
 def test_copies_are_timed_only_while_profiling(start):
@@ -152,7 +152,7 @@ def test_copies_are_timed_only_while_profiling(start):
         before = system_time()
         began, ended = runtime.copies.times(copy(runtime, *sides, 64))
         assert before - slack < began <= ended < system_time() + slack
-    assert runtime.client.control.statistics()  # the last pair took a kernel
+    assert runtime.client.process.statistics()  # the last pair took a kernel
 
 
 def test_the_ring_wraps(start, monkeypatch):

@@ -47,7 +47,7 @@ def dispatcher_for(start, name, edit=None):
 
 
 def failure(dispatcher):
-    return dispatcher.runtime.client.control.failure(dispatcher.queue.driver_id)
+    return dispatcher.runtime.client.process.failure(dispatcher.queue.driver_id)
 
 
 @on_each_generation

@@ -15,7 +15,9 @@ from rukh.opencl.buffer import Buffer
 from rukh.opencl.platform import Context, Platform
 from tests.support.clients import rukh_run
 
-PROFILES = [path.name[:-5] for path in resources.files("rukh.vgpu").joinpath("profiles").iterdir()]
+PROFILES = [
+    path.name[:-5] for path in resources.files("rukh.vgpu.machine").joinpath("profiles").iterdir()
+]
 NO_BUILDS = {"RUKH_CLANG": "/nowhere"}  # clinfo builds a kernel for each device that can
 
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from rukh.vgpu.profile import parse_gpus, profile_names
+from rukh.vgpu.machine.profile import parse_gpus, profile_names
 from tests.support.clients import build_libdrm, rukh_run
 
 PROGRAM = Path(__file__).parent / "programs/libdrm.c"

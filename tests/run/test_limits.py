@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from rukh.vgpu.free_ranges import FreeRanges
+from rukh.vgpu.resources.free_ranges import FreeRanges
 from tests.support.clients import build_hip, rukh_run, rukh_run_command
 
 

@@ -183,7 +183,7 @@ class Ring:
 
     @property
     def failure(self):
-        return self.client.control.failure(self.id)
+        return self.client.process.failure(self.id)
 
     def claim(self):
         index = self.client.add64(self.shared.address + 56, 1)

@@ -33,7 +33,7 @@ from rukh.lang.narrow import numpy_dtype
 from rukh.limits import naming_limits
 from rukh.settings import Settings
 from rukh.vgpu import Blueprint, Injection, Machine, choose
-from rukh.vgpu.probe import Probe
+from rukh.vgpu.resources.injection import Injector
 
 # A `Gpu` that is dropped while open is closed by the next `open`, or at exit.
 _open_devices: dict[Device, "weakref.ref[Gpu]"] = {}
@@ -42,10 +42,10 @@ _open_devices: dict[Device, "weakref.ref[Gpu]"] = {}
 class Gpu:
     """One GPU, whose launches run in order. `rukh.open` makes it."""
 
-    def __init__(self, device: Device, name: str, probe: Probe | None = None) -> None:
+    def __init__(self, device: Device, name: str, injector: Injector | None = None) -> None:
         self._device = device
         self._name = name
-        self._probe = probe
+        self._injector = injector
         self._python_kernels = weakref.WeakKeyDictionary[Compiled, Kernel]()
         _open_devices[device] = weakref.ref(self)
         # Registered after the machine's own handler, so that it runs while the driver is there.
@@ -94,7 +94,7 @@ class Gpu:
     ) -> None:
         """Makes a virtual GPU fail with "reset", "ecc" or "oom" at the Nth launch or allocation
         from now. Waits for earlier launches first."""
-        if self._probe is None:
+        if self._injector is None:
             raise RukhError("failures can be injected only into a virtual GPU")
         if (dispatch is None) == (allocation is None):
             raise RukhError("inject needs one of dispatch=N and allocation=N")
@@ -102,7 +102,7 @@ class Gpu:
         injection = Injection.of(failure, *when)
         self.synchronize()
         self._device.start_queue()
-        self._probe.inject(injection)
+        self._injector.inject(injection)
 
     @overload
     def load(self, source: KernelFunction) -> PythonKernel: ...
@@ -241,11 +241,11 @@ def _open_virtual(
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
         checker = Checker(CheckerState(client.process), reporter) if settings.checks else None
         parts = ExitStack()
-        device = Device(runtime, client.control.failure, parts, checker, machine.dispatches)
+        device = Device(runtime, client.process.failure, parts, checker, machine.dispatches)
         if timeout is not None:
             owned.callback(Watchdog(machine.dispatches, timeout, device.time_out).close)
         parts.push(owned.pop_all())
-        return Gpu(device, profile.name, machine.probe)
+        return Gpu(device, profile.name, machine.injector)
 
 
 def _open_real() -> Gpu:

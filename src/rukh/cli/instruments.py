@@ -7,7 +7,8 @@ from rukh.cli.stats import Statistics
 from rukh.cli.trace import Trace
 from rukh.errors import RukhError
 from rukh.vgpu import Injection, Machine
-from rukh.vgpu.probe import Activity, Injected, Probe
+from rukh.vgpu.resources.injection import Injected, Injector
+from rukh.vgpu.resources.tracer import Activity, Tracer
 
 
 class Instruments:
@@ -18,26 +19,26 @@ class Instruments:
         self._statistics = Statistics() if stats else None
         self._trace_path, self._say = trace, say
         self._trace: Trace | None = None
-        self._probe = Probe()
+        self._injector = Injector(Tracer())
 
     def attach(self, machine: Machine) -> Machine:
         """Only now is an earlier trace replaced, since the program has been found."""
-        self._probe = probe = machine.probe
+        self._injector = machine.injector
         if self._trace_path:
             self._trace = Trace(self._trace_path)
-            probe.observe(self._trace.observe)
+            machine.tracer.listen(self._trace.observe)
         if self._statistics:
-            probe.observe(self._statistics.observe)
+            machine.tracer.listen(self._statistics.observe)
         if self._injections:
-            probe.observe(self._announce, dispatches=False)
+            machine.tracer.listen(self._announce, dispatches=False)
         for injection in self._injections:
-            probe.inject(injection)
+            machine.injector.inject(injection)
         return machine
 
     def finish(self) -> None:
         """To be called once the machine is closed."""
-        for injection in self._probe.pending():
-            made = self._probe.counts[injection.trigger]
+        for injection in self._injector.pending():
+            made = self._injector.counts[injection.trigger]
             self._say(f"{injection} never happened: the {injection.trigger} count reached {made}")
         if self._statistics:
             self._say(str(self._statistics))

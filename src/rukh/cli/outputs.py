@@ -98,7 +98,7 @@ def _files_named_in(command: Sequence[str]) -> Iterator[str]:
 
 def _topology_in(machine_file: str | None) -> Path | None:
     if machine_file and os.path.isfile(machine_file):  # a pipe can be read only once
-        from rukh.vgpu.machine_file import MachineFile
+        from rukh.vgpu.machine.machine_file import MachineFile
 
         with suppress(RukhError):  # which is reported when the machine is built
             return MachineFile(Path(machine_file)).topology

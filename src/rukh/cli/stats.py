@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from rukh.codeobj.names import shown_name
-from rukh.vgpu.probe import Activity, KernelRun
+from rukh.vgpu.resources.tracer import Activity, KernelRun
 
 
 def kernel_symbol(run: KernelRun) -> str:

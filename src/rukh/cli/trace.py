@@ -9,7 +9,8 @@ from rukh.cli.stats import kernel_symbol
 from rukh.codeobj.names import demangle
 from rukh.errors import RukhError
 from rukh.text import printable
-from rukh.vgpu.probe import Activity, Injected, KernelRun, Transfer
+from rukh.vgpu.resources.injection import Injected
+from rukh.vgpu.resources.tracer import Activity, KernelRun, Transfer
 
 
 class Trace:

@@ -32,7 +32,7 @@ class Backing:
 
 
 @dataclass(eq=False)
-class Mapping:
+class VirtualMapping:
     address: int
     size: int
     backing: Backing
@@ -49,7 +49,7 @@ class VirtualMemory:
         self._client, self._memory = client, memory
         self._lock = threading.RLock()
         self._ranges: dict[int, int] = {}  # sizes, by address
-        self._mappings: dict[int, Mapping] = {}  # by address
+        self._mappings: dict[int, VirtualMapping] = {}  # by address
         # Backings of the same memory get the same handle from a render node, which counts no uses.
         self._buffer_uses = Counter[tuple[GpuAgent, int]]()
 
@@ -113,7 +113,7 @@ class VirtualMemory:
             require(not self._within(address, size), "some of the pages are mapped already")
             require(offset + size <= backing.allocation.size, "the backing is too short")
             require(backing.references, "the backing is released")
-            self._mappings[address] = Mapping(address, size, backing, offset)
+            self._mappings[address] = VirtualMapping(address, size, backing, offset)
             backing.mappings += 1
 
     def unmap(self, address: int, size: int) -> None:
@@ -137,7 +137,7 @@ class VirtualMemory:
                     self._set_access(mapping, gpu, wanted)
             undo.pop_all()
 
-    def _set_access(self, mapping: Mapping, gpu: GpuAgent | None, wanted: Access) -> None:
+    def _set_access(self, mapping: VirtualMapping, gpu: GpuAgent | None, wanted: Access) -> None:
         if mapping.access.get(gpu, Access.NONE) == wanted:
             return
         if gpu is None:
@@ -153,7 +153,7 @@ class VirtualMemory:
         else:
             mapping.access.pop(gpu, None)
 
-    def _map_to_host(self, mapping: Mapping, access: Access) -> None:
+    def _map_to_host(self, mapping: VirtualMapping, access: Access) -> None:
         if not access:
             return self._client.clear(mapping.address, mapping.size)
         pool = mapping.backing.allocation.pool
@@ -166,7 +166,9 @@ class VirtualMemory:
             mapping.address, mapping.size, node, place.addr_ptr, mapping.offset, access
         )
 
-    def _change_pages(self, mapping: Mapping, gpu: GpuAgent, change: int, access: Access) -> None:
+    def _change_pages(
+        self, mapping: VirtualMapping, gpu: GpuAgent, change: int, access: Access
+    ) -> None:
         request = drm.drm_amdgpu_gem_va(
             handle=self._buffer(mapping.backing, gpu),
             operation=change,
@@ -220,18 +222,18 @@ class VirtualMemory:
         inside = any(start <= address <= start + length - size for start, length in ranges)
         require(inside, "the pages are not reserved")
 
-    def find(self, address: int) -> Mapping:
+    def find(self, address: int) -> VirtualMapping:
         with self._lock:
             if found := self._within(address, 1):
                 return found[0]
         raise HsaError(f"nothing is mapped at {address:#x}", Status.INVALID_ALLOCATION)
 
-    def _within(self, address: int, size: int) -> list[Mapping]:
+    def _within(self, address: int, size: int) -> list[VirtualMapping]:
         return [
             m for m in self._mappings.values() if m.address < address + size and address < m.end
         ]
 
-    def _covering(self, address: int, size: int) -> list[Mapping]:
+    def _covering(self, address: int, size: int) -> list[VirtualMapping]:
         """The whole mappings that make up a range."""
         found, end = [], address
         while end < address + size:

@@ -4,7 +4,7 @@ import mmap
 from ctypes import Array, Structure
 from typing import Any, Protocol
 
-from rukh.kfd.core.writer import Mapping
+from rukh.kfd.core.writer import DumpedRange
 
 READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
@@ -26,7 +26,7 @@ class Client(Protocol):
     @property
     def pid(self) -> int: ...
 
-    def mappings(self) -> list[Mapping]:
+    def mappings(self) -> list[DumpedRange]:
         """What it has mapped from render nodes, for a core dump."""
 
     def read_topology(self, path: str) -> str:

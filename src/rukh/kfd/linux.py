@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rukh.errors import RukhError
-from rukh.kfd.core.writer import Mapping
+from rukh.kfd.core.writer import DumpedRange
 from rukh.kfd.local import LocalMemory
 
 _FROM_RENDER_NODE = re.compile(rb"^(\w+)-(\w+) (\S+) \S+ \S+ \S+ +/dev/dri/renderD", re.MULTILINE)
@@ -36,13 +36,13 @@ class LinuxClient(LocalMemory):
         while self._descriptors:
             os.close(self._descriptors.pop())
 
-    def mappings(self) -> list[Mapping]:
+    def mappings(self) -> list[DumpedRange]:
         found = []
         maps = Path("/proc/thread-self/maps").read_bytes()
         for first, end, access in _FROM_RENDER_NODE.findall(maps):
             address, size = int(first, 16), int(end, 16) - int(first, 16)
             contents = _contents(address, size)
-            found.append(Mapping(address, size, b"w" in access, b"x" in access, contents))
+            found.append(DumpedRange(address, size, b"w" in access, b"x" in access, contents))
         return found
 
     def read_topology(self, path: str) -> str:

@@ -19,6 +19,12 @@ def failure(code: int) -> OSError:
     return OSError(code, os.strerror(code))
 
 
+def require(condition: object, code: int = errno.EINVAL) -> None:
+    """Fails as a system call would, with this errno, unless the condition holds."""
+    if not condition:
+        raise failure(code)
+
+
 def _checked(result: int) -> int:
     if result == -1:
         raise failure(ffi.errno)

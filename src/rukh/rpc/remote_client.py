@@ -77,7 +77,7 @@ class RemoteClient:
 
     def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
         data = memoryview(argument).cast("B")
-        self._process.render_ioctl(descriptor, request, data, self._caller)
+        self._process.ioctl(request, data, self._caller, descriptor)
 
     def close_dma_buf(self, descriptor: int) -> None:
         self._worker.close(descriptor)
@@ -101,7 +101,7 @@ class RemoteClient:
         skip: int = 0,
         access: int = READ_WRITE,
     ) -> None:
-        file, start = self._process.locate(offset, skip + size, descriptor in self._render_nodes)
+        file, start = self._process.mmap(offset, skip + size, descriptor in self._render_nodes)
         place = file, start + skip
         self._unshare(address, size)
         self._worker.mmap(address, size, access, mmap.MAP_SHARED | _MAP_FIXED, *place)
@@ -227,7 +227,7 @@ def _view(shared: _Shared) -> int:
 
 @dataclass(frozen=True)
 class _Caller:
-    """A `rukh.vgpu.caller.Caller`: it pins the other process's pages, with arguments made here."""
+    """A `rukh.vgpu.driver.caller.IoctlCaller` with its pages, and arguments made here."""
 
     pid: int
     remote: RemoteMemory

@@ -159,11 +159,11 @@ class DriverService:
     def _render_ioctl(self, call: Call) -> None:
         client, (request, descriptor, _) = self._client(call), call.arguments
         caller = _RemoteCaller(call, client.memory, self._render_nodes)
-        client.process.render_ioctl(descriptor, request, call.data, caller)
+        client.process.ioctl(request, call.data, caller, descriptor)
 
     def _mmap(self, call: Call) -> None:
         offset, size, on_render_node = call.arguments
-        memory, call.value = self._client(call).process.locate(offset, size, bool(on_render_node))
+        memory, call.value = self._client(call).process.mmap(offset, size, bool(on_render_node))
         call.descriptor = os.dup(memory)
 
     def _maps(self, call: Call) -> None:
@@ -182,7 +182,7 @@ class DriverService:
 
 
 class _RemoteCaller:
-    """A `rukh.vgpu.caller.Caller` for one ioctl."""
+    """A `rukh.vgpu.driver.caller.IoctlCaller` for one ioctl."""
 
     def __init__(self, call: Call, remote: RemoteMemory, render_nodes: Mapping[Path, int]) -> None:
         self._call, self._render_nodes = call, render_nodes

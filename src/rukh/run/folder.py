@@ -11,19 +11,11 @@ from pathlib import Path
 
 from rukh.errors import RukhError
 from rukh.text import printable
-from rukh.vgpu import Machine
-from rukh.vgpu.device_info import product_table
-from rukh.vgpu.discovery import discovery_files
-
-_KFD = "sys/devices/virtual/kfd/kfd"
-_SOCKETS = "sys/devices/system/node"
 
 # Eight large cards have 10,000 files and folders, which take a disk seconds. A container's small
 # share of memory is left to the program.
 _IN_MEMORY = "/dev/shm"
 _PLENTY_BYTES = 1 << 30
-
-_DRM_MAJOR = 226
 
 
 def fits_in_a_list(path: Path) -> bool:
@@ -76,40 +68,3 @@ def _removed_afterwards(folder: Path) -> Iterator[Path]:
         unless_started.pop_all()
     with remover:
         yield folder
-
-
-def furnish(folder: Path, machine: Machine) -> dict[Path, int]:
-    """Writes what the preloaded library sends paths to. Gives each render node's minor."""
-
-    def write(path: str, content: str | bytes, mode: int = 0o444) -> Path:
-        file = folder / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        file.chmod(mode)
-        return file
-
-    for path, text in machine.topology.files().items():
-        write(f"{_KFD}/topology/{path}", text)
-    for path, text in discovery_files(machine.gpus).items():
-        write(f"sys/class/drm/{path}", text)
-    (folder / "sys/class/kfd").mkdir(parents=True)
-    (folder / "sys/class/kfd/kfd").symlink_to("../../devices/virtual/kfd/kfd")
-    # Older thunks fail unless Linux lists each CPU node's caches.
-    (folder / _SOCKETS).mkdir(parents=True)
-    for number, node in enumerate(machine.topology.nodes):
-        socket = f"{_SOCKETS}/node{number}"
-        if node.properties.get("cpu_cores_count") and not Path("/", socket).exists():
-            (folder / socket).symlink_to("/sys/devices/system/cpu")
-    write("sys/module/amdgpu/initstate", "live\n")
-    (folder / "bin").mkdir()  # its file system may forbid programs, but not links to them
-    (folder / "bin/lsmod").symlink_to(Path(__file__).with_name("lsmod.sh"))
-    write("dev/kfd", b"", 0o666)
-    write("amdgpu.ids", product_table(machine.gpus))
-    for index, gpu in enumerate(machine.gpus):  # libdrm tells cards apart by these names
-        nodes = folder / f"sys/dev/char/{_DRM_MAJOR}:{gpu.render_minor}/device/drm"
-        for name in (f"card{index}", f"renderD{gpu.render_minor}"):
-            (nodes / name).mkdir(parents=True)
-    return {
-        write(f"dev/dri/renderD{gpu.render_minor}", b"", 0o666): gpu.render_minor
-        for gpu in machine.gpus
-    }

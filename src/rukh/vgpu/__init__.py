@@ -1,20 +1,19 @@
 """The virtual driver and its GPUs' command processor."""
 
-from rukh.vgpu.blueprint import Blueprint, choose, describe
-from rukh.vgpu.caller import NotModelled
-from rukh.vgpu.control import Control, Extent, KernelStatistics, QueueFailure
 from rukh.vgpu.diagnosis import describe_failure, describe_fault
-from rukh.vgpu.gpu import Gpu
-from rukh.vgpu.injection import Injection
+from rukh.vgpu.driver.caller import NotModelled
+from rukh.vgpu.driver.process import Process
+from rukh.vgpu.host import Machine
 from rukh.vgpu.local import LocalClient
-from rukh.vgpu.machine import Machine
-from rukh.vgpu.process import Process
-from rukh.vgpu.profile import Profile, UnknownGpu, profile_names
+from rukh.vgpu.machine.blueprint import Blueprint, choose, describe
+from rukh.vgpu.machine.gpu import Gpu
+from rukh.vgpu.machine.profile import Profile, UnknownGpu, profile_names
+from rukh.vgpu.reports import Extent, KernelStatistics, QueueFailure
+from rukh.vgpu.resources.injection import Injection
 from rukh.vgpu.symbols import KernelSymbol
 
 __all__ = [
     "Blueprint",
-    "Control",
     "Extent",
     "Gpu",
     "Injection",

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from rukh.codeobj.names import kernel_and_place, shown_name
 from rukh.engine import Fault, Outcome
 from rukh.memory.space import Permission
-from rukh.vgpu.control import Extent, QueueFailure
+from rukh.vgpu.reports import Extent, QueueFailure
 from rukh.vgpu.symbols import KernelSymbol
 
 _TRAPS = {2: "an assertion failed, or the kernel aborted", 3: "a breakpoint"}

@@ -10,7 +10,7 @@ from rukh.kfd import abi
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure
 from rukh.vgpu.descriptors import KFD_DESCRIPTOR, RenderNodes
-from rukh.vgpu.process import Process
+from rukh.vgpu.driver.process import Process
 
 
 class LocalClient(LocalMemory):
@@ -23,19 +23,17 @@ class LocalClient(LocalMemory):
         render_minors: Collection[int],
         wake: Callable[[], None],
     ) -> None:
-        self._process = process
         self._topology = topology
         self._wake = wake
         self._render_nodes = RenderNodes(render_minors)
         self._doorbell_pages: set[int] = set()
         self.kfd = KFD_DESCRIPTOR
         self.mappings = process.mappings
-        self.control = process.control
         self.process = process
 
     def close(self) -> None:
         self._render_nodes.clear()
-        self._process.close()
+        self.process.close()
 
     def read_topology(self, path: str) -> str:
         try:
@@ -49,11 +47,11 @@ class LocalClient(LocalMemory):
     def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
         self.point_to(argument, arrays)
         caller = _LocalCaller(arrays.values(), self._render_nodes)
-        self._process.ioctl(request, memoryview(argument).cast("B"), caller)
+        self.process.ioctl(request, memoryview(argument).cast("B"), caller)
 
     def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
         caller = _LocalCaller((), self._render_nodes)
-        self._process.render_ioctl(descriptor, request, memoryview(argument).cast("B"), caller)
+        self.process.ioctl(request, memoryview(argument).cast("B"), caller, descriptor)
 
     def map(
         self,
@@ -67,7 +65,7 @@ class LocalClient(LocalMemory):
         on_render_node = descriptor in self._render_nodes
         if not on_render_node and descriptor != self.kfd:
             raise failure(errno.EBADF)
-        place = self._process.locate(offset, skip + size, on_render_node)
+        place = self.process.mmap(offset, skip + size, on_render_node)
         super().map(address, size, *place, skip, access)
         if not on_render_node and Process.is_doorbell_page(offset):
             pages = range(address, address + size, abi.PAGE_BYTES)
@@ -81,7 +79,7 @@ class LocalClient(LocalMemory):
 
 
 class _LocalCaller:
-    """A `Caller` for one ioctl. It follows a pointer only into the arrays that came with it, so a
+    """An `IoctlCaller`. It follows a pointer only into the arrays that came with the ioctl, so a
     bad one is an error and not a crash."""
 
     remote = None

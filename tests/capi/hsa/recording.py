@@ -52,10 +52,10 @@ def lines(request, data, caller):
     return [f"{text}\n"]
 
 
-def ioctl(process, request, data, caller):
-    if abi.ioctl_number(request) in WATCHED:
+def ioctl(process, request, data, caller, render_node=None):
+    if render_node is None and abi.ioctl_number(request) in WATCHED:
         os.write(1, "".join(lines(request, data, caller)).encode())
-    really_call(process, request, data, caller)
+    really_call(process, request, data, caller, render_node)
 
 
 Process.ioctl = ioctl

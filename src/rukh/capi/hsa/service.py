@@ -20,7 +20,6 @@ from rukh.capi.stub_service import Driver, User, c_parameters
 from rukh.hsa import HsaError, Status
 from rukh.rpc.foreign import Pointer, Thread
 from rukh.rpc.server import Call
-from rukh.vgpu.device_info import family_of
 
 _EVENT_BYTES = 32
 
@@ -114,7 +113,7 @@ class HsaUser(User):
         program, machine = self.program, self.driver.machine
         self._event_record = self._event_record or thread.allocate(_EVENT_BYTES)
         cards = {
-            gpu.gpu_id: Card(gpu.profile.product, family_of(gpu), gpu.profile.integrated)
+            gpu.gpu_id: Card(gpu.profile.product, gpu.family, gpu.profile.integrated)
             for gpu in machine.gpus
         }
         with ExitStack() as teardown:

@@ -18,7 +18,7 @@ _NOTE_ALIGNMENT, _LOAD_ALIGNMENT = 2, 4  # ROCr stores the exponents
 
 
 @dataclass(frozen=True)
-class Mapping:
+class DumpedRange:
     """Memory that a process has from a render node."""
 
     address: int
@@ -35,7 +35,7 @@ def announce(message: str) -> None:
 def dump(
     pid: int,
     state: Callable[[], State],
-    mappings: Callable[[], Sequence[Mapping]],
+    mappings: Callable[[], Sequence[DumpedRange]],
     announce: Callable[[str], None] = announce,
 ) -> None:
     """Writes what the process's `ulimit -c` allows, in its folder. A failure goes to stderr."""
@@ -81,7 +81,7 @@ def _headers_bytes(segments: int) -> int:
     return ELF_HEADER.size + segments * PROGRAM_HEADER.size
 
 
-def _write(file: BinaryIO, note: bytes, memory: Sequence[Mapping], limit: int) -> bool:
+def _write(file: BinaryIO, note: bytes, memory: Sequence[DumpedRange], limit: int) -> bool:
     """Whether all of the memory fitted."""
     count = min(1 + len(memory), _MAX_SEGMENTS)
     kind = layout.IDENTITY, layout.ET_CORE, layout.EM_AMDGPU, 1
@@ -100,8 +100,8 @@ def _write(file: BinaryIO, note: bytes, memory: Sequence[Mapping], limit: int) -
         for offset, data in mapping.contents:
             file.seek(start + offset)
             file.write(data)
-        flags = layout.ALLOCATED | layout.WRITABLE * mapping.writable
-        flags |= layout.EXECUTABLE * mapping.executable
+        flags = layout.ALLOCATED | (layout.WRITABLE if mapping.writable else 0)
+        flags |= layout.EXECUTABLE if mapping.executable else 0
         place = start, mapping.address, 0, size, size
         headers.append(PROGRAM_HEADER.pack(layout.PT_LOAD, flags, *place, _LOAD_ALIGNMENT))
         end = start + size

@@ -46,7 +46,7 @@ typedef struct vgpu_prepared {
   uint64_t kernel_object;
   rukh_kernel *kernel;
   uint32_t wave_size;
-  uint64_t generation;    /* `kernel` may be used while this is the context's... */
+  uint64_t generation;    /* `kernel` may be used while this is the device's... */
   uint8_t descriptor[64]; /* ...and memory still holds this */
   uint64_t launches, instructions, nanoseconds;
   struct vgpu_prepared *next;
@@ -57,13 +57,13 @@ enum { VGPU_BUCKETS = 1024 };
 /* Whether Python wants to hear of every dispatch. */
 typedef struct {
   uint32_t before_dispatch, after_dispatch;
-} vgpu_probe;
+} vgpu_hooks;
 
 /* One process on one GPU. */
 typedef struct {
   rukh_space *space;
   vgpu_events *events;
-  vgpu_probe *probe;
+  vgpu_hooks *hooks;
   uint32_t max_group_size, max_group_lds;
   uint32_t card_waves, card_lds;
   uint32_t scratch_granule;
@@ -74,14 +74,14 @@ typedef struct {
   uint32_t halted;
   uint64_t generation;
   vgpu_prepared *prepared[VGPU_BUCKETS];
-} vgpu_context;
+} vgpu_process_device;
 
 enum vgpu_relation { VGPU_IF_LESS = 1, VGPU_IF_EQUAL = 2, VGPU_IF_GREATER = 4 };
 enum vgpu_watch_result { VGPU_WATCH_MET, VGPU_WATCH_CANCELLED, VGPU_WATCH_UNMAPPED };
 
 /* A wait until a word, under a mask, stands in one of some relations to a reference. */
 typedef struct vgpu_watch {
-  vgpu_context *context;
+  vgpu_process_device *device;
   uint64_t *doorbell; /* the word; if null, it is the `bytes` at the GPU's `address` */
   uint64_t address, mask, reference;
   uint32_t bytes, relations, cancelled;
@@ -105,6 +105,7 @@ enum vgpu_state {
 };
 
 enum vgpu_request {
+  VGPU_NO_REQUEST,
   VGPU_PREPARE,
   VGPU_BEFORE_DISPATCH,
   VGPU_AFTER_DISPATCH,
@@ -120,9 +121,24 @@ enum vgpu_request {
   VGPU_BAD_LDS_SIZE
 };
 
+/* A dispatch, whether an AQL packet or PM4's registers describe it. */
+typedef struct {
+  rukh_dispatch dispatch;
+  vgpu_events *events;
+  uint32_t wave_size, group_waves;
+  uint64_t started, ended; /* in nanoseconds */
+} vgpu_job;
+
+/* Fills in a job whose dispatch has its grid, workgroup and LDS, or says what prevents that. */
+enum vgpu_request vgpu_fill_job(vgpu_process_device *, vgpu_job *, rukh_kernel *,
+                                uint32_t wave_size);
+/* Gives a filled job the scratch that a COMPUTE_TMPRING_SIZE describes, if a workgroup fits. */
+int vgpu_take_scratch(vgpu_process_device *, vgpu_job *, uint32_t tmpring);
+
 typedef struct vgpu_queue {
+  vgpu_job job;   /* the latest dispatch; first, so that its address is the queue's */
   uint64_t token; /* names the queue to Python, and is never zero */
-  vgpu_context *context;
+  vgpu_process_device *device;
   uint64_t queue_address; /* the GPU's address of the amd_queue_t */
   void *shared;           /* and the host's */
   uint64_t *doorbell;
@@ -142,12 +158,10 @@ typedef struct vgpu_queue {
   vgpu_watch watch;
   uint64_t unmapped_signal;
   uint64_t report; /* a value that is yet to be stored in the inactive signal */
-  uint64_t started, ended;
   uint32_t has_gws;
   uint64_t gws[RUKH_GWS_COUNTERS];
   vgpu_prepared *prepared;
   rukh_kernel *kernel; /* the latest dispatch's, which Python may read at any time */
-  rukh_dispatch dispatch;
   rukh_saved_wave *saved;
   struct vgpu_queue *next;
 } vgpu_queue;
@@ -167,26 +181,20 @@ void vgpu_add_queue(vgpu_processor *, vgpu_queue *);
 void vgpu_set_ring(vgpu_processor *, vgpu_queue *, uint64_t address, void *ring, uint32_t packets);
 /* Cancels the queue's dispatch, and returns once the engine has let go of it. */
 void vgpu_remove_queue(vgpu_processor *, vgpu_queue *);
-/* Cancels the dispatches of the context's queues, and starts no more. */
-void vgpu_halt(vgpu_processor *, vgpu_context *);
+/* Cancels the dispatches of the device's queues, and starts no more. */
+void vgpu_halt(vgpu_processor *, vgpu_process_device *);
 
 enum vgpu_watch_result vgpu_await(vgpu_processor *, vgpu_watch *);
 /* Ends the wait in progress, and every later one. */
 void vgpu_cancel_watch(vgpu_processor *, vgpu_watch *);
 
-/* A dispatch that belongs to no AQL queue. */
-typedef struct {
-  vgpu_context *context;
-  rukh_dispatch dispatch;
-  uint64_t started, ended; /* the second is zero while the engine has it */
-} vgpu_job;
-
+/* Submits a job that belongs to no AQL queue. */
 void vgpu_start_job(vgpu_processor *, vgpu_job *);
 /* Cancels it if it has not ended, and returns once the engine has let go of it. */
 void vgpu_end_job(vgpu_processor *, vgpu_job *);
 
-/* Enters `prepared` in the context's table, if it is new, with this kernel (or with none). */
-void vgpu_set_kernel(vgpu_processor *, vgpu_context *, vgpu_prepared *prepared, rukh_kernel *,
-                     uint32_t wave_size, const uint8_t *descriptor);
+/* Enters `prepared` in the device's table, if it is new, with this kernel (or with none). */
+void vgpu_set_kernel(vgpu_processor *, vgpu_process_device *, vgpu_prepared *prepared,
+                     rukh_kernel *, uint32_t wave_size, const uint8_t *descriptor);
 /* Has every kernel prepared again before its next dispatch. */
-void vgpu_forget_code(vgpu_processor *, vgpu_context *);
+void vgpu_forget_code(vgpu_processor *, vgpu_process_device *);

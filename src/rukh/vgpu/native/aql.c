@@ -8,7 +8,7 @@
 /* A doorbell's value is a packet's index, often zero, so this marks one that has not rung. */
 static const uint64_t SILENT = ~0ull;
 
-enum { INDEX_STRIDE_SHIFT = 21, TMPRING_WAVES_BITS = 12 };
+enum { INDEX_STRIDE_SHIFT = 21 };
 
 static aql_packet *packet_of(vgpu_queue *queue) { return (aql_packet *)queue->packet; }
 
@@ -34,7 +34,7 @@ static int enter(vgpu_queue *queue, enum vgpu_state state) {
 static amd_signal *find_signal(rukh_executor *executor, vgpu_queue *queue, uint64_t handle,
                                uint32_t permission) {
   if (handle % sizeof(int64_t)) return 0;
-  return executor->translate(queue->context->space, handle, sizeof(amd_signal), permission);
+  return executor->translate(queue->device->space, handle, sizeof(amd_signal), permission);
 }
 
 static amd_signal *inactive_signal(rukh_executor *executor, vgpu_queue *queue) {
@@ -52,7 +52,7 @@ static uint32_t event_of(amd_signal *signal) {
 }
 
 static void interrupt(vgpu_queue *queue, uint32_t event) {
-  if (event < VGPU_SIGNAL_SLOTS) vgpu_event_set(queue->context->events, event);
+  if (event < VGPU_SIGNAL_SLOTS) vgpu_event_set(queue->device->events, event);
 }
 
 static int report(rukh_executor *executor, vgpu_queue *queue) {
@@ -73,56 +73,48 @@ static int runtime_has_answered(rukh_executor *executor, vgpu_queue *queue) {
 
 /* ---- Kernel dispatch ---- */
 
-static vgpu_prepared *find_prepared(rukh_executor *executor, vgpu_context *context,
+static vgpu_prepared *find_prepared(rukh_executor *executor, vgpu_process_device *device,
                                     uint64_t kernel_object) {
-  vgpu_prepared *prepared = *bucket_of(context, kernel_object);
+  vgpu_prepared *prepared = *bucket_of(device, kernel_object);
   while (prepared && prepared->kernel_object != kernel_object) prepared = prepared->next;
-  if (!prepared || !prepared->kernel || prepared->generation != context->generation) return 0;
+  if (!prepared || !prepared->kernel || prepared->generation != device->generation) return 0;
   void *descriptor =
-      executor->translate(context->space, kernel_object, DESCRIPTOR_BYTES, RUKH_READ);
+      executor->translate(device->space, kernel_object, DESCRIPTOR_BYTES, RUKH_READ);
   return descriptor && !memcmp(descriptor, prepared->descriptor, DESCRIPTOR_BYTES) ? prepared : 0;
 }
 
 /* Gives the dispatch an area of scratch, if that is enough for a workgroup. */
-static int take_area(vgpu_queue *queue, uint32_t group_waves, uint32_t tmpring,
-                     const uint32_t *descriptor) {
-  vgpu_context *context = queue->context;
-  rukh_dispatch *dispatch = &queue->dispatch;
-  uint32_t wave_size = queue->prepared->wave_size;
-  uint32_t waves = tmpring % (1 << TMPRING_WAVES_BITS) * context->scratch_units;
-  uint32_t wave_bytes = (tmpring >> TMPRING_WAVES_BITS) * context->scratch_granule;
-  if (waves < group_waves || wave_bytes < (uint64_t)dispatch->private_bytes * wave_size) return 0;
-
+static int take_area(vgpu_queue *queue, uint32_t tmpring, const uint32_t *descriptor) {
+  if (!vgpu_take_scratch(queue->device, &queue->job, tmpring)) return 0;
+  rukh_dispatch *dispatch = &queue->job.dispatch;
   uint32_t *words = dispatch->scratch_descriptor;
   memcpy(words, descriptor, sizeof dispatch->scratch_descriptor);
-  if (context->fills_index_stride) {
+  if (queue->device->fills_index_stride) {
     words[3] &= ~(3u << INDEX_STRIDE_SHIFT);
-    words[3] |= (wave_size == 64 ? 3u : 2u) << INDEX_STRIDE_SHIFT;
+    words[3] |= (queue->job.wave_size == 64 ? 3u : 2u) << INDEX_STRIDE_SHIFT;
   }
   dispatch->scratch_address = words[0] | (uint64_t)(words[1] & 0xFFFF) << 32;
-  dispatch->scratch_wave_bytes = wave_bytes;
-  dispatch->scratch_waves = waves;
   return 1;
 }
 
 /* A runtime that reclaims scratch says up to which packet each area may be used, and hears which
  * packet used it last. It does both with the queue suspended. */
-static int take_scratch(rukh_executor *executor, vgpu_queue *queue, uint32_t group_waves) {
+static int take_scratch(rukh_executor *executor, vgpu_queue *queue) {
   amd_queue *shared = shared_of(queue);
   last_used_indices *last = 0;
-  if (queue->context->reclaims_scratch && shared->caps & RUNTIME_RECLAIMS)
-    last = executor->translate(queue->context->space, queue->queue_address + sizeof *shared,
+  if (queue->device->reclaims_scratch && shared->caps & RUNTIME_RECLAIMS)
+    last = executor->translate(queue->device->space, queue->queue_address + sizeof *shared,
                                sizeof *last, RUKH_WRITE);
   if ((!last || queue->index <= shared->max_use_index) &&
-      take_area(queue, group_waves, shared->tmpring_size, shared->scratch_descriptor)) {
+      take_area(queue, shared->tmpring_size, shared->scratch_descriptor)) {
     if (last) last->main = queue->index;
     return 1;
   }
   if (!last || queue->index > shared->alt_max_use_index) return 0;
   for (int axis = 0; axis < 3; axis++)
-    if (queue->dispatch.grid[axis] > shared->alt_grid[axis]) return 0;
-  if (!take_area(queue, group_waves, shared->alt_tmpring_size, shared->alt_descriptor)) return 0;
-  queue->dispatch.scratch_address = shared->alt_address;
+    if (queue->job.dispatch.grid[axis] > shared->alt_grid[axis]) return 0;
+  if (!take_area(queue, shared->alt_tmpring_size, shared->alt_descriptor)) return 0;
+  queue->job.dispatch.scratch_address = shared->alt_address;
   last->alt = queue->index;
   return 1;
 }
@@ -130,75 +122,60 @@ static int take_scratch(rukh_executor *executor, vgpu_queue *queue, uint32_t gro
 /* Runs beside `poll` and without its lock, so it leaves the rest to the next step. */
 static void dispatch_done(rukh_dispatch *dispatch) {
   vgpu_queue *queue = dispatch->owner;
-  queue->ended = monotonic_nanoseconds();
+  queue->job.ended = monotonic_nanoseconds();
   STORE(queue->state, VGPU_FINISHED);
 }
 
-/* Device libraries put as few as 8 bits of the event's id in `data`, so the mailboxes decide. */
-static void wave_interrupt(rukh_dispatch *dispatch, uint32_t data) {
-  vgpu_queue *queue = dispatch->owner;
-  vgpu_events_interrupt(queue->context->events);
-}
-
 static int launch(rukh_executor *executor, vgpu_queue *queue) {
-  vgpu_context *context = queue->context;
+  vgpu_process_device *device = queue->device;
   __auto_type packet = &packet_of(queue)->dispatch;
-  uint64_t items = (uint64_t)packet->group[0] * packet->group[1] * packet->group[2];
   if (!(packet->setup & 3)) return ask(queue, VGPU_BAD_DIMENSIONS);
-  if (!items || items > context->max_group_size) return ask(queue, VGPU_BAD_GROUP_SIZE);
-  if (packet->lds_bytes > context->max_group_lds) return ask(queue, VGPU_BAD_LDS_SIZE);
-  queue->prepared = find_prepared(executor, context, packet->kernel_object);
-  if (!queue->prepared) return ask(queue, VGPU_PREPARE);
-
-  uint32_t waves = (items - 1) / queue->prepared->wave_size + 1;
-  uint32_t groups = context->card_waves / waves;
-  if (packet->lds_bytes && context->card_lds / packet->lds_bytes < groups)
-    groups = context->card_lds / packet->lds_bytes;
-  queue->kernel = queue->prepared->kernel;
-  queue->dispatch = (rukh_dispatch){
-      .kernel = queue->kernel,
+  queue->job.dispatch = (rukh_dispatch){
       .grid = {packet->grid[0], packet->grid[1], packet->grid[2]},
       .group = {packet->group[0], packet->group[1], packet->group[2]},
       .lds_bytes = packet->lds_bytes,
       .private_bytes = packet->private_bytes,
-      .max_groups = groups,
       .kernarg_address = packet->kernarg_address,
       .packet_address = queue->ring_address + slot_offset(queue),
       .queue_address = queue->queue_address,
       .id = queue->index,
       .gws = queue->has_gws ? queue->gws : 0,
       .done = dispatch_done,
-      .interrupt = wave_interrupt,
-      .owner = queue,
-      .traps = &context->traps,
+      .traps = &device->traps,
       .doorbell = queue->doorbell_id,
       .packet_slot = slot_offset(queue) / PACKET_BYTES,
       .saved = queue->saved,
   };
-  if (packet->private_bytes && !take_scratch(executor, queue, waves))
+  vgpu_prepared *prepared = find_prepared(executor, device, packet->kernel_object);
+  enum vgpu_request request = vgpu_fill_job(device, &queue->job, prepared ? prepared->kernel : 0,
+                                            prepared ? prepared->wave_size : 0);
+  if (request) return ask(queue, request);
+  queue->prepared = prepared;
+  queue->kernel = prepared->kernel;
+  if (packet->private_bytes && !take_scratch(executor, queue))
     return ask(queue, VGPU_GROW_SCRATCH);
-  if (context->probe->before_dispatch && !queue->announced) {
+  if (device->hooks->before_dispatch && !queue->announced) {
     queue->announced = 1;
     return ask(queue, VGPU_BEFORE_DISPATCH);
   }
   queue->announced = 0;
-  queue->started = monotonic_nanoseconds();
+  queue->job.started = monotonic_nanoseconds();
   STORE(queue->state, VGPU_RUNNING);
-  executor->submit(executor, &queue->dispatch);
+  executor->submit(executor, &queue->job.dispatch);
   return 1;
 }
 
 static int finish(vgpu_queue *queue) {
   queue->prepared->launches++;
-  queue->prepared->instructions += queue->dispatch.instructions;
-  queue->prepared->nanoseconds += queue->ended - queue->started;
-  if (queue->context->probe->after_dispatch) return ask(queue, VGPU_AFTER_DISPATCH);
+  queue->prepared->instructions += queue->job.dispatch.instructions;
+  queue->prepared->nanoseconds += queue->job.ended - queue->job.started;
+  if (queue->device->hooks->after_dispatch) return ask(queue, VGPU_AFTER_DISPATCH);
   return enter(queue, VGPU_OBSERVED);
 }
 
 static int conclude(vgpu_queue *queue) {
-  if (queue->dispatch.outcome == RUKH_COMPLETED) return enter(queue, VGPU_RETIRING);
-  if (queue->dispatch.outcome == RUKH_CANCELLED) return enter(queue, VGPU_STOPPED);
+  if (queue->job.dispatch.outcome == RUKH_COMPLETED) return enter(queue, VGPU_RETIRING);
+  if (queue->job.dispatch.outcome == RUKH_CANCELLED) return enter(queue, VGPU_STOPPED);
   return ask(queue, VGPU_KERNEL_FAILED);
 }
 
@@ -240,7 +217,7 @@ static int pass_barrier_value(rukh_executor *executor, vgpu_queue *queue) {
 
 void aql_connect(vgpu_queue *queue) {
   STORE(*queue->doorbell, SILENT);
-  if (queue->context->reclaims_scratch) shared_of(queue)->caps |= FIRMWARE_RECLAIMS;
+  if (queue->device->reclaims_scratch) shared_of(queue)->caps |= FIRMWARE_RECLAIMS;
   queue->index = queue->rung = shared_of(queue)->read_index;
 }
 
@@ -255,7 +232,7 @@ static int fetch(vgpu_queue *queue) {
   uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
   if ((LOAD(*slot) & 0xFF) == TYPE_INVALID) return 0;
   memcpy(queue->packet, slot, PACKET_BYTES);
-  if (!queue->started) queue->started = monotonic_nanoseconds();
+  if (!queue->job.started) queue->job.started = monotonic_nanoseconds();
   return 1;
 }
 
@@ -291,14 +268,14 @@ static int retire(rukh_executor *executor, vgpu_queue *queue) {
   STORE(shared_of(queue)->read_index, ++queue->index);
   if (signal) {
     if (properties & ENABLE_PROFILING) {
-      signal->start = queue->started / NANOSECONDS_PER_TICK;
-      signal->end = is_dispatch ? queue->ended / NANOSECONDS_PER_TICK : vgpu_clock();
+      signal->start = queue->job.started / NANOSECONDS_PER_TICK;
+      signal->end = is_dispatch ? queue->job.ended / NANOSECONDS_PER_TICK : vgpu_clock();
     }
     uint32_t event = event_of(signal);
     __atomic_fetch_sub(&signal->value, 1, __ATOMIC_SEQ_CST);
     interrupt(queue, event);
   }
-  queue->satisfied = queue->started = 0;
+  queue->satisfied = queue->job.started = 0;
   if (is_dispatch && packet->dispatch.private_bytes && properties & USE_SCRATCH_ONCE)
     return ask(queue, VGPU_RETURN_SCRATCH);
   return enter(queue, VGPU_READY);
@@ -308,7 +285,7 @@ int aql_step(rukh_executor *executor, vgpu_queue *queue) {
   if (queue->report) return report(executor, queue);
   switch (LOAD(queue->state)) {
   case VGPU_READY:
-    return !queue->context->halted && fetch(queue) && start(executor, queue);
+    return !queue->device->halted && fetch(queue) && start(executor, queue);
   case VGPU_FINISHED:
     return finish(queue);
   case VGPU_OBSERVED:

@@ -1,5 +1,5 @@
 /* The list of queues that the engine's threads poll, and Python's ways into it.
- * One lock covers the list, the queues and their contexts. Nobody holds it for long. */
+ * One lock covers the list, the queues and their devices. Nobody holds it for long. */
 #include <pthread.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -143,7 +143,7 @@ void vgpu_set_ring(vgpu_processor *processor, vgpu_queue *queue, uint64_t addres
 
 static void cancel(vgpu_processor *processor, vgpu_queue *queue) {
   if (LOAD(queue->state) == VGPU_RUNNING)
-    processor->executor->cancel(processor->executor, &queue->dispatch);
+    processor->executor->cancel(processor->executor, &queue->job.dispatch);
 }
 
 void vgpu_remove_queue(vgpu_processor *processor, vgpu_queue *queue) {
@@ -156,11 +156,11 @@ void vgpu_remove_queue(vgpu_processor *processor, vgpu_queue *queue) {
   while (LOAD(queue->state) == VGPU_RUNNING) usleep(100);
 }
 
-void vgpu_halt(vgpu_processor *processor, vgpu_context *context) {
+void vgpu_halt(vgpu_processor *processor, vgpu_process_device *device) {
   lock(processor);
-  context->halted = 1;
+  device->halted = 1;
   for (vgpu_queue *queue = processor->queues; queue; queue = queue->next)
-    if (queue->context == context) cancel(processor, queue);
+    if (queue->device == device) cancel(processor, queue);
   unlock(processor);
 }
 
@@ -193,15 +193,8 @@ static void job_done(rukh_dispatch *dispatch) {
   STORE(job->ended, monotonic_nanoseconds());
 }
 
-static void job_interrupt(rukh_dispatch *dispatch, uint32_t data) {
-  vgpu_job *job = dispatch->owner;
-  vgpu_events_interrupt(job->context->events);
-}
-
 void vgpu_start_job(vgpu_processor *processor, vgpu_job *job) {
   job->dispatch.done = job_done;
-  job->dispatch.interrupt = job_interrupt;
-  job->dispatch.owner = job;
   job->started = monotonic_nanoseconds();
   processor->executor->submit(processor->executor, &job->dispatch);
 }
@@ -211,21 +204,22 @@ void vgpu_end_job(vgpu_processor *processor, vgpu_job *job) {
   while (!LOAD(job->ended)) usleep(100);
 }
 
-void vgpu_set_kernel(vgpu_processor *processor, vgpu_context *context, vgpu_prepared *prepared,
-                     rukh_kernel *kernel, uint32_t wave_size, const uint8_t *descriptor) {
+void vgpu_set_kernel(vgpu_processor *processor, vgpu_process_device *device,
+                     vgpu_prepared *prepared, rukh_kernel *kernel, uint32_t wave_size,
+                     const uint8_t *descriptor) {
   lock(processor);
-  vgpu_prepared **link = bucket_of(context, prepared->kernel_object);
+  vgpu_prepared **link = bucket_of(device, prepared->kernel_object);
   while (*link && *link != prepared) link = &(*link)->next;
   *link = prepared;
   prepared->kernel = kernel;
   prepared->wave_size = wave_size;
-  prepared->generation = context->generation;
+  prepared->generation = device->generation;
   if (kernel) memcpy(prepared->descriptor, descriptor, DESCRIPTOR_BYTES);
   unlock(processor);
 }
 
-void vgpu_forget_code(vgpu_processor *processor, vgpu_context *context) {
+void vgpu_forget_code(vgpu_processor *processor, vgpu_process_device *device) {
   lock(processor);
-  context->generation++;
+  device->generation++;
   unlock(processor);
 }

@@ -11,13 +11,13 @@ static int holds(const vgpu_watch *watch, uint64_t value) {
 
 int watch_is_over(rukh_executor *executor, vgpu_watch *watch) {
   uint64_t value = 0;
-  if (watch->cancelled || watch->context->halted)
+  if (watch->cancelled || watch->device->halted)
     watch->result = VGPU_WATCH_CANCELLED;
   else if (watch->doorbell && !holds(watch, LOAD(*watch->doorbell)))
     return 0;
   else if (watch->doorbell)
     watch->result = VGPU_WATCH_MET;
-  else if (executor->copy(watch->context->space, watch->address, &value, watch->bytes, RUKH_READ) <
+  else if (executor->copy(watch->device->space, watch->address, &value, watch->bytes, RUKH_READ) <
            watch->bytes)
     watch->result = VGPU_WATCH_UNMAPPED;
   else if (!holds(watch, value))

@@ -1,0 +1,43 @@
+"""A map from ranges of addresses to values."""
+
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+class RangeMap(Generic[_Value]):
+    """Its ranges must not overlap. It iterates over the values by address, and has no lock."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []  # sorted
+        self._entries: dict[int, tuple[int, _Value]] = {}  # each range's end and value, by start
+
+    def __iter__(self) -> Iterator[_Value]:
+        return (self._entries[start][1] for start in self._starts)
+
+    def add(self, start: int, size: int, value: _Value) -> None:
+        self._entries[start] = start + size, value
+        insort(self._starts, start)
+
+    def remove(self, start: int) -> None:
+        del self._entries[start]
+        del self._starts[bisect_left(self._starts, start)]
+
+    def starting_at(self, start: int) -> _Value | None:
+        return self._entries[start][1] if start in self._entries else None
+
+    def find(self, address: int, size: int = 1) -> _Value | None:
+        """The value of the range that holds all of these bytes."""
+        if index := bisect_right(self._starts, address):
+            end, value = self._entries[self._starts[index - 1]]
+            if address + size <= end:
+                return value
+        return None
+
+    def overlapping(self, address: int, size: int) -> list[_Value]:
+        """The values of the ranges that hold any of these bytes."""
+        first = max(bisect_right(self._starts, address) - 1, 0)
+        starts = self._starts[first : bisect_left(self._starts, address + size)]
+        return [value for end, value in map(self._entries.__getitem__, starts) if address < end]

@@ -1,0 +1,7 @@
+"""Linux's driver: one process's ioctls and mmaps on /dev/kfd and the render nodes.
+
+Each module imported here registers a family of ioctls. They check arguments as Linux does, and fail
+with its errno.
+"""
+
+from rukh.vgpu.driver import devices, events, memory, queues, render_node, sharing  # noqa: F401

@@ -1,0 +1,68 @@
+"""What the driver needs of the process that makes an ioctl."""
+
+import errno
+import os
+from pathlib import Path
+from typing import Protocol
+
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.kfd.local import failure
+
+TOO_OLD = "stock ROCr's queues and images are not supported on cards before gfx900"
+
+
+class NotModelled(OSError):
+    """A request that Linux serves and Rukh does not. The user is to be told the reason."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(errno.ENOTSUP, reason)
+
+
+class IoctlCaller(Protocol):
+    """The calling process. Its methods raise the `OSError` with which the ioctl is to fail."""
+
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def remote(self) -> RemoteMemory | None:
+        """Its private memory, unless it is this process."""
+
+    def read(self, address: int, size: int) -> bytes:
+        """Follows a pointer in the ioctl's argument."""
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def render_minor(self, descriptor: int) -> int | None:
+        """Which render node one of the process's descriptors is, if any."""
+
+    def give(self, descriptor: int, field: int) -> int:
+        """Hands it one of this process's descriptors. Gives what to put in the argument's field at
+        that offset, where the caller will find its own number for it."""
+
+
+def _proc_folder(caller: IoctlCaller) -> Path:
+    return caller.remote.proc_folder if caller.remote else Path("/proc/thread-self")
+
+
+def status_of(caller: IoctlCaller, descriptor: int) -> os.stat_result:
+    try:
+        return os.stat(_proc_folder(caller) / f"fd/{descriptor}")
+    except FileNotFoundError:
+        raise failure(errno.EBADF) from None
+
+
+def check_pages(caller: IoctlCaller, address: int, size: int, writable: bool) -> None:
+    """Fails as pinning would, unless the caller has all of the range mapped."""
+    checked = address
+    with open(_proc_folder(caller) / "maps", "rb") as lines:  # Linux writes only those read
+        for line in lines:
+            span, access, _ = line.split(maxsplit=2)
+            start, _, end = span.partition(b"-")
+            if int(end, 16) <= checked:
+                continue
+            if int(start, 16) > checked or not access.startswith(b"rw" if writable else b"r"):
+                break
+            if (checked := int(end, 16)) >= address + size:
+                return
+    raise failure(errno.EFAULT)

@@ -1,0 +1,231 @@
+"""The driver's state for one process, and its two entry points: `ioctl` and `mmap`."""
+
+import errno
+import itertools
+import os
+import threading
+from collections.abc import Callable
+from contextlib import nullcontext
+from ctypes import Structure, sizeof
+from dataclasses import dataclass, field
+from typing import get_type_hints
+
+from rukh.engine import AddressSpace
+from rukh.kfd import abi
+from rukh.kfd.core.writer import DumpedRange
+from rukh.kfd.local import failure, require
+from rukh.memory.space import Permission
+from rukh.targets import Target
+from rukh.vgpu.driver.caller import IoctlCaller
+from rukh.vgpu.driver.debug import Debugger
+from rukh.vgpu.firmware.queue import Queue
+from rukh.vgpu.machine.gpu import Gpu
+from rukh.vgpu.reports import KernelStatistics, QueueFailure
+from rukh.vgpu.resources.arena import Block
+from rukh.vgpu.resources.events import Events
+from rukh.vgpu.resources.parts import Parts
+from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
+from rukh.vgpu.resources.sharing import Shared
+
+# An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
+MMAP_DOORBELLS, MMAP_EVENTS, MMAP_MMIO = 3 << 62, 2 << 62, 0
+MMAP_GPU_SHIFT = 46
+
+_Handler = Callable[..., None]
+
+
+class _Ioctls(dict[int, tuple[type[Structure], _Handler, bool]]):
+    """One device file's ioctls, by number."""
+
+    def __call__(self, request: int, locked: bool = True) -> Callable[[_Handler], None]:
+        """Registers a function as an ioctl, whose structure is the type of its `args`."""
+
+        def register(handler: _Handler) -> None:
+            self[abi.ioctl_number(request)] = get_type_hints(handler)["args"], handler, locked
+
+        return register
+
+
+kfd_ioctl = _Ioctls()  # each takes the process, the structure and the caller
+drm_ioctl = _Ioctls()  # and each of these also the render node's GPU
+
+
+@dataclass
+class GemBuffer:
+    """A dma-buf that has a handle on a render node."""
+
+    shared: Shared
+    mappings: dict[int, Allocation] = field(default_factory=dict)  # by address
+
+
+class Process:
+    """Its public fields are for the ioctls, which run under its lock."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        on_close: Callable[["Process"], None],
+        on_failure: Callable[[QueueFailure], None] | None,
+    ) -> None:
+        self.parts, self._on_close = parts, on_close
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._closed = False
+        self.devices: dict[int, ProcessDevice] = {}  # by gpu_id, from ACQUIRE_VM
+        self.render_descriptors: dict[int, int] = {}  # likewise
+        self.gem_buffers: dict[int, dict[int, GemBuffer]] = {}  # likewise, and then by handle
+        self.allocations: dict[int, Allocation] = {}  # by handle
+        self._serials = itertools.count(1)
+        self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
+        self.kfd_pages: dict[int, Block] = {}  # on /dev/kfd, by offset
+        self.events = Events()
+        self.event_page: Allocation | None = None
+        self.queues: dict[int, Queue] = {}
+        self.debugger = Debugger(parts.engine.settings, parts.gpus, self.mappings, on_failure)
+        self.space_listeners: list[Callable[[AddressSpace, Target], None]] = []
+
+    def ioctl(
+        self, request: int, data: memoryview, caller: IoctlCaller, render_node: int | None = None
+    ) -> None:
+        """Runs an ioctl on /dev/kfd, or on the render node of which the caller has that descriptor.
+
+        `data` is its argument, which is cut or padded to this version's size, and updated."""
+        require(not self._forked(), errno.EBADF)
+        table, gpus = kfd_ioctl, []
+        if render_node is not None:
+            table, minor = drm_ioctl, caller.render_minor(render_node)
+            gpus = [gpu for gpu in self.parts.gpus.values() if gpu.render_minor == minor]
+            require(gpus, errno.EBADF)
+        require(abi.ioctl_number(request) in table)
+        kind, handler, locked = table[abi.ioctl_number(request)]
+        args = kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))
+        try:
+            with self._lock if locked else nullcontext():
+                require(not self._closed, errno.EBADF)
+                handler(self, args, caller, *gpus)
+        finally:
+            size = min(len(data), sizeof(args))
+            data[:size] = bytes(args)[:size]
+
+    def mmap(self, offset: int, size: int, on_render_node: bool) -> tuple[int, int]:
+        """For an mmap of the driver, the descriptor and offset that are really to be mapped."""
+        with self._lock:
+            references = self._mappable.get(offset, [])
+            block = next(iter(references), None) if on_render_node else self.kfd_pages.get(offset)
+            if block is None or not 0 < size <= block.size:
+                raise failure(errno.EINVAL)
+            return self.parts.arena.descriptor, block.offset
+
+    def close(self) -> None:
+        """Stops the process's kernels and frees all that it holds."""
+        if self._forked():
+            return
+        with self._lock:
+            self._closed = True
+            for queue_id in list(self.queues):
+                self.remove_queue(queue_id)
+            self.events.close()
+            while self.devices:
+                self.devices.popitem()[1].close()
+            for block in itertools.chain(*self._mappable.values(), self.kfd_pages.values()):
+                self.parts.arena.free(block)
+            for table in (self.allocations, self._mappable, self.kfd_pages):
+                table.clear()
+        self.parts.sharing.collect()
+        self._on_close(self)
+
+    def _forked(self) -> bool:
+        """Whether this is a child of the machine's host, with its pages but none of its threads."""
+        return os.getpid() != self._pid
+
+    # ---- For the ioctls ----
+
+    def gpu(self, gpu_id: int) -> Gpu:
+        require(gpu_id in self.parts.gpus)
+        return self.parts.gpus[gpu_id]
+
+    def device(self, gpu_id: int, unacquired: int = errno.ENODEV) -> ProcessDevice:
+        require(self.gpu(gpu_id).gpu_id in self.devices, unacquired)
+        return self.devices[gpu_id]
+
+    def kfd_page(self, offset: int, size: int) -> Block:
+        if offset not in self.kfd_pages:
+            self.kfd_pages[offset] = self.parts.arena.allocate(size)
+        return self.kfd_pages[offset]
+
+    def add_allocation(self, allocation: Allocation, gpu_id: int) -> int:
+        """Gives its handle."""
+        handle = gpu_id << 32 | next(self._serials) % (1 << 32)
+        self.allocations[handle] = allocation
+        if allocation.block:
+            self.keep(allocation.block)
+        return handle
+
+    def keep(self, block: Block) -> None:
+        """Takes over a reference to a block, which the process may map while it has any."""
+        self._mappable.setdefault(block.offset, []).append(block)
+
+    def release(self, block: Block) -> None:
+        self.parts.arena.free(self._mappable[block.offset].pop())
+        if not self._mappable[block.offset]:
+            del self._mappable[block.offset]
+
+    def remove_queue(self, queue_id: int) -> None:
+        self.queues[queue_id].stop()
+        del self.queues[queue_id]
+        self.debugger.remove_queue(queue_id)
+
+    # ---- What KFD cannot carry: for Rukh's tools, and never for a runtime ----
+
+    def failures(self) -> list[QueueFailure]:
+        """Those of queues that still exist, oldest first. One is here before the runtime hears."""
+        return list(self.debugger.failures.values())
+
+    def failure(self, queue_id: int) -> QueueFailure | None:
+        return self.debugger.failures.get(queue_id)
+
+    def statistics(self) -> list[KernelStatistics]:
+        with self._lock:
+            return [entry for device in self.devices.values() for entry in device.statistics()]
+
+    def on_each_space(self, listener: Callable[[AddressSpace, Target], None]) -> None:
+        """Shows the listener each address space that the process has, now and later."""
+        with self._lock:
+            self.space_listeners.append(listener)
+            for device in self.devices.values():
+                listener(device.space, device.gpu.profile.target)
+
+    def locate_address(self, address: int) -> tuple[int, int, int]:
+        """The descriptor and offset behind an address, and the bytes left in its allocation."""
+        for found in self.allocations.copy().values():
+            skipped = address - found.address
+            if found.block and found.address and 0 <= skipped < found.size:
+                descriptor = self.parts.arena.descriptor
+                return descriptor, found.block.offset + skipped, found.size - skipped
+        raise failure(errno.EFAULT)
+
+    def mappings(self) -> list[DumpedRange]:
+        """The memory that belongs in a core dump: GTT, and VRAM unless it is on an NVIDIA card."""
+        return [
+            DumpedRange(
+                found.address,
+                found.size,
+                Permission.WRITE in found.permission,
+                Permission.EXECUTE in found.permission,
+                self.parts.arena.contents(found.block),
+            )
+            for found in sorted(self.allocations.copy().values(), key=lambda found: found.address)
+            if found.block and found.address and not found.block.backing
+        ]
+
+    def render_minors(self) -> dict[Block, int]:
+        """Which render node the process maps each of its blocks from."""
+        return {
+            found.block: self.parts.gpus[handle >> 32].render_minor
+            for handle, found in self.allocations.copy().items()
+            if found.block
+        }
+
+    @staticmethod
+    def is_doorbell_page(kfd_offset: int) -> bool:
+        return kfd_offset & MMAP_DOORBELLS == MMAP_DOORBELLS

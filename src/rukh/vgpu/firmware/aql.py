@@ -1,0 +1,201 @@
+"""An AQL queue. Its fast path is `native/aql.c`, which asks this for whatever is new or wrong."""
+
+import threading
+from collections.abc import Iterator
+from ctypes import sizeof
+from typing import Any
+
+from rukh.engine import Outcome
+from rukh.kfd import abi, aql
+from rukh.kfd.aql import Inactive
+from rukh.kfd.debug import EXCEPTION_OF, Exceptions
+from rukh.kfd.local import require
+from rukh.memory.space import Permission, Unmapped
+from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.firmware.commands import BadCommand
+from rukh.vgpu.firmware.pm4 import Interpreter, Launch, Step
+from rukh.vgpu.firmware.queue import BAD_GROUP, Queue, RingArguments, fault_of, is_page_fault
+from rukh.vgpu.symbols import find_kernel
+
+_REPORTS = {
+    Outcome.LDS_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.SCRATCH_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.MEMORY_FAULT: Inactive.APERTURE_VIOLATION,
+    Outcome.ILLEGAL_INSTRUCTION: Inactive.ILLEGAL_INSTRUCTION,
+    Outcome.TRAP: Inactive.TRAP,
+    Outcome.DEADLOCK: Inactive.TRAP,
+    Outcome.ENGINE_ERROR: Inactive.TRAP,
+}
+
+
+class AqlQueue(Queue):
+    def _connect(self, args: abi.kfd_ioctl_create_queue_args) -> None:
+        self._serving = threading.Lock()  # the firmware thread holds it while it answers a request
+        self._is_stopped = False
+        self._pm4: Iterator[Step] | None = None  # the rest of a buffer that had to wait
+
+        # Firmware finds the amd_queue_t from where its read index is.
+        address = args.read_pointer_address - aql.amd_queue_t.read_dispatch_id.offset
+        require(args.write_pointer_address == address + aql.amd_queue_t.write_dispatch_id.offset)
+        self._indices, shared = self.device.resolve(address, sizeof(aql.amd_queue_t), alignment=8)
+        self._saved_wave = ffi.new("rukh_saved_wave *")
+        fields = {
+            "device": self.device.native,
+            "queue_address": address,
+            "shared": ffi.cast("void *", shared),
+            "doorbell": ffi.cast("uint64_t *", self.device.doorbell(self.queue_id)),
+            "doorbell_id": self.queue_id,
+            "saved": self._saved_wave,
+        }
+        self.native = ffi.new("vgpu_queue *", fields)
+
+    def start(self) -> None:
+        self.device.queues.append(self.native)
+        self.device.processor.add(self.native, self._on_request)
+
+    def stop(self) -> None:
+        self.device.processor.remove(self.native)
+        with self._serving:
+            self._is_stopped = True
+        # An older trap handler tells the runtime by itself, and that may end the process at once.
+        has_trapped = self.native.job.dispatch.outcome == Outcome.TRAP
+        if has_trapped and self.native.state != lib.VGPU_STOPPED:
+            self._kernel_failed()
+        self.device.queues.remove(self.native)
+
+    def update(self, args: RingArguments) -> None:
+        ring, host_address = self._resolve_ring(args)
+        address, pointer = args.ring_base_address, ffi.cast("void *", host_address)
+        packets = args.ring_size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
+        lib.vgpu_set_ring(self.device.processor.native, self.native, address, pointer, packets)
+        self._ring = ring
+
+    def hold(self, is_held: bool) -> None:
+        self.native.is_held = is_held
+        self.device.processor.wake()
+
+    def _on_request(self) -> None:
+        with self._serving:
+            if not self._is_stopped:
+                self._serve_or_stop()
+
+    def _serve_or_stop(self) -> None:
+        try:
+            self._serve(self.native.request)
+        except Unmapped as error:
+            reason = f"the packet refers to {error.address:#x}, which is not mapped on the GPU"
+            self._page_fault(error.address, error.needed, reason=reason)
+        except BadCommand as error:
+            self._stop(Inactive.BAD_VENDOR_PACKET, reason=str(error))
+        except Exception as error:  # nobody is above this thread to catch it, and a client waits
+            reason = f"the packet could not be run: {str(error) or type(error).__name__}"
+            self._stop(Inactive.BAD_CODE, reason=reason)
+
+    def _serve(self, request: int) -> None:
+        packet = self._packet()
+        match request:
+            case lib.VGPU_PREPARE if not packet.kernel_object:
+                self._stop(Inactive.BAD_CODE, reason="the packet's kernel object is null")
+            case lib.VGPU_PREPARE:
+                self.device.prepare(packet.kernel_object)
+                self._answer(lib.VGPU_READY)
+            case lib.VGPU_BEFORE_DISPATCH:
+                self.device.injector.before_dispatch(self.device)
+                self._answer(lib.VGPU_READY)
+            case lib.VGPU_AFTER_DISPATCH:
+                ran = packet.kernel_object, self.device.kernel_of(self.native), self.native.job
+                self.device.tracer.after_dispatch(self.device, self.queue_id, *ran)
+                self._answer(lib.VGPU_OBSERVED)
+            case lib.VGPU_RUN_PM4:
+                self._run_pm4(aql.amd_aql_pm4_ib.from_buffer_copy(packet))
+            case lib.VGPU_GROW_SCRATCH:
+                narrow = Inactive.WAVE32 if self.native.prepared.wave_size == 32 else 0
+                self._answer(lib.VGPU_AWAITING_SCRATCH, Inactive.NEEDS_SCRATCH | narrow)
+            case lib.VGPU_RETURN_SCRATCH:
+                self._answer(lib.VGPU_AWAITING_RECLAIM, Inactive.RETURNS_SCRATCH)
+            case lib.VGPU_KERNEL_FAILED:
+                self._kernel_failed()
+            case lib.VGPU_UNMAPPED_SIGNAL:
+                address = self.native.unmapped_signal
+                reason = f"the packet's signal at {address:#x} is not aligned, mapped and writable"
+                self._page_fault(address, Permission.WRITE, reason=reason)
+            case _:
+                report, reason = self._rejection(request, packet)
+                self._stop(report, reason=reason)
+
+    def _rejection(
+        self, request: int, packet: aql.hsa_kernel_dispatch_packet_t
+    ) -> tuple[Inactive, str]:
+        group = packet.workgroup_size_x, packet.workgroup_size_y, packet.workgroup_size_z
+        return {
+            lib.VGPU_BAD_TYPE: (
+                Inactive.BAD_PACKET,
+                f"a GPU cannot run a packet of type {packet.header & 0xFF}",
+            ),
+            lib.VGPU_BAD_VENDOR_PACKET: (
+                Inactive.BAD_VENDOR_PACKET,
+                f"the vendor packet of format {packet.setup & 0xFF} is unknown or malformed",
+            ),
+            lib.VGPU_BAD_DIMENSIONS: (Inactive.BAD_DIMENSIONS, "the dispatch has no dimensions"),
+            lib.VGPU_BAD_GROUP_SIZE: (Inactive.BAD_GROUP_SIZE, BAD_GROUP.format(group)),
+            lib.VGPU_BAD_LDS_SIZE: (
+                Inactive.BAD_LDS_SIZE,
+                f"the dispatch asks for {packet.group_segment_size} bytes of LDS, "
+                f"and a workgroup can have {self.device.native.max_group_lds}",
+            ),
+        }[request]
+
+    def _run_pm4(self, packet: aql.amd_aql_pm4_ib) -> None:
+        watch = self.native.watch
+        if self._pm4 is None:
+            dies = (1 << self.device.gpu.node.properties["num_xcc"]) - 1
+            self._pm4 = Interpreter(self.device, dies).run_buffer(packet.ib_jump_cmd[1:])
+        elif watch.result == lib.VGPU_WATCH_UNMAPPED:
+            raise Unmapped(watch.address)
+        elif watch.result == lib.VGPU_WATCH_CANCELLED:
+            return self._answer(lib.VGPU_STOPPED)
+        step = next(self._pm4, None)
+        if step is None:
+            self._pm4 = None
+            return self._answer(lib.VGPU_RETIRING)
+        if isinstance(step, Launch):
+            raise BadCommand("a PM4 dispatch on an AQL queue is not supported")
+        watch.device = self.device.native
+        watch.address, watch.bytes, watch.mask, watch.relations, watch.reference = step
+        return self._answer(lib.VGPU_AWAITING_MEMORY)
+
+    def _kernel_failed(self) -> None:
+        kernel = self.device.kernel_of(self.native)
+        fault = fault_of(kernel, self.native.job)
+        if is_page_fault(fault):
+            needed = Permission(fault.permission)
+            self._page_fault(fault.address, needed, fault=fault, entry=kernel.entry)
+        else:
+            report, exceptions = _REPORTS[fault.outcome], Exceptions(fault.exceptions)
+            self._stop(report, exceptions, fault=fault, entry=kernel.entry)
+
+    def _page_fault(self, address: int, needed: Permission, **details: Any) -> None:
+        self.device.halt()
+        nearest = self.device.nearest(address)
+        self._stop(None, Exceptions.WAVE_MEMORY_VIOLATION, nearest=nearest, **details)
+        self.device.page_fault(address, needed)
+
+    def _stop(
+        self, report: Inactive | None, exceptions: Exceptions | None = None, **details: Any
+    ) -> None:
+        """Ends the queue. The runtime gets exceptions if it asked for them, or else `report`."""
+        exceptions = details["exceptions"] = exceptions or EXCEPTION_OF[report or Inactive.TRAP]
+        packet = self._packet()
+        if packet.header & 0xFF == aql.HSA_PACKET_TYPE_KERNEL_DISPATCH:
+            details["kernel_object"] = packet.kernel_object
+            details["symbol"] = find_kernel(self.device.space, packet.kernel_object)
+        self._record(self.native.index, **details)
+        if report and self._driver.tell_runtime(self.queue_id, exceptions):
+            report = None
+        self._answer(lib.VGPU_STOPPED, report or 0)
+
+    def _packet(self) -> aql.hsa_kernel_dispatch_packet_t:
+        return aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(ffi.buffer(self.native.packet))
+
+    def _answer(self, state: int, report: int = 0) -> None:
+        lib.vgpu_answer(self.device.processor.native, self.native, state, report)

@@ -1,0 +1,137 @@
+"""A computer with virtual GPUs, which this process hosts."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from copy import deepcopy
+from functools import cached_property
+from typing import Self
+
+from rukh.codeobj.names import shown_name
+from rukh.engine import AddressSpace, Engine, Observer
+from rukh.engine.cpu.engine import CpuEngine
+from rukh.errors import RukhError
+from rukh.limits import LimitReached
+from rukh.settings import Settings
+from rukh.vgpu.driver.process import Process
+from rukh.vgpu.local import LocalClient
+from rukh.vgpu.machine.blueprint import Blueprint, describe
+from rukh.vgpu.machine.gpu import Gpu
+from rukh.vgpu.machine.layout import hide_vram, system_bytes, vram_bytes
+from rukh.vgpu.reports import QueueFailure
+from rukh.vgpu.resources.arena import Arena, Budget
+from rukh.vgpu.resources.injection import Injector
+from rukh.vgpu.resources.parts import Parts
+from rukh.vgpu.resources.processor import Processor
+from rukh.vgpu.resources.sharing import Sharing
+from rukh.vgpu.resources.tracer import Tracer
+from rukh.vgpu.symbols import find_kernel
+
+
+def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
+    symbol = find_kernel(space, kernel_object)
+    name = shown_name(symbol.name) if symbol else f"at {kernel_object:#x}"
+    with suppress(OSError):  # a closed stream must not stop the kernel
+        print(f"rukh: kernel {name} runs on the CPU, because {reason}", file=sys.stderr)
+
+
+def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
+    if settings.engine == "cpu":
+        return CpuEngine(settings, observer)
+    from rukh.engine.cuda.engine import CudaEngine
+
+    return CudaEngine(settings, _announce_fallback)
+
+
+class Machine:
+    """The machine of a `Blueprint`, or of a list of GPUs such as `mi50,wx2100` or `mi300x:8`."""
+
+    def __init__(
+        self, blueprint: Blueprint | str, settings: Settings, observer: Observer | None = None
+    ) -> None:
+        if isinstance(blueprint, str):
+            blueprint = describe(blueprint)
+        self.topology = blueprint.topology
+        if settings.engine == "cuda":
+            self.topology = deepcopy(self.topology)
+            hide_vram(self.topology)
+        self.tracer = Tracer()
+        self.injector = Injector(self.tracer)
+        nodes = self.topology.nodes
+        # Only those that can be opened.
+        self.gpus = [Gpu(number, nodes[number], card) for number, card in blueprint.cards.items()]
+        self._pid = os.getpid()
+        self._processes: set[Process] = set()
+        with ExitStack() as opened:
+            arena = Arena()
+            opened.callback(arena.close)
+            sharing = Sharing(arena)
+            opened.callback(sharing.close)
+            engine = _start_engine(settings, observer)
+            opened.callback(engine.close)
+            processor = Processor(engine)
+            opened.callback(processor.close)
+            self._opened = opened.pop_all()
+        self._parts = Parts(
+            {gpu.gpu_id: gpu for gpu in self.gpus},
+            {gpu: Budget(vram_bytes(gpu.node)) for gpu in self.gpus},
+            Budget(sum(map(system_bytes, nodes))),
+            arena,
+            sharing,
+            engine,
+            processor,
+            self.tracer,
+            self.injector,
+        )
+        self.dispatches = engine.dispatches
+        self._closed = False
+        # Native threads must not outlive the memory that Python owns for them.
+        atexit.register(self.close)
+
+    def open_process(self, on_failure: Callable[[QueueFailure], None] | None = None) -> Process:
+        """The driver's state for a new client. `on_failure` hears before the client does."""
+        if self._closed:
+            raise RukhError("the machine is closed")
+        process = Process(self._parts, self._processes.discard, on_failure)
+        self._processes.add(process)
+        return process
+
+    def report_limits(self, on_limit: Callable[[LimitReached], None]) -> None:
+        """`on_limit` hears of each allocation that a `ulimit` refuses. A client sees ENOMEM."""
+        self._parts.arena.on_limit = on_limit
+
+    def load_translator(self) -> None:
+        self._parts.engine.load_translator()
+
+    def wake(self) -> None:
+        """Has the engine look at the doorbells now, since it polls seldom when idle."""
+        self._parts.processor.wake()
+
+    def connect(self) -> LocalClient:
+        """Opens the driver for this process. Each client has its own memory, events and queues."""
+        process = self.open_process()
+        minors = {gpu.render_minor for gpu in self.gpus}
+        return LocalClient(process, lambda: self._sysfs, minors, self.wake)
+
+    def close(self) -> None:
+        """Stops all kernels and closes all clients."""
+        # A forked child has none of the threads, and shares the pages with its parent.
+        if os.getpid() != self._pid:
+            return
+        self._closed = True
+        for process in list(self._processes):
+            process.close()
+        self._opened.close()
+        atexit.unregister(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @cached_property
+    def _sysfs(self) -> dict[str, str]:
+        return self.topology.files()

@@ -1,0 +1,58 @@
+"""One card of a machine."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from rukh.kfd.topology import HSA_CAP_SRAM_EDCSUPPORTED, Node
+from rukh.targets import Target
+from rukh.vgpu.machine.profile import Profile
+
+GPUVM_BASE = 0x10000
+GPUVM_LIMIT = (1 << 47) - 1
+_APERTURE_BYTES = 1 << 32
+_VEGA_FAMILY, _RAVEN_FAMILY = 141, 142  # of Linux's amdgpu_drm.h
+
+
+@dataclass(frozen=True, eq=False)
+class Gpu:
+    node_id: int
+    node: Node
+    profile: Profile
+
+    @property
+    def gpu_id(self) -> int:
+        return self.node.gpu_id
+
+    @cached_property
+    def target(self) -> Target:
+        """What its code is translated for: the profile's target, with the card's clock and ECC."""
+        target, properties = self.profile.target, self.node.properties
+        has_ecc = bool(properties.get("capability", 0) & HSA_CAP_SRAM_EDCSUPPORTED)
+        clock_mhz = properties.get("max_engine_clk_fcompute") or target.clock_mhz
+        return replace(target, sramecc=target.sramecc and has_ecc, clock_mhz=clock_mhz)
+
+    @property
+    def render_minor(self) -> int:
+        return self.node.properties["drm_render_minor"]
+
+    @property
+    def device_id(self) -> int:
+        return self.node.properties["device_id"]
+
+    @property
+    def family(self) -> int:
+        family = self.profile.target.drm_family
+        return _RAVEN_FAMILY if self.profile.integrated and family == _VEGA_FAMILY else family
+
+    def revision(self, gpus: Collection["Gpu"]) -> int:
+        """The PCI revision, which tells apart a machine's products that have the same id."""
+        products = {gpu.profile.product for gpu in gpus if gpu.device_id == self.device_id}
+        return sorted(products).index(self.profile.product)
+
+    @property
+    def apertures(self) -> tuple[int, ...]:
+        """The first and last addresses of LDS, of scratch, and of other memory."""
+        lds, scratch = self.profile.target.lds_aperture, self.profile.target.scratch_aperture
+        ends = lds + _APERTURE_BYTES - 1, scratch + _APERTURE_BYTES - 1
+        return lds, ends[0], scratch, ends[1], GPUVM_BASE, GPUVM_LIMIT

@@ -1,0 +1,39 @@
+/* The parts of a dispatch that are the same for AQL and PM4. */
+#include "internal.h"
+
+enum { TMPRING_WAVES_BITS = 12 };
+
+/* Device libraries put as few as 8 bits of the event's id in `data`, so the mailboxes decide. */
+static void wave_interrupt(rukh_dispatch *dispatch, uint32_t data) {
+  vgpu_job *job = dispatch->owner;
+  vgpu_events_interrupt(job->events);
+}
+
+enum vgpu_request vgpu_fill_job(vgpu_process_device *device, vgpu_job *job, rukh_kernel *kernel,
+                                uint32_t wave_size) {
+  rukh_dispatch *dispatch = &job->dispatch;
+  uint64_t items = (uint64_t)dispatch->group[0] * dispatch->group[1] * dispatch->group[2];
+  if (!items || items > device->max_group_size) return VGPU_BAD_GROUP_SIZE;
+  if (dispatch->lds_bytes > device->max_group_lds) return VGPU_BAD_LDS_SIZE;
+  if (!kernel) return VGPU_PREPARE;
+  job->events = device->events;
+  job->wave_size = wave_size;
+  job->group_waves = (items - 1) / wave_size + 1;
+  dispatch->kernel = kernel;
+  dispatch->max_groups = device->card_waves / job->group_waves;
+  if (dispatch->lds_bytes && device->card_lds / dispatch->lds_bytes < dispatch->max_groups)
+    dispatch->max_groups = device->card_lds / dispatch->lds_bytes;
+  dispatch->interrupt = wave_interrupt;
+  dispatch->owner = job;
+  return VGPU_NO_REQUEST;
+}
+
+int vgpu_take_scratch(vgpu_process_device *device, vgpu_job *job, uint32_t tmpring) {
+  uint32_t waves = tmpring % (1 << TMPRING_WAVES_BITS) * device->scratch_units;
+  uint32_t wave_bytes = (tmpring >> TMPRING_WAVES_BITS) * device->scratch_granule;
+  uint64_t needed = (uint64_t)job->dispatch.private_bytes * job->wave_size;
+  if (waves < job->group_waves || !wave_bytes || wave_bytes < needed) return 0;
+  job->dispatch.scratch_waves = waves;
+  job->dispatch.scratch_wave_bytes = wave_bytes;
+  return 1;
+}

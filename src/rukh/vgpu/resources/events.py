@@ -1,0 +1,130 @@
+"""One process's KFD events. Their state is in C, where the command processor sets them."""
+
+import errno
+import heapq
+import threading
+import time
+from collections.abc import Sequence
+from ctypes import Structure
+
+from rukh.kfd import abi
+from rukh.kfd.local import failure, require
+from rukh.vgpu._native import ffi, lib
+
+_FIRST_OTHER_ID = 1 << 30  # Linux numbers the events that are not signals from here
+_SIGNAL_TYPES = (abi.KFD_IOC_EVENT_SIGNAL, abi.KFD_IOC_EVENT_DEBUG_EVENT)
+
+# A long wait comes back to Python this often, which is when Ctrl-C takes effect.
+_SLICE_NANOSECONDS = 50_000_000
+
+
+def _slot(event_id: int) -> int:
+    if event_id < _FIRST_OTHER_ID:
+        return event_id
+    return event_id - _FIRST_OTHER_ID + abi.KFD_SIGNAL_EVENT_LIMIT
+
+
+class Events:
+    def __init__(self) -> None:
+        table = lib.vgpu_events_new()
+        if not table:
+            raise MemoryError
+        self.native = ffi.gc(table, lib.vgpu_events_free)
+        self._lock = threading.Lock()
+        self._types: dict[int, int] = {}
+        self._faults: dict[int, bytes] = {}  # each exception event's latest data
+        # Heaps, since the lowest free id is the next. Linux keeps id 0 for itself.
+        self._free_signals = list(range(1, abi.KFD_SIGNAL_EVENT_LIMIT))
+        others = lib.VGPU_EVENT_SLOTS - lib.VGPU_SIGNAL_SLOTS
+        self._free_others = list(range(_FIRST_OTHER_ID, _FIRST_OTHER_ID + others))
+
+    @staticmethod
+    def is_signal(event_type: int) -> bool:
+        return event_type in _SIGNAL_TYPES
+
+    def set_page(self, host_address: int) -> None:
+        lib.vgpu_events_set_page(self.native, ffi.cast("uint64_t *", host_address))
+
+    def create(self, event_type: int, auto_reset: bool) -> int:
+        with self._lock:
+            free = self._free_ids(event_type)
+            require(free, errno.ENOSPC)
+            event_id = heapq.heappop(free)
+            self._types[event_id] = event_type
+            lib.vgpu_event_create(self.native, _slot(event_id), auto_reset)
+            return event_id
+
+    def destroy(self, event_id: int) -> None:
+        with self._lock:
+            if event_id not in self._types:
+                raise failure(errno.EINVAL)
+            heapq.heappush(self._free_ids(self._types.pop(event_id)), event_id)
+            self._faults.pop(event_id, None)
+            lib.vgpu_event_destroy(self.native, _slot(event_id))
+
+    def close(self) -> None:
+        for event_id in list(self._types):
+            self.destroy(event_id)
+
+    def set(self, event_id: int) -> None:
+        lib.vgpu_event_set(self.native, self._signal_slot(event_id))
+
+    def reset(self, event_id: int) -> None:
+        lib.vgpu_event_reset(self.native, self._signal_slot(event_id))
+
+    def interrupt(self) -> None:
+        """Sets each event whose mailbox has been written."""
+        lib.vgpu_events_interrupt(self.native)
+
+    def raise_exception(self, wanted_type: int, data: Structure) -> None:
+        """Sets every event of a type, and leaves the data for those who wait for them."""
+        with self._lock:
+            for event_id, event_type in self._types.items():
+                if event_type == wanted_type:
+                    self._faults[event_id] = bytes(data)
+                    lib.vgpu_event_set(self.native, _slot(event_id))
+
+    def wait(
+        self, records: Sequence[tuple[int, int]], for_all: bool, milliseconds: int
+    ) -> dict[int, bytes] | None:
+        """Waits for events, each given by its last age and its id. Gives None after a timeout.
+
+        Otherwise it gives the new age or the exception's data of those that have one, by index."""
+        awaited = ffi.new("vgpu_awaited[]", [self._awaited(*record) for record in records])
+        if not self._block(awaited, for_all, milliseconds):
+            return None
+        news = {}
+        for index, ((_, event_id), entry) in enumerate(zip(records, awaited, strict=True)):
+            if entry.activated and entry.last_age:
+                news[index] = bytes(abi.kfd_hsa_signal_event_data(entry.last_age))
+            elif entry.activated and (fault := self._faults.get(event_id)):
+                news[index] = fault
+        return news
+
+    def _awaited(self, last_age: int, event_id: int) -> tuple[int, int]:
+        """The first fields of a `vgpu_awaited`. Only plain signal events have ages."""
+        event_type = self._types.get(event_id)
+        if event_type is None:
+            raise failure(errno.EINVAL)
+        return _slot(event_id), last_age if event_type == abi.KFD_IOC_EVENT_SIGNAL else 0
+
+    def _block(self, awaited: Sequence[object], for_all: bool, milliseconds: int) -> bool:
+        deadline = time.monotonic_ns() + milliseconds * 1_000_000
+        while True:
+            left = _SLICE_NANOSECONDS
+            if milliseconds != abi.WAIT_FOREVER:
+                left = max(0, min(left, deadline - time.monotonic_ns()))
+            result = lib.vgpu_events_wait(self.native, awaited, len(awaited), for_all, left)
+            if result == lib.VGPU_WAIT_DESTROYED:
+                raise failure(errno.EIO)
+            if result == lib.VGPU_WAIT_COMPLETE:
+                return True
+            if left < _SLICE_NANOSECONDS:
+                return False
+
+    def _free_ids(self, event_type: int) -> list[int]:
+        return self._free_signals if self.is_signal(event_type) else self._free_others
+
+    def _signal_slot(self, event_id: int) -> int:
+        require(self.is_signal(self._types.get(event_id, -1)))
+        return event_id

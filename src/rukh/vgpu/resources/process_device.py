@@ -1,0 +1,231 @@
+"""One process on one GPU, as Linux's `kfd_process_device`: its address space and its kernels."""
+
+from __future__ import annotations
+
+import errno
+import threading
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.engine.protocols import DESCRIPTOR_BYTES
+from rukh.kfd import abi, aql
+from rukh.kfd.local import failure, require
+from rukh.memory.ranges import RangeMap
+from rukh.memory.space import Permission
+from rukh.vgpu._native import ffi, lib
+from rukh.vgpu.machine.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
+from rukh.vgpu.reports import Extent, KernelStatistics
+from rukh.vgpu.resources.arena import Block
+from rukh.vgpu.resources.events import Events
+from rukh.vgpu.resources.parts import Parts
+
+if TYPE_CHECKING:  # it is slow to import
+    from rukh.engine.kernel import Kernel
+
+MAX_GROUP_SIZE = 1024
+DOORBELL_BYTES = 8
+
+
+@dataclass(eq=False)
+class Allocation:
+    """What ALLOC_MEMORY_OF_GPU makes."""
+
+    address: int  # on every GPU that maps it
+    size: int
+    permission: Permission
+    host_address: int
+    block: Block | None = None  # the pages that it has a reference to, if it does
+    remote: RemoteMemory | None = None  # whose address `host_address` is, if not this process's
+    flags: int = 0
+    mapped_on: set[ProcessDevice] = field(default_factory=set)
+
+
+class ProcessDevice:
+    """The driver maps and unmaps under its process's lock, which the firmware never takes."""
+
+    def __init__(self, pid: int, gpu: Gpu, parts: Parts, events: Events, doorbells: Block) -> None:
+        self.pid, self.gpu, self.events, self.doorbells = pid, gpu, events, doorbells
+        self.processor, self.tracer, self.injector = parts.processor, parts.tracer, parts.injector
+        self.space = parts.engine.address_space()
+        self.space.pid = pid
+        self.queues: list[Any] = []  # each `vgpu_queue` that runs here
+        self._lock = threading.Lock()  # over the rest; no ioctl does slow work under it
+        self._mapped = RangeMap[Allocation]()
+        self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address
+        self._approximate: dict[int, frozenset[str]] = {}
+        self._kernels: dict[int, Kernel] = {}  # by the same; those that C may launch
+        self._outgoing: list[Kernel] = []  # those that it may not, but may be running
+
+        node, target = gpu.node, gpu.profile.target
+        per_engine = target.counts_scratch_by_engine
+        fields = {
+            "space": ffi.cast("rukh_space *", self.space.pointer),
+            "events": events.native,
+            "hooks": parts.tracer.hooks,
+            "max_group_size": MAX_GROUP_SIZE,
+            "max_group_lds": target.lds_bytes,
+            "card_waves": node.properties["simd_count"] * node.properties["max_waves_per_simd"],
+            "card_lds": node.compute_units * target.lds_bytes,
+            "scratch_granule": target.scratch_granule,
+            "scratch_units": node.shader_engines if per_engine else node.properties["num_xcc"],
+            "fills_index_stride": target.wave_size == 32,
+            "reclaims_scratch": aql.has_async_reclaim(target, node.properties.get("fw_version", 0)),
+        }
+        self.native = ffi.new("vgpu_process_device *", fields)
+        parts.injector.attach(self)
+
+    def set_trap_handler(self, code: int, memory: int) -> None:
+        """Installs a handler from gfx9 on. Older ones expect other registers, and are ignored."""
+        target, traps = self.gpu.profile.target, self.native.traps
+        if target.trap_layout:
+            traps.layout = getattr(lib, f"RUKH_TRAPS_{target.trap_layout}")
+            traps.memory, traps.handler = memory, code
+            self.forget_code()
+
+    def map(self, allocation: Allocation) -> None:
+        if self in allocation.mapped_on:
+            return
+        address, size = allocation.address, allocation.size
+        require(address % abi.PAGE_BYTES == 0 and GPUVM_BASE <= address <= GPUVM_LIMIT + 1 - size)
+        try:
+            host_address, permission = allocation.host_address, allocation.permission
+            self.space.map(address, size, host_address, permission, allocation.remote)
+        except ValueError:  # it overlaps another
+            raise failure(errno.EINVAL) from None
+        with self._lock:
+            self._mapped.add(address, size, allocation)
+        allocation.mapped_on.add(self)
+
+    def unmap(self, allocation: Allocation) -> None:
+        if self not in allocation.mapped_on:
+            return
+        start, end = allocation.address, allocation.address + allocation.size
+        # This is slow, and comes first so that no kernel can be prepared after the rest has run.
+        self.space.unmap(start)
+        allocation.mapped_on.remove(self)
+        with self._lock:
+            self._mapped.remove(start)
+            if Permission.EXECUTE in allocation.permission:
+                lib.vgpu_forget_code(self.processor.native, self.native)
+                for kernel_object in [found for found in self._kernels if start <= found < end]:
+                    self._set_kernel(kernel_object, None, ffi.NULL)
+
+    def find(self, address: int, size: int = 1) -> Allocation | None:
+        """The mapped allocation that holds all of a range."""
+        with self._lock:
+            return self._mapped.find(address, size)
+
+    def resolve(self, address: int, size: int, alignment: int) -> tuple[Allocation, int]:
+        """A part of a queue, which firmware needs a pointer to, and the host's address of it."""
+        found = self.find(address, size)
+        if not found or found.remote or address % alignment:
+            raise failure(errno.EINVAL)
+        if Permission.WRITE not in found.permission:
+            raise failure(errno.EINVAL)
+        return found, found.host_address + address - found.address
+
+    def doorbell(self, queue_id: int) -> int:
+        return self.doorbells.host_address + queue_id * DOORBELL_BYTES
+
+    def nearest(self, address: int) -> Extent | None:
+        def distance(allocation: Allocation) -> int:
+            last = allocation.address + allocation.size - 1
+            return max(allocation.address - address, address - last, 0)
+
+        with self._lock:
+            found = min(self._mapped, key=distance, default=None)
+        return Extent(found.address, found.size) if found else None
+
+    def prepare(self, kernel_object: int) -> None:
+        """Lets the C loop launch the kernel whose descriptor is at this address."""
+        with self._lock:
+            descriptor = self.space.read(kernel_object, DESCRIPTOR_BYTES)
+            kernel = self.space.prepare(self.gpu.target, kernel_object)
+            self._set_kernel(kernel_object, kernel, descriptor)
+
+    def forget_code(self) -> None:
+        with self._lock:
+            lib.vgpu_forget_code(self.processor.native, self.native)
+
+    def kernel_of(self, queue: Any) -> Kernel:
+        """The kernel of a `vgpu_queue`'s latest dispatch."""
+        with self._lock:
+            kernels = *self._kernels.values(), *self._outgoing
+        return next(kernel for kernel in kernels if kernel.pointer == _kernel_pointer(queue))
+
+    def halt(self) -> None:
+        lib.vgpu_halt(self.processor.native, self.native)
+
+    def page_fault(self, address: int, needed: Permission) -> None:
+        """Raises a memory event. As on hardware, all the process's queues are evicted."""
+        self.halt()
+        found = self.find(address)
+        lacking = needed & ~found.permission if found else Permission(0)
+        why = abi.kfd_memory_exception_failure(
+            NotPresent=not lacking,
+            ReadOnly=Permission.WRITE in lacking,
+            NoExecute=Permission.EXECUTE in lacking,
+        )
+        page = address - address % abi.PAGE_BYTES
+        data = abi.kfd_hsa_memory_exception_data(why, page, self.gpu.gpu_id)
+        self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, data)
+
+    def reset(self, loses_memory: bool = False, is_ecc: bool = False) -> None:
+        """Stops the process's queues, and raises the events of Linux's `kfd_signal_reset_event`."""
+        self.halt()
+        gpu_id = self.gpu.gpu_id
+        cause = abi.KFD_HW_EXCEPTION_ECC if is_ecc else abi.KFD_HW_EXCEPTION_GPU_HANG
+        data = abi.kfd_hsa_hw_exception_data(0, cause, loses_memory, gpu_id)
+        self.events.raise_exception(abi.KFD_IOC_EVENT_HW_EXCEPTION, data)
+        if is_ecc:
+            why = abi.kfd_memory_exception_failure(imprecise=1)
+            error = abi.kfd_hsa_memory_exception_data(why, 0, gpu_id, abi.KFD_MEM_ERR_SRAM_ECC)
+            self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, error)
+
+    def statistics(self) -> list[KernelStatistics]:
+        found = []
+        with self._lock:
+            for address, entry in self._prepared.items():
+                if entry.launches:
+                    totals = entry.launches, entry.instructions, entry.nanoseconds
+                    names = tuple(sorted(self._approximate_of(address)))
+                    found.append(KernelStatistics(self.gpu.gpu_id, address, *totals, names))
+        return found
+
+    def _approximate_of(self, kernel_object: int) -> frozenset[str]:
+        """The inexact mnemonics of the kernel at an address, and of earlier kernels there."""
+        kernel = self._kernels.get(kernel_object)
+        earlier = self._approximate.get(kernel_object, frozenset())
+        return earlier | kernel.approximate_instructions() if kernel else earlier
+
+    def close(self) -> None:
+        """Unmaps everything. The queues must have stopped."""
+        with self._lock:
+            self._kernels.clear()
+            self._outgoing.clear()
+            self._mapped = RangeMap()
+        self.space.close()
+
+    def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:
+        if kernel_object not in self._prepared:
+            self._prepared[kernel_object] = ffi.new("vgpu_prepared *", (kernel_object,))
+        lib.vgpu_set_kernel(
+            self.processor.native,
+            self.native,
+            self._prepared[kernel_object],
+            ffi.cast("rukh_kernel *", kernel.pointer if kernel else 0),
+            kernel.wave_size if kernel else 0,
+            descriptor,
+        )
+        self._approximate[kernel_object] = self._approximate_of(kernel_object)
+        earlier = self._kernels.pop(kernel_object, None)
+        if kernel:
+            self._kernels[kernel_object] = kernel
+        if earlier and earlier is not kernel:
+            in_use = set(map(_kernel_pointer, self.queues.copy()))
+            self._outgoing = [k for k in (*self._outgoing, earlier) if k.pointer in in_use]
+
+
+def _kernel_pointer(queue: Any) -> int:
+    return int(ffi.cast("uintptr_t", queue.kernel))
