@@ -29,7 +29,7 @@ def test_calls(program):
 
 
 @pytest.mark.conformance
-@pytest.mark.parametrize("first", [(), ("lifetimes",)], ids=["lanes", "watched"])
+@pytest.mark.parametrize("first", [(), ("lifetimes",)], ids=["direct", "watched"])
 def test_many_random_commands(program, first):
     run_cases("gfx90a", program, *first, "random_commands", STEPS="5000")
 

@@ -7,7 +7,7 @@ from rukh.capi.opencl._native import ffi, lib
 
 from rukh.capi.opencl import user
 from rukh.capi.stub_service import c_parameters
-from rukh.opencl import lane
+from rukh.opencl import direct
 from scripts import make_opencl_stub as script
 from scripts.c_headers import Headers
 from tests.support.toolchain import run_tool
@@ -50,11 +50,11 @@ def test_only_absent_features_are_refused():
     }
 
 
-def test_the_runtime_and_the_stub_agree_about_lanes():
-    assert lane.LAYOUT.size == ffi.sizeof("rukh_cl_lane")
-    assert lane.TIMES.size == ffi.sizeof("rukh_cl_times")
+def test_the_runtime_and_the_stub_agree_about_direct_submission():
+    assert direct.LAYOUT.size == ffi.sizeof("rukh_cl_direct")
+    assert direct.TIMES.size == ffi.sizeof("rukh_cl_times")
     for name in "CLOSED", "OPEN", "TAKEN", "OWN_EVENTS":
-        assert getattr(lane, name.removeprefix("OWN_")) == getattr(lib, f"RUKH_CL_{name}")
+        assert getattr(direct, name.removeprefix("OWN_")) == getattr(lib, f"RUKH_CL_{name}")
 
 
 def test_the_driver_exports_only_what_loaders_look_up():

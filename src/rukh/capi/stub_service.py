@@ -11,7 +11,7 @@ from rukh.checks.checker import Checker
 from rukh.checks.code_files import CodeFiles
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.hsa import Runtime
-from rukh.rpc.foreign import Program, Thread
+from rukh.rpc.foreign import ClientProcess, Thread
 from rukh.rpc.remote_client import RemoteClient
 from rukh.rpc.server import Call
 from rukh.vgpu import Machine, Process
@@ -41,7 +41,7 @@ class User(ABC):
 
     def __init__(self, driver: Driver, first_call: Call) -> None:
         self.driver, self._first_call = driver, first_call
-        self.program = Program(first_call.pid, driver.memory_of(first_call))
+        self.program = ClientProcess(first_call.pid, driver.memory_of(first_call))
         self._teardown = ExitStack()  # of its runtime
         self.say_once = cache(driver.say)
 

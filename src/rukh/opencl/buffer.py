@@ -42,7 +42,7 @@ def shared_at(context: Context, address: int) -> "Buffer | None":
 
 
 @dataclass(frozen=True, eq=False)
-class Mapping:
+class MappedRegion:
     pointer: int
     offset: int
     size: int
@@ -70,8 +70,8 @@ class Buffer(Shared):
         if isinstance(memory, Buffer):
             self.host: int = memory.host and memory.host + origin
         else:
-            self.host = memory.pinned_at or memory.address * memory.pool.host_accessible
-        self.mappings: list[Mapping] = []
+            self.host = memory.pinned_at or memory.host_address or 0
+        self.mappings: list[MappedRegion] = []
         self._allocation = None if isinstance(memory, Buffer) else memory
         self._lock = threading.Lock()
 
@@ -169,7 +169,7 @@ class Buffer(Shared):
     def check_host_access(self, reads: object, writes: object) -> None:
         require(self.allows_host(reads, writes), cl.INVALID_OPERATION)
 
-    def map(self, flags: int, offset: int, size: int) -> Mapping:
+    def map(self, flags: int, offset: int, size: int) -> MappedRegion:
         check_map_flags(flags)
         self.check_range(offset, size)
         self.check_host_access(flags & cl.MAP_READ, flags & ~cl.MAP_READ)
@@ -178,12 +178,12 @@ class Buffer(Shared):
             pool = self.context.devices[0].agent.host.fine_grained_pool
             staging = self.context.platform.heap.allocate(pool, size)
             pointer = staging.address
-        mapping = Mapping(pointer, offset, size, flags, staging)
+        mapping = MappedRegion(pointer, offset, size, flags, staging)
         with self._lock:
             self.mappings.append(mapping)
         return mapping
 
-    def unmap(self, pointer: int) -> Mapping:
+    def unmap(self, pointer: int) -> MappedRegion:
         """The caller frees its staging memory."""
         with self._lock:
             for mapping in self.mappings:

@@ -60,6 +60,13 @@ class Platform:
             self.is_watched = True
             self._alert_queues()
 
+    def keep(self, things: Sequence[Shared]) -> None:
+        """Holds objects until the launches that the stub has submitted so far have finished."""
+        with self.lock:
+            for queue in list(self.queues):
+                if queue.direct and not queue.failed:
+                    queue.direct.keep(things)
+
     def _settle(self) -> None:
         with self.lock:
             for queue in list(self.queues):

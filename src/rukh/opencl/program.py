@@ -14,7 +14,7 @@ from rukh.opencl.shared import Shared
 class Code(Shared):
     """An executable in a GPU's memory. Launches keep it after its program has gone."""
 
-    def __init__(self, platform: Platform, device: Device, compiled: compiler.Program) -> None:
+    def __init__(self, platform: Platform, device: Device, compiled: compiler.Compiled) -> None:
         super().__init__()
         self.compiled, self._heap = compiled, platform.heap
         self.executable = self._heap.load(device.agent, compiled.code_object)
@@ -34,7 +34,7 @@ class Code(Shared):
 
 @dataclass
 class Build:
-    compiled: compiler.Program | None = None
+    compiled: compiler.Compiled | None = None
     status: int = cl.BUILD_NONE
     options: str = ""
     log: str = ""
@@ -49,7 +49,7 @@ class Program(Shared):
         context: Context,
         devices: Sequence[Device],
         source: bytes | None = None,
-        binaries: Mapping[Device, compiler.Program] | None = None,
+        binaries: Mapping[Device, compiler.Compiled] | None = None,
     ) -> None:
         require(set(devices) <= set(context.devices), cl.INVALID_DEVICE)
         super().__init__(context)
@@ -79,7 +79,7 @@ class Program(Shared):
     def build(self, devices: Sequence[Device], options: str, directory: str) -> None:
         require(self.source is not None or self._binaries, cl.INVALID_OPERATION)
 
-        def make(device: Device) -> compiler.Program:
+        def make(device: Device) -> compiler.Compiled:
             source = self._binaries[device] if self.source is None else self.source
             return compiler.build(source, device.agent.name, options, directory)
 
@@ -97,7 +97,7 @@ class Program(Shared):
         # Of several with one name, the first counts.
         texts = {name: header.source or b"" for name, header in reversed(headers)}
 
-        def make(device: Device) -> compiler.Program:
+        def make(device: Device) -> compiler.Compiled:
             source = self.source or b""
             return compiler.compile(source, device.agent.name, options, texts, directory)
 
@@ -110,7 +110,7 @@ class Program(Shared):
         require(all(len(parts[device]) == len(inputs) for device in devices), cl.INVALID_OPERATION)
         require(devices, cl.INVALID_OPERATION)
 
-        def make(device: Device) -> compiler.Program:
+        def make(device: Device) -> compiler.Compiled:
             return compiler.link(parts[device], device.agent.name, options)
 
         self._make(devices, options, make, cl.INVALID_LINKER_OPTIONS, cl.LINK_PROGRAM_FAILURE)
@@ -119,7 +119,7 @@ class Program(Shared):
         self,
         devices: Sequence[Device],
         options: str,
-        make: Callable[[Device], compiler.Program],
+        make: Callable[[Device], compiler.Compiled],
         bad_options: int,
         failed: int,
     ) -> None:
@@ -129,7 +129,7 @@ class Program(Shared):
             compiler.OptionError: bad_options,
             compiler.NoCompilerError: cl.COMPILER_NOT_AVAILABLE,
         }
-        made: dict[str, compiler.Program] = {}  # from source, by target
+        made: dict[str, compiler.Compiled] = {}  # from source, by target
         failure = None
         try:
             for device in devices or self.builds:
@@ -154,6 +154,6 @@ class Program(Shared):
             raise failure
 
 
-def _linkable(inputs: Sequence[Program], device: Device) -> list[compiler.Program]:
+def _linkable(inputs: Sequence[Program], device: Device) -> list[compiler.Compiled]:
     found = (program.builds.get(device, Build()).compiled for program in inputs)
     return [part for part in found if part and part.kind is not compiler.Kind.EXECUTABLE]

@@ -16,6 +16,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
 
 from rukh.errors import RukhError
@@ -25,9 +26,9 @@ from rukh.hsa.stream import Stream
 from rukh.kfd import aql
 from rukh.opencl import cl
 from rukh.opencl.command import Command, Dispatch, nothing
+from rukh.opencl.direct import DirectSubmission
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.event import Event
-from rukh.opencl.lane import Lane
 from rukh.opencl.platform import Context, Device
 from rukh.opencl.shared import Shared
 
@@ -38,10 +39,21 @@ _DOZE_SECONDS = 0.01  # between the looks of the queue's thread at launches that
 _STAMPS = struct.Struct("<2Q")
 
 
+class State(Enum):
+    """Where an unfinished command is."""
+
+    WAITING = auto()  # for the events that it follows
+    STARTED = auto()  # a thread is running it, or is giving it to the GPU
+    IN_FLIGHT = auto()  # a launch, which ends when the stream has come so far
+
+
 @dataclass(eq=False, slots=True)
-class _Entry:
+class Entry:
+    """A command in a queue."""
+
     command: Command
     event: Event
+    state: State = State.WAITING
     waits: Sequence[Event] = ()  # the program's list: if one of these fails, so does the command
     after: Sequence[Event] = ()  # those, and what the queue's order adds
     launches: int = 0  # how many of the stream's must finish for it to
@@ -61,27 +73,25 @@ class CommandQueue(Shared):
         self._in_order = not properties & cl.QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._platform, self._runtime = context.platform, context.platform.runtime
         self._lock = context.platform.lock
-        watched = self._platform.is_watched
-        self.lane = None if watched else Lane(self._platform, device.agent, self.profiles)
+        self.direct = None if self._platform.is_watched else DirectSubmission(self)
         super().__init__(context)
-        self._unfinished: set[Event] = set()
+        self._unfinished: dict[Event, Entry] = {}
         self._attended: set[Event] = set()  # those of them that only the queue's thread may end
         self._fence: Event | None = None  # what every later command follows
-        self._waiting: deque[_Entry] = deque()
-        self._flying: deque[_Entry] = deque()  # the launches that the GPU has been given
-        self._given: dict[Event, _Entry] = {}  # the same
+        self._waiting: deque[Entry] = deque()
+        self._flying: deque[Entry] = deque()  # in the order in which they will end
         self._stream: Stream | None = None
         self._stream_lock = threading.Lock()
         self._thread: threading.Thread | None = None
         self._news = threading.Event()
         self._asleep = True
-        self._released = self._failed = self._on_stream = False
+        self._released = self.failed = self._on_stream = False
         with self._lock:
             self._platform.queues.add(self)
-            self._open_lane()
+            self._open_direct()
 
     def enqueue(self, command: Command, waits: Sequence[Event], blocks: bool = False) -> Event:
-        """The caller holds the event. One that `blocks` is about to wait for it."""
+        """Gives the command's event, held. `blocks` says that the caller will wait for it."""
         event = Event(self.context, self, command.kind).hold()
         event.times.append(system_time())
         for used in command.uses:
@@ -92,15 +102,15 @@ class CommandQueue(Shared):
             for earlier in self._outstanding():
                 self.await_launch(earlier)
         with self._lock:
-            self._close_lane()
-            self._unfinished.add(event)
+            self._close_direct()
+            entry = self._unfinished[event] = Entry(command, event, waits=waits)
             self.settle()
-            after = [*waits, self._fence] if self._fence else [*waits]
+            after = entry.after = [*waits, self._fence] if self._fence else [*waits]
             if not self._in_order and not waits and command.kind in _FOLLOWS_ALL:
-                after += self._unfinished - {event}
+                after += self._unfinished.keys() - {event}
             if self._in_order or command.kind == cl.COMMAND_BARRIER:
                 self._fence = event
-            if not (ready := self._is_ready(entry := _Entry(command, event, waits, after))):
+            if not (ready := self._is_ready(entry)):
                 self._waiting.append(entry)
                 for awaited in after:
                     awaited.when(cl.COMPLETE, lambda _: self.wake())
@@ -111,34 +121,39 @@ class CommandQueue(Shared):
     def finish(self) -> None:
         for event in self._outstanding():
             event.wait()
-        require(not self._failed and not self._is_lost(), cl.OUT_OF_RESOURCES)
+        require(not self.failed and not self._is_lost(), cl.OUT_OF_RESOURCES)
 
     def _outstanding(self) -> list[Event]:
         """Events that end no sooner than all the commands so far."""
         with self._lock:
-            self._close_lane()
-            self._open_lane()
+            self._close_direct()
+            self._open_direct()
             return [self._fence] if self._in_order and self._fence else list(self._unfinished)
 
     def _free(self) -> None:
         with self._lock:
             self._platform.queues.remove(self)
-            lane, self.lane, self._released = self.lane, None, True
+            direct, self.direct, self._released = self.direct, None, True
             if self._thread:
                 self.wake()
-        if lane:
-            lane.free()
+        if direct:
+            direct.free()
 
-    def _is_ready(self, entry: _Entry) -> bool:
-        given = self._given if entry.command.dispatch else ()
-        return all(event.ended or event in given for event in entry.after)
+    def _in_flight(self, event: Event) -> Entry | None:
+        entry = self._unfinished.get(event)
+        return entry if entry and entry.state is State.IN_FLIGHT else None
 
-    def _start(self, entry: _Entry) -> None:
+    def _is_ready(self, entry: Entry) -> bool:
+        is_launch = entry.command.dispatch
+        return all(event.ended or (is_launch and self._in_flight(event)) for event in entry.after)
+
+    def _start(self, entry: Entry) -> None:
         # What follows a kernel that has failed would see its work half done.
-        status = cl.OUT_OF_RESOURCES if self._failed or self._is_lost() else cl.COMPLETE
+        status = cl.OUT_OF_RESOURCES if self.failed or self._is_lost() else cl.COMPLETE
         with self._lock:
+            entry.state = State.STARTED
             for event in entry.waits:
-                if event.status < 0 or self._given.get(event, entry).error:
+                if event.status < 0 or (self._in_flight(event) or entry).error:
                     status = cl.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST
         entry.waits = entry.after = ()  # or each event would keep all before it
         entry.event.times.append(system_time())
@@ -149,27 +164,27 @@ class CommandQueue(Shared):
             entry.event.advance(cl.RUNNING)
             self._end(entry, status or self._attempt(self._work, entry))
 
-    def _launch(self, entry: _Entry, dispatch: Dispatch, status: int) -> None:
-        """One that will not run still takes its turn, so that launches end in order."""
+    def _launch(self, entry: Entry, dispatch: Dispatch, status: int) -> None:
+        """Submits a launch. One that will not run still takes its turn, to end in order."""
         with self._stream_lock:
             if not status and (status := self._attempt(self._submit, entry, dispatch)):
-                self._failed = True
+                self.failed = True
             entry.launches, entry.error = self._stream.submitted if self._stream else 0, status
             with self._lock:
                 self._flying.append(entry)
-                self._given[entry.event] = entry
+                entry.state = State.IN_FLIGHT
                 if status or entry.command.work is not nothing:
                     self._attended.add(entry.event)
                 if self._asleep or self._needs_thread():
                     self.wake()
-                self._open_lane()
+                self._open_direct()
 
-    def _submit(self, entry: _Entry, dispatch: Dispatch) -> None:
+    def _submit(self, entry: Entry, dispatch: Dispatch) -> None:
         if self._stream is None:
             self._stream = Stream(self._runtime, self.device.agent, self._is_lost)
             self._stream.queue.set_profiling(self.profiles)
-            if self.lane:
-                self.lane.lead_to(self._stream)
+            if self.direct:
+                self.direct.lead_to(self._stream)
         stream, arguments = self._stream, dispatch.arguments
         if dispatch.queue_pointer_offset is not None:
             struct.pack_into("<Q", arguments, dispatch.queue_pointer_offset, stream.queue.address)
@@ -182,7 +197,7 @@ class CommandQueue(Shared):
         return self._platform.closed or bool(self._runtime.fault_of(self.device.agent))
 
     def _attempt(self, work: Callable[..., object], *arguments: object) -> int:
-        """Gives a status."""
+        """Runs `work`, and turns any error into a command's status."""
         try:
             work(*arguments)
         except (RukhError, OSError) as error:
@@ -197,29 +212,29 @@ class CommandQueue(Shared):
             return cl.OUT_OF_HOST_MEMORY
         return cl.COMPLETE
 
-    def _work(self, entry: _Entry) -> None:
+    def _work(self, entry: Entry) -> None:
         start = system_time()
         entry.command.work()
         entry.event.times += start, system_time()
 
-    def _end(self, entry: _Entry, status: int) -> None:
+    def _end(self, entry: Entry, status: int) -> None:
         event = entry.event
         if entry.stamped:
-            event.times += self._times(entry.stamped, event.times[-1])
+            event.times += self.gpu_times(entry.stamped, event.times[-1])
         entry.command.clean_up()
         for used in entry.command.uses:
             used.drop()
         event.advance(status)
         with self._lock:
-            self._unfinished.remove(event)
+            del self._unfinished[event]
             self._attended.discard(event)
-            if self._given.pop(event, None):
+            if entry.state is State.IN_FLIGHT:
                 self._flying.remove(entry)
-            self._open_lane()
+            self._open_direct()
         event.drop()
 
-    def _times(self, stamped: int, submitted: int) -> list[int]:
-        """The two clocks agree only to within a microsecond or so, and times must not go back."""
+    def gpu_times(self, stamped: int, submitted: int) -> list[int]:
+        """A launch's start and end. The two clocks differ a little, and times must not go back."""
         place = stamped + aql.amd_signal_t.start_ts.offset
         ticks = _STAMPS.unpack(self._runtime.client.read(place, _STAMPS.size))
         convert = partial(self._runtime.clocks.to_system, self.device.agent)
@@ -238,77 +253,52 @@ class CommandQueue(Shared):
 
     def await_launch(self, event: Event) -> None:
         """Ends the event once it can, if it is a launch that needs no other thread."""
-        entry = self._given.get(event)
+        entry = self._in_flight(event)
         if entry and self._stream and not self._needs_thread():
             self._stream.wait(entry.launches)
             self.settle()
 
-    # The lane.
+    # Direct submission.
 
-    def _open_lane(self) -> None:
-        """If there is nothing in the queue but launches that the thread does not attend."""
-        lane, only_launches = self.lane, len(self._unfinished) == len(self._given)
-        if lane and not lane.is_open and only_launches and not self._needs_thread():
-            lane.open()
+    def _open_direct(self) -> None:
+        """Opens the queue to the stub, if it has only launches that the thread does not attend."""
+        direct, only_launches = self.direct, len(self._unfinished) == len(self._flying)
+        if direct and not direct.is_open and only_launches and not self._needs_thread():
+            direct.open()
 
-    def _close_lane(self) -> None:
-        """One entry stands for all the launches that have gone through it."""
-        if not (self.lane and self.lane.is_open):
-            return
-        self.lane.close()
-        if (stream := self._stream) and (written := self.lane.submitted(stream)) > stream.submitted:
-            stream.submitted = written
-            event = self._add_launch(Command(cl.COMMAND_MARKER), written, last=True)
-            if self._in_order:
-                self._fence = event
+    def _close_direct(self) -> None:
+        if (
+            self.direct
+            and self.direct.is_open
+            and (event := self.direct.close())
+            and self._in_order
+        ):
+            self._fence = event
 
-    def _add_launch(self, command: Command, launches: int, last: bool = False) -> Event:
-        """Unless it is `last`, it ends before the others that wait for as many launches."""
-        entry = _Entry(command, Event(self.context, self, command.kind), launches=launches)
-        entry.event.status = cl.SUBMITTED
+    def add_launch(self, command: Command, launches: int, last: bool = False) -> Entry:
+        """Records a command that the stub has submitted, and which ends with so many launches.
+
+        Unless it is `last`, it ends before the others that wait for as many."""
+        event = Event(self.context, self, command.kind)
+        event.status = cl.SUBMITTED
+        entry = self._unfinished[event] = Entry(command, event, State.IN_FLIGHT, launches=launches)
         insert = bisect.insort_right if last else bisect.insort_left
         insert(self._flying, entry, key=lambda each: each.launches)
-        self._given[entry.event] = entry
-        self._unfinished.add(entry.event)
         if self._asleep or self._needs_thread():
             self.wake()
-        return entry.event
-
-    def adopt(self, kind: int, launches: int, number: int) -> Event:
-        """An event, which the caller holds, for the stub's event of that number."""
-        stamped, times = self.lane.times(number) if self.lane and self.profiles else (0, [])
-        with self._lock:
-            if self._stream and self._stream.finished < launches:
-                event = self._add_launch(Command(kind), launches).hold()
-                event.times, self._given[event].stamped = times, stamped
-                return event
-        event = Event(self.context, self, kind)
-        event.times = times
-        if stamped and kind == cl.COMMAND_NDRANGE_KERNEL:
-            event.times += self._times(stamped, times[-1])
-        event.advance(cl.COMPLETE)
-        return event
-
-    def keep(self, things: Sequence[Shared]) -> None:
-        """Holds them until the launches so far have finished."""
-        with self._lock:
-            if self._failed or not (self.lane and (stream := self._stream)):
-                return
-            if stream.finished < (written := self.lane.submitted(stream)):
-                uses = [thing.hold() for thing in things]
-                self._add_launch(Command(cl.COMMAND_MARKER, uses=uses), written)
+        return entry
 
     def launches_for(self, event: Event) -> int | None:
         """How many of the stream's must finish for it to be complete, if nothing else must."""
         with self._lock:
-            if entry := self._given.get(event):
+            if entry := self._in_flight(event):
                 return None if event in self._attended else entry.launches
             return 0 if event.status == cl.COMPLETE else None
 
     # The queue's thread.
 
     def _needs_thread(self) -> bool:
-        has_failed = self._failed or (self._stream and self._stream.failure) or self._is_lost()
+        has_failed = self.failed or (self._stream and self._stream.failure) or self._is_lost()
         return bool(self._attended or self._waiting or self._platform.is_watched or has_failed)
 
     def attend(self, event: Event) -> None:
@@ -316,15 +306,15 @@ class CommandQueue(Shared):
         with self._lock:
             if not event.ended and event not in self._attended:
                 self._attended.add(event)
-                self._close_lane()
-                if event in self._given:
+                self._close_direct()
+                if self._in_flight(event):
                     self.wake()
 
     def alert(self) -> None:
-        """After a change that may need the queue's thread."""
+        """Has the queue look again at whether it needs its thread."""
         with self._lock:
-            self._close_lane()
-            self._open_lane()
+            self._close_direct()
+            self._open_direct()
             if self._thread:
                 self.wake()
 
@@ -381,7 +371,7 @@ class CommandQueue(Shared):
                 del self._waiting[passed]
             self._start(entry)
 
-    def _land(self, entry: _Entry) -> None:
+    def _land(self, entry: Entry) -> None:
         """Ends the oldest launch, unless there is news before it has finished."""
         stream, stopped = self._stream, False
         if stream:
@@ -397,8 +387,8 @@ class CommandQueue(Shared):
         ran = not entry.error and not self._platform.closed
         status = self._attempt(entry.command.work) if ran else entry.error
         if stream and stopped:
-            if not self._failed and not self._platform.closed:
+            if not self.failed and not self._platform.closed:
                 cause = stream.failure or self._runtime.fault_of(self.device.agent)
                 self.context.notify(f"a kernel failed on the {self.device.agent.name}: {cause}")
-            self._failed, status = True, cl.OUT_OF_RESOURCES
+            self.failed, status = True, cl.OUT_OF_RESOURCES
         self._end(entry, status)

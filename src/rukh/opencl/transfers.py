@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rukh.hsa.status import Status, driver_call
 from rukh.opencl import cl
-from rukh.opencl.buffer import Buffer, Mapping
+from rukh.opencl.buffer import Buffer, MappedRegion
 from rukh.opencl.command import Command, nothing
 from rukh.opencl.errors import require
 
@@ -68,7 +68,7 @@ def _store(buffer: Buffer, start: int, data: bytes) -> None:
         runtime.memory.free(staging)
 
 
-def map_buffer(buffer: Buffer, mapping: Mapping) -> Command:
+def map_buffer(buffer: Buffer, mapping: MappedRegion) -> Command:
     command = Command(cl.COMMAND_MAP_BUFFER, uses=[buffer])
     if mapping.staging and mapping.flags != cl.MAP_WRITE_INVALIDATE_REGION:
         source = buffer.address + mapping.offset

@@ -1,4 +1,4 @@
-"""The service's end of a stub library: a C API's calls arrive here, and errands go back.
+"""The service's end of a stub library: a C API's calls arrive here, and reverse calls go back.
 
 While a thread of the program waits for a call's result, it runs what the service asks of it.
 `rpc/stub/stub.c` is the other end. Nothing here knows which API it carries.
@@ -41,7 +41,7 @@ def _message(arguments: Iterable[int], text: str = "") -> bytes:
 
 
 class Thread:
-    """A thread of the program that is inside a call. Its errands fail with `OSError`."""
+    """A thread of the program that is inside a call. Its reverse calls fail with `OSError`."""
 
     def __init__(self, call: Call) -> None:
         self._call = call
@@ -49,73 +49,74 @@ class Thread:
         self._dismissed = False
         self._dismissals: queue.SimpleQueue[None] = queue.SimpleQueue()
 
-    def _ask(self, errand: int, *words: int, text: str = "", descriptor: int | None = None) -> int:
+    def _ask(self, kind: int, *words: int, text: str = "", descriptor: int | None = None) -> int:
         with self._lock:
             if self._dismissed:
                 raise BrokenPipeError
-            return self._call.ask(errand, _message(words, text), descriptor)
+            return self._call.ask(kind, _message(words, text), descriptor)
 
-    def _system_call(self, errand: int, *words: int, descriptor: int | None = None) -> int:
-        result = signed(self._ask(errand, *words, descriptor=descriptor))
+    def _system_call(self, kind: int, *words: int, descriptor: int | None = None) -> int:
+        result = signed(self._ask(kind, *words, descriptor=descriptor))
         if -_LAST_ERRNO <= result < 0:
             raise failure(-result)
         return result
 
     def call(self, function: int, *arguments: int) -> int:
-        """Gives the whole result register, of which the function may have set only a part."""
-        return self._ask(lib.RUKH_ERRAND_CALL, function, *arguments)
+        """Calls a C function. Gives the whole result register, which may be set only in part."""
+        return self._ask(lib.RUKH_REVERSE_CALL, function, *arguments)
 
     def mmap(
         self, address: int, size: int, access: int, flags: int, file: int | None, offset: int
     ) -> int:
-        """`file` is a descriptor of this process."""
+        """Calls mmap in the program. `file` is a descriptor of the service's."""
         words = address, size, access, flags, offset
-        return self._system_call(lib.RUKH_ERRAND_MAP, *words, descriptor=file)
+        return self._system_call(lib.RUKH_REVERSE_MAP, *words, descriptor=file)
 
     def munmap(self, address: int, size: int) -> None:
-        self._system_call(lib.RUKH_ERRAND_UNMAP, address, size)
+        self._system_call(lib.RUKH_REVERSE_UNMAP, address, size)
 
     def close(self, descriptor: int) -> None:
-        self._system_call(lib.RUKH_ERRAND_CLOSE, descriptor)
+        self._system_call(lib.RUKH_REVERSE_CLOSE, descriptor)
 
     def allocate(self, size: int) -> int:
         """Zeroed memory that lasts as long as the process."""
-        return self._system_call(lib.RUKH_ERRAND_ALLOCATE, size)
+        return self._system_call(lib.RUKH_REVERSE_ALLOCATE, size)
 
     def find(self, name: str) -> int:
         """The address of one of the stub's functions or tables."""
-        return self._ask(lib.RUKH_ERRAND_FIND, text=name)
+        return self._ask(lib.RUKH_REVERSE_FIND, text=name)
 
     def environment(self) -> int:
         """The process's `environ`."""
-        return self._ask(lib.RUKH_ERRAND_ENVIRONMENT)
+        return self._ask(lib.RUKH_REVERSE_ENVIRONMENT)
 
     def give(self, descriptor: int) -> int:
         """Leaves a copy of one of this process's descriptors open there, and gives its number."""
-        return self._system_call(lib.RUKH_ERRAND_KEEP, descriptor=descriptor)
+        return self._system_call(lib.RUKH_REVERSE_KEEP, descriptor=descriptor)
 
     def print(self, address: int, size: int) -> None:
         """Writes text of the process's to its C `stdout`, and flushes that."""
-        self._ask(lib.RUKH_ERRAND_PRINT, address, size)
+        self._ask(lib.RUKH_REVERSE_PRINT, address, size)
 
     def abort(self, message: str) -> None:
-        self._ask(lib.RUKH_ERRAND_ABORT, text=message)
+        self._ask(lib.RUKH_REVERSE_ABORT, text=message)
 
     def start(self, ticket: int) -> None:
-        self._system_call(lib.RUKH_ERRAND_START_WORKER, ticket)
+        self._system_call(lib.RUKH_REVERSE_START_WORKER, ticket)
 
     def dismiss(self) -> None:
-        """Lets a worker end, once it has finished its errand."""
+        """Lets a worker end, once it has finished its reverse call."""
         self._dismissed = True
         self._dismissals.put(None)
 
     def stay(self) -> None:
+        """Keeps a worker inside its call until it is dismissed."""
         self._dismissals.get()
         with self._lock:
             return
 
 
-class Program:
+class ClientProcess:
     """One process that has called a stub."""
 
     def __init__(self, pid: int, memory: RemoteMemory) -> None:
@@ -135,10 +136,10 @@ class Program:
             self._employ(thread, arguments[0])
         else:
             result = run(thread, name, arguments)
-        call.value, call.data[:] = lib.RUKH_ERRAND_RETURN, _RESULT.pack(result & _WORD)
+        call.value, call.data[:] = lib.RUKH_REVERSE_RETURN, _RESULT.pack(result & _WORD)
 
     def start_worker(self, starter: Thread) -> Thread:
-        """A new thread in the program, for errands that belong to no call."""
+        """A new thread in the program, for reverse calls that belong to no call."""
         with self._lock:
             if self._ended:
                 raise BrokenPipeError
@@ -160,7 +161,7 @@ class Program:
             self._workers.remove(worker)
 
     def end(self) -> None:
-        """The process has gone."""
+        """Releases all who wait on the process, which has gone."""
         with self._lock:
             self._ended = True
             for arrival in self._expected.values():
@@ -179,7 +180,7 @@ class Program:
         self.memory.write(address, struct.pack(layout, *values))
 
     def string(self, address: int, most: int = MAX_ARGUMENT_BYTES) -> bytes:
-        """Up to its null, which must come within about `most` bytes."""
+        """Reads a C string, whose null must come within about `most` bytes."""
         data = bytearray()
         while len(data) < most:
             start = address + len(data)

@@ -1,6 +1,6 @@
 """What needs more than the virtual driver has. Each answers as ROCr does on such a driver."""
 
-from rukh.capi.hsa.session import Context, MemoryPool, require
+from rukh.capi.hsa.session import HsaCall, MemoryPool, require
 from rukh.hsa import Condition, GpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.rpc.foreign import Pointer
@@ -10,12 +10,12 @@ _PREFERRED_LOCATION, _PREFETCH_LOCATION, _READ_MOSTLY, _GPU_EXECUTES = 4, 5, 6, 
 _GRANTS, _ACCESS_QUERY = range(0x200, 0x203), 0x203
 
 
-def _attributes(c: Context, pairs: int, count: int) -> list[tuple[int, int]]:
+def _attributes(c: HsaCall, pairs: int, count: int) -> list[tuple[int, int]]:
     words = c.program.get(pairs, f"{2 * min(count, 1 << 32)}Q")
     return list(zip(words[::2], words[1::2], strict=True))
 
 
-def hsa_amd_svm_attributes_set(c: Context, address: int, size: int, pairs: int, count: int) -> int:
+def hsa_amd_svm_attributes_set(c: HsaCall, address: int, size: int, pairs: int, count: int) -> int:
     seen: set[object] = set()
     for attribute, value in _attributes(c, pairs, count):
         require(attribute in _GRANTS or _PREFETCH_LOCATION != attribute <= _GPU_EXECUTES)
@@ -28,7 +28,7 @@ def hsa_amd_svm_attributes_set(c: Context, address: int, size: int, pairs: int, 
     return Status.ERROR
 
 
-def hsa_amd_svm_attributes_get(c: Context, address: int, size: int, pairs: int, count: int) -> int:
+def hsa_amd_svm_attributes_get(c: HsaCall, address: int, size: int, pairs: int, count: int) -> int:
     for attribute, value in _attributes(c, pairs, count):
         require(attribute <= _READ_MOSTLY or attribute == _ACCESS_QUERY)
         if attribute == _ACCESS_QUERY:
@@ -37,7 +37,7 @@ def hsa_amd_svm_attributes_get(c: Context, address: int, size: int, pairs: int, 
 
 
 def hsa_amd_svm_prefetch_async(
-    c: Context, address: int, size: int, agent: Agent, count: int, signals: int, done: int
+    c: HsaCall, address: int, size: int, agent: Agent, count: int, signals: int, done: int
 ) -> None:
     """A hint, which moves nothing but completes in its turn."""
     runtime, after = c.runtime, c.session.find_each(Signal, count, signals)
@@ -54,34 +54,34 @@ def hsa_amd_svm_prefetch_async(
 
 
 def hsa_amd_memory_pool_can_migrate(
-    c: Context, source: MemoryPool, target: MemoryPool, result: Pointer
+    c: HsaCall, source: MemoryPool, target: MemoryPool, result: Pointer
 ) -> int:
     c.program.put(result, "?", False)
     return Status.OUT_OF_RESOURCES
 
 
-def hsa_amd_memory_migrate(c: Context, address: Pointer, pool: MemoryPool, flags: int) -> int:
+def hsa_amd_memory_migrate(c: HsaCall, address: Pointer, pool: MemoryPool, flags: int) -> int:
     return Status.INVALID_ARGUMENT if flags else Status.OUT_OF_RESOURCES
 
 
-def hsa_amd_spm_acquire(c: Context, gpu: GpuAgent) -> int:
+def hsa_amd_spm_acquire(c: HsaCall, gpu: GpuAgent) -> int:
     return Status.ERROR
 
 
 def hsa_amd_spm_set_dest_buffer(
-    c: Context, gpu: GpuAgent, size: int, timeout: int, copied: int, target: int, lost: int
+    c: HsaCall, gpu: GpuAgent, size: int, timeout: int, copied: int, target: int, lost: int
 ) -> int:
     return Status.ERROR
 
 
 def hsa_ven_amd_pcs_iterate_configuration(
-    c: Context, gpu: GpuAgent, callback: Pointer, data: int
+    c: HsaCall, gpu: GpuAgent, callback: Pointer, data: int
 ) -> int:
     return Status.ERROR
 
 
 def hsa_ven_amd_pcs_create(
-    c: Context,
+    c: HsaCall,
     gpu: GpuAgent,
     method: int,
     units: int,
@@ -96,7 +96,7 @@ def hsa_ven_amd_pcs_create(
 
 
 def hsa_ven_amd_pcs_create_from_id(
-    c: Context,
+    c: HsaCall,
     session: int,
     gpu: GpuAgent,
     method: int,
@@ -111,7 +111,7 @@ def hsa_ven_amd_pcs_create_from_id(
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_destroy(c: Context, session: int) -> int:
+def hsa_ven_amd_pcs_destroy(c: HsaCall, session: int) -> int:
     """No session can have been made."""
     return Status.INVALID_ARGUMENT
 

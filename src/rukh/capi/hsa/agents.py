@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rukh.capi.hsa.session import NAMES, Answer, Answers, Context, Handled, require
+from rukh.capi.hsa.session import NAMES, Answer, Answers, Handled, HsaCall, require
 from rukh.capi.hsa.system import EXTENSION_MASK
 from rukh.codeobj.target_id import TargetId
 from rukh.hsa import CpuAgent, GpuAgent, Status
@@ -135,7 +135,7 @@ def _cpu(agent: CpuAgent) -> Answers:
     }
 
 
-def _gpu(c: Context, agent: GpuAgent) -> Answers:
+def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
     node, card = agent.node, c.session.cards[agent.node.gpu_id]
     bank = node.mem_banks[0] if node.mem_banks else {}
     lines = (entry["cache_line_size"] for entry in node.caches if entry["level"] == 2)
@@ -192,21 +192,21 @@ def _gpu(c: Context, agent: GpuAgent) -> Answers:
     }
 
 
-def hsa_iterate_agents(c: Context, callback: Pointer, data: int) -> int:
+def hsa_iterate_agents(c: HsaCall, callback: Pointer, data: int) -> int:
     return c.visit(c.session.agents, callback, data)
 
 
-def hsa_agent_get_info(c: Context, agent: Agent, attribute: int, value: Pointer) -> None:
+def hsa_agent_get_info(c: HsaCall, agent: Agent, attribute: int, value: Pointer) -> None:
     assert isinstance(agent, CpuAgent | GpuAgent)
     own = _gpu(c, agent) if isinstance(agent, GpuAgent) else _cpu(agent)
     c.answer("AGENT", attribute, value, {**_common(agent), **own})
 
 
-def hsa_agent_iterate_caches(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+def hsa_agent_iterate_caches(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
     return c.visit((AgentCache(agent, each) for each in agent.caches), callback, data)
 
 
-def hsa_cache_get_info(c: Context, found: AgentCache, attribute: int, value: Pointer) -> None:
+def hsa_cache_get_info(c: HsaCall, found: AgentCache, attribute: int, value: Pointer) -> None:
     """As in ROCr, and unlike its header, the name is a pointer and the size is in KiB."""
     owner = found.agent.name if isinstance(found.agent, GpuAgent) else _cpu_name()
     name = f"{owner} L{found.cache.level}"
@@ -219,18 +219,18 @@ def hsa_cache_get_info(c: Context, found: AgentCache, attribute: int, value: Poi
     c.answer("CACHE", attribute, value, answers)
 
 
-def hsa_agent_iterate_isas(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+def hsa_agent_iterate_isas(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
     return c.visit([Isa(agent.isa)] if isinstance(agent, GpuAgent) else [], callback, data)
 
 
-def hsa_isa_from_name(c: Context, name: Pointer, isa: Pointer) -> None:
+def hsa_isa_from_name(c: HsaCall, name: Pointer, isa: Pointer) -> None:
     match = _ISA_NAME.fullmatch(c.program.text(name))
     require(match and match[2] in TARGETS, Status.INVALID_ISA_NAME)
     assert match
     c.give(isa, Isa(TargetId.parse(match[1])))
 
 
-def hsa_isa_get_info_alt(c: Context, isa: Isa, attribute: int, value: Pointer) -> None:
+def hsa_isa_get_info_alt(c: HsaCall, isa: Isa, attribute: int, value: Pointer) -> None:
     name, target = f"{_TRIPLE}{isa.target}", TARGETS[isa.target.processor]
     answers = {
         **_LIMITS,
@@ -249,48 +249,48 @@ def hsa_isa_get_info_alt(c: Context, isa: Isa, attribute: int, value: Pointer) -
     c.answer("ISA", attribute, value, answers)
 
 
-def hsa_isa_get_info(c: Context, isa: Isa, attribute: int, index: int, value: Pointer) -> None:
+def hsa_isa_get_info(c: HsaCall, isa: Isa, attribute: int, index: int, value: Pointer) -> None:
     require(not index, Status.INVALID_INDEX)  # of the one call convention
     hsa_isa_get_info_alt(c, isa, attribute, value)
 
 
-def _put_exception_policies(c: Context, profile: int, mask: Pointer) -> None:
+def _put_exception_policies(c: HsaCall, profile: int, mask: Pointer) -> None:
     """There are none: no floating-point exception is detected or breaks."""
     require(profile <= FULL_PROFILE)
     c.program.put(mask, "H", 0)
 
 
-def hsa_isa_get_exception_policies(c: Context, isa: Isa, profile: int, mask: Pointer) -> None:
+def hsa_isa_get_exception_policies(c: HsaCall, isa: Isa, profile: int, mask: Pointer) -> None:
     _put_exception_policies(c, profile, mask)
 
 
-def hsa_agent_get_exception_policies(c: Context, agent: Agent, profile: int, mask: Pointer) -> None:
+def hsa_agent_get_exception_policies(c: HsaCall, agent: Agent, profile: int, mask: Pointer) -> None:
     _put_exception_policies(c, profile, mask)
 
 
-def hsa_isa_get_round_method(c: Context, isa: Isa, kind: int, flush: int, result: Pointer) -> None:
+def hsa_isa_get_round_method(c: HsaCall, isa: Isa, kind: int, flush: int, result: Pointer) -> None:
     """A multiply-add of half, single or double precision rounds once, flushing or not."""
     require(kind in (1, 2, 4) and flush in (1, 2))
     c.program.put(result, "I", 1)
 
 
-def hsa_amd_coherency_get_type(c: Context, gpu: GpuAgent, result: Pointer) -> None:
+def hsa_amd_coherency_get_type(c: HsaCall, gpu: GpuAgent, result: Pointer) -> None:
     c.program.put(result, "I", c.session.coherency.get(gpu, _NONCOHERENT))
 
 
-def hsa_amd_coherency_set_type(c: Context, gpu: GpuAgent, kind: int) -> None:
+def hsa_amd_coherency_set_type(c: HsaCall, gpu: GpuAgent, kind: int) -> None:
     """Only Kaveri did more than remember it."""
     require(kind <= _NONCOHERENT)
     c.session.coherency[gpu] = kind
 
 
-def hsa_isa_compatible(c: Context, code: Isa, agent: Isa, result: Pointer) -> None:
+def hsa_isa_compatible(c: HsaCall, code: Isa, agent: Isa, result: Pointer) -> None:
     c.program.put(result, "?", code.target.runs_on(agent.target))
 
 
-def hsa_isa_iterate_wavefronts(c: Context, isa: Isa, callback: Pointer, data: int) -> int:
+def hsa_isa_iterate_wavefronts(c: HsaCall, isa: Isa, callback: Pointer, data: int) -> int:
     return c.visit([Wavefront(TARGETS[isa.target.processor].wave_size)], callback, data)
 
 
-def hsa_wavefront_get_info(c: Context, wave: Wavefront, attribute: int, value: Pointer) -> None:
+def hsa_wavefront_get_info(c: HsaCall, wave: Wavefront, attribute: int, value: Pointer) -> None:
     c.answer("WAVEFRONT", attribute, value, {"SIZE": ("I", wave.lanes)})

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rukh.capi.hsa.agents import BASE_PROFILE, Isa
 from rukh.capi.hsa.executables import Executable, Reader, load, read_memory
-from rukh.capi.hsa.session import Context, Handled, require
+from rukh.capi.hsa.session import Handled, HsaCall, require
 from rukh.capi.hsa.symbols import describe, exported_names, full_name
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, Status
@@ -31,14 +31,14 @@ def _symbols(owner: Code) -> list[CodeSymbol]:
 
 
 def hsa_code_object_deserialize(
-    c: Context, address: Pointer, size: int, options: int, result: Pointer
+    c: HsaCall, address: Pointer, size: int, options: int, result: Pointer
 ) -> None:
     reader = read_memory(c, address, size)
     c.give(result, Code(reader, reader.parse()))
 
 
 def hsa_code_object_serialize(
-    c: Context,
+    c: HsaCall,
     code: Code,
     allocate: Pointer,
     data: int,
@@ -53,12 +53,12 @@ def hsa_code_object_serialize(
     return status
 
 
-def hsa_code_object_destroy(c: Context, code: Code) -> None:
+def hsa_code_object_destroy(c: HsaCall, code: Code) -> None:
     for thing in (code, *_symbols(code)):
         c.session.forget(thing)
 
 
-def hsa_code_object_get_info(c: Context, code: Code, attribute: int, value: Pointer) -> None:
+def hsa_code_object_get_info(c: HsaCall, code: Code, attribute: int, value: Pointer) -> None:
     answers = {
         "VERSION": ("64s", f"{code.code.version}.0".encode()),
         "TYPE": ("I", 0),  # a program
@@ -71,29 +71,29 @@ def hsa_code_object_get_info(c: Context, code: Code, attribute: int, value: Poin
 
 
 def hsa_code_object_get_symbol_from_name(
-    c: Context, code: Code, module: int, name: Pointer, result: Pointer
+    c: HsaCall, code: Code, module: int, name: Pointer, result: Pointer
 ) -> None:
     symbol = CodeSymbol(code, full_name(c, module, name))
     require(symbol in _symbols(code), Status.INVALID_SYMBOL_NAME)
     c.give(result, symbol)
 
 
-def hsa_code_object_get_symbol(c: Context, code: Code, name: Pointer, result: Pointer) -> None:
+def hsa_code_object_get_symbol(c: HsaCall, code: Code, name: Pointer, result: Pointer) -> None:
     hsa_code_object_get_symbol_from_name(c, code, 0, name, result)
 
 
-def hsa_code_object_iterate_symbols(c: Context, code: Code, callback: Pointer, data: int) -> int:
+def hsa_code_object_iterate_symbols(c: HsaCall, code: Code, callback: Pointer, data: int) -> int:
     return c.visit(_symbols(code), callback, data, code)
 
 
 def hsa_code_symbol_get_info(
-    c: Context, symbol: CodeSymbol, attribute: int, value: Pointer
+    c: HsaCall, symbol: CodeSymbol, attribute: int, value: Pointer
 ) -> None:
     with reading():
         c.answer("CODE_SYMBOL", attribute, value, describe(symbol.owner.code, symbol.name))
 
 
 def hsa_executable_load_code_object(
-    c: Context, executable: Executable, gpu: GpuAgent, code: Code, options: int
+    c: HsaCall, executable: Executable, gpu: GpuAgent, code: Code, options: int
 ) -> None:
     load(c, executable, gpu, code.reader)

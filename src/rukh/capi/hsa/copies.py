@@ -1,6 +1,6 @@
 """Copies and fills."""
 
-from rukh.capi.hsa.session import Context, require
+from rukh.capi.hsa.session import HsaCall, require
 from rukh.hsa import GpuAgent, Signal
 from rukh.hsa.agent import Agent
 from rukh.hsa.sdma import Box
@@ -9,21 +9,21 @@ from rukh.rpc.foreign import Pointer
 _HOST_TO_DEVICE, _DEVICE_TO_DEVICE = 1, 3
 
 
-def hsa_memory_copy(c: Context, target: Pointer, source: Pointer, size: int) -> None:
+def hsa_memory_copy(c: HsaCall, target: Pointer, source: Pointer, size: int) -> None:
     c.runtime.copies.copy(target, source, size)
 
 
-def hsa_amd_memory_fill(c: Context, address: Pointer, word: int, count: int) -> None:
+def hsa_amd_memory_fill(c: HsaCall, address: Pointer, word: int, count: int) -> None:
     c.runtime.copies.fill(address, word, count)
 
 
-def _dependencies(c: Context, count: int, signals: int) -> list[Signal]:
+def _dependencies(c: HsaCall, count: int, signals: int) -> list[Signal]:
     require(bool(count) == bool(signals))
     return c.session.find_each(Signal, count, signals)
 
 
 def hsa_amd_memory_async_copy(
-    c: Context,
+    c: HsaCall,
     target: Pointer,
     target_agent: Agent,
     source: Pointer,
@@ -38,7 +38,7 @@ def hsa_amd_memory_async_copy(
 
 
 def hsa_amd_memory_async_copy_on_engine(
-    c: Context,
+    c: HsaCall,
     target: Pointer,
     target_agent: Agent,
     source: Pointer,
@@ -56,12 +56,12 @@ def hsa_amd_memory_async_copy_on_engine(
 
 
 def hsa_amd_memory_copy_engine_status(
-    c: Context, target: Agent, source: Agent, mask: Pointer
+    c: HsaCall, target: Agent, source: Agent, mask: Pointer
 ) -> None:
     c.program.put(mask, "I", c.runtime.copies.free_engines(target, source))
 
 
-def _box(c: Context, pitched: int, offset: int, extent: tuple[int, ...]) -> Box:
+def _box(c: HsaCall, pitched: int, offset: int, extent: tuple[int, ...]) -> Box:
     base, pitch, layer = c.program.get(pitched, "3Q")
     x, y, z = c.program.get(offset, "3I")
     width, height, depth = extent
@@ -72,7 +72,7 @@ def _box(c: Context, pitched: int, offset: int, extent: tuple[int, ...]) -> Box:
 
 
 def hsa_amd_memory_async_copy_rect(
-    c: Context,
+    c: HsaCall,
     target: Pointer,
     target_offset: Pointer,
     source: Pointer,
@@ -92,9 +92,9 @@ def hsa_amd_memory_async_copy_rect(
     c.runtime.copies.start_rectangle(gpu, *boxes, extent, direction == _HOST_TO_DEVICE, after, done)
 
 
-def hsa_amd_profiling_async_copy_enable(c: Context, enable: int) -> None:
+def hsa_amd_profiling_async_copy_enable(c: HsaCall, enable: int) -> None:
     c.runtime.copies.profiling = bool(enable)
 
 
-def hsa_amd_profiling_get_async_copy_time(c: Context, done: Signal, times: Pointer) -> None:
+def hsa_amd_profiling_get_async_copy_time(c: HsaCall, done: Signal, times: Pointer) -> None:
     c.program.put(times, "2Q", *c.runtime.copies.times(done))

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from rukh import hsa
 from rukh.capi.hsa.agents import FULL_PROFILE, ROUND_TO_NEAREST
-from rukh.capi.hsa.session import Answer, Context, Handled, require
+from rukh.capi.hsa.session import Answer, Handled, HsaCall, require
 from rukh.capi.hsa.symbols import Symbol, exported_names, full_name, unterminated
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, HsaError, Status
@@ -51,7 +51,7 @@ class Loaded(Handled):
     storage: dict[str, Answer]
 
 
-def read_memory(c: Context, address: int, size: int) -> Reader:
+def read_memory(c: HsaCall, address: int, size: int) -> Reader:
     require(size)
     require(size <= MAX_IMAGE_BYTES, Status.OUT_OF_RESOURCES)
     storage = {
@@ -64,12 +64,12 @@ def read_memory(c: Context, address: int, size: int) -> Reader:
 
 
 def hsa_code_object_reader_create_from_memory(
-    c: Context, address: Pointer, size: int, result: Pointer
+    c: HsaCall, address: Pointer, size: int, result: Pointer
 ) -> None:
     c.give(result, read_memory(c, address, size))
 
 
-def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
+def _read_file(c: HsaCall, file: int, offset: int, size: int | None) -> Reader:
     link = c.program.memory.proc_folder / f"fd/{file}"
     require(os.path.isfile(link), Status.INVALID_FILE)
     with open(link, "rb") as opened:
@@ -86,35 +86,35 @@ def _read_file(c: Context, file: int, offset: int, size: int | None) -> Reader:
     return Reader(data, storage)
 
 
-def hsa_code_object_reader_create_from_file(c: Context, file: int, result: Pointer) -> None:
+def hsa_code_object_reader_create_from_file(c: HsaCall, file: int, result: Pointer) -> None:
     c.give(result, _read_file(c, file, 0, None))
 
 
 def hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size(
-    c: Context, file: int, offset: int, size: int, result: Pointer
+    c: HsaCall, file: int, offset: int, size: int, result: Pointer
 ) -> None:
     c.give(result, _read_file(c, file, offset, size))
 
 
-def hsa_code_object_reader_destroy(c: Context, reader: Reader) -> None:
+def hsa_code_object_reader_destroy(c: HsaCall, reader: Reader) -> None:
     c.session.forget(reader)
 
 
 def hsa_executable_create_alt(
-    c: Context, profile: int, rounding: int, options: int, result: Pointer
+    c: HsaCall, profile: int, rounding: int, options: int, result: Pointer
 ) -> None:
     require(profile <= FULL_PROFILE and rounding <= ROUND_TO_NEAREST)
     c.give(result, Executable(profile, rounding))
 
 
 def hsa_executable_create(
-    c: Context, profile: int, state: int, options: int, result: Pointer
+    c: HsaCall, profile: int, state: int, options: int, result: Pointer
 ) -> None:
     require(profile <= FULL_PROFILE and state <= 1)
     c.give(result, Executable(profile, 0, frozen=bool(state)))
 
 
-def hsa_executable_destroy(c: Context, executable: Executable) -> None:
+def hsa_executable_destroy(c: HsaCall, executable: Executable) -> None:
     c.session.forget(executable)
     for thing in (*executable.loaded, *executable.symbols.values()):
         c.session.forget(thing)
@@ -129,24 +129,24 @@ def _define(executable: Executable, symbol: Symbol) -> None:
 
 
 def hsa_executable_global_variable_define(
-    c: Context, executable: Executable, name: Pointer, address: int
+    c: HsaCall, executable: Executable, name: Pointer, address: int
 ) -> None:
     _define(executable, Symbol(c.program.text(name), None, address))
 
 
 def hsa_executable_agent_global_variable_define(
-    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
+    c: HsaCall, executable: Executable, agent: Agent, name: Pointer, address: int
 ) -> None:
     _define(executable, Symbol(c.program.text(name), agent, address))
 
 
 def hsa_executable_readonly_variable_define(
-    c: Context, executable: Executable, agent: Agent, name: Pointer, address: int
+    c: HsaCall, executable: Executable, agent: Agent, name: Pointer, address: int
 ) -> None:
     _define(executable, Symbol(c.program.text(name), agent, address, read_only=True))
 
 
-def load(c: Context, executable: Executable, gpu: GpuAgent, reader: Reader) -> Loaded:
+def load(c: HsaCall, executable: Executable, gpu: GpuAgent, reader: Reader) -> Loaded:
     """It may use what the executable has so far. Of two symbols with one name, the first stays."""
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
     symbols, code = executable.symbols, reader.parse()
@@ -165,7 +165,7 @@ def load(c: Context, executable: Executable, gpu: GpuAgent, reader: Reader) -> L
 
 
 def hsa_executable_load_agent_code_object(
-    c: Context, executable: Executable, gpu: GpuAgent, reader: Reader, options: int, result: int
+    c: HsaCall, executable: Executable, gpu: GpuAgent, reader: Reader, options: int, result: int
 ) -> None:
     if result:
         c.check_room(result)
@@ -175,7 +175,7 @@ def hsa_executable_load_agent_code_object(
 
 
 def hsa_executable_load_program_code_object(
-    c: Context, executable: Executable, reader: Reader, options: int, result: int
+    c: HsaCall, executable: Executable, reader: Reader, options: int, result: int
 ) -> int:
     """Every version of AMD's code objects that can be read is for an agent."""
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
@@ -183,24 +183,24 @@ def hsa_executable_load_program_code_object(
     return Status.INCOMPATIBLE_ARGUMENTS
 
 
-def hsa_executable_freeze(c: Context, executable: Executable, options: int) -> None:
+def hsa_executable_freeze(c: HsaCall, executable: Executable, options: int) -> None:
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
     executable.frozen = True
 
 
-def hsa_executable_validate(c: Context, executable: Executable, result: Pointer) -> None:
+def hsa_executable_validate(c: HsaCall, executable: Executable, result: Pointer) -> None:
     """Loading has refused whatever would be invalid."""
     c.program.put(result, "I", 0)
 
 
 def hsa_executable_validate_alt(
-    c: Context, executable: Executable, options: int, result: Pointer
+    c: HsaCall, executable: Executable, options: int, result: Pointer
 ) -> None:
     hsa_executable_validate(c, executable, result)
 
 
 def hsa_executable_get_info(
-    c: Context, executable: Executable, attribute: int, value: Pointer
+    c: HsaCall, executable: Executable, attribute: int, value: Pointer
 ) -> None:
     answers = {
         "PROFILE": ("I", executable.profile),
@@ -211,7 +211,7 @@ def hsa_executable_get_info(
 
 
 def hsa_executable_get_symbol_by_name(
-    c: Context, executable: Executable, name: Pointer, agent: int, result: Pointer
+    c: HsaCall, executable: Executable, name: Pointer, agent: int, result: Pointer
 ) -> None:
     scope = c.session.find_each(Agent, 1, agent)[0] if agent else None
     symbol = executable.symbols.get((scope, c.program.text(name)))
@@ -220,7 +220,7 @@ def hsa_executable_get_symbol_by_name(
 
 
 def hsa_executable_get_symbol(
-    c: Context,
+    c: HsaCall,
     executable: Executable,
     module: int,
     name: Pointer,
@@ -240,24 +240,24 @@ def _symbols_of(executable: Executable, scope: Agent | None) -> list[Symbol]:
 
 
 def hsa_executable_iterate_symbols(
-    c: Context, executable: Executable, callback: Pointer, data: int
+    c: HsaCall, executable: Executable, callback: Pointer, data: int
 ) -> int:
     return c.visit(list(executable.symbols.values()), callback, data, executable)
 
 
 def hsa_executable_iterate_program_symbols(
-    c: Context, executable: Executable, callback: Pointer, data: int
+    c: HsaCall, executable: Executable, callback: Pointer, data: int
 ) -> int:
     return c.visit(_symbols_of(executable, None), callback, data, executable)
 
 
 def hsa_executable_iterate_agent_symbols(
-    c: Context, executable: Executable, agent: Agent, callback: Pointer, data: int
+    c: HsaCall, executable: Executable, agent: Agent, callback: Pointer, data: int
 ) -> int:
     return c.visit(_symbols_of(executable, agent), callback, data, executable, agent)
 
 
-def _loaded_at(c: Context, address: int) -> Loaded:
+def _loaded_at(c: HsaCall, address: int) -> Loaded:
     allocation = c.runtime.memory.find(address)
     for executable in c.session.all(Executable):
         for loaded in executable.loaded:
@@ -266,13 +266,13 @@ def _loaded_at(c: Context, address: int) -> Loaded:
     raise HsaError(f"no code object is loaded at {address:#x}", Status.INVALID_ARGUMENT)
 
 
-def hsa_ven_amd_loader_query_host_address(c: Context, address: Pointer, result: Pointer) -> None:
+def hsa_ven_amd_loader_query_host_address(c: HsaCall, address: Pointer, result: Pointer) -> None:
     """Code is always loaded where the host can read it."""
     _loaded_at(c, address)
     c.program.put(result, "Q", address)
 
 
-def hsa_ven_amd_loader_query_segment_descriptors(c: Context, array: int, count: Pointer) -> None:
+def hsa_ven_amd_loader_query_segment_descriptors(c: HsaCall, array: int, count: Pointer) -> None:
     """As in ROCr, a code object is one segment. Only one that was read from memory has storage."""
     (room,) = c.program.get(count, "Q")
     require(bool(room) == bool(array))
@@ -292,22 +292,22 @@ def hsa_ven_amd_loader_query_segment_descriptors(c: Context, array: int, count: 
     c.program.memory.write(array, b"".join(records))
 
 
-def hsa_ven_amd_loader_query_executable(c: Context, address: Pointer, result: Pointer) -> None:
+def hsa_ven_amd_loader_query_executable(c: HsaCall, address: Pointer, result: Pointer) -> None:
     c.give(result, _loaded_at(c, address).executable)
 
 
-def hsa_ven_amd_loader_iterate_executables(c: Context, callback: Pointer, data: int) -> int:
+def hsa_ven_amd_loader_iterate_executables(c: HsaCall, callback: Pointer, data: int) -> int:
     return c.visit(c.session.all(Executable), callback, data)
 
 
 def hsa_ven_amd_loader_executable_iterate_loaded_code_objects(
-    c: Context, executable: Executable, callback: Pointer, data: int
+    c: HsaCall, executable: Executable, callback: Pointer, data: int
 ) -> int:
     return c.visit(list(executable.loaded), callback, data, executable)
 
 
 def hsa_ven_amd_loader_loaded_code_object_get_info(
-    c: Context, loaded: Loaded, attribute: int, value: Pointer
+    c: HsaCall, loaded: Loaded, attribute: int, value: Pointer
 ) -> None:
     base = loaded.image.allocation.address
     answers = {

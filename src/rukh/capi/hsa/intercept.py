@@ -6,7 +6,7 @@ from functools import partial
 from typing import cast
 
 from rukh.capi.hsa import queues
-from rukh.capi.hsa.session import Context, require
+from rukh.capi.hsa.session import HsaCall, require
 from rukh.hsa import GpuAgent, HsaError, Queue, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.queue import ErrorCallback
@@ -16,7 +16,7 @@ from rukh.rpc.foreign import Pointer, Thread
 
 class NativeQueue(Proxy):
     def __init__(
-        self, c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback
+        self, c: HsaCall, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback
     ) -> None:
         self._lock = threading.RLock()  # keeps the state from going while the handlers use it
         self._thread = c.session.intercepts_thread
@@ -44,7 +44,7 @@ class NativeQueue(Proxy):
 
 
 def hsa_amd_queue_intercept_create(
-    c: Context,
+    c: HsaCall,
     agent: Agent,
     size: int,
     kind: int,
@@ -61,7 +61,7 @@ def hsa_amd_queue_intercept_create(
 
 
 def hsa_amd_queue_intercept_register(
-    c: Context, address: int, rewriter: Pointer, data: int
+    c: HsaCall, address: int, rewriter: Pointer, data: int
 ) -> None:
     queue: object = c.session.queues.get(address)
     if not isinstance(queue, NativeQueue):

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import replace
 
-from rukh.capi.hsa.session import Answer, Answers, Context, MemoryPool, Region, require
+from rukh.capi.hsa.session import Answer, Answers, HsaCall, MemoryPool, Region, require
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Origin
@@ -22,7 +22,7 @@ _NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
 POINTER_INFO = struct.Struct("2I5QI4x")
 
 
-def _regions(c: Context, agent: Agent) -> list[Region]:
+def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
     is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
@@ -31,12 +31,12 @@ def _regions(c: Context, agent: Agent) -> list[Region]:
 
 
 def hsa_amd_agent_iterate_memory_pools(
-    c: Context, agent: Agent, callback: Pointer, data: int
+    c: HsaCall, agent: Agent, callback: Pointer, data: int
 ) -> int:
     return c.visit(_regions(c, agent), callback, data)
 
 
-def hsa_agent_iterate_regions(c: Context, agent: Agent, callback: Pointer, data: int) -> int:
+def hsa_agent_iterate_regions(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
     """Unlike pools, an agent's regions are all that it can use, the host's fine-grained first."""
     own = _regions(c, agent) if isinstance(agent, GpuAgent) else []
     hosts = [region for cpu in c.runtime.cpus for region in _regions(c, cpu)]
@@ -59,7 +59,7 @@ def _describe(region: Region) -> Answers:
     }
 
 
-def hsa_region_get_info(c: Context, region: Region, attribute: int, value: Pointer) -> None:
+def hsa_region_get_info(c: HsaCall, region: Region, attribute: int, value: Pointer) -> None:
     owner = region.owner
     bank = owner.node.mem_banks[0] if region.pool and owner.node.mem_banks else {}
     answers = {
@@ -73,7 +73,7 @@ def hsa_region_get_info(c: Context, region: Region, attribute: int, value: Point
 
 
 def hsa_amd_memory_pool_get_info(
-    c: Context, region: MemoryPool, attribute: int, value: Pointer
+    c: HsaCall, region: MemoryPool, attribute: int, value: Pointer
 ) -> None:
     on_host = isinstance(region.owner, CpuAgent)
     answers = {**_describe(region), "ACCESSIBLE_BY_ALL": ("?", on_host)}
@@ -105,7 +105,7 @@ def _link_info(link: Properties | None) -> Answer:
 
 
 def hsa_amd_agent_memory_pool_get_info(
-    c: Context, agent: Agent, region: MemoryPool, attribute: int, value: Pointer
+    c: HsaCall, agent: Agent, region: MemoryPool, attribute: int, value: Pointer
 ) -> None:
     link = _link(agent, region)
     among_cpus = isinstance(agent, CpuAgent) and isinstance(region.owner, CpuAgent)
@@ -118,7 +118,7 @@ def hsa_amd_agent_memory_pool_get_info(
     c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
 
 
-def hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
+def hand_over(c: HsaCall, allocation: Allocation, result: Pointer) -> None:
     try:
         c.program.put(result, "Q", allocation.address)
     except OSError:
@@ -127,7 +127,7 @@ def hand_over(c: Context, allocation: Allocation, result: Pointer) -> None:
     c.session.allocations[allocation] = 0
 
 
-def take_back(c: Context, allocation: Allocation | None, status: Status) -> None:
+def take_back(c: HsaCall, allocation: Allocation | None, status: Status) -> None:
     with c.session.lock:
         if allocation is None or c.session.allocations.pop(allocation, None) is None:
             raise HsaError("the program holds no such memory", status)
@@ -139,7 +139,7 @@ def take_back(c: Context, allocation: Allocation | None, status: Status) -> None
 
 
 def _allocate(
-    c: Context, region: Region, size: int, flags: int, mapped: bool, result: Pointer
+    c: HsaCall, region: Region, size: int, flags: int, mapped: bool, result: Pointer
 ) -> None:
     """As in ROCr 6.3.3, all that a program allocates is executable, whatever its flags."""
     require(size)
@@ -155,52 +155,52 @@ def _allocate(
 
 
 def hsa_amd_memory_pool_allocate(
-    c: Context, region: MemoryPool, size: int, flags: int, result: Pointer
+    c: HsaCall, region: MemoryPool, size: int, flags: int, result: Pointer
 ) -> None:
     """No GPU can use the host's memory before `hsa_amd_agents_allow_access`."""
     _allocate(c, region, size, flags, isinstance(region.owner, GpuAgent), result)
 
 
-def hsa_memory_allocate(c: Context, region: Region, size: int, result: Pointer) -> None:
+def hsa_memory_allocate(c: HsaCall, region: Region, size: int, result: Pointer) -> None:
     _allocate(c, region, size, 0, True, result)
 
 
-def starting_at(c: Context, address: int, origin: Origin) -> Allocation | None:
+def starting_at(c: HsaCall, address: int, origin: Origin) -> Allocation | None:
     found = c.runtime.memory.find(address)
     return found if found and (found.address, found.origin) == (address, origin) else None
 
 
-def hsa_amd_memory_pool_free(c: Context, address: int) -> None:
+def hsa_amd_memory_pool_free(c: HsaCall, address: int) -> None:
     if address:
         take_back(c, starting_at(c, address, Origin.ALLOCATED), Status.INVALID_ALLOCATION)
 
 
-def hsa_memory_free(c: Context, address: int) -> None:
+def hsa_memory_free(c: HsaCall, address: int) -> None:
     hsa_amd_memory_pool_free(c, address)
 
 
-def hsa_memory_assign_agent(c: Context, address: Pointer, agent: Agent, access: int) -> None:
+def hsa_memory_assign_agent(c: HsaCall, address: Pointer, agent: Agent, access: int) -> None:
     """Coarse-grained memory needs no change of owner on AMD's GPUs."""
     require(Access.READ <= access <= Access.READ | Access.WRITE)
 
 
-def hsa_memory_register(c: Context, address: int, size: int) -> None:
+def hsa_memory_register(c: HsaCall, address: int, size: int) -> None:
     """The specification makes this a hint."""
     require(size or not address)
 
 
-def hsa_memory_deregister(c: Context, address: int, size: int) -> None:
+def hsa_memory_deregister(c: HsaCall, address: int, size: int) -> None:
     """Takes back a hint."""
 
 
-def _holder(c: Context, address: int) -> Allocation | None:
+def _holder(c: HsaCall, address: int) -> Allocation | None:
     """By a GPU's address, or by the host's for pinned memory."""
     memory = c.runtime.memory
     return memory.find(address) or next(iter(memory.pins(address)), None)
 
 
 def hsa_amd_agents_allow_access(
-    c: Context, count: int, agents: Pointer, flags: int, address: Pointer
+    c: HsaCall, count: int, agents: Pointer, flags: int, address: Pointer
 ) -> None:
     """The list replaces the last, except that ROCr only adds to that of a fragment of a block."""
     require(count and not flags)
@@ -218,7 +218,7 @@ def hsa_amd_agents_allow_access(
 
 
 def _lock(
-    c: Context, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
+    c: HsaCall, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
 ) -> None:
     """As in ROCr, to name one GPU is to name them all."""
     require(size and bool(agents) == bool(count) and count < 1 << 31)
@@ -229,7 +229,7 @@ def _lock(
 
 
 def hsa_amd_memory_lock(
-    c: Context, host: Pointer, size: int, agents: int, count: int, result: Pointer
+    c: HsaCall, host: Pointer, size: int, agents: int, count: int, result: Pointer
 ) -> None:
     pools = c.runtime.cpus[0].pools
     pool = next(pool for pool in pools if not pool.flags & PoolFlags.FINE_GRAINED)  # as ROCr picks
@@ -237,7 +237,7 @@ def hsa_amd_memory_lock(
 
 
 def hsa_amd_memory_lock_to_pool(
-    c: Context,
+    c: HsaCall,
     host: Pointer,
     size: int,
     agents: int,
@@ -252,7 +252,7 @@ def hsa_amd_memory_lock_to_pool(
     _lock(c, host, size, agents, count, region.pool, result)
 
 
-def hsa_amd_memory_unlock(c: Context, host: int) -> None:
+def hsa_amd_memory_unlock(c: HsaCall, host: int) -> None:
     """The call does not say which lock on the address it ends, so all last until the final one."""
     with c.session.lock:
         pins = [pin for pin in c.runtime.memory.pins(host) if pin.pinned_at == host]
@@ -267,7 +267,7 @@ def hsa_amd_memory_unlock(c: Context, host: int) -> None:
 
 
 def hsa_amd_pointer_info(
-    c: Context, address: Pointer, info: Pointer, allocate: int, count: int, agents: int
+    c: HsaCall, address: Pointer, info: Pointer, allocate: int, count: int, agents: int
 ) -> None:
     size = min(c.program.get(info, "I")[0], POINTER_INFO.size)
     require(size)
@@ -295,7 +295,7 @@ def hsa_amd_pointer_info(
         c.program.put(count, "I", len(handles))
 
 
-def hsa_amd_pointer_info_set_userdata(c: Context, address: Pointer, data: int) -> None:
+def hsa_amd_pointer_info_set_userdata(c: HsaCall, address: Pointer, data: int) -> None:
     found = _holder(c, address)
     if found is None or found not in c.session.allocations:
         raise HsaError("the program holds no such memory", Status.INVALID_ARGUMENT)
@@ -303,7 +303,7 @@ def hsa_amd_pointer_info_set_userdata(c: Context, address: Pointer, data: int) -
 
 
 def hsa_amd_register_deallocation_callback(
-    c: Context, address: Pointer, callback: Pointer, data: int
+    c: HsaCall, address: Pointer, callback: Pointer, data: int
 ) -> None:
     found = c.runtime.memory.find(address)
     with c.session.lock:
@@ -313,7 +313,7 @@ def hsa_amd_register_deallocation_callback(
 
 
 def hsa_amd_deregister_deallocation_callback(
-    c: Context, address: Pointer, callback: Pointer
+    c: HsaCall, address: Pointer, callback: Pointer
 ) -> None:
     found = c.runtime.memory.find(address)
     with c.session.lock:

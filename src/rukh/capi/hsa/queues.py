@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from rukh.capi.hsa.session import Context, Region, Session, require, status_name
+from rukh.capi.hsa.session import HsaCall, Region, Session, require, status_name
 from rukh.hsa import GpuAgent, HsaError, Queue, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS, NORMAL_PRIORITY, ErrorCallback
@@ -28,7 +28,7 @@ def reporter(session: Session, callback: int, data: int) -> ErrorCallback:
 
 
 def check_request(
-    c: Context, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
+    c: HsaCall, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
 ) -> GpuAgent:
     """The size of private memory is a hint. Scratch grows when a dispatch needs it."""
     require(size.bit_count() == 1 and kind <= _COOPERATIVE)
@@ -43,7 +43,7 @@ def check_request(
 
 
 def create_unshared(
-    c: Context, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
+    c: HsaCall, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
 ) -> Queue:
     if kind != _COOPERATIVE:
         return c.runtime.create_queue(gpu, size, on_error)
@@ -56,7 +56,7 @@ def create_unshared(
     return queue
 
 
-def publish(c: Context, queue: Queue, kind: int, result: Pointer) -> None:
+def publish(c: HsaCall, queue: Queue, kind: int, result: Pointer) -> None:
     if kind == _COOPERATIVE:  # any other takes many producers, and says so
         c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
     c.session.queues[queue.address] = queue
@@ -64,7 +64,7 @@ def publish(c: Context, queue: Queue, kind: int, result: Pointer) -> None:
 
 
 def hsa_queue_create(
-    c: Context,
+    c: HsaCall,
     agent: Agent,
     size: int,
     kind: int,
@@ -88,7 +88,7 @@ def hsa_queue_create(
 
 
 def hsa_soft_queue_create(
-    c: Context, region: Region, size: int, kind: int, features: int, bell: Pointer, result: Pointer
+    c: HsaCall, region: Region, size: int, kind: int, features: int, bell: Pointer, result: Pointer
 ) -> None:
     require(size.bit_count() == 1 and kind <= _SINGLE and features)
     c.runtime.signals.find(bell)
@@ -105,7 +105,7 @@ def hsa_soft_queue_create(
     c.program.put(result, "Q", queue.address)
 
 
-def hsa_queue_destroy(c: Context, address: Pointer) -> None:
+def hsa_queue_destroy(c: HsaCall, address: Pointer) -> None:
     session = c.session
     if soft := session.soft_queues.pop(address, None):
         return soft.destroy()
@@ -123,12 +123,12 @@ def hsa_queue_destroy(c: Context, address: Pointer) -> None:
     queue.destroy()
 
 
-def hsa_queue_inactivate(c: Context, address: Pointer) -> None:
+def hsa_queue_inactivate(c: HsaCall, address: Pointer) -> None:
     if address not in c.session.soft_queues:
         c.session.find(Queue, address).inactivate()
 
 
-def hsa_amd_queue_set_priority(c: Context, address: Pointer, priority: int) -> None:
+def hsa_amd_queue_set_priority(c: HsaCall, address: Pointer, priority: int) -> None:
     queue = c.session.find(Queue, address)
     require(priority < len(_PRIORITIES))
     queue.set_priority(_PRIORITIES[priority])
@@ -142,7 +142,7 @@ def _words(mask: int, count: int) -> list[int]:
     return [mask >> 32 * index & 0xFFFFFFFF for index in range(count)]
 
 
-def hsa_amd_queue_cu_set_mask(c: Context, queue: Queue, bits: int, mask: int) -> None:
+def hsa_amd_queue_cu_set_mask(c: HsaCall, queue: Queue, bits: int, mask: int) -> None:
     """With no bits, every compute unit. From gfx10 they go in pairs."""
     require(bits % 32 == 0 and (mask or not bits))
     units, count = _all_units(queue), -(-queue.agent.node.compute_units // 32)
@@ -156,30 +156,30 @@ def hsa_amd_queue_cu_set_mask(c: Context, queue: Queue, bits: int, mask: int) ->
     c.session.unit_masks[queue.address] = units
 
 
-def hsa_amd_queue_cu_get_mask(c: Context, queue: Queue, bits: int, mask: Pointer) -> None:
+def hsa_amd_queue_cu_get_mask(c: HsaCall, queue: Queue, bits: int, mask: Pointer) -> None:
     require(bits % 32 == 0 and 0 < bits <= 8 * MAX_ARGUMENT_BYTES)
     units = c.session.unit_masks.get(queue.address, _all_units(queue))
     c.program.put(mask, f"{bits // 32}I", *_words(units, bits // 32))
 
 
-def hsa_amd_queue_get_info(c: Context, queue: Queue, attribute: int, value: Pointer) -> None:
+def hsa_amd_queue_get_info(c: HsaCall, queue: Queue, attribute: int, value: Pointer) -> None:
     answers = {"AGENT": ("Q", c.session.handle(queue.agent)), "DOORBELL_ID": ("Q", queue.doorbell)}
     c.answer("QUEUE", attribute, value, answers)
 
 
-def hsa_amd_profiling_set_profiler_enabled(c: Context, address: int, enable: int) -> None:
+def hsa_amd_profiling_set_profiler_enabled(c: HsaCall, address: int, enable: int) -> None:
     if address not in c.session.soft_queues:  # whose packets no GPU times
         c.session.find(Queue, address).set_profiling(bool(enable))
 
 
 def hsa_amd_profiling_get_dispatch_time(
-    c: Context, gpu: GpuAgent, done: Signal, times: Pointer
+    c: HsaCall, gpu: GpuAgent, done: Signal, times: Pointer
 ) -> None:
     ticks = c.program.get(done.handle + aql.amd_signal_t.start_ts.offset, "2Q")
     c.program.put(times, "2Q", *(tick and c.runtime.clocks.to_system(gpu, tick) for tick in ticks))
 
 
 def hsa_amd_profiling_convert_tick_to_system_domain(
-    c: Context, gpu: GpuAgent, tick: int, result: Pointer
+    c: HsaCall, gpu: GpuAgent, tick: int, result: Pointer
 ) -> None:
     c.program.put(result, "Q", c.runtime.clocks.to_system(gpu, tick) % (1 << 64))

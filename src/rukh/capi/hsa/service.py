@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from rukh.capi.hsa.session import NAMES, Card, Context, Session, require, status_name
+from rukh.capi.hsa.session import NAMES, Card, HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
 from rukh.capi.stub_service import Driver, User, c_parameters
 from rukh.hsa import HsaError, Status
@@ -95,7 +95,7 @@ class HsaUser(User):
         for kind, word in zip(parameters(name), arguments, strict=False):
             require(word or kind is not Pointer)
             values.append(word if kind in (int, Pointer) else session.find(kind, word))
-        return SERVED[name](Context(session, thread), *values)
+        return SERVED[name](HsaCall(session, thread), *values)
 
     def _init(self, thread: Thread) -> None:
         with self._lock:

@@ -25,7 +25,7 @@ from rukh.hsa import (
 )
 from rukh.hsa.agent import Agent
 from rukh.hsa.soft_queue import Proxy, SoftQueue
-from rukh.rpc.foreign import Program, Thread
+from rukh.rpc.foreign import ClientProcess, Thread
 
 _Object = TypeVar("_Object")
 _RESULT = 0xFFFFFFFF
@@ -96,7 +96,7 @@ class Card:
 @dataclass(eq=False)
 class Session:
     runtime: Runtime
-    program: Program
+    program: ClientProcess
     cards: Mapping[int, Card]  # by gpu_id
     intercepts_thread: Thread  # which resumes intercept queues
     errors_thread: Thread  # another, since a rewriter may wait on the GPU that has failed
@@ -217,7 +217,7 @@ class Session:
 
 
 @dataclass(frozen=True)
-class Context:
+class HsaCall:
     """One call: the first argument of every function."""
 
     session: Session
@@ -228,7 +228,7 @@ class Context:
         return self.session.runtime
 
     @property
-    def program(self) -> Program:
+    def program(self) -> ClientProcess:
         return self.session.program
 
     def check_room(self, address: int, size: int = 8) -> None:

@@ -1,13 +1,13 @@
 """Memory and signals that pass between processes, by IPC handle or as dma-bufs."""
 
 from rukh.capi.hsa.memory import hand_over, starting_at, take_back
-from rukh.capi.hsa.session import Context, require
+from rukh.capi.hsa.session import HsaCall, require
 from rukh.hsa import GpuAgent, HsaError, Signal, Status
 from rukh.hsa.memory import EXPORT_BYTES, Origin
 from rukh.rpc.foreign import Pointer
 
 
-def hsa_amd_ipc_memory_create(c: Context, address: Pointer, size: int, handle: Pointer) -> None:
+def hsa_amd_ipc_memory_create(c: HsaCall, address: Pointer, size: int, handle: Pointer) -> None:
     found = starting_at(c, address, Origin.ALLOCATED)
     if found is None or size not in (found.size, found.mapped_bytes):
         raise HsaError("only a whole allocation can be shared", Status.INVALID_ARGUMENT)
@@ -15,22 +15,22 @@ def hsa_amd_ipc_memory_create(c: Context, address: Pointer, size: int, handle: P
 
 
 def hsa_amd_ipc_memory_attach(
-    c: Context, handle: Pointer, size: int, count: int, agents: int, result: Pointer
+    c: HsaCall, handle: Pointer, size: int, count: int, agents: int, result: Pointer
 ) -> None:
     gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
     exported = c.program.memory.read(handle, EXPORT_BYTES)
     hand_over(c, c.runtime.memory.adopt(exported, gpus), result)
 
 
-def hsa_amd_ipc_memory_detach(c: Context, address: Pointer) -> None:
+def hsa_amd_ipc_memory_detach(c: HsaCall, address: Pointer) -> None:
     take_back(c, starting_at(c, address, Origin.IPC), Status.INVALID_ARGUMENT)
 
 
-def hsa_amd_ipc_signal_create(c: Context, signal: Signal, handle: Pointer) -> None:
+def hsa_amd_ipc_signal_create(c: HsaCall, signal: Signal, handle: Pointer) -> None:
     c.program.memory.write(handle, c.runtime.signals.export(signal))
 
 
-def hsa_amd_ipc_signal_attach(c: Context, handle: Pointer, result: Pointer) -> None:
+def hsa_amd_ipc_signal_attach(c: HsaCall, handle: Pointer, result: Pointer) -> None:
     exported = c.program.memory.read(handle, EXPORT_BYTES)
     c.check_room(result)
     signal = c.runtime.signals.attach(exported, c.runtime.gpus)
@@ -39,7 +39,7 @@ def hsa_amd_ipc_signal_attach(c: Context, handle: Pointer, result: Pointer) -> N
 
 
 def hsa_amd_portable_export_dmabuf(
-    c: Context, address: Pointer, size: int, descriptor: Pointer, offset: Pointer
+    c: HsaCall, address: Pointer, size: int, descriptor: Pointer, offset: Pointer
 ) -> None:
     require(size)
     found = c.runtime.memory.find(address)
@@ -51,7 +51,7 @@ def hsa_amd_portable_export_dmabuf(
     c.program.put(descriptor, "I", c.runtime.memory.export_dma_buf(found))
 
 
-def hsa_amd_portable_close_dmabuf(c: Context, descriptor: int) -> None:
+def hsa_amd_portable_close_dmabuf(c: HsaCall, descriptor: int) -> None:
     try:
         c.thread.close(descriptor)
     except OSError as error:
@@ -59,7 +59,7 @@ def hsa_amd_portable_close_dmabuf(c: Context, descriptor: int) -> None:
 
 
 def hsa_amd_interop_map_buffer(
-    c: Context,
+    c: HsaCall,
     count: int,
     agents: Pointer,
     descriptor: int,
@@ -81,7 +81,7 @@ def hsa_amd_interop_map_buffer(
             c.program.put(place, "Q", value)
 
 
-def hsa_amd_interop_unmap_buffer(c: Context, address: int) -> None:
+def hsa_amd_interop_unmap_buffer(c: HsaCall, address: int) -> None:
     """Its specification names no error."""
     if found := starting_at(c, address, Origin.DMA_BUF):
         take_back(c, found, Status.INVALID_ARGUMENT)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Context, Handled, require
+from rukh.capi.hsa.session import Handled, HsaCall, require
 from rukh.hsa import Condition, CpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.rpc.foreign import Pointer, signed
@@ -17,7 +17,7 @@ class Group(Handled):
 
 
 def hsa_amd_signal_create(
-    c: Context, value: int, count: int, consumers: int, attributes: int, result: Pointer
+    c: HsaCall, value: int, count: int, consumers: int, attributes: int, result: Pointer
 ) -> None:
     is_busy = attributes & (_GPU_ONLY | _IPC)
     if count and not is_busy:
@@ -32,15 +32,15 @@ def hsa_amd_signal_create(
     c.program.put(result, "Q", signal.handle)
 
 
-def hsa_signal_create(c: Context, value: int, count: int, consumers: int, result: Pointer) -> None:
+def hsa_signal_create(c: HsaCall, value: int, count: int, consumers: int, result: Pointer) -> None:
     hsa_amd_signal_create(c, value, count, consumers, 0, result)
 
 
-def rukh_hsa_destroy_signal(c: Context, handle: Pointer) -> None:
+def rukh_hsa_destroy_signal(c: HsaCall, handle: Pointer) -> None:
     c.runtime.signals.destroy(c.runtime.signals.find(handle))
 
 
-def hsa_amd_signal_value_pointer(c: Context, signal: Signal, result: Pointer) -> None:
+def hsa_amd_signal_value_pointer(c: HsaCall, signal: Signal, result: Pointer) -> None:
     require(signal in c.session.busy_signals)
     c.program.put(result, "Q", signal.value_address)
     signal.polled = True
@@ -51,24 +51,24 @@ def _condition(number: int) -> Condition:
     return Condition(number)
 
 
-def rukh_hsa_start_handlers(c: Context, result: Pointer) -> None:
+def rukh_hsa_start_handlers(c: HsaCall, result: Pointer) -> None:
     """Gives the signal that wakes the stub's thread for handlers."""
     c.session.handlers_signal = c.runtime.signals.create(0)
     c.program.put(result, "Q", c.session.handlers_signal.handle)
 
 
-def rukh_hsa_check_watchable(c: Context, signal: Signal) -> None:
+def rukh_hsa_check_watchable(c: HsaCall, signal: Signal) -> None:
     require(signal not in c.session.busy_signals, Status.INVALID_SIGNAL)
 
 
-def rukh_hsa_wake(c: Context, signal: Signal) -> None:
+def rukh_hsa_wake(c: HsaCall, signal: Signal) -> None:
     signal.wake()
     if signal.listener:
         signal.listener()
 
 
 def rukh_hsa_sleep(
-    c: Context, count: int, signals: Pointer, conditions: Pointer, values: Pointer, timeout: int
+    c: HsaCall, count: int, signals: Pointer, conditions: Pointer, values: Pointer, timeout: int
 ) -> None:
     """One step of a wait, which the stub repeats. It passes over null signals."""
     arrays = (signals, "Q"), (conditions, "I"), (values, "q")
@@ -82,7 +82,7 @@ def rukh_hsa_sleep(
 
 
 def hsa_signal_group_create(
-    c: Context, count: int, signals: Pointer, consumer_count: int, consumers: int, result: Pointer
+    c: HsaCall, count: int, signals: Pointer, consumer_count: int, consumers: int, result: Pointer
 ) -> None:
     require(count)
     members = c.session.find_each(Signal, count, signals)
@@ -90,12 +90,12 @@ def hsa_signal_group_create(
     c.give(result, Group(members))
 
 
-def hsa_signal_group_destroy(c: Context, group: Group) -> None:
+def hsa_signal_group_destroy(c: HsaCall, group: Group) -> None:
     c.session.forget(group)
 
 
 def hsa_signal_group_wait_any_relaxed(
-    c: Context,
+    c: HsaCall,
     group: Group,
     conditions: Pointer,
     values: Pointer,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Answer, Context, Handled
+from rukh.capi.hsa.session import Answer, Handled, HsaCall
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import Status
 from rukh.hsa.agent import Agent
@@ -32,7 +32,7 @@ def exported_names(code: CodeObject) -> list[str]:
     return [name for name, each in code.symbols.items() if each.is_variable or name.endswith(".kd")]
 
 
-def full_name(c: Context, module: int, name: int) -> str:
+def full_name(c: HsaCall, module: int, name: int) -> str:
     scope = c.program.text(module) if module else ""
     return f"{scope}::" * bool(scope) + c.program.text(name)
 
@@ -78,7 +78,7 @@ def describe(code: CodeObject, name: str) -> dict[str, Answer]:
 
 
 def hsa_executable_symbol_get_info(
-    c: Context, symbol: Symbol, attribute: int, value: Pointer
+    c: HsaCall, symbol: Symbol, attribute: int, value: Pointer
 ) -> None:
     if symbol.code:
         with reading():

@@ -2,7 +2,7 @@
 
 from importlib import metadata
 
-from rukh.capi.hsa.session import Answers, Context, require
+from rukh.capi.hsa.session import Answers, HsaCall, require
 from rukh.hsa import Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.clock import SYSTEM_HERTZ, system_time
@@ -33,7 +33,7 @@ LOADER_TABLE = (
 _LOADER_ENTRIES = 3, 5, 6, 7  # by minor version
 
 
-def hsa_system_get_info(c: Context, attribute: int, value: Pointer) -> None:
+def hsa_system_get_info(c: HsaCall, attribute: int, value: Pointer) -> None:
     gpus = c.runtime.gpus
     xnack = bool(gpus) and all(gpu.xnack for gpu in gpus)
     answers: Answers = {
@@ -61,7 +61,7 @@ def hsa_system_get_info(c: Context, attribute: int, value: Pointer) -> None:
     c.answer("SYSTEM", attribute, value, answers)
 
 
-def hsa_extension_get_name(c: Context, extension: int, name: Pointer) -> None:
+def hsa_extension_get_name(c: HsaCall, extension: int, name: Pointer) -> None:
     require(extension in _EXTENSIONS)
     c.program.put(name, "Q", c.program.constant(c.thread, _EXTENSIONS[extension]))
 
@@ -72,14 +72,14 @@ def _minor_version(extension: int, major: int) -> int | None:
 
 
 def hsa_system_extension_supported(
-    c: Context, extension: int, major: int, minor: int, result: Pointer
+    c: HsaCall, extension: int, major: int, minor: int, result: Pointer
 ) -> None:
     latest = _minor_version(extension, major)
     c.program.put(result, "?", latest is not None and minor <= latest)
 
 
 def hsa_system_major_extension_supported(
-    c: Context, extension: int, major: int, minor: Pointer, result: Pointer
+    c: HsaCall, extension: int, major: int, minor: Pointer, result: Pointer
 ) -> None:
     latest = _minor_version(extension, major)
     c.program.put(minor, "H", latest or 0)
@@ -87,19 +87,19 @@ def hsa_system_major_extension_supported(
 
 
 def hsa_agent_extension_supported(
-    c: Context, extension: int, agent: Agent, major: int, minor: int, result: Pointer
+    c: HsaCall, extension: int, agent: Agent, major: int, minor: int, result: Pointer
 ) -> None:
     hsa_system_extension_supported(c, extension, major, minor, result)
 
 
 def hsa_agent_major_extension_supported(
-    c: Context, extension: int, agent: Agent, major: int, minor: Pointer, result: Pointer
+    c: HsaCall, extension: int, agent: Agent, major: int, minor: Pointer, result: Pointer
 ) -> None:
     hsa_system_major_extension_supported(c, extension, major, minor, result)
 
 
 def hsa_system_get_major_extension_table(
-    c: Context, extension: int, major: int, size: int, table: Pointer
+    c: HsaCall, extension: int, major: int, size: int, table: Pointer
 ) -> None:
     require(size and extension in _EXTENSIONS)
     require((extension, major) == (_LOADER, 1), Status.ERROR)
@@ -108,11 +108,11 @@ def hsa_system_get_major_extension_table(
 
 
 def hsa_system_get_extension_table(
-    c: Context, extension: int, major: int, minor: int, table: Pointer
+    c: HsaCall, extension: int, major: int, minor: int, table: Pointer
 ) -> None:
     require(minor < len(_LOADER_ENTRIES), Status.ERROR)
     hsa_system_get_major_extension_table(c, extension, major, 8 * _LOADER_ENTRIES[minor], table)
 
 
-def hsa_amd_register_system_event_handler(c: Context, callback: Pointer, data: int) -> None:
+def hsa_amd_register_system_event_handler(c: HsaCall, callback: Pointer, data: int) -> None:
     c.session.event_handlers.append((callback, data))

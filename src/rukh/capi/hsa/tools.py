@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from rukh.capi.hsa.session import Context, Session, require
+from rukh.capi.hsa.session import HsaCall, Session, require
 from rukh.hsa import GpuAgent, Queue, Status
 from rukh.hsa.blit import Blit
 from rukh.hsa.tools import is_python
@@ -127,7 +127,7 @@ class Tools:
                 session.errors_thread.call(function, self._event)
 
 
-def hsa_amd_runtime_queue_create_register(c: Context, notifier: Pointer, data: int) -> None:
+def hsa_amd_runtime_queue_create_register(c: HsaCall, notifier: Pointer, data: int) -> None:
     session = c.session
 
     def notify(queue: Queue) -> None:
@@ -138,7 +138,7 @@ def hsa_amd_runtime_queue_create_register(c: Context, notifier: Pointer, data: i
     c.runtime.on_own_queue = notify
 
 
-def hsa_amd_enable_logging(c: Context, flags: Pointer, file: int) -> None:
+def hsa_amd_enable_logging(c: HsaCall, flags: Pointer, file: int) -> None:
     """The one flag asks for a line on each copy or fill that runs as a kernel."""
     thread = c.session.errors_thread
     line, print_line = thread.allocate(_LINE_BYTES), thread.find("rukh_hsa_print")

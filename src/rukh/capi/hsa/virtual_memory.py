@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Context, Handled, MemoryPool, Region, require
+from rukh.capi.hsa.session import Handled, HsaCall, MemoryPool, Region, require
 from rukh.hsa import GpuAgent, HsaError, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.virtual_memory import Access, Backing
@@ -18,24 +18,24 @@ class Handle(Handled):
 
 
 def hsa_amd_vmem_address_reserve_align(
-    c: Context, result: Pointer, size: int, hint: int, alignment: int, flags: int
+    c: HsaCall, result: Pointer, size: int, hint: int, alignment: int, flags: int
 ) -> None:
     c.check_room(result)
     c.program.put(result, "Q", c.runtime.virtual_memory.reserve(size, alignment, hint))
 
 
 def hsa_amd_vmem_address_reserve(
-    c: Context, result: Pointer, size: int, hint: int, flags: int
+    c: HsaCall, result: Pointer, size: int, hint: int, flags: int
 ) -> None:
     hsa_amd_vmem_address_reserve_align(c, result, size, hint, 0, flags)
 
 
-def hsa_amd_vmem_address_free(c: Context, address: Pointer, size: int) -> None:
+def hsa_amd_vmem_address_free(c: HsaCall, address: Pointer, size: int) -> None:
     c.runtime.virtual_memory.unreserve(address, size)
 
 
 def hsa_amd_vmem_handle_create(
-    c: Context, region: MemoryPool, size: int, kind: int, flags: int, result: Pointer
+    c: HsaCall, region: MemoryPool, size: int, kind: int, flags: int, result: Pointer
 ) -> None:
     require(size and kind <= _PINNED)
     if region.pool is None:
@@ -47,13 +47,13 @@ def hsa_amd_vmem_handle_create(
 
 
 def hsa_amd_vmem_export_shareable_handle(
-    c: Context, result: Pointer, handle: Handle, flags: int
+    c: HsaCall, result: Pointer, handle: Handle, flags: int
 ) -> None:
     c.check_room(result, 4)
     c.program.put(result, "I", c.runtime.memory.export_dma_buf(handle.backing.allocation))
 
 
-def hsa_amd_vmem_import_shareable_handle(c: Context, descriptor: int, result: Pointer) -> None:
+def hsa_amd_vmem_import_shareable_handle(c: HsaCall, descriptor: int, result: Pointer) -> None:
     require(signed(descriptor, 32) >= 0)
     c.check_room(result)
     try:
@@ -65,19 +65,19 @@ def hsa_amd_vmem_import_shareable_handle(c: Context, descriptor: int, result: Po
     c.give(result, Handle(backing))
 
 
-def hsa_amd_vmem_handle_release(c: Context, handle: Handle) -> None:
+def hsa_amd_vmem_handle_release(c: HsaCall, handle: Handle) -> None:
     c.runtime.virtual_memory.release(handle.backing)
     if not handle.backing.references:
         c.session.forget(handle)
 
 
-def hsa_amd_vmem_retain_alloc_handle(c: Context, result: Pointer, address: Pointer) -> None:
+def hsa_amd_vmem_retain_alloc_handle(c: HsaCall, result: Pointer, address: Pointer) -> None:
     c.check_room(result)
     c.give(result, Handle(c.runtime.virtual_memory.retain(address)))
 
 
 def hsa_amd_vmem_get_alloc_properties_from_handle(
-    c: Context, handle: Handle, region: Pointer, kind: Pointer
+    c: HsaCall, handle: Handle, region: Pointer, kind: Pointer
 ) -> None:
     pool = handle.backing.allocation.pool
     c.give(region, Region(pool.owner, pool))
@@ -85,17 +85,17 @@ def hsa_amd_vmem_get_alloc_properties_from_handle(
 
 
 def hsa_amd_vmem_map(
-    c: Context, address: Pointer, size: int, offset: int, handle: Handle, flags: int
+    c: HsaCall, address: Pointer, size: int, offset: int, handle: Handle, flags: int
 ) -> None:
     c.runtime.virtual_memory.map(address, size, handle.backing, offset)
 
 
-def hsa_amd_vmem_unmap(c: Context, address: Pointer, size: int) -> None:
+def hsa_amd_vmem_unmap(c: HsaCall, address: Pointer, size: int) -> None:
     c.runtime.virtual_memory.unmap(address, size)
 
 
 def hsa_amd_vmem_set_access(
-    c: Context, address: Pointer, size: int, entries: Pointer, count: int
+    c: HsaCall, address: Pointer, size: int, entries: Pointer, count: int
 ) -> None:
     require(count and size)
     fields = c.program.get(entries, f"{2 * min(count, 1 << 32)}Q")
@@ -106,6 +106,6 @@ def hsa_amd_vmem_set_access(
     c.runtime.virtual_memory.set_access(address, size, access)
 
 
-def hsa_amd_vmem_get_access(c: Context, address: Pointer, result: Pointer, agent: int) -> None:
+def hsa_amd_vmem_get_access(c: HsaCall, address: Pointer, result: Pointer, agent: int) -> None:
     access = c.runtime.virtual_memory.find(address).access
     c.program.put(result, "I", access.get(c.session.find(GpuAgent, agent), Access.NONE))

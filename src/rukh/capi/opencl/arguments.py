@@ -11,7 +11,7 @@ from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.kernel import Value
-from rukh.rpc.foreign import Program, Thread
+from rukh.rpc.foreign import ClientProcess, Thread
 
 _ARGUMENT = struct.Struct("5I")
 assert _ARGUMENT.size == ffi.sizeof("rukh_cl_argument")
@@ -26,7 +26,7 @@ _PASSING = {
 class Blocks:
     """Memory in the program, in sizes that are powers of two."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ClientProcess) -> None:
         self.memory = program.memory
         self._spare: defaultdict[int, list[int]] = defaultdict(list)
 
@@ -80,7 +80,7 @@ class ArgumentBlock:
         return zip(fields[: self.count], fields[self.count :], strict=True)
 
     def local_sizes(self) -> list[Value]:
-        """As `values`, but with nothing else, and whether or not all are set."""
+        """The sizes of the local arguments that are set, and None for every other argument."""
         return [value if how == lib.RUKH_CL_BY_SIZE else None for how, value in self._passed()]
 
     def values(self, objects: Mapping[int, object]) -> list[Value]:

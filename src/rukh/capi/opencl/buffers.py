@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rukh.capi.opencl.session import Caller, Order, Query, Sides, u32, u64
+from rukh.capi.opencl.session import ClCall, Order, Query, Sides, u32, u64
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_flags, shared_at
 from rukh.opencl.command import Command
@@ -14,28 +14,26 @@ from rukh.rpc.foreign import Pointer
 _MAX_PATTERN_BYTES = 128
 
 
-def clCreateBuffer(caller: Caller, context: Context, flags: int, size: int, pointer: int) -> int:
-    return caller.session.give(Buffer.create(context, flags, size, pointer))
+def clCreateBuffer(call: ClCall, context: Context, flags: int, size: int, pointer: int) -> int:
+    return call.session.give(Buffer.create(context, flags, size, pointer))
 
 
 def clCreateBufferWithProperties(
-    caller: Caller, context: Context, properties: int, flags: int, size: int, pointer: int
+    call: ClCall, context: Context, properties: int, flags: int, size: int, pointer: int
 ) -> int:
-    given = caller.properties(properties, (), cl.INVALID_PROPERTY)
+    given = call.properties(properties, (), cl.INVALID_PROPERTY)
     buffer = Buffer.create(context, flags, size, pointer)
     buffer.properties = given
-    return caller.session.give(buffer)
+    return call.session.give(buffer)
 
 
-def clCreateSubBuffer(
-    caller: Caller, buffer: Buffer, flags: int, kind: int, region: Pointer
-) -> int:
+def clCreateSubBuffer(call: ClCall, buffer: Buffer, flags: int, kind: int, region: Pointer) -> int:
     require(kind == cl.BUFFER_CREATE_TYPE_REGION, cl.INVALID_VALUE)
-    return caller.session.give(buffer.part(flags, *caller.words(2, region)))
+    return call.session.give(buffer.part(flags, *call.words(2, region)))
 
 
-def clGetMemObjectInfo(caller: Caller, buffer: Buffer, query: Query) -> None:
-    caller.answer(
+def clGetMemObjectInfo(call: ClCall, buffer: Buffer, query: Query) -> None:
+    call.answer(
         query,
         {
             cl.MEM_TYPE: u32(cl.MEM_OBJECT_BUFFER),
@@ -43,9 +41,9 @@ def clGetMemObjectInfo(caller: Caller, buffer: Buffer, query: Query) -> None:
             cl.MEM_SIZE: u64(buffer.size),
             cl.MEM_HOST_PTR: u64(buffer.host if buffer.flags & cl.MEM_USE_HOST_PTR else 0),
             cl.MEM_MAP_COUNT: u32(len(buffer.mappings)),
-            cl.MEM_REFERENCE_COUNT: partial(caller.session.references, buffer),
-            cl.MEM_CONTEXT: caller.handles(buffer.context),
-            cl.MEM_ASSOCIATED_MEMOBJECT: caller.handles(buffer.parent),
+            cl.MEM_REFERENCE_COUNT: partial(call.session.references, buffer),
+            cl.MEM_CONTEXT: call.handles(buffer.context),
+            cl.MEM_ASSOCIATED_MEMOBJECT: call.handles(buffer.parent),
             cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
             cl.MEM_USES_SVM_POINTER: lambda: u32(bool(shared_at(buffer.context, buffer.address))),
             cl.MEM_PROPERTIES: u64(*buffer.properties),
@@ -54,22 +52,22 @@ def clGetMemObjectInfo(caller: Caller, buffer: Buffer, query: Query) -> None:
 
 
 def clSetMemObjectDestructorCallback(
-    caller: Caller, buffer: Buffer, callback: Pointer, data: int
+    call: ClCall, buffer: Buffer, callback: Pointer, data: int
 ) -> None:
-    caller.session.on_destruction(buffer, callback, data)
+    call.session.on_destruction(buffer, callback, data)
 
 
 def clGetSupportedImageFormats(
-    caller: Caller, context: Context, flags: int, kind: int, room: int, formats: int, count: int
+    call: ClCall, context: Context, flags: int, kind: int, room: int, formats: int, count: int
 ) -> None:
     check_flags(flags & ~cl.MEM_KERNEL_READ_AND_WRITE)
     require(cl.MEM_OBJECT_IMAGE2D <= kind <= cl.MEM_OBJECT_IMAGE1D_BUFFER, cl.INVALID_VALUE)
     require(room or not formats, cl.INVALID_VALUE)
-    caller.list_handles([], room, formats, count)
+    call.list_handles([], room, formats, count)
 
 
 def clEnqueueReadBuffer(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     blocks: int,
@@ -78,11 +76,11 @@ def clEnqueueReadBuffer(
     pointer: Pointer,
     order: Order,
 ) -> None:
-    caller.enqueue(queue, transfers.read(buffer, offset, size, pointer), order, blocks)
+    call.enqueue(queue, transfers.read(buffer, offset, size, pointer), order, blocks)
 
 
 def clEnqueueWriteBuffer(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     blocks: int,
@@ -91,11 +89,11 @@ def clEnqueueWriteBuffer(
     pointer: Pointer,
     order: Order,
 ) -> None:
-    caller.enqueue(queue, transfers.write(buffer, offset, size, pointer), order, blocks)
+    call.enqueue(queue, transfers.write(buffer, offset, size, pointer), order, blocks)
 
 
 def clEnqueueCopyBuffer(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     source: Buffer,
     target: Buffer,
@@ -104,16 +102,16 @@ def clEnqueueCopyBuffer(
     size: int,
     order: Order,
 ) -> None:
-    caller.enqueue(queue, transfers.copy(source, target, from_offset, to_offset, size), order)
+    call.enqueue(queue, transfers.copy(source, target, from_offset, to_offset, size), order)
 
 
-def read_pattern(caller: Caller, address: int, width: int) -> bytes:
+def read_pattern(call: ClCall, address: int, width: int) -> bytes:
     require(width <= _MAX_PATTERN_BYTES, cl.INVALID_VALUE)
-    return caller.program.memory.read(address, width)
+    return call.program.memory.read(address, width)
 
 
 def clEnqueueFillBuffer(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     pattern: Pointer,
@@ -122,12 +120,12 @@ def clEnqueueFillBuffer(
     size: int,
     order: Order,
 ) -> None:
-    data = read_pattern(caller, pattern, width)
-    caller.enqueue(queue, transfers.fill(buffer, data, offset, size), order)
+    data = read_pattern(call, pattern, width)
+    call.enqueue(queue, transfers.fill(buffer, data, offset, size), order)
 
 
 def clEnqueueReadBufferRect(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     blocks: int,
@@ -135,11 +133,11 @@ def clEnqueueReadBufferRect(
     pointer: Pointer,
     order: Order,
 ) -> None:
-    caller.enqueue(queue, transfers.read_rectangle(buffer, *sides, pointer), order, blocks)
+    call.enqueue(queue, transfers.read_rectangle(buffer, *sides, pointer), order, blocks)
 
 
 def clEnqueueWriteBufferRect(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     blocks: int,
@@ -147,17 +145,17 @@ def clEnqueueWriteBufferRect(
     pointer: Pointer,
     order: Order,
 ) -> None:
-    caller.enqueue(queue, transfers.write_rectangle(buffer, *sides, pointer), order, blocks)
+    call.enqueue(queue, transfers.write_rectangle(buffer, *sides, pointer), order, blocks)
 
 
 def clEnqueueCopyBufferRect(
-    caller: Caller, queue: CommandQueue, source: Buffer, target: Buffer, sides: Sides, order: Order
+    call: ClCall, queue: CommandQueue, source: Buffer, target: Buffer, sides: Sides, order: Order
 ) -> None:
-    caller.enqueue(queue, transfers.copy_rectangle(source, target, *sides), order)
+    call.enqueue(queue, transfers.copy_rectangle(source, target, *sides), order)
 
 
 def clEnqueueMapBuffer(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     buffer: Buffer,
     blocks: int,
@@ -168,7 +166,7 @@ def clEnqueueMapBuffer(
 ) -> int:
     mapping = buffer.map(flags, offset, size)
     try:
-        caller.enqueue(queue, transfers.map_buffer(buffer, mapping), order, blocks)
+        call.enqueue(queue, transfers.map_buffer(buffer, mapping), order, blocks)
     except BaseException:
         transfers.unmap(buffer, mapping.pointer).clean_up()
         raise
@@ -176,9 +174,9 @@ def clEnqueueMapBuffer(
 
 
 def clEnqueueUnmapMemObject(
-    caller: Caller, queue: CommandQueue, buffer: Buffer, pointer: int, order: Order
+    call: ClCall, queue: CommandQueue, buffer: Buffer, pointer: int, order: Order
 ) -> None:
-    caller.enqueue(queue, transfers.unmap(buffer, pointer), order)
+    call.enqueue(queue, transfers.unmap(buffer, pointer), order)
 
 
 def check_migration(flags: int) -> None:
@@ -187,10 +185,10 @@ def check_migration(flags: int) -> None:
 
 
 def clEnqueueMigrateMemObjects(
-    caller: Caller, queue: CommandQueue, count: int, buffers: Pointer, flags: int, order: Order
+    call: ClCall, queue: CommandQueue, count: int, buffers: Pointer, flags: int, order: Order
 ) -> None:
     """Every device of a context can reach a buffer where it is."""
-    found = caller.find_each(Buffer, count, buffers)
+    found = call.find_each(Buffer, count, buffers)
     require(all(buffer.context is queue.context for buffer in found), cl.INVALID_CONTEXT)
     check_migration(flags)
-    caller.enqueue(queue, Command(cl.COMMAND_MIGRATE_MEM_OBJECTS), order)
+    call.enqueue(queue, Command(cl.COMMAND_MIGRATE_MEM_OBJECTS), order)

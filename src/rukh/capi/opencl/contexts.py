@@ -4,28 +4,28 @@ from collections.abc import Sequence
 from functools import partial
 
 from rukh.capi.opencl.devices import VERSION, numeric_version, versioned
-from rukh.capi.opencl.session import Caller, Query, text, u32, u64
+from rukh.capi.opencl.session import ClCall, Query, text, u32, u64
 from rukh.opencl import cl
 from rukh.opencl.errors import require
 from rukh.opencl.platform import Context, Device, Platform
 from rukh.rpc.foreign import Pointer
 
 
-def _platform(caller: Caller, handle: int) -> Platform:
-    return caller.session.find(Platform, handle) if handle else caller.session.platform
+def _platform(call: ClCall, handle: int) -> Platform:
+    return call.session.find(Platform, handle) if handle else call.session.platform
 
 
-def clGetPlatformIDs(caller: Caller, room: int, platforms: int, count: int) -> None:
+def clGetPlatformIDs(call: ClCall, room: int, platforms: int, count: int) -> None:
     require(room if platforms else count, cl.INVALID_VALUE)
-    handle = caller.session.handles.of[caller.session.platform]
-    caller.list_handles([handle], room, platforms, count)
+    handle = call.session.handles.of[call.session.platform]
+    call.list_handles([handle], room, platforms, count)
 
 
 clIcdGetPlatformIDsKHR = clGetPlatformIDs
 
 
-def clGetPlatformInfo(caller: Caller, platform: int, query: Query) -> None:
-    _platform(caller, platform)
+def clGetPlatformInfo(call: ClCall, platform: int, query: Query) -> None:
+    _platform(call, platform)
     answers = {
         cl.PLATFORM_PROFILE: text("FULL_PROFILE"),
         cl.PLATFORM_VERSION: text(VERSION),
@@ -37,51 +37,51 @@ def clGetPlatformInfo(caller: Caller, platform: int, query: Query) -> None:
         cl.PLATFORM_HOST_TIMER_RESOLUTION: u64(1),
         cl.PLATFORM_ICD_SUFFIX_KHR: text("RUKH"),
     }
-    caller.answer(query, answers)
+    call.answer(query, answers)
 
 
-def clGetExtensionFunctionAddress(caller: Caller, name: Pointer) -> int:
-    return caller.thread.find(caller.program.text(name))
+def clGetExtensionFunctionAddress(call: ClCall, name: Pointer) -> int:
+    return call.thread.find(call.program.text(name))
 
 
-def clGetExtensionFunctionAddressForPlatform(caller: Caller, _: Platform, name: Pointer) -> int:
-    return clGetExtensionFunctionAddress(caller, name)
+def clGetExtensionFunctionAddressForPlatform(call: ClCall, _: Platform, name: Pointer) -> int:
+    return clGetExtensionFunctionAddress(call, name)
 
 
-def clUnloadCompiler(caller: Caller) -> None:
+def clUnloadCompiler(call: ClCall) -> None:
     """Only a hint."""
 
 
-def clUnloadPlatformCompiler(caller: Caller, platform: Platform) -> None:
+def clUnloadPlatformCompiler(call: ClCall, platform: Platform) -> None:
     """Only a hint."""
 
 
 def clGetDeviceIDs(
-    caller: Caller, platform: int, kinds: int, room: int, devices: int, count: int
+    call: ClCall, platform: int, kinds: int, room: int, devices: int, count: int
 ) -> None:
-    found = _platform(caller, platform)
+    found = _platform(call, platform)
     require(room if devices else count, cl.INVALID_VALUE)
-    caller.list_handles([], room, 0, count)
-    handles = [caller.session.handles.of[device] for device in found.devices_of_type(kinds)]
-    caller.list_handles(handles, room, devices, count)
+    call.list_handles([], room, 0, count)
+    handles = [call.session.handles.of[device] for device in found.devices_of_type(kinds)]
+    call.list_handles(handles, room, devices, count)
 
 
-def _properties(caller: Caller, address: int) -> list[int]:
+def _properties(call: ClCall, address: int) -> list[int]:
     known = cl.CONTEXT_PLATFORM, cl.CONTEXT_INTEROP_USER_SYNC
-    properties = caller.properties(address, known, cl.INVALID_PROPERTY)
+    properties = call.properties(address, known, cl.INVALID_PROPERTY)
     for name, value in zip(properties[::2], properties[1::2], strict=False):
         if name == cl.CONTEXT_PLATFORM:
-            caller.session.find(Platform, value)
+            call.session.find(Platform, value)
         else:
             require(value in (0, 1), cl.INVALID_PROPERTY)
     return properties
 
 
 def _create(
-    caller: Caller, properties: list[int], devices: Sequence[Device], callback: int, data: int
+    call: ClCall, properties: list[int], devices: Sequence[Device], callback: int, data: int
 ) -> int:
     require(devices and (callback or not data), cl.INVALID_VALUE)
-    session = caller.session
+    session = call.session
 
     def notify(message: str) -> None:
         if callback:
@@ -93,33 +93,33 @@ def _create(
 
 
 def clCreateContext(
-    caller: Caller, properties: int, count: int, devices: int, callback: int, data: int
+    call: ClCall, properties: int, count: int, devices: int, callback: int, data: int
 ) -> int:
-    given = _properties(caller, properties)
-    return _create(caller, given, caller.find_each(Device, count, devices), callback, data)
+    given = _properties(call, properties)
+    return _create(call, given, call.find_each(Device, count, devices), callback, data)
 
 
 def clCreateContextFromType(
-    caller: Caller, properties: int, kinds: int, callback: int, data: int
+    call: ClCall, properties: int, kinds: int, callback: int, data: int
 ) -> int:
-    given = _properties(caller, properties)
+    given = _properties(call, properties)
     require(callback or not data, cl.INVALID_VALUE)
-    return _create(caller, given, caller.session.platform.devices_of_type(kinds), callback, data)
+    return _create(call, given, call.session.platform.devices_of_type(kinds), callback, data)
 
 
-def clGetContextInfo(caller: Caller, context: Context, query: Query) -> None:
-    caller.answer(
+def clGetContextInfo(call: ClCall, context: Context, query: Query) -> None:
+    call.answer(
         query,
         {
-            cl.CONTEXT_REFERENCE_COUNT: partial(caller.session.references, context),
+            cl.CONTEXT_REFERENCE_COUNT: partial(call.session.references, context),
             cl.CONTEXT_NUM_DEVICES: u32(len(context.devices)),
-            cl.CONTEXT_DEVICES: caller.handles(*context.devices),
+            cl.CONTEXT_DEVICES: call.handles(*context.devices),
             cl.CONTEXT_PROPERTIES: u64(*context.properties),
         },
     )
 
 
 def clSetContextDestructorCallback(
-    caller: Caller, context: Context, callback: Pointer, data: int
+    call: ClCall, context: Context, callback: Pointer, data: int
 ) -> None:
-    caller.session.on_destruction(context, callback, data)
+    call.session.on_destruction(context, callback, data)

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from importlib import metadata
 
-from rukh.capi.opencl.session import Answers, Caller, Query, text, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, Query, text, u32, u64
 from rukh.hsa import GpuAgent
 from rukh.hsa.clock import GPU_HERTZ, SYSTEM_HERTZ, system_time
 from rukh.hsa.launch import MAX_GROUP_SIZE
@@ -122,9 +122,10 @@ def _identity(agent: GpuAgent, product: str) -> Answers:
 
 def _execution(agent: GpuAgent) -> Answers:
     wave = agent.target.wave_size
+    # From gfx10, a workgroup runs on a pair of compute units.
+    units = agent.node.compute_units // 2 if wave == 32 else agent.node.compute_units
     return {
-        # From gfx10, a workgroup runs on a pair of compute units.
-        cl.DEVICE_MAX_COMPUTE_UNITS: u32(max(agent.node.compute_units >> (wave == 32), 1)),
+        cl.DEVICE_MAX_COMPUTE_UNITS: u32(max(units, 1)),
         cl.DEVICE_MAX_CLOCK_FREQUENCY: u32(agent.node.properties.get("max_engine_clk_fcompute", 0)),
         cl.DEVICE_MAX_WORK_ITEM_DIMENSIONS: u32(3),
         cl.DEVICE_MAX_WORK_ITEM_SIZES: u64(*[MAX_GROUP_SIZE] * 3),
@@ -207,33 +208,33 @@ def describe(device: Device, product: str) -> Answers:
     return {name: answer for part in (*parts, _ABSENT) for name, answer in part.items()}
 
 
-def clGetDeviceInfo(caller: Caller, device: Device, query: Query) -> None:
-    session = caller.session
+def clGetDeviceInfo(call: ClCall, device: Device, query: Query) -> None:
+    session = call.session
     if device not in session.device_answers:
         session.device_answers[device] = {
-            cl.DEVICE_PLATFORM: caller.handles(session.platform),
+            cl.DEVICE_PLATFORM: call.handles(session.platform),
             **describe(device, session.products[device.agent.node.gpu_id]),
         }
-    caller.answer(query, session.device_answers[device])
+    call.answer(query, session.device_answers[device])
 
 
-def clRetainDevice(caller: Caller, device: Device) -> None:
+def clRetainDevice(call: ClCall, device: Device) -> None:
     """Only sub-devices are counted, and there are none."""
 
 
 clReleaseDevice = clRetainDevice
 
 
-def clCreateSubDevices(caller: Caller, device: Device) -> None:
+def clCreateSubDevices(call: ClCall, device: Device) -> None:
     raise OpenClError(cl.INVALID_VALUE)  # no way to partition it is supported
 
 
-def clGetHostTimer(caller: Caller, device: Device, host: Pointer) -> None:
-    caller.program.put(host, "Q", system_time())
+def clGetHostTimer(call: ClCall, device: Device, host: Pointer) -> None:
+    call.program.put(host, "Q", system_time())
 
 
-def clGetDeviceAndHostTimer(caller: Caller, device: Device, own: Pointer, host: Pointer) -> None:
+def clGetDeviceAndHostTimer(call: ClCall, device: Device, own: Pointer, host: Pointer) -> None:
     """Events' times are by the host's clock too."""
     now = system_time()
-    caller.program.put(own, "Q", now)
-    caller.program.put(host, "Q", now)
+    call.program.put(own, "Q", now)
+    call.program.put(host, "Q", now)

@@ -76,14 +76,14 @@ class Handles:
             launches = thing.queue and thing.queue.launches_for(thing)
             return True, 0 if launches is None else self.of[thing.queue], launches or 0, 0, 0
         if isinstance(thing, Buffer):
-            readable = thing.host * thing.allows_host(reads=True, writes=False)
-            writable = thing.host * thing.allows_host(reads=False, writes=True)
+            readable = thing.host if thing.allows_host(reads=True, writes=False) else 0
+            writable = thing.host if thing.allows_host(reads=False, writes=True) else 0
             lingers = (thing.parent or thing).size <= _LINGERING_BYTES
             return lingers, thing.address, thing.size, readable, writable
         if isinstance(thing, Kernel):
             return False, arguments, len(thing.arguments), thing.dispatch_bytes, 0
-        has_lane = isinstance(thing, CommandQueue) and thing.lane
-        return False, has_lane.address if has_lane else 0, 0, 0, 0
+        direct = isinstance(thing, CommandQueue) and thing.direct
+        return False, direct.address if direct else 0, 0, 0, 0
 
     def _register(self, thing: object, handle: int) -> None:
         self.objects[handle], self.of[thing] = thing, handle
@@ -111,11 +111,10 @@ class Handles:
             _, kind, references, _, _, owner, launches, command, _ = self._record(handle)
             queue = self.objects.get(owner)
             is_new = kind and references and handle not in self.objects
-            if is_new and isinstance(queue, CommandQueue):
+            if is_new and isinstance(queue, CommandQueue) and queue.direct:
                 self._memory.write(handle + _IS_ADOPTED, bytes([True]))
-                self._register(
-                    queue.adopt(command, launches, self._stubs_own.index(handle)), handle
-                )
+                event = queue.direct.adopt(command, launches, self._stubs_own.index(handle))
+                self._register(event, handle)
             return self.objects.get(handle)
 
     def _record(self, handle: int) -> tuple[int, ...]:
@@ -128,13 +127,12 @@ class Handles:
         self._shared(handle).hold()
 
     def drop(self, news: int) -> None:
-        """Takes a handle, plus one if launches that have gone through lanes may use its object."""
+        """Releases an object. `news` is its handle, plus one if the stub's launches may use it."""
         thing = self._shared(news & ~1)
         if news & 1:
             assert isinstance(thing, Buffer | Kernel | CommandQueue)
             needed = list(thing.codes.values()) if isinstance(thing, Kernel) else [thing]
-            for queue in list(thing.context.platform.queues):
-                queue.keep(needed)
+            thing.context.platform.keep(needed)
         thing.drop()
 
     def _shared(self, handle: int) -> Shared:

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from rukh.capi.opencl.arguments import ArgumentBlock
-from rukh.capi.opencl.session import Caller, Order, Query, text, u32, u64
+from rukh.capi.opencl.session import ClCall, Order, Query, text, u32, u64
 from rukh.hsa.launch import Launcher
 from rukh.opencl import cl
 from rukh.opencl.command import nothing
@@ -28,9 +28,9 @@ _QUALIFIERS = {
 }
 
 
-def _create(caller: Caller, program: Program, name: str, model: Kernel | None = None) -> int:
-    session, kernel = caller.session, Kernel(program, name)
-    block = ArgumentBlock(session.blocks, caller.thread, kernel.arguments)
+def _create(call: ClCall, program: Program, name: str, model: Kernel | None = None) -> int:
+    session, kernel = call.session, Kernel(program, name)
+    block = ArgumentBlock(session.blocks, call.thread, kernel.arguments)
     if model:
         block.copy_from(session.arguments[model])
     session.arguments[kernel] = block
@@ -38,38 +38,38 @@ def _create(caller: Caller, program: Program, name: str, model: Kernel | None = 
     return session.give(kernel, block.address)
 
 
-def clCreateKernel(caller: Caller, program: Program, name: Pointer) -> int:
-    return _create(caller, program, caller.program.text(name))
+def clCreateKernel(call: ClCall, program: Program, name: Pointer) -> int:
+    return _create(call, program, call.program.text(name))
 
 
-def clCloneKernel(caller: Caller, kernel: Kernel) -> int:
-    return _create(caller, kernel.program, kernel.name, kernel)
+def clCloneKernel(call: ClCall, kernel: Kernel) -> int:
+    return _create(call, kernel.program, kernel.name, kernel)
 
 
 def clCreateKernelsInProgram(
-    caller: Caller, program: Program, room: int, kernels: int, count: int
+    call: ClCall, program: Program, room: int, kernels: int, count: int
 ) -> None:
     names = program.kernel_names
     require(not kernels or room >= len(names), cl.INVALID_VALUE)
-    handles = [_create(caller, program, name) if kernels else 0 for name in names]
-    caller.list_handles(handles, room, kernels, count)
+    handles = [_create(call, program, name) if kernels else 0 for name in names]
+    call.list_handles(handles, room, kernels, count)
 
 
-def clGetKernelInfo(caller: Caller, kernel: Kernel, query: Query) -> None:
-    caller.answer(
+def clGetKernelInfo(call: ClCall, kernel: Kernel, query: Query) -> None:
+    call.answer(
         query,
         {
             cl.KERNEL_FUNCTION_NAME: text(kernel.name),
             cl.KERNEL_NUM_ARGS: u32(len(kernel.arguments)),
-            cl.KERNEL_REFERENCE_COUNT: partial(caller.session.references, kernel),
-            cl.KERNEL_CONTEXT: caller.handles(kernel.context),
-            cl.KERNEL_PROGRAM: caller.handles(kernel.program),
+            cl.KERNEL_REFERENCE_COUNT: partial(call.session.references, kernel),
+            cl.KERNEL_CONTEXT: call.handles(kernel.context),
+            cl.KERNEL_PROGRAM: call.handles(kernel.program),
             cl.KERNEL_ATTRIBUTES: text(kernel.info.attributes),
         },
     )
 
 
-def clGetKernelArgInfo(caller: Caller, kernel: Kernel, index: int, query: Query) -> None:
+def clGetKernelArgInfo(call: ClCall, kernel: Kernel, index: int, query: Query) -> None:
     require(index < len(kernel.arguments), cl.INVALID_ARG_INDEX)
     info = kernel.info.arguments[index]
     require(info.name, cl.KERNEL_ARG_INFO_NOT_AVAILABLE)  # without -cl-kernel-arg-info
@@ -80,21 +80,21 @@ def clGetKernelArgInfo(caller: Caller, kernel: Kernel, index: int, query: Query)
         cl.KERNEL_ARG_TYPE_QUALIFIER: u64(sum(_QUALIFIERS[name] for name in info.qualifiers)),
         cl.KERNEL_ARG_NAME: text(info.name),
     }
-    caller.answer(query, answers)
+    call.answer(query, answers)
 
 
-def _device(caller: Caller, kernel: Kernel, handle: int) -> Device:
+def _device(call: ClCall, kernel: Kernel, handle: int) -> Device:
     """It may be left out if the kernel has only one."""
-    devices = [caller.session.find(Device, handle)] if handle else list(kernel.launchers)
+    devices = [call.session.find(Device, handle)] if handle else list(kernel.launchers)
     require(len(devices) == 1 and devices[0] in kernel.launchers, cl.INVALID_DEVICE)
     return devices[0]
 
 
-def clGetKernelWorkGroupInfo(caller: Caller, kernel: Kernel, device: int, query: Query) -> None:
-    found, block = _device(caller, kernel, device), caller.session.arguments[kernel]
+def clGetKernelWorkGroupInfo(call: ClCall, kernel: Kernel, device: int, query: Query) -> None:
+    found, block = _device(call, kernel, device), call.session.arguments[kernel]
     launcher = kernel.launchers[found]
     metadata, descriptor = launcher.symbol.metadata, launcher.symbol.descriptor
-    caller.answer(
+    call.answer(
         query,
         {
             cl.KERNEL_WORK_GROUP_SIZE: u64(launcher.max_group_size),
@@ -119,7 +119,7 @@ def _group_with(launcher: Launcher, waves: int, dimensions: int) -> bytes:
 
 
 def clGetKernelSubGroupInfo(
-    caller: Caller,
+    call: ClCall,
     kernel: Kernel,
     device: int,
     name: int,
@@ -129,14 +129,14 @@ def clGetKernelSubGroupInfo(
     value: int,
     size_result: int,
 ) -> None:
-    launcher = kernel.launchers[_device(caller, kernel, device)]
+    launcher = kernel.launchers[_device(call, kernel, device)]
 
     def given(most: int) -> int:
         require(input_size in range(8, 8 * most + 1, 8), cl.INVALID_VALUE)
-        return min(math.prod(caller.words(input_size // 8, input_value)), 1 << 63)
+        return min(math.prod(call.words(input_size // 8, input_value)), 1 << 63)
 
     wave = launcher.wave_size
-    caller.answer(
+    call.answer(
         Query(name, size, value, size_result),
         {
             cl.KERNEL_MAX_SUB_GROUP_SIZE_FOR_NDRANGE: lambda: u64(min(given(3), wave)),
@@ -154,7 +154,7 @@ clGetKernelSubGroupInfoKHR = clGetKernelSubGroupInfo
 
 
 def clEnqueueNDRangeKernel(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     kernel: Kernel,
     dimensions: int,
@@ -167,18 +167,18 @@ def clEnqueueNDRangeKernel(
     """The stub adds `prepared`: where it would keep a launch of this shape, if anywhere."""
     require(1 <= dimensions <= 3, cl.INVALID_WORK_DIMENSION)
     starts, extents, sizes = (
-        caller.words(dimensions, at) if at else () for at in (offset, grid, group)
+        call.words(dimensions, at) if at else () for at in (offset, grid, group)
     )
-    values = caller.session.arguments[kernel].values(caller.session.handles.objects)
+    values = call.session.arguments[kernel].values(call.session.handles.objects)
     extents = extents or (0,) * dimensions
     command = kernel.launch(cl.COMMAND_NDRANGE_KERNEL, queue.device, values, starts, extents, sizes)
     dispatch = command.dispatch if command.work is nothing and not command.cleanups else None
-    event = caller.enqueue(queue, command, order)
+    event = call.enqueue(queue, command, order)
     if prepared and dispatch and queue.launches_for(event) is not None:
         start = u32(True, *kernel.launchers[queue.device].group_count_offsets)
-        caller.program.memory.write(prepared, start + dispatch.packet_head + dispatch.arguments)
+        call.program.memory.write(prepared, start + dispatch.packet_head + dispatch.arguments)
 
 
-def clEnqueueTask(caller: Caller, queue: CommandQueue, kernel: Kernel, order: Order) -> None:
-    values = caller.session.arguments[kernel].values(caller.session.handles.objects)
-    caller.enqueue(queue, kernel.launch(cl.COMMAND_TASK, queue.device, values, (), [1], [1]), order)
+def clEnqueueTask(call: ClCall, queue: CommandQueue, kernel: Kernel, order: Order) -> None:
+    values = call.session.arguments[kernel].values(call.session.handles.objects)
+    call.enqueue(queue, kernel.launch(cl.COMMAND_TASK, queue.device, values, (), [1], [1]), order)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from rukh.capi.opencl.session import Caller, Query, text, u32, u64
+from rukh.capi.opencl.session import ClCall, Query, text, u32, u64
 from rukh.opencl import cl, compiler
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.platform import Context, Device
@@ -22,31 +22,29 @@ class FailedLink(Exception):
         self.handle = handle
 
 
-def _read(caller: Caller, address: int, size: int, room: int) -> bytes:
+def _read(call: ClCall, address: int, size: int, room: int) -> bytes:
     """With no size, up to a null."""
     require(address, cl.INVALID_VALUE)
     if size > room:
         message = f"a program's source or binary may have {MAX_PROGRAM_BYTES:,} bytes"
         raise OpenClError(cl.OUT_OF_HOST_MEMORY, message)
-    return (
-        caller.program.memory.read(address, size) if size else caller.program.string(address, room)
-    )
+    return call.program.memory.read(address, size) if size else call.program.string(address, room)
 
 
 def clCreateProgramWithSource(
-    caller: Caller, context: Context, count: int, strings: Pointer, lengths: int
+    call: ClCall, context: Context, count: int, strings: Pointer, lengths: int
 ) -> int:
     source = bytearray()
-    addresses = caller.words(count, strings)
-    sizes = caller.words(count, lengths) if lengths else [0] * count
+    addresses = call.words(count, strings)
+    sizes = call.words(count, lengths) if lengths else [0] * count
     for address, size in zip(addresses, sizes, strict=True):
         # Programs often count a string's null in its length.
-        source += _read(caller, address, size, MAX_PROGRAM_BYTES - len(source)).rstrip(b"\0")
-    return caller.session.give(Program(context, context.devices, bytes(source)))
+        source += _read(call, address, size, MAX_PROGRAM_BYTES - len(source)).rstrip(b"\0")
+    return call.session.give(Program(context, context.devices, bytes(source)))
 
 
 def clCreateProgramWithBinary(
-    caller: Caller,
+    call: ClCall,
     context: Context,
     count: int,
     devices: Pointer,
@@ -54,14 +52,14 @@ def clCreateProgramWithBinary(
     binaries: Pointer,
     statuses: int,
 ) -> int:
-    found = caller.find_each(Device, count, devices)
+    found = call.find_each(Device, count, devices)
     require(set(found) <= set(context.devices), cl.INVALID_DEVICE)
     loaded, errors = {}, []
-    places = zip(caller.words(count, binaries), caller.words(count, lengths), strict=True)
+    places = zip(call.words(count, binaries), call.words(count, lengths), strict=True)
     for device, (address, size) in zip(found, places, strict=True):
         try:
             require(size, cl.INVALID_VALUE)
-            binary = _read(caller, address, size, MAX_PROGRAM_BYTES)
+            binary = _read(call, address, size, MAX_PROGRAM_BYTES)
             loaded[device] = compiler.load(binary, device.agent.name)
             errors.append(OpenClError(cl.SUCCESS))
         except compiler.BinaryError as error:
@@ -69,31 +67,29 @@ def clCreateProgramWithBinary(
         except OpenClError as error:
             errors.append(error)
     if statuses:
-        caller.program.memory.write(statuses, u32(*(error.code for error in errors)))
+        call.program.memory.write(statuses, u32(*(error.code for error in errors)))
     if failure := next((error for error in errors if error.code), None):
         raise failure
-    return caller.session.give(Program(context, found, binaries=loaded))
+    return call.session.give(Program(context, found, binaries=loaded))
 
 
 def clCreateProgramWithBuiltInKernels(
-    caller: Caller, context: Context, count: int, devices: Pointer, names: Pointer
+    call: ClCall, context: Context, count: int, devices: Pointer, names: Pointer
 ) -> int:
-    require(
-        set(caller.find_each(Device, count, devices)) <= set(context.devices), cl.INVALID_DEVICE
-    )
+    require(set(call.find_each(Device, count, devices)) <= set(context.devices), cl.INVALID_DEVICE)
     raise OpenClError(cl.INVALID_VALUE)  # there are none
 
 
-def _options(caller: Caller, address: int) -> str:
-    return caller.program.text(address) if address else ""
+def _options(call: ClCall, address: int) -> str:
+    return call.program.text(address) if address else ""
 
 
-def _directory(caller: Caller) -> str:
-    return str(caller.program.memory.proc_folder / "cwd")
+def _directory(call: ClCall) -> str:
+    return str(call.program.memory.proc_folder / "cwd")
 
 
 def _notifying(
-    caller: Caller, program: Program, callback: int, data: int, make: Callable[[], None]
+    call: ClCall, program: Program, callback: int, data: int, make: Callable[[], None]
 ) -> None:
     require(callback or not data, cl.INVALID_VALUE)
     failure = None
@@ -104,13 +100,13 @@ def _notifying(
             raise
         failure = OpenClError(error.code)  # the program has the log to show
     if callback:
-        caller.session.call_back(callback, caller.session.handles.of[program], data)
+        call.session.call_back(callback, call.session.handles.of[program], data)
     if failure:
         raise failure
 
 
 def clBuildProgram(
-    caller: Caller,
+    call: ClCall,
     program: Program,
     count: int,
     devices: int,
@@ -118,13 +114,13 @@ def clBuildProgram(
     callback: int,
     data: int,
 ) -> None:
-    found = caller.find_each(Device, count, devices)
-    build = partial(program.build, found, _options(caller, options), _directory(caller))
-    _notifying(caller, program, callback, data, build)
+    found = call.find_each(Device, count, devices)
+    build = partial(program.build, found, _options(call, options), _directory(call))
+    _notifying(call, program, callback, data, build)
 
 
 def clCompileProgram(
-    caller: Caller,
+    call: ClCall,
     program: Program,
     count: int,
     devices: int,
@@ -135,15 +131,15 @@ def clCompileProgram(
     callback: int,
     data: int,
 ) -> None:
-    found = caller.find_each(Device, count, devices)
-    paths = list(map(caller.program.text, caller.words(header_count, names)))
-    named = list(zip(paths, caller.find_each(Program, header_count, headers), strict=True))
-    make = partial(program.compile, found, _options(caller, options), named, _directory(caller))
-    _notifying(caller, program, callback, data, make)
+    found = call.find_each(Device, count, devices)
+    paths = list(map(call.program.text, call.words(header_count, names)))
+    named = list(zip(paths, call.find_each(Program, header_count, headers), strict=True))
+    make = partial(program.compile, found, _options(call, options), named, _directory(call))
+    _notifying(call, program, callback, data, make)
 
 
 def clLinkProgram(
-    caller: Caller,
+    call: ClCall,
     context: Context,
     count: int,
     devices: int,
@@ -153,12 +149,12 @@ def clLinkProgram(
     callback: int,
     data: int,
 ) -> int:
-    found, given = caller.find_each(Device, count, devices), _options(caller, options)
-    parts = caller.find_each(Program, input_count, inputs)
+    found, given = call.find_each(Device, count, devices), _options(call, options)
+    parts = call.find_each(Program, input_count, inputs)
     program = Program(context, found or context.devices)
-    handle = caller.session.give(program)
+    handle = call.session.give(program)
     try:
-        _notifying(caller, program, callback, data, partial(program.link, parts, given))
+        _notifying(call, program, callback, data, partial(program.link, parts, given))
     except OpenClError as error:
         if error.code == cl.LINK_PROGRAM_FAILURE:
             raise FailedLink(handle) from None
@@ -167,7 +163,7 @@ def clLinkProgram(
     return handle
 
 
-def clGetProgramInfo(caller: Caller, program: Program, query: Query) -> None:
+def clGetProgramInfo(call: ClCall, program: Program, query: Query) -> None:
     def binaries() -> list[bytes]:
         return [
             build.compiled.binary if build.compiled else b"" for build in program.builds.values()
@@ -178,19 +174,19 @@ def clGetProgramInfo(caller: Caller, program: Program, query: Query) -> None:
         count = len(program.builds)
         if not query.value or query.size < 8 * count:
             return bytes(8 * count)
-        places = caller.words(count, query.value)
+        places = call.words(count, query.value)
         for place, binary in zip(places, binaries(), strict=True):
             if place:
-                caller.program.memory.write(place, binary)
+                call.program.memory.write(place, binary)
         return u64(*places)
 
-    caller.answer(
+    call.answer(
         query,
         {
-            cl.PROGRAM_REFERENCE_COUNT: partial(caller.session.references, program),
-            cl.PROGRAM_CONTEXT: caller.handles(program.context),
+            cl.PROGRAM_REFERENCE_COUNT: partial(call.session.references, program),
+            cl.PROGRAM_CONTEXT: call.handles(program.context),
             cl.PROGRAM_NUM_DEVICES: u32(len(program.builds)),
-            cl.PROGRAM_DEVICES: caller.handles(*program.builds),
+            cl.PROGRAM_DEVICES: call.handles(*program.builds),
             cl.PROGRAM_SOURCE: lambda: (program.source or b"") + b"\0",
             cl.PROGRAM_IL: b"",
             cl.PROGRAM_BINARY_SIZES: lambda: u64(*map(len, binaries())),
@@ -203,7 +199,7 @@ def clGetProgramInfo(caller: Caller, program: Program, query: Query) -> None:
     )
 
 
-def clGetProgramBuildInfo(caller: Caller, program: Program, device: Device, query: Query) -> None:
+def clGetProgramBuildInfo(call: ClCall, program: Program, device: Device, query: Query) -> None:
     require(device in program.builds, cl.INVALID_DEVICE)
     build = program.builds[device]
     kind = build.compiled.kind if build.compiled else cl.PROGRAM_BINARY_TYPE_NONE
@@ -216,4 +212,4 @@ def clGetProgramBuildInfo(caller: Caller, program: Program, device: Device, quer
             build.code.variable_bytes if build.code else 0
         ),
     }
-    caller.answer(query, answers)
+    call.answer(query, answers)

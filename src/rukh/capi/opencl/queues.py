@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rukh.capi.opencl.session import Caller, Order, Query, u32, u64
+from rukh.capi.opencl.session import ClCall, Order, Query, u32, u64
 from rukh.opencl import cl
 from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
@@ -12,30 +12,30 @@ from rukh.opencl.queue import CommandQueue
 from rukh.rpc.foreign import Pointer, signed
 
 
-def clCreateCommandQueue(caller: Caller, context: Context, device: Device, properties: int) -> int:
-    return caller.session.give(CommandQueue(context, device, properties))
+def clCreateCommandQueue(call: ClCall, context: Context, device: Device, properties: int) -> int:
+    return call.session.give(CommandQueue(context, device, properties))
 
 
 def clCreateCommandQueueWithProperties(
-    caller: Caller, context: Context, device: Device, properties: int
+    call: ClCall, context: Context, device: Device, properties: int
 ) -> int:
-    given = caller.properties(properties, (cl.QUEUE_PROPERTIES, cl.QUEUE_SIZE), cl.INVALID_VALUE)
+    given = call.properties(properties, (cl.QUEUE_PROPERTIES, cl.QUEUE_SIZE), cl.INVALID_VALUE)
     values = dict(zip(given[::2], given[1::2], strict=False))
     flags = values.get(cl.QUEUE_PROPERTIES, 0)
     require(cl.QUEUE_SIZE not in values or flags & cl.QUEUE_ON_DEVICE, cl.INVALID_VALUE)
     queue = CommandQueue(context, device, flags)
     queue.property_list = given
-    return caller.session.give(queue)
+    return call.session.give(queue)
 
 
-def clGetCommandQueueInfo(caller: Caller, queue: CommandQueue, query: Query) -> None:
+def clGetCommandQueueInfo(call: ClCall, queue: CommandQueue, query: Query) -> None:
     require(query.name != cl.QUEUE_SIZE, cl.INVALID_COMMAND_QUEUE)  # it is not on the device
-    caller.answer(
+    call.answer(
         query,
         {
-            cl.QUEUE_CONTEXT: caller.handles(queue.context),
-            cl.QUEUE_DEVICE: caller.handles(queue.device),
-            cl.QUEUE_REFERENCE_COUNT: partial(caller.session.references, queue),
+            cl.QUEUE_CONTEXT: call.handles(queue.context),
+            cl.QUEUE_DEVICE: call.handles(queue.device),
+            cl.QUEUE_REFERENCE_COUNT: partial(call.session.references, queue),
             cl.QUEUE_PROPERTIES: u64(queue.properties),
             cl.QUEUE_PROPERTIES_ARRAY: u64(*queue.property_list),
             cl.QUEUE_DEVICE_DEFAULT: u64(0),
@@ -43,70 +43,68 @@ def clGetCommandQueueInfo(caller: Caller, queue: CommandQueue, query: Query) -> 
     )
 
 
-def clFinish(caller: Caller, queue: CommandQueue) -> None:
+def clFinish(call: ClCall, queue: CommandQueue) -> None:
     queue.finish()
 
 
-def clEnqueueMarkerWithWaitList(caller: Caller, queue: CommandQueue, order: Order) -> None:
-    caller.enqueue(queue, Command(cl.COMMAND_MARKER), order)
+def clEnqueueMarkerWithWaitList(call: ClCall, queue: CommandQueue, order: Order) -> None:
+    call.enqueue(queue, Command(cl.COMMAND_MARKER), order)
 
 
-def clEnqueueBarrierWithWaitList(caller: Caller, queue: CommandQueue, order: Order) -> None:
-    caller.enqueue(queue, Command(cl.COMMAND_BARRIER), order)
+def clEnqueueBarrierWithWaitList(call: ClCall, queue: CommandQueue, order: Order) -> None:
+    call.enqueue(queue, Command(cl.COMMAND_BARRIER), order)
 
 
-def clEnqueueMarker(caller: Caller, queue: CommandQueue, event: Pointer) -> None:
-    clEnqueueMarkerWithWaitList(caller, queue, Order((), event))
+def clEnqueueMarker(call: ClCall, queue: CommandQueue, event: Pointer) -> None:
+    clEnqueueMarkerWithWaitList(call, queue, Order((), event))
 
 
-def clEnqueueBarrier(caller: Caller, queue: CommandQueue) -> None:
-    clEnqueueBarrierWithWaitList(caller, queue, Order((), 0))
+def clEnqueueBarrier(call: ClCall, queue: CommandQueue) -> None:
+    clEnqueueBarrierWithWaitList(call, queue, Order((), 0))
 
 
-def clEnqueueWaitForEvents(
-    caller: Caller, queue: CommandQueue, count: int, events: Pointer
-) -> None:
-    waits = caller.find_each(Event, count, events)
+def clEnqueueWaitForEvents(call: ClCall, queue: CommandQueue, count: int, events: Pointer) -> None:
+    waits = call.find_each(Event, count, events)
     require(all(event.context is queue.context for event in waits), cl.INVALID_CONTEXT)
-    clEnqueueBarrierWithWaitList(caller, queue, Order(waits, 0))
+    clEnqueueBarrierWithWaitList(call, queue, Order(waits, 0))
 
 
-def clWaitForEvents(caller: Caller, count: int, events: int) -> None:
-    wait_for(caller.find_each(Event, count, events))
+def clWaitForEvents(call: ClCall, count: int, events: int) -> None:
+    wait_for(call.find_each(Event, count, events))
 
 
-def clCreateUserEvent(caller: Caller, context: Context) -> int:
-    return caller.session.give(Event(context, None, cl.COMMAND_USER))
+def clCreateUserEvent(call: ClCall, context: Context) -> int:
+    return call.session.give(Event(context, None, cl.COMMAND_USER))
 
 
-def clSetUserEventStatus(caller: Caller, event: Event, status: int) -> None:
+def clSetUserEventStatus(call: ClCall, event: Event, status: int) -> None:
     require(event.queue is None, cl.INVALID_EVENT)
     require(signed(status, 32) <= cl.COMPLETE, cl.INVALID_VALUE)
     event.advance(signed(status, 32))
 
 
 def clSetEventCallback(
-    caller: Caller, event: Event, status: int, callback: Pointer, data: int
+    call: ClCall, event: Event, status: int, callback: Pointer, data: int
 ) -> None:
     require(status in (cl.SUBMITTED, cl.RUNNING, cl.COMPLETE), cl.INVALID_VALUE)
-    session, handle = caller.session, caller.session.handles.of[event]
+    session, handle = call.session, call.session.handles.of[event]
     event.when(status, lambda reached: session.call_back(callback, handle, reached, data))
 
 
-def clGetEventInfo(caller: Caller, event: Event, query: Query) -> None:
-    caller.answer(
+def clGetEventInfo(call: ClCall, event: Event, query: Query) -> None:
+    call.answer(
         query,
         {
-            cl.EVENT_COMMAND_QUEUE: caller.handles(event.queue),
-            cl.EVENT_CONTEXT: caller.handles(event.context),
+            cl.EVENT_COMMAND_QUEUE: call.handles(event.queue),
+            cl.EVENT_CONTEXT: call.handles(event.context),
             cl.EVENT_COMMAND_TYPE: u32(event.kind),
             cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.refresh()),
-            cl.EVENT_REFERENCE_COUNT: partial(caller.session.references, event),
+            cl.EVENT_REFERENCE_COUNT: partial(call.session.references, event),
         },
     )
 
 
-def clGetEventProfilingInfo(caller: Caller, event: Event, query: Query) -> None:
+def clGetEventProfilingInfo(call: ClCall, event: Event, query: Query) -> None:
     if not (event.queue and event.queue.profiles and event.refresh() == cl.COMPLETE):
         raise OpenClError(cl.PROFILING_INFO_NOT_AVAILABLE)
     queued, submitted, started, ended = map(u64, event.times)
@@ -117,4 +115,4 @@ def clGetEventProfilingInfo(caller: Caller, event: Event, query: Query) -> None:
         cl.PROFILING_COMMAND_END: ended,
         cl.PROFILING_COMMAND_COMPLETE: ended,
     }
-    caller.answer(query, answers)
+    call.answer(query, answers)

@@ -21,8 +21,7 @@ from rukh.opencl.platform import Device, Platform
 from rukh.opencl.queue import CommandQueue
 from rukh.opencl.shared import Shared
 from rukh.opencl.transfers import Rectangle
-from rukh.rpc import foreign
-from rukh.rpc.foreign import Thread
+from rukh.rpc.foreign import ClientProcess, Thread
 
 _Object = TypeVar("_Object")
 
@@ -46,13 +45,13 @@ class Session:
     def __init__(
         self,
         runtime: Runtime,
-        program: foreign.Program,
+        program: ClientProcess,
         worker: Thread,
         products: Mapping[int, str],
         say: Callable[[str], None],
         watcher: Watcher | None,
     ) -> None:
-        """`worker` runs the errands of queues' threads. `products` has names by gpu_id."""
+        """`worker` runs the reverse calls of queues' threads. `products` has names by gpu_id."""
         self.program, self.products, self._worker = program, products, worker
         self.platform = Platform(runtime, self._print, say, watcher)
         self.callers = threading.local()  # has `thread` on one that is answering a call
@@ -126,11 +125,11 @@ class Sides(NamedTuple):
     second: Rectangle
 
 
-class Caller(NamedTuple):
+class ClCall(NamedTuple):
     """One call: the first argument of every function."""
 
     session: Session
-    program: foreign.Program
+    program: ClientProcess
     thread: Thread
 
     def handles(self, *things: object) -> bytes:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rukh.capi.opencl.buffers import check_migration, read_pattern
-from rukh.capi.opencl.session import Caller, Order, u64
+from rukh.capi.opencl.session import ClCall, Order, u64
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_map_flags, shared_at
@@ -22,12 +22,12 @@ def _find(context: Context, address: int, size: int) -> Buffer:
     return found
 
 
-def clSVMAlloc(caller: Caller, context: Context, flags: int, size: int, alignment: int) -> int:
+def clSVMAlloc(call: ClCall, context: Context, flags: int, size: int, alignment: int) -> int:
     require(alignment.bit_count() <= 1 and alignment <= PAGE_BYTES, cl.INVALID_VALUE)
     return Buffer.create_shared(context, flags, size).address
 
 
-def clSVMFree(caller: Caller, context: Context, address: int) -> None:
+def clSVMFree(call: ClCall, context: Context, address: int) -> None:
     _free(context, address)
 
 
@@ -39,7 +39,7 @@ def _free(context: Context, address: int) -> None:
 
 
 def clEnqueueSVMFree(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     count: int,
     array: int,
@@ -47,21 +47,21 @@ def clEnqueueSVMFree(
     data: int,
     order: Order,
 ) -> None:
-    session, addresses = caller.session, caller.words(count, array)
+    session, addresses = call.session, call.words(count, array)
 
     def work() -> None:
         if callback:
-            call = partial(session.call_back, callback, session.handles.of[queue], count)
-            session.with_copy(u64(*addresses), lambda copy: call(copy, data))
+            notify = partial(session.call_back, callback, session.handles.of[queue], count)
+            session.with_copy(u64(*addresses), lambda copy: notify(copy, data))
         else:
             for address in addresses:
                 _free(queue.context, address)
 
-    caller.enqueue(queue, Command(cl.COMMAND_SVM_FREE, work), order)
+    call.enqueue(queue, Command(cl.COMMAND_SVM_FREE, work), order)
 
 
 def clEnqueueSVMMemcpy(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     blocks: int,
     target: Pointer,
@@ -73,11 +73,11 @@ def clEnqueueSVMMemcpy(
     context = queue.context
     uses = [_find(context, at, size) for at in (target, source) if shared_at(context, at)]
     work = partial(context.platform.runtime.copies.copy, target, source, size)
-    caller.enqueue(queue, Command(cl.COMMAND_SVM_MEMCPY, work, uses), order, blocks)
+    call.enqueue(queue, Command(cl.COMMAND_SVM_MEMCPY, work, uses), order, blocks)
 
 
 def clEnqueueSVMMemFill(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     address: Pointer,
     pattern: Pointer,
@@ -85,14 +85,14 @@ def clEnqueueSVMMemFill(
     size: int,
     order: Order,
 ) -> None:
-    buffer, data = _find(queue.context, address, size), read_pattern(caller, pattern, width)
+    buffer, data = _find(queue.context, address, size), read_pattern(call, pattern, width)
     command = transfers.fill(buffer, data, address - buffer.address, size)
     command.kind = cl.COMMAND_SVM_MEMFILL
-    caller.enqueue(queue, command, order)
+    call.enqueue(queue, command, order)
 
 
 def clEnqueueSVMMap(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     blocks: int,
     flags: int,
@@ -103,16 +103,16 @@ def clEnqueueSVMMap(
     """The program can always reach the memory, so this only takes its turn."""
     check_map_flags(flags)
     require(size and _find(queue.context, address, size), cl.INVALID_VALUE)
-    caller.enqueue(queue, Command(cl.COMMAND_SVM_MAP), order, blocks)
+    call.enqueue(queue, Command(cl.COMMAND_SVM_MAP), order, blocks)
 
 
-def clEnqueueSVMUnmap(caller: Caller, queue: CommandQueue, address: Pointer, order: Order) -> None:
+def clEnqueueSVMUnmap(call: ClCall, queue: CommandQueue, address: Pointer, order: Order) -> None:
     _find(queue.context, address, 0)
-    caller.enqueue(queue, Command(cl.COMMAND_SVM_UNMAP), order)
+    call.enqueue(queue, Command(cl.COMMAND_SVM_UNMAP), order)
 
 
 def clEnqueueSVMMigrateMem(
-    caller: Caller,
+    call: ClCall,
     queue: CommandQueue,
     count: int,
     addresses: Pointer,
@@ -121,20 +121,16 @@ def clEnqueueSVMMigrateMem(
     order: Order,
 ) -> None:
     check_migration(flags)
-    starts = caller.words(count, addresses)
-    for start, size in zip(
-        starts, caller.words(count, sizes) if sizes else [0] * count, strict=True
-    ):
+    starts = call.words(count, addresses)
+    for start, size in zip(starts, call.words(count, sizes) if sizes else [0] * count, strict=True):
         _find(queue.context, start, size)
-    caller.enqueue(queue, Command(cl.COMMAND_SVM_MIGRATE_MEM), order)
+    call.enqueue(queue, Command(cl.COMMAND_SVM_MIGRATE_MEM), order)
 
 
-def clSetKernelExecInfo(
-    caller: Caller, kernel: Kernel, name: int, size: int, value: Pointer
-) -> None:
+def clSetKernelExecInfo(call: ClCall, kernel: Kernel, name: int, size: int, value: Pointer) -> None:
     """A kernel can reach all of its context's shared memory, whether or not it is listed."""
     if name == cl.KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM:
         require(size == 4, cl.INVALID_VALUE)
-        require(caller.program.get(value, "I") == (0,), cl.INVALID_OPERATION)
+        require(call.program.get(value, "I") == (0,), cl.INVALID_OPERATION)
     else:
         require(name == cl.KERNEL_EXEC_INFO_SVM_PTRS and size % 8 == 0, cl.INVALID_VALUE)

@@ -13,7 +13,7 @@ from contextlib import ExitStack, suppress
 
 from rukh.capi.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
 from rukh.capi.opencl._native import lib
-from rukh.capi.opencl.session import Caller, Order, Query, Session, Sides
+from rukh.capi.opencl.session import ClCall, Order, Query, Session, Sides
 from rukh.capi.stub_service import Driver, User, c_parameters
 from rukh.errors import RukhError
 from rukh.opencl import cl
@@ -34,8 +34,8 @@ FUNCTIONS: dict[str, Callable[..., int | None]] = {
 # The annotations that stand for several arguments: how many, and what reads them.
 GROUPS: dict[type, tuple[int, Callable[..., object]]] = {
     Query: (4, lambda _, *words: Query(*words)),
-    Order: (3, Caller.order),
-    Sides: (7, Caller.sides),
+    Order: (3, ClCall.order),
+    Sides: (7, ClCall.sides),
 }
 
 _OF_A_CONTEXT = Buffer, Kernel
@@ -90,8 +90,8 @@ class OpenClUser(User):
             if dropped := arguments[-1]:
                 session.handles.drop(dropped)
             if function := FUNCTIONS.get(name):
-                caller = Caller(session, self.program, thread)
-                return function(caller, *_convert(caller, function, arguments))
+                call = ClCall(session, self.program, thread)
+                return function(call, *_convert(call, function, arguments))
             if name == "rukh_hold":
                 session.handles.hold(arguments[0])
             elif name == "rukh_drop":
@@ -126,7 +126,7 @@ class OpenClUser(User):
             self._teardown.close()
 
 
-def _convert(caller: Caller, function: Callable[..., object], words: list[int]) -> list[object]:
+def _convert(call: ClCall, function: Callable[..., object], words: list[int]) -> list[object]:
     values: list[object] = []
     at = 0
     for kind in c_parameters(function):
@@ -136,10 +136,10 @@ def _convert(caller: Caller, function: Callable[..., object], words: list[int]) 
             values.append(word)
         elif kind in GROUPS:
             count, make = GROUPS[kind]
-            values.append(make(caller, *words[at : at + count]))
+            values.append(make(call, *words[at : at + count]))
             at += count - 1
         else:
-            values.append(caller.session.find(kind, word))
+            values.append(call.session.find(kind, word))
         at += 1
     if values and isinstance(queue := values[0], CommandQueue):
         _check_context(queue, values)

@@ -13,18 +13,18 @@ from rukh.opencl.compiler.frontend import available
 from rukh.opencl.compiler.language import VERSIONS, extensions, features
 from rukh.opencl.compiler.options import Generation, compile_options, makes_library
 from rukh.opencl.compiler.printf import printf_header, printf_used, render_printf
-from rukh.opencl.compiler.program import ArgumentInfo, KernelInfo, Kind, Program, load
+from rukh.opencl.compiler.program import ArgumentInfo, Compiled, KernelInfo, Kind, load
 
 __all__ = [
     "VERSIONS",
     "ArgumentInfo",
     "BinaryError",
     "BuildError",
+    "Compiled",
     "KernelInfo",
     "Kind",
     "NoCompilerError",
     "OptionError",
-    "Program",
     "available",
     "build",
     "compile",
@@ -44,14 +44,14 @@ def compile(
     options: str = "",
     headers: Mapping[str, bytes] | None = None,
     directory: str = ".",
-) -> Program:
+) -> Compiled:
     """An object. Files that it includes are sought from `directory`, the client's own."""
     chosen = compile_options(options, directory)
     bitcode, log = frontend.to_bitcode(source, target, chosen, headers or {})
-    return Program(Kind.OBJECT, target, units=(bitcode,), generation=chosen.generation, log=log)
+    return Compiled(Kind.OBJECT, target, units=(bitcode,), generation=chosen.generation, log=log)
 
 
-def link(programs: Sequence[Program], target: str, options: str = "") -> Program:
+def link(programs: Sequence[Compiled], target: str, options: str = "") -> Compiled:
     """An executable, or with `-create-library` a library, from objects and libraries."""
     library = makes_library(options)
     if not programs or any(not p.units or p.target != target for p in programs):
@@ -59,14 +59,16 @@ def link(programs: Sequence[Program], target: str, options: str = "") -> Program
     units = tuple(unit for program in programs for unit in program.units)
     generation = Generation(*map(all, zip(*(p.generation for p in programs), strict=True)))
     if library:
-        return Program(Kind.LIBRARY, target, units=units, generation=generation)
+        return Compiled(Kind.LIBRARY, target, units=units, generation=generation)
     code, log = workers.generate(units, target, generation)
-    return Program(Kind.EXECUTABLE, target, code=code, log=log)
+    return Compiled(Kind.EXECUTABLE, target, code=code, log=log)
 
 
-def build(source: bytes | Program, target: str, options: str = "", directory: str = ".") -> Program:
+def build(
+    source: bytes | Compiled, target: str, options: str = "", directory: str = "."
+) -> Compiled:
     """An executable, from source or from a program of any kind."""
-    if isinstance(source, Program):
+    if isinstance(source, Compiled):
         compile_options(options, directory)
         return source if source.kind is Kind.EXECUTABLE else link([source], target)
     workers.prepare()  # which loads LLVM while clang runs

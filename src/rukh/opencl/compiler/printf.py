@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rukh.errors import CodeObjectError
-from rukh.opencl.compiler.program import PRINTF_ANCHOR, Program
+from rukh.opencl.compiler.program import PRINTF_ANCHOR, Compiled
 
 HEADER = struct.Struct("<IIQ")
 RECORD = struct.Struct("<II")
@@ -132,7 +132,7 @@ def printf_used(header: bytes) -> int:
     return HEADER.size + int(min(asked, room))
 
 
-def render_printf(program: Program, buffer: bytes) -> bytes:
+def render_printf(program: Compiled, buffer: bytes) -> bytes:
     """What a kernel of the program has printed. It ends where a kernel has damaged the buffer."""
     code, end = program.code_object, min(printf_used(buffer), len(buffer))
     if end == HEADER.size:

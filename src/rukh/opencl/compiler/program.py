@@ -71,7 +71,7 @@ def _kernel_info(code: CodeObject, name: str) -> KernelInfo:
 
 
 @dataclass(frozen=True)
-class Program:
+class Compiled:
     kind: Kind
     target: str
     code: bytes = field(default=b"", repr=False)  # an executable's code object
@@ -99,7 +99,7 @@ class Program:
         }
 
 
-def _load_bitcode(binary: bytes) -> Program:
+def _load_bitcode(binary: bytes) -> Compiled:
     _, version, check = _HEADER.unpack_from(binary)
     if version != _VERSION:
         raise BinaryError(f"the binary has format {version}, and this Rukh reads {_VERSION}")
@@ -107,10 +107,10 @@ def _load_bitcode(binary: bytes) -> Program:
     if check != digest(body):
         raise BinaryError("the binary is damaged")
     kind, target, generation, units = msgpack.unpackb(body)
-    return Program(Kind(kind), target, units=tuple(units), generation=Generation(*generation))
+    return Compiled(Kind(kind), target, units=tuple(units), generation=Generation(*generation))
 
 
-def _load_executable(binary: bytes, target: str) -> Program:
+def _load_executable(binary: bytes, target: str) -> Compiled:
     code = CodeObject(binary)
     hidden = {
         argument.kind for name in code.kernel_names for argument in code.kernel(name).arguments
@@ -119,10 +119,10 @@ def _load_executable(binary: bytes, target: str) -> Program:
         raise BinaryError("the binary calls the printf of another compiler; build it from source")
     made_for = code.target.processor
     suits = made_for == TARGETS[target].generic
-    return Program(Kind.EXECUTABLE, target if suits else made_for, code=binary)
+    return Compiled(Kind.EXECUTABLE, target if suits else made_for, code=binary)
 
 
-def load(binary: bytes, target: str) -> Program:
+def load(binary: bytes, target: str) -> Compiled:
     """From a program's `binary`, or any code object."""
     if binary.startswith(_MAGIC) and len(binary) >= _HEADER.size:
         program = _load_bitcode(binary)

@@ -34,10 +34,10 @@ enum rukh_call {
   RUKH_CALL_LOCATE,
 
   /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
-   * a `rukh_errand` as the value, and a message for it. */
+   * a `rukh_reverse_call` as the value, and a message for it. */
   RUKH_CALL_HSA,
   RUKH_CALL_OPENCL,
-  /* Takes an errand's result, and gives what the call that asked for it would have. */
+  /* Takes a reverse call's result, and gives what the call that asked for it would have. */
   RUKH_CALL_RESUME,
 
   /* Under --check. */
@@ -65,18 +65,19 @@ typedef struct {
   char text[RUKH_STUB_TEXT];
 } rukh_stub_message;
 
-/* Those that fail as system calls do give minus the errno. */
-enum rukh_errand {
-  RUKH_ERRAND_RETURN,       /* the call's result */
-  RUKH_ERRAND_CALL,         /* a function, and up to six integers for it */
-  RUKH_ERRAND_MAP,          /* mmap's arguments, except the descriptor, which comes with the reply */
-  RUKH_ERRAND_UNMAP,        /* munmap's */
-  RUKH_ERRAND_CLOSE,        /* a descriptor */
-  RUKH_ERRAND_START_WORKER, /* the argument for its call */
-  RUKH_ERRAND_ALLOCATE,     /* a size */
-  RUKH_ERRAND_FIND,         /* the name of one of the stub's functions or tables; gives its address */
-  RUKH_ERRAND_ENVIRONMENT,  /* gives `environ` */
-  RUKH_ERRAND_KEEP,         /* gives the number of a lasting copy of the reply's descriptor */
-  RUKH_ERRAND_PRINT,        /* the address and size of text for the standard output */
-  RUKH_ERRAND_ABORT         /* what to print first */
+/* What the service asks of a thread that waits for a call's result. Those that make a system call
+ * give minus the errno if it fails. */
+enum rukh_reverse_call {
+  RUKH_REVERSE_RETURN,       /* the call's result */
+  RUKH_REVERSE_CALL,         /* a function, and up to six integers for it */
+  RUKH_REVERSE_MAP,          /* mmap's arguments; the descriptor comes with the reply */
+  RUKH_REVERSE_UNMAP,        /* munmap's */
+  RUKH_REVERSE_CLOSE,        /* a descriptor */
+  RUKH_REVERSE_START_WORKER, /* the argument for its call */
+  RUKH_REVERSE_ALLOCATE,     /* a size */
+  RUKH_REVERSE_FIND,         /* the name of a function or table of the stub's; gives its address */
+  RUKH_REVERSE_ENVIRONMENT,  /* gives `environ` */
+  RUKH_REVERSE_KEEP,         /* gives the number of a lasting copy of the reply's descriptor */
+  RUKH_REVERSE_PRINT,        /* the address and size of text for the standard output */
+  RUKH_REVERSE_ABORT         /* what to print first */
 };

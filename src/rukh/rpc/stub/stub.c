@@ -32,28 +32,28 @@ static int start_worker(u64 ticket) {
   return error ? error : pthread_detach(thread);
 }
 
-static u64 run_errand(u64 errand, const rukh_stub_message *message, int descriptor) {
+static u64 run_reverse_call(u64 kind, const rukh_stub_message *message, int descriptor) {
   const u64 *given = message->arguments;
-  switch (errand) {
-    case RUKH_ERRAND_CALL:
+  switch (kind) {
+    case RUKH_REVERSE_CALL:
       return ((u64(*)(u64, u64, u64, u64, u64, u64))given[0])(given[1], given[2], given[3],
                                                               given[4], given[5], given[6]);
-    case RUKH_ERRAND_MAP: {
+    case RUKH_REVERSE_MAP: {
       void *mapped = mmap((void *)given[0], given[1], given[2], given[3], descriptor, given[4]);
       return mapped == MAP_FAILED ? (u64)-errno : (u64)mapped;
     }
-    case RUKH_ERRAND_UNMAP: return munmap((void *)given[0], given[1]) ? -errno : 0;
-    case RUKH_ERRAND_CLOSE: return close(given[0]) ? -errno : 0;
-    case RUKH_ERRAND_START_WORKER: return -start_worker(given[0]);
-    case RUKH_ERRAND_ALLOCATE: return (u64)calloc(1, given[0]) ?: (u64)-ENOMEM;
-    case RUKH_ERRAND_FIND: return (u64)stub_function(message->text);
-    case RUKH_ERRAND_ENVIRONMENT: return (u64)environ;
-    case RUKH_ERRAND_KEEP: {
+    case RUKH_REVERSE_UNMAP: return munmap((void *)given[0], given[1]) ? -errno : 0;
+    case RUKH_REVERSE_CLOSE: return close(given[0]) ? -errno : 0;
+    case RUKH_REVERSE_START_WORKER: return -start_worker(given[0]);
+    case RUKH_REVERSE_ALLOCATE: return (u64)calloc(1, given[0]) ?: (u64)-ENOMEM;
+    case RUKH_REVERSE_FIND: return (u64)stub_function(message->text);
+    case RUKH_REVERSE_ENVIRONMENT: return (u64)environ;
+    case RUKH_REVERSE_KEEP: {
       int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
       return kept < 0 ? -errno : kept;
     }
-    case RUKH_ERRAND_PRINT: fwrite((void *)given[0], 1, given[1], stdout); return !!fflush(stdout);
-    case RUKH_ERRAND_ABORT: fprintf(stderr, "%s\n", message->text); abort();
+    case RUKH_REVERSE_PRINT: fwrite((void *)given[0], 1, given[1], stdout); return !!fflush(stdout);
+    case RUKH_REVERSE_ABORT: fprintf(stderr, "%s\n", message->text); abort();
     default: return -ENOSYS;
   }
 }
@@ -65,12 +65,12 @@ u64 stub_forward(const char *name, const u64 *arguments) {
   strncpy(message.text, name, sizeof message.text - 1);
   rukh_call_header request = {stub_call_kind};
   for (;;) {
-    u64 errand;
+    u64 kind;
     int descriptor;
-    if (rukh_call_attached(request, &message, sizeof message, &errand, &descriptor))
+    if (rukh_call_attached(request, &message, sizeof message, &kind, &descriptor))
       return stub_unreachable;
-    if (errand == RUKH_ERRAND_RETURN) return message.arguments[0];
-    request = (rukh_call_header){RUKH_CALL_RESUME, {run_errand(errand, &message, descriptor)}};
+    if (kind == RUKH_REVERSE_RETURN) return message.arguments[0];
+    request = (rukh_call_header){RUKH_CALL_RESUME, {run_reverse_call(kind, &message, descriptor)}};
     if (descriptor >= 0) close(descriptor);
   }
 }

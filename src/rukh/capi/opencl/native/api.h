@@ -36,7 +36,7 @@ typedef struct {
   uint32_t target; /* and among a dispatch's arguments */
 } rukh_cl_argument;
 
-/* `rukh.opencl.lane` says what this is for. */
+/* The states of a `rukh_cl_direct`, which is a queue's record for direct submission. */
 enum { RUKH_CL_CLOSED, RUKH_CL_OPEN, RUKH_CL_TAKEN };
 
 typedef struct {
@@ -53,7 +53,7 @@ typedef struct {
   char *slots;
   uint64_t slot_bytes;
   rukh_cl_times times[]; /* if it profiles: for each of the stub's own events, and then a spare */
-} rukh_cl_lane;
+} rukh_cl_direct;
 
 /* What the service leaves of a launch that may be repeated with other arguments, or more groups. */
 typedef struct {
@@ -71,7 +71,7 @@ typedef struct rukh_cl_object {
   uint32_t launched; /* whether a launch that the stub has repeated uses it */
   union {
     struct {
-      rukh_cl_lane *lane; /* if it has one */
+      rukh_cl_direct *direct; /* if it has one */
     } queue;
     struct {
       uint64_t address, size;
@@ -80,7 +80,7 @@ typedef struct rukh_cl_object {
     struct {
       rukh_cl_argument *arguments;
       uint64_t argument_count, dispatch_bytes; /* with the hidden arguments */
-      void *repertoire;                        /* the stub's */
+      void *launch_cache;                      /* the stub's */
     } kernel;
     struct {
       struct rukh_cl_object *queue; /* null if only the service can tell when it is complete */

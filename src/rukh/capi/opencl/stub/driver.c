@@ -1,5 +1,5 @@
 /* The installable client driver. The service answers every function but those that programs call
- * many times for each launch: counting references, setting arguments, and those of `lane.c`. */
+ * many times for each launch: counting references, setting arguments, and those of `direct.c`. */
 #include "driver.h"
 
 #include <pthread.h>

@@ -24,7 +24,7 @@ static inline void *value_of(object *kernel, const rukh_cl_argument *argument) {
   return (char *)kernel->kernel.arguments + argument->offset;
 }
 
-/* lane.c */
+/* direct.c */
 bool copy(void *target, const void *source, u64 size); /* false if either is not mapped */
 void forget_launches(object *kernel);
 u32 clFinish(u64 queue);

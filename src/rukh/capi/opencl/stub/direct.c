@@ -1,6 +1,6 @@
-/* What the stub does by itself while a queue's lane is open (see `rukh.opencl.lane`): it repeats
+/* Direct submission (see `rukh.opencl.direct`): while a queue is open to it, the stub repeats
  * launches that the service has prepared, waits briefly, and makes small copies. It reports no
- * error. Any call that is not plainly one of these goes to the service, with nothing done. */
+ * error. Any other call goes to the service, with nothing done. New features belong there too. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -65,41 +65,41 @@ static bool read_order(order *given, u32 count, u64 waits, u64 result, pieces *a
   return gather(all);
 }
 
-/* Lanes. */
+/* A queue's record. */
 
 static object *find_held(u64 handle, u32 kind) {
   object *found = find(handle, kind);
   return found && __atomic_load_n(&found->references, ORDER) ? found : NULL;
 }
 
-static rukh_cl_lane *open_lane(object *queue) {
-  rukh_cl_lane *lane = queue && !is_watched ? queue->queue.lane : NULL;
-  return lane && __atomic_load_n(&lane->state, ORDER) != RUKH_CL_CLOSED ? lane : NULL;
+static rukh_cl_direct *if_open(object *queue) {
+  rukh_cl_direct *direct = queue && !is_watched ? queue->queue.direct : NULL;
+  return direct && __atomic_load_n(&direct->state, ORDER) != RUKH_CL_CLOSED ? direct : NULL;
 }
 
-static bool take(rukh_cl_lane *lane) {
+static bool take(rukh_cl_direct *direct) {
   u64 open = RUKH_CL_OPEN;
-  return __atomic_compare_exchange_n(&lane->state, &open, RUKH_CL_TAKEN, false, ORDER, ORDER);
+  return __atomic_compare_exchange_n(&direct->state, &open, RUKH_CL_TAKEN, false, ORDER, ORDER);
 }
 
-static void leave(rukh_cl_lane *lane) { __atomic_store_n(&lane->state, RUKH_CL_OPEN, ORDER); }
+static void leave(rukh_cl_direct *direct) { __atomic_store_n(&direct->state, RUKH_CL_OPEN, ORDER); }
 
-static u64 submitted(rukh_cl_lane *lane) {
-  queue_fields *queue = lane->queue;
-  return queue ? __atomic_load_n(&queue->write, ORDER) / (1 + lane->profiles) : 0;
+static u64 submitted(rukh_cl_direct *direct) {
+  queue_fields *queue = direct->queue;
+  return queue ? __atomic_load_n(&queue->write, ORDER) / (1 + direct->profiles) : 0;
 }
 
-static u64 finished(rukh_cl_lane *lane) {
-  signal_slot *signal = lane->signal;
+static u64 finished(rukh_cl_direct *direct) {
+  signal_slot *signal = direct->signal;
   return signal ? -__atomic_load_n(&signal->value, ORDER) : 0;
 }
 
-/* Whether so many launches finish soon, with the lane still open. */
+/* Whether so many launches finish soon, with the queue still open. */
 static bool await(object *queue, u64 launches) {
-  rukh_cl_lane *lane;
-  for (u64 start = 0; (lane = open_lane(queue));) {
-    if (finished(lane) >= launches) {
-      if (start) lane->active_at = now();
+  rukh_cl_direct *direct;
+  for (u64 start = 0; (direct = if_open(queue));) {
+    if (finished(direct) >= launches) {
+      if (start) direct->active_at = now();
       return true;
     }
     start = start ?: now();
@@ -115,8 +115,8 @@ static bool may_follow(object *queue, const order *given) {
   for (u64 n = 0; n < given->count; n++) {
     object *awaited = find_held(given->waits[n], RUKH_CL_EVENT);
     if (!awaited || awaited->context != queue->context) return false;
-    rukh_cl_lane *lane = open_lane(awaited->event.queue);
-    if (!lane || (awaited->event.queue != queue && finished(lane) < awaited->event.launches))
+    rukh_cl_direct *direct = if_open(awaited->event.queue);
+    if (!direct || (awaited->event.queue != queue && finished(direct) < awaited->event.launches))
       return false;
   }
   return true;
@@ -125,18 +125,18 @@ static bool may_follow(object *queue, const order *given) {
 static object *const own_events = objects + RUKH_CL_OBJECTS - RUKH_CL_OWN_EVENTS;
 
 /* The record of a command that is being queued now, if its queue profiles. */
-static rukh_cl_times *start_timing(rukh_cl_lane *lane, object *event) {
-  if (!lane->profiles) return NULL;
-  rukh_cl_times *times = &lane->times[event ? event - own_events : RUKH_CL_OWN_EVENTS];
+static rukh_cl_times *start_timing(rukh_cl_direct *direct, object *event) {
+  if (!direct->profiles) return NULL;
+  rukh_cl_times *times = &direct->times[event ? event - own_events : RUKH_CL_OWN_EVENTS];
   *times = (rukh_cl_times){{USER_SIGNAL, 1}, now()};
   return times;
 }
 
-/* Takes the lane, and an event if one is wanted. Those are used in turn, so a stale one shows. */
+/* Takes the queue, and an event if one is wanted. Those are used in turn, so a stale one shows. */
 static bool begin(object *queue, const order *given, object **event) {
   static u64 turn;
   *event = NULL;
-  if (!take(queue->queue.lane)) return false;
+  if (!take(queue->queue.direct)) return false;
   if (may_follow(queue, given)) {
     if (!given->result) return true;
     u32 nothing = RUKH_CL_NOTHING;
@@ -144,14 +144,14 @@ static bool begin(object *queue, const order *given, object **event) {
     if (__atomic_compare_exchange_n(&(*event)->kind, &nothing, RUKH_CL_EVENT, false, ORDER, ORDER))
       return true;
   }
-  leave(queue->queue.lane);
+  leave(queue->queue.direct);
   return false;
 }
 
 /* Undoes `begin`, and gives `done`. */
 static bool end(object *queue, const order *given, object *event, u64 command, bool done) {
-  u64 launches = submitted(queue->queue.lane);
-  leave(queue->queue.lane);
+  u64 launches = submitted(queue->queue.direct);
+  leave(queue->queue.direct);
   if (event && done) {
     *event = (object){queue->dispatch, RUKH_CL_EVENT, 1, queue->context, .lingers = true};
     event->event.queue = queue, event->event.holds_queue = retain(queue);
@@ -165,8 +165,8 @@ static bool end(object *queue, const order *given, object *event, u64 command, b
 
 u32 clFinish(u64 handle) {
   object *queue = find_held(handle, RUKH_CL_QUEUE);
-  rukh_cl_lane *lane = open_lane(queue);
-  return lane && await(queue, submitted(lane)) ? 0 : error_of(CALL("clFinish", handle));
+  rukh_cl_direct *direct = if_open(queue);
+  return direct && await(queue, submitted(direct)) ? 0 : error_of(CALL("clFinish", handle));
 }
 
 static bool await_events(u32 count, u64 events) {
@@ -191,18 +191,18 @@ static bool transfer(u64 command, u64 queue_handle, u64 handle, u64 offset, u64 
                      u32 count, u64 waits, u64 result) {
   object *queue = find_held(queue_handle, RUKH_CL_QUEUE), *event;
   object *memory = find_held(handle, RUKH_CL_BUFFER);
-  rukh_cl_lane *lane = open_lane(queue);
-  if (!lane || !memory || memory->context != queue->context) return false;
+  rukh_cl_direct *direct = if_open(queue);
+  if (!direct || !memory || memory->context != queue->context) return false;
   bool reads = command == CL_COMMAND_READ_BUFFER;
   char *start = reads ? memory->buffer.readable : memory->buffer.writable;
   bool fits = size <= memory->buffer.size && offset <= memory->buffer.size - size;
   order given;
   if (!start || !fits || size > MOST_COPIED_BYTES ||
-      !read_order(&given, count, waits, result, &(pieces){0}) || !await(queue, submitted(lane)) ||
+      !read_order(&given, count, waits, result, &(pieces){0}) || !await(queue, submitted(direct)) ||
       !begin(queue, &given, &event))
     return false;
-  rukh_cl_times *times = start_timing(lane, event);
-  bool done = finished(lane) == submitted(lane) &&
+  rukh_cl_times *times = start_timing(direct, event);
+  bool done = finished(direct) == submitted(direct) &&
               (reads ? copy(pointer, start + offset, size) : copy(start + offset, pointer, size));
   if (times) times->started = times->queued, times->ended = now();
   return end(queue, &given, event, command, done);
@@ -224,7 +224,7 @@ TRANSFER(clEnqueueWriteBuffer, CL_COMMAND_WRITE_BUFFER)
 
 /* All that a launch's packet and hidden arguments depend on, but for the sizes of local memory. */
 typedef struct {
-  u64 lane, dimensions, has_group, offset[3], group[3];
+  u64 queue_number, dimensions, has_group, offset[3], group[3];
   u64 grid[3]; /* which need not match if the program has given the group's size */
 } shape;
 
@@ -237,17 +237,17 @@ typedef struct {
 typedef struct {
   u64 turn;
   prepared *known[SHAPES];
-} repertoire;
+} launch_cache;
 
-static repertoire in_use;
+static launch_cache in_use;
 
-static repertoire *borrow(object *kernel) {
-  repertoire *all = __atomic_exchange_n(&kernel->kernel.repertoire, &in_use, ORDER);
+static launch_cache *borrow(object *kernel) {
+  launch_cache *all = __atomic_exchange_n(&kernel->kernel.launch_cache, &in_use, ORDER);
   return all == &in_use ? NULL : all ?: calloc(1, sizeof *all);
 }
 
 void forget_launches(object *kernel) {
-  repertoire *all = __atomic_exchange_n(&kernel->kernel.repertoire, NULL, ORDER);
+  launch_cache *all = __atomic_exchange_n(&kernel->kernel.launch_cache, NULL, ORDER);
   if (!all || all == &in_use) return;
   for (int n = 0; n < SHAPES; n++) free(all->known[n]);
   free(all);
@@ -273,7 +273,7 @@ static bool matches(object *kernel, prepared *entry, const shape *key) {
 }
 
 /* For a new shape it takes the place of the oldest, and is not yet there. */
-static rukh_cl_launch *look_up(object *kernel, repertoire *all, const shape *key) {
+static rukh_cl_launch *look_up(object *kernel, launch_cache *all, const shape *key) {
   for (int n = 0; n < SHAPES; n++)
     if (matches(kernel, all->known[n], key)) return launch_of(kernel, all->known[n]);
   prepared **place = &all->known[all->turn++ % SHAPES];
@@ -323,33 +323,34 @@ static void publish(queue_fields *ring, u64 index, const packet *given) {
 }
 
 /* As `rukh.hsa.stream` would, unless the ring is full. */
-static bool submit(rukh_cl_lane *lane, const rukh_cl_launch *launch, u64 bytes, object *event) {
-  queue_fields *ring = lane->queue;
-  u64 number = submitted(lane), first = ring->write, last = first + lane->profiles;
-  if (bytes > lane->slot_bytes || number - finished(lane) >= ring->size ||
+static bool submit(rukh_cl_direct *direct, const rukh_cl_launch *launch, u64 bytes, object *event) {
+  queue_fields *ring = direct->queue;
+  u64 number = submitted(direct), first = ring->write, last = first + direct->profiles;
+  if (bytes > direct->slot_bytes || number - finished(direct) >= ring->size ||
       last - __atomic_load_n(&ring->read, ORDER) >= ring->size)
     return false;
-  packet dispatch = {.arguments = lane->slots + number % ring->size * lane->slot_bytes,
-                     .completion = (void *)start_timing(lane, event) ?: lane->signal};
+  packet dispatch = {.arguments = direct->slots + number % ring->size * direct->slot_bytes,
+                     .completion = (void *)start_timing(direct, event) ?: direct->signal};
   memcpy(dispatch.head, launch->packet_head, sizeof dispatch.head);
   memcpy(dispatch.arguments, launch->arguments, bytes);
   __atomic_store_n(&ring->write, last + 1, ORDER);
   publish(ring, first, &dispatch);
   u32 barrier = BARRIER_AND | (*dispatch.head & ORDER_BITS);
-  if (lane->profiles) publish(ring, last, &(packet){{barrier}, .completion = lane->signal});
+  if (direct->profiles) publish(ring, last, &(packet){{barrier}, .completion = direct->signal});
   __atomic_store_n(ring->doorbell->doorbell, last, ORDER);
   return true;
 }
 
 static bool repeat(object *queue, object *kernel, rukh_cl_launch *launch, const order *given) {
-  rukh_cl_lane *lane = queue->queue.lane;
+  rukh_cl_direct *direct = queue->queue.direct;
   object *event;
   if (!update_arguments(kernel, launch->arguments) || !begin(queue, given, &event)) return false;
   u64 time = now();
-  bool was_idle = finished(lane) == submitted(lane) && time > lane->active_at + ALERT_NANOSECONDS;
+  bool was_idle =
+      finished(direct) == submitted(direct) && time > direct->active_at + ALERT_NANOSECONDS;
   queue->launched = kernel->launched = true;
-  bool done = submit(lane, launch, kernel->kernel.dispatch_bytes, event);
-  lane->active_at = time;
+  bool done = submit(direct, launch, kernel->kernel.dispatch_bytes, event);
+  direct->active_at = time;
   if (end(queue, given, event, CL_COMMAND_NDRANGE_KERNEL, done) && was_idle) CALL("rukh_wake");
   return done;
 }
@@ -358,21 +359,21 @@ u32 clEnqueueNDRangeKernel(u64 queue_handle, u64 handle, u32 dimensions, u64 off
                            u64 group, u32 count, u64 waits, u64 result) {
   object *queue = find_held(queue_handle, RUKH_CL_QUEUE);
   object *kernel = find_held(handle, RUKH_CL_KERNEL);
-  rukh_cl_lane *lane = kernel && dimensions <= 3 ? open_lane(queue) : NULL;
-  shape key = {lane ? lane->serial_number : 0, dimensions, group != 0};
+  rukh_cl_direct *direct = kernel && dimensions <= 3 ? if_open(queue) : NULL;
+  shape key = {direct ? direct->serial_number : 0, dimensions, group != 0};
   pieces arrays = {0};
   add_piece(&arrays, key.offset, offset, dimensions * sizeof(u64));
   add_piece(&arrays, key.grid, grid, dimensions * sizeof(u64));
   add_piece(&arrays, key.group, group, dimensions * sizeof(u64));
   order given;
-  repertoire *all =
-      lane && read_order(&given, count, waits, result, &arrays) ? borrow(kernel) : NULL;
+  launch_cache *all =
+      direct && read_order(&given, count, waits, result, &arrays) ? borrow(kernel) : NULL;
   rukh_cl_launch *launch = all ? look_up(kernel, all, &key) : NULL;
   bool is_known = launch && launch->is_there;
   u32 error = 0;
   if (!is_known || !update_grid(launch, &key) || !repeat(queue, kernel, launch, &given))
     error = error_of(CALL("clEnqueueNDRangeKernel", queue_handle, handle, dimensions, offset, grid,
                           group, count, waits, result, is_known ? 0 : (u64)launch));
-  if (all) __atomic_store_n(&kernel->kernel.repertoire, all, ORDER);
+  if (all) __atomic_store_n(&kernel->kernel.launch_cache, all, ORDER);
   return error;
 }
