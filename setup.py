@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from cffi import FFI
@@ -55,11 +56,12 @@ def library(name: str, sources: list[str], *link_options: str) -> Extension:
     )
 
 
-def stub(api: str, soname: str, *options: str) -> Extension:
+def stub(api: str, soname: str, *options: str, shares: Sequence[str] = ()) -> Extension:
     """The library that stands in for a C API, and forwards its calls to the service."""
     folder = f"capi/{api}/stub"
     exports = f"-Wl,-soname={soname},--version-script={SOURCE / folder}/exports.map"
-    return library(f"capi.{api}._{api}", ["rpc/stub/*.c", f"{folder}/*.c"], exports, *options)
+    sources = ["rpc/stub/*.c", f"{folder}/*.c", *shares]
+    return library(f"capi.{api}._{api}", sources, exports, *options)
 
 
 setup(
@@ -67,7 +69,7 @@ setup(
         *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
         library("run._preload", ["run/preload/*.c"]),
         library("run._preload_checked", ["run/preload/**/*.c"]),
-        stub("hsa", "libhsa-runtime64.so.1"),
+        stub("hsa", "libhsa-runtime64.so.1", shares=["hsa/native/intercept.c"]),
         # Its table must lead to its own functions, and not to the ICD loader's of the same names.
         stub("opencl", "librukh-opencl.so", "-Wl,-Bsymbolic-functions"),
     ],

@@ -22,13 +22,16 @@ class Rig:
     def __init__(self, runtime):
         self.runtime, self.tags = runtime, []
         self.queue = runtime.create_intercept_queue(runtime.gpus[0], 64)
-        submit = self.queue.hardware.submit
+        client, hardware, store = runtime.client, self.queue.hardware, runtime.client.store64
 
-        def note(packet):
-            self.tags.append(Barrier.from_buffer_copy(packet).reserved2)
-            submit(packet)
+        def note(address, value):
+            if address == hardware.doorbell:
+                for index in range(len(self.tags), value + 1):
+                    packet = client.read(hardware.ring + index % 64 * 64, 64)
+                    self.tags.append(Barrier.from_buffer_copy(packet).reserved2)
+            store(address, value)
 
-        self.queue.hardware.submit = note
+        client.store64 = note
 
     def finished(self, done):
         assert done.wait(Condition.EQ, 0, PATIENCE)
@@ -65,11 +68,11 @@ def test_bad_sizes_and_packets_are_refused(rig):
         rig.queue.submit(barrier())
 
 
-def test_a_header_is_published_last_and_read_before_its_packet(rig, monkeypatch):
+def test_a_header_is_published_last_and_read_before_its_packet(start, monkeypatch):
     """A client's loads acquire and its stores release, unlike `read` and `write`."""
-    client, steps = rig.runtime.client, []
-    rings = {rig.queue.ring: "front", rig.queue.hardware._ring: "hardware"}
-    for name in ("read", "write", "load32", "store32"):
+    runtime, steps, rings = start("gfx90a"), [], {}
+    client = runtime.client
+    for name in ("read_into", "write", "load32", "store32"):
 
         def note(address, *rest, name=name, method=getattr(client, name)):  # noqa: B008
             steps.extend(
@@ -78,10 +81,12 @@ def test_a_header_is_published_last_and_read_before_its_packet(rig, monkeypatch)
             return method(address, *rest)
 
         monkeypatch.setattr(client, name, note)
-    rig.queue.submit(barrier())
+    queue = runtime.create_intercept_queue(runtime.gpus[0], 64)
+    rings |= {queue.ring: "front", queue.hardware.ring: "hardware"}
+    queue.submit(barrier())
     assert steps == [
         *(("front", "write", 4), ("front", "store32", 0)),
-        *(("front", "load32", 0), ("front", "read", 0), ("front", "store32", 0)),
+        *(("front", "load32", 0), ("front", "read_into", 0), ("front", "store32", 0)),
         *(("hardware", "write", 4), ("hardware", "store32", 0)),
     ]
 

@@ -104,6 +104,7 @@ class GpuAgent(Agent):
     scratch_aperture: int
     xnack: bool
     force_fine_grain: bool
+    is_coherent: bool = False  # as a program last set it; only Kaveri did more than remember it
 
     def __post_init__(self) -> None:
         self._find_caches(topology.HSA_CACHE_TYPE_HSACU)

@@ -1,4 +1,7 @@
-"""Queues whose packets pass through Python's rewriters on their way to a GPU's own queue."""
+"""Queues whose packets pass through Python's rewriters on their way to a GPU's own queue.
+
+`native/intercept.c` decides what is passed on and when, as it does for rewriters in C.
+"""
 
 import struct
 import threading
@@ -6,17 +9,17 @@ import time
 import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
+from rukh.hsa._native import ffi, lib
 from rukh.hsa.handlers import Handlers
-from rukh.hsa.queue import READ_INDEX, WRITE_INDEX, ErrorCallback, Queue, QueueResources
+from rukh.hsa.queue import READ_INDEX, WRITE_INDEX, ErrorCallback, Queue, QueueResources, publish
 from rukh.hsa.soft_queue import Proxy
 from rukh.hsa.status import Status, require
 from rukh.kfd import aql
 from rukh.kfd.aql import PACKET_BYTES
 
 _MARKER = struct.Struct("<HB5xQ6Q")  # the header, the format, the callback's number, and user data
-_MARKER_FORMAT = 0xFE
-_RETRY_HEADER = aql.HSA_PACKET_TYPE_BARRIER_AND | 1 << aql.HSA_PACKET_HEADER_BARRIER
 _VALID_TYPES = 0, 2, 3, 4, 5
 _FULL_RING_POLL_SECONDS = 200e-6
 
@@ -28,7 +31,7 @@ MarkerCallback = Callable[[tuple[int, ...], Queue, int], None]
 
 
 def _is_marker(packet: bytes) -> bool:
-    return packet[0] == aql.HSA_PACKET_TYPE_VENDOR_SPECIFIC and packet[2] == _MARKER_FORMAT
+    return packet[0] == aql.HSA_PACKET_TYPE_VENDOR_SPECIFIC and packet[2] == lib.RUKH_MARKER_FORMAT
 
 
 class InterceptQueue(Proxy):
@@ -48,14 +51,13 @@ class InterceptQueue(Proxy):
         self._client = shared.client
         self._rewriters: list[Rewriter] = []
         self._callbacks: list[MarkerCallback] = []
-        self._lock = threading.Lock()  # for passing packets on
+        self._lock = threading.RLock()  # for passing packets on
         self._front_lock = threading.Lock()  # keeps `destroy` from the ring and the callbacks
         self._destroyed = False
-        self._read = self._retry_index = 0
-        self._deferred: list[bytes] = []
-        self._errors: list[Exception] = []  # of the current pass
+        self._errors: list[BaseException] = []  # of the current pass
         super().__init__(shared, handlers, create, on_error)
         self.size = self.hardware.size
+        self._rules = self._make_rules()
         self.bell.listen(self.resume)
 
     def add_rewriter(self, rewriter: Rewriter) -> None:
@@ -70,23 +72,20 @@ class InterceptQueue(Proxy):
             if callback not in self._callbacks:
                 self._callbacks.append(callback)
         words = (*data, *[0] * (6 - len(data)))
-        return _MARKER.pack(0, _MARKER_FORMAT, self._callbacks.index(callback), *words)
+        return _MARKER.pack(0, lib.RUKH_MARKER_FORMAT, self._callbacks.index(callback), *words)
 
     def submit(self, packet: bytes) -> None:
         """Waits only for room in this queue's own ring."""
         self._check([packet])
-        client = self._client
         with self._front_lock:
             self._require_running()
-            index = client.add64(self.address + WRITE_INDEX, 1)
-        while index - self._read >= self.size:
+            index = self._client.add64(self.address + WRITE_INDEX, 1)
+        while index - self._rules.next_index >= self.size:
             time.sleep(_FULL_RING_POLL_SECONDS)
             self._require_running()
-        slot = self.ring + index % self.size * PACKET_BYTES
         with self._front_lock:
             self._require_running()
-            client.write(slot + 4, packet[4:])
-            client.store32(slot, int.from_bytes(packet[:4], "little"))
+            publish(self._client, self.ring + index % self.size * PACKET_BYTES, packet)
         self._advance()
 
     def _require_running(self) -> None:
@@ -114,26 +113,12 @@ class InterceptQueue(Proxy):
             traceback.print_exc()
 
     def _advance(self) -> None:
-        """Reads at most a ring's worth. If a rewriter raises, the rest of its packet is dropped."""
-        client = self._client
+        """Makes one pass. If a rewriter raises, the rest of its packet is dropped."""
         with self._lock:
             if self._destroyed or self.hardware.stopped:
                 return
             errors = self._errors = []
-            self._pass_on()
-            end = min(client.load64(self.address + WRITE_INDEX), self._read + self.size)
-            for index in range(self._read, end):
-                slot = self.ring + index % self.size * PACKET_BYTES
-                if self._deferred or client.load32(slot) & 0xFF not in _VALID_TYPES:
-                    break
-                packet = client.read(slot, PACKET_BYTES)
-                client.store32(slot, aql.HSA_PACKET_TYPE_INVALID)
-                self._read = index + 1
-                client.store64(self.address + READ_INDEX, self._read)
-                try:
-                    self._write(len(self._rewriters), index, [packet])
-                except Exception as error:
-                    errors.append(error)
+            lib.rukh_intercept_advance(self._rules)
         if errors:
             raise errors[0]
 
@@ -142,35 +127,43 @@ class InterceptQueue(Proxy):
         if remaining:
             rewriter = self._rewriters[remaining - 1]
             return rewriter(packets, index, partial(self._write, remaining - 1, index))
-        was_clear = not self._deferred
-        self._deferred += packets
-        if was_clear:
-            self._pass_on()
+        with self._lock:  # a rewriter may have kept its writer
+            if not (self._destroyed or self.hardware.stopped):
+                array = ffi.from_buffer("rukh_packet[]", b"".join(packets))
+                lib.rukh_intercept_write(self._rules, array, len(packets))
 
-    def _pass_on(self) -> None:
-        """Submits what there is room for, without waiting, and arranges a retry for the rest."""
-        hardware, wanted = self.hardware, sum(not _is_marker(each) for each in self._deferred)
-        read, index = hardware.indices()
-        reserved = self._retry_index <= read  # a slot, for a retry barrier
-        room = max(hardware.size - (index - read) - reserved, 0)
-        if room < wanted < hardware.size:  # it will fit whole
-            room = 0
-        taken = 0
-        for packet in self._deferred:
-            if wanted and not room:  # a marker waits too, since its packet's index is not known
-                break
-            if _is_marker(packet):
-                _, _, number, *data = _MARKER.unpack(packet)
-                try:
-                    self._callbacks[number](tuple(data), hardware, index)
-                except Exception as error:
-                    self._errors.append(error)
-            else:
-                hardware.submit(packet)
-                wanted, room, index = wanted - 1, room - 1, index + 1
-            taken += 1
-        del self._deferred[:taken]
-        if wanted and reserved:
-            retry = aql.hsa_barrier_and_packet_t(_RETRY_HEADER, completion_signal=self.bell.handle)
-            self._retry_index = index
-            hardware.submit(bytes(retry))
+    def _rewrite(self, packet: Any, index: int) -> None:
+        self._write(len(self._rewriters), index, [ffi.buffer(packet)[:]])
+
+    def _call_marker(self, marker: Any, index: int) -> None:
+        _, _, number, *data = _MARKER.unpack(ffi.buffer(marker))
+        self._callbacks[number](tuple(data), self.hardware, index)
+
+    def _make_rules(self) -> Any:
+        """The `rukh_intercept`. What a hook raises is kept for the end of the pass."""
+        client, hardware = self._client, self.hardware
+        functions: dict[str, Callable[..., object]] = {
+            "load32": client.load32,
+            "load64": client.load64,
+            "store32": client.store32,
+            "store64": client.store64,
+            "read": lambda at, to, size: client.read_into(at, memoryview(ffi.buffer(to, size))),
+            "write": lambda at, source, size: client.write(at, ffi.buffer(source, size)[:]),
+            "rewrite": self._rewrite,
+            "call_marker": self._call_marker,
+            "ring_doorbell": lambda index: client.store64(hardware.doorbell, index),
+        }
+        kinds = dict(ffi.typeof("rukh_intercept_hooks").fields)
+        self._hooks = {  # C keeps none of these alive
+            name: ffi.callback(kinds[name].type, function, onerror=self._keep_error)
+            for name, function in functions.items()
+        }
+        self._table = ffi.new("rukh_intercept_hooks *", self._hooks)
+        rings = (
+            (q.ring, q.address + READ_INDEX, q.address + WRITE_INDEX) for q in (self, hardware)
+        )
+        rules = ffi.new("rukh_intercept *", (self._table, *rings, hardware.size, self.bell.handle))
+        return ffi.gc(rules, lib.rukh_intercept_end)
+
+    def _keep_error(self, _kind: object, error: BaseException, _traceback: object) -> None:
+        self._errors.append(error)

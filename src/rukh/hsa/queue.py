@@ -4,7 +4,7 @@ import itertools
 import struct
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from ctypes import c_uint32, sizeof
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from rukh.hsa.environment import Environment
 from rukh.hsa.memory import Memory
 from rukh.hsa.scratch import Area, Scratch, ScratchPolicy
 from rukh.hsa.signal import Signal, Signals
-from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.hsa.traps import Traps
 from rukh.kfd import Client, abi, aql
 from rukh.kfd.aql import PACKET_BYTES, Inactive
@@ -90,6 +90,12 @@ class QueueException(HsaError):
 ErrorCallback = Callable[["Queue", HsaError], None]
 
 
+def publish(client: Client, slot: int, packet: bytes) -> None:
+    """Writes a packet into a ring. The header goes last, since it hands the slot over."""
+    client.write(slot + 4, packet[4:])
+    client.store32(slot, int.from_bytes(packet[:4], "little"))
+
+
 def _acquire_mem(target: Target) -> bytes:
     """The PM4 command that drops all of memory from the instruction and data caches."""
     everything = [0xFFFFFFFF, 0xFF, 0, 0, 0]
@@ -161,6 +167,7 @@ class Queue:
         self.size = max(size, MIN_PACKETS)
         self.on_error = on_error
         self.stopped = False
+        self.compute_units = (1 << agent.node.compute_units) - 1  # a mask of those that it may use
         self._shared = shared
         self._client = shared.client
         self._priority = NORMAL_PRIORITY
@@ -185,9 +192,9 @@ class Queue:
 
     def _build(self) -> None:
         shared, client, agent = self._shared, self._client, self.agent
-        self._ring = self._allocate(agent.host.kernarg_pool, self.size * PACKET_BYTES)
+        self.ring = self._allocate(agent.host.kernarg_pool, self.size * PACKET_BYTES)
         invalid = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0")
-        client.write(self._ring, invalid * self.size)
+        client.write(self.ring, invalid * self.size)
 
         shared.traps.install(agent)
         self._inactive, self._exceptions = self._own_signal(), self._own_signal()
@@ -209,7 +216,7 @@ class Queue:
             queue_type=abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
             queue_percentage=abi.KFD_MAX_QUEUE_PERCENTAGE,
             queue_priority=NORMAL_PRIORITY,
-            ring_base_address=self._ring,
+            ring_base_address=self.ring,
             ring_size=self.size * PACKET_BYTES,
             write_pointer_address=self.address + WRITE_INDEX,
             read_pointer_address=self.address + READ_INDEX,
@@ -235,7 +242,7 @@ class Queue:
         return aql.amd_queue_t(
             hsa_queue=aql.hsa_queue_t(
                 features=1,  # kernel dispatch
-                base_address=self._ring,
+                base_address=self.ring,
                 doorbell_signal=self.address + _DOORBELL_SIGNAL,
                 size=self.size,
                 id=next(self._shared.serial_numbers),
@@ -260,7 +267,7 @@ class Queue:
     def _update(self, percentage: int, priority: int) -> None:
         """With no share of the GPU, the queue is suspended."""
         request = abi.kfd_ioctl_update_queue_args(
-            ring_base_address=self._ring,
+            ring_base_address=self.ring,
             queue_id=self.driver_id,
             ring_size=self.size * PACKET_BYTES,
             queue_percentage=percentage,
@@ -269,12 +276,17 @@ class Queue:
         with driver_call("update a queue", Status.OUT_OF_RESOURCES):
             self._client.ioctl(abi.AMDKFD_IOC_UPDATE_QUEUE, request)
 
-    def set_compute_units(self, mask: Sequence[int]) -> None:
-        """The mask is in words of 32 bits."""
-        request = abi.kfd_ioctl_set_cu_mask_args(self.driver_id, 32 * len(mask))
+    def set_compute_units(self, mask: int, words: int) -> None:
+        """The driver is given `words` of 32 bits of the mask. From gfx10, units go in pairs."""
+        mask &= (1 << self.agent.node.compute_units) - 1
+        if self.agent.target.has_workgroup_processors:
+            first_of_pairs = int("55" * 4 * words, 16)
+            require(not (mask ^ mask >> 1) & first_of_pairs, "the mask splits a pair of units")
+        request = abi.kfd_ioctl_set_cu_mask_args(self.driver_id, 32 * words)
+        array = (c_uint32 * words).from_buffer_copy(mask.to_bytes(4 * words, "little"))
         with driver_call("set a queue's compute units"):
-            words = (c_uint32 * len(mask))(*mask)
-            self._client.ioctl(abi.AMDKFD_IOC_SET_CU_MASK, request, cu_mask_ptr=words)
+            self._client.ioctl(abi.AMDKFD_IOC_SET_CU_MASK, request, cu_mask_ptr=array)
+        self.compute_units = mask
 
     def make_cooperative(self) -> None:
         """Takes the GPU's counters for barriers across a grid, which one queue can have."""
@@ -296,10 +308,7 @@ class Queue:
         while index - client.load64(self.address + READ_INDEX) >= self.size:
             time.sleep(_FULL_RING_POLL_SECONDS)
             self._check_running()
-        slot = self._ring + index % self.size * PACKET_BYTES
-        client.write(slot + 4, packet[4:])
-        # The header goes last: it is what hands the slot over.
-        client.store32(slot, int.from_bytes(packet[:4], "little"))
+        publish(client, self.ring + index % self.size * PACKET_BYTES, packet)
         client.store64(self.doorbell, index)
 
     def indices(self) -> tuple[int, int]:
@@ -348,7 +357,7 @@ class Queue:
             self.scratch.mark_single_use(False)
         elif code & (Inactive.NEEDS_SCRATCH | Inactive.WAVE32):
             index = self._client.load64(self.address + READ_INDEX)
-            data = self._client.read(self._ring + index % self.size * PACKET_BYTES, PACKET_BYTES)
+            data = self._client.read(self.ring + index % self.size * PACKET_BYTES, PACKET_BYTES)
             packet = aql.hsa_kernel_dispatch_packet_t.from_buffer_copy(data)
             self.scratch.grow(packet, 32 if code & Inactive.WAVE32 else 64, index)
             self._inactive.store(0)

@@ -17,11 +17,13 @@ from rukh.hsa.discovery import discover
 from rukh.hsa.environment import Environment
 from rukh.hsa.events import Events
 from rukh.hsa.handlers import Handlers
+from rukh.hsa.held_memory import HeldMemory
 from rukh.hsa.intercept import InterceptQueue
 from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
 from rukh.hsa.monitor import FaultHandler, GpuReset, MemoryFault, Monitor
 from rukh.hsa.queue import MIN_PACKETS, ErrorCallback, Queue, QueueResources
+from rukh.hsa.queue_table import QueueTable
 from rukh.hsa.scratch import ScratchPolicy
 from rukh.hsa.signal import Condition, Signals
 from rukh.hsa.status import HsaError, require
@@ -29,6 +31,8 @@ from rukh.hsa.tools import Table, python_tools
 from rukh.hsa.traps import Traps
 from rukh.hsa.virtual_memory import VirtualMemory
 from rukh.kfd import Client, abi
+
+_COOPERATIVE_PACKETS = 4096
 
 
 class Runtime:
@@ -39,6 +43,7 @@ class Runtime:
         self.fault_handlers: list[FaultHandler] = []
         self.load_observers: list[Callable[[Executable], None]] = []
         self.on_own_queue: Callable[[Queue], object] | None = None  # one that it makes for itself
+        self.queue_table = QueueTable()
         self._utility_lock = threading.Lock()
         self._utility_queues: dict[GpuAgent, Queue] = {}
         self._monitor: Monitor | None = None
@@ -52,6 +57,7 @@ class Runtime:
             self.cpus, self.gpus, self.skipped = agents.cpus, agents.gpus, agents.skipped
             self.memory = Memory(client, self.cpus, self.gpus)
             mappings.callback(self.memory.release_addresses)
+            self.held_memory = HeldMemory(self.memory)
             self.virtual_memory = VirtualMemory(client, self.memory)
             mappings.callback(self.virtual_memory.release_addresses)
 
@@ -132,13 +138,23 @@ class Runtime:
         return self._create_queue(agent, size, on_error)
 
     def _create_queue(self, agent: GpuAgent, size: int, on_error: ErrorCallback | None) -> Queue:
-        """Unlike `create_queue`, no tool can replace it."""
+        """What `create_queue` does, under a name that no tool can replace."""
         if fault := self.fault_of(agent):
             what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
             raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
         queue = Queue(self.resources, agent, size, on_error)
         if self.fault_of(agent):  # the monitor may have stopped the others meanwhile
             queue.stopped = True
+        return queue
+
+    def create_cooperative_queue(self, agent: GpuAgent, on_error: ErrorCallback | None) -> Queue:
+        """A queue with the GPU's counters for barriers across a grid, which only one can have."""
+        queue = self.create_queue(agent, _COOPERATIVE_PACKETS, on_error)
+        try:
+            queue.make_cooperative()
+        except HsaError:
+            queue.destroy()
+            raise
         return queue
 
     def create_intercept_queue(
@@ -178,7 +194,7 @@ class Runtime:
         return executable
 
     def _invalidate_caches(self, agent: GpuAgent) -> None:
-        """On a queue of its own, since a program's queues may be busy for any length of time.
+        """Drops the GPU's caches from a queue of the runtime's, since a program's may be busy.
 
         A fault makes it needless, and is left for the fault handlers to report.
         """

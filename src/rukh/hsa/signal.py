@@ -75,6 +75,8 @@ class Signal:
         self.stamps: Stamps | None = None  # of its last copy, if that was profiled
         self.polled = event is None  # whether it may change with no event to say so
         self.page: Allocation | None = None  # its own, if other processes can have it
+        # ROCr would give it no event: it has a value pointer, and can have no handler.
+        self.is_busy = False
         self.destroyed = False
         self.listener: Callable[[], None] | None = None
 
@@ -173,7 +175,7 @@ class Signals:
         return signal
 
     def create_shared(self, value: int) -> Signal:
-        """One for other processes too. It has no event, since they could not raise it."""
+        """A signal for other processes too. It has no event, since they could not raise it."""
         page = self._memory.allocate(self._pool, PAGE_BYTES)
         contents = aql.amd_signal_t(kind=aql.AMD_SIGNAL_KIND_USER, value=value)
         self._client.write(page.address, bytes(contents).ljust(SLOT_BYTES, b"\0") + _SHARED_MARK)
@@ -195,7 +197,7 @@ class Signals:
 
     def _on_page(self, page: Allocation) -> Signal:
         signal = Signal(self._client, page.address, None, None)
-        signal.page = page
+        signal.page, signal.is_busy = page, True
         with self._lock:
             self._live[signal.handle], self._references[signal] = signal, 1
         return signal

@@ -1,20 +1,28 @@
-"""This process as a client of a virtual machine that it hosts."""
+"""Clients whose ioctls go straight to a virtual driver in this process."""
 
 import errno
+import itertools
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from ctypes import Array, Structure, addressof, sizeof
 from typing import Any
 
-from rukh.kfd import abi
+from rukh.engine.cpu.remote import RemoteMemory
+from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure
-from rukh.vgpu.descriptors import KFD_DESCRIPTOR, RenderNodes
 from rukh.vgpu.driver.process import Process
 
 
-class LocalClient(LocalMemory):
-    """A `rukh.kfd.Client`. `Machine.connect` makes one."""
+class DirectClient(ABC):
+    """The driver half of a `rukh.kfd.Client`. A subclass adds a way to reach its process's memory.
+
+    Its descriptors are above any real one, so that using one as a file fails.
+    """
+
+    kfd = 1 << 30
+    remote: RemoteMemory | None = None  # its process's memory, unless that is this process
 
     def __init__(
         self,
@@ -23,16 +31,26 @@ class LocalClient(LocalMemory):
         render_minors: Collection[int],
         wake: Callable[[], None],
     ) -> None:
-        self._topology = topology
-        self._wake = wake
-        self._render_nodes = RenderNodes(render_minors)
+        self.process, self.mappings, self.control = process, process.mappings, process.control
+        self.render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
+        self._topology, self._render_minors, self._wake = topology, render_minors, wake
+        self._descriptors = itertools.count(self.kfd + 1)
         self._doorbell_pages: set[int] = set()
-        self.kfd = KFD_DESCRIPTOR
-        self.mappings = process.mappings
-        self.process = process
+
+    @property
+    @abstractmethod
+    def pid(self) -> int: ...
+
+    @abstractmethod
+    def give(self, descriptor: int) -> int:
+        """Passes one of this process's descriptors to the client's, and gives its number there."""
+
+    @abstractmethod
+    def _map_file(self, address: int, size: int, file: int, offset: int, access: int) -> None:
+        """Maps one of this process's files in the client's."""
 
     def close(self) -> None:
-        self._render_nodes.clear()
+        self.render_nodes.clear()
         self.process.close()
 
     def read_topology(self, path: str) -> str:
@@ -42,15 +60,19 @@ class LocalClient(LocalMemory):
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
 
     def open_render_node(self, minor: int) -> int:
-        return self._render_nodes.open(minor)
+        if minor not in self._render_minors:
+            raise failure(errno.ENOENT)
+        descriptor = next(self._descriptors)
+        self.render_nodes[descriptor] = minor
+        return descriptor
 
     def ioctl(self, request: int, argument: Structure, **arrays: Array[Any]) -> None:
-        self.point_to(argument, arrays)
-        caller = _LocalCaller(arrays.values(), self._render_nodes)
+        LocalMemory.point_to(argument, arrays)
+        caller = _DirectCaller(self, arrays.values())
         self.process.ioctl(request, memoryview(argument).cast("B"), caller)
 
     def render_ioctl(self, descriptor: int, request: int, argument: Structure) -> None:
-        caller = _LocalCaller((), self._render_nodes)
+        caller = _DirectCaller(self, ())
         self.process.ioctl(request, memoryview(argument).cast("B"), caller, descriptor)
 
     def map(
@@ -62,35 +84,49 @@ class LocalClient(LocalMemory):
         skip: int = 0,
         access: int = READ_WRITE,
     ) -> None:
-        on_render_node = descriptor in self._render_nodes
+        on_render_node = descriptor in self.render_nodes
         if not on_render_node and descriptor != self.kfd:
             raise failure(errno.EBADF)
-        place = self.process.mmap(offset, skip + size, on_render_node)
-        super().map(address, size, *place, skip, access)
+        file, start = self.process.mmap(offset, skip + size, on_render_node)
+        self._map_file(address, size, file, start + skip, access)
         if not on_render_node and Process.is_doorbell_page(offset):
-            pages = range(address, address + size, abi.PAGE_BYTES)
-            self._doorbell_pages.update(page // abi.PAGE_BYTES for page in pages)
+            pages = range(address, address + size, PAGE_BYTES)
+            self._doorbell_pages.update(page // PAGE_BYTES for page in pages)
 
-    def store64(self, address: int, value: int) -> None:
-        super().store64(address, value)
-        # Polling would find the ring too, but an idle engine polls seldom.
-        if address // abi.PAGE_BYTES in self._doorbell_pages:
+    def _wake_if_doorbell(self, address: int) -> None:
+        """Follows each store. Polling would find the ring too, but an idle engine polls seldom."""
+        if address // PAGE_BYTES in self._doorbell_pages:
             self._wake()
 
 
-class _LocalCaller:
-    """An `IoctlCaller`. It follows a pointer only into the arrays that came with the ioctl, so a
-    bad one is an error and not a crash."""
-
-    remote = None
-
-    def __init__(self, arrays: Collection[Array[Any]], render_nodes: Mapping[int, int]) -> None:
-        self._arrays = arrays
-        self._render_nodes = render_nodes
+class LocalClient(DirectClient, LocalMemory):
+    """This process as a `rukh.kfd.Client`. `Machine.connect` makes one."""
 
     @property
     def pid(self) -> int:
         return os.getpid()
+
+    def give(self, descriptor: int) -> int:
+        return descriptor
+
+    def _map_file(self, address: int, size: int, file: int, offset: int, access: int) -> None:
+        LocalMemory.map(self, address, size, file, offset, access=access)
+
+    def store64(self, address: int, value: int) -> None:
+        super().store64(address, value)
+        self._wake_if_doorbell(address)
+
+
+class _DirectCaller:
+    """An `IoctlCaller` for one ioctl. It follows a pointer only into the arrays that came with it, so a
+    bad one is an error and not a crash."""
+
+    def __init__(self, client: DirectClient, arrays: Collection[Array[Any]]) -> None:
+        self._client, self._arrays, self.remote = client, arrays, client.remote
+
+    @property
+    def pid(self) -> int:
+        return self._client.pid
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._view(address, size)) if size else b""
@@ -99,10 +135,10 @@ class _LocalCaller:
         self._view(address, len(data))[:] = data
 
     def render_minor(self, descriptor: int) -> int | None:
-        return self._render_nodes.get(descriptor)
+        return self._client.render_nodes.get(descriptor)
 
     def give(self, descriptor: int, field: int) -> int:
-        return descriptor
+        return self._client.give(descriptor)
 
     def _view(self, address: int, size: int) -> memoryview:
         for array in self._arrays:

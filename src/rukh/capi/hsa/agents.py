@@ -21,7 +21,7 @@ ROUND_TO_NEAREST = 2
 _TRIPLE = "amdgcn-amd-amdhsa--"
 _ISA_NAME = re.compile(rf"{_TRIPLE}((gfx\w+)(:sramecc[+-])?(:xnack[+-])?)")
 _MOST_QUEUES = 128
-_NONCOHERENT = 1
+_COHERENT, _NONCOHERENT = 0, 1
 _U32_MAX = 0xFFFFFFFF
 _CACHE_LINE_BYTES = 64
 _COHERENT_HOST_ACCESS = 1 << 28  # a capability
@@ -275,13 +275,12 @@ def hsa_isa_get_round_method(c: HsaCall, isa: Isa, kind: int, flush: int, result
 
 
 def hsa_amd_coherency_get_type(c: HsaCall, gpu: GpuAgent, result: Pointer) -> None:
-    c.program.put(result, "I", c.session.coherency.get(gpu, _NONCOHERENT))
+    c.program.put(result, "I", _COHERENT if gpu.is_coherent else _NONCOHERENT)
 
 
 def hsa_amd_coherency_set_type(c: HsaCall, gpu: GpuAgent, kind: int) -> None:
-    """Only Kaveri did more than remember it."""
     require(kind <= _NONCOHERENT)
-    c.session.coherency[gpu] = kind
+    gpu.is_coherent = kind == _COHERENT
 
 
 def hsa_isa_compatible(c: HsaCall, code: Isa, agent: Isa, result: Pointer) -> None:

@@ -147,7 +147,7 @@ def hsa_executable_readonly_variable_define(
 
 
 def load(c: HsaCall, executable: Executable, gpu: GpuAgent, reader: Reader) -> Loaded:
-    """It may use what the executable has so far. Of two symbols with one name, the first stays."""
+    """Loads code, linked to the executable's symbols. Of two with one name, the first stays."""
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
     symbols, code = executable.symbols, reader.parse()
     externals = {

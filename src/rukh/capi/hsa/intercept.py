@@ -1,28 +1,26 @@
 """Intercept queues for tools in C. `stub/intercept.c` passes their packets on."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
-from typing import cast
 
-from rukh.capi.hsa import queues
 from rukh.capi.hsa.session import HsaCall, require
-from rukh.hsa import GpuAgent, HsaError, Queue, Status
-from rukh.hsa.agent import Agent
+from rukh.hsa import HsaError, Queue, Status
 from rukh.hsa.queue import ErrorCallback
 from rukh.hsa.soft_queue import Proxy
 from rukh.rpc.foreign import Pointer, Thread
 
 
 class NativeQueue(Proxy):
+    """A proxy whose rewriters are the program's, and run in it."""
+
     def __init__(
-        self, c: HsaCall, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback
+        self, c: HsaCall, create: Callable[[ErrorCallback | None], Queue], on_error: ErrorCallback
     ) -> None:
         self._lock = threading.RLock()  # keeps the state from going while the handlers use it
         self._thread = c.session.intercepts_thread
         self._ring_function = c.thread.find("rukh_hsa_intercept_ring")
         self.state = 0  # the address of its `intercept`
-        create = partial(queues.create_unshared, c, gpu, size, kind)
         super().__init__(c.runtime.resources, c.runtime.handlers, create, on_error)
         opener = c.thread.find("rukh_hsa_intercept_open")
         self.state = c.thread.call(opener, self.address, self.hardware.address)
@@ -43,27 +41,10 @@ class NativeQueue(Proxy):
             thread.call(thread.find("rukh_hsa_intercept_close"), state)
 
 
-def hsa_amd_queue_intercept_create(
-    c: HsaCall,
-    agent: Agent,
-    size: int,
-    kind: int,
-    callback: int,
-    data: int,
-    private_bytes: int,
-    group_bytes: int,
-    result: Pointer,
-) -> None:
-    gpu = queues.check_request(c, agent, size, kind, private_bytes, result)
-    queue = NativeQueue(c, gpu, size, kind, queues.reporter(c.session, callback, data))
-    c.session.closers[queue.address] = queue.close
-    queues.publish(c, cast(Queue, queue), kind, result)
-
-
 def hsa_amd_queue_intercept_register(
     c: HsaCall, address: int, rewriter: Pointer, data: int
 ) -> None:
-    queue: object = c.session.queues.get(address)
+    queue: object = c.runtime.queue_table.queues.get(address)
     if not isinstance(queue, NativeQueue):
         raise HsaError("it is no intercept queue", Status.INVALID_QUEUE)
     added = c.thread.call(c.thread.find("rukh_hsa_intercept_add"), queue.state, rewriter, data)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from rukh.capi.hsa.session import Answer, Answers, HsaCall, MemoryPool, Region, require
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
+from rukh.hsa.held_memory import Holding
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Origin
 from rukh.hsa.virtual_memory import Access
 from rukh.kfd import topology
@@ -27,7 +28,7 @@ def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
     has_lds = isinstance(agent, GpuAgent) and agent.node.properties.get("lds_size_in_kb")
-    return [Region(agent, pool) for pool in (*pools, *[None] * bool(has_lds))]
+    return [Region(agent, pool) for pool in pools] + ([Region(agent, None)] if has_lds else [])
 
 
 def hsa_amd_agent_iterate_memory_pools(
@@ -118,40 +119,29 @@ def hsa_amd_agent_memory_pool_get_info(
     c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
 
 
-def hand_over(c: HsaCall, allocation: Allocation, result: Pointer) -> None:
+def hand_over(c: HsaCall, held: Allocation, result: Pointer) -> None:
+    """Tells the program the address of new memory, or frees the memory if that fails."""
     try:
-        c.program.put(result, "Q", allocation.address)
+        c.program.put(result, "Q", held.address)
     except OSError:
-        c.runtime.memory.free(allocation)
+        take_back(c, held, Status.ERROR)
         raise
-    c.session.allocations[allocation] = 0
 
 
 def take_back(c: HsaCall, allocation: Allocation | None, status: Status) -> None:
-    with c.session.lock:
-        if allocation is None or c.session.allocations.pop(allocation, None) is None:
-            raise HsaError("the program holds no such memory", status)
-        notifiers = c.session.notifiers.pop(allocation, [])
-        c.session.fragments.discard(allocation)
-    for callback, address, data in notifiers:
-        c.thread.call(callback, address, data)
-    c.runtime.memory.free(allocation)
+    c.runtime.held_memory.free(allocation, status, c.thread.call)
 
 
 def _allocate(
     c: HsaCall, region: Region, size: int, flags: int, mapped: bool, result: Pointer
 ) -> None:
-    """As in ROCr 6.3.3, all that a program allocates is executable, whatever its flags."""
     require(size)
     pool = region.pool
     if pool is None:
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
     if flags & _PCIE_FLAG and pool.flags == PoolFlags.COARSE_GRAINED:
         pool = replace(pool, flags=PoolFlags.FINE_GRAINED)
-    allocation = c.runtime.memory.allocate(pool, size, executable=True, mapped=mapped)
-    hand_over(c, allocation, result)
-    if size % (HUGE_PAGE_BYTES if isinstance(pool.owner, GpuAgent) and not flags else PAGE_BYTES):
-        c.session.fragments.add(allocation)
+    hand_over(c, c.runtime.held_memory.allocate(pool, size, bool(flags), mapped), result)
 
 
 def hsa_amd_memory_pool_allocate(
@@ -194,7 +184,7 @@ def hsa_memory_deregister(c: HsaCall, address: int, size: int) -> None:
 
 
 def _holder(c: HsaCall, address: int) -> Allocation | None:
-    """By a GPU's address, or by the host's for pinned memory."""
+    """The allocation at a GPU's address, or the pin that covers the host's."""
     memory = c.runtime.memory
     return memory.find(address) or next(iter(memory.pins(address)), None)
 
@@ -202,7 +192,6 @@ def _holder(c: HsaCall, address: int) -> Allocation | None:
 def hsa_amd_agents_allow_access(
     c: HsaCall, count: int, agents: Pointer, flags: int, address: Pointer
 ) -> None:
-    """The list replaces the last, except that ROCr only adds to that of a fragment of a block."""
     require(count and not flags)
     found, virtual = c.runtime.memory.find(address), c.runtime.virtual_memory
     if not found or found.address != address or found.pinned_at:
@@ -210,11 +199,7 @@ def hsa_amd_agents_allow_access(
             c.session.find_each(Agent, count, agents), Access.READ | Access.WRITE
         )
         return virtual.set_access(*virtual.run_from(address), access)
-    gpus, owner = c.session.gpus_among(count, agents), found.pool.owner
-    if found.origin is Origin.ALLOCATED:  # what is imported has its access already
-        own = [owner] if isinstance(owner, GpuAgent) else []
-        kept = found.gpus if found in c.session.fragments else own
-        c.runtime.memory.set_access(found, [*kept, *gpus])
+    c.runtime.held_memory.allow_access(found, c.session.gpus_among(count, agents))
 
 
 def _lock(
@@ -225,7 +210,8 @@ def _lock(
     gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
     if not gpus:
         return c.program.put(result, "Q", host)
-    hand_over(c, c.runtime.memory.pin(pool, host, size, c.runtime.gpus, executable=True), result)
+    pin = c.runtime.memory.pin(pool, host, size, c.runtime.gpus, executable=True)
+    hand_over(c, c.runtime.held_memory.add(pin), result)
 
 
 def hsa_amd_memory_lock(
@@ -253,17 +239,7 @@ def hsa_amd_memory_lock_to_pool(
 
 
 def hsa_amd_memory_unlock(c: HsaCall, host: int) -> None:
-    """The call does not say which lock on the address it ends, so all last until the final one."""
-    with c.session.lock:
-        pins = [pin for pin in c.runtime.memory.pins(host) if pin.pinned_at == host]
-        held = [pin for pin in pins if pin in c.session.allocations]
-        if not held:  # its specification names no error
-            return
-        del c.session.allocations[held[0]]
-        c.session.unlocked.setdefault(host, []).append(held[0])
-        ended = c.session.unlocked.pop(host) if len(held) == 1 else []
-    for pin in ended:
-        c.runtime.memory.free(pin)
+    c.runtime.held_memory.unlock(host)
 
 
 def hsa_amd_pointer_info(
@@ -281,7 +257,7 @@ def hsa_amd_pointer_info(
         found.address,
         found.pinned_at or found.address,
         found.size,
-        c.session.allocations.get(found, 0),
+        c.runtime.held_memory.holdings.get(found, Holding()).user_data,
         c.session.handle(found.pool.owner),
         PoolFlags.FINE_GRAINED if extended else found.pool.flags,
     )
@@ -296,28 +272,16 @@ def hsa_amd_pointer_info(
 
 
 def hsa_amd_pointer_info_set_userdata(c: HsaCall, address: Pointer, data: int) -> None:
-    found = _holder(c, address)
-    if found is None or found not in c.session.allocations:
-        raise HsaError("the program holds no such memory", Status.INVALID_ARGUMENT)
-    c.session.allocations[found] = data
+    c.runtime.held_memory.find(_holder(c, address), Status.INVALID_ARGUMENT).user_data = data
 
 
 def hsa_amd_register_deallocation_callback(
     c: HsaCall, address: Pointer, callback: Pointer, data: int
 ) -> None:
-    found = c.runtime.memory.find(address)
-    with c.session.lock:
-        if not found or found.origin is not Origin.ALLOCATED or found not in c.session.allocations:
-            raise HsaError("the program holds no such memory", Status.INVALID_ALLOCATION)
-        c.session.notifiers.setdefault(found, []).append((callback, address, data))
+    c.runtime.held_memory.add_notifier(callback, address, data)
 
 
 def hsa_amd_deregister_deallocation_callback(
     c: HsaCall, address: Pointer, callback: Pointer
 ) -> None:
-    found = c.runtime.memory.find(address)
-    with c.session.lock:
-        notifiers = c.session.notifiers.get(found, []) if found else []
-        others = [each for each in notifiers if each[:2] != (callback, address)]
-        require(others != notifiers)
-        notifiers[:] = others
+    c.runtime.held_memory.remove_notifier(callback, address)

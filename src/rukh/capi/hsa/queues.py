@@ -1,7 +1,11 @@
 """Queues, except for the operations on their indices, which the stub does by itself."""
 
+import math
 from contextlib import suppress
+from functools import partial
+from typing import cast
 
+from rukh.capi.hsa.intercept import NativeQueue
 from rukh.capi.hsa.session import HsaCall, Region, Session, require, status_name
 from rukh.hsa import GpuAgent, HsaError, Queue, Signal, Status
 from rukh.hsa.agent import Agent
@@ -11,7 +15,6 @@ from rukh.kfd import aql
 from rukh.rpc.foreign import MAX_ARGUMENT_BYTES, Pointer
 
 _SINGLE, _COOPERATIVE = 1, 2
-_COOPERATIVE_PACKETS = 4096
 _PRIORITIES = 0, NORMAL_PRIORITY, 11
 _MOST_PRIVATE_BYTES, _UNKNOWN_BYTES = 262128, 0xFFFFFFFF
 
@@ -45,21 +48,15 @@ def check_request(
 def create_unshared(
     c: HsaCall, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
 ) -> Queue:
-    if kind != _COOPERATIVE:
-        return c.runtime.create_queue(gpu, size, on_error)
-    queue = c.runtime.create_queue(gpu, _COOPERATIVE_PACKETS, on_error)
-    try:
-        queue.make_cooperative()
-    except HsaError:
-        queue.destroy()
-        raise
-    return queue
+    if kind == _COOPERATIVE:
+        return c.runtime.create_cooperative_queue(gpu, on_error)
+    return c.runtime.create_queue(gpu, size, on_error)
 
 
 def publish(c: HsaCall, queue: Queue, kind: int, result: Pointer) -> None:
     if kind == _COOPERATIVE:  # any other takes many producers, and says so
         c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
-    c.session.queues[queue.address] = queue
+    c.runtime.queue_table.queues[queue.address] = queue
     c.program.put(result, "Q", queue.address)
 
 
@@ -76,15 +73,28 @@ def hsa_queue_create(
 ) -> None:
     """All who ask for a cooperative queue share one, which reports to the first."""
     gpu = check_request(c, agent, size, kind, private_bytes, result)
-    on_error = reporter(c.session, callback, data)
-    if kind == _COOPERATIVE:
-        with c.session.lock:
-            users = c.session.cooperative.setdefault(gpu, [])
-            queue = users[0] if users else create_unshared(c, gpu, size, kind, on_error)
-            users.append(queue)
-    else:
-        queue = create_unshared(c, gpu, size, kind, on_error)
+    create = partial(create_unshared, c, gpu, size, kind, reporter(c.session, callback, data))
+    queue = (
+        c.runtime.queue_table.share_cooperative(gpu, create) if kind == _COOPERATIVE else create()
+    )
     publish(c, queue, kind, result)
+
+
+def hsa_amd_queue_intercept_create(
+    c: HsaCall,
+    agent: Agent,
+    size: int,
+    kind: int,
+    callback: int,
+    data: int,
+    private_bytes: int,
+    group_bytes: int,
+    result: Pointer,
+) -> None:
+    gpu = check_request(c, agent, size, kind, private_bytes, result)
+    create = partial(create_unshared, c, gpu, size, kind)
+    queue = NativeQueue(c, create, reporter(c.session, callback, data))
+    publish(c, cast(Queue, queue), kind, result)
 
 
 def hsa_soft_queue_create(
@@ -101,65 +111,44 @@ def hsa_soft_queue_create(
         queue_properties=aql.AMD_QUEUE_PROPERTIES_IS_PTR64,
     )
     queue = SoftQueue(shared, region.pool, fields)
-    c.session.soft_queues[queue.address] = queue
+    c.runtime.queue_table.soft_queues[queue.address] = queue
     c.program.put(result, "Q", queue.address)
 
 
 def hsa_queue_destroy(c: HsaCall, address: Pointer) -> None:
-    session = c.session
-    if soft := session.soft_queues.pop(address, None):
-        return soft.destroy()
-    with session.lock:
-        queue = session.find(Queue, address)
-        users = session.cooperative.get(queue.agent, [])
-        if queue in users:
-            users.pop()
-        if queue in users:
-            return
-        del session.queues[address]
-        session.unit_masks.pop(address, None)
-    if close := session.closers.pop(address, None):
-        close(c.thread)
-    queue.destroy()
+    if soft := c.runtime.queue_table.soft_queues.pop(address, None):
+        soft.destroy()
+    elif queue := c.runtime.queue_table.release(address):
+        if isinstance(queue, NativeQueue):
+            queue.close(c.thread)
+        queue.destroy()
 
 
 def hsa_queue_inactivate(c: HsaCall, address: Pointer) -> None:
-    if address not in c.session.soft_queues:
-        c.session.find(Queue, address).inactivate()
+    if address not in c.runtime.queue_table.soft_queues:
+        c.runtime.queue_table.find(address).inactivate()
 
 
 def hsa_amd_queue_set_priority(c: HsaCall, address: Pointer, priority: int) -> None:
-    queue = c.session.find(Queue, address)
+    queue = c.runtime.queue_table.find(address)
     require(priority < len(_PRIORITIES))
     queue.set_priority(_PRIORITIES[priority])
 
 
-def _all_units(queue: Queue) -> int:
-    return (1 << queue.agent.node.compute_units) - 1
-
-
-def _words(mask: int, count: int) -> list[int]:
-    return [mask >> 32 * index & 0xFFFFFFFF for index in range(count)]
-
-
 def hsa_amd_queue_cu_set_mask(c: HsaCall, queue: Queue, bits: int, mask: int) -> None:
-    """With no bits, every compute unit. From gfx10 they go in pairs."""
+    """With no bits, every compute unit."""
     require(bits % 32 == 0 and (mask or not bits))
-    units, count = _all_units(queue), -(-queue.agent.node.compute_units // 32)
+    units, words = -1, math.ceil(queue.agent.node.compute_units / 32)
     if bits:
-        count = min(bits // 32, count)
-        units &= int.from_bytes(c.program.memory.read(mask, 4 * count), "little")
-    first_of_pairs = int("55" * 4 * count, 16)
-    if queue.agent.target.has_workgroup_processors:
-        require(not (units ^ units >> 1) & first_of_pairs)
-    queue.set_compute_units(_words(units, count))
-    c.session.unit_masks[queue.address] = units
+        words = min(bits // 32, words)
+        units = int.from_bytes(c.program.memory.read(mask, 4 * words), "little")
+    queue.set_compute_units(units, words)
 
 
 def hsa_amd_queue_cu_get_mask(c: HsaCall, queue: Queue, bits: int, mask: Pointer) -> None:
     require(bits % 32 == 0 and 0 < bits <= 8 * MAX_ARGUMENT_BYTES)
-    units = c.session.unit_masks.get(queue.address, _all_units(queue))
-    c.program.put(mask, f"{bits // 32}I", *_words(units, bits // 32))
+    units = queue.compute_units & (1 << bits) - 1
+    c.program.memory.write(mask, units.to_bytes(bits // 8, "little"))
 
 
 def hsa_amd_queue_get_info(c: HsaCall, queue: Queue, attribute: int, value: Pointer) -> None:
@@ -168,8 +157,8 @@ def hsa_amd_queue_get_info(c: HsaCall, queue: Queue, attribute: int, value: Poin
 
 
 def hsa_amd_profiling_set_profiler_enabled(c: HsaCall, address: int, enable: int) -> None:
-    if address not in c.session.soft_queues:  # whose packets no GPU times
-        c.session.find(Queue, address).set_profiling(bool(enable))
+    if address not in c.runtime.queue_table.soft_queues:  # whose packets no GPU times
+        c.runtime.queue_table.find(address).set_profiling(bool(enable))
 
 
 def hsa_amd_profiling_get_dispatch_time(

@@ -14,6 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rukh.capi.hsa.intercept import NativeQueue
 from rukh.capi.hsa.session import NAMES, Card, HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
 from rukh.capi.stub_service import Driver, User, c_parameters
@@ -39,7 +40,7 @@ def parameters(name: str) -> list[Any]:
 
 
 def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStack) -> None:
-    """`afterwards` waits for the one that is running."""
+    """Stops the stub's signal handlers. `afterwards` waits for one that is running."""
     running = thread.call(thread.find("rukh_hsa_stop_handlers"))
     if running:
         afterwards.callback(thread.call, thread.find("pthread_join"), running, 0)
@@ -131,8 +132,9 @@ class HsaUser(User):
             if self._inits == 1 and session and started:
                 self._tools = None
                 started.unload(thread, afterwards)
-                for close in list(session.closers.values()):
-                    close(thread)
+                for queue in list(session.runtime.queue_table.queues.values()):
+                    if isinstance(queue, NativeQueue):
+                        queue.close(thread)
             self._inits = max(self._inits - 1, 0)  # a tool may have called this
             if not self._inits:
                 self._session = None

@@ -8,10 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any, ClassVar, TypeVar, cast
-from weakref import WeakSet
 
 from rukh.hsa import (
-    Allocation,
     CpuAgent,
     GpuAgent,
     GpuReset,
@@ -24,7 +22,6 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.agent import Agent
-from rukh.hsa.soft_queue import Proxy, SoftQueue
 from rukh.rpc.foreign import ClientProcess, Thread
 
 _Object = TypeVar("_Object")
@@ -95,32 +92,17 @@ class Card:
 
 @dataclass(eq=False)
 class Session:
+    """The C API's side of a runtime: its handles, and its threads and callbacks in the program."""
+
     runtime: Runtime
     program: ClientProcess
     cards: Mapping[int, Card]  # by gpu_id
     intercepts_thread: Thread  # which resumes intercept queues
     errors_thread: Thread  # another, since a rewriter may wait on the GPU that has failed
     event_record: int  # room in the program for what a system event's handlers are given
-    lock: threading.RLock = field(default_factory=threading.RLock)
     event_handlers: list[tuple[int, int]] = field(default_factory=list)
-    queues: dict[int, Queue] = field(default_factory=dict)  # by address
-    cooperative: dict[GpuAgent, list[Queue]] = field(default_factory=dict)  # one, for each user
-    # The memory that the program asked for, and so may free, with its user data.
-    allocations: dict[Allocation, int] = field(default_factory=dict)
-    unlocked: dict[int, list[Allocation]] = field(default_factory=dict)  # by host address
-    # Those that ROCr would cut from a larger block, whose access it never takes away.
-    fragments: set[Allocation] = field(default_factory=set)
-    # What to call when one is freed: a function, and its two arguments.
-    notifiers: dict[Allocation, list[tuple[int, int, int]]] = field(default_factory=dict)
-    soft_queues: dict[int, SoftQueue] = field(default_factory=dict)  # by address, as are these:
-    unit_masks: dict[int, int] = field(default_factory=dict)
-    closers: dict[int, Callable[[Thread], None]] = field(
-        default_factory=dict
-    )  # of the stub's parts
-    # Those that ROCr would give no event: they have a value pointer, and can have no handler.
-    busy_signals: WeakSet[Signal] = field(default_factory=WeakSet)
     handlers_signal: Signal | None = None  # once the stub has a thread for handlers
-    coherency: dict[GpuAgent, int] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
     _objects: dict[int, Hashable] = field(default_factory=dict)
     _handles: dict[Hashable, int] = field(default_factory=dict)
 
@@ -133,19 +115,19 @@ class Session:
         thread.print(self.program.constant(thread, text), len(text.encode()))
 
     def handle(self, thing: Hashable) -> int:
-        with self.lock:
+        with self._lock:
             if thing not in self._handles:
                 self._handles[thing] = number = next(_numbers)
                 self._objects[number] = thing
             return self._handles[thing]
 
     def forget(self, thing: Hashable) -> None:
-        with self.lock:
+        with self._lock:
             if thing in self._handles:
                 del self._objects[self._handles.pop(thing)]
 
     def all(self, kind: type[_Object]) -> list[_Object]:
-        with self.lock:
+        with self._lock:
             return [thing for thing in self._handles if isinstance(thing, kind)]
 
     def find(self, kind: type[_Object], handle: int) -> _Object:
@@ -153,9 +135,8 @@ class Session:
         stale = Status.INVALID_AGENT
         if kind is Signal:
             found = self.runtime.signals.find(handle)
-        elif kind is Queue:  # or a proxy for one
-            require(queue := self.queues.get(handle), Status.INVALID_QUEUE)
-            return cast(_Object, queue)
+        elif kind is Queue:
+            return cast(_Object, self.runtime.queue_table.find(handle))
         elif issubclass(kind, Handled):
             stale = kind.STALE
         if kind is MemoryPool and isinstance(found, Region):  # the two share their handles
@@ -167,15 +148,6 @@ class Session:
     def find_each(self, kind: type[_Object], count: int, address: int) -> list[_Object]:
         require(address or not count)
         return [self.find(kind, handle) for handle in self.program.get(address, f"{count}Q")]
-
-    def public_address(self, hardware: int) -> int:
-        """The address by which the program knows a GPU's queue, which may be behind proxies."""
-        for address, queue in list(self.queues.items()):
-            while isinstance(queue, Proxy):
-                queue = queue.hardware
-            if queue.address == hardware:
-                return address
-        return hardware
 
     def gpus_among(self, count: int, address: int) -> list[GpuAgent]:
         agents = self.find_each(Agent, count, address)
@@ -199,7 +171,8 @@ class Session:
             message = (
                 f"Memory access fault {where} on address {fault.address:#x}. Reason: {reason}."
             )
-            message *= self.runtime.environment.fault_message
+            if not self.runtime.environment.fault_message:
+                message = ""
         else:
             record = _EVENT.pack(1, agent, 1 | (2 if fault.is_ecc else 1) << 32, 0)
             message = f"HW Exception {where} reason :{'ECC' if fault.is_ecc else 'GPU Hang'}"

@@ -19,7 +19,7 @@ def hsa_amd_ipc_memory_attach(
 ) -> None:
     gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
     exported = c.program.memory.read(handle, EXPORT_BYTES)
-    hand_over(c, c.runtime.memory.adopt(exported, gpus), result)
+    hand_over(c, c.runtime.held_memory.add(c.runtime.memory.adopt(exported, gpus)), result)
 
 
 def hsa_amd_ipc_memory_detach(c: HsaCall, address: Pointer) -> None:
@@ -33,9 +33,7 @@ def hsa_amd_ipc_signal_create(c: HsaCall, signal: Signal, handle: Pointer) -> No
 def hsa_amd_ipc_signal_attach(c: HsaCall, handle: Pointer, result: Pointer) -> None:
     exported = c.program.memory.read(handle, EXPORT_BYTES)
     c.check_room(result)
-    signal = c.runtime.signals.attach(exported, c.runtime.gpus)
-    c.session.busy_signals.add(signal)
-    c.program.put(result, "Q", signal.handle)
+    c.program.put(result, "Q", c.runtime.signals.attach(exported, c.runtime.gpus).handle)
 
 
 def hsa_amd_portable_export_dmabuf(
@@ -75,7 +73,7 @@ def hsa_amd_interop_map_buffer(
     for place in filter(None, (size, metadata_size, metadata)):
         c.check_room(place)
     imported = c.runtime.memory.import_dma_buf(descriptor, gpus)
-    hand_over(c, imported, result)
+    hand_over(c, c.runtime.held_memory.add(imported), result)
     for place, value in ((size, imported.size), (metadata_size, 0), (metadata, 0)):
         if place:
             c.program.put(place, "Q", value)

@@ -27,8 +27,7 @@ def hsa_amd_signal_create(
     c.check_room(result)
     signals = c.runtime.signals
     signal = (signals.create_shared if attributes & _IPC else signals.create)(signed(value))
-    if is_busy:
-        c.session.busy_signals.add(signal)
+    signal.is_busy = bool(is_busy)
     c.program.put(result, "Q", signal.handle)
 
 
@@ -41,7 +40,7 @@ def rukh_hsa_destroy_signal(c: HsaCall, handle: Pointer) -> None:
 
 
 def hsa_amd_signal_value_pointer(c: HsaCall, signal: Signal, result: Pointer) -> None:
-    require(signal in c.session.busy_signals)
+    require(signal.is_busy)
     c.program.put(result, "Q", signal.value_address)
     signal.polled = True
 
@@ -58,7 +57,7 @@ def rukh_hsa_start_handlers(c: HsaCall, result: Pointer) -> None:
 
 
 def rukh_hsa_check_watchable(c: HsaCall, signal: Signal) -> None:
-    require(signal not in c.session.busy_signals, Status.INVALID_SIGNAL)
+    require(not signal.is_busy, Status.INVALID_SIGNAL)
 
 
 def rukh_hsa_wake(c: HsaCall, signal: Signal) -> None:

@@ -34,7 +34,7 @@ def exported_names(code: CodeObject) -> list[str]:
 
 def full_name(c: HsaCall, module: int, name: int) -> str:
     scope = c.program.text(module) if module else ""
-    return f"{scope}::" * bool(scope) + c.program.text(name)
+    return f"{scope}::{c.program.text(name)}" if scope else c.program.text(name)
 
 
 def _named(name: str, kind: int) -> dict[str, Answer]:
@@ -60,7 +60,7 @@ def _variable(name: str, size: int, alignment: int, constant: bool) -> dict[str,
 
 
 def describe(code: CodeObject, name: str) -> dict[str, Answer]:
-    """What is so whether or not the code object is loaded."""
+    """A symbol's attributes that do not depend on where its code object is loaded."""
     entry = code.symbols[name]
     if entry.is_variable:
         constant = not code.segment_at(entry.value, entry.size, name).writable

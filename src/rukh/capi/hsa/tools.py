@@ -21,7 +21,7 @@ _SCRATCH_EVENT = struct.Struct("I4xQI4x3Q")  # the longest; the others are its b
 
 
 class Tools:
-    """Those of one session. The Python ones are the runtime's own business."""
+    """The tool libraries of one session. `rukh.hsa.tools` loads the tools in Python."""
 
     def __init__(self, session: Session, say: Callable[[str], None]) -> None:
         self._session, self._program, self._say = session, session.program, say
@@ -77,7 +77,7 @@ class Tools:
         return not status
 
     def _libraries(self, thread: Thread, failed: list[str]) -> list[tuple[str, int]]:
-        """Names and handles, in the order in which to start them."""
+        """The libraries' names and handles, in the order in which to start them."""
         paths = (self._call(thread, "rukh_hsa_loaded_tool", n) for n in itertools.count())
         loaded = []
         for path in list(itertools.takewhile(bool, paths)):
@@ -122,7 +122,9 @@ class Tools:
             (table,) = program.get(self._table + _TOOLS_TABLE, "Q")
             if function := program.get(table + _VERSION_BYTES + 8 * (kind - 1), "Q")[0]:
                 self._event = self._event or session.errors_thread.allocate(_SCRATCH_EVENT.size)
-                record = _SCRATCH_EVENT.pack(kind, session.public_address(queue), *details)
+                record = _SCRATCH_EVENT.pack(
+                    kind, session.runtime.queue_table.public_address(queue), *details
+                )
                 program.memory.write(self._event, record)
                 session.errors_thread.call(function, self._event)
 
@@ -131,7 +133,7 @@ def hsa_amd_runtime_queue_create_register(c: HsaCall, notifier: Pointer, data: i
     session = c.session
 
     def notify(queue: Queue) -> None:
-        session.queues[queue.address] = queue
+        session.runtime.queue_table.queues[queue.address] = queue
         session.errors_thread.call(notifier, queue.address, session.handle(queue.agent), data)
 
     require(c.runtime.on_own_queue is None, Status.ERROR)

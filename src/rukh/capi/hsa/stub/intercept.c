@@ -1,37 +1,22 @@
-/* Intercept queues for rewriters in C. They run for each packet, so they stay in the program.
- * `rukh.hsa.intercept` keeps the same rules for rewriters in Python. */
-#include <pthread.h>
-#include <stdbool.h>
-#include <stdio.h>
+/* Intercept queues for rewriters in C. They run for each packet, so they stay in the program. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../../hsa/native/api.h"
 #include "native.h"
 
-enum { VENDOR = 0, INVALID = 1, BARRIER_AND = 3, LAST_TYPE = 5, BARRIER_BIT = 1 << 8 };
-enum { MARKER_FORMAT = 0xFE };
-
-struct packet {
-  u16 header;
-  u8 format, reserved[5];
-  void (*callback)(const packet *, queue_fields *, u64); /* a marker's */
-  u64 others[5];
-  signal_slot *completion;
-};
-
 typedef struct {
-  void (*function)(const packet *, u64 count, u64 index, void *data,
-                   void (*write)(const packet *, u64));
+  void (*function)(const rukh_packet *, u64 count, u64 index, void *data,
+                   void (*write)(const rukh_packet *, u64));
   void *data;
 } rewriter;
 
 struct intercept {
+  rukh_intercept rules;
   queue_fields *front, *hardware;
   pthread_mutex_t lock;
   rewriter *rewriters;
-  packet *deferred;
-  u64 rewriter_count, deferred_count, deferred_room;
-  u64 retry_index; /* of the latest retry barrier */
+  u64 rewriter_count;
 };
 
 /* The writer that a rewriter is given takes no context. */
@@ -40,94 +25,34 @@ static __thread struct {
   u64 index, remaining;
 } pass;
 
-static bool is_marker(const packet *given) {
-  return (u8)given->header == VENDOR && given->format == MARKER_FORMAT;
+static void write_packets(const rukh_packet *packets, u64 count) {
+  if (!pass.remaining) return rukh_intercept_write(&pass.queue->rules, packets, count);
+  rewriter next = pass.queue->rewriters[--pass.remaining];
+  next.function(packets, count, pass.index, next.data, write_packets);
+  pass.remaining++;
 }
 
-/* Submits what there is room for, without waiting, and arranges a retry for the rest. Gives how
- * many it took. They become visible together, since the first one's header is written last. */
-static u64 submit(intercept *queue, const packet *packets, u64 count) {
-  queue_fields *hardware = queue->hardware;
-  u64 wanted = 0, taken = 0, size = hardware->size;
-  for (u64 n = 0; n < count; n++) wanted += !is_marker(&packets[n]);
-  u64 read = __atomic_load_n(&hardware->read, ORDER), first = hardware->write, index = first;
-  bool reserved = queue->retry_index <= read; /* a slot, for a retry barrier */
-  u64 used = first - read + reserved, room = used < size ? size - used : 0;
-  if (room < wanted && wanted < size) room = 0; /* it will fit whole */
-
-  const packet retry = {BARRIER_AND | BARRIER_BIT, .completion = queue->front->doorbell};
-  u16 first_header = INVALID;
-  for (bool last = false; !last;) {
-    const packet *next;
-    if (taken < count && (room || !wanted)) {
-      next = &packets[taken++];
-      if (is_marker(next)) {
-        if (next->callback) next->callback(next, hardware, index);
-        continue;
-      }
-      wanted--, room--;
-    } else if (wanted && reserved) {
-      next = &retry, queue->retry_index = index, last = true;
-    } else {
-      break;
-    }
-    packet *slot = &hardware->ring[index & (size - 1)];
-    memcpy(&slot->format, &next->format, sizeof *slot - sizeof slot->header);
-    *(index++ == first ? &first_header : &slot->header) = next->header;
-  }
-  if (index != first) {
-    __atomic_store_n(&hardware->write, index, ORDER);
-    __atomic_store_n(&hardware->ring[first & (size - 1)].header, first_header, ORDER);
-    own_hsa_signal_store(hardware->doorbell, index - 1);
-  }
-  return taken;
+static void rewrite(const rukh_packet *given, u64 index) {
+  pass.index = index, pass.remaining = pass.queue->rewriter_count;
+  write_packets(given, 1);
 }
 
-static void defer(intercept *queue, const packet *packets, u64 count) {
-  if (count > queue->deferred_room - queue->deferred_count) {
-    queue->deferred_room = 2 * (queue->deferred_count + count);
-    queue->deferred = reallocarray(queue->deferred, queue->deferred_room, sizeof *packets);
-    if (!queue->deferred) { /* the writer returns no status, and packets must not be lost */
-      fputs("rukh: no memory for an intercept queue's deferred packets\n", stderr);
-      abort();
-    }
-  }
-  memcpy(queue->deferred + queue->deferred_count, packets, count * sizeof *packets);
-  queue->deferred_count += count;
+static void call_marker(const rukh_packet *marker, u64 index) {
+  void (*callback)(const rukh_packet *, queue_fields *, u64);
+  memcpy(&callback, &marker->body[1], sizeof callback);
+  if (callback) callback(marker, pass.queue->hardware, index);
 }
 
-static void write_packets(const packet *packets, u64 count) {
-  intercept *queue = pass.queue;
-  if (pass.remaining) {
-    rewriter next = queue->rewriters[--pass.remaining];
-    next.function(packets, count, pass.index, next.data, write_packets);
-    pass.remaining++;
-    return;
-  }
-  u64 taken = queue->deferred_count ? 0 : submit(queue, packets, count);
-  if (taken < count) defer(queue, packets + taken, count - taken);
-}
+static void ring_doorbell(u64 last) { own_hsa_signal_store(pass.queue->hardware->doorbell, last); }
+static u32 load32(u64 at) { return __atomic_load_n((u32 *)at, __ATOMIC_ACQUIRE); }
+static u64 load64(u64 at) { return __atomic_load_n((u64 *)at, ORDER); }
+static void store32(u64 at, u32 value) { __atomic_store_n((u32 *)at, value, __ATOMIC_RELEASE); }
+static void store64(u64 at, u64 value) { __atomic_store_n((u64 *)at, value, ORDER); }
+static void copy_from(u64 at, void *to, u64 size) { memcpy(to, (void *)at, size); }
+static void copy_to(u64 at, const void *from, u64 size) { memcpy((void *)at, from, size); }
 
-static void advance(intercept *queue) {
-  if (queue->deferred_count) {
-    u64 taken = submit(queue, queue->deferred, queue->deferred_count);
-    queue->deferred_count -= taken;
-    if (taken)
-      memmove(queue->deferred, queue->deferred + taken, queue->deferred_count * sizeof(packet));
-  }
-  queue_fields *front = queue->front;
-  u64 index = front->read, end = __atomic_load_n(&front->write, ORDER);
-  if (end > index + front->size) end = index + front->size;
-  for (; index < end && !queue->deferred_count; index++) {
-    packet *slot = &front->ring[index & (front->size - 1)];
-    u8 type = __atomic_load_n(&slot->header, __ATOMIC_ACQUIRE);
-    if (type == INVALID || type > LAST_TYPE) break;
-    pass.index = index, pass.remaining = queue->rewriter_count;
-    write_packets(slot, 1);
-    __atomic_store_n(&slot->header, INVALID, __ATOMIC_RELEASE);
-    __atomic_store_n(&front->read, index + 1, __ATOMIC_RELEASE);
-  }
-}
+static const rukh_intercept_hooks hooks = {
+    load32, load64, store32, store64, copy_from, copy_to, rewrite, call_marker, ring_doorbell};
 
 void rukh_hsa_intercept_ring(intercept *queue) {
   if (pass.queue) { /* from a rewriter: another thread takes it up, as it does a retry */
@@ -138,14 +63,20 @@ void rukh_hsa_intercept_ring(intercept *queue) {
   }
   pthread_mutex_lock(&queue->lock);
   pass.queue = queue;
-  advance(queue);
+  rukh_intercept_advance(&queue->rules);
   pass.queue = NULL;
   pthread_mutex_unlock(&queue->lock);
 }
 
+static rukh_intercept_ring ring_of(queue_fields *queue) {
+  return (rukh_intercept_ring){(u64)queue->ring, (u64)&queue->read, (u64)&queue->write};
+}
+
 intercept *rukh_hsa_intercept_open(queue_fields *front, queue_fields *hardware) {
+  rukh_intercept rules = {&hooks, ring_of(front), ring_of(hardware), front->size,
+                          (u64)front->doorbell};
   intercept *queue = malloc(sizeof *queue);
-  if (queue) *queue = (intercept){front, hardware, PTHREAD_MUTEX_INITIALIZER};
+  if (queue) *queue = (intercept){rules, front, hardware, PTHREAD_MUTEX_INITIALIZER};
   return front->doorbell->intercept = queue;
 }
 
@@ -161,7 +92,7 @@ int rukh_hsa_intercept_add(intercept *queue, void *function, void *data) {
 
 void rukh_hsa_intercept_close(intercept *queue) {
   queue->front->doorbell->intercept = NULL;
+  rukh_intercept_end(&queue->rules);
   free(queue->rewriters);
-  free(queue->deferred);
   free(queue);
 }
