@@ -16,7 +16,8 @@ ROOT = Path(__file__).parents[1]
 FUNCTIONS = ROOT / "src/rukh/capi/hsa/stub/functions.h"
 TABLE = FUNCTIONS.with_name("table.h")
 EXPORTS = FUNCTIONS.with_name("exports.h")
-CONSTANTS = ROOT / "src/rukh/capi/hsa/constants.tsv"
+CONSTANTS = ROOT / "src/rukh/capi/hsa/constants.py"
+STATUSES = ROOT / "src/rukh/hsa/status_codes.py"
 MANUAL = ROOT / "docs/runtime.md"
 MARK = "<!-- Written by scripts/make_hsa_stub.py from here on. -->\n"
 
@@ -28,7 +29,7 @@ NATIVE = re.compile(
     "|hsa_amd_signal_wait_any|hsa_amd_signal_async_handler|hsa_amd_async_function|hsa_signal_destroy"
 )
 CONSTANT = re.compile(
-    r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3})(\w+)"
+    r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS|EXTENSION)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3}|STD_LAST)(\w+)"
 )
 ORDERING = re.compile("_(relaxed|(sc)?acquire|(sc)?release|scacq_screl|acq_rel)$")
 NEWER_ORDERINGS = {"_acquire": "_scacquire", "_release": "_screlease", "_acq_rel": "_scacq_screl"}
@@ -42,12 +43,31 @@ TABLES = {
     "PcSamplingExtTable": "PC_SAMPLING_",
 }
 HEADING = "/* Written by scripts/make_hsa_stub.py. */\n"
+CONSTANTS_TEXT = '''"""Names from ROCr's headers. Written by scripts/make_hsa_stub.py."""
+
+# By subject and number: the statuses, the extensions, and the attributes of each `get_info`.
+NAMES = {{
+{names}}}
+
+# The loader extension's functions, in the order of its table.
+LOADER_TABLE = (
+{loader})
+'''
+STATUSES_TEXT = '''"""HSA's error codes. Written by scripts/make_hsa_stub.py."""
+
+from enum import IntEnum
+
+
+class Status(IntEnum):
+    """Named as in `hsa.h` and `hsa_ext_amd.h`, without `HSA_STATUS_ERROR_`."""
+
+{members}'''
 
 
 def read_headers(include: Path) -> tuple[Headers, set[str]]:
     """With the names of the functions that only the table gives, whose header is C++."""
-    ir = (include / "hsa_api_trace.h").read_text()
-    found = re.findall(r"(?m)^(?:typedef void \(\*|hsa_status_t )hsa_amd_[^;]*;", ir)
+    trace = (include / "hsa_api_trace.h").read_text()
+    found = re.findall(r"(?m)^(?:typedef void \(\*|hsa_status_t )hsa_amd_[^;]*;", trace)
     for_tools = "".join(f"{declaration}\n" for declaration in found)
     names = set(re.findall(r"(?m)^hsa_status_t (\w+)", for_tools))
     return Headers(include, INCLUDES + for_tools), names
@@ -60,7 +80,7 @@ def own(name: str) -> str:
 
 def api_table(include: Path) -> dict[Path, str]:
     """The table of entries for tools, and the exported functions, which call through it."""
-    ir, versions = ((include / f"hsa_api_trace{end}.h").read_text() for end in ("", "_version"))
+    trace, versions = ((include / f"hsa_api_trace{end}.h").read_text() for end in ("", "_version"))
 
     def version(table: str) -> list[int]:
         found = re.findall(rf"HSA_{table}API_TABLE_(?:MAJOR|STEP)_VERSION +(\w+)", versions)
@@ -69,7 +89,7 @@ def api_table(include: Path) -> dict[Path, str]:
     table, places = [HEADING], {}
     for structure, macro in TABLES.items():
         table.append("TABLE({}, {}, {})\n".format(structure, *version(macro)))
-        body = re.findall(rf"(?s)\nstruct {structure} \{{(.*?)\}};", ir)[0]
+        body = re.findall(rf"(?s)\nstruct {structure} \{{(.*?)\}};", trace)[0]
         for name in re.findall(r"(\w+)_fn;", body):
             places[name] = f"live.{structure}.{name}"
             table.append(f"ENTRY({name}, {0 if '_tool_' in name else f'at_{own(name)}'})\n")
@@ -98,13 +118,21 @@ def tables(include: Path) -> dict[Path, str]:
     forwarders = "".join(forwarder("u32", *function) for function in sorted(widths.items()))
     names = list(filter(CONSTANT.fullmatch, re.findall(r"[{,] ?(HSA_\w+)", headers.text)))
     values = headers.evaluate(names)
-    rows = []
+    rows, members = {}, []
     for name in names:
-        status, subject, short = CONSTANT.findall(name)[0]
-        rows.append(f"{status or subject}\t{short}\t{values[name]}\n")
+        kind, subject, short = CONSTANT.findall(name)[0]
+        rows[f'("{kind or subject}", {values[name]})'] = short
+        if name.startswith("HSA_STATUS_ERROR"):
+            members.append(f"    {short.removeprefix('ERROR_')} = {values[name]}\n")
+    latest = re.findall(r"loader_1_03_pfn_s \{(.*?)\}", headers.text)[0]
+    loader = re.findall(r"\* ?hsa_ven_amd_loader_(\w+)\)", latest)
     return {
         FUNCTIONS: HEADING + forwarders,
-        CONSTANTS: "# Written by scripts/make_hsa_stub.py.\n" + "".join(rows),
+        CONSTANTS: CONSTANTS_TEXT.format(
+            names="".join(f'    {key}: "{short}",\n' for key, short in rows.items()),
+            loader="".join(f'    "{name}",\n' for name in loader),
+        ),
+        STATUSES: STATUSES_TEXT.format(members="".join(members)),
     }
 
 

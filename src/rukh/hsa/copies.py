@@ -40,7 +40,7 @@ def _copier(target: Agent, source: Agent) -> GpuAgent | None:
 
 def _engines(gpu: GpuAgent, target: Agent) -> range:
     """On gfx90a the first engine may write only the GPU's own memory."""
-    return range(gpu.name == "gfx90a" and target is not gpu, engine_count(gpu))
+    return range(1 if gpu.name == "gfx90a" and target is not gpu else 0, engine_count(gpu))
 
 
 class _Side(NamedTuple):
@@ -303,11 +303,11 @@ class Copies:
         self._rings[gpu, engine].submit(
             itertools.chain(
                 *map(sdma.wait_for_zero, after),
-                [sdma.timestamp(done.handle + COPY_START)] * timed,
+                [sdma.timestamp(done.handle + COPY_START)] if timed else [],
                 sdma.synchronize_caches(gpu),
                 packets,
                 sdma.synchronize_caches(gpu),
-                [sdma.timestamp(done.handle + COPY_END)] * timed,
+                [sdma.timestamp(done.handle + COPY_END)] if timed else [],
                 sdma.complete(done),
             )
         )

@@ -39,8 +39,8 @@ def _flags(pool: Pool, writable: bool, executable: bool) -> int:
     return (
         _COHERENCE[pool.flags]
         | abi.KFD_IOC_ALLOC_MEM_FLAGS_NO_SUBSTITUTE
-        | abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE * writable
-        | abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE * executable
+        | (abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE if writable else 0)
+        | (abi.KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE if executable else 0)
     )
 
 

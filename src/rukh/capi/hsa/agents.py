@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from rukh.capi.hsa.session import NAMES, Answer, Answers, Handled, HsaCall, require
+from rukh.capi.hsa.constants import NAMES
+from rukh.capi.hsa.session import Answer, Answers, Handled, HsaCall, require
 from rukh.capi.hsa.system import EXTENSION_MASK
 from rukh.codeobj.target_id import TargetId
 from rukh.hsa import CpuAgent, GpuAgent, Status
@@ -42,7 +43,9 @@ def _image_limit(name: str) -> Answer:
 
 
 _NO_IMAGES = {
-    name: _image_limit(name) for name in NAMES["AGENT"].values() if re.search("IMAGE|SAMPLER", name)
+    name: _image_limit(name)
+    for (subject, _), name in NAMES.items()
+    if subject == "AGENT" and re.search("IMAGE|SAMPLER", name)
 }
 
 

@@ -14,8 +14,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from rukh.capi.hsa.constants import NAMES
 from rukh.capi.hsa.intercept import NativeQueue
-from rukh.capi.hsa.session import NAMES, Card, HsaCall, Session, require, status_name
+from rukh.capi.hsa.session import Card, HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
 from rukh.capi.stub_service import Driver, User, c_parameters
 from rukh.hsa import HsaError, Status
@@ -79,7 +80,7 @@ class HsaUser(User):
             self._shut_down(thread)
         elif name == "hsa_status_string":  # which programs use to report that `hsa_init` failed
             status, result = arguments[:2]
-            require(result and status in NAMES["STATUS"])
+            require(result and ("STATUS", status) in NAMES)
             self.program.put(result, "Q", self.program.constant(thread, status_name(status)))
         else:
             return self._in_session(thread, name, arguments)

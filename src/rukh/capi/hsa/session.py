@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from importlib import resources
 from typing import Any, ClassVar, TypeVar, cast
 
+from rukh.capi.hsa.constants import NAMES
 from rukh.hsa import (
     CpuAgent,
     GpuAgent,
@@ -36,18 +36,6 @@ _FAULT_REASONS = {
 # No number is used twice, so a stale handle is never taken for a newer object's.
 _numbers = itertools.count(0x52554B48 << 32, 64)
 
-
-def _read_constants() -> dict[str, dict[int, str]]:
-    names: dict[str, dict[int, str]] = {}
-    for row in resources.files(__package__).joinpath("constants.tsv").read_text().splitlines()[1:]:
-        subject, name, number = row.split("\t")
-        names.setdefault(subject, {})[int(number)] = name
-    return names
-
-
-# By subject and number: the statuses, and the attributes that each `get_info` takes.
-NAMES = _read_constants()
-
 # An attribute's layout for `struct`, then its values. Those that cost something are functions.
 Answer = tuple[Any, ...]
 Answers = Mapping[str, Answer | Callable[[], Answer]]
@@ -59,7 +47,7 @@ def require(condition: object, status: Status = Status.INVALID_ARGUMENT) -> None
 
 
 def status_name(status: int) -> str:
-    return f"HSA_STATUS_{NAMES['STATUS'][status]}"
+    return f"HSA_STATUS_{NAMES['STATUS', status]}"
 
 
 class Handled:
@@ -213,7 +201,7 @@ class HsaCall:
         self.program.put(address, "Q", self.session.handle(thing))
 
     def answer(self, subject: str, attribute: int, address: int, answers: Answers) -> None:
-        name = NAMES[subject].get(attribute, "")
+        name = NAMES.get((subject, attribute), "")
         require(name in answers)
         answer = answers[name]
         self.program.put(address, *(answer() if callable(answer) else answer))

@@ -2,6 +2,7 @@
 
 from importlib import metadata
 
+from rukh.capi.hsa.constants import LOADER_TABLE, NAMES
 from rukh.capi.hsa.session import Answers, HsaCall, require
 from rukh.hsa import Status
 from rukh.hsa.agent import Agent
@@ -9,27 +10,8 @@ from rukh.hsa.clock import SYSTEM_HERTZ, system_time
 from rukh.rpc.foreign import Pointer
 
 _PROFILER, _LOADER = 0x200, 0x201
-_EXTENSIONS = {
-    0: "HSA_EXTENSION_FINALIZER",
-    1: "HSA_EXTENSION_IMAGES",
-    2: "HSA_EXTENSION_PERFORMANCE_COUNTERS",
-    3: "HSA_EXTENSION_PROFILING_EVENTS",
-    _PROFILER: "HSA_EXTENSION_AMD_PROFILER",
-    _LOADER: "HSA_EXTENSION_AMD_LOADER",
-    0x202: "HSA_EXTENSION_AMD_AQLPROFILE",
-    0x203: "HSA_EXTENSION_AMD_PC_SAMPLING",
-}
+_EXTENSIONS = {number: name for (subject, number), name in NAMES.items() if subject == "EXTENSION"}
 EXTENSION_MASK = (1 << _PROFILER).to_bytes(128, "little")
-
-LOADER_TABLE = (
-    "query_host_address",
-    "query_segment_descriptors",
-    "query_executable",
-    "executable_iterate_loaded_code_objects",
-    "loaded_code_object_get_info",
-    "code_object_reader_create_from_file_with_offset_size",
-    "iterate_executables",
-)
 _LOADER_ENTRIES = 3, 5, 6, 7  # by minor version
 
 
@@ -63,7 +45,9 @@ def hsa_system_get_info(c: HsaCall, attribute: int, value: Pointer) -> None:
 
 def hsa_extension_get_name(c: HsaCall, extension: int, name: Pointer) -> None:
     require(extension in _EXTENSIONS)
-    c.program.put(name, "Q", c.program.constant(c.thread, _EXTENSIONS[extension]))
+    c.program.put(
+        name, "Q", c.program.constant(c.thread, f"HSA_EXTENSION_{_EXTENSIONS[extension]}")
+    )
 
 
 def _minor_version(extension: int, major: int) -> int | None:
