@@ -1,6 +1,5 @@
 """Another process as a client of the virtual driver, for a runtime that acts on its behalf."""
 
-import bisect
 import errno
 import mmap
 import os
@@ -9,13 +8,14 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TypeVar
 
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, reserve_aligned
+from rukh.memory.ranges import RangeMap
 from rukh.rpc.foreign import ClientProcess, Thread
 from rukh.vgpu import Machine, Process
 from rukh.vgpu.local import DirectClient
@@ -32,10 +32,18 @@ _here = LocalMemory()
 class _Shared:
     """Memory of the driver's that the process has mapped."""
 
+    address: int
     size: int
     file: int
     offset: int
-    view: int | None = None  # where this process has it too, from its first use until this is gone
+
+    @cached_property
+    def view(self) -> int:
+        """Where this process has it too, from its first use until this object is gone."""
+        view = _here.reserve(self.size)
+        _here.map(view, self.size, self.file, self.offset)
+        weakref.finalize(self, _here.release, view, self.size).atexit = False
+        return view
 
 
 class RemoteClient(DirectClient):
@@ -51,8 +59,7 @@ class RemoteClient(DirectClient):
         super().__init__(process, cache(machine.topology.files), minors, machine.wake)
         self._pid, self.remote, self._worker = program.pid, program.memory, worker
         self._lock = threading.Lock()
-        self._starts: list[int] = []
-        self._shared: dict[int, _Shared] = {}
+        self._shared: RangeMap[_Shared] = RangeMap()
 
     @property
     def pid(self) -> int:
@@ -86,8 +93,7 @@ class RemoteClient(DirectClient):
         self._worker.mmap(address, size, access, mmap.MAP_SHARED | _MAP_FIXED, file, offset)
         if access == READ_WRITE:  # or a view here would let through what the process forbids
             with self._lock:
-                bisect.insort(self._starts, address)
-                self._shared[address] = _Shared(size, file, offset)
+                self._shared.add(address, size, _Shared(address, size, file, offset))
 
     def map_anonymous(self, address: int, size: int) -> None:
         """Maps a new file, so that this process can update signals in the pages too."""
@@ -106,20 +112,14 @@ class RemoteClient(DirectClient):
 
     def _unshare(self, address: int, size: int) -> None:
         with self._lock:
-            span = slice(
-                *(bisect.bisect_left(self._starts, at) for at in (address, address + size))
-            )
-            for start in self._starts[span]:
-                del self._shared[start]
-            del self._starts[span]
+            for shared in self._shared.overlapping(address, size):
+                if shared.address >= address:
+                    self._shared.remove(shared.address)
 
     def _find(self, address: int, size: int) -> int | None:
-        """The same bytes in this process, which stay there while the lock is held."""
-        if index := bisect.bisect(self._starts, address):
-            start = self._starts[index - 1]
-            if address + size <= start + self._shared[start].size:
-                return _view(self._shared[start]) + address - start
-        return None
+        """The address of the same bytes here, where they stay while the lock is held."""
+        shared = self._shared.find(address, size)
+        return shared.view + address - shared.address if shared else None
 
     def read(self, address: int, size: int) -> bytes:
         with self._lock:
@@ -181,14 +181,5 @@ class RemoteClient(DirectClient):
         with self._lock:
             if not (here := self._find(address, 8)):
                 raise failure(errno.EFAULT)
-            _kept = self._shared[self._starts[bisect.bisect(self._starts, address) - 1]]
+            _kept = self._shared.find(address)  # and with it the view
         return _here.spin_while(here, value, nanoseconds)
-
-
-def _view(shared: _Shared) -> int:
-    if shared.view is None:
-        view = _here.reserve(shared.size)
-        _here.map(view, shared.size, shared.file, shared.offset)
-        shared.view = view
-        weakref.finalize(shared, _here.release, view, shared.size).atexit = False
-    return shared.view

@@ -31,7 +31,7 @@ class DirectClient(ABC):
         render_minors: Collection[int],
         wake: Callable[[], None],
     ) -> None:
-        self.process, self.mappings, self.control = process, process.mappings, process.control
+        self.process, self.mappings = process, process.mappings
         self.render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
         self._topology, self._render_minors, self._wake = topology, render_minors, wake
         self._descriptors = itertools.count(self.kfd + 1)
@@ -118,7 +118,7 @@ class LocalClient(DirectClient, LocalMemory):
 
 
 class _DirectCaller:
-    """An `IoctlCaller` for one ioctl. It follows a pointer only into the arrays that came with it, so a
+    """An `IoctlCaller`. It follows a pointer only into the arrays that came with the ioctl, so a
     bad one is an error and not a crash."""
 
     def __init__(self, client: DirectClient, arrays: Collection[Array[Any]]) -> None:
