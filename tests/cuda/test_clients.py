@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.opencl import test_calls as opencl
+from tests.capi.opencl import test_calls as opencl
 from tests.run.test_hip import QUICK, features
 from tests.support.clients import build_opencl, rukh_run
 

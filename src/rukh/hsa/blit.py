@@ -6,6 +6,7 @@ import threading
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from rukh.hsa.launch import PACKET_TAIL, Launcher, Shape
 from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Memory
 from rukh.hsa.queue import IN_ORDER, Queue
@@ -47,18 +48,8 @@ class BlitQueue:
     def submit(self, blit: Blit, after: Sequence[Signal], done: Signal) -> None:
         most = _GROUPS_PER_UNIT * self._queue.agent.node.compute_units
         items = GROUP_SIZE * min(1 + blit.size // _BYTES_PER_GROUP, most)
-        packet = aql.hsa_kernel_dispatch_packet_t(
-            header=aql.HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER,
-            setup=1,
-            workgroup_size_x=GROUP_SIZE,
-            workgroup_size_y=1,
-            workgroup_size_z=1,
-            grid_size_x=items,
-            grid_size_y=1,
-            grid_size_z=1,
-            kernel_object=self._kernels.kernel(blit.kernel).address,
-            completion_signal=done.handle,
-        )
+        launcher = Launcher(self._queue.agent, self._kernels.kernel(blit.kernel))
+        head = launcher.packet_head(Shape(1, (items, 1, 1), (GROUP_SIZE, 1, 1)), 0, 0)
         with self._lock:
             for first in range(0, len(after), _BARRIER_SIGNALS):
                 barrier = aql.hsa_barrier_and_packet_t(
@@ -66,6 +57,6 @@ class BlitQueue:
                     dep_signal=tuple(each.handle for each in after[first:][:_BARRIER_SIGNALS]),
                 )
                 self._queue.submit(bytes(barrier))
-            packet.kernarg_address = next(self._kernargs)
-            self._client.write(packet.kernarg_address, struct.pack("<4Q", *blit[1:], items))
-            self._queue.submit(bytes(packet))
+            arguments = next(self._kernargs)
+            self._client.write(arguments, struct.pack("<4Q", *blit[1:], items))
+            self._queue.submit(head + PACKET_TAIL.pack(arguments, done.handle))

@@ -18,6 +18,7 @@ MAX_GRID_SIZE = (1 << 32) - 1
 
 _HEADER = HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER
 _PACKET_HEAD = struct.Struct("<5H2x5IQ")
+PACKET_TAIL = struct.Struct("<Q8xQ")  # the arguments' address and the completion signal
 
 _U16, _U32, _U64 = map(struct.Struct, ("<H", "<I", "<Q"))
 # The hidden arguments that differ between launches, without their `hidden_`.

@@ -31,6 +31,7 @@ IN_ORDER = (
     | aql.HSA_FENCE_SCOPE_SYSTEM << aql.HSA_PACKET_HEADER_SCRELEASE_FENCE_SCOPE
 )
 
+INVALID_PACKET = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0")
 WRITE_INDEX = aql.amd_queue_t.write_dispatch_id.offset
 READ_INDEX = aql.amd_queue_t.read_dispatch_id.offset
 _COMMANDS = sizeof(aql.amd_queue_v2_t)  # a PM4 buffer shares that structure's page
@@ -193,8 +194,7 @@ class Queue:
     def _build(self) -> None:
         shared, client, agent = self._shared, self._client, self.agent
         self.ring = self._allocate(agent.host.kernarg_pool, self.size * PACKET_BYTES)
-        invalid = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0")
-        client.write(self.ring, invalid * self.size)
+        client.write(self.ring, INVALID_PACKET * self.size)
 
         shared.traps.install(agent)
         self._inactive, self._exceptions = self._own_signal(), self._own_signal()

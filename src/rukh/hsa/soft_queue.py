@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from rukh.hsa.agent import Pool
 from rukh.hsa.handlers import Handlers
-from rukh.hsa.queue import ErrorCallback, Queue, QueueResources
+from rukh.hsa.queue import INVALID_PACKET, ErrorCallback, Queue, QueueResources
 from rukh.hsa.signal import Condition
 from rukh.hsa.status import HsaError, Status, require
 from rukh.kfd import abi, aql
@@ -29,7 +29,7 @@ class SoftQueue:
         self._allocation = shared.memory.allocate(pool, ring_bytes + abi.PAGE_BYTES)
         self.ring = fields.hsa_queue.base_address = self._allocation.address
         self.address = self.ring + ring_bytes
-        page = bytes([aql.HSA_PACKET_TYPE_INVALID]).ljust(PACKET_BYTES, b"\0") * 64
+        page = INVALID_PACKET * 64
         for start in range(self.ring, self.address, len(page)):
             shared.client.write(start, page)
         shared.client.write(self.address, bytes(fields))

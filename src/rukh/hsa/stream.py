@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 
 from rukh.hsa.agent import GpuAgent
+from rukh.hsa.launch import PACKET_TAIL
 from rukh.hsa.monitor import GpuReset, MemoryFault
 from rukh.hsa.queue import IN_ORDER, Queue
 from rukh.hsa.runtime import Runtime
@@ -16,7 +17,6 @@ from rukh.kfd.abi import PAGE_BYTES
 SLOTS = 256
 SLOT_BYTES = 4096  # of kernel arguments, for each packet
 
-_PACKET_TAIL = struct.Struct("<Q8xQ")  # the arguments' address and the completion signal
 _BARRIER = struct.Struct("<H54xQ")  # the header and the completion signal
 
 
@@ -97,7 +97,7 @@ class Stream:
         self.submitted += 1
         try:
             completion = stamped or self.signal
-            self.queue.submit(packet_head + _PACKET_TAIL.pack(address, completion.handle))
+            self.queue.submit(packet_head + PACKET_TAIL.pack(address, completion.handle))
             if stamped:
                 header = aql.HSA_PACKET_TYPE_BARRIER_AND | IN_ORDER
                 self.queue.submit(_BARRIER.pack(header, self.signal.handle))

@@ -1,4 +1,4 @@
-"""Serves a virtual machine to other processes, which reach it through a preloaded library."""
+"""Launches a program, and serves it a virtual machine's driver through a preloaded library."""
 
 from rukh.run.program import CannotRun, run_program
 

@@ -44,6 +44,8 @@ class _Client:
 
 
 class DriverService:
+    """The driver of each attached process. `say` takes diagnostics. Any thread may use it."""
+
     def __init__(
         self,
         machine: Machine,

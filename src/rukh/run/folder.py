@@ -37,7 +37,7 @@ def _parent() -> Path:
 
 @contextmanager
 def private_folder() -> Iterator[Path]:
-    """A process of its own removes it, so that it goes even if this one is killed.
+    """A temporary folder, which another process removes, so that it goes even if this is killed.
 
     A lack of room for its files becomes a `RukhError`."""
     parent = _parent()

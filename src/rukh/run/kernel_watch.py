@@ -24,7 +24,7 @@ class _Abandoned(NamedTuple):
 
 
 class KernelWatch:
-    """Any thread may use it."""
+    """Keeps each process's code objects, by which it names kernels. Any thread may use it."""
 
     def __init__(self, dispatches: Dispatches, say: Callable[[str], None]) -> None:
         self._dispatches, self._say = dispatches, say
@@ -41,7 +41,7 @@ class KernelWatch:
         self._files[pid].loaded(base, size, lambda at, count: memory.read(file + at, count))
 
     def process_ends(self, pid: int) -> None:
-        """To be called before its kernels are stopped."""
+        """Notes the kernels that a process leaves running. Call it before they are stopped."""
         with self._lock:
             self._abandoned = self._just_abandoned() + [
                 _Abandoned(time.monotonic(), running.submitted, self._snapshot(running))

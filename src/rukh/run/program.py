@@ -54,7 +54,7 @@ def run_program(
     checks: CheckService | None = None,
     timeout: float | None = None,
 ) -> int:
-    """Gives the program's exit status, or minus the signal that ended it.
+    """Runs the command, and gives its exit status, or minus the signal that ended it.
 
     Signals sent to this process go to the program, so this must be its only thread so far.
     `runtime` is a ROCr, or Rukh's, to use in place of the program's own. `say` takes diagnostics.

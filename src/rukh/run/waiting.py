@@ -23,7 +23,7 @@ _GRACE_SECONDS = 2  # between SIGTERM and SIGKILL
 
 @contextmanager
 def signals_held() -> Iterator[set[int | signal.Signals]]:
-    """Gives the earlier mask. Threads started meanwhile leave the signals to `wait_for`."""
+    """Blocks the signals that `wait_for` takes, in new threads too. Gives the earlier mask."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would discard the exit status
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED_SIGNALS)
     try:
@@ -59,7 +59,7 @@ def wait_for(child: int, watch: KernelWatch, dispatches: Dispatches, timeout: fl
 
 
 def _pass_signals_on(child: int, watch: KernelWatch, timed_out: threading.Event) -> int | None:
-    """Until the child ends, which gives its status, or until the timeout."""
+    """Forwards signals until the child ends, and gives its status; None after a timeout."""
     while (status := _status(child)) is None:
         received = signal.sigwaitinfo(_AWAITED_SIGNALS)
         if timed_out.is_set():

@@ -165,8 +165,7 @@ def hsa_amd_memory_pool_free(c: HsaCall, address: int) -> None:
         take_back(c, starting_at(c, address, Origin.ALLOCATED), Status.INVALID_ALLOCATION)
 
 
-def hsa_memory_free(c: HsaCall, address: int) -> None:
-    hsa_amd_memory_pool_free(c, address)
+hsa_memory_free = hsa_amd_memory_pool_free
 
 
 def hsa_memory_assign_agent(c: HsaCall, address: Pointer, agent: Agent, access: int) -> None:

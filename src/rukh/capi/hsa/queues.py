@@ -33,7 +33,7 @@ def reporter(session: Session, callback: int, data: int) -> ErrorCallback:
 def check_request(
     c: HsaCall, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
 ) -> GpuAgent:
-    """The size of private memory is a hint. Scratch grows when a dispatch needs it."""
+    """Checks a request for a queue. `private_bytes` is only a hint, since scratch grows."""
     require(size.bit_count() == 1 and kind <= _COOPERATIVE)
     if not isinstance(agent, GpuAgent):
         raise HsaError("a CPU has no queues")

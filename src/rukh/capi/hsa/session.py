@@ -207,7 +207,7 @@ class HsaCall:
         self.program.put(address, *(answer() if callable(answer) else answer))
 
     def visit(self, things: Iterable[Hashable], callback: int, data: int, *first: Hashable) -> int:
-        """Calls back with each until one gives a status. `first` go before it in every call."""
+        """Calls back with the handles of `first` and of each thing, until a call gives a status."""
         for thing in things:
             handles = map(self.session.handle, (*first, thing))
             if status := self.thread.call(callback, *handles, data) & _RESULT:

@@ -24,7 +24,7 @@ _PASSING = {
 
 
 class Blocks:
-    """Memory in the program, in sizes that are powers of two."""
+    """An allocator of memory in the program, in sizes that are powers of two."""
 
     def __init__(self, program: ClientProcess) -> None:
         self.memory = program.memory

@@ -71,7 +71,7 @@ class Handles:
         return handle
 
     def _details(self, thing: object, arguments: int) -> tuple[int, ...]:
-        """Whether it lingers, and the words for its kind."""
+        """The rest of its record: whether its release may be put off, and its kind's words."""
         if isinstance(thing, Event):
             launches = thing.queue and thing.queue.launches_for(thing)
             return True, 0 if launches is None else self.of[thing.queue], launches or 0, 0, 0

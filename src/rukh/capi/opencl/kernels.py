@@ -84,7 +84,7 @@ def clGetKernelArgInfo(call: ClCall, kernel: Kernel, index: int, query: Query) -
 
 
 def _device(call: ClCall, kernel: Kernel, handle: int) -> Device:
-    """It may be left out if the kernel has only one."""
+    """The device that a query names, which may be null if the kernel has only one."""
     devices = [call.session.find(Device, handle)] if handle else list(kernel.launchers)
     require(len(devices) == 1 and devices[0] in kernel.launchers, cl.INVALID_DEVICE)
     return devices[0]

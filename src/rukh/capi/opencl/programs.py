@@ -23,7 +23,7 @@ class FailedLink(Exception):
 
 
 def _read(call: ClCall, address: int, size: int, room: int) -> bytes:
-    """With no size, up to a null."""
+    """Reads source or a binary from the program; if `size` is zero, up to a null."""
     require(address, cl.INVALID_VALUE)
     if size > room:
         message = f"a program's source or binary may have {MAX_PROGRAM_BYTES:,} bytes"

@@ -79,7 +79,7 @@ class Session:
         return getattr(self.callers, "thread", None) or self._worker
 
     def call_back(self, function: int, *arguments: int) -> None:
-        """On the calling thread of the program, or outside a call on one of the driver's own."""
+        """Runs a callback on the program's calling thread, or outside a call on the worker."""
         with suppress(ConnectionError):
             self._thread.call(function, *arguments)
 
@@ -176,7 +176,7 @@ class ClCall(NamedTuple):
             self.program.put(query.size_result, "Q", len(data))
 
     def list_handles(self, handles: Sequence[int], room: int, array: int, count: int) -> None:
-        """Fills in whichever the program has asked for."""
+        """Writes the handles and their count, to whichever of the two pointers is not null."""
         if array:
             self.program.memory.write(array, u64(*handles[:room]))
         if count:

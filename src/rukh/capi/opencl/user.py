@@ -51,7 +51,7 @@ _REFUSALS = {
 
 
 class OpenClUser(User):
-    """The process has its platform from its first call until it ends."""
+    """A process that calls OpenCL. It has its platform from its first call until it ends."""
 
     def __init__(self, driver: Driver, first_call: Call) -> None:
         super().__init__(driver, first_call)

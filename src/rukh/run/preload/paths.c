@@ -124,37 +124,31 @@ static void let_go(int *copy) {
   char buffer[PATH_MAX]; \
   const char *moved = redirect(path, buffer)
 
-#define MOVE_PATH_TO_OPEN \
-  MOVE_PATH;              \
-  __attribute__((cleanup(let_go))) int stand_in = stand_in_for(path, &moved, buffer)
-
 #define EXAMINES(type, name, parameters, ...) \
   EXPORT type name parameters {               \
     MOVE_PATH;                                \
     return NEXT(name)(__VA_ARGS__);           \
   }
 
-#define OPENS(type, failed, name, parameters, ...)                    \
-  EXPORT type name parameters {                                       \
-    MOVE_PATH_TO_OPEN;                                                \
-    if (!may_open(path, moved)) return failed;                        \
-    type opened = NEXT(name)(__VA_ARGS__);                            \
-    if (opened == failed && moved != path) name_limit(errno);         \
-    return opened;                                                    \
-  }
+#define OPEN_MOVED(type, failed, name, ...)                                            \
+  MOVE_PATH;                                                                           \
+  __attribute__((cleanup(let_go))) int stand_in = stand_in_for(path, &moved, buffer);  \
+  if (!may_open(path, moved)) return failed;                                           \
+  type opened = NEXT(name)(__VA_ARGS__);                                               \
+  if (opened == failed && moved != path) name_limit(errno);                            \
+  return opened
 
-#define OPENS_WITH_MODE(name, parameters, ...)                                      \
-  EXPORT int name parameters {                                                      \
-    va_list rest;                                                                   \
-    va_start(rest, flags);                                                          \
-    bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;             \
-    mode_t mode = creates ? va_arg(rest, mode_t) : 0;                               \
-    va_end(rest);                                                                   \
-    MOVE_PATH_TO_OPEN;                                                              \
-    if (!may_open(path, moved)) return -1;                                          \
-    int opened = NEXT(name)(__VA_ARGS__, flags, mode);                              \
-    if (opened < 0 && moved != path) name_limit(errno);                             \
-    return opened;                                                                  \
+#define OPENS(type, failed, name, parameters, ...) \
+  EXPORT type name parameters { OPEN_MOVED(type, failed, name, __VA_ARGS__); }
+
+#define OPENS_WITH_MODE(name, parameters, ...)                          \
+  EXPORT int name parameters {                                          \
+    va_list rest;                                                       \
+    va_start(rest, flags);                                              \
+    bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE; \
+    mode_t mode = creates ? va_arg(rest, mode_t) : 0;                   \
+    va_end(rest);                                                       \
+    OPEN_MOVED(int, -1, name, __VA_ARGS__, flags, mode);                \
   }
 
 /* Plain files stand for the devices. */

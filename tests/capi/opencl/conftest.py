@@ -1,0 +1,1 @@
+from tests.opencl.conftest import no_other_platform  # noqa: F401
