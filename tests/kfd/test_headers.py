@@ -3,10 +3,12 @@
 import ctypes
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from rukh.kfd import abi, aql, drm, topology
+from rukh.kfd import abi, aql, debug, drm, topology
+from scripts import make_abi, make_layouts
 
 HEADERS = ["stddef.h", "stdio.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h", "libdrm/amdgpu_drm.h"]
 HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hsa_signal")]
@@ -18,18 +20,11 @@ NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf",
 NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data", "KFD_IOCTL_MINOR_VERSION"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
 NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t", name)}
-# The inner structures of C that are flattened here.
-C_FIELDS = {
-    "hsa_amd_barrier_value_packet_t": {
-        name: f"header.{name}" for name in ("header", "AmdFormat", "reserved")
-    },
-    "drm_amdgpu_info": {
-        name: f"read_mmr_reg.{name}" for name in ("dword_offset", "count", "instance", "flags")
-    },
-    "drm_amdgpu_gem_metadata": {
-        name: f"data.{name}" for name in ("flags", "tiling_info", "data_size_bytes", "data")
-    },
-}
+# Debian 12's headers lack the debugger's. tests/vgpu/driver/test_traps.py has another source.
+DEBUGGERS = "dbg_|runtime_|snapshot|context_save"
+NOT_IN_HEADERS |= {name for name in vars(abi) if re.search(DEBUGGERS, name.lower())}
+# Older headers have padding in their places.
+LATER_FIELDS = {"signal_event_data", "misc_process_flag", "pcie_gen", "pcie_num_lanes"}
 # Their sizes depend on the headers' version.
 GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
 
@@ -39,19 +34,32 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name.startswith("DRM_IOCTL_") and drm.ARGUMENTS[value].__name__ in GROWING:
+        if name.startswith("DRM_IOCTL_") and name.lower().replace("_ioctl", "") in GROWING:
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
         elif name.startswith(("kfd_", "drm_")) or name.endswith("_t"):
             c_type = name if name.endswith("_t") else f"struct {name}"
+            if issubclass(value, ctypes.Union):
+                c_type = f"union {name}"
             if name not in GROWING:
                 yield f"sizeof({c_type})", ctypes.sizeof(value)
-            for field, _ in value._fields_:
-                if not field.startswith("_"):
-                    c_field = C_FIELDS.get(name, {}).get(field, field)
-                    yield f"offsetof({c_type}, {c_field})", getattr(value, field).offset
-                    yield f"sizeof((({c_type} *)0)->{c_field})", getattr(value, field).size
+            for path, offset, size in members(value):
+                yield f"offsetof({c_type}, {path})", offset
+                yield f"sizeof((({c_type} *)0)->{path})", size
+
+
+def members(kind, prefix="", start=0):
+    """The path, offset and size of each, those of inner structures too."""
+    for name, inner in kind._fields_:
+        field, is_anonymous = getattr(kind, name), name in getattr(kind, "_anonymous_", ())
+        if name in LATER_FIELDS:
+            continue
+        if not is_anonymous:
+            yield prefix + name, start + field.offset, field.size
+        if hasattr(inner, "_fields_"):
+            path = prefix if is_anonymous else f"{prefix}{name}."
+            yield from members(inner, path, start + field.offset)
 
 
 @pytest.mark.parametrize("module", [abi, aql, drm, topology])
@@ -73,3 +81,27 @@ def test_pm4_packet_fills_a_slot():
     assert ctypes.sizeof(aql.amd_aql_pm4_ib) == 64
     assert aql.amd_aql_pm4_ib.completion_signal.offset == 56
     assert aql.pm4_header(aql.PM4_INDIRECT_BUFFER, 4) == 0xC0023F00
+
+
+def test_the_hsa_module_is_the_generated_one():
+    written = (make_abi.PACKAGE / make_abi.HSA.file).read_text()
+    assert written == make_abi.text_of(make_abi.HSA, Path("/usr/include"))
+
+
+def test_the_c_headers_are_the_generated_ones():
+    for path, text in make_layouts.headers().items():
+        assert path.read_text() == text, path
+
+
+def test_a_debug_request_has_its_fields_where_the_unions_members_do():
+    real = {path: place for path, *place in members(abi.kfd_ioctl_dbg_trap_args)}
+    ours = {path: place for path, *place in members(debug.DebugRequest)}
+    assert ctypes.sizeof(debug.DebugRequest) == ctypes.sizeof(abi.kfd_ioctl_dbg_trap_args)
+    assert (ours["pid"], ours["op"]) == (real["pid"], real["op"])
+    for member, fields in {
+        "enable": "exception_mask rinfo_ptr rinfo_size dbg_fd",
+        "suspend_queues": "exception_mask queue_array_ptr num_queues grace_period",
+        "queue_snapshot": "exception_mask snapshot_buf_ptr num_queues entry_size",
+        "device_snapshot": "exception_mask snapshot_buf_ptr num_devices entry_size",
+    }.items():
+        assert [real[f"{member}.{field}"] for field in fields.split()] == list(ours.values())[2:]

@@ -4,34 +4,14 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "../kfd/native/aql.h"
 #include "../rpc/stub/stub.h"
+#include "layouts.h"
 
 #define ORDER __ATOMIC_SEQ_CST
 
-typedef struct intercept intercept;
-
-/* An `amd_signal_t`, and what `rukh.hsa.signal` keeps behind it. */
-typedef struct {
-  int64_t kind;
-  union {
-    int64_t value;
-    int64_t *doorbell;
-  };
-  u64 others[5];
-  intercept *intercept; /* in its reserved words: the queue whose doorbell it is, if any */
-  u64 copy_start, sleepers;
-} signal_slot;
-
+typedef struct intercept intercept; /* a signal has one if it is such a queue's doorbell */
 typedef struct packet packet;
-
-/* An `amd_queue_t`. */
-typedef struct {
-  u32 type, features;
-  packet *ring;
-  signal_slot *doorbell;
-  u32 size, reserved;
-  u64 before[3], write, between[8], read;
-} queue_fields;
 
 /* By the clock of `rukh.hsa.clock`. */
 static inline u64 now(void) {

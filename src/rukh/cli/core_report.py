@@ -59,7 +59,7 @@ def summary(core: Core, chosen: int | None) -> Iterator[str]:
         yield from _wave(core, wave, targets.get(queue.gpu_id))
 
 
-def _queue(core: Core, queue: debug.kfd_queue_snapshot_entry) -> str:
+def _queue(core: Core, queue: abi.kfd_queue_snapshot_entry) -> str:
     kind = _QUEUE_TYPES.get(queue.queue_type, f"type {queue.queue_type}")
     text = (
         f"queue {queue.queue_id}: {kind} on agent {queue.gpu_id}, "

@@ -11,7 +11,7 @@ from rukh.hsa.agent import GpuAgent
 from rukh.hsa.memory import round_up
 from rukh.hsa.signal import Signal
 from rukh.kfd.abi import PAGE_BYTES
-from rukh.kfd.debug import kfd_context_save_area_header as Header
+from rukh.kfd.abi import kfd_context_save_area_header as Header
 
 _SGPR_BYTES, _HWREG_BYTES = 0x4000, 0x1000  # for each CU
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.traps import Traps
-from rukh.kfd import Client, debug
+from rukh.kfd import Client, abi, debug
 from rukh.kfd.core import writer
 from rukh.kfd.core.layout import State
 
@@ -31,32 +31,32 @@ class CoreDump:
                 writer.dump(self._client.pid, self._state, self._client.mappings, self.announce)
 
     def _state(self) -> State:
-        runtime = (debug.kfd_runtime_info * 1)()
-        enable = self._request(debug.KFD_IOC_DBG_TRAP_ENABLE, sizeof(runtime), self._client.kfd)
-        self._client.ioctl(debug.AMDKFD_IOC_DBG_TRAP, enable, buffer=runtime)
+        runtime = (abi.kfd_runtime_info * 1)()
+        enable = self._request(abi.KFD_IOC_DBG_TRAP_ENABLE, sizeof(runtime), self._client.kfd)
+        self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, enable, buffer=runtime)
         try:
             agents = self._snapshot(
-                debug.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT, debug.kfd_dbg_device_info_entry
+                abi.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT, abi.kfd_dbg_device_info_entry
             )
             queues = self._snapshot(
-                debug.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT, debug.kfd_queue_snapshot_entry
+                abi.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT, abi.kfd_queue_snapshot_entry
             )
             if self._traps.are_delivered and queues:  # which has a card save its waves
                 ids = (c_uint32 * len(queues))(*(queue.queue_id for queue in queues))
-                suspend = self._request(debug.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES, len(ids))
-                self._client.ioctl(debug.AMDKFD_IOC_DBG_TRAP, suspend, buffer=ids)
+                suspend = self._request(abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES, len(ids))
+                self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, suspend, buffer=ids)
         finally:
-            disable = self._request(debug.KFD_IOC_DBG_TRAP_DISABLE)
-            self._client.ioctl(debug.AMDKFD_IOC_DBG_TRAP, disable)
+            disable = self._request(abi.KFD_IOC_DBG_TRAP_DISABLE)
+            self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, disable)
         return State(self._traps.driver_version, runtime[0], agents, queues)
 
-    def _request(self, op: int, count: int = 0, last: int = 0) -> debug.kfd_ioctl_dbg_trap_args:
+    def _request(self, op: int, count: int = 0, last: int = 0) -> debug.DebugRequest:
         # The driver will not suspend a queue until a snapshot has cleared its being new.
-        mask = 0 if op == debug.KFD_IOC_DBG_TRAP_ENABLE else debug.Exceptions.NEW
-        return debug.kfd_ioctl_dbg_trap_args(self._client.pid, op, mask, 0, count, last)
+        mask = 0 if op == abi.KFD_IOC_DBG_TRAP_ENABLE else debug.Exceptions.NEW
+        return debug.DebugRequest(self._client.pid, op, mask, 0, count, last)
 
     def _snapshot(self, op: int, kind: type[_Entry]) -> list[_Entry]:
         entries = (kind * _MOST_ENTRIES)()
         request = self._request(op, len(entries), sizeof(kind))
-        self._client.ioctl(debug.AMDKFD_IOC_DBG_TRAP, request, buffer=entries)
+        self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, request, buffer=entries)
         return list(entries[: request.count])

@@ -1,6 +1,5 @@
 """Allocation from pools. An allocation has the same address on the host and on every GPU."""
 
-import bisect
 import os
 import struct
 import threading
@@ -14,6 +13,7 @@ from functools import partial
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.status import HsaError, Status, driver_call
 from rukh.kfd import Client, abi
+from rukh.memory.ranges import RangeMap
 
 # Left unmapped after each allocation, so that an overrun faults instead of reaching a neighbour.
 GUARD_BYTES = 1 << 20
@@ -93,8 +93,7 @@ class Memory:
         self._client = client
         self._cpus, self._gpus = cpus, gpus
         self._lock = threading.Lock()
-        self._live: dict[int, Allocation] = {}
-        self._addresses: list[int] = []  # sorted
+        self._live = RangeMap[Allocation]()
         self._pins: list[Allocation] = []
         self._registers: dict[GpuAgent, int] = {}
         # Asked to free some of a GPU's memory when an allocation fails. Gives whether it did.
@@ -275,11 +274,7 @@ class Memory:
     def find(self, address: int) -> Allocation | None:
         """The allocation that a GPU has at an address."""
         with self._lock:
-            if index := bisect.bisect(self._addresses, address):
-                found = self._live[self._addresses[index - 1]]
-                if address < found.address + found.size:
-                    return found
-        return None
+            return self._live.find(address)
 
     def pins(self, host: int) -> list[Allocation]:
         """Those that cover one of the program's own addresses, the newest first."""
@@ -288,8 +283,7 @@ class Memory:
 
     def _add(self, allocation: Allocation) -> Allocation:
         with self._lock:
-            self._live[allocation.address] = allocation
-            bisect.insort(self._addresses, allocation.address)
+            self._live.add(allocation.address, allocation.size, allocation)
             if allocation.pinned_at:
                 self._pins.append(allocation)
         return allocation
@@ -338,7 +332,7 @@ class Memory:
 
     def free(self, allocation: Allocation) -> None:
         with self._lock:
-            if self._live.get(allocation.address) is not allocation:
+            if self._live.starting_at(allocation.address) is not allocation:
                 raise HsaError(
                     f"the memory at {allocation.address:#x} is already free",
                     Status.INVALID_ALLOCATION,
@@ -349,21 +343,18 @@ class Memory:
                         abi.AMDKFD_IOC_UNMAP_MEMORY_FROM_GPU, allocation.handle, allocation.gpus
                     )
                     self._free_handle(allocation.handle)
-            del self._live[allocation.address]
-            del self._addresses[bisect.bisect_left(self._addresses, allocation.address)]
+            self._live.remove(allocation.address)
             if allocation.pinned_at:
                 self._pins.remove(allocation)
             self._client.release(allocation.first_page, allocation.reserved_bytes)
 
     def allocations(self) -> list[Allocation]:
         with self._lock:
-            return list(self._live.values())
+            return list(self._live)
 
     def release_addresses(self) -> None:
         """Ends the host's mappings. The memory itself went when the driver was closed."""
         with self._lock:
-            self._addresses.clear()
             self._pins.clear()
-            while self._live:
-                _, allocation = self._live.popitem()
+            for allocation in self._live.drain():
                 self._client.release(allocation.first_page, allocation.reserved_bytes)

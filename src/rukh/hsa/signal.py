@@ -22,7 +22,7 @@ FALLBACK_BLOCK_SLOTS = 32
 
 # A slot holds these after its `amd_signal_t`. A copy engine stamps only multiples of 32.
 COPY_START, COPY_END = 64, 96
-_SLEEPERS = 72  # how many threads sleep on its event: the C library wakes them only if any do
+SLEEPERS = 72  # how many threads sleep on its event: the C library wakes them only if any do
 _SHARED_MARK = b"HSA IPC signal 1"  # follows the slot of one that has a page to itself
 
 _VALUE = aql.amd_signal_t.value.offset
@@ -94,7 +94,7 @@ class Signal:
     def listen(self, listener: Callable[[], None]) -> None:
         """Has the C library call back, in the caller's time, after each change that it makes."""
         self.listener = listener
-        self._client.add64(self.handle + _SLEEPERS, 1)
+        self._client.add64(self.handle + SLEEPERS, 1)
 
     def wake(self) -> None:
         """Makes its waiters look again."""
@@ -130,7 +130,7 @@ def _sleep(client: Client, events: Events | None, waits: Sequence[Wait], seconds
     polled = any(signal.polled for signal in signals)
     longest = _POLL_SECONDS if polled else _LONGEST_SLEEP_SECONDS
     for signal in signals:
-        client.add64(signal.handle + _SLEEPERS, 1)
+        client.add64(signal.handle + SLEEPERS, 1)
     try:
         if any(condition.holds(signal.load(), value) for signal, condition, value in waits):
             return
@@ -140,7 +140,7 @@ def _sleep(client: Client, events: Events | None, waits: Sequence[Wait], seconds
             time.sleep(min(seconds, longest))
     finally:
         for signal in signals:
-            client.add64(signal.handle + _SLEEPERS, -1)
+            client.add64(signal.handle + SLEEPERS, -1)
 
 
 class Signals:
@@ -245,7 +245,7 @@ class Signals:
             if signal.page:
                 return self._memory.free(signal.page)
             if signal.listener:
-                self._client.add64(signal.handle + _SLEEPERS, -1)
+                self._client.add64(signal.handle + SLEEPERS, -1)
             self._returned.append(signal.handle)
         if self._events and signal.event and signal.event != self._events.queue_event:
             self._events.give_back(signal.event)

@@ -36,7 +36,7 @@ class Traps:
         self._lock = threading.Lock()
         self._installed: set[GpuAgent] = set()
         version = abi.kfd_ioctl_get_version_args()
-        request = debug.kfd_ioctl_runtime_enable_args(0, debug.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK)
+        request = abi.kfd_ioctl_runtime_enable_args(0, abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK)
         able = [gpu.node.properties["capability"] & topology.DEBUG_FIRMWARE for gpu in gpus]
         with driver_call("ask for the GPUs' exceptions"):
             client.ioctl(abi.AMDKFD_IOC_GET_VERSION, version)
@@ -45,15 +45,15 @@ class Traps:
             # Otherwise firmware reports errors in each queue's inactive signal.
             self.are_delivered = self.has_snapshots and bool(able) and all(able)
             if self.are_delivered:
-                client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
-        dumps = debug.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
+                client.ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, request)
+        dumps = abi.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
         self.driver_dumps = bool(request.capabilities_mask & dumps)
 
     def close(self) -> None:
         if self.are_delivered:
             with suppress(OSError):  # the driver has gone already
-                request = debug.kfd_ioctl_runtime_enable_args()
-                self._client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
+                request = abi.kfd_ioctl_runtime_enable_args()
+                self._client.ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, request)
 
     def install(self, agent: GpuAgent) -> None:
         """To be called before the GPU's first queue is made."""

@@ -10,6 +10,7 @@ from rukh.hsa.agent import Agent, GpuAgent, Pool
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Allocation, Memory
 from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.kfd import Client, abi, drm
+from rukh.memory.ranges import RangeMap
 
 
 class Access(IntFlag):
@@ -48,8 +49,8 @@ class VirtualMemory:
     def __init__(self, client: Client, memory: Memory) -> None:
         self._client, self._memory = client, memory
         self._lock = threading.RLock()
-        self._ranges: dict[int, int] = {}  # sizes, by address
-        self._mappings: dict[int, VirtualMapping] = {}  # by address
+        self._reserved = RangeMap[range]()
+        self._mappings = RangeMap[VirtualMapping]()
         # Backings of the same memory get the same handle from a render node, which counts no uses.
         self._buffer_uses = Counter[tuple[GpuAgent, int]]()
 
@@ -59,20 +60,23 @@ class VirtualMemory:
         alignment = max(alignment, abi.PAGE_BYTES if hint else HUGE_PAGE_BYTES)
         with self._lock, driver_call(f"reserve {size:,} addresses", Status.OUT_OF_RESOURCES):
             address = self._client.reserve(size, alignment, hint)
-            self._ranges[address] = size
+            self._reserved.add(address, size, range(address, address + size))
         return address
 
     def unreserve(self, address: int, size: int) -> None:
         with self._lock:
-            require(address in self._ranges, "no range starts there", Status.INVALID_ALLOCATION)
-            require(self._ranges[address] == size, "the range has another size")
-            require(not self._within(address, size), "the range is in use", Status.RESOURCE_FREE)
-            self._client.release(address, self._ranges.pop(address))
+            found = self._reserved.starting_at(address)
+            require(found, "no range starts there", Status.INVALID_ALLOCATION)
+            require(found == range(address, address + size), "the range has another size")
+            in_use = self._mappings.overlapping(address, size)
+            require(not in_use, "the range is in use", Status.RESOURCE_FREE)
+            self._reserved.remove(address)
+            self._client.release(address, size)
 
     def release_addresses(self) -> None:
         with self._lock:
-            while self._ranges:
-                self._client.release(*self._ranges.popitem())
+            for each in self._reserved.drain():
+                self._client.release(each.start, len(each))
 
     def create(self, pool: Pool, size: int) -> Backing:
         require(size % abi.PAGE_BYTES == 0, "a backing must be whole pages")
@@ -109,11 +113,12 @@ class VirtualMemory:
         """No agent can use it before `set_access`."""
         with self._lock:
             require(size and not (address | size | offset) % abi.PAGE_BYTES, "pages must be whole")
-            self._require_reserved(address, size)
-            require(not self._within(address, size), "some of the pages are mapped already")
+            require(self._reserved.find(address, size), "the pages are not reserved")
+            in_use = self._mappings.overlapping(address, size)
+            require(not in_use, "some of the pages are mapped already")
             require(offset + size <= backing.allocation.size, "the backing is too short")
             require(backing.references, "the backing is released")
-            self._mappings[address] = VirtualMapping(address, size, backing, offset)
+            self._mappings.add(address, size, VirtualMapping(address, size, backing, offset))
             backing.mappings += 1
 
     def unmap(self, address: int, size: int) -> None:
@@ -121,14 +126,14 @@ class VirtualMemory:
             for mapping in self._covering(address, size):
                 for gpu in list(mapping.access):
                     self._set_access(mapping, gpu, Access.NONE)
-                del self._mappings[mapping.address]
+                self._mappings.remove(mapping.address)
                 mapping.backing.mappings -= 1
                 self._free_if_unused(mapping.backing)
 
     def set_access(self, address: int, size: int, access: dict[Agent, Access]) -> None:
         """Any CPU stands for the host. Agents that are not named keep what they have."""
         with self._lock, driver_call("give access to memory"), ExitStack() as undo:
-            self._require_reserved(address, size)
+            require(self._reserved.find(address, size), "the pages are not reserved")
             for mapping in self._covering(address, size):
                 for agent, wanted in access.items():
                     gpu = agent if isinstance(agent, GpuAgent) else None
@@ -198,7 +203,7 @@ class VirtualMemory:
     def users(self, address: int, size: int, needed: Access) -> set[GpuAgent | None] | None:
         """Who may so use all of a range, with None for the host. None if it starts unmapped."""
         with self._lock:
-            found = self._within(address, size)
+            found = self._mappings.overlapping(address, size)
             if not any(mapping.address <= address for mapping in found):
                 return None
             covered = sum(min(m.end, address + size) - max(m.address, address) for m in found)
@@ -213,33 +218,23 @@ class VirtualMemory:
         """The address and size of the mapping that holds an address, with those that follow on."""
         with self._lock:
             start = end = self.find(address).address
-            while end in self._mappings:
-                end = self._mappings[end].end
+            while following := self._mappings.starting_at(end):
+                end = following.end
             return start, end - start
-
-    def _require_reserved(self, address: int, size: int) -> None:
-        ranges = self._ranges.items()
-        inside = any(start <= address <= start + length - size for start, length in ranges)
-        require(inside, "the pages are not reserved")
 
     def find(self, address: int) -> VirtualMapping:
         with self._lock:
-            if found := self._within(address, 1):
-                return found[0]
+            if found := self._mappings.find(address):
+                return found
         raise HsaError(f"nothing is mapped at {address:#x}", Status.INVALID_ALLOCATION)
-
-    def _within(self, address: int, size: int) -> list[VirtualMapping]:
-        return [
-            m for m in self._mappings.values() if m.address < address + size and address < m.end
-        ]
 
     def _covering(self, address: int, size: int) -> list[VirtualMapping]:
         """The whole mappings that make up a range."""
         found, end = [], address
         while end < address + size:
-            missing = f"no mapping starts at {end:#x}"
-            require(end in self._mappings, missing, Status.INVALID_ALLOCATION)
-            found.append(self._mappings[end])
-            end = found[-1].end
+            if not (mapping := self._mappings.starting_at(end)):
+                raise HsaError(f"no mapping starts at {end:#x}", Status.INVALID_ALLOCATION)
+            found.append(mapping)
+            end = mapping.end
         require(size and end == address + size, "the range is not made of whole mappings")
         return found

@@ -1,26 +1,12 @@
-"""What interface 1.13 adds for debuggers and exceptions, under the names of `kfd_ioctl.h`."""
+"""What interface 1.13 adds for debuggers and exceptions, besides the structures in `abi`."""
 
 from ctypes import Structure
 from enum import IntFlag
 
-from rukh.kfd.abi import read_write_request
 from rukh.kfd.aql import Inactive
 from rukh.kfd.fields import u32, u64
 
 MINOR_VERSION = 13
-
-KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK = 1
-KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK = 2
-KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK = 0x80000000  # only in AMD's own header
-DEBUG_RUNTIME_STATE_ENABLED = 1
-
-KFD_IOC_DBG_TRAP_ENABLE = 0
-KFD_IOC_DBG_TRAP_DISABLE = 1
-KFD_IOC_DBG_TRAP_SUSPEND_QUEUES = 6
-KFD_IOC_DBG_TRAP_RESUME_QUEUES = 7
-KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT = 13
-KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT = 14
-KFD_DBG_QUEUE_INVALID_MASK = 1 << 31
 
 
 class Exceptions(IntFlag):
@@ -58,55 +44,11 @@ EXCEPTION_OF = {
 }
 
 
-class kfd_ioctl_runtime_enable_args(Structure):
-    _fields_ = u64("r_debug") + u32("mode_mask capabilities_mask")
-
-
-class kfd_ioctl_dbg_trap_args(Structure):
-    """In C the part after `op` is a union. These are the fields that its members here share.
+class DebugRequest(Structure):
+    """A `kfd_ioctl_dbg_trap_args`, with the fields that most members of its union have in common.
 
     `count` is of bytes for ENABLE and otherwise of entries. `entry_size` is a snapshot's; ENABLE
     has the debugger's descriptor there.
     """
 
     _fields_ = u32("pid op") + u64("exception_mask buffer") + u32("count entry_size")
-
-
-class dbg_trap_resume_args(Structure):
-    """The same, for RESUME_QUEUES."""
-
-    _fields_ = u32("pid op") + u64("buffer") + u32("count pad") + u64("unused")
-
-
-class kfd_runtime_info(Structure):
-    _fields_ = u64("r_debug") + u32("runtime_state ttmp_setup")
-
-
-class kfd_dbg_device_info_entry(Structure):
-    _fields_ = (
-        u64("exception_status lds_base lds_limit scratch_base scratch_limit gpuvm_base gpuvm_limit")
-        + u32("gpu_id location_id vendor_id device_id revision_id")
-        + u32("subsystem_vendor_id subsystem_device_id fw_version gfx_target_version simd_count")
-        + u32("max_waves_per_simd array_count simd_arrays_per_engine num_xcc capability debug_prop")
-    )
-
-
-class kfd_queue_snapshot_entry(Structure):
-    _fields_ = (
-        u64("exception_status ring_base_address write_pointer_address read_pointer_address")
-        + u64("ctx_save_restore_address")
-        + u32("queue_id gpu_id ring_size queue_type ctx_save_restore_area_size reserved")
-    )
-
-
-class kfd_context_save_area_header(Structure):
-    _fields_ = (
-        u32("control_stack_offset control_stack_size wave_state_offset wave_state_size")
-        + u32("debug_offset debug_size")
-        + u64("err_payload_addr")
-        + u32("err_event_id reserved1")
-    )
-
-
-AMDKFD_IOC_RUNTIME_ENABLE = read_write_request(0x25, kfd_ioctl_runtime_enable_args)
-AMDKFD_IOC_DBG_TRAP = read_write_request(0x26, kfd_ioctl_dbg_trap_args)

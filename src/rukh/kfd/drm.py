@@ -1,113 +1,286 @@
-"""The ioctls of a render node that describe the card, and map part of a buffer, which KFD's cannot.
+"""A render node's ioctls, from Linux's `drm.h` and `amdgpu_drm.h`.
 
-The names are those of Linux's `drm.h` and `amdgpu_drm.h`.
+Made by scripts/make_abi.py.
 """
 
-from ctypes import Structure, c_uint8, c_uint32, sizeof
+import ctypes
 
-from rukh.kfd.fields import i32, u32, u64
+
+class drm_gem_close(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+    )
+
+
+class drm_prime_handle(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("fd", ctypes.c_int32),
+    )
+
+
+class drm_version(ctypes.Structure):
+    _fields_ = (
+        ("version_major", ctypes.c_int32),
+        ("version_minor", ctypes.c_int32),
+        ("version_patchlevel", ctypes.c_int32),
+        ("name_len", ctypes.c_uint64),
+        ("name", ctypes.c_uint64),
+        ("date_len", ctypes.c_uint64),
+        ("date", ctypes.c_uint64),
+        ("desc_len", ctypes.c_uint64),
+        ("desc", ctypes.c_uint64),
+    )
+
+
+class _drm_amdgpu_gem_metadata_data(ctypes.Structure):
+    _fields_ = (
+        ("flags", ctypes.c_uint64),
+        ("tiling_info", ctypes.c_uint64),
+        ("data_size_bytes", ctypes.c_uint32),
+        ("data", ctypes.c_uint32 * 64),
+    )
+
+
+class drm_amdgpu_gem_metadata(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("op", ctypes.c_uint32),
+        ("data", _drm_amdgpu_gem_metadata_data),
+    )
+
+
+class drm_amdgpu_gem_mmap_in(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+    )
+
+
+class drm_amdgpu_gem_mmap_out(ctypes.Structure):
+    _fields_ = (("addr_ptr", ctypes.c_uint64),)
+
+
+class drm_amdgpu_gem_mmap(ctypes.Union):
+    _fields_ = (
+        ("in", drm_amdgpu_gem_mmap_in),
+        ("out", drm_amdgpu_gem_mmap_out),
+    )
+
+
+class drm_amdgpu_gem_op(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("op", ctypes.c_uint32),
+        ("value", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_gem_va(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+        ("operation", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("va_address", ctypes.c_uint64),
+        ("offset_in_bo", ctypes.c_uint64),
+        ("map_size", ctypes.c_uint64),
+    )
+
+
+class _drm_amdgpu_info_mode_crtc(ctypes.Structure):
+    _fields_ = (
+        ("id", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_query_hw_ip(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("ip_instance", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_read_mmr_reg(ctypes.Structure):
+    _fields_ = (
+        ("dword_offset", ctypes.c_uint32),
+        ("count", ctypes.c_uint32),
+        ("instance", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+    )
+
+
+class drm_amdgpu_query_fw(ctypes.Structure):
+    _fields_ = (
+        ("fw_type", ctypes.c_uint32),
+        ("ip_instance", ctypes.c_uint32),
+        ("index", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_vbios_info(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("offset", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_sensor_info(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32),)
+
+
+class _drm_amdgpu_info_video_cap(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32),)
+
+
+class _drm_amdgpu_info_union_mode_crtc(ctypes.Structure):
+    _fields_ = (
+        ("id", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_union_query_hw_ip(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("ip_instance", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_union_read_mmr_reg(ctypes.Structure):
+    _fields_ = (
+        ("dword_offset", ctypes.c_uint32),
+        ("count", ctypes.c_uint32),
+        ("instance", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_union_vbios_info(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("offset", ctypes.c_uint32),
+    )
+
+
+class _drm_amdgpu_info_union_sensor_info(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32),)
+
+
+class _drm_amdgpu_info_union_video_cap(ctypes.Structure):
+    _fields_ = (("type", ctypes.c_uint32),)
+
+
+class _drm_amdgpu_info_union(ctypes.Union):
+    _fields_ = (
+        ("mode_crtc", _drm_amdgpu_info_union_mode_crtc),
+        ("query_hw_ip", _drm_amdgpu_info_union_query_hw_ip),
+        ("read_mmr_reg", _drm_amdgpu_info_union_read_mmr_reg),
+        ("query_fw", drm_amdgpu_query_fw),
+        ("vbios_info", _drm_amdgpu_info_union_vbios_info),
+        ("sensor_info", _drm_amdgpu_info_union_sensor_info),
+        ("video_cap", _drm_amdgpu_info_union_video_cap),
+    )
+
+
+class drm_amdgpu_info(ctypes.Structure):
+    _anonymous_ = ("_union",)
+    _fields_ = (
+        ("return_pointer", ctypes.c_uint64),
+        ("return_size", ctypes.c_uint32),
+        ("query", ctypes.c_uint32),
+        ("_union", _drm_amdgpu_info_union),
+    )
+
+
+class drm_amdgpu_info_device(ctypes.Structure):
+    _fields_ = (
+        ("device_id", ctypes.c_uint32),
+        ("chip_rev", ctypes.c_uint32),
+        ("external_rev", ctypes.c_uint32),
+        ("pci_rev", ctypes.c_uint32),
+        ("family", ctypes.c_uint32),
+        ("num_shader_engines", ctypes.c_uint32),
+        ("num_shader_arrays_per_engine", ctypes.c_uint32),
+        ("gpu_counter_freq", ctypes.c_uint32),
+        ("max_engine_clock", ctypes.c_uint64),
+        ("max_memory_clock", ctypes.c_uint64),
+        ("cu_active_number", ctypes.c_uint32),
+        ("cu_ao_mask", ctypes.c_uint32),
+        ("cu_bitmap", ctypes.c_uint32 * 4 * 4),
+        ("enabled_rb_pipes_mask", ctypes.c_uint32),
+        ("num_rb_pipes", ctypes.c_uint32),
+        ("num_hw_gfx_contexts", ctypes.c_uint32),
+        ("pcie_gen", ctypes.c_uint32),
+        ("ids_flags", ctypes.c_uint64),
+        ("virtual_address_offset", ctypes.c_uint64),
+        ("virtual_address_max", ctypes.c_uint64),
+        ("virtual_address_alignment", ctypes.c_uint32),
+        ("pte_fragment_size", ctypes.c_uint32),
+        ("gart_page_size", ctypes.c_uint32),
+        ("ce_ram_size", ctypes.c_uint32),
+        ("vram_type", ctypes.c_uint32),
+        ("vram_bit_width", ctypes.c_uint32),
+        ("vce_harvest_config", ctypes.c_uint32),
+        ("gc_double_offchip_lds_buf", ctypes.c_uint32),
+        ("prim_buf_gpu_addr", ctypes.c_uint64),
+        ("pos_buf_gpu_addr", ctypes.c_uint64),
+        ("cntl_sb_buf_gpu_addr", ctypes.c_uint64),
+        ("param_buf_gpu_addr", ctypes.c_uint64),
+        ("prim_buf_size", ctypes.c_uint32),
+        ("pos_buf_size", ctypes.c_uint32),
+        ("cntl_sb_buf_size", ctypes.c_uint32),
+        ("param_buf_size", ctypes.c_uint32),
+        ("wave_front_size", ctypes.c_uint32),
+        ("num_shader_visible_vgprs", ctypes.c_uint32),
+        ("num_cu_per_sh", ctypes.c_uint32),
+        ("num_tcc_blocks", ctypes.c_uint32),
+        ("gs_vgt_table_depth", ctypes.c_uint32),
+        ("gs_prim_buffer_depth", ctypes.c_uint32),
+        ("max_gs_waves_per_vgt", ctypes.c_uint32),
+        ("pcie_num_lanes", ctypes.c_uint32),
+        ("cu_ao_bitmap", ctypes.c_uint32 * 4 * 4),
+        ("high_va_offset", ctypes.c_uint64),
+        ("high_va_max", ctypes.c_uint64),
+        ("pa_sc_tile_steering_override", ctypes.c_uint32),
+        ("tcc_disabled_mask", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_gem_create_in(ctypes.Structure):
+    _fields_ = (
+        ("bo_size", ctypes.c_uint64),
+        ("alignment", ctypes.c_uint64),
+        ("domains", ctypes.c_uint64),
+        ("domain_flags", ctypes.c_uint64),
+    )
+
 
 AMDGPU_VA_OP_MAP = 1
 AMDGPU_VA_OP_UNMAP = 2
-AMDGPU_VM_PAGE_READABLE = 1 << 1
-AMDGPU_VM_PAGE_WRITEABLE = 1 << 2
-AMDGPU_VM_PAGE_EXECUTABLE = 1 << 3
+AMDGPU_VM_PAGE_EXECUTABLE = 8
+AMDGPU_VM_PAGE_READABLE = 2
+AMDGPU_VM_PAGE_WRITEABLE = 4
 AMDGPU_GEM_DOMAIN_GTT = 2
 AMDGPU_GEM_DOMAIN_VRAM = 4
-AMDGPU_GEM_METADATA_OP_SET_METADATA = 1
 AMDGPU_GEM_METADATA_OP_GET_METADATA = 2
+AMDGPU_GEM_METADATA_OP_SET_METADATA = 1
 AMDGPU_GEM_OP_GET_GEM_CREATE_INFO = 0
-AMDGPU_INFO_ACCEL_WORKING = 0x00
-AMDGPU_INFO_READ_MMR_REG = 0x15
-AMDGPU_INFO_DEV_INFO = 0x16
 AMDGPU_IDS_FLAGS_FUSION = 1
-
-
-class drm_version(Structure):
-    _fields_ = i32("version_major version_minor version_patchlevel") + u64(
-        "name_len name date_len date desc_len desc"
-    )
-
-
-class drm_amdgpu_info(Structure):
-    """It ends with a union, of which this has the member for reading registers."""
-
-    _fields_ = u64("return_pointer") + u32("return_size query dword_offset count instance flags")
-
-
-class drm_amdgpu_info_device(Structure):
-    """Later versions add to its end."""
-
-    _fields_ = (
-        u32("device_id chip_rev external_rev pci_rev family num_shader_engines")
-        + u32("num_shader_arrays_per_engine gpu_counter_freq")
-        + u64("max_engine_clock max_memory_clock")
-        + u32("cu_active_number")
-        + [("_masks", c_uint32 * 21)]
-        + u64("ids_flags virtual_address_offset virtual_address_max")
-        + u32("virtual_address_alignment pte_fragment_size gart_page_size ce_ram_size")
-        + u32("vram_type vram_bit_width")
-        + [("_graphics", c_uint32 * 14)]
-        + u32("wave_front_size")
-        + [("_rest", c_uint32 * 31)]
-    )
-
-
-class drm_amdgpu_gem_metadata(Structure):
-    """In C, the fields after `op` are in a structure called `data`."""
-
-    _fields_ = (
-        u32("handle op")
-        + u64("flags tiling_info")
-        + u32("data_size_bytes")
-        + [("data", c_uint8 * 256)]
-    )
-
-
-class drm_amdgpu_gem_op(Structure):
-    """Later versions add to its end."""
-
-    _fields_ = u32("handle op") + u64("value")
-
-
-class drm_amdgpu_gem_create_in(Structure):
-    _fields_ = u64("bo_size alignment domains domain_flags")
-
-
-class drm_gem_close(Structure):
-    _fields_ = u32("handle pad")
-
-
-class drm_prime_handle(Structure):
-    _fields_ = u32("handle flags") + i32("fd")
-
-
-class drm_amdgpu_gem_mmap_out(Structure):
-    """On the way in, its field holds the buffer's handle."""
-
-    _fields_ = u64("addr_ptr")
-
-
-class drm_amdgpu_gem_va(Structure):
-    """Later versions add to its end."""
-
-    _fields_ = u32("handle _pad operation flags") + u64("va_address offset_in_bo map_size")
-
-
-ARGUMENTS: dict[int, type[Structure]] = {}  # the structure of each request below
-
-
-def _request(reads_back: bool, number: int, argument: type[Structure]) -> int:
-    request = (1 | reads_back << 1) << 30 | sizeof(argument) << 16 | ord("d") << 8 | number
-    ARGUMENTS[request] = argument
-    return request
-
-
-DRM_IOCTL_VERSION = _request(True, 0x00, drm_version)
-DRM_IOCTL_GEM_CLOSE = _request(False, 0x09, drm_gem_close)
-DRM_IOCTL_PRIME_FD_TO_HANDLE = _request(True, 0x2E, drm_prime_handle)
-DRM_IOCTL_AMDGPU_GEM_MMAP = _request(True, 0x41, drm_amdgpu_gem_mmap_out)
-DRM_IOCTL_AMDGPU_INFO = _request(False, 0x45, drm_amdgpu_info)
-DRM_IOCTL_AMDGPU_GEM_METADATA = _request(True, 0x46, drm_amdgpu_gem_metadata)
-DRM_IOCTL_AMDGPU_GEM_VA = _request(False, 0x48, drm_amdgpu_gem_va)
-DRM_IOCTL_AMDGPU_GEM_OP = _request(True, 0x50, drm_amdgpu_gem_op)
+AMDGPU_INFO_ACCEL_WORKING = 0
+AMDGPU_INFO_DEV_INFO = 22
+AMDGPU_INFO_READ_MMR_REG = 21
+AMDGPU_FAMILY_AI = 141
+AMDGPU_FAMILY_RV = 142
+DRM_IOCTL_GEM_CLOSE = 0x40006409 | ctypes.sizeof(drm_gem_close) << 16
+DRM_IOCTL_PRIME_FD_TO_HANDLE = 0xC000642E | ctypes.sizeof(drm_prime_handle) << 16
+DRM_IOCTL_VERSION = 0xC0006400 | ctypes.sizeof(drm_version) << 16
+DRM_IOCTL_AMDGPU_GEM_METADATA = 0xC0006446 | ctypes.sizeof(drm_amdgpu_gem_metadata) << 16
+DRM_IOCTL_AMDGPU_GEM_MMAP = 0xC0006441 | ctypes.sizeof(drm_amdgpu_gem_mmap) << 16
+DRM_IOCTL_AMDGPU_GEM_OP = 0xC0006450 | ctypes.sizeof(drm_amdgpu_gem_op) << 16
+DRM_IOCTL_AMDGPU_GEM_VA = 0x40006448 | ctypes.sizeof(drm_amdgpu_gem_va) << 16
+DRM_IOCTL_AMDGPU_INFO = 0x40006445 | ctypes.sizeof(drm_amdgpu_info) << 16

@@ -17,13 +17,30 @@ class RangeMap(Generic[_Value]):
     def __iter__(self) -> Iterator[_Value]:
         return (self._entries[start][1] for start in self._starts)
 
-    def add(self, start: int, size: int, value: _Value) -> None:
-        self._entries[start] = start + size, value
-        insort(self._starts, start)
+    def __len__(self) -> int:
+        return len(self._starts)
 
-    def remove(self, start: int) -> None:
-        del self._entries[start]
+    def copy(self) -> "RangeMap[_Value]":
+        made = RangeMap[_Value]()
+        made._starts, made._entries = self._starts.copy(), self._entries.copy()
+        return made
+
+    def add(self, start: int, size: int, value: _Value) -> None:
+        """Replaces any range that has the same start."""
+        if start not in self._entries:
+            insort(self._starts, start)
+        self._entries[start] = start + size, value
+
+    def remove(self, start: int) -> _Value:
+        _, value = self._entries.pop(start)
         del self._starts[bisect_left(self._starts, start)]
+        return value
+
+    def drain(self) -> list[_Value]:
+        """Removes all the ranges, and gives their values."""
+        values = list(self)
+        self._starts, self._entries = [], {}
+        return values
 
     def starting_at(self, start: int) -> _Value | None:
         return self._entries[start][1] if start in self._entries else None

@@ -1,6 +1,5 @@
 """A client's /proc/self/maps as it would be on Linux, where ROCr looks for what to dump."""
 
-import bisect
 import os
 import re
 from pathlib import Path
@@ -12,14 +11,11 @@ _FROM_ARENA = re.compile(rb"^(\S+ \S+ ([0-9a-f]+) .*?)/memfd:rukh-memory.*$", re
 
 def open_maps(real: Path, process: Process) -> int:
     """A descriptor of a copy in which the memory that came from a render node has its name."""
-    blocks = sorted((b.offset, b.size, minor) for b, minor in process.render_minors().items())
+    minors = process.render_minors()
 
     def rename(line: re.Match[bytes]) -> bytes:
-        offset = int(line[2], 16)
-        if index := bisect.bisect(blocks, offset, key=lambda block: block[0]):
-            start, size, minor = blocks[index - 1]
-            if offset < start + size:
-                return b"%s/dev/dri/renderD%d" % (line[1], minor)
+        if minor := minors.find(int(line[2], 16)):
+            return b"%s/dev/dri/renderD%d" % (line[1], minor)
         return line[1] + b"/dev/kfd"
 
     text = _FROM_ARENA.sub(rename, real.read_bytes())

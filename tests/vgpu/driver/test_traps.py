@@ -2,12 +2,13 @@
 
 import errno
 import os
+import re
 import struct
 from ctypes import c_uint32, sizeof
 
 import pytest
 
-from rukh.kfd import debug
+from rukh.kfd import abi, debug
 from rukh.vgpu import describe_failure
 from tests.support.toolchain import assemble_kernel
 from tests.vgpu.bare import PAGE, Device, Ring, barrier, dispatch, fails_with
@@ -77,8 +78,8 @@ def test_a_handler_that_fails_does_not_hide_the_trap(device, ring):
 
 
 def enable_runtime(device, mode=1):
-    request = debug.kfd_ioctl_runtime_enable_args(0x1234, mode)
-    device.client.ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE, request)
+    request = abi.kfd_ioctl_runtime_enable_args(0x1234, mode)
+    device.client.ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, request)
     return request.capabilities_mask
 
 
@@ -104,10 +105,8 @@ def test_enabling_the_runtime(open_machine, device):
 
 
 def operate(device, op, buffer=None, count=0, entry_size=0, pid=None):
-    request = debug.kfd_ioctl_dbg_trap_args(pid or os.getpid(), op, 0, 0, count, entry_size)
-    device.client.ioctl(
-        debug.AMDKFD_IOC_DBG_TRAP, request, **({"buffer": buffer} if buffer else {})
-    )
+    request = debug.DebugRequest(pid or os.getpid(), op, 0, 0, count, entry_size)
+    device.client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, request, **({"buffer": buffer} if buffer else {}))
     return request.count, request.entry_size
 
 
@@ -145,7 +144,9 @@ def test_snapshots_and_suspension(device):
 def test_the_structures_are_those_generated_from_linuxs_header():
     from tinygrad.runtime.autogen import kfd
 
-    for name, ours in vars(debug).items():
+    for name, ours in vars(abi).items():
+        if not re.search("dbg_|runtime_|snapshot|context_save", name.lower()):
+            continue
         if name.startswith("kfd_"):
             assert sizeof(ours) == sizeof(getattr(kfd, f"struct_{name}")), name
         elif name.startswith(("KFD_", "DEBUG_")) and "CORE_DUMP" not in name:

@@ -1,5 +1,7 @@
 """Kernels, launched by packets."""
 
+import threading
+
 import numpy as np
 import pytest
 
@@ -237,3 +239,27 @@ def test_single_use_scratch_is_handed_back(device, ring):
     assert after.value == 1
     ring.set(queue_properties=0)
     ring.finish(after)
+
+
+def test_a_slow_ioctl_does_not_hold_up_a_first_dispatch(device, ring):
+    packet, out = prepare(device, "*out = 7;")
+    done, entered, released = device.signal(), threading.Event(), threading.Event()
+    packet.completion_signal = done.handle
+
+    class SlowCaller:
+        def read(self, address, size):
+            entered.set()
+            released.wait()
+
+    args = memoryview(abi.kfd_ioctl_set_cu_mask_args(ring.id, 32)).cast("B")
+    call = abi.AMDKFD_IOC_SET_CU_MASK, args, SlowCaller()
+    thread = threading.Thread(target=device.client.process.ioctl, args=call)
+    thread.start()
+    try:
+        until(entered.is_set)
+        ring.submit(packet)
+        until(lambda: done.value == 0)
+    finally:
+        released.set()
+        thread.join()
+    assert words(device, out, 1) == [7]

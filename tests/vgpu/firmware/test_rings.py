@@ -90,7 +90,7 @@ def test_barrier_or_waits_for_one(device, ring):
 def test_barrier_value_compares_with_five(device, ring, condition, mask, blocks, passes):
     watched = device.signal(blocks)
     fields = {"signal": watched.handle, "value": 5, "mask": mask, "cond": condition}
-    done = ring.start(aql.hsa_amd_barrier_value_packet_t(AmdFormat=2, **fields))
+    done = ring.start(aql.hsa_amd_barrier_value_packet_t(header=(0, 2), **fields))
     ring.settle()
     assert done.value == 1
     watched.store(passes)
@@ -144,7 +144,7 @@ def test_a_queue_can_be_suspended(device, ring):
         (lambda _: barrier(kind=200), 32, "type 200"),
         (lambda _: barrier(kind=4), 32, "type 4"),
         (lambda _: aql.amd_aql_pm4_ib(ven_hdr=9), 256, "format 9"),
-        (lambda _: aql.hsa_amd_barrier_value_packet_t(AmdFormat=2, cond=4), 256, "format 2"),
+        (lambda _: aql.hsa_amd_barrier_value_packet_t(header=(0, 2), cond=4), 256, "format 2"),
         (lambda device: pm4(device, 0xC0001500, 0), 256, "0xc0001500"),
         (lambda _: dispatch(0), 8, "null"),
         (lambda _: dispatch(0, setup=0), 2, "dimensions"),

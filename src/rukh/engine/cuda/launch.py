@@ -93,7 +93,7 @@ class Launch:
                 raise Untranslatable("its arguments are not aligned to 16 bytes")
         scratch = dispatch.scratch_address, dispatch.scratch_wave_bytes, dispatch.scratch_waves
         shape = tuple(dispatch.grid), tuple(dispatch.group), dispatch.lds_bytes
-        holder = self._map.find(self._kernarg)
+        holder = self._map.mappings.find(self._kernarg)
         key = shape, scratch, dispatch.queue_address, self._map.version, holder and holder.start
         last = kernel.last_launch
         if not last or last.key != key:
@@ -171,7 +171,7 @@ class Launch:
             dispatch.scratch_address,
             dispatch.scratch_waves * dispatch.scratch_wave_bytes,
         )
-        found = self._map.find(address)
+        found = self._map.mappings.find(address)
         if found and found.allows(Request.STORE) and not address % 4:
             offset = address - found.start
             if offset + size <= found.size:
@@ -187,7 +187,7 @@ class Launch:
 
     def _entry(self, guess: Speculation, known: bytes, translation: Translation) -> bytes:
         for root in guess.roots:
-            if found := self._map.find(*_POINTER.unpack_from(known, root)):
+            if found := self._map.mappings.find(*_POINTER.unpack_from(known, root)):
                 if found.allows(guess.request):
                     return found.entry
                 is_input = guess.request is Request.LOAD and not translation.communicates

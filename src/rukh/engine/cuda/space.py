@@ -1,12 +1,10 @@
 """An address space of which some parts are on the card."""
 
-import bisect
 import ctypes
 import itertools
 import threading
 from collections.abc import Iterator
 from functools import partial
-from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from rukh.engine.cpu.remote import RemoteMemory
@@ -14,14 +12,12 @@ from rukh.engine.cuda.abi import Request, TlbEntry
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.memory import Buffer
 from rukh.engine.protocols import AddressSpace
+from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission, Unmapped
 from rukh.targets import Target
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.engine import CudaEngine
-
-_START = attrgetter("start")
-
 
 NO_ENTRY = bytes(TlbEntry())
 
@@ -49,21 +45,12 @@ class CardMapping:
         return bool(self._requests >> request & 1)
 
 
-def find(mappings: list[CardMapping], address: int) -> CardMapping | None:
-    index = bisect.bisect(mappings, address, key=_START)
-    found = mappings[index - 1] if index else None
-    return found if found and address < found.start + found.size else None
-
-
 class Map(NamedTuple):
     """The mappings as the card sees them. It keeps their memory while a kernel may use it."""
 
     table: Buffer
-    mappings: list[CardMapping]
+    mappings: RangeMap[CardMapping]
     version: int  # of the space's maps
-
-    def find(self, address: int) -> CardMapping | None:
-        return find(self.mappings, address)
 
 
 class CudaSpace(AddressSpace):
@@ -74,7 +61,7 @@ class CudaSpace(AddressSpace):
         self.engine, self._host = engine, engine.cpu.address_space()
         self.pointer = self._host.pointer
         self.memory, self._card = engine.memory, engine.memory.card
-        self._mappings: list[CardMapping] = []  # sorted; replaced, never changed
+        self._mappings = RangeMap[CardMapping]()  # replaced, never changed
         self._map: Map | None = None
         self._versions = itertools.count()
         self._changing = threading.Lock()
@@ -93,18 +80,19 @@ class CudaSpace(AddressSpace):
             added.buffer, pointer = vram
             added.reach_at(pointer)
         with self._changing:
-            self._mappings = sorted([*self._mappings, added], key=_START)
-            self._map = None
+            mappings = self._mappings.copy()
+            mappings.add(address, size, added)
+            self._mappings, self._map = mappings, None
 
     def unmap(self, address: int) -> None:
         self._host.unmap(address)
         super().unmap(address)
         self.engine.relay.settle()
         with self._changing:
-            removed = find(self._mappings, address)
-            self._mappings = [mapping for mapping in self._mappings if mapping is not removed]
-            self._map = None
-        if removed and removed.pointer and not removed.buffer:
+            mappings = self._mappings.copy()
+            removed = mappings.remove(address)
+            self._mappings, self._map = mappings, None
+        if removed.pointer and not removed.buffer:
             self.memory.unregister(removed.host_address, removed.size)
 
     def for_card(self) -> Map:
@@ -134,7 +122,7 @@ class CudaSpace(AddressSpace):
     ) -> Iterator[tuple[CardMapping, int, int]]:
         """Each mapping, with an offset in it and a size, up to the first byte that is refused."""
         end = address + size
-        while address < end and (found := find(self._mappings, address)):
+        while address < end and (found := self._mappings.find(address)):
             if needed not in found.permission:
                 return
             length = min(end, found.start + found.size) - address
@@ -144,7 +132,7 @@ class CudaSpace(AddressSpace):
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
         with self._changing:  # arguments are read so, which unlike a call to C keeps the GIL
-            first = find(self._mappings, address)
+            first = self._mappings.find(address)
             is_plain = (
                 first and not (first.buffer or first.is_remote) and permission is Permission.READ
             )
@@ -176,7 +164,7 @@ class CudaSpace(AddressSpace):
     def move(self, destination: int, source: int, size: int) -> None:
         with self.memory.held() as on_card:
             while size:
-                origin, target = find(self._mappings, source), find(self._mappings, destination)
+                origin, target = self._mappings.find(source), self._mappings.find(destination)
                 if not (on_card and origin and target and target.is_writable):
                     return self._host.move(destination, source, size)  # which reports any fault
                 room = origin.start + origin.size - source, target.start + target.size - destination
@@ -207,7 +195,7 @@ class CudaSpace(AddressSpace):
 
     def add64(self, address: int, value: int) -> None:
         """In VRAM it is not atomic to kernels."""
-        found = find(self._mappings, address)
+        found = self._mappings.find(address)
         if not (found and found.buffer) or address % 8:
             return self._host.add64(address, value)
         total = int.from_bytes(self.read(address, 8), "little") + value
@@ -215,7 +203,7 @@ class CudaSpace(AddressSpace):
 
     def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
         """Compares and swaps in the host's memory, and gives what was there."""
-        found = find(self._mappings, address)
+        found = self._mappings.find(address)
         if found and found.buffer and not address % size and found.is_writable:
             raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
         return self._host.exchange(address, size, expected, desired)

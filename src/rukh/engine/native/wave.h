@@ -1,19 +1,10 @@
 /* A wave's state, and how a kernel's descriptor asks for it to start. */
 #pragma once
 #include "executor.h"
+#include "registers.h"
 
-enum {
-  /* Any register that an instruction can name is there, so none needs checking. */
-  RUKH_VECTOR_WORDS = 34816, /* of a wave: 512 + 32 rows of 64 */
-  RUKH_VCC = 106,
-  RUKH_EXEC = 126,
-  RUKH_M0 = 124,
-  RUKH_SCC = 162,
-  RUKH_GWS_REQUEST = 184,
-  RUKH_TRAP_REQUEST = 184,
-  RUKH_HALTED = 187,
-  RUKH_IN_TRAP_HANDLER = 0x400000 /* a bit of MODE */
-};
+/* Any register that an instruction can name is there, so none needs checking. */
+enum { RUKH_VECTOR_WORDS = 34816 }; /* of a wave: 512 + 32 rows of 64 */
 
 typedef struct {
   uint32_t scalars[192];

@@ -3,7 +3,7 @@
 import struct
 from dataclasses import dataclass
 
-from rukh.kfd import debug
+from rukh.kfd import abi
 
 ELF_HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 PROGRAM_HEADER = struct.Struct("<IIQQQQQQ")
@@ -12,7 +12,7 @@ STATE_HEADER = struct.Struct("<QIIQIIII")
 
 IDENTITY = b"\x7fELF\x02\x01\x01\x40"  # 64 bits, little-endian, and the OS ABI of HSA
 ET_CORE, EM_AMDGPU = 4, 224
-PT_LOAD, PT_NOTE = 1, 4
+PT_NULL, PT_LOAD, PT_NOTE = 0, 1, 4
 NOTE_NAME, NOTE_TYPE, NOTE_VERSION = b"AMDGPU\0", 33, 1
 # A segment's flags are a section's, not ELF's own for segments.
 WRITABLE, ALLOCATED, EXECUTABLE = 1, 2, 4
@@ -23,6 +23,6 @@ class State:
     """The driver's snapshots of a process."""
 
     version: tuple[int, int]  # of KFD
-    runtime: debug.kfd_runtime_info
-    agents: list[debug.kfd_dbg_device_info_entry]
-    queues: list[debug.kfd_queue_snapshot_entry]
+    runtime: abi.kfd_runtime_info
+    agents: list[abi.kfd_dbg_device_info_entry]
+    queues: list[abi.kfd_queue_snapshot_entry]

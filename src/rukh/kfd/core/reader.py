@@ -1,7 +1,5 @@
 """Reads a core file, which may be damaged or hostile. No size in it is trusted."""
 
-import bisect
-import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -10,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
 
 from rukh.errors import RukhError
-from rukh.kfd import debug
+from rukh.kfd import abi
 from rukh.kfd.core import failure, layout
 from rukh.kfd.core.failure import Failure, Wave
 from rukh.kfd.core.layout import ELF_HEADER, NOTE_HEADER, PROGRAM_HEADER, STATE_HEADER, State
+from rukh.memory.ranges import RangeMap
 
 MAX_NOTE_BYTES = 1 << 20
 MAX_AGENTS, MAX_QUEUES = 256, 1024
@@ -54,7 +53,7 @@ class Core:
             status = os.fstat(self._file)
             _require(stat.S_ISREG(status.st_mode), "it is not a regular file")
             self._size = status.st_size
-            self.segments: list[Segment] = []
+            self.segments = RangeMap[Segment]()
             self.omitted = 0  # segments that `ulimit -c` left out
             self.state = self._read_headers()
         except BaseException:
@@ -80,18 +79,19 @@ class Core:
         _require(is_ours and kind == layout.ET_CORE, "it is not an AMD GPU's core dump")
         _require(header_bytes == PROGRAM_HEADER.size, "its program headers have the wrong size")
         table = self._part(headers_at, count * header_bytes, "the table of segments")
-        notes = []
+        notes, loads = [], []
         for kind, flags, offset, address, _, size, _, _ in PROGRAM_HEADER.iter_unpack(table):
             if kind == layout.PT_NOTE:
                 notes.append((offset, size))
             elif kind == layout.PT_LOAD and size:
                 problem = f"it is truncated: the file ends before the memory at {address:#x} does"
                 _require(offset + size <= self._size, problem)
-                self.segments.append(Segment(address, size, flags, offset))
-            self.omitted += not kind
-        self.segments.sort()
-        for one, other in itertools.pairwise(self.segments):
-            _require(one.address + one.size <= other.address, "two of its segments overlap")
+                loads.append(Segment(address, size, flags, offset))
+            elif kind == layout.PT_NULL:
+                self.omitted += 1
+        for segment in sorted(loads):
+            _require(not self.segments.overlapping(*segment[:2]), "two of its segments overlap")
+            self.segments.add(segment.address, segment.size, segment)
         _require(len(notes) == 1, f"it has {len(notes)} note segments, and should have one")
         _require(notes[0][1] <= MAX_NOTE_BYTES, f"its note is over {MAX_NOTE_BYTES:,} bytes")
         return _parse_note(self._part(*notes[0], "the note"))
@@ -100,9 +100,7 @@ class Core:
         """A range of memory, in pieces. If any of it is missing, this raises at once."""
         end, parts = address + size, []
         while address < end:
-            index = bisect.bisect(self.segments, address, key=lambda segment: segment.address)
-            found = self.segments[index - 1] if index else None
-            if found is None or address >= found.address + found.size:
+            if not (found := self.segments.find(address)):
                 raise NotDumped(f"the dump has no memory at {address:#x}")
             stop = min(end, found.address + found.size)
             parts.append((found.offset + address - found.address, stop - address))
@@ -116,7 +114,7 @@ class Core:
     def read(self, address: int, size: int) -> bytes:
         return b"".join(self.chunks(address, size))
 
-    def failure_of(self, queue: debug.kfd_queue_snapshot_entry) -> Failure | None:
+    def failure_of(self, queue: abi.kfd_queue_snapshot_entry) -> Failure | None:
         """None unless the virtual driver stopped the queue, and the dump has its record."""
         address = queue.ctx_save_restore_address + failure.OFFSET
 
@@ -163,7 +161,7 @@ def _parse_note(note: bytes) -> State:
         parts = (note[start + n * size : start + (n + 1) * size] for n in range(count))
         return [kind.from_buffer_copy(part.ljust(sizeof(kind), b"\0")) for part in parts]
 
-    (runtime,) = entries(debug.kfd_runtime_info, 1, "runtime's details", 1, runtime_bytes)
-    agents = entries(debug.kfd_dbg_device_info_entry, MAX_AGENTS, "agents", *counts[:2])
-    queues = entries(debug.kfd_queue_snapshot_entry, MAX_QUEUES, "queues", *counts[2:])
+    (runtime,) = entries(abi.kfd_runtime_info, 1, "runtime's details", 1, runtime_bytes)
+    agents = entries(abi.kfd_dbg_device_info_entry, MAX_AGENTS, "agents", *counts[:2])
+    queues = entries(abi.kfd_queue_snapshot_entry, MAX_QUEUES, "queues", *counts[2:])
     return State((major, minor), runtime, agents, queues)

@@ -9,7 +9,7 @@ from ctypes import sizeof
 from dataclasses import dataclass
 from typing import BinaryIO
 
-from rukh.kfd import debug
+from rukh.kfd import abi
 from rukh.kfd.core import layout
 from rukh.kfd.core.layout import ELF_HEADER, PROGRAM_HEADER, State
 
@@ -66,8 +66,8 @@ def _open_privately(path: str, flags: int) -> int:
 
 
 def _note(state: State) -> bytes:
-    agents = len(state.agents), sizeof(debug.kfd_dbg_device_info_entry)
-    queues = len(state.queues), sizeof(debug.kfd_queue_snapshot_entry)
+    agents = len(state.agents), sizeof(abi.kfd_dbg_device_info_entry)
+    queues = len(state.queues), sizeof(abi.kfd_queue_snapshot_entry)
     header = layout.STATE_HEADER.pack(
         layout.NOTE_VERSION, *state.version, sizeof(state.runtime), *agents, *queues
     )

@@ -33,7 +33,7 @@ _PROPERTIES = """location_id vendor_id device_id fw_version gfx_target_version s
 @dataclass(frozen=True)
 class _Watched:
     queue: Queue
-    entry: debug.kfd_queue_snapshot_entry
+    entry: abi.kfd_queue_snapshot_entry
 
 
 class Debugger:
@@ -49,7 +49,7 @@ class Debugger:
         self._on_failure = on_failure
         self.failures: dict[int, QueueFailure] = {}  # by queue, oldest first
         self._settings, self._gpus, self._mappings = settings, gpus, mappings
-        self._runtime = debug.kfd_runtime_info()
+        self._runtime = abi.kfd_runtime_info()
         self._queues: dict[int, _Watched] = {}
         self._traps: list[Any] = []
         self._is_enabled = False
@@ -61,9 +61,7 @@ class Debugger:
         self._set_enabled(self._is_enabled)
 
     def add_queue(self, queue: Queue, args: abi.kfd_ioctl_create_queue_args) -> None:
-        entry = debug.kfd_queue_snapshot_entry(
-            ctx_save_restore_area_size=args.ctx_save_restore_size
-        )
+        entry = abi.kfd_queue_snapshot_entry(ctx_save_restore_area_size=args.ctx_save_restore_size)
         for name, *_ in entry._fields_:
             if hasattr(args, name):
                 setattr(entry, name, getattr(args, name))
@@ -102,7 +100,7 @@ class Debugger:
         if not self._runtime.runtime_state:
             return False
         try:
-            kind = debug.kfd_context_save_area_header
+            kind = abi.kfd_context_save_area_header
             header = kind.from_buffer_copy(device.space.read(address, sizeof(kind)))
             (earlier,) = struct.unpack("<Q", device.space.read(header.err_payload_addr, 8))
             device.space.write(header.err_payload_addr, struct.pack("<Q", earlier | exceptions))
@@ -119,44 +117,44 @@ class Debugger:
 
     # ---- Ioctls ----
 
-    def enable_runtime(self, args: debug.kfd_ioctl_runtime_enable_args) -> None:
-        if not args.mode_mask & debug.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK:
-            self._runtime = debug.kfd_runtime_info()
+    def enable_runtime(self, args: abi.kfd_ioctl_runtime_enable_args) -> None:
+        if not args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK:
+            self._runtime = abi.kfd_runtime_info()
             return
         if self._runtime.runtime_state or self._queues:
             raise failure(errno.EBUSY if self._runtime.runtime_state else errno.EEXIST)
-        saves = bool(args.mode_mask & debug.KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK)
-        state = debug.DEBUG_RUNTIME_STATE_ENABLED
-        self._runtime = debug.kfd_runtime_info(args.r_debug, state, saves)
-        dumps = debug.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
+        saves = bool(args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK)
+        state = abi.DEBUG_RUNTIME_STATE_ENABLED
+        self._runtime = abi.kfd_runtime_info(args.r_debug, state, saves)
+        dumps = abi.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
         args.capabilities_mask = dumps if self._settings.driver_dumps else 0
 
-    def operate(self, args: debug.kfd_ioctl_dbg_trap_args, caller: IoctlCaller) -> None:
+    def operate(self, args: debug.DebugRequest, caller: IoctlCaller) -> None:
         if args.pid != caller.pid:
             raise NotModelled("one process cannot debug another's GPU code")
-        if self._is_enabled == (args.op == debug.KFD_IOC_DBG_TRAP_ENABLE):
+        if self._is_enabled == (args.op == abi.KFD_IOC_DBG_TRAP_ENABLE):
             raise failure(errno.EALREADY if self._is_enabled else errno.EINVAL)
         match args.op:
-            case debug.KFD_IOC_DBG_TRAP_ENABLE:
+            case abi.KFD_IOC_DBG_TRAP_ENABLE:
                 caller.write(args.buffer, bytes(self._runtime)[: args.count])
                 args.count = sizeof(self._runtime)
                 self._set_enabled(True)
-            case debug.KFD_IOC_DBG_TRAP_DISABLE:
+            case abi.KFD_IOC_DBG_TRAP_DISABLE:
                 for watched in self._queues.values():
                     watched.queue.hold(False)
                 self._set_enabled(False)
-            case debug.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES:
+            case abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES:
                 self._hold(args.buffer, args.count, caller, held=True)
-            case debug.KFD_IOC_DBG_TRAP_RESUME_QUEUES:
-                resume = debug.dbg_trap_resume_args.from_buffer(args)
-                self._hold(resume.buffer, resume.count, caller, held=False)
-            case debug.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT:
-                _give(self._state().agents, debug.kfd_dbg_device_info_entry, args, caller)
-            case debug.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT:
+            case abi.KFD_IOC_DBG_TRAP_RESUME_QUEUES:
+                resume = abi.kfd_ioctl_dbg_trap_args.from_buffer(args).resume_queues
+                self._hold(resume.queue_array_ptr, resume.num_queues, caller, held=False)
+            case abi.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT:
+                _give(self._state().agents, abi.kfd_dbg_device_info_entry, args, caller)
+            case abi.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT:
                 entries = self._state().queues
                 # A queue that fails from here on keeps its exceptions for the next snapshot.
                 given = [entry for entry in entries[: args.count] if entry.exception_status]
-                _give(entries, debug.kfd_queue_snapshot_entry, args, caller)
+                _give(entries, abi.kfd_queue_snapshot_entry, args, caller)
                 for entry in given:
                     entry.exception_status &= ~args.exception_mask
             case _:
@@ -176,7 +174,7 @@ class Debugger:
             if queue_id in self._queues:
                 self._queues[queue_id].queue.hold(held)
             else:
-                ids[index] |= debug.KFD_DBG_QUEUE_INVALID_MASK
+                ids[index] |= abi.KFD_DBG_QUEUE_INVALID_MASK
         if count:
             caller.write(address, bytes(ids))
 
@@ -184,7 +182,7 @@ class Debugger:
 def _give(
     entries: Sequence[Structure],
     kind: type[Structure],
-    args: debug.kfd_ioctl_dbg_trap_args,
+    args: debug.DebugRequest,
     caller: IoctlCaller,
 ) -> None:
     """Writes as many entries as the caller has room for, at its size, and says how many exist."""
@@ -194,9 +192,9 @@ def _give(
     args.count, args.entry_size = len(entries), min(args.entry_size, sizeof(kind))
 
 
-def _device(gpu: Gpu) -> debug.kfd_dbg_device_info_entry:
+def _device(gpu: Gpu) -> abi.kfd_dbg_device_info_entry:
     figures = {name: gpu.node.properties.get(name, 0) for name in _PROPERTIES.split()}
-    return debug.kfd_dbg_device_info_entry(0, *gpu.apertures, gpu.gpu_id, **figures)
+    return abi.kfd_dbg_device_info_entry(0, *gpu.apertures, gpu.gpu_id, **figures)
 
 
 def _wave(found: QueueFailure) -> saved.Wave | None:

@@ -110,13 +110,13 @@ def set_trap_handler(
     process.device(args.gpu_id, errno.ESRCH).set_trap_handler(args.tba_addr, args.tma_addr)
 
 
-@kfd_ioctl(debug.AMDKFD_IOC_RUNTIME_ENABLE)
+@kfd_ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE)
 def enable_runtime(
-    process: Process, args: debug.kfd_ioctl_runtime_enable_args, _: IoctlCaller
+    process: Process, args: abi.kfd_ioctl_runtime_enable_args, _: IoctlCaller
 ) -> None:
     process.debugger.enable_runtime(args)
 
 
-@kfd_ioctl(debug.AMDKFD_IOC_DBG_TRAP)
-def debug_trap(process: Process, args: debug.kfd_ioctl_dbg_trap_args, caller: IoctlCaller) -> None:
+@kfd_ioctl(abi.AMDKFD_IOC_DBG_TRAP)
+def debug_trap(process: Process, args: debug.DebugRequest, caller: IoctlCaller) -> None:
     process.debugger.operate(args, caller)

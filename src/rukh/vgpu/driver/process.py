@@ -14,6 +14,7 @@ from rukh.engine import AddressSpace
 from rukh.kfd import abi
 from rukh.kfd.core.writer import DumpedRange
 from rukh.kfd.local import failure, require
+from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
 from rukh.targets import Target
 from rukh.vgpu.driver.caller import IoctlCaller
@@ -218,13 +219,13 @@ class Process:
             if found.block and found.address and not found.block.backing
         ]
 
-    def render_minors(self) -> dict[Block, int]:
-        """Which render node the process maps each of its blocks from."""
-        return {
-            found.block: self.parts.gpus[handle >> 32].render_minor
-            for handle, found in self.allocations.copy().items()
-            if found.block
-        }
+    def render_minors(self) -> RangeMap[int]:
+        """Which render node the process maps each of its blocks from, by offset in the arena."""
+        minors = RangeMap[int]()
+        for handle, found in self.allocations.copy().items():
+            if block := found.block:
+                minors.add(block.offset, block.size, self.parts.gpus[handle >> 32].render_minor)
+        return minors
 
     @staticmethod
     def is_doorbell_page(kfd_offset: int) -> bool:

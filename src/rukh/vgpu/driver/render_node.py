@@ -48,8 +48,9 @@ def get_info(process: Process, args: drm.drm_amdgpu_info, caller: IoctlCaller, g
             answer = bytes(c_uint32(True))
         case drm.AMDGPU_INFO_DEV_INFO:
             answer = bytes(_describe(gpu, process.parts.gpus.values()))
-        case drm.AMDGPU_INFO_READ_MMR_REG if args.count <= _MAX_REGISTERS:
-            answer = bytes(4 * args.count)  # libdrm reads those of tiling, which these GPUs lack
+        case drm.AMDGPU_INFO_READ_MMR_REG:  # libdrm reads those of tiling, which these GPUs lack
+            require(args.read_mmr_reg.count <= _MAX_REGISTERS)
+            answer = bytes(4 * args.read_mmr_reg.count)
         case _:
             raise failure(errno.EINVAL)
     caller.write(args.return_pointer, answer[: args.return_size])
@@ -140,15 +141,16 @@ def gem_va(process: Process, args: drm.drm_amdgpu_gem_va, _: IoctlCaller, gpu: G
 def gem_metadata(
     process: Process, args: drm.drm_amdgpu_gem_metadata, _: IoctlCaller, gpu: Gpu
 ) -> None:
-    block = _buffer(process, gpu, args.handle).shared.block
+    block, fields = _buffer(process, gpu, args.handle).shared.block, args.data
+    room = memoryview(fields.data).cast("B")
     if args.op == drm.AMDGPU_GEM_METADATA_OP_GET_METADATA:
-        args.flags, args.tiling_info, data = block.metadata
-        args.data_size_bytes, args.data[: len(data)] = len(data), data
+        fields.flags, fields.tiling_info, data = block.metadata
+        fields.data_size_bytes, room[: len(data)] = len(data), data
     else:
         require(args.op == drm.AMDGPU_GEM_METADATA_OP_SET_METADATA)
-        require(args.data_size_bytes <= len(args.data))
-        data = bytes(args.data)[: args.data_size_bytes]
-        block.metadata = Metadata(args.flags, args.tiling_info, data)
+        require(fields.data_size_bytes <= len(room))
+        data = bytes(room[: fields.data_size_bytes])
+        block.metadata = Metadata(fields.flags, fields.tiling_info, data)
 
 
 @drm_ioctl(drm.DRM_IOCTL_AMDGPU_GEM_OP)

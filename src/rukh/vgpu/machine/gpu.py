@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from rukh.kfd import drm
 from rukh.kfd.topology import HSA_CAP_SRAM_EDCSUPPORTED, Node
 from rukh.targets import Target
 from rukh.vgpu.machine.profile import Profile
@@ -11,7 +12,6 @@ from rukh.vgpu.machine.profile import Profile
 GPUVM_BASE = 0x10000
 GPUVM_LIMIT = (1 << 47) - 1
 _APERTURE_BYTES = 1 << 32
-_VEGA_FAMILY, _RAVEN_FAMILY = 141, 142  # of Linux's amdgpu_drm.h
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,8 @@ class Gpu:
     @property
     def family(self) -> int:
         family = self.profile.target.drm_family
-        return _RAVEN_FAMILY if self.profile.integrated and family == _VEGA_FAMILY else family
+        is_raven = self.profile.integrated and family == drm.AMDGPU_FAMILY_AI
+        return drm.AMDGPU_FAMILY_RV if is_raven else family
 
     def revision(self, gpus: Collection["Gpu"]) -> int:
         """The PCI revision, which tells apart a machine's products that have the same id."""

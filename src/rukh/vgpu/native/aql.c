@@ -2,17 +2,25 @@
  * Whatever is new or wrong becomes a request to Python. */
 #include <string.h>
 
+#include "../../kfd/native/aql.h"
 #include "internal.h"
-#include "layouts.h"
 
 /* A doorbell's value is a packet's index, often zero, so this marks one that has not rung. */
 static const uint64_t SILENT = ~0ull;
 
 enum { INDEX_STRIDE_SHIFT = 21 };
 
+/* Every kind has its header and its completion signal in the same places. */
+typedef union __attribute__((may_alias)) {
+  uint8_t type;
+  hsa_kernel_dispatch_packet_t dispatch;
+  hsa_barrier_and_packet_t barrier;
+  hsa_amd_barrier_value_packet_t vendor;
+} aql_packet;
+
 static aql_packet *packet_of(vgpu_queue *queue) { return (aql_packet *)queue->packet; }
 
-static amd_queue *shared_of(vgpu_queue *queue) { return queue->shared; }
+static amd_queue_t *shared_of(vgpu_queue *queue) { return queue->shared; }
 
 static uint64_t slot_offset(vgpu_queue *queue) {
   return (queue->index & (queue->ring_packets - 1)) * PACKET_BYTES;
@@ -31,14 +39,15 @@ static int enter(vgpu_queue *queue, enum vgpu_state state) {
 
 /* ---- Signals ---- */
 
-static amd_signal *find_signal(rukh_executor *executor, vgpu_queue *queue, uint64_t handle,
+static amd_signal_t *find_signal(rukh_executor *executor, vgpu_queue *queue, uint64_t handle,
                                uint32_t permission) {
   if (handle % sizeof(int64_t)) return 0;
-  return executor->translate(queue->device->space, handle, sizeof(amd_signal), permission);
+  return executor->translate(queue->device->space, handle, sizeof(amd_signal_t), permission);
 }
 
-static amd_signal *inactive_signal(rukh_executor *executor, vgpu_queue *queue) {
-  return find_signal(executor, queue, shared_of(queue)->inactive_signal, RUKH_READ | RUKH_WRITE);
+static amd_signal_t *inactive_signal(rukh_executor *executor, vgpu_queue *queue) {
+  uint64_t handle = shared_of(queue)->queue_inactive_signal;
+  return find_signal(executor, queue, handle, RUKH_READ | RUKH_WRITE);
 }
 
 static int signal_is_unmapped(vgpu_queue *queue, uint64_t handle) {
@@ -47,8 +56,8 @@ static int signal_is_unmapped(vgpu_queue *queue, uint64_t handle) {
 }
 
 /* Read this before changing the value: whoever sees the change may reuse the signal at once. */
-static uint32_t event_of(amd_signal *signal) {
-  return signal->mailbox ? signal->event_id : VGPU_SIGNAL_SLOTS;
+static uint32_t event_of(amd_signal_t *signal) {
+  return signal->event_mailbox_ptr ? signal->event_id : VGPU_SIGNAL_SLOTS;
 }
 
 static void interrupt(vgpu_queue *queue, uint32_t event) {
@@ -56,7 +65,7 @@ static void interrupt(vgpu_queue *queue, uint32_t event) {
 }
 
 static int report(rukh_executor *executor, vgpu_queue *queue) {
-  amd_signal *signal = inactive_signal(executor, queue);
+  amd_signal_t *signal = inactive_signal(executor, queue);
   if (signal) {
     uint32_t event = event_of(signal);
     STORE(signal->value, queue->report);
@@ -67,7 +76,7 @@ static int report(rukh_executor *executor, vgpu_queue *queue) {
 }
 
 static int runtime_has_answered(rukh_executor *executor, vgpu_queue *queue) {
-  amd_signal *signal = inactive_signal(executor, queue);
+  amd_signal_t *signal = inactive_signal(executor, queue);
   return signal && LOAD(signal->value) == 0;
 }
 
@@ -100,22 +109,25 @@ static int take_area(vgpu_queue *queue, uint32_t tmpring, const uint32_t *descri
 /* A runtime that reclaims scratch says up to which packet each area may be used, and hears which
  * packet used it last. It does both with the queue suspended. */
 static int take_scratch(rukh_executor *executor, vgpu_queue *queue) {
-  amd_queue *shared = shared_of(queue);
-  last_used_indices *last = 0;
-  if (queue->device->reclaims_scratch && shared->caps & RUNTIME_RECLAIMS)
-    last = executor->translate(queue->device->space, queue->queue_address + sizeof *shared,
-                               sizeof *last, RUKH_WRITE);
-  if ((!last || queue->index <= shared->max_use_index) &&
-      take_area(queue, shared->tmpring_size, shared->scratch_descriptor)) {
-    if (last) last->main = queue->index;
+  amd_queue_t *shared = queue->shared;
+  amd_queue_v2_t *v2 = queue->shared;
+  uint64_t *last_used = 0; /* the first XCC's, which lie past the end of an `amd_queue_t` */
+  if (queue->device->reclaims_scratch && v2->caps & AMD_QUEUE_CAPS_SW_ASYNC_RECLAIM)
+    last_used = executor->translate(queue->device->space, queue->queue_address + sizeof *shared,
+                                    sizeof v2->scratch_last_used_index[0], RUKH_WRITE);
+  if ((!last_used || queue->index <= v2->scratch_max_use_index) &&
+      take_area(queue, shared->compute_tmpring_size, shared->scratch_resource_descriptor)) {
+    if (last_used) last_used[0] = queue->index;
     return 1;
   }
-  if (!last || queue->index > shared->alt_max_use_index) return 0;
-  for (int axis = 0; axis < 3; axis++)
-    if (queue->job.dispatch.grid[axis] > shared->alt_grid[axis]) return 0;
-  if (!take_area(queue, shared->alt_tmpring_size, shared->alt_descriptor)) return 0;
-  queue->job.dispatch.scratch_address = shared->alt_address;
-  last->alt = queue->index;
+  const uint32_t *grid = queue->job.dispatch.grid;
+  if (!last_used || queue->index > v2->alt_scratch_max_use_index ||
+      grid[0] > v2->alt_scratch_dispatch_limit_x || grid[1] > v2->alt_scratch_dispatch_limit_y ||
+      grid[2] > v2->alt_scratch_dispatch_limit_z ||
+      !take_area(queue, v2->alt_compute_tmpring_size, v2->alt_scratch_resource_descriptor))
+    return 0;
+  queue->job.dispatch.scratch_address = v2->alt_scratch_backing_memory_location;
+  last_used[1] = queue->index;
   return 1;
 }
 
@@ -131,10 +143,10 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
   __auto_type packet = &packet_of(queue)->dispatch;
   if (!(packet->setup & 3)) return ask(queue, VGPU_BAD_DIMENSIONS);
   queue->job.dispatch = (rukh_dispatch){
-      .grid = {packet->grid[0], packet->grid[1], packet->grid[2]},
-      .group = {packet->group[0], packet->group[1], packet->group[2]},
-      .lds_bytes = packet->lds_bytes,
-      .private_bytes = packet->private_bytes,
+      .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
+      .group = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
+      .lds_bytes = packet->group_segment_size,
+      .private_bytes = packet->private_segment_size,
       .kernarg_address = packet->kernarg_address,
       .packet_address = queue->ring_address + slot_offset(queue),
       .queue_address = queue->queue_address,
@@ -152,7 +164,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
   if (request) return ask(queue, request);
   queue->prepared = prepared;
   queue->kernel = prepared->kernel;
-  if (packet->private_bytes && !take_scratch(executor, queue))
+  if (packet->private_segment_size && !take_scratch(executor, queue))
     return ask(queue, VGPU_GROW_SCRATCH);
   if (device->hooks->before_dispatch && !queue->announced) {
     queue->announced = 1;
@@ -184,41 +196,43 @@ static int conclude(vgpu_queue *queue) {
 static int pass_barrier(rukh_executor *executor, vgpu_queue *queue) {
   aql_packet *packet = packet_of(queue);
   uint32_t named = 0;
-  for (int i = 0; i < BARRIER_SIGNALS; i++) {
-    uint64_t handle = packet->barrier.signals[i];
+  for (size_t i = 0; i < sizeof packet->barrier.dep_signal / sizeof(uint64_t); i++) {
+    uint64_t handle = packet->barrier.dep_signal[i];
     if (!handle) continue;
     named |= 1 << i;
     if (queue->satisfied & 1 << i) continue;
-    amd_signal *signal = find_signal(executor, queue, handle, RUKH_READ);
+    amd_signal_t *signal = find_signal(executor, queue, handle, RUKH_READ);
     if (!signal) return signal_is_unmapped(queue, handle);
     if (LOAD(signal->value) == 0) queue->satisfied |= 1 << i;
   }
-  int open = packet->type == TYPE_AND ? queue->satisfied == named : queue->satisfied != 0;
+  int needs_all = packet->type == HSA_PACKET_TYPE_BARRIER_AND;
+  int open = needs_all ? queue->satisfied == named : queue->satisfied != 0;
   return open && enter(queue, VGPU_RETIRING);
 }
 
 static int pass_barrier_value(rukh_executor *executor, vgpu_queue *queue) {
   __auto_type packet = &packet_of(queue)->vendor;
-  if (packet->condition > CONDITION_GTE) return ask(queue, VGPU_BAD_VENDOR_PACKET);
+  if (packet->cond > HSA_SIGNAL_CONDITION_GTE) return ask(queue, VGPU_BAD_VENDOR_PACKET);
   if (!packet->signal) return enter(queue, VGPU_RETIRING);
-  amd_signal *signal = find_signal(executor, queue, packet->signal, RUKH_READ);
+  amd_signal_t *signal = find_signal(executor, queue, packet->signal, RUKH_READ);
   if (!signal) return signal_is_unmapped(queue, packet->signal);
   int64_t seen = LOAD(signal->value) & packet->mask;
   int holds[] = {
-      [CONDITION_EQ] = seen == packet->value,
-      [CONDITION_NE] = seen != packet->value,
-      [CONDITION_LT] = seen < packet->value,
-      [CONDITION_GTE] = seen >= packet->value,
+      [HSA_SIGNAL_CONDITION_EQ] = seen == packet->value,
+      [HSA_SIGNAL_CONDITION_NE] = seen != packet->value,
+      [HSA_SIGNAL_CONDITION_LT] = seen < packet->value,
+      [HSA_SIGNAL_CONDITION_GTE] = seen >= packet->value,
   };
-  return holds[packet->condition] && enter(queue, VGPU_RETIRING);
+  return holds[packet->cond] && enter(queue, VGPU_RETIRING);
 }
 
 /* ---- The ring ---- */
 
 void aql_connect(vgpu_queue *queue) {
   STORE(*queue->doorbell, SILENT);
-  if (queue->device->reclaims_scratch) shared_of(queue)->caps |= FIRMWARE_RECLAIMS;
-  queue->index = queue->rung = shared_of(queue)->read_index;
+  amd_queue_v2_t *v2 = queue->shared;
+  if (queue->device->reclaims_scratch) v2->caps |= AMD_QUEUE_CAPS_CP_ASYNC_RECLAIM;
+  queue->index = queue->rung = shared_of(queue)->read_dispatch_id;
 }
 
 /* Copies in the next packet, once the doorbell has announced it and its header is published. */
@@ -226,28 +240,27 @@ static int fetch(vgpu_queue *queue) {
   /* Producers ring in any order, so a value may hide a higher one: trust the write index. */
   if (LOAD(*queue->doorbell) != SILENT) {
     __atomic_exchange_n(queue->doorbell, SILENT, __ATOMIC_SEQ_CST);
-    queue->rung = LOAD(shared_of(queue)->write_index);
+    queue->rung = LOAD(shared_of(queue)->write_dispatch_id);
   }
   if (queue->index >= queue->rung || !queue->ring_packets || LOAD(queue->is_held)) return 0;
   uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
-  if ((LOAD(*slot) & 0xFF) == TYPE_INVALID) return 0;
+  if ((LOAD(*slot) & 0xFF) == HSA_PACKET_TYPE_INVALID) return 0;
   memcpy(queue->packet, slot, PACKET_BYTES);
   if (!queue->job.started) queue->job.started = monotonic_nanoseconds();
   return 1;
 }
 
 static int start(rukh_executor *executor, vgpu_queue *queue) {
+  uint8_t format = packet_of(queue)->vendor.header.AmdFormat;
   switch (packet_of(queue)->type) {
-  case TYPE_DISPATCH:
+  case HSA_PACKET_TYPE_KERNEL_DISPATCH:
     return launch(executor, queue);
-  case TYPE_AND:
-  case TYPE_OR:
+  case HSA_PACKET_TYPE_BARRIER_AND:
+  case HSA_PACKET_TYPE_BARRIER_OR:
     return pass_barrier(executor, queue);
-  case TYPE_VENDOR:
-    if (packet_of(queue)->vendor.format == FORMAT_BARRIER_VALUE)
-      return pass_barrier_value(executor, queue);
-    if (packet_of(queue)->vendor.format == FORMAT_PM4) return ask(queue, VGPU_RUN_PM4);
-    return ask(queue, VGPU_BAD_VENDOR_PACKET);
+  case HSA_PACKET_TYPE_VENDOR_SPECIFIC:
+    if (format == HSA_AMD_PACKET_TYPE_BARRIER_VALUE) return pass_barrier_value(executor, queue);
+    return ask(queue, format == AMD_AQL_FORMAT_PM4_IB ? VGPU_RUN_PM4 : VGPU_BAD_VENDOR_PACKET);
   default:
     return ask(queue, VGPU_BAD_TYPE);
   }
@@ -257,26 +270,28 @@ static int start(rukh_executor *executor, vgpu_queue *queue) {
 static int retire(rukh_executor *executor, vgpu_queue *queue) {
   if (!queue->ring_packets) return 0;
   aql_packet *packet = packet_of(queue);
-  amd_signal *signal = 0;
-  if (packet->completion_signal) {
-    signal = find_signal(executor, queue, packet->completion_signal, RUKH_READ | RUKH_WRITE);
-    if (!signal) return signal_is_unmapped(queue, packet->completion_signal);
+  amd_signal_t *signal = 0;
+  uint64_t handle = packet->dispatch.completion_signal;
+  if (handle) {
+    signal = find_signal(executor, queue, handle, RUKH_READ | RUKH_WRITE);
+    if (!signal) return signal_is_unmapped(queue, handle);
   }
-  uint32_t properties = LOAD(shared_of(queue)->properties);
-  int is_dispatch = packet->type == TYPE_DISPATCH;
-  STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), TYPE_INVALID);
-  STORE(shared_of(queue)->read_index, ++queue->index);
+  uint32_t properties = LOAD(shared_of(queue)->queue_properties);
+  int is_dispatch = packet->type == HSA_PACKET_TYPE_KERNEL_DISPATCH;
+  STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), HSA_PACKET_TYPE_INVALID);
+  STORE(shared_of(queue)->read_dispatch_id, ++queue->index);
   if (signal) {
-    if (properties & ENABLE_PROFILING) {
-      signal->start = queue->job.started / NANOSECONDS_PER_TICK;
-      signal->end = is_dispatch ? queue->job.ended / NANOSECONDS_PER_TICK : vgpu_clock();
+    if (properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
+      signal->start_ts = queue->job.started / NANOSECONDS_PER_TICK;
+      signal->end_ts = is_dispatch ? queue->job.ended / NANOSECONDS_PER_TICK : vgpu_clock();
     }
     uint32_t event = event_of(signal);
     __atomic_fetch_sub(&signal->value, 1, __ATOMIC_SEQ_CST);
     interrupt(queue, event);
   }
   queue->satisfied = queue->job.started = 0;
-  if (is_dispatch && packet->dispatch.private_bytes && properties & USE_SCRATCH_ONCE)
+  if (is_dispatch && packet->dispatch.private_segment_size &&
+      properties & AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE)
     return ask(queue, VGPU_RETURN_SCRATCH);
   return enter(queue, VGPU_READY);
 }
@@ -295,7 +310,7 @@ int aql_step(rukh_executor *executor, vgpu_queue *queue) {
   case VGPU_RETIRING:
     return retire(executor, queue);
   case VGPU_AWAITING_RECLAIM:
-    if (LOAD(shared_of(queue)->properties) & USE_SCRATCH_ONCE) return 0;
+    if (LOAD(shared_of(queue)->queue_properties) & AMD_QUEUE_PROPERTIES_USE_SCRATCH_ONCE) return 0;
     /* fall through */
   case VGPU_AWAITING_SCRATCH:
     return runtime_has_answered(executor, queue) && enter(queue, VGPU_READY);

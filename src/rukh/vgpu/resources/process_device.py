@@ -204,7 +204,7 @@ class ProcessDevice:
         with self._lock:
             self._kernels.clear()
             self._outgoing.clear()
-            self._mapped = RangeMap()
+            self._mapped.drain()
         self.space.close()
 
     def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:

@@ -72,7 +72,7 @@ static void sleep_on(handlers *own, int64_t changes) {
   signal_slot **signals = (signal_slot **)(values + room);
   u32 *conditions = (u32 *)(signals + room);
   if (values) {
-    signals[0] = own->changes, conditions[0] = NE, values[0] = changes;
+    signals[0] = own->changes, conditions[0] = HSA_SIGNAL_CONDITION_NE, values[0] = changes;
     for (watch *each = own->first; each; each = each->next, count++)
       signals[count] = each->signal, conditions[count] = each->condition, values[count] = each->value;
   }
@@ -123,7 +123,8 @@ static u32 add(watch given, bool needs_signal) {
   watch *made = NULL;
   pthread_mutex_lock(&lock);
   u32 status = current ? 0 : start();
-  if (!status && (!(given.handler || given.function) || given.condition > GTE))
+  if (!status &&
+      (!(given.handler || given.function) || given.condition > HSA_SIGNAL_CONDITION_GTE))
     status = INVALID_ARGUMENT;
   if (!status && needs_signal && (!given.signal || *place_of(current, given.signal) != given.signal))
     status = STUB_FORWARD("rukh_hsa_check_watchable", (u64)given.signal);

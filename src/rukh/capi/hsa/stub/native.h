@@ -5,14 +5,12 @@
 
 #include "../../shared.h"
 
-enum { EQ, NE, LT, GTE };
-
 static inline bool holds(u32 condition, int64_t value, int64_t other) {
   switch (condition) {
-    case EQ: return value == other;
-    case NE: return value != other;
-    case LT: return value < other;
-    case GTE: return value >= other;
+    case HSA_SIGNAL_CONDITION_EQ: return value == other;
+    case HSA_SIGNAL_CONDITION_NE: return value != other;
+    case HSA_SIGNAL_CONDITION_LT: return value < other;
+    case HSA_SIGNAL_CONDITION_GTE: return value >= other;
     default: return true; /* nothing could ever end the wait */
   }
 }

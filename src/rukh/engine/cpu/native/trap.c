@@ -2,7 +2,7 @@
  * The registers that pass between them are listed in ROCr's trap_handler.s. */
 #include "internal.h"
 
-enum { TTMP0 = 108, ABORT = 2, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
+enum { ABORT = 2, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
 enum { EXCEPTION_SHIFT = 10, EXCEPTIONS = 63 }; /* in the data of a handler's interrupt */
 
 bool trap_is_handling(const rukh_wave *wave) {
@@ -12,7 +12,7 @@ bool trap_is_handling(const rukh_wave *wave) {
 static void set_temporaries(const group_slot *s, rukh_wave *wave, uint32_t id) {
   const rukh_dispatch *d = s->job->dispatch;
   const rukh_traps *traps = d->traps;
-  uint32_t *ttmp = wave->scalars + TTMP0, scc = wave->scalars[RUKH_SCC] != 0;
+  uint32_t *ttmp = wave->scalars + RUKH_TTMP0, scc = wave->scalars[RUKH_SCC] != 0;
   uint32_t debugger = traps->debugger << DEBUGGER_BIT, packet = d->packet_slot % (1 << PACKET_BITS);
   memcpy(ttmp, &wave->next->pc, 8);
   memcpy(ttmp + 14, &traps->memory, 8);

@@ -1,0 +1,202 @@
+"""Writes the driver's and the firmware's structures and constants as ctypes, from C headers.
+
+    python -m scripts.make_abi LINUX_INCLUDE HSA_INCLUDE
+
+The first folder has `linux/kfd_ioctl.h` and `drm/amdgpu_drm.h`, from Linux 6.12, and the
+second has `hsa/hsa.h`. To use another ioctl, structure or constant, add its name below.
+"""
+
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pycparser import CParser, c_ast, c_generator
+
+from scripts.c_headers import Headers
+
+PACKAGE = Path(__file__).parents[1] / "src/rukh/kfd"
+
+
+class Module(NamedTuple):
+    """Constants are given by patterns. An ioctl brings its structure, and that those it holds."""
+
+    file: str
+    subject: str
+    headers: str
+    constants: str
+    structures: str
+
+
+KFD = Module(
+    "uapi.py",
+    "KFD's ioctls, from Linux's `kfd_ioctl.h`. Import them from `abi`.",
+    "linux/kfd_ioctl.h",
+    """KFD_IOCTL_MAJOR_VERSION KFD_MAX_QUEUE_.* KFD_IOC_QUEUE_TYPE_(COMPUTE(_AQL)?|SDMA(_XGMI)?)
+    KFD_IOC_CACHE_POLICY_.* KFD_IOC_EVENT_(SIGNAL|HW_EXCEPTION|DEBUG_EVENT|MEMORY)
+    KFD_IOC_WAIT_RESULT_.* KFD_SIGNAL_EVENT_LIMIT KFD_HW_EXCEPTION_(GPU_HANG|ECC)
+    KFD_MEM_ERR_SRAM_ECC KFD_IOC_ALLOC_MEM_FLAGS_(?!CONTIGUOUS).* KFD_RUNTIME_ENABLE_MODE_.*
+    DEBUG_RUNTIME_STATE_ENABLED KFD_DBG_QUEUE_INVALID_MASK
+    KFD_IOC_DBG_TRAP_(ENABLE|DISABLE|(SUSPEND|RESUME)_QUEUES|GET_.*_SNAPSHOT)
+    AMDKFD_IOC_(GET_VERSION|GET_CLOCK_COUNTERS|GET_PROCESS_APERTURES_NEW|GET_TILE_CONFIG|ACQUIRE_VM)
+    AMDKFD_IOC_SET_(MEMORY_POLICY|SCRATCH_BACKING_VA|TRAP_HANDLER|XNACK_MODE|CU_MASK)
+    AMDKFD_IOC_.*(_QUEUE|_GWS|_EVENT|MEMORY.*_GPU|DMABUF.*)
+    AMDKFD_IOC_(WAIT_EVENTS|AVAILABLE_MEMORY|RUNTIME_ENABLE|DBG_TRAP)""",
+    """kfd_process_device_apertures kfd_event_data kfd_runtime_info kfd_dbg_device_info_entry
+    kfd_queue_snapshot_entry kfd_context_save_area_header""",
+)
+DRM = Module(
+    "drm.py",
+    "A render node's ioctls, from Linux's `drm.h` and `amdgpu_drm.h`.",
+    "drm/amdgpu_drm.h",
+    """AMDGPU_VA_OP_(UN)?MAP AMDGPU_VM_PAGE_.*ABLE AMDGPU_GEM_DOMAIN_(GTT|VRAM)
+    AMDGPU_GEM_METADATA_OP_.* AMDGPU_GEM_OP_GET_GEM_CREATE_INFO AMDGPU_IDS_FLAGS_FUSION
+    AMDGPU_INFO_(ACCEL_WORKING|READ_MMR_REG|DEV_INFO) AMDGPU_FAMILY_(AI|RV)
+    DRM_IOCTL_(VERSION|GEM_CLOSE|PRIME_FD_TO_HANDLE)
+    DRM_IOCTL_AMDGPU_(INFO|GEM_(MMAP|METADATA|VA|OP))""",
+    "drm_amdgpu_info_device drm_amdgpu_gem_create_in",
+)
+HSA = Module(
+    "hsa_abi.py",
+    "Packets, queues and signals, from ROCm's HSA headers. Import them from `aql`.",
+    "hsa/hsa_ext_amd.h hsa/amd_hsa_queue.h hsa/amd_hsa_signal.h",
+    """HSA_PACKET_TYPE_(?!AGENT).* HSA_PACKET_HEADER_(BARRIER|SC.*) HSA_FENCE_SCOPE_SYSTEM
+    HSA_SIGNAL_CONDITION_.* HSA_AMD_PACKET_TYPE_BARRIER_VALUE AMD_SIGNAL_KIND_(USER|DOORBELL)
+    AMD_QUEUE_PROPERTIES_(IS_PTR64|ENABLE_PROFILING|USE_SCRATCH_ONCE)""",
+    """hsa_kernel_dispatch_packet_t hsa_barrier_and_packet_t hsa_amd_barrier_value_packet_t
+    amd_queue_t amd_signal_t""",
+)
+
+# The first field that is left out, being later than the versions that the virtual driver reports.
+LATER = {
+    "kfd_ioctl_create_queue_args": "sdma_engine_id",
+    "drm_amdgpu_info_device": "min_engine_clock",
+}
+_WITHOUT_GNU = (
+    *(
+        "-D__attribute__(x)=",
+        "-D__asm__(x)=",
+        "-D__extension__=",
+        "-D__restrict=",
+        "-D__volatile__=",
+    ),
+    *("-D__signed__=signed", "-D__inline__=", "-D__inline=", "-D__builtin_va_list=int"),
+)
+_RECORDS = c_ast.Struct, c_ast.Union
+_BITS = {"char": 8, "short": 16, "long": 64}  # any other integer has 32
+_SIZE_SHIFT, _SIZE_MASK = 16, 0x3FFF  # of its structure, in an ioctl's request
+
+
+class Translator:
+    """Turns C structures into classes. A pointer or an HSA handle becomes a 64-bit integer."""
+
+    def __init__(self, headers: Headers) -> None:
+        self._headers = headers
+        self.types: dict[str, c_ast.Node] = {}  # by tag or typedef
+        self.enumerators: list[str] = []
+        self.classes: dict[str, str] = {}  # the text of each, in an order that Python can run
+        for node in CParser().parse(headers.preprocess("-P", *_WITHOUT_GNU)).ext:
+            self._collect(node)
+
+    def _collect(self, node: c_ast.Node) -> None:
+        if isinstance(node, c_ast.Typedef):
+            self.types.setdefault(node.name, node.type)
+        elif isinstance(node, _RECORDS) and node.name and node.decls:
+            self.types[node.name] = node
+        elif isinstance(node, c_ast.Enumerator):
+            self.enumerators.append(node.name)
+        for child in node:
+            self._collect(child)
+
+    def ctype(self, node: c_ast.Node, name: str) -> str:
+        """A Python expression for a type. `name` is for its class, if it is a structure."""
+        match node:
+            case c_ast.TypeDecl():
+                return self.ctype(node.type, name)
+            case c_ast.PtrDecl():
+                return "ctypes.c_uint64"
+            case c_ast.Enum():
+                return "ctypes.c_uint32"
+            case c_ast.ArrayDecl():
+                (length,) = self._headers.evaluate(
+                    [c_generator.CGenerator().visit(node.dim)]
+                ).values()
+                return f"{self.ctype(node.type, name)} * {length}"
+            case c_ast.IdentifierType(names=[alias]) if alias in self.types:
+                return self.ctype(self.types[alias], alias)
+            case c_ast.IdentifierType():
+                bits = next((_BITS[word] for word in node.names if word in _BITS), 32)
+                return f"ctypes.c_{'uint' if 'unsigned' in node.names else 'int'}{bits}"
+        if not node.decls:
+            return self.ctype(self.types[node.name], name if name.endswith("_t") else node.name)
+        if name == "hsa_signal_t":
+            return "ctypes.c_uint64"
+        if name not in self.classes:
+            self.classes[name] = self._class(node, name)
+        return name
+
+    def _class(self, record: c_ast.Node, name: str) -> str:
+        fields = dict(self._fields(record, name))
+        base = "Union" if isinstance(record, c_ast.Union) else "Structure"
+        anonymous = '    _anonymous_ = ("_union",)\n' if "_union" in fields else ""
+        rows = "".join(f'("{field}", {kind}),' for field, kind in fields.items())
+        return f"class {name}(ctypes.{base}):\n{anonymous}    _fields_ = ({rows})\n"
+
+    def _fields(self, record: c_ast.Node, name: str) -> Iterator[tuple[str, str]]:
+        prefix = f"_{name.lstrip('_')}"
+        for member in record.decls:
+            if member.name and member.name == LATER.get(name):
+                return
+            if member.name:
+                yield member.name, self.ctype(member.type, f"{prefix}_{member.name}")
+                continue
+            members = dict(self._fields(member.type, name))
+            if set(members.values()) <= {"ctypes.c_uint64", "ctypes.c_int64"}:
+                yield next(iter(members.items()))  # the others are names for the same word
+            else:
+                yield "_union", self.ctype(member.type, f"{prefix}_union")
+
+
+def _matching(patterns: str, names: list[str]) -> Iterator[str]:
+    for pattern in patterns.split():
+        found = [name for name in names if re.fullmatch(pattern, name)]
+        if not found:
+            sys.exit(f"the headers have nothing called {pattern}")
+        yield from sorted(found)
+
+
+def text_of(module: Module, folder: Path) -> str:
+    includes = "".join(f"#include <{header}>\n" for header in module.headers.split())
+    headers = Headers(folder, includes)
+    translator = Translator(headers)
+    macros = dict(re.findall(r"#define (\w+) (.*)", headers.preprocess("-dM")))
+    values = headers.evaluate([*_matching(module.constants, [*macros, *translator.enumerators])])
+    arguments = {
+        name: found[1]
+        for name in values
+        if (found := re.search(r"(?:struct|union) (\w+)", macros.get(name, "")))
+    }
+    for name in (*arguments.values(), *module.structures.split()):
+        translator.ctype(translator.types[name], name)
+
+    docstring = f'"""{module.subject}\n\nMade by scripts/make_abi.py.\n"""\n'
+    lines = [docstring, "import ctypes\n", *translator.classes.values()]
+    for name, value in values.items():
+        if name in arguments:
+            rest = value % (1 << 32) & ~(_SIZE_MASK << _SIZE_SHIFT)
+            lines.append(
+                f"{name} = 0x{rest:08X} | ctypes.sizeof({arguments[name]}) << {_SIZE_SHIFT}"
+            )
+        else:  # a flag in bit 31 of an `int` is no negative number
+            value = 1 << 31 if value == -(1 << 31) else value
+            lines.append(f"{name} = 0x{value:X}" if value > 255 else f"{name} = {value}")
+    command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", PACKAGE / module.file]
+    return subprocess.check_output(command, input="\n".join(lines), text=True)
+
+
+if __name__ == "__main__":
+    linux, hsa = map(Path, sys.argv[1:])
+    for module, folder in ((KFD, linux), (DRM, linux), (HSA, hsa)):
+        (PACKAGE / module.file).write_text(text_of(module, folder))
