@@ -10,6 +10,7 @@ from rukh.kfd._native import ffi, lib
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 
+_NO_ACCESS = 0
 _WORD32 = (1 << 32) - 1
 _WORD64 = (1 << 64) - 1
 
@@ -63,9 +64,10 @@ class LocalMemory:
         return os.getpid()
 
     def reserve(self, size: int, alignment: int = PAGE_BYTES, hint: int = 0) -> int:
-        return reserve_aligned(
-            lambda *wanted: _checked(lib.kfd_reserve(*wanted)), self.release, size, alignment, hint
-        )
+        def reserve(size: int, hint: int) -> int:
+            return _checked(lib.kfd_map_anonymous(hint, size, _NO_ACCESS, False))
+
+        return reserve_aligned(reserve, self.release, size, alignment, hint)
 
     def map(
         self,
@@ -79,13 +81,13 @@ class LocalMemory:
         _checked(lib.kfd_map(address, size, descriptor, offset, skip, access))
 
     def clear(self, address: int, size: int) -> None:
-        _checked(lib.kfd_clear(address, size))
+        _checked(lib.kfd_map_anonymous(address, size, _NO_ACCESS, True))
 
     def close_dma_buf(self, descriptor: int) -> None:
         os.close(descriptor)
 
     def map_anonymous(self, address: int, size: int) -> None:
-        _checked(lib.kfd_map_anonymous(address, size))
+        _checked(lib.kfd_map_anonymous(address, size, READ_WRITE, True))
 
     def release(self, address: int, size: int) -> None:
         _checked(lib.kfd_unmap(address, size))

@@ -1,11 +1,10 @@
 /* What Python cannot do to its own memory. The system calls fail as usual, with -1 and errno. */
+#include <stdbool.h>
 #include <stdint.h>
 
-intptr_t kfd_reserve(uint64_t size, uint64_t hint);
-intptr_t kfd_clear(uint64_t address, uint64_t size);
 intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset, uint64_t skip,
                  int access);
-intptr_t kfd_map_anonymous(uint64_t address, uint64_t size);
+intptr_t kfd_map_anonymous(uint64_t address, uint64_t size, int access, bool is_fixed);
 int kfd_unmap(uint64_t address, uint64_t size);
 
 void kfd_read(uint64_t address, void *to, uint64_t size);

@@ -5,14 +5,9 @@
 #include <sys/mman.h>
 #include <time.h>
 
-enum { ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, BOTH = PROT_READ | PROT_WRITE };
-
-intptr_t kfd_reserve(uint64_t size, uint64_t hint) {
-  return (intptr_t)mmap((void *)hint, size, PROT_NONE, ANONYMOUS, -1, 0);
-}
-
-intptr_t kfd_clear(uint64_t address, uint64_t size) {
-  return (intptr_t)mmap((void *)address, size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0);
+intptr_t kfd_map_anonymous(uint64_t address, uint64_t size, int access, bool is_fixed) {
+  int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (is_fixed ? MAP_FIXED : 0);
+  return (intptr_t)mmap((void *)address, size, access, flags, -1, 0);
 }
 
 intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offset, uint64_t skip,
@@ -25,10 +20,6 @@ intptr_t kfd_map(uint64_t address, uint64_t size, int descriptor, uint64_t offse
   void *moved = mremap(whole + skip, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, (void *)address);
   munmap(whole, moved == MAP_FAILED ? skip + size : skip);
   return (intptr_t)moved;
-}
-
-intptr_t kfd_map_anonymous(uint64_t address, uint64_t size) {
-  return (intptr_t)mmap((void *)address, size, BOTH, ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
 int kfd_unmap(uint64_t address, uint64_t size) { return munmap((void *)address, size); }

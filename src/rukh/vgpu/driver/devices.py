@@ -7,17 +7,12 @@ from rukh.kfd import abi, debug
 from rukh.kfd.local import require
 from rukh.vgpu._native import lib
 from rukh.vgpu.driver.caller import TOO_OLD, IoctlCaller, NotModelled
-from rukh.vgpu.driver.process import (
-    MMAP_DOORBELLS,
-    MMAP_GPU_SHIFT,
-    Process,
-    kfd_ioctl,
-)
+from rukh.vgpu.driver.process import MMAP_DOORBELLS, MMAP_GPU_SHIFT, Process, kfd_ioctl
 from rukh.vgpu.resources.process_device import ProcessDevice
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_GET_VERSION)
-def get_version(process: Process, args: abi.kfd_ioctl_get_version_args, _: IoctlCaller) -> None:
+def get_version(args: abi.kfd_ioctl_get_version_args) -> None:
     args.major_version = abi.KFD_IOCTL_MAJOR_VERSION
     args.minor_version = abi.KFD_IOCTL_MINOR_VERSION
 
@@ -52,9 +47,7 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS)
-def get_clock_counters(
-    process: Process, args: abi.kfd_ioctl_get_clock_counters_args, _: IoctlCaller
-) -> None:
+def get_clock_counters(process: Process, args: abi.kfd_ioctl_get_clock_counters_args) -> None:
     args.gpu_clock_counter = lib.vgpu_clock() if args.gpu_id in process.parts.gpus else 0
     args.cpu_clock_counter = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
     args.system_clock_counter = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
@@ -62,9 +55,7 @@ def get_clock_counters(
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_XNACK_MODE)
-def set_xnack_mode(
-    process: Process, args: abi.kfd_ioctl_set_xnack_mode_args, _: IoctlCaller
-) -> None:
+def set_xnack_mode(process: Process, args: abi.kfd_ioctl_set_xnack_mode_args) -> None:
     """Keeps XNACK off, since faulting accesses are never retried. A negative mode only asks."""
     if args.xnack_enabled >= 0:
         require(not process.queues, errno.EBUSY)
@@ -73,9 +64,7 @@ def set_xnack_mode(
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_GET_TILE_CONFIG)
-def get_tile_config(
-    process: Process, args: abi.kfd_ioctl_get_tile_config_args, _: IoctlCaller
-) -> None:
+def get_tile_config(process: Process, args: abi.kfd_ioctl_get_tile_config_args) -> None:
     """Gives empty tables, as from gfx900 on. Tiling is for images, which these GPUs lack."""
     if process.gpu(args.gpu_id).profile.target.has_tile_tables:
         raise NotModelled(TOO_OLD)
@@ -88,32 +77,24 @@ def get_tile_config(
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_MEMORY_POLICY)
-def set_memory_policy(
-    process: Process, args: abi.kfd_ioctl_set_memory_policy_args, _: IoctlCaller
-) -> None:
+def set_memory_policy(process: Process, args: abi.kfd_ioctl_set_memory_policy_args) -> None:
     policies = {abi.KFD_IOC_CACHE_POLICY_COHERENT, abi.KFD_IOC_CACHE_POLICY_NONCOHERENT}
     require({args.default_policy, args.alternate_policy} <= policies)
     process.device(args.gpu_id, errno.ESRCH)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_SCRATCH_BACKING_VA)
-def set_scratch_va(
-    process: Process, args: abi.kfd_ioctl_set_scratch_backing_va_args, _: IoctlCaller
-) -> None:
+def set_scratch_va(process: Process, args: abi.kfd_ioctl_set_scratch_backing_va_args) -> None:
     process.device(args.gpu_id)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_TRAP_HANDLER)
-def set_trap_handler(
-    process: Process, args: abi.kfd_ioctl_set_trap_handler_args, _: IoctlCaller
-) -> None:
+def set_trap_handler(process: Process, args: abi.kfd_ioctl_set_trap_handler_args) -> None:
     process.device(args.gpu_id, errno.ESRCH).set_trap_handler(args.tba_addr, args.tma_addr)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE)
-def enable_runtime(
-    process: Process, args: abi.kfd_ioctl_runtime_enable_args, _: IoctlCaller
-) -> None:
+def enable_runtime(process: Process, args: abi.kfd_ioctl_runtime_enable_args) -> None:
     process.debugger.enable_runtime(args)
 
 

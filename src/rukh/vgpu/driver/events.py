@@ -7,11 +7,7 @@ from ctypes import sizeof
 from rukh.kfd import abi
 from rukh.kfd.local import failure, require
 from rukh.vgpu.driver.caller import IoctlCaller
-from rukh.vgpu.driver.process import (
-    MMAP_EVENTS,
-    Process,
-    kfd_ioctl,
-)
+from rukh.vgpu.driver.process import MMAP_EVENTS, Process, kfd_ioctl
 from rukh.vgpu.resources.events import Events
 
 _MAX_AWAITED = 1 << 16
@@ -20,7 +16,7 @@ assert _RECORD.size == sizeof(abi.kfd_event_data)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_CREATE_EVENT)
-def create_event(process: Process, args: abi.kfd_ioctl_create_event_args, _: IoctlCaller) -> None:
+def create_event(process: Process, args: abi.kfd_ioctl_create_event_args) -> None:
     if args.event_page_offset:  # on the way in, it is the handle of a page of the caller's
         page = process.allocations.get(args.event_page_offset)
         if process.event_page or MMAP_EVENTS in process.kfd_pages or not (page and page.block):
@@ -38,18 +34,18 @@ def create_event(process: Process, args: abi.kfd_ioctl_create_event_args, _: Ioc
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_DESTROY_EVENT)
-def destroy_event(process: Process, args: abi.kfd_ioctl_destroy_event_args, _: IoctlCaller) -> None:
+def destroy_event(process: Process, args: abi.kfd_ioctl_destroy_event_args) -> None:
     process.events.destroy(args.event_id)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_EVENT)
-def set_event(process: Process, args: abi.kfd_ioctl_set_event_args, _: IoctlCaller) -> None:
+def set_event(process: Process, args: abi.kfd_ioctl_set_event_args) -> None:
     process.events.set(args.event_id)
     process.parts.processor.wake()  # a queue may be waiting on the signal that changed
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_RESET_EVENT)
-def reset_event(process: Process, args: abi.kfd_ioctl_reset_event_args, _: IoctlCaller) -> None:
+def reset_event(process: Process, args: abi.kfd_ioctl_reset_event_args) -> None:
     process.events.reset(args.event_id)
 
 

@@ -8,12 +8,7 @@ from rukh.kfd import abi
 from rukh.kfd.local import failure, require
 from rukh.memory.space import Permission
 from rukh.vgpu.driver.caller import TOO_OLD, IoctlCaller, NotModelled, check_pages
-from rukh.vgpu.driver.process import (
-    MMAP_GPU_SHIFT,
-    MMAP_MMIO,
-    Process,
-    kfd_ioctl,
-)
+from rukh.vgpu.driver.process import MMAP_GPU_SHIFT, MMAP_MMIO, Process, kfd_ioctl
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
 
@@ -22,9 +17,7 @@ _HOST_REACHES = abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC | abi.KFD_IOC_ALLOC_MEM_FLAGS
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY)
-def available_memory(
-    process: Process, args: abi.kfd_ioctl_get_available_memory_args, _: IoctlCaller
-) -> None:
+def available_memory(process: Process, args: abi.kfd_ioctl_get_available_memory_args) -> None:
     process.parts.sharing.collect()
     args.available = process.parts.vram[process.gpu(args.gpu_id)].available
 
@@ -74,7 +67,7 @@ def _back_vram(process: Process, block: Block) -> None:
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_FREE_MEMORY_OF_GPU)
-def free(process: Process, args: abi.kfd_ioctl_free_memory_of_gpu_args, _: IoctlCaller) -> None:
+def free(process: Process, args: abi.kfd_ioctl_free_memory_of_gpu_args) -> None:
     require(args.handle in process.allocations)
     allocation = process.allocations[args.handle]
     require(allocation is not process.event_page, errno.EPERM)

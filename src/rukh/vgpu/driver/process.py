@@ -6,9 +6,9 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
-from ctypes import Structure, sizeof
+from ctypes import sizeof
 from dataclasses import dataclass, field
-from typing import get_type_hints
+from typing import Any, NamedTuple, get_type_hints
 
 from rukh.engine import AddressSpace
 from rukh.kfd import abi
@@ -32,23 +32,30 @@ from rukh.vgpu.resources.sharing import Shared
 MMAP_DOORBELLS, MMAP_EVENTS, MMAP_MMIO = 3 << 62, 2 << 62, 0
 MMAP_GPU_SHIFT = 46
 
-_Handler = Callable[..., None]
+
+class _Ioctl(NamedTuple):
+    handler: Callable[..., None]
+    parameters: dict[str, Any]  # the type of each
+    is_locked: bool
 
 
-class _Ioctls(dict[int, tuple[type[Structure], _Handler, bool]]):
+class _Ioctls(dict[int, _Ioctl]):
     """One device file's ioctls, by number."""
 
-    def __call__(self, request: int, locked: bool = True) -> Callable[[_Handler], None]:
-        """Registers a function as an ioctl, whose structure is the type of its `args`."""
+    def __call__(self, request: int, locked: bool = True) -> Callable[[Callable[..., None]], None]:
+        """Registers a function as an ioctl, whose structure is the type of its `args`.
 
-        def register(handler: _Handler) -> None:
-            self[abi.ioctl_number(request)] = get_type_hints(handler)["args"], handler, locked
+        It also gets whichever it names of `process`, `caller` and a render node's `gpu`."""
+
+        def register(handler: Callable[..., None]) -> None:
+            parameters = get_type_hints(handler)
+            del parameters["return"]
+            self[abi.ioctl_number(request)] = _Ioctl(handler, parameters, locked)
 
         return register
 
 
-kfd_ioctl = _Ioctls()  # each takes the process, the structure and the caller
-drm_ioctl = _Ioctls()  # and each of these also the render node's GPU
+kfd_ioctl, drm_ioctl = _Ioctls(), _Ioctls()
 
 
 @dataclass
@@ -92,18 +99,20 @@ class Process:
 
         `data` is its argument, which is cut or padded to this version's size, and updated."""
         require(not self._forked(), errno.EBADF)
-        table, gpus = kfd_ioctl, []
+        table, gpu = kfd_ioctl, None
         if render_node is not None:
             table, minor = drm_ioctl, caller.render_minor(render_node)
-            gpus = [gpu for gpu in self.parts.gpus.values() if gpu.render_minor == minor]
-            require(gpus, errno.EBADF)
+            gpu = next((gpu for gpu in self.parts.gpus.values() if gpu.render_minor == minor), None)
+            require(gpu, errno.EBADF)
         require(abi.ioctl_number(request) in table)
-        kind, handler, locked = table[abi.ioctl_number(request)]
+        handler, parameters, is_locked = table[abi.ioctl_number(request)]
+        kind = parameters["args"]
         args = kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))
+        offered = {"process": self, "args": args, "caller": caller, "gpu": gpu}
         try:
-            with self._lock if locked else nullcontext():
+            with self._lock if is_locked else nullcontext():
                 require(not self._closed, errno.EBADF)
-                handler(self, args, caller, *gpus)
+                handler(*map(offered.get, parameters))
         finally:
             size = min(len(data), sizeof(args))
             data[:size] = bytes(args)[:size]

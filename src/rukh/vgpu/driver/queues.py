@@ -6,12 +6,7 @@ import itertools
 from rukh.kfd import abi
 from rukh.kfd.local import failure, require
 from rukh.vgpu.driver.caller import IoctlCaller
-from rukh.vgpu.driver.process import (
-    MMAP_DOORBELLS,
-    MMAP_GPU_SHIFT,
-    Process,
-    kfd_ioctl,
-)
+from rukh.vgpu.driver.process import MMAP_DOORBELLS, MMAP_GPU_SHIFT, Process, kfd_ioctl
 from rukh.vgpu.firmware.aql import AqlQueue
 from rukh.vgpu.firmware.pm4_queue import Pm4Queue
 from rukh.vgpu.firmware.queue import Queue
@@ -29,7 +24,7 @@ _QUEUE_TYPES: dict[int, type[Queue]] = {
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_CREATE_QUEUE)
-def create_queue(process: Process, args: abi.kfd_ioctl_create_queue_args, _: IoctlCaller) -> None:
+def create_queue(process: Process, args: abi.kfd_ioctl_create_queue_args) -> None:
     require(args.queue_type in _QUEUE_TYPES, errno.ENOTSUP)
     device = process.device(args.gpu_id, errno.ESRCH)
     require(len(process.queues) < _MAX_QUEUES, errno.ENOMEM)
@@ -43,7 +38,7 @@ def create_queue(process: Process, args: abi.kfd_ioctl_create_queue_args, _: Ioc
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_UPDATE_QUEUE)
-def update_queue(process: Process, args: abi.kfd_ioctl_update_queue_args, _: IoctlCaller) -> None:
+def update_queue(process: Process, args: abi.kfd_ioctl_update_queue_args) -> None:
     require(args.queue_id in process.queues, errno.EFAULT)  # sic
     process.queues[args.queue_id].update(args)
     process.debugger.update_queue(args)
@@ -60,9 +55,7 @@ def set_cu_mask(
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_ALLOC_QUEUE_GWS)
-def allocate_gws(
-    process: Process, args: abi.kfd_ioctl_alloc_queue_gws_args, _: IoctlCaller
-) -> None:
+def allocate_gws(process: Process, args: abi.kfd_ioctl_alloc_queue_gws_args) -> None:
     """Gives the counters to one of a process's queues on a GPU. Asking for none frees them."""
     queue = process.queues.get(args.queue_id)
     if not isinstance(queue, AqlQueue):
@@ -73,6 +66,6 @@ def allocate_gws(
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_DESTROY_QUEUE)
-def destroy_queue(process: Process, args: abi.kfd_ioctl_destroy_queue_args, _: IoctlCaller) -> None:
+def destroy_queue(process: Process, args: abi.kfd_ioctl_destroy_queue_args) -> None:
     require(args.queue_id in process.queues)
     process.remove_queue(args.queue_id)

@@ -30,7 +30,7 @@ _PERMISSIONS = {
 
 
 @drm_ioctl(drm.DRM_IOCTL_VERSION)
-def get_version(process: Process, args: drm.drm_version, caller: IoctlCaller, gpu: Gpu) -> None:
+def get_version(args: drm.drm_version, caller: IoctlCaller) -> None:
     """Cuts each string to the room for it, and gives its whole length."""
     args.version_major, args.version_minor, args.version_patchlevel = _DRIVER_VERSION
     for name, text in _DRIVER_STRINGS.items():
@@ -105,7 +105,7 @@ def gem_import(process: Process, args: drm.drm_prime_handle, caller: IoctlCaller
 
 
 @drm_ioctl(drm.DRM_IOCTL_GEM_CLOSE)
-def gem_close(process: Process, args: drm.drm_gem_close, _: IoctlCaller, gpu: Gpu) -> None:
+def gem_close(process: Process, args: drm.drm_gem_close, gpu: Gpu) -> None:
     buffer = _buffer(process, gpu, args.handle, errno.EINVAL)
     del _buffers(process, gpu)[args.handle]
     for mapping in buffer.mappings.values():
@@ -114,13 +114,13 @@ def gem_close(process: Process, args: drm.drm_gem_close, _: IoctlCaller, gpu: Gp
 
 
 @drm_ioctl(drm.DRM_IOCTL_AMDGPU_GEM_MMAP)
-def gem_mmap(process: Process, args: drm.drm_amdgpu_gem_mmap_out, _: IoctlCaller, gpu: Gpu) -> None:
+def gem_mmap(process: Process, args: drm.drm_amdgpu_gem_mmap_out, gpu: Gpu) -> None:
     """On the way in, the structure's field holds the buffer's handle."""
     args.addr_ptr = _buffer(process, gpu, args.addr_ptr & 0xFFFFFFFF).shared.block.offset
 
 
 @drm_ioctl(drm.DRM_IOCTL_AMDGPU_GEM_VA)
-def gem_va(process: Process, args: drm.drm_amdgpu_gem_va, _: IoctlCaller, gpu: Gpu) -> None:
+def gem_va(process: Process, args: drm.drm_amdgpu_gem_va, gpu: Gpu) -> None:
     device = process.device(gpu.gpu_id)
     require(args.operation in (drm.AMDGPU_VA_OP_MAP, drm.AMDGPU_VA_OP_UNMAP))
     buffer = _buffer(process, gpu, args.handle)
@@ -138,9 +138,7 @@ def gem_va(process: Process, args: drm.drm_amdgpu_gem_va, _: IoctlCaller, gpu: G
 
 
 @drm_ioctl(drm.DRM_IOCTL_AMDGPU_GEM_METADATA)
-def gem_metadata(
-    process: Process, args: drm.drm_amdgpu_gem_metadata, _: IoctlCaller, gpu: Gpu
-) -> None:
+def gem_metadata(process: Process, args: drm.drm_amdgpu_gem_metadata, gpu: Gpu) -> None:
     block, fields = _buffer(process, gpu, args.handle).shared.block, args.data
     room = memoryview(fields.data).cast("B")
     if args.op == drm.AMDGPU_GEM_METADATA_OP_GET_METADATA:

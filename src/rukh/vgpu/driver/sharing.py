@@ -7,27 +7,20 @@ from rukh.kfd.local import failure, require
 from rukh.memory.space import Permission
 from rukh.vgpu.driver.caller import IoctlCaller, status_of
 from rukh.vgpu.driver.memory import IN_ARENA
-from rukh.vgpu.driver.process import (
-    Process,
-    kfd_ioctl,
-)
+from rukh.vgpu.driver.process import Process, kfd_ioctl
 from rukh.vgpu.resources.process_device import Allocation
 from rukh.vgpu.resources.sharing import Shared
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_IPC_EXPORT_HANDLE)
-def export_handle(
-    process: Process, args: abi.kfd_ioctl_ipc_export_handle_args, _: IoctlCaller
-) -> None:
+def export_handle(process: Process, args: abi.kfd_ioctl_ipc_export_handle_args) -> None:
     process.gpu(args.gpu_id)
     shared = _to_share(process, args.handle, args.flags)
     args.share_handle[:] = process.parts.sharing.export_handle(shared)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE)
-def import_handle(
-    process: Process, args: abi.kfd_ioctl_ipc_import_handle_args, _: IoctlCaller
-) -> None:
+def import_handle(process: Process, args: abi.kfd_ioctl_ipc_import_handle_args) -> None:
     process.device(args.gpu_id)
     shared = process.parts.sharing.import_handle(bytes(args.share_handle))
     args.handle = _adopt(process, shared, args.va_addr, args.gpu_id)

@@ -56,8 +56,7 @@ class Events:
 
     def destroy(self, event_id: int) -> None:
         with self._lock:
-            if event_id not in self._types:
-                raise failure(errno.EINVAL)
+            require(event_id in self._types)
             heapq.heappush(self._free_ids(self._types.pop(event_id)), event_id)
             self._faults.pop(event_id, None)
             lib.vgpu_event_destroy(self.native, _slot(event_id))

@@ -121,8 +121,7 @@ class ProcessDevice:
         found = self.find(address, size)
         if not found or found.remote or address % alignment:
             raise failure(errno.EINVAL)
-        if Permission.WRITE not in found.permission:
-            raise failure(errno.EINVAL)
+        require(Permission.WRITE in found.permission)
         return found, found.host_address + address - found.address
 
     def doorbell(self, queue_id: int) -> int:
