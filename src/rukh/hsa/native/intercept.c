@@ -3,12 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../../kfd/native/aql.h"
 #include "api.h"
 
-enum { VENDOR = 0, INVALID = 1, BARRIER_AND = 3, LAST_TYPE = 5, BARRIER_BIT = 1 << 8 };
+enum { INVALID = HSA_PACKET_TYPE_INVALID, LAST_TYPE = HSA_PACKET_TYPE_BARRIER_OR };
+enum { RETRY_HEADER = HSA_PACKET_TYPE_BARRIER_AND | 1 << HSA_PACKET_HEADER_BARRIER };
 
 static bool is_marker(const rukh_packet *packet) {
-  return (uint8_t)packet->head == VENDOR && (uint8_t)(packet->head >> 16) == RUKH_MARKER_FORMAT;
+  return (uint8_t)packet->head == HSA_PACKET_TYPE_VENDOR_SPECIFIC &&
+         (uint8_t)(packet->head >> 16) == RUKH_MARKER_FORMAT;
 }
 
 static uint64_t slot_of(rukh_intercept *queue, rukh_intercept_ring *ring, uint64_t index) {
@@ -28,7 +31,7 @@ static uint64_t submit(rukh_intercept *queue, const rukh_packet *packets, uint64
   uint64_t used = first - read + (may_retry ? 1 : 0), room = used < size ? size - used : 0;
   if (room < wanted && wanted < size) room = 0; /* it will fit whole */
 
-  const rukh_packet retry = {BARRIER_AND | BARRIER_BIT, .completion_signal = queue->front_doorbell};
+  const rukh_packet retry = {RETRY_HEADER, .completion_signal = queue->front_doorbell};
   uint32_t first_head = INVALID;
   uint64_t index = first;
   for (const rukh_packet *next = NULL; next != &retry;) {
