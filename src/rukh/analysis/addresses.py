@@ -50,7 +50,7 @@ def _is_carry_of(term: Node, total: Node) -> bool:
     return smaller is total and larger in total.args
 
 
-def _wide_parts(base: Node, lower: Node, upper: Node) -> Parts:
+def _long_parts(base: Node, lower: Node, upper: Node) -> Parts:
     """Recovers each 64-bit addition of a uniform value that was done in halves, with a carry."""
     while addends := _uniform_and_varying(lower):
         terms = _terms(upper)
@@ -67,10 +67,10 @@ def _wide_parts(base: Node, lower: Node, upper: Node) -> Parts:
 def parts_of(place: Place) -> Parts:
     offset, zero = place.offset, const(I32, 0)
     if place.space is not Space.GLOBAL:
-        whole = (zero, offset) if offset.varying else (offset, zero)
-        return Parts(*_uniform_and_varying(offset) or whole, None)
+        unsplit = (zero, offset) if offset.varying else (offset, zero)
+        return Parts(*_uniform_and_varying(offset) or unsplit, None)
     if not offset.varying:
         return Parts(build(Op.ADD, I64, place.base, build(Op.ZEXT, I64, offset)), zero, None)
     if offset.type is I32:
         return Parts(place.base, offset, None)
-    return _wide_parts(place.base, low(offset), high(offset))
+    return _long_parts(place.base, low(offset), high(offset))

@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from rukh.analysis.stages import in_order
-from rukh.ir.ops import OPERATIONS, Node, Op, Type, const
+from rukh.ir.ops import IN_LANE, Node, Op, Type, const
 from rukh.ir.simplify import build, invert, signed
 
 Strides = tuple[int, ...]  # what each bit of a lane's number adds
 Steps = tuple[int, ...]  # what each lane adds to the origin
 
-_WIDEST = 1 << 30
+_LONGEST_SPAN = 1 << 30
 
 
 def steps_of(strides: Strides) -> Steps:
@@ -26,7 +26,7 @@ def steps_of(strides: Strides) -> Steps:
 
 
 def strides_of(lanes: Sequence[int]) -> Strides | None:
-    """None unless the words are as regular as the indices of a tile's elements are."""
+    """The strides of lanes' words, if each bit of a lane's number adds a fixed amount."""
     steps = tuple(signed(word - lanes[0] & Type.I32.ones, Type.I32) for word in lanes)
     strides = tuple(steps[1 << bit] for bit in range(len(lanes).bit_length() - 1))
     return strides if steps_of(strides) == steps else None
@@ -39,7 +39,7 @@ def plus(node: Node, number: int) -> Node:
 class Affine(NamedTuple):
     origin: Node
     steps: Steps  # the least is 0
-    # Uniform bits that must be set, and registers that must have the strides that were guessed.
+    # Uniform bits that must be set, and registers that must have the strides that were speculated.
     conditions: tuple[Node, ...] = ()
 
     @property
@@ -59,9 +59,9 @@ class Affine(NamedTuple):
         return self.provided(invert(wraps))
 
 
-def _spread(origin: Node, steps: Sequence[int], *sources: Affine) -> Affine | None:
+def _affine(origin: Node, steps: Sequence[int], *sources: Affine) -> Affine | None:
     least = min(steps)
-    if max(steps) - least >= min(_WIDEST, origin.type.ones):
+    if max(steps) - least >= min(_LONGEST_SPAN, origin.type.ones):
         return None
     conditions = dict.fromkeys(each for source in sources for each in source.conditions)
     moved = plus(origin, least) if least else origin
@@ -76,7 +76,7 @@ def _equal(a: Node, b: Node) -> Node:
 
 def _linear(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     sign = 1 if node.op is Op.ADD else -1
-    return _spread(origin, [x + sign * y for x, y in zip(a.steps, b.steps, strict=True)], a, b)
+    return _affine(origin, [x + sign * y for x, y in zip(a.steps, b.steps, strict=True)], a, b)
 
 
 def _scaled(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
@@ -84,7 +84,7 @@ def _scaled(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     if number is None:
         return None
     factor = 1 << number if node.op is Op.SHL else signed(number, node.type)
-    return _spread(origin, [step * factor for step in a.steps], a)
+    return _affine(origin, [step * factor for step in a.steps], a)
 
 
 def _divided(a: Affine, bits: int) -> tuple[Affine, Steps, Steps]:
@@ -101,11 +101,11 @@ def _shifted_right(node: Node, origin: Node, a: Affine, b: Affine | None = None)
     if bits is None:
         return None
     a, above, _ = _divided(a, bits)
-    return _spread(origin, above, a.unwrapped(node.op is Op.ASHR) if any(above) else a)
+    return _affine(origin, above, a.unwrapped(node.op is Op.ASHR) if any(above) else a)
 
 
 def _masked(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
-    """For a mask that is one run of bits."""
+    """An AND with a mask that is one run of bits."""
     mask = node.args[1].constant
     if not mask or (mask + (mask & -mask)) & mask:
         return None
@@ -114,12 +114,12 @@ def _masked(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
         a, _, steps = _divided(a, top)
     bottom = (mask & -mask).bit_length() - 1
     a, above, _ = _divided(a._replace(steps=steps), bottom)
-    return _spread(origin, [step << bottom for step in above], a)
+    return _affine(origin, [step << bottom for step in above], a)
 
 
 def _flipped(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
-    """As when lanes exchange with partners. The bits that flip must come from the steps alone, or
-    from the origin alone."""
+    """An XOR, as when lanes find their partners. The bits that flip must come from the steps
+    alone, or from the origin alone."""
     mask, type = node.args[1].constant, node.type
     if mask is None or mask == type.ones:
         return _scaled(node, origin, a, b)
@@ -129,11 +129,11 @@ def _flipped(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     shared = build(Op.AND, type, a.origin, const(type, (1 << lower.bit_length()) - 1))
     origin = build(Op.XOR, type, a.origin, const(type, mask - lower))
     steps = [step ^ lower for step in a.steps]
-    return _spread(origin, steps, a.provided(_equal(shared, const(type, 0))))
+    return _affine(origin, steps, a.provided(_equal(shared, const(type, 0))))
 
 
 def _merged(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
-    """Compilers use `or` for a sum whose terms have no bits in common."""
+    """An OR, which compilers use for a sum whose terms have no bits in common."""
     a, b = (a, b) if a.span else (b, a)
     if b.span:
         return None
@@ -142,28 +142,28 @@ def _merged(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     upper = build(Op.AND, type, b.origin, const(type, -unit))
     below_it = build(Op.AND, type, invert(upper), plus(upper, -1))
     clear = invert(build(Op.ULT, Type.BIT, below_it, plus(a.origin, a.span)))
-    return _spread(origin, a.steps, a.unwrapped().provided(clear), b)
+    return _affine(origin, a.steps, a.unwrapped().provided(clear), b)
 
 
 def _resized(node: Node, origin: Node, a: Affine, upper: Affine | None = None) -> Affine | None:
     if node.op in (Op.LOW, Op.TRUNC):
-        return _spread(origin, a.steps, a)
+        return _affine(origin, a.steps, a)
     if upper and upper.span:
         return None
-    return _spread(origin, a.steps, a.unwrapped(node.op is Op.SEXT), *filter(None, [upper]))
+    return _affine(origin, a.steps, a.unwrapped(node.op is Op.SEXT), *filter(None, [upper]))
 
 
 def _less(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
-    """The same in every lane if it is in those where the two are nearest and farthest."""
+    """A comparison. It is uniform if the lanes with the least and the greatest gap agree."""
     gaps = [x - y for x, y in zip(a.steps, b.steps, strict=True)]
     ends = (gaps.index(min(gaps)), gaps.index(max(gaps)))
     first, last = (build(node.op, Type.BIT, a.in_lane(n), b.in_lane(n)) for n in ends)
     is_signed = node.op is Op.SLT
     sources = a.unwrapped(is_signed).provided(_equal(first, last)), b.unwrapped(is_signed)
-    return _spread(first, [0] * len(gaps), *sources)
+    return _affine(first, [0] * len(gaps), *sources)
 
 
-# Each is given a node, its value for the origins of its arguments, and their spreads.
+# Each is given a node, its value for the origins of its arguments, and their affine values.
 _RULES: dict[Op, Callable[..., Affine | None]] = {
     Op.AND: _masked,
     Op.OR: _merged,
@@ -177,7 +177,10 @@ _RULES |= dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized)
 
 
 class AffineValues:
-    """`first_lane` gives a register's lane 0. Only uniform values that are `at_hand` are used."""
+    """Finds nodes' affine values, from the speculated strides of `registers`.
+
+    `first_lane` gives a register's lane 0. Only uniform values that are `at_hand` are used.
+    """
 
     def __init__(
         self,
@@ -197,18 +200,18 @@ class AffineValues:
         return self._found[root]
 
     def _derive(self, node: Node) -> Affine | None:
-        uniform_registers = (0,) * self._wave_size
+        no_steps = (0,) * self._wave_size
         if not node.varying:
-            return Affine(node, uniform_registers) if self._at_hand(node) else None
+            return Affine(node, no_steps) if self._at_hand(node) else None
         if node.op is Op.LANE_ID:
             return Affine(const(Type.I32, 0), tuple(range(self._wave_size)))
         if node.op is Op.VECTOR and (register := node.args[0].constant or 0) in self._registers:
-            guess = Affine(self._first_lane(register), uniform_registers, (node,))
-            return _spread(guess.origin, steps_of(self._registers[register]), guess)
+            first = Affine(self._first_lane(register), no_steps, (node,))
+            return _affine(first.origin, steps_of(self._registers[register]), first)
         args = [found for arg in node.args if (found := self._found[arg])]
-        if node.op not in OPERATIONS or len(args) < len(node.args):
+        if node.op not in IN_LANE or len(args) < len(node.args):
             return None
         origin = build(node.op, node.type, *(arg.origin for arg in args))
         if not any(arg.span for arg in args):
-            return _spread(origin, uniform_registers, *args)
+            return _affine(origin, no_steps, *args)
         return _RULES[node.op](node, origin, *args) if node.op in _RULES else None

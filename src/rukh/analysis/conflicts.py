@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rukh.ir.block import Access, Action, IrBlock, ShadowAccess, Space
+from rukh.ir.block import Action, IrBlock, ShadowAccess, Space
 from rukh.ir.ops import FALSE
 
 
@@ -19,10 +19,8 @@ class Accesses(NamedTuple):
     @classmethod
     def of(cls, ir: IrBlock) -> "Accesses":
         made = conflicting = 0
-        for effect in ir.effects:
-            if not isinstance(effect, Access) or effect.place.mask is FALSE:
-                continue
-            if isinstance(effect, ShadowAccess):
+        for effect in ir.accesses:
+            if effect.place.mask is FALSE or isinstance(effect, ShadowAccess):
                 continue
             if (space := effect.place.space) is not Space.SCRATCH:
                 for action in Action.LOAD, Action.STORE:

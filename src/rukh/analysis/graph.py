@@ -12,16 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodeCache, DecodedInstruction
-from rukh.analysis.hints import (
-    ENTRY,
-    LINK,
-    Hint,
-    Hints,
-    Predictor,
-    accesses_of,
-    address_at,
-    ir_of,
-)
+from rukh.analysis.hints import ENTRY, LINK, Hint, Hints, Predictor, address_at, ir_of
 from rukh.ir.block import IrBlock, Jump
 from rukh.ir.locations import EXEC_SLOTS
 from rukh.ir.ops import Op, Type
@@ -44,7 +35,7 @@ class Untranslatable(Exception):
 
 
 class Site(NamedTuple):
-    """What is guessed of an access."""
+    """What is speculated about an access."""
 
     argument: int | None  # the offset of the kernel's argument that it reads
     roots: tuple[int, ...]
@@ -66,21 +57,19 @@ def _depth(mode: int) -> int:
 
 
 class Graph:
+    """A kernel's control-flow graph."""
+
     def __init__(self, decoded: DecodeCache, first: CodeAddress, hints: Hints) -> None:
         self.first = first
         self.insts: dict[CodeAddress, DecodedInstruction] = {}
         self.leaders = {first}  # of blocks; one that has no instruction is not in executable memory
-        self.targets: defaultdict[CodeAddress, set[CodeAddress]] = defaultdict(
-            set
-        )  # of each `Jump`
+        self.targets = defaultdict[CodeAddress, set[CodeAddress]](set)  # of each `Jump`
         self.certain: set[CodeAddress] = set()  # the jumps that can only go to their one target
         self.sites: dict[tuple[CodeAddress, int], Site] = {}  # by the access's number
         self._space, self._decoded = decoded.memory, decoded
         self._modes = {first.mode}
         self._pending = [(first, hints)]
-        self._jumps: dict[
-            CodeAddress, tuple[Hints, frozenset[int]]
-        ] = {}  # with the address's roots
+        self._jumps: dict[CodeAddress, tuple[Hints, frozenset[int]]] = {}  # with targets' roots
         self._taken: set[int] = set()  # addresses that the code works out from its own
         self._forked: set[int] = set()  # the sides of forks
         while self._pending:
@@ -129,7 +118,7 @@ class Graph:
 
     def _note(self, inst: DecodedInstruction, ir: IrBlock, hints: Hints) -> None:
         predictor = Predictor(inst, hints)
-        for access in accesses_of(ir):
+        for access in ir.accesses:
             site = Site(predictor.argument_read(access), predictor.roots_of_address(access))
             self.sites[inst.address, access.number] = site
         written = predictor.written(ir)
@@ -149,7 +138,7 @@ class Graph:
                 self._taken.add(entry + signed(low - entry & Type.I32.ones, Type.I32))
 
     def _follow_jumps(self) -> None:
-        """A new block can split an old one, and so all are looked at again."""
+        """Adds the targets of all jumps afresh, since a new block can split an old one."""
         calls, returns = [], set()
         for leader in sorted(self.leaders):
             block = self.block(leader)
@@ -277,7 +266,7 @@ class Graph:
 
     @staticmethod
     def _goes_on(inst: DecodedInstruction) -> bool:
-        """Of an instruction with no `next`: whether it is a call, or only changes the mode."""
+        """Whether an instruction with no `next` is a call, or only changes the mode."""
         ir = ir_of(inst) if inst.bound and inst.bound.flow is Flow.INDIRECT else None
         if ir is None or not isinstance(ir.exit, Jump):
             return False

@@ -1,4 +1,4 @@
-"""Guesses what registers hold, along one path through a kernel.
+"""Predicts what registers hold, along one path through a kernel.
 
 Translated code tests every speculation before it relies on it, so a wrong one costs only time.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.stages import effect_of, in_order
 from rukh.ir.block import Access, Action, IrBlock, Space, Unsupported
-from rukh.ir.ops import Node, Op, Type, const
+from rukh.ir.ops import POINTER, Node, Op, Type, const
 from rukh.ir.simplify import SPLITS, build
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound
@@ -25,8 +25,6 @@ LINK, ENTRY, ARGUMENTS = -1, 1023, 1024
 
 _MOST_VALUES = 16
 _MOST_ROOTS = 6
-_KEEPS_POINTERS = {Op.ADD, Op.SUB, Op.AND, Op.OR, Op.SELECT, Op.READ_LANE}
-_KEEPS_POINTERS |= {Op.PACK, Op.LOW, Op.HIGH, Op.ZEXT, Op.BITCAST}
 
 Values = frozenset[int | None]  # None stands for any number
 _ANY: Values = frozenset({None})
@@ -52,12 +50,8 @@ def _translated(bound: Bound) -> IrBlock | None:
 
 
 def ir_of(inst: DecodedInstruction) -> IrBlock | None:
-    """None if the instruction cannot run."""
+    """Its IR block, with integers at their own widths. None if it cannot run."""
     return _translated(inst.bound) if inst.bound else None
-
-
-def accesses_of(ir: IrBlock) -> Iterator[Access]:
-    return (effect for effect in ir.effects if isinstance(effect, Access))
 
 
 def registers_under(nodes: Iterable[Node]) -> int:
@@ -143,7 +137,7 @@ class Predictor:
             effect, word = effect_of(node)
             offset = self.argument_read(effect) if isinstance(effect, Access) else None
             return [] if offset is None else [ARGUMENTS + (offset + 4 * word & -8)]
-        if node.op in _KEEPS_POINTERS and node.type is not Type.BIT:
+        if node.op in POINTER and node.type is not Type.BIT:
             return [root for arg in node.args for root in self.roots(arg)]
         return []
 

@@ -1,18 +1,18 @@
-"""Finds a kernel's loops, in which waves must look now and then at whether they are to stop."""
+"""Finds a kernel's loops, in which waves must now and then poll for a request to stop."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.graph import Graph
-from rukh.analysis.hints import accesses_of, ir_of, registers_under
+from rukh.analysis.hints import ir_of, registers_under
 from rukh.ir.block import Access, Branch, IrBlock, Space
 from rukh.ir.locations import EXEC_SLOTS
 from rukh.ir.ops import TRUE, Node, Op, Type, const
 from rukh.ir.simplify import build, high, low, signed
 from rukh.isa.execute import translate
 
-_LONGEST_COUNTED = 100  # instructions; in a longer loop the looking costs little
+_LONGEST_COUNTED = 100  # instructions; in a longer loop the polling costs little
 _LONGEST_MULTIPLYING = 300  # which gains more from having its addresses settled
 _LONGEST_STRIDE = {Type.I32: 1 << 14, Type.I64: 1 << 31}  # so that no address wraps around
 
@@ -20,7 +20,7 @@ _LONGEST_STRIDE = {Type.I32: 1 << 14, Type.I64: 1 << 31}  # so that no address w
 def back_edges(
     graph: Graph, blocks: dict[CodeAddress, list[DecodedInstruction]]
 ) -> set[tuple[CodeAddress, CodeAddress]]:
-    """From a block's last instruction to a block. Every cycle has one."""
+    """Edges, from a block's last instruction to a leader, of which every cycle has one."""
 
     def visit(leader: CodeAddress) -> tuple[CodeAddress, list[CodeAddress]]:
         seen.add(leader)
@@ -51,9 +51,9 @@ def _increment(ir: IrBlock, node: Node) -> tuple[Node, Node] | None:
 def _after(ir: IrBlock, register: Node) -> Node:
     if register.op is Op.VECTOR and register.args[0] in ir.vector_writes:
         return ir.vector_writes[register.args[0]].active
-    return (
-        ir.scalar_writes.get(register.args[0], register) if register.op is Op.SCALAR else register
-    )
+    if register.op is Op.SCALAR:
+        return ir.scalar_writes.get(register.args[0], register)
+    return register
 
 
 def _are_fixed(ir: IrBlock, nodes: list[Node]) -> bool:
@@ -71,7 +71,7 @@ class Loop(NamedTuple):
     insts: list[DecodedInstruction]
     ir: IrBlock  # of one round
     distance: Node  # between the two, as the first round compares them
-    inst: int
+    step: int  # by which the distance shrinks in each round
     is_exact: bool  # whether it surely ends by the round in which they are equal
     is_known: bool  # and not before
 
@@ -79,20 +79,18 @@ class Loop(NamedTuple):
         """The accesses that move by a constant in each round, and use no `unknown` register."""
         if self.ir.usage.writes & EXEC_SLOTS:
             return
-        for access in accesses_of(self.ir):
+        for access in self.ir.accesses:
             place = access.place
-            fixed, moving = (
-                list(filter(None, (place.mask, place.length))),
-                [place.base, place.offset],
-            )
+            fixed = list(filter(None, (place.mask, place.length)))
+            moving = [place.base, place.offset]
             if registers_under(fixed + moving) & unknown or not _are_fixed(self.ir, fixed):
                 continue
             base, offset = map(self._stride, moving)
             if base is None or offset is None:
                 continue
             # A global offset of 32 bits may wrap within its base's mapping.
-            is_wide = place.offset.type is Type.I64 or not offset
-            is_linear = is_wide if place.space is Space.GLOBAL else place.space is Space.LDS
+            cannot_wrap = place.offset.type is Type.I64 or not offset
+            is_linear = cannot_wrap if place.space is Space.GLOBAL else place.space is Space.LDS
             if not (base or offset) or (is_linear and self.is_exact):
                 yield access, base + offset
 
@@ -123,36 +121,32 @@ class Loop(NamedTuple):
         carries = (build(Op.ULT, Type.BIT, after, addend) for addend in after.args)
         sums = [build(Op.ADD, Type.I32, extended, build(Op.ZEXT, Type.I32, x)) for x in carries]
         final = _after(self.ir, upper)
-        return (
-            amount if final in sums and (low, high) in ((before, upper), (after, final)) else None
-        )
+        is_pair = (low, high) in ((before, upper), (after, final))
+        return amount if final in sums and is_pair else None
 
 
 def counted_loop(insts: list[DecodedInstruction]) -> Loop | None:
     if not insts or insts[-1].target != insts[0].address:
         return None
     usages = [ir.usage for ir in map(ir_of, insts) if ir and not ir.usage.indexed]
-    longest = (
-        _LONGEST_MULTIPLYING if any(usage.multiplies for usage in usages) else _LONGEST_COUNTED
-    )
+    multiplies = any(usage.multiplies for usage in usages)
+    longest = _LONGEST_MULTIPLYING if multiplies else _LONGEST_COUNTED
     if not len(usages) == len(insts) <= longest:
         return None
     ir = translate([inst.bound for inst in insts if inst.bound])
     assert isinstance(ir.exit, Branch)
     is_negated = ir.exit.condition.op is Op.XOR and ir.exit.condition.args[1] is TRUE
     test = ir.exit.condition.args[0] if is_negated else ir.exit.condition
-    if test.op not in (Op.EQ, Op.ULT, Op.SLT):
-        return None
-    if registers_under([test]) < 0:
+    if test.op not in (Op.EQ, Op.ULT, Op.SLT) or registers_under([test]) < 0:
         return None
     sides = [low(side) if side.type is Type.I64 else side for side in test.args]
     for moving, limit in sides, sides[::-1]:
         if (increment := _increment(ir, moving)) and _are_fixed(ir, [limit]):
-            inst = _amount(increment[1])
-            distance = build(Op.SUB, Type.I32, *((limit, moving) if inst > 0 else (moving, limit)))
+            step = _amount(increment[1])
+            distance = build(Op.SUB, Type.I32, *((limit, moving) if step > 0 else (moving, limit)))
             if test.args[0].type is Type.I64:
                 is_near = build(Op.EQ, Type.BIT, *map(high, test.args))
                 distance = build(Op.SELECT, Type.I32, is_near, distance, const(Type.I32, -1))
             is_exact = test.args[0].type is Type.I32 and is_negated == (test.op is Op.EQ)
-            return Loop(insts, ir, distance, abs(inst), is_exact, is_exact and is_negated)
+            return Loop(insts, ir, distance, abs(step), is_exact, is_exact and is_negated)
     return None

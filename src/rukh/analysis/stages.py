@@ -85,7 +85,7 @@ class Stages:
         return is_kept or self.reads_register_at_once(node)
 
     def reads_register_at_once(self, node: Node) -> bool:
-        """Whether it can do so before the first loop, and so must."""
+        """Whether it can read a register's lane before the first loop, and so must."""
         if node.op is not Op.READ_LANE or node.args[0].op is not Op.VECTOR:
             return False
         return self.ready[node.args[0].args[0]] == self.ready[node.args[1]] == 0

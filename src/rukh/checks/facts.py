@@ -7,18 +7,17 @@ from typing import Any, NamedTuple
 from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
 from rukh.analysis.stages import in_order
 from rukh.checks._native import ffi, lib
-from rukh.checks.shadows import MOVES, STEERED, depends_on_old_value
+from rukh.checks.shadows import depends_on_old_value
 from rukh.ir.block import Access, Action, Counter, Effect, Event, Fence, IrBlock, Multiply, Space
 from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK
-from rukh.ir.ops import Node, Op
-from rukh.ir.simplify import BITWISE
+from rukh.ir.ops import BITWISE, MOVES, STEERED, Node, Op
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound
 from rukh.targets import TARGETS, Target
 
 _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order of rukh_counter
 _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
-_ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.BITCAST, Op.ROW_SHUFFLE, Op.SELECT}
+_ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
 

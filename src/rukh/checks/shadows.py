@@ -22,25 +22,11 @@ from rukh.ir.block import (
 )
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.matrix import Matrix, Product
-from rukh.ir.ops import Node, Op, Type, const, intern
-from rukh.ir.simplify import SHIFTS, build, invert
+from rukh.ir.ops import MOVES, STEERED, Node, Op, Type, const, intern
+from rukh.ir.simplify import build, invert
 
 I32, I64, F32, BIT = Type.I32, Type.I64, Type.F32, Type.BIT
 _INTEGERS = {1: BIT, 16: Type.I16, 32: I32, 64: I64}
-# These do to a shadow what they do to a value.
-MOVES = {
-    Op.ZEXT,
-    Op.SEXT,
-    Op.TRUNC,
-    Op.LOW,
-    Op.HIGH,
-    Op.PACK,
-    Op.BITREVERSE,
-    Op.LANE_BIT,
-    Op.BALLOT,
-}
-# So do these to their first argument's; the others only say where it goes.
-STEERED = {*SHIFTS, Op.READ_LANE, Op.PULL, Op.PUSH}
 
 
 def _either(*shadows: Node) -> Node:
@@ -103,10 +89,10 @@ class _Shadows:
             return const(type, 0)
         if op is Op.BITCAST:
             return shadows[0]
-        if op in MOVES:
-            return build(op, type, *shadows)
         if op is Op.ROW_SHUFFLE:
             return intern(op, type, (shadows[0],), node.attr)
+        if op in MOVES:
+            return build(op, type, *shadows)
         if op in STEERED:
             return _either(build(op, type, shadows[0], *args[1:]), _all_if_any(type, shadows[1]))
         if op in (Op.AND, Op.OR):  # a known bit can decide the result by itself

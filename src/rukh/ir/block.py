@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from rukh.ir.locations import EXEC, FIRST_VECTOR, ZERO
 from rukh.ir.matrix import Product
-from rukh.ir.ops import TRUE, Node, Op, Type, const, intern
-from rukh.ir.simplify import BITWISE, build
+from rukh.ir.ops import BITWISE, TRUE, Node, Op, Type, const, intern
+from rukh.ir.simplify import build
 from rukh.ir.values import U32, U64, Int, Mask, from_words, words
 
 
@@ -60,7 +60,7 @@ class Effect:
 
 @dataclass(eq=False)
 class Access(Effect):
-    """Lanes act in order. What a lane outside the mask loads is undefined."""
+    """A load, store or atomic. Lanes act in order. Those outside the mask load undefined words."""
 
     action: Action
     place: Place
@@ -69,6 +69,10 @@ class Access(Effect):
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
     coherent: bool = False  # it bypasses the caches that workgroups do not share
     number: int = field(init=False, default=0)  # among its instruction's accesses
+
+    @property
+    def words(self) -> int:
+        return -(-self.size // 4)
 
     @property
     def inputs(self) -> tuple[Node, ...]:
@@ -152,7 +156,7 @@ class Event(Enum):
 
 @dataclass(frozen=True)
 class Branch:
-    """To the last instruction's `simm16` target if `condition` holds."""
+    """An exit to the last instruction's `simm16` target if `condition` holds."""
 
     condition: Node
 
@@ -174,7 +178,7 @@ class VectorWrite:
 
 @dataclass
 class Usage:
-    """Sets of locations, as bit masks."""
+    """What an IR block reads and writes. Sets of locations are bit masks."""
 
     reads: int = 0  # scalar, or only in the lanes of exec
     reads_inactive: int = 0
@@ -186,7 +190,7 @@ class Usage:
 
 
 class Active(Enum):
-    """How many lanes."""
+    """How many of a wave's lanes exec may enable."""
 
     ANY = auto()
     NONE = auto()
@@ -198,9 +202,7 @@ class Known(NamedTuple):
     """What may be taken for granted about a wave as it enters an IR block."""
 
     active: Active = Active.ANY
-    uniform_registers: tuple[
-        int, ...
-    ] = ()  # vector registers that have one value in all active lanes
+    uniform_registers: tuple[int, ...] = ()  # those with one value in all active lanes
     # The numbers of parameters that are the locations of sources of one kind.
     scalar_sources: tuple[int, ...] = ()
     vector_sources: tuple[int, ...] = ()
@@ -230,14 +232,19 @@ class IrBlock:
         self.usage = Usage()
         self._assumed: dict[Node, Node] = {}
         if known.active in (Active.NONE, Active.ALL):
+            word = U32(-1 if known.active is Active.ALL else 0)
             for half in range(wave_size // 32):
-                self._assumed[U32(EXEC + half).node] = U32(-(known.active is Active.ALL)).node
+                self._assumed[U32(EXEC + half).node] = word.node
         self.first_exec = self.read_bits(U32(EXEC))
         self.first_active: U32 | None = None  # a lane's number, if there is sure to be one
         if known.active is Active.ALL:
             self.first_active = U32(0)
         elif known.active is Active.SOME:
             self.first_active = self.first_exec.trailing_zeros().to(U32)
+
+    @property
+    def accesses(self) -> list[Access]:
+        return [effect for effect in self.effects if isinstance(effect, Access)]
 
     def _note(self, location: U32) -> int:
         number = location.node.constant
@@ -311,10 +318,8 @@ class IrBlock:
             self.usage.reads_inactive |= self._note(location)
             return U32(self.merged(register))
         self.usage.reads |= self._note(location)
-        if (
-            location.node.constant in self.known.uniform_registers
-            and location.node not in self.vector_writes
-        ):
+        is_uniform = location.node.constant in self.known.uniform_registers
+        if is_uniform and location.node not in self.vector_writes:
             return self.in_first_active(U32(register.active))
         return U32(register.active)
 
@@ -352,7 +357,7 @@ class IrBlock:
         self.vector_writes[location.node] = VectorWrite(value.node, inactive)
 
     def multiply(self, product: Product) -> list[Node]:
-        """A lane's elements of the result."""
+        """Appends the product, and returns a lane's elements of its result."""
         effect = Multiply(product)
         self.perform(effect)
         self.usage.multiplies = True
@@ -365,13 +370,10 @@ class IrBlock:
         varying = False
         if isinstance(effect, Access):
             if self._is_one_load(effect):
-                effect.place = _for_whole_wave(effect.place)
+                effect.place = _as_scalar_load(effect.place)
             varying = effect.place.per_lane
             self.usage.accesses += 1
-            effect.number = sum(
-                isinstance(other, Access) and other.instruction == self.instructions
-                for other in self.effects
-            )
+            effect.number = sum(other.instruction == self.instructions for other in self.accesses)
         self.effects.append(effect)
         return [U32(Node(Op.RESULT, Type.I32, (), (effect, n), varying)) for n in range(results)]
 
@@ -385,6 +387,6 @@ class IrBlock:
         return not place.offset.varying and not (place.length and place.length.varying)
 
 
-def _for_whole_wave(place: Place) -> Place:
+def _as_scalar_load(place: Place) -> Place:
     address = build(Op.ADD, Type.I64, place.base, build(Op.ZEXT, Type.I64, place.offset))
     return replace(place, offset=U32(0).node, mask=TRUE, base=address, per_lane=False)

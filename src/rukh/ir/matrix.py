@@ -34,7 +34,7 @@ class FragmentLayout(NamedTuple):
 
 @cache
 def fragment_layout(text: str) -> FragmentLayout:
-    """From the lane's bits, a bar and the element's. `k2:4` is `k2 k3`, and `-` is None."""
+    """Parses the lane's bits, a bar and the element's. `k2:4` is `k2 k3`, and `-` is None."""
 
     def bits(words: str) -> tuple[tuple[str, int] | None, ...]:
         found: list[tuple[str, int] | None] = []
@@ -58,8 +58,8 @@ class Matrix:
 
 
 class Fold(NamedTuple):
-    """So many `products` are summed at a time, in order of k. `update` gives the new total from
-    two ARGUMENT nodes: the total so far, and such a sum."""
+    """An order of summation: so many `products` at a time, in order of k. `update` gives the new
+    total from two ARGUMENT nodes: the total so far, and such a sum."""
 
     products: int
     update: Node
@@ -67,7 +67,7 @@ class Fold(NamedTuple):
 
 @dataclass(frozen=True)
 class Product:
-    """Every lane takes part, active or not. The result is spread as `c` is.
+    """A * B + C. Every lane takes part, active or not. The result has the layout of `c`.
 
     Unless there is a `fold`, floats may be summed in any order, and integers wrap.
     """

@@ -4,9 +4,10 @@ A node is one value: uniform (one for the wave) or varying (one for each lane). 
 interned, so equal expressions are the same object.
 """
 
+import operator
 import threading
-from collections.abc import Hashable
-from enum import Enum, auto
+from collections.abc import Callable, Hashable
+from enum import Enum
 from weakref import WeakValueDictionary
 
 from rukh import forks
@@ -29,93 +30,132 @@ class Type(Enum):
     __hash__ = object.__hash__
 
 
+class Trait(set["Op"]):
+    """A property of operations, as the set of those that are declared with it."""
+
+    def __init__(self, *implied: "Trait") -> None:
+        self._implied = implied
+
+    def declare(self, op: "Op") -> None:
+        self.add(op)
+        for trait in self._implied:
+            trait.declare(op)
+
+
+VARYING, UNIFORM = Trait(), Trait()  # the result is so, whatever the arguments are
+IN_LANE = Trait()  # a lane's result is a function of that lane's arguments
+PERMUTES = Trait()  # each lane's result comes from another lane
+BINARY, COMPARISON, CONVERSION = Trait(IN_LANE), Trait(IN_LANE), Trait(IN_LANE)  # as in LLVM
+COMMUTATIVE = Trait()
+SIGNED, UNSIGNED = Trait(), Trait()  # narrow arguments must be extended in this way
+WIDENS = Trait()  # on 16 bits it gives the lower half of what it gives on words
+MOVES = Trait()  # it only copies bits, to fixed places
+STEERED = Trait()  # it copies its first argument's bits, to places that the others choose
+POINTER = Trait()  # given a pointer, its result may point into the same allocation
+BITWISE = Trait(BINARY, COMMUTATIVE, WIDENS)
+SHIFTS = Trait(BINARY, STEERED, WIDENS)
+
+
+class _Is:
+    """An operation's declaration. `fold` computes it on integer constants. `llvm` is LLVM's name
+    for the instruction, predicate or intrinsic, where that is not the operation's own."""
+
+    def __init__(
+        self, *traits: Trait, fold: Callable[..., int] | None = None, llvm: str = ""
+    ) -> None:
+        self.traits, self.fold, self.llvm = traits, fold, llvm
+
+
 class Op(Enum):
-    CONST = auto()  # the bits are `attr`
+    CONST = _Is()  # the bits are `attr`
 
     # Integers. A shift's count is below the width. Counting the zeros of zero gives the width.
-    ADD = auto()
-    SUB = auto()
-    MUL = auto()
-    AND = auto()
-    OR = auto()
-    XOR = auto()
-    SHL = auto()
-    LSHR = auto()
-    ASHR = auto()
-    UMIN = auto()
-    UMAX = auto()
-    SMIN = auto()
-    SMAX = auto()
-    CTPOP = auto()
-    CTLZ = auto()
-    CTTZ = auto()
-    BITREVERSE = auto()
-    EQ = auto()
-    ULT = auto()
-    SLT = auto()
+    ADD = _Is(BINARY, COMMUTATIVE, WIDENS, POINTER, fold=operator.add)
+    SUB = _Is(BINARY, WIDENS, POINTER, fold=operator.sub)
+    MUL = _Is(BINARY, COMMUTATIVE, WIDENS, fold=operator.mul)
+    AND = _Is(BITWISE, POINTER, fold=operator.and_)
+    OR = _Is(BITWISE, POINTER, fold=operator.or_)
+    XOR = _Is(BITWISE, fold=operator.xor)
+    SHL = _Is(SHIFTS, fold=operator.lshift)
+    LSHR = _Is(SHIFTS, UNSIGNED, fold=operator.rshift)
+    ASHR = _Is(SHIFTS, SIGNED, fold=operator.rshift)
+    UMIN = _Is(IN_LANE, UNSIGNED, WIDENS, fold=min)
+    UMAX = _Is(IN_LANE, UNSIGNED, WIDENS, fold=max)
+    SMIN = _Is(IN_LANE, SIGNED, WIDENS, fold=min)
+    SMAX = _Is(IN_LANE, SIGNED, WIDENS, fold=max)
+    CTPOP = _Is(IN_LANE, fold=int.bit_count)
+    CTLZ = _Is(IN_LANE)
+    CTTZ = _Is(IN_LANE)
+    BITREVERSE = _Is(IN_LANE, MOVES)
+    EQ = _Is(COMPARISON, COMMUTATIVE, fold=operator.eq)
+    ULT = _Is(COMPARISON, UNSIGNED, fold=operator.lt)
+    SLT = _Is(COMPARISON, SIGNED, fold=operator.lt)
 
     # IEEE floats, rounded to nearest even, with subnormals. FEQ, FLT and FLE are false for NaN.
-    FADD = auto()
-    FSUB = auto()
-    FMUL = auto()
-    FDIV = auto()
-    FMA = auto()
-    SQRT = auto()
-    FLOOR = auto()
-    CEIL = auto()
-    FTRUNC = auto()
-    ROUNDEVEN = auto()
-    FEQ = auto()
-    FLT = auto()
-    FLE = auto()
+    FADD = _Is(BINARY)
+    FSUB = _Is(BINARY)
+    FMUL = _Is(BINARY)
+    FDIV = _Is(BINARY)
+    FMA = _Is(IN_LANE)
+    SQRT = _Is(IN_LANE)
+    FLOOR = _Is(IN_LANE)
+    CEIL = _Is(IN_LANE)
+    FTRUNC = _Is(IN_LANE, llvm="trunc")
+    ROUNDEVEN = _Is(IN_LANE)
+    FEQ = _Is(COMPARISON, llvm="oeq")
+    FLT = _Is(COMPARISON, llvm="olt")
+    FLE = _Is(COMPARISON, llvm="ole")
 
     # Changes of type. FPTOSI and FPTOUI give any value for an input that is out of range.
-    ZEXT = auto()
-    SEXT = auto()
-    TRUNC = auto()
-    BITCAST = auto()
-    FPEXT = auto()
-    FPTRUNC = auto()
-    SITOFP = auto()
-    UITOFP = auto()
-    FPTOSI = auto()
-    FPTOUI = auto()
-    LOW = auto()  # the halves of an I64
-    HIGH = auto()
-    PACK = auto()  # (low, high)
-    SELECT = auto()  # with `attr` SHORTCUT, see `rukh.ir.values.usually`
+    ZEXT = _Is(CONVERSION, MOVES, POINTER, fold=int)
+    SEXT = _Is(CONVERSION, MOVES, SIGNED, fold=int)
+    TRUNC = _Is(CONVERSION, MOVES, fold=int)
+    BITCAST = _Is(CONVERSION, MOVES, POINTER, fold=int)
+    FPEXT = _Is(CONVERSION)
+    FPTRUNC = _Is(CONVERSION)
+    SITOFP = _Is(CONVERSION)
+    UITOFP = _Is(CONVERSION)
+    FPTOSI = _Is(CONVERSION)
+    FPTOUI = _Is(CONVERSION)
+    LOW = _Is(IN_LANE, MOVES, POINTER, fold=int)  # the halves of an I64
+    HIGH = _Is(IN_LANE, MOVES, POINTER, fold=lambda value: value >> 32)
+    PACK = _Is(IN_LANE, MOVES, POINTER, fold=lambda low, high: low | high << 32)
+    SELECT = _Is(IN_LANE, WIDENS, POINTER)  # with `attr` SHORTCUT, see `rukh.ir.values.usually`
 
     # Between lanes. A lane number is below the wave's size.
-    LANE_ID = auto()
-    LANE_BIT = auto()  # (uniform bits): each lane's own bit
-    BALLOT = auto()  # (varying bit): the inverse
-    READ_LANE = auto()  # (value, uniform lane)
-    ROW_SHUFFLE = auto()  # (value): in each row of 16 lanes, lane n takes from lane `attr[n]`
-    PULL = auto()  # (value, lane): each lane takes the value of the lane it names
-    PUSH = auto()  # (value, lane, bit): lanes with the bit send; the highest wins; others get 0
+    LANE_ID = _Is(VARYING)
+    LANE_BIT = _Is(VARYING, MOVES)  # (uniform bits): each lane's own bit
+    BALLOT = _Is(UNIFORM, MOVES)  # (varying bit): the inverse
+    READ_LANE = _Is(UNIFORM, STEERED, POINTER)  # (value, uniform lane)
+    ROW_SHUFFLE = _Is(PERMUTES, MOVES)  # (value): in each row of 16, lane n takes from `attr[n]`
+    PULL = _Is(VARYING, PERMUTES, STEERED)  # (value, lane): each takes from the lane it names
+    # (value, lane, bit): lanes with the bit send; the highest sender wins; other lanes get 0.
+    PUSH = _Is(VARYING, PERMUTES, STEERED)
 
     # State as it was when the IR block began.
-    SCALAR = auto()  # (slot)
-    VECTOR = auto()  # (register)
-    SOURCE = auto()  # (location, constant): a vector register, or a scalar slot ORed with constant
-    PARAMETER = auto()  # word `attr` of the instruction, in code that serves many instructions
-    PC = auto()  # the address of the IR block's `attr`th instruction, or of the one after its last
-    SCRATCH_BASE = auto()  # the global address of the wave's scratch
-    LDS_BYTES = auto()  # of the workgroup, rounded up to the card's unit
-    DOORBELL = auto()  # the number of the wave's queue
-    GROUP_WAVES = auto()  # how many a full workgroup has
+    SCALAR = _Is()  # (slot)
+    VECTOR = _Is(VARYING)  # (register)
+    SOURCE = _Is(VARYING)  # (location, constant): a vector register, or a slot ORed with constant
+    PARAMETER = _Is()  # word `attr` of the instruction, in code that serves many instructions
+    PC = _Is()  # the address of the IR block's `attr`th instruction, or of the one after its last
+    SCRATCH_BASE = _Is()  # the global address of the wave's scratch
+    LDS_BYTES = _Is()  # of the workgroup, rounded up to the card's unit
+    DOORBELL = _Is()  # the number of the wave's queue
+    GROUP_WAVES = _Is()  # how many a full workgroup has
 
     # Results of effects, which `attr` identifies.
-    RESULT = auto()  # `attr` is the effect and a word's number
-    ARGUMENT = auto()  # in an atomic's update, word `attr` of the old value followed by the data
+    RESULT = _Is()  # `attr` is the effect and a word's number
+    ARGUMENT = _Is()  # in an atomic's update, word `attr` of the old value followed by the data
+
+    def __init__(self, declaration: _Is) -> None:
+        self.fold, self.llvm = declaration.fold, declaration.llvm or self.name.lower()
+        for trait in declaration.traits:
+            trait.declare(self)
 
     __hash__ = object.__hash__
 
 
 SHORTCUT = "shortcut"
-ALWAYS_VARYING = {Op.LANE_ID, Op.LANE_BIT, Op.PULL, Op.PUSH, Op.VECTOR, Op.SOURCE}
-OPERATIONS = set(list(Op)[list(Op).index(Op.ADD) : list(Op).index(Op.SELECT) + 1])
-ALWAYS_UNIFORM = {Op.BALLOT, Op.READ_LANE}
 
 
 class Node:
@@ -135,6 +175,12 @@ class Node:
         """The bits, if they are known."""
         return self.attr if self.op is Op.CONST else None  # type: ignore[return-value]
 
+    @property
+    def number(self) -> int:
+        """The `attr` of a PARAMETER, a PC or an ARGUMENT."""
+        assert isinstance(self.attr, int)
+        return self.attr
+
     def __repr__(self) -> str:
         parts = [repr(arg) for arg in self.args] + ([] if self.attr is None else [repr(self.attr)])
         return f"{self.op.name.lower()}.{self.type.name.lower()}({', '.join(parts)})"
@@ -150,9 +196,7 @@ def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = Non
     key = (op, type, args, attr)
     node = _interned.get(key)
     if node is None:
-        varying = op in ALWAYS_VARYING or (
-            op not in ALWAYS_UNIFORM and any(arg.varying for arg in args)
-        )
+        varying = op in VARYING or (op not in UNIFORM and any(arg.varying for arg in args))
         with _adding:
             node = _interned.setdefault(key, Node(op, type, args, attr, varying))
     return node

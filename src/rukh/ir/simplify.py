@@ -4,56 +4,29 @@ An instruction's fields are constants in compiled code, so this is what makes mo
 not in use cost nothing.
 """
 
-import operator
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from rukh.ir.ops import FALSE, TRUE, Node, Op, Type, const, intern
+from rukh.ir import ops
+from rukh.ir.ops import (
+    BITWISE,
+    COMMUTATIVE,
+    FALSE,
+    SHIFTS,
+    SIGNED,
+    TRUE,
+    Node,
+    Op,
+    Type,
+    const,
+    intern,
+)
 
 I32, I64 = Type.I32, Type.I64
-COMMUTATIVE = {Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ}
-BITWISE = {Op.AND, Op.OR, Op.XOR}
-SHIFTS = {Op.SHL, Op.LSHR, Op.ASHR}
-
-# How a 16-bit operation's arguments must be extended for one on words to give the same lower half.
-_EXTENSIONS: dict[Op, Op | None] = dict.fromkeys(
-    (Op.ADD, Op.SUB, Op.MUL, Op.SHL, Op.SELECT, *BITWISE)
-)
-_EXTENSIONS |= dict.fromkeys((Op.LSHR, Op.UMIN, Op.UMAX), Op.ZEXT)
-_EXTENSIONS |= dict.fromkeys((Op.ASHR, Op.SMIN, Op.SMAX), Op.SEXT)
 
 # Whether lanes' integers are worked on as words: those of 64 bits in halves, and those of 16 bits
 # where they lie. A back end that has every width clears it.
 SPLITS = ContextVar("splits", default=True)
-
-_ON_UNSIGNED: dict[Op, Callable[..., int]] = {
-    Op.ADD: operator.add,
-    Op.SUB: operator.sub,
-    Op.MUL: operator.mul,
-    Op.AND: operator.and_,
-    Op.OR: operator.or_,
-    Op.XOR: operator.xor,
-    Op.SHL: operator.lshift,
-    Op.LSHR: operator.rshift,
-    Op.UMIN: min,
-    Op.UMAX: max,
-    Op.EQ: operator.eq,
-    Op.ULT: operator.lt,
-    Op.CTPOP: int.bit_count,
-    Op.ZEXT: int,
-    Op.TRUNC: int,
-    Op.BITCAST: int,
-    Op.LOW: int,
-    Op.HIGH: lambda value: value >> 32,
-    Op.PACK: lambda low, high: low | high << 32,
-}
-_ON_SIGNED: dict[Op, Callable[..., int]] = {
-    Op.ASHR: operator.rshift,
-    Op.SMIN: min,
-    Op.SMAX: max,
-    Op.SLT: operator.lt,
-    Op.SEXT: int,
-}
 
 
 def signed(bits: int, type: Type) -> int:
@@ -62,15 +35,14 @@ def signed(bits: int, type: Type) -> int:
 
 def build(op: Op, type: Type, *args: Node) -> Node:
     """A node with the value of `op` on `args`."""
-    known = [(arg.constant, arg.type) for arg in args]
-    values = [(bits, kind) for bits, kind in known if bits is not None]
-    if len(values) == len(args):
-        if op in _ON_UNSIGNED:
-            return const(type, _ON_UNSIGNED[op](*(bits for bits, _ in values)))
-        if op in _ON_SIGNED:
-            return const(type, _ON_SIGNED[op](*(signed(*value) for value in values)))
-    elif (op in _ON_UNSIGNED or op in _ON_SIGNED) and (chosen := _for_each_choice(op, type, args)):
-        return chosen
+    if op.fold:
+        known = [bits for arg in args if (bits := arg.constant) is not None]
+        if len(known) == len(args):
+            if op in SIGNED:
+                known = [signed(bits, args[0].type) for bits in known]
+            return const(type, op.fold(*known))
+        if chosen := _for_each_choice(op, type, args):
+            return chosen
     if op in COMMUTATIVE and args[0].op is Op.CONST:
         args = (args[1], args[0])
     rule = _RULES.get(op)
@@ -78,7 +50,7 @@ def build(op: Op, type: Type, *args: Node) -> Node:
 
 
 def _for_each_choice(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
-    """Where one condition chooses between constants, both results can be known."""
+    """Folds both sides, where one condition selects all the arguments from constants."""
     choices = [arg for arg in args if arg.op is not Op.CONST]
     for choice in choices:
         if choice.op is not Op.SELECT or choice.args[0] is not choices[0].args[0]:
@@ -118,6 +90,10 @@ def high(value: Node) -> Node:
 
 def invert(value: Node) -> Node:
     return build(Op.XOR, value.type, value, const(value.type, -1))
+
+
+def without_bitcast(node: Node) -> Node:
+    return node.args[0] if node.op is Op.BITCAST else node
 
 
 def _arithmetic(op: Op, type: Type, a: Node, b: Node) -> Node | None:
@@ -199,17 +175,18 @@ def _in_word(value: Node) -> Node | None:
         return None
     if value.op is Op.TRUNC:
         return value.args[0]
-    extension = _EXTENSIONS.get(value.op)
-    if value.op not in _EXTENSIONS or value.attr:
+    if value.op not in ops.WIDENS or value.attr:
         return None
+    extension = Op.SEXT if value.op in SIGNED else Op.ZEXT
+    needs_extension = value.op in SIGNED or value.op in ops.UNSIGNED
     words = []
     for arg in value.args:
         word = arg if arg.type is Type.BIT else _in_word(arg)
         if word is None and arg.varying:
             return None
         is_count = value.op in SHIFTS and arg is value.args[1]
-        if word is None or extension or is_count:
-            word = build(extension or Op.ZEXT, I32, arg)
+        if word is None or needs_extension or is_count:
+            word = build(extension, I32, arg)
         words.append(word)
     return build(value.op, I32, *words)
 
@@ -221,12 +198,12 @@ def _pack(op: Op, type: Type, low: Node, high: Node) -> Node | None:
 
 
 def _half(op: Op, type: Type, value: Node) -> Node | None:
-    """Lanes' 64-bit integers are worked on in halves, which saves shuffling them together."""
+    """Computes a half of lanes' 64-bit integers from halves, which saves shuffling them."""
     upper = op is Op.HIGH
     half = high if upper else low
     args = value.args
     if value.op is Op.PACK:
-        return args[upper]
+        return args[1] if upper else args[0]
     if value.op in (Op.ZEXT, Op.SEXT):
         word = build(value.op, I32, args[0])
         if not upper:
@@ -244,7 +221,8 @@ def _half(op: Op, type: Type, value: Node) -> Node | None:
     if value.op is Op.SELECT:
         return build(Op.SELECT, I32, args[0], half(args[1]), half(args[2]))
     if value.op in SHIFTS and args[1].constant is not None and args[0].op is not Op.MUL:
-        return _shifted_halves(value.op, low(args[0]), high(args[0]), args[1].constant)[upper]
+        halves = _shifted_halves(value.op, low(args[0]), high(args[0]), args[1].constant)
+        return halves[1] if upper else halves[0]
     return None
 
 

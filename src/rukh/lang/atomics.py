@@ -39,9 +39,7 @@ def atomic_store(
 ) -> None:
     destination, ordering = accessed(pointer, True), _ordering(order, scope, "acquire", "acq_rel")
     new = to_stored(pointer, value)
-    builder().do(
-        f"store atomic {new.llvm} {new.ref}, {destination} {ordering}, align {new.itemsize}"
-    )
+    builder().do(f"store atomic {new.operand}, {destination} {ordering}, align {new.itemsize}")
 
 
 def atomic_cas(
@@ -52,11 +50,9 @@ def atomic_cas(
     word = integer_type(8 * pointer.dtype.itemsize)
     old, new = (bitcast(to_stored(pointer, number), word) for number in (expected, value))
     on_failure = {"relaxed": "monotonic", "release": "monotonic", "acq_rel": "acquire"}
-    pair = builder().compute(
-        f"cmpxchg {destination}, {word.llvm} {old.ref}, {word.llvm} {new.ref} "
-        f"{_ordering(order, scope)} {on_failure.get(order, order)}"
-    )
-    found = word.computed(f"extractvalue {{{word.llvm}, i1}} {pair}, 0")
+    orders = f"{_ordering(order, scope)} {on_failure.get(order, order)}"
+    swap = f"cmpxchg {destination}, {old.operand}, {new.operand} {orders}"
+    found = word.computed(f"extractvalue {builder().fresh(f'{{{word.llvm}, i1}}', swap)}, 0")
     return pointer.dtype(bitcast(found, stored_type(pointer.dtype)))
 
 

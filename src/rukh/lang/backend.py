@@ -16,37 +16,26 @@ from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.builder import Builder
-from rukh.llvm import optimize
+from rukh.llvm.backend import optimized, target
 from rukh.settings import Settings
 
 _TRIPLE = "amdgcn-amd-amdhsa"
 
 
-@cache
-def _amdgpu() -> llvm.Target:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_TRIPLE)
-
-
 def target_machine(processor: str, wave_size: int, level: int = 2) -> llvm.TargetMachine:
     features = f"+wavefrontsize{wave_size}"
-    return _amdgpu().create_target_machine(processor, features, level, "pic", "small")
+    return target(_TRIPLE).create_target_machine(processor, features, level, "pic", "small")
 
 
 @contextmanager
 def _optimized(
     text: str, processor: str, wave_size: int
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
-    machine = target_machine(processor, wave_size)
-    text = f'target triple = "{_TRIPLE}"\ntarget datalayout = "{machine.target_data}"\n{text}'
-    with machine, llvm.create_context() as context, ExitStack() as stack:
+    with target_machine(processor, wave_size) as machine, ExitStack() as stack:
         try:
-            module = stack.enter_context(llvm.parse_assembly(text, context))
-            module.verify()
+            module = stack.enter_context(optimized(text, machine, 2))
         except RuntimeError as error:
             raise CompileError(f"LLVM refuses the code: {str(error).strip()}") from None
-        optimize(module, machine, 2)
         yield module, machine
 
 

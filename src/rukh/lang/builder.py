@@ -1,12 +1,14 @@
-"""The LLVM IR of one module, built as text, which is many times quicker than `llvmlite.ir`."""
+"""The LLVM module that a kernel is compiled into, with its line tables."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple
 
 from rukh.errors import CompileError
 from rukh.lang.origins import PACKAGE
+from rukh.llvm.emitter import Emitter, Value
 from rukh.targets import Target
 
 MAX_INSTRUCTIONS = 200_000
@@ -21,14 +23,14 @@ def quoted(data: bytes) -> str:
     )
 
 
-@dataclass(eq=False)
-class Block:
+class Block(NamedTuple):
     label: str
-    lines: list[str] = field(default_factory=list)
+    lines: list[str]
 
 
-class Builder:
-    """Functions are written one after another, each with all that it calls inlined."""
+class Builder(Emitter):
+    """Functions are written one after another, each with all that it calls inlined. Their blocks
+    are written in any order, by setting `block`."""
 
     def __init__(self, target: Target, wave_size: int) -> None:
         self.target = target
@@ -45,13 +47,13 @@ class Builder:
         self.bodies: dict[object, object] = {}  # of the plain functions that have been compiled
         self.loop: object = None  # stands for the innermost run-time loop
         self.has_changed_lists = False
-        self._count = 0
         self._limit = MAX_INSTRUCTIONS
         self._definitions: dict[str, str] = {}
         self._metadata: dict[str, str] = {}
         self._unit: str | None = None
         self._subprogram: str | None = None
         self._locations: dict[tuple[str, int, int], str] = {}
+        super().__init__(count(1))
         self._blocks: list[Block] = []
         self.block = self.new_block()
 
@@ -60,46 +62,53 @@ class Builder:
         """Whether the code being compiled is Rukh's own, which needs no guards."""
         return not self.place[0] or self.place[0].startswith(PACKAGE)
 
+    @property
+    def block(self) -> Block:
+        return Block(self.label, self.lines)
+
+    @block.setter
+    def block(self, block: Block) -> None:
+        self.label, self.lines = block
+
     def name(self, prefix: str = "%v") -> str:
-        self._count += 1
-        if self._count > self._limit:
+        number = next(self._numbers)
+        if number > self._limit:
             raise CompileError(f"the code has over {MAX_INSTRUCTIONS:,} operations; unroll less")
-        return f"{prefix}{self._count}"
+        return f"{prefix}{number}"
+
+    def new_value(self, type: str) -> Value:
+        return Value(type, self.name())
 
     def new_block(self) -> Block:
-        self._blocks.append(Block(self.name("b")))
+        self._blocks.append(Block(self.name("b"), []))
         return self._blocks[-1]
 
     def do(self, instruction: str) -> None:
-        self.block.lines.append(instruction + self._location())
+        super().do(instruction + self._location())
 
-    def compute(self, instruction: str) -> str:
-        result = self.name()
-        self.do(f"{result} = {instruction}")
-        return result
+    def op(self, type: str, instruction: str) -> Value:
+        """Reuses nothing, since the current block need not follow the last one written."""
+        return self.fresh(type, instruction)
 
-    def jump(self, to: Block) -> None:
-        self.do(f"br label %{to.label}")
-
-    def fork(self, condition: str) -> tuple[Block, Block]:
+    def fork(self, condition: Value) -> tuple[Block, Block]:
         yes, no = self.new_block(), self.new_block()
-        self.do(f"br i1 {condition}, label %{yes.label}, label %{no.label}")
+        self.branch(condition, yes.label, no.label)
         return yes, no
 
-    def trap_unless(self, condition: str) -> None:
+    def trap_unless(self, condition: Value) -> None:
         after, self.block = self.fork(condition)
-        self.call("llvm.trap", "void")
-        self.jump(after)
+        self.do("call void @llvm.trap()")
+        self.jump(after.label)
         self.block = after
 
-    def call(self, name: str, result: str, arguments: Sequence[tuple[str, str]] = ()) -> str:
-        """Arguments are pairs of a type and a value."""
-        self.define(name, f"declare {result} @{name}({', '.join(kind for kind, _ in arguments)})")
-        call = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
+    def call(self, name: str, result: str, arguments: Sequence[Value] = ()) -> str:
+        """Declares and calls a function. It gives the name of the result, if there is one."""
+        self.define(name, f"declare {result} @{name}({', '.join(x.type for x in arguments)})")
+        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
         if result == "void":
             self.do(call)
             return ""
-        return self.compute(call)
+        return self.fresh(result, call).name
 
     def define(self, name: str, text: str) -> None:
         """Adds something to the module, unless it is there."""
@@ -113,7 +122,7 @@ class Builder:
     def checkpoint(self) -> Callable[[], None]:
         """Gives a function that discards what is built from here on."""
         block, blocks, lds_bytes = self.new_block(), len(self._blocks), self.lds_bytes
-        self.jump(block)
+        self.jump(block.label)
         self.block = block
 
         def restore() -> None:
@@ -168,7 +177,7 @@ class Builder:
         body = "".join(f"{b.label}:\n  " + "\n  ".join(b.lines) + "\n" for b in self._blocks)
         self.define(name, f"define {head} {self.attributes} {tail} {debug} {{\n{body}}}")
         self._blocks, self._locations, self.lds_bytes = [], {}, 0
-        self._limit = self._count + MAX_INSTRUCTIONS
+        self._limit = next(self._numbers) + MAX_INSTRUCTIONS
         self.block = self.new_block()
 
     def text(self) -> str:

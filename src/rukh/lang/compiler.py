@@ -403,7 +403,7 @@ def bitcode(exports: Iterable[Export], target: str, wave_size: int | None = None
             kinds = [declared_type(kind) or scalar_type(kind) for kind in parameters]
             value = call(function, *(kind.named(f"%arg{i}") for i, kind in enumerate(kinds)))
             returned = result and fitted(scalar_type(result), value)
-            code.do(f"ret {' '.join(returned.operand)}" if result else "ret void")
+            code.do(f"ret {returned.operand}" if result else "ret void")
             declared = ", ".join(f"{k.llvm} {_abi(k)} %arg{i}" for i, k in enumerate(kinds))
             gives = f"{_abi(returned)} {returned.llvm}" if result else "void"
             code.finish_function(symbol, f"protected {gives} @{symbol}({declared})")

@@ -132,7 +132,7 @@ def identical(a: Any, b: Any) -> bool:
 def _require_in_range(index: Any, length: int) -> None:
     """Traps where Python would raise an IndexError."""
     if not builder().in_library:
-        builder().trap_unless(((index >= -length) & (index < length)).ref)
+        builder().trap_unless(((index >= -length) & (index < length)).operand)
 
 
 def _table_item(array: np.ndarray[Any, Any], key: Any) -> Any:

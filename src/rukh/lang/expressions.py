@@ -157,7 +157,7 @@ class Expressions:
         test, code, edges = tested(condition), builder(), []
         if isinstance(test, bool):
             return yes() if test else no()
-        for block, side in zip(code.fork(test.ref), (yes, no), strict=True):
+        for block, side in zip(code.fork(test.operand), (yes, no), strict=True):
             code.block = block
             value = side()
             edges.append(Edge(code.block, {RESULT: value}))

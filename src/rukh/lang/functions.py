@@ -324,7 +324,7 @@ class Frame(Expressions):
             return
         before = self.variables
         ends: list[Edge] = []
-        for block, side in zip(code.fork(test.ref), (node.body, node.orelse), strict=True):
+        for block, side in zip(code.fork(test.operand), (node.body, node.orelse), strict=True):
             self._go_on([Edge(block, dict(before))])
             self._block(side)
             self._leave(ends)
@@ -365,7 +365,7 @@ class Frame(Expressions):
                 self._leave(ends)
             else:
                 if more is not True:
-                    code.block, done = code.fork(more.ref)
+                    code.block, done = code.fork(more.operand)
                     ends.append(Edge(done, dict(self.variables)))
                 advance()
                 self._iteration(node.body, breaks)
@@ -402,7 +402,7 @@ class Frame(Expressions):
         if not is_runtime(step) and step == 0:
             raise CompileError("the step of a range cannot be zero")
         if is_runtime(step) and not builder().in_library:
-            builder().trap_unless((step != 0).ref)
+            builder().trap_unless((step != 0).operand)
         kind = common_type(start, stop, *(i32(0),) * (common_type(start, stop).bits < 32))
         if is_runtime(step) and step.bits > kind.bits:
             kind = integer_type(step.bits, kind.signed)

@@ -99,17 +99,17 @@ def dpp(
 def _read_each_lane(word: u32, source: i32) -> u32:
     code = builder()
     before, loop, after = code.block, code.new_block(), code.new_block()
-    code.jump(loop)
+    code.jump(loop.label)
     code.block, next_lane, result = loop, code.name(), code.name()
     lane = i32.computed(f"phi i32 [0, %{before.label}], [{next_lane}, %{loop.label}]")
     found = u32.computed(f"phi i32 [0, %{before.label}], [{result}, %{loop.label}]")
     picked = select(source == lane, read_lane(word, lane), found)
-    code.do(f"{result} = freeze i32 {picked.ref}")
-    code.do(f"{next_lane} = add i32 {lane.ref}, 1")
+    code.do(f"{result} = freeze {picked.operand}")
+    code.do(f"{next_lane} = add {lane.operand}, 1")
     more = i32.named(next_lane) < wave_size()
     rolled = code.name("!90000")
     code.define(rolled, f'{rolled} = distinct !{{{rolled}, !{{!"llvm.loop.unroll.disable"}}}}')
-    code.do(f"br i1 {more.ref}, label %{loop.label}, label %{after.label}, !llvm.loop {rolled}")
+    code.do(f"br {more.operand}, label %{loop.label}, label %{after.label}, !llvm.loop {rolled}")
     code.block = after
     return u32.named(result)
 

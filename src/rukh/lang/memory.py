@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
@@ -27,6 +27,7 @@ from rukh.lang.values import (
     type_of,
     u8,
 )
+from rukh.llvm import emitter
 
 T = TypeVar("T")
 SPACES = {"generic": 0, "global": 1, "shared": 3, "constant": 4, "private": 5}
@@ -53,12 +54,11 @@ class PointerType:
         return Pointer(self, ref)
 
     def computed(self, instruction: str) -> "Pointer[Any]":
-        return Pointer(self, builder().compute(instruction))
+        return Pointer(self, builder().fresh(self.llvm, instruction).name)
 
     def __call__(self, address: Any) -> "Pointer[Any]":
         """The pointer that has this integer address."""
-        number = self.offset_type(address)
-        return self.computed(f"inttoptr {number.llvm} {number.ref} to {self.llvm}")
+        return self.computed(f"inttoptr {self.offset_type(address).operand} to {self.llvm}")
 
     def __str__(self) -> str:
         if self.shape is None:
@@ -80,8 +80,8 @@ class Pointer(Value, Generic[T]):
         self.ref = ref
 
     @property
-    def operand(self) -> tuple[str, str]:
-        return self.type.llvm, self.ref
+    def operand(self) -> emitter.Value:
+        return emitter.Value(self.type.llvm, self.ref)
 
     @property
     def dtype(self) -> Any:
@@ -100,7 +100,7 @@ class Pointer(Value, Generic[T]):
     @property
     def address(self) -> Any:
         kind = self.type.offset_type
-        return kind.computed(f"ptrtoint {self.type.llvm} {self.ref} to {kind.llvm}")
+        return kind.computed(f"ptrtoint {self.operand} to {kind.llvm}")
 
     def view(self, dtype: Any, shape: Any = None) -> "Pointer[Any]":
         """The same memory, as elements of another type, or as an array of another shape."""
@@ -121,10 +121,8 @@ class Pointer(Value, Generic[T]):
         offset = self.type.offset_type(count)
         # A global access that is out of bounds must fault where it was aimed.
         bounds = "" if self.space in ("global", "generic") else "inbounds "
-        return replace(self.type, shape=None).computed(
-            f"getelementptr {bounds}{stored_type(self.dtype).llvm}, {self.type.llvm} {self.ref}, "
-            f"{offset.llvm} {offset.ref}"
-        )
+        name = f"getelementptr {bounds}{stored_type(self.dtype).llvm}"
+        return replace(self.type, shape=None).computed(f"{name}, {self.operand}, {offset.operand}")
 
     __radd__ = __add__
 
@@ -190,7 +188,7 @@ def stored_type(dtype: Any) -> Any:
     return u8 if dtype is boolean else dtype
 
 
-def accessed(pointer: Any, writing: bool) -> str:
+def accessed(pointer: Any, writing: bool) -> emitter.Value:
     """The operand of an instruction that reads or writes memory."""
     if not isinstance(pointer, Pointer):
         raise CompileError(f"a pointer is needed here, such as `x + i`, not {describe(pointer)}")
@@ -198,12 +196,21 @@ def accessed(pointer: Any, writing: bool) -> str:
         raise CompileError("a constant table cannot be written")
     if pointer.space == "generic" and not builder().target.has_flat:
         raise CompileError(f"{builder().target.name} has no generic address space")
-    return " ".join(pointer.operand)
+    return pointer.operand
 
 
 def to_stored(pointer: Pointer[Any], value: Any) -> Scalar:
     stored: Scalar = stored_type(pointer.dtype)(fitted(pointer.dtype, value))
     return stored
+
+
+def packed(parts: Sequence[Scalar], kind: type[Scalar]) -> emitter.Value:
+    """Numbers of one type, as a vector."""
+    return builder().build_vector(emitter.vector(len(parts), kind.llvm), (x.operand for x in parts))
+
+
+def unpacked(vector: emitter.Value, kind: type[Scalar]) -> tuple[Any, ...]:
+    return tuple(kind.named(element.name) for element in builder().elements(vector))
 
 
 def _hints(pointer: Pointer[Any], align: int | None, nontemporal: bool) -> str:
@@ -225,14 +232,12 @@ def load(
     """One element, or a tuple of `count` that are read together."""
     source = accessed(pointer, writing=False)
     kind = stored_type(pointer.dtype)
-    whole = kind.llvm if count is None else f"<{_shape(count)[0]} x {kind.llvm}>"
-    ref = builder().compute(
-        f"load {'volatile ' * volatile}{whole}, {source}, {_hints(pointer, align, nontemporal)}"
-    )
+    type = kind.llvm if count is None else emitter.vector(_shape(count)[0], kind.llvm)
+    name, hints = "load volatile" if volatile else "load", _hints(pointer, align, nontemporal)
+    loaded = builder().fresh(type, f"{name} {type}, {source}, {hints}")
     if count is None:
-        return pointer.dtype(kind.named(ref))
-    parts = (kind.computed(f"extractelement {whole} {ref}, i32 {i}") for i in range(count))
-    return tuple(map(pointer.dtype, parts))
+        return pointer.dtype(kind.named(loaded.name))
+    return tuple(map(pointer.dtype, unpacked(loaded, kind)))
 
 
 def store(
@@ -246,14 +251,11 @@ def store(
     """One element, or a tuple of them that are written together."""
     destination = accessed(pointer, writing=True)
     if isinstance(value, tuple):
-        whole, ref = f"<{len(value)} x {stored_type(pointer.dtype).llvm}>", "poison"
-        for i, part in enumerate(value):
-            element = " ".join(to_stored(pointer, part).operand)
-            ref = builder().compute(f"insertelement {whole} {ref}, {element}, i32 {i}")
+        stored = packed([to_stored(pointer, part) for part in value], stored_type(pointer.dtype))
     else:
-        whole, ref = to_stored(pointer, value).operand
-    hints = _hints(pointer, align, nontemporal)
-    builder().do(f"store {'volatile ' * volatile}{whole} {ref}, {destination}, {hints}")
+        stored = to_stored(pointer, value).operand
+    name, hints = "store volatile" if volatile else "store", _hints(pointer, align, nontemporal)
+    builder().do(f"{name} {stored}, {destination}, {hints}")
 
 
 def _shape(shape: Any) -> tuple[int, ...]:

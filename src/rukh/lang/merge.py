@@ -9,6 +9,7 @@ from rukh.lang.builder import Block, builder
 from rukh.lang.memory import Pointer
 from rukh.lang.sequences import MAY_BE_TUPLE, Identity, List
 from rukh.lang.values import Value, common_type, describe, fitted, is_number, is_runtime
+from rukh.llvm import emitter
 
 Variables = dict[str, Any]
 
@@ -89,8 +90,8 @@ def add_phi(block: Block, result: Value, sources: Sequence[tuple[Block, Any]]) -
     code, incoming = builder(), []
     kind: Any = result.type if isinstance(result, Pointer) else type(result)
     for code.block, value in sources:
-        incoming.append(f"[{as_type(kind, value).ref}, %{code.block.label}]")
-    block.lines.insert(0, f"{result.ref} = phi {kind.llvm} {', '.join(incoming)}")
+        incoming.append((as_type(kind, value).operand, code.label))
+    block.lines.insert(0, emitter.phi(result.operand, incoming))
 
 
 def join(edges: Sequence[Edge]) -> Variables | None:
@@ -118,7 +119,7 @@ def join(edges: Sequence[Edge]) -> Variables | None:
             variables[name] = Unusable(_reason(error))
     for edge in edges:
         code.block = edge.block
-        code.jump(meeting)
+        code.jump(meeting.label)
     code.block = meeting
     return variables
 
@@ -183,7 +184,7 @@ class LoopHead:
                 self._connect(head, [(edge.block, edge.variables[name]) for edge in edges])
             for edge in edges:
                 builder().block = edge.block
-                builder().jump(self._block)
+                builder().jump(self._block.label)
         return settled
 
     def _connect(self, head: Any, sources: list[tuple[Block, Any]]) -> None:

@@ -115,8 +115,7 @@ def ldexp(x: Any, exponent: Any) -> Any:
         return f16(ldexp(f32(value), power))
     if power.max > i32.max:
         power = minimum(maximum(power, i32.min if power.signed else 0), i32.max)
-    name = f"llvm.ldexp.f{value.bits}.i32"
-    return value.named(builder().call(name, value.llvm, [value.operand, i32(power).operand]))
+    return overloaded("ldexp", value, i32(power))
 
 
 def _extreme(name: str, a: Any, b: Any) -> Any:
@@ -158,9 +157,8 @@ def mul_hi(a: Any, b: Any) -> Any:
     """The upper half of the full product."""
     a, b = _integers(a, b)
     code, wide, extend = builder(), f"i{2 * a.bits}", "sext" if a.signed else "zext"
-    x, y = (code.compute(f"{extend} {n.llvm} {n.ref} to {wide}") for n in (a, b))
-    high = code.compute(f"lshr {wide} {code.compute(f'mul {wide} {x}, {y}')}, {a.bits}")
-    return a.computed(f"trunc {wide} {high} to {a.llvm}")
+    product = code.mul(*(code.convert(extend, n.operand, wide) for n in (a, b)))
+    return a.named(code.trunc(code.lshr(product, a.bits), a.llvm).name)
 
 
 def intrinsic(name: str, result: Any, *arguments: Any) -> Any:

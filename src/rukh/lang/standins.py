@@ -85,7 +85,7 @@ def _extreme(beats: Callable[[Any, Any], Any], of_integers: Callable[[Any, Any],
 def _int(value: Any) -> Any:
     """Widens, as Python's does, so that `int(a) + int(b)` adds two bytes without wrapping."""
     if value.is_float and not builder().in_library:
-        builder().trap_unless(((value >= i64.min) & (value < i64.max + 1)).ref)
+        builder().trap_unless(((value >= i64.min) & (value < i64.max + 1)).operand)
     if value.is_float or isinstance(value, u32):
         return i64(value)
     return i32(value) if value.bits < 32 else value
@@ -102,7 +102,7 @@ def _search(values: Any, wanted: bool) -> Any:
             found = True
             break
         if test is not False:
-            hit, code.block = code.fork(test.ref)
+            hit, code.block = code.fork(test.operand)
             edges.append(Edge(hit, {"found": True}))
     variables = join([*edges, Edge(code.block, {"found": found})])
     return variables and variables["found"]

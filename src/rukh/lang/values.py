@@ -14,6 +14,7 @@ from rukh.errors import CompileError
 from rukh.lang.builder import builder, compiling
 from rukh.lang.origins import PACKAGE
 from rukh.lang.reflection import classes_named_at, is_subclass
+from rukh.llvm import emitter
 
 S = TypeVar("S", bound="Scalar")
 BY_NUMPY_NAME: dict[str, type["Scalar"]] = {}
@@ -27,8 +28,7 @@ class Value:
     __array_ufunc__ = None  # so that NumPy's scalars leave their operators to ours
 
     @property
-    def operand(self) -> tuple[str, str]:
-        """Its LLVM type and name."""
+    def operand(self) -> emitter.Value:
         raise NotImplementedError
 
     def _unknown(self) -> NoReturn:
@@ -106,7 +106,7 @@ class Scalar(Value, metaclass=_Named):
 
     @classmethod
     def computed(cls, instruction: str) -> Self:
-        return cls.named(builder().compute(instruction))
+        return cls.named(builder().fresh(cls.llvm, instruction).name)
 
     @classmethod
     def constant(cls, number: float) -> Self:
@@ -123,11 +123,11 @@ class Scalar(Value, metaclass=_Named):
     def cast(self, instruction: str, to: type[S]) -> S:
         if self.llvm == to.llvm:
             return to.named(self.ref)
-        return to.computed(f"{instruction} {self.llvm} {self.ref} to {to.llvm}")
+        return to.named(builder().convert(instruction, self.operand, to.llvm).name)
 
     @property
-    def operand(self) -> tuple[str, str]:
-        return self.llvm, self.ref
+    def operand(self) -> emitter.Value:
+        return emitter.Value(self.llvm, self.ref)
 
     @property
     def dtype(self) -> Any:
@@ -180,7 +180,7 @@ class Scalar(Value, metaclass=_Named):
 
     def __neg__(self) -> Self:
         x: Any = self.widened()
-        result: Self = x.computed(f"fneg {x.llvm} {x.ref}") if x.is_float else 0 - x
+        result: Self = x.computed(f"fneg {x.operand}") if x.is_float else 0 - x
         return result
 
     def __invert__(self) -> Self:
@@ -241,11 +241,11 @@ class Integer(Scalar):
             name = "fptosi" if cls.signed else "fptoui"
             if not builder().in_library:
                 value = f32(value) if value.bits < 32 else value
-                saturating = f"llvm.{name}.sat.{cls.llvm}.f{value.bits}"
-                return cls.named(builder().call(saturating, cls.llvm, [value.operand]))
+                return cls.named(
+                    builder().intrinsic(f"{name}.sat", value.operand, type=cls.llvm).name
+                )
             # Frozen, so that a value out of range gives some integer and spoils nothing else.
-            result = value.cast(name, cls)
-            return cls.computed(f"freeze {cls.llvm} {result.ref}")
+            return cls.named(builder().freeze(value.cast(name, cls).operand).name)
         extend = "sext" if value.signed else "zext"
         return value.cast("trunc" if value.bits > cls.bits else extend, cls)
 
@@ -401,19 +401,16 @@ def promoted(*numbers: Any) -> list[Any]:
 
 def overloaded(name: str, first: S, *rest: Scalar) -> S:
     """Calls an LLVM intrinsic that has the type of its first argument."""
-    suffix = f"f{first.bits}" if first.is_float else first.llvm
-    operands = [first.operand, *(value.operand for value in rest)]
-    return first.named(builder().call(f"llvm.{name}.{suffix}", first.llvm, operands))
+    return first.named(builder().intrinsic(name, first.operand, *(x.operand for x in rest)).name)
 
 
 def choose(condition: boolean, yes: S, no: S) -> S:
-    return yes.computed(f"select i1 {condition.ref}, {yes.llvm} {yes.ref}, {no.llvm} {no.ref}")
+    return yes.named(builder().select(condition.operand, yes.operand, no.operand).name)
 
 
 def _opaque(word: S) -> S:
     """Hides where a value came from. LLVM's own fence fails on one that all lanes share."""
-    call = f'call {word.llvm} asm "", "=v,0"({word.llvm} {word.ref})'
-    return word.computed(f"{call} nounwind memory(none)")
+    return word.computed(f'call {word.llvm} asm "", "=v,0"({word.operand}) nounwind memory(none)')
 
 
 def rounded(result: Any) -> Any:
@@ -424,7 +421,11 @@ def rounded(result: Any) -> Any:
 
 
 def _instruction(name: str, a: S, b: S) -> S:
-    return a.computed(f"{name} {a.llvm} {a.ref}, {b.ref}")
+    return a.named(builder().binary(name, a.operand, b.operand).name)
+
+
+def _test(predicate: str, a: S, b: S) -> boolean:
+    return boolean.named(builder().compare(predicate, a.operand, b.operand).name)
 
 
 _ARITHMETIC = {"+": "add", "-": "sub", "*": "mul", "/": "div"}
@@ -487,7 +488,7 @@ def _divide(remainder: bool, divisor: int | None, a: Any, b: Any) -> Any:
         return a & divisor - 1 if remainder else a >> divisor.bit_length() - 1
     is_guarded = divisor in (None, -1) and not builder().in_library
     if is_guarded:
-        builder().trap_unless((b != 0).ref)
+        builder().trap_unless((b != 0).operand)
     if not a.signed:
         return _instruction("urem" if remainder else "udiv", a, b)
     if is_guarded:  # the least integer over -1 wraps, but to LLVM it is undefined
@@ -499,8 +500,7 @@ def _divide(remainder: bool, divisor: int | None, a: Any, b: Any) -> Any:
 
 
 def _compare_floats(name: str, a: Any, b: Any) -> boolean:
-    a, b = promoted(a, b)
-    return boolean.computed(f"fcmp {'u' if name == 'ne' else 'o'}{name} {a.llvm} {a.ref}, {b.ref}")
+    return _test("une" if name == "ne" else f"o{name}", *promoted(a, b))
 
 
 def _compare_with_constant(name: str, x: Scalar, n: int) -> boolean:
@@ -553,9 +553,8 @@ def _compare(name: str, left: Any, right: Any) -> boolean:
     holds = getattr(operator, name)
     if isinstance(right, int) and kind is not boolean and not kind.min <= right <= kind.max:
         return boolean(holds(0, right))
-    a, b = kind(left), kind(right)
     sign = "" if name in ("eq", "ne") else "s" if kind.signed else "u"
-    result = boolean.computed(f"icmp {sign}{name} {kind.llvm} {a.ref}, {b.ref}")
+    result = _test(sign + name, kind(left), kind(right))
     for side, if_negative in (left, holds(-1, 0)), (right, holds(0, -1)):
         if not kind.signed and not isinstance(side, int) and type_of(side).signed:
             result = choose(type_of(side)(side) < 0, boolean(if_negative), result)

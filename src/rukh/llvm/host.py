@@ -7,7 +7,7 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 
 from rukh.errors import RukhError
-from rukh.llvm import lock
+from rukh.llvm.backend import lock, target
 from rukh.settings import HostCode
 
 # LLVM's names for the levels of x86-64, with the vector extensions that each needs.
@@ -40,10 +40,7 @@ class Host(NamedTuple):
     def machine(self) -> llvm.TargetMachine:
         # Left to itself, LLVM clears the upper halves of registers that the shim has just restored.
         features = self.features + (",-vzeroupper" if self.triple.startswith("x86_64") else "")
-        target = llvm.Target.from_triple(self.triple)
-        return target.create_target_machine(
-            self.cpu, features, opt=2, reloc="pic", codemodel="small"
-        )
+        return target(self.triple).create_target_machine(self.cpu, features, 2, "pic", "small")
 
     @contextmanager
     def generating_code(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from rukh.cache import DiskCache, digest
+from rukh.llvm.backend import parsed
 from rukh.llvm.host import Host
 
 _LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
@@ -23,31 +24,26 @@ Library: TypeAlias = llvm.ResourceTracker
 
 
 def compile_object(text: str, host: Host, machine: llvm.TargetMachine) -> bytes:
-    """The IR arrives simplified, so LLVM's own optimiser would cost time and gain little."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.verify()
-        with host.generating_code():
-            return bytes(machine.emit_object(module))
+    """Compiles without optimising: the IR arrives simplified, so that would gain little."""
+    with parsed(text) as module, host.generating_code():
+        return bytes(machine.emit_object(module))
 
 
 def _padding(name: bytes) -> str:
-    """Each library's code and constants start on pages of their own, so without this they would all
-    compete for the same few sets of the host's caches."""
+    """Assembly that shifts a library's code and constants. Each starts on a page of its own, so
+    otherwise all would compete for the same few sets of the host's caches."""
     code, constants = (_LINE_BYTES * (byte % _STARTS) for byte in name[:2])
     text = f".text; .skip {code}; .section .rodata; .globl {_PAD}; {_PAD}: .skip {constants}"
     return "".join(f'module asm "{line}"\n' for line in text.split("; "))
 
 
 class Jit:
-    """Machine code is stored under the digest of its IR, so that keys with the same IR share it.
-    A second store maps keys to digests, which saves making the IR.
+    """A compiler with a disk cache. Machine code is stored under the digest of its IR, so that keys
+    with the same IR share it. A second store maps keys to digests, which saves making the IR.
     """
 
     def __init__(self, disk: DiskCache, host: Host, patterns: tuple[str, ...]) -> None:
         """The patterns match the package's files that decide what IR a key stands for."""
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        llvm.initialize_native_asmparser()
         ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)  # half floats, for hosts that lack them
         self.host = host
         self._machine = self.host.machine()

@@ -6,7 +6,7 @@ from typing import Any
 
 from rukh import lang
 from rukh.lang import Export, Scalar, boolean, f16, f32, i16, i32
-from rukh.lang.builder import builder
+from rukh.lang.memory import packed, unpacked
 from rukh.math.exact import float_of
 from rukh.math.function import FUNCTIONS, Function
 
@@ -23,15 +23,11 @@ def _vector(kind: Any) -> Any:
 
 
 def _unpack(vector: Any) -> tuple[Any, ...]:
-    whole = " ".join(vector.operand)
-    return tuple(vector.element.computed(f"extractelement {whole}, i32 {i}") for i in (0, 1))
+    return unpacked(vector.operand, vector.element)
 
 
 def _pack(parts: tuple[Any, ...]) -> Any:
-    kind, ref = _vector(parts[0].dtype), "poison"
-    for i, part in enumerate(parts):
-        ref = builder().compute(f"insertelement {kind.llvm} {ref}, {part.llvm} {part.ref}, i32 {i}")
-    return kind.named(ref)
+    return _vector(parts[0].dtype).named(packed(parts, parts[0].dtype).name)
 
 
 def _outputs(function: Function, kind: Any) -> tuple[Any, list[Any]]:

@@ -9,14 +9,14 @@ from rukh.analysis.stages import Stages, effect_of, in_order
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.handlers import Segment
 from rukh.engine.cpu.lower import tables
-from rukh.engine.cpu.lower.code import CHUNK
+from rukh.engine.cpu.lower.chunks import CHUNK
 from rukh.engine.cpu.lower.functions import Version, exit_inputs, live_writes
 from rukh.engine.cpu.lower.guards import HoistedGuards, SpeculatedStrides
 from rukh.engine.cpu.lower.patterns import Pattern
 from rukh.engine.cpu.lower.sparse import can_go_one_by_one
 from rukh.ir.block import Access, Action, Active, Known
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import OPERATIONS, Node, Op
+from rukh.ir.ops import IN_LANE, Node, Op
 from rukh.isa.execute import translate
 
 # Costs are in the host's instructions, roughly.
@@ -123,7 +123,7 @@ class _Work:
                 continue
             if node.op is Op.RESULT and _is_load(effect := effect_of(node)[0]):
                 inputs, saved = (effect.place.offset,), 2 * _CHECK_OF_UNIFORM
-            elif node.op not in OPERATIONS:
+            elif node.op not in IN_LANE:
                 continue
             varying = [each for each in inputs if each.varying]
             if all(each in sources for each in varying):

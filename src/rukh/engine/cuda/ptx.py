@@ -7,11 +7,9 @@ from pathlib import Path
 from string import Template
 from typing import NamedTuple
 
-import llvmlite.binding as llvm
-
 from rukh.engine.cuda import abi
 from rukh.ir.block import Space
-from rukh.llvm import optimize
+from rukh.llvm.backend import optimized, target
 
 SYMBOL = "kernel"
 LEAST_CAPABILITY = 8, 0  # for bf16 on tensor cores
@@ -63,32 +61,24 @@ class Caller(NamedTuple):
             before += [f"st.local.b32 [frames+{frame + n}], {x};" for n, x in fields.items()]
             total = "wide" if bits == 64 else "word"
             before.append(f"add.s{bits} {total}, address{half}, constant;")
-            before += ["cvt.u64.u32 wide, word;"] * (bits == 32)
+            if bits == 32:
+                before.append("cvt.u64.u32 wide, word;")
             before.append(f"st.local.b64 [frames+{frame + at['address']}], wide;")
             calls.append(f"add.u32 word, frames, {frame}; call.uni serve, (word);")
             for n in range(self.results):
                 after.append(f"ld.local.b32 word, [frames+{frame + at['data'] + 4 * n}];")
                 after.append(f"st.param.b32 [result+{4 * (half * self.results + n)}], word;")
-        head = f".func {f'({self.result}) ' * bool(self.results)}{self.name}({', '.join(given)})"
+        returns = f"({self.result}) " if self.results else ""
+        head = f".func {returns}{self.name}({', '.join(given)})"
         return "\n".join([head, "{", *before, *calls, *after, "ret;", "}\n"])
 
 
-@cache
-def _target() -> llvm.Target:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    return llvm.Target.from_triple(_TRIPLE)
-
-
 def to_ptx(text: str, wave_size: int) -> str:
-    machine = _target().create_target_machine(_ARCHITECTURE, _VERSION, opt=2)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
-        module.verify()
-        optimize(module, machine, 1)
+    machine = target(_TRIPLE).create_target_machine(_ARCHITECTURE, _VERSION, opt=2)
+    with machine, optimized(text, machine, 1) as module:
         ptx = machine.emit_assembly(module)
     head, entry, body = re.sub(r"\s*//.*", "", ptx).partition(".visible .entry")
-    # Knowing that a warp never parts, ptxas leaves out the code that would bring it together.
+    # Knowing that a warp never diverges, ptxas leaves out the code that would reconverge it.
     body = re.sub(r"\bbra\b(?!\.)", "bra.uni", body)
     body = body.replace("{", f"{{ .local .align 16 .b8 frame[{2 * sizeof(abi.Frame)}];", 1)
     called = sorted(set(re.findall(r"serve_([\d_]+)", body)))

@@ -11,7 +11,7 @@ import llvmlite.binding as llvm
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.backend import target_machine
-from rukh.llvm import optimize
+from rukh.llvm.backend import optimize
 from rukh.opencl.compiler import builtins, frontend
 from rukh.opencl.compiler.builtins.mangling import readable
 from rukh.opencl.compiler.builtins.printing import name_printf_calls

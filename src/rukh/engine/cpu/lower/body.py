@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from rukh.analysis.stages import Stages, effect_of, in_order, lane_stage
-from rukh.engine.cpu.lower import arithmetic, matrix, tables
+from rukh.engine.cpu.lower import matrix, tables
 from rukh.engine.cpu.lower.access import Lowering, Profile
-from rukh.engine.cpu.lower.arithmetic import llvm_type
-from rukh.engine.cpu.lower.code import CHUNK, RECORD_BYTES, Code, Junction, offset_of
+from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
+from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, offset_of
 from rukh.engine.cpu.lower.guards import HoistedGuards
 from rukh.ir.block import Access, Action, Alarm, Clock, Effect, IrBlock, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import OPERATIONS, SHORTCUT, TRUE, Node, Op, Type, const, intern
+from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, const, intern
 from rukh.ir.simplify import build
+from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32
+from rukh.llvm.operations import TYPES, literal
 
 # Cheaper to make again in a later loop than to keep.
 _REMADE = {Op.LANE_ID, Op.LANE_BIT, Op.SOURCE}
@@ -31,17 +33,19 @@ _WAVE_FIELDS = {
 class Loop:
     """What a loop over chunks has besides its body."""
 
-    lane: str  # the first of the chunk, as an i64
-    stores: list[tuple[str, str]] = field(default_factory=list)  # to registers, so after all reads
-    scatters: list[tuple[str, str]] = field(default_factory=list)  # the same: values, and slots
-    ballots: list[tuple[str, str]] = field(default_factory=list)  # a name, and the chunk's bits
+    lane: Value  # the first of the chunk, as an i64
+    stores: list[tuple[Value, Value]] = field(
+        default_factory=list
+    )  # to registers, so after all reads
+    scatters: list[tuple[Value, Value]] = field(default_factory=list)  # the same: values, and slots
+    ballots: list[tuple[Value, Value]] = field(default_factory=list)  # a name, and the chunk's bits
 
 
 class Body(ABC):
-    """`writes` says which registers to write back. `outputs` are wanted at the end."""
+    """An IR block's code. It writes back the registers in `writes`, and computes `outputs`."""
 
     lowering: type[Lowering]
-    is_wide: bool  # if not, a chunk is one lane, and its values are scalars
+    is_vectorised: bool  # if not, a chunk is one lane, and its values are scalars
 
     def __init__(
         self,
@@ -88,17 +92,15 @@ class Body(ABC):
             and not ir.writes_inactive_lanes
         )
         self.codes = [Code(numbers) for _ in range(self.last + 1)]
-        self.loops = {stage: Loop(entry.new_name()) for stage in range(1, self.last, 2)}
-        for stage in self.loops:
-            self.codes[stage].is_wide = self.is_wide
+        self.loops = {stage: Loop(entry.new_value("i64")) for stage in range(1, self.last, 2)}
         self._numbers = numbers
-        self._values: dict[Node, dict[int, str]] = {}  # by the stage that has each
-        self._bits: dict[Need, str] = {}
-        self._kept: dict[Need, str] = {}
-        self._results: dict[Effect, list[str]] = {}
+        self._values: dict[Node, dict[int, Value]] = {}  # by the stage that has each
+        self._bits: dict[Need, Value] = {}
+        self._kept: dict[Need, Value] = {}
+        self._results: dict[Effect, list[Value]] = {}
         self._profile = profile
 
-    def lower(self) -> tuple[list[str], list[str]]:
+    def lower(self) -> tuple[list[str], list[Value]]:
         """The text of every stage but the last, which is left open; and the outputs' values."""
         self.guards.check_uniform(self)
         for stage in range(self.last + 1):
@@ -109,69 +111,72 @@ class Body(ABC):
                 self.guards.check(self)
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
-                    self.loops[stage].stores.append(
-                        (self.lanes(value, stage), self._chunk_of(self.register(at, stage), stage))
+                    store = (
+                        self.lanes(value, stage),
+                        self._chunk_of(self.register(at, stage), stage),
                     )
+                    self.loops[stage].stores.append(store)
             for table in self._scattered:
                 if self._write_stages[table.locations[0]] == stage:
                     moved = self.lanes(table.value, stage), self.value(table.slots, stage)
                     self.loops[stage].scatters.append(moved)
         outputs = [self.value(node, self.last) for node in self._outputs]
         stores = [
-            (llvm_type(value.type, False), self.value(value, self.last), self._slot(at, self.last))
+            (self.value(value, self.last), self._slot(at, self.last))
             for at, value in self._scalar_writes.items()
         ]
         for effect in self.ir.effects:  # a load that nothing uses can still fault
             self._perform(effect)
-        skips = self.skips_idle_chunks and (self.ir.usage.uses_exec or not self.is_wide)
+        skips = self.skips_idle_chunks and (self.ir.usage.uses_exec or not self.is_vectorised)
         exec_bits = self.value(self.ir.first_exec.node, 0) if skips else None
         for store in stores:
             self.codes[-1].store(*store, align=4)
         pairs = (self._scalars_and_loop(stage, exec_bits) for stage in range(0, self.last, 2))
         return [line for lines in pairs for line in lines], outputs
 
-    def _scalars_and_loop(self, stage: int, exec_bits: str | None) -> list[str]:
+    def _scalars_and_loop(self, stage: int, exec_bits: Value | None) -> list[str]:
         before, body, after = self.codes[stage : stage + 3]
         loop = self.loops[stage + 1]
         if len(body.lines) == 1:
             before.jump(after.entry)
             return before.lines
         for value, pointer in loop.stores:
-            body.store_merged(self._type(Type.I32), value, pointer, self._align(64))
+            body.store_merged(value, pointer, self._align(64))
         for words, slots in loop.scatters:
             self._scatter(body, words, slots)
         return self._close(loop, before, body, after, exec_bits)
 
     @abstractmethod
     def _close(
-        self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: str | None
+        self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: Value | None
     ) -> list[str]:
         """The text of `before`, and of a loop around `body` that leads to `after`."""
 
-    def give_up_unless(self, condition: str) -> None:
-        """Only before the first loop."""
+    def deoptimise_unless(self, condition: Value) -> None:
+        """Emits a guard, before the first loop."""
         code = self.codes[0]
-        if condition != "true":
-            with code.leaving_if(code.op(f"xor i1 {condition}, true"), likely=False):
-                self._give_up(code)
+        if condition != ALWAYS:
+            with code.leaving_if(code.negate(condition), likely=False):
+                self._deoptimise(code)
 
-    def _give_up(self, code: Code) -> None:
-        code.go_to("%record", "%fuel", handler="plain")
+    def _deoptimise(self, code: Code) -> None:
+        code.go_to(handler="plain")
 
     # Values.
 
     def _type(self, type: Type) -> str:
-        return llvm_type(type, self.is_wide)
+        return CHUNKS[type] if self.is_vectorised else TYPES[type]
 
     def _align(self, chunks: int) -> int:
-        return chunks if self.is_wide else 1
+        return chunks if self.is_vectorised else 1
 
-    def value(self, node: Node, stage: int) -> str:
+    def value(self, node: Node, stage: int) -> Value:
         """The node as that stage has it, computing what it needs without recursion."""
         stack = [(node, stage)]
         while stack:
             wanted, at = stack[-1]
-            at -= at & 1 and not wanted.varying
+            if not wanted.varying:
+                at &= ~1  # the scalar stage before a loop
             if self._lookup(wanted, at) is None:
                 missing = [need for need in self._needs(wanted, at) if self._lookup(*need) is None]
                 if missing:
@@ -183,31 +188,27 @@ class Body(ABC):
         assert name is not None
         return name
 
-    def lanes(self, node: Node, stage: int) -> str:
+    def lanes(self, node: Node, stage: int) -> Value:
         """The node as a chunk, even if it is uniform."""
         value = self.value(node, stage)
-        if node.varying or not self.is_wide:
-            return value
-        return arithmetic.broadcast(self.codes[stage], node.type, value)
+        return self.codes[stage].broadcast(value) if self.is_vectorised else value
 
     @abstractmethod
-    def chunk_bits(self, mask: Node, stage: int) -> str:
-        """As an i64."""
+    def chunk_bits(self, mask: Node, stage: int) -> Value:
+        """The current chunk's bits of a lane mask, as an i64."""
 
-    def record(self, effect: Effect, code: Code) -> str:
-        return code.at("%record", effect.instruction * RECORD_BYTES)
+    def record(self, effect: Effect, code: Code) -> Value:
+        return code.at(RECORD, effect.instruction * RECORD_BYTES)
 
-    def buffer(self, size: int) -> str:
-        return self.entry.fresh(f"alloca [{size} x i8], align 64")
+    def buffer(self, size: int) -> Value:
+        return self.entry.fresh("ptr", f"alloca [{size} x i8], align 64")
 
-    def _own_bits(self, code: Code, bits: str, lane: str) -> str:
-        if self.ir.wave_size == 32:
-            bits = code.op(f"zext i32 {bits} to i64")
-        return code.op(f"and i64 {code.op(f'lshr i64 {bits}, {lane}')}, {2**CHUNK - 1}")
+    def _own_bits(self, code: Code, bits: Value, lane: Value) -> Value:
+        return code.and_(code.lshr(code.zext(bits, "i64"), lane), ALL_LANES)
 
-    def _lookup(self, node: Node, stage: int) -> str | None:
+    def _lookup(self, node: Node, stage: int) -> Value | None:
         if node.constant is not None:
-            return arithmetic.literal(node.type, node.constant)
+            return literal(node.type, node.constant)
         versions = self._values.get(node, {})
         if node.varying:
             return versions.get(stage)
@@ -254,15 +255,15 @@ class Body(ABC):
             ]
         if node.op in (Op.BALLOT, Op.PUSH):
             return [(arg, self._home(arg)) for arg in node.args]
-        return [(arg, stage) for arg in node.args[: 2 if _has_shortcut(node) else None]]
+        return [(arg, stage) for arg in (node.args[:2] if _has_shortcut(node) else node.args)]
 
-    def _compute(self, node: Node, stage: int) -> str:
+    def _compute(self, node: Node, stage: int) -> Value:
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
             kept = self._chunk_of(self._keep(node, earlier), stage, node.type)
             return self.codes[stage].load(self._type(node.type), kept, self._align(32))
         return self._make(node, stage)
 
-    def _make(self, node: Node, stage: int) -> str:
+    def _make(self, node: Node, stage: int) -> Value:
         code, op = self.codes[stage], node.op
         if op is Op.RESULT:
             effect, word = effect_of(node)
@@ -275,7 +276,7 @@ class Body(ABC):
             own = self._chunk_of(self.register(node.args[0], stage), stage)
             return code.load(self._type(Type.I32), own, self._align(64))
         if op in (Op.PARAMETER, Op.PC) or op in _WAVE_FIELDS:
-            return code.load(llvm_type(node.type, False), self._fact(node, code), align=4)
+            return code.load(TYPES[node.type], self._fact(node, code), align=4)
         if op in (Op.LANE_ID, Op.LANE_BIT):
             return self._by_lane(node, stage)
         if op is Op.BALLOT:
@@ -287,96 +288,96 @@ class Body(ABC):
             found = self._gather(code, self.value(table.slots, stage))
             choice = intern(Op.SELECT, Type.I32, (table.chosen, table.slots, table.value))
             chosen, otherwise = (self.value(each, stage) for each in (table.chosen, table.value))
-            return arithmetic.operation(code, choice, [chosen, found, otherwise])
+            return code.operation(choice, [chosen, found, otherwise])
         if _has_shortcut(node):
             return self._by_shortcut(node, stage)
-        return arithmetic.operation(code, node, [self.value(arg, stage) for arg in node.args])
+        return code.operation(node, [self.value(arg, stage) for arg in node.args])
 
     def _table_in(self, node: Node, stage: int) -> tables.Table | None:
-        """If the node loads from one that no earlier loop has written."""
+        """The table that the node loads from, unless an earlier loop has written it."""
         table = tables.load_in(node, self.ir.wave_size)
         if table and all(self._write_stages.get(at, stage) >= stage for at in table.locations):
             return table
         return None
 
     @abstractmethod
-    def _gather(self, code: Code, slots: str) -> str: ...
+    def _gather(self, code: Code, slots: Value) -> Value: ...
 
     @abstractmethod
-    def _scatter(self, code: Code, words: str, slots: str) -> None: ...
+    def _scatter(self, code: Code, words: Value, slots: Value) -> None: ...
 
     @abstractmethod
-    def _by_lane(self, node: Node, stage: int) -> str:
+    def _by_lane(self, node: Node, stage: int) -> Value:
         """The value of a LANE_ID or a LANE_BIT."""
 
-    def _by_shortcut(self, node: Node, stage: int) -> str:
-        """The general case is worked out only for a chunk that has an active lane in need of it."""
+    def _by_shortcut(self, node: Node, stage: int) -> Value:
+        """Lowers `usually`: the general case runs only if an active lane of the chunk needs it."""
         code, (condition, shortcut, general) = self.codes[stage], node.args
-        values: dict[Node, str] = {}
+        values: dict[Node, Value] = {}
 
         def is_at_hand(part: Node) -> bool:
-            if part.varying and part.op in OPERATIONS and part not in self._values:
+            if part.varying and part.op in IN_LANE and part not in self._values:
                 return False
             values[part] = self.value(part, stage)
             return True
 
         parts = list(in_order([general], set(), is_at_hand))
-        if self.is_wide and not self.skips_idle_chunks:
+        if self.is_vectorised and not self.skips_idle_chunks:
             is_needed = code.any_clear(self.lanes(condition, stage))
         else:
             active = self.ir.active.node if self.skips_idle_chunks else TRUE
             lanes = self.chunk_bits(active, stage)
-            served = code.op(f"and i64 {self.chunk_bits(condition, stage)}, {lanes}")
-            is_needed = code.op(f"icmp ne i64 {served}, {lanes}")
-        usual, done = self.lanes(shortcut, stage), Junction(code, self._type(node.type))
+            is_needed = code.compare(
+                "ne", code.and_(self.chunk_bits(condition, stage), lanes), lanes
+            )
+        usual, done = self.lanes(shortcut, stage), Junction(code)
         with code.leaving_if(is_needed, likely=False):
-            done.arrive([arithmetic.evaluate(code, parts, values)[general]])
-        done.arrive([usual])
+            done.arrive(code.evaluate(parts, values)[general])
+        done.arrive(usual)
         return done.meet()[0]
 
-    def _fact(self, node: Node, code: Code) -> str:
+    def _fact(self, node: Node, code: Code) -> Value:
         if node.op in _WAVE_FIELDS:
             return code.field("wave", _WAVE_FIELDS[node.op])
-        assert isinstance(node.attr, int)
         if node.op is Op.PC:
-            return code.at("%record", node.attr * RECORD_BYTES + offset_of("record", "pc"))
-        return code.at("%record", offset_of("record", "parameters") + 4 * node.attr)
+            return code.at(RECORD, node.number * RECORD_BYTES + offset_of("record", "pc"))
+        return code.at(RECORD, offset_of("record", "parameters") + 4 * node.number)
 
-    def _index(self, number: Node, stage: int) -> int | str:
+    def _index(self, number: Node, stage: int) -> Operand:
         if number.constant is not None:
             return number.constant
-        return self.codes[stage & ~1].op(f"zext i32 {self.value(number, stage)} to i64")
+        return self.codes[stage & ~1].zext(self.value(number, stage), "i64")
 
-    def _slot(self, location: Node, stage: int) -> str:
-        return self.codes[stage & ~1].at("%wave", self._index(location, stage), "i32")
+    def _slot(self, location: Node, stage: int) -> Value:
+        return self.codes[stage & ~1].at(WAVE, self._index(location, stage), "i32")
 
-    def register(self, location: Node, stage: int) -> str:
+    def register(self, location: Node, stage: int) -> Value:
         row = 4 * self.ir.wave_size
         origin = offset_of("wave", "vectors") - FIRST_VECTOR * row
         code = self.codes[stage if location.constant is not None else stage & ~1]
-        return code.at(code.at("%wave", origin), self._index(location, stage), f"[{row} x i8]")
+        return code.at(code.at(WAVE, origin), self._index(location, stage), f"[{row} x i8]")
 
-    def _chunk_of(self, row: str, stage: int, type: Type = Type.I32) -> str:
-        element = "i32" if type is Type.BIT else arithmetic.element_type(type)
+    def _chunk_of(self, row: Value, stage: int, type: Type = Type.I32) -> Value:
+        element = "i32" if type is Type.BIT else TYPES[type]
         return self.codes[stage].at(row, self.loops[stage].lane, element)
 
-    def _keep(self, node: Node, stage: int) -> str:
+    def _keep(self, node: Node, stage: int) -> Value:
         """Memory in which the loop of `stage` leaves the node's value for every lane."""
         if (node, stage) not in self._kept:  # a later loop may have been lowered first
             row = self.buffer(self.ir.wave_size * max(4, node.type.bits // 8))
             self._kept[node, stage] = row
             pointer = self._chunk_of(row, stage, node.type)
             value = self.lanes(node, stage)
-            self.codes[stage].store(self._type(node.type), value, pointer, self._align(32))
+            self.codes[stage].store(value, pointer, self._align(32))
         return self._kept[node, stage]
 
-    def _ballot(self, node: Node, stage: int) -> str:
+    def _ballot(self, node: Node, stage: int) -> Value:
         code, source = self.codes[stage], node.args[0]
-        home, bits = self._home(source), code.new_name()
+        home, bits = self._home(source), code.new_value("i64")
         self.loops[home].ballots.append((bits, self.chunk_bits(source, home)))
-        return bits if node.type is Type.I64 else code.op(f"trunc i64 {bits} to i32")
+        return code.trunc(bits, TYPES[node.type])
 
-    def _row_read_by(self, node: Node, stage: int) -> str:
+    def _row_read_by(self, node: Node, stage: int) -> Value:
         source = node.args[0]
         if self._stages.reads_register_in_place(node):
             return self.register(source.args[0], stage)
@@ -384,13 +385,14 @@ class Body(ABC):
 
     # Effects.
 
-    def _perform(self, effect: Effect) -> list[str]:
+    def _perform(self, effect: Effect) -> list[Value]:
         if effect in self._results:
             return self._results[effect]
         stage = self._stages.of_effect[effect]
         code, results = self.codes[stage], []
         if isinstance(effect, Access) and effect.place.mask.constant == 0:
-            results = ["zeroinitializer"] * -(-effect.size // 4)
+            type = self._type(Type.I32) if effect.place.per_lane else "i32"
+            results = [constant(type, 0)] * effect.words
         elif isinstance(effect, Access):
             results = self.lowering(self, effect, stage, self._profile).lower()
         elif isinstance(effect, Refusal):
@@ -398,10 +400,9 @@ class Body(ABC):
                 code.call_helper("refuse", self.record(effect, code))
         elif isinstance(effect, Alarm):
             lanes = self.value(effect.lanes, stage)
-            with code.rarely(code.op(f"icmp ne i64 {lanes}, 0")):
-                code.store("i64", lanes, code.field("thread", "base"))
-                code.store("i32", effect.kind, code.field("thread", "kind"))
-                code.call_helper("alarm", self.record(effect, code))
+            with code.rarely(code.is_nonzero(lanes)):
+                record = self.record(effect, code)
+                code.call_helper("alarm", record, base=lanes, kind=i32(effect.kind))
         else:
             assert isinstance(effect, Clock)
             code.call_helper("clock", self.record(effect, code))
@@ -411,7 +412,7 @@ class Body(ABC):
 
 
 def _can_wait(effect: Effect) -> bool:
-    """Loads from LDS are put off until their first use, which saves registers."""
+    """Whether it is a load from LDS, which is put off until its first use to save registers."""
     if not isinstance(effect, Access):
         return False
     return effect.action is Action.LOAD and effect.place.space is Space.LDS

@@ -1,4 +1,4 @@
-"""Whole functions: handlers, compiled segments, and the few that the scheduler needs."""
+"""Complete functions: handlers, compiled segments, and the few that the scheduler needs."""
 
 import itertools
 from collections.abc import Mapping
@@ -7,13 +7,14 @@ from typing import NamedTuple
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import lockstep
 from rukh.engine.cpu.lower.access import OBSERVED, Profile
-from rukh.engine.cpu.lower.code import CONVENTION, METADATA, PARAMETERS, RECORD_BYTES, Code
+from rukh.engine.cpu.lower.code import CONVENTION, FUEL, RECORD, RECORD_BYTES, WAVE, Code, context
 from rukh.engine.cpu.lower.dense import DenseBody
 from rukh.engine.cpu.lower.guards import HoistedGuards, SpeculatedStrides
 from rukh.engine.cpu.lower.sparse import SparseBody
 from rukh.ir.block import NOTHING, Active, Branch, Event, IrBlock, Jump, Known
 from rukh.ir.locations import EXEC
 from rukh.ir.ops import Node
+from rukh.llvm.emitter import ALWAYS, WEIGHTS, Value
 
 SYMBOL = "run"
 _EVENTS: dict[Event, int] = {event: getattr(lib, f"RUKH_AFTER_{event.name}") for event in Event}
@@ -27,17 +28,17 @@ STOPS = {
 }
 
 
-def _define(name: str, lines: list[str], parameters: str = PARAMETERS) -> str:
-    header = f"define {CONVENTION} i32 @{name}({parameters}) {_ATTRIBUTES} {{"
+def _define(name: str, lines: list[str], record: Value = RECORD) -> str:
+    header = f"define {CONVENTION} i32 @{name}({context(record)}) {_ATTRIBUTES} {{"
     return "\n".join([header, *lines, "}", ""])
 
 
-def module(lines: list[str], record: str = "%record") -> str:
-    return _define(SYMBOL, lines, PARAMETERS.replace("%record", record)) + METADATA
+def module(lines: list[str], record: Value = RECORD) -> str:
+    return _define(SYMBOL, lines, record) + WEIGHTS
 
 
 class Version(NamedTuple):
-    """Code for one kind of wave."""
+    """One version of a segment's code, by what it assumes of the wave."""
 
     known: Known = NOTHING
     strides: SpeculatedStrides = ()
@@ -64,9 +65,9 @@ def function(blocks: Mapping[Version, IrBlock], dead: int, profile: Profile) -> 
         with start.leaving_if(_suits(start, version, ir.wave_size), likely=True):
             lockstep.pause_if_ahead(start, ir)
             if profile == OBSERVED:
-                start.call_helper("observe", "%record")
+                start.call_helper("observe")
             start.jump(body.codes[0].entry)
-    start.go_to("%record", "%fuel", handler="plain")
+    start.go_to(handler="plain")
     entry.jump(start.entry)
     return module(entry.lines + start.lines + lines)
 
@@ -76,21 +77,19 @@ def live_writes(ir: IrBlock, dead: int) -> set[Node]:
     return {at for at in written if at.constant is None or not dead >> at.constant & 1}
 
 
-def _suits(code: Code, version: Version, wave_size: int) -> str:
+def _suits(code: Code, version: Version, wave_size: int) -> Value:
     if version.known.active is Active.ANY:
-        return "true"
-    kind = f"i{wave_size}"
-    bits = code.op(f"load {kind}, ptr {code.at('%wave', 4 * EXEC)}, align 4")
+        return ALWAYS
+    bits = code.load_once(f"i{wave_size}", code.at(WAVE, 4 * EXEC), align=4)
     if version.few:
-        others = code.op(f"add {kind} {code.op(f'call {kind} @llvm.ctpop({kind} {bits})')}, -1")
-        return code.op(f"icmp ult {kind} {others}, {version.few}")
+        return code.compare("ult", code.add(code.intrinsic("ctpop", bits), -1), version.few)
     test, value = _TESTS[version.known.active]
-    return code.op(f"icmp {test} {kind} {bits}, {value}")
+    return code.compare(test, bits, value)
 
 
 def _stop_without_fuel(code: Code) -> None:
-    with code.leaving_if(code.op("icmp slt i64 %fuel, 0"), likely=False):
-        code.leave(lib.RUKH_OUT_OF_FUEL, "%record", "%fuel")
+    with code.leaving_if(code.compare("slt", FUEL, 0), likely=False):
+        code.leave(lib.RUKH_OUT_OF_FUEL)
 
 
 def exit_inputs(ir: IrBlock) -> list[Node]:
@@ -99,30 +98,30 @@ def exit_inputs(ir: IrBlock) -> list[Node]:
     return [ir.exit.address, ir.exit.mode] if isinstance(ir.exit, Jump) else []
 
 
-def _leave(code: Code, ir: IrBlock, values: list[str]) -> None:
-    last = code.at("%record", (ir.instructions - 1) * RECORD_BYTES)
-    fuel = code.op(f"sub i64 %fuel, {ir.instructions}")
+def _leave(code: Code, ir: IrBlock, values: list[Value]) -> None:
+    last = code.at(RECORD, (ir.instructions - 1) * RECORD_BYTES)
+    fuel = code.sub(FUEL, ir.instructions)
     if isinstance(ir.exit, Event):
         code.leave(_EVENTS[ir.exit], last, fuel)
-        return
-    if ir.exit is not None:
-        target = code.load("ptr", code.field("record", "target", last), align=8)
-        facts = list(zip(("i64", "i32"), ("pc", "mode"), values, strict=False))
-        if isinstance(ir.exit, Branch):
-            taken = values[0]
-        else:
-            taken = "true"
-            for kind, name, value in facts:
-                guess = code.load(kind, code.field("record", name, target))
-                taken = code.both(taken, code.op(f"icmp eq {kind} {guess}, {value}"))
-        with code.leaving_if(taken):
+    elif isinstance(ir.exit, Jump):  # the record's target is where it went last time
+        target, is_there, wanted = (
+            code.target_of(last),
+            ALWAYS,
+            {"pc": values[0], "mode": values[1]},
+        )
+        for name, value in wanted.items():
+            cached = code.load(value.type, code.field("record", name, target))
+            is_there = code.both(is_there, code.compare("eq", cached, value))
+        with code.leaving_if(is_there):
             code.go_to(target, fuel)
-        if isinstance(ir.exit, Jump):
-            for kind, name, value in facts:
-                code.store(kind, value, code.field("wave", name))
-            code.leave(lib.RUKH_AFTER_JUMP, last, fuel)
-            return
-    code.go_to(code.at(last, RECORD_BYTES), fuel)
+        code.set_fields("wave", **wanted)
+        code.leave(lib.RUKH_AFTER_JUMP, last, fuel)
+    else:
+        if isinstance(ir.exit, Branch):
+            target = code.target_of(last)
+            with code.leaving_if(values[0]):
+                code.go_to(target, fuel)
+        code.go_to(code.at(last, RECORD_BYTES), fuel)
 
 
 def support(has_avx: bool) -> str:
@@ -134,26 +133,25 @@ def support(has_avx: bool) -> str:
     """
     enter, link, step, value_profile = (Code(itertools.count()) for _ in range(4))
     handler = enter.load("ptr", enter.field("record", "handler"), align=8)
-    status = enter.fresh(f"call {CONVENTION} i32 {handler}({PARAMETERS})")
+    status = enter.fresh("i32", f"call {CONVENTION} i32 {handler.name}({context()})")
     into_c = "call void @llvm.x86.avx.vzeroupper()" if has_avx else ""  # or its SSE code is slow
-    enter.do(f"{into_c}\nret i32 {status}")
-    link.go_to(link.load("ptr", link.field("record", "target"), align=8), "%fuel")
-    stepped = step.load("ptr", step.field("record", "target"), align=8)
-    step.go_through(step.field("record", "plain"), stepped, "%fuel")
+    enter.do(f"{into_c}\nret {status}")
+    link.go_to(link.target_of())
+    step.go_through(step.field("record", "plain"), step.target_of())
     _stop_without_fuel(value_profile)
-    value_profile.call_helper("value_profile", "%record")
-    value_profile.go_through(value_profile.field("thread", "base"), "%record", "%fuel")
+    value_profile.call_helper("value_profile")
+    value_profile.go_through(value_profile.field("thread", "base"))
     parts = [
-        "\n".join([f"define i32 @enter({PARAMETERS}) nounwind {{", *enter.lines, "}"]),
+        "\n".join([f"define i32 @enter({context()}) nounwind {{", *enter.lines, "}"]),
         "define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {",
         f"{into_c}\ncall void %helper(ptr %thread)\nret void\n}}",
         _define("link", link.lines),
         _define("step", step.lines),
         _define("value_profile", value_profile.lines),
-        METADATA,
+        WEIGHTS,
     ]
     for name, reason in STOPS.items():
         stop = Code(itertools.count())
-        stop.leave(reason, "%record", "%fuel")
+        stop.leave(reason)
         parts.append(_define(name, stop.lines))
     return "\n".join(parts)

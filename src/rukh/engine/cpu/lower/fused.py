@@ -1,4 +1,4 @@
-"""Lowers a short kernel for a whole workgroup, as if that were one wide wave.
+"""Lowers a short kernel for a fused workgroup, which runs as one wave of all its work-items.
 
 This suits code that has no loop, and that cannot tell one wave from another. Where a branch only
 skips what no lane is active for, the lanes are masked instead. That other branches are not taken is
@@ -16,20 +16,21 @@ from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions
 from rukh.engine.cpu.lower.access import Lowering
 from rukh.engine.cpu.lower.body import Body
-from rukh.engine.cpu.lower.code import Code
+from rukh.engine.cpu.lower.code import FUEL, RECORD, Code
 from rukh.engine.cpu.lower.dense import DenseBody
 from rukh.engine.cpu.lower.guards import HoistedGuards
 from rukh.engine.cpu.lower.predicated import BARRIERS, Predicated, Skip, Unsuited
 from rukh.ir.block import Access, Action, Branch, Event
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import OPERATIONS, TRUE, Node, Op, Type, const
+from rukh.ir.ops import IN_LANE, TRUE, Node, Op, Type, const
 from rukh.ir.simplify import build, invert
 from rukh.ir.values import U32, U64
 from rukh.isa.execute import execute
 from rukh.isa.form import Bound
+from rukh.llvm.emitter import ALWAYS, Value
 
 _HARMLESS = (None, Event.END, *BARRIERS)
-_BLIND_TO_WAVES = OPERATIONS | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC}
+_BLIND_TO_WAVES = IN_LANE | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC}
 
 
 class FusedGroup(NamedTuple):
@@ -43,7 +44,7 @@ class FusedGroup(NamedTuple):
 
 
 def _translated(fused: FusedGroup) -> tuple[Predicated, list[Node]]:
-    """With the conditions, for every lane, under which that is what the waves do."""
+    """The kernel as one IR block, and what must hold in every lane for that to be right."""
     ir, assumed = Predicated(fused.instructions[0].form.wave_size), []
     skips = defaultdict[int, list[Skip]](list)  # by where they lead
     for index, (bound, target) in enumerate(zip(fused.instructions, fused.targets, strict=True)):
@@ -69,7 +70,7 @@ def _translated(fused: FusedGroup) -> tuple[Predicated, list[Node]]:
 
 
 class _Guards(HoistedGuards):
-    """The work-items' ids are no guess."""
+    """The work-items' ids are known, so their strides need no guard."""
 
     def _first_lane(self, register: int) -> Node:
         return const(Type.I32, 0)
@@ -77,16 +78,16 @@ class _Guards(HoistedGuards):
     def _can_mask(self, mask: Node) -> bool:
         return True
 
-    def _has_strides(self, body: Body, location: Node) -> str:
-        return "true"
+    def _has_strides(self, body: Body, location: Node) -> Value:
+        return ALWAYS
 
 
 class _Lowering(Lowering):
-    def _for_wave(self) -> list[str]:
-        """After a miss the waves go one by one, and that moves the TLB entry or finds the fault."""
+    def _for_wave(self) -> list[Value]:
+        """A miss deoptimises. The waves then go one by one, and refill the TLB entry or fault."""
         address = self.body.value(self.access.place.base, self.stage)
-        inside, pointer = self._region().find(self.code, address, self.access.size)
-        self.body.give_up_unless(inside)
+        inside, pointer = self._region().find(self.code, address, self.size)
+        self.body.deoptimise_unless(inside)
         return self.transfer.load_scalars(pointer)
 
 
@@ -96,12 +97,11 @@ class _Body(DenseBody):
     lowering = _Lowering
     lanes_in_wave: int
 
-    def _in_ballot(self, code: Code, bits: str, lane: str) -> str:
-        is_any = code.op(f"zext i1 {code.op(f'icmp ne i64 {bits}, 0')} to i64")
-        wave = code.op(f"lshr i64 {lane}, {self.lanes_in_wave.bit_length() - 1}")
-        return super()._in_ballot(code, is_any, wave)
+    def _in_ballot(self, code: Code, bits: Value, lane: Value) -> Value:
+        wave = code.lshr(lane, self.lanes_in_wave.bit_length() - 1)
+        return code.shl(code.zext(code.is_nonzero(bits), "i64"), wave)
 
-    def _give_up(self, code: Code) -> None:
+    def _deoptimise(self, code: Code) -> None:
         code.do(f"ret i32 {lib.RUKH_GUARD_FAILED}")
 
 
@@ -132,7 +132,7 @@ def _guards_for(fused: FusedGroup, ir: Predicated, assumed: Sequence[Node]) -> H
 
 
 def _instructions(ir: Predicated, waves: int) -> Node:
-    """How many the waves would have run, had they gone one by one."""
+    """How many instructions the waves would have run, had they gone one by one."""
     total = U64(0)
     for lanes, count in ir.counts.items():
         running = U64(build(Op.CTPOP, Type.I64, build(Op.BALLOT, Type.I64, lanes)))
@@ -150,7 +150,7 @@ def suits(fused: FusedGroup) -> bool:
 
 def text(fused: FusedGroup) -> str:
     """A module whose `SYMBOL` takes a record that leads to the kernel's first. It gives
-    RUKH_AFTER_END or RUKH_GAVE_UP."""
+    RUKH_AFTER_END or RUKH_GUARD_FAILED."""
     numbers, (ir, assumed) = itertools.count(), _translated(fused)
     entry, guards = Code(numbers), _guards_for(fused, ir, assumed)
     wave_size = fused.instructions[0].form.wave_size
@@ -158,7 +158,8 @@ def text(fused: FusedGroup) -> str:
     body = _Body(ir, set(), outputs, None, guards, entry, numbers)
     body.lanes_in_wave = wave_size
     (stages, (spent,)), last = body.lower(), body.codes[-1]
-    last.leave(lib.RUKH_AFTER_END, "%record", last.op(f"sub i64 %fuel, {spent}"))
-    entry.do(f"%record = load ptr, ptr {entry.field('record', 'target', '%leading')}")
+    last.leave(lib.RUKH_AFTER_END, RECORD, last.sub(FUEL, spent))
+    leading = Value("ptr", "%leading")
+    entry.assign(RECORD, f"load ptr, {entry.field('record', 'target', leading)}")
     entry.jump(body.codes[0].entry)
-    return functions.module(entry.lines + stages + last.lines, record="%leading")
+    return functions.module(entry.lines + stages + last.lines, leading)

@@ -1,4 +1,4 @@
-"""Checks a whole wave's accesses before a segment does anything, where their addresses allow.
+"""Hoisted guards: checks of all lanes' accesses before a segment does anything.
 
 Those accesses then have no tests and no slow path. If a check fails, threaded code runs instead.
 Inactive lanes are checked too, so that they can load with the others.
@@ -12,7 +12,8 @@ from rukh.analysis.addresses import parts_of
 from rukh.analysis.affine import Affine, AffineValues, Steps, Strides, plus, steps_of, strides_of
 from rukh.analysis.stages import Stages
 from rukh.engine.cpu._native import lib
-from rukh.engine.cpu.lower.code import CHUNK, Junction, indices, offset_of
+from rukh.engine.cpu.lower.chunks import CHUNK
+from rukh.engine.cpu.lower.code import offset_of
 from rukh.engine.cpu.lower.patterns import region_of
 from rukh.engine.cpu.lower.transfer import Transfer
 from rukh.ir.block import Access, Action, IrBlock, Space
@@ -20,6 +21,7 @@ from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import FALSE, TRUE, Node, Op, Type, const, intern
 from rukh.ir.simplify import build, signed
 from rukh.ir.values import U32
+from rukh.llvm.emitter import ALWAYS, Junction, Value, i32, i32s
 
 if TYPE_CHECKING:
     from rukh.engine.cpu.lower.body import Body
@@ -42,7 +44,7 @@ class _Neighbourhood:
     example: Access
     address: Node
     bounds: list[int] = field(default_factory=list)
-    host: str = ""  # for `address`
+    host: Value = field(init=False)  # the pointer for `address`
 
 
 def _without_constants(total: Node, depth: int = 4) -> tuple[Node, int]:
@@ -71,15 +73,13 @@ class HoistedGuards:
         ready = Stages(ir, [*assumed]).ready
 
         def at_hand(node: Node) -> bool:
-            """Taking an address apart makes new sums of what the IR block has."""
+            """Whether it is ready before any loop, or is a new expression of nodes that are."""
             return ready[node] == 0 if node in ready else all(map(at_hand, node.args))
 
         affine_values = AffineValues(ir.wave_size, registers, self._first_lane, at_hand)
-        for effect in ir.effects:
-            if not isinstance(effect, Access) or not self._can_mask(effect.place.mask):
-                continue
-            if address := _address_of(effect):
-                self._take(effect, affine_values.of(address))
+        for access in ir.accesses:
+            if self._can_mask(access.place.mask) and (address := _address_of(access)):
+                self._take(access, affine_values.of(address))
         for affine in map(affine_values.of, assumed):
             needs = (*affine.conditions, affine.origin) if affine else [FALSE]
             self._conditions |= dict.fromkeys(needs)
@@ -90,19 +90,16 @@ class HoistedGuards:
 
     @property
     def speculations(self) -> SpeculatedStrides:
-        """Those that it relies on."""
+        """The speculated strides that it relies on."""
         used = {each.args[0].constant for each in self._conditions if each.varying}
-        return tuple(guess for guess in self._registers.items() if guess[0] in used)
+        return tuple(each for each in self._registers.items() if each[0] in used)
 
     @property
     def inputs(self) -> list[Node]:
-        """All that its checks need, some of which nothing else may."""
+        """The nodes that its checks need, which the IR block itself may not."""
+        uniform = map(self._in_first_active, self._ir.known.uniform_registers)
         addresses = (near.address for near in self._neighbourhoods.values())
-        return [
-            *map(self._in_first_active, self._ir.known.uniform_registers),
-            *self._conditions,
-            *addresses,
-        ]
+        return [*uniform, *self._conditions, *addresses]
 
     def _in_first_active(self, register: int) -> Node:
         lanes = U32(intern(Op.VECTOR, Type.I32, (const(Type.I32, register),)))
@@ -130,91 +127,79 @@ class HoistedGuards:
         access.place = replace(access.place, offset=const(Type.I32, 0))
 
     def check_uniform(self, body: "Body") -> None:
-        """Must come before anything that can fault."""
-        ir, code, holds = self._ir, body.codes[0], "true"
+        """Guards the registers speculated to be uniform. It precedes anything that can fault."""
+        ir, code, holds = self._ir, body.codes[0], ALWAYS
         for register in ir.known.uniform_registers:
             location, first = const(Type.I32, register), self._in_first_active(register)
-            uniform_registers = self._equal(
-                body, location, (0,) * self._wave_size, first, ir.first_exec.node
-            )
-            holds = code.both(holds, uniform_registers)
-        body.give_up_unless(holds)
+            equal = self._equal(body, location, (0,) * self._wave_size, first, ir.first_exec.node)
+            holds = code.both(holds, equal)
+        body.deoptimise_unless(holds)
 
     def check(self, body: "Body") -> None:
-        """Must come before anything that cannot be done twice."""
-        code = body.codes[0]
-        holds = "true"
+        """Guards strides and bounds. It precedes anything that cannot be done twice."""
+        code, holds = body.codes[0], ALWAYS
         for condition in self._conditions:
             if condition.varying:
                 holds = code.both(holds, self._has_strides(body, condition.args[0]))
-            elif condition is not TRUE:
+            else:
                 holds = code.both(holds, body.value(condition, 0))
-        body.give_up_unless(holds)
+        body.deoptimise_unless(holds)
         for near in self._neighbourhoods.values():
             near.host = self._locate(body, near)
 
-    def _has_strides(self, body: "Body", location: Node) -> str:
+    def _has_strides(self, body: "Body", location: Node) -> Value:
         assert location.constant is not None
         steps = steps_of(self._registers[location.constant])
         return self._equal(body, location, steps, self._first_lane(location.constant), TRUE)
 
-    def _equal(self, body: "Body", location: Node, steps: Steps, origin: Node, lanes: Node) -> str:
+    def _equal(
+        self, body: "Body", location: Node, steps: Steps, origin: Node, lanes: Node
+    ) -> Value:
         """Whether the register is those steps from the origin: in all lanes, unless they vary."""
         code, count = body.codes[0], self._wave_size
-        row, wanted = f"<{count} x i32>", code.splat("i32", body.value(origin, 0), count)
-        back = indices([-step for step in steps])
-        found = code.op(f"add {back}, {code.load(row, body.register(location, 0), align=64)}")
+        wanted = code.splat(body.value(origin, 0), count)
+        held = code.load(wanted.type, body.register(location, 0), align=64)
+        found = code.add(i32s([-step for step in steps]), held)
         if lanes.constant is not None:
-            differences = code.op(f"xor {row} {found}, {wanted}")
-            any_set = code.op(f"call i32 @llvm.vector.reduce.or({row} {differences})")
-            return code.op(f"icmp eq i32 {any_set}, 0")
-        equal = code.op(
-            f"sext <{count} x i1> {code.op(f'icmp eq {row} {found}, {wanted}')} to {row}"
-        )
+            return code.all_zero(code.xor(found, wanted))
+        equal = code.sext(code.compare("eq", found, wanted), "i32")
         unequal = body.value(build(Op.ZEXT, Type.I64, lanes), 0)
         for first in range(0, count, CHUNK):
-            bits = code.mask_bits(code.shuffle(row, equal, "poison", range(first, first + CHUNK)))
-            others = code.op(f"xor i64 {code.op(f'shl i64 {bits}, {first}')}, -1")
-            unequal = code.op(f"and i64 {unequal}, {others}")
-        return code.op(f"icmp eq i64 {unequal}, 0")
+            bits = code.mask_bits(code.shuffle(equal, range(first, first + CHUNK)))
+            unequal = code.and_(unequal, code.xor(code.shl(bits, first), -1))
+        return code.is_zero(unequal)
 
-    def _locate(self, body: "Body", near: _Neighbourhood) -> str:
+    def _locate(self, body: "Body", near: _Neighbourhood) -> Value:
         code, access = body.codes[0], near.example
         lowest, size = min(near.bounds), max(near.bounds) - min(near.bounds)
         start = body.value(build(Op.ZEXT, Type.I64, plus(near.address, lowest)), 0)
-        record, found = body.record(access, code), Junction(code, "ptr")
+        record, found = body.record(access, code), Junction(code)
 
-        def find() -> tuple[str, str]:
+        def find() -> tuple[Value, Value]:
             return region_of(access, record, code, code).find(code, start, size)
 
         inside, pointer = find()
         with code.leaving_if(inside, likely=True):
-            found.arrive([pointer])
+            found.arrive(pointer)
         with code.aside():
             if access.place.space is Space.GLOBAL:
-                code.store("i64", start, code.field("thread", "base"))
-                code.store(
-                    "i32",
-                    int(access.action is Action.STORE) * lib.RUKH_ACCESS_WRITES,
-                    code.field("thread", "kind"),
-                )
-                code.call_helper("look_up", record)
+                kind = lib.RUKH_ACCESS_WRITES if access.action is Action.STORE else 0
+                code.call_helper("look_up", record, base=start, kind=i32(kind))
                 inside, pointer = find()
-            body.give_up_unless(inside)
-            found.arrive([pointer])
+            body.deoptimise_unless(inside)
+            found.arrive(pointer)
         return code.at(found.meet()[0], -lowest)
 
-    def lower(self, body: "Body", access: Access, stage: int) -> list[str]:
-        """The words that it loads."""
+    def lower(self, body: "Body", access: Access, stage: int) -> list[Value]:
+        """Lowers an access that is in `layouts`, and gives the words that it loads."""
         code, (near, layout) = body.codes[stage], self.layouts[access]
         lane, (stride, *further) = body.loops[stage].lane, layout.strides[_CHUNK_BITS:]
         pointer = code.at(near.host, layout.first_lane)
         if stride % CHUNK == 0 and all(each == stride << n for n, each in enumerate(further, 1)):
-            pointer = code.at(pointer, code.op(f"mul i64 {lane}, {stride // CHUNK}"))
+            pointer = code.at(pointer, code.mul(lane, stride // CHUNK))
         else:
             for bit, each in enumerate(layout.strides[_CHUNK_BITS:], _CHUNK_BITS):
-                is_set = code.op(f"and i64 {code.op(f'lshr i64 {lane}, {bit}')}, 1")
-                pointer = code.at(pointer, code.op(f"mul i64 {is_set}, {each}"))
+                pointer = code.at(pointer, code.mul(code.and_(code.lshr(lane, bit), 1), each))
         transfer = Transfer(code, access.size, body.buffer)
         steps = steps_of(layout.strides[:_CHUNK_BITS])
         if access.place.space is Space.GLOBAL:
@@ -226,15 +211,14 @@ class HoistedGuards:
             transfer.store_in_steps(pointer, steps, data)
             return []
         lanes, bits = body.lanes(mask, stage), body.chunk_bits(mask, stage)
-        shared, done = access.place.space is Space.GLOBAL, Junction(code, "void")
+        shared, done = access.place.space is Space.GLOBAL, Junction(code)
         if not body.skips_idle_chunks:
-            with code.leaving_if(code.op(f"icmp eq i64 {bits}, 0")):
-                done.arrive([])
+            with code.leaving_if(code.is_zero(bits)):
+                done.arrive()
         with code.aside():
             transfer.store_some_in_steps(pointer, steps, data, lanes, bits, shared)
-            done.arrive([])
-        done.meet()
-        return []
+            done.arrive()
+        return done.meet()
 
 
 def _address_of(access: Access) -> Node | None:

@@ -13,6 +13,7 @@ from rukh.analysis.conflicts import Accesses
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.code import Code
 from rukh.ir.block import Event, IrBlock
+from rukh.llvm.emitter import i32
 
 _BARRIERS = (Event.BARRIER, Event.WAIT)
 
@@ -23,17 +24,16 @@ def pause_if_ahead(code: Code, ir: IrBlock) -> None:
         return
     recent = code.load("i32", code.field("wave", "recent_accesses"), align=4)
     left = code.load("i32", code.field("wave", "pauses_left"), align=4)
-    conflicts = code.op(f"icmp ne i32 {code.op(f'and i32 {recent}, {conflicting}')}, 0")
-    with code.leaving_if(code.both(conflicts, code.op(f"icmp ne i32 {left}, 0"))):
-        code.leave(lib.RUKH_AT_PAUSE, "%record", "%fuel")
+    conflicts = code.is_nonzero(code.and_(recent, conflicting))
+    with code.leaving_if(code.both(conflicts, code.is_nonzero(left))):
+        code.leave(lib.RUKH_AT_PAUSE)
 
 
 def note_accesses(code: Code, ir: IrBlock) -> None:
-    """Comes after all that the IR block does."""
+    """Emits the note of an IR block's accesses, after all else that it does."""
     recent = code.field("wave", "recent_accesses")
     if ir.exit in _BARRIERS:
-        code.store("i32", 0, recent, align=4)
-        code.store("i32", lib.RUKH_PAUSES, code.field("wave", "pauses_left"), align=4)
+        code.store(i32(0), recent, align=4)
+        code.store(i32(lib.RUKH_PAUSES), code.field("wave", "pauses_left"), align=4)
     elif made := Accesses.of(ir).made:
-        before = code.load("i32", recent, align=4)
-        code.store("i32", code.op(f"or i32 {before}, {made}"), recent, align=4)
+        code.store(code.or_(code.load("i32", recent, align=4), made), recent, align=4)

@@ -6,15 +6,16 @@ it a row of B times one element of A. Floats are summed in order of k, with fuse
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import NamedTuple
 
-from rukh.engine.cpu.lower import arithmetic
-from rukh.engine.cpu.lower.code import CHUNK, Code
+from rukh.engine.cpu.lower.chunks import CHUNK
+from rukh.engine.cpu.lower.code import Code
 from rukh.ir.block import IrBlock, Multiply
 from rukh.ir.matrix import FragmentLayout, Product
 from rukh.ir.ops import Node, Op, Type, const
-from rukh.ir.simplify import build
+from rukh.ir.simplify import build, without_bitcast
+from rukh.llvm.emitter import Value, constant, i64, vector
+from rukh.llvm.operations import TYPES
 
 # Four rows of 64 bytes fill half of AVX2's registers, and keep both its multipliers busy.
 _TILE_ROWS, _TILE_ROW_BYTES = 4, 64
@@ -22,10 +23,10 @@ _UNROLLED = 16  # steps along k
 
 
 class Buffers(NamedTuple):
-    a: str
-    b: str
-    c: str  # and afterwards the result
-    positions: str
+    a: Value
+    b: Value
+    c: Value  # and afterwards the result
+    positions: Value
 
 
 def registers_updated_in_place(ir: IrBlock) -> list[Node]:
@@ -35,7 +36,7 @@ def registers_updated_in_place(ir: IrBlock) -> list[Node]:
     (effect,), locations = ir.effects, list(ir.vector_writes)
     assert isinstance(effect, Multiply)
     for n, (location, addend) in enumerate(zip(locations, effect.product.c.values, strict=False)):
-        before, after = map(_as_it_is, (addend, ir.vector_writes[location].active))
+        before, after = map(without_bitcast, (addend, ir.vector_writes[location].active))
         if (
             location is not build(Op.ADD, Type.I32, locations[0], const(Type.I32, n))
             or (before.op, before.args) != (Op.VECTOR, (location,))
@@ -43,10 +44,6 @@ def registers_updated_in_place(ir: IrBlock) -> list[Node]:
         ):
             return []
     return locations
-
-
-def _as_it_is(node: Node) -> Node:
-    return node.args[0] if node.op is Op.BITCAST else node
 
 
 def _offset(strides: Sequence[int], coordinate: int) -> int:
@@ -57,9 +54,9 @@ class Tiles:
     def __init__(self, code: Code, product: Product) -> None:
         self.code, self.product = code, product
         self.type = product.c.values[0].type
-        self.element = arithmetic.element_type(self.type)
+        self.element = TYPES[self.type]
         self.width = min(product.c.layout.size("j"), 8 * _TILE_ROW_BYTES // self.type.bits)
-        self.vector = f"<{self.width} x {self.element}>"
+        self.vector = vector(self.width, self.element)
         self.steps = min(product.a.layout.size("k"), _UNROLLED)
         self._a_along_k = product.a.layout.strides("k")
         self._b_along_k = product.b.layout.strides("k")
@@ -71,19 +68,18 @@ class Tiles:
     def lower(self, buffers: Buffers) -> None:
         code, product = self.code, self.product
         tiles = 1 << len(self._between_tiles(product.c.layout))
-        with self._loop(tiles, []) as (tile, _):
+        with code.counting(i64(0), tiles) as (tile, _):
             a, b, c = (
-                self._spread_bits(tile, self._between_tiles(matrix.layout))
+                self._offset_of(tile, self._between_tiles(matrix.layout))
                 for matrix in (product.a, product.b, product.c)
             )
-            first = code.at(buffers.c, c, self.element)
-            down = product.c.layout.strides("i")
+            first, down = code.at(buffers.c, c, self.element), product.c.layout.strides("i")
             rows = [code.at(first, _offset(down, n), self.element) for n in range(_TILE_ROWS)]
             initial = [code.load(self.vector, row) for row in rows]
-            with self._loop(product.a.layout.size("k") // self.steps, initial) as (run, totals):
-                inner = self.steps.bit_length() - 1
-                a = code.op(f"add i64 {a}, {self._spread_bits(run, self._a_along_k[inner:])}")
-                b = code.op(f"add i64 {b}, {self._spread_bits(run, self._b_along_k[inner:])}")
+            runs, inner = product.a.layout.size("k") // self.steps, self.steps.bit_length() - 1
+            with code.counting(i64(0), runs, initial) as (run, totals):
+                a = code.add(a, self._offset_of(run, self._a_along_k[inner:]))
+                b = code.add(b, self._offset_of(run, self._b_along_k[inner:]))
                 totals[:] = self._run(
                     code.at(buffers.a, a, self.element),
                     code.at(buffers.b, b, self.element),
@@ -91,7 +87,7 @@ class Tiles:
                     totals,
                 )
             for row, total in zip(rows, totals, strict=True):
-                code.store(self.vector, total, row)
+                code.store(total, row)
 
     def _between_tiles(self, layout: FragmentLayout) -> list[int]:
         """What each bit of a tile's number adds to an operand's offset."""
@@ -101,57 +97,34 @@ class Tiles:
             strides += (layout.strides(axis) or unmoved)[within.bit_length() - 1 :]
         return strides
 
-    def _spread_bits(self, number: str, strides: list[int]) -> str:
+    def _offset_of(self, number: Value, strides: list[int]) -> Value:
         """`_offset` at run time. Bits that move equally far move together."""
         masks: dict[int, int] = {}
         for bit, stride in enumerate(strides):
             if stride:
                 distance = stride.bit_length() - 1 - bit
                 masks[distance] = masks.get(distance, 0) | 1 << bit
-        code, offset = self.code, "0"
+        code, offset = self.code, i64(0)
         for distance, mask in masks.items():
-            bits = code.op(f"and i64 {number}, {mask}")
-            moved = code.op(f"{'shl' if distance >= 0 else 'lshr'} i64 {bits}, {abs(distance)}")
-            offset = code.op(f"or i64 {offset}, {moved}")
+            shift = code.shl if distance >= 0 else code.lshr
+            offset = code.or_(offset, shift(code.and_(number, mask), abs(distance)))
         return offset
 
-    @contextmanager
-    def _loop(self, count: int, carried: list[str]) -> Iterator[tuple[str, list[str]]]:
-        """Gives the counter, and vectors that the body replaces with their next values."""
-        code = self.code
-        if count == 1:
-            yield "0", list(carried)
-            return
-        before, head, after = code.label, code.new_label(), code.new_label()
-        code.jump(head)
-        code.begin(head)
-        counter, *names = (code.new_name() for _ in range(1 + len(carried)))
-        values, phis = list(names), len(code.lines)
-        yield counter, values
-        following = code.op(f"add nuw i64 {counter}, 1")
-        code.lines[phis:phis] = [
-            f"{counter} = phi i64 [0, %{before}], [{following}, %{code.label}]",
-            *(
-                f"{name} = phi {self.vector} [{first}, %{before}], [{last}, %{code.label}]"
-                for name, first, last in zip(names, carried, values, strict=True)
-            ),
-        ]
-        code.branch(code.op(f"icmp ne i64 {following}, {count}"), head, after)
-        code.begin(after)
-
-    def _run(self, a: str, b: str, positions: str, totals: list[str]) -> list[str]:
+    def _run(self, a: Value, b: Value, positions: Value, totals: list[Value]) -> list[Value]:
         """Takes a tile through the unrolled steps."""
         fold = self.product.fold
         count = fold.products if fold else self.steps
         for start in range(0, self.steps, count):
-            sums = ["zeroinitializer"] * _TILE_ROWS if fold else totals
+            sums = [constant(self.vector, 0)] * _TILE_ROWS if fold else totals
             for k in range(start, start + count):
                 factors = self._factors(a, b, positions, k)
                 sums = [self._added(*pair, to) for pair, to in zip(factors, sums, strict=True)]
-            totals = list(map(self._folded, totals, sums)) if fold else sums
+            totals = self.code.fold(fold, totals, sums)
         return totals
 
-    def _factors(self, a: str, b: str, positions: str, k: int) -> Iterator[tuple[str, str]]:
+    def _factors(
+        self, a: Value, b: Value, positions: Value, k: int
+    ) -> Iterator[tuple[Value, Value]]:
         """For each of the tile's rows, an element of A and the row of B that it multiplies."""
         code, product = self.code, self.product
         b = code.at(b, _offset(self._b_along_k, k), self.element)
@@ -161,20 +134,10 @@ class Tiles:
             element = code.load(self.element, code.at(a, offset, self.element))
             yield element, shared or self._chosen(b, code.at(positions, offset, "i32"))
 
-    def _chosen(self, first_of_four: str, position: str) -> str:
+    def _chosen(self, first_of_four: Value, position: Value) -> Value:
         code, row = self.code, f"[{self.product.b.layout.strides('k')[0]} x {self.element}]"
-        which = code.op(f"zext i32 {code.load('i32', position)} to i64")
+        which = code.zext(code.load("i32", position), "i64")
         return code.load(self.vector, code.at(first_of_four, which, row))
 
-    def _added(self, element: str, row: str, total: str) -> str:
-        code, vector = self.code, self.vector
-        first = code.op(f"insertelement {vector} poison, {self.element} {element}, i64 0")
-        splat = code.shuffle(vector, first, "poison", [0] * self.width)
-        if self.type is Type.I32:
-            return code.op(f"add {vector} {total}, {code.op(f'mul {vector} {splat}, {row}')}")
-        operands = ", ".join(f"{vector} {value}" for value in (splat, row, total))
-        return code.op(f"call {vector} @llvm.fma({operands})")
-
-    def _folded(self, *arguments: str) -> str:
-        assert self.product.fold is not None
-        return arithmetic.applied(self.code, self.product.fold.update, arguments)
+    def _added(self, element: Value, row: Value, total: Value) -> Value:
+        return self.code.multiply_add(self.code.splat(element, self.width), row, total)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from enum import IntFlag
 
 from rukh.engine.cpu._native import ffi, lib
-from rukh.engine.cpu.lower.arithmetic import pack
-from rukh.engine.cpu.lower.code import CHUNK, WORDS, Code, indices
+from rukh.engine.cpu.lower.chunks import CHUNK
+from rukh.engine.cpu.lower.code import Code
 from rukh.ir.block import Access, Action, Space
+from rukh.llvm.emitter import ALWAYS, Value, i32, i32s, i64
 
 WORD_MAX = 0xFFFFFFFF
 
@@ -22,32 +23,36 @@ class Pattern(IntFlag):
 class Region:
     """Host memory that an access may touch: addresses from `start` on, `size` bytes of them."""
 
-    start: str
-    size: str
-    host: str
+    start: Value
+    size: Value
+    host: Value
 
-    def find(self, code: Code, address: str, span: int, provided: str = "true") -> tuple[str, str]:
+    def find(
+        self, code: Code, address: Value, span: int, provided: Value = ALWAYS
+    ) -> tuple[Value, Value]:
         """Whether `span` bytes at the address are inside, and where they are."""
-        room = code.op(f"call i64 @llvm.usub.sat(i64 {self.size}, i64 {span - 1})")
-        if provided != "true":  # folded into the limit, which accesses can share
-            room = code.op(f"select i1 {provided}, i64 {room}, i64 0")
-        offset = code.op(f"sub i64 {address}, {self.start}")
-        return code.op(f"icmp ult i64 {offset}, {room}"), code.at(self.host, offset)
+        # The proviso is folded into the limit, which accesses can share.
+        room = code.select(provided, code.intrinsic("usub.sat", self.size, span - 1), 0)
+        offset = code.sub(address, self.start)
+        return code.compare("ult", offset, room), code.at(self.host, offset)
 
 
-def region_of(access: Access, record: str, before: Code, code: Code) -> Region:
-    """What stays the same for a whole wave is read in `before`."""
+NOWHERE = Region(i64(0), i64(0), Value("ptr", "null"))
+
+
+def region_of(access: Access, record: Value, before: Code, code: Code) -> Region:
+    """The wave's LDS or scratch, or a TLB entry. What no lane can change is read in `before`."""
     space = access.place.space
     if space is not Space.GLOBAL:
         name = space.name.lower()
-        size = before.op(f"load i32, ptr {before.field('wave', f'{name}_bytes')}")
-        host = before.op(f"load ptr, ptr {before.field('wave', name)}")
-        return Region("0", before.op(f"zext i32 {size} to i64"), host)
+        size = before.load_once("i32", before.field("wave", f"{name}_bytes"))
+        host = before.load_once("ptr", before.field("wave", name))
+        return Region(i64(0), before.zext(size, "i64"), host)
     site = before.load("i32", before.field("record", "site", record))
-    size_of_entry = ffi.sizeof("rukh_tlb_entry")
-    table = lib.RUKH_TLB_ENTRIES * size_of_entry * (access.action is not Action.LOAD)
-    tlb = before.at(before.field("thread", "tlb"), table)
-    entry = before.at(tlb, before.op(f"zext i32 {site} to i64"), f"[{size_of_entry} x i8]")
+    size_of_entry, tlb = ffi.sizeof("rukh_tlb_entry"), before.field("thread", "tlb")
+    if access.action is not Action.LOAD:
+        tlb = before.at(tlb, lib.RUKH_TLB_ENTRIES * size_of_entry)
+    entry = before.at(tlb, before.zext(site, "i64"), f"[{size_of_entry} x i8]")
     fields = (("i64", "start"), ("i64", "size"), ("ptr", "host"))
     return Region(*(code.load(kind, code.field("tlb_entry", name, entry)) for kind, name in fields))
 
@@ -62,90 +67,78 @@ class Addresses:
     code: Code
     space: Space
     size: int
-    base: str  # i64 for global memory, else i32
-    low: str
-    high: str | None
-    mask: str | None  # None if every lane is active
-    bits: str  # of the mask, as an i64
+    base: Value  # i64 for global memory, else i32
+    low: Value
+    high: Value | None
+    mask: Value | None  # None if every lane is active
+    bits: Value  # of the mask, as an i64
 
-    def _first_lane(self) -> str:
-        return self.code.op(f"call i64 @llvm.cttz(i64 {self.bits}, i1 true)") if self.mask else "0"
+    def _first(self, words: Value) -> Value:
+        lane = self.code.intrinsic("cttz", self.bits, ALWAYS) if self.mask else 0
+        return self.code.extract(words, lane)
 
-    def _first(self, words: str) -> str:
-        return self.code.op(f"extractelement {WORDS} {words}, i64 {self._first_lane()}")
+    def _differences(self, words: Value) -> Value:
+        """The bits in which each lane differs from the first active one."""
+        return self.code.xor(words, self.code.broadcast(self._first(words)))
 
-    def _differences(self, words: str, expected: str) -> str:
-        return self.code.op(f"xor {WORDS} {words}, {self.code.splat('i32', expected)}")
-
-    def _all_agree(self, differences: str) -> str:
+    def _all_agree(self, differences: Value) -> Value:
         """Whether each active lane has no differences, and the same high word."""
         code = self.code
         if self.high:
-            in_high = self._differences(self.high, self._first(self.high))
-            differences = code.op(f"or {WORDS} {differences}, {in_high}")
-        if self.mask:
-            differences = code.op(f"and {WORDS} {differences}, {self.mask}")
-        any_set = code.op(f"call i32 @llvm.vector.reduce.or({WORDS} {differences})")
-        return code.op(f"icmp eq i32 {any_set}, 0")
+            differences = code.or_(differences, self._differences(self.high))
+        return code.all_zero(code.and_(differences, self.mask) if self.mask else differences)
 
-    def _origin(self) -> str:
+    def _origin(self) -> Value:
         """In global memory, the address of a lane whose low word is zero."""
+        code = self.code
         if not self.high:
             return self.base
-        high = self.code.op(f"zext i32 {self._first(self.high)} to i64")
-        return self.code.op(f"add i64 {self.base}, {self.code.op(f'shl i64 {high}, 32')}")
+        return code.add(self.base, code.shl(code.zext(self._first(self.high), "i64"), 32))
 
-    def address(self, low: str) -> str:
+    def _address(self, low: Value) -> Value:
         code = self.code
         if self.space is Space.GLOBAL:
-            return code.op(f"add i64 {self._origin()}, {code.op(f'zext i32 {low} to i64')}")
-        return code.op(f"zext i32 {code.op(f'add i32 {low}, {self.base}')} to i64")
+            return code.add(self._origin(), code.zext(low, "i64"))
+        return code.zext(code.add(low, self.base), "i64")
 
-    def of_lane(self, low: str, high: str | None) -> str:
-        """Given its own words."""
+    def of_lane(self, low: Value, high: Value | None) -> Value:
+        """A lane's address, given its own words."""
         if self.space is not Space.GLOBAL:
-            return self.address(low)
-        return self.code.op(f"add i64 {self.base}, {pack(self.code, low, high or '0')}")
+            return self._address(low)
+        return self.code.add(self.base, self.code.join(low, high or i32(0)))
 
-    def in_steps(self, region: Region, step: int) -> tuple[str, str]:
+    def in_steps(self, region: Region, step: int) -> tuple[Value, Value]:
         """Whether lanes are `step` bytes apart and all in the region; and lane 0's pointer."""
         code, span = self.code, step * (CHUNK - 1) + self.size
-        starts = self.low
-        if step:
-            distances = indices([-lane * step for lane in range(CHUNK)])
-            starts = code.op(f"add {distances}, {self.low}")
-        start = self._first(starts)
-        agree = self._all_agree(self._differences(starts, start))
+        starts = code.add(i32s(range(0, -step * CHUNK, -step)), self.low) if step else self.low
+        start, agree = self._first(starts), self._all_agree(self._differences(starts))
         if step and self.space is Space.GLOBAL:
-            does_not_wrap = code.op(f"icmp ule i32 {start}, {-span}")
-            agree = code.op(f"and i1 {agree}, {does_not_wrap}")
-        return region.find(code, self.address(start), span, provided=agree)
+            does_not_wrap = code.compare("ule", start, -span)
+            agree = code.and_(agree, does_not_wrap)
+        return region.find(code, self._address(start), span, provided=agree)
 
-    def scattered(self, region: Region) -> tuple[str, str, str]:
+    def scattered(self, region: Region) -> tuple[Value, Value, Value]:
         """Whether all lanes are in the region; a host pointer; and each lane's offset from it.
 
         An inactive lane's offset is zero, which is safe to read.
         """
         code = self.code
-        last = code.op(f"sub i64 {region.size}, {self.size}")
+        last = code.sub(region.size, self.size)
         if self.space is Space.GLOBAL:
             # The range of low words that fall in the region, given the first lane's high word.
-            lowest = code.op(f"sub i64 {region.start}, {self._origin()}")
-            highest = code.op(f"add i64 {lowest}, {last}")
-            highest = code.op(f"call i64 @llvm.smin(i64 {highest}, i64 {WORD_MAX})")
-            floor = code.op(f"call i64 @llvm.smax(i64 {lowest}, i64 0)")
-            host = code.at(region.host, code.op(f"sub i64 {floor}, {lowest}"))
-            exists = code.op(f"icmp sle i64 {floor}, {highest}")
-            last = code.op(f"sub i64 {highest}, {floor}")
-            shift = code.op(f"sub i32 0, {code.op(f'trunc i64 {floor} to i32')}")
+            lowest = code.sub(region.start, self._origin())
+            highest = code.intrinsic("smin", code.add(lowest, last), WORD_MAX)
+            floor = code.intrinsic("smax", lowest, 0)
+            host = code.at(region.host, code.sub(floor, lowest))
+            exists, last = code.compare("sle", floor, highest), code.sub(highest, floor)
+            shift = code.sub(0, code.trunc(floor, "i32"))
         else:
-            host, shift, exists = region.host, self.base, code.op(f"icmp sge i64 {last}, 0")
-        offsets = code.op(f"add {WORDS} {self.low}, {code.splat('i32', shift)}")
-        limit = code.splat("i32", code.op(f"trunc i64 {last} to i32"))
-        clamped = code.op(f"call {WORDS} @llvm.umin({WORDS} {offsets}, {WORDS} {limit})")
+            host, shift, exists = region.host, self.base, code.compare("sge", last, 0)
+        offsets = code.add(self.low, code.broadcast(shift))
+        clamped = code.intrinsic("umin", offsets, code.broadcast(code.trunc(last, "i32")))
         if self.space is Space.SCRATCH:  # an access that straddles words takes the slow path
-            clamped = code.op(f"and {WORDS} {clamped}, splat (i32 {-min(self.size, 4)})")
-        inside = self._all_agree(code.op(f"xor {WORDS} {offsets}, {clamped}"))
+            clamped = code.and_(clamped, -min(self.size, 4))
+        inside = self._all_agree(code.xor(offsets, clamped))
         if self.mask:
-            offsets = code.op(f"and {WORDS} {offsets}, {self.mask}")
-        return code.op(f"and i1 {inside}, {exists}"), host, offsets
+            offsets = code.and_(offsets, self.mask)
+        return code.and_(inside, exists), host, offsets

@@ -8,14 +8,13 @@ from collections import Counter
 
 from rukh.ir.block import Active, Event, IrBlock, Known
 from rukh.ir.locations import EXEC
-from rukh.ir.ops import FALSE, TRUE, Node, Op, Type, intern
-from rukh.ir.simplify import BITWISE, build
+from rukh.ir.ops import BITWISE, FALSE, TRUE, Node, Op, Type, intern
+from rukh.ir.simplify import build
 from rukh.ir.values import U32, Int, Mask
 
 BARRIERS = (Event.BARRIER, Event.SIGNAL, Event.WAIT)
 _MOST_COMPARISONS = 12
 _ALWAYS = 2**2**_MOST_COMPARISONS - 1  # a truth table
-_LOGIC = {Op.AND: int.__and__, Op.OR: int.__or__, Op.XOR: int.__xor__}
 
 
 class Unsuited(Exception):
@@ -34,7 +33,7 @@ class Skip:
 
 
 class Predicated(IrBlock):
-    """Call `follow` after each instruction."""
+    """An IR block in which exec may change. Call `follow` after each instruction."""
 
     def __init__(self, wave_size: int) -> None:
         super().__init__(wave_size, Known(Active.ALL))
@@ -50,8 +49,8 @@ class Predicated(IrBlock):
 
     def _truth_of(self, bits: Node) -> int:
         if bits not in self._truths:
-            if bits.op in BITWISE:
-                self._truths[bits] = _LOGIC[bits.op](*map(self._truth_of, bits.args))
+            if bits.op in BITWISE and bits.op.fold:
+                self._truths[bits] = bits.op.fold(*map(self._truth_of, bits.args))
             elif bits.op is Op.BALLOT and self._comparisons < _MOST_COMPARISONS:
                 self._truths[bits] = _ALWAYS // (2**2**self._comparisons + 1)
                 self._comparisons += 1
@@ -92,13 +91,13 @@ class Predicated(IrBlock):
             raise Unsuited
 
     def assume_all_active(self) -> Node:
-        """Gives what must hold in every lane for that to be so."""
+        """Sets exec to all lanes, and gives the condition under which it already was."""
         lanes = self._lanes[self.truth]
         self._set_exec(_ALWAYS, self.first_exec.node)
         return lanes
 
     def is_test_of_exec(self, condition: Node) -> bool:
-        """Whether it is that no lane is active, and that is not known."""
+        """Whether the condition is that exec is zero, and is not a constant."""
         return condition.constant is None and condition is (self._bits == 0).node
 
     def begin(self) -> Skip:
@@ -107,7 +106,7 @@ class Predicated(IrBlock):
         return self._skips[-1]
 
     def end(self, skip: Skip) -> None:
-        """Where that branch leads. What was put in scalar registers since then is now unknown."""
+        """Reaches the skip's target. Scalar registers written since it began are now unknown."""
         if self._skips.pop() is not skip:
             raise Unsuited
         for location, value in self.scalar_writes.items():

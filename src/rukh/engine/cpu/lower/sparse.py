@@ -5,102 +5,94 @@ from collections.abc import Iterator
 from rukh.analysis.stages import Stages
 from rukh.engine.cpu.lower.access import Lowering
 from rukh.engine.cpu.lower.body import Body, Loop
-from rukh.engine.cpu.lower.code import Code, Junction
-from rukh.engine.cpu.lower.patterns import Addresses, Region
+from rukh.engine.cpu.lower.code import WAVE, Code
+from rukh.engine.cpu.lower.patterns import Addresses
 from rukh.ir.block import Action, IrBlock, Space
-from rukh.ir.ops import Node, Op
+from rukh.ir.ops import PERMUTES, Node, Op
+from rukh.llvm.emitter import ALWAYS, NEVER, Junction, Value, i64, phi
 
-_BETWEEN_LANES = {Op.ROW_SHUFFLE, Op.PULL, Op.PUSH, Op.SOURCE}
+_CONSTANT_BITS = {ALWAYS: i64(1), NEVER: i64(0)}
 
 
 def can_go_one_by_one(ir: IrBlock, stages: Stages) -> bool:
     if stages.needs_inactive_lanes or ir.writes_inactive_lanes or ir.usage.indexed:
         return False
-    return not any(node.op in _BETWEEN_LANES for node in stages.ready)
+    return not any(node.op in PERMUTES for node in stages.ready)
 
 
-def _slot(code: Code, number: str) -> str:
-    return code.at("%wave", code.op(f"zext i32 {number} to i64"), "i32")
+def _slot(code: Code, number: Value) -> Value:
+    return code.at(WAVE, code.zext(number, "i64"), "i32")
 
 
 class _LoneAccess(Lowering):
-    def _address(self, addresses: Addresses) -> str:
-        return addresses.of_lane(addresses.low, addresses.high)
-
     def _fast_paths(
-        self, addresses: Addresses, data: list[str], length: str | None, done: Junction
+        self, addresses: Addresses, data: list[Value], length: Value | None, done: Junction
     ) -> Iterator[None]:
-        code, size, region = self.code, self.access.size, self._region()
-        address, pitch = self._address(addresses), 4
-        whole = code.op(f"icmp eq i32 {length}, {size}") if length else "true"
-        inside, pointer = region.find(code, address, size, provided=whole)
+        code, region = self.code, self._region()
+        address, pitch = addresses.of_lane(addresses.low, addresses.high), 4
+        inside, pointer = region.find(code, address, self.size, self._is_uncut(length))
         if self.space is Space.SCRATCH:
-            pointer, pitch = self._in_scratch(region, address)
-            misalignment = code.op(f"and i64 {address}, {min(size, 4) - 1}")
-            inside = code.both(inside, code.op(f"icmp eq i64 {misalignment}, 0"))
+            word, pitch = self._in_scratch(region, address)
+            pointer = code.at(word, code.and_(address, 3))
+            inside = code.both(inside, self._is_aligned(address, min(self.size, 4)))
         with code.leaving_if(inside, likely=True):
             if self.access.action is Action.LOAD:
-                done.arrive(self.transfer.load_element(pointer, pitch))
+                done.arrive(*self.transfer.load_element(pointer, pitch))
             else:
                 self.transfer.store_element(pointer, data, pitch)
-                done.arrive([])
+                done.arrive()
         yield
 
-    def _in_scratch(self, region: Region, offset: str) -> tuple[str, int]:
-        code, (own, pitch) = self.code, self._scratch_chunk(region)
-        word = code.at(own, code.op(f"lshr i64 {offset}, 2"), f"[{pitch} x i8]")
-        return code.at(word, code.op(f"and i64 {offset}, 3")), pitch
-
-    def _atomics(self, addresses: Addresses, data: list[str], length: str | None) -> list[str]:
-        code = self.code
-        old = self._atomic_if_whole(self._address(addresses), "0", data, length)
-        if self.access.size == 4:
-            return [old]
-        return [
-            code.op(f"trunc i64 {half} to i32") for half in (old, code.op(f"lshr i64 {old}, 32"))
-        ]
+    def _atomics(
+        self, addresses: Addresses, data: list[Value], length: Value | None
+    ) -> list[Value]:
+        address = addresses.of_lane(addresses.low, addresses.high)
+        return self.code.split(self._atomic_if_uncut(address, i64(0), data, length))
 
 
 class SparseBody(Body):
-    """For an IR block that has some active lane, and `can_go_one_by_one`."""
+    """The code of an IR block that has some active lane, and `can_go_one_by_one`."""
 
     lowering = _LoneAccess
-    is_wide = False
+    is_vectorised = False
 
     def _close(
-        self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: str | None
+        self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: Value | None
     ) -> list[str]:
-        if self.ir.wave_size == 32:
-            exec_bits = before.op(f"zext i32 {exec_bits} to i64")
-        head, rest = Code(self._numbers), body.new_name()
+        assert exec_bits is not None
+        head, left, active = (
+            Code(self._numbers),
+            body.new_value("i64"),
+            before.zext(exec_bits, "i64"),
+        )
         before.jump(head.entry)
-        left = head.fresh(f"phi i64 [{exec_bits}, %{before.label}], [{rest}, %{body.label}]")
-        for name, bit in loop.ballots:
-            earlier = head.fresh(f"phi i64 [0, %{before.label}], [{name}, %{body.label}]")
-            body.do(f"{name} = or i64 {earlier}, {body.op(f'shl i64 {bit}, {loop.lane}')}")
-        head.do(f"{loop.lane} = call i64 @llvm.cttz(i64 {left}, i1 true)")
+        rest = body.and_(left, body.add(left, -1))
+        head.do(phi(left, [(active, before.label), (rest, body.label)]))
+        for bits, own in loop.ballots:
+            earlier = head.new_value("i64")
+            head.do(phi(earlier, [(i64(0), before.label), (bits, body.label)]))
+            body.assign(bits, f"or {earlier}, {body.shl(own, loop.lane).name}")
+        head.assign(loop.lane, f"call i64 @llvm.cttz({left}, i1 true)")
         head.jump(body.entry)
-        body.do(f"{rest} = and i64 {left}, {body.op(f'add i64 {left}, -1')}")
-        body.branch(body.op(f"icmp ne i64 {rest}, 0"), head.entry, after.entry)
+        body.branch(body.is_nonzero(rest), head.entry, after.entry)
         return before.lines + head.lines + body.lines
 
-    def _lookup(self, node: Node, stage: int) -> str | None:
+    def _lookup(self, node: Node, stage: int) -> Value | None:
         is_active = node.op is Op.LANE_BIT and node is self.ir.active.node
-        return "1" if is_active else super()._lookup(node, stage)
+        return ALWAYS if is_active else super()._lookup(node, stage)
 
-    def chunk_bits(self, mask: Node, stage: int) -> str:
+    def chunk_bits(self, mask: Node, stage: int) -> Value:
         bit = self.value(mask, stage)
-        return bit if bit.isdigit() else self.codes[stage].op(f"zext i1 {bit} to i64")
+        return _CONSTANT_BITS.get(bit) or self.codes[stage].zext(bit, "i64")
 
-    def _gather(self, code: Code, slots: str) -> str:
+    def _gather(self, code: Code, slots: Value) -> Value:
         return code.load("i32", _slot(code, slots), align=4)
 
-    def _scatter(self, code: Code, words: str, slots: str) -> None:
-        code.store("i32", words, _slot(code, slots), align=4)
+    def _scatter(self, code: Code, words: Value, slots: Value) -> None:
+        code.store(words, _slot(code, slots), align=4)
 
-    def _by_lane(self, node: Node, stage: int) -> str:
+    def _by_lane(self, node: Node, stage: int) -> Value:
         code, lane = self.codes[stage], self.loops[stage].lane
         if node.op is Op.LANE_ID:
-            return code.op(f"trunc i64 {lane} to i32")
-        own = self._own_bits(code, self.value(node.args[0], stage), lane)
-        return code.op(f"trunc i64 {own} to i1")
+            return code.trunc(lane, "i32")
+        return code.trunc(self._own_bits(code, self.value(node.args[0], stage), lane), "i1")

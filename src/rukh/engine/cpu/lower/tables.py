@@ -16,7 +16,7 @@ from rukh.ir.ops import Node, Op, Type, const, intern
 from rukh.ir.simplify import invert
 from rukh.ir.values import U32, Mask, lane_id, select
 
-_SHORTEST = 10  # that gains
+_SHORTEST = 10  # elements for which a gather is the quicker
 
 
 class Table(NamedTuple):
@@ -27,7 +27,7 @@ class Table(NamedTuple):
 
 
 def _numbered(condition: Node) -> tuple[Node, int] | None:
-    """The index that it tests, and against what."""
+    """If the condition compares a varying index with a constant, those two."""
     if condition.op is not Op.EQ or not condition.varying or condition.args[0].type is not Type.I32:
         return None
     index, number = condition.args
@@ -69,7 +69,7 @@ def _is_plain(location: Node) -> bool:
 
 
 def load_in(node: Node, wave_size: int) -> Table | None:
-    """If the node ends a chain of selections among registers as the IR block found them."""
+    """The table, if the node ends a chain of selections among unwritten registers."""
     index, places = None, dict[int, int]()
     while node.op is Op.SELECT and node.args[1].op is Op.VECTOR:
         test, location = _numbered(node.args[0]), node.args[1].args[0]
@@ -85,7 +85,7 @@ def load_in(node: Node, wave_size: int) -> Table | None:
 
 
 def stores_in(writes: Mapping[Node, Node], wave_size: int) -> Iterator[Table]:
-    """Those of the writes that leave all but one of a set of registers as they were."""
+    """The tables among the writes, each of which changes only one of a set of registers."""
     groups = defaultdict[tuple[Node, Node, tuple[Node, ...]], dict[int, int]](dict)
     for location, value in writes.items():
         old, conditions = intern(Op.VECTOR, Type.I32, (location,)), []

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
-from rukh.analysis.hints import accesses_of, ir_of
+from rukh.analysis.hints import ir_of
 from rukh.analysis.loops import Loop
 from rukh.engine.cuda.abi import Kind, Request
 from rukh.engine.cuda.lower import matrix, tensor
@@ -28,13 +28,13 @@ from rukh.ir.block import (
     Space,
 )
 from rukh.ir.locations import EXEC, M0, SCC
-from rukh.ir.ops import Type
+from rukh.llvm.emitter import Operand, Value, i32, i64
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.lower.function import Function
 
-_POLL_INTERVAL = 4096  # rounds of loops between a wave's looks at whether it is to stop
-_MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such look
+_POLL_INTERVAL = 4096  # rounds of loops between a wave's polls for a request to stop
+_MOST_UNWATCHED = 1 << 16  # rounds that a counted loop may make with no such poll
 _UNROLLED, _LONGEST_UNROLLED = 4, 32  # rounds, and instructions in each
 _DEEPEST = 2  # guards within guards, past which each instruction has its own
 
@@ -52,7 +52,7 @@ class Stream(NamedTuple):
 
     site: tuple[CodeAddress, int]
     variables: list[str]
-    masks: list[str]
+    masks: list[Value]
     type: str
     stride: int
 
@@ -61,7 +61,7 @@ class Block:
     def __init__(
         self, function: "Function", tiles: Tiles, copy_of: CodeAddress | None = None
     ) -> None:
-        """A copy of a loop goes round within itself."""
+        """A block that is a `copy_of` a loop's leader branches back to its own start."""
         self.function, self.graph, self.tiles = function, function.graph, tiles
         self.warp = Warp(function.numbers, function.startup.wave_size)
         self.registers = Registers(self.warp, function.variables)
@@ -74,15 +74,15 @@ class Block:
         from the first round to the last. That copy tests neither, so ptxas can unroll it."""
         warp, values = self.warp, self._values(loop.insts[0], loop.ir)
         distance = values.of(loop.distance)
-        rounds, rest = (warp.words(name, distance, loop.inst) for name in ("udiv", "urem"))
-        is_short = warp.words("icmp ult", rounds, _MOST_UNWATCHED)
-        is_short = warp.both(is_short, warp.words("icmp eq", rest, 0))
+        rounds, rest = (warp.binary(name, distance, loop.step) for name in ("udiv", "urem"))
+        is_short = warp.compare("ult", rounds, _MOST_UNWATCHED)
+        is_short = warp.both(is_short, warp.is_zero(rest))
         self._spend(warp.select(is_short, rounds, 0))
         self.function.variables.store(warp, "left", rounds)
         guard, streams, together = self._guard(), [], tensor.loads_to_deal(loop.ir)
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
             site = loop.insts[access.instruction].address, access.number
-            reach = warp.op(f"mul i64 {warp.wide(rounds)}, {stride}")
+            reach = warp.mul(warp.zext(rounds, "i64"), stride)
             pointers = guard.add(values, access, self.graph.sites[site], stride, reach)
             if pointers is None:
                 continue
@@ -90,16 +90,13 @@ class Block:
             is_plain = is_lds and access.action is Action.LOAD and not access.place.length
             if together and is_plain and access.size % (4 * together) == 0:
                 lanes = [lanes_of(values, access, half) for half in warp.halves]
-                is_short = warp.both(
-                    is_short, warp.negate(warp.any([warp.negate(x.mask) for x in lanes]))
-                )
+                has_inactive = warp.any([warp.negate(each.mask) for each in lanes])
+                is_short = warp.both(is_short, warp.negate(has_inactive))
                 for base in tensor.deal(warp, [each.address for each in lanes], together):
-                    starts.append(
-                        warp.words("add", warp.words("add", base, warp.lds()), lanes[0].constant)
-                    )
+                    starts.append(warp.add(warp.add(base, warp.lds()), lanes[0].constant))
             names, kind = [f"stream.{warp.new_label()}" for _ in starts], "i32" if is_lds else "i64"
             for name, start in zip(names, starts, strict=True):
-                self.function.variables.store(warp, name, start, kind)
+                self.function.variables.store(warp, name, start)
             streams.append(Stream(site, names, [each.mask for each in pointers], kind, stride))
         warp.branch(warp.both(is_short, warp.negate(guard.fails())), plain, general, likely=True)
         return streams
@@ -109,14 +106,12 @@ class Block:
     ) -> None:
         warp = self.warp
         if not insts:
-            distance = leader.pc - self.graph.first.pc
-            return self._fail(
-                Request.JUMP, 0, warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
-            )
-        last, translate = insts[-1], _translated(insts)
-        if not self._instructions(translate, guarded or {}, depth=0):
+            address = warp.add(warp.parameter("entry", "l"), leader.pc - self.graph.first.pc)
+            return self._fail(Request.JUMP, 0, address)
+        last, instructions = insts[-1], _translated(insts)
+        if not self._instructions(instructions, guarded or {}, depth=0):
             return None
-        if len(translate) < len(insts):
+        if len(instructions) < len(insts):
             return self._fail(Request.ILLEGAL, last.address.pc - self.graph.first.pc)
         assert last.next is not None
         return self.go_to(last.next, last.address)
@@ -134,8 +129,7 @@ class Block:
                 for half, mask in enumerate(stream.masks)
             ]
             for name, value in zip(stream.variables, current, strict=True):
-                following = warp.op(f"add {stream.type} {value}, {stream.stride}")
-                variables.store(warp, name, following, stream.type)
+                variables.store(warp, name, warp.add(value, stream.stride))
         run = self._run_from(_translated(loop.insts), guarded)
         fails, pointers = self._guard_for(run, guarded)
         with warp.leaving_if(fails, likely=False):
@@ -153,9 +147,9 @@ class Block:
         if self.tiles:  # a round might end with others
             return warp.jump(rest)
         left = variables.load(warp, "left")
-        with warp.leaving_if(warp.words("icmp ult", left, _UNROLLED)):
+        with warp.leaving_if(warp.compare("ult", left, _UNROLLED)):
             warp.jump(rest)
-        variables.store(warp, "left", warp.words("sub", left, _UNROLLED))
+        variables.store(warp, "left", warp.sub(left, _UNROLLED))
         for _ in range(_UNROLLED):
             self._instructions(body, self._begin_round(loop, streams, general), depth=0)
         return self.go_to(loop.insts[0].address)
@@ -172,51 +166,52 @@ class Block:
     def _run_from(self, instructions: list[Instruction], guarded: Guarded) -> Run:
         return run_from(instructions, sum(tile.locations for tile in self.tiles), guarded.keys())
 
-    def _instructions(self, translate: list[Instruction], guarded: Guarded, depth: int) -> bool:
-        """False if the last has ended the block."""
+    def _instructions(self, instructions: list[Instruction], guarded: Guarded, depth: int) -> bool:
+        """Lowers the instructions. False if the last has ended the block."""
         index = 0
-        while index < len(translate):
+        while index < len(instructions):
             run = Run([], set(), set())
-            if self.function.has_guards and wants_guard(translate[index], guarded.keys()):
-                self._change_tiles(tensor.tiles_before(translate[index][1], self.tiles))
-                run = self._run_from(
-                    translate[index : index + 1 if depth >= _DEEPEST else None], guarded
-                )
+            if self.function.has_guards and wants_guard(instructions[index], guarded.keys()):
+                self._change_tiles(tensor.tiles_before(instructions[index][1], self.tiles))
+                end = index + 1 if depth >= _DEEPEST else None
+                run = self._run_from(instructions[index:end], guarded)
             if 0 in run.covered:
                 self._guarded(run, guarded, depth)
                 index += len(run.instructions)
-            elif self._instruction(*translate[index], guarded):
+            elif self._instruction(*instructions[index], guarded):
                 index += 1
-                if translate[index - 1][1].exit is Event.BARRIER and self.tiles:
-                    guarded = self._with_loads_made(translate[index:], guarded)
+                if instructions[index - 1][1].exit is Event.BARRIER and self.tiles:
+                    guarded = self._with_loads_made(instructions[index:], guarded)
             else:
                 return False
         return True
 
-    def _guard_for(self, run: Run, outer: Guarded) -> tuple[str, Guarded]:
+    def _guard_for(self, run: Run, outer: Guarded) -> tuple[Value, Guarded]:
         """Works out the run's addresses ahead. Gives whether the guard fails, and the pointers."""
         guard, pointers = self._guard(), Guarded()
         self.registers.save(active_too=True)
-        guards = self.registers.for_looking_ahead()
+        ahead = self.registers.for_looking_ahead()
         for index, (inst, ir) in enumerate(run.instructions):
-            values = self._values(inst, ir, guards)
-            for access in accesses_of(ir) if index in run.covered else ():
+            values = self._values(inst, ir, ahead)
+            for access in ir.accesses if index in run.covered else ():
                 if (site := (inst.address, access.number)) not in outer:
                     pointers[site] = guard.add(values, access, self.graph.sites[site])
             if index in run.needed:
                 values.commit()
         return guard.fails(), pointers
 
-    def _guarded(self, whole: Run, outer: Guarded, depth: int) -> None:
-        warp, run, (fails, pointers) = self.warp, whole.instructions, self._guard_for(whole, outer)
+    def _guarded(self, chosen: Run, outer: Guarded, depth: int) -> None:
+        warp, run, (fails, pointers) = (
+            self.warp,
+            chosen.instructions,
+            self._guard_for(chosen, outer),
+        )
         if all(each is None for each in pointers.values()):
             self._instructions(run, outer | pointers, depth)
             return
         slow, fast, after = (warp.new_label() for _ in range(3))
         warp.branch(fails, slow, fast, likely=False)
-        served = {
-            (inst.address, access.number): None for inst, ir in run for access in accesses_of(ir)
-        }
+        served = {(inst.address, access.number): None for inst, ir in run for access in ir.accesses}
         tiles = self.tiles
         for label in fast, slow:
             warp.begin(label)
@@ -229,7 +224,7 @@ class Block:
         self.registers.meet()
 
     def _with_loads_made(self, run: list[Instruction], guarded: Guarded) -> Guarded:
-        """Loads hide one another's latency, and ptxas would not move them past LDS stores."""
+        """Issues the run's loads early to overlap them. ptxas would not pass LDS stores."""
         for (inst, _), access in early_loads(run):
             if pointers := guarded.get((inst.address, access.number)):
                 made = [each._replace(loaded=load(self.warp, access, each)) for each in pointers]
@@ -243,7 +238,7 @@ class Block:
         self.tiles = wanted
 
     def _instruction(self, inst: DecodedInstruction, ir: IrBlock, guarded: Guarded) -> bool:
-        """False if it ends the block."""
+        """Lowers one instruction. False if it ends the block."""
         function, warp = self.function, self.warp
         if self.tiles or ir.usage.multiplies:
             self._change_tiles(tensor.tiles_before(ir, self.tiles))
@@ -256,9 +251,8 @@ class Block:
                 if effect.action is Action.ATOMIC:
                     atomic(values, function.variables, effect, pointers)
                 else:
-                    transfer(
-                        values, effect, self.graph.sites[inst.address, effect.number], pointers
-                    )
+                    site = self.graph.sites[inst.address, effect.number]
+                    transfer(values, effect, site, pointers)
             elif isinstance(effect, Multiply) and tensor.suits_tensor_cores(effect.product):
                 tensor.multiply(values, effect)
             elif isinstance(effect, Multiply):
@@ -269,7 +263,7 @@ class Block:
             else:
                 assert isinstance(effect, Clock)
                 (now,) = warp.effect("mov.u64 $0, %globaltimer;", "l=")
-                ticks = warp.from_thread(Type.I64, warp.op(f"udiv i64 {now}, 10"), 0)
+                ticks = warp.from_thread(warp.binary("udiv", now, 10), 0)
                 values.results |= {(effect, n): [x] for n, x in enumerate(warp.split(ticks))}
         if isinstance(ir.exit, Branch):
             self._branch(values, ir.exit)
@@ -299,7 +293,7 @@ class Block:
             case Event.SLEEP:
                 warp.effect("nanosleep.u32 100;")
             case Event.INTERRUPT:
-                data = warp.wide(self.registers.scalar(M0).word)
+                data = warp.zext(self.registers.scalar(M0).word, "i64")
                 warp.serve(Kind(Request.INTERRUPT), values.site, [Lanes(data)])
             case Event.BREAKPOINT:
                 pass
@@ -308,10 +302,10 @@ class Block:
                 return False
         return True
 
-    def _fail(self, request: Request, site: int, address: str = "0") -> None:
-        """The host learns the first active lane from the data."""
+    def _fail(self, request: Request, site: int, address: Value | None = None) -> None:
+        """Reports a fault and ends the wave. The host learns the active lanes from the data."""
         active = [self.registers.scalar(EXEC + half).word for half in self.warp.halves]
-        self.warp.serve(Kind(request), site, [Lanes(address, data=active)])
+        self.warp.serve(Kind(request), site, [Lanes(address or i64(0), data=active)])
         self.warp.do("ret void")
 
     # Ways out of the block.
@@ -322,15 +316,15 @@ class Block:
         with self.registers.alternative():
             tensor.change_tiles(warp, self.registers, self.tiles, self.function.tiles[key])
         if (source, key) in self.function.back_edges and self._is_watched:
-            with warp.rarely(warp.words("icmp uge", self._spend(1), _POLL_INTERVAL)):
-                self.function.variables.store(warp, "rounds", 0)
+            with warp.rarely(warp.compare("uge", self._spend(1), _POLL_INTERVAL)):
+                self.function.variables.store(warp, "rounds", i32(0))
                 warp.effect(FENCE)  # so that even a loop with no fence sees others' stores
                 stop_if_told(warp)
         warp.jump(warp.entry if key == self._copy_of else self.function.labels[key])
 
-    def _spend(self, rounds: object) -> str:
+    def _spend(self, rounds: Operand) -> Value:
         warp, variables = self.warp, self.function.variables
-        spent = warp.words("add", variables.load(warp, "rounds"), rounds)
+        spent = warp.add(variables.load(warp, "rounds"), rounds)
         variables.store(warp, "rounds", spent)
         return spent
 
@@ -354,14 +348,14 @@ class Block:
         self.registers.save()
         if key in graph.certain:
             return self.go_to(targets[0], key)
-        distance = warp.op(f"sub i64 {address}, {warp.parameter('entry', 'l')}")
-        place = warp.op(f"xor i64 {distance}, {warp.join('0', mode)}")
+        distance = warp.sub(address, warp.parameter("entry", "l"))
+        place = warp.xor(distance, warp.join(i32(0), mode))
         labels, elsewhere = [warp.new_label() for _ in targets], warp.new_label()
         cases = " ".join(
             f"i64 {(target.pc - graph.first.pc ^ target.mode << 32) % 2**64}, label %{label}"
             for target, label in zip(targets, labels, strict=True)
         )
-        warp.do(f"switch i64 {place}, label %{elsewhere} [{cases}]")
+        warp.do(f"switch {place}, label %{elsewhere} [{cases}]")
         for target, label in zip(targets, labels, strict=True):
             warp.begin(label)
             with warp.aside():

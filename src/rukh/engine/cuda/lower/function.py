@@ -6,9 +6,8 @@ from typing import Any
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.graph import Graph
-from rukh.analysis.hints import ARGUMENTS, accesses_of, ir_of
+from rukh.analysis.hints import ARGUMENTS, ir_of
 from rukh.analysis.loops import back_edges, counted_loop
-from rukh.engine.cpu.lower.code import METADATA
 from rukh.engine.cuda.abi import Speculation
 from rukh.engine.cuda.lower import tensor
 from rukh.engine.cuda.lower.access import Tlb
@@ -19,6 +18,7 @@ from rukh.engine.cuda.lower.start import Variant, start_wave
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.warp import ATTRIBUTES
 from rukh.engine.cuda.ptx import SYMBOL
+from rukh.llvm.emitter import WEIGHTS
 
 _MOST_GUARDED = 1500  # accesses in a kernel; one with more is much quicker to compile with none
 
@@ -36,7 +36,7 @@ class Translation:
 def _argument_bytes(graph: Graph) -> int:
     ends = [root - ARGUMENTS + 8 for site in graph.sites.values() for root in site.roots]
     for inst in graph.insts.values():
-        for access in accesses_of(ir) if (ir := ir_of(inst)) else ():
+        for access in ir.accesses if (ir := ir_of(inst)) else ():
             if (offset := graph.sites[inst.address, access.number].argument) is not None:
                 ends.append(offset + access.size)
     return max([0, *ends]) + 7 & -8
@@ -89,8 +89,8 @@ class Function:
         attributes = 'convergent nounwind "no-jump-tables"="true"'  # ptxas takes those to diverge
         attributes += f' "nvvm.maxntid"="{self.variant.threads}"'
         head = f"define ptx_kernel void @{SYMBOL}({parameters}) {attributes} {{"
-        text = "\n".join([head, *lines, "}", ATTRIBUTES, METADATA])
-        shared = Barriers.BYTES * self.barriers.are_counted
+        text = "\n".join([head, *lines, "}", ATTRIBUTES, WEIGHTS])
+        shared = Barriers.BYTES if self.barriers.are_counted else 0
         return Translation(
             text,
             self.argument_bytes,
@@ -111,6 +111,5 @@ class Function:
         unrolled.unroll(loop, streams, plain.warp.entry, general.warp.entry)
         plain.repeat(loop, streams, general.warp.entry)
         general.lower(leader, insts)
-        return lines + [
-            line for each in (block, unrolled, plain, general) for line in each.warp.lines
-        ]
+        copies = block, unrolled, plain, general
+        return lines + [line for each in copies for line in each.warp.lines]

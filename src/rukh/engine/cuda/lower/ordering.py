@@ -4,17 +4,17 @@ from collections.abc import Iterable
 
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.graph import Graph
-from rukh.analysis.hints import accesses_of, ir_of
+from rukh.analysis.hints import ir_of
 from rukh.engine.cuda.lower.registers import Variables
-from rukh.engine.cuda.lower.warp import FALSE, TRUE, Warp
+from rukh.engine.cuda.lower.warp import Warp
 from rukh.ir.block import Access, Action, Counter, Event, Fence, IrBlock, Space
+from rukh.llvm.emitter import ALWAYS, NEVER, DoWhile, Operand, Value
 
 FENCE = "fence.acq_rel.sys;"
 
 
 def _global_accesses(blocks: Iterable[IrBlock]) -> list[Access]:
-    effects = (effect for ir in blocks for effect in ir.effects)
-    return [e for e in effects if isinstance(e, Access) and e.place.space is Space.GLOBAL]
+    return [each for ir in blocks for each in ir.accesses if each.place.space is Space.GLOBAL]
 
 
 def _is_sampling(access: Access) -> bool:
@@ -22,7 +22,9 @@ def _is_sampling(access: Access) -> bool:
 
 
 class Fences:
-    """AMD's code releases by waiting for its stores, and has cache controls around every barrier.
+    """Decides where the card needs a fence.
+
+    AMD's code releases by waiting for its stores, and has cache controls around every barrier.
     A fence costs the card a microsecond, so one is made only where another workgroup could tell:
     between such a wait and the next store, and at an invalidation that follows a coherent read.
 
@@ -33,40 +35,40 @@ class Fences:
         self._variables = variables
         accesses = _global_accesses(graph.blocks())
         self.communicates = any(a.coherent or _is_sampling(a) for a in accesses)
-        everything = [access for ir in graph.blocks() for access in accesses_of(ir)]
+        everything = [access for ir in graph.blocks() for access in ir.accesses]
         self._reads_lds = any(access.place.space is Space.LDS for access in everything)
         self._stores = any(access.action is not Action.LOAD for access in accesses)
 
-    def _get(self, warp: Warp, flag: str) -> str:
+    def _get(self, warp: Warp, flag: str) -> Value:
         return self._variables.load(warp, flag, "i1")
 
-    def _set(self, warp: Warp, flag: str, value: str) -> None:
-        self._variables.store(warp, flag, value, "i1")
+    def _set(self, warp: Warp, flag: str, value: Value) -> None:
+        self._variables.store(warp, flag, value)
 
     def _fence_if(self, warp: Warp, flag: str) -> None:
         condition = self._get(warp, flag)
         with warp.rarely(condition):
             warp.effect(FENCE)
-        self._set(warp, flag, FALSE)
+        self._set(warp, flag, NEVER)
 
     def before(self, warp: Warp, ir: IrBlock) -> None:
         accesses = _global_accesses([ir])
         if any(access.action is not Action.LOAD for access in accesses):
             self._fence_if(warp, "releasing")
-            self._set(warp, "stored", TRUE)
+            self._set(warp, "stored", ALWAYS)
         if any(map(_is_sampling, accesses)):
-            self._set(warp, "sampled", TRUE)
+            self._set(warp, "sampled", ALWAYS)
         if Fence.ACQUIRE in ir.fences and self.communicates:
             self._fence_if(warp, "sampled")
         if Counter.LDS in ir.waits and ir.waits[Counter.LDS].node.constant == 0 and self._reads_lds:
             warp.sync()  # a flag in LDS may have been read, and now what it guards will be
         if self._releases(ir):
             flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
-            self._set(warp, "releasing", warp.either(flags))
-            self._set(warp, "stored", FALSE)
+            self._set(warp, "releasing", warp.or_(*flags))
+            self._set(warp, "stored", NEVER)
         if ir.exit in (Event.BARRIER, Event.WAIT) and self.communicates and self._stores:
-            self._set(warp, "stored", TRUE)  # by another wave, for which this one may release
-            self._set(warp, "releasing", TRUE)
+            self._set(warp, "stored", ALWAYS)  # by another wave, for which this one may release
+            self._set(warp, "releasing", ALWAYS)
 
     def _releases(self, ir: IrBlock) -> bool:
         allowed = ir.waits.get(Counter.VECTOR_STORES)
@@ -77,8 +79,8 @@ class Fences:
 
 
 class Barriers:
-    """A split barrier whose halves are close together is the card's own. Otherwise each wave
-    counts its signals in shared memory, after the LDS."""
+    """Lowers barriers. A split one whose halves are close together is the card's own. Otherwise
+    each wave counts its signals in shared memory, after the LDS."""
 
     BYTES = 4 * 32 + 16  # a count for each wave, and the highest
 
@@ -97,19 +99,17 @@ class Barriers:
                 break
         return ir is None or ir.exit is not Event.WAIT
 
-    def _slot(self, warp: Warp, number: object) -> str:
-        first = warp.words("add", warp.lds(), warp.parameter("lds_bytes"))
-        return warp.words("add", first, warp.words("shl", number, 2))
+    def _slot(self, warp: Warp, number: Operand) -> Value:
+        first = warp.add(warp.lds(), warp.parameter("lds_bytes"))
+        return warp.add(first, warp.shl(number, 2))
 
-    def _set(self, warp: Warp, slot: object, count: object) -> None:
+    def _set(self, warp: Warp, slot: Operand, count: Operand) -> None:
         text = "fence.acq_rel.cta; bar.warp.sync -1; st.volatile.shared.u32 [$0], $1;"
         warp.effect(text, "=rr", self._slot(warp, slot), count)
 
     def begin(self, warp: Warp) -> None:
         if self.are_counted:
-            is_absent = warp.words(
-                "icmp uge", warp.words("shl", warp.thread, 5), warp.special("ntid.x")
-            )
+            is_absent = warp.compare("uge", warp.shl(warp.thread, 5), warp.special("ntid.x"))
             self._set(warp, warp.thread, warp.select(is_absent, -1, 0))
             self._set(warp, 32, 0)
             warp.effect("bar.sync 0;")
@@ -118,33 +118,31 @@ class Barriers:
         if self.are_counted:
             self._set(warp, warp.wave, -1)
 
-    def signal(self, warp: Warp) -> str:
-        """Gives whether the wave is the first."""
+    def signal(self, warp: Warp) -> Value:
+        """Arrives at the barrier, and gives whether the wave is the first."""
         if not self.are_counted:
-            return FALSE
-        count = warp.words("add", self._variables.load(warp, "signals"), 1)
+            return NEVER
+        count = warp.add(self._variables.load(warp, "signals"), 1)
         self._variables.store(warp, "signals", count)
         text = "atom.shared.max.u32 $0, [$1], $2;"
         (highest,) = warp.effect(text, "r=rr", self._slot(warp, 32), count)
         self._set(warp, warp.wave, count)
-        return warp.any([warp.words("icmp ult", highest, count)])
+        return warp.any([warp.compare("ult", highest, count)])
 
     def wait(self, warp: Warp) -> None:
         if not self.are_counted:
             warp.sync("bar.sync 0;")
             return
-        head, after = warp.new_label(), warp.new_label()
-        warp.jump(head)
-        warp.begin(head)
+        loop = DoWhile(warp)
         stop_if_told(warp)
         text = "ld.volatile.shared.u32 $0, [$1]; fence.acq_rel.cta;"
         (count,) = warp.effect(text, "r=r", self._slot(warp, warp.thread))
-        is_late = warp.words("icmp ult", count, self._variables.load(warp, "signals"))
-        warp.branch(warp.any([is_late]), head, after)
-        warp.begin(after)
+        loop.repeat_if(
+            warp.any([warp.compare("ult", count, self._variables.load(warp, "signals"))])
+        )
 
 
 def stop_if_told(warp: Warp, load: str = "ld.volatile") -> None:
     (flag,) = warp.effect(f"{load}.global.u32 $0, [$1];", "r=l", warp.parameter("control", "l"))
-    with warp.leaving_if(warp.any([warp.words("icmp ne", flag, 0)]), likely=False):
+    with warp.leaving_if(warp.any([warp.is_nonzero(flag)]), likely=False):
         warp.do("ret void")

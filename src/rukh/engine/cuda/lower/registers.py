@@ -12,31 +12,34 @@ from typing import NamedTuple
 
 from rukh.engine.cuda.lower.warp import Warp
 from rukh.ir.locations import EXEC, VCC
+from rukh.llvm.emitter import Value
 
 _MASKS = {EXEC, EXEC + 1, VCC, VCC + 1}
 
 
 class Scalar(NamedTuple):
-    word: str
-    bit: str
+    word: Value
+    bit: Value
     is_mask: bool = False  # the bit is probably the cheaper of the two
 
 
 class Vector(NamedTuple):
-    active: Sequence[str]  # for each half
-    inactive: Sequence[str]
+    active: Sequence[Value]  # for each half
+    inactive: Sequence[Value]
 
 
 class Variables(dict[str, str]):
-    """The type of each. All start as zero."""
+    """The function's stack variables, with the type of each. All but arrays start as zero."""
 
-    def load(self, warp: Warp, name: str, type: str = "i32") -> str:
+    def declare(self, name: str, type: str) -> Value:
         self[name] = type
-        return warp.fresh(f"load {type}, ptr %{name}")
+        return Value("ptr", f"%{name}")
 
-    def store(self, warp: Warp, name: str, value: object, type: str = "i32") -> None:
-        self[name] = type
-        warp.do(f"store {type} {value}, ptr %{name}")
+    def load(self, warp: Warp, name: str, type: str = "i32") -> Value:
+        return warp.load(type, self.declare(name, type), align=None)
+
+    def store(self, warp: Warp, name: str, value: Value) -> None:
+        warp.store(value, self.declare(name, value.type), align=None)
 
     def declarations(self) -> Iterator[str]:
         for name, type in self.items():
@@ -71,18 +74,18 @@ class Registers:
         self._scalars[slot] = value
         self._unsaved[slot] = None
 
-    def _load(self, prefix: str, location: int) -> list[str]:
+    def _load(self, prefix: str, location: int) -> list[Value]:
         names = (f"{prefix}{location}.{half}" for half in self._warp.halves)
         return [self._variables.load(self._warp, name) for name in names]
 
     def _vector(self, location: int) -> Vector:
         if location not in self._vectors:
-            whole = self._load("r", location)
-            active = self._load("a", location) if location in self._under_this_exec else whole
-            self._vectors[location] = Vector(active, whole)
+            merged = self._load("r", location)
+            active = self._load("a", location) if location in self._under_this_exec else merged
+            self._vectors[location] = Vector(active, merged)
         return self._vectors[location]
 
-    def vector(self, location: int, inactive_too: bool = True) -> list[str]:
+    def vector(self, location: int, inactive_too: bool = True) -> list[Value]:
         active, inactive = self._vector(location)
         if not inactive_too or location not in self._unsaved:
             return list(inactive if inactive_too else active)
@@ -91,7 +94,7 @@ class Registers:
             for half in self._warp.halves
         ]
 
-    def set_vector(self, location: int, values: Sequence[str], inactive_too: bool = True) -> None:
+    def set_vector(self, location: int, values: Sequence[Value], inactive_too: bool = True) -> None:
         inactive = values if inactive_too else self._vector(location).inactive
         self._vectors[location] = Vector(values, inactive)
         self._unsaved[location] = None
@@ -102,20 +105,20 @@ class Registers:
         for location in self._unsaved:
             if scalar := self._scalars.get(location):
                 store(warp, f"s{location}", scalar.word)
-                store(warp, f"p{location}", scalar.bit, "i1")
+                store(warp, f"p{location}", scalar.bit)
                 continue
-            active, whole = self._vectors[location].active, self.vector(location)
-            self._vectors[location] = Vector(active, whole)
+            active, merged = self._vectors[location].active, self.vector(location)
+            self._vectors[location] = Vector(active, merged)
             for half in warp.halves:
-                store(warp, f"r{location}.{half}", whole[half])
+                store(warp, f"r{location}.{half}", merged[half])
                 if active_too:
                     store(warp, f"a{location}.{half}", active[half])
             (self._under_this_exec.add if active_too else self._under_this_exec.discard)(location)
         self._written.update(self._unsaved)
         self._unsaved.clear()
 
-    def rename(self, old: str, new: str) -> None:
-        """To another name for the same value."""
+    def rename(self, old: Value, new: Value) -> None:
+        """Replaces a value with an equal one, in the registers that are not yet saved."""
         for location in self._unsaved:
             if location in self._scalars and self._scalars[location].word == old:
                 self._scalars[location] = self._scalars[location]._replace(word=new)

@@ -4,7 +4,7 @@ from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
-from rukh.analysis.hints import accesses_of, registers_under
+from rukh.analysis.hints import registers_under
 from rukh.ir.block import Access, Action, Event, IrBlock, Space
 from rukh.ir.locations import EXEC_SLOTS
 
@@ -22,19 +22,19 @@ class Run(NamedTuple):
 
 
 def _needs(ir: IrBlock) -> int:
-    places = [access.place for access in accesses_of(ir)]
+    places = [access.place for access in ir.accesses]
     nodes = (node for p in places for node in (p.offset, p.mask, p.base, p.length))
     return registers_under(filter(None, nodes))
 
 
 def _is_global(ir: IrBlock) -> bool:
-    return any(access.place.space is Space.GLOBAL for access in accesses_of(ir))
+    return any(access.place.space is Space.GLOBAL for access in ir.accesses)
 
 
 def early_loads(run: list[Instruction]) -> Iterator[tuple[Instruction, Access]]:
     """The global loads that nothing before them in the run could affect."""
     for inst, ir in run:
-        accesses = [each for each in accesses_of(ir) if each.place.space is Space.GLOBAL]
+        accesses = [each for each in ir.accesses if each.place.space is Space.GLOBAL]
         if ir.exit or ir.fences or any(a.coherent or a.action is not Action.LOAD for a in accesses):
             return
         yield from (((inst, ir), access) for access in accesses)
@@ -42,11 +42,11 @@ def early_loads(run: list[Instruction]) -> Iterator[tuple[Instruction, Access]]:
 
 def wants_guard(instruction: Instruction, guarded: Sites) -> bool:
     inst, ir = instruction
-    return any((inst.address, access.number) not in guarded for access in accesses_of(ir))
+    return any((inst.address, access.number) not in guarded for access in ir.accesses)
 
 
 def run_from(instructions: list[Instruction], unknown: int, guarded: Sites) -> Run:
-    """`unknown` has the registers that cannot be read.
+    """The run that starts at the first instruction. The registers in `unknown` cannot be read.
 
     Global accesses are kept apart from the others, whose guards LLVM can often prove.
     """
@@ -57,7 +57,7 @@ def run_from(instructions: list[Instruction], unknown: int, guarded: Sites) -> R
             break
         is_wanted = wants_guard((inst, ir), guarded) and (not end or _is_global(ir) == (far > 0))
         if is_wanted and (needs := _needs(ir)) >= 0 and not needs & unknown:
-            far += _is_global(ir)
+            far += 1 if _is_global(ir) else 0
             if far > _MOST_GLOBAL:
                 break
             covered.add(index)

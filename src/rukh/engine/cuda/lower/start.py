@@ -9,9 +9,9 @@ from rukh.engine._native import lib
 from rukh.engine.cuda.abi import RECIPROCAL_BITS, WARP, offset_of
 from rukh.engine.cuda.lower.access import kernarg_address
 from rukh.engine.cuda.lower.registers import Registers, Scalar
-from rukh.engine.cuda.lower.warp import TRUE, Warp
+from rukh.engine.cuda.lower.warp import Warp
 from rukh.ir.locations import EXEC, FIRST_VECTOR
-from rukh.ir.ops import Type
+from rukh.llvm.emitter import ALWAYS, Value, i32
 
 _ROOTS = {
     lib.RUKH_FROM_DESCRIPTOR_0: "scratch",
@@ -38,11 +38,10 @@ class Variant(NamedTuple):
 
 
 def kernarg_slot(startup: Any) -> int | None:
-    """`startup` is a `rukh_startup`, here and below."""
+    """The first SGPR of the arguments' address. `startup` is a `rukh_startup`, here and below."""
     sources = list(startup.user_sources)
-    return (
-        sources.index(lib.RUKH_FROM_KERNARG_LOW) if lib.RUKH_FROM_KERNARG_LOW in sources else None
-    )
+    wanted = lib.RUKH_FROM_KERNARG_LOW
+    return sources.index(wanted) if wanted in sources else None
 
 
 def first_hints(startup: Any) -> Hints:
@@ -59,25 +58,25 @@ def first_hints(startup: Any) -> Hints:
     return hints
 
 
-def _system_values(warp: Warp) -> dict[int, str]:
-    wave = warp.from_thread(Type.I32, warp.wave, 0)  # which shows ptxas that it is uniform
+def _system_values(warp: Warp) -> dict[int, Value]:
+    wave = warp.from_thread(warp.wave, 0)  # which shows ptxas that it is uniform
     values = {
         lib.RUKH_FROM_WAVE_INDEX: wave,
-        lib.RUKH_FROM_WAVE_COUNT: warp.words("lshr", warp.special("ntid.x"), 5),
-        lib.RUKH_FROM_FIRST_WAVE: warp.select(warp.words("icmp eq", wave, 0), 1, 0),
+        lib.RUKH_FROM_WAVE_COUNT: warp.lshr(warp.special("ntid.x"), 5),
+        lib.RUKH_FROM_FIRST_WAVE: warp.select(warp.is_zero(wave), 1, 0),
         lib.RUKH_FROM_SCRATCH_OFFSET: warp.split(warp.scratch_offset())[0],
     }
     for n, axis in enumerate("xyz"):
         first = warp.parameter("first_group", "r", n)
-        values[lib.RUKH_FROM_GROUP_X + n] = warp.words("add", first, warp.special(f"ctaid.{axis}"))
+        values[lib.RUKH_FROM_GROUP_X + n] = warp.add(first, warp.special(f"ctaid.{axis}"))
     return values
 
 
-def _coordinates(warp: Warp, item: str) -> Iterator[str]:
+def _coordinates(warp: Warp, item: Value) -> Iterator[Value]:
     for axis in (0, 1):
-        scaled = warp.words("mul", item, warp.parameter("reciprocals", "r", axis))
-        rest = warp.words("lshr", scaled, RECIPROCAL_BITS)
-        yield warp.words("sub", item, warp.words("mul", rest, warp.parameter("shape", "r", axis)))
+        scaled = warp.mul(item, warp.parameter("reciprocals", "r", axis))
+        rest = warp.lshr(scaled, RECIPROCAL_BITS)
+        yield warp.sub(item, warp.mul(rest, warp.parameter("shape", "r", axis)))
         item = rest
     yield item
 
@@ -88,26 +87,22 @@ def start_wave(warp: Warp, registers: Registers, startup: Any, variant: Variant)
         words[first], words[first + 1] = warp.split(kernarg_address(warp))
     system = _system_values(warp)
     for each in startup.initialisers[0 : startup.initialiser_count]:
-        field = warp.words("shl", system[each.source], each.shift)
-        words[each.slot] = warp.words("or", words[each.slot] if each.adds else 0, field)
+        field = warp.shl(system[each.source], each.shift)
+        words[each.slot] = warp.or_(words[each.slot] if each.adds else 0, field)
     for slot, word in words.items():
         registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
 
-    wave = warp.words("mul", warp.wave, warp.wave_size)
-    lowest = warp.special("tid.x") if len(warp.halves) == 1 else warp.words("or", wave, warp.thread)
+    wave = warp.mul(warp.wave, warp.wave_size)
+    lowest = warp.special("tid.x") if len(warp.halves) == 1 else warp.or_(wave, warp.thread)
     ids = []
     for half in warp.halves:
-        item = warp.words(
-            "and", warp.words("add", lowest, WARP * half), variant.threads * len(warp.halves) - 1
-        )
-        active = TRUE if variant.is_full else warp.words("icmp ult", item, warp.parameter("items"))
-        word = "-1" if variant.is_full else warp.ballot(active)
+        item = warp.and_(warp.add(lowest, WARP * half), variant.threads * len(warp.halves) - 1)
+        active = ALWAYS if variant.is_full else warp.compare("ult", item, warp.parameter("items"))
+        word = i32(-1) if variant.is_full else warp.ballot(active)
         registers.set_scalar(EXEC + half, Scalar(word, active, is_mask=True))
-        x, y, z = (item, "0", "0") if variant.is_flat else _coordinates(warp, item)
+        x, y, z = (item, i32(0), i32(0)) if variant.is_flat else _coordinates(warp, item)
         if startup.packs_ids:
-            x = warp.words(
-                "or", x, warp.words("shl", warp.words("or", y, warp.words("shl", z, 10)), 10)
-            )
+            x = warp.or_(x, warp.shl(warp.or_(y, warp.shl(z, 10)), 10))
         ids.append((x, y, z))
     for axis in range(startup.id_dimensions):
         registers.set_vector(FIRST_VECTOR + axis, [each[axis] for each in ids])

@@ -17,7 +17,8 @@ from rukh.engine.cuda.lower.warp import Warp, operands
 from rukh.ir.block import IrBlock, Multiply
 from rukh.ir.matrix import FragmentLayout, Matrix, Product
 from rukh.ir.ops import Node, Op, Type
-from rukh.ir.simplify import build
+from rukh.ir.simplify import build, without_bitcast
+from rukh.llvm.emitter import Value, i32
 
 Label = tuple[str, int]  # an axis and a bit; along the axis "-" lie copies, of which 0 counts
 _THREAD_BITS = 5
@@ -31,13 +32,13 @@ class Layout(NamedTuple):
 
 
 def _layout(layout: FragmentLayout, packed: bool = False) -> Layout:
-    """A thread's words go element by element, and then half by half."""
+    """A fragment layout in threads, whose words go element by element and then half by half."""
     lane = tuple(label or ("-", n) for n, label in enumerate(layout.lane))
-    element = tuple(filter(None, layout.element[packed:]))
+    element = tuple(filter(None, layout.element[1:] if packed else layout.element))
     return Layout(lane[:_THREAD_BITS], element + lane[_THREAD_BITS:])
 
 
-def _rearranged(warp: Warp, words: Sequence[str], given: Layout, wanted: Layout) -> list[str]:
+def _rearranged(warp: Warp, words: Sequence[Value], given: Layout, wanted: Layout) -> list[Value]:
     words, thread, places = list(words), list(given.thread), list(given.words)
     for position, label in enumerate(given.thread):
         if label in wanted.thread:
@@ -48,24 +49,20 @@ def _rearranged(warp: Warp, words: Sequence[str], given: Layout, wanted: Layout)
         bit, is_upper = 1 << places.index(incoming), warp.test(warp.thread, 1 << position)
         for n in (n for n in range(len(words)) if not n & bit):
             low, high = words[n], words[n | bit]
-            got = warp.from_thread(
-                Type.I32, warp.select(is_upper, low, high), 1 << position, "bfly"
-            )
-            words[n], words[n | bit] = (
-                warp.select(is_upper, got, low),
-                warp.select(is_upper, high, got),
-            )
+            got = warp.from_thread(warp.select(is_upper, low, high), 1 << position, "bfly")
+            words[n] = warp.select(is_upper, got, low)
+            words[n | bit] = warp.select(is_upper, high, got)
         thread[position], places[places.index(incoming)] = incoming, label
     bits = [1 << places.index(label) for label in wanted.words]
     order = (sum(bit for k, bit in enumerate(bits) if n >> k & 1) for n in range(1 << len(bits)))
     words = [words[n] for n in order]
     if tuple(thread) == wanted.thread:
         return words
-    source = "0"
+    source = i32(0)
     for position, label in enumerate(thread):
         has_bit = warp.test(warp.thread, 1 << wanted.thread.index(label))
-        source = warp.words("or", source, warp.select(has_bit, 1 << position, 0))
-    return [warp.from_thread(Type.I32, word, source) for word in words]
+        source = warp.or_(source, warp.select(has_bit, 1 << position, 0))
+    return [warp.from_thread(word, source) for word in words]
 
 
 def _dealt_together(given: Layout) -> int:
@@ -73,8 +70,8 @@ def _dealt_together(given: Layout) -> int:
     into the threads in which `mma` wants it. Zero if it cannot."""
     axis, bit = given.thread[-1]
     if axis == "k":  # whole lanes can move if the two top bits of a wave64's lane are bits of k
-        return int(given.words[-1] == (axis, bit + 1))
-    return 2 * (axis == given.thread[0][0])  # with 32 rows, a lane's words go to two threads
+        return 1 if given.words[-1] == (axis, bit + 1) else 0
+    return 2 if axis == given.thread[0][0] else 0  # with 32 rows, a lane's words go to two threads
 
 
 def _dealt_layout(given: Layout, together: int) -> Layout:
@@ -91,12 +88,12 @@ def loads_to_deal(ir: IrBlock) -> int:
     return max(map(_dealt_together, layouts), default=0) if ir.wave_size == 64 else 0
 
 
-def deal(warp: Warp, halves: Sequence[str], together: int) -> list[str]:
-    """Dealing a loop's addresses once makes what it loads arrive dealt, in every round. There are
-    `together` for each half."""
+def deal(warp: Warp, halves: Sequence[Value], together: int) -> list[Value]:
+    """Rearranges a loop's addresses among threads, so that what it loads arrives where `mma` wants
+    it. It gives `together` addresses for each half."""
     *thread, half = (("lane", n) for n in range(6))
     given = Layout(tuple(thread), (("word", 0), half)[-together:])
-    addresses = [warp.words("add", each, 4 * n) for each in halves for n in range(together)]
+    addresses = [warp.add(each, 4 * n) for each in halves for n in range(together)]
     return _rearranged(warp, addresses, given, _dealt_layout(given, together))
 
 
@@ -129,9 +126,8 @@ def _accumulator_layout(product: Product) -> Layout:
 def suits_tensor_cores(product: Product) -> bool:
     a, c = product.a, product.c
     is_plain = not (product.positions or product.fold) and c.layout.size("b") == 1
-    return (
-        is_plain and a.element in ("f16", "bf16") and c.element == "f32" and a.layout.size("k") >= 8
-    )
+    has_types = a.element in ("f16", "bf16") and c.element == "f32"
+    return is_plain and has_types and a.layout.size("k") >= 8
 
 
 class Tile(NamedTuple):
@@ -146,11 +142,11 @@ class Tile(NamedTuple):
     def locations(self) -> int:
         return (1 << self.length) - 1 << self.first
 
-    def read(self, registers: Registers) -> list[str]:
+    def read(self, registers: Registers) -> list[Value]:
         rows = [registers.vector(self.first + n) for n in range(self.length)]
         return [word for half in zip(*rows, strict=True) for word in half]
 
-    def write(self, registers: Registers, words: Sequence[str]) -> None:
+    def write(self, registers: Registers, words: Sequence[Value]) -> None:
         for n in range(self.length):
             registers.set_vector(self.first + n, words[n :: self.length])
 
@@ -158,12 +154,8 @@ class Tile(NamedTuple):
 Tiles = frozenset[Tile]
 
 
-def _as_it_is(node: Node) -> Node:
-    return node.args[0] if node.op is Op.BITCAST else node
-
-
 def _row(locations: Sequence[Node | None]) -> int | None:
-    """The first, if they are consecutive registers."""
+    """The first location, if they are consecutive registers."""
     numbers = [location.constant if location else None for location in locations]
     first = numbers[0]
     return first if first and numbers == list(range(first, first + len(numbers))) else None
@@ -176,13 +168,13 @@ def tiles_of(ir: IrBlock) -> tuple[Tile | None, Tile | None]:
     if not isinstance(effect, Multiply) or not suits_tensor_cores(effect.product):
         return None, None
     product, c = effect.product, effect.product.c
-    addends = list(map(_as_it_is, c.values))
+    addends = list(map(without_bitcast, c.values))
     source = _row([node.args[0] if node.op is Op.VECTOR else None for node in addends])
-    results = [_as_it_is(write.active).attr for write in ir.vector_writes.values()]
+    results = [without_bitcast(write.active).attr for write in ir.vector_writes.values()]
     is_plain = results == [(effect, n) for n in range(len(addends))]
     target = _row(list(ir.vector_writes)) if is_plain else None
-    shape = len(addends), _layout(c.layout), _accumulator_layout(product)
-    tiles = [Tile(first, *shape) if first else None for first in (source, target)]
+    rest = len(addends), _layout(c.layout), _accumulator_layout(product)
+    tiles = [Tile(first, *rest) if first else None for first in (source, target)]
     factors = {node for matrix in (product.a, product.b) for node in matrix.values}
     if tiles[0] and tiles[0].locations & registers_under(factors):
         tiles[0] = None
@@ -190,7 +182,7 @@ def tiles_of(ir: IrBlock) -> tuple[Tile | None, Tile | None]:
 
 
 def tiles_before(ir: IrBlock, tiles: Tiles) -> Tiles:
-    """What the instruction needs, given what there is."""
+    """The tiles that the instruction must start with, given those that there are."""
     usage, (source, _) = ir.usage, tiles_of(ir)
     used = -1 if usage.indexed else usage.reads | usage.reads_inactive | usage.writes
     return frozenset(filter(None, [source, *(t for t in tiles if not t.locations & used)]))
@@ -208,30 +200,27 @@ def change_tiles(warp: Warp, registers: Registers, given: Tiles, wanted: Tiles) 
         tile.write(registers, _rearranged(warp, tile.read(registers), tile.plain, tile.tensor))
 
 
-def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[str], int]:
-    """Its words as `mma` takes them, and how many of them lie along k."""
+def _factor(values: Values, matrix: Matrix, outer: str) -> tuple[list[Value], int]:
+    """A factor's words as `mma` takes them, and how many of them lie along k."""
     warp, words, given = values.warp, [], _layout(matrix.layout, packed=True)
-    wanted, together = _for_mma(given, outer), _dealt_together(given) * (warp.wave_size == 64)
+    wanted, together = _for_mma(given, outer), _dealt_together(given) if warp.wave_size == 64 else 0
     if together and (dealt := values.dealt(matrix.values, together)):
         values, given = dealt, _dealt_layout(given, together)
 
-    def narrowed(node: Node, half: int) -> str:
-        if matrix.element == "f16":
-            narrow = values.of(
-                build(Op.FPTRUNC, Type.F16, node) if node.op is not Op.FPEXT else node.args[0], half
-            )
-            bits = warp.op(f"bitcast half {narrow} to i16")
-            return warp.op(f"zext i16 {bits} to i32")
-        return warp.words("lshr", warp.op(f"bitcast float {values.of(node, half)} to i32"), 16)
+    def narrowed(node: Node, half: int) -> Value:
+        if matrix.element != "f16":
+            return warp.lshr(warp.bitcast(values.of(node, half), "i32"), 16)
+        narrow = node.args[0] if node.op is Op.FPEXT else build(Op.FPTRUNC, Type.F16, node)
+        return warp.zext(warp.bitcast(values.of(narrow, half), "i16"), "i32")
 
     for half, n in combinations(warp.halves, range(0, len(matrix.values), 2)):
         low, high = (narrowed(node, half) for node in matrix.values[n : n + 2])
-        words.append(warp.words("or", low, warp.words("shl", high, 16)))
+        words.append(warp.or_(low, warp.shl(high, 16)))
     if outer == "i" and given.thread == wanted.thread and together < 2:
         # `mma` wants these in another order of registers. ptxas would repeat mere moves for every
         # use, so they go through an operation with a zero that it cannot see.
-        zero = warp.words("lshr", warp.parameter("items"), 31)
-        words = [warp.words("xor", word, zero) for word in words]
+        zero = warp.lshr(warp.parameter("items"), 31)
+        words = [warp.xor(word, zero) for word in words]
     return _rearranged(warp, words, given, wanted), 1 << sum(x[0] == "k" for x in wanted.words)
 
 
@@ -240,7 +229,7 @@ def multiply(values: Values, effect: Multiply) -> None:
     plain, tensor = _layout(product.c.layout), _accumulator_layout(product)
     (a, depth), (b, _) = _factor(values, product.a, "i"), _factor(values, product.b, "j")
     addends = (values.of(node, half) for half in warp.halves for node in product.c.values)
-    c = [warp.op(f"bitcast float {addend} to i32") for addend in addends]
+    c = [warp.bitcast(addend, "i32") for addend in addends]
     if not source and any(node.varying for node in product.c.values):
         c = _rearranged(warp, c, plain, tensor)
 
@@ -258,4 +247,4 @@ def multiply(values: Values, effect: Multiply) -> None:
         c = _rearranged(warp, c, tensor, plain)
     count = len(product.c.values)
     for n in range(count):
-        values.results[effect, n] = [warp.op(f"bitcast i32 {x} to float") for x in c[n::count]]
+        values.results[effect, n] = [warp.bitcast(x, "float") for x in c[n::count]]

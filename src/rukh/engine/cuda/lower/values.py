@@ -7,23 +7,21 @@ from functools import lru_cache, reduce
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.hints import address_at
 from rukh.analysis.stages import in_order
-from rukh.engine.cpu.lower import arithmetic
 from rukh.engine.cuda.abi import WARP
 from rukh.engine.cuda.lower.registers import Registers, Scalar
-from rukh.engine.cuda.lower.warp import FALSE, TRUE, Carry, Warp
+from rukh.engine.cuda.lower.warp import Carry, Warp
 from rukh.ir.block import IrBlock
 from rukh.ir.locations import EXEC, FIRST_ACCUMULATOR, FIRST_VECTOR
-from rukh.ir.ops import ALWAYS_VARYING, SHORTCUT, Node, Op, Type, const
-from rukh.ir.simplify import BITWISE, build
+from rukh.ir.ops import BITWISE, SHORTCUT, VARYING, Node, Op, Type
+from rukh.ir.simplify import build
 from rukh.ir.values import F32
 from rukh.isa.semantics.transcendental import reciprocal_root
+from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32
+from rukh.llvm.operations import literal
 
 _INDEXABLE_SCALARS = range(128)
 _FREE_SIGNS = {Op.FADD, Op.FSUB, Op.FMUL, Op.FMA, Op.FEQ, Op.FLT, Op.FLE}
-_SIGNS = {
-    (Op.XOR, 1 << 31): "fneg float {}",
-    (Op.AND, (1 << 31) - 1): "call float @llvm.fabs(float {})",
-}
+_SIGN_BIT = 1 << 31
 # The card's estimate and a step of Newton's method, which leaves about half a unit of error. An
 # exact division and root take five times as long.
 _RECIPROCAL_ROOT = """{ .reg .f32 y, h, e, t; .reg .pred p; rsqrt.approx.ftz.f32 y, $1;
@@ -32,24 +30,9 @@ fma.rn.f32 e, h, y, 0f3F800000; fma.rn.f32 e, t, y, e; mul.rn.f32 h, y, 0f3F0000
 setp.num.f32 p, e, e; @p fma.rn.f32 y, h, e, y; mov.f32 $0, y; }"""
 
 
-def operation(warp: Warp, node: Node, values: list[str]) -> str:
-    """One that stays within a lane."""
-    if node.op is Op.CTTZ:  # LLVM would branch around zero
-        wide = node.type is Type.I64
-        word = values[0] if wide else warp.op(f"or i64 {warp.wide(values[0])}, {1 << 32}")
-        count = warp.pure("{ .reg .b64 t; brev.b64 t, $1; clz.b64 $0, t; }", "r=l", word)
-        return warp.wide(count) if wide else count
-    alone = Node(node.op, node.type, tuple(const(a.type, 0) for a in node.args), node.attr, False)
-    return arithmetic.operation(warp, alone, values)
-
-
-def applied(warp: Warp, update: Node, arguments: Sequence[str]) -> str:
-    return arithmetic.applied(warp, update, arguments, operation)
-
-
 @lru_cache(maxsize=1024)
 def _reciprocal_roots(ir: IrBlock) -> dict[Node, Node]:
-    """Each that is flushed on both sides, with what it is of."""
+    """The reciprocal roots whose operand and result are both flushed, with those operands."""
     writes = [*ir.scalar_writes.values(), *(w.active for w in ir.vector_writes.values())]
     found = {}
     for node in in_order(writes, set()):
@@ -72,15 +55,17 @@ class Values:
     ) -> None:
         self.warp, self.registers, self.inst, self.ir = warp, registers, inst, ir
         self.site = inst.address.pc - entry
-        self.results: dict[tuple[object, int], Sequence[str]] = {}  # by RESULT's `attr`, each half
+        self.results: dict[
+            tuple[object, int], Sequence[Value]
+        ] = {}  # by RESULT's `attr`, each half
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
-        self._known: dict[tuple[Node, int], str] = {}
-        self._renamed: dict[str, str] = {}
+        self._known: dict[tuple[Node, int], Value] = {}
+        self._renamed: dict[Value, Value] = {}
 
     def dealt(self, nodes: Sequence[Node], together: int) -> "Values | None":
-        """With the registers that the nodes read as `tensor.deal` would leave them, if they were
-        loaded that way too."""
-        leaves = [node for node in in_order(nodes, set()) if node.op in ALWAYS_VARYING]
+        """A copy in which the registers that the nodes read are as `tensor.deal` leaves them, or
+        None unless they were loaded that way too."""
+        leaves = [node for node in in_order(nodes, set()) if node.op in VARYING]
         if not all(node.op is Op.VECTOR and node.args[0].constant for node in leaves):
             return None
         other, row = copy(self), sorted(node.args[0].constant or 0 for node in leaves)
@@ -93,56 +78,52 @@ class Values:
                 other.registers.set_vector(location, halves)
         return other
 
-    def lanes(self, node: Node) -> list[str]:
+    def lanes(self, node: Node) -> list[Value]:
         return [self.of(node, half) for half in self.warp.halves]
 
-    def of(self, node: Node, half: int = 0) -> str:
+    def of(self, node: Node, half: int = 0) -> Value:
         key = node, half if node.varying else 0
         if key not in self._known:
             self._known[key] = self._lower(*key)
         return self._known[key]
 
-    def _lower(self, node: Node, half: int) -> str:
+    def _lower(self, node: Node, half: int) -> Value:
         warp, args = self.warp, node.args
         match node.op:
-            case Op.CONST if node.type is Type.BIT:
-                return TRUE if node.attr else FALSE
             case Op.CONST:
-                return arithmetic.literal(node.type, node.constant or 0)
+                return literal(node.type, node.constant or 0)
             case Op.SCALAR:
                 return self._chosen(args[0], lambda slot: self.registers.scalar(slot).word)
             case Op.VECTOR | Op.SOURCE:
                 usage = self.ir.usage
-                whole = usage.indexed or bool(usage.reads_inactive >> (args[0].constant or 0) & 1)
-                return self._chosen(args[0], lambda at: self.registers.vector(at, whole)[half])
+                merged = usage.indexed or bool(usage.reads_inactive >> (args[0].constant or 0) & 1)
+                return self._chosen(args[0], lambda at: self.registers.vector(at, merged)[half])
             case Op.RESULT:
                 return self.results[node.attr][half]  # type: ignore[index]
             case Op.PC:
                 distance = address_at(self.inst, node.attr) - self._entry
-                return warp.op(f"add i64 {warp.parameter('entry', 'l')}, {distance}")
+                return warp.add(warp.parameter("entry", "l"), distance)
             case Op.SCRATCH_BASE:
-                return warp.op(f"add i64 {warp.parameter('scratch', 'l')}, {warp.scratch_offset()}")
+                return warp.add(warp.parameter("scratch", "l"), warp.scratch_offset())
             case Op.LDS_BYTES:
                 return warp.parameter("lds_bytes")
             case Op.DOORBELL:
                 return warp.parameter("doorbell")
             case Op.GROUP_WAVES:
-                return warp.words("lshr", warp.special("ntid.x"), 5)
+                return warp.lshr(warp.special("ntid.x"), 5)
             case Op.LANE_ID:
-                return warp.words("or", warp.thread, WARP * half)
+                return warp.or_(warp.thread, WARP * half)
             case Op.LANE_BIT:
                 return self._own_bit(args[0], half)
             case Op.BALLOT:
-                words = list(map(warp.ballot, self.lanes(args[0])))
-                return warp.join(*words) if node.type is Type.I64 else words[0]
+                return warp.join(*map(warp.ballot, self.lanes(args[0])))
             case Op.EQ if args[1].constant == 0 and self._is_mask(args[0]):
                 bits = [self._own_bit(args[0], n) for n in range(args[0].type.bits // WARP)]
                 return warp.negate(warp.any(bits))
             case Op.READ_LANE:
                 lane, values = self.of(args[1]), self.lanes(args[0])
-                kind = arithmetic.element_type(node.type)
-                value = warp.select(warp.test(lane, WARP), values[-1], values[0], kind)
-                return warp.from_thread(node.type, value, lane)
+                value = warp.select(warp.test(lane, WARP), values[-1], values[0])
+                return warp.from_thread(value, lane)
             case Op.ROW_SHUFFLE:
                 return self._row_shuffle(node, half)
             case Op.PULL:
@@ -157,7 +138,7 @@ class Values:
             case Op.ADD if node.type is Type.I32 and (carry := self._carry_in(args[1], half)):
                 return self._add_high(args[0], carry, half)
         values = [(self._signed if node.op in _FREE_SIGNS else self.of)(x, half) for x in args]
-        value = operation(warp, node, values)
+        value = warp.operation(node, values)
         if node.op is Op.ULT and args[0].op is Op.ADD and args[0].type is Type.I32:
             if args[1] in args[0].args:
                 warp.carries[value] = Carry(values[0], *self._addends(args[0], half))
@@ -165,30 +146,31 @@ class Values:
             warp.carries[value] = warp.carries[values[0]]
         return value
 
-    def _signed(self, node: Node, half: int) -> str:
+    def _signed(self, node: Node, half: int) -> Value:
         """A float whose sign was changed in its bits, as the card's free modifiers say it."""
         if node.op is Op.BITCAST and node.type is Type.F32:
             bits = node.args[0]
-            if bits.op in BITWISE and (change := _SIGNS.get((bits.op, bits.args[1].constant or 0))):
+            change = bits.op, bits.args[1].constant if bits.op in BITWISE else None
+            if change in ((Op.XOR, _SIGN_BIT), (Op.AND, _SIGN_BIT - 1)):
                 value = self._signed(build(Op.BITCAST, Type.F32, bits.args[0]), half)
-                return self.warp.op(change.format(value))
+                if bits.op is Op.AND:
+                    return self.warp.intrinsic("fabs", value)
+                return self.warp.op(value.type, f"fneg {value}")
         return self.of(node, half)
 
-    def _add_high(self, highs: Node, carry: Carry, half: int) -> str:
-        """The second half of a 64-bit addition. ptxas finds the carry flag only in a whole one."""
+    def _add_high(self, highs: Node, carry: Carry, half: int) -> Value:
+        """The second half of a 64-bit addition. ptxas finds the carry flag only in a 64-bit add."""
         warp = self.warp
         a, b = self._addends(highs, half)
-        low, high = warp.split(warp.op(f"add i64 {warp.join(carry.a, a)}, {warp.join(carry.b, b)}"))
+        low, high = warp.split(warp.add(warp.join(carry.a, a), warp.join(carry.b, b)))
         self.registers.rename(carry.sum, low)
         self._renamed[carry.sum] = low
         return high
 
-    def _addends(self, node: Node, half: int) -> list[str]:
-        return (
-            [self.of(x, half) for x in node.args]
-            if node.op is Op.ADD
-            else [self.of(node, half), "0"]
-        )
+    def _addends(self, node: Node, half: int) -> list[Value]:
+        if node.op is Op.ADD:
+            return [self.of(arg, half) for arg in node.args]
+        return [self.of(node, half), i32(0)]
 
     def _carry_in(self, addend: Node, half: int) -> Carry | None:
         if addend.op is not Op.ZEXT or (bit := addend.args[0]).type is not Type.BIT:
@@ -196,24 +178,24 @@ class Values:
         if bit.op is Op.XOR and bit.args[0].op is Op.EQ and bit.args[0].args[1].constant == 0:
             bit = bit.args[0].args[0] if bit.args[1].constant else bit  # as SCC is read
         carry = self.warp.carries.get(self.of(bit, half))
-        is_valid = carry and carry.under in (TRUE, self.registers.scalar(EXEC + half).bit)
+        is_valid = carry and carry.under in (ALWAYS, self.registers.scalar(EXEC + half).bit)
         return carry if is_valid else None
 
     # Registers, some of which are chosen as the wave runs.
 
     def _candidates(self, location: Node) -> range:
-        """The constants in the expression show which file it indexes."""
+        """The registers that a location may be. Its constants show which file it indexes."""
         parts = [node.args[1].constant for node in in_order([location], set()) if node.op is Op.OR]
         bank = next((bank for bank in (FIRST_ACCUMULATOR, FIRST_VECTOR) if bank in parts), None)
         return _INDEXABLE_SCALARS if bank is None else range(bank, bank + self._vgprs)
 
-    def _is_at(self, location: Node, number: int) -> str:
-        return self.warp.words("icmp eq", self.of(location), number)
+    def _is_at(self, location: Node, number: int) -> Value:
+        return self.warp.compare("eq", self.of(location), number)
 
-    def _chosen(self, location: Node, read: Callable[[int], str]) -> str:
+    def _chosen(self, location: Node, read: Callable[[int], Value]) -> Value:
         if location.constant is not None:
             return read(location.constant)
-        found = "0"
+        found = i32(0)
         for number in self._candidates(location):
             found = self.warp.select(self._is_at(location, number), read(number), found)
         return found
@@ -258,7 +240,7 @@ class Values:
         is_logic = node.op in BITWISE or node.op in (Op.PACK, Op.LOW, Op.HIGH)
         return node.op is Op.BALLOT or (is_logic and any(map(self._is_mask, node.args)))
 
-    def _own_bit(self, node: Node, word: int) -> str:
+    def _own_bit(self, node: Node, word: int) -> Value:
         """The thread's bit in one word of a uniform value."""
         warp, args = self.warp, node.args
         match node.op:
@@ -267,20 +249,20 @@ class Values:
             case Op.BALLOT:
                 return self.of(args[0], word)
             case Op.LOW | Op.HIGH:
-                return self._own_bit(args[0], node.op is Op.HIGH)
+                return self._own_bit(args[0], 1 if node.op is Op.HIGH else 0)
             case Op.PACK:
                 return self._own_bit(args[word], 0)
             case Op.SEXT if args[0].type is Type.BIT:
                 return self.of(args[0])
             case Op.CONST if node.attr in (0, node.type.ones):
-                return TRUE if node.attr else FALSE
+                return ALWAYS if node.attr else NEVER
             case Op.SELECT:
                 choices = (self._own_bit(arg, word) for arg in args[1:])
-                return warp.select(self.of(args[0]), next(choices), next(choices), "i1")
+                return warp.select(self.of(args[0]), next(choices), next(choices))
             case Op.AND | Op.OR | Op.XOR:
                 a, b = (self._own_bit(arg, word) for arg in args)
-                bit = warp.op(f"{node.op.name.lower()} i1 {a}, {b}")
-                if node.op is Op.AND and a in warp.carries and warp.carries[a].under == TRUE:
+                bit = warp.binary(node.op.llvm, a, b)
+                if node.op is Op.AND and a in warp.carries and warp.carries[a].under == ALWAYS:
                     warp.carries[bit] = warp.carries[a]._replace(under=b)
                 return bit
         value = self.of(node)
@@ -288,34 +270,34 @@ class Values:
 
     # Between lanes.
 
-    def _row_shuffle(self, node: Node, half: int) -> str:
+    def _row_shuffle(self, node: Node, half: int) -> Value:
         assert isinstance(node.attr, tuple)
         warp, source = self.warp, node.args[0]
         table = sum(column << 4 * n for n, column in enumerate(node.attr))
-        position = warp.wide(warp.words("shl", warp.words("and", warp.thread, 15), 2))
-        column = warp.words("and", warp.split(warp.op(f"lshr i64 {table}, {position}"))[0], 15)
-        thread = warp.words("or", warp.words("and", warp.thread, 16), column)
+        position = warp.zext(warp.shl(warp.and_(warp.thread, 15), 2), "i64")
+        column = warp.and_(warp.split(warp.lshr(table, position))[0], 15)
+        thread = warp.or_(warp.and_(warp.thread, 16), column)
         if source.op is Op.LANE_BIT and source.args[0] is self.ir.first_exec.node:
-            inactive = warp.words("xor", self.registers.scalar(EXEC + half).word, -1)
-            return warp.negate(warp.test(warp.words("lshr", inactive, thread), 1))
-        return warp.from_thread(node.type, self.of(source, half), thread)
+            inactive = warp.xor(self.registers.scalar(EXEC + half).word, -1)
+            return warp.negate(warp.test(warp.lshr(inactive, thread), 1))
+        return warp.from_thread(self.of(source, half), thread)
 
-    def _pull(self, source: Node, lane: str) -> str:
-        warp, kind = self.warp, arithmetic.element_type(source.type)
-        pulled = [warp.from_thread(source.type, value, lane) for value in self.lanes(source)]
-        return warp.select(warp.test(lane, WARP), pulled[-1], pulled[0], kind)
+    def _pull(self, source: Node, lane: Value) -> Value:
+        warp = self.warp
+        pulled = [warp.from_thread(value, lane) for value in self.lanes(source)]
+        return warp.select(warp.test(lane, WARP), pulled[-1], pulled[0])
 
-    def _push(self, node: Node, half: int) -> str:
+    def _push(self, node: Node, half: int) -> Value:
         """Each lane finds, bit by bit, the lanes that name it, and pulls from the last."""
         warp, (value, lane, sends) = self.warp, node.args
-        own, senders = warp.words("or", warp.thread, WARP * half), []
+        own, senders = warp.or_(warp.thread, WARP * half), []
         for named, sending in zip(self.lanes(lane), self.lanes(sends), strict=True):
             agree = [warp.ballot(sending)]
             for bit in (1 << n for n in range(warp.wave_size.bit_length() - 1)):
                 flip = warp.select(warp.test(own, bit), 0, -1)
-                agree.append(warp.words("xor", warp.ballot(warp.test(named, bit)), flip))
-            senders.append(reduce(lambda a, b: warp.words("and", a, b), agree))
-        bits = warp.join(*[*senders, "0"][:2])
-        zeros = warp.split(warp.op(f"call i64 @llvm.ctlz(i64 {bits}, i1 false)"))[0]
-        pulled = self._pull(value, warp.words("sub", 63, zeros))
-        return warp.select(warp.op(f"icmp ne i64 {bits}, 0"), pulled, 0)
+                agree.append(warp.xor(warp.ballot(warp.test(named, bit)), flip))
+            senders.append(reduce(warp.and_, agree))
+        bits = warp.join(*[*senders, i32(0)][:2])
+        zeros = warp.split(warp.intrinsic("ctlz", bits, NEVER))[0]
+        pulled = self._pull(value, warp.sub(63, zeros))
+        return warp.select(warp.is_nonzero(bits), pulled, 0)

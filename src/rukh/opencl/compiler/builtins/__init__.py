@@ -9,6 +9,8 @@ from rukh import lang
 from rukh.errors import CompileError
 from rukh.lang import boolean, f16, f32, f64, i8, i16, i32, i64, u8
 from rukh.lang.builder import Builder, builder, quoted
+from rukh.lang.memory import packed, unpacked
+from rukh.llvm import emitter
 from rukh.opencl.compiler.builtins import mangling, printing
 from rukh.opencl.compiler.builtins.mangling import Type
 from rukh.opencl.compiler.builtins.registry import BUILTINS, lanes
@@ -37,8 +39,7 @@ def _receive(kind: Type, llvm: str, ref: str) -> Any:
         return lang.pointer_to(kind.element, kind.space).named(ref)
     if kind.width == 1:
         return kind.element.named(ref)
-    extract = f"extractelement {llvm} {ref}, i32"
-    return tuple(kind.element.computed(f"{extract} {i}") for i in range(kind.width))
+    return unpacked(emitter.Value(llvm, ref), kind.element)
 
 
 def _returned(value: Any, llvm: str) -> str:
@@ -47,11 +48,9 @@ def _returned(value: Any, llvm: str) -> str:
         return str(value.ref)
     if kind.width == 1:
         return str(kind.element(value).ref)
-    ref = "poison"
-    for i, lane in zip(range(kind.width), lanes(value), strict=True):
-        part = -kind.element(lane) if isinstance(lane, boolean) else kind.element(lane)
-        ref = builder().compute(f"insertelement {llvm} {ref}, {part.llvm} {part.ref}, i32 {i}")
-    return ref
+    parts = [-kind.element(x) if isinstance(x, boolean) else kind.element(x) for x in lanes(value)]
+    assert len(parts) == kind.width
+    return packed(parts, kind.element).name
 
 
 def _write(symbol: str, result: str, parameters: list[str]) -> None:

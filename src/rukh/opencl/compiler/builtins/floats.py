@@ -38,7 +38,7 @@ def _scalar(function: Callable[..., Any], *args: Any) -> Any:
 def _call(name: str, *args: Any) -> Any:
     types = [Type(x.dtype, space=x.space if isinstance(x, Pointer) else None) for x in args]
     symbol, result = mangled(name, types), args[0].dtype
-    parameters, operands = zip(*[(x.operand[0], " ".join(x.operand)) for x in args], strict=True)
+    parameters, operands = zip(*[(x.operand.type, str(x.operand)) for x in args], strict=True)
     builder().define(symbol, f"declare hidden {result.llvm} @{symbol}({', '.join(parameters)})")
     return result.computed(f"call {result.llvm} @{symbol}({', '.join(operands)}) noinline")
 

@@ -147,7 +147,7 @@ def _narrowed(space: str, pointer: Pointer[Any]) -> Pointer[Any]:
     """Null if it points elsewhere."""
     kind = lang.pointer_to(u8, space)
     chosen = lang.select(_is_in(space, pointer), pointer, pointer.type(0))
-    return kind.computed(f"addrspacecast {' '.join(chosen.operand)} to {kind.llvm}")
+    return kind.computed(f"addrspacecast {chosen.operand} to {kind.llvm}")
 
 
 for _name, _space in ("global", "global"), ("local", "shared"), ("private", "private"):

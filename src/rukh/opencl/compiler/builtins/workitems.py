@@ -17,7 +17,7 @@ _BLOCK_COUNTS, _GROUP_SIZES, _GLOBAL_OFFSETS, _GRID_DIMS = 0, 12, 40, 64
 
 def hidden_argument(kind: Any, offset: int, index: int = 0) -> Any:
     start = lang.intrinsic("llvm.amdgcn.implicitarg.ptr", lang.pointer_to(kind, "constant"))
-    place = " ".join((start + (offset // kind.itemsize + index)).operand)
+    place = (start + (offset // kind.itemsize + index)).operand
     invariant = builder().metadata("!{}")
     return kind.computed(f"load {kind.llvm}, {place}, !invariant.load {invariant}")
 

@@ -1,0 +1,66 @@
+"""Lowers the operations of Rukh's IR that stay within a lane. Both engines build on it."""
+
+from collections.abc import Iterable, Sequence
+
+from rukh.analysis.stages import in_order
+from rukh.ir.matrix import Fold
+from rukh.ir.ops import BINARY, COMPARISON, CONVERSION, Node, Op, Type
+from rukh.ir.simplify import signed
+from rukh.llvm.emitter import NEVER, Emitter, Value, constant, lanes_and_element
+
+TYPES = {type: f"i{type.bits}" for type in Type}
+TYPES |= {Type.F16: "half", Type.F32: "float", Type.F64: "double"}
+
+
+def literal(type: Type, bits: int) -> Value:
+    integer = constant(f"i{type.bits}", signed(bits, type))
+    return Value(TYPES[type], f"bitcast ({integer} to {TYPES[type]})") if type.is_float else integer
+
+
+class NodeEmitter(Emitter):
+    def operation(self, node: Node, values: Sequence[Value]) -> Value:
+        """The node's value, from those of its arguments: all scalars, or all vectors."""
+        op, first = node.op, values[0]
+        if op in BINARY:
+            return self.binary(op.llvm, *values)
+        if op in COMPARISON:
+            return self.compare(op.llvm, *values)
+        if op in CONVERSION:
+            converted = self.convert(op.llvm, first, TYPES[node.type])
+            return self.freeze(converted) if op in (Op.FPTOSI, Op.FPTOUI) else converted
+        if op is Op.SELECT:
+            return self.select(*values)
+        if op in (Op.LOW, Op.HIGH):
+            return self.trunc(self.lshr(first, 32) if op is Op.HIGH else first, "i32")
+        if op is Op.PACK:
+            return self.join(*values)
+        if op in (Op.CTLZ, Op.CTTZ):
+            return self.intrinsic(op.llvm, first, NEVER)
+        return self.intrinsic(op.llvm, *values)
+
+    def evaluate(self, nodes: Iterable[Node], values: dict[Node, Value]) -> dict[Node, Value]:
+        """Adds to `values` those of the nodes, each of which follows its arguments."""
+        for node in nodes:
+            if node.constant is not None:
+                values[node] = literal(node.type, node.constant)
+            elif node not in values:
+                values[node] = self.operation(node, [values[arg] for arg in node.args])
+        return values
+
+    def apply(self, update: Node, arguments: Sequence[Value]) -> Value:
+        """The value of an expression in ARGUMENT nodes."""
+        nodes = list(in_order([update], set()))
+        given = {node: arguments[node.number] for node in nodes if node.op is Op.ARGUMENT}
+        return self.evaluate(nodes, given)[update]
+
+    def multiply_add(self, a: Value, b: Value, total: Value) -> Value:
+        """One step of a matrix product: integers wrap, and floats are rounded once."""
+        if lanes_and_element(total.type)[1] == "i32":
+            return self.add(total, self.mul(a, b))
+        return self.intrinsic("fma", a, b, total)
+
+    def fold(self, fold: Fold | None, totals: list[Value], sums: list[Value]) -> list[Value]:
+        """A product's new totals. With no `Fold`, the sums already include the old ones."""
+        if fold is None:
+            return sums
+        return [self.apply(fold.update, pair) for pair in zip(totals, sums, strict=True)]
