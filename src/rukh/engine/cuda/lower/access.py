@@ -197,12 +197,13 @@ class Guard:
         warp, misses = self._warp, list(self._misses)
         for span, bytes_ in self._spans.items():
             first = warp.add(span.value, bytes_.start)
-            is_aligned = warp.is_zero(warp.and_(first, span.unit - 1))
+            misalignment = warp.and_(first, span.unit - 1)
             if span.parts:
                 fits = self._fits_by_offset(span, bytes_, *span.parts)
             else:
                 fits = self._fits(span, first, len(bytes_))
-            misses.append(warp.both(span.mask, warp.negate(warp.both(is_aligned, fits))))
+            fits = warp.both(warp.is_zero(misalignment), fits)
+            misses.append(warp.both(span.mask, warp.negate(fits)))
         return warp.any(misses) if misses else NEVER
 
     def _fits_by_offset(self, span: _Span, bytes_: range, base: Value, offset: Value) -> Value:

@@ -1,7 +1,6 @@
 """Lowers the pure operations of one instruction, from the registers as they were before it."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from functools import lru_cache, reduce
 
 from rukh.analysis.decode_cache import DecodedInstruction
@@ -68,15 +67,15 @@ class Values:
         leaves = [node for node in in_order(nodes, set()) if node.op in VARYING]
         if not all(node.op is Op.VECTOR and node.args[0].constant for node in leaves):
             return None
-        other, row = copy(self), sorted(node.args[0].constant or 0 for node in leaves)
-        other.registers, other._known = self.registers.for_looking_ahead(), {}
+        row = sorted(node.args[0].constant or 0 for node in leaves)
+        ahead = self.registers.for_looking_ahead()
         for locations in (row[n : n + together] for n in range(0, len(row), together)):
             loaded = tuple(tuple(self.registers.vector(at, False)) for at in locations)
             if len(loaded) < together or loaded not in self.warp.dealt:
                 return None
             for location, halves in zip(locations, self.warp.dealt[loaded], strict=True):
-                other.registers.set_vector(location, halves)
-        return other
+                ahead.set_vector(location, halves)
+        return Values(self.warp, ahead, self.inst, self.ir, self._entry, self._vgprs)
 
     def lanes(self, node: Node) -> list[Value]:
         return [self.of(node, half) for half in self.warp.halves]
