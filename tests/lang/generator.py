@@ -1,7 +1,8 @@
 """Seeded random Python functions, and arguments for them.
 
 Arithmetic is done only on small multiples of 1/4, so that no fixed-width type wraps or rounds.
-Numbers at the edges of their types are compared, searched for and chosen between.
+Numbers at the edges of their types are compared and searched for. The language departs from Python
+on purpose in `~` on a boolean, and in that a list is also a tuple, so neither is generated.
 """
 
 import random
@@ -113,7 +114,7 @@ _RARE = {
     "N": ["(<N> // 2)", "(<N> % 2)", "round(<N>, 1)", "sum(<S>, 0.5)"],
     "C": [
         *("isinstance(<N>, int)", "isinstance(<N>, (float, bool))", "(type(<N>) is int)"),
-        *("isinstance(<S>, list)", "isinstance(<S>, tuple)", "(type(<S>) == list)"),
+        *("isinstance(<S>, list)", "(type(<S>) is tuple)", "(type(<S>) == list)"),
         *("(<S> == <S>)", "(<S> != <S>)", "(<S> < <S>)", "(<V> is <V>)", "(<C> is True)"),
         *("hasattr(<S>, 'append')", "(<N> == None)", "callable(<N>)", "np.isscalar(<N>)"),
     ],

@@ -37,6 +37,14 @@ def held():
     return {"kB": pages * os.sysconf("SC_PAGESIZE") >> 10, "files": len(os.listdir("/dev/fd"))}
 
 
+def shrink_caches():
+    """Bounded caches would look like a leak until they were full."""
+    from rukh.engine import listing
+
+    assert lang.compiler._REMEMBERED and listing._MOST_KNOWN
+    lang.compiler._REMEMBERED, listing._MOST_KNOWN = 32, 64
+
+
 def start_child(work, *args):
     if (child := os.fork()) == 0:
         signal.alarm(PATIENCE)
@@ -61,9 +69,6 @@ def open_and_launch(factor):
 def forks(warm_up, count):
     """Another thread compiles and launches up to each fork. The first comes while it imports."""
     factors, gpu = itertools.count(1), rukh.open("gfx90a")
-    # A kernel keeps its last 256 specialisations, so a long run begins with that many.
-    for factor in range(4 * warm_up if warm_up > 10 else 0):
-        launch_a_new_kernel(gpu, 10**6 + factor)
 
     def compile_until(forked):
         while not forked.is_set():
@@ -82,6 +87,7 @@ def forks(warm_up, count):
         forked.set()
         finish(child)
         thread.join()
+        shrink_caches()  # not sooner, since it imports the engine
     return before, held()
 
 
@@ -140,6 +146,7 @@ def compilations(warm_up, count):
 
 
 def launches(warm_up, count):
+    shrink_caches()
     with rukh.open("gfx90a") as gpu:
         for factor in range(warm_up + count):
             if factor == warm_up:

@@ -58,6 +58,7 @@ def outcome(get_gpu, path, seed):
     return "agreed"
 
 
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
 @pytest.mark.parametrize("count", [40, pytest.param(2000, marks=pytest.mark.conformance)])
 def test_pythons_result_or_a_compile_error(gpus, tmp_path, count):
     """Where Python raises, the kernel must trap."""

@@ -48,6 +48,7 @@ def test_the_greater_of_an_integer_and_a_float_is_not_rounded(check):
         inputs,
         ([16777217.0, -(2**24)], [2**24, -16777217.0]),
     )
+    check(lambda n, x: max(n, x) == x, inputs, [False, True])
 
 
 def late_binding(a, b):
@@ -177,6 +178,7 @@ COUNTER()
         (lambda a, b: isinstance(a, int), "cannot be tested against int"),
         (lambda a, b: isinstance(a, Integral), "cannot be tested against Integral"),
         (lambda a, b: type(a) is int, "cannot be tested against int"),
+        (lambda a, b: isinstance(a or 0.5, int), "cannot be tested against int"),
         (lambda a, b: IsInteger()(a), "cannot be tested against int"),
         (lambda a, b: dispatched(a), "cannot be tested against int"),
         (lambda a, b: len(set((a, b))), "known only when the kernel runs"),  # noqa: C405

@@ -46,7 +46,7 @@ def test_the_child_of_a_fork_finds_no_lock_held(run, work):
         ("compilations", 20, 80),
         ("opencl_builds", 20, 80),
         long("compilations", 100, 1200),
-        long("launches", 400, 1200),  # a kernel keeps its last 256 specialisations
+        long("launches", 400, 1200),
     ],
 )
 def test_compiling_leaves_memory_flat(run, work, warm_up, count):

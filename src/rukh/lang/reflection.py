@@ -22,8 +22,9 @@ def python_classes(kind: Any) -> list[type]:
     """The classes that a value of one of the language's types could have in Python."""
     if not hasattr(kind, "numpy"):
         return []
-    if kind.is_float:
-        return [float, np.dtype(kind.numpy).type if kind.llvm[0] != "i" else np.floating]
+    if kind.is_float:  # which is the type too where a float and an integer meet
+        typed = np.dtype(kind.numpy).type if kind.llvm[0] != "i" else np.floating
+        return [float, int, bool, typed]
     if kind.bits == 1:
         return [bool, np.bool_]
     return [int, bool, np.dtype(kind.numpy).type]

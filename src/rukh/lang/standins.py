@@ -32,6 +32,7 @@ from rukh.lang.values import (
     Scalar,
     common_type,
     describe,
+    exactfloat,
     f64,
     i32,
     i64,
@@ -73,10 +74,12 @@ def _extreme(beats: Callable[[Any, Any], Any], of_integers: Callable[[Any, Any],
             return of_integers(best, other)
         return select(beats(other, best), other, best)  # Python's treatment of NaN
 
-    def extreme(*args: Any) -> Any:
+    def extreme(*args: Any, **named: Any) -> Any:
+        for name in named:
+            raise CompileError(f"`min` and `max` take no `{name}` with run-time values")
         values = args if len(args) > 1 else tuple(args[0])
         if values and all(map(is_number, values)) and _would_round(*values):
-            values = tuple(map(pyfloat, values))
+            values = tuple(map(exactfloat, values))
         return functools.reduce(pick, values)
 
     return extreme
@@ -89,6 +92,12 @@ def _int(value: Any) -> Any:
     if value.is_float or isinstance(value, u32):
         return i64(value)
     return i32(value) if value.bits < 32 else value
+
+
+def _round(value: Any, ndigits: Any = None) -> Any:
+    if ndigits is not None:
+        raise CompileError("`round` takes no number of digits with a run-time value")
+    return _int(rint(value) if value.is_float else value)
 
 
 def _search(values: Any, wanted: bool) -> Any:
@@ -171,7 +180,7 @@ _NUMERIC: dict[Any, Callable[..., Any]] = {
     int: _int,
     float: pyfloat,
     bool: tested,
-    round: lambda value: _int(rint(value) if value.is_float else value),
+    round: _round,
 }
 # For all calls. These watch what they read, and take iterators as they are.
 _GENERAL: dict[Any, Callable[..., Any]] = {

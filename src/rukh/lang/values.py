@@ -310,6 +310,10 @@ class pyfloat(f64):
     """A Python float at run time: a double that takes the type of any typed float that it meets."""
 
 
+class exactfloat(pyfloat):
+    """A Python float that may stand for an integer, and so is not rounded to be compared."""
+
+
 def integer_type(bits: int, signed: bool = False) -> Any:
     return BY_NUMPY_NAME[f"{'' if signed else 'u'}int{bits}"]
 
@@ -365,8 +369,9 @@ def type_of(number: Any) -> Any:
     raise CompileError("this integer does not fit in 64 bits")
 
 
-def _rank(kind: type[Scalar]) -> tuple[bool, bool, int, bool]:
-    return kind.is_float, kind is not pyfloat, kind.bits, not kind.signed
+def _rank(kind: type[Scalar]) -> tuple[int, ...]:
+    is_typed = not issubclass(kind, pyfloat)
+    return kind.is_float, is_typed, kind.bits, not kind.signed, kind is exactfloat
 
 
 def common_type(*numbers: Any) -> Any:
@@ -376,7 +381,7 @@ def common_type(*numbers: Any) -> Any:
     kinds = {type_of(n) for n in numbers if isinstance(n, bool) or not isinstance(n, int)}
     if kinds <= {boolean}:
         kinds.update(map(type_of, literals))
-    floats = {kind for kind in kinds if kind.is_float and kind is not pyfloat}
+    floats = {kind for kind in kinds if kind.is_float and not issubclass(kind, pyfloat)}
     if len(floats) > 1 and max(kind.bits for kind in floats) < 32:
         return f32  # none of the narrow formats holds all of another
     return max(kinds, key=_rank)
@@ -499,7 +504,7 @@ def _divide(remainder: bool, divisor: int | None, a: Any, b: Any) -> Any:
 
 
 def _compare_floats(name: str, a: Any, b: Any) -> boolean:
-    a, b = promoted(a, b)
+    a, b = (f64(a), f64(b)) if exactfloat in (type(a), type(b)) else promoted(a, b)
     return boolean.computed(f"fcmp {'u' if name == 'ne' else 'o'}{name} {a.llvm} {a.ref}, {b.ref}")
 
 

@@ -82,7 +82,7 @@ class Function:
         given = type(promoted(*(value for value, integer in arguments if not integer))[0])
         if not given.is_float and given not in self.types:
             given = pyfloat
-        kind = f64 if given is pyfloat else given
+        kind = f64 if issubclass(given, pyfloat) else given
         if kind not in self.types:
             raise CompileError(f"{self.name} takes {' or '.join(map(str, self.types))}, not {kind}")
         working = self._through.get(kind, kind)
