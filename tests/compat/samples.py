@@ -47,7 +47,8 @@ def test_sample(part, pytestconfig, record_property):
     )
     if surprises:
         pytest.fail("\n\n".join(surprises), pytrace=False)
-    if not results and not pytestconfig.option.case:
-        pytest.fail("the program ran no case", pytrace=False)
+    option = pytestconfig.option
+    if len(results) < (1 if option.size else part.size or 1) and not option.case:
+        pytest.fail(f"the program ran only {len(results)} cases", pytrace=False)
     if not results:
         pytest.skip("no case matches")

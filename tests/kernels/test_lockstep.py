@@ -52,6 +52,23 @@ KERNEL shift_in_global(u32 *out, u32 rounds) {
   }
 }
 
+// The others come to the total long after the first has stored it, so they must not run far ahead.
+KERNEL late_readers(u32 *out, u32 rounds) {
+  __shared__ u32 words[256], total;
+  words[LOCAL] = LOCAL;
+  if (LOCAL == 0) total = 0;
+  barrier();
+  if (LOCAL == 0) total = words[3] + words[200];
+  KEEP_ORDER;
+  u32 x = LOCAL;
+  for (u32 round = 0; round < 20 * rounds; round++) {
+    x = x * x + 1;
+    asm volatile("" : "+v"(x));
+  }
+  KEEP_ORDER;
+  out[ID] = total;
+}
+
 // The first wave pauses before its store, for waves that are waiting for that store.
 KERNEL spin(u32 *out, u32 rounds) {
   __shared__ volatile u32 flag;
@@ -67,6 +84,7 @@ EXPECTED = {
     "pivot": lambda rounds: np.full(ITEMS, rounds * (rounds + 1) // 2 % 2**32),
     "shift_in_lds": lambda rounds: (LOCAL + 65 * rounds) % ITEMS,
     "shift_in_global": lambda rounds: (LOCAL + 65 * rounds) % ITEMS,
+    "late_readers": lambda rounds: np.full(ITEMS, 203),
     "spin": lambda rounds: np.full(ITEMS, rounds),
 }
 

@@ -16,7 +16,8 @@ class Rocprim(GoogleTests):
     size = batch_size = 1500
     _FOLDER = f"{TESTS}/librocprim-tests"
     _LARGE = re.compile("Large|Over4G")  # these take billions of elements
-    _SLOW = re.compile("test_(device_|hipgraph_algs|lookback)")  # each case tries many sizes
+    # Each case of these tries many sizes, or has a huge kernel.
+    _SLOW = re.compile("test_(device_|hipgraph_algs|lookback|block_sort_bit|block_radix_sort)")
 
     def command(self, card, program):
         return self.root.on_card(card, f"{self._FOLDER}/{program}")

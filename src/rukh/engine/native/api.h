@@ -25,6 +25,7 @@ enum rukh_status {
   RUKH_AFTER_END,
   RUKH_AFTER_BARRIER,
   RUKH_AT_PAUSE, /* for the workgroup's other waves to catch up: see `lower/lockstep.py` */
+  RUKH_AT_HORIZON, /* it has caught up with those that paused; only the scheduler gives this */
   RUKH_AFTER_SIGNAL,
   RUKH_AFTER_SIGNAL_IS_FIRST,
   RUKH_AFTER_WAIT,
@@ -97,8 +98,9 @@ typedef struct {
   uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
   uint32_t mode, index, group_waves, doorbell;
   uint32_t recent_accesses, pauses_left; /* see `lower/lockstep.py` */
+  int64_t clock;                         /* the instructions that it has run since a barrier */
   void *allocation;
-  uint8_t to_a_cache_line[176];
+  uint8_t to_a_cache_line[168];
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 

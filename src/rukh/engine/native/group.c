@@ -10,7 +10,7 @@ enum {
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   SLICES_PER_TURN = 4096, /* before other seats get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
-  PATIENCE = 2,           /* slices for each wave, before paused ones stop waiting for the rest */
+  LEAD = 128,             /* instructions by which a wave may pass a paused one: a load's latency */
   BATCH_INSTRUCTIONS = 32768,
   MOST_COMPILED_HEAT = 4096,
   LONGEST_WIDE_PAUSE = 63,
@@ -218,7 +218,7 @@ static void start_group(seat *s) {
     copy_words(wave->vectors, ids, 32);
     if (width == 64) copy_words(wave->vectors + 32, ids + 32, 32);
     wave->next = first;
-    wave->recent_accesses = 0;
+    wave->clock = wave->recent_accesses = 0;
     wave->pauses_left = count > 1 ? RUKH_PAUSES : 0;
   }
   all >>= count * width - items;
@@ -239,7 +239,7 @@ static void start_group(seat *s) {
       sow(s->waves[n]->scalars, seed, from[seed->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
-  s->held = s->paused = s->slices_paused = 0;
+  s->held = s->paused = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
 }
 
@@ -355,7 +355,7 @@ static inline void next_wave(worker *w, seat *s) {
   }
   uint32_t ready = s->running & ~s->paused, later = ready & (UINT32_MAX - 1) << s->current;
   if (!ready) { /* all have caught up, and go on from the first, wherever their slices ended */
-    s->paused = s->slices_paused = 0;
+    s->paused = 0;
     ready = s->running;
   }
   if (w->engine->shuffles) {
@@ -365,12 +365,26 @@ static inline void next_wave(worker *w, seat *s) {
   s->current = __builtin_ctz(later ? later : ready);
 }
 
-/* The current wave waits for the rest to pause too, or to reach the barrier or their end. */
-static inline void pause_wave(seat *s, rukh_wave *wave) {
+/* The current wave waits for the rest to pause too, or to reach the horizon, a barrier or the end. */
+static inline void pause_wave(seat *s, rukh_wave *wave, enum rukh_status status) {
   uint32_t own = 1u << s->current;
-  wave->recent_accesses = 0;
-  wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
+  if (status == RUKH_AT_PAUSE) {
+    wave->recent_accesses = 0;
+    wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
+    if (!s->paused || s->horizon < wave->clock + LEAD) s->horizon = wave->clock + LEAD;
+  }
   s->paused |= own;
+}
+
+/* Runs the current wave for the rest of the thread's slice, but not past the horizon. */
+static inline enum rukh_status run_wave(worker *w, seat *s, rukh_wave *wave) {
+  int64_t fuel = w->thread.fuel, allowed = fuel;
+  if (s->paused && s->horizon - wave->clock < fuel) allowed = s->horizon - wave->clock;
+  enum rukh_status status = w->engine->enter(wave, wave->next, &w->thread, allowed);
+  w->thread.fuel += fuel - allowed;
+  bool meets_the_rest = status == RUKH_AFTER_BARRIER || status == RUKH_AFTER_WAIT;
+  wave->clock = meets_the_rest ? 0 : wave->clock + fuel - w->thread.fuel;
+  return status == RUKH_OUT_OF_FUEL && allowed < fuel ? RUKH_AT_HORIZON : status;
 }
 
 static uint64_t *gws_counter(const seat *s, const rukh_wave *wave) {
@@ -398,19 +412,18 @@ static bool is_held(seat *s, const rukh_wave *wave) {
 
 /* A shortcut for `seat_run`: while each wave ends, reaches the barrier or pauses, runs the next. */
 static inline enum rukh_status run_the_rest(worker *w, seat *s, enum rukh_status status) {
-  rukh_enter enter = w->engine->enter;
   uint32_t current = s->current;
-  for (; status <= RUKH_AT_PAUSE && (s->running & ~s->paused) >> current & 2; current++) {
+  for (; status <= RUKH_AT_HORIZON && (s->running & ~s->paused) >> current & 2; current++) {
     if (status == RUKH_AFTER_BARRIER) {
       w->wave->next++;
       s->waiting |= 1u << current;
     }
-    if (status == RUKH_AT_PAUSE)
-      pause_wave(s, w->wave);
+    if (status >= RUKH_AT_PAUSE)
+      pause_wave(s, w->wave, status);
     else
       s->running &= ~(1u << current);
     rukh_wave *wave = w->wave = s->waves[s->current = current + 1];
-    status = enter(wave, wave->next, &w->thread, w->thread.fuel);
+    status = run_wave(w, s, wave);
   }
   return status;
 }
@@ -419,7 +432,6 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
   seat *s = w->seat;
   job *job = s->job;
   rukh_kernel *kernel = job->dispatch->kernel;
-  rukh_enter enter = w->engine->enter;
   while (!atomic_load_explicit(&job->stopped, memory_order_relaxed)) {
     if (!s->running) {
       if (s->next_group == s->end_group) {
@@ -451,8 +463,8 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
       continue;
     }
     int64_t fuel = w->thread.fuel;
-    enum rukh_status status = enter(wave, wave->next, &w->thread, fuel);
-    if (status <= RUKH_AT_PAUSE && !(s->signalled | s->held | w->engine->shuffles))
+    enum rukh_status status = run_wave(w, s, wave);
+    if (status <= RUKH_AT_HORIZON && !(s->signalled | s->held | w->engine->shuffles))
       status = run_the_rest(w, s, status);
     AFTER_FOLLOWING_LINKS();
     s->instructions += fuel - w->thread.fuel;
@@ -487,7 +499,8 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         }
         break;
       case RUKH_AT_PAUSE:
-        pause_wave(s, wave);
+      case RUKH_AT_HORIZON:
+        pause_wave(s, wave, status);
         if (w->engine->shuffles) /* whose purpose is to lose races */
           s->paused = 0;
         else
@@ -533,8 +546,6 @@ enum turn seat_run(worker *w, enum rukh_status *need) {
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
         *need = RUKH_AT_WARM;
         if (is_warm(kernel)) return TURN_NEEDS_PYTHON;
-        if (s->paused && ++s->slices_paused > PATIENCE * s->wave_count)
-          s->paused = s->slices_paused = 0;
         next_wave(w, s);
         if (turn_is_over)
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;

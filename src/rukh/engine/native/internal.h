@@ -52,7 +52,8 @@ typedef struct seat {
   uint32_t id[3], shape[3];
   uint32_t running, waiting; /* sets of waves: those that can run, and those at the barrier */
   uint32_t signalled, excused; /* at a split barrier: who has arrived, and who need not wait */
-  uint32_t paused, slices_paused; /* those of `running` that let the rest catch up; for how long */
+  uint32_t paused; /* those of `running` that let the rest catch up, or have caught up */
+  int64_t horizon; /* the clock at which a wave has caught up */
   uint32_t held; /* those of `running` that wait for a GWS counter's high word to change */
   uint32_t held_at[MAX_GROUP_WAVES];
   uint32_t current, wave_count;
