@@ -104,6 +104,29 @@ def test_a_signal_names_the_running_kernel(tmp_path, number, does, cause):
     assert re.search(r"1 wave at pc 0x\w+: \w+", done.stderr)
 
 
+HANDLED_IN_C = """
+import faulthandler, os, sys, rukh
+
+@rukh.kernel
+def churn(x, rounds):
+    for i in range(rounds):
+        x[0] = x[0] * 3 + i
+
+faulthandler.register(int(sys.argv[1]))
+with rukh.open("gfx90a") as gpu:
+    churn.launch(1, 1, (gpu.zeros(1, "i4"), 10_000_000))
+os.kill(os.getpid(), int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_handler_that_c_code_installed_is_kept(tmp_path, number):
+    (tmp_path / "program.py").write_text(HANDLED_IN_C)
+    command = [sys.executable, tmp_path / "program.py", str(int(number))]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0 and "most recent call first" in done.stderr, done.stderr
+
+
 TESTS = """
 import rukh
 

@@ -1,10 +1,26 @@
 """Holding Ctrl-C back for a moment, and getting a word in before SIGTERM."""
 
+import ctypes
 import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+_sigaction = ctypes.PyDLL(None).sigaction
+
+
+class _Action(ctypes.Structure):
+    """A `struct sigaction`, with room to spare."""
+
+    _fields_ = ("handler", ctypes.c_void_p), ("rest", ctypes.c_byte * 248)
+
+
+def _action_for(number: int) -> _Action:
+    """What the signal does now. `signal.getsignal` misses a handler that C code has installed."""
+    action = _Action()
+    _sigaction(number, None, ctypes.byref(action))
+    return action
 
 
 @contextmanager
@@ -19,11 +35,13 @@ def uninterrupted() -> Iterator[None]:
         yield
         return
     held: list[tuple[int, Any]] = []
+    action = _action_for(signal.SIGINT)
     signal.signal(signal.SIGINT, lambda number, frame: held.append((number, frame)))
     try:
         yield
     finally:
         signal.signal(signal.SIGINT, handler)
+        _sigaction(signal.SIGINT, ctypes.byref(action), None)
         if held:
             handler(*held[0])
 
@@ -36,7 +54,7 @@ def before_termination(action: Callable[[], None]) -> Iterator[None]:
     handler, and only while it waits: a long call into C would keep one from running.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+    if not is_main or _action_for(signal.SIGTERM).handler:  # SIG_DFL is null
         yield
         return
 
