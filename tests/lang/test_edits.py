@@ -1,5 +1,6 @@
 """After an edit to a file or a change to an object, a kernel runs what Python would."""
 
+import enum
 import importlib
 import os
 import runpy
@@ -174,6 +175,23 @@ def test_a_change_to_what_python_code_reads(result, read):
     assert result(apply, settings) == 2
     settings.base = 4
     assert result(apply, settings) == 8
+
+
+def test_a_change_to_an_enums_member(result, monkeypatch):
+    Size = enum.Enum("Size", {"TILE": [2]})
+
+    def rows():
+        return Size.TILE.value[0]
+
+    @rukh.kernel
+    def apply(out):
+        out[0] = rows()
+
+    assert result(apply) == 2
+    Size.TILE.value[0] = 8
+    assert result(apply) == 8
+    monkeypatch.setattr(KernelFunction, "_write", None)  # with no change, it is not compiled again
+    assert result(apply) == 8
 
 
 def test_a_change_outside_python(result, tmp_path):

@@ -16,6 +16,7 @@ from rukh import lang
 
 TABLE = np.array([10, 20, 30, 40])
 GRID = np.arange(6).reshape(2, 3)
+MASKED = np.ma.array([1, 2], mask=[False, True])
 LIST = [5, 2]
 ADDERS = [lambda v, k=k: v + k for k in range(3)]
 A, B = np.array([[0, 1, 2, 2, -1], [0, 2, 2, -1, 1]], np.int32)
@@ -188,6 +189,8 @@ COUNTER()
         (lambda a, b: np.isscalar(a), "`isscalar` cannot take"),
         (lambda a, b: [a, b] == (a, b), "a list never equals a tuple"),
         (lambda a, b: (-1, 2, lang.u32(b))[a], "-1 does not fit in u32"),
+        (lambda a, b: MASKED[a], "a masked array cannot be a table"),
+        (lambda a, b: lang.table(MASKED)[a], "a masked array cannot be a table"),
         (lambda a, b: COUNTER(), "cannot change a Python object"),
         (extends_an_alias, "changed in place through another name"),
         (extends_an_argument, "changed in place through another name"),

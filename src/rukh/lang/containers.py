@@ -137,8 +137,6 @@ def _require_in_range(index: Any, length: int) -> None:
 
 def _table_item(array: np.ndarray[Any, Any], key: Any) -> Any:
     indices = key if type(key) is tuple else (key,)
-    if isinstance(array, np.ma.MaskedArray):
-        raise CompileError("a masked array cannot be a table; fill it first")
     for index, length in zip(indices, array.shape, strict=False):
         if isinstance(index, Integer):
             _require_in_range(index, length)

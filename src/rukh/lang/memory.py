@@ -300,6 +300,8 @@ def dynamic_shared(dtype: Any) -> Pointer[Any]:
 
 def table(values: Any, dtype: Any = None) -> Pointer[Any]:
     """A read-only array in the code object."""
+    if isinstance(values, np.ma.MaskedArray):
+        raise CompileError("a masked array cannot be a table; fill it first")
     array = (
         np.asarray(values)
         if dtype is None

@@ -5,7 +5,6 @@ import builtins
 import collections
 import decimal
 import dis
-import enum
 import fractions
 import functools
 import gc
@@ -233,7 +232,7 @@ class State:
             self._waiting.append(value.default_factory)
         if kind not in _UNDERSTOOD:
             self._binding(value, "__class__", functools.partial(type, value))
-        if hasattr(value, "__dict__") and not isinstance(value, enum.Enum):
+        if hasattr(value, "__dict__"):
             self._binding(value, "__dict__", functools.partial(vars, value))
         for base in kind.__mro__:
             if "__slots__" in vars(base):
