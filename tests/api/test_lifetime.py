@@ -119,3 +119,20 @@ def test_closing_within_with_abandons_the_launches():
         gpu.load(code())["spin"].launch(1, 1, [gpu.zeros(1)])
         gpu.close()
     assert gpu.closed
+
+
+@pytest.mark.parametrize("ending", ["pass", "with gpu: sys.exit(0)"])
+def test_what_was_never_waited_for_is_printed_at_exit(ending):
+    script = f"""
+import sys, time, numpy as np, rukh
+from tests.api.kernels import code
+gpu = rukh.open("gfx90a", check="memory")
+ended = []
+gpu._probe.observe(ended.append)
+out = gpu.zeros(2, np.uint32)
+gpu.load(code())["fill"].launch(1, 64, [out, 1])
+while not ended: time.sleep(0.01)
+{ending}
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stderr.count("8-byte allocation") == 1, done.stderr

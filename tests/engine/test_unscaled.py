@@ -113,7 +113,9 @@ def test_a_doubles_root_is_correctly_rounded_with_or_without_its_steps(gpu, comp
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(arrays[0].numpy(), np.sqrt(x))
     assert len(hard) > 1000
-    for text in map(segment_text, compiled):  # the steps come after a branch that is rarely taken
+    roots = [text for text in map(segment_text, compiled) if "@llvm.sqrt" in text]
+    assert bool(roots) == bool(compiled)
+    for text in roots:  # the steps come after a branch that is rarely taken
         assert "!prof !1" in text.partition("@llvm.sqrt")[2].partition(" fdiv ")[0]
 
 

@@ -32,6 +32,7 @@ C_FIELDS = {
 }
 # Their sizes depend on the headers' version.
 GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
+GROWING |= {"kfd_ioctl_create_queue_args"}
 
 
 def facts(module):
@@ -39,7 +40,8 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name.startswith("DRM_IOCTL_") and drm.ARGUMENTS[value].__name__ in GROWING:
+        grows = name.startswith("DRM_IOCTL_") and drm.ARGUMENTS[value].__name__ in GROWING
+        if grows or name == "AMDKFD_IOC_CREATE_QUEUE":
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
@@ -48,7 +50,7 @@ def facts(module):
             if name not in GROWING:
                 yield f"sizeof({c_type})", ctypes.sizeof(value)
             for field, _ in value._fields_:
-                if not field.startswith("_"):
+                if not field.startswith(("_", "reserved") if name == "amd_queue_t" else "_"):
                     c_field = C_FIELDS.get(name, {}).get(field, field)
                     yield f"offsetof({c_type}, {c_field})", getattr(value, field).offset
                     yield f"sizeof((({c_type} *)0)->{c_field})", getattr(value, field).size

@@ -20,7 +20,9 @@ BLOCK = re.compile(r"^```(\w*)\n((?s:.*?))^```|(?<=\n\n)((?: {4}.*\n)+)", re.MUL
 COMMAND = re.compile(r"(\$|[A-Z_]+=\S+|rukh|make|pip|pytest|python|clang\S*|hipcc|\S*/\S+) ")
 SYNOPSIS = re.compile(r"rukh (\w+) (\[|[A-Z]|--gpu [A-Z])")
 # What runs these tests, takes many minutes, or needs an NVIDIA GPU.
-NOT_RUN = re.compile(r"make (demo|test|conformance)|bin/pytest|piglit\.py|--engine cuda|-m bench")
+NOT_RUN = re.compile(
+    r"make (demo|test|conformance|compat)|bin/pytest|piglit\.py|--engine cuda|-m bench"
+)
 NEEDS_CLIENTS = re.compile(r"train\.py|pyopencl")
 
 PYOPENCL = """

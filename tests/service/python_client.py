@@ -5,6 +5,7 @@ import fcntl
 import os
 import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,7 @@ assert version(os.dup(kfd)) == 1
 assert version(os.open(os.devnull, os.O_RDONLY)) == -errno.ENOTTY
 
 # A child cannot use its parent's descriptor, and can open its own.
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # with Rukh's thread
 if (child := os.fork()) == 0:
     os._exit((version(kfd), version(os.open("/dev/kfd", os.O_RDWR))) != (-errno.EBADF, 1))
 assert os.waitpid(child, 0)[1] == 0

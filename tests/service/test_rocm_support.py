@@ -11,9 +11,9 @@ from tests.support.clients import build_hip, rukh_run
 def test_a_card_that_debians_hip_does_not_know_is_named(runtime):
     source = Path(__file__).parents[1] / "checks" / "program.hip"
     program = build_hip(source, "5.2.3", "gfx90a", "-gline-tables-only")
-    done = rukh_run("mi300x:2", program, "none", options=["--runtime", runtime])
+    done = rukh_run("rx9070xt:2", program, "none", options=["--runtime", runtime])
     assert done.returncode != 0
-    assert done.stderr.count("rukh: this ROCm does not know mi300x (gfx942)") == 1, done.stderr
+    assert done.stderr.count("rukh: this ROCm does not know rx9070xt (gfx1201)") == 1, done.stderr
 
 
 def test_only_the_unknown_card_is_named_and_only_once():

@@ -137,10 +137,24 @@ class Device:
             while self._allocations and not self._owned:
                 self._runtime.memory.free(self._allocations.pop())
 
+    def report_unraised(self) -> None:
+        """Prints the failure and findings that no call has raised, as the program is ending.
+
+        It does not wait, so a kernel that is still running is abandoned."""
+        if self._closed or os.getpid() != self._process or self._has_raised_its_failure:
+            return
+        self._closed = True  # which makes a thread that is waiting let go of the lock
+        with self.lock:
+            self._stop()
+            if error := self._error or (self._checker and self._checker.error()):
+                with suppress(OSError, ValueError):  # the stream may be closed
+                    print(f"rukh: never waited for: {error}", file=sys.stderr, flush=True)
+
     def close_at_exit(self) -> None:
         try:
             if isinstance(getattr(sys, "last_value", None), KeyboardInterrupt):
                 self.name_running_kernel()
+            self.report_unraised()
         finally:
             self.close()
 

@@ -76,6 +76,8 @@ class Gpu:
                 self._device.finish()
             elif isinstance(raised, KeyboardInterrupt):
                 self._device.name_running_kernel(raised)
+            elif isinstance(raised, SystemExit):  # perhaps from a signal's handler, so no waiting
+                self._device.report_unraised()
         finally:
             self.close()
 

@@ -24,7 +24,8 @@ from rukh.lang.origins import is_installed, is_pythons, is_rukhs
 
 Definition = ast.FunctionDef | ast.Lambda
 _KEPT_TEXTS = 8  # of each file
-_NAMING = {*dis.hasconst, *dis.hasname, *dis.haslocal, *dis.hasfree, *dis.hascompare}
+_NAMING = {*dis.hasconst, *dis.hasname, *dis.hasfree, *dis.hascompare}
+_OPERATORS = "BINARY", "UNARY", "CONTAINS", "IS"
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -39,14 +40,21 @@ def _outside_asserts(code: CodeType, node: Definition) -> set[tuple[Any, ...]]:
     """The names, constants and operators of a function, but for those that pytest rewrites."""
     asserts = [part for part in ast.walk(node) if isinstance(part, ast.Assert)]
     skipped = {line for part in asserts for line in range(part.lineno, (part.end_lineno or 0) + 1)}
-    return {
-        (step.positions, step.argval if isinstance(step.argval, frozenset) else repr(step.argval))
-        for inner in nested_code(code)
-        for step in dis.get_instructions(inner)
-        if step.opcode in _NAMING or step.opname.startswith(("BINARY", "UNARY", "CONTAINS", "IS"))
-        if step.positions and step.positions.lineno and step.positions.lineno not in skipped
-        if not isinstance(step.argval, CodeType | None)
-    }
+    found: set[tuple[Any, ...]] = set()
+    for inner in nested_code(code):
+        previous: dict[int, str] = {}  # the local that each line named last
+        for step in dis.get_instructions(inner):
+            line, value = step.positions and step.positions.lineno, step.argval
+            if not line or line in skipped or isinstance(value, CodeType | None):
+                continue
+            if step.opcode in dis.haslocal:
+                # Python 3.13 may join two of these at one position, so their order stands for that.
+                for name in value if isinstance(value, tuple) else (value,):
+                    found.add((line, previous.get(line), name))
+                    previous[line] = name
+            elif step.opcode in _NAMING or step.opname.startswith(_OPERATORS):
+                found.add((step.positions, value if isinstance(value, frozenset) else repr(value)))
+    return found
 
 
 class _Tree:

@@ -9,6 +9,7 @@ import fractions
 import functools
 import gc
 import operator
+import pathlib
 import re
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -211,6 +212,9 @@ class State:
             self._waiting += (part for part in value if type(part) not in CONSTANTS)
         if is_rukhs(kind.__module__):
             self.is_complete &= not hasattr(kind, "numpy")  # the contents of a device array
+            return
+        if isinstance(value, pathlib.PurePath):  # which never changes, but rewrites its fields
+            self._waiting.append(kind)
             return
         if kind.__module__ in ("typing", "dataclasses") or kind.__name__ == "_tuplegetter":
             return

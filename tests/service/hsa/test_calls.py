@@ -55,7 +55,9 @@ def test_rocminfo_agrees_with_debians_rocr():
     def facts(*options):
         done = rukh_run("mi210,gfx1030", "rocminfo", options=options)
         assert done.returncode == 0, done.stdout + done.stderr
-        text = re.sub(r"(?m)^ +Pool \d.*\n.*FLAGS: +\n(?: {6}.*\n)*", "", done.stdout)  # newer
+        # Pools of extended scope, and the version that brought them, are newer than Debian's ROCr.
+        text = re.sub(r"(?m)^ +Pool \d.*\n.*FLAGS: ( +|EXTENDED.*)\n(?: {6}.*\n)*", "", done.stdout)
+        text = re.sub(r"Runtime Ext Version.*", "", text)
         text = re.sub(r"(?s)(Type: +CPU +\n).*?(  Chip ID)", r"\1\2", text)  # the host's caches
         text = re.sub(r".*Shader Engines.*", "", text)  # ROCr 5.2 counts their arrays instead
         return re.sub(r"Pool \d", "Pool", text).splitlines()

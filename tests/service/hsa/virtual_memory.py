@@ -1,6 +1,7 @@
 """Run under `--runtime rukh` on one GPU. Debian's ROCr lacks these calls, so C cannot."""
 
 import os
+import warnings
 from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p, string_at
 from pathlib import Path
 
@@ -89,6 +90,7 @@ assert result_of("amd_vmem_get_alloc_properties_from_handle", handle, ..., byref
 
 # A child maps one page of it, at an address of its choice, and writes there as the host.
 descriptor = result_of("amd_vmem_export_shareable_handle", ..., handle, 0)
+warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # with Rukh's thread
 if not (child := os.fork()):
     call("init")
     cpu, gpu = listed("iterate_agents")
