@@ -5,11 +5,11 @@ import builtins
 import collections
 import decimal
 import dis
-import enum
 import fractions
 import functools
 import gc
 import operator
+import pathlib
 import re
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -213,6 +213,9 @@ class State:
         if is_rukhs(kind.__module__):
             self.is_complete &= not hasattr(kind, "numpy")  # the contents of a device array
             return
+        if isinstance(value, pathlib.PurePath):  # which never changes, but rewrites its fields
+            self._waiting.append(kind)
+            return
         if kind.__module__ in ("typing", "dataclasses") or kind.__name__ == "_tuplegetter":
             return
         if is_pure(kind.__module__) and callable(value) and hasattr(value, "__name__"):
@@ -233,7 +236,7 @@ class State:
             self._waiting.append(value.default_factory)
         if kind not in _UNDERSTOOD:
             self._binding(value, "__class__", functools.partial(type, value))
-        if hasattr(value, "__dict__") and not isinstance(value, enum.Enum):
+        if hasattr(value, "__dict__"):
             self._binding(value, "__dict__", functools.partial(vars, value))
         for base in kind.__mro__:
             if "__slots__" in vars(base):

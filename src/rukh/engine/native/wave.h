@@ -15,8 +15,9 @@ typedef struct {
   uint32_t lds_bytes, scratch_bytes; /* the latter for each lane */
   uint32_t mode, index, group_waves, doorbell;
   uint32_t recent_accesses, pauses_left; /* see `cpu/lower/lockstep.py` */
+  int64_t clock;                         /* the instructions that it has run since a barrier */
   void *allocation;
-  uint8_t to_a_cache_line[176];
+  uint8_t to_a_cache_line[168];
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 

@@ -15,6 +15,7 @@ enum rukh_status {
   RUKH_AFTER_END,
   RUKH_AFTER_BARRIER,
   RUKH_AT_PAUSE, /* for the workgroup's other waves to catch up: see `lower/lockstep.py` */
+  RUKH_AT_HORIZON, /* it has caught up with those that paused; only the scheduler gives this */
   RUKH_AFTER_SIGNAL,
   RUKH_AFTER_SIGNAL_IS_FIRST,
   RUKH_AFTER_WAIT,

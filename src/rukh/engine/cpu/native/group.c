@@ -10,7 +10,7 @@ enum {
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   SLICES_PER_TURN = 4096, /* before other slots get a turn */
   POLLING_SLICES = 4,     /* the same, for waves that may be spinning */
-  PATIENCE = 2,           /* slices for each wave, before paused ones stop waiting for the rest */
+  LEAD = 128,             /* instructions by which a wave may pass a paused one: a load's latency */
   BATCH_INSTRUCTIONS = 32768,
   MOST_COMPILED_HEAT = 4096,
   LONGEST_FUSED_PAUSE = 63,
@@ -213,7 +213,7 @@ static void start_group(group_slot *s) {
     copy_words(wave->vectors, ids, 32);
     if (width == 64) copy_words(wave->vectors + 32, ids + 32, 32);
     wave->next = first;
-    wave->recent_accesses = 0;
+    wave->clock = wave->recent_accesses = 0;
     wave->pauses_left = count > 1 ? RUKH_PAUSES : 0;
   }
   all >>= count * width - items;
@@ -234,7 +234,7 @@ static void start_group(group_slot *s) {
       initialise(s->waves[n]->scalars, each, from[each->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
-  s->held = s->paused = s->slices_paused = 0;
+  s->held = s->paused = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
 }
 
@@ -350,7 +350,7 @@ static inline void next_wave(worker *w, group_slot *s) {
   }
   uint32_t ready = s->running & ~s->paused, later = ready & (UINT32_MAX - 1) << s->current;
   if (!ready) { /* all have caught up, and go on from the first, wherever their slices ended */
-    s->paused = s->slices_paused = 0;
+    s->paused = 0;
     ready = s->running;
   }
   if (w->engine->shuffles) {
@@ -360,12 +360,27 @@ static inline void next_wave(worker *w, group_slot *s) {
   s->current = __builtin_ctz(later ? later : ready);
 }
 
-/* The current wave waits for the rest to pause too, or to reach the barrier or their end. */
-static inline void pause_wave(group_slot *s, rukh_wave *wave) {
+/* The current wave waits for the rest to pause too, or to reach the horizon, a barrier or the end. */
+static inline void pause_wave(group_slot *s, rukh_wave *wave, enum rukh_status status) {
   uint32_t own = 1u << s->current;
-  wave->recent_accesses = 0;
-  wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
+  if (status == RUKH_AT_PAUSE) {
+    wave->recent_accesses = 0;
+    wave->pauses_left = s->running == own ? 0 : wave->pauses_left - 1;
+    if (!s->paused || s->horizon < wave->clock + LEAD) s->horizon = wave->clock + LEAD;
+  }
   s->paused |= own;
+}
+
+/* Runs the current wave for the rest of the thread's slice, but not past the horizon. */
+static inline enum rukh_status run_wave(worker *w, group_slot *s, rukh_record *entry) {
+  rukh_wave *wave = w->wave;
+  int64_t fuel = w->thread.fuel, allowed = fuel;
+  if (s->paused && s->horizon - wave->clock < fuel) allowed = s->horizon - wave->clock;
+  enum rukh_status status = w->engine->enter(wave, entry, &w->thread, allowed);
+  w->thread.fuel += fuel - allowed;
+  bool meets_the_rest = status == RUKH_AFTER_BARRIER || status == RUKH_AFTER_WAIT;
+  wave->clock = meets_the_rest ? 0 : wave->clock + fuel - w->thread.fuel;
+  return status == RUKH_OUT_OF_FUEL && allowed < fuel ? RUKH_AT_HORIZON : status;
 }
 
 static uint64_t *gws_counter(const group_slot *s, const rukh_wave *wave) {
@@ -393,19 +408,18 @@ static bool is_held(group_slot *s, const rukh_wave *wave) {
 
 /* A shortcut for `slot_run`: while each wave ends, reaches the barrier or pauses, runs the next. */
 static inline enum rukh_status run_the_rest(worker *w, group_slot *s, enum rukh_status status) {
-  rukh_enter enter = w->engine->enter;
   uint32_t current = s->current;
-  for (; status <= RUKH_AT_PAUSE && (s->running & ~s->paused) >> current & 2; current++) {
+  for (; status <= RUKH_AT_HORIZON && (s->running & ~s->paused) >> current & 2; current++) {
     if (status == RUKH_AFTER_BARRIER) {
       w->wave->next++;
       s->waiting |= 1u << current;
     }
-    if (status == RUKH_AT_PAUSE)
-      pause_wave(s, w->wave);
+    if (status >= RUKH_AT_PAUSE)
+      pause_wave(s, w->wave, status);
     else
       s->running &= ~(1u << current);
     rukh_wave *wave = w->wave = s->waves[s->current = current + 1];
-    status = enter(wave, wave->next, &w->thread, w->thread.fuel);
+    status = run_wave(w, s, wave->next);
   }
   return status;
 }
@@ -414,7 +428,6 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
   group_slot *s = w->slot;
   job *job = s->job;
   rukh_kernel *kernel = job->dispatch->kernel;
-  rukh_enter enter = w->engine->enter;
   while (!atomic_load_explicit(&job->stopped, memory_order_relaxed)) {
     rukh_record *step = NULL;
     if (atomic_load_explicit(&job->suspensions, memory_order_relaxed) &&
@@ -449,9 +462,10 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
       if (++w->sleeps > s->wave_count) return TURN_STALLED;
       continue;
     }
-    int64_t fuel = step ? 0 : w->thread.fuel; /* which runs out after one instruction */
-    enum rukh_status status = enter(wave, step ? step : wave->next, &w->thread, fuel);
-    if (status <= RUKH_AT_PAUSE && !step && !(s->signalled | s->held | w->engine->shuffles))
+    if (step) w->thread.fuel = s->paused = 0; /* the fuel then runs out after one instruction */
+    int64_t fuel = w->thread.fuel;
+    enum rukh_status status = run_wave(w, s, step ? step : wave->next);
+    if (status <= RUKH_AT_HORIZON && !step && !(s->signalled | s->held | w->engine->shuffles))
       status = run_the_rest(w, s, status);
     AFTER_FOLLOWING_LINKS();
     s->instructions += fuel - w->thread.fuel;
@@ -486,7 +500,8 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
         }
         break;
       case RUKH_AT_PAUSE:
-        pause_wave(s, wave);
+      case RUKH_AT_HORIZON:
+        pause_wave(s, wave, status);
         if (w->engine->shuffles) /* whose purpose is to lose races */
           s->paused = 0;
         else
@@ -534,8 +549,6 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
         *need = RUKH_AT_WARM;
         if (is_warm(kernel)) return TURN_NEEDS_PYTHON;
-        if (s->paused && ++s->slices_paused > PATIENCE * s->wave_count)
-          s->paused = s->slices_paused = 0;
         next_wave(w, s);
         if (turn_is_over)
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;

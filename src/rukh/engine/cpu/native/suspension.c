@@ -119,7 +119,6 @@ int rukh_engine_step(rukh_engine *e, const rukh_running *wanted, const rukh_wave
   group_slot *s = lock_slot(e, wanted, at);
   if (!s || (s->waiting | s->held) >> at->wave & 1) return unlock(e, false);
   s->current = at->wave;
-  s->paused &= ~(1u << at->wave);
   s->waves[at->wave]->recent_accesses = 0; /* or it might only pause */
   s->step = entry;
   tell_idle_threads(e, 1);
