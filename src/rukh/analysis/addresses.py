@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from rukh.ir.block import Place, Space
 from rukh.ir.ops import Node, Op, Type, const
-from rukh.ir.simplify import build, high, low
+from rukh.ir.simplify import build, high, low, signed
 
 I32, I64 = Type.I32, Type.I64
 _MOST_TERMS = 8
@@ -19,6 +19,16 @@ class Parts(NamedTuple):
     base: Node  # uniform: I64 in global memory, else I32
     low: Node
     high: Node | None  # None for zero
+
+
+def without_constants(total: Node, depth: int = 1) -> tuple[Node, int]:
+    """A sum, as its unknown terms and its known ones, within so many additions."""
+    if total.constant is not None:
+        return const(total.type, 0), signed(total.constant, total.type)
+    if total.op is not Op.ADD or not depth:
+        return total, 0
+    (a, first), (b, second) = (without_constants(arg, depth - 1) for arg in total.args)
+    return build(Op.ADD, total.type, a, b), first + second
 
 
 def _terms(node: Node) -> list[Node]:

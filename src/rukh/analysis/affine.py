@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rukh.analysis.stages import in_order
 from rukh.ir.ops import IN_LANE, Node, Op, Type, const
-from rukh.ir.simplify import build, invert, signed
+from rukh.ir.simplify import build, invert, plus, signed
 
 Strides = tuple[int, ...]  # what each bit of a lane's number adds
 Steps = tuple[int, ...]  # what each lane adds to the origin
@@ -30,10 +30,6 @@ def strides_of(lanes: Sequence[int]) -> Strides | None:
     steps = tuple(signed(word - lanes[0] & Type.I32.ones, Type.I32) for word in lanes)
     strides = tuple(steps[1 << bit] for bit in range(len(lanes).bit_length() - 1))
     return strides if steps_of(strides) == steps else None
-
-
-def plus(node: Node, number: int) -> Node:
-    return build(Op.ADD, node.type, node, const(node.type, number))
 
 
 class Affine(NamedTuple):

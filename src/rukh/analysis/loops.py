@@ -9,7 +9,7 @@ from rukh.analysis.hints import ir_of, registers_under
 from rukh.ir.block import Access, Branch, IrBlock, Space
 from rukh.ir.locations import EXEC_SLOTS
 from rukh.ir.ops import TRUE, Node, Op, Type, const
-from rukh.ir.simplify import build, high, low, signed
+from rukh.ir.simplify import build, high, low, plus, signed
 from rukh.isa.execute import translate
 
 _LONGEST_COUNTED = 100  # instructions; in a longer loop the polling costs little
@@ -117,7 +117,7 @@ class Loop(NamedTuple):
         upper = high
         while upper.op is Op.ADD:
             upper = upper.args[0]
-        extended = build(Op.ADD, Type.I32, upper, const(Type.I32, amount >> 31))
+        extended = plus(upper, amount >> 31)
         carries = (build(Op.ULT, Type.BIT, after, addend) for addend in after.args)
         sums = [build(Op.ADD, Type.I32, extended, build(Op.ZEXT, Type.I32, x)) for x in carries]
         final = _after(self.ir, upper)

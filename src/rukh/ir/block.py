@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rukh.ir.locations import EXEC, FIRST_VECTOR, ZERO
 from rukh.ir.matrix import Product
-from rukh.ir.ops import BITWISE, TRUE, Node, Op, Type, const, intern
+from rukh.ir.ops import BITWISE, TRUE, Node, Op, Type, const, intern, register_at
 from rukh.ir.simplify import build
 from rukh.ir.values import U32, U64, Int, Mask, from_words, words
 
@@ -303,7 +303,7 @@ class IrBlock:
         return Mask(from_comparisons(bits.node, depth=4) or own_bit(bits.node))
 
     def _vector(self, location: U32) -> VectorWrite:
-        initial = intern(Op.VECTOR, Type.I32, (location.node,))
+        initial = register_at(location.node)
         return self.vector_writes.get(location.node) or VectorWrite(initial, initial)
 
     def merged(self, register: VectorWrite) -> Node:

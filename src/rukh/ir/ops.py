@@ -206,5 +206,10 @@ def const(type: Type, bits: int) -> Node:
     return intern(Op.CONST, type, (), bits & type.ones)
 
 
+def register_at(location: Node) -> Node:
+    """A vector register, as it was when the IR block began."""
+    return intern(Op.VECTOR, Type.I32, (location,))
+
+
 TRUE = const(Type.BIT, 1)
 FALSE = const(Type.BIT, 0)

@@ -92,6 +92,10 @@ def invert(value: Node) -> Node:
     return build(Op.XOR, value.type, value, const(value.type, -1))
 
 
+def plus(value: Node, number: int) -> Node:
+    return build(Op.ADD, value.type, value, const(value.type, number))
+
+
 def without_bitcast(node: Node) -> Node:
     return node.args[0] if node.op is Op.BITCAST else node
 

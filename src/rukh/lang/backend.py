@@ -16,7 +16,7 @@ from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.builder import Builder
-from rukh.llvm.backend import optimized, target
+from rukh.llvm import backend
 from rukh.settings import Settings
 
 _TRIPLE = "amdgcn-amd-amdhsa"
@@ -24,7 +24,7 @@ _TRIPLE = "amdgcn-amd-amdhsa"
 
 def target_machine(processor: str, wave_size: int, level: int = 2) -> llvm.TargetMachine:
     features = f"+wavefrontsize{wave_size}"
-    return target(_TRIPLE).create_target_machine(processor, features, level, "pic", "small")
+    return backend.target(_TRIPLE).create_target_machine(processor, features, level, "pic", "small")
 
 
 @contextmanager
@@ -33,7 +33,7 @@ def _optimized(
 ) -> Iterator[tuple[llvm.ModuleRef, llvm.TargetMachine]]:
     with target_machine(processor, wave_size) as machine, ExitStack() as stack:
         try:
-            module = stack.enter_context(optimized(text, machine, 2))
+            module = stack.enter_context(backend.optimized(text, machine, 2))
         except RuntimeError as error:
             raise CompileError(f"LLVM refuses the code: {str(error).strip()}") from None
         yield module, machine
@@ -62,7 +62,7 @@ def _compile_apart(text: str, processor: str, wave_size: int, suspects: set[str]
 
 @cache
 def _version() -> bytes:
-    sources = (Path(path).read_bytes() for path in (__file__, linker.__file__))
+    sources = (Path(path).read_bytes() for path in (__file__, linker.__file__, backend.__file__))
     return digest(llvmlite.__version__.encode(), *sources)
 
 

@@ -1,6 +1,6 @@
 """The LLVM module that a kernel is compiled into, with its line tables."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -100,15 +100,6 @@ class Builder(Emitter):
         self.do("call void @llvm.trap()")
         self.jump(after.label)
         self.block = after
-
-    def call(self, name: str, result: str, arguments: Sequence[Value] = ()) -> str:
-        """Declares and calls a function. It gives the name of the result, if there is one."""
-        self.define(name, f"declare {result} @{name}({', '.join(x.type for x in arguments)})")
-        call = f"call {result} @{name}({', '.join(map(str, arguments))})"
-        if result == "void":
-            self.do(call)
-            return ""
-        return self.fresh(result, call).name
 
     def define(self, name: str, text: str) -> None:
         """Adds something to the module, unless it is there."""

@@ -170,13 +170,17 @@ def intrinsic(name: str, result: Any, *arguments: Any) -> Any:
     if not (code.place[0] if caller == _EVALUATOR else caller).startswith(PACKAGE):
         code.unchecked.add(name)
     operands = [(a if isinstance(a, Value) else type_of(a)(a)).operand for a in arguments]
+
+    def call(type: str) -> str:
+        code.define(name, f"declare {type} @{name}({', '.join(x.type for x in operands)})")
+        return f"call {type} @{name}({', '.join(map(str, operands))})"
+
     if result is None:
-        code.call(name, "void", operands)
-        return None
+        return code.do(call("void"))
     if not isinstance(result, tuple):
         kind = result if isinstance(result, PointerType) else scalar_type(result)
-        return kind.named(code.call(name, kind.llvm, operands))
+        return kind.computed(call(kind.llvm))
     kinds = [scalar_type(kind) for kind in result]
     struct = f"{{{', '.join(kind.llvm for kind in kinds)}}}"
-    ref = code.call(name, struct, operands)
-    return tuple(kind.computed(f"extractvalue {struct} {ref}, {i}") for i, kind in enumerate(kinds))
+    results = code.fresh(struct, call(struct))
+    return tuple(kind.computed(f"extractvalue {results}, {i}") for i, kind in enumerate(kinds))

@@ -238,16 +238,19 @@ class Integer(Scalar):
     @classmethod
     def convert(cls, value: Scalar) -> Self:
         if value.is_float:
-            name = "fptosi" if cls.signed else "fptoui"
             if not builder().in_library:
-                value = f32(value) if value.bits < 32 else value
-                return cls.named(
-                    builder().intrinsic(f"{name}.sat", value.operand, type=cls.llvm).name
-                )
+                return cls.saturated(f32(value) if value.bits < 32 else value)
             # Frozen, so that a value out of range gives some integer and spoils nothing else.
-            return cls.named(builder().freeze(value.cast(name, cls).operand).name)
+            return cls.named(
+                builder().freeze(value.cast("fptosi" if cls.signed else "fptoui", cls).operand).name
+            )
         extend = "sext" if value.signed else "zext"
         return value.cast("trunc" if value.bits > cls.bits else extend, cls)
+
+    @classmethod
+    def saturated(cls, value: Scalar) -> Self:
+        name = "fptosi.sat" if cls.signed else "fptoui.sat"
+        return cls.named(builder().intrinsic(name, value.operand, type=cls.llvm).name)
 
 
 class Float(Scalar):

@@ -68,8 +68,7 @@ class _Work:
         others = [value for at, value in ir.scalar_writes.items() if at in live]
         others += exit_inputs(ir)
         self.stages = Stages(ir, [*written.values(), *others])
-        accesses = (effect for effect in ir.effects if isinstance(effect, Access))
-        self._accesses = [access for access in accesses if access.place.per_lane]
+        self._accesses = [access for access in ir.accesses if access.place.per_lane]
         self._tables = list(tables.stores_in(written, ir.wave_size))
         self._written = written.keys() - {at for table in self._tables for at in table.locations}
         others += (node for effect in ir.effects for node in effect.inputs)

@@ -111,9 +111,8 @@ def prepare() -> None:
 @cache
 def _version() -> bytes:
     """Changes with any source that has a say in the code."""
-    paths = (
-        p for part in ("opencl/compiler", "lang", "math") for p in (_PACKAGE / part).rglob("*")
-    )
+    parts = "opencl/compiler", "lang", "math", "llvm"
+    paths = (path for part in parts for path in (_PACKAGE / part).rglob("*"))
     sources = (path.read_bytes() for path in sorted(paths) if path.suffix in (".py", ".toml"))
     return digest(llvmlite.__version__.encode(), *sources)
 

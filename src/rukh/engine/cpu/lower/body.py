@@ -12,8 +12,8 @@ from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, offset_
 from rukh.engine.cpu.lower.guards import HoistedGuards
 from rukh.ir.block import Access, Action, Alarm, Clock, Effect, IrBlock, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, const, intern
-from rukh.ir.simplify import build
+from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
+from rukh.ir.simplify import build, plus
 from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32
 from rukh.llvm.operations import TYPES, literal
 
@@ -67,7 +67,7 @@ class Body(ABC):
             for location, register in ir.vector_writes.items()
             if location in writes
             and location not in self._in_place
-            and ir.merged(register) is not intern(Op.VECTOR, Type.I32, (location,))
+            and ir.merged(register) is not register_at(location)
         }
         self._scalar_writes = _paired(
             {at: value for at, value in ir.scalar_writes.items() if at in writes}
@@ -422,22 +422,18 @@ def _has_shortcut(node: Node) -> bool:
     return node.attr is SHORTCUT and node.args[2].varying
 
 
-def _next_slot(location: Node) -> Node:
-    return build(Op.ADD, Type.I32, location, const(Type.I32, 1))
-
-
 def _scalar_pair(node: Node) -> bool:
     """Whether it is two neighbouring scalar registers, which one load can fetch."""
     if node.op is not Op.PACK or any(arg.op is not Op.SCALAR for arg in node.args):
         return False
-    return node.args[1].args[0] is _next_slot(node.args[0].args[0])
+    return node.args[1].args[0] is plus(node.args[0].args[0], 1)
 
 
 def _paired(writes: dict[Node, Node]) -> dict[Node, Node]:
     """Joins the writes to a pair, since a load cannot be forwarded from two stores."""
     joined = dict(writes)
     for location, value in writes.items():
-        upper = _next_slot(location)
+        upper = plus(location, 1)
         if location in joined and upper in joined and not (location.constant or 0) & 1:
             joined[location] = build(Op.PACK, Type.I64, value, joined.pop(upper))
     return joined

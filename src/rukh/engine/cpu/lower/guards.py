@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from rukh.analysis.addresses import parts_of
-from rukh.analysis.affine import Affine, AffineValues, Steps, Strides, plus, steps_of, strides_of
+from rukh.analysis.addresses import parts_of, without_constants
+from rukh.analysis.affine import Affine, AffineValues, Steps, Strides, steps_of, strides_of
 from rukh.analysis.stages import Stages
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK
@@ -18,8 +18,8 @@ from rukh.engine.cpu.lower.patterns import region_of
 from rukh.engine.cpu.lower.transfer import Transfer
 from rukh.ir.block import Access, Action, IrBlock, Space
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import FALSE, TRUE, Node, Op, Type, const, intern
-from rukh.ir.simplify import build, signed
+from rukh.ir.ops import FALSE, TRUE, Node, Op, Type, const, intern, register_at
+from rukh.ir.simplify import build, plus
 from rukh.ir.values import U32
 from rukh.llvm.emitter import ALWAYS, Junction, Value, i32, i32s
 
@@ -45,16 +45,6 @@ class _Neighbourhood:
     address: Node
     bounds: list[int] = field(default_factory=list)
     host: Value = field(init=False)  # the pointer for `address`
-
-
-def _without_constants(total: Node, depth: int = 4) -> tuple[Node, int]:
-    """A sum, as its unknown terms and its known ones."""
-    if total.constant is not None:
-        return const(total.type, 0), signed(total.constant, total.type)
-    if total.op is not Op.ADD or not depth:
-        return total, 0
-    (a, first), (b, second) = (_without_constants(arg, depth - 1) for arg in total.args)
-    return build(Op.ADD, total.type, a, b), first + second
 
 
 class HoistedGuards:
@@ -102,7 +92,7 @@ class HoistedGuards:
         return [*uniform, *self._conditions, *addresses]
 
     def _in_first_active(self, register: int) -> Node:
-        lanes = U32(intern(Op.VECTOR, Type.I32, (const(Type.I32, register),)))
+        lanes = U32(register_at(const(Type.I32, register)))
         return self._ir.in_first_active(lanes).node
 
     def _can_mask(self, mask: Node) -> bool:
@@ -115,7 +105,7 @@ class HoistedGuards:
     def _take(self, access: Access, affine: Affine | None) -> None:
         if affine is None or (strides := strides_of(affine.steps)) is None:
             return
-        address, offset = _without_constants(affine.origin)
+        address, offset = without_constants(affine.origin, depth=4)
         if abs(offset) >> 30:
             address, offset = affine.origin, 0
         key = access.place.space, access.action, address

@@ -12,8 +12,8 @@ from rukh.engine.cpu.lower.chunks import CHUNK
 from rukh.engine.cpu.lower.code import Code
 from rukh.ir.block import IrBlock, Multiply
 from rukh.ir.matrix import FragmentLayout, Product
-from rukh.ir.ops import Node, Op, Type, const
-from rukh.ir.simplify import build, without_bitcast
+from rukh.ir.ops import Node, Op
+from rukh.ir.simplify import plus, without_bitcast
 from rukh.llvm.emitter import Value, constant, i64, vector
 from rukh.llvm.operations import TYPES
 
@@ -38,7 +38,7 @@ def registers_updated_in_place(ir: IrBlock) -> list[Node]:
     for n, (location, addend) in enumerate(zip(locations, effect.product.c.values, strict=False)):
         before, after = map(without_bitcast, (addend, ir.vector_writes[location].active))
         if (
-            location is not build(Op.ADD, Type.I32, locations[0], const(Type.I32, n))
+            location is not plus(locations[0], n)
             or (before.op, before.args) != (Op.VECTOR, (location,))
             or (after.op, after.attr) != (Op.RESULT, (effect, n))
         ):

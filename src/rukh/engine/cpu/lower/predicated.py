@@ -8,7 +8,7 @@ from collections import Counter
 
 from rukh.ir.block import Active, Event, IrBlock, Known
 from rukh.ir.locations import EXEC
-from rukh.ir.ops import BITWISE, FALSE, TRUE, Node, Op, Type, intern
+from rukh.ir.ops import BITWISE, FALSE, TRUE, Node, Op, Type, register_at
 from rukh.ir.simplify import build
 from rukh.ir.values import U32, Int, Mask
 
@@ -126,7 +126,7 @@ class Predicated(IrBlock):
 
     def _held(self, location: U32) -> list[tuple[int, Node]]:
         self._note(location)
-        first = _ALWAYS, intern(Op.VECTOR, Type.I32, (location.node,))
+        first = _ALWAYS, register_at(location.node)
         return self._registers.get(location.node, [first])
 
     def read_vector(self, location: U32, inactive_too: bool = False) -> U32:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from rukh.engine.cpu.lower.code import offset_of
 from rukh.ir.locations import FIRST_ACCUMULATOR, FIRST_VECTOR, SINK
-from rukh.ir.ops import Node, Op, Type, const, intern
+from rukh.ir.ops import Node, Op, Type, const, register_at
 from rukh.ir.simplify import invert
 from rukh.ir.values import U32, Mask, lane_id, select
 
@@ -88,7 +88,7 @@ def stores_in(writes: Mapping[Node, Node], wave_size: int) -> Iterator[Table]:
     """The tables among the writes, each of which changes only one of a set of registers."""
     groups = defaultdict[tuple[Node, Node, tuple[Node, ...]], dict[int, int]](dict)
     for location, value in writes.items():
-        old, conditions = intern(Op.VECTOR, Type.I32, (location,)), []
+        old, conditions = register_at(location), []
         while value.op is Op.SELECT and old in value.args[1:]:
             condition, if_so, if_not = value.args
             conditions.append(condition if if_not is old else invert(condition))

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ctypes import sizeof
 from typing import NamedTuple
 
+from rukh.analysis.addresses import without_constants
 from rukh.analysis.graph import Site
 from rukh.analysis.stages import in_order
 from rukh.engine.cuda.abi import (
@@ -25,8 +26,7 @@ from rukh.engine.cuda.abi import TlbEntry as Fields
 from rukh.engine.cuda.lower.values import Values
 from rukh.engine.cuda.lower.warp import Lanes, Warp, operands
 from rukh.ir.block import Access, Action, Space
-from rukh.ir.ops import Node, Op, Type, const
-from rukh.ir.simplify import signed
+from rukh.ir.ops import Node, Op, Type
 from rukh.ir.values import U32
 from rukh.isa.buffers import bytes_in_range
 from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, i64
@@ -71,21 +71,13 @@ def unit_of(access: Access) -> int:
     return min(access.size, 4) if in_words or access.size == 12 else access.size
 
 
-def _without_constant(node: Node) -> tuple[Node, int]:
-    if node.constant is not None:
-        return const(node.type, 0), signed(node.constant, node.type)
-    if node.op is Op.ADD and node.args[1].constant is not None:
-        return node.args[0], signed(node.args[1].constant, node.type)
-    return node, 0
-
-
 def _address(values: Values, access: Access, half: int) -> tuple[Value, int]:
     """A half's address, as a value and a constant. The value is an i64 if the access is global."""
     warp, place = values.warp, access.place
     if place.space is not Space.GLOBAL:
-        node, constant = _without_constant(place.offset)
+        node, constant = without_constants(place.offset)
         return values.of(node, half), constant
-    base, constant = _without_constant(place.base)
+    base, constant = without_constants(place.base)
     offset = warp.zext(values.of(place.offset, half), "i64")
     return warp.add(values.of(base), offset), constant
 
@@ -159,7 +151,7 @@ class Guard:
             span = _Span(place.space, entry, value, mask, unit, constant % unit)
             is_word = place.offset.varying and place.offset.type is Type.I32
             if entry is not None and is_word and not stride:
-                base = values.of(_without_constant(place.base)[0])
+                base = values.of(without_constants(place.base)[0])
                 span = span._replace(parts=(base, values.of(place.offset, half)))
             self._cover(span, constant, access.size)
             if stride:

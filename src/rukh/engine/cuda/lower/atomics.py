@@ -109,7 +109,7 @@ class _Half:
     def _swap_in_turn(self, variables: Variables, pending: Value, old: Value) -> Value:
         """Updates by compare-and-swap. Of the lanes that share an address the lowest goes first,
         and tells the others what it left there."""
-        warp, name = self.warp, f"guess.{old.type}"
+        warp, name = self.warp, f"expected.{old.type}"
         head, body, after = (warp.new_label() for _ in range(3))
         variables.store(warp, "pending", pending)
         variables.store(warp, name, old)

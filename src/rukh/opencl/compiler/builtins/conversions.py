@@ -6,7 +6,6 @@ from typing import Any
 
 from rukh import lang, math
 from rukh.lang import Pointer, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from rukh.lang.builder import builder
 from rukh.opencl.compiler.builtins.registry import WIDTHS, builtin, each_lane, lanewise, room
 
 _TYPES = {
@@ -35,8 +34,7 @@ def _to_integer(kind: Any, saturates: bool, mode: str, x: Any) -> Any:
     x = to_whole(x) if (to_whole := _TO_WHOLE[mode]) else x
     if not saturates:
         return kind(x)
-    name = f"llvm.fpto{'s' if kind.signed else 'u'}i.sat.{kind.llvm}.f{x.bits}"
-    return kind.named(builder().call(name, kind.llvm, [x.operand]))
+    return kind.saturated(x)
 
 
 def _load(width: int, stride: int, offset: u64, pointer: Pointer[Any]) -> Any:
