@@ -142,7 +142,7 @@ class Predictor:
         return []
 
     def argument_read(self, access: Access) -> int | None:
-        """If it seems to be a scalar load of the kernel's arguments, their offset."""
+        """The offset among the kernel's arguments that a scalar load seems to read, if any."""
         place = access.place
         if place.per_lane or place.length or access.action is not Action.LOAD or access.size < 4:
             return None

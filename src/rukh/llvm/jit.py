@@ -57,7 +57,7 @@ class Jit:
         self.kept: dict[Hashable, Library] = {}  # for callers' code that is never to be unloaded
 
     def find(self, key: object, symbols: Sequence[str]) -> Library | None:
-        """The code, if it can be had at once. The key's repr must identify it."""
+        """The library, if it needs no compiling. The key's repr must identify it."""
         name = self._digests.get(repr(key).encode())
         return self._load(name, symbols) if name else None
 

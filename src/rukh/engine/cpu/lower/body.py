@@ -31,7 +31,7 @@ _WAVE_FIELDS = {
 
 @dataclass
 class Loop:
-    """What a loop over chunks has besides its body."""
+    """The counter and the outputs of a loop over chunks."""
 
     lane: Value  # the first of the chunk, as an i64
     stores: list[tuple[Value, Value]] = field(
@@ -235,7 +235,7 @@ class Body(ABC):
         return self._parts(node, stage)
 
     def _parts(self, node: Node, stage: int) -> list[Need]:
-        """What `_make` needs."""
+        """The nodes that `_make` needs, each with its stage."""
         if node.op is Op.RESULT:
             effect = effect_of(node)[0]
             inputs = () if effect in self._results else effect.inputs

@@ -92,7 +92,7 @@ class _Lowering(Lowering):
 
 
 class _Body(DenseBody):
-    """A ballot here has a bit for each wave, which says whether any of its lanes has one."""
+    """A fused body. Its ballots have a bit for each wave, set if any of the wave's lanes is."""
 
     lowering = _Lowering
     lanes_in_wave: int

@@ -127,7 +127,7 @@ class Registers:
                 self._vectors[location] = self._vectors[location]._replace(active=active)
 
     def for_looking_ahead(self) -> "Registers":
-        """A copy, which must never be saved."""
+        """A copy for computing later values early. It must never be saved."""
         copy = Registers(self._warp, self._variables)
         copy._scalars, copy._vectors = dict(self._scalars), dict(self._vectors)
         copy._under_this_exec = set(self._under_this_exec)

@@ -22,7 +22,7 @@ _ROOTS = {
 
 
 class Variant(NamedTuple):
-    """What a translation assumes of its workgroups. Few things are, so that one serves many."""
+    """What a translation assumes of its workgroups. It is little, so that one serves many."""
 
     threads: int  # at most; the fewer, the more registers each may have
     is_full: bool  # every wave has all its lanes
