@@ -128,7 +128,7 @@ import sys, time, numpy as np, rukh
 from tests.api.kernels import code
 gpu = rukh.open("gfx90a", check="memory")
 ended = []
-gpu._injector._tracer.listen(ended.append)
+gpu._injector.tracer.listen(ended.append)
 out = gpu.zeros(2, np.uint32)
 gpu.load(code())["fill"].launch(1, 64, [out, 1])
 while not ended: time.sleep(0.01)
