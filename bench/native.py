@@ -2,7 +2,7 @@
 `bench/assorted.cl` with clang 22 for a virtual GPU, and with PoCL 7.1 for the host. Both use all
 cores, and Rukh checks every address. Each time is the best of seven launches, so it leaves out
 compiling. Under each target is Rukh's time as a multiple of PoCL's. The engine was tuned on these
-kernels, and [some kinds are slow](architecture.md#what-is-slow).
+kernels, and [some kinds are slow](optimisations.md#what-is-slow).
 """
 
 import os
