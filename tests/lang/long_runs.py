@@ -39,10 +39,10 @@ def held():
 
 def shrink_caches():
     """Bounded caches would look like a leak until they were full."""
-    from rukh.engine import listing
+    from rukh.analysis import decode_cache
 
-    assert lang.compiler._REMEMBERED and listing._MOST_KNOWN
-    lang.compiler._REMEMBERED, listing._MOST_KNOWN = 32, 64
+    assert lang.compiler._REMEMBERED and decode_cache._MOST_KNOWN
+    lang.compiler._REMEMBERED, decode_cache._MOST_KNOWN = 32, 64
 
 
 def start_child(work, *args):
