@@ -50,6 +50,7 @@ lint: .venv/dev-installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/ruff check --select SLF001 src/rukh/engine/cuda
+	$(BIN)/python scripts/check_imports.py
 	$(BIN)/python scripts/check_features.py
 
 tools:

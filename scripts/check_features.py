@@ -1,16 +1,18 @@
 """Fails if code outside the target table and the decoder tells targets apart by version."""
 
 import ast
+import re
 import sys
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "rukh"
 ALLOWED = SOURCE / "targets", SOURCE / "isa" / "decode"
+VERSION = re.compile(r"\bIsa\.|\.(isa|gfx_target_version)\b|(target|[)\]])\.version|\.version\[")
 
 
 def uses_a_version(node: ast.AST) -> bool:
     if isinstance(node, ast.Compare):
-        return any(word in ast.unparse(node) for word in ("Isa.", "target.version", ").version"))
+        return bool(VERSION.search(ast.unparse(node)))
     return isinstance(node, ast.Attribute) and node.attr == "major"
 
 
