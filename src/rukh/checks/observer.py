@@ -23,8 +23,10 @@ class Checks:
         tables = (lib.rukh_check_observer(check.value) for check in _ORDER if check in checks)
         self.handlers = [int(ffi.cast("uintptr_t", table)) for table in tables]
         self._tracks_values = Check.INIT in checks
-        shadows = Path(__file__).with_name("shadows.py")
-        self.instrumentation = digest(shadows.read_bytes()) if self._tracks_values else b""
+        sources = (Path(__file__).parent / name for name in ("shadows.py", "native/api.h"))
+        self.instrumentation = (
+            digest(*map(Path.read_bytes, sources)) if self._tracks_values else b""
+        )
 
     @classmethod
     def of(cls, checks: Check) -> "Checks | None":

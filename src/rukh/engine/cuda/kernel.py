@@ -19,6 +19,7 @@ from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
 from rukh.engine.notices import Notices
+from rukh.llvm import backend
 from rukh.memory.space import Memory
 from rukh.targets import Target
 
@@ -64,8 +65,8 @@ class Loaded(NamedTuple):
 @cache
 def _compiler(wave_size: int) -> bytes:
     """All but the IR that decides what PTX comes out."""
-    texts = llvmlite.__version__, ptx.support(wave_size), Path(ptx.__file__).read_text()
-    return digest(*map(str.encode, texts))
+    sources = (Path(path).read_text() for path in (ptx.__file__, backend.__file__))
+    return digest(*map(str.encode, (llvmlite.__version__, ptx.support(wave_size), *sources)))
 
 
 class CudaKernel(Translator):

@@ -111,7 +111,7 @@ def prepare() -> None:
 @cache
 def _version() -> bytes:
     """Changes with any source that has a say in the code."""
-    parts = "opencl/compiler", "lang", "math", "llvm"
+    parts = "opencl/compiler", "lang", "math", "llvm", "targets"
     paths = (path for part in parts for path in (_PACKAGE / part).rglob("*"))
     sources = (path.read_bytes() for path in sorted(paths) if path.suffix in (".py", ".toml"))
     return digest(llvmlite.__version__.encode(), *sources)
