@@ -49,9 +49,8 @@ class ThreadedCode:
         self.places: dict[CodeAddress, tuple[Stretch, int]] = {}
         self._handlers = handlers
         self._placeholders: dict[CodeAddress, Any] = {}
-        self._waiting: defaultdict[CodeAddress, list[Any]] = defaultdict(
-            list
-        )  # records that go there
+        self._waiting = defaultdict[CodeAddress, list[Any]](list)  # records that go there
+        self._steps: dict[CodeAddress, Any] = {}  # a cancelled dispatch may still be in one
         self._sites = count()
         self._notes: list[Any] = []
 
@@ -91,7 +90,7 @@ class ThreadedCode:
         plain = self._handler_for_reached(self.kernel.decoded.insts[key])
         handler = self._handlers.support["step"]
         fields = {"handler": pointer(handler), "plain": pointer(plain), "target": record}
-        return ffi.new("rukh_record *", fields)
+        return self._steps.setdefault(key, ffi.new("rukh_record *", fields))
 
     def _handler_for_reached(self, inst: DecodedInstruction) -> int:
         handlers = self._handlers
