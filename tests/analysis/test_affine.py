@@ -1,4 +1,4 @@
-"""A spread, where its conditions hold, against the same arithmetic done for each lane."""
+"""An affine value, where its conditions hold, against the same arithmetic done for each lane."""
 
 import random
 
@@ -80,9 +80,9 @@ def test_a_spread_gives_every_lane_its_value(seed):
             lanes = [
                 (compute or build)(*pair, *numbers) % 2**32 for pair in zip(xs, ys, strict=True)
             ]
-            if spread := affine_values.of(value.node):
-                if all(each is TRUE or each.varying for each in spread.conditions):
-                    assert [spread.in_lane(n).constant for n in range(LANES)] == lanes
+            if affine := affine_values.of(value.node):
+                if all(each is TRUE or each.varying for each in affine.conditions):
+                    assert [affine.in_lane(n).constant for n in range(LANES)] == lanes
                     confirmed += 1
                     pool.append((value, lanes))
                 else:

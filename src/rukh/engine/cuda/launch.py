@@ -182,15 +182,15 @@ class Launch:
         """The arguments and the TLB entries."""
         translation, known = piece.loaded.translation, bytes(piece.parameters) + arguments
         return arguments + b"".join(
-            [self._entry(guess, known, translation) for guess in translation.speculations]
+            [self._entry(each, known, translation) for each in translation.speculations]
         )
 
-    def _entry(self, guess: Speculation, known: bytes, translation: Translation) -> bytes:
-        for root in guess.roots:
+    def _entry(self, speculation: Speculation, known: bytes, translation: Translation) -> bytes:
+        for root in speculation.roots:
             if found := self._map.mappings.find(*_POINTER.unpack_from(known, root)):
-                if found.allows(guess.request):
+                if found.allows(speculation.request):
                     return found.entry
-                is_input = guess.request is Request.LOAD and not translation.communicates
+                is_input = speculation.request is Request.LOAD and not translation.communicates
                 if is_input and found.size <= _MOST_COPIED_BYTES:
                     self._has_copies = True  # which every dispatch must renew
                     return self._kernel.space.entry_for_copy(found)

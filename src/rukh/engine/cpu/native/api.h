@@ -39,7 +39,7 @@ enum rukh_status {
   RUKH_ENGINE_CLOSED
 };
 
-/* What a vector register held in the waves of a value_profile: those with all lanes active, then others. */
+/* What a vector register held in sampled waves: those with all lanes active, then others. */
 typedef struct {
   uint32_t number;
   uint8_t diverged[2];    /* whether active lanes ever differed */

@@ -73,7 +73,7 @@ typedef struct group_slot {
 typedef struct worker {
   _Alignas(64) rukh_thread thread; /* first, so that helpers can find the rest */
   rukh_engine *engine;
-  rukh_space *space; /* that the tlb belong to */
+  rukh_space *space; /* that the TLB belongs to */
   group_slot *slot;
   rukh_wave *wave;
   uint64_t tlb_epoch, random;

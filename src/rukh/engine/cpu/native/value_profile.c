@@ -20,7 +20,7 @@ void rukh_value_profile_add(rukh_value_profile *s, const rukh_wave *wave) {
   }
   s->has_steps[kind] |= exec != 0;
   s->execs[s->taken] = exec;
-  __atomic_store_n(&s->taken, s->taken + 1, __ATOMIC_RELEASE); /* Python reads a full value_profile */
+  __atomic_store_n(&s->taken, s->taken + 1, __ATOMIC_RELEASE); /* Python reads a full profile */
 }
 
 void value_profile_pass(rukh_thread *t) {
