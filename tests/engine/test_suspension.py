@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rukh.api.gpu
+from rukh.engine.cpu.threaded import STRETCH_LENGTH
 from rukh.engine.cpu.tiering import State
 from rukh.vgpu import Machine
 from tests.support.toolchain import assemble_kernel
@@ -50,11 +51,11 @@ def looping(open_gpu, monkeypatch):
         machines.append(Machine(*arguments))
         return machines[-1]
 
-    def start(tier):
+    def start(tier, body=LOOP, items=ITEMS):
         monkeypatch.setattr(rukh.api.gpu, "Machine", machine)
         gpu = open_gpu("gfx90a", tier)
         out = gpu.zeros(ITEMS, np.uint32)
-        gpu.load(assemble_kernel(LOOP, "gfx90a", buffers=1))["test"].launch(1, ITEMS, [out])
+        gpu.load(assemble_kernel(body, "gfx90a", buffers=1))["test"].launch(1, items, [out])
         return machines[-1].dispatches, out
 
     return start
@@ -117,3 +118,16 @@ def test_a_suspended_dispatch_can_be_cancelled(looping):
                 out.gpu.close()
                 with pytest.raises(LookupError):
                     dispatch.read(waves[0])
+
+
+def test_a_wave_keeps_its_mode_where_a_barrier_ends_what_was_decoded(looping):
+    count, modes = STRETCH_LENGTH + 1, []
+    dispatches, out = looping("1", "1:" + "s_barrier\n" * count + "s_branch 1b", 64)
+    while not modes:
+        with dispatches.suspend_oldest() as dispatch:
+            for _ in range(count + 1) if dispatch and dispatch.waves() else ():
+                (wave,) = dispatch.waves()
+                modes += wave.mode, dispatch.read(wave).mode
+                dispatch.step(wave)
+    out.gpu.close()
+    assert len(set(modes)) == 1 and modes[0]

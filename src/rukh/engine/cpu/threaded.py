@@ -144,6 +144,7 @@ class ThreadedCode:
         link.pc = last.address.pc + (last.instruction.size if last.instruction else 0)
         link.handler = pointer(self._handlers.support["link"])
         if last.next:
+            link.mode = last.next.mode
             self._point(link, last.next)
         for index, inst in enumerate(insts):
             if inst.target:
