@@ -4,11 +4,13 @@ import os
 import re
 import subprocess
 import sys
+from ctypes import sizeof
 
 import pytest
 
 import rukh
 from rukh.analysis.graph import Untranslatable
+from rukh.engine.cuda import abi
 from tests.cuda.offline import assemble_ptx, ptx_of
 from tests.cuda.plugin import SUITES
 from tests.cuda.test_on_card import PROGRAMS
@@ -153,3 +155,10 @@ def test_every_kernel_of_a_suite_assembles(suite):
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_random_kernels_assemble(machine, seed):
     assert "ret;" in kernel_text(build(Program(seed), machine.target), machine)
+
+
+def test_a_kernel_that_only_uses_a_global_needs_no_arguments():
+    source = "__device__ u32 seen[256]; KERNEL test() { seen[LOCAL] = 7; }"
+    text = kernel_text(WIDE.build(source), WIDE)
+    size = int(re.search(r"\.param .*\[(\d+)\]", text)[1])
+    assert size == sizeof(abi.Parameters) + sizeof(abi.TlbEntry)

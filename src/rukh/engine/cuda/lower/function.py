@@ -34,7 +34,8 @@ class Translation:
 
 
 def _argument_bytes(graph: Graph) -> int:
-    ends = [root - ARGUMENTS + 8 for site in graph.sites.values() for root in site.roots]
+    roots = (root for site in graph.sites.values() for root in site.roots)
+    ends = [root - ARGUMENTS + 8 for root in roots if root >= ARGUMENTS]
     for inst in graph.insts.values():
         for access in ir.accesses if (ir := ir_of(inst)) else ():
             if (offset := graph.sites[inst.address, access.number].argument) is not None:
