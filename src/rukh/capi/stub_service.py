@@ -18,9 +18,11 @@ from rukh.vgpu import Machine, Process
 
 
 @cache
-def c_parameters(function: Callable[..., object]) -> list[Any]:
-    """The annotations of a served function's C arguments, which follow its first parameter."""
-    return [kind for name, kind in get_type_hints(function).items() if name != "return"][1:]
+def annotations(function: Callable[..., object]) -> tuple[list[Any], Any]:
+    """The types of a served function's parameters, and of its result."""
+    parameters = get_type_hints(function)
+    result = parameters.pop("return", None)
+    return list(parameters.values()), result
 
 
 class Driver(Protocol):

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from rukh.capi.hsa import service, system
+from tests.capi.hsa.signatures import c_parameters
 from tests.support.clients import ROCM_6
 from tests.support.toolchain import run_tool
 
@@ -37,7 +38,7 @@ def test_each_function_takes_as_many_arguments_as_its_prototype():
     counts = {name: len(re.findall(r"u\d+ ", parameters)) for name, parameters in forwarded}
     served = {name for name in service.FUNCTIONS if name.startswith("hsa_")}
     for name in served - {"hsa_init", "hsa_shut_down", "hsa_status_string"}:
-        assert len(service.parameters(name)) == counts[name], name
+        assert len(list(c_parameters(service.SERVED[name]))) == counts[name], name
 
 
 def test_the_loaders_table_is_in_the_headers_order():

@@ -1,10 +1,11 @@
 """Run under `--runtime rukh`: calls every served function with a seeded mix of arguments, good and
 bad. It must survive, and the service must print no traceback."""
 
-import inspect
 import random
 import re
 from ctypes import CDLL, CFUNCTYPE, addressof, c_int, c_uint64, c_void_p, cast, create_string_buffer
+
+from signatures import c_parameters
 
 from rukh.capi.hsa import service
 
@@ -60,9 +61,9 @@ for name, function in sorted(service.SERVED.items()):
     for _ in range(60):
         room[:64] = b"".join(chance.choice(numbers + wild).to_bytes(8, "little") for _ in range(8))
         arguments = []
-        for each in list(inspect.signature(function).parameters.values())[1:]:
-            likely = kinds.get(each.annotation.__name__) or numbers
-            if each.name in CALLED:
+        for parameter, kind in c_parameters(function):
+            likely = kinds.get(kind.__name__) or numbers
+            if parameter in CALLED:
                 arguments.append(cast(ignore, c_void_p).value)
             else:
                 arguments.append(chance.choice(likely if chance.random() < 0.8 else wild))

@@ -6,7 +6,6 @@ from pathlib import Path
 from rukh.capi.opencl._native import ffi, lib
 
 from rukh.capi.opencl import user
-from rukh.capi.stub_service import c_parameters
 from rukh.opencl import direct
 from scripts import make_opencl_stub as script
 from scripts.c_headers import Headers
@@ -33,7 +32,7 @@ def test_each_function_takes_the_arguments_of_its_prototype():
     declared = HEADERS.prototypes(r"cl[A-Z]\w+")
     making = re.findall(r"OBJECT, (\w+)", (script.STUB / "functions.h").read_text())
     for name, function in user.FUNCTIONS.items():
-        taken = sum(user.GROUPS.get(kind, [1])[0] for kind in c_parameters(function))
+        taken = sum(user.GROUPS.get(kind, [1])[0] for kind in user.c_parameters(function))
         taken -= name == "clEnqueueNDRangeKernel"  # to which the stub adds one
         if name != "clCreateSubDevices":  # which refuses whatever it is given
             assert taken + (name in making) == len(declared[name]), name

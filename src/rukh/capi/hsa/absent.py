@@ -1,5 +1,7 @@
 """What needs more than the virtual driver has. Each answers as ROCr does on such a driver."""
 
+from typing import NamedTuple
+
 from rukh.capi.hsa.session import HsaCall, MemoryPool, require
 from rukh.hsa import Condition, GpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
@@ -60,58 +62,47 @@ def hsa_amd_memory_pool_can_migrate(
     return Status.OUT_OF_RESOURCES
 
 
-def hsa_amd_memory_migrate(c: HsaCall, address: Pointer, pool: MemoryPool, flags: int) -> int:
+def hsa_amd_memory_migrate(address: Pointer, pool: MemoryPool, flags: int) -> int:
     return Status.INVALID_ARGUMENT if flags else Status.OUT_OF_RESOURCES
 
 
-def hsa_amd_spm_acquire(c: HsaCall, gpu: GpuAgent) -> int:
+def hsa_amd_spm_acquire(gpu: GpuAgent) -> int:
     return Status.ERROR
 
 
 def hsa_amd_spm_set_dest_buffer(
-    c: HsaCall, gpu: GpuAgent, size: int, timeout: int, copied: int, target: int, lost: int
+    gpu: GpuAgent, size: int, timeout: int, copied: int, target: int, lost: int
 ) -> int:
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_iterate_configuration(
-    c: HsaCall, gpu: GpuAgent, callback: Pointer, data: int
-) -> int:
+def hsa_ven_amd_pcs_iterate_configuration(gpu: GpuAgent, callback: Pointer, data: int) -> int:
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_create(
-    c: HsaCall,
-    gpu: GpuAgent,
-    method: int,
-    units: int,
-    interval: int,
-    latency: int,
-    buffer_bytes: int,
-    callback: Pointer,
-    data: int,
-    result: Pointer,
-) -> int:
+class _Sampling(NamedTuple):
+    """The arguments that ask for a session of PC sampling."""
+
+    gpu: GpuAgent
+    method: int
+    units: int
+    interval: int
+    latency: int
+    buffer_bytes: int
+    callback: Pointer
+    data: int
+    result: Pointer
+
+
+def hsa_ven_amd_pcs_create(sampling: _Sampling) -> int:
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_create_from_id(
-    c: HsaCall,
-    session: int,
-    gpu: GpuAgent,
-    method: int,
-    units: int,
-    interval: int,
-    latency: int,
-    buffer_bytes: int,
-    callback: Pointer,
-    data: int,
-    result: Pointer,
-) -> int:
+def hsa_ven_amd_pcs_create_from_id(session: int, sampling: _Sampling) -> int:
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_destroy(c: HsaCall, session: int) -> int:
+def hsa_ven_amd_pcs_destroy(session: int) -> int:
     """No session can have been made."""
     return Status.INVALID_ARGUMENT
 

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from rukh.capi.hsa.constants import NAMES
-from rukh.capi.hsa.session import Answer, Answers, Handled, HsaCall, require
+from rukh.capi.hsa.session import Answer, Answers, Handled, HsaCall, Info, Iteration, Value, require
 from rukh.capi.hsa.system import EXTENSION_MASK
 from rukh.codeobj.target_id import TargetId
 from rukh.hsa import CpuAgent, GpuAgent, Status
@@ -159,7 +159,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
         **_LIMITS,
         "HDP_FLUSH": flush_registers,
         "NAME": _name(agent.name),
-        "PRODUCT_NAME": _name(card.product),
+        "PRODUCT_NAME": _name(card.profile.product),
         "VENDOR_NAME": _name("AMD"),
         "UUID": text(agent.uuid),
         "DEVICE": ("I", 1),
@@ -181,7 +181,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
         "MEMORY_WIDTH": ("I", bank.get("width", 0)),
         "MEMORY_MAX_FREQUENCY": ("I", bank.get("mem_clk_max", 0)),
         "MEMORY_AVAIL": available,
-        "MEMORY_PROPERTIES": ("Q", card.integrated),
+        "MEMORY_PROPERTIES": ("Q", card.profile.integrated),
         "SVM_DIRECT_HOST_ACCESS": ("?", number("capability") & _COHERENT_HOST_ACCESS),
         "TIMESTAMP_FREQUENCY": ("Q", GPU_HERTZ),
         "ASIC_FAMILY_ID": ("I", card.family),
@@ -195,21 +195,21 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
     }
 
 
-def hsa_iterate_agents(c: HsaCall, callback: Pointer, data: int) -> int:
-    return c.visit(c.session.agents, callback, data)
+def hsa_iterate_agents(c: HsaCall) -> Iteration:
+    return Iteration(c.session.agents)
 
 
-def hsa_agent_get_info(c: HsaCall, agent: Agent, attribute: int, value: Pointer) -> None:
+def hsa_agent_get_info(c: HsaCall, agent: Agent) -> Info:
     assert isinstance(agent, CpuAgent | GpuAgent)
     own = _gpu(c, agent) if isinstance(agent, GpuAgent) else _cpu(agent)
-    c.answer("AGENT", attribute, value, {**_common(agent), **own})
+    return Info("AGENT", {**_common(agent), **own})
 
 
-def hsa_agent_iterate_caches(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
-    return c.visit((AgentCache(agent, each) for each in agent.caches), callback, data)
+def hsa_agent_iterate_caches(agent: Agent) -> Iteration:
+    return Iteration(AgentCache(agent, each) for each in agent.caches)
 
 
-def hsa_cache_get_info(c: HsaCall, found: AgentCache, attribute: int, value: Pointer) -> None:
+def hsa_cache_get_info(c: HsaCall, found: AgentCache) -> Info:
     """As in ROCr, and unlike its header, the name is a pointer and the size is in KiB."""
     owner = found.agent.name if isinstance(found.agent, GpuAgent) else _cpu_name()
     name = f"{owner} L{found.cache.level}"
@@ -219,21 +219,21 @@ def hsa_cache_get_info(c: HsaCall, found: AgentCache, attribute: int, value: Poi
         "LEVEL": ("B", found.cache.level),
         "SIZE": ("I", found.cache.size >> 10),
     }
-    c.answer("CACHE", attribute, value, answers)
+    return Info("CACHE", answers)
 
 
-def hsa_agent_iterate_isas(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
-    return c.visit([Isa(agent.isa)] if isinstance(agent, GpuAgent) else [], callback, data)
+def hsa_agent_iterate_isas(agent: Agent) -> Iteration:
+    return Iteration([Isa(agent.isa)] if isinstance(agent, GpuAgent) else [])
 
 
-def hsa_isa_from_name(c: HsaCall, name: Pointer, isa: Pointer) -> None:
+def hsa_isa_from_name(c: HsaCall, name: Pointer) -> Isa:
     match = _ISA_NAME.fullmatch(c.program.text(name))
     require(match and match[2] in TARGETS, Status.INVALID_ISA_NAME)
     assert match
-    c.give(isa, Isa(TargetId.parse(match[1])))
+    return Isa(TargetId.parse(match[1]))
 
 
-def hsa_isa_get_info_alt(c: HsaCall, isa: Isa, attribute: int, value: Pointer) -> None:
+def hsa_isa_get_info_alt(isa: Isa) -> Info:
     name, target = f"{_TRIPLE}{isa.target}", TARGETS[isa.target.processor]
     answers = {
         **_LIMITS,
@@ -249,50 +249,50 @@ def hsa_isa_get_info_alt(c: HsaCall, isa: Isa, attribute: int, value: Pointer) -
         "FAST_F16_OPERATION": ("?", target.has_16_bit_instructions),
         "GRID_MAX_SIZE": ("q", -1),
     }
-    c.answer("ISA", attribute, value, answers)
+    return Info("ISA", answers)
 
 
 def hsa_isa_get_info(c: HsaCall, isa: Isa, attribute: int, index: int, value: Pointer) -> None:
     require(not index, Status.INVALID_INDEX)  # of the one call convention
-    hsa_isa_get_info_alt(c, isa, attribute, value)
+    hsa_isa_get_info_alt(isa).deliver(c, attribute, value)
 
 
-def _put_exception_policies(c: HsaCall, profile: int, mask: Pointer) -> None:
+def _exception_policies(profile: int) -> Value:
     """There are none: no floating-point exception is detected or breaks."""
     require(profile <= FULL_PROFILE)
-    c.program.put(mask, "H", 0)
+    return Value("H", 0)
 
 
-def hsa_isa_get_exception_policies(c: HsaCall, isa: Isa, profile: int, mask: Pointer) -> None:
-    _put_exception_policies(c, profile, mask)
+def hsa_isa_get_exception_policies(isa: Isa, profile: int) -> Value:
+    return _exception_policies(profile)
 
 
-def hsa_agent_get_exception_policies(c: HsaCall, agent: Agent, profile: int, mask: Pointer) -> None:
-    _put_exception_policies(c, profile, mask)
+def hsa_agent_get_exception_policies(agent: Agent, profile: int) -> Value:
+    return _exception_policies(profile)
 
 
-def hsa_isa_get_round_method(c: HsaCall, isa: Isa, kind: int, flush: int, result: Pointer) -> None:
+def hsa_isa_get_round_method(isa: Isa, kind: int, flush: int) -> Value:
     """A multiply-add of half, single or double precision rounds once, flushing or not."""
     require(kind in (1, 2, 4) and flush in (1, 2))
-    c.program.put(result, "I", 1)
+    return Value("I", 1)
 
 
-def hsa_amd_coherency_get_type(c: HsaCall, gpu: GpuAgent, result: Pointer) -> None:
-    c.program.put(result, "I", _COHERENT if gpu.is_coherent else _NONCOHERENT)
+def hsa_amd_coherency_get_type(gpu: GpuAgent) -> Value:
+    return Value("I", _COHERENT if gpu.is_coherent else _NONCOHERENT)
 
 
-def hsa_amd_coherency_set_type(c: HsaCall, gpu: GpuAgent, kind: int) -> None:
+def hsa_amd_coherency_set_type(gpu: GpuAgent, kind: int) -> None:
     require(kind <= _NONCOHERENT)
     gpu.is_coherent = kind == _COHERENT
 
 
-def hsa_isa_compatible(c: HsaCall, code: Isa, agent: Isa, result: Pointer) -> None:
-    c.program.put(result, "?", code.target.runs_on(agent.target))
+def hsa_isa_compatible(code: Isa, agent: Isa) -> Value:
+    return Value("?", code.target.runs_on(agent.target))
 
 
-def hsa_isa_iterate_wavefronts(c: HsaCall, isa: Isa, callback: Pointer, data: int) -> int:
-    return c.visit([Wavefront(TARGETS[isa.target.processor].wave_size)], callback, data)
+def hsa_isa_iterate_wavefronts(isa: Isa) -> Iteration:
+    return Iteration([Wavefront(TARGETS[isa.target.processor].wave_size)])
 
 
-def hsa_wavefront_get_info(c: HsaCall, wave: Wavefront, attribute: int, value: Pointer) -> None:
-    c.answer("WAVEFRONT", attribute, value, {"SIZE": ("I", wave.lanes)})
+def hsa_wavefront_get_info(wave: Wavefront) -> Info:
+    return Info("WAVEFRONT", {"SIZE": ("I", wave.lanes)})

@@ -3,8 +3,13 @@
 from dataclasses import dataclass
 
 from rukh.capi.hsa.agents import BASE_PROFILE, Isa
-from rukh.capi.hsa.executables import Executable, Reader, load, read_memory
-from rukh.capi.hsa.session import Handled, HsaCall, require
+from rukh.capi.hsa.executables import (
+    Executable,
+    Reader,
+    hsa_code_object_reader_create_from_memory,
+    load,
+)
+from rukh.capi.hsa.session import Handled, HsaCall, Info, Iteration, require
 from rukh.capi.hsa.symbols import describe, exported_names, full_name
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, Status
@@ -30,11 +35,9 @@ def _symbols(owner: Code) -> list[CodeSymbol]:
     return [CodeSymbol(owner, name) for name in exported_names(owner.code)]
 
 
-def hsa_code_object_deserialize(
-    c: HsaCall, address: Pointer, size: int, options: int, result: Pointer
-) -> None:
-    reader = read_memory(c, address, size)
-    c.give(result, Code(reader, reader.parse()))
+def hsa_code_object_deserialize(c: HsaCall, address: Pointer, size: int, options: int) -> Code:
+    reader = hsa_code_object_reader_create_from_memory(c, address, size)
+    return Code(reader, reader.parse())
 
 
 def hsa_code_object_serialize(
@@ -58,7 +61,7 @@ def hsa_code_object_destroy(c: HsaCall, code: Code) -> None:
         c.session.forget(thing)
 
 
-def hsa_code_object_get_info(c: HsaCall, code: Code, attribute: int, value: Pointer) -> None:
+def hsa_code_object_get_info(c: HsaCall, code: Code) -> Info:
     answers = {
         "VERSION": ("64s", f"{code.code.version}.0".encode()),
         "TYPE": ("I", 0),  # a program
@@ -67,30 +70,28 @@ def hsa_code_object_get_info(c: HsaCall, code: Code, attribute: int, value: Poin
         "PROFILE": ("I", BASE_PROFILE),
         "DEFAULT_FLOAT_ROUNDING_MODE": ("I", 0),
     }
-    c.answer("CODE_OBJECT", attribute, value, answers)
+    return Info("CODE_OBJECT", answers)
 
 
 def hsa_code_object_get_symbol_from_name(
-    c: HsaCall, code: Code, module: int, name: Pointer, result: Pointer
-) -> None:
+    c: HsaCall, code: Code, module: int, name: Pointer
+) -> CodeSymbol:
     symbol = CodeSymbol(code, full_name(c, module, name))
     require(symbol in _symbols(code), Status.INVALID_SYMBOL_NAME)
-    c.give(result, symbol)
+    return symbol
 
 
-def hsa_code_object_get_symbol(c: HsaCall, code: Code, name: Pointer, result: Pointer) -> None:
-    hsa_code_object_get_symbol_from_name(c, code, 0, name, result)
+def hsa_code_object_get_symbol(c: HsaCall, code: Code, name: Pointer) -> CodeSymbol:
+    return hsa_code_object_get_symbol_from_name(c, code, 0, name)
 
 
-def hsa_code_object_iterate_symbols(c: HsaCall, code: Code, callback: Pointer, data: int) -> int:
-    return c.visit(_symbols(code), callback, data, code)
+def hsa_code_object_iterate_symbols(code: Code) -> Iteration:
+    return Iteration(_symbols(code), [code])
 
 
-def hsa_code_symbol_get_info(
-    c: HsaCall, symbol: CodeSymbol, attribute: int, value: Pointer
-) -> None:
+def hsa_code_symbol_get_info(symbol: CodeSymbol) -> Info:
     with reading():
-        c.answer("CODE_SYMBOL", attribute, value, describe(symbol.owner.code, symbol.name))
+        return Info("CODE_SYMBOL", describe(symbol.owner.code, symbol.name))
 
 
 def hsa_executable_load_code_object(

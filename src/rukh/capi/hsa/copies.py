@@ -1,6 +1,8 @@
 """Copies and fills."""
 
-from rukh.capi.hsa.session import HsaCall, require
+from typing import NamedTuple
+
+from rukh.capi.hsa.session import HsaCall, Value, require
 from rukh.hsa import GpuAgent, Signal
 from rukh.hsa.agent import Agent
 from rukh.hsa.sdma import Box
@@ -22,27 +24,21 @@ def _dependencies(c: HsaCall, count: int, signals: int) -> list[Signal]:
     return c.session.find_each(Signal, count, signals)
 
 
+class _Side(NamedTuple):
+    address: Pointer
+    agent: Agent
+
+
 def hsa_amd_memory_async_copy(
-    c: HsaCall,
-    target: Pointer,
-    target_agent: Agent,
-    source: Pointer,
-    source_agent: Agent,
-    size: int,
-    count: int,
-    signals: int,
-    done: Signal,
+    c: HsaCall, target: _Side, source: _Side, size: int, count: int, signals: int, done: Signal
 ) -> None:
-    after = _dependencies(c, count, signals)
-    c.runtime.copies.start((target, target_agent), (source, source_agent), size, after, done)
+    c.runtime.copies.start(target, source, size, _dependencies(c, count, signals), done)
 
 
 def hsa_amd_memory_async_copy_on_engine(
     c: HsaCall,
-    target: Pointer,
-    target_agent: Agent,
-    source: Pointer,
-    source_agent: Agent,
+    target: _Side,
+    source: _Side,
     size: int,
     count: int,
     signals: int,
@@ -50,15 +46,12 @@ def hsa_amd_memory_async_copy_on_engine(
     engine: int,
     force_engine: int,
 ) -> None:
-    sides = (target, target_agent), (source, source_agent)
     after = _dependencies(c, count, signals)
-    c.runtime.copies.start(*sides, size, after, done, engine, bool(force_engine))
+    c.runtime.copies.start(target, source, size, after, done, engine, bool(force_engine))
 
 
-def hsa_amd_memory_copy_engine_status(
-    c: HsaCall, target: Agent, source: Agent, mask: Pointer
-) -> None:
-    c.program.put(mask, "I", c.runtime.copies.free_engines(target, source))
+def hsa_amd_memory_copy_engine_status(c: HsaCall, target: Agent, source: Agent) -> Value:
+    return Value("I", c.runtime.copies.free_engines(target, source))
 
 
 def _box(c: HsaCall, pitched: int, offset: int, extent: tuple[int, ...]) -> Box:

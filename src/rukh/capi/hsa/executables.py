@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from rukh import hsa
 from rukh.capi.hsa.agents import FULL_PROFILE, ROUND_TO_NEAREST
-from rukh.capi.hsa.session import Answer, Handled, HsaCall, require
+from rukh.capi.hsa.session import Answer, Handled, HsaCall, Info, Iteration, Value, require
 from rukh.capi.hsa.symbols import Symbol, exported_names, full_name, unterminated
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, HsaError, Status
@@ -51,7 +51,7 @@ class Loaded(Handled):
     storage: dict[str, Answer]
 
 
-def read_memory(c: HsaCall, address: int, size: int) -> Reader:
+def hsa_code_object_reader_create_from_memory(c: HsaCall, address: Pointer, size: int) -> Reader:
     require(size)
     require(size <= MAX_IMAGE_BYTES, Status.OUT_OF_RESOURCES)
     storage = {
@@ -61,12 +61,6 @@ def read_memory(c: HsaCall, address: int, size: int) -> Reader:
         **unterminated("URI", f"memory://{c.program.pid}#offset={address:#x}&size={size}"),
     }
     return Reader(c.program.memory.read(address, size), storage)
-
-
-def hsa_code_object_reader_create_from_memory(
-    c: HsaCall, address: Pointer, size: int, result: Pointer
-) -> None:
-    c.give(result, read_memory(c, address, size))
 
 
 def _read_file(c: HsaCall, file: int, offset: int, size: int | None) -> Reader:
@@ -86,32 +80,28 @@ def _read_file(c: HsaCall, file: int, offset: int, size: int | None) -> Reader:
     return Reader(data, storage)
 
 
-def hsa_code_object_reader_create_from_file(c: HsaCall, file: int, result: Pointer) -> None:
-    c.give(result, _read_file(c, file, 0, None))
+def hsa_code_object_reader_create_from_file(c: HsaCall, file: int) -> Reader:
+    return _read_file(c, file, 0, None)
 
 
 def hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size(
-    c: HsaCall, file: int, offset: int, size: int, result: Pointer
-) -> None:
-    c.give(result, _read_file(c, file, offset, size))
+    c: HsaCall, file: int, offset: int, size: int
+) -> Reader:
+    return _read_file(c, file, offset, size)
 
 
 def hsa_code_object_reader_destroy(c: HsaCall, reader: Reader) -> None:
     c.session.forget(reader)
 
 
-def hsa_executable_create_alt(
-    c: HsaCall, profile: int, rounding: int, options: int, result: Pointer
-) -> None:
+def hsa_executable_create_alt(profile: int, rounding: int, options: int) -> Executable:
     require(profile <= FULL_PROFILE and rounding <= ROUND_TO_NEAREST)
-    c.give(result, Executable(profile, rounding))
+    return Executable(profile, rounding)
 
 
-def hsa_executable_create(
-    c: HsaCall, profile: int, state: int, options: int, result: Pointer
-) -> None:
+def hsa_executable_create(profile: int, state: int, options: int) -> Executable:
     require(profile <= FULL_PROFILE and state <= 1)
-    c.give(result, Executable(profile, 0, frozen=bool(state)))
+    return Executable(profile, 0, frozen=bool(state))
 
 
 def hsa_executable_destroy(c: HsaCall, executable: Executable) -> None:
@@ -175,7 +165,7 @@ def hsa_executable_load_agent_code_object(
 
 
 def hsa_executable_load_program_code_object(
-    c: HsaCall, executable: Executable, reader: Reader, options: int, result: int
+    executable: Executable, reader: Reader, options: int, result: int
 ) -> int:
     """Every version of AMD's code objects that can be read is for an agent."""
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
@@ -183,78 +173,64 @@ def hsa_executable_load_program_code_object(
     return Status.INCOMPATIBLE_ARGUMENTS
 
 
-def hsa_executable_freeze(c: HsaCall, executable: Executable, options: int) -> None:
+def hsa_executable_freeze(executable: Executable, options: int) -> None:
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
     executable.frozen = True
 
 
-def hsa_executable_validate(c: HsaCall, executable: Executable, result: Pointer) -> None:
+def hsa_executable_validate(executable: Executable) -> Value:
     """Loading has refused whatever would be invalid."""
-    c.program.put(result, "I", 0)
+    return Value("I", 0)
 
 
-def hsa_executable_validate_alt(
-    c: HsaCall, executable: Executable, options: int, result: Pointer
-) -> None:
-    hsa_executable_validate(c, executable, result)
+def hsa_executable_validate_alt(executable: Executable, options: int) -> Value:
+    return hsa_executable_validate(executable)
 
 
-def hsa_executable_get_info(
-    c: HsaCall, executable: Executable, attribute: int, value: Pointer
-) -> None:
+def hsa_executable_get_info(executable: Executable) -> Info:
     answers = {
         "PROFILE": ("I", executable.profile),
         "STATE": ("I", executable.frozen),
         "DEFAULT_FLOAT_ROUNDING_MODE": ("I", executable.rounding),
     }
-    c.answer("EXECUTABLE", attribute, value, answers)
+    return Info("EXECUTABLE", answers)
+
+
+def _symbol(executable: Executable, scope: Agent | None, name: str) -> Symbol:
+    require((scope, name) in executable.symbols, Status.INVALID_SYMBOL_NAME)
+    return executable.symbols[scope, name]
 
 
 def hsa_executable_get_symbol_by_name(
-    c: HsaCall, executable: Executable, name: Pointer, agent: int, result: Pointer
-) -> None:
+    c: HsaCall, executable: Executable, name: Pointer, agent: int
+) -> Symbol:
     scope = c.session.find_each(Agent, 1, agent)[0] if agent else None
-    symbol = executable.symbols.get((scope, c.program.text(name)))
-    require(symbol, Status.INVALID_SYMBOL_NAME)
-    c.give(result, symbol)
+    return _symbol(executable, scope, c.program.text(name))
 
 
 def hsa_executable_get_symbol(
-    c: HsaCall,
-    executable: Executable,
-    module: int,
-    name: Pointer,
-    agent: int,
-    convention: int,
-    result: Pointer,
-) -> None:
+    c: HsaCall, executable: Executable, module: int, name: Pointer, agent: int, convention: int
+) -> Symbol:
     """The agent is ignored if the whole program has the symbol."""
-    text, symbols = full_name(c, module, name), executable.symbols
-    symbol = symbols.get((None, text)) or symbols.get((c.session.find(Agent, agent), text))
-    require(symbol, Status.INVALID_SYMBOL_NAME)
-    c.give(result, symbol)
+    text = full_name(c, module, name)
+    scope = None if (None, text) in executable.symbols else c.session.find(Agent, agent)
+    return _symbol(executable, scope, text)
 
 
 def _symbols_of(executable: Executable, scope: Agent | None) -> list[Symbol]:
     return [symbol for symbol in executable.symbols.values() if symbol.agent is scope]
 
 
-def hsa_executable_iterate_symbols(
-    c: HsaCall, executable: Executable, callback: Pointer, data: int
-) -> int:
-    return c.visit(list(executable.symbols.values()), callback, data, executable)
+def hsa_executable_iterate_symbols(executable: Executable) -> Iteration:
+    return Iteration(list(executable.symbols.values()), [executable])
 
 
-def hsa_executable_iterate_program_symbols(
-    c: HsaCall, executable: Executable, callback: Pointer, data: int
-) -> int:
-    return c.visit(_symbols_of(executable, None), callback, data, executable)
+def hsa_executable_iterate_program_symbols(executable: Executable) -> Iteration:
+    return Iteration(_symbols_of(executable, None), [executable])
 
 
-def hsa_executable_iterate_agent_symbols(
-    c: HsaCall, executable: Executable, agent: Agent, callback: Pointer, data: int
-) -> int:
-    return c.visit(_symbols_of(executable, agent), callback, data, executable, agent)
+def hsa_executable_iterate_agent_symbols(executable: Executable, agent: Agent) -> Iteration:
+    return Iteration(_symbols_of(executable, agent), [executable, agent])
 
 
 def _loaded_at(c: HsaCall, address: int) -> Loaded:
@@ -266,10 +242,10 @@ def _loaded_at(c: HsaCall, address: int) -> Loaded:
     raise HsaError(f"no code object is loaded at {address:#x}", Status.INVALID_ARGUMENT)
 
 
-def hsa_ven_amd_loader_query_host_address(c: HsaCall, address: Pointer, result: Pointer) -> None:
+def hsa_ven_amd_loader_query_host_address(c: HsaCall, address: Pointer) -> Value:
     """Code is always loaded where the host can read it."""
     _loaded_at(c, address)
-    c.program.put(result, "Q", address)
+    return Value("Q", address)
 
 
 def hsa_ven_amd_loader_query_segment_descriptors(c: HsaCall, array: int, count: Pointer) -> None:
@@ -292,23 +268,19 @@ def hsa_ven_amd_loader_query_segment_descriptors(c: HsaCall, array: int, count: 
     c.program.memory.write(array, b"".join(records))
 
 
-def hsa_ven_amd_loader_query_executable(c: HsaCall, address: Pointer, result: Pointer) -> None:
-    c.give(result, _loaded_at(c, address).executable)
+def hsa_ven_amd_loader_query_executable(c: HsaCall, address: Pointer) -> Executable:
+    return _loaded_at(c, address).executable
 
 
-def hsa_ven_amd_loader_iterate_executables(c: HsaCall, callback: Pointer, data: int) -> int:
-    return c.visit(c.session.all(Executable), callback, data)
+def hsa_ven_amd_loader_iterate_executables(c: HsaCall) -> Iteration:
+    return Iteration(c.session.all(Executable))
 
 
-def hsa_ven_amd_loader_executable_iterate_loaded_code_objects(
-    c: HsaCall, executable: Executable, callback: Pointer, data: int
-) -> int:
-    return c.visit(list(executable.loaded), callback, data, executable)
+def hsa_ven_amd_loader_executable_iterate_loaded_code_objects(executable: Executable) -> Iteration:
+    return Iteration(list(executable.loaded), [executable])
 
 
-def hsa_ven_amd_loader_loaded_code_object_get_info(
-    c: HsaCall, loaded: Loaded, attribute: int, value: Pointer
-) -> None:
+def hsa_ven_amd_loader_loaded_code_object_get_info(c: HsaCall, loaded: Loaded) -> Info:
     base = loaded.image.allocation.address
     answers = {
         **loaded.storage,
@@ -319,4 +291,4 @@ def hsa_ven_amd_loader_loaded_code_object_get_info(
         "LOAD_BASE": ("Q", base),
         "LOAD_SIZE": ("Q", loaded.image.code.memory_bytes),
     }
-    c.answer("LOADED_CODE_OBJECT", attribute, value, answers)
+    return Info("LOADED_CODE_OBJECT", answers)

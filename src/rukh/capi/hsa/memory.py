@@ -3,7 +3,16 @@
 import struct
 from dataclasses import replace
 
-from rukh.capi.hsa.session import Answer, Answers, HsaCall, MemoryPool, Region, require
+from rukh.capi.hsa.session import (
+    Answer,
+    Answers,
+    HsaCall,
+    Info,
+    Iteration,
+    MemoryPool,
+    Region,
+    require,
+)
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.held_memory import Holding
@@ -31,18 +40,16 @@ def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     return [Region(agent, pool) for pool in pools] + ([Region(agent, None)] if has_lds else [])
 
 
-def hsa_amd_agent_iterate_memory_pools(
-    c: HsaCall, agent: Agent, callback: Pointer, data: int
-) -> int:
-    return c.visit(_regions(c, agent), callback, data)
+def hsa_amd_agent_iterate_memory_pools(c: HsaCall, agent: Agent) -> Iteration:
+    return Iteration(_regions(c, agent))
 
 
-def hsa_agent_iterate_regions(c: HsaCall, agent: Agent, callback: Pointer, data: int) -> int:
+def hsa_agent_iterate_regions(c: HsaCall, agent: Agent) -> Iteration:
     """Unlike pools, an agent's regions are all that it can use, the host's fine-grained first."""
     own = _regions(c, agent) if isinstance(agent, GpuAgent) else []
     hosts = [region for cpu in c.runtime.cpus for region in _regions(c, cpu)]
     hosts.sort(key=lambda region: not (region.pool and region.pool.flags & PoolFlags.FINE_GRAINED))
-    return c.visit(own + hosts, callback, data)
+    return Iteration(own + hosts)
 
 
 def _describe(region: Region) -> Answers:
@@ -60,7 +67,7 @@ def _describe(region: Region) -> Answers:
     }
 
 
-def hsa_region_get_info(c: HsaCall, region: Region, attribute: int, value: Pointer) -> None:
+def hsa_region_get_info(region: Region) -> Info:
     owner = region.owner
     bank = owner.node.mem_banks[0] if region.pool and owner.node.mem_banks else {}
     answers = {
@@ -70,17 +77,15 @@ def hsa_region_get_info(c: HsaCall, region: Region, attribute: int, value: Point
         "BUS_WIDTH": ("I", bank.get("width", 0)),
         "MAX_CLOCK_FREQUENCY": ("I", bank.get("mem_clk_max", 0)),
     }
-    c.answer("REGION", attribute, value, answers)
+    return Info("REGION", answers)
 
 
-def hsa_amd_memory_pool_get_info(
-    c: HsaCall, region: MemoryPool, attribute: int, value: Pointer
-) -> None:
+def hsa_amd_memory_pool_get_info(region: MemoryPool) -> Info:
     on_host = isinstance(region.owner, CpuAgent)
     answers = {**_describe(region), "ACCESSIBLE_BY_ALL": ("?", on_host)}
     if region.pool:
         answers["LOCATION"] = "I", not on_host
-    c.answer("MEMORY_POOL", attribute, value, answers)
+    return Info("MEMORY_POOL", answers)
 
 
 def _link(agent: Agent, region: Region) -> Properties | None:
@@ -105,9 +110,7 @@ def _link_info(link: Properties | None) -> Answer:
     return "4I3?2I", *speeds, *(not flags & bit for bit in absent), kind, link["weight"]
 
 
-def hsa_amd_agent_memory_pool_get_info(
-    c: HsaCall, agent: Agent, region: MemoryPool, attribute: int, value: Pointer
-) -> None:
+def hsa_amd_agent_memory_pool_get_info(agent: Agent, region: MemoryPool) -> Info:
     link = _link(agent, region)
     among_cpus = isinstance(agent, CpuAgent) and isinstance(region.owner, CpuAgent)
     access = _BY_DEFAULT if agent is region.owner or among_cpus else _ON_REQUEST if link else _NEVER
@@ -116,7 +119,7 @@ def hsa_amd_agent_memory_pool_get_info(
         "NUM_LINK_HOPS": ("I", link is not None),
         "LINK_INFO": _link_info(link),
     }
-    c.answer("AGENT_MEMORY_POOL", attribute, value, answers)
+    return Info("AGENT_MEMORY_POOL", answers)
 
 
 def hand_over(c: HsaCall, held: Allocation, result: Pointer) -> None:
@@ -168,17 +171,17 @@ def hsa_amd_memory_pool_free(c: HsaCall, address: int) -> None:
 hsa_memory_free = hsa_amd_memory_pool_free
 
 
-def hsa_memory_assign_agent(c: HsaCall, address: Pointer, agent: Agent, access: int) -> None:
+def hsa_memory_assign_agent(address: Pointer, agent: Agent, access: int) -> None:
     """Coarse-grained memory needs no change of owner on AMD's GPUs."""
     require(Access.READ <= access <= Access.READ | Access.WRITE)
 
 
-def hsa_memory_register(c: HsaCall, address: int, size: int) -> None:
+def hsa_memory_register(address: int, size: int) -> None:
     """The specification makes this a hint."""
     require(size or not address)
 
 
-def hsa_memory_deregister(c: HsaCall, address: int, size: int) -> None:
+def hsa_memory_deregister(address: int, size: int) -> None:
     """Takes back a hint."""
 
 

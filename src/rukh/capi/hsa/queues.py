@@ -3,10 +3,10 @@
 import math
 from contextlib import suppress
 from functools import partial
-from typing import cast
+from typing import NamedTuple, cast
 
 from rukh.capi.hsa.intercept import NativeQueue
-from rukh.capi.hsa.session import HsaCall, Region, Session, require, status_name
+from rukh.capi.hsa.session import HsaCall, Info, Region, Session, Value, require, status_name
 from rukh.hsa import GpuAgent, HsaError, Queue, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS, NORMAL_PRIORITY, ErrorCallback
@@ -19,82 +19,60 @@ _PRIORITIES = 0, NORMAL_PRIORITY, 11
 _MOST_PRIVATE_BYTES, _UNKNOWN_BYTES = 262128, 0xFFFFFFFF
 
 
-def reporter(session: Session, callback: int, data: int) -> ErrorCallback:
-    def report(queue: Queue, error: HsaError) -> None:
-        if not callback:
+class _Request(NamedTuple):
+    """The arguments that ask for a queue."""
+
+    agent: Agent
+    size: int
+    kind: int
+    callback: int
+    data: int
+    private_bytes: int  # only a hint, since scratch grows
+    group_bytes: int
+    result: Pointer
+
+    def report(self, session: Session, queue: Queue, error: HsaError) -> None:
+        if not self.callback:
             name = status_name(error.status)
             return session.fail(f"Queue at {queue.address:#x} stopped with {name}: {error}")
         with suppress(ConnectionError):  # the program has ended
-            session.errors_thread.call(callback, error.status, queue.address, data)
+            session.errors_thread.call(self.callback, error.status, queue.address, self.data)
 
-    return report
+    def check(self, c: HsaCall) -> GpuAgent:
+        require(self.size.bit_count() == 1 and self.kind <= _COOPERATIVE)
+        if not isinstance(self.agent, GpuAgent):
+            raise HsaError("a CPU has no queues")
+        if self.kind != _COOPERATIVE:
+            require(self.size >= MIN_PACKETS)
+            fits = self.private_bytes <= _MOST_PRIVATE_BYTES or self.private_bytes == _UNKNOWN_BYTES
+            require(fits and self.size <= MAX_PACKETS, Status.OUT_OF_RESOURCES)
+        c.check_room(self.result)
+        return self.agent
 
+    def create(self, c: HsaCall, gpu: GpuAgent, on_error: ErrorCallback | None) -> Queue:
+        if self.kind == _COOPERATIVE:
+            return c.runtime.create_cooperative_queue(gpu, on_error)
+        return c.runtime.create_queue(gpu, self.size, on_error)
 
-def check_request(
-    c: HsaCall, agent: Agent, size: int, kind: int, private_bytes: int, result: Pointer
-) -> GpuAgent:
-    """Checks a request for a queue. `private_bytes` is only a hint, since scratch grows."""
-    require(size.bit_count() == 1 and kind <= _COOPERATIVE)
-    if not isinstance(agent, GpuAgent):
-        raise HsaError("a CPU has no queues")
-    if kind != _COOPERATIVE:
-        require(size >= MIN_PACKETS)
-        fits = private_bytes <= _MOST_PRIVATE_BYTES or private_bytes == _UNKNOWN_BYTES
-        require(fits and size <= MAX_PACKETS, Status.OUT_OF_RESOURCES)
-    c.check_room(result)
-    return agent
-
-
-def create_unshared(
-    c: HsaCall, gpu: GpuAgent, size: int, kind: int, on_error: ErrorCallback | None
-) -> Queue:
-    if kind == _COOPERATIVE:
-        return c.runtime.create_cooperative_queue(gpu, on_error)
-    return c.runtime.create_queue(gpu, size, on_error)
+    def publish(self, c: HsaCall, queue: Queue) -> None:
+        if self.kind == _COOPERATIVE:  # any other takes many producers, and says so
+            c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, self.kind)
+        c.runtime.queue_table.queues[queue.address] = queue
+        c.program.put(self.result, "Q", queue.address)
 
 
-def publish(c: HsaCall, queue: Queue, kind: int, result: Pointer) -> None:
-    if kind == _COOPERATIVE:  # any other takes many producers, and says so
-        c.runtime.client.store32(queue.address + aql.hsa_queue_t.type.offset, kind)
-    c.runtime.queue_table.queues[queue.address] = queue
-    c.program.put(result, "Q", queue.address)
-
-
-def hsa_queue_create(
-    c: HsaCall,
-    agent: Agent,
-    size: int,
-    kind: int,
-    callback: int,
-    data: int,
-    private_bytes: int,
-    group_bytes: int,
-    result: Pointer,
-) -> None:
+def hsa_queue_create(c: HsaCall, request: _Request) -> None:
     """All who ask for a cooperative queue share one, which reports to the first."""
-    gpu = check_request(c, agent, size, kind, private_bytes, result)
-    create = partial(create_unshared, c, gpu, size, kind, reporter(c.session, callback, data))
-    queue = (
-        c.runtime.queue_table.share_cooperative(gpu, create) if kind == _COOPERATIVE else create()
-    )
-    publish(c, queue, kind, result)
+    gpu = request.check(c)
+    create = partial(request.create, c, gpu, partial(request.report, c.session))
+    is_shared = request.kind == _COOPERATIVE
+    queue = c.runtime.queue_table.share_cooperative(gpu, create) if is_shared else create()
+    request.publish(c, queue)
 
 
-def hsa_amd_queue_intercept_create(
-    c: HsaCall,
-    agent: Agent,
-    size: int,
-    kind: int,
-    callback: int,
-    data: int,
-    private_bytes: int,
-    group_bytes: int,
-    result: Pointer,
-) -> None:
-    gpu = check_request(c, agent, size, kind, private_bytes, result)
-    create = partial(create_unshared, c, gpu, size, kind)
-    queue = NativeQueue(c, create, reporter(c.session, callback, data))
-    publish(c, cast(Queue, queue), kind, result)
+def hsa_amd_queue_intercept_create(c: HsaCall, request: _Request) -> None:
+    create = partial(request.create, c, request.check(c))
+    request.publish(c, cast(Queue, NativeQueue(c, create, partial(request.report, c.session))))
 
 
 def hsa_soft_queue_create(
@@ -151,9 +129,9 @@ def hsa_amd_queue_cu_get_mask(c: HsaCall, queue: Queue, bits: int, mask: Pointer
     c.program.memory.write(mask, units.to_bytes(bits // 8, "little"))
 
 
-def hsa_amd_queue_get_info(c: HsaCall, queue: Queue, attribute: int, value: Pointer) -> None:
+def hsa_amd_queue_get_info(c: HsaCall, queue: Queue) -> Info:
     answers = {"AGENT": ("Q", c.session.handle(queue.agent)), "DOORBELL_ID": ("Q", queue.doorbell)}
-    c.answer("QUEUE", attribute, value, answers)
+    return Info("QUEUE", answers)
 
 
 def hsa_amd_profiling_set_profiler_enabled(c: HsaCall, address: int, enable: int) -> None:
@@ -168,7 +146,9 @@ def hsa_amd_profiling_get_dispatch_time(
     c.program.put(times, "2Q", *(tick and c.runtime.clocks.to_system(gpu, tick) for tick in ticks))
 
 
-def hsa_amd_profiling_convert_tick_to_system_domain(
-    c: HsaCall, gpu: GpuAgent, tick: int, result: Pointer
-) -> None:
-    c.program.put(result, "Q", c.runtime.clocks.to_system(gpu, tick) % (1 << 64))
+def hsa_amd_profiling_convert_tick_to_system_domain(c: HsaCall, gpu: GpuAgent, tick: int) -> Value:
+    return Value("Q", c.runtime.clocks.to_system(gpu, tick) % (1 << 64))
+
+
+def hsa_amd_agent_set_async_scratch_limit(c: HsaCall, gpu: GpuAgent, threshold: int) -> None:
+    c.runtime.limit_scratch(gpu, threshold)

@@ -1,14 +1,15 @@
 """Turns the stub's calls into calls of the functions beside this file, and errors into statuses.
 
 Each function has its C name. Its annotations say what to make of each argument: an `int` stays as
-it is, a `Pointer` must not be null, and any other type is looked up by its handle.
+it is, a `Pointer` must not be null, a named tuple stands for its fields, and any other type is
+looked up by its handle. If its result has a `deliver` method, that takes the remaining arguments.
 """
 
 import errno
 import pkgutil
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from importlib import import_module
 from pathlib import Path
@@ -16,16 +17,16 @@ from typing import Any
 
 from rukh.capi.hsa.constants import NAMES
 from rukh.capi.hsa.intercept import NativeQueue
-from rukh.capi.hsa.session import Card, HsaCall, Session, require, status_name
+from rukh.capi.hsa.session import HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
-from rukh.capi.stub_service import Driver, User, c_parameters
+from rukh.capi.stub_service import Driver, User, annotations
 from rukh.hsa import HsaError, Status
 from rukh.rpc.foreign import Pointer, Thread
 from rukh.rpc.server import Call
 
 _EVENT_BYTES = 32
 
-SERVED: dict[str, Callable[..., int | None]] = {
+SERVED: dict[str, Callable[..., Any]] = {
     name: function
     for module in pkgutil.iter_modules([str(Path(__file__).parent)])
     if module.name not in ("service", "_hsa")
@@ -35,9 +36,25 @@ SERVED: dict[str, Callable[..., int | None]] = {
 FUNCTIONS = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
 
 
-def parameters(name: str) -> list[Any]:
-    """The types of a function's C arguments."""
-    return c_parameters(SERVED[name])
+def _convert(c: HsaCall, kinds: list[Any], words: Iterator[int]) -> Iterator[object]:
+    for kind in kinds:
+        if kind is HsaCall:
+            yield c
+        elif hasattr(kind, "_fields"):
+            yield kind(*_convert(c, annotations(kind)[0], words))
+        else:
+            word = next(words)
+            require(word or kind is not Pointer)
+            yield word if kind in (int, Pointer) else c.session.find(kind, word)
+
+
+def _serve(c: HsaCall, function: Callable[..., Any], words: Iterator[int]) -> Any:
+    kinds, result = annotations(function)
+    values = list(_convert(c, kinds, words))
+    if not hasattr(result, "deliver"):
+        return function(*values)
+    last = list(_convert(c, annotations(result.deliver)[0], words))
+    return function(*values).deliver(*last)
 
 
 def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStack) -> None:
@@ -73,31 +90,21 @@ class HsaUser(User):
             traceback.print_exc()
             return Status.ERROR
 
-    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
+    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> Any:
         if name == "hsa_init":
-            self._init(thread)
-        elif name == "hsa_shut_down":
-            self._shut_down(thread)
-        elif name == "hsa_status_string":  # which programs use to report that `hsa_init` failed
+            return self._init(thread)
+        if name == "hsa_shut_down":
+            return self._shut_down(thread)
+        if name == "hsa_status_string":  # which programs use to report that `hsa_init` failed
             status, result = arguments[:2]
             require(result and ("STATUS", status) in NAMES)
-            self.program.put(result, "Q", self.program.constant(thread, status_name(status)))
-        else:
-            return self._in_session(thread, name, arguments)
-        return None
-
-    def _in_session(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
-        session = self._session
-        if session is None:
+            return self.program.put(result, "Q", self.program.constant(thread, status_name(status)))
+        if (session := self._session) is None:
             return Status.NOT_INITIALIZED
         if name not in SERVED:
             self.say_once(f"the runtime does not support {name}")
             return Status.ERROR
-        values: list[object] = []
-        for kind, word in zip(parameters(name), arguments, strict=False):
-            require(word or kind is not Pointer)
-            values.append(word if kind in (int, Pointer) else session.find(kind, word))
-        return SERVED[name](HsaCall(session, thread), *values)
+        return _serve(HsaCall(session, thread), SERVED[name], iter(arguments))
 
     def _init(self, thread: Thread) -> None:
         with self._lock:
@@ -114,10 +121,7 @@ class HsaUser(User):
     def _start(self, thread: Thread) -> None:
         program, machine = self.program, self.driver.machine
         self._event_record = self._event_record or thread.allocate(_EVENT_BYTES)
-        cards = {
-            gpu.gpu_id: Card(gpu.profile.product, gpu.family, gpu.profile.integrated)
-            for gpu in machine.gpus
-        }
+        cards = {gpu.gpu_id: gpu for gpu in machine.gpus}
         with ExitStack() as teardown:
             intercepts, errors = (self.start_worker(thread, teardown) for _ in range(2))
             runtime = self.open_runtime(thread, teardown)

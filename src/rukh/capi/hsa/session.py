@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from rukh.capi.hsa.constants import NAMES
 from rukh.hsa import (
@@ -22,7 +22,8 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.agent import Agent
-from rukh.rpc.foreign import ClientProcess, Thread
+from rukh.rpc.foreign import ClientProcess, Pointer, Thread
+from rukh.vgpu import Gpu
 
 _Object = TypeVar("_Object")
 _RESULT = 0xFFFFFFFF
@@ -55,6 +56,9 @@ class Handled:
 
     STALE: ClassVar[Status]
 
+    def deliver(self, c: "HsaCall", result: Pointer) -> None:
+        c.give(result, self)
+
 
 @dataclass(frozen=True)
 class Region(Handled):
@@ -69,22 +73,13 @@ class MemoryPool(Region):
     STALE = Status.INVALID_MEMORY_POOL
 
 
-@dataclass(frozen=True)
-class Card:
-    """What libdrm knows of a GPU and the topology does not."""
-
-    product: str
-    family: int
-    integrated: bool
-
-
 @dataclass(eq=False)
 class Session:
     """The C API's side of a runtime: its handles, and its threads and callbacks in the program."""
 
     runtime: Runtime
     program: ClientProcess
-    cards: Mapping[int, Card]  # by gpu_id
+    cards: Mapping[int, Gpu]  # by gpu_id, for what libdrm knows and the topology does not
     intercepts_thread: Thread  # which resumes intercept queues
     errors_thread: Thread  # another, since a rewriter may wait on the GPU that has failed
     event_record: int  # room in the program for what a system event's handlers are given
@@ -179,7 +174,7 @@ class Session:
 
 @dataclass(frozen=True)
 class HsaCall:
-    """One call: the first argument of every function."""
+    """One call, for the functions that need more than their arguments."""
 
     session: Session
     thread: Thread
@@ -200,16 +195,40 @@ class HsaCall:
         self.check_room(address)
         self.program.put(address, "Q", self.session.handle(thing))
 
-    def answer(self, subject: str, attribute: int, address: int, answers: Answers) -> None:
-        name = NAMES.get((subject, attribute), "")
-        require(name in answers)
-        answer = answers[name]
-        self.program.put(address, *(answer() if callable(answer) else answer))
 
-    def visit(self, things: Iterable[Hashable], callback: int, data: int, *first: Hashable) -> int:
-        """Calls back with the handles of `first` and of each thing, until a call gives a status."""
-        for thing in things:
-            handles = map(self.session.handle, (*first, thing))
-            if status := self.thread.call(callback, *handles, data) & _RESULT:
+class Value(NamedTuple):
+    """A result for the pointer in a function's last argument. `layout` is for `struct`."""
+
+    layout: str
+    value: object
+
+    def deliver(self, c: HsaCall, result: Pointer) -> None:
+        c.program.put(result, self.layout, self.value)
+
+
+class Info(NamedTuple):
+    """What a `get_info` can say about its subject, of which the caller picks one attribute."""
+
+    subject: str
+    answers: Answers
+
+    def deliver(self, c: HsaCall, attribute: int, value: Pointer) -> None:
+        name = NAMES.get((self.subject, attribute), "")
+        require(name in self.answers)
+        answer = self.answers[name]
+        c.program.put(value, *(answer() if callable(answer) else answer))
+
+
+class Iteration(NamedTuple):
+    """What an `iterate` function goes through."""
+
+    things: Iterable[Hashable]
+    owners: Iterable[Hashable] = ()
+
+    def deliver(self, c: HsaCall, callback: Pointer, data: int) -> int:
+        """Calls back with the handles of `owners` and each thing, until a call gives a status."""
+        for thing in self.things:
+            handles = map(c.session.handle, (*self.owners, thing))
+            if status := c.thread.call(callback, *handles, data) & _RESULT:
                 return status
         return 0

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Handled, HsaCall, require
+from rukh.capi.hsa.session import Handled, HsaCall, Value, require
 from rukh.hsa import Condition, CpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.rpc.foreign import Pointer, signed
@@ -50,17 +50,17 @@ def _condition(number: int) -> Condition:
     return Condition(number)
 
 
-def rukh_hsa_start_handlers(c: HsaCall, result: Pointer) -> None:
+def rukh_hsa_start_handlers(c: HsaCall) -> Value:
     """Gives the signal that wakes the stub's thread for handlers."""
     c.session.handlers_signal = c.runtime.signals.create(0)
-    c.program.put(result, "Q", c.session.handlers_signal.handle)
+    return Value("Q", c.session.handlers_signal.handle)
 
 
-def rukh_hsa_check_watchable(c: HsaCall, signal: Signal) -> None:
+def rukh_hsa_check_watchable(signal: Signal) -> None:
     require(not signal.is_busy, Status.INVALID_SIGNAL)
 
 
-def rukh_hsa_wake(c: HsaCall, signal: Signal) -> None:
+def rukh_hsa_wake(signal: Signal) -> None:
     signal.wake()
     if signal.listener:
         signal.listener()
@@ -81,12 +81,12 @@ def rukh_hsa_sleep(
 
 
 def hsa_signal_group_create(
-    c: HsaCall, count: int, signals: Pointer, consumer_count: int, consumers: int, result: Pointer
-) -> None:
+    c: HsaCall, count: int, signals: Pointer, consumer_count: int, consumers: int
+) -> Group:
     require(count)
     members = c.session.find_each(Signal, count, signals)
     c.session.find_each(Agent, consumer_count, consumers)
-    c.give(result, Group(members))
+    return Group(members)
 
 
 def hsa_signal_group_destroy(c: HsaCall, group: Group) -> None:

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Answer, Handled, HsaCall
+from rukh.capi.hsa.session import Answer, Handled, HsaCall, Info
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.loader import reading
-from rukh.rpc.foreign import Pointer
 
 _VARIABLE, _KERNEL = 0, 1
 _KERNARG_ALIGNMENT = 16
@@ -77,9 +76,7 @@ def describe(code: CodeObject, name: str) -> dict[str, Answer]:
     }
 
 
-def hsa_executable_symbol_get_info(
-    c: HsaCall, symbol: Symbol, attribute: int, value: Pointer
-) -> None:
+def hsa_executable_symbol_get_info(c: HsaCall, symbol: Symbol) -> Info:
     if symbol.code:
         with reading():
             answers = describe(symbol.code, symbol.name)
@@ -89,4 +86,4 @@ def hsa_executable_symbol_get_info(
         answers["VARIABLE_SEGMENT"] = "I", symbol.read_only
     answers["KERNEL_OBJECT"] = answers["VARIABLE_ADDRESS"] = "Q", symbol.address
     answers["AGENT"] = "Q", c.session.handle(symbol.agent) if symbol.agent else 0
-    c.answer("EXECUTABLE_SYMBOL", attribute, value, answers)
+    return Info("EXECUTABLE_SYMBOL", answers)

@@ -3,7 +3,7 @@
 from importlib import metadata
 
 from rukh.capi.hsa.constants import LOADER_TABLE, NAMES
-from rukh.capi.hsa.session import Answers, HsaCall, require
+from rukh.capi.hsa.session import Answers, HsaCall, Info, Value, require
 from rukh.hsa import Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.clock import SYSTEM_HERTZ, system_time
@@ -15,7 +15,7 @@ EXTENSION_MASK = (1 << _PROFILER).to_bytes(128, "little")
 _LOADER_ENTRIES = 3, 5, 6, 7  # by minor version
 
 
-def hsa_system_get_info(c: HsaCall, attribute: int, value: Pointer) -> None:
+def hsa_system_get_info(c: HsaCall) -> Info:
     gpus = c.runtime.gpus
     xnack = bool(gpus) and all(gpu.xnack for gpu in gpus)
     answers: Answers = {
@@ -40,14 +40,12 @@ def hsa_system_get_info(c: HsaCall, attribute: int, value: Pointer) -> None:
         "EXT_VERSION_MAJOR": ("H", 1),
         "EXT_VERSION_MINOR": ("H", 6),
     }
-    c.answer("SYSTEM", attribute, value, answers)
+    return Info("SYSTEM", answers)
 
 
-def hsa_extension_get_name(c: HsaCall, extension: int, name: Pointer) -> None:
+def hsa_extension_get_name(c: HsaCall, extension: int) -> Value:
     require(extension in _EXTENSIONS)
-    c.program.put(
-        name, "Q", c.program.constant(c.thread, f"HSA_EXTENSION_{_EXTENSIONS[extension]}")
-    )
+    return Value("Q", c.program.constant(c.thread, f"HSA_EXTENSION_{_EXTENSIONS[extension]}"))
 
 
 def _minor_version(extension: int, major: int) -> int | None:
@@ -55,31 +53,27 @@ def _minor_version(extension: int, major: int) -> int | None:
     return {_PROFILER: 0, _LOADER: len(_LOADER_ENTRIES) - 1}.get(extension) if major == 1 else None
 
 
-def hsa_system_extension_supported(
-    c: HsaCall, extension: int, major: int, minor: int, result: Pointer
-) -> None:
+def hsa_system_extension_supported(extension: int, major: int, minor: int) -> Value:
     latest = _minor_version(extension, major)
-    c.program.put(result, "?", latest is not None and minor <= latest)
+    return Value("?", latest is not None and minor <= latest)
 
 
 def hsa_system_major_extension_supported(
-    c: HsaCall, extension: int, major: int, minor: Pointer, result: Pointer
-) -> None:
+    c: HsaCall, extension: int, major: int, minor: Pointer
+) -> Value:
     latest = _minor_version(extension, major)
     c.program.put(minor, "H", latest or 0)
-    c.program.put(result, "?", latest is not None)
+    return Value("?", latest is not None)
 
 
-def hsa_agent_extension_supported(
-    c: HsaCall, extension: int, agent: Agent, major: int, minor: int, result: Pointer
-) -> None:
-    hsa_system_extension_supported(c, extension, major, minor, result)
+def hsa_agent_extension_supported(extension: int, agent: Agent, major: int, minor: int) -> Value:
+    return hsa_system_extension_supported(extension, major, minor)
 
 
 def hsa_agent_major_extension_supported(
-    c: HsaCall, extension: int, agent: Agent, major: int, minor: Pointer, result: Pointer
-) -> None:
-    hsa_system_major_extension_supported(c, extension, major, minor, result)
+    c: HsaCall, extension: int, agent: Agent, major: int, minor: Pointer
+) -> Value:
+    return hsa_system_major_extension_supported(c, extension, major, minor)
 
 
 def hsa_system_get_major_extension_table(

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rukh.capi.hsa.session import Handled, HsaCall, MemoryPool, Region, require
+from rukh.capi.hsa.session import Handled, HsaCall, MemoryPool, Region, Value, require
 from rukh.hsa import GpuAgent, HsaError, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.virtual_memory import Access, Backing
@@ -77,11 +77,11 @@ def hsa_amd_vmem_retain_alloc_handle(c: HsaCall, result: Pointer, address: Point
 
 
 def hsa_amd_vmem_get_alloc_properties_from_handle(
-    c: HsaCall, handle: Handle, region: Pointer, kind: Pointer
-) -> None:
+    c: HsaCall, handle: Handle, region: Pointer
+) -> Value:
     pool = handle.backing.allocation.pool
     c.give(region, Region(pool.owner, pool))
-    c.program.put(kind, "I", handle.backing.pinned)
+    return Value("I", handle.backing.pinned)
 
 
 def hsa_amd_vmem_map(

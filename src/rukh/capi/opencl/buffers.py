@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rukh.capi.opencl.session import ClCall, Order, Query, Sides, u32, u64
+from rukh.capi.opencl.session import Answers, Blocking, ClCall, Order, Sides, u32, u64
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_flags, shared_at
 from rukh.opencl.command import Command
@@ -32,23 +32,20 @@ def clCreateSubBuffer(call: ClCall, buffer: Buffer, flags: int, kind: int, regio
     return call.session.give(buffer.part(flags, *call.words(2, region)))
 
 
-def clGetMemObjectInfo(call: ClCall, buffer: Buffer, query: Query) -> None:
-    call.answer(
-        query,
-        {
-            cl.MEM_TYPE: u32(cl.MEM_OBJECT_BUFFER),
-            cl.MEM_FLAGS: u64(buffer.flags),
-            cl.MEM_SIZE: u64(buffer.size),
-            cl.MEM_HOST_PTR: u64(buffer.host if buffer.flags & cl.MEM_USE_HOST_PTR else 0),
-            cl.MEM_MAP_COUNT: u32(len(buffer.mappings)),
-            cl.MEM_REFERENCE_COUNT: partial(call.session.references, buffer),
-            cl.MEM_CONTEXT: call.handles(buffer.context),
-            cl.MEM_ASSOCIATED_MEMOBJECT: call.handles(buffer.parent),
-            cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
-            cl.MEM_USES_SVM_POINTER: lambda: u32(bool(shared_at(buffer.context, buffer.address))),
-            cl.MEM_PROPERTIES: u64(*buffer.properties),
-        },
-    )
+def clGetMemObjectInfo(call: ClCall, buffer: Buffer) -> Answers:
+    return {
+        cl.MEM_TYPE: u32(cl.MEM_OBJECT_BUFFER),
+        cl.MEM_FLAGS: u64(buffer.flags),
+        cl.MEM_SIZE: u64(buffer.size),
+        cl.MEM_HOST_PTR: u64(buffer.host if buffer.flags & cl.MEM_USE_HOST_PTR else 0),
+        cl.MEM_MAP_COUNT: u32(len(buffer.mappings)),
+        cl.MEM_REFERENCE_COUNT: partial(call.session.references, buffer),
+        cl.MEM_CONTEXT: call.handles(buffer.context),
+        cl.MEM_ASSOCIATED_MEMOBJECT: call.handles(buffer.parent),
+        cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
+        cl.MEM_USES_SVM_POINTER: lambda: u32(bool(shared_at(buffer.context, buffer.address))),
+        cl.MEM_PROPERTIES: u64(*buffer.properties),
+    }
 
 
 def clSetMemObjectDestructorCallback(
@@ -67,42 +64,19 @@ def clGetSupportedImageFormats(
 
 
 def clEnqueueReadBuffer(
-    call: ClCall,
-    queue: CommandQueue,
-    buffer: Buffer,
-    blocks: int,
-    offset: int,
-    size: int,
-    pointer: Pointer,
-    order: Order,
-) -> None:
-    call.enqueue(queue, transfers.read(buffer, offset, size, pointer), order, blocks)
+    buffer: Buffer, blocks: Blocking, offset: int, size: int, pointer: Pointer
+) -> Command:
+    return transfers.read(buffer, offset, size, pointer)
 
 
 def clEnqueueWriteBuffer(
-    call: ClCall,
-    queue: CommandQueue,
-    buffer: Buffer,
-    blocks: int,
-    offset: int,
-    size: int,
-    pointer: Pointer,
-    order: Order,
-) -> None:
-    call.enqueue(queue, transfers.write(buffer, offset, size, pointer), order, blocks)
+    buffer: Buffer, blocks: Blocking, offset: int, size: int, pointer: Pointer
+) -> Command:
+    return transfers.write(buffer, offset, size, pointer)
 
 
-def clEnqueueCopyBuffer(
-    call: ClCall,
-    queue: CommandQueue,
-    source: Buffer,
-    target: Buffer,
-    from_offset: int,
-    to_offset: int,
-    size: int,
-    order: Order,
-) -> None:
-    call.enqueue(queue, transfers.copy(source, target, from_offset, to_offset, size), order)
+clEnqueueCopyBuffer = transfers.copy
+clEnqueueUnmapMemObject = transfers.unmap
 
 
 def read_pattern(call: ClCall, address: int, width: int) -> bytes:
@@ -111,47 +85,25 @@ def read_pattern(call: ClCall, address: int, width: int) -> bytes:
 
 
 def clEnqueueFillBuffer(
-    call: ClCall,
-    queue: CommandQueue,
-    buffer: Buffer,
-    pattern: Pointer,
-    width: int,
-    offset: int,
-    size: int,
-    order: Order,
-) -> None:
-    data = read_pattern(call, pattern, width)
-    call.enqueue(queue, transfers.fill(buffer, data, offset, size), order)
+    call: ClCall, buffer: Buffer, pattern: Pointer, width: int, offset: int, size: int
+) -> Command:
+    return transfers.fill(buffer, read_pattern(call, pattern, width), offset, size)
 
 
 def clEnqueueReadBufferRect(
-    call: ClCall,
-    queue: CommandQueue,
-    buffer: Buffer,
-    blocks: int,
-    sides: Sides,
-    pointer: Pointer,
-    order: Order,
-) -> None:
-    call.enqueue(queue, transfers.read_rectangle(buffer, *sides, pointer), order, blocks)
+    buffer: Buffer, blocks: Blocking, sides: Sides, pointer: Pointer
+) -> Command:
+    return transfers.read_rectangle(buffer, *sides, pointer)
 
 
 def clEnqueueWriteBufferRect(
-    call: ClCall,
-    queue: CommandQueue,
-    buffer: Buffer,
-    blocks: int,
-    sides: Sides,
-    pointer: Pointer,
-    order: Order,
-) -> None:
-    call.enqueue(queue, transfers.write_rectangle(buffer, *sides, pointer), order, blocks)
+    buffer: Buffer, blocks: Blocking, sides: Sides, pointer: Pointer
+) -> Command:
+    return transfers.write_rectangle(buffer, *sides, pointer)
 
 
-def clEnqueueCopyBufferRect(
-    call: ClCall, queue: CommandQueue, source: Buffer, target: Buffer, sides: Sides, order: Order
-) -> None:
-    call.enqueue(queue, transfers.copy_rectangle(source, target, *sides), order)
+def clEnqueueCopyBufferRect(source: Buffer, target: Buffer, sides: Sides) -> Command:
+    return transfers.copy_rectangle(source, target, *sides)
 
 
 def clEnqueueMapBuffer(
@@ -173,22 +125,16 @@ def clEnqueueMapBuffer(
     return mapping.pointer
 
 
-def clEnqueueUnmapMemObject(
-    call: ClCall, queue: CommandQueue, buffer: Buffer, pointer: int, order: Order
-) -> None:
-    call.enqueue(queue, transfers.unmap(buffer, pointer), order)
-
-
 def check_migration(flags: int) -> None:
     known = cl.MIGRATE_MEM_OBJECT_HOST | cl.MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED
     require(not flags & ~known, cl.INVALID_VALUE)
 
 
 def clEnqueueMigrateMemObjects(
-    call: ClCall, queue: CommandQueue, count: int, buffers: Pointer, flags: int, order: Order
-) -> None:
+    call: ClCall, queue: CommandQueue, count: int, buffers: Pointer, flags: int
+) -> Command:
     """Every device of a context can reach a buffer where it is."""
     found = call.find_each(Buffer, count, buffers)
     require(all(buffer.context is queue.context for buffer in found), cl.INVALID_CONTEXT)
     check_migration(flags)
-    call.enqueue(queue, Command(cl.COMMAND_MIGRATE_MEM_OBJECTS), order)
+    return Command(cl.COMMAND_MIGRATE_MEM_OBJECTS)

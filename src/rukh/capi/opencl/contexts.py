@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from rukh.capi.opencl.devices import VERSION, numeric_version, versioned
-from rukh.capi.opencl.session import ClCall, Query, text, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, text, u32, u64
 from rukh.opencl import cl
 from rukh.opencl.errors import require
 from rukh.opencl.platform import Context, Device, Platform
@@ -24,9 +24,9 @@ def clGetPlatformIDs(call: ClCall, room: int, platforms: int, count: int) -> Non
 clIcdGetPlatformIDsKHR = clGetPlatformIDs
 
 
-def clGetPlatformInfo(call: ClCall, platform: int, query: Query) -> None:
+def clGetPlatformInfo(call: ClCall, platform: int) -> Answers:
     _platform(call, platform)
-    answers = {
+    return {
         cl.PLATFORM_PROFILE: text("FULL_PROFILE"),
         cl.PLATFORM_VERSION: text(VERSION),
         cl.PLATFORM_NUMERIC_VERSION: numeric_version(3, 0),
@@ -37,7 +37,6 @@ def clGetPlatformInfo(call: ClCall, platform: int, query: Query) -> None:
         cl.PLATFORM_HOST_TIMER_RESOLUTION: u64(1),
         cl.PLATFORM_ICD_SUFFIX_KHR: text("RUKH"),
     }
-    call.answer(query, answers)
 
 
 def clGetExtensionFunctionAddress(call: ClCall, name: Pointer) -> int:
@@ -48,11 +47,11 @@ def clGetExtensionFunctionAddressForPlatform(call: ClCall, _: Platform, name: Po
     return clGetExtensionFunctionAddress(call, name)
 
 
-def clUnloadCompiler(call: ClCall) -> None:
+def clUnloadCompiler() -> None:
     """Only a hint."""
 
 
-def clUnloadPlatformCompiler(call: ClCall, platform: Platform) -> None:
+def clUnloadPlatformCompiler(platform: Platform) -> None:
     """Only a hint."""
 
 
@@ -107,16 +106,13 @@ def clCreateContextFromType(
     return _create(call, given, call.session.platform.devices_of_type(kinds), callback, data)
 
 
-def clGetContextInfo(call: ClCall, context: Context, query: Query) -> None:
-    call.answer(
-        query,
-        {
-            cl.CONTEXT_REFERENCE_COUNT: partial(call.session.references, context),
-            cl.CONTEXT_NUM_DEVICES: u32(len(context.devices)),
-            cl.CONTEXT_DEVICES: call.handles(*context.devices),
-            cl.CONTEXT_PROPERTIES: u64(*context.properties),
-        },
-    )
+def clGetContextInfo(call: ClCall, context: Context) -> Answers:
+    return {
+        cl.CONTEXT_REFERENCE_COUNT: partial(call.session.references, context),
+        cl.CONTEXT_NUM_DEVICES: u32(len(context.devices)),
+        cl.CONTEXT_DEVICES: call.handles(*context.devices),
+        cl.CONTEXT_PROPERTIES: u64(*context.properties),
+    }
 
 
 def clSetContextDestructorCallback(

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable
 from importlib import metadata
 
-from rukh.capi.opencl.session import Answers, ClCall, Query, text, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, text, u32, u64
 from rukh.hsa import GpuAgent
 from rukh.hsa.clock import GPU_HERTZ, SYSTEM_HERTZ, system_time
 from rukh.hsa.launch import MAX_GROUP_SIZE
@@ -208,24 +208,24 @@ def describe(device: Device, product: str) -> Answers:
     return {name: answer for part in (*parts, _ABSENT) for name, answer in part.items()}
 
 
-def clGetDeviceInfo(call: ClCall, device: Device, query: Query) -> None:
+def clGetDeviceInfo(call: ClCall, device: Device) -> Answers:
     session = call.session
     if device not in session.device_answers:
         session.device_answers[device] = {
             cl.DEVICE_PLATFORM: call.handles(session.platform),
             **describe(device, session.products[device.agent.node.gpu_id]),
         }
-    call.answer(query, session.device_answers[device])
+    return session.device_answers[device]
 
 
-def clRetainDevice(call: ClCall, device: Device) -> None:
+def clRetainDevice(device: Device) -> None:
     """Only sub-devices are counted, and there are none."""
 
 
 clReleaseDevice = clRetainDevice
 
 
-def clCreateSubDevices(call: ClCall, device: Device) -> None:
+def clCreateSubDevices(device: Device) -> None:
     raise OpenClError(cl.INVALID_VALUE)  # no way to partition it is supported
 
 

@@ -4,10 +4,10 @@ import math
 from functools import partial
 
 from rukh.capi.opencl.arguments import ArgumentBlock
-from rukh.capi.opencl.session import ClCall, Order, Query, text, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, Order, Query, text, u32, u64
 from rukh.hsa.launch import Launcher
 from rukh.opencl import cl
-from rukh.opencl.command import nothing
+from rukh.opencl.command import Command, nothing
 from rukh.opencl.errors import require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.platform import Device
@@ -55,32 +55,28 @@ def clCreateKernelsInProgram(
     call.list_handles(handles, room, kernels, count)
 
 
-def clGetKernelInfo(call: ClCall, kernel: Kernel, query: Query) -> None:
-    call.answer(
-        query,
-        {
-            cl.KERNEL_FUNCTION_NAME: text(kernel.name),
-            cl.KERNEL_NUM_ARGS: u32(len(kernel.arguments)),
-            cl.KERNEL_REFERENCE_COUNT: partial(call.session.references, kernel),
-            cl.KERNEL_CONTEXT: call.handles(kernel.context),
-            cl.KERNEL_PROGRAM: call.handles(kernel.program),
-            cl.KERNEL_ATTRIBUTES: text(kernel.info.attributes),
-        },
-    )
+def clGetKernelInfo(call: ClCall, kernel: Kernel) -> Answers:
+    return {
+        cl.KERNEL_FUNCTION_NAME: text(kernel.name),
+        cl.KERNEL_NUM_ARGS: u32(len(kernel.arguments)),
+        cl.KERNEL_REFERENCE_COUNT: partial(call.session.references, kernel),
+        cl.KERNEL_CONTEXT: call.handles(kernel.context),
+        cl.KERNEL_PROGRAM: call.handles(kernel.program),
+        cl.KERNEL_ATTRIBUTES: text(kernel.info.attributes),
+    }
 
 
-def clGetKernelArgInfo(call: ClCall, kernel: Kernel, index: int, query: Query) -> None:
+def clGetKernelArgInfo(kernel: Kernel, index: int) -> Answers:
     require(index < len(kernel.arguments), cl.INVALID_ARG_INDEX)
     info = kernel.info.arguments[index]
     require(info.name, cl.KERNEL_ARG_INFO_NOT_AVAILABLE)  # without -cl-kernel-arg-info
-    answers = {
+    return {
         cl.KERNEL_ARG_ADDRESS_QUALIFIER: u32(_SPACES.get(info.address_space, _SPACES["global"])),
         cl.KERNEL_ARG_ACCESS_QUALIFIER: u32(cl.KERNEL_ARG_ACCESS_NONE),
         cl.KERNEL_ARG_TYPE_NAME: text(info.type_name),
         cl.KERNEL_ARG_TYPE_QUALIFIER: u64(sum(_QUALIFIERS[name] for name in info.qualifiers)),
         cl.KERNEL_ARG_NAME: text(info.name),
     }
-    call.answer(query, answers)
 
 
 def _device(call: ClCall, kernel: Kernel, handle: int) -> Device:
@@ -90,22 +86,19 @@ def _device(call: ClCall, kernel: Kernel, handle: int) -> Device:
     return devices[0]
 
 
-def clGetKernelWorkGroupInfo(call: ClCall, kernel: Kernel, device: int, query: Query) -> None:
+def clGetKernelWorkGroupInfo(call: ClCall, kernel: Kernel, device: int) -> Answers:
     found, block = _device(call, kernel, device), call.session.arguments[kernel]
     launcher = kernel.launchers[found]
     metadata, descriptor = launcher.symbol.metadata, launcher.symbol.descriptor
-    call.answer(
-        query,
-        {
-            cl.KERNEL_WORK_GROUP_SIZE: u64(launcher.max_group_size),
-            cl.KERNEL_COMPILE_WORK_GROUP_SIZE: u64(*metadata.required_group_size or (0, 0, 0)),
-            cl.KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE: u64(launcher.wave_size),
-            cl.KERNEL_PRIVATE_MEM_SIZE: u64(descriptor.private_segment_fixed_size),
-            cl.KERNEL_LOCAL_MEM_SIZE: lambda: u64(
-                min(kernel.pack(found, block.local_sizes())[1], 1 << 63)
-            ),
-        },
-    )
+    return {
+        cl.KERNEL_WORK_GROUP_SIZE: u64(launcher.max_group_size),
+        cl.KERNEL_COMPILE_WORK_GROUP_SIZE: u64(*metadata.required_group_size or (0, 0, 0)),
+        cl.KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE: u64(launcher.wave_size),
+        cl.KERNEL_PRIVATE_MEM_SIZE: u64(descriptor.private_segment_fixed_size),
+        cl.KERNEL_LOCAL_MEM_SIZE: lambda: u64(
+            min(kernel.pack(found, block.local_sizes())[1], 1 << 63)
+        ),
+    }
 
 
 def _group_with(launcher: Launcher, waves: int, dimensions: int) -> bytes:
@@ -179,6 +172,6 @@ def clEnqueueNDRangeKernel(
         call.program.memory.write(prepared, start + dispatch.packet_head + dispatch.arguments)
 
 
-def clEnqueueTask(call: ClCall, queue: CommandQueue, kernel: Kernel, order: Order) -> None:
+def clEnqueueTask(call: ClCall, queue: CommandQueue, kernel: Kernel) -> Command:
     values = call.session.arguments[kernel].values(call.session.handles.objects)
-    call.enqueue(queue, kernel.launch(cl.COMMAND_TASK, queue.device, values, (), [1], [1]), order)
+    return kernel.launch(cl.COMMAND_TASK, queue.device, values, (), [1], [1])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from rukh.capi.opencl.session import ClCall, Query, text, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, Query, text, u32, u64
 from rukh.opencl import cl, compiler
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.platform import Context, Device
@@ -163,7 +163,7 @@ def clLinkProgram(
     return handle
 
 
-def clGetProgramInfo(call: ClCall, program: Program, query: Query) -> None:
+def clGetProgramInfo(call: ClCall, program: Program, query: Query) -> Answers:
     def binaries() -> list[bytes]:
         return [
             build.compiled.binary if build.compiled else b"" for build in program.builds.values()
@@ -180,30 +180,27 @@ def clGetProgramInfo(call: ClCall, program: Program, query: Query) -> None:
                 call.program.memory.write(place, binary)
         return u64(*places)
 
-    call.answer(
-        query,
-        {
-            cl.PROGRAM_REFERENCE_COUNT: partial(call.session.references, program),
-            cl.PROGRAM_CONTEXT: call.handles(program.context),
-            cl.PROGRAM_NUM_DEVICES: u32(len(program.builds)),
-            cl.PROGRAM_DEVICES: call.handles(*program.builds),
-            cl.PROGRAM_SOURCE: lambda: (program.source or b"") + b"\0",
-            cl.PROGRAM_IL: b"",
-            cl.PROGRAM_BINARY_SIZES: lambda: u64(*map(len, binaries())),
-            cl.PROGRAM_BINARIES: copy_binaries,
-            cl.PROGRAM_NUM_KERNELS: lambda: u64(len(program.kernel_names)),
-            cl.PROGRAM_KERNEL_NAMES: lambda: text(";".join(program.kernel_names)),
-            cl.PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT: u32(False),
-            cl.PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT: u32(False),
-        },
-    )
+    return {
+        cl.PROGRAM_REFERENCE_COUNT: partial(call.session.references, program),
+        cl.PROGRAM_CONTEXT: call.handles(program.context),
+        cl.PROGRAM_NUM_DEVICES: u32(len(program.builds)),
+        cl.PROGRAM_DEVICES: call.handles(*program.builds),
+        cl.PROGRAM_SOURCE: lambda: (program.source or b"") + b"\0",
+        cl.PROGRAM_IL: b"",
+        cl.PROGRAM_BINARY_SIZES: lambda: u64(*map(len, binaries())),
+        cl.PROGRAM_BINARIES: copy_binaries,
+        cl.PROGRAM_NUM_KERNELS: lambda: u64(len(program.kernel_names)),
+        cl.PROGRAM_KERNEL_NAMES: lambda: text(";".join(program.kernel_names)),
+        cl.PROGRAM_SCOPE_GLOBAL_CTORS_PRESENT: u32(False),
+        cl.PROGRAM_SCOPE_GLOBAL_DTORS_PRESENT: u32(False),
+    }
 
 
-def clGetProgramBuildInfo(call: ClCall, program: Program, device: Device, query: Query) -> None:
+def clGetProgramBuildInfo(program: Program, device: Device) -> Answers:
     require(device in program.builds, cl.INVALID_DEVICE)
     build = program.builds[device]
     kind = build.compiled.kind if build.compiled else cl.PROGRAM_BINARY_TYPE_NONE
-    answers = {
+    return {
         cl.PROGRAM_BUILD_STATUS: u32(build.status),
         cl.PROGRAM_BUILD_OPTIONS: text(build.options),
         cl.PROGRAM_BUILD_LOG: text(build.log),
@@ -212,4 +209,3 @@ def clGetProgramBuildInfo(call: ClCall, program: Program, device: Device, query:
             build.code.variable_bytes if build.code else 0
         ),
     }
-    call.answer(query, answers)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from rukh.capi.opencl.session import ClCall, Order, Query, u32, u64
+from rukh.capi.opencl.session import Answers, ClCall, Order, Query, u32, u64
 from rukh.opencl import cl
 from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
@@ -28,45 +28,42 @@ def clCreateCommandQueueWithProperties(
     return call.session.give(queue)
 
 
-def clGetCommandQueueInfo(call: ClCall, queue: CommandQueue, query: Query) -> None:
+def clGetCommandQueueInfo(call: ClCall, queue: CommandQueue, query: Query) -> Answers:
     require(query.name != cl.QUEUE_SIZE, cl.INVALID_COMMAND_QUEUE)  # it is not on the device
-    call.answer(
-        query,
-        {
-            cl.QUEUE_CONTEXT: call.handles(queue.context),
-            cl.QUEUE_DEVICE: call.handles(queue.device),
-            cl.QUEUE_REFERENCE_COUNT: partial(call.session.references, queue),
-            cl.QUEUE_PROPERTIES: u64(queue.properties),
-            cl.QUEUE_PROPERTIES_ARRAY: u64(*queue.property_list),
-            cl.QUEUE_DEVICE_DEFAULT: u64(0),
-        },
-    )
+    return {
+        cl.QUEUE_CONTEXT: call.handles(queue.context),
+        cl.QUEUE_DEVICE: call.handles(queue.device),
+        cl.QUEUE_REFERENCE_COUNT: partial(call.session.references, queue),
+        cl.QUEUE_PROPERTIES: u64(queue.properties),
+        cl.QUEUE_PROPERTIES_ARRAY: u64(*queue.property_list),
+        cl.QUEUE_DEVICE_DEFAULT: u64(0),
+    }
 
 
-def clFinish(call: ClCall, queue: CommandQueue) -> None:
+def clFinish(queue: CommandQueue) -> None:
     queue.finish()
 
 
-def clEnqueueMarkerWithWaitList(call: ClCall, queue: CommandQueue, order: Order) -> None:
-    call.enqueue(queue, Command(cl.COMMAND_MARKER), order)
+def clEnqueueMarkerWithWaitList() -> Command:
+    return Command(cl.COMMAND_MARKER)
 
 
-def clEnqueueBarrierWithWaitList(call: ClCall, queue: CommandQueue, order: Order) -> None:
-    call.enqueue(queue, Command(cl.COMMAND_BARRIER), order)
+def clEnqueueBarrierWithWaitList() -> Command:
+    return Command(cl.COMMAND_BARRIER)
 
 
 def clEnqueueMarker(call: ClCall, queue: CommandQueue, event: Pointer) -> None:
-    clEnqueueMarkerWithWaitList(call, queue, Order((), event))
+    call.enqueue(queue, Command(cl.COMMAND_MARKER), Order((), event))
 
 
 def clEnqueueBarrier(call: ClCall, queue: CommandQueue) -> None:
-    clEnqueueBarrierWithWaitList(call, queue, Order((), 0))
+    call.enqueue(queue, Command(cl.COMMAND_BARRIER), Order((), 0))
 
 
 def clEnqueueWaitForEvents(call: ClCall, queue: CommandQueue, count: int, events: Pointer) -> None:
     waits = call.find_each(Event, count, events)
     require(all(event.context is queue.context for event in waits), cl.INVALID_CONTEXT)
-    clEnqueueBarrierWithWaitList(call, queue, Order(waits, 0))
+    call.enqueue(queue, Command(cl.COMMAND_BARRIER), Order(waits, 0))
 
 
 def clWaitForEvents(call: ClCall, count: int, events: int) -> None:
@@ -77,7 +74,7 @@ def clCreateUserEvent(call: ClCall, context: Context) -> int:
     return call.session.give(Event(context, None, cl.COMMAND_USER))
 
 
-def clSetUserEventStatus(call: ClCall, event: Event, status: int) -> None:
+def clSetUserEventStatus(event: Event, status: int) -> None:
     require(event.queue is None, cl.INVALID_EVENT)
     require(signed(status, 32) <= cl.COMPLETE, cl.INVALID_VALUE)
     event.advance(signed(status, 32))
@@ -91,28 +88,24 @@ def clSetEventCallback(
     event.when(status, lambda reached: session.call_back(callback, handle, reached, data))
 
 
-def clGetEventInfo(call: ClCall, event: Event, query: Query) -> None:
-    call.answer(
-        query,
-        {
-            cl.EVENT_COMMAND_QUEUE: call.handles(event.queue),
-            cl.EVENT_CONTEXT: call.handles(event.context),
-            cl.EVENT_COMMAND_TYPE: u32(event.kind),
-            cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.refresh()),
-            cl.EVENT_REFERENCE_COUNT: partial(call.session.references, event),
-        },
-    )
+def clGetEventInfo(call: ClCall, event: Event) -> Answers:
+    return {
+        cl.EVENT_COMMAND_QUEUE: call.handles(event.queue),
+        cl.EVENT_CONTEXT: call.handles(event.context),
+        cl.EVENT_COMMAND_TYPE: u32(event.kind),
+        cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.refresh()),
+        cl.EVENT_REFERENCE_COUNT: partial(call.session.references, event),
+    }
 
 
-def clGetEventProfilingInfo(call: ClCall, event: Event, query: Query) -> None:
+def clGetEventProfilingInfo(event: Event) -> Answers:
     if not (event.queue and event.queue.profiles and event.refresh() == cl.COMPLETE):
         raise OpenClError(cl.PROFILING_INFO_NOT_AVAILABLE)
     queued, submitted, started, ended = map(u64, event.times)
-    answers = {
+    return {
         cl.PROFILING_COMMAND_QUEUED: queued,
         cl.PROFILING_COMMAND_SUBMIT: submitted,
         cl.PROFILING_COMMAND_START: started,
         cl.PROFILING_COMMAND_END: ended,
         cl.PROFILING_COMMAND_COMPLETE: ended,
     }
-    call.answer(query, answers)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, NewType, TypeVar
 
 from rukh.capi.opencl.arguments import ArgumentBlock, Blocks
 from rukh.capi.opencl.handles import Handles
@@ -27,6 +27,7 @@ _Object = TypeVar("_Object")
 
 # What a `clGet...Info` gives for each name. Those that cost something or may fail are functions.
 Answers = Mapping[int, bytes | Callable[[], bytes]]
+Blocking = NewType("Blocking", int)  # the argument that says whether to wait for a command
 
 
 def u32(*values: int) -> bytes:
@@ -126,7 +127,7 @@ class Sides(NamedTuple):
 
 
 class ClCall(NamedTuple):
-    """One call: the first argument of every function."""
+    """One call, for the functions that need more than their arguments."""
 
     session: Session
     program: ClientProcess

@@ -3,7 +3,7 @@
 from functools import partial
 
 from rukh.capi.opencl.buffers import check_migration, read_pattern
-from rukh.capi.opencl.session import ClCall, Order, u64
+from rukh.capi.opencl.session import Blocking, ClCall, u64
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_map_flags, shared_at
@@ -22,16 +22,12 @@ def _find(context: Context, address: int, size: int) -> Buffer:
     return found
 
 
-def clSVMAlloc(call: ClCall, context: Context, flags: int, size: int, alignment: int) -> int:
+def clSVMAlloc(context: Context, flags: int, size: int, alignment: int) -> int:
     require(alignment.bit_count() <= 1 and alignment <= PAGE_BYTES, cl.INVALID_VALUE)
     return Buffer.create_shared(context, flags, size).address
 
 
-def clSVMFree(call: ClCall, context: Context, address: int) -> None:
-    _free(context, address)
-
-
-def _free(context: Context, address: int) -> None:
+def clSVMFree(context: Context, address: int) -> None:
     if buffer := context.shared_memory.pop(address, None):
         buffer.drop()
     elif address:
@@ -39,14 +35,8 @@ def _free(context: Context, address: int) -> None:
 
 
 def clEnqueueSVMFree(
-    call: ClCall,
-    queue: CommandQueue,
-    count: int,
-    array: int,
-    callback: int,
-    data: int,
-    order: Order,
-) -> None:
+    call: ClCall, queue: CommandQueue, count: int, array: int, callback: int, data: int
+) -> Command:
     session, addresses = call.session, call.words(count, array)
 
     def work() -> None:
@@ -55,76 +45,52 @@ def clEnqueueSVMFree(
             session.with_copy(u64(*addresses), lambda copy: notify(copy, data))
         else:
             for address in addresses:
-                _free(queue.context, address)
+                clSVMFree(queue.context, address)
 
-    call.enqueue(queue, Command(cl.COMMAND_SVM_FREE, work), order)
+    return Command(cl.COMMAND_SVM_FREE, work)
 
 
 def clEnqueueSVMMemcpy(
-    call: ClCall,
-    queue: CommandQueue,
-    blocks: int,
-    target: Pointer,
-    source: Pointer,
-    size: int,
-    order: Order,
-) -> None:
+    queue: CommandQueue, blocks: Blocking, target: Pointer, source: Pointer, size: int
+) -> Command:
     require(abs(target - source) >= size, cl.MEM_COPY_OVERLAP)
     context = queue.context
     uses = [_find(context, at, size) for at in (target, source) if shared_at(context, at)]
     work = partial(context.platform.runtime.copies.copy, target, source, size)
-    call.enqueue(queue, Command(cl.COMMAND_SVM_MEMCPY, work, uses), order, blocks)
+    return Command(cl.COMMAND_SVM_MEMCPY, work, uses)
 
 
 def clEnqueueSVMMemFill(
-    call: ClCall,
-    queue: CommandQueue,
-    address: Pointer,
-    pattern: Pointer,
-    width: int,
-    size: int,
-    order: Order,
-) -> None:
+    call: ClCall, queue: CommandQueue, address: Pointer, pattern: Pointer, width: int, size: int
+) -> Command:
     buffer, data = _find(queue.context, address, size), read_pattern(call, pattern, width)
     command = transfers.fill(buffer, data, address - buffer.address, size)
     command.kind = cl.COMMAND_SVM_MEMFILL
-    call.enqueue(queue, command, order)
+    return command
 
 
 def clEnqueueSVMMap(
-    call: ClCall,
-    queue: CommandQueue,
-    blocks: int,
-    flags: int,
-    address: Pointer,
-    size: int,
-    order: Order,
-) -> None:
+    queue: CommandQueue, blocks: Blocking, flags: int, address: Pointer, size: int
+) -> Command:
     """The program can always reach the memory, so this only takes its turn."""
     check_map_flags(flags)
     require(size and _find(queue.context, address, size), cl.INVALID_VALUE)
-    call.enqueue(queue, Command(cl.COMMAND_SVM_MAP), order, blocks)
+    return Command(cl.COMMAND_SVM_MAP)
 
 
-def clEnqueueSVMUnmap(call: ClCall, queue: CommandQueue, address: Pointer, order: Order) -> None:
+def clEnqueueSVMUnmap(queue: CommandQueue, address: Pointer) -> Command:
     _find(queue.context, address, 0)
-    call.enqueue(queue, Command(cl.COMMAND_SVM_UNMAP), order)
+    return Command(cl.COMMAND_SVM_UNMAP)
 
 
 def clEnqueueSVMMigrateMem(
-    call: ClCall,
-    queue: CommandQueue,
-    count: int,
-    addresses: Pointer,
-    sizes: int,
-    flags: int,
-    order: Order,
-) -> None:
+    call: ClCall, queue: CommandQueue, count: int, addresses: Pointer, sizes: int, flags: int
+) -> Command:
     check_migration(flags)
     starts = call.words(count, addresses)
     for start, size in zip(starts, call.words(count, sizes) if sizes else [0] * count, strict=True):
         _find(queue.context, start, size)
-    call.enqueue(queue, Command(cl.COMMAND_SVM_MIGRATE_MEM), order)
+    return Command(cl.COMMAND_SVM_MIGRATE_MEM)
 
 
 def clSetKernelExecInfo(call: ClCall, kernel: Kernel, name: int, size: int, value: Pointer) -> None:

@@ -2,7 +2,9 @@
 
 Each function has its C name, and its annotations say what to make of the arguments. An `int` stays
 as it is, a `Pointer` must not be null, those in `GROUPS` stand for several, and any other
-type is looked up by its handle. The stub itself deals with `errcode_ret`.
+type is looked up by its handle. If it returns `Answers`, a final `Query` picks one. If it returns a
+`Command`, that goes to the queue in the first C argument with a final `Order`. It need not name
+these arguments. The stub itself deals with `errcode_ret`.
 """
 
 import errno
@@ -10,21 +12,24 @@ import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from functools import cache
+from typing import Any
 
 from rukh.capi.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
 from rukh.capi.opencl._native import lib
-from rukh.capi.opencl.session import ClCall, Order, Query, Session, Sides
-from rukh.capi.stub_service import Driver, User, c_parameters
+from rukh.capi.opencl.session import Answers, Blocking, ClCall, Order, Query, Session, Sides
+from rukh.capi.stub_service import Driver, User, annotations
 from rukh.errors import RukhError
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
+from rukh.opencl.command import Command
 from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.queue import CommandQueue
 from rukh.rpc.foreign import Pointer, Thread
 from rukh.rpc.server import Call
 
-FUNCTIONS: dict[str, Callable[..., int | None]] = {
+FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: function
     for module in (buffers, contexts, devices, kernels, programs, queues, shared_memory)
     for name, function in vars(module).items()
@@ -33,6 +38,7 @@ FUNCTIONS: dict[str, Callable[..., int | None]] = {
 
 # The annotations that stand for several arguments: how many, and what reads them.
 GROUPS: dict[type, tuple[int, Callable[..., object]]] = {
+    ClCall: (0, lambda call: call),
     Query: (4, lambda _, *words: Query(*words)),
     Order: (3, ClCall.order),
     Sides: (7, ClCall.sides),
@@ -83,15 +89,14 @@ class OpenClUser(User):
         if str(error):
             self.say_once(f"{name}: {str(error).strip()}")
 
-    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> int | None:
+    def _dispatch(self, thread: Thread, name: str, arguments: list[int]) -> Any:
         session = self._session or self._start(thread)
         outer, session.callers.thread = getattr(session.callers, "thread", None), thread
         try:
             if dropped := arguments[-1]:
                 session.handles.drop(dropped)
             if function := FUNCTIONS.get(name):
-                call = ClCall(session, self.program, thread)
-                return function(call, *_convert(call, function, arguments))
+                return _serve(ClCall(session, self.program, thread), function, arguments)
             if name == "rukh_hold":
                 session.handles.hold(arguments[0])
             elif name == "rukh_drop":
@@ -126,24 +131,38 @@ class OpenClUser(User):
             self._teardown.close()
 
 
-def _convert(call: ClCall, function: Callable[..., object], words: list[int]) -> list[object]:
-    values: list[object] = []
+@cache
+def c_parameters(function: Callable[..., object]) -> list[Any]:
+    """The types of a function's parameters, and of the C arguments that its result implies."""
+    kinds, result = annotations(function)
+    if result is Command:
+        return [*kinds, Order] if CommandQueue in kinds else [CommandQueue, *kinds, Order]
+    return [*kinds, Query] if result == Answers and Query not in kinds else kinds
+
+
+def _serve(call: ClCall, function: Callable[..., Any], words: list[int]) -> Any:
+    kinds, (own, result) = c_parameters(function), annotations(function)
+    values: list[Any] = []
     at = 0
-    for kind in c_parameters(function):
-        word = words[at]
-        if kind is int or kind is Pointer:
-            require(word or kind is int, cl.INVALID_VALUE)
+    for kind in kinds:
+        word, count = words[at], 1
+        if kind in (int, Pointer, Blocking):
+            require(word or kind is not Pointer, cl.INVALID_VALUE)
             values.append(word)
         elif kind in GROUPS:
             count, make = GROUPS[kind]
             values.append(make(call, *words[at : at + count]))
-            at += count - 1
         else:
             values.append(call.session.find(kind, word))
-        at += 1
-    if values and isinstance(queue := values[0], CommandQueue):
-        _check_context(queue, values)
-    return values
+        at += count
+    given = dict(zip(kinds, values, strict=True))
+    if Order in given:
+        _check_context(given[CommandQueue], values)
+    outcome = function(*(v for kind, v in zip(kinds, values, strict=True) if kind in own))
+    if result is Command:
+        call.enqueue(given[CommandQueue], outcome, given[Order], given.get(Blocking, 0))
+        return None
+    return call.answer(given[Query], outcome) if Query in given else outcome
 
 
 def _check_context(queue: CommandQueue, values: list[object]) -> None:
