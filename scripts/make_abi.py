@@ -2,7 +2,7 @@
 
     python -m scripts.make_abi LINUX_INCLUDE HSA_INCLUDE
 
-The first folder has `linux/kfd_ioctl.h` and `drm/amdgpu_drm.h`, from Linux 6.12, and the
+The first folder has the headers of KFD and `drm/amdgpu_drm.h`, from Linux 6.12, and the
 second has `hsa/hsa.h`. To use another ioctl, structure or constant, add its name below.
 """
 
@@ -28,6 +28,7 @@ class Module(NamedTuple):
     headers: str
     constants: str
     structures: str
+    exceptions: str = ""  # the codes that make up the class `Exceptions`
 
 
 KFD = Module(
@@ -46,6 +47,16 @@ KFD = Module(
     AMDKFD_IOC_(WAIT_EVENTS|AVAILABLE_MEMORY|RUNTIME_ENABLE|DBG_TRAP)""",
     """kfd_process_device_apertures kfd_event_data kfd_runtime_info kfd_dbg_device_info_entry
     kfd_queue_snapshot_entry kfd_context_save_area_header""",
+    "EC_QUEUE_(?!PACKET_RESERVED).*",
+)
+SYSFS = Module(
+    "sysfs_abi.py",
+    "The topology's constants, from Linux's `kfd_sysfs.h`. Import them from `topology`.",
+    "linux/kfd_sysfs.h",
+    """HSA_CAP_(DOORBELL_TYPE_(TOTALBITS_.*|2_0)|SRAM_EDCSUPPORTED|SVMAPI_SUPPORTED)
+    HSA_MEM_HEAP_TYPE_(SYSTEM|FB_.*) HSA_CACHE_TYPE_.* HSA_IOLINK_TYPE_(PCIEXPRESS|XGMI)
+    HSA_IOLINK_FLAGS_(ENABLED|NON_COHERENT)""",
+    "",
 )
 DRM = Module(
     "drm.py",
@@ -167,6 +178,16 @@ def _matching(patterns: str, names: list[str]) -> Iterator[str]:
         yield from sorted(found)
 
 
+def _exceptions(headers: Headers, codes: list[str]) -> str:
+    masks = headers.evaluate([f"KFD_EC_MASK({code})" for code in codes]).values()
+    members = "".join(
+        f"    {code.removeprefix('EC_QUEUE_')} = 1 << {mask.bit_length() - 1}\n"
+        for mask, code in sorted(zip(masks, codes, strict=True))
+    )
+    docstring = '"""`KFD_EC_MASK` of each exception code, without its prefix."""'
+    return f"class Exceptions(enum.IntFlag):\n    {docstring}\n\n{members}"
+
+
 def text_of(module: Module, folder: Path) -> str:
     includes = "".join(f"#include <{header}>\n" for header in module.headers.split())
     headers = Headers(folder, includes)
@@ -182,7 +203,12 @@ def text_of(module: Module, folder: Path) -> str:
         translator.ctype(translator.types[name], name)
 
     docstring = f'"""{module.subject}\n\nMade by scripts/make_abi.py.\n"""\n'
-    lines = [docstring, "import ctypes\n", *translator.classes.values()]
+    lines = [docstring]
+    if translator.classes:
+        lines.append("import ctypes")
+    if codes := [*_matching(module.exceptions, translator.enumerators)]:
+        lines += ["import enum", _exceptions(headers, codes)]
+    lines += translator.classes.values()
     for name, value in values.items():
         if name in arguments:
             rest = value % (1 << 32) & ~(_SIZE_MASK << _SIZE_SHIFT)
@@ -198,5 +224,5 @@ def text_of(module: Module, folder: Path) -> str:
 
 if __name__ == "__main__":
     linux, hsa = map(Path, sys.argv[1:])
-    for module, folder in ((KFD, linux), (DRM, linux), (HSA, hsa)):
+    for module, folder in ((KFD, linux), (SYSFS, linux), (DRM, linux), (HSA, hsa)):
         (PACKAGE / module.file).write_text(text_of(module, folder))

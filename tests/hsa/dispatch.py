@@ -6,6 +6,7 @@ import struct
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import Condition
 from rukh.kfd import aql
+from tests.support.records import failures
 
 PATIENCE = 60  # seconds, after which a test fails instead of hanging
 
@@ -43,8 +44,8 @@ class Dispatcher:
     def run(self, name, *pointers, **options):
         done = self.runtime.signals.create(1)
         self.queue.submit(self.packet(name, *pointers, done=done, **options))
-        assert done.wait(Condition.EQ, 0, PATIENCE, give_up=lambda: self.queue.stopped), (
-            self.runtime.client.process.failures()
+        assert done.wait(Condition.EQ, 0, PATIENCE, give_up=lambda: self.queue.stopped), failures(
+            self.runtime.client
         )
 
     def drain(self):

@@ -8,6 +8,7 @@ import pytest
 from rukh.hsa import Condition, HsaError, Status, sdma
 from rukh.hsa.clock import system_time
 from tests.hsa.dispatch import PATIENCE
+from tests.support.records import kernel_runs
 
 DATA = random.Random(6).randbytes(3000)
 by_each_means = pytest.mark.parametrize("engines", ["1", "0"], ids=["sdma", "kernels"])
@@ -35,6 +36,7 @@ def status_of(call, *arguments):
 @by_each_means
 def test_every_pair_of_offsets_copies_exactly_and_fills_stay_inside(start, engines):
     runtime = start("gfx90a", HSA_ENABLE_SDMA=engines)
+    runs = kernel_runs(runtime.client)
     gpu, cpu, source = runtime.gpus[0], runtime.cpus[0], buffer(runtime, DATA)
     for size in (2, 2501):
         for to, origin in ((pair // 4, pair % 4) for pair in range(16)):
@@ -46,7 +48,7 @@ def test_every_pair_of_offsets_copies_exactly_and_fills_stay_inside(start, engin
     assert runtime.client.read(source, 3000) == DATA[:8] + b"abcd" * 300 + DATA[1208:]
     assert status_of(runtime.copies.fill, source + 2, 0, 1) == Status.INVALID_ARGUMENT
     assert status_of(runtime.copies.fill, source, 0, 1025) == Status.INVALID_ALLOCATION
-    assert bool(runtime.client.process.statistics()) == (engines == "0")
+    assert bool(runs) == (engines == "0")
 
 
 def counts_of(monkeypatch, opcode, place):
@@ -95,12 +97,13 @@ def test_eight_mebibytes_are_cut_to_the_limit(start, monkeypatch, names, overrid
 )
 def test_which_copies_within_a_gpu_are_kernels(start, name, size, engine, by_kernel):
     runtime = start(name)
+    runs = kernel_runs(runtime.client)
     sides = [
         (runtime.memory.allocate(runtime.gpus[0].local_pool, size).address, runtime.gpus[0])
         for _ in "ab"
     ]
     copy(runtime, *sides, size, *engine)
-    assert bool(runtime.client.process.statistics()) == by_kernel
+    assert bool(runs) == by_kernel
 
 
 def test_a_synchronous_copy_needs_no_access_and_leaves_none(start):
@@ -124,6 +127,7 @@ def test_a_synchronous_copy_needs_no_access_and_leaves_none(start):
 
 def test_an_engine_is_one_bit_and_busy_until_its_copy_ends(start):
     runtime = start("mi210:2")
+    runs = kernel_runs(runtime.client)
     (gpu, peer), cpu = runtime.gpus, runtime.cpus[0]
     target, source = buffer(runtime), buffer(runtime, DATA)
     idle = runtime.copies.free_engines(gpu, cpu)
@@ -138,11 +142,12 @@ def test_an_engine_is_one_bit_and_busy_until_its_copy_ends(start):
     assert runtime.copies.free_engines(gpu, cpu) == idle - 2
     go.store(0)
     assert done.wait(Condition.EQ, 0, PATIENCE) and runtime.client.read(target, 3000) == DATA
-    assert not runtime.client.process.statistics()
+    assert not runs
 
 
 def test_copies_are_timed_only_while_profiling(start):
     runtime = start("gfx90a", HSA_FORCE_SDMA_SIZE="16")
+    runs = kernel_runs(runtime.client)
     gpu, cpu = runtime.gpus[0], runtime.cpus[0]
     for owners in ((cpu, cpu), (gpu, cpu), (gpu, gpu)):
         sides = [(buffer(runtime), owner) for owner in owners]
@@ -152,7 +157,7 @@ def test_copies_are_timed_only_while_profiling(start):
         before = system_time()
         began, ended = runtime.copies.times(copy(runtime, *sides, 64))
         assert before - slack < began <= ended < system_time() + slack
-    assert runtime.client.process.statistics()  # the last pair took a kernel
+    assert runs  # the last pair took a kernel
 
 
 def test_the_ring_wraps(start, monkeypatch):

@@ -17,6 +17,7 @@ from elftools.elf.elffile import ELFFile
 import rukh
 from rukh.cli import main
 from tests.hsa.dispatch import PATIENCE, Dispatcher
+from tests.support.records import allocations
 from tests.support.toolchain import compile_opencl
 
 SOURCE = """
@@ -102,7 +103,7 @@ def test_the_layout_is_rocrs(crash, dump, capsys):
             ("PT_LOAD", 4, 0)
         }
         by_address = {segment["p_vaddr"]: segment for segment in loads}
-        assert by_address.keys() == {a.address for a in dispatcher.runtime.memory.allocations()}
+        assert by_address.keys() == {a.address for a in allocations(dispatcher.runtime.memory)}
         assert by_address[dispatcher.known].data() == KNOWN
         assert by_address[dispatcher.known]["p_flags"] == 3
         assert by_address[dispatcher.executable.allocation.address]["p_flags"] == 7

@@ -4,6 +4,7 @@ from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import HsaError
 from tests.codeobj.samples import GLOBALS
 from tests.hsa.dispatch import Dispatcher
+from tests.support.records import allocations
 from tests.support.toolchain import assemble, compile_hip
 
 
@@ -11,8 +12,9 @@ from tests.support.toolchain import assemble, compile_hip
 def test_globals_and_relocations(start, version):
     code = compile_hip(GLOBALS, "gfx90a", f"-mcode-object-version={version}")
     dispatcher = Dispatcher(start("gfx90a"), code)
-    counter, size = dispatcher.executable.variable("counter")
-    assert (size, dispatcher.words(counter, 1)) == (4, [5])
+    symbol = dispatcher.executable.code.symbols["counter"]
+    counter = dispatcher.executable.allocation.address + symbol.value
+    assert (symbol.size, dispatcher.words(counter, 1)) == (4, [5])
     out = dispatcher.buffer()
     dispatcher.run("bump", out, group_size=1)
     assert dispatcher.words(out, 1) == dispatcher.words(counter, 1) == [6]
@@ -20,9 +22,9 @@ def test_globals_and_relocations(start, version):
 
 def test_unknown_names(start):
     executable = Dispatcher(start("gfx90a"), compile_hip(GLOBALS, "gfx90a")).executable
-    for look_up, name in ((executable.kernel, "counter"), (executable.variable, "bump.kd")):
+    for name in "counter", "bump.kd":
         with pytest.raises(HsaError, match=name) as caught:
-            look_up(name)
+            executable.kernel(name)
         assert caught.value.status == 0x1013
 
 
@@ -46,9 +48,9 @@ def test_an_overridden_gpu_runs_its_sibling_s_code(start):
 
 def test_a_failed_load_leaves_nothing(start):
     runtime = start("gfx90a")
-    before = runtime.memory.allocations()
+    before = allocations(runtime.memory)
     code = CodeObject(assemble(".data\n.quad missing", "gfx90a", "-Wl,-z,undefs"))
     with pytest.raises(HsaError, match="missing") as caught:
         runtime.load(runtime.gpus[0], code)
     assert caught.value.status == 0x1015
-    assert runtime.memory.allocations() == before
+    assert allocations(runtime.memory) == before

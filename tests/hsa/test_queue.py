@@ -6,6 +6,7 @@ import pytest
 from rukh.hsa import Condition, FaultReason, HsaError
 from rukh.hsa.context_save import ContextSaveLayout
 from tests.hsa.dispatch import PATIENCE, Dispatcher
+from tests.support.records import allocations
 from tests.support.toolchain import compile_opencl
 
 SOURCE = """
@@ -80,11 +81,11 @@ def test_bad_size(start, size):
 
 def test_destroying_frees_all_that_the_queue_held(dispatcher):
     runtime = dispatcher.runtime
-    before = runtime.memory.allocations()
+    before = allocations(runtime.memory)
     extra = runtime.create_queue(dispatcher.agent, 1024)
-    assert len(runtime.memory.allocations()) > len(before)
+    assert len(allocations(runtime.memory)) > len(before)
     extra.destroy()
-    assert runtime.memory.allocations() == before
+    assert allocations(runtime.memory) == before
     with pytest.raises(HsaError, match="already destroyed"):
         extra.destroy()
 
@@ -101,5 +102,5 @@ def test_context_save_area_is_the_size_that_linux_expects(start, target, geometr
     names = ("simd_count", "simd_per_cu", "array_count", "simd_arrays_per_engine")
     figures = dict(zip(names, geometry, strict=True), cwsr_size=0, ctl_stack_size=0)
     (gpu,) = start(target, lambda nodes: nodes[1].properties.update(figures)).gpus
-    layout = ContextSaveLayout.of(gpu)
+    layout = ContextSaveLayout(gpu)
     assert (layout.area_bytes, layout.control_stack_bytes) == expected

@@ -7,6 +7,7 @@ from rukh.hsa import HsaError
 from rukh.kfd import abi, aql
 from rukh.vgpu import describe
 from tests.hsa.dispatch import PATIENCE, Dispatcher
+from tests.support.records import allocations
 from tests.support.toolchain import compile_opencl
 from tests.vgpu.bare import until
 
@@ -61,7 +62,7 @@ def test_scratch_grows_and_is_kept(start, name):
     assert check(dispatcher, "small") is first
     second = check(dispatcher, "large")
     assert second.size > first.size
-    assert first not in dispatcher.runtime.memory.allocations()
+    assert first not in allocations(dispatcher.runtime.memory)
     assert check(dispatcher, "small") is second
 
 
@@ -107,7 +108,7 @@ def test_the_most_that_a_wave_can_have(start):
 def test_fewer_waves_run_when_memory_is_short(start):
     dispatcher = dispatcher_for(start, "gfx90a")
     memory, pool = dispatcher.runtime.memory, dispatcher.agent.local_pool
-    used = sum(-(-a.size // 4096) * 4096 for a in memory.allocations() if a.pool is pool)
+    used = sum(-(-a.size // 4096) * 4096 for a in allocations(memory) if a.pool is pool)
     memory.allocate(pool, pool.size - used - (1 << 20))
     assert check(dispatcher, "large") is None  # which needs 6 MiB for all wave slots
     error = dispatcher.error_from("small", dispatcher.buffer(), private_segment_size=65536)
@@ -176,10 +177,10 @@ def test_lowering_the_limit_frees_scratch(start):
     dispatcher = reclaiming(start)
     runtime, held = dispatcher.runtime, check(dispatcher, "large")
     runtime.limit_scratch(dispatcher.agent, held.size)
-    assert held in runtime.memory.allocations()
+    assert held in allocations(runtime.memory)
     changes = watch(dispatcher)
     runtime.limit_scratch(dispatcher.agent, held.size - 1)
-    assert held not in runtime.memory.allocations() and word(dispatcher, TMPRING) == 0
+    assert held not in allocations(runtime.memory) and word(dispatcher, TMPRING) == 0
     assert changes == [(5, 0), (3, 0), (4, 0), (6, 0)]
     assert check(dispatcher, "large") is None  # it is now used once
     assert check(dispatcher, "small") is not None
@@ -208,10 +209,10 @@ def test_a_failed_allocation_waits_for_the_last_user_of_scratch(start):
         large = threads.submit(runtime.memory.allocate, pool, all_that_is_left(dispatcher) + 4096)
         max_use = dispatcher.queue.address + 184
         until(lambda: runtime.client.load64(max_use) == 1)
-        is_kept = held in runtime.memory.allocations() and not wait([large], 0.05).done
+        is_kept = held in allocations(runtime.memory) and not wait([large], 0.05).done
         runtime.client.store32(flags + 4, 1)
         large = large.result(PATIENCE)
-    assert is_kept and held not in runtime.memory.allocations()
+    assert is_kept and held not in allocations(runtime.memory)
     assert done.load() == 0 and dispatcher.words(out, 64) == list(range(64))
     runtime.memory.free(large)
     assert check(dispatcher, "small") is not None

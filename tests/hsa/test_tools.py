@@ -44,7 +44,7 @@ def on_load(table, failed):
     ],
 )
 def test_names_are_quoted_and_escaped(text, names):
-    assert Environment.read({"HSA_TOOLS_LIB": text}).tools == names
+    assert Environment({"HSA_TOOLS_LIB": text}).tools == names
 
 
 def test_tools_start_in_order_and_end_in_reverse(start, tmp_path, capsys):

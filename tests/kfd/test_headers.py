@@ -83,9 +83,10 @@ def test_pm4_packet_fills_a_slot():
     assert aql.pm4_header(aql.PM4_INDIRECT_BUFFER, 4) == 0xC0023F00
 
 
-def test_the_hsa_module_is_the_generated_one():
-    written = (make_abi.PACKAGE / make_abi.HSA.file).read_text()
-    assert written == make_abi.text_of(make_abi.HSA, Path("/usr/include"))
+@pytest.mark.parametrize("module", [make_abi.HSA, make_abi.SYSFS], ids=lambda module: module.file)
+def test_a_module_is_the_generated_one(module):
+    written = (make_abi.PACKAGE / module.file).read_text()
+    assert written == make_abi.text_of(module, Path("/usr/include"))
 
 
 def test_the_c_headers_are_the_generated_ones():

@@ -239,7 +239,7 @@ def _open_virtual(
         client = machine.connect()
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
-        machine.load_translator()
+        machine.parts.engine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
         checker = Checker(CheckerState(client.process), reporter) if settings.checks else None
         parts = ExitStack()

@@ -65,7 +65,7 @@ class User(ABC):
         program, mapper = self.program, self.start_worker(thread, teardown)
         variables = program.variables(thread)
         process = self.driver.reopen(self._first_call)
-        client = RemoteClient(self.driver.machine, process, program, mapper)
+        client = RemoteClient(process, self.driver.machine.topology, program, mapper)
         runtime = teardown.enter_context(Runtime(client, variables))
         runtime.load_observers.append(self.driver.code_files(program.pid).loaded_here)
         return runtime

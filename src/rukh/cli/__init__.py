@@ -32,12 +32,8 @@ def main() -> None:
     """AMD's ROCm stack in Python, with virtual AMD GPUs under it."""
 
 
-main.add_command(compile_file)
-main.add_command(core)
-main.add_command(devlib)
-main.add_command(explain)
-main.add_command(capture)
-main.add_command(run_command)
+for _command in compile_file, core, devlib, explain, capture, run_command:
+    main.add_command(_command)
 
 
 @main.command()

@@ -9,9 +9,9 @@ from typing import Any
 
 import click
 
-from rukh.cli.outputs import refuse_overwriting
+from rukh.cli.machines import choose_target, target_option, wave_size_option
+from rukh.cli.outputs import refuse_overwriting, writing
 from rukh.errors import RukhError
-from rukh.settings import Settings
 from rukh.text import printable
 
 
@@ -50,7 +50,7 @@ def _run(file: Path) -> dict[str, Any]:
 
 @click.command("compile")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--gpu", metavar="NAME", help="A product or a target. Default: RUKH_GPU.")
+@target_option
 @click.option("-o", "--output", type=Path, help="Default: FILE's name with .hsaco.")
 @click.option("--kernel", "names", metavar="NAME", multiple=True, help="Default: all in FILE.")
 @click.option(
@@ -60,7 +60,7 @@ def _run(file: Path) -> dict[str, Any]:
     multiple=True,
     help="A parameter's type, such as u32 or f32*, or a compile-time parameter's value.",
 )
-@click.option("--wave-size", type=click.Choice([32, 64]), help="Default: the target's own.")
+@wave_size_option
 def compile_file(
     file: Path,
     gpu: str | None,
@@ -70,13 +70,9 @@ def compile_file(
     wave_size: int | None,
 ) -> None:
     """Compile the kernels of a Python file to a code object."""
-    from rukh.cli.code import gpu_target
     from rukh.lang.compiler import KernelFunction, compile_together
 
-    gpu = gpu or Settings.from_environment().gpu
-    if gpu is None:
-        raise click.UsageError("name a GPU with --gpu or RUKH_GPU")
-    target, arguments = gpu_target(gpu).processor, dict(map(_definition, definitions))
+    target, arguments = choose_target(gpu), dict(map(_definition, definitions))
     output = output or Path(f"{file.stem}.hsaco")
     refuse_overwriting("the output", output, [file])
 
@@ -93,7 +89,5 @@ def compile_file(
     chosen = dict.fromkeys(found[name] for name in names or found)
     kernels = [function.options(wave_size=wave_size) for function in chosen]
     code = compile_together(kernels, target, arguments)
-    try:
+    with writing(output):
         output.write_bytes(code)
-    except OSError as error:
-        raise RukhError(f"cannot write {printable(output)}: {error.strerror}") from None

@@ -12,7 +12,7 @@ from rukh.kfd import abi, debug
 from rukh.kfd.core import layout
 from rukh.kfd.core.failure import Wave
 from rukh.kfd.core.reader import Core, NotDumped
-from rukh.targets import TARGETS, Target
+from rukh.targets import BY_GFX_VERSION, Target
 from rukh.text import printable
 
 _QUEUE_TYPES = {
@@ -21,7 +21,6 @@ _QUEUE_TYPES = {
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL: "AQL",
     abi.KFD_IOC_QUEUE_TYPE_SDMA_XGMI: "SDMA over XGMI",
 }
-_TARGETS = {target.gfx_target_version: target for target in TARGETS.values()}
 _LONGEST_INSTRUCTION = 20
 _WORDS_PER_LINE, _BYTES_PER_LINE = 8, 16
 
@@ -41,9 +40,9 @@ def summary(core: Core, chosen: int | None) -> Iterator[str]:
     yield "KFD {}.{}".format(*state.version) + f"; {len(core.segments)} ranges, {size:,} bytes"
     if core.omitted:
         yield f"`ulimit -c` left out {core.omitted} more"
-    targets = {agent.gpu_id: _TARGETS.get(agent.gfx_target_version) for agent in state.agents}
+    targets = {agent.gpu_id: BY_GFX_VERSION.get(agent.gfx_target_version) for agent in state.agents}
     for agent in state.agents:
-        target = _TARGETS.get(agent.gfx_target_version)
+        target = BY_GFX_VERSION.get(agent.gfx_target_version)
         yield (
             f"agent {agent.gpu_id}: {target.name if target else agent.gfx_target_version}, "
             f"device {agent.vendor_id:04x}:{agent.device_id:04x}, {agent.simd_count} SIMDs, "

@@ -4,25 +4,18 @@ from pathlib import Path
 
 import click
 
-from rukh.errors import RukhError
-from rukh.settings import Settings
-from rukh.text import printable
+from rukh.cli.machines import choose_target, target_option, wave_size_option
+from rukh.cli.outputs import writing
 
 
 @click.command()
-@click.option("--gpu", metavar="NAME", help="A product or a target. Default: RUKH_GPU.")
+@target_option
 @click.option("-o", "--output", type=Path, default="ocml.bc", help="Default: ocml.bc.")
-@click.option("--wave-size", type=click.Choice([32, 64]), help="Default: the target's own.")
+@wave_size_option
 def devlib(gpu: str | None, output: Path, wave_size: int | None) -> None:
     """Write the math library as LLVM bitcode, under OCML's names."""
-    from rukh.cli.code import gpu_target
     from rukh.math.library import bitcode
 
-    gpu = gpu or Settings.from_environment().gpu
-    if gpu is None:
-        raise click.UsageError("name a GPU with --gpu or RUKH_GPU")
-    library = bitcode(gpu_target(gpu).processor, wave_size)
-    try:
+    library = bitcode(choose_target(gpu), wave_size)
+    with writing(output):
         output.write_bytes(library)
-    except OSError as error:
-        raise RukhError(f"cannot write {printable(output)}: {error.strerror}") from None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from rukh.errors import RukhError
+from rukh.settings import Settings
 from rukh.text import printable, quoted
 
 if TYPE_CHECKING:
@@ -26,6 +27,24 @@ _OPTIONS = (
 )
 
 
+# For the commands that make code.
+target_option = click.option(
+    "--gpu", metavar="NAME", help="A product or a target. Default: RUKH_GPU."
+)
+wave_size_option = click.option(
+    "--wave-size", type=click.Choice([32, 64]), help="Default: the target's own."
+)
+
+
+def choose_target(gpu: str | None) -> str:
+    from rukh.cli.code import gpu_target
+
+    gpu = gpu or Settings.from_environment().gpu
+    if gpu is None:
+        raise click.UsageError("name a GPU with --gpu or RUKH_GPU")
+    return gpu_target(gpu).processor
+
+
 def machine_options(command: _Command) -> _Command:
     """Adds the keyword arguments of `choose_machine` to a command."""
     for name, metavar, text in reversed(_OPTIONS):
@@ -41,7 +60,6 @@ def choose_machine(
     openable: str | None,
 ) -> Blueprint | None:
     """None if neither the options nor the environment ask for a virtual machine."""
-    from rukh.settings import Settings
     from rukh.vgpu import choose
 
     nodes = None

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -55,13 +55,19 @@ def can_write(path: Path) -> bool:
     return os.access(Path(os.path.realpath(path)).parent, os.W_OK)
 
 
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RukhError(printable(f"cannot write {path}: {error.strerror}")) from None
+
+
 def discard_contents(path: Path | None) -> None:
     """Empties an earlier run's output, if there is one."""
     if path and os.path.isfile(path) and not _is_standard_output(path):
-        try:
+        with writing(path):
             os.truncate(path, 0)
-        except OSError as error:
-            raise RukhError(printable(f"cannot write {path}: {error.strerror}")) from None
 
 
 def open_output(path: Path) -> TextIO:

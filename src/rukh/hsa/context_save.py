@@ -5,7 +5,6 @@ kfd_queue.c and of ROCm's thunk.
 """
 
 from ctypes import sizeof
-from dataclasses import dataclass
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.memory import round_up
@@ -24,17 +23,10 @@ def _vgpr_bytes(agent: GpuAgent) -> int:
     return 0x40000
 
 
-@dataclass(frozen=True)
 class ContextSaveLayout:
     """Sizes for one XCC. All the XCCs' areas come first, then all their debugger parts."""
 
-    xccs: int
-    area_bytes: int
-    control_stack_bytes: int
-    debugger_bytes: int
-
-    @classmethod
-    def of(cls, agent: GpuAgent) -> "ContextSaveLayout":
+    def __init__(self, agent: GpuAgent) -> None:
         node, target = agent.node, agent.target
         cus = node.compute_units // agent.xccs
         if target.has_workgroup_processors:
@@ -44,16 +36,11 @@ class ContextSaveLayout:
         stack = round_up(sizeof(Header) + waves * wave_entry_bytes + 8, PAGE_BYTES)
         stack = min(stack, target.most_control_stack_bytes)
         state = cus * (_vgpr_bytes(agent) + _SGPR_BYTES + target.lds_bytes + _HWREG_BYTES)
-        return cls(
-            xccs=agent.xccs,
-            area_bytes=node.properties.get("cwsr_size") or stack + round_up(state, PAGE_BYTES),
-            control_stack_bytes=node.properties.get("ctl_stack_size") or stack,
-            debugger_bytes=round_up(waves * 32, 64),
-        )
-
-    @property
-    def total_bytes(self) -> int:
-        return (self.area_bytes + self.debugger_bytes) * self.xccs
+        self.xccs = agent.xccs
+        self.area_bytes = node.properties.get("cwsr_size") or stack + round_up(state, PAGE_BYTES)
+        self.control_stack_bytes = node.properties.get("ctl_stack_size") or stack
+        self.debugger_bytes = round_up(waves * 32, 64)
+        self.total_bytes = (self.area_bytes + self.debugger_bytes) * self.xccs
 
     def headers(self, exceptions: Signal) -> dict[int, bytes]:
         """What to write at the start of each XCC's area, by its offset.

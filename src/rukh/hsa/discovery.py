@@ -4,16 +4,16 @@ import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, bank_bytes, uuid_of
 from rukh.hsa.environment import Environment
 from rukh.hsa.status import HsaError, driver_call
 from rukh.kfd import Client, abi, topology
 from rukh.kfd.topology import Node, Topology, TopologyError
-from rukh.targets import TARGETS
+from rukh.targets import BY_GFX_VERSION
 from rukh.text import printable
 
-_TARGETS = {target.gfx_target_version: target for target in TARGETS.values()}
 _OLD_DOORBELLS = {0: "Kaveri, Hawaii and Tonga", 1: "Carrizo, Fiji, Polaris and VegaM"}
 # The runtime divides by these.
 _GEOMETRY = ("simd_per_cu", "simd_arrays_per_engine", "array_count", "max_waves_per_simd")
@@ -29,8 +29,7 @@ class SkippedGpu:
         return f"skipped the GPU at node {self.node_id} ({printable(self.name)}): {self.reason}"
 
 
-@dataclass(frozen=True)
-class Agents:
+class Agents(NamedTuple):
     cpus: list[CpuAgent]
     gpus: list[GpuAgent]
     skipped: list[SkippedGpu]
@@ -71,7 +70,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
         if version is None:
             version = node.properties.get("gfx_target_version", 0)
         if reason := _why_unusable(node, version):
-            names = (node.name, _TARGETS[version].name if version in _TARGETS else "")
+            names = (node.name, BY_GFX_VERSION[version].name if version in BY_GFX_VERSION else "")
             agents.skipped.append(SkippedGpu(node_id, ", ".join(filter(None, names)), reason))
             print(f"rukh: {agents.skipped[-1]}", file=sys.stderr)
             continue
@@ -84,7 +83,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
             GpuAgent(
                 node_id,
                 node,
-                target=_TARGETS[version],
+                target=BY_GFX_VERSION[version],
                 host=_nearest_cpu(node_id, node, cpus),
                 render_descriptor=descriptor,
                 lds_aperture=apertures[node.gpu_id].lds_base,
@@ -118,7 +117,7 @@ def _why_unusable(node: Node, version: int) -> str | None:
     if doorbell != topology.HSA_CAP_DOORBELL_TYPE_2_0:
         kind = f"as on {_OLD_DOORBELLS[doorbell]}" if doorbell in _OLD_DOORBELLS else "reserved"
         return f"doorbell type {doorbell} ({kind}) is not supported; only type 2 (from Vega on) is"
-    if version not in _TARGETS:
+    if version not in BY_GFX_VERSION:
         dotted = f"{version // 10000}.{version // 100 % 100}.{version % 100}"
         return f"its ISA, version {dotted}, is unknown"
     return None

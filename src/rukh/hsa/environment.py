@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 from rukh.hsa.status import HsaError
 
@@ -12,60 +11,40 @@ _OFF = re.compile("0+|off|false|no|n|f", re.IGNORECASE)
 _TOOL_NAME = re.compile(r"""(?:\\.|"(?:\\.|[^"\\])*"?|[^ "\\])+""", re.DOTALL)
 
 
-@dataclass(frozen=True)
 class Environment:
-    visible_devices: str | None = None
-    # A `gfx_target_version` by KFD node; under None, the one for all other nodes.
-    version_overrides: Mapping[int | None, int] = field(default_factory=dict)
-    force_fine_grain_pcie: bool = False
-    scratch_single_limit: int = 140 << 20
-    reclaim_scratch: bool = True
-    async_reclaim: bool = True
-    async_single_limit: int = 0  # in place of the other where that is on; zero for the usual
-    alternate_scratch: bool = False
-    use_sdma: bool = True
-    force_sdma_bytes: int = 1 << 20  # a GPU's copies of its own memory are kernels from this size
-    large_copy_packets: bool = True
-    fault_message: bool = True
-    tools: tuple[str, ...] = ()
-    report_tool_failures: bool = True
-    use_register: bool = True  # rocprofiler-register
-    report_register_failure: bool = False
-    tools_beside_register: bool = False
-
-    @classmethod
-    def read(cls, variables: Mapping[str, str]) -> "Environment":
+    def __init__(self, variables: Mapping[str, str]) -> None:
         def size(name: str, default: int) -> int:
             text = variables.get(name, "").strip()
             if text and not re.fullmatch("[0-9]{1,20}", text):
                 raise HsaError(f"{name} is {text!r}; give a number of bytes")
             return int(text or default)
 
-        return cls(
-            visible_devices=variables.get("ROCR_VISIBLE_DEVICES"),
-            version_overrides={
-                int(match[1]) if match[1] else None: _version(name, value.strip())
-                for name, value in variables.items()
-                if (match := _OVERRIDE.fullmatch(name)) and value.strip()
-            },
-            force_fine_grain_pcie=variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1",
-            scratch_single_limit=size("HSA_SCRATCH_SINGLE_LIMIT", cls.scratch_single_limit),
-            reclaim_scratch=variables.get("HSA_NO_SCRATCH_RECLAIM") != "1",
-            async_reclaim=variables.get("HSA_ENABLE_SCRATCH_ASYNC_RECLAIM") != "0",
-            async_single_limit=size("HSA_SCRATCH_SINGLE_LIMIT_ASYNC", 0),
-            alternate_scratch=variables.get("HSA_ENABLE_SCRATCH_ALT") == "1",
-            use_sdma=variables.get("HSA_ENABLE_SDMA") != "0",
-            force_sdma_bytes=size("HSA_FORCE_SDMA_SIZE", cls.force_sdma_bytes),
-            large_copy_packets=variables.get("HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE") != "0",
-            fault_message=variables.get("HSA_ENABLE_VM_FAULT_MESSAGE") != "0",
-            tools=_tool_names(variables.get("HSA_TOOLS_LIB", "")),
-            report_tool_failures=variables.get("HSA_TOOLS_REPORT_LOAD_FAILURE") != "0",
-            use_register=variables.get("HSA_TOOLS_DISABLE_REGISTER") != "1",
-            report_register_failure=variables.get("HSA_TOOLS_REPORT_REGISTER_FAILURE") == "1",
-            tools_beside_register=not _OFF.fullmatch(
-                variables.get("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "0")
-            ),
-        )
+        self.visible_devices = variables.get("ROCR_VISIBLE_DEVICES")
+        # A `gfx_target_version` by KFD node; under None, the one for all other nodes.
+        self.version_overrides = {
+            int(match[1]) if match[1] else None: _version(name, value.strip())
+            for name, value in variables.items()
+            if (match := _OVERRIDE.fullmatch(name)) and value.strip()
+        }
+        self.force_fine_grain_pcie = variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1"
+        self.scratch_single_limit = size("HSA_SCRATCH_SINGLE_LIMIT", 140 << 20)
+        self.reclaim_scratch = variables.get("HSA_NO_SCRATCH_RECLAIM") != "1"
+        self.async_reclaim = variables.get("HSA_ENABLE_SCRATCH_ASYNC_RECLAIM") != "0"
+        # In place of the other limit where that is on; zero for the usual.
+        self.async_single_limit = size("HSA_SCRATCH_SINGLE_LIMIT_ASYNC", 0)
+        self.alternate_scratch = variables.get("HSA_ENABLE_SCRATCH_ALT") == "1"
+        self.use_sdma = variables.get("HSA_ENABLE_SDMA") != "0"
+        # A GPU's copies of its own memory are kernels from this size.
+        self.force_sdma_bytes = size("HSA_FORCE_SDMA_SIZE", 1 << 20)
+        self.large_copy_packets = variables.get("HSA_ENABLE_SDMA_COPY_SIZE_OVERRIDE") != "0"
+        self.fault_message = variables.get("HSA_ENABLE_VM_FAULT_MESSAGE") != "0"
+        self.tools = _tool_names(variables.get("HSA_TOOLS_LIB", ""))
+        self.report_tool_failures = variables.get("HSA_TOOLS_REPORT_LOAD_FAILURE") != "0"
+        # These three are about rocprofiler-register.
+        self.use_register = variables.get("HSA_TOOLS_DISABLE_REGISTER") != "1"
+        self.report_register_failure = variables.get("HSA_TOOLS_REPORT_REGISTER_FAILURE") == "1"
+        beside = variables.get("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "0")
+        self.tools_beside_register = not _OFF.fullmatch(beside)
 
     def version_override(self, node_id: int) -> int | None:
         return self.version_overrides.get(node_id, self.version_overrides.get(None))

@@ -55,15 +55,6 @@ class Executable:
                 return KernelSymbol(address, metadata, descriptor)
         raise HsaError(f"there is no kernel {name!r}", Status.INVALID_SYMBOL_NAME)
 
-    def variable(self, name: str) -> tuple[int, int]:
-        """The address and size of a global variable."""
-        with reading():
-            symbol = self.code.symbols.get(name)
-            if symbol and symbol.is_variable:
-                self.code.segment_at(symbol.value, symbol.size, name)
-                return self.allocation.address + symbol.value, symbol.size
-        raise HsaError(f"there is no variable {name!r}", Status.INVALID_SYMBOL_NAME)
-
 
 def load(
     client: Client, memory: Memory, agent: GpuAgent, code: CodeObject, externals: Mapping[str, int]

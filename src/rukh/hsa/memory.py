@@ -8,10 +8,9 @@ from contextlib import ExitStack
 from ctypes import c_uint32
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from functools import partial
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
-from rukh.hsa.status import HsaError, Status, driver_call
+from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.kfd import Client, abi
 from rukh.memory.ranges import RangeMap
 
@@ -108,8 +107,7 @@ class Memory:
         mapped: bool = True,
     ) -> Allocation:
         """If `mapped`, a GPU's memory is mapped to that GPU, and the host's to all of them."""
-        if size <= 0:
-            raise HsaError(f"cannot allocate {size} bytes", Status.INVALID_ARGUMENT)
+        require(size > 0, f"cannot allocate {size} bytes")
         local = isinstance(pool.owner, GpuAgent)
         place = f"on the {pool.owner.name}" if isinstance(pool.owner, GpuAgent) else "on the host"
         if size > pool.max_allocation:
@@ -128,22 +126,27 @@ class Memory:
         in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
 
         def obtain(address: int, whole: int) -> tuple[int, int | None]:
-            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
-                va_addr=address, size=whole, flags=flags, gpu_id=gpus[0].node.gpu_id
-            )
             with driver_call(purpose, Status.OUT_OF_RESOURCES, in_use):
-                self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
-            return request.handle, request.mmap_offset if pool.host_accessible else None
+                handle, offset = self._obtain(gpus[0], address, whole, flags)
+            return handle, offset if pool.host_accessible else None
 
-        users = list(gpus) if mapped else []
-        create = partial(self._create, size, next(iter(gpus), None), users, obtain, purpose)
+        home, users = next(iter(gpus), None), gpus if mapped else []
         try:
-            address, handle = create()
+            return self._create(pool, size, home, users, obtain, purpose)
         except HsaError:
             if not (local and self.on_shortage(gpus[0])):
                 raise
-            address, handle = create()
-        return self._add(Allocation(address, size, pool, handle, users))
+            return self._create(pool, size, home, users, obtain, purpose)
+
+    def _obtain(
+        self, gpu: GpuAgent, address: int, size: int, flags: int, host: int = 0
+    ) -> tuple[int, int]:
+        """New memory's handle, and the offset by which to map it."""
+        request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
+            address, size, mmap_offset=host, gpu_id=gpu.node.gpu_id, flags=flags
+        )
+        self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
+        return request.handle, request.mmap_offset
 
     def pin(
         self,
@@ -157,44 +160,33 @@ class Memory:
     ) -> Allocation:
         """Maps the program's own pages to GPUs, at another address, until they are freed."""
         flags = _flags(pool, writable, executable) | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
-        offset = host % abi.PAGE_BYTES
+        first_page = host - host % abi.PAGE_BYTES
 
         def obtain(address: int, mapped: int) -> tuple[int, None]:
-            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
-                address, mapped, mmap_offset=host - offset, gpu_id=gpus[0].node.gpu_id, flags=flags
-            )
             with driver_call(f"pin the memory at {host:#x}", refusal):
-                self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
-            return request.handle, None
+                return self._obtain(gpus[0], address, mapped, flags, first_page)[0], None
 
-        address, handle = self._create(offset + size, gpus[0], gpus, obtain, f"pin {size:,} bytes")
-        return self._add(
-            Allocation(address + offset, size, pool, handle, list(gpus), Origin.PINNED, host)
-        )
+        purpose = f"pin {size:,} bytes"
+        return self._create(pool, size, gpus[0], gpus, obtain, purpose, Origin.PINNED, host)
 
     def registers(self, gpu: GpuAgent) -> int:
         """The host's address of the page whose first two words flush the GPU's HDP cache."""
 
         def obtain(address: int, size: int) -> tuple[int, None]:
             flags = abi.KFD_IOC_ALLOC_MEM_FLAGS_MMIO_REMAP | abi.KFD_IOC_ALLOC_MEM_FLAGS_WRITABLE
-            request = abi.kfd_ioctl_alloc_memory_of_gpu_args(
-                address, size, gpu_id=gpu.node.gpu_id, flags=flags | _COHERENCE[pool.flags]
-            )
-            self._client.ioctl(abi.AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, request)
-            self._client.map(address, size, self._client.kfd, request.mmap_offset)
-            return request.handle, None
+            handle, offset = self._obtain(gpu, address, size, flags | _COHERENCE[pool.flags])
+            self._client.map(address, size, self._client.kfd, offset)
+            return handle, None
 
         if gpu not in self._registers:
             pool, size = gpu.host.fine_grained_pool, abi.PAGE_BYTES
-            address, handle = self._create(size, gpu, self._gpus, obtain, "map a GPU's registers")
-            self._add(Allocation(address, size, pool, handle, list(self._gpus)))
-            self._registers.setdefault(gpu, address)
+            page = self._create(pool, size, gpu, self._gpus, obtain, "map a GPU's registers")
+            self._registers.setdefault(gpu, page.address)
         return self._registers[gpu]
 
     def home(self, pool: Pool) -> GpuAgent:
         """The GPU through which the driver knows the pool's memory."""
-        if not self._gpus:
-            raise HsaError("memory cannot be shared without a GPU", Status.INVALID_ARGUMENT)
+        require(self._gpus, "memory cannot be shared without a GPU")
         return pool.owner if isinstance(pool.owner, GpuAgent) else self._gpus[0]
 
     def export(self, allocation: Allocation) -> bytes:
@@ -224,8 +216,7 @@ class Memory:
                 self._client.ioctl(abi.AMDKFD_IOC_IPC_IMPORT_HANDLE, request)
             return request.handle, request.mmap_offset if pool.host_accessible else None
 
-        address, handle = self._create(size, home, gpus, obtain, "open shared memory")
-        return self._add(Allocation(address, size, pool, handle, list(gpus), Origin.IPC))
+        return self._create(pool, size, home, gpus, obtain, "open shared memory", Origin.IPC)
 
     def export_dma_buf(self, allocation: Allocation) -> int:
         """A new descriptor in the client, which keeps the memory until it is closed."""
@@ -251,8 +242,7 @@ class Memory:
             self._client.ioctl(abi.AMDKFD_IOC_IMPORT_DMABUF, request)
             return request.handle, None
 
-        address, handle = self._create(found.size, home, gpus, obtain, purpose)
-        return self._add(Allocation(address, found.size, pool, handle, list(gpus), Origin.DMA_BUF))
+        return self._create(pool, found.size, home, gpus, obtain, purpose, Origin.DMA_BUF)
 
     def set_access(self, allocation: Allocation, gpus: Sequence[GpuAgent]) -> None:
         """Lets just these GPUs reach it."""
@@ -281,26 +271,23 @@ class Memory:
         with self._lock:
             return [pin for pin in self._pins[::-1] if 0 <= host - pin.pinned_at < pin.size]
 
-    def _add(self, allocation: Allocation) -> Allocation:
-        with self._lock:
-            self._live.add(allocation.address, allocation.size, allocation)
-            if allocation.pinned_at:
-                self._pins.append(allocation)
-        return allocation
-
     def _create(
         self,
+        pool: Pool,
         size: int,
         home: GpuAgent | None,
         gpus: Sequence[GpuAgent],
         obtain: Callable[[int, int], tuple[int, int | None]],
         purpose: str,
-    ) -> tuple[int, int]:
-        """Gives an address and a handle.
+        origin: Origin = Origin.ALLOCATED,
+        pinned_at: int = 0,
+    ) -> Allocation:
+        """Reserves addresses, has the driver put memory there, and maps it to the GPUs.
 
         `obtain` takes the address and size, and gives the handle and any offset to map here.
         """
-        client, mapped, handle = self._client, round_up(size, abi.PAGE_BYTES), 0
+        skipped = pinned_at % abi.PAGE_BYTES
+        client, mapped, handle = self._client, round_up(skipped + size, abi.PAGE_BYTES), 0
         alignment = HUGE_PAGE_BYTES if mapped >= HUGE_PAGE_BYTES else abi.PAGE_BYTES
         full = Status.OUT_OF_RESOURCES
         no_addresses = "the process is out of mappings (vm.max_map_count) or addresses (ulimit -v)"
@@ -316,7 +303,12 @@ class Memory:
             else:
                 client.map_anonymous(address, mapped)
             undo.pop_all()
-        return address, handle
+        made = Allocation(address + skipped, size, pool, handle, list(gpus), origin, pinned_at)
+        with self._lock:
+            self._live.add(made.address, size, made)
+            if pinned_at:
+                self._pins.append(made)
+        return made
 
     def _change_mapping(self, request: int, handle: int, gpus: Sequence[GpuAgent]) -> None:
         """Mapping and unmapping take the same argument."""
@@ -347,10 +339,6 @@ class Memory:
             if allocation.pinned_at:
                 self._pins.remove(allocation)
             self._client.release(allocation.first_page, allocation.reserved_bytes)
-
-    def allocations(self) -> list[Allocation]:
-        with self._lock:
-            return list(self._live)
 
     def release_addresses(self) -> None:
         """Ends the host's mappings. The memory itself went when the driver was closed."""

@@ -159,11 +159,8 @@ class Queue:
     def __init__(
         self, shared: QueueResources, agent: GpuAgent, size: int, on_error: ErrorCallback | None
     ) -> None:
-        if not 0 < size <= MAX_PACKETS or size & (size - 1):
-            raise HsaError(
-                f"a queue's size must be a power of two up to {MAX_PACKETS}, not {size}",
-                Status.INVALID_ARGUMENT,
-            )
+        is_valid = 0 < size <= MAX_PACKETS and not size & (size - 1)
+        require(is_valid, f"a queue's size must be a power of two up to {MAX_PACKETS}, not {size}")
         self.agent = agent
         self.size = max(size, MIN_PACKETS)
         self.on_error = on_error
@@ -205,7 +202,7 @@ class Queue:
         self._resources.callback(self.scratch.release, self.scratch.main)
         self._resources.callback(self.scratch.release, self.scratch.alternate)
 
-        layout = ContextSaveLayout.of(agent)
+        layout = ContextSaveLayout(agent)
         context = self._allocate(agent.host.fine_grained_pool, layout.total_bytes)
         for offset, header in layout.headers(self._exceptions).items():
             client.write(context + offset, header)
@@ -259,8 +256,7 @@ class Queue:
     def set_priority(self, priority: int) -> None:
         """From 0 to 15."""
         with self._lock:
-            if not self._is_active:
-                raise HsaError("the queue is not active", Status.INVALID_QUEUE)
+            require(self._is_active, "the queue is not active", Status.INVALID_QUEUE)
             self._update(abi.KFD_MAX_QUEUE_PERCENTAGE, priority)
             self._priority = priority
 

@@ -52,9 +52,8 @@ class Runtime:
             mappings = teardown.enter_context(ExitStack())
             teardown.callback(client.close)
 
-            self.environment = Environment.read(variables)
-            agents = discover(client, self.environment)
-            self.cpus, self.gpus, self.skipped = agents.cpus, agents.gpus, agents.skipped
+            self.environment = Environment(variables)
+            self.cpus, self.gpus, self.skipped = discover(client, self.environment)
             self.memory = Memory(client, self.cpus, self.gpus)
             mappings.callback(self.memory.release_addresses)
             self.held_memory = HeldMemory(self.memory)
@@ -135,10 +134,6 @@ class Runtime:
         self, agent: GpuAgent, size: int, on_error: ErrorCallback | None = None
     ) -> Queue:
         """`on_error`, like the fault handlers, is called on the runtime's own thread."""
-        return self._create_queue(agent, size, on_error)
-
-    def _create_queue(self, agent: GpuAgent, size: int, on_error: ErrorCallback | None) -> Queue:
-        """What `create_queue` does, under a name that no tool can replace."""
         if fault := self.fault_of(agent):
             what = "a reset" if isinstance(fault, GpuReset) else "a memory fault"
             raise HsaError(f"after {what}, the {agent.name} runs nothing for this process")
@@ -146,6 +141,8 @@ class Runtime:
         if self.fault_of(agent):  # the monitor may have stopped the others meanwhile
             queue.stopped = True
         return queue
+
+    _create_queue = create_queue  # under a name that no tool can replace
 
     def create_cooperative_queue(self, agent: GpuAgent, on_error: ErrorCallback | None) -> Queue:
         """A queue with the GPU's counters for barriers across a grid, which only one can have."""

@@ -4,25 +4,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from rukh.errors import RukhError
+from rukh.kfd import sysfs_abi
+from rukh.kfd.sysfs_abi import *  # noqa: F403
 
-# From Linux's kfd_sysfs.h.
-HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK = 0x3000
-HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT = 12
-HSA_CAP_DOORBELL_TYPE_2_0 = 2
-HSA_CAP_SRAM_EDCSUPPORTED = 1 << 26
-HSA_CAP_SVMAPI_SUPPORTED = 1 << 27
 DEBUG_FIRMWARE = 1 << 29  # HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED, which older headers lack
-HSA_MEM_HEAP_TYPE_SYSTEM = 0
-HSA_MEM_HEAP_TYPE_FB_PUBLIC = 1
-HSA_MEM_HEAP_TYPE_FB_PRIVATE = 2
-HSA_CACHE_TYPE_DATA = 1
-HSA_CACHE_TYPE_INSTRUCTION = 2
-HSA_CACHE_TYPE_CPU = 4
-HSA_CACHE_TYPE_HSACU = 8
-HSA_IOLINK_TYPE_PCIEXPRESS = 2
-HSA_IOLINK_TYPE_XGMI = 11
-HSA_IOLINK_FLAGS_ENABLED = 1
-HSA_IOLINK_FLAGS_NON_COHERENT = 2
 
 Properties = dict[str, int]
 
@@ -53,8 +38,8 @@ class Node:
 
     @property
     def doorbell_type(self) -> int:
-        bits = self.properties.get("capability", 0) & HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK
-        return bits >> HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT
+        bits = self.properties.get("capability", 0) & sysfs_abi.HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK
+        return bits >> sysfs_abi.HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT
 
     @property
     def compute_units(self) -> int:

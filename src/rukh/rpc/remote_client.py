@@ -8,16 +8,17 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cached_property
 from typing import TypeVar
 
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, reserve_aligned
+from rukh.kfd.topology import Topology
 from rukh.memory.ranges import RangeMap
 from rukh.rpc.foreign import ClientProcess, Thread
-from rukh.vgpu import Machine, Process
+from rukh.vgpu import Process
 from rukh.vgpu.local import DirectClient
 
 _MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
@@ -52,11 +53,10 @@ class RemoteClient(DirectClient):
     remote: RemoteMemory
 
     def __init__(
-        self, machine: Machine, process: Process, program: ClientProcess, worker: Thread
+        self, process: Process, topology: Topology, program: ClientProcess, worker: Thread
     ) -> None:
         """`worker` changes the program's mappings."""
-        minors = {gpu.render_minor for gpu in machine.gpus}
-        super().__init__(process, cache(machine.topology.files), minors, machine.wake)
+        super().__init__(process, topology)
         self._pid, self.remote, self._worker = program.pid, program.memory, worker
         self._lock = threading.Lock()
         self._shared: RangeMap[_Shared] = RangeMap()

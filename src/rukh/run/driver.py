@@ -58,7 +58,7 @@ class DriverService:
         self._checks = checks
         self._render_nodes = render_nodes
         self.say_once = cache(say)
-        machine.report_limits(lambda limit: self.say_once(f"out of memory: {limit.strerror}"))
+        machine.parts.arena.on_limit = lambda why: self.say_once(f"out of memory: {why.strerror}")
         self._lock = threading.Lock()
         self._clients: dict[int, _Client] = {}  # by pid
         self.handlers = {
@@ -108,7 +108,7 @@ class DriverService:
 
     def code_files(self, pid: int) -> CodeFiles:
         """The code objects that a process has loaded, from which its kernels get their names."""
-        return self.watch.files_of(pid)
+        return self.watch.files[pid]
 
     def checker(self, pid: int) -> "Checker | None":
         """Under --check, the checker for the runtime that last called `reopen` for a process."""
@@ -173,7 +173,10 @@ class DriverService:
         call.descriptor = open_maps(client.memory.proc_folder / "maps", client.process)
 
     def _code_loaded(self, call: Call) -> None:
-        self.watch.code_loaded(call.pid, self.memory_of(call), *call.arguments)
+        memory, (file, size, base) = self.memory_of(call), call.arguments
+        self.code_files(call.pid).loaded(
+            base, size, lambda at, count: memory.read(file + at, count)
+        )
         if self._checks:
             self._checks.code_loaded(call)
 
@@ -189,12 +192,7 @@ class _RemoteCaller:
     def __init__(self, call: Call, remote: RemoteMemory, render_nodes: Mapping[Path, int]) -> None:
         self._call, self._render_nodes = call, render_nodes
         self.pid, self.remote = call.pid, remote
-
-    def read(self, address: int, size: int) -> bytes:
-        return self.remote.read(address, size)
-
-    def write(self, address: int, data: bytes) -> None:
-        self.remote.write(address, data)
+        self.read, self.write = remote.read, remote.write
 
     def render_minor(self, descriptor: int) -> int | None:
         with suppress(FileNotFoundError):

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.running import RunningKernel
-from rukh.engine.cpu.remote import RemoteMemory
 from rukh.engine.running import Dispatches, Running
 
 # Ctrl-C reaches the program too, and its kernels may be stopped before Rukh hears of the signal.
@@ -29,16 +28,9 @@ class KernelWatch:
     def __init__(self, dispatches: Dispatches, say: Callable[[str], None]) -> None:
         self._dispatches, self._say = dispatches, say
         self._lock = threading.Lock()
-        self._files: defaultdict[int, CodeFiles] = defaultdict(CodeFiles)  # by pid
+        self.files: defaultdict[int, CodeFiles] = defaultdict(CodeFiles)  # by pid
         self._abandoned: list[_Abandoned] = []
         self._named: set[int] = set()  # dispatches, by when they were submitted
-
-    def files_of(self, pid: int) -> CodeFiles:
-        return self._files[pid]
-
-    def code_loaded(self, pid: int, memory: RemoteMemory, file: int, size: int, base: int) -> None:
-        """The process has loaded at `base` the code object whose bytes are at address `file`."""
-        self._files[pid].loaded(base, size, lambda at, count: memory.read(file + at, count))
 
     def process_ends(self, pid: int) -> None:
         """Notes the kernels that a process leaves running. Call it before they are stopped."""
@@ -47,7 +39,7 @@ class KernelWatch:
                 _Abandoned(time.monotonic(), running.submitted, self._snapshot(running))
                 for running in self._dispatches.take(pid=pid)
             ]
-            self._files.pop(pid, None)
+            self.files.pop(pid, None)
 
     def name_all(self, cause: str) -> None:
         """Names each kernel that is running or was just now, unless it has been named."""
@@ -70,4 +62,4 @@ class KernelWatch:
         return [each for each in self._abandoned if each.when > since]
 
     def _snapshot(self, running: Running) -> RunningKernel:
-        return RunningKernel.of(running, self._files.get(running.space.pid) or CodeFiles())
+        return RunningKernel.of(running, self.files.get(running.space.pid) or CodeFiles())

@@ -72,6 +72,8 @@ TARGETS: dict[str, Target] = {
     **_family(Isa.RDNA4, "gfx12-generic", gfx1200=0x48, gfx1201=0x4E),
 }
 
+BY_GFX_VERSION = {target.gfx_target_version: target for target in TARGETS.values()}
+
 GENERIC_ELF_MACHINES: dict[str, int] = {
     "gfx9-generic": 0x51,
     "gfx9-4-generic": 0x5F,

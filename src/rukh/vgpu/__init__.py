@@ -4,11 +4,10 @@ from rukh.vgpu.diagnosis import describe_failure, describe_fault
 from rukh.vgpu.driver.caller import NotModelled
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.host import Machine
-from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine.blueprint import Blueprint, choose, describe
 from rukh.vgpu.machine.gpu import Gpu
-from rukh.vgpu.machine.profile import Profile, UnknownGpu, profile_names
-from rukh.vgpu.reports import Extent, KernelStatistics, QueueFailure
+from rukh.vgpu.machine.profile import Profile
+from rukh.vgpu.reports import Extent, QueueFailure
 from rukh.vgpu.resources.injection import Injection
 from rukh.vgpu.symbols import KernelSymbol
 
@@ -17,18 +16,14 @@ __all__ = [
     "Extent",
     "Gpu",
     "Injection",
-    "KernelStatistics",
     "KernelSymbol",
-    "LocalClient",
     "Machine",
     "NotModelled",
     "Process",
     "Profile",
     "QueueFailure",
-    "UnknownGpu",
     "choose",
     "describe",
     "describe_failure",
     "describe_fault",
-    "profile_names",
 ]

@@ -6,14 +6,12 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from copy import deepcopy
-from functools import cached_property
 from typing import Self
 
 from rukh.codeobj.names import shown_name
 from rukh.engine import AddressSpace, Engine, Observer
 from rukh.engine.cpu.engine import CpuEngine
 from rukh.errors import RukhError
-from rukh.limits import LimitReached
 from rukh.settings import Settings
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.local import LocalClient
@@ -74,7 +72,7 @@ class Machine:
             processor = Processor(engine)
             opened.callback(processor.close)
             self._opened = opened.pop_all()
-        self._parts = Parts(
+        self.parts = Parts(
             {gpu.gpu_id: gpu for gpu in self.gpus},
             {gpu: Budget(vram_bytes(gpu.node)) for gpu in self.gpus},
             Budget(sum(map(system_bytes, nodes))),
@@ -94,26 +92,13 @@ class Machine:
         """The driver's state for a new client. `on_failure` hears before the client does."""
         if self._closed:
             raise RukhError("the machine is closed")
-        process = Process(self._parts, self._processes.discard, on_failure)
+        process = Process(self.parts, self._processes.discard, on_failure)
         self._processes.add(process)
         return process
 
-    def report_limits(self, on_limit: Callable[[LimitReached], None]) -> None:
-        """`on_limit` hears of each allocation that a `ulimit` refuses. A client sees ENOMEM."""
-        self._parts.arena.on_limit = on_limit
-
-    def load_translator(self) -> None:
-        self._parts.engine.load_translator()
-
-    def wake(self) -> None:
-        """Has the engine look at the doorbells now, since it polls seldom when idle."""
-        self._parts.processor.wake()
-
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""
-        process = self.open_process()
-        minors = {gpu.render_minor for gpu in self.gpus}
-        return LocalClient(process, lambda: self._sysfs, minors, self.wake)
+        return LocalClient(self.open_process(), self.topology)
 
     def close(self) -> None:
         """Stops all kernels and closes all clients."""
@@ -131,7 +116,3 @@ class Machine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @cached_property
-    def _sysfs(self) -> dict[str, str]:
-        return self.topology.files()

@@ -4,14 +4,16 @@ import errno
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 from ctypes import Array, Structure, addressof, sizeof
+from functools import cache
 from typing import Any
 
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
-from rukh.kfd.local import LocalMemory, failure
+from rukh.kfd.local import LocalMemory, failure, require
+from rukh.kfd.topology import Topology
 from rukh.vgpu.driver.process import Process
 
 
@@ -24,16 +26,10 @@ class DirectClient(ABC):
     kfd = 1 << 30
     remote: RemoteMemory | None = None  # its process's memory, unless that is this process
 
-    def __init__(
-        self,
-        process: Process,
-        topology: Callable[[], Mapping[str, str]],
-        render_minors: Collection[int],
-        wake: Callable[[], None],
-    ) -> None:
+    def __init__(self, process: Process, topology: Topology) -> None:
         self.process, self.mappings = process, process.mappings
         self.render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
-        self._topology, self._render_minors, self._wake = topology, render_minors, wake
+        self._sysfs = cache(topology.files)
         self._descriptors = itertools.count(self.kfd + 1)
         self._doorbell_pages: set[int] = set()
 
@@ -55,13 +51,13 @@ class DirectClient(ABC):
 
     def read_topology(self, path: str) -> str:
         try:
-            return self._topology()[path]
+            return self._sysfs()[path]
         except KeyError:
             raise FileNotFoundError(errno.ENOENT, "No such file or directory", path) from None
 
     def open_render_node(self, minor: int) -> int:
-        if minor not in self._render_minors:
-            raise failure(errno.ENOENT)
+        gpus = self.process.parts.gpus.values()
+        require(any(gpu.render_minor == minor for gpu in gpus), errno.ENOENT)
         descriptor = next(self._descriptors)
         self.render_nodes[descriptor] = minor
         return descriptor
@@ -85,8 +81,7 @@ class DirectClient(ABC):
         access: int = READ_WRITE,
     ) -> None:
         on_render_node = descriptor in self.render_nodes
-        if not on_render_node and descriptor != self.kfd:
-            raise failure(errno.EBADF)
+        require(on_render_node or descriptor == self.kfd, errno.EBADF)
         file, start = self.process.mmap(offset, skip + size, on_render_node)
         self._map_file(address, size, file, start + skip, access)
         if not on_render_node and Process.is_doorbell_page(offset):
@@ -96,7 +91,7 @@ class DirectClient(ABC):
     def _wake_if_doorbell(self, address: int) -> None:
         """Follows each store. Polling would find the ring too, but an idle engine polls seldom."""
         if address // PAGE_BYTES in self._doorbell_pages:
-            self._wake()
+            self.process.parts.processor.wake()
 
 
 class LocalClient(DirectClient, LocalMemory):

@@ -1,4 +1,4 @@
-"""What the virtual driver reports to Rukh's tools about queues and kernels."""
+"""What the virtual driver reports to Rukh's tools about queues."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,6 @@ class QueueFailure:
     """Why a queue has stopped for good. Either `fault` or `reason` says."""
 
     queue_id: int
-    gpu_id: int
     packet_id: int  # how many packets the queue had before this one
     kernel_object: int = 0  # the address of the kernel's descriptor, if the packet is a dispatch
     entry: int = 0  # and of its first instruction, if it ran
@@ -26,15 +25,3 @@ class QueueFailure:
     nearest: Extent | None = None  # of all mapped allocations, to an address that faulted
     symbol: KernelSymbol | None = None
     exceptions: int = 0  # as the driver's mask
-
-
-@dataclass(frozen=True)
-class KernelStatistics:
-    """Totals over the finished dispatches of the kernel descriptor at one address."""
-
-    gpu_id: int
-    kernel_object: int
-    launches: int
-    instructions: int  # one for each instruction that a wave executes
-    nanoseconds: int  # from submission to the end of the last wave
-    approximate: tuple[str, ...] = ()  # mnemonics executed that may not give hardware's bits

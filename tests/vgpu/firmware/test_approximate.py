@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.records import kernel_runs
 from tests.support.toolchain import assemble_kernel
 from tests.vgpu.bare import Device, Ring, dispatch
 
@@ -21,9 +22,9 @@ def device(open_machine, tier, monkeypatch):
 
 
 def test_only_those_that_a_wave_has_executed(device):
-    ring = Ring(device)
+    ring, runs = Ring(device), kernel_runs(device.client)
     for _ in range(2):  # the second time, their handlers are there already
         _, kernel = device.load(assemble_kernel(BODY, "gfx90a"))
         for groups, names in (1, ("v_rcp_f32",)), (2, ("v_exp_f32", "v_rcp_f32")):
             ring.run(dispatch(kernel, items=groups))
-            assert device.client.process.statistics()[-1].approximate == names
+            assert runs[-1].approximate == set(names)

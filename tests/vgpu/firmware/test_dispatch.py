@@ -7,6 +7,7 @@ import pytest
 
 from rukh.engine import Outcome
 from rukh.kfd import abi, aql
+from tests.support.records import kernel_runs
 from tests.support.toolchain import assemble_kernel, compile_opencl
 from tests.vgpu.bare import (
     GTT,
@@ -56,21 +57,21 @@ def test_a_kernel_runs_over_its_grid(open_machine, target):
 
 def test_dispatches_run_in_order_and_are_counted(device, ring):
     packet, out = prepare(device, "*out = *out * 3 % 1001 + 1;")
-    expected = 0
+    expected, runs = 0, kernel_runs(device.client)
     for _ in range(100):
         ring.submit(packet)
         expected = expected * 3 % 1001 + 1
     ring.run(barrier())
     assert words(device, out, 1) == [expected]
-    (totals,) = device.client.process.statistics()
-    assert (totals.kernel_object, totals.launches) == (packet.kernel_object, 100)
-    assert totals.nanoseconds > 0
+    assert [run.address for run in runs] == [packet.kernel_object] * 100
+    assert sum(run.end - run.start for run in runs) > 0
 
 
 def test_instructions_are_counted_by_the_wave(device, ring):
     _, kernel = device.load(assemble_kernel("s_mov_b32 s5, 1\ns_mov_b32 s6, 2", "gfx90a"))
+    runs = kernel_runs(device.client)
     ring.run(dispatch(kernel, items=5 * 128, group=128))
-    assert device.client.process.statistics()[0].instructions == 10 * 3
+    assert runs[0].instructions == 10 * 3
 
 
 def test_an_empty_grid_completes(device, ring):

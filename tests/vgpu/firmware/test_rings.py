@@ -8,6 +8,7 @@ import pytest
 
 from rukh.kfd import abi, aql
 from rukh.kfd.local import LocalMemory
+from tests.support.records import failures
 from tests.vgpu.bare import (
     PAGE,
     Device,
@@ -163,7 +164,7 @@ def test_a_bad_packet_stops_its_queue_alone(device, ring, make, code, reason):
     ring.settle()
     assert (done.value, ring.read_index) == (1, 1)
     ring.destroy()
-    assert not device.client.process.failures()
+    assert not failures(device.client)
 
 
 @pytest.mark.parametrize("field", ["completion_signal", "dep_signal", "kernel_object"])

@@ -5,9 +5,8 @@ import pytest
 
 from rukh.kfd.topology import Topology
 from rukh.targets import TARGETS
-from rukh.vgpu import UnknownGpu, profile_names
 from rukh.vgpu.machine.layout import lay_out
-from rukh.vgpu.machine.profile import parse_gpus
+from rukh.vgpu.machine.profile import UnknownGpu, _read, parse_gpus, profile_names
 
 # From AMD's data sheets: target, compute units, GiB of memory.
 PRODUCTS = {
@@ -46,7 +45,7 @@ def test_products_have_their_data_sheets_figures(name):
     node, (profile,) = nodes_of(name)[-1], parse_gpus(name)
     found = node.properties["gfx_target_version"], node.compute_units
     assert (*found, round(profile.vram_bytes / 2**30)) == PRODUCTS[name]
-    assert profile.sources
+    assert _read(name)["sources"]
     assert "capability" not in profile.estimated
 
 

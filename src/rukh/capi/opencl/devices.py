@@ -177,7 +177,7 @@ def _memory(device: Device) -> Answers:
 
 
 def _language(target: str) -> Answers:
-    extensions = sorted((*compiler.extensions(target), "cl_khr_pci_bus_info"))
+    extensions = sorted((*compiler.EXTENSIONS, "cl_khr_pci_bus_info"))
     features = compiler.features(target)
     return {
         cl.DEVICE_COMPILER_AVAILABLE: lambda: u32(compiler.available()),

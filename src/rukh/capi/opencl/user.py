@@ -102,7 +102,7 @@ class OpenClUser(User):
             elif name == "rukh_drop":
                 session.handles.drop(arguments[0])
             elif name == "rukh_wake":
-                self.driver.machine.wake()
+                self.driver.machine.parts.processor.wake()
             else:
                 raise OpenClError(_REFUSALS.get(name, cl.INVALID_OPERATION))
             return None

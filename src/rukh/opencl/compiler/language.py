@@ -3,21 +3,18 @@
 from rukh.targets import TARGETS
 
 VERSIONS = (1, 0), (1, 1), (1, 2), (3, 0)
-
-
-def extensions(target: str) -> tuple[str, ...]:
-    return (
-        "cl_khr_byte_addressable_store",
-        "cl_khr_fp16",
-        "cl_khr_fp64",
-        "cl_khr_global_int32_base_atomics",
-        "cl_khr_global_int32_extended_atomics",
-        "cl_khr_int64_base_atomics",
-        "cl_khr_int64_extended_atomics",
-        "cl_khr_local_int32_base_atomics",
-        "cl_khr_local_int32_extended_atomics",
-        "cl_khr_subgroups",
-    )
+EXTENSIONS = (
+    "cl_khr_byte_addressable_store",
+    "cl_khr_fp16",
+    "cl_khr_fp64",
+    "cl_khr_global_int32_base_atomics",
+    "cl_khr_global_int32_extended_atomics",
+    "cl_khr_int64_base_atomics",
+    "cl_khr_int64_extended_atomics",
+    "cl_khr_local_int32_base_atomics",
+    "cl_khr_local_int32_extended_atomics",
+    "cl_khr_subgroups",
+)
 
 
 def has_generic_space(target: str) -> bool:

@@ -6,11 +6,12 @@ and the number of its values, then for each value a tag, then the values, of whi
 the format. A string is its address, from which the anchor leads to its text in the code object.
 """
 
+import ctypes
 import math
 import re
 import struct
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 from rukh.errors import CodeObjectError
 from rukh.opencl.compiler.program import PRINTF_ANCHOR, Compiled
@@ -25,80 +26,40 @@ _CONVERSION = re.compile(
     rb"(?P<length>hh|hl|h|ll|l|z|)(?P<letter>[diouxXfFeEgGaAcsp%])"
 )
 _LENGTH_BITS = {b"hh": 8, b"h": 16, b"hl": 32, b"": 32, b"l": 64, b"ll": 64, b"z": 64}
-_PREFIXES = {"x": "0x", "X": "0X"}
+_snprintf = ctypes.CDLL(None).snprintf
 
 
-class _Field(NamedTuple):
-    flags: str
-    width: int
-    precision: int | None
-    letter: str
-
-    def padded(self, prefix: str, digits: str, zeros: bool) -> str:
-        if "-" in self.flags:
-            return (prefix + digits).ljust(self.width)
-        if zeros and "0" in self.flags:
-            return prefix + digits.rjust(self.width - len(prefix), "0")
-        return (prefix + digits).rjust(self.width)
-
-    def sign(self, negative: bool) -> str:
-        return "-" if negative else next((flag for flag in "+ " if flag in self.flags), "")
-
-
-def _integer(field: _Field, value: int, bits: int) -> str:
-    value, prefix = value % (1 << bits), ""
-    if field.letter in "di":
-        value -= value >> bits - 1 << bits
-        prefix = field.sign(value < 0)
-    digits = format(abs(value), field.letter if field.letter in "oxX" else "d")
-    if field.precision is not None:
-        digits = digits.lstrip("0").rjust(field.precision, "0")
-    if "#" in field.flags:
-        digits = "0" + digits if field.letter == "o" and not digits.startswith("0") else digits
-        prefix += _PREFIXES.get(field.letter, "") if value else ""
-    return field.padded(prefix, digits, field.precision is None)
-
-
-def _hexadecimal(field: _Field, size: float) -> str:
-    digits, exponent = size.hex()[2:].split("p")
-    whole, fraction = digits[0], digits[2:].rstrip("0")
-    if field.precision is not None:
-        dropped = 16 ** max(len(fraction) - field.precision, 0)
-        kept, rest = divmod(int(whole + fraction.ljust(field.precision, "0"), 16), dropped)
-        kept += 2 * rest + kept % 2 > dropped  # ties go to even
-        digits = f"{kept:0{field.precision + 1}x}"
-        whole, fraction = digits[0], digits[1:]
-    return f"{whole}{'.' if fraction or '#' in field.flags else ''}{fraction}p{exponent}"
-
-
-def _real(field: _Field, value: float) -> str:
-    prefix, letter = field.sign(math.copysign(1, value) < 0), field.letter.lower()
-    if not math.isfinite(value):
-        digits = str(abs(value))
-    elif letter == "a":
-        prefix, digits = prefix + "0x", _hexadecimal(field, abs(value))
-    else:
-        precision = 6 if field.precision is None else field.precision
-        digits = format(abs(value), f"{'#' * ('#' in field.flags)}.{precision}{letter}")
-    text = field.padded(prefix, digits, math.isfinite(value))
-    return text.upper() if field.letter.isupper() else text
+def _in_c(conversion: bytes, argument: object) -> bytes:
+    text = ctypes.create_string_buffer(
+        _snprintf(None, ctypes.c_size_t(0), conversion, argument) + 1
+    )
+    _snprintf(text, ctypes.c_size_t(len(text)), conversion, argument)
+    return text.value
 
 
 def _convert(match: re.Match[bytes], value: Any, string: Callable[[int], bytes]) -> bytes:
+    """One value, or one element of a vector. Python and the C library format numbers."""
     precision = None if match["precision"] is None else min(int(match["precision"] or 0), MAX_FIELD)
-    width = min(int(match["width"] or 0), MAX_FIELD)
-    field = _Field(match["flags"].decode(), width, precision, match["letter"].decode())
-    if (field.letter in "fFeEgGaA") != isinstance(value, float):
+    width, letter = min(int(match["width"] or 0), MAX_FIELD), match["letter"]
+    if (letter in b"fFeEgGaA") != isinstance(value, float):
         return match[0]
+    if letter in b"csp":
+        if letter == b"s":
+            text = string(value)[:precision]
+        else:
+            text = bytes([value & 0xFF]) if letter == b"c" else hex(value).encode()
+        return text.ljust(width) if b"-" in match["flags"] else text.rjust(width)
+    field = b"%" + match["flags"] + (b"%d" % width if width else b"")
+    field += b"" if precision is None else b".%d" % precision
     if isinstance(value, float):
-        text = _real(field, value)
-    elif field.letter == "s":
-        text = field.padded("", string(value)[:precision].decode("latin-1"), False)
-    elif field.letter in "cp":
-        text = field.padded("", chr(value & 0xFF) if field.letter == "c" else hex(value), False)
-    else:
-        text = _integer(field, value, _LENGTH_BITS[match["length"]])
-    return text.encode("latin-1")
+        if letter in b"aA" or not math.isfinite(value):
+            return _in_c(field + letter, ctypes.c_double(value))
+        return (field + letter) % value  # glibc's %#g loses zeros when it rounds up to 1e+06
+    bits = _LENGTH_BITS[match["length"]]
+    value %= 1 << bits
+    if letter in b"di":
+        value -= value >> bits - 1 << bits
+    return _in_c(field + b"ll" + letter, ctypes.c_longlong(value))
 
 
 def _format(values: Iterator[tuple[Any, ...]], string: Callable[[int], bytes]) -> bytes:

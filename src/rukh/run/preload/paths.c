@@ -177,43 +177,35 @@ static void let_go(int *copy) {
     return 0;                                                         \
   }
 
-OPENS_WITH_MODE(open, (const char *path, int flags, ...), moved)
-OPENS_WITH_MODE(open64, (const char *path, int flags, ...), moved)
-OPENS_WITH_MODE(openat, (int at, const char *path, int flags, ...), at, moved)
-OPENS_WITH_MODE(openat64, (int at, const char *path, int flags, ...), at, moved)
-OPENS(int, -1, __open_2, (const char *path, int flags), moved, flags)
-OPENS(int, -1, __open64_2, (const char *path, int flags), moved, flags)
-OPENS(int, -1, __openat_2, (int at, const char *path, int flags), at, moved, flags)
-OPENS(int, -1, __openat64_2, (int at, const char *path, int flags), at, moved, flags)
-OPENS(FILE *, NULL, fopen, (const char *path, const char *mode),
-      moved == path ? products_for(path, mode, buffer) : moved, mode)
-OPENS(FILE *, NULL, fopen64, (const char *path, const char *mode),
-      moved == path ? products_for(path, mode, buffer) : moved, mode)
+/* Each of these has a twin for large files, with 64 in its name: `open64`, `struct stat64`. Programs
+ * built for glibc before 2.33, as most wheels and conda packages are, call those with an `abi`. */
+#define FAMILY(N) \
+  OPENS_WITH_MODE(open##N, (const char *path, int flags, ...), moved) \
+  OPENS_WITH_MODE(openat##N, (int at, const char *path, int flags, ...), at, moved) \
+  OPENS(int, -1, __open##N##_2, (const char *path, int flags), moved, flags) \
+  OPENS(int, -1, __openat##N##_2, (int at, const char *path, int flags), at, moved, flags) \
+  OPENS(FILE *, NULL, fopen##N, (const char *path, const char *mode), \
+        moved == path ? products_for(path, mode, buffer) : moved, mode) \
+  STATS(stat##N, st_mode, (const char *path, struct stat##N *out), moved, out) \
+  STATS(lstat##N, st_mode, (const char *path, struct stat##N *out), moved, out) \
+  STATS(fstatat##N, st_mode, (int at, const char *path, struct stat##N *out, int how), at, moved, \
+        out, how) \
+  STATS_OPEN(fstat##N, (int file, struct stat##N *out), file, out) \
+  STATS(__xstat##N, st_mode, (int abi, const char *path, struct stat##N *out), abi, moved, out) \
+  STATS(__lxstat##N, st_mode, (int abi, const char *path, struct stat##N *out), abi, moved, out) \
+  STATS(__fxstatat##N, st_mode, (int abi, int at, const char *path, struct stat##N *out, int how), \
+        abi, at, moved, out, how) \
+  STATS_OPEN(__fxstat##N, (int abi, int file, struct stat##N *out), abi, file, out) \
+  EXAMINES(int, scandir##N, \
+           (const char *path, struct dirent##N ***out, int (*keep)(const struct dirent##N *), \
+            int (*order)(const struct dirent##N **, const struct dirent##N **)), \
+           moved, out, keep, order)
 
-STATS(stat, st_mode, (const char *path, struct stat *out), moved, out)
-STATS(stat64, st_mode, (const char *path, struct stat64 *out), moved, out)
-STATS(lstat, st_mode, (const char *path, struct stat *out), moved, out)
-STATS(lstat64, st_mode, (const char *path, struct stat64 *out), moved, out)
-STATS(fstatat, st_mode, (int at, const char *path, struct stat *out, int how), at, moved, out, how)
-STATS(fstatat64, st_mode, (int at, const char *path, struct stat64 *out, int how), at, moved, out,
-      how)
+FAMILY()
+FAMILY(64)
+
 STATS(statx, stx_mode, (int at, const char *path, int how, unsigned mask, struct statx *out), at,
       moved, how, mask, out)
-STATS_OPEN(fstat, (int file, struct stat *out), file, out)
-STATS_OPEN(fstat64, (int file, struct stat64 *out), file, out)
-
-/* Programs built for glibc before 2.33, as most wheels and conda packages are, call these. */
-STATS(__xstat, st_mode, (int abi, const char *path, struct stat *out), abi, moved, out)
-STATS(__xstat64, st_mode, (int abi, const char *path, struct stat64 *out), abi, moved, out)
-STATS(__lxstat, st_mode, (int abi, const char *path, struct stat *out), abi, moved, out)
-STATS(__lxstat64, st_mode, (int abi, const char *path, struct stat64 *out), abi, moved, out)
-STATS(__fxstatat, st_mode, (int abi, int at, const char *path, struct stat *out, int how), abi, at,
-      moved, out, how)
-STATS(__fxstatat64, st_mode, (int abi, int at, const char *path, struct stat64 *out, int how), abi,
-      at, moved, out, how)
-STATS_OPEN(__fxstat, (int abi, int file, struct stat *out), abi, file, out)
-STATS_OPEN(__fxstat64, (int abi, int file, struct stat64 *out), abi, file, out)
-
 EXAMINES(DIR *, opendir, (const char *path), moved)
 EXAMINES(int, access, (const char *path, int mode), moved, mode)
 EXAMINES(int, eaccess, (const char *path, int mode), moved, mode)
@@ -227,11 +219,3 @@ EXAMINES(ssize_t, getxattr, (const char *path, const char *key, void *out, size_
          out, size)
 EXAMINES(ssize_t, lgetxattr, (const char *path, const char *key, void *out, size_t size), moved,
          key, out, size)
-EXAMINES(int, scandir,
-         (const char *path, struct dirent ***out, int (*keep)(const struct dirent *),
-          int (*order)(const struct dirent **, const struct dirent **)),
-         moved, out, keep, order)
-EXAMINES(int, scandir64,
-         (const char *path, struct dirent64 ***out, int (*keep)(const struct dirent64 *),
-          int (*order)(const struct dirent64 **, const struct dirent64 **)),
-         moved, out, keep, order)

@@ -43,7 +43,6 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
         listener(device.space, gpu.profile.target)
     process.devices[gpu_id] = device
     process.render_descriptors[gpu_id] = args.drm_fd
-    process.gem_buffers[gpu_id] = {}
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS)

@@ -7,7 +7,6 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from ctypes import sizeof
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple, get_type_hints
 
 from rukh.engine import AddressSpace
@@ -21,12 +20,11 @@ from rukh.vgpu.driver.caller import IoctlCaller
 from rukh.vgpu.driver.debug import Debugger
 from rukh.vgpu.firmware.queue import Queue
 from rukh.vgpu.machine.gpu import Gpu
-from rukh.vgpu.reports import KernelStatistics, QueueFailure
+from rukh.vgpu.reports import QueueFailure
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
-from rukh.vgpu.resources.sharing import Shared
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
 MMAP_DOORBELLS, MMAP_EVENTS, MMAP_MMIO = 3 << 62, 2 << 62, 0
@@ -58,14 +56,6 @@ class _Ioctls(dict[int, _Ioctl]):
 kfd_ioctl, drm_ioctl = _Ioctls(), _Ioctls()
 
 
-@dataclass
-class GemBuffer:
-    """A dma-buf that has a handle on a render node."""
-
-    shared: Shared
-    mappings: dict[int, Allocation] = field(default_factory=dict)  # by address
-
-
 class Process:
     """Its public fields are for the ioctls, which run under its lock."""
 
@@ -81,7 +71,6 @@ class Process:
         self._closed = False
         self.devices: dict[int, ProcessDevice] = {}  # by gpu_id, from ACQUIRE_VM
         self.render_descriptors: dict[int, int] = {}  # likewise
-        self.gem_buffers: dict[int, dict[int, GemBuffer]] = {}  # likewise, and then by handle
         self.allocations: dict[int, Allocation] = {}  # by handle
         self._serials = itertools.count(1)
         self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
@@ -187,16 +176,9 @@ class Process:
 
     # ---- What KFD cannot carry: for Rukh's tools, and never for a runtime ----
 
-    def failures(self) -> list[QueueFailure]:
-        """Those of queues that still exist, oldest first. One is here before the runtime hears."""
-        return list(self.debugger.failures.values())
-
     def failure(self, queue_id: int) -> QueueFailure | None:
+        """That of a queue which still exists. It is here before the runtime hears."""
         return self.debugger.failures.get(queue_id)
-
-    def statistics(self) -> list[KernelStatistics]:
-        with self._lock:
-            return [entry for device in self.devices.values() for entry in device.statistics()]
 
     def on_each_space(self, listener: Callable[[AddressSpace, Target], None]) -> None:
         """Shows the listener each address space that the process has, now and later."""

@@ -12,10 +12,10 @@ from rukh.kfd import abi, drm
 from rukh.kfd.local import failure, require
 from rukh.memory.space import Permission
 from rukh.vgpu.driver.caller import IoctlCaller, status_of
-from rukh.vgpu.driver.process import GemBuffer, Process, drm_ioctl
+from rukh.vgpu.driver.process import Process, drm_ioctl
 from rukh.vgpu.machine.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
 from rukh.vgpu.resources.arena import Metadata
-from rukh.vgpu.resources.process_device import Allocation
+from rukh.vgpu.resources.process_device import Allocation, GemBuffer
 
 _DRIVER_VERSION = 3, 49, 0
 _DRIVER_STRINGS = {"name": b"amdgpu", "date": b"20150101", "desc": b"AMD GPU"}
@@ -78,20 +78,16 @@ def _describe(gpu: Gpu, gpus: Collection[Gpu]) -> drm.drm_amdgpu_info_device:
     )
 
 
-def _buffers(process: Process, gpu: Gpu) -> dict[int, GemBuffer]:
-    require(gpu.gpu_id in process.gem_buffers, errno.ENODEV)
-    return process.gem_buffers[gpu.gpu_id]
-
-
 def _buffer(process: Process, gpu: Gpu, handle: int, missing: int = errno.ENOENT) -> GemBuffer:
-    require(handle in _buffers(process, gpu), missing)
-    return _buffers(process, gpu)[handle]
+    buffers = process.device(gpu.gpu_id).gem_buffers
+    require(handle in buffers, missing)
+    return buffers[handle]
 
 
 @drm_ioctl(drm.DRM_IOCTL_PRIME_FD_TO_HANDLE)
 def gem_import(process: Process, args: drm.drm_prime_handle, caller: IoctlCaller, gpu: Gpu) -> None:
     """Gives a dma-buf a handle. As in Linux, it has only one however often it is imported."""
-    buffers, status = _buffers(process, gpu), status_of(caller, args.fd)
+    buffers, status = process.device(gpu.gpu_id).gem_buffers, status_of(caller, args.fd)
     block = process.parts.sharing.find_dma_buf(status).block
     for handle, buffer in buffers.items():
         if buffer.shared.block is block:
@@ -107,7 +103,7 @@ def gem_import(process: Process, args: drm.drm_prime_handle, caller: IoctlCaller
 @drm_ioctl(drm.DRM_IOCTL_GEM_CLOSE)
 def gem_close(process: Process, args: drm.drm_gem_close, gpu: Gpu) -> None:
     buffer = _buffer(process, gpu, args.handle, errno.EINVAL)
-    del _buffers(process, gpu)[args.handle]
+    del process.device(gpu.gpu_id).gem_buffers[args.handle]
     for mapping in buffer.mappings.values():
         process.device(gpu.gpu_id).unmap(mapping)
     process.release(buffer.shared.block)

@@ -84,7 +84,7 @@ class Queue(ABC):
         return self.device.resolve(address, size, _RING_ALIGNMENT)
 
     def _record(self, packet: int, **details: Any) -> None:
-        self._driver.record(QueueFailure(self.queue_id, self.device.gpu.gpu_id, packet, **details))
+        self._driver.record(QueueFailure(self.queue_id, packet, **details))
 
 
 def fault_of(kernel: Kernel, job: Any) -> Fault:

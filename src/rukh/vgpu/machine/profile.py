@@ -32,7 +32,6 @@ class Profile:
     chip: str
     figures: Mapping[str, int]
     estimated: tuple[str, ...] = ()  # which of a product's figures have no source
-    sources: tuple[str, ...] = ()
     integrated: bool = False
 
     @property
@@ -109,7 +108,6 @@ def _load(name: str) -> Profile:
         file["chip"],
         figures,
         estimated=tuple(key for key in figures if key not in (*file["reported"], "vendor_id")),
-        sources=tuple(file["sources"]),
         integrated=file.get("integrated", False),
     )
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field, replace
 from rukh.kfd import topology as kfd
 from rukh.kfd.capture import Capture
 from rukh.kfd.topology import LISTS, Node, Properties, Topology, TopologyError
-from rukh.targets import TARGETS, Target
+from rukh.targets import BY_GFX_VERSION, TARGETS, Target
 from rukh.text import printable
 from rukh.vgpu.machine import layout
 from rukh.vgpu.machine.profile import MAX_GPUS, Profile, profile_for
 
 MAX_NODES = 128
 
-_TARGETS = {target.gfx_target_version: target for target in TARGETS.values()}
 # Drivers from before 2021 give no gfx_target_version. These are the PCI ids of their cards.
 _OLD_CARDS = {
     "gfx701": [range(0x67A0, 0x67C0)],
@@ -293,7 +292,7 @@ class _NodeBuilder:
     def _target(self) -> Target | None:
         properties = self.draft.properties
         if version := properties.get("gfx_target_version"):
-            return _TARGETS.get(version)
+            return BY_GFX_VERSION.get(version)
         device = properties.get("device_id", 0)
         for name, spans in _OLD_CARDS.items():
             if any(device in span for span in spans):

@@ -48,7 +48,6 @@ typedef struct vgpu_prepared {
   uint32_t wave_size;
   uint64_t generation;    /* `kernel` may be used while this is the device's... */
   uint8_t descriptor[64]; /* ...and memory still holds this */
-  uint64_t launches, instructions, nanoseconds;
   struct vgpu_prepared *next;
 } vgpu_prepared;
 

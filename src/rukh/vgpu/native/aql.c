@@ -178,9 +178,6 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
 }
 
 static int finish(vgpu_queue *queue) {
-  queue->prepared->launches++;
-  queue->prepared->instructions += queue->job.dispatch.instructions;
-  queue->prepared->nanoseconds += queue->job.ended - queue->job.started;
   if (queue->device->hooks->after_dispatch) return ask(queue, VGPU_AFTER_DISPATCH);
   return enter(queue, VGPU_OBSERVED);
 }

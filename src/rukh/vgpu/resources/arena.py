@@ -69,6 +69,7 @@ class Block:
 class Arena:
     def __init__(self) -> None:
         self.descriptor = os.memfd_create("rukh-memory")
+        # Hears of each allocation that a `ulimit` refuses. A client sees ENOMEM.
         self.on_limit: Callable[[LimitReached], None] = lambda _: None
         self._lock = threading.Lock()
         self._end = 0

@@ -15,10 +15,11 @@ from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.machine.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
-from rukh.vgpu.reports import Extent, KernelStatistics
+from rukh.vgpu.reports import Extent
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
 from rukh.vgpu.resources.parts import Parts
+from rukh.vgpu.resources.sharing import Shared
 
 if TYPE_CHECKING:  # it is slow to import
     from rukh.engine.kernel import Kernel
@@ -41,6 +42,14 @@ class Allocation:
     mapped_on: set[ProcessDevice] = field(default_factory=set)
 
 
+@dataclass
+class GemBuffer:
+    """A dma-buf that has a handle on a render node."""
+
+    shared: Shared
+    mappings: dict[int, Allocation] = field(default_factory=dict)  # by address
+
+
 class ProcessDevice:
     """The driver maps and unmaps under its process's lock, which the firmware never takes."""
 
@@ -50,10 +59,10 @@ class ProcessDevice:
         self.space = parts.engine.address_space()
         self.space.pid = pid
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
+        self.gem_buffers: dict[int, GemBuffer] = {}  # by handle
         self._lock = threading.Lock()  # over the rest; no ioctl does slow work under it
         self._mapped = RangeMap[Allocation]()
         self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address
-        self._approximate: dict[int, frozenset[str]] = {}
         self._kernels: dict[int, Kernel] = {}  # by the same; those that C may launch
         self._outgoing: list[Kernel] = []  # those that it may not, but may be running
 
@@ -182,28 +191,13 @@ class ProcessDevice:
             error = abi.kfd_hsa_memory_exception_data(why, 0, gpu_id, abi.KFD_MEM_ERR_SRAM_ECC)
             self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, error)
 
-    def statistics(self) -> list[KernelStatistics]:
-        found = []
-        with self._lock:
-            for address, entry in self._prepared.items():
-                if entry.launches:
-                    totals = entry.launches, entry.instructions, entry.nanoseconds
-                    names = tuple(sorted(self._approximate_of(address)))
-                    found.append(KernelStatistics(self.gpu.gpu_id, address, *totals, names))
-        return found
-
-    def _approximate_of(self, kernel_object: int) -> frozenset[str]:
-        """The inexact mnemonics of the kernel at an address, and of earlier kernels there."""
-        kernel = self._kernels.get(kernel_object)
-        earlier = self._approximate.get(kernel_object, frozenset())
-        return earlier | kernel.approximate_instructions() if kernel else earlier
-
     def close(self) -> None:
         """Unmaps everything. The queues must have stopped."""
         with self._lock:
             self._kernels.clear()
             self._outgoing.clear()
             self._mapped.drain()
+        self.gem_buffers.clear()
         self.space.close()
 
     def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:
@@ -217,7 +211,6 @@ class ProcessDevice:
             kernel.wave_size if kernel else 0,
             descriptor,
         )
-        self._approximate[kernel_object] = self._approximate_of(kernel_object)
         earlier = self._kernels.pop(kernel_object, None)
         if kernel:
             self._kernels[kernel_object] = kernel

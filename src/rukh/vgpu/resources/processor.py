@@ -32,6 +32,7 @@ class Processor:
         self._servers.pop(queue.token, None)
 
     def wake(self) -> None:
+        """Has the engine look at the doorbells now, since it polls seldom when idle."""
         lib.vgpu_wake(self.native)
 
     def close(self) -> None:
