@@ -4,12 +4,30 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from rukh.isa import catalog
+from rukh.isa.decode import mnemonics
 from rukh.isa.decode.layouts import GRAPHICS_FORMATS
-from rukh.isa.support import GRAPHICS_PREFIXES, Support, compute_opcodes
-from rukh.targets import TARGETS
+from rukh.isa.support import GRAPHICS_PREFIXES, Support
+from rukh.targets import TARGETS, Target
 
 PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
 START, END = "<!-- made by scripts/make_coverage.py -->\n", "<!-- end of what it makes -->\n"
+
+
+def compute_opcodes(target: Target) -> list[tuple[str, Support]]:
+    """Each opcode of each encoding, by mnemonic, leaving out those for graphics."""
+
+    def support(name: str) -> Support:
+        meaning = catalog.find(name.replace("v_dual_", "v_"), target)
+        if meaning is None:
+            return Support.MISSING
+        return Support.APPROXIMATE if meaning.approximate else Support.EXACT
+
+    return [
+        (name, support(name))
+        for format, name in mnemonics(target)
+        if format not in GRAPHICS_FORMATS and not name.startswith(GRAPHICS_PREFIXES)
+    ]
 
 
 def _generations() -> dict[str, list[tuple[str, Support]]]:

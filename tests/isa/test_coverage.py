@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from rukh.isa.support import Support, compute_opcodes
+from rukh.isa.support import Support
 from rukh.targets import TARGETS
+from scripts.make_coverage import compute_opcodes
 
 ROOT = Path(__file__).parents[2]
 

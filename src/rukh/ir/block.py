@@ -8,7 +8,7 @@ from rukh.ir.locations import EXEC, FIRST_VECTOR, ZERO
 from rukh.ir.matrix import Product
 from rukh.ir.ops import BITWISE, TRUE, Node, Op, Type, const, intern, register_at
 from rukh.ir.simplify import build
-from rukh.ir.values import U32, U64, Int, Mask, from_words, words
+from rukh.ir.values import U32, U64, Int, Mask, from_words, in_lane, words
 
 
 class Unsupported(Exception):
@@ -325,7 +325,7 @@ class IrBlock:
 
     def in_first_active(self, value: U32) -> U32:
         assert self.first_active is not None
-        return U32(build(Op.READ_LANE, Type.I32, value.node, self.first_active.node))
+        return in_lane(value, self.first_active)
 
     def read_source(self, location: U32, constant: U32, inactive_too: bool = False) -> U32:
         """An operand that may be a vector register, a scalar one or a constant."""

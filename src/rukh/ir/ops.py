@@ -7,6 +7,7 @@ interned, so equal expressions are the same object.
 import operator
 import threading
 from collections.abc import Callable, Hashable
+from dataclasses import dataclass
 from enum import Enum
 from weakref import WeakValueDictionary
 
@@ -158,17 +159,13 @@ class Op(Enum):
 SHORTCUT = "shortcut"
 
 
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
-    __slots__ = ("__weakref__", "args", "attr", "op", "type", "varying")
-
-    def __init__(
-        self, op: Op, type: Type, args: tuple["Node", ...], attr: Hashable, varying: bool
-    ) -> None:
-        self.op = op
-        self.type = type
-        self.args = args
-        self.attr = attr
-        self.varying = varying
+    op: Op
+    type: Type
+    args: tuple["Node", ...]
+    attr: Hashable
+    varying: bool
 
     @property
     def constant(self) -> int | None:

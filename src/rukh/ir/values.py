@@ -466,5 +466,14 @@ def from_words(kind: type[V], parts: list[U32]) -> V:
     return (parts[0] if kind.type.bits == 32 else parts[0].to(U16)).bitcast(kind)
 
 
+def leaf(op: Op, number: int | None = None) -> U32:
+    """A word that the back end supplies, such as a PARAMETER."""
+    return U32(intern(op, Type.I32, (), number))
+
+
 def lane_id() -> U32:
-    return U32(intern(Op.LANE_ID, Type.I32))
+    return leaf(Op.LANE_ID)
+
+
+def in_lane(value: U32, lane: U32) -> U32:
+    return U32(build(Op.READ_LANE, Type.I32, value.node, lane.node))

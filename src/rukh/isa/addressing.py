@@ -4,9 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rukh.ir.block import Access, Action, Place, Space, Unsupported
-from rukh.ir.ops import Op, Type, intern
-from rukh.ir.simplify import build
-from rukh.ir.values import I32, I64, U32, U64, Mask, V, from_words, lane_id, select, words
+from rukh.ir.ops import Node, Op
+from rukh.ir.values import (
+    I32,
+    I64,
+    U32,
+    U64,
+    Mask,
+    V,
+    Value,
+    from_words,
+    lane_id,
+    leaf,
+    select,
+    words,
+)
 from rukh.isa.buffers import Buffer, bytes_in_range, scalar_offset
 from rukh.isa.operands import Operands
 
@@ -35,10 +47,6 @@ def once(i: Operands, place: Place) -> Place:
     """Makes lane 0 do the access for the whole wave, whatever exec is."""
     i.ir.writes_inactive_lanes = True
     return replace(place, mask=(lane_id() == 0).node, per_lane=True)
-
-
-def from_first_lane(word: U32) -> U32:
-    return U32(build(Op.READ_LANE, Type.I32, word.node, U32(0).node))
 
 
 def _lds(i: Operands, size: int) -> list[Place]:
@@ -114,7 +122,7 @@ def places(i: Operands, size: int) -> list[Place]:
 
 
 def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
-    count = 0 if access.action is Action.STORE else -(-access.size // 4)
+    count = 0 if access.action is Action.STORE else access.words
     result: list[U32] = []
     for place in where:
         if not place.per_lane and access.action is not Action.LOAD:
@@ -159,14 +167,19 @@ def store(i: Operands, where: list[Place], size: int, data: list[U32]) -> None:
     _perform(i, where, Access(Action.STORE, where[0], size, stored, coherent=_is_coherent(i)))
 
 
+def update_node(kind: type[Value], update: Callable[..., Value], operands: int) -> Node:
+    """An atomic's new bits, from ARGUMENT nodes: the old value's words, then the operands'."""
+    count = kind.type.bits // 32
+    given = [leaf(Op.ARGUMENT, n) for n in range(count * (1 + operands))]
+    new = update(*(from_words(kind, given[n : n + count]) for n in range(0, len(given), count)))
+    return from_words(U64 if count == 2 else U32, words(new)).node
+
+
 def atomic(
     i: Operands, where: list[Place], kind: type[V], update: Callable[..., V], data: list[U32]
 ) -> V:
     """Replaces each lane's value in memory by `update(old, *operands)`, and returns the old one."""
     size = kind.type.bits // 8
-    count = size // 4
-    given = [U32(intern(Op.ARGUMENT, Type.I32, (), n)) for n in range(count + len(data))]
-    new = update(*(from_words(kind, given[n : n + count]) for n in range(0, len(given), count)))
-    bits = from_words(U64 if count == 2 else U32, words(new))
-    access = Access(Action.ATOMIC, where[0], size, tuple(word.node for word in data), bits.node)
+    new = update_node(kind, update, 4 * len(data) // size)
+    access = Access(Action.ATOMIC, where[0], size, tuple(word.node for word in data), new)
     return from_words(kind, _perform(i, where, access))

@@ -12,6 +12,7 @@ from rukh.ir.values import (
     U16,
     U32,
     Float,
+    Int,
     Mask,
     V,
     Value,
@@ -44,6 +45,8 @@ def _call(
             return _flushed(i, meaning, read("dst", kind), result=False)
         if name == "imm":
             return from_words(kind, [i.field("simm16")])
+        if name == "to":
+            return meaning.named_type(-2)
         if name == "clamp":
             return bool(i.fixed("clamp"))
         return {"mode": i.mode, "target": i.target}.get(name) or i.field(name)
@@ -142,6 +145,8 @@ def run_scalar(i: Operands, meaning: Meaning) -> Commit:
         return _with_sign(value, i.field("abs"), i.field("neg"), 0) if role == "src0" else value
 
     value, condition = _call(i, meaning, read)
+    if meaning.sets_scc and isinstance(value, Int):
+        condition = value != 0
 
     def commit() -> None:
         if value is not None:
@@ -189,10 +194,9 @@ class _VectorInstruction:
             return tuple(self._packed_half(role, get_args(kind)[0], upper) for upper in (0, 1))
         parts = self._words(role, word_count(kind))
         if role == "dst":
-            narrow = kind.type.bits == 16
-            return (
-                _half(parts[0], kind, self._writes_upper()) if narrow else from_words(kind, parts)
-            )
+            if kind.type.bits == 16:
+                return _half(parts[0], kind, self._writes_upper())
+            return from_words(kind, parts)
         number = int(role[-1])
         upper = i.field("op_sel").field(number, 1)
         # For a source that is not split in two, VOP3P's `neg_hi` means `abs`.

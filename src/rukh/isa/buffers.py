@@ -4,12 +4,39 @@ The units of `records` on each generation are as Mesa's radeonsi driver document
 `soffset` counts against them, and what format 0 does, was measured for AMD's rocjitsu emulator.
 """
 
+from collections.abc import Iterator
+
 from rukh.ir.block import Place, Space
 from rukh.ir.ops import Op, Type, intern
 from rukh.ir.values import U32, U64, Mask, lane_id, select
 from rukh.isa.operands import Operands
 
 _UNLIMITED = 0xFFFFFFFF
+# Each data format, in order from 1: its components' widths from the lowest bit, then the number
+# formats that it has on gfx10 and from gfx11, which count through these pairs.
+DATA_FORMATS = (
+    ((8,), "012345", "012345"),
+    ((16,), "0123457", "0123457"),
+    ((8, 8), "012345", "012345"),
+    ((32,), "457", "457"),
+    ((16, 16), "0123457", "0123457"),
+    ((11, 11, 10), "0123457", "7"),
+    ((10, 11, 11), "0123457", "7"),
+    ((2, 10, 10, 10), "012345", "0145"),
+    ((10, 10, 10, 2), "012345", "012345"),
+    ((8, 8, 8, 8), "012345", "012345"),
+    ((32, 32), "457", "457"),
+    ((16, 16, 16, 16), "0123457", "0123457"),
+    ((32, 32, 32), "457", "457"),
+    ((32, 32, 32, 32), "457", "457"),
+)
+
+
+def formats(format_bits: int) -> Iterator[tuple[int, tuple[int, ...], int]]:
+    """Each valid data format with its widths and a number format, as gfx10 counts them from 1."""
+    for data, (widths, older, newer) in enumerate(DATA_FORMATS, 1):
+        for number in newer if format_bits == 6 else older:
+            yield data, widths, int(number)
 
 
 def bytes_in_range(offset: U32, limit: U32, size: int) -> U32:
@@ -85,11 +112,8 @@ class Buffer:
         by_record = (stride != 0) & (self._swizzled if chooser == "swizzle" else Mask(1))
         record_end = select(indexed | self._adds_lane, stride, _UNLIMITED)
         checked = select(by_record, self._offset, self._position())
-        return (
-            select(by_record, records, _UNLIMITED),
-            checked,
-            select(by_record, record_end, past_soffset),
-        )
+        end = select(by_record, record_end, past_soffset)
+        return select(by_record, records, _UNLIMITED), checked, end
 
     def _place(self, lanes: Mask, size: int, whole: U32 | None) -> Place:
         i = self._i

@@ -6,10 +6,11 @@ flushing, exec masking) is applied around it. Decorators stack. They can also be
 `types=` standing in for the annotations, to register a family from a loop. A type variable stands
 for the type that the mnemonic ends in, so one function serves every width.
 
-Parameters take `src0`, `src1` and `src2` in order, except:
+Parameters take the operands that `roles` names, by default the sources in order, except:
 
 - `old`: the destination's value before the instruction.
 - `imm`: `simm16`, as U16 or I16.
+- `to` (a type): the one that the mnemonic's last word but one names.
 - `clamp` (bool): the clamp bit, for an integer instruction that saturates.
 - `mode` (Mode) and `target` (Target).
 - `op_sel`, `neg`, `bitop3` (U32): the raw field, for an instruction that interprets it itself.
@@ -25,17 +26,18 @@ import inspect
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property, partial
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, TypeVar
 
 from rukh.ir.values import F16, F32, F64, I16, I32, I64, U16, U32, U64, Value
 from rukh.targets import Target
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-_NAMED_PARAMETERS = {"old", "imm", "clamp", "mode", "target", "op_sel", "neg", "bitop3"}
+_NAMED_PARAMETERS = {"old", "imm", "to", "clamp", "mode", "target", "op_sel", "neg", "bitop3"}
 
+REVERSED, ACCUMULATING = ("src1", "src0", "src2"), ("src0", "src1", "dst")  # for `roles`
 _SUFFIXES: dict[str, type[Value]] = {
     **{kind.__name__.lower(): kind for kind in (F16, F32, F64, I16, I32, I64, U16, U32, U64)},
     **{"b16": U16, "b32": U32, "b64": U64},
@@ -67,26 +69,15 @@ class Flow(Enum):
     STOP = auto()
 
 
-class Options(TypedDict, total=False):
-    only: Callable[[Target], bool]
-    types: Sequence[Any]
-    approximate: bool
-    subnormals: Subnormals
-    keeps_high: bool
-    high_half: bool
-    flow: Flow
-    fixed: tuple[str, ...]
-    uses_mode: bool
-    facts: tuple[str, ...]
-
-
 @dataclass(frozen=True, eq=False)
 class Meaning:
     function: Callable[..., Any]
     operand_class: OperandClass
-    suffix: str  # the mnemonic's last word
+    name: str
     only: Callable[[Target], bool] | None = None  # the targets on which the mnemonic means this
-    types: Sequence[Any] = field(default=())  # of the leading parameters
+    types: Sequence[Any] = ()  # of the leading parameters
+    roles: tuple[str, ...] = ("src0", "src1", "src2", "src3")
+    sets_scc: bool = False  # to whether a scalar result is not zero
     approximate: bool = False  # not bit for bit what hardware gives
     subnormals: Subnormals = Subnormals.BY_MODE
     keeps_high: bool = False  # on gfx9 a 16-bit result leaves the other half alone, as from gfx10
@@ -96,6 +87,10 @@ class Meaning:
     uses_mode: bool = False  # for a general function that reads the mode and does not jump
     facts: tuple[str, ...] = ()  # of the card or the kernel, which `rukh.isa.form` adds as fields
 
+    def named_type(self, word: int) -> type[Value]:
+        """The type that a word of the mnemonic names."""
+        return _SUFFIXES[self.name.split("_")[word]]
+
     @cached_property
     def parameters(self) -> dict[str, Any]:
         """Each parameter's type, by name."""
@@ -103,7 +98,7 @@ class Meaning:
         annotations = {name: parameter.annotation for name, parameter in declared.items()}
         annotations |= zip(declared, self.types, strict=False)
         return {
-            name: _SUFFIXES[self.suffix] if isinstance(kind, TypeVar) else kind
+            name: self.named_type(-1) if isinstance(kind, TypeVar) else kind
             for name, kind in annotations.items()
         }
 
@@ -113,26 +108,25 @@ class Meaning:
         if self.operand_class is OperandClass.GENERAL:
             return {}
         names = [name for name in self.parameters if name not in _NAMED_PARAMETERS]
-        return {name: (f"src{n}", self.parameters[name]) for n, name in enumerate(names)}
+        return {name: (self.roles[n], self.parameters[name]) for n, name in enumerate(names)}
 
 
 MEANINGS: defaultdict[str, list[Meaning]] = defaultdict(list)
 
 
 def _define(
-    operand_class: OperandClass, *names: str, **options: Unpack[Options]
+    operand_class: OperandClass, *names: str, **options: Any
 ) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         for name in names:
-            MEANINGS[name].append(
-                Meaning(function, operand_class, name.rpartition("_")[2], **options)
-            )
+            MEANINGS[name].append(Meaning(function, operand_class, name, **options))
         return function
 
     return register
 
 
 scalar = partial(_define, OperandClass.SCALAR)
+scalar_nonzero = partial(scalar, sets_scc=True)
 vector = partial(_define, OperandClass.VECTOR)
 packed = partial(_define, OperandClass.PACKED)
 mixed = partial(_define, OperandClass.MIXED)

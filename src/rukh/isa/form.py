@@ -5,8 +5,6 @@ them as constants. Register numbers, the kind of each source and the cheap modif
 parameters, so that few forms serve all kernels.
 """
 
-import math
-import struct
 from functools import cache
 from typing import Any, NamedTuple, get_args
 
@@ -17,7 +15,7 @@ from rukh.ir.values import BF16, F16, F64, I64
 from rukh.isa import catalog
 from rukh.isa.catalog import Flow, Meaning, OperandClass
 from rukh.isa.doubts import doubt_of
-from rukh.isa.instruction import Instruction, Kind, Operand
+from rukh.isa.instruction import INLINE_BITS, Instruction, Kind, Operand
 from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, Context
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.semantics.clocks import cycle_rate
@@ -29,13 +27,6 @@ MODIFIERS = ("abs", "neg", "neg_hi", "op_sel", "sext")  # parameters too, if any
 MARKERS = {"dpp_ctrl", "dpp8"}  # zero is a value like any other
 HINTS = {"slc", "dlc"}
 
-_INLINE = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 1 / (2 * math.pi))
-_INLINE_BITS = {
-    code: [int.from_bytes(struct.pack("<" + code, value), "little") for value in _INLINE]
-    for code in "efd"
-}
-_INLINE_BITS["bf16"] = [bits >> 16 for bits in _INLINE_BITS["f"]]
-_INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, not rounded
 _FIRST_INLINE_FLOAT = 240
 _SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253
 _ZERO_TESTS = {251: VCC, 252: EXEC}  # src_vccz and src_execz
@@ -154,7 +145,7 @@ def _source(operand: Operand, kind: Any, target: Target) -> tuple[int, int]:
     if operand.kind is Kind.FLOAT:
         wide = kind.type.bits == 64 if hasattr(kind, "type") else operand.dwords == 2
         code = {F16: "e", BF16: "bf16"}.get(kind, "d" if wide else "f")
-        return ZERO, _INLINE_BITS[code][operand.value - _FIRST_INLINE_FLOAT]
+        return ZERO, INLINE_BITS[code][operand.value - _FIRST_INLINE_FLOAT]
     if operand.kind is Kind.LITERAL:
         if kind is F64:
             return ZERO, operand.value << 32

@@ -1,7 +1,19 @@
 """A decoded instruction, in terms that are the same on every generation."""
 
+import math
+import struct
 from enum import IntEnum
 from typing import NamedTuple
+
+SELECT_BIT = {"src0": 1, "src1": 2, "src2": 4, "dst": 8}  # each role's, in fields such as `op_sel`
+# The inline floats, from source code 240 up, and their bits in each format.
+_INLINE = (0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 1 / (2 * math.pi))
+INLINE_BITS = {
+    code: [int.from_bytes(struct.pack("<" + code, value), "little") for value in _INLINE]
+    for code in "efd"
+}
+INLINE_BITS["bf16"] = [bits >> 16 for bits in INLINE_BITS["f"]]
+INLINE_BITS["d"][-1] = 0x3FC45F306DC9C882  # hardware's 1/(2 pi) is truncated, not rounded
 
 
 class Kind(IntEnum):

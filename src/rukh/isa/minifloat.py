@@ -5,6 +5,7 @@ on gfx1201.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rukh.ir.values import F32, I32, U32, Mask, select
@@ -100,3 +101,23 @@ _FNUZ = {
 def minifloat(name: str, target: Target) -> Minifloat:
     """The format that a word of a mnemonic, such as `fp8`, means."""
     return (_FNUZ if target.has_fnuz_fp8 else _OCP)[name]
+
+
+def pack_codes(parts: Sequence[U32], width: int) -> list[U32]:
+    result = [U32(0)] * -(-len(parts) * width // 32)
+    for number, part in enumerate(parts):
+        word, start = divmod(number * width, 32)
+        result[word] |= part << start
+        if start + width > 32:
+            result[word + 1] |= part >> 32 - start
+    return result
+
+
+def unpack_codes(registers: Sequence[U32], width: int) -> list[U32]:
+    """Each part in the low bits of a word, with other bits above it."""
+    parts = []
+    for position in range(0, 32 * len(registers), width):
+        word, start = divmod(position, 32)
+        spill = registers[word + 1] << 32 - start if start + width > 32 else 0
+        parts.append(registers[word] >> start | spill)
+    return parts

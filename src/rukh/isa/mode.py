@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rukh.ir.ops import Type
+from rukh.isa.instruction import SELECT_BIT
 from rukh.targets import Target
 
 # Fields of MODE. Code is translated once for each value that it runs under.
@@ -40,6 +41,11 @@ class Mode:
         """Whether clamping turns NaN into zero."""
         return bool(self.bits & DX10_CLAMP)
 
+    @property
+    def saturates(self) -> bool:
+        """Whether a narrow float that overflows becomes the largest finite one."""
+        return bool(self.bits & FP16_OVERFLOW)
+
     def _denormals(self, type: Type) -> int:
         return self.bits >> (DENORMAL_SHIFT + (0 if type is Type.F32 else 2))
 
@@ -51,8 +57,7 @@ class Mode:
 
     def is_indexed(self, role: str) -> bool:
         """Whether `s_set_gpr_idx_on` has M0 added to this operand's register number."""
-        position = {"src0": 0, "src1": 1, "src2": 2, "dst": 3}[role]
-        return bool(self.bits & GPR_INDEXING and self.bits >> (INDEXED_SHIFT + position) & 1)
+        return bool(self.bits & GPR_INDEXING and self.bits >> INDEXED_SHIFT & SELECT_BIT[role])
 
 
 class Context(NamedTuple):

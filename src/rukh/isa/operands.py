@@ -44,8 +44,7 @@ class Operands:
         for role, width in layout.roles:
             self._locations[role] = next(parameters)
             if role in SOURCES:
-                count = min(width, 2)
-                self._constants[role] = [next(parameters) for _ in range(count)]
+                self._constants[role] = [next(parameters) for _ in range(min(width, 2))]
         self._variable = {name: next(parameters) for name in layout.variable}
         self._fixed = dict(layout.fixed)
         for role, constants in self._constants.items():
@@ -111,9 +110,9 @@ class Operands:
         for number, word in enumerate(word for value in values for word in words(value)):
             self.ir.write_scalar(self._locations[role] + number, word)
 
-    def set_lanes(self, role: str, *values: Value) -> None:
+    def set_lanes(self, role: str, *values: Value, inactive_too: bool = False) -> None:
         for number, word in enumerate(word for value in values for word in words(value)):
-            self.ir.write_vector(self._locations[role] + number, word)
+            self.ir.write_vector(self._locations[role] + number, word, inactive_too)
 
     @property
     def exec(self) -> Int:

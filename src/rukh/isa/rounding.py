@@ -9,15 +9,15 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from rukh.ir.block import Unsupported
 from rukh.ir.ops import Op, Type
 from rukh.ir.values import CORRECTION, F16, F64, I32, Float, Int, Mask, select
+from rukh.isa.catalog import Function
 from rukh.isa.floats import F, biased_exponent, is_finite, largest, power_of_two
 from rukh.isa.mode import FP16_OVERFLOW, ROUNDING, Mode
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 NEAREST, UP, DOWN, TOWARD_ZERO = range(4)
 _FAR = 200  # a term this many binades from another matters only for its sign
 _FOLLOWERS: set[Callable[..., Any]] = set()
@@ -56,7 +56,7 @@ def saturated(mode: Mode, result: F, operands: Sequence[Int | Float]) -> F:
 
     That holds even for the reciprocal and the logarithm of zero, as rocjitsu measured on gfx1201.
     """
-    if not isinstance(result, F16) or not mode.bits & FP16_OVERFLOW:
+    if not isinstance(result, F16) or not mode.saturates:
         return result
     overflowed = abs(result) == math.inf
     for operand in operands:

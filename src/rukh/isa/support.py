@@ -34,22 +34,6 @@ class Support(StrEnum):
     MISSING = "missing"
 
 
-def compute_opcodes(target: Target) -> list[tuple[str, Support]]:
-    """Each opcode of each encoding, by mnemonic, leaving out those for graphics."""
-
-    def support(name: str) -> Support:
-        meaning = catalog.find(name.replace("v_dual_", "v_"), target)
-        if meaning is None:
-            return Support.MISSING
-        return Support.APPROXIMATE if meaning.approximate else Support.EXACT
-
-    return [
-        (name, support(name))
-        for format, name in mnemonics(target)
-        if format not in GRAPHICS_FORMATS and not name.startswith(GRAPHICS_PREFIXES)
-    ]
-
-
 def explanation(name: str, target: Target) -> str:
     """How far a mnemonic is supported, and by which function; empty if the target lacks it."""
     if not any(name == each for _, each in mnemonics(target)):

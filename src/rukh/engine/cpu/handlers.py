@@ -1,7 +1,6 @@
 """The native functions that records point to."""
 
 from collections.abc import Callable, Hashable
-from itertools import chain
 from typing import NamedTuple
 
 from rukh.engine.cpu._native import lib
@@ -11,8 +10,8 @@ from rukh.engine.cpu.lower.functions import SYMBOL, Version
 from rukh.engine.cpu.specialised import Specialisation, specialised_text
 from rukh.engine.protocols import Observer
 from rukh.ir.block import IrBlock
-from rukh.ir.ops import Op, Type, intern
-from rukh.ir.values import U32
+from rukh.ir.ops import Op
+from rukh.ir.values import U32, leaf
 from rukh.isa.execute import execute, translate
 from rukh.isa.form import Bound
 from rukh.isa.operands import Form
@@ -46,8 +45,8 @@ def excess_parameters(bound: Bound) -> tuple[int, ...]:
 
 def handler_text(form: Form, observer: Observer | None = None, excess: tuple[int, ...] = ()) -> str:
     ir = IrBlock(form.wave_size)
-    in_record = (intern(Op.PARAMETER, Type.I32, (), n) for n in range(lib.RUKH_PARAMETERS))
-    execute(ir, form, chain(map(U32, in_record), map(U32, excess)))
+    in_record = (leaf(Op.PARAMETER, n) for n in range(lib.RUKH_PARAMETERS))
+    execute(ir, form, [*in_record, *map(U32, excess)])
     if observer:
         observer.instrument(ir)
     return functions.function({Version(): ir}, dead=0, profile=OBSERVED if observer else None)

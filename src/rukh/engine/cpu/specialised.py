@@ -11,8 +11,8 @@ from typing import NamedTuple
 from rukh.engine.cpu.lower import functions
 from rukh.ir.block import Active, IrBlock, Known
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import Op, Type, intern
-from rukh.ir.values import U32
+from rukh.ir.ops import Op
+from rukh.ir.values import U32, leaf
 from rukh.isa.execute import execute
 from rukh.isa.form import Bound
 from rukh.isa.operands import SOURCES, Form
@@ -53,7 +53,7 @@ def specialisation_of(bound: Bound) -> Specialisation | None:
 
 def specialised_text(specialisation: Specialisation) -> str:
     words = [
-        U32(intern(Op.PARAMETER, Type.I32, (), n) if isinstance(each, Open) else each)
+        leaf(Op.PARAMETER, n) if isinstance(each, Open) else U32(each)
         for n, each in enumerate(specialisation.parameters)
     ]
     scalars, vectors = (

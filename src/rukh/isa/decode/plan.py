@@ -11,11 +11,10 @@ from rukh.isa.decode import layouts as bits
 from rukh.isa.decode.layouts import Bits, Field, Layout, extract, parse_fields
 from rukh.isa.decode.registers import LITERAL_CODE, Invalid, Lookup, null_code, registers, sources
 from rukh.isa.decode.table import OperandSpec, Row, rows
-from rukh.isa.instruction import Kind, Operand
+from rukh.isa.instruction import SELECT_BIT, Kind, Operand
 from rukh.targets import Isa, Target
 
 _VECTOR_32 = ("VOP1", "VOP2", "VOPC")
-_SELECT_BIT = {"src0": 1, "src1": 2, "src2": 4, "dst": 8}
 # How many registers a matrix of each 8-, 6- or 4-bit format takes.
 _NARROW_MATRIX_DWORDS = {0: 8, 1: 8, 2: 6, 3: 6, 4: 4}
 
@@ -185,7 +184,7 @@ class _Planner:
             self.fields.setdefault("op_sel", ())
             low = self.slots[spec.slot][0].low
             if spec.file == "v" or self.word >> (low + 8) & 1:
-                self.fields["op_sel"] += (Bits(low + 7, 1, _SELECT_BIT[role]),)
+                self.fields["op_sel"] += (Bits(low + 7, 1, SELECT_BIT[role]),)
                 self.slots[spec.slot] = (Bits(low, 7, 1),)
                 self.specs[role] = spec._replace(file="v")
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rukh.isa.buffers import DATA_FORMATS, formats
 from rukh.isa.decode.table import Row
 from rukh.isa.disasm.operands import operand_text
 from rukh.isa.disasm.scalar import short_number
@@ -13,16 +14,9 @@ _STORE_HINTS = ("", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB")
 _ATOMIC_HINTS = ("", "RETURN", "NT", "NT_RETURN", "CASCADE_RT", "", "CASCADE_NT", "")
 _SCOPES = ("", "scope:SCOPE_SE", "scope:SCOPE_DEV", "scope:SCOPE_SYS")
 
-_DATA_FORMATS = (
-    *("INVALID", "8", "16", "8_8", "32", "16_16", "10_11_11", "11_11_10", "10_10_10_2"),
-    *("2_10_10_10", "8_8_8_8", "32_32", "16_16_16_16", "32_32_32", "32_32_32_32", "RESERVED_15"),
-)
+_DATA_NAMES = ["_".join(map(str, widths[::-1])) for widths, _, _ in DATA_FORMATS]
+_DATA_NAMES = ["INVALID", *_DATA_NAMES, "RESERVED_15"]
 _NUMBER_FORMATS = ("UNORM", "SNORM", "USCALED", "SSCALED", "UINT", "SINT", "RESERVED_6", "FLOAT")
-# From gfx10 one number stands for both. For each data format, these are the number formats it has.
-_UNIFIED_GFX10 = (
-    "- 012345 0123457 012345 457 0123457 0123457 0123457 012345 012345 012345 457 0123457 457 457"
-)
-_UNIFIED_GFX11 = "- 012345 0123457 012345 457 0123457 7 7 0145 012345 012345 457 0123457 457 457"
 
 
 def _buffer_format(target: Target, number: int) -> str:
@@ -30,15 +24,11 @@ def _buffer_format(target: Target, number: int) -> str:
         data, kind = number & 15, _NUMBER_FORMATS[number >> 4]
         if kind == "RESERVED_6" and target.has_snorm_ogl:
             kind = "SNORM_OGL"
-        parts = [f"BUF_DATA_FORMAT_{_DATA_FORMATS[data]}"] if data != 1 else []
+        parts = [f"BUF_DATA_FORMAT_{_DATA_NAMES[data]}"] if data != 1 else []
         parts += [f"BUF_NUM_FORMAT_{kind}"] if number >> 4 else []
         return f"format:[{','.join(parts)}]"
-    unified = (_UNIFIED_GFX10 if target.buffer_format_bits == 7 else _UNIFIED_GFX11).split()
-    names = ["INVALID"] + [
-        f"{data}_{_NUMBER_FORMATS[int(kind)]}"
-        for data, kinds in zip(_DATA_FORMATS[1:], unified[1:], strict=False)
-        for kind in kinds
-    ]
+    unified = formats(target.buffer_format_bits)
+    names = ["INVALID", *(f"{_DATA_NAMES[data]}_{_NUMBER_FORMATS[n]}" for data, _, n in unified)]
     return f"format:[BUF_FMT_{names[number]}]" if number < len(names) else f"format:{number}"
 
 
@@ -96,10 +86,8 @@ def scalar_memory_text(target: Target, instruction: Instruction, row: Row) -> li
         if spec.file == "n":
             texts.append(short_number(instruction.fields["sdata"]))
         elif spec.role == "soffset" and "prefetch" in row.name:
-            texts += [
-                hex(offset),
-                operand_text(operands["soffset"]) if "soffset" in operands else "null",
-            ]
+            texts.append(hex(offset))
+            texts.append(operand_text(operands["soffset"]) if "soffset" in operands else "null")
         elif spec.role in operands:
             texts.append(operand_text(operands[spec.role]))
             if spec.role == "soffset" and (

@@ -1,7 +1,7 @@
 """The text of registers and constants."""
 
 from rukh.ir.locations import EXEC, FLAT_SCRATCH, M0, NULL, TTMP0, VCC, XNACK_MASK
-from rukh.isa.instruction import Kind, Operand
+from rukh.isa.instruction import INLINE_BITS, Kind, Operand
 
 _PAIRS = {VCC: "vcc", EXEC: "exec", FLAT_SCRATCH: "flat_scratch", XNACK_MASK: "xnack_mask"}
 _TRAP_PAIRS = {108: "tba", 110: "tma"}
@@ -17,14 +17,9 @@ _SPECIALS = {
     254: "src_lds_direct",
 }
 
-# The inline floats, from source code 240 up, and their bits in each format.
 _FLOATS = ("0.5", "-0.5", "1.0", "-1.0", "2.0", "-2.0", "4.0", "-4.0", "0.15915494")
-_F16 = (0x3800, 0xB800, 0x3C00, 0xBC00, 0x4000, 0xC000, 0x4400, 0xC400, 0x3118)
-_BF16 = (0x3F00, 0xBF00, 0x3F80, 0xBF80, 0x4000, 0xC000, 0x4080, 0xC080, 0x3E22)
-_F32 = (*(bits << 16 for bits in _BF16[:8]), 0x3E22F983)
-_F64_HIGH = tuple(
-    bits << 16 for bits in (0x3FE0, 0xBFE0, 0x3FF0, 0xBFF0, 0x4000, 0xC000, 0x4010, 0xC010)
-)
+_F16, _BF16, _F32 = INLINE_BITS["e"], INLINE_BITS["bf16"], INLINE_BITS["f"]
+_F64_HIGH = [bits >> 32 for bits in INLINE_BITS["d"][:-1]]
 
 
 def _registers(prefix: str, first: int, count: int) -> str:

@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 
 from rukh.isa.decode.table import OperandSpec, Row
 from rukh.isa.disasm.operands import operand_text
-from rukh.isa.instruction import Instruction, Kind
+from rukh.isa.instruction import SELECT_BIT, Instruction, Kind
 from rukh.targets import Target
 
 _SELECTS = ("BYTE_0", "BYTE_1", "BYTE_2", "BYTE_3", "WORD_0", "WORD_1", "DWORD", "7")
 _UNUSED = ("UNUSED_PAD", "UNUSED_SEXT", "UNUSED_PRESERVE", "3")
 _OUTPUT_MODIFIERS = ("", "mul:2", "mul:4", "div:2")
-_SELECT_BIT = {"src0": 1, "src1": 2, "src2": 4, "dst": 8}
 _DPP_NAMES = {
     0x130: "wave_shl:1",
     0x134: "wave_rol:1",
@@ -49,7 +48,7 @@ def _operand(instruction: Instruction, row: Row, spec: OperandSpec) -> str:
     if spec.slot == "literal":
         return hex(operand.value)
     text = operand_text(operand, spec.style)
-    bit = _SELECT_BIT.get(spec.role, 0)
+    bit = SELECT_BIT.get(spec.role, 0)
     if spec.half and operand.kind is Kind.VECTOR:
         text += ".h" if fields["op_sel"] & bit else ".l"
     is_packed = instruction.format == "VOP3P"
@@ -143,11 +142,8 @@ def _suffix(target: Target, instruction: Instruction, row: Row) -> str:
             return "_e64_dpp"
         return "" if is_comparison or not instruction.operands else "_dpp"
     if "sext" in instruction.fields:
-        return (
-            ""
-            if (is_comparison and not target.names_sdwa_comparisons) or not instruction.operands
-            else "_sdwa"
-        )
+        is_named = target.names_sdwa_comparisons or not is_comparison
+        return "_sdwa" if is_named and instruction.operands else ""
     return "".join(f"_{suffix}" for suffix in ("e32", "e64") if suffix in row.traits)
 
 

@@ -17,6 +17,7 @@ from rukh.ir.values import (
     Int,
     Value,
     from_words,
+    in_lane,
     join,
     select,
     words,
@@ -88,7 +89,7 @@ def _define(
             old = addressing.atomic(i, where, kind, flushing if _flushes(i, kind) else update, data)
             returns = i.fixed("glc") or i.fixed("th") & 1
             if i.name.startswith("s_") and returns:
-                i.set_uniform("data", *map(addressing.from_first_lane, words(old)))
+                i.set_uniform("data", *(in_lane(word, U32(0)) for word in words(old)))
             elif i.has("dst") or returns:
                 addressing.deliver(i, words(old))
 
@@ -192,4 +193,4 @@ def count_lanes(i: Operands) -> None:
     place = addressing.once(i, Place(Space.LDS, address.node, i.ir.active.node))
     update = operator.add if i.name == "ds_append" else operator.sub
     old = addressing.atomic(i, [place], U32, update, [i.exec.count_ones().to(U32)])
-    i.set_lanes("dst", addressing.from_first_lane(old))
+    i.set_lanes("dst", in_lane(old, U32(0)))

@@ -1,7 +1,7 @@
 """Moves, logic, shifts and bit fields."""
 
 from rukh.ir.values import F16, F32, I32, U16, U32, U64, Float, Int, Mask, N, lane_id, select
-from rukh.isa.catalog import Subnormals, packed, scalar, vector
+from rukh.isa.catalog import REVERSED, Subnormals, packed, scalar, scalar_nonzero, vector
 
 
 @scalar("s_mov_b32", "s_mov_b64")
@@ -19,27 +19,32 @@ def choose(a: Float, b: Float, condition: Mask) -> Int:
 
 
 @vector("v_not_b16", "v_not_b32")
+@scalar_nonzero("s_not_b32", "s_not_b64")
 def not_(a: N) -> N:
     return ~a
 
 
 @vector("v_and_b16", "v_and_b32")
+@scalar_nonzero("s_and_b32", "s_and_b64")
 def and_(a: N, b: N) -> N:
     return a & b
 
 
 @vector("v_or_b16", "v_or_b32")
+@scalar_nonzero("s_or_b32", "s_or_b64")
 def or_(a: N, b: N) -> N:
     return a | b
 
 
 @vector("v_xor_b16", "v_xor_b32")
+@scalar_nonzero("s_xor_b32", "s_xor_b64")
 def xor(a: N, b: N) -> N:
     return a ^ b
 
 
 @vector("v_xnor_b32")
-def xnor(a: U32, b: U32) -> U32:
+@scalar_nonzero("s_xnor_b32", "s_xnor_b64")
+def xnor(a: N, b: N) -> N:
     return ~(a ^ b)
 
 
@@ -74,26 +79,20 @@ def by_truth_table(a: N, b: N, c: N, bitop3: U32) -> N:
 
 
 @vector("v_lshl_b32", "v_lshl_b64")
+@vector("v_lshlrev_b32", "v_lshlrev_b64", roles=REVERSED)
+@vector("v_lshlrev_b16", types=(N, U16), roles=REVERSED)
+@packed("v_pk_lshlrev_b16", types=(N, U16), roles=REVERSED)
+@scalar_nonzero("s_lshl_b32", "s_lshl_b64")
 def shift_left(a: N, count: U32) -> N:
     return a << count
 
 
 @vector("v_lshr_b32", "v_lshr_b64", "v_ashr_i32", "v_ashr_i64")
+@vector("v_lshrrev_b32", "v_lshrrev_b64", "v_ashrrev_i32", "v_ashrrev_i64", roles=REVERSED)
+@vector("v_lshrrev_b16", "v_ashrrev_i16", types=(N, U16), roles=REVERSED)
+@packed("v_pk_lshrrev_b16", "v_pk_ashrrev_i16", types=(N, U16), roles=REVERSED)
+@scalar_nonzero("s_lshr_b32", "s_lshr_b64", "s_ashr_i32", "s_ashr_i64")
 def shift_right(a: N, count: U32) -> N:
-    return a >> count
-
-
-@vector("v_lshlrev_b32", "v_lshlrev_b64")
-@vector("v_lshlrev_b16", types=(U16,))
-@packed("v_pk_lshlrev_b16", types=(U16,))
-def shift_left_reversed(count: U32, a: N) -> N:
-    return a << count
-
-
-@vector("v_lshrrev_b32", "v_lshrrev_b64", "v_ashrrev_i32", "v_ashrrev_i64")
-@vector("v_lshrrev_b16", "v_ashrrev_i16", types=(U16,))
-@packed("v_pk_lshrrev_b16", "v_pk_ashrrev_i16", types=(U16,))
-def shift_right_reversed(count: U32, a: N) -> N:
     return a >> count
 
 

@@ -158,8 +158,7 @@ def _define_exec_update(update: Callable[[Int, Int], Int], *names: str) -> None:
         old = from_words(kind, [i.ir.read_scalar(U32(EXEC + half)) for half in halves])
         new = update(i.uniform("src0", kind), old)
         i.set_uniform("dst", old if "saveexec" in i.name else new)
-        for half, word in enumerate(words(new)):
-            i.ir.write_scalar(U32(EXEC + half), word)
+        i.ir.write_bits(U32(EXEC), new)
         i.scc = new != 0
 
 

@@ -2,26 +2,11 @@
 
 from typing import TypeVar
 
-from rukh.ir.values import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I16,
-    I32,
-    U16,
-    U32,
-    U64,
-    Float,
-    Int,
-    N,
-    join,
-    select,
-)
-from rukh.isa.catalog import Subnormals, scalar, vector
+from rukh.ir.values import BF16, F16, F32, I16, I32, U16, U32, U64, Float, Int, N, join, select
+from rukh.isa.catalog import ACCUMULATING, Subnormals, scalar, vector
 from rukh.isa.floats import F, as_result, quieted
 from rukh.isa.minifloat import minifloat
-from rukh.isa.mode import FP16_OVERFLOW, Mode
+from rukh.isa.mode import Mode
 from rukh.isa.rounding import follows_mode, to_whole
 from rukh.isa.semantics.bitwise import insert
 from rukh.isa.semantics.integer import narrowed
@@ -30,25 +15,14 @@ from rukh.targets import Target
 Number = TypeVar("Number", bound=Int | Float)
 
 
-@scalar("s_cvt_f16_f32")
+@scalar("s_cvt_f16_f32", "s_cvt_f32_f16", "s_cvt_f32_i32", "s_cvt_f32_u32")
 @vector("v_cvt_f16_f32", "v_cvt_f16_i16", "v_cvt_f16_u16")
-@follows_mode
-def to_f16(x: Number) -> F16:
-    return x.to(F16)
-
-
-@scalar("s_cvt_f32_f16", "s_cvt_f32_i32", "s_cvt_f32_u32")
 @vector("v_cvt_f32_f16", "v_cvt_f32_f64", "v_cvt_f32_i32", "v_cvt_f32_u32")
 @vector("v_cvt_f32_bf16", types=(BF16,), subnormals=Subnormals.KEEP)
-@follows_mode
-def to_f32(x: Number) -> F32:
-    return x.to(F32)
-
-
 @vector("v_cvt_f64_f32", "v_cvt_f64_i32", "v_cvt_f64_u32")
 @follows_mode
-def to_f64(x: Number) -> F64:
-    return x.to(F64)
+def to_float(x: Number, to: type[F]) -> F:
+    return x.to(to)
 
 
 @scalar("s_cvt_hi_f32_f16")
@@ -78,40 +52,22 @@ def sixteenths_to_f32(a: I32) -> F32:
     return a.field(0, 4).to(F32) * (1 / 16)
 
 
-def _truncated(x: Float, kind: type[N]) -> N:
-    """Saturating, with NaN as 0."""
-    x = x.to(F32) if isinstance(x, F16) else x
-    inside = x.to(U32).to(kind) if kind is U32 else x.to(I32).to(kind)
-    result = select(x > kind.min_value, inside, kind.min_value)
-    result = select(x >= kind.max_value, kind.max_value, result)
-    return select(x.is_nan(), 0, result) if kind.signed else result
-
-
-@scalar("s_cvt_i32_f32")
+@scalar("s_cvt_i32_f32", "s_cvt_u32_f32")
 @vector("v_cvt_i32_f32", "v_cvt_i32_f64", subnormals=Subnormals.KEEP)
-def to_i32(x: F) -> I32:
-    return _truncated(x, I32)
-
-
-@scalar("s_cvt_u32_f32")
 @vector("v_cvt_u32_f32", "v_cvt_u32_f64", subnormals=Subnormals.KEEP)
-def to_u32(x: F) -> U32:
-    return _truncated(x, U32)
-
-
-@vector("v_cvt_i16_f16")
-def to_i16(x: F16) -> I16:
-    return _truncated(x, I16)
-
-
-@vector("v_cvt_u16_f16")
-def to_u16(x: F16) -> U16:
-    return _truncated(x, U16)
+@vector("v_cvt_i16_f16", "v_cvt_u16_f16")
+def truncated(x: F, to: type[N]) -> N:
+    """Saturating, with NaN as 0."""
+    wide = x.to(F32) if isinstance(x, F16) else x
+    inside = wide.to(U32).to(to) if to is U32 else wide.to(I32).to(to)
+    result = select(wide > to.min_value, inside, to.min_value)
+    result = select(wide >= to.max_value, to.max_value, result)
+    return select(wide.is_nan(), 0, result) if to.signed else result
 
 
 def _nan_saturating(x: F32, rounded: F32) -> I32:
     """Against the manuals, NaN goes to the limit with its sign: rocjitsu measured it on gfx1201."""
-    return select(x.is_nan(), x.bitcast(I32) >> 31 ^ I32.max_value, to_i32(rounded))
+    return select(x.is_nan(), x.bitcast(I32) >> 31 ^ I32.max_value, truncated(rounded, I32))
 
 
 @vector("v_cvt_flr_i32_f32", "v_cvt_floor_i32_f32")
@@ -125,54 +81,31 @@ def nearest_to_i32(x: F32) -> I32:
     return _nan_saturating(x, select(x - x.floor() >= 0.5, x.ceil(), x.floor()))
 
 
-def _normalised(x: Float, kind: type[N]) -> N:
+@vector("v_cvt_norm_i16_f16", "v_cvt_norm_u16_f16", types=(F16,))
+def normalised(x: Float, to: type[N]) -> N:
     """-1 to 1, or 0 to 1, spread over an integer type."""
-    x, least = x.to(F32), -1.0 if kind.signed else 0.0
+    x, least = x.to(F32), -1.0 if to.signed else 0.0
     limited = select(x.is_nan(), 0.0, select(x < least, least, select(x > 1, 1.0, x)))
     # At this size a float's last place is 1, so the sum rounds the exact product to an integer.
-    return limited.fma(kind.max_value, 1.5 * 2**23).bits().to(kind)
-
-
-@vector("v_cvt_norm_i16_f16")
-def to_signed_norm(x: F16) -> I16:
-    return _normalised(x, I16)
-
-
-@vector("v_cvt_norm_u16_f16")
-def to_unsigned_norm(x: F16) -> U16:
-    return _normalised(x, U16)
+    return limited.fma(to.max_value, 1.5 * 2**23).bits().to(to)
 
 
 @vector("v_cvt_pknorm_i16_f16", "v_cvt_pknorm_i16_f32")
-@vector("v_cvt_pk_norm_i16_f16", "v_cvt_pk_norm_i16_f32")
-def pack_signed_norms(a: F, b: F) -> U32:
-    return join(_normalised(a, I16), _normalised(b, I16))
-
-
 @vector("v_cvt_pknorm_u16_f16", "v_cvt_pknorm_u16_f32")
+@vector("v_cvt_pk_norm_i16_f16", "v_cvt_pk_norm_i16_f32")
 @vector("v_cvt_pk_norm_u16_f16", "v_cvt_pk_norm_u16_f32")
-def pack_unsigned_norms(a: F, b: F) -> U32:
-    return join(_normalised(a, U16), _normalised(b, U16))
+def pack_normalised(a: F, b: F, to: type[Int]) -> U32:
+    return join(normalised(a, to), normalised(b, to))
 
 
-@vector("v_cvt_pk_i16_f32")
-def pack_truncated_i16(a: F32, b: F32) -> U32:
-    return join(_truncated(a, I16), _truncated(b, I16))
+@vector("v_cvt_pk_i16_f32", "v_cvt_pk_u16_f32")
+def pack_truncated(a: F32, b: F32, to: type[Int]) -> U32:
+    return join(truncated(a, to), truncated(b, to))
 
 
-@vector("v_cvt_pk_u16_f32")
-def pack_truncated_u16(a: F32, b: F32) -> U32:
-    return join(_truncated(a, U16), _truncated(b, U16))
-
-
-@vector("v_cvt_pk_i16_i32")
-def pack_i16(a: I32, b: I32) -> U32:
-    return join(narrowed(a, I16), narrowed(b, I16))
-
-
-@vector("v_cvt_pk_u16_u32")
-def pack_u16(a: U32, b: U32) -> U32:
-    return join(narrowed(a, U16), narrowed(b, U16))
+@vector("v_cvt_pk_i16_i32", "v_cvt_pk_u16_u32")
+def pack_narrowed(a: N, b: N, to: type[Int]) -> U32:
+    return join(narrowed(a, to), narrowed(b, to))
 
 
 def _pack_bytes(a: N, b: N, least: int) -> U16:
@@ -200,13 +133,9 @@ def with_byte(word: U32, place: U32, byte: U32) -> U32:
 
 
 @vector("v_cvt_pk_u8_f32")
+@vector("v_cvt_pkaccum_u8_f32", roles=ACCUMULATING)
 def insert_u8(x: F32, place: U32, word: U32, mode: Mode) -> U32:
-    return with_byte(word, place, to_u32(to_whole(mode, x)).min(0xFF))
-
-
-@vector("v_cvt_pkaccum_u8_f32")
-def accumulate_u8(x: F32, place: U32, old: U32, mode: Mode) -> U32:
-    return insert_u8(x, place, old, mode)
+    return with_byte(word, place, truncated(to_whole(mode, x), U32).min(0xFF))
 
 
 @vector("v_pack_b32_f16")
@@ -257,13 +186,12 @@ def _define_minifloat_conversions(name: str) -> None:
 
     @vector(f"v_cvt_pk_{name}_f32", keeps_high=True)
     def pack_two(a: F32, b: F32, mode: Mode, target: Target) -> U16:
-        saturate = bool(mode.bits & FP16_OVERFLOW)
-        low, high = (minifloat(name, target).nearest(x, saturate) for x in (a, b))
+        low, high = (minifloat(name, target).nearest(x, mode.saturates) for x in (a, b))
         return (low | high << 8).to(U16)
 
     @vector(f"v_cvt_sr_{name}_f32")
     def insert_one(x: F32, random: U32, old: U32, op_sel: U32, mode: Mode, target: Target) -> U32:
-        byte = minifloat(name, target).stochastic(x, random, bool(mode.bits & FP16_OVERFLOW))
+        byte = minifloat(name, target).stochastic(x, random, mode.saturates)
         return with_byte(old, op_sel >> 2, byte)
 
 

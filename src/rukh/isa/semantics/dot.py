@@ -5,7 +5,7 @@ from functools import partial
 from itertools import product
 
 from rukh.ir.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
-from rukh.isa.catalog import Subnormals, vector
+from rukh.isa.catalog import ACCUMULATING, Subnormals, vector
 from rukh.isa.minifloat import minifloat
 from rukh.isa.semantics.convert import to_bf16
 from rukh.isa.semantics.integer import add, narrowed
@@ -26,6 +26,7 @@ def _integer_dot(a: list[N], b: list[N], total: N, clamp: bool) -> N:
 
 @vector("v_dot2_i32_i16", types=(tuple[I16, I16], tuple[I16, I16], I32))
 @vector("v_dot2_u32_u16", types=(tuple[U16, U16], tuple[U16, U16], U32))
+@vector("v_dot2c_i32_i16", types=(tuple[I16, I16], tuple[I16, I16], I32), roles=ACCUMULATING)
 def dot_halves(a: tuple[Int, Int], b: tuple[Int, Int], total: N, clamp: bool) -> N:
     low, high = (x.to(type(total)) * y.to(type(total)) for x, y in zip(a, b, strict=True))
     if clamp:
@@ -33,20 +34,12 @@ def dot_halves(a: tuple[Int, Int], b: tuple[Int, Int], total: N, clamp: bool) ->
     return low + high + total
 
 
-@vector("v_dot2c_i32_i16")
-def accumulate_halves(a: tuple[I16, I16], b: tuple[I16, I16], old: I32, clamp: bool) -> I32:
-    return dot_halves(a, b, old, clamp)
-
-
 def _define_integer_dots(count: int, width: int) -> None:
     @vector(f"v_dot{count}_i32_i{width}", types=(I32, I32, I32))
     @vector(f"v_dot{count}_u32_u{width}", types=(U32, U32, U32))
+    @vector(f"v_dot{count}c_i32_i{width}", types=(I32, I32, I32), roles=ACCUMULATING)
     def dot(a: N, b: N, total: N, clamp: bool) -> N:
         return _integer_dot(_parts(a, width), _parts(b, width), total, clamp)
-
-    @vector(f"v_dot{count}c_i32_i{width}")
-    def accumulate(a: I32, b: I32, old: I32, clamp: bool) -> I32:
-        return dot(a, b, old, clamp)
 
     @vector(f"v_dot{count}_i32_iu{width}")
     def dot_either_sign(a: I32, b: I32, total: I32, neg: U32, clamp: bool) -> I32:
@@ -74,14 +67,10 @@ def _float_dot(a: Sequence[Float], b: Sequence[Float], total: Float, flush: bool
 
 
 @fused("v_dot2_f32_f16")
+@fused("v_dot2c_f32_f16", "v_dot2acc_f32_f16", roles=ACCUMULATING)
 def dot_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F32, target: Target) -> F32:
     result = _float_dot(a, b, total, flush=target.flushes_16_bit_factors)
     return result.flushed() if target.flushes_dot_f16_result else result
-
-
-@fused("v_dot2c_f32_f16", "v_dot2acc_f32_f16")
-def accumulate_f16(a: tuple[F16, F16], b: tuple[F16, F16], old: F32, target: Target) -> F32:
-    return dot_f16(a, b, old, target)
 
 
 @fused("v_dot2_f16_f16")
@@ -90,13 +79,9 @@ def dot_to_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F16) -> F16:
 
 
 @fused("v_dot2_f32_bf16")
+@fused("v_dot2c_f32_bf16", "v_dot2acc_f32_bf16", roles=ACCUMULATING)
 def dot_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], total: F32, target: Target) -> F32:
     return _float_dot(a, b, total, flush=target.flushes_bf16_factors)
-
-
-@fused("v_dot2c_f32_bf16", "v_dot2acc_f32_bf16")
-def accumulate_bf16(a: tuple[BF16, BF16], b: tuple[BF16, BF16], old: F32, target: Target) -> F32:
-    return dot_bf16(a, b, old, target)
 
 
 @fused("v_dot2_bf16_bf16")

@@ -4,7 +4,7 @@ import math
 
 from rukh.ir.values import F16, F32, I16, I32, U32, Float, Mask, select, usually
 from rukh.isa import unscaled
-from rukh.isa.catalog import Subnormals, mixed, packed, scalar, vector
+from rukh.isa.catalog import ACCUMULATING, REVERSED, Subnormals, mixed, packed, scalar, vector
 from rukh.isa.floats import (
     F,
     bias,
@@ -31,15 +31,10 @@ def add(a: F, b: F) -> F:
 
 @scalar("s_sub_f16", "s_sub_f32")
 @vector("v_sub_f16", "v_sub_f32")
+@vector("v_subrev_f16", "v_subrev_f32", roles=REVERSED)
 @follows_mode
 def subtract(a: F, b: F) -> F:
     return a - b
-
-
-@vector("v_subrev_f16", "v_subrev_f32")
-@follows_mode
-def subtract_reversed(a: F, b: F) -> F:
-    return b - a
 
 
 @scalar("s_mul_f16", "s_mul_f32")
@@ -55,17 +50,12 @@ def multiply(a: F, b: F) -> F:
 @vector("v_fma_f16", "v_fmaak_f16", "v_fmamk_f16", keeps_high=True)
 @packed("v_pk_fma_f16", "v_pk_fma_f32")
 @mixed("v_fma_mix_f32")
+@scalar("s_fmac_f16", "s_fmac_f32", roles=ACCUMULATING)
+@vector("v_fmac_f16", "v_fmac_f32", "v_fmac_f64", roles=ACCUMULATING)
+@packed("v_pk_fmac_f16", roles=ACCUMULATING)
 @follows_mode
 def fused_multiply_add(a: F, b: F, c: F) -> F:
     return a.fma(b, c)
-
-
-@scalar("s_fmac_f16", "s_fmac_f32")
-@vector("v_fmac_f16", "v_fmac_f32", "v_fmac_f64")
-@packed("v_pk_fmac_f16")
-@follows_mode
-def fused_accumulate(a: F, b: F, old: F) -> F:
-    return a.fma(b, old)
 
 
 @mixed("v_fma_mixlo_f16", keeps_high=True)
@@ -78,15 +68,10 @@ def fused_multiply_add_to_half(a: F32, b: F32, c: F32) -> F16:
 
 @vector("v_mad_f32", "v_madak_f32", "v_madmk_f32", "v_mad_legacy_f16", subnormals=FLUSH)
 @vector("v_mad_f16", "v_madak_f16", "v_madmk_f16", subnormals=FLUSH, keeps_high=True)
+@vector("v_mac_f16", "v_mac_f32", subnormals=FLUSH, keeps_high=True, roles=ACCUMULATING)
 @follows_mode
 def multiply_add(a: F, b: F, c: F) -> F:
     return (a * b).flushed() + c
-
-
-@vector("v_mac_f16", "v_mac_f32", subnormals=FLUSH, keeps_high=True)
-@follows_mode
-def accumulate(a: F, b: F, old: F) -> F:
-    return multiply_add(a, b, old)
 
 
 @mixed("v_mad_mix_f32")
@@ -116,27 +101,17 @@ def legacy_multiply(a: F32, b: F32) -> F32:
 
 
 @vector("v_mad_legacy_f32", subnormals=FLUSH)
+@vector("v_mac_legacy_f32", subnormals=FLUSH, roles=ACCUMULATING)
 @follows_mode
 def legacy_multiply_add(a: F32, b: F32, c: F32) -> F32:
     return multiply_add(*_legacy_factors(a, b), c)
 
 
-@vector("v_mac_legacy_f32", subnormals=FLUSH)
-@follows_mode
-def legacy_accumulate(a: F32, b: F32, old: F32) -> F32:
-    return legacy_multiply_add(a, b, old)
-
-
 @vector("v_fma_legacy_f32", "v_fma_dx9_zero_f32")
+@vector("v_fmac_legacy_f32", "v_fmac_dx9_zero_f32", roles=ACCUMULATING)
 @follows_mode
 def legacy_fused_multiply_add(a: F32, b: F32, c: F32) -> F32:
     return fused_multiply_add(*_legacy_factors(a, b), c)
-
-
-@vector("v_fmac_legacy_f32", "v_fmac_dx9_zero_f32")
-@follows_mode
-def legacy_fused_accumulate(a: F32, b: F32, old: F32) -> F32:
-    return legacy_fused_multiply_add(a, b, old)
 
 
 @vector("v_mullit_f32")

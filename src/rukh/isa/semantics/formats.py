@@ -9,6 +9,7 @@ from functools import cache, reduce
 from operator import add, or_
 
 from rukh.ir.values import F16, F32, I32, U16, U32, Mask, from_words, select
+from rukh.isa.buffers import formats
 from rukh.isa.semantics.convert import half_toward_zero
 from rukh.targets import Target
 
@@ -23,24 +24,6 @@ class Number(IntEnum):
     FLOAT = 7
 
 
-# Each data format, in order from 1: its components' widths from the lowest bit, then the number
-# formats that it has on gfx10 and from gfx11, which count through these pairs.
-_DATA_FORMATS = (
-    ((8,), "012345", "012345"),
-    ((16,), "0123457", "0123457"),
-    ((8, 8), "012345", "012345"),
-    ((32,), "457", "457"),
-    ((16, 16), "0123457", "0123457"),
-    ((11, 11, 10), "0123457", "7"),
-    ((10, 11, 11), "0123457", "7"),
-    ((2, 10, 10, 10), "012345", "0145"),
-    ((10, 10, 10, 2), "012345", "012345"),
-    ((8, 8, 8, 8), "012345", "012345"),
-    ((32, 32), "457", "457"),
-    ((16, 16, 16, 16), "0123457", "0123457"),
-    ((32, 32, 32), "457", "457"),
-    ((32, 32, 32, 32), "457", "457"),
-)
 _WIDTH_BITS = 6
 
 
@@ -48,11 +31,9 @@ _WIDTH_BITS = 6
 def _descriptions(format_bits: int) -> dict[int, int]:
     """By a format's number: its four widths and then its number format, packed in a word."""
     found: dict[int, int] = {}
-    for data, (widths, older, newer) in enumerate(_DATA_FORMATS, 1):
+    for unified, (data, widths, number) in enumerate(formats(format_bits), 1):
         packed = sum(width << _WIDTH_BITS * n for n, width in enumerate(widths))
-        for number in map(int, newer if format_bits == 6 else older):
-            code = len(found) + 1 if format_bits else data | number << 4
-            found[code] = packed | number << 4 * _WIDTH_BITS
+        found[unified if format_bits else data | number << 4] = packed | number << 4 * _WIDTH_BITS
     return found
 
 

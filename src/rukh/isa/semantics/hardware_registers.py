@@ -6,8 +6,8 @@ The fields and their units are those that Linux's handlers for saving a wave rel
 
 from rukh.ir.block import Unsupported
 from rukh.ir.locations import FLAT_SCRATCH
-from rukh.ir.ops import Op, Type, intern
-from rukh.ir.values import U32
+from rukh.ir.ops import Op
+from rukh.ir.values import U32, leaf
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
 from rukh.isa.hardware_field import EXCEPTION_FLAGS, WHEREABOUTS, hardware_field
@@ -49,7 +49,7 @@ def _status(i: Operands) -> U32:
     """The driver always installs a trap handler, and no wave ever has a memory operation left."""
     status = U32(1 << _TRAP_EN | 1 << _VALID)
     status |= (i.exec == 0).to(U32) << _EXECZ | (i.vcc == 0).to(U32) << _VCCZ
-    status |= (U32(intern(Op.GROUP_WAVES, Type.I32)) > 1).to(U32) << _IN_TG
+    status |= (leaf(Op.GROUP_WAVES) > 1).to(U32) << _IN_TG
     if in_handler(i):
         status |= 1 << _PRIV
     if i.target.has_idle_status:
@@ -74,7 +74,7 @@ def _read(i: Operands, register: str) -> U32:
             return i.field("gpr_alloc")
         case "LDS_ALLOC":  # the base is zero
             unit_bits = target.lds_alloc_unit.bit_length() - 1
-            return U32(intern(Op.LDS_BYTES, Type.I32)) >> unit_bits << 12
+            return leaf(Op.LDS_BYTES) >> unit_bits << 12
         case "IB_STS":  # the counts of memory operations that have not finished
             return U32(0)
         case "SH_MEM_BASES":

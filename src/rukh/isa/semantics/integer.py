@@ -1,7 +1,7 @@
 """Integer arithmetic. With `clamp`, a result that does not fit saturates."""
 
 from rukh.ir.values import I16, I32, I64, U16, U32, U64, Int, Mask, N, select
-from rukh.isa.catalog import packed, scalar, vector
+from rukh.isa.catalog import REVERSED, packed, scalar, vector
 from rukh.targets import Target
 
 # Until gfx9 every 32-bit addition gave a carry, under names that later went to those that don't.
@@ -50,16 +50,12 @@ def add(a: N, b: N, clamp: bool) -> N:
 @vector("v_sub_nc_u32", "v_sub_nc_i32", "v_sub_u16", "v_sub_nc_u16", "v_sub_nc_i16")
 @vector("v_sub_i16", keeps_high=True)
 @packed("v_pk_sub_u16", "v_pk_sub_i16")
+@vector("v_subrev_u32", only=_without_carry, roles=REVERSED)
+@vector("v_subrev_nc_u32", "v_subrev_u16", roles=REVERSED)
 def subtract(a: N, b: N, clamp: bool) -> N:
     if not clamp:
         return a - b
     return select(difference_overflows(a, b), _limit_toward(a), a - b) if a.signed else a.max(b) - b
-
-
-@vector("v_subrev_u32", only=_without_carry)
-@vector("v_subrev_nc_u32", "v_subrev_u16")
-def subtract_reversed(a: N, b: N, clamp: bool) -> N:
-    return subtract(b, a, clamp)
 
 
 @scalar("s_add_u32", "s_add_co_u32")
@@ -72,14 +68,10 @@ def add_carrying(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
 @scalar("s_sub_u32", "s_sub_co_u32")
 @vector("v_sub_co_u32")
 @vector("v_sub_u32", "v_sub_i32", only=_with_carry)
+@vector("v_subrev_co_u32", roles=REVERSED)
+@vector("v_subrev_u32", "v_subrev_i32", only=_with_carry, roles=REVERSED)
 def subtract_borrowing(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
     return subtract(a, b, clamp), a < b
-
-
-@vector("v_subrev_co_u32")
-@vector("v_subrev_u32", "v_subrev_i32", only=_with_carry)
-def subtract_reversed_borrowing(a: U32, b: U32, clamp: bool) -> tuple[U32, Mask]:
-    return subtract_borrowing(b, a, clamp)
 
 
 @scalar("s_addc_u32", "s_add_co_ci_u32")
@@ -91,13 +83,9 @@ def add_with_carry(a: U32, b: U32, carry: Mask, clamp: bool) -> tuple[U32, Mask]
 
 @scalar("s_subb_u32", "s_sub_co_ci_u32")
 @vector("v_subb_co_u32", "v_subb_u32", "v_sub_co_ci_u32")
+@vector("v_subbrev_co_u32", "v_subbrev_u32", "v_subrev_co_ci_u32", roles=REVERSED)
 def subtract_with_borrow(a: U32, b: U32, borrow: Mask, clamp: bool) -> tuple[U32, Mask]:
     return subtract(subtract(a, b, clamp), borrow.to(U32), clamp), (a < b) | borrow & (a == b)
-
-
-@vector("v_subbrev_co_u32", "v_subbrev_u32", "v_subrev_co_ci_u32")
-def subtract_reversed_with_borrow(a: U32, b: U32, borrow: Mask, clamp: bool) -> tuple[U32, Mask]:
-    return subtract_with_borrow(b, a, borrow, clamp)
 
 
 @vector("v_add3_u32")

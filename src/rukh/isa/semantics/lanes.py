@@ -3,7 +3,7 @@
 from rukh.ir.block import Unsupported
 from rukh.ir.ops import Op, Type
 from rukh.ir.simplify import build
-from rukh.ir.values import U32, lane_id, select
+from rukh.ir.values import U32, in_lane, lane_id, select
 from rukh.isa.catalog import general
 from rukh.isa.dpp import pull
 from rukh.isa.operands import Operands
@@ -11,8 +11,7 @@ from rukh.isa.operands import Operands
 
 def _read_lane(i: Operands, lane: U32) -> None:
     value = i.lanes("src0", U32, inactive_too=True)
-    lane &= i.ir.wave_size - 1
-    i.set_uniform("dst", U32(build(Op.READ_LANE, Type.I32, value.node, lane.node)))
+    i.set_uniform("dst", in_lane(value, lane & i.ir.wave_size - 1))
 
 
 @general("v_readlane_b32")
@@ -33,7 +32,7 @@ def read_first_lane(i: Operands) -> None:
 def write_lane(i: Operands) -> None:
     chosen = lane_id() == i.uniform("src1", U32) & (i.ir.wave_size - 1)
     value = select(chosen, i.uniform("src0", U32), i.lanes("dst", U32, inactive_too=True))
-    i.ir.write_vector(i.location("dst"), value, inactive_too=True)
+    i.set_lanes("dst", value, inactive_too=True)
 
 
 def _fetched(i: Operands, role: str, source: U32, otherwise: U32) -> U32:

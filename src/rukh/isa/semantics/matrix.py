@@ -29,12 +29,11 @@ from rukh.ir.values import (
     join,
     lane_id,
     select,
-    words,
 )
 from rukh.isa.catalog import general
 from rukh.isa.dpp import pull
 from rukh.isa.matrix_layouts import mfma_factor, mfma_result, wmma_factor, wmma_result
-from rukh.isa.minifloat import minifloat
+from rukh.isa.minifloat import minifloat, unpack_codes
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.convert import to_bf16
 from rukh.isa.semantics.integer import add
@@ -80,20 +79,6 @@ def _addend_role(i: Operands, s: Signature) -> str:
     return "dst" if s.sparse or i.fixed("src2_is_dst") else "src2"
 
 
-def _write(i: Operands, results: Sequence[U32]) -> None:
-    for number, word in enumerate(results):
-        i.ir.write_vector(i.location("dst") + number, word, inactive_too=True)
-
-
-def _code(registers: Sequence[U32], start: int, width: int) -> U32:
-    """Bits of a row of registers."""
-    word, shift = divmod(start, 32)
-    bits = registers[word] >> shift
-    if shift + width > 32:
-        bits |= registers[word + 1] << (32 - shift)
-    return bits & ((1 << width) - 1)
-
-
 def _widened(code: U32, element: str, target: Target, flush: bool) -> Value:
     width = _bits(element)
     if element[0] in "iu":
@@ -113,8 +98,8 @@ def _unpack(
     width = _bits(element)
     if width == 64:
         return [from_words(F64, list(registers[n : n + 2])) for n in range(0, len(registers), 2)]
-    starts = range(0, 32 * len(registers), width)
-    return [_widened(_code(registers, start, width), element, target, flush) for start in starts]
+    codes = (code & (1 << width) - 1 for code in unpack_codes(registers, width))
+    return [_widened(code, element, target, flush) for code in codes]
 
 
 def _positions(i: Operands, count: int, key: int) -> tuple[Node, ...]:
@@ -156,7 +141,7 @@ def _accumulate(
     layout = mfma_result(s.rows, a.layout.size("b"), s.result == "f64")
     operation = Product(a, b, _matrix(layout, s.result, c), **rest)
     results = [value.to(_TYPES[s.result]) for value in _multiply(i, operation, type(c[0]))]
-    _write(i, [word for value in results for word in words(value.flushed() if flush else value)])
+    i.set_lanes("dst", *(x.flushed() if flush else x for x in results), inactive_too=True)
 
 
 def _mfma_factors(s: Signature, blocks: int, a: list[Any], b: list[Any]) -> tuple[Matrix, Matrix]:
@@ -298,7 +283,7 @@ def wmma(s: Signature, i: Operands) -> None:
         positions,
         _fold(i, s),
     )
-    _write(i, _wmma_words(i, s, _multiply(i, operation, type(c[0]))))
+    i.set_lanes("dst", *_wmma_words(i, s, _multiply(i, operation, type(c[0]))), inactive_too=True)
 
 
 # Mnemonics: the family and the result's type, then rows x columns x depth, then the factors' types.

@@ -6,12 +6,8 @@ from rukh.ir.values import U32
 from rukh.isa.catalog import general
 from rukh.isa.operands import Operands
 
-LOADS, STORES, LDS, SCALAR = (
-    Counter.VECTOR_LOADS,
-    Counter.VECTOR_STORES,
-    Counter.LDS,
-    Counter.SCALAR,
-)
+LOADS, STORES = Counter.VECTOR_LOADS, Counter.VECTOR_STORES
+LDS, SCALAR = Counter.LDS, Counter.SCALAR
 DEVICE_SCOPE = 2  # gfx12's SCOPE_DEV
 
 

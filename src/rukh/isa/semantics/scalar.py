@@ -1,12 +1,8 @@
 """Scalar integer instructions that set or read SCC, or that no vector instruction shares."""
 
 from rukh.ir.values import I16, I32, U16, U32, U64, Mask, N, join, select
-from rukh.isa.catalog import scalar
+from rukh.isa.catalog import scalar, scalar_nonzero
 from rukh.isa.semantics import bitwise, integer
-
-
-def _nonzero(result: N) -> tuple[N, Mask]:
-    return result, result != result.of(0)
 
 
 @scalar("s_movk_i32")
@@ -60,13 +56,13 @@ for _count in (1, 2, 3, 4):
     _define_shift_add(_count)
 
 
-@scalar("s_abs_i32")
-def absolute(a: I32) -> tuple[I32, Mask]:
-    return _nonzero(a.max(-a))
+@scalar_nonzero("s_abs_i32")
+def absolute(a: I32) -> I32:
+    return a.max(-a)
 
 
-@scalar("s_absdiff_i32")
-def absolute_difference(a: I32, b: I32) -> tuple[I32, Mask]:
+@scalar_nonzero("s_absdiff_i32")
+def absolute_difference(a: I32, b: I32) -> I32:
     return absolute(a - b)
 
 
@@ -80,65 +76,30 @@ def maximum(a: N, b: N) -> tuple[N, Mask]:
     return a.max(b), a >= b
 
 
-@scalar("s_not_b32", "s_not_b64")
-def not_(a: N) -> tuple[N, Mask]:
-    return _nonzero(~a)
+@scalar_nonzero("s_andn2_b32", "s_andn2_b64", "s_and_not1_b32", "s_and_not1_b64")
+def and_not(a: N, b: N) -> N:
+    return a & ~b
 
 
-@scalar("s_and_b32", "s_and_b64")
-def and_(a: N, b: N) -> tuple[N, Mask]:
-    return _nonzero(a & b)
+@scalar_nonzero("s_orn2_b32", "s_orn2_b64", "s_or_not1_b32", "s_or_not1_b64")
+def or_not(a: N, b: N) -> N:
+    return a | ~b
 
 
-@scalar("s_or_b32", "s_or_b64")
-def or_(a: N, b: N) -> tuple[N, Mask]:
-    return _nonzero(a | b)
+@scalar_nonzero("s_nand_b32", "s_nand_b64")
+def nand(a: N, b: N) -> N:
+    return ~(a & b)
 
 
-@scalar("s_xor_b32", "s_xor_b64")
-def xor(a: N, b: N) -> tuple[N, Mask]:
-    return _nonzero(a ^ b)
+@scalar_nonzero("s_nor_b32", "s_nor_b64")
+def nor(a: N, b: N) -> N:
+    return ~(a | b)
 
 
-@scalar("s_andn2_b32", "s_andn2_b64", "s_and_not1_b32", "s_and_not1_b64")
-def and_not(a: N, b: N) -> tuple[N, Mask]:
-    return _nonzero(a & ~b)
-
-
-@scalar("s_orn2_b32", "s_orn2_b64", "s_or_not1_b32", "s_or_not1_b64")
-def or_not(a: N, b: N) -> tuple[N, Mask]:
-    return _nonzero(a | ~b)
-
-
-@scalar("s_nand_b32", "s_nand_b64")
-def nand(a: N, b: N) -> tuple[N, Mask]:
-    return not_(a & b)
-
-
-@scalar("s_nor_b32", "s_nor_b64")
-def nor(a: N, b: N) -> tuple[N, Mask]:
-    return not_(a | b)
-
-
-@scalar("s_xnor_b32", "s_xnor_b64")
-def xnor(a: N, b: N) -> tuple[N, Mask]:
-    return not_(a ^ b)
-
-
-@scalar("s_lshl_b32", "s_lshl_b64")
-def shift_left(a: N, count: U32) -> tuple[N, Mask]:
-    return _nonzero(a << count)
-
-
-@scalar("s_lshr_b32", "s_lshr_b64", "s_ashr_i32", "s_ashr_i64")
-def shift_right(a: N, count: U32) -> tuple[N, Mask]:
-    return _nonzero(a >> count)
-
-
-@scalar("s_bfe_u32", "s_bfe_i32", "s_bfe_u64", "s_bfe_i64")
-def extract(a: N, place: U32) -> tuple[N, Mask]:
+@scalar_nonzero("s_bfe_u32", "s_bfe_i32", "s_bfe_u64", "s_bfe_i64")
+def extract(a: N, place: U32) -> N:
     width = place.field(16, 7)
-    return _nonzero(select(width < a.type.bits, bitwise.extract(a, place, width), a >> place))
+    return select(width < a.type.bits, bitwise.extract(a, place, width), a >> place)
 
 
 @scalar("s_bitset0_b32", "s_bitset0_b64")
@@ -151,13 +112,13 @@ def set_bit(number: U32, old: N) -> N:
     return old | old.of(1) << number
 
 
-@scalar("s_bcnt1_i32_b32", "s_bcnt1_i32_b64")
-def count_ones(a: N) -> tuple[U32, Mask]:
-    return _nonzero(a.count_ones().to(U32))
+@scalar_nonzero("s_bcnt1_i32_b32", "s_bcnt1_i32_b64")
+def count_ones(a: N) -> U32:
+    return a.count_ones().to(U32)
 
 
-@scalar("s_bcnt0_i32_b32", "s_bcnt0_i32_b64")
-def count_zeros(a: N) -> tuple[U32, Mask]:
+@scalar_nonzero("s_bcnt0_i32_b32", "s_bcnt0_i32_b64")
+def count_zeros(a: N) -> U32:
     return count_ones(~a)
 
 
@@ -181,18 +142,18 @@ def _any_in_quad(a: N) -> N:
     return (a | a >> 1 | a >> 2 | a >> 3) & a.type.ones // 0xF
 
 
-@scalar("s_wqm_b32", "s_wqm_b64")
-def whole_quads(a: N) -> tuple[N, Mask]:
-    return _nonzero(_any_in_quad(a) * 0xF)
+@scalar_nonzero("s_wqm_b32", "s_wqm_b64")
+def whole_quads(a: N) -> N:
+    return _any_in_quad(a) * 0xF
 
 
-@scalar("s_quadmask_b32", "s_quadmask_b64")
-def quad_mask(a: N) -> tuple[N, Mask]:
+@scalar_nonzero("s_quadmask_b32", "s_quadmask_b64")
+def quad_mask(a: N) -> N:
     quads = _any_in_quad(a)
     result = a.of(0)
     for quad in range(a.type.bits // 4):
         result |= quads.field(4 * quad, 1) << quad
-    return _nonzero(result)
+    return result
 
 
 @scalar("s_bitreplicate_b64_b32")

@@ -11,8 +11,8 @@ from functools import partial
 from rukh.ir.values import BF16, F16, F32, I32, U16, U32, U64, Float, from_words, select, words
 from rukh.isa.catalog import Subnormals, general, vector
 from rukh.isa.floats import biased_exponent, is_finite, largest, quieted
-from rukh.isa.minifloat import HALF, Minifloat, minifloat
-from rukh.isa.mode import FP16_OVERFLOW, Mode
+from rukh.isa.minifloat import HALF, Minifloat, minifloat, pack_codes, unpack_codes
+from rukh.isa.mode import Mode
 from rukh.isa.operands import Operands
 from rukh.isa.semantics.bitwise import next_random
 from rukh.isa.semantics.convert import to_bf16, with_byte
@@ -56,36 +56,12 @@ def _narrowed(
         else:
             codes.append(form.stochastic(x, random, saturate))
             random = next_random(random.to(I32)).to(U32)
-    return _packed(codes, form.bits)
-
-
-def _packed(parts: Sequence[U32], width: int) -> list[U32]:
-    result = [U32(0)] * -(-len(parts) * width // 32)
-    for number, part in enumerate(parts):
-        word, start = divmod(number * width, 32)
-        result[word] |= part << start
-        if start + width > 32:
-            result[word + 1] |= part >> 32 - start
-    return result
-
-
-def _unpacked(registers: Sequence[U32], width: int) -> list[U32]:
-    """Each part in the low bits of a word, with other bits above it."""
-    parts = []
-    for position in range(0, 32 * len(registers), width):
-        word, start = divmod(position, 32)
-        spill = registers[word + 1] << 32 - start if start + width > 32 else 0
-        parts.append(registers[word] >> start | spill)
-    return parts
-
-
-def _saturates(mode: Mode) -> bool:
-    return bool(mode.bits & FP16_OVERFLOW)
+    return pack_codes(codes, form.bits)
 
 
 def _pair(codes: U32, scale: F32, form: Minifloat, kind: type[Float]) -> U32 | U64:
     values = [_widened(codes >> start, scale, form, kind) for start in (0, form.bits)]
-    parts = _packed([words(value)[0] for value in values], kind.type.bits)
+    parts = pack_codes([words(value)[0] for value in values], kind.type.bits)
     return U64.pack(*parts) if kind is F32 else parts[0]
 
 
@@ -98,7 +74,7 @@ def _define_eight_bit(name: str, wide_name: str, kind: type[Float]) -> None:
         return _widened(codes >> op_sel * 8, scale, minifloat(name, target), kind)
 
     def pack_pair(pair: tuple[Float, Float], scale: F32, mode: Mode, target: Target) -> U16:
-        return _narrowed(pair, scale, minifloat(name, target), _saturates(mode))[0].to(U16)
+        return _narrowed(pair, scale, minifloat(name, target), mode.saturates)[0].to(U16)
 
     def pack_two(a: F32, b: F32, scale: F32, mode: Mode, target: Target) -> U16:
         return pack_pair((a, b), scale, mode, target)
@@ -107,7 +83,7 @@ def _define_eight_bit(name: str, wide_name: str, kind: type[Float]) -> None:
     def insert_one(
         x: Float, random: U32, scale: F32, old: U32, op_sel: U32, mode: Mode, target: Target
     ) -> U32:
-        (code,) = _narrowed([x], scale, minifloat(name, target), _saturates(mode), random)
+        (code,) = _narrowed([x], scale, minifloat(name, target), mode.saturates, random)
         return with_byte(old, op_sel >> 2, code)
 
     if kind is not BF16:
@@ -165,7 +141,8 @@ def _define_four_bit(wide_name: str, kind: type[Float]) -> None:
 
 def _define_six_bit(name: str, wide_name: str, kind: type[Float]) -> None:
     def block(i: Operands, role: str) -> list[Float]:
-        return [from_words(kind, [part]) for part in _unpacked(i.lane_words(role), kind.type.bits)]
+        parts = unpack_codes(i.lane_words(role), kind.type.bits)
+        return [from_words(kind, [part]) for part in parts]
 
     def write(i: Operands, values: list[Float], scale: str, random: U32 | None = None) -> None:
         form = minifloat(name, i.target)
@@ -174,9 +151,9 @@ def _define_six_bit(name: str, wide_name: str, kind: type[Float]) -> None:
     @wide(f"v_cvt_scalef32_pk32_{wide_name}_{name}")
     def unpack(i: Operands) -> None:
         form, scale = minifloat(name, i.target), i.lanes("src1", F32)
-        codes = _unpacked(i.lane_words("src0"), form.bits)
+        codes = unpack_codes(i.lane_words("src0"), form.bits)
         values = [words(_widened(code, scale, form, kind))[0] for code in codes]
-        i.set_lanes("dst", *_packed(values, kind.type.bits))
+        i.set_lanes("dst", *pack_codes(values, kind.type.bits))
 
     @wide(f"v_cvt_scalef32_sr_pk32_{name}_{wide_name}")
     def pack_stochastic(i: Operands) -> None:
@@ -205,7 +182,7 @@ for _wide in _KINDS.items():
 
 @narrow("v_cvt_sr_f16_f32")
 def stochastic_f16(x: F32, random: U32, mode: Mode) -> F16:
-    return from_words(F16, [HALF.stochastic(x, random, _saturates(mode))])
+    return from_words(F16, [HALF.stochastic(x, random, mode.saturates)])
 
 
 @narrow("v_cvt_sr_bf16_f32")

@@ -10,6 +10,7 @@ from rukh.ir.values import U32, lane_id, select
 from rukh.isa import addressing
 from rukh.isa.catalog import general
 from rukh.isa.dpp import ROW, pull, shuffle
+from rukh.isa.minifloat import pack_codes
 from rukh.isa.operands import Operands
 
 
@@ -28,13 +29,8 @@ def _transpose(i: Operands, words: list[U32], bits: int, fetch: Callable[[U32, i
             found |= _word_at(fetched[1:], start >> 5) << 1 << ~start
         return found & (1 << bits) - 1
 
-    result = [U32(0)] * i.widths["dst"]
-    for n in range(32 * len(result) // bits):
-        value, (word, place) = element(n), divmod(n * bits, 32)
-        result[word] |= value << place
-        if place + bits > 32:
-            result[word + 1] |= value >> 32 - place
-    i.set_lanes("dst", *result)
+    elements = [element(n) for n in range(32 * i.widths["dst"] // bits)]
+    i.set_lanes("dst", *pack_codes(elements, bits))
 
 
 def _word_at(words: list[U32], number: U32) -> U32:

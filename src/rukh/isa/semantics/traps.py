@@ -2,8 +2,8 @@
 
 from rukh.ir.block import Event
 from rukh.ir.locations import HALTED, TRAP_REQUEST
-from rukh.ir.ops import Op, Type, intern
-from rukh.ir.values import U32, U64, words
+from rukh.ir.ops import Op
+from rukh.ir.values import U32, U64, leaf
 from rukh.isa import mode
 from rukh.isa.catalog import Flow, general
 from rukh.isa.operands import Operands
@@ -14,7 +14,7 @@ def in_handler(i: Operands) -> bool:
 
 
 def doorbell() -> U32:
-    return U32(intern(Op.DOORBELL, Type.I32))
+    return leaf(Op.DOORBELL)
 
 
 def set_status(i: Operands, field: int, value: U32) -> None:
@@ -28,6 +28,5 @@ def set_status(i: Operands, field: int, value: U32) -> None:
 
 @general("s_rfe_b64", flow=Flow.INDIRECT)
 def return_from_handler(i: Operands) -> None:
-    for half, word in enumerate(words(i.uniform("src0", U64) & (1 << 48) - 4)):
-        i.ir.write_scalar(U32(TRAP_REQUEST + half), word)
+    i.ir.write_bits(U32(TRAP_REQUEST), i.uniform("src0", U64) & (1 << 48) - 4)
     i.ir.exit = Event.HANDLER

@@ -2,9 +2,7 @@
 
 from rukh.ir.block import Event
 from rukh.ir.locations import GWS_REQUEST
-from rukh.ir.ops import Op, Type
-from rukh.ir.simplify import build
-from rukh.ir.values import U32
+from rukh.ir.values import U32, in_lane
 from rukh.isa.catalog import Flow, general
 from rukh.isa.operands import Operands
 
@@ -13,7 +11,7 @@ from rukh.isa.operands import Operands
 def use_counter(i: Operands) -> None:
     """The first active lane has the number of waves that meet at the barrier, less one."""
     values, lane = i.lanes("addr", U32, inactive_too=True), i.exec.trailing_zeros().to(U32)
-    count = U32(build(Op.READ_LANE, Type.I32, values.node, (lane & i.ir.wave_size - 1).node))
+    count = in_lane(values, lane & i.ir.wave_size - 1)
     i.ir.write_scalar(U32(GWS_REQUEST), (i.m0.field(16, 6) + i.field("offset")) & 63)
     i.ir.write_scalar(U32(GWS_REQUEST + 1), count)
     i.ir.exit = Event.GWS_INIT if i.name == "ds_gws_init" else Event.GWS_BARRIER

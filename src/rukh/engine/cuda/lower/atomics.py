@@ -10,8 +10,9 @@ from rukh.engine.cuda.lower.access import Pointer, lanes_of, performing
 from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values
 from rukh.ir.block import Access, Space
-from rukh.ir.ops import Node, Op, Type, intern
-from rukh.ir.values import F32, F64, I32, I64, U32, U64, Int, from_words, words
+from rukh.ir.ops import Node
+from rukh.ir.values import F32, F64, I32, I64, U32, U64, Int
+from rukh.isa.addressing import update_node
 from rukh.isa.semantics.atomics import decrement, increment, swap_if_equal
 from rukh.llvm.emitter import NEVER, Value, constant, i32
 
@@ -32,13 +33,8 @@ def _natives() -> dict[Node, _Native]:
     found = {}
 
     def define(update: Callable[..., Any], kind: Any, native: _Native) -> None:
-        count = kind.type.bits // 32
-        given = [U32(intern(Op.ARGUMENT, Type.I32, (), n)) for n in range(3 * count)]
-        values = [
-            from_words(kind, given[n * count :][:count]) for n in range(len(native.order) + 1)
-        ]
-        bits = from_words(U64 if count == 2 else U32, words(update(*values)))
-        found[bits.node] = native._replace(name=f"{native.name}{kind.type.bits}")
+        node = update_node(kind, update, len(native.order))
+        found[node] = native._replace(name=f"{native.name}{kind.type.bits}")
 
     for unsigned, signed, real in (U32, I32, F32), (U64, I64, F64):
         define(operator.add, unsigned, _Native("add.u"))
