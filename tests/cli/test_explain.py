@@ -23,7 +23,7 @@ def test_it_leads_to_the_definition():
         (Path(rukh.__file__).parents[1] / found[2]).read_text().splitlines()[int(found[3]) - 1 :]
     )
     assert status == 0 and '"v_sub_f32"' in "".join(lines[:3])
-    assert any(line.startswith(f"def {found[1]}(") for line in lines[:4])
+    assert next(line for line in lines if line[0] != "@").startswith(f"def {found[1]}(")
 
 
 def test_targets_are_grouped_by_what_it_means_there():

@@ -67,7 +67,9 @@ def is_ready(dispatch, tier):
         "s_add_u32" in dispatch.kernel.instruction_at(w.pc) for w in waves
     ):
         return False
-    return tier == "1" or dispatch.kernel.tiering.state_at(waves[0].pc) is State.COMPILED
+    sites = list(dispatch.kernel.tiering.sites.items())
+    state = next((site.state for (start, _), site in sites if start.pc == waves[0].pc), None)
+    return tier == "1" or state is State.COMPILED
 
 
 def inspect_and_shorten(dispatch):

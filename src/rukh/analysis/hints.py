@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.stages import effect_of, in_order
 from rukh.ir.block import Access, Action, IrBlock, Space, Unsupported
+from rukh.ir.locations import members
 from rukh.ir.ops import POINTER, Node, Op, Type, const
 from rukh.ir.simplify import SPLITS, build
 from rukh.isa.execute import translate
@@ -76,8 +77,7 @@ def only(values: Values) -> int | None:
 
 
 def _subsets(mask: int) -> Iterator[int]:
-    bits = [(0, 1 << n) for n in range(mask.bit_length()) if mask >> n & 1]
-    return map(sum, product(*bits))
+    return map(sum, product(*((0, 1 << n) for n in members(mask))))
 
 
 class Predictor:

@@ -4,12 +4,11 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 
-from rukh.checks.source import Source
 from rukh.engine import AddressSpace
 from rukh.hsa import Executable
 
 MAX_FILE_BYTES = 1 << 30  # a larger code object has no source lines
-_HEAD_BYTES = 1024
+_HEAD_BYTES = 256  # the ELF header and the first program headers
 _ELF_HEADER = struct.Struct("<40xQ10xH2xH")  # where sections' headers are, their size, the names'
 _SECTION_HEADER = struct.Struct("<24xQQ")  # its offset and size
 
@@ -34,12 +33,10 @@ class CodeFiles:
     def unloaded(self, base: int) -> None:
         self._files.pop(base, None)
 
-    def source(self, space: AddressSpace, base: int) -> Source | None:
-        """The line tables of the code object that is at that address now."""
-        file = self._files.get(base)
-        if file and file.startswith(space.read_some(base, _HEAD_BYTES)):
-            return Source(file)
-        return None
+    def file_at(self, space: AddressSpace, base: int) -> bytes:
+        """Empty if there is none, or if other code has been put there without a call here."""
+        file = self._files.get(base, b"")
+        return file if file and file.startswith(space.read_some(base, _HEAD_BYTES)) else b""
 
 
 def _section_names(size: int, read: Callable[[int, int], bytes]) -> bytes:

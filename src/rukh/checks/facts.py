@@ -9,7 +9,7 @@ from rukh.analysis.stages import in_order
 from rukh.checks._native import ffi, lib
 from rukh.checks.shadows import depends_on_old_value
 from rukh.ir.block import Access, Action, Counter, Effect, Event, Fence, IrBlock, Multiply, Space
-from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK
+from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK, members
 from rukh.ir.ops import BITWISE, MOVES, STEERED, Node, Op
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound
@@ -20,12 +20,6 @@ _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
-
-
-def _members(locations: int) -> Iterator[int]:
-    while locations:
-        yield (locations & -locations).bit_length() - 1
-        locations &= locations - 1
 
 
 def _locations_under(nodes: list[Node]) -> int:
@@ -48,7 +42,7 @@ def _spins(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
     """
     assert inst.bound is not None and inst.usage is not None
     offset = next(
-        each.place.offset for each in _accesses(_ir(inst.bound)) if each.place.space is Space.LDS
+        each.place.offset for each in _ir(inst.bound).accesses if each.place.space is Space.LDS
     )
     address = _locations_under([offset])
     if address & inst.usage.writes:
@@ -56,7 +50,7 @@ def _spins(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
     paths = [(inst, 0, {inst.address})]
     while paths:
         previous, length, tries = paths.pop()
-        for following, ir in _successors(previous, decoded):
+        for following, ir, _ in _successors(previous, decoded):
             if following.address in tries:
                 return True
             loads = [effect for effect in ir.effects if _is_load_at(effect, offset)]
@@ -84,9 +78,7 @@ def _seeds_swap(inst: DecodedInstruction, spaces: frozenset[Space], decoded: Dec
     for _ in range(_LONGEST_RETRY):
         reached = [pair for each in front for pair in _successors(each, decoded)]
         front = []
-        for following, ir in reached:
-            assert following.bound is not None
-            facts = _alone(following.bound)
+        for following, ir, facts in reached:
             if facts.traits & lib.RUKH_STORES and facts.spaces & spaces:
                 if facts.traits & (lib.RUKH_ATOMIC | lib.RUKH_ACCUMULATES) == lib.RUKH_ATOMIC:
                     return True
@@ -103,9 +95,7 @@ def _accumulates(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
     seen, paths = set(), [(inst, 0, returned)]
     while paths:
         previous, length, derived = paths.pop()
-        for following, _ in _successors(previous, decoded):
-            assert following.bound is not None
-            facts = _alone(following.bound)
+        for following, _, facts in _successors(previous, decoded):
             sources = [
                 derived[location] or read != location
                 for read in facts.reads
@@ -123,15 +113,11 @@ def _accumulates(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
 
 def _successors(
     inst: DecodedInstruction, decoded: DecodeCache
-) -> Iterator[tuple[DecodedInstruction, IrBlock]]:
+) -> Iterator[tuple[DecodedInstruction, IrBlock, "_Alone"]]:
     for key in filter(None, (inst.next, inst.target)):
         following = decoded.at(key)
         if following and following.bound and following.usage:
-            yield following, _ir(following.bound)
-
-
-def _accesses(ir: IrBlock) -> list[Access]:
-    return [effect for effect in ir.effects if isinstance(effect, Access)]
+            yield following, _ir(following.bound), _alone(following.bound)
 
 
 def _access_traits(access: Access, target: Target) -> int:
@@ -149,7 +135,7 @@ def _access_traits(access: Access, target: Target) -> int:
 
 def _traits(ir: IrBlock, target: Target) -> int:
     traits = 0
-    for access in _accesses(ir):
+    for access in ir.accesses:
         traits |= _access_traits(access, target)
     # Stores go through to the cache that all workgroups share, except where each die has its own.
     stores_left = ir.waits.get(Counter.VECTOR_STORES)
@@ -190,8 +176,8 @@ class _Alone(NamedTuple):
 @lru_cache(maxsize=1 << 15)
 def _alone(bound: Bound) -> _Alone:
     ir = _ir(bound)
-    usage, computed, accesses = ir.usage, _computed_on(ir), _accesses(ir)
-    writes = list(_members(usage.writes & ~_NOT_REGISTERS))
+    usage, computed, accesses = ir.usage, _computed_on(ir), ir.accesses
+    writes = list(members(usage.writes & ~_NOT_REGISTERS))
     allowed = (ir.waits.get(counter) for counter in _COUNTERS)
     return _Alone(
         traits=_traits(ir, TARGETS[bound.form.target]),
@@ -202,7 +188,7 @@ def _alone(bound: Bound) -> _Alone:
         waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
         reads=[
             location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
-            for location in _members((usage.reads | usage.reads_inactive) & ~(0b11 << EXEC))
+            for location in members((usage.reads | usage.reads_inactive) & ~(0b11 << EXEC))
         ],
         writes=writes,
     )

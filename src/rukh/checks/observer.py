@@ -7,6 +7,7 @@ from rukh.cache import digest
 from rukh.checks._native import ffi, lib
 from rukh.checks.shadow_map import ShadowMap
 from rukh.engine import AddressSpace
+from rukh.engine.pointers import address_of
 from rukh.settings import Check
 
 if TYPE_CHECKING:  # these and the modules that use them are slow to import
@@ -20,8 +21,10 @@ class Checks:
     """A `rukh.engine.Observer`."""
 
     def __init__(self, checks: Check) -> None:
-        tables = (lib.rukh_check_observer(check.value) for check in _ORDER if check in checks)
-        self.handlers = [int(ffi.cast("uintptr_t", table)) for table in tables]
+        tables = (
+            ffi.addressof(lib, f"{each.name}_check".lower()) for each in _ORDER if each in checks
+        )
+        self.handlers = [address_of(table) for table in tables]
         self._tracks_values = Check.INIT in checks
         sources = (Path(__file__).parent / name for name in ("shadows.py", "native/api.h"))
         self.instrumentation = (

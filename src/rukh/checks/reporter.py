@@ -47,13 +47,12 @@ class Reporter:
 
     def _finding(self, sighting: Sighting) -> Finding:
         found, kernel = sighting.evidence, sighting.kernel
-        source = self._source(sighting.file) if sighting.file else None
+        source = self._source(sighting.file)
 
         def site(side: Side) -> Site:
             pc = kernel.offset_of(side.pc)
             instruction = sighting.instructions.get(side.pc, "")
-            lines = source.lines(pc) if source else ()
-            return Site(pc, instruction, lines, side.group, side.wave, side.lane)
+            return Site(pc, instruction, source.lines(pc), side.group, side.wave, side.lane)
 
         summary, other_role = describe(found)
         return Finding(

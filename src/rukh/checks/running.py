@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.finding import Site
+from rukh.checks.source import Source
 from rukh.codeobj.names import shown_name
 from rukh.engine.running import Running
 from rukh.vgpu.symbols import KernelSymbol, find_kernel
@@ -24,12 +25,11 @@ class RunningKernel:
     def of(cls, running: Running, files: CodeFiles) -> "RunningKernel":
         unnamed = KernelSymbol(f"at {running.kernel_object:#x}", 0)
         kernel = find_kernel(running.space, running.kernel_object) or unnamed
-        source = files.source(running.space, kernel.base)
+        source = Source(files.file_at(running.space, kernel.base))
         places = []
         for place in running.places[:_PLACES_SHOWN]:
             pc = kernel.offset_of(place.pc)
-            lines = source.lines(pc) if source else ()
-            site = Site(pc, place.instruction, lines, place.group, place.wave, lane=0)
+            site = Site(pc, place.instruction, source.lines(pc), place.group, place.wave, lane=0)
             places.append((place.waves, site))
         other_waves = running.waves - sum(waves for waves, _ in places)
         return cls(kernel.name, running.seconds, tuple(places), other_waves)

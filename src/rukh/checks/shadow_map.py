@@ -8,6 +8,7 @@ from enum import IntEnum
 from rukh.checks._native import ffi, lib
 from rukh.checks.evidence import Evidence
 from rukh.engine import AddressSpace
+from rukh.engine.pointers import address_of, owned
 from rukh.memory.space import Unmapped
 
 LARGEST_POISONED = 1 << 30  # poisoning touches every page, so larger allocations count as written
@@ -26,17 +27,12 @@ class ShadowMap:
 
     def __init__(self, space: AddressSpace, poisons: bool) -> None:
         self._space, self._poisons = weakref.proxy(space), poisons
-        self.before_unmapping: Callable[[], None] = lambda: None
-        if not (created := lib.rukh_shadow_map_new()):
-            raise MemoryError
-        self._native = ffi.gc(created, lib.rukh_shadow_map_free)
-        self.pointer = int(ffi.cast("uintptr_t", created))
+        self.unmapping: Callable[[], None] = lambda: None
+        self._native = owned(lib.rukh_shadow_map_new(), lib.rukh_shadow_map_free)
+        self.pointer = address_of(self._native)
 
     def mapped(self, address: int, size: int) -> None:
         self.forget(address, size)
-
-    def unmapping(self) -> None:
-        self.before_unmapping()
 
     def declare(self, address: int, size: int, reach: int, contents: Contents) -> None:
         """The program asked for `size` bytes; up to `reach` bytes are its padding. To be judged
@@ -59,7 +55,7 @@ class ShadowMap:
 
     def retire(self, address: int) -> None:
         """The program has freed it. That is remembered until its addresses are used again."""
-        self._check(lib.rukh_extents_retire(self._native, address))
+        self._check(lib.rukh_extents_set(self._native, address, lib.RUKH_FREED))
 
     def forget(self, address: int, size: int) -> None:
         self._check(lib.rukh_extents_declare(self._native, address, size, 0, Contents.WRITTEN))

@@ -142,7 +142,7 @@ class _Shadows:
         self.alarm(lib.RUKH_UNWRITTEN_ADDRESS, [place.base, place.offset], place.mask)
         stored = [self.of(word) for word in access.data]
         if access.action is not Action.STORE:
-            loaded = ir.perform(ShadowAccess(Action.LOAD, place, size), -(-size // 4))
+            loaded = ir.perform(ShadowAccess(Action.LOAD, place, size), access.words)
             self._loaded[access] = [word.node for word in loaded]
         if access.action is Action.ATOMIC:
             old = self._loaded[access]

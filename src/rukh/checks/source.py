@@ -68,6 +68,7 @@ class _Unit:
 
 class Source:
     def __init__(self, code_object: bytes) -> None:
+        """An empty one has no lines."""
         self._data = code_object
         self._units: list[_Unit] | None = None
 

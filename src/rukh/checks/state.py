@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
+from rukh.checks.code_files import CodeFiles
 from rukh.checks.evidence import Evidence
 from rukh.checks.shadow_map import Contents, ShadowMap
 from rukh.engine import AddressSpace
@@ -18,7 +19,6 @@ from rukh.vgpu.symbols import KernelSymbol, find_kernel
 
 # Freed memory is held back for a while, so that a stale pointer does not find a new owner.
 HELD_BYTES, HELD_ALLOCATIONS = 256 << 20, 1024
-_HEAD_BYTES = 256  # of a code object: its ELF header and first program headers
 
 
 class Sighting(NamedTuple):
@@ -32,10 +32,10 @@ class Sighting(NamedTuple):
 
 class CheckerState:
     def __init__(self, process: Process) -> None:
+        self.files = CodeFiles()
         self._lock = threading.RLock()
         self._spaces: dict[ShadowMap, tuple[AddressSpace, Target]] = {}
         self._sightings: dict[object, Sighting] = {}
-        self._files: dict[int, bytes] = {}  # of code objects, by where they are loaded
         self._live: dict[int, int] = {}  # sizes, by address
         self._held: OrderedDict[int, int] = OrderedDict()
         self._held_bytes = 0
@@ -44,7 +44,7 @@ class CheckerState:
     def _attach(self, space: AddressSpace, target: Target) -> None:
         if isinstance(shadow := space.observer, ShadowMap):
             self._spaces[shadow] = space, target
-            shadow.before_unmapping = partial(self._collect, shadow)
+            shadow.unmapping = partial(self._collect, shadow)
 
     def allocated(self, address: int, size: int, reach: int, contents: Contents) -> None:
         """The program asked for `size` bytes, and nothing else is within `reach`."""
@@ -54,11 +54,6 @@ class CheckerState:
                 self._held_bytes -= self._held.pop(address, 0)  # a device reset has freed it
             for shadow in self._spaces:
                 shadow.declare(address, size, reach, contents)
-
-    def loaded(self, base: int, file: bytes) -> None:
-        """Notes where a code object is loaded. Source lines are in its file, and not in memory."""
-        with self._lock:
-            self._files[base] = file if b".debug_line\0" in file else b""
 
     def freed(self, address: int) -> bool:
         """False if it is not a live allocation. Else the caller keeps it until it is released."""
@@ -131,11 +126,6 @@ class CheckerState:
             kernel = space.prepare(target, found.kernel_object)
             sides = filter(None, (found.here, found.other))
             instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
-        if symbol is None:
-            return Sighting(
-                found, KernelSymbol(f"at {found.kernel_object:#x}", 0), b"", instructions
-            )
-        file = self._files.get(symbol.base, b"")
-        if not file.startswith(space.read_some(symbol.base, _HEAD_BYTES)):
-            file = b""  # other code has been put there since, by a way that we were not told of
+        file = self.files.file_at(space, symbol.base) if symbol else b""
+        symbol = symbol or KernelSymbol(f"at {found.kernel_object:#x}", 0)
         return Sighting(found, symbol, file, instructions)

@@ -110,10 +110,8 @@ def describe(found: Evidence) -> tuple[str, str]:
         case Kind.BARRIER_MISMATCH:
             return "barrier mismatch: waves of one group wait at different barriers", "the other"
         case Kind.DEADLOCK_SPINNING:
-            return (
-                f"deadlock: the wave waits for a change at {_place(found)}, and none can come",
-                "",
-            )
+            where = _place(found)
+            return f"deadlock: the wave waits for a change at {where}, and none can come", ""
         case Kind.DEADLOCK_AT_BARRIER:
             return "deadlock: the wave waits at a barrier that another never reaches", ""
         case _:

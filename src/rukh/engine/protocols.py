@@ -7,6 +7,7 @@ import threading
 from abc import abstractmethod
 from typing import TYPE_CHECKING, Any, Protocol
 
+from rukh.codeobj.descriptor import DESCRIPTOR_BYTES
 from rukh.engine.running import Dispatches
 from rukh.memory.space import Memory, Permission
 from rukh.settings import Settings
@@ -17,8 +18,6 @@ if TYPE_CHECKING:  # most of these are slow to import
     from rukh.engine.cpu.remote import RemoteMemory
     from rukh.engine.kernel import Kernel
     from rukh.ir.block import IrBlock
-
-DESCRIPTOR_BYTES = 64
 
 
 class SpaceObserver(Protocol):

@@ -34,8 +34,7 @@ class Startup:
     def __init__(self, target: Target, descriptor: KernelDescriptor) -> None:
         self._target, self._descriptor = target, descriptor
         rsrc1 = descriptor.compute_pgm_rsrc1
-        asks_for_32 = descriptor.kernel_code_properties >> 10 & 1
-        self.wave_size = target.wave_size if asks_for_32 else 64
+        self.wave_size = max(descriptor.wave_size, target.wave_size)
         self.uses_scratch = bool(descriptor.compute_pgm_rsrc2 & 1)
         unified_file = target.agprs == "unified"
         self.vgprs = ((rsrc1 & 63) + 1) * (8 if unified_file or self.wave_size == 32 else 4)

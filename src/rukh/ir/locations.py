@@ -1,5 +1,7 @@
 """The numbers by which operations name registers: scalar slots, then VGPRs, then AGPRs."""
 
+from collections.abc import Iterator
+
 # Scalar registers have one numbering on all generations, that of gfx10, with the two that older
 # encodings keep among the SGPRs moved past the end. Each pair's high half follows its low half.
 VCC = 106
@@ -22,3 +24,10 @@ FIRST_VECTOR = 256
 FIRST_ACCUMULATOR = 512
 
 EXEC_SLOTS = 0b11 << EXEC  # as a set of locations, which has a bit for each
+
+
+def members(bits: int) -> Iterator[int]:
+    """The numbers of the set bits, lowest first."""
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1

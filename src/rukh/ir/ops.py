@@ -174,7 +174,7 @@ class Node:
 
     @property
     def number(self) -> int:
-        """The `attr` of a PARAMETER, a PC or an ARGUMENT."""
+        """The `attr` of a CONST, a PARAMETER, a PC or an ARGUMENT."""
         assert isinstance(self.attr, int)
         return self.attr
 

@@ -51,8 +51,9 @@ def atomic_cas(
     old, new = (bitcast(to_stored(pointer, number), word) for number in (expected, value))
     on_failure = {"relaxed": "monotonic", "release": "monotonic", "acq_rel": "acquire"}
     orders = f"{_ordering(order, scope)} {on_failure.get(order, order)}"
-    swap = f"cmpxchg {destination}, {old.operand}, {new.operand} {orders}"
-    found = word.computed(f"extractvalue {builder().fresh(f'{{{word.llvm}, i1}}', swap)}, 0")
+    found = word.named(
+        builder().compare_exchange(destination, old.operand, new.operand, orders).name
+    )
     return pointer.dtype(bitcast(found, stored_type(pointer.dtype)))
 
 

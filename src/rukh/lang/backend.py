@@ -4,15 +4,11 @@ import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
-from pathlib import Path
 from subprocess import PIPE, Popen
 
-import llvmlite
 import llvmlite.binding as llvm
 
 from rukh import forks
-from rukh.cache import digest
 from rukh.errors import CompileError
 from rukh.lang import linker
 from rukh.lang.builder import Builder
@@ -60,15 +56,10 @@ def _compile_apart(text: str, processor: str, wave_size: int, suspects: set[str]
     return code
 
 
-@cache
-def _version() -> bytes:
-    sources = (Path(path).read_bytes() for path in (__file__, linker.__file__, backend.__file__))
-    return digest(llvmlite.__version__.encode(), *sources)
-
-
 def code_object(code: Builder) -> bytes:
     """The cache's key is the IR itself, so it misses whenever anything that matters changes."""
-    disk, text = Settings.from_environment().cache.section(_version()), code.text()
+    version = backend.source_digest("lang/backend.py", "lang/linker.py")
+    disk, text = Settings.from_environment().cache.section(version), code.text()
     data = disk.get(text.encode())
     if data is None:
         job = text, code.target.name, code.wave_size

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from pathlib import Path
 
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from rukh import forks
+from rukh.cache import digest
 
 # llvmlite takes this reentrant lock for each call. Holding it keeps all other threads out of LLVM.
 lock = llvm.ffi.lib._lock
@@ -52,3 +55,11 @@ def optimized(text: str, machine: llvm.TargetMachine, level: int) -> Iterator[ll
     with parsed(header + text) as module:
         optimize(module, machine, level)
         yield module
+
+
+@cache
+def source_digest(*patterns: str) -> bytes:
+    """For a cache's key: llvmlite's version, this package, and the files that match in Rukh's."""
+    root = Path(__file__).parents[1]
+    paths = sorted(path for pattern in ("llvm/*.py", *patterns) for path in root.glob(pattern))
+    return digest(llvmlite.__version__.encode(), *map(Path.read_bytes, paths))

@@ -250,6 +250,11 @@ class Emitter:
         name = "store volatile" if volatile else "store"
         self.do(f"{name} {value.type} {value.name}, {_aligned(pointer, align)}")
 
+    def compare_exchange(self, pointer: Value, old: Value, new: Value, orders: str) -> Value:
+        """Gives what was there. `orders` are those on success and on failure."""
+        pair = self.fresh(f"{{{old.type}, i1}}", f"cmpxchg {pointer}, {old}, {new} {orders}")
+        return self.fresh(old.type, f"extractvalue {pair}, 0")
+
     # Control flow.
 
     def begin(self, label: str) -> None:

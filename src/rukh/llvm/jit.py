@@ -4,21 +4,16 @@ import ctypes
 import itertools
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
-from pathlib import Path
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
-import llvmlite
 import llvmlite.binding as llvm
 
 from rukh.cache import DiskCache, digest
-from rukh.llvm.backend import parsed
+from rukh.llvm.backend import parsed, source_digest
 from rukh.llvm.host import Host
 
 _LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
-_PACKAGE = Path(__file__).parent.parent
-
-
 # Gives each symbol's address. Its code is unloaded when nothing refers to it any more.
 Library: TypeAlias = llvm.ResourceTracker
 
@@ -48,10 +43,8 @@ class Jit:
         self.host = host
         self._machine = self.host.machine()
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
-        sources = sorted(path for pattern in patterns for path in _PACKAGE.glob(pattern))
-        compiler = [Path(__file__).with_name(name).read_bytes() for name in ("jit.py", "host.py")]
-        self._objects = disk.section(repr((llvmlite.__version__, host)).encode(), *compiler)
-        self._digests = self._objects.section(*map(Path.read_bytes, sources))
+        self._objects = disk.section(repr(host).encode(), source_digest())
+        self._digests = self._objects.section(source_digest(*patterns))
         self._serials = itertools.count()
         self._libraries = WeakValueDictionary[bytes, Library]()
         self.kept: dict[Hashable, Library] = {}  # for callers' code that is never to be unloaded
@@ -87,6 +80,4 @@ class Jit:
         return library
 
 
-@cache
-def jit_for(disk: DiskCache, host: Host, patterns: tuple[str, ...]) -> Jit:
-    return Jit(disk, host, patterns)
+jit_for = cache(Jit)

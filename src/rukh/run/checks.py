@@ -16,8 +16,6 @@ from rukh.rpc.server import Call
 if TYPE_CHECKING:
     from rukh.checks.checker import Checker
 
-MAX_CODE_BYTES = 1 << 30  # a larger code object's findings have no source lines
-
 
 class CheckService:
     def __init__(self, reporter: Reporter) -> None:
@@ -73,4 +71,4 @@ class CheckService:
     def code_loaded(self, call: Call) -> None:
         address, size, base = call.arguments
         state, memory = self._client(call)
-        state.loaded(base, memory.read(address, size) if 0 < size <= MAX_CODE_BYTES else b"")
+        state.files.loaded(base, size, lambda at, count: memory.read(address + at, count))

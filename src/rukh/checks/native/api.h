@@ -2,15 +2,8 @@
 #pragma once
 #include "../../engine/native/api.h"
 
-enum rukh_check {
-  RUKH_CHECK_MEMORY = 1,
-  RUKH_CHECK_INIT = 2,
-  RUKH_CHECK_RACE = 4,
-  RUKH_CHECK_WAIT = 8,
-  RUKH_CHECK_SYNC = 16
-};
-
-const rukh_observer *rukh_check_observer(enum rukh_check);
+/* Each is named for its member of `rukh.settings.Check`. */
+extern rukh_observer memory_check, init_check, race_check, wait_check, sync_check;
 
 enum { RUKH_LOCATIONS = 800 };
 
@@ -95,6 +88,6 @@ void rukh_shadow_map_free(rukh_shadow_map *);
  * a reach of 0 only forgets what overlaps the size. This and the next give 0 or an errno. */
 int rukh_extents_declare(rukh_shadow_map *, uint64_t start, uint64_t size, uint64_t reach,
                          enum rukh_extent_state);
-int rukh_extents_retire(rukh_shadow_map *, uint64_t start);
+int rukh_extents_set(rukh_shadow_map *, uint64_t address, enum rukh_extent_state);
 int64_t rukh_extents_room(rukh_shadow_map *, uint64_t address); /* to a live one's end, or -1 */
 int rukh_take_finding(rukh_shadow_map *, rukh_finding *);       /* the oldest; false if none */

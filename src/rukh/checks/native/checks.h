@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "api.h"
-#include "../../engine/native/wave_exec.h"
+#include "../../engine/native/helpers.h"
 
 enum { RECENT_EXTENTS = 8, FINDING_BUCKETS = 1 << 16 };
 
@@ -32,8 +32,6 @@ struct rukh_shadow_map {
   waiting *oldest, **after_newest, *buckets[FINDING_BUCKETS];
 };
 
-extern const rukh_observer memory_check, init_check, race_check, wait_check, sync_check;
-
 static inline const rukh_facts *facts_of(const rukh_access *access) { return access->note; }
 
 /* findings.c */
@@ -45,4 +43,3 @@ uint32_t first_active_lane(const rukh_view *);
 
 /* shadow_map.c. The result is good until the next call, or null. */
 const extent *extent_near(const rukh_view *, uint64_t address);
-void extent_stop_tracking(const rukh_view *, uint64_t address);

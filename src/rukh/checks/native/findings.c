@@ -1,11 +1,6 @@
 /* Collects the checks' findings, and folds those that repeat. */
 #include "checks.h"
 
-const rukh_observer *rukh_check_observer(enum rukh_check check) {
-  const rukh_observer *all[] = {&memory_check, &init_check, &race_check, &wait_check, &sync_check};
-  return all[__builtin_ctz(check)];
-}
-
 void *checked_memory(const rukh_view *v, size_t bytes) {
   void *memory = calloc(1, bytes ? bytes : 1);
   if (!memory) v->engine->stop(v, RUKH_ENGINE_ERROR);

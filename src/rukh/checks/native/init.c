@@ -5,8 +5,6 @@
  * filled with RUKH_POISON when allocated, so writes by the host count without being seen. */
 #include "checks.h"
 
-enum { FIRST_VECTOR = 256, FIRST_ACCUMULATOR = 512 };
-
 /* Where an uninitialised value came from. */
 typedef struct {
   const rukh_facts *load;
@@ -51,7 +49,7 @@ static void unwrite_registers(rukh_wave *wave, wave_state *state, const rukh_sta
   origin unwritten = {.memory = RUKH_IN_REGISTER, .dirty = true};
   for (size_t n = 0; n < RUKH_VCC + 2; n++) state->of_register[n] = unwritten;
   for (size_t n = 0; n < count; n++)
-    state->of_register[FIRST_VECTOR + n] = state->of_register[FIRST_ACCUMULATOR + n] =
+    state->of_register[RUKH_FIRST_VECTOR + n] = state->of_register[RUKH_FIRST_ACCUMULATOR + n] =
         unwritten;
 }
 
@@ -89,8 +87,8 @@ static void alarm(const rukh_view *v, const void *note, uint32_t kind, uint64_t 
 
 static bool is_unwritten(const rukh_wave *shadow, uint32_t location, uint64_t exec,
                          uint32_t width) {
-  if (location < FIRST_VECTOR) return shadow->scalars[location];
-  const uint32_t *lanes = shadow->vectors + (location - FIRST_VECTOR) * width;
+  if (location < RUKH_FIRST_VECTOR) return shadow->scalars[location];
+  const uint32_t *lanes = shadow->vectors + (location - RUKH_FIRST_VECTOR) * width;
   for (; exec; exec &= exec - 1)
     if (lanes[__builtin_ctzll(exec)]) return true;
   return false;
@@ -106,7 +104,7 @@ static void merge(origin *into, origin other) {
 static void pass_on(wave_state *state, const rukh_facts *facts, bool replaces_all_lanes) {
   for (uint32_t n = 0; n < facts->writes; n++) {
     uint32_t location = facts->locations[facts->reads + n];
-    if (state->of_operands.dirty || replaces_all_lanes || location < FIRST_VECTOR)
+    if (state->of_operands.dirty || replaces_all_lanes || location < RUKH_FIRST_VECTOR)
       state->of_register[location] = state->of_operands;
   }
 }
@@ -196,11 +194,12 @@ static void access(const rukh_view *v, const rukh_access *a) {
   for (uint32_t n = 0; n < a->bytes / 4; n++) {
     const extent *home =
         ((const uint32_t *)a->data)[n] == RUKH_POISON ? extent_near(v, a->address) : NULL;
-    if (home && home->state == RUKH_UNWRITTEN) extent_stop_tracking(v, a->address);
+    if (home && home->state == RUKH_UNWRITTEN)
+      rukh_extents_set(v->of_space, a->address, RUKH_WRITTEN);
   }
 }
 
-const rukh_observer init_check = {
+rukh_observer init_check = {
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
     .group_begins = group_begins,

@@ -52,4 +52,4 @@ static void access(const rukh_view *v, const rukh_access *a) {
   report(v, finding);
 }
 
-const rukh_observer memory_check = {.access = access};
+rukh_observer memory_check = {.access = access};

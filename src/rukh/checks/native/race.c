@@ -346,7 +346,7 @@ static void dispatch_ends(void *of_dispatch) {
   free(race->horizons);
 }
 
-const rukh_observer race_check = {
+rukh_observer race_check = {
     .dispatch_bytes = sizeof(dispatch_state),
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),

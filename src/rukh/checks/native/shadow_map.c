@@ -44,17 +44,13 @@ int rukh_extents_declare(rukh_shadow_map *map, uint64_t start, uint64_t size, ui
   return error;
 }
 
-static int set_state(rukh_shadow_map *map, uint64_t address, enum rukh_extent_state state) {
+int rukh_extents_set(rukh_shadow_map *map, uint64_t address, enum rukh_extent_state state) {
   pthread_mutex_lock(&map->lock);
   extent *found = overlapping(map, address, 1);
   if (found) found->state = state;
   map->changed = true;
   pthread_mutex_unlock(&map->lock);
   return found ? 0 : ENOENT;
-}
-
-int rukh_extents_retire(rukh_shadow_map *map, uint64_t start) {
-  return set_state(map, start, RUKH_FREED);
 }
 
 int64_t rukh_extents_room(rukh_shadow_map *map, uint64_t address) {
@@ -65,10 +61,6 @@ int64_t rukh_extents_room(rukh_shadow_map *map, uint64_t address) {
     room = address - found->start < found->size ? found->start + found->size - address : 0;
   pthread_mutex_unlock(&map->lock);
   return room;
-}
-
-void extent_stop_tracking(const rukh_view *v, uint64_t address) {
-  set_state(v->of_space, address, RUKH_WRITTEN);
 }
 
 const extent *extent_near(const rukh_view *v, uint64_t address) {

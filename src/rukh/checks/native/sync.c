@@ -1,8 +1,6 @@
 /* Waves that wait at different barriers, and waves that wait for ever.
  *
  * A wave is stuck when it comes back to a load with all its state as it was the time before. */
-#include <time.h>
-
 #include "checks.h"
 
 enum {
@@ -24,12 +22,6 @@ static wave_state *wave_of(const rukh_view *v, uint32_t n) { return (wave_state 
 
 /* When anything last went forward, or 0 if something is going forward now. */
 static uint64_t *stuck_since(const rukh_view *v) { return v->of_thread; }
-
-static uint64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
 
 static void group_begins(const rukh_view *v) {
   memset(v->of_slot, 0, v->wave_count * sizeof(wave_state));
@@ -136,7 +128,7 @@ static void barrier(const rukh_view *v, uint32_t waves) {
   }
 }
 
-const rukh_observer sync_check = {
+rukh_observer sync_check = {
     .thread_bytes = sizeof(uint64_t),
     .slot_bytes_for_each_wave = sizeof(wave_state),
     .group_begins = group_begins,

@@ -126,7 +126,7 @@ static void access(const rukh_view *v, const rukh_access *a) {
 
 static void slot_ends(void *of_slot, uint32_t group_waves) { free(((slot_state *)of_slot)->lds); }
 
-const rukh_observer wait_check = {
+rukh_observer wait_check = {
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
     .group_begins = group_begins,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.fault import Registers
+from rukh.engine.pointers import address_of
 from rukh.engine.running import Place, Running
 
 if TYPE_CHECKING:
@@ -112,7 +113,7 @@ class CpuDispatches:
         return [
             (ffi.new("rukh_running *", entry), kernel)
             for entry in sorted(entries[0:count], key=lambda entry: entry.submitted)
-            if (kernel := self._kernels.get(int(ffi.cast("uintptr_t", entry.kernel))))
+            if (kernel := self._kernels.get(address_of(entry.kernel)))
         ]
 
 

@@ -13,6 +13,7 @@ from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.dispatches import CpuDispatches
 from rukh.engine.cpu.space import CpuSpace
 from rukh.engine.notices import Notices
+from rukh.engine.pointers import address_of, owned
 from rukh.engine.protocols import AddressSpace, Observer
 from rukh.settings import THREADED_ONLY, Settings
 from rukh.targets import Target
@@ -25,7 +26,7 @@ if TYPE_CHECKING:  # loading LLVM waits until there is a kernel to run
 def _work(native: Any, kernels: Mapping[int, "CpuKernel"], number: int) -> None:
     request = ffi.new("rukh_request *")
     while (need := lib.rukh_engine_work(native, number, request)) != lib.RUKH_ENGINE_CLOSED:
-        failure = kernels[int(ffi.cast("uintptr_t", request.kernel))].serve(need, request)
+        failure = kernels[address_of(request.kernel)].serve(need, request)
         if failure is not None:
             lib.rukh_engine_fail(native, number, failure)
 
@@ -47,17 +48,14 @@ class CpuEngine:
             settings = replace(settings, threads=1)
         self.settings, self.observer = settings, observer
         self.notices = Notices()
-        created = lib.rukh_engine_new(settings.threads)
-        if created == ffi.NULL:
-            raise MemoryError
-        self.native: Any = ffi.gc(created, lib.rukh_engine_free)
-        if not all(lib.rukh_engine_observe(created, table) for table in tables):
+        self.native = owned(lib.rukh_engine_new(settings.threads), lib.rukh_engine_free)
+        if not all(lib.rukh_engine_observe(self.native, table) for table in tables):
             raise MemoryError
         if settings.schedule is not None:
-            lib.rukh_engine_shuffle(created, settings.schedule % 2**64)
+            lib.rukh_engine_shuffle(self.native, settings.schedule % 2**64)
         self._kernels = weakref.WeakValueDictionary[int, "CpuKernel"]()  # by pointer
         self.dispatches = CpuDispatches(self.native, self._kernels)
-        self.executor = int(ffi.cast("uintptr_t", lib.rukh_engine_executor(created)))
+        self.executor = address_of(self.native)
         self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
         threads: list[threading.Thread] = []
         self._stop = weakref.finalize(self, _stop, self.native, threads)  # even if one cannot start

@@ -21,7 +21,7 @@ from rukh.settings import Settings
 
 _SYMBOLS = [SYMBOL]
 # Everything that decides what LLVM IR a key stands for, from the root of the package.
-_SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py", "llvm/*.py")
+_SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
 _SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
 
 
@@ -91,14 +91,11 @@ class Handlers:
         return int(library[SYMBOL])
 
     def for_specialisation(self, specialisation: Specialisation) -> int:
-        return int(
-            self._keep(
-                (specialisation, self._variant), _SYMBOLS, lambda: specialised_text(specialisation)
-            )[SYMBOL]
-        )
+        key = specialisation, self._variant
+        return int(self._keep(key, _SYMBOLS, lambda: specialised_text(specialisation))[SYMBOL])
 
     def for_segment(self, segment: Segment) -> Library:
-        """The caller keeps it for as long as a wave may be running it."""
+        """The caller must keep the library for as long as a wave may be running it."""
         return self._jit.get(segment, _SYMBOLS, lambda: segment_text(segment))
 
     def for_fused(self, kernel: fused.FusedGroup) -> Library:

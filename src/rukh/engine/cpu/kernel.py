@@ -12,6 +12,7 @@ from rukh.engine.cpu.tiering import Tiering
 from rukh.engine.fault import Fault, Outcome
 from rukh.engine.kernel import Kernel
 from rukh.engine.notices import Notices
+from rukh.engine.pointers import address_of
 from rukh.engine.protocols import AddressSpace
 from rukh.targets import Target
 
@@ -29,7 +30,7 @@ class CpuKernel(Kernel):
         super().__init__(space, target, address, descriptor, notices)
         self.space = space
         self._native = native = ffi.new("rukh_kernel *", {"descriptor": address})
-        self.pointer = int(ffi.cast("uintptr_t", native))
+        self.pointer = address_of(native)
         self._threaded = ThreadedCode(self, handlers)
         self.tiering = Tiering(native, self._threaded, handlers)
         self._published: set[CodeAddress] = set()

@@ -5,6 +5,7 @@ from typing import Any
 
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.engine import CpuEngine
+from rukh.engine.pointers import address_of
 
 _MESSAGE_BYTES: int = ffi.sizeof("rukh_message")
 
@@ -17,7 +18,7 @@ class Relay:
         self._messages, self._pipe = os.fdopen(reading, "rb", 0), writing
         self._native = ffi.new("rukh_relay *")
         lib.rukh_relay_init(self._native, cpu.native, writing)
-        self.executor = int(ffi.cast("uintptr_t", self._native))
+        self.executor = address_of(self._native)
 
     def receive(self) -> tuple[Any, bool] | None:
         """Waits for a dispatch, and says whether it is to be cancelled. None after `close`."""

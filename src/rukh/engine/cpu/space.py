@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.remote import RemoteMemory
+from rukh.engine.pointers import address_of, owned
 from rukh.engine.protocols import AddressSpace
 from rukh.memory.space import Permission, Unmapped
 from rukh.targets import Target
@@ -23,12 +24,9 @@ class CpuSpace(AddressSpace):
     def __init__(self, engine: "CpuEngine") -> None:
         super().__init__()
         self.engine = engine
-        created = lib.rukh_space_new(engine.native)
-        if created == ffi.NULL:
-            raise MemoryError
         # Kernels refer to their space, so it is freed only once none of them can run.
-        self.native: Any = ffi.gc(created, lib.rukh_space_free)
-        self.pointer = int(ffi.cast("uintptr_t", created))
+        self.native = owned(lib.rukh_space_new(engine.native), lib.rukh_space_free)
+        self.pointer = address_of(self.native)
         self.observer = engine.observer.observe(self) if engine.observer else None
         self._mapped: dict[int, RemoteMemory | None] = {}
 
@@ -57,9 +55,8 @@ class CpuSpace(AddressSpace):
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         buffer = ffi.new("char[]", size)
-        return bytes(
-            ffi.buffer(buffer, lib.rukh_space_copy(self.native, address, buffer, size, permission))
-        )
+        done = lib.rukh_space_copy(self.native, address, buffer, size, permission)
+        return bytes(ffi.buffer(buffer, done))
 
     def write(self, address: int, data: bytes) -> None:
         buffer = ffi.from_buffer(data)
@@ -71,12 +68,12 @@ class CpuSpace(AddressSpace):
         if done < size:
             raise Unmapped(address + done, needed)
 
-    def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
-        """Compares and swaps, and gives what was there."""
-        value = ffi.new("uint64_t *", expected)
-        if not lib.rukh_space_exchange(self.native, address, size, value, desired):
+    def atomic(self, address: int, size: int, operand: int, expected: int | None = None) -> int:
+        """Adds the operand, or swaps it for what is `expected`. Gives what was there."""
+        old = ffi.new("uint64_t *", expected)
+        if not lib.rukh_space_atomic(self.native, address, size, expected is None, operand, old):
             raise Unmapped(address, Permission.WRITE)
-        return int(value[0])
+        return int(old[0])
 
     def move(self, destination: int, source: int, size: int) -> None:
         """Shares a large copy among threads. Of several faults it raises the first."""
@@ -97,18 +94,17 @@ class CpuSpace(AddressSpace):
         threads = min(self.engine.settings.threads, _MAX_COPIERS, size // _LEAST_SHARE)
         cores, helpers = os.sched_getaffinity(0) if threads > 1 else set(), list[int]()
         submit = self.engine.copiers.submit
-        others = [submit(copy_elsewhere, lib.rukh_current_core()) for _ in range(threads - 1)]
+        others = [submit(copy_elsewhere, lib.sched_getcpu()) for _ in range(threads - 1)]
         own = copy()
         for helper in helpers:  # one may be waiting for its turn, with a piece unfinished
-            os.sched_setaffinity(helper, {lib.rukh_current_core()})
+            os.sched_setaffinity(helper, {lib.sched_getcpu()})
         done, lacking = min([own, *(other.result() for other in others if not other.cancel())])
         if lacking:
             side = source if lacking == Permission.READ else destination
             raise Unmapped(side + done, Permission(lacking))
 
     def add64(self, address: int, value: int) -> None:
-        if not lib.rukh_space_add(self.native, address, value):
-            raise Unmapped(address, Permission.WRITE)
+        self.atomic(address, 8, value)
 
     def mapping_at(self, address: int) -> int:
         return int(lib.rukh_space_start(self.native, address))

@@ -12,6 +12,7 @@ from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.handlers import Handlers, excess_parameters
 from rukh.engine.cpu.specialised import specialisation_of
 from rukh.engine.kernel import Kernel
+from rukh.engine.pointers import address_of
 from rukh.ir.block import Unsupported
 
 STRETCH_LENGTH = 255  # decoded at a time, so that a big kernel starts as soon as a small one
@@ -122,15 +123,14 @@ class ThreadedCode:
         policy = self._handlers.policy
         if not policy.starts_threaded:
             return support["hot"]
-        if self._handlers.observer or policy.specialises_at_once or excess_parameters(inst.bound):
-            return support["uncompiled"]
-        if self.kernel.must_be_noted(inst):
+        is_special = self._handlers.observer or policy.specialises_at_once
+        if is_special or excess_parameters(inst.bound) or self.kernel.must_be_noted(inst):
             return support["uncompiled"]
         return self._handlers.ready(inst.bound.form) or support["uncompiled"]
 
     def _add(self, insts: list[DecodedInstruction]) -> None:
         stretch = Stretch(insts, ffi.new("rukh_record[]", len(insts) + 1))
-        memory, origin = ffi.buffer(stretch.records), int(ffi.cast("uintptr_t", stretch.records))
+        memory, origin = ffi.buffer(stretch.records), address_of(stretch.records)
         for index, inst in enumerate(insts):
             handler, offset = self._handler(inst), index * _RECORD_BYTES
             parameters = (*(inst.bound.parameters if inst.bound else ()), *_PADDING)

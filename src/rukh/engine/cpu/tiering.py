@@ -80,17 +80,13 @@ class Tiering:
         self._kernel, self._threaded, self._handlers = kernel, threaded, handlers
         self._policy = handlers.policy
         self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
-        self._sites: dict[tuple[CodeAddress, int], _Site] = {}  # by first instruction and length
+        self.sites: dict[tuple[CodeAddress, int], _Site] = {}  # by first instruction and length
         self._queue = deque[_Site]()
         self._compiling = threading.Lock()
         self._sampler = pointer(handlers.support["value_profile"])
         self._may_fuse = True
         self._fused: tuple[Any, Library] | None = None
         kernel.hot = self._policy.hot
-
-    def state_at(self, pc: int) -> State | None:
-        """Of the segment that starts there; None if it is cold."""
-        return next((s.state for (start, _), s in self._sites.items() if start.pc == pc), None)
 
     def on_decoded(self) -> None:
         policy, kernel, size = self._policy, self._kernel, len(self._threaded.places)
@@ -153,7 +149,7 @@ class Tiering:
         if self._policy.hot and record.place:
             first = record - (record.place - 1)
             first.handler, first.place = first.plain, 0
-            for site in self._sites.values():
+            for site in self.sites.values():
                 if site.records == first and site.state is State.COMPILED:
                     site.become(State.DEOPTIMISED)
 
@@ -167,11 +163,11 @@ class Tiering:
                 self._compiling.release()
 
     def _site(self, insts: list[DecodedInstruction], records: Any) -> _Site:
-        if (name := (insts[0].address, len(insts))) not in self._sites:
+        if (name := (insts[0].address, len(insts))) not in self.sites:
             reads = reduce(or_, (inst.usage.reads for inst in insts if inst.usage))
             values = ValueProfile(self._threaded.kernel.wave_size, reads)
-            self._sites[name] = _Site(insts, records, values)
-        return self._sites[name]
+            self.sites[name] = _Site(insts, records, values)
+        return self.sites[name]
 
     def _sample(self, site: _Site) -> bool:
         """True once the value profile is full. The sampler stands before the threaded code, so it

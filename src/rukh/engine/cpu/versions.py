@@ -15,7 +15,7 @@ from rukh.engine.cpu.lower.guards import HoistedGuards, SpeculatedStrides
 from rukh.engine.cpu.lower.patterns import Pattern
 from rukh.engine.cpu.lower.sparse import can_go_one_by_one
 from rukh.ir.block import Access, Action, Active, Known
-from rukh.ir.locations import FIRST_VECTOR
+from rukh.ir.locations import FIRST_VECTOR, members
 from rukh.ir.ops import IN_LANE, Node, Op
 from rukh.isa.execute import translate
 
@@ -30,10 +30,7 @@ class ValueProfile:
     """What waves held as they entered a segment. It adds up, so a failed speculation is dropped."""
 
     def __init__(self, wave_size: int, reads: int) -> None:
-        numbers = [
-            n for n in range(reads.bit_length() - FIRST_VECTOR) if reads >> n + FIRST_VECTOR & 1
-        ]
-        registers = [{"number": number} for number in numbers]
+        registers = [{"number": number} for number in members(reads >> FIRST_VECTOR)]
         fields = {"wave_size": wave_size, "count": len(registers), "registers": registers}
         self.native: Any = ffi.new("rukh_value_profile *", fields)
         self.execs: list[int] = []
@@ -114,11 +111,8 @@ class _Work:
         savings = Counter[int]()
         for node in filter(attrgetter("varying"), self.stages.ready):
             inputs, saved = node.args, _COSTLY_IN_CHUNKS.get(node.op, 1)
-            if (
-                node.op is Op.VECTOR
-                and (register := node.args[0].constant or 0) in uniform_registers
-            ):
-                sources[node] = frozenset([register])
+            if node.op is Op.VECTOR and node.args[0].constant in uniform_registers:
+                sources[node] = frozenset([node.args[0].number])
                 continue
             if node.op is Op.RESULT and _is_load(effect := effect_of(node)[0]):
                 inputs, saved = (effect.place.offset,), 2 * _CHECK_OF_UNIFORM

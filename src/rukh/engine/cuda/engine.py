@@ -21,6 +21,7 @@ from rukh.engine.cuda.mailbox import LaunchSlot
 from rukh.engine.cuda.memory import Memory
 from rukh.engine.cuda.space import CudaSpace
 from rukh.engine.fault import Outcome
+from rukh.engine.pointers import address_of
 from rukh.engine.protocols import AddressSpace
 from rukh.errors import RukhError
 from rukh.settings import Settings
@@ -119,10 +120,7 @@ class CudaEngine:
                 self._idle += 1
 
     def _run(self, job: _Job) -> None:
-        dispatch, kernel = (
-            job.dispatch,
-            self.kernels[int(ffi.cast("uintptr_t", job.dispatch.kernel))],
-        )
+        dispatch, kernel = job.dispatch, self.kernels[address_of(job.dispatch.kernel)]
         dispatch.outcome, dispatch.instructions, kernel.ran_on_cpu = Outcome.COMPLETED, 0, False
         try:
             try:

@@ -2,12 +2,9 @@
 
 import weakref
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from operator import itemgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
-
-import llvmlite
 
 from rukh.analysis.graph import Graph, Untranslatable
 from rukh.analysis.hints import ir_of
@@ -19,12 +16,16 @@ from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
 from rukh.engine.notices import Notices
-from rukh.llvm import backend
+from rukh.llvm.backend import source_digest
 from rukh.memory.space import Memory
 from rukh.targets import Target
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.space import CudaSpace
+
+
+# With the LLVM IR, these decide what PTX comes out.
+_SOURCES = "engine/cuda/ptx.py", "engine/cuda/support.ptx", "engine/cuda/abi.py", "ir/block.py"
 
 
 class Translator(Kernel):
@@ -62,13 +63,6 @@ class Loaded(NamedTuple):
     translation: Translation
 
 
-@cache
-def _compiler(wave_size: int) -> bytes:
-    """All but the IR that decides what PTX comes out."""
-    sources = (Path(path).read_text() for path in (ptx.__file__, backend.__file__))
-    return digest(*map(str.encode, (llvmlite.__version__, ptx.support(wave_size), *sources)))
-
-
 class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
         super().__init__(space, target, address, descriptor, space.engine.cpu.notices)
@@ -94,8 +88,8 @@ class CudaKernel(Translator):
     def _image(self, translation: Translation) -> bytes:
         text, level = translation.text, 4 if translation.has_guards else 1
         card, images = self.space.memory.card, self.space.engine.settings.cache.section(b"cuda")
-        machine = repr((card.capability, card.driver_version, level)).encode()
-        key = digest(machine, _compiler(self.wave_size), text.encode())
+        machine = repr((card.capability, card.driver_version, level, self.wave_size)).encode()
+        key = digest(machine, source_digest(*_SOURCES), text.encode())
         if (image := images.get(key)) is None:
             image = card.assemble(ptx.to_ptx(text, self.wave_size), level)
             images.put(key, image)

@@ -167,15 +167,11 @@ class Launch:
 
     def _scratch(self) -> int:
         dispatch = self._dispatch
-        address, size = (
-            dispatch.scratch_address,
-            dispatch.scratch_waves * dispatch.scratch_wave_bytes,
-        )
-        found = self._map.mappings.find(address)
+        address = dispatch.scratch_address
+        size = dispatch.scratch_waves * dispatch.scratch_wave_bytes
+        found = self._map.mappings.find(address, max(size, 1))
         if found and found.allows(Request.STORE) and not address % 4:
-            offset = address - found.start
-            if offset + size <= found.size:
-                return int(found.pointer + offset)
+            return int(found.pointer + address - found.start)
         raise Untranslatable("its queue's scratch is not in one mapping that the card can reach")
 
     def _tail(self, piece: _Piece, arguments: bytes) -> bytes:
@@ -208,10 +204,8 @@ class Launch:
         for piece, tail in zip(self._pieces, self._tails, strict=True):
             parameters = Parameters.from_buffer_copy(piece.parameters)
             parameters.kernarg, parameters.packet = self._kernarg, self._dispatch.packet_address
-            parameters.control, parameters.mailbox = (
-                launch_slot.control,
-                launch_slot.mailbox_address,
-            )
+            parameters.control = launch_slot.control
+            parameters.mailbox = launch_slot.mailbox_address
             for parameters.first_group[:], groups in _batches(piece.part, piece.most_groups):
                 if launch_slot.is_stopped:
                     break

@@ -10,6 +10,7 @@ from rukh.engine.cuda.driver import Card
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.fault import Outcome
 from rukh.ir.block import Space
+from rukh.ir.locations import members
 from rukh.ir.ops import Type
 from rukh.ir.simplify import signed
 from rukh.memory.space import Permission, Unmapped
@@ -69,12 +70,12 @@ class LaunchSlot:
                 dispatch.interrupt(dispatch, first.address)
         elif kind.request > Request.INTERRUPT:
             active = int.from_bytes(first.data[:8], "little")
-            self._stop_at(
-                kernel, kind.request, first.address, max((active & -active).bit_length() - 1, 0)
-            )
-        for thread, slot in enumerate(
-            self._mailbox.slots if kind.request < Request.INTERRUPT else ()
-        ):
+            self._stop_at(kernel, kind.request, first.address, next(members(active), 0))
+        else:
+            self._serve_accesses(kernel, kind)
+
+    def _serve_accesses(self, kernel: CudaKernel, kind: Kind) -> None:
+        for thread, slot in enumerate(self._mailbox.slots):
             if slot.length and not self._access(kernel, kind, slot):
                 needed = Permission.READ if kind.request is Request.LOAD else Permission.WRITE
                 where = {"address": slot.address, "bytes": kind.size, "permission": needed}
@@ -103,13 +104,8 @@ class LaunchSlot:
         if request is Request.TRAP:
             self._fail(Outcome.TRAP, lane=lane)
         elif request is Request.JUMP and not kernel.space.read_some(address, 4, Permission.EXECUTE):
-            fetch = {
-                "pc": address,
-                "address": address,
-                "bytes": 4,
-                "permission": Permission.EXECUTE,
-            }
-            self._fail(Outcome.MEMORY_FAULT, lane=lane, **fetch)
+            fetch = {"address": address, "bytes": 4, "permission": Permission.EXECUTE}
+            self._fail(Outcome.MEMORY_FAULT, pc=address, lane=lane, **fetch)
         else:
             if request is Request.JUMP:
                 kernel.failure = (

@@ -132,11 +132,8 @@ class CudaSpace(AddressSpace):
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
         with self._changing:  # arguments are read so, which unlike a call to C keeps the GIL
-            first = self._mappings.find(address)
-            is_plain = (
-                first and not (first.buffer or first.is_remote) and permission is Permission.READ
-            )
-            if first and is_plain and address + size <= first.start + first.size:
+            first = self._mappings.find(address, max(size, 1))
+            if first and not (first.buffer or first.is_remote) and permission is Permission.READ:
                 return ctypes.string_at(first.host_address + address - first.start, size)
         with self.memory.held() as on_card:
             with self._changing:  # or the pages could go
@@ -179,10 +176,8 @@ class CudaSpace(AddressSpace):
     def _move_piece(
         self, target: CardMapping, destination: int, origin: CardMapping, source: int, size: int
     ) -> None:
-        to, start = (
-            target.pointer + destination - target.start,
-            origin.pointer + source - origin.start,
-        )
+        to = target.pointer + destination - target.start
+        start = origin.pointer + source - origin.start
         if target.pointer and origin.pointer:
             self._card.copy(to, start, size)
         elif origin.buffer:
@@ -206,7 +201,7 @@ class CudaSpace(AddressSpace):
         found = self._mappings.find(address)
         if found and found.buffer and not address % size and found.is_writable:
             raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
-        return self._host.exchange(address, size, expected, desired)
+        return self._host.atomic(address, size, desired, expected)
 
     def new_kernel(self, target: Target, address: int, descriptor: bytes) -> CudaKernel:
         kernel = CudaKernel(self, target, address, descriptor)

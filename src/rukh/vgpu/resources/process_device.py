@@ -7,8 +7,8 @@ import threading
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from rukh.codeobj.descriptor import DESCRIPTOR_BYTES
 from rukh.engine.cpu.remote import RemoteMemory
-from rukh.engine.protocols import DESCRIPTOR_BYTES
 from rukh.kfd import abi, aql
 from rukh.kfd.local import failure, require
 from rukh.memory.ranges import RangeMap

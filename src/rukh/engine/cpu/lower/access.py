@@ -333,10 +333,7 @@ class Lowering:
             return code.apply(update, [*code.split(old), *operands])
 
         def swap_directly(old: Value, new: Value) -> Value:
-            swap = f"cmpxchg {pointer}, {old}, {new} seq_cst seq_cst"
-            return code.fresh(
-                old.type, f"extractvalue {code.fresh(f'{{{old.type}, i1}}', swap)}, 0"
-            )
+            return code.compare_exchange(pointer, old, new, "seq_cst seq_cst")
 
         def swap_by_helper(old: Value, new: Value) -> Value:
             number = code.trunc(code.add(self.body.loops[self.stage].lane, lane), "i32")

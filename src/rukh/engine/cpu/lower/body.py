@@ -34,9 +34,7 @@ class Loop:
     """The counter and the outputs of a loop over chunks."""
 
     lane: Value  # the first of the chunk, as an i64
-    stores: list[tuple[Value, Value]] = field(
-        default_factory=list
-    )  # to registers, so after all reads
+    stores: list[tuple[Value, Value]] = field(default_factory=list)  # to registers, after all reads
     scatters: list[tuple[Value, Value]] = field(default_factory=list)  # the same: values, and slots
     ballots: list[tuple[Value, Value]] = field(default_factory=list)  # a name, and the chunk's bits
 
@@ -111,11 +109,8 @@ class Body(ABC):
                 self.guards.check(self)
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
-                    store = (
-                        self.lanes(value, stage),
-                        self._chunk_of(self.register(at, stage), stage),
-                    )
-                    self.loops[stage].stores.append(store)
+                    words, row = self.lanes(value, stage), self.register(at, stage)
+                    self.loops[stage].stores.append((words, self._chunk_of(row, stage)))
             for table in self._scattered:
                 if self._write_stages[table.locations[0]] == stage:
                     moved = self.lanes(table.value, stage), self.value(table.slots, stage)
@@ -248,11 +243,9 @@ class Body(ABC):
             return [(node, 0)]
         if node.op in (Op.READ_LANE, Op.PULL):
             source, lane = node.args
-            in_place = self._stages.reads_register_in_place(node)
-            return [
-                (source.args[0], stage) if in_place else (source, self._home(source)),
-                (lane, stage),
-            ]
+            if self._stages.reads_register_in_place(node):
+                return [(source.args[0], stage), (lane, stage)]
+            return [(source, self._home(source)), (lane, stage)]
         if node.op in (Op.BALLOT, Op.PUSH):
             return [(arg, self._home(arg)) for arg in node.args]
         return [(arg, stage) for arg in (node.args[:2] if _has_shortcut(node) else node.args)]
@@ -327,9 +320,8 @@ class Body(ABC):
         else:
             active = self.ir.active.node if self.skips_idle_chunks else TRUE
             lanes = self.chunk_bits(active, stage)
-            is_needed = code.compare(
-                "ne", code.and_(self.chunk_bits(condition, stage), lanes), lanes
-            )
+            served = code.and_(self.chunk_bits(condition, stage), lanes)
+            is_needed = code.compare("ne", served, lanes)
         usual, done = self.lanes(shortcut, stage), Junction(code)
         with code.leaving_if(is_needed, likely=False):
             done.arrive(code.evaluate(parts, values)[general])

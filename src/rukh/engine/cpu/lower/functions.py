@@ -104,11 +104,8 @@ def _leave(code: Code, ir: IrBlock, values: list[Value]) -> None:
     if isinstance(ir.exit, Event):
         code.leave(_EVENTS[ir.exit], last, fuel)
     elif isinstance(ir.exit, Jump):  # the record's target is where it went last time
-        target, is_there, wanted = (
-            code.target_of(last),
-            ALWAYS,
-            {"pc": values[0], "mode": values[1]},
-        )
+        target, is_there = code.target_of(last), ALWAYS
+        wanted = {"pc": values[0], "mode": values[1]}
         for name, value in wanted.items():
             cached = code.load(value.type, code.field("record", name, target))
             is_there = code.both(is_there, code.compare("eq", cached, value))

@@ -60,11 +60,8 @@ class SparseBody(Body):
         self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: Value | None
     ) -> list[str]:
         assert exec_bits is not None
-        head, left, active = (
-            Code(self._numbers),
-            body.new_value("i64"),
-            before.zext(exec_bits, "i64"),
-        )
+        head, left = Code(self._numbers), body.new_value("i64")
+        active = before.zext(exec_bits, "i64")
         before.jump(head.entry)
         rest = body.and_(left, body.add(left, -1))
         head.do(phi(left, [(active, before.label), (rest, body.label)]))

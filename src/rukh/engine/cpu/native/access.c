@@ -1,19 +1,16 @@
 /* The slow path of memory accesses: lane by lane, through the map, with a precise fault. */
-#include <string.h>
-#include <time.h>
-
 #include "internal.h"
 
 enum { MISSES_PER_REPORT = 8192 };
 
-uint64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
-
 static uint32_t permission_for(uint32_t kind) {
   return kind & RUKH_ACCESS_WRITES ? RUKH_WRITE : RUKH_READ;
+}
+
+_Noreturn void wave_abort(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
+  w->wave->next = w->thread.record;
+  wave_fail(w, outcome, fault);
+  _longjmp(w->escape, 1);
 }
 
 static _Noreturn void fail(worker *w, uint64_t address, uint32_t lane) {
@@ -21,13 +18,11 @@ static _Noreturn void fail(worker *w, uint64_t address, uint32_t lane) {
   enum rukh_outcome outcome = kind & RUKH_ACCESS_LDS       ? RUKH_LDS_FAULT
                               : kind & RUKH_ACCESS_SCRATCH ? RUKH_SCRATCH_FAULT
                                                            : RUKH_MEMORY_FAULT;
-  w->wave->next = w->thread.record;
-  wave_fail(w, outcome,
-            (rukh_fault){.address = address,
-                         .bytes = kind & RUKH_ACCESS_SIZE,
-                         .permission = permission_for(kind),
-                         .lane = kind & RUKH_ACCESS_SCALAR ? 0 : lane});
-  _longjmp(w->escape, 1);
+  wave_abort(w, outcome,
+             (rukh_fault){.address = address,
+                          .bytes = kind & RUKH_ACCESS_SIZE,
+                          .permission = permission_for(kind),
+                          .lane = kind & RUKH_ACCESS_SCALAR ? 0 : lane});
 }
 
 static rukh_tlb_entry *entry_for(rukh_thread *t) {
@@ -231,10 +226,7 @@ void access_exchange(rukh_thread *t) {
 static void read_clock(rukh_thread *t) { t->base = nanoseconds() / 10; }
 
 static void refuse(rukh_thread *t) {
-  worker *w = (worker *)t;
-  w->wave->next = t->record;
-  wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
-  _longjmp(w->escape, 1);
+  wave_abort((worker *)t, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
 }
 
 void access_connect(rukh_thread *t) {

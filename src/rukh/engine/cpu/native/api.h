@@ -142,7 +142,7 @@ struct rukh_kernel {
   rukh_record *buckets[256]; /* targets of indirect jumps */
 };
 
-typedef struct rukh_engine rukh_engine;
+typedef struct rukh_engine rukh_engine; /* which begins with its `rukh_executor` */
 typedef int (*rukh_enter)(rukh_wave *, rukh_record *, rukh_thread *, int64_t fuel);
 
 typedef struct {
@@ -157,7 +157,6 @@ void rukh_engine_close(rukh_engine *);
 /* Gives up a reference, once every thread has left. Each space has one too, so the engine and its
  * spaces may be freed in any order, as a garbage collector frees them. */
 void rukh_engine_free(rukh_engine *);
-rukh_executor *rukh_engine_executor(rukh_engine *);
 
 /* Runs waves as the numbered thread until one needs Python, which sets the wave's `next` or calls
  * `rukh_engine_fail` before it calls this again. */
@@ -214,12 +213,10 @@ uint64_t rukh_space_copy(rukh_space *, uint64_t address, void *buffer, uint64_t 
  * 0, share the work. Gives 0, or the permission that is lacking `*failed` bytes into the copy. */
 uint32_t rukh_space_move(rukh_space *, uint64_t to, uint64_t from, uint64_t size, uint64_t *claimed,
                          uint64_t *failed);
-int rukh_current_core(void);
-int rukh_space_add(rukh_space *, uint64_t address, uint64_t value); /* atomic; true if it could */
-
-/* Compares and swaps. True if it could, and then `*value` is what was there. */
-int rukh_space_exchange(rukh_space *, uint64_t address, uint32_t bytes, uint64_t *value,
-                        uint64_t desired);
+int sched_getcpu(void); /* the C library's, which Python lacks */
+/* Adds `operand`, or swaps it for `*old`. True if it could, and then `*old` is what was there. */
+int rukh_space_atomic(rukh_space *, uint64_t address, uint32_t bytes, _Bool adds, uint64_t operand,
+                      uint64_t *old);
 
 /* An executor that writes each submission and cancellation to a pipe, for another engine. */
 typedef struct {

@@ -1,7 +1,4 @@
 /* Starts workgroups in a slot, and takes their waves in turn. */
-#include <stdlib.h>
-#include <string.h>
-
 #include "internal.h"
 
 enum {
@@ -45,13 +42,14 @@ void wave_fail(worker *w, enum rukh_outcome outcome, rukh_fault fault) {
 bool job_begin(job *job) {
   const rukh_dispatch *d = job->dispatch;
   rukh_kernel *kernel = d->kernel;
+  const rukh_startup *startup = &kernel->startup;
   for (int n = 0; n < 3; n++) POKE(kernel->latest_shape[n], d->group[n]);
   uint32_t from[RUKH_SOURCES] = {[RUKH_FROM_PRIVATE_BYTES] = (d->private_bytes + 3) & ~3u};
   uint64_t pairs[] = {d->packet_address, d->queue_address, d->kernarg_address, d->id,
                       d->scratch_address};
   memcpy(&from[RUKH_FROM_DESCRIPTOR_0], d->scratch_descriptor, sizeof d->scratch_descriptor);
   memcpy(&from[RUKH_FROM_PACKET_LOW], pairs, sizeof pairs);
-  for (int n = 0; n < 32; n++) job->user_scalars[n] = from[kernel->startup.user_sources[n]];
+  for (int n = 0; n < 32; n++) job->user_scalars[n] = from[startup->user_sources[n]];
   if (d->user_data) memcpy(job->user_scalars, d->user_data, 16 * sizeof *d->user_data);
 
   job->groups = 1;
@@ -61,15 +59,15 @@ bool job_begin(job *job) {
       job->groups = UINT64_MAX;
   }
   job->groups = smaller(job->groups, UINT64_MAX / 2);
-  job->group_waves = (d->group[0] * d->group[1] * d->group[2] - 1) / kernel->startup.wave_size + 1;
+  job->group_waves = (d->group[0] * d->group[1] * d->group[2] - 1) / startup->wave_size + 1;
   job->max_slots = smaller(d->max_groups, job->groups);
   if (d->scratch_waves)
     job->max_slots = smaller(job->max_slots, d->scratch_waves / job->group_waves);
   if (!job->max_slots) job->max_slots = 1;
 
-  uint64_t bytes = 4 * kernel->startup.preload_words;
-  return bytes == rukh_space_copy(kernel->space, d->kernarg_address + kernel->startup.preload_offset,
-                                  job->user_scalars + kernel->startup.preload_slot, bytes, RUKH_READ);
+  uint64_t bytes = 4 * startup->preload_words;
+  return bytes == rukh_space_copy(kernel->space, d->kernarg_address + startup->preload_offset,
+                                  job->user_scalars + startup->preload_slot, bytes, RUKH_READ);
 }
 
 static rukh_wave *wave_new(uint32_t index, bool with_shadow) {
@@ -194,15 +192,17 @@ __attribute__((target_clones("avx2", "default")))
 #endif
 static void start_group(group_slot *s) {
   const rukh_kernel *kernel = s->job->dispatch->kernel;
-  uint32_t items = s->shape[0] * s->shape[1] * s->shape[2], width = kernel->startup.wave_size;
+  const rukh_startup *startup = &kernel->startup;
+  uint32_t items = s->shape[0] * s->shape[1] * s->shape[2], width = startup->wave_size;
   uint32_t count = s->wave_count = width == 64 ? (items + 63) / 64 : (items + 31) / 32;
   uint32_t from[RUKH_SOURCES];
   for (int n = 0; n < 3; n++) from[RUKH_FROM_GROUP_X + n] = s->id[n];
 
   /* In locals, or each store to a register makes the compiler read these again. */
-  const rukh_initialiser *shared = kernel->startup.initialisers, *own = shared + kernel->startup.shared_initialisers;
+  const rukh_initialiser *shared = startup->initialisers;
+  const rukh_initialiser *own = shared + startup->shared_initialisers;
   const uint32_t *user = s->job->user_scalars, *ids = s->item_ids[0];
-  bool few_scalars = kernel->startup.user_scalars <= 16;
+  bool few_scalars = startup->user_scalars <= 16;
   rukh_record *first = kernel->first;
   uint64_t all = UINT64_MAX >> (64 - width);
   for (uint32_t n = 0; n < count; n++, ids += width) {
@@ -222,15 +222,16 @@ static void start_group(group_slot *s) {
     uint32_t slot = shared->slot, value = from[shared->source];
     for (uint32_t n = 0; n < count; n++) s->waves[n]->scalars[slot] = value;
   }
-  for (uint32_t axis = 1; axis < kernel->startup.id_dimensions; axis++)
+  for (uint32_t axis = 1; axis < startup->id_dimensions; axis++)
     for (uint32_t n = 0; n < count; n++)
       memcpy(s->waves[n]->vectors + axis * width, s->item_ids[axis] + n * width, 4 * width);
   from[RUKH_FROM_WAVE_COUNT] = count;
-  for (uint32_t n = 0; kernel->startup.initialiser_count > kernel->startup.shared_initialisers && n < count; n++) {
+  const rukh_initialiser *end = startup->initialisers + startup->initialiser_count;
+  for (uint32_t n = 0; own < end && n < count; n++) {
     from[RUKH_FROM_WAVE_INDEX] = n;
     from[RUKH_FROM_FIRST_WAVE] = n == 0;
     from[RUKH_FROM_SCRATCH_OFFSET] = scratch_offset(s, n);
-    for (const rukh_initialiser *each = own; each < kernel->startup.initialisers + kernel->startup.initialiser_count; each++)
+    for (const rukh_initialiser *each = own; each < end; each++)
       initialise(s->waves[n]->scalars, each, from[each->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
@@ -259,7 +260,8 @@ static inline bool run_fused(worker *w, group_slot *s, const rukh_kernel *kernel
     return false;
   }
   if (!s->fused_is_ready && !prepare_fused(s, fused)) return false;
-  for (const rukh_initialiser *each = kernel->startup.initialisers; each < kernel->startup.initialisers + kernel->startup.initialiser_count; each++)
+  const rukh_initialiser *all = kernel->startup.initialisers;
+  for (const rukh_initialiser *each = all; each < all + kernel->startup.initialiser_count; each++)
     if (each->source < RUKH_FROM_WAVE_INDEX) /* it reads none of the others */
       initialise(s->fused->scalars, each, s->id[each->source - RUKH_FROM_GROUP_X]);
   int64_t fuel = w->thread.fuel;

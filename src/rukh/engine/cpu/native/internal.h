@@ -4,15 +4,16 @@
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
 
 #include "api.h"
 #include "../../native/atomic.h"
-#include "../../native/wave_exec.h"
+#include "../../native/helpers.h"
 #include "unlocked.h"
 
-enum { MAX_GROUP_WAVES = RUKH_MAX_GROUP_WAVES, MAX_GROUP_ITEMS = 1024 };
+enum { MAX_GROUP_ITEMS = 1024 };
 
 /* A dispatch in progress. */
 typedef struct job {
@@ -55,11 +56,11 @@ typedef struct group_slot {
   uint32_t paused; /* those of `running` that let the rest catch up, or have caught up */
   int64_t horizon; /* the clock at which a wave has caught up */
   uint32_t held; /* those of `running` that wait for a GWS counter's high word to change */
-  uint32_t held_at[MAX_GROUP_WAVES];
+  uint32_t held_at[RUKH_MAX_GROUP_WAVES];
   uint32_t current, wave_count;
   uint32_t item_ids[3][MAX_GROUP_ITEMS];
 
-  rukh_wave *waves[MAX_GROUP_WAVES];
+  rukh_wave *waves[RUKH_MAX_GROUP_WAVES];
   uint32_t waves_held;
   rukh_wave *fused; /* for a `rukh_fused`, which writes none of its registers */
   bool fused_is_ready;
@@ -67,7 +68,7 @@ typedef struct group_slot {
   uint8_t *lds;
   uint32_t lds_held;
   void *observed[RUKH_MAX_OBSERVERS];
-  trap traps[MAX_GROUP_WAVES];
+  trap traps[RUKH_MAX_GROUP_WAVES];
 } group_slot;
 
 typedef struct worker {
@@ -168,7 +169,7 @@ void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t p
 void access_connect(rukh_thread *);
 void access_lanes(rukh_thread *);
 void access_exchange(rukh_thread *);
-uint64_t nanoseconds(void);
+_Noreturn void wave_abort(worker *, enum rukh_outcome, rukh_fault); /* from within a helper */
 
 /* value_profile.c */
 void value_profile_pass(rukh_thread *);

@@ -1,6 +1,4 @@
 /* Feeds the engine's events to its observers, and keeps their state. */
-#include <stdlib.h>
-
 #include "internal.h"
 
 static const rukh_services services;
@@ -60,12 +58,8 @@ static bool is_mapped(const rukh_view *v, uint64_t address) {
 
 static void stop(const rukh_view *v, enum rukh_outcome outcome) {
   worker *w = v->worker;
-  if (outcome == RUKH_ENGINE_ERROR) { /* which may come before any instruction */
-    job_stop(w->engine, w->slot->job, outcome, &(rukh_fault){0});
-  } else {
-    w->wave->next = w->thread.record;
-    wave_fail(w, outcome, (rukh_fault){0});
-  }
+  if (outcome != RUKH_ENGINE_ERROR) wave_abort(w, outcome, (rukh_fault){0});
+  job_stop(w->engine, w->slot->job, outcome, &(rukh_fault){0}); /* no instruction need have run */
   _longjmp(w->escape, 1);
 }
 

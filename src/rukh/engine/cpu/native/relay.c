@@ -1,6 +1,5 @@
-/* What another engine needs of this one: its dispatches, and atomics on the host's memory. */
+/* What another engine needs of this one: its dispatches. */
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -85,18 +84,4 @@ void rukh_relay_back(rukh_relay *relay, rukh_dispatch *dispatch, int event) {
   dispatch->done = post;
   dispatch->engine_state = (void *)(intptr_t)event;
   relay->cpu->submit(relay->cpu, dispatch);
-}
-
-int rukh_space_exchange(rukh_space *space, uint64_t address, uint32_t bytes, uint64_t *value,
-                        uint64_t desired) {
-  rukh_tlb_entry found;
-  if (address % bytes || !space_find(space, address, RUKH_WRITE, &found)) return false;
-  rukh_atomic atomic = {(uintptr_t)found.host + (address - found.start), desired, *value, bytes,
-                        RUKH_ATOMIC_COMPARE_AND_SWAP};
-  if (!found.remote)
-    rukh_atomic_apply(&atomic);
-  else if (!remote_atomic(found.remote, &atomic))
-    return false;
-  *value = atomic.old;
-  return true;
 }

@@ -1,6 +1,5 @@
 /* Another process's private memory, which that process has pinned for the GPU. */
 #include <errno.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 
 #include "internal.h"

@@ -5,9 +5,6 @@
  * spins on another workgroup, queue or the host goes forward, even with one thread. */
 #include <fenv.h>
 #include <sched.h>
-#include <stdlib.h>
-#include <string.h>
-#include <time.h>
 
 #include "internal.h"
 
@@ -332,8 +329,6 @@ static void wake(rukh_executor *executor) {
   if (e->watched) tell_idle_threads(e, 1);
   pthread_mutex_unlock(&e->lock);
 }
-
-rukh_executor *rukh_engine_executor(rukh_engine *e) { return &e->executor; }
 
 rukh_engine *rukh_engine_new(uint32_t threads) {
   rukh_engine *e = aligned_alloc(64, sizeof *e + threads * sizeof(worker));

@@ -1,9 +1,6 @@
 /* GPU address spaces: which host memory stands behind each address. */
 #include <errno.h>
-#include <sched.h>
 #include <search.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "internal.h"
 
@@ -161,18 +158,19 @@ uint32_t rukh_space_move(rukh_space *space, uint64_t to, uint64_t from, uint64_t
   return 0;
 }
 
-int rukh_current_core(void) { return sched_getcpu(); }
-
-int rukh_space_add(rukh_space *space, uint64_t address, uint64_t value) {
+int rukh_space_atomic(rukh_space *space, uint64_t address, uint32_t bytes, bool adds,
+                      uint64_t operand, uint64_t *old) {
   pthread_rwlock_rdlock(&space->lock);
-  mapping *found = address % 8 ? NULL : allowing(space, address, RUKH_WRITE);
-  bool done = found && clip(found, address, 8) == 8;
+  mapping *found = address % bytes ? NULL : allowing(space, address, RUKH_WRITE);
+  bool done = found && clip(found, address, bytes) == bytes;
   if (done) {
-    rukh_atomic atomic = {(uintptr_t)host_of(found, address), value, 0, 8, RUKH_ATOMIC_ADD};
+    rukh_atomic atomic = {(uintptr_t)host_of(found, address), operand, *old, bytes,
+                          adds ? RUKH_ATOMIC_ADD : RUKH_ATOMIC_COMPARE_AND_SWAP};
     if (found->remote)
       done = remote_atomic(found->remote, &atomic);
     else
       rukh_atomic_apply(&atomic);
+    *old = atomic.old;
   }
   pthread_rwlock_unlock(&space->lock);
   return done;

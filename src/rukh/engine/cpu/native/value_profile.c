@@ -1,6 +1,4 @@
 /* The part of the profile that needs whole waves: exec, and how registers differ by lane. */
-#include <string.h>
-
 #include "internal.h"
 
 enum { SPACING = 29 }; /* out of step with the waves of a group and the rounds of a loop */

@@ -16,7 +16,6 @@ from rukh.engine.cuda.abi import (
     ARGUMENTS,
     MAX_TLB_ENTRIES,
     PIECE_BYTES,
-    WARP,
     Kind,
     Request,
     Speculation,
@@ -177,7 +176,7 @@ class Guard:
         offset = warp.add(span.value, constant)
         byte = warp.and_(offset, 3) if span.unit < 4 else 0
         within = warp.mul(warp.sub(offset, byte), warp.wave_size)
-        lane = warp.shl(warp.or_(warp.thread, WARP * half), 2)
+        lane = warp.shl(warp.lane(half), 2)
         wave = warp.add(warp.parameter("card_scratch", "l"), warp.scratch_offset())
         within = warp.add(within, warp.or_(lane, byte))
         return warp.add(wave, warp.zext(within, "i64"))

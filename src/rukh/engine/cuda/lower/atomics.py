@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from rukh.engine.cuda.abi import Kind, Request
 from rukh.engine.cuda.lower.access import Pointer, lanes_of, performing
-from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values
 from rukh.ir.block import Access, Space
 from rukh.ir.ops import Node
@@ -83,7 +82,7 @@ class _Half:
         constraints = f"{letter}=b{pointer}{letter * len(operands)}"
         return self.warp.effect(text, constraints, mask, self.pointer, *operands)[0]
 
-    def update(self, variables: Variables) -> list[Value]:
+    def update(self) -> list[Value]:
         """Performs the atomic, and gives the old value's words."""
         warp, count = self.warp, self.access.words
         native = _natives().get(self.access.update)  # type: ignore[arg-type]
@@ -100,21 +99,18 @@ class _Half:
             if mask == self.mask:
                 return warp.split(old)
             rest = warp.both(self.mask, warp.negate(mask))
-        return warp.split(self._swap_in_turn(variables, rest, old))
+        return warp.split(self._swap_in_turn(rest, old))
 
-    def _swap_in_turn(self, variables: Variables, pending: Value, old: Value) -> Value:
+    def _swap_in_turn(self, pending: Value, old: Value) -> Value:
         """Updates by compare-and-swap. Of the lanes that share an address the lowest goes first,
         and tells the others what it left there."""
         warp, name = self.warp, f"expected.{old.type}"
         head, body, after = (warp.new_label() for _ in range(3))
-        variables.store(warp, "pending", pending)
-        variables.store(warp, name, old)
+        warp.write("pending", pending)
+        warp.write(name, old)
         warp.jump(head)
         warp.begin(head)
-        pending, expected = (
-            variables.load(warp, "pending", "i1"),
-            variables.load(warp, name, old.type),
-        )
+        pending, expected = warp.read("pending", "i1"), warp.read(name, old.type)
         warp.branch(warp.any([pending]), body, after)
         warp.begin(body)
         with warp.aside():
@@ -129,8 +125,8 @@ class _Half:
             done = warp.both(goes, warp.compare("eq", seen, expected))
             left = warp.from_thread(warp.select(done, new, seen), first)
             pending = warp.both(pending, warp.negate(done))
-            variables.store(warp, "pending", pending)
-            variables.store(warp, name, warp.select(pending, left, expected))
+            warp.write("pending", pending)
+            warp.write(name, warp.select(pending, left, expected))
         warp.jump(head)
         warp.begin(after)
         return expected
@@ -149,10 +145,8 @@ class _Half:
         return warp.select(self.on_host, self._joined(answer), seen)
 
 
-def atomic(
-    values: Values, variables: Variables, access: Access, pointers: list[Pointer] | None
-) -> None:
+def atomic(values: Values, access: Access, pointers: list[Pointer] | None) -> None:
     with performing(values, access) as (data, results):
         for half, own in enumerate(data):
             pointer = pointers[half] if pointers else None
-            results.append(_Half(values, access, half, pointer, own).update(variables))
+            results.append(_Half(values, access, half, pointer, own).update())

@@ -10,7 +10,7 @@ from rukh.engine.cuda.lower import matrix, tensor
 from rukh.engine.cuda.lower.access import Guard, Pointer, lanes_of, load, transfer
 from rukh.engine.cuda.lower.atomics import atomic
 from rukh.engine.cuda.lower.ordering import FENCE, stop_if_told
-from rukh.engine.cuda.lower.registers import Registers, Scalar
+from rukh.engine.cuda.lower.registers import Registers
 from rukh.engine.cuda.lower.runs import Instruction, Run, early_loads, run_from, wants_guard
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.values import Values
@@ -63,8 +63,8 @@ class Block:
     ) -> None:
         """A block that is a `copy_of` a loop's leader branches back to its own start."""
         self.function, self.graph, self.tiles = function, function.graph, tiles
-        self.warp = Warp(function.numbers, function.startup.wave_size)
-        self.registers = Registers(self.warp, function.variables)
+        self.warp = Warp(function.numbers, function.startup.wave_size, function.variables)
+        self.registers = Registers(self.warp)
         self._copy_of, self._is_watched = copy_of, True
         for half in self.warp.halves:  # here, where it serves every path
             self.registers.scalar(EXEC + half)
@@ -78,7 +78,7 @@ class Block:
         is_short = warp.compare("ult", rounds, _MOST_UNWATCHED)
         is_short = warp.both(is_short, warp.is_zero(rest))
         self._spend(warp.select(is_short, rounds, 0))
-        self.function.variables.store(warp, "left", rounds)
+        warp.write("left", rounds)
         guard, streams, together = self._guard(), [], tensor.loads_to_deal(loop.ir)
         for access, stride in loop.strides(sum(tile.locations for tile in self.tiles)):
             site = loop.insts[access.instruction].address, access.number
@@ -96,7 +96,7 @@ class Block:
                     starts.append(warp.add(warp.add(base, warp.lds()), lanes[0].constant))
             names, kind = [f"stream.{warp.new_label()}" for _ in starts], "i32" if is_lds else "i64"
             for name, start in zip(names, starts, strict=True):
-                self.function.variables.store(warp, name, start)
+                warp.write(name, start)
             streams.append(Stream(site, names, [each.mask for each in pointers], kind, stride))
         warp.branch(warp.both(is_short, warp.negate(guard.fails())), plain, general, likely=True)
         return streams
@@ -119,17 +119,17 @@ class Block:
     def _begin_round(self, loop: Loop, streams: list[Stream], general: str) -> Guarded:
         """Gives the streams' pointers, and any others that can be known now. If those are out of
         bounds the wave goes to the general copy, so that this one needs no slow path for them."""
-        warp, variables, guarded = self.warp, self.function.variables, Guarded()
+        warp, guarded = self.warp, Guarded()
         self._is_watched = False
         for stream in streams:
-            current = [variables.load(warp, name, stream.type) for name in stream.variables]
+            current = [warp.read(name, stream.type) for name in stream.variables]
             together = len(current) // len(stream.masks) - 1 if current else 0
             guarded[stream.site] = [
                 Pointer(current[half], mask, dealt=current[2 + half * together :][:together])
                 for half, mask in enumerate(stream.masks)
             ]
             for name, value in zip(stream.variables, current, strict=True):
-                variables.store(warp, name, warp.add(value, stream.stride))
+                warp.write(name, warp.add(value, stream.stride))
         run = self._run_from(_translated(loop.insts), guarded)
         fails, pointers = self._guard_for(run, guarded)
         with warp.leaving_if(fails, likely=False):
@@ -141,15 +141,15 @@ class Block:
 
     def unroll(self, loop: Loop, streams: list[Stream], rest: str, general: str) -> None:
         """Makes several rounds at a time with no test between, while more than that remain."""
-        warp, variables, body = self.warp, self.function.variables, _translated(loop.insts[:-1])
+        warp, body = self.warp, _translated(loop.insts[:-1])
         if not loop.is_known or len(body) > _LONGEST_UNROLLED or any(t.exit for _, t in body):
             return warp.jump(rest)
         if self.tiles:  # a round might end with others
             return warp.jump(rest)
-        left = variables.load(warp, "left")
+        left = warp.read("left")
         with warp.leaving_if(warp.compare("ult", left, _UNROLLED)):
             warp.jump(rest)
-        variables.store(warp, "left", warp.sub(left, _UNROLLED))
+        warp.write("left", warp.sub(left, _UNROLLED))
         for _ in range(_UNROLLED):
             self._instructions(body, self._begin_round(loop, streams, general), depth=0)
         return self.go_to(loop.insts[0].address)
@@ -201,11 +201,8 @@ class Block:
         return guard.fails(), pointers
 
     def _guarded(self, chosen: Run, outer: Guarded, depth: int) -> None:
-        warp, run, (fails, pointers) = (
-            self.warp,
-            chosen.instructions,
-            self._guard_for(chosen, outer),
-        )
+        warp, run = self.warp, chosen.instructions
+        fails, pointers = self._guard_for(chosen, outer)
         if all(each is None for each in pointers.values()):
             self._instructions(run, outer | pointers, depth)
             return
@@ -249,14 +246,14 @@ class Block:
             if isinstance(effect, Access):
                 pointers = guarded.get((inst.address, effect.number))
                 if effect.action is Action.ATOMIC:
-                    atomic(values, function.variables, effect, pointers)
+                    atomic(values, effect, pointers)
                 else:
                     site = self.graph.sites[inst.address, effect.number]
                     transfer(values, effect, site, pointers)
             elif isinstance(effect, Multiply) and tensor.suits_tensor_cores(effect.product):
                 tensor.multiply(values, effect)
             elif isinstance(effect, Multiply):
-                matrix.multiply(values, function.variables, effect)
+                matrix.multiply(values, effect)
             elif isinstance(effect, Refusal):
                 with warp.leaving_if(values.of(effect.condition), likely=False):
                     self._fail(Request.ILLEGAL, values.site)
@@ -288,8 +285,7 @@ class Block:
             case Event.SIGNAL:
                 barriers.signal(warp)
             case Event.SIGNAL_IS_FIRST:
-                word = warp.select(barriers.signal(warp), 1, 0)
-                self.registers.set_scalar(SCC, Scalar(word, warp.own_bit(word)))
+                self.registers.set_word(SCC, warp.select(barriers.signal(warp), 1, 0))
             case Event.SLEEP:
                 warp.effect("nanosleep.u32 100;")
             case Event.INTERRUPT:
@@ -317,15 +313,15 @@ class Block:
             tensor.change_tiles(warp, self.registers, self.tiles, self.function.tiles[key])
         if (source, key) in self.function.back_edges and self._is_watched:
             with warp.rarely(warp.compare("uge", self._spend(1), _POLL_INTERVAL)):
-                self.function.variables.store(warp, "rounds", i32(0))
+                warp.write("rounds", i32(0))
                 warp.effect(FENCE)  # so that even a loop with no fence sees others' stores
                 stop_if_told(warp)
         warp.jump(warp.entry if key == self._copy_of else self.function.labels[key])
 
     def _spend(self, rounds: Operand) -> Value:
-        warp, variables = self.warp, self.function.variables
-        spent = warp.add(variables.load(warp, "rounds"), rounds)
-        variables.store(warp, "rounds", spent)
+        warp = self.warp
+        spent = warp.add(warp.read("rounds"), rounds)
+        warp.write("rounds", spent)
         return spent
 
     def _branch(self, values: Values, branch: Branch) -> None:

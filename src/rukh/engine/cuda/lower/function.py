@@ -1,5 +1,6 @@
 """Makes one function of all that a kernel can reach."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -13,7 +14,6 @@ from rukh.engine.cuda.lower import tensor
 from rukh.engine.cuda.lower.access import Tlb
 from rukh.engine.cuda.lower.block import Block
 from rukh.engine.cuda.lower.ordering import Barriers, Fences, stop_if_told
-from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.start import Variant, start_wave
 from rukh.engine.cuda.lower.tensor import Tiles
 from rukh.engine.cuda.lower.warp import ATTRIBUTES
@@ -43,14 +43,22 @@ def _argument_bytes(graph: Graph) -> int:
     return max([0, *ends]) + 7 & -8
 
 
+def _declarations(variables: dict[str, str]) -> Iterator[str]:
+    for name, type in variables.items():
+        yield f"%{name} = alloca {type}"
+    for name, type in variables.items():
+        if not type.startswith("["):
+            yield f"store {type} zeroinitializer, ptr %{name}"
+
+
 class Function:
     def __init__(self, graph: Graph, startup: Any, variant: Variant) -> None:
         """`startup` is a `rukh_startup`."""
         self.graph, self.startup, self.variant = graph, startup, variant
-        self.variables = Variables()
+        self.variables: dict[str, str] = {}
         self.argument_bytes = _argument_bytes(graph)
         self.tlb = Tlb(self.argument_bytes)
-        self.fences, self.barriers = Fences(graph, self.variables), Barriers(graph, self.variables)
+        self.fences, self.barriers = Fences(graph), Barriers(graph)
         self.blocks = {leader: graph.block(leader) for leader in sorted(graph.leaders)}
         self.labels = {leader: f"at{n}" for n, leader in enumerate(self.blocks)}
         self.tiles = self._tiles_on_entry()
@@ -84,7 +92,7 @@ class Function:
         lines = start.warp.lines
         for leader, insts in self.blocks.items():
             lines += [f"{self.labels[leader]}:", *self._lower(leader, insts)]
-        lines[1:1] = self.variables.declarations()
+        lines[1:1] = _declarations(self.variables)
         layout = f"byval([{self.tlb.end} x i8]) align 16"
         parameters = f'ptr {layout} readonly "nvvm.grid_constant" %parameters'
         attributes = 'convergent nounwind "no-jump-tables"="true"'  # ptxas takes those to diverge

@@ -6,7 +6,6 @@ It sums in the order that the CPU engine does, and so gives the same bits.
 from collections.abc import Sequence
 
 from rukh.engine.cuda.abi import WARP
-from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.values import Values
 from rukh.ir.block import Multiply
 from rukh.ir.matrix import FragmentLayout
@@ -19,13 +18,11 @@ _UNROLLED = 4  # steps along k
 class _Operand:
     """A thread's elements, in an array: those of the lower half and the upper take turns."""
 
-    def __init__(
-        self, values: Values, variables: Variables, layout: FragmentLayout, nodes: Sequence[Node]
-    ) -> None:
+    def __init__(self, values: Values, layout: FragmentLayout, nodes: Sequence[Node]) -> None:
         self._warp = warp = values.warp
         elements = [value for node in nodes for value in values.lanes(node)]
         self._layout, self._type = layout, elements[0].type
-        self._array = variables.declare(
+        self._array = warp.declare(
             f"factors{warp.new_label()}", f"[{len(elements)} x {self._type}]"
         )
         for n, element in enumerate(elements):
@@ -52,15 +49,13 @@ class _Operand:
         return warp.from_thread(own, warp.or_(thread, offset))
 
 
-def multiply(values: Values, variables: Variables, effect: Multiply) -> None:
+def multiply(values: Values, effect: Multiply) -> None:
     warp, product = values.warp, effect.product
     result, fold, depth = product.c.layout, product.fold, product.a.layout.size("k")
-    a, b = (
-        _Operand(values, variables, each.layout, each.values) for each in (product.a, product.b)
-    )
+    a, b = (_Operand(values, each.layout, each.values) for each in (product.a, product.b))
     positions = None
     if product.positions:
-        positions = _Operand(values, variables, product.a.layout, product.positions)
+        positions = _Operand(values, product.a.layout, product.positions)
 
     def factors(position: int, k: Value) -> tuple[Value, Value]:
         left = a.fetch(result, position, k)

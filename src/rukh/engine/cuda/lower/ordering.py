@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.graph import Graph
 from rukh.analysis.hints import ir_of
-from rukh.engine.cuda.lower.registers import Variables
 from rukh.engine.cuda.lower.warp import Warp
 from rukh.ir.block import Access, Action, Counter, Event, Fence, IrBlock, Space
 from rukh.llvm.emitter import ALWAYS, NEVER, DoWhile, Operand, Value
@@ -31,44 +30,36 @@ class Fences:
     Three flags follow that. LLVM works most of them out.
     """
 
-    def __init__(self, graph: Graph, variables: Variables) -> None:
-        self._variables = variables
+    def __init__(self, graph: Graph) -> None:
         accesses = _global_accesses(graph.blocks())
         self.communicates = any(a.coherent or _is_sampling(a) for a in accesses)
         everything = [access for ir in graph.blocks() for access in ir.accesses]
         self._reads_lds = any(access.place.space is Space.LDS for access in everything)
         self._stores = any(access.action is not Action.LOAD for access in accesses)
 
-    def _get(self, warp: Warp, flag: str) -> Value:
-        return self._variables.load(warp, flag, "i1")
-
-    def _set(self, warp: Warp, flag: str, value: Value) -> None:
-        self._variables.store(warp, flag, value)
-
     def _fence_if(self, warp: Warp, flag: str) -> None:
-        condition = self._get(warp, flag)
-        with warp.rarely(condition):
+        with warp.rarely(warp.read(flag, "i1")):
             warp.effect(FENCE)
-        self._set(warp, flag, NEVER)
+        warp.write(flag, NEVER)
 
     def before(self, warp: Warp, ir: IrBlock) -> None:
         accesses = _global_accesses([ir])
         if any(access.action is not Action.LOAD for access in accesses):
             self._fence_if(warp, "releasing")
-            self._set(warp, "stored", ALWAYS)
+            warp.write("stored", ALWAYS)
         if any(map(_is_sampling, accesses)):
-            self._set(warp, "sampled", ALWAYS)
+            warp.write("sampled", ALWAYS)
         if Fence.ACQUIRE in ir.fences and self.communicates:
             self._fence_if(warp, "sampled")
         if Counter.LDS in ir.waits and ir.waits[Counter.LDS].node.constant == 0 and self._reads_lds:
             warp.sync()  # a flag in LDS may have been read, and now what it guards will be
         if self._releases(ir):
-            flags = [self._get(warp, flag) for flag in ("stored", "releasing")]
-            self._set(warp, "releasing", warp.or_(*flags))
-            self._set(warp, "stored", NEVER)
+            flags = [warp.read(flag, "i1") for flag in ("stored", "releasing")]
+            warp.write("releasing", warp.or_(*flags))
+            warp.write("stored", NEVER)
         if ir.exit in (Event.BARRIER, Event.WAIT) and self.communicates and self._stores:
-            self._set(warp, "stored", ALWAYS)  # by another wave, for which this one may release
-            self._set(warp, "releasing", ALWAYS)
+            warp.write("stored", ALWAYS)  # by another wave, for which this one may release
+            warp.write("releasing", ALWAYS)
 
     def _releases(self, ir: IrBlock) -> bool:
         allowed = ir.waits.get(Counter.VECTOR_STORES)
@@ -84,8 +75,7 @@ class Barriers:
 
     BYTES = 4 * 32 + 16  # a count for each wave, and the highest
 
-    def __init__(self, graph: Graph, variables: Variables) -> None:
-        self._variables = variables
+    def __init__(self, graph: Graph) -> None:
         self.are_counted = any(self._is_apart(graph, inst) for inst in graph.insts.values())
 
     @staticmethod
@@ -122,8 +112,8 @@ class Barriers:
         """Arrives at the barrier, and gives whether the wave is the first."""
         if not self.are_counted:
             return NEVER
-        count = warp.add(self._variables.load(warp, "signals"), 1)
-        self._variables.store(warp, "signals", count)
+        count = warp.add(warp.read("signals"), 1)
+        warp.write("signals", count)
         text = "atom.shared.max.u32 $0, [$1], $2;"
         (highest,) = warp.effect(text, "r=rr", self._slot(warp, 32), count)
         self._set(warp, warp.wave, count)
@@ -137,9 +127,7 @@ class Barriers:
         stop_if_told(warp)
         text = "ld.volatile.shared.u32 $0, [$1]; fence.acq_rel.cta;"
         (count,) = warp.effect(text, "r=r", self._slot(warp, warp.thread))
-        loop.repeat_if(
-            warp.any([warp.compare("ult", count, self._variables.load(warp, "signals"))])
-        )
+        loop.repeat_if(warp.any([warp.compare("ult", count, warp.read("signals"))]))
 
 
 def stop_if_told(warp: Warp, load: str = "ld.volatile") -> None:

@@ -28,30 +28,9 @@ class Vector(NamedTuple):
     inactive: Sequence[Value]
 
 
-class Variables(dict[str, str]):
-    """The function's stack variables, with the type of each. All but arrays start as zero."""
-
-    def declare(self, name: str, type: str) -> Value:
-        self[name] = type
-        return Value("ptr", f"%{name}")
-
-    def load(self, warp: Warp, name: str, type: str = "i32") -> Value:
-        return warp.load(type, self.declare(name, type), align=None)
-
-    def store(self, warp: Warp, name: str, value: Value) -> None:
-        warp.store(value, self.declare(name, value.type), align=None)
-
-    def declarations(self) -> Iterator[str]:
-        for name, type in self.items():
-            yield f"%{name} = alloca {type}"
-        for name, type in self.items():
-            if not type.startswith("["):
-                yield f"store {type} zeroinitializer, ptr %{name}"
-
-
 class Registers:
-    def __init__(self, warp: Warp, variables: Variables) -> None:
-        self._warp, self._variables = warp, variables
+    def __init__(self, warp: Warp) -> None:
+        self._warp = warp
         self._scalars: dict[int, Scalar] = {}
         self._vectors: dict[int, Vector] = {}
         self._unsaved: dict[int, None] = {}  # in the order of writing
@@ -61,8 +40,8 @@ class Registers:
 
     def scalar(self, slot: int) -> Scalar:
         if slot not in self._scalars:
-            word = self._variables.load(self._warp, f"s{slot}")
-            bit = self._variables.load(self._warp, f"p{slot}", "i1")
+            word = self._warp.read(f"s{slot}")
+            bit = self._warp.read(f"p{slot}", "i1")
             self._scalars[slot] = Scalar(word, bit, slot in _MASKS)
         return self._scalars[slot]
 
@@ -74,9 +53,12 @@ class Registers:
         self._scalars[slot] = value
         self._unsaved[slot] = None
 
+    def set_word(self, slot: int, word: Value) -> None:
+        self.set_scalar(slot, Scalar(word, self._warp.own_bit(word)))
+
     def _load(self, prefix: str, location: int) -> list[Value]:
         names = (f"{prefix}{location}.{half}" for half in self._warp.halves)
-        return [self._variables.load(self._warp, name) for name in names]
+        return [self._warp.read(name) for name in names]
 
     def _vector(self, location: int) -> Vector:
         if location not in self._vectors:
@@ -101,18 +83,18 @@ class Registers:
 
     def save(self, active_too: bool = False) -> None:
         """Brings the variables up to date."""
-        warp, store = self._warp, self._variables.store
+        warp = self._warp
         for location in self._unsaved:
             if scalar := self._scalars.get(location):
-                store(warp, f"s{location}", scalar.word)
-                store(warp, f"p{location}", scalar.bit)
+                warp.write(f"s{location}", scalar.word)
+                warp.write(f"p{location}", scalar.bit)
                 continue
             active, merged = self._vectors[location].active, self.vector(location)
             self._vectors[location] = Vector(active, merged)
             for half in warp.halves:
-                store(warp, f"r{location}.{half}", merged[half])
+                warp.write(f"r{location}.{half}", merged[half])
                 if active_too:
-                    store(warp, f"a{location}.{half}", active[half])
+                    warp.write(f"a{location}.{half}", active[half])
             (self._under_this_exec.add if active_too else self._under_this_exec.discard)(location)
         self._written.update(self._unsaved)
         self._unsaved.clear()
@@ -128,7 +110,7 @@ class Registers:
 
     def for_looking_ahead(self) -> "Registers":
         """A copy for computing later values early. It must never be saved."""
-        copy = Registers(self._warp, self._variables)
+        copy = Registers(self._warp)
         copy._scalars, copy._vectors = dict(self._scalars), dict(self._vectors)
         copy._under_this_exec = set(self._under_this_exec)
         return copy

@@ -90,7 +90,7 @@ def start_wave(warp: Warp, registers: Registers, startup: Any, variant: Variant)
         field = warp.shl(system[each.source], each.shift)
         words[each.slot] = warp.or_(words[each.slot] if each.adds else 0, field)
     for slot, word in words.items():
-        registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
+        registers.set_word(slot, word)
 
     wave = warp.mul(warp.wave, warp.wave_size)
     lowest = warp.special("tid.x") if len(warp.halves) == 1 else warp.or_(wave, warp.thread)

@@ -54,9 +54,7 @@ class Values:
     ) -> None:
         self.warp, self.registers, self.inst, self.ir = warp, registers, inst, ir
         self.site = inst.address.pc - entry
-        self.results: dict[
-            tuple[object, int], Sequence[Value]
-        ] = {}  # by RESULT's `attr`, each half
+        self.results: dict[object, Sequence[Value]] = {}  # by RESULT's `attr`, each half
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
         self._known: dict[tuple[Node, int], Value] = {}
         self._renamed: dict[Value, Value] = {}
@@ -98,7 +96,7 @@ class Values:
                 merged = usage.indexed or bool(usage.reads_inactive >> (args[0].constant or 0) & 1)
                 return self._chosen(args[0], lambda at: self.registers.vector(at, merged)[half])
             case Op.RESULT:
-                return self.results[node.attr][half]  # type: ignore[index]
+                return self.results[node.attr][half]
             case Op.PC:
                 distance = address_at(self.inst, node.attr) - self._entry
                 return warp.add(warp.parameter("entry", "l"), distance)
@@ -111,7 +109,7 @@ class Values:
             case Op.GROUP_WAVES:
                 return warp.lshr(warp.special("ntid.x"), 5)
             case Op.LANE_ID:
-                return warp.or_(warp.thread, WARP * half)
+                return warp.lane(half)
             case Op.LANE_BIT:
                 return self._own_bit(args[0], half)
             case Op.BALLOT:
@@ -227,7 +225,7 @@ class Values:
                 continue
             for slot in self._candidates(at):
                 word = warp.select(self._is_at(at, slot), scalar.word, registers.scalar(slot).word)
-                registers.set_scalar(slot, Scalar(word, warp.own_bit(word)))
+                registers.set_word(slot, word)
 
     # Lane masks.
 
@@ -289,7 +287,7 @@ class Values:
     def _push(self, node: Node, half: int) -> Value:
         """Each lane finds, bit by bit, the lanes that name it, and pulls from the last."""
         warp, (value, lane, sends) = self.warp, node.args
-        own, senders = warp.or_(warp.thread, WARP * half), []
+        own, senders = warp.lane(half), []
         for named, sending in zip(self.lanes(lane), self.lanes(sends), strict=True):
             agree = [warp.ballot(sending)]
             for bit in (1 << n for n in range(warp.wave_size.bit_length() - 1)):

@@ -58,8 +58,10 @@ class Warp(NodeEmitter):
     """A stretch of a warp's code. The methods that make inline PTX take the constraints of outputs
     and inputs, as in `r=bl`. Constants are `n`, or `m` if they have 64 bits."""
 
-    def __init__(self, numbers: Iterator[int], wave_size: int) -> None:
+    def __init__(self, numbers: Iterator[int], wave_size: int, variables: dict[str, str]) -> None:
+        """`variables` are the types of the function's stack variables, by name."""
         super().__init__(numbers)
+        self._variables = variables
         self.wave_size = wave_size
         self._effects, self._synced_at = 0, -1
         self.dealt: dict[Row, Row] = {}  # for loaded registers, their dealt copies
@@ -114,6 +116,17 @@ class Warp(NodeEmitter):
         pointer, type = self.at(Value("ptr", "%parameters"), offset), _TYPES[constraint]
         return self.op(type, f"load {type}, {pointer}, !invariant.load !{{}}")
 
+    def declare(self, name: str, type: str) -> Value:
+        """The pointer to a variable. All but arrays start as zero."""
+        self._variables[name] = type
+        return Value("ptr", f"%{name}")
+
+    def read(self, name: str, type: str = "i32") -> Value:
+        return self.load(type, self.declare(name, type), align=None)
+
+    def write(self, name: str, value: Value) -> None:
+        self.store(value, self.declare(name, value.type), align=None)
+
     def special(self, name: str) -> Value:
         return self.op("i32", f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()")
 
@@ -138,6 +151,9 @@ class Warp(NodeEmitter):
         """The wave's number in its workgroup."""
         return self.lshr(self.special("tid.x"), 5)
 
+    def lane(self, half: int) -> Value:
+        return self.or_(self.thread, WARP * half)
+
     def own_bit(self, word: Value) -> Value:
         return self.test(word, self.shl(1, self.thread))
 
@@ -152,10 +168,8 @@ class Warp(NodeEmitter):
 
     def from_thread(self, value: Value, thread: Operand, mode: str = "idx") -> Value:
         """The value, of any type, as another thread has it."""
-        integer, text = (
-            _INTEGERS.get(value.type, value.type),
-            f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;",
-        )
+        integer = _INTEGERS.get(value.type, value.type)
+        text = f"shfl.sync.{mode}.b32 $0, $1, $2, 31, -1;"
         bits = self.bitcast(value, integer)
         words = self.split(bits) if integer == "i64" else [self.zext(bits, "i32")]
         moved = self.join(*(self.collective(text, "r=rr", word, thread)[0] for word in words))

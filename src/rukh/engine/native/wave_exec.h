@@ -1,7 +1,0 @@
-/* For C that includes `wave.h`. Python's view of that file can have no definitions. */
-#pragma once
-
-static inline uint64_t wave_exec(const rukh_wave *wave, const rukh_startup *startup) {
-  uint64_t high = startup->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;
-  return high << 32 | wave->scalars[RUKH_EXEC];
-}
