@@ -1,9 +1,10 @@
 """Writes the driver's and the firmware's structures and constants as ctypes, from C headers.
 
-    python -m scripts.make_abi LINUX_INCLUDE HSA_INCLUDE
+    python -m scripts.make_abi LINUX_INCLUDE HSA_INCLUDE ROCM_7_INCLUDE
 
 The first folder has the headers of KFD and `drm/amdgpu_drm.h`, from Linux 6.12, and the
-second has `hsa/hsa.h`. To use another ioctl, structure or constant, add its name below.
+others have `hsa/hsa.h`, from ROCm 5 and 7. To use another ioctl, structure or constant, add its
+name below.
 """
 
 import re
@@ -28,6 +29,7 @@ class Module(NamedTuple):
     headers: str
     constants: str
     structures: str
+    imported: str = ""  # a structure that it takes from `hsa_abi`
     exceptions: str = ""  # the codes that make up the class `Exceptions`
 
 
@@ -47,7 +49,7 @@ KFD = Module(
     AMDKFD_IOC_(WAIT_EVENTS|AVAILABLE_MEMORY|RUNTIME_ENABLE|DBG_TRAP)""",
     """kfd_process_device_apertures kfd_event_data kfd_runtime_info kfd_dbg_device_info_entry
     kfd_queue_snapshot_entry kfd_context_save_area_header""",
-    "EC_QUEUE_(?!PACKET_RESERVED).*",
+    exceptions="EC_QUEUE_(?!PACKET_RESERVED).*",
 )
 SYSFS = Module(
     "sysfs_abi.py",
@@ -78,6 +80,15 @@ HSA = Module(
     AMD_QUEUE_PROPERTIES_(IS_PTR64|ENABLE_PROFILING|USE_SCRATCH_ONCE)""",
     """hsa_kernel_dispatch_packet_t hsa_barrier_and_packet_t hsa_amd_barrier_value_packet_t
     amd_queue_t amd_signal_t""",
+)
+
+QUEUE = Module(
+    "queue_abi.py",
+    "The second layout of a queue, from ROCm 7's `amd_hsa_queue.h`. Import it from `aql`.",
+    "hsa/amd_hsa_queue.h",
+    "AMD_QUEUE_CAPS_(CP|SW)_ASYNC_RECLAIM",
+    "amd_queue_v2_t",
+    imported="hsa_queue_t",
 )
 
 # The first field that is left out, being later than the versions that the virtual driver reports.
@@ -206,6 +217,9 @@ def text_of(module: Module, folder: Path) -> str:
     lines = [docstring]
     if translator.classes:
         lines.append("import ctypes")
+    if module.imported:
+        del translator.classes[module.imported]
+        lines.append(f"\nfrom rukh.kfd.hsa_abi import {module.imported}")
     if codes := [*_matching(module.exceptions, translator.enumerators)]:
         lines += ["import enum", _exceptions(headers, codes)]
     lines += translator.classes.values()
@@ -223,6 +237,6 @@ def text_of(module: Module, folder: Path) -> str:
 
 
 if __name__ == "__main__":
-    linux, hsa = map(Path, sys.argv[1:])
-    for module, folder in ((KFD, linux), (SYSFS, linux), (DRM, linux), (HSA, hsa)):
+    linux, hsa, rocm_7 = map(Path, sys.argv[1:])
+    for module, folder in ((KFD, linux), (SYSFS, linux), (DRM, linux), (HSA, hsa), (QUEUE, rocm_7)):
         (PACKAGE / module.file).write_text(text_of(module, folder))

@@ -137,8 +137,9 @@ def tables(include: Path) -> dict[Path, str]:
 
 
 def manual() -> str:
-    from rukh.capi.hsa.service import FUNCTIONS as served
+    from rukh.capi.hsa.service import SERVED
 
+    served = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
     rows: dict[str, list[str]] = {}
     for name in re.findall(r"hsa_\w+(?=,)", FUNCTIONS.read_text()):
         if name not in served:

@@ -21,6 +21,7 @@ STRUCTURES = (
     aql.hsa_amd_barrier_value_packet_t,
     aql.hsa_queue_t,
     aql.amd_queue_t,
+    aql.scratch_last_used_index_xcc_t,
     aql.amd_queue_v2_t,
     aql.amd_signal_t,
 )

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import rukh
-from rukh.hsa import Environment
+from rukh.hsa.environment import Environment
 from tests.support.toolchain import compile_opencl
 
 LOUD = """

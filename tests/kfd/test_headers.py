@@ -19,7 +19,7 @@ NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
 NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data", "KFD_IOCTL_MINOR_VERSION"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
-NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t", name)}
+NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t|_xcc_t", name)}
 # Debian 12's headers lack the debugger's. tests/vgpu/driver/test_traps.py has another source.
 DEBUGGERS = "dbg_|runtime_|snapshot|context_save"
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search(DEBUGGERS, name.lower())}

@@ -3,7 +3,6 @@
 import copy
 import gc
 import os
-import struct
 import sys
 import threading
 import time
@@ -77,7 +76,7 @@ class Device:
         self._running = RunningKernels(dispatches)
         self._has_raised_its_failure = False
         self._process = os.getpid()
-        self._closed = False
+        self.closed = False
         self._error: KernelError | None = None
         self._stream: Stream | None = None
         self._room = SLOTS  # so many launches on the stream are known not to need a wait
@@ -99,7 +98,7 @@ class Device:
 
     def name_running_kernel(self, interruption: BaseException | None = None) -> None:
         """In a note on the exception, or else on the standard error."""
-        if self._closed or os.getpid() != self._process:
+        if self.closed or os.getpid() != self._process:
             return
         if interruption is None:
             self._running.announce("interrupted")
@@ -116,12 +115,8 @@ class Device:
         if self._has_failed():
             raise self._why_stopped()
 
-    @property
-    def closed(self) -> bool:
-        return self._closed
-
     def check_open(self) -> None:
-        if self._closed:
+        if self.closed:
             raise RukhError("the GPU is closed")
         if os.getpid() != self._process:
             raise RukhError("a GPU cannot be used after fork; open another in this process")
@@ -129,7 +124,7 @@ class Device:
     def close(self) -> None:
         if os.getpid() != self._process:
             return
-        self._closed = True  # which makes a thread that is waiting let go of the lock
+        self.closed = True  # which makes a thread that is waiting let go of the lock
         with self.lock, uninterrupted(), self._owned or ExitStack():
             self._stop()
             with suppress(ValueError):  # it may be closed twice
@@ -141,9 +136,9 @@ class Device:
         """Prints the failure and findings that no call has raised, as the program is ending.
 
         It does not wait, so a kernel that is still running is abandoned."""
-        if self._closed or os.getpid() != self._process or self._has_raised_its_failure:
+        if self.closed or os.getpid() != self._process or self._has_raised_its_failure:
             return
-        self._closed = True  # which makes a thread that is waiting let go of the lock
+        self.closed = True  # which makes a thread that is waiting let go of the lock
         with self.lock:
             self._stop()
             if error := self._error or (self._checker and self._checker.error()):
@@ -240,10 +235,7 @@ class Device:
             raise
 
     def launch(self, packet_head: bytes, arguments: bytearray, queue_offset: int | None) -> None:
-        """`packet_head` is a dispatch packet, up to the address of its arguments.
-
-        `queue_offset` is where among them the kernel wants the queue's address, if it does.
-        """
+        """`packet_head` is a dispatch packet, up to the address of its arguments."""
         with self.lock:
             self._check_usable()
             if self._dropped:
@@ -255,12 +247,9 @@ class Device:
                 self._stream = self._open_stream()
             if self._stream.submitted >= self._room:
                 self._make_room(self._stream)
-            if queue_offset is not None:
-                struct.pack_into("<Q", arguments, queue_offset, self._stream.queue.address)
+            address = overflow.allocation.address if overflow else None
             try:
-                queued = self._stream.submit(
-                    packet_head, arguments, overflow.allocation.address if overflow else None
-                )
+                queued = self._stream.submit(packet_head, arguments, address, queue_offset)
             except BaseException:
                 self._stop()
                 raise
@@ -300,7 +289,7 @@ class Device:
         try:
             with uninterrupted():
                 self._stream = Stream(
-                    self._runtime, self.agent, lambda: self._closed or self._has_failed()
+                    self._runtime, self.agent, lambda: self.closed or self._has_failed()
                 )
                 return self._stream
         except HsaError:
@@ -322,7 +311,7 @@ class Device:
         raised its failure already."""
         if os.getpid() == self._process:
             with self.lock:
-                if not self._closed and not self._has_raised_its_failure:
+                if not self.closed and not self._has_raised_its_failure:
                     self.synchronize()
 
     @uninterrupted()

@@ -52,13 +52,7 @@ def machine_options(command: _Command) -> _Command:
     return command
 
 
-def choose_machine(
-    gpu: str | None,
-    topology: str | None,
-    machine: str | None,
-    vram: str | None,
-    openable: str | None,
-) -> Blueprint | None:
+def choose_machine(gpu: str | None, openable: str | None, **others: str | None) -> Blueprint | None:
     """None if neither the options nor the environment ask for a virtual machine."""
     from rukh.vgpu import choose
 
@@ -68,7 +62,7 @@ def choose_machine(
         if not all(entry.isdecimal() and len(entry) < 7 for entry in entries):
             raise RukhError(f"--openable takes node numbers, such as 1,3, not {quoted(openable)}")
         nodes = list(map(int, entries))
-    return choose(Settings.from_environment(), gpu, topology, machine, vram, nodes)
+    return choose(Settings.from_environment(), gpu, openable=nodes, **others)
 
 
 @click.command()

@@ -1,8 +1,6 @@
 """The HSA runtime: agents, memory, signals, queues and the loader, on any `kfd.Client`."""
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
-from rukh.hsa.environment import Environment
-from rukh.hsa.intercept import InterceptQueue
 from rukh.hsa.loader import Executable, KernelSymbol
 from rukh.hsa.memory import Allocation
 from rukh.hsa.monitor import FaultReason, GpuReset, MemoryFault
@@ -15,13 +13,11 @@ __all__ = [
     "Allocation",
     "Condition",
     "CpuAgent",
-    "Environment",
     "Executable",
     "FaultReason",
     "GpuAgent",
     "GpuReset",
     "HsaError",
-    "InterceptQueue",
     "KernelSymbol",
     "MemoryFault",
     "Pool",

@@ -30,8 +30,7 @@ _DISPATCH_STAMPS = aql.amd_signal_t.start_ts.offset, aql.amd_signal_t.end_ts.off
 
 
 def engine_count(gpu: GpuAgent) -> int:
-    properties = gpu.node.properties
-    return properties.get("num_sdma_engines", 0) + properties.get("num_sdma_xgmi_engines", 0)
+    return gpu.node.number("num_sdma_engines") + gpu.node.number("num_sdma_xgmi_engines")
 
 
 def _copier(target: Agent, source: Agent) -> GpuAgent | None:

@@ -37,7 +37,8 @@ class Agents(NamedTuple):
 
 def discover(client: Client, environment: Environment) -> Agents:
     """A GPU that cannot be driven is left out, with a notice. Any other trouble is an error."""
-    _check_version(client)
+    if (major := driver_version(client)[0]) != abi.KFD_IOCTL_MAJOR_VERSION:
+        raise HsaError(f"the driver's interface is version {major}, not 1")
     try:
         with driver_call("read the driver's topology"):
             nodes = Topology.read(client.read_topology).nodes
@@ -68,7 +69,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
         node = nodes[node_id]
         version = environment.version_override(node_id)
         if version is None:
-            version = node.properties.get("gfx_target_version", 0)
+            version = node.number("gfx_target_version")
         if reason := _why_unusable(node, version):
             names = (node.name, BY_GFX_VERSION[version].name if version in BY_GFX_VERSION else "")
             agents.skipped.append(SkippedGpu(node_id, ", ".join(filter(None, names)), reason))
@@ -129,12 +130,11 @@ def _nearest_cpu(node_id: int, node: Node, cpus: list[CpuAgent]) -> CpuAgent:
     return min(cpus, key=lambda cpu: distances.get(cpu.node_id, sys.maxsize))
 
 
-def _check_version(client: Client) -> None:
+def driver_version(client: Client) -> tuple[int, int]:
     version = abi.kfd_ioctl_get_version_args()
     with driver_call("read the driver's version"):
         client.ioctl(abi.AMDKFD_IOC_GET_VERSION, version)
-    if version.major_version != abi.KFD_IOCTL_MAJOR_VERSION:
-        raise HsaError(f"the driver's interface is version {version.major_version}, not 1")
+    return version.major_version, version.minor_version
 
 
 def _open_render_nodes(client: Client, nodes: list[Node]) -> list[tuple[int, int]]:

@@ -73,7 +73,7 @@ class ScratchPolicy:
         self._limits: dict[GpuAgent, int] = {}
 
     def is_asynchronous(self, agent: GpuAgent) -> bool:
-        firmware = agent.node.properties.get("fw_version", 0)
+        firmware = agent.node.number("fw_version")
         return self.environment.async_reclaim and aql.has_async_reclaim(agent.target, firmware)
 
     def limit(self, agent: GpuAgent) -> int:

@@ -104,7 +104,7 @@ class Ring:
         self, shared: QueueResources, gpu: GpuAgent, engine: int, halted: Callable[[], object]
     ) -> None:
         """The engines for XGMI are numbered after the others."""
-        xgmi = engine >= gpu.node.properties.get("num_sdma_engines", 0)
+        xgmi = engine >= gpu.node.number("num_sdma_engines")
         self._client, self._halted = shared.client, halted
         self._lock = threading.Lock()
         self._written = 0

@@ -80,10 +80,12 @@ class Stream:
         packet_head: bytes,
         arguments: bytearray,
         address: int | None,
+        queue_offset: int | None,
         stamped: Signal | None = None,
     ) -> bool:
         """Whether it was queued. `address` has room for the arguments, if a slot has not.
 
+        `queue_offset` is where among them the kernel wants the queue's address, if it does.
         On a queue that profiles, `stamped` is left with the launch's start and end.
         """
         oldest = self.submitted - SLOTS
@@ -92,6 +94,8 @@ class Stream:
             return False
         if address is None:
             address = self.slots + self.submitted % SLOTS * SLOT_BYTES
+        if queue_offset is not None:
+            struct.pack_into("<Q", arguments, queue_offset, self.queue.address)
         self._client.write(address, arguments)
         # Counted even if the queue has just stopped, so that the next wait lasts until it is told.
         self.submitted += 1

@@ -10,20 +10,13 @@ from contextlib import suppress
 from functools import cache
 
 from rukh.hsa.agent import GpuAgent
+from rukh.hsa.discovery import driver_version
 from rukh.hsa.memory import Memory
 from rukh.hsa.status import Status, driver_call
 from rukh.kfd import Client, abi, debug, topology
 from rukh.kfd.debug import Exceptions
 from rukh.targets import Target
 
-# Each scalar format's fixed bits, and the positions of its opcode and its operands.
-_FORMATS = {
-    "SOP1": (0x17D << 23, 8, (16, 0)),
-    "SOP2": (2 << 30, 23, (16, 0, 8)),
-    "SOPC": (0x17E << 23, 16, (0, 8)),
-    "SOPK": (0xB << 28, 23, (16, 0)),
-    "SOPP": (0x17F << 23, 16, (0,)),
-}
 _TTMP0, _EXEC, _ZERO, _MINUS_ONE, _LITERAL = 108, 126, 128, 193, 255
 _ABORT, _BREAKPOINT = 2, 3
 _INTERRUPT, _GET_DOORBELL, _RETURN_DOORBELL = 1, 10, 128
@@ -35,16 +28,14 @@ class Traps:
         self._client, self._memory = client, memory
         self._lock = threading.Lock()
         self._installed: set[GpuAgent] = set()
-        version = abi.kfd_ioctl_get_version_args()
+        self.driver_version = driver_version(client)
+        self.has_snapshots = self.driver_version[1] >= debug.MINOR_VERSION
         request = abi.kfd_ioctl_runtime_enable_args(0, abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK)
         able = [gpu.node.properties["capability"] & topology.DEBUG_FIRMWARE for gpu in gpus]
-        with driver_call("ask for the GPUs' exceptions"):
-            client.ioctl(abi.AMDKFD_IOC_GET_VERSION, version)
-            self.driver_version = version.major_version, version.minor_version
-            self.has_snapshots = version.minor_version >= debug.MINOR_VERSION
-            # Otherwise firmware reports errors in each queue's inactive signal.
-            self.are_delivered = self.has_snapshots and bool(able) and all(able)
-            if self.are_delivered:
+        # Otherwise firmware reports errors in each queue's inactive signal.
+        self.are_delivered = self.has_snapshots and bool(able) and all(able)
+        if self.are_delivered:
+            with driver_call("ask for the GPUs' exceptions"):
                 client.ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, request)
         dumps = abi.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
         self.driver_dumps = bool(request.capabilities_mask & dumps)
@@ -71,18 +62,24 @@ class Traps:
 @cache
 def handler_for(target: Target) -> bytes:
     """Steps over a breakpoint if no debugger is attached. Otherwise reports, and halts the wave."""
-    from rukh.isa.decode.table import rows  # a program that only lists the GPUs need not wait
+    from rukh.isa.decode.layouts import layouts_of  # a program that only lists GPUs need not wait
+    from rukh.isa.decode.table import rows
 
     opcodes = {
-        row.name: (fixed | opcode << shift, places)
-        for format, (fixed, shift, places) in _FORMATS.items()
+        row.name: (layout, opcode)
+        for format, layout in layouts_of(target).items()
+        if format.startswith("SOP")
         for opcode, row in rows(target, format).items()
     }
 
     def op(name: str, *operands: int, literal: int | None = None) -> list[int]:
-        word, places = opcodes[name]
-        fields = zip(operands, places[-len(operands) :], strict=True)
-        return [word | sum(value << at for value, at in fields), *filter(None, [literal])]
+        layout, opcode = opcodes[name]
+        places = [*layout.slots.values(), *layout.fields.values()][-len(operands) :]
+        fields = zip((opcode, *operands), (layout.opcode, *places), strict=True)
+        return [
+            layout.match | sum(value << at[0].low for value, at in fields),
+            *filter(None, [literal]),
+        ]
 
     pc_low, pc_high, work, cause, status, spare = (_TTMP0 + n for n in (0, 1, 2, 3, 12, 14))
     flags = _TTMP0 + (13 if target.trap_layout == "GFX940" else 11)

@@ -1,15 +1,15 @@
 """What a runtime and the GPU's firmware share in memory: packets, queues and signals.
 
-It has all of `hsa_abi`, and what ROCm 5's headers lack. C gets them from `native/aql.h`.
+It has all of `hsa_abi` and `queue_abi`, and what no header has. C gets them from `native/aql.h`.
 Pointers and signal handles are plain integers; a handle is the address of an `amd_signal_t`.
 """
 
-from ctypes import Structure, c_uint32, c_uint64
+from ctypes import Structure, c_uint32
 from enum import IntFlag
 
 from rukh.kfd.fields import u16, u32, u64
 from rukh.kfd.hsa_abi import *  # noqa: F403
-from rukh.kfd.hsa_abi import hsa_queue_t
+from rukh.kfd.queue_abi import *  # noqa: F403
 from rukh.targets import Target
 
 PACKET_BYTES = 64
@@ -19,10 +19,6 @@ AMD_AQL_FORMAT_PM4_IB = 1
 
 PM4_INDIRECT_BUFFER = 0x3F
 PM4_ACQUIRE_MEM = 0x58  # flushes caches: a runtime sends it after it has written code
-
-# The first is firmware's to set, and the second the runtime's. With both, it is an amd_queue_v2_t.
-AMD_QUEUE_CAPS_CP_ASYNC_RECLAIM = 1 << 0
-AMD_QUEUE_CAPS_SW_ASYNC_RECLAIM = 1 << 1
 
 
 class Inactive(IntFlag):
@@ -44,7 +40,9 @@ class Inactive(IntFlag):
 
 
 def has_async_reclaim(target: Target, firmware: int) -> bool:
-    """Whether that version lets a runtime take back scratch while the queue runs."""
+    """Whether that version lets a runtime take back scratch while the queue runs.
+
+    With both its own bit and the runtime's in `caps`, the queue is an `amd_queue_v2_t`."""
     first = target.async_reclaim_firmware
     return first is not None and firmware >= first
 
@@ -67,21 +65,4 @@ class amd_aql_pm4_ib(Structure):
         *u32("dw_cnt_remain"),
         ("reserved", c_uint32 * 8),
         *u64("completion_signal"),
-    )
-
-
-class amd_queue_v2_t(Structure):
-    """Gives a meaning to what `amd_queue_t` reserves, and goes on past its end."""
-
-    _fields_ = (
-        ("hsa_queue", hsa_queue_t),
-        *u32("caps"),
-        ("_as_before", c_uint32 * 35),
-        *u64("scratch_max_use_index queue_inactive_signal alt_scratch_max_use_index"),
-        ("alt_scratch_resource_descriptor", c_uint32 * 4),
-        *u64("alt_scratch_backing_memory_location"),
-        *u32("alt_scratch_dispatch_limit_x alt_scratch_dispatch_limit_y"),
-        *u32("alt_scratch_dispatch_limit_z alt_scratch_wave64_lane_byte_size"),
-        *u32("alt_compute_tmpring_size reserved5"),
-        ("scratch_last_used_index", c_uint64 * 2 * 128),  # for each XCC: main, then alternate
     )

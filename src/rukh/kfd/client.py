@@ -16,15 +16,11 @@ class Client(Protocol):
     would give. Any thread may call any method.
     """
 
-    @property
-    def kfd(self) -> int:
-        """The descriptor of /dev/kfd, on which doorbell pages are mapped."""
+    pid: int
+    kfd: int  # the descriptor of /dev/kfd, on which doorbell pages are mapped
 
     def close(self) -> None:
         """Closes the driver and the render nodes, which frees all that the driver held."""
-
-    @property
-    def pid(self) -> int: ...
 
     def mappings(self) -> list[DumpedRange]:
         """What it has mapped from render nodes, for a core dump."""

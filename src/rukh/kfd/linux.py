@@ -25,7 +25,7 @@ class LinuxClient(LocalMemory):
     """A `Client` on /dev/kfd. `root` is where to look for /dev and /sys."""
 
     def __init__(self, root: Path = Path("/")) -> None:
-        self._root = root
+        self._root, self.pid = root, os.getpid()
         self._descriptors: list[int] = []
         try:
             self.kfd = self._open("dev/kfd")

@@ -59,10 +59,6 @@ def reserve_aligned(
 class LocalMemory:
     """The memory methods of `Client`, which documents them."""
 
-    @property
-    def pid(self) -> int:
-        return os.getpid()
-
     def reserve(self, size: int, alignment: int = PAGE_BYTES, hint: int = 0) -> int:
         def reserve(size: int, hint: int) -> int:
             return _checked(lib.kfd_map_anonymous(hint, size, _NO_ACCESS, False))

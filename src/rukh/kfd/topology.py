@@ -36,9 +36,13 @@ class Node:
     io_links: list[Properties] = field(default_factory=list)
     p2p_links: list[Properties] = field(default_factory=list)
 
+    def number(self, name: str) -> int:
+        """A property, or zero if the node lacks it."""
+        return self.properties.get(name, 0)
+
     @property
     def doorbell_type(self) -> int:
-        bits = self.properties.get("capability", 0) & sysfs_abi.HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK
+        bits = self.number("capability") & sysfs_abi.HSA_CAP_DOORBELL_TYPE_TOTALBITS_MASK
         return bits >> sysfs_abi.HSA_CAP_DOORBELL_TYPE_TOTALBITS_SHIFT
 
     @property

@@ -18,16 +18,16 @@ _PLACEMENT = cl.MEM_USE_HOST_PTR | cl.MEM_ALLOC_HOST_PTR | cl.MEM_COPY_HOST_PTR
 
 
 def check_flags(flags: int) -> None:
-    require(not flags & ~(_KERNEL_ACCESS | _HOST_ACCESS | _PLACEMENT), cl.INVALID_VALUE)
+    require(not flags & ~(_KERNEL_ACCESS | _HOST_ACCESS | _PLACEMENT))
     for choices in (_KERNEL_ACCESS, _HOST_ACCESS):
-        require((flags & choices).bit_count() <= 1, cl.INVALID_VALUE)
+        require((flags & choices).bit_count() <= 1)
     if flags & cl.MEM_USE_HOST_PTR:
-        require(flags & _PLACEMENT == cl.MEM_USE_HOST_PTR, cl.INVALID_VALUE)
+        require(flags & _PLACEMENT == cl.MEM_USE_HOST_PTR)
 
 
 def check_map_flags(flags: int) -> None:
     valid = flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE)
-    require(valid, cl.INVALID_VALUE)
+    require(valid)
 
 
 def _check_size(context: Context, size: int) -> None:
@@ -117,10 +117,7 @@ class Buffer(Shared):
     def create_shared(cls, context: Context, flags: int, size: int) -> "Buffer":
         """Shared virtual memory. The context's `shared_memory` takes the maker's hold."""
         fine = flags & cl.MEM_SVM_FINE_GRAIN_BUFFER
-        require(
-            flags - fine in (0, cl.MEM_READ_WRITE, cl.MEM_READ_ONLY, cl.MEM_WRITE_ONLY),
-            cl.INVALID_VALUE,
-        )
+        require(flags - fine in (0, cl.MEM_READ_WRITE, cl.MEM_READ_ONLY, cl.MEM_WRITE_ONLY))
         _check_size(context, size)
         agent = context.devices[0].agent
         pool = agent.host.fine_grained_pool if fine or context.devices[1:] else agent.shared_pool
@@ -134,11 +131,11 @@ class Buffer(Shared):
         """A sub-buffer. It inherits what its flags leave open, and may not allow more."""
         require(not self.parent, cl.INVALID_MEM_OBJECT)
         check_flags(flags)
-        require(not flags & _PLACEMENT, cl.INVALID_VALUE)
+        require(not flags & _PLACEMENT)
         for choices, least in ((_KERNEL_ACCESS, 0), (_HOST_ACCESS, cl.MEM_HOST_NO_ACCESS)):
             own, inherited = flags & choices, self.flags & choices
             unlimited = inherited in (0, cl.MEM_READ_WRITE)
-            require(unlimited or own in (0, least, inherited), cl.INVALID_VALUE)
+            require(unlimited or own in (0, least, inherited))
             flags |= own or inherited
         require(size, cl.INVALID_BUFFER_SIZE)
         self.check_range(origin, size)
@@ -158,7 +155,7 @@ class Buffer(Shared):
         return self.host or self.address
 
     def check_range(self, offset: int, size: int) -> None:
-        require(size and offset + size <= self.size, cl.INVALID_VALUE)
+        require(size and offset + size <= self.size)
 
     def allows_host(self, reads: object, writes: object) -> bool:
         forbidding = cl.MEM_HOST_NO_ACCESS

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rukh.opencl.shared import Shared
 
@@ -10,8 +11,7 @@ def nothing() -> None:
     """The work of a command that only keeps an order."""
 
 
-@dataclass(slots=True)
-class Dispatch:
+class Dispatch(NamedTuple):
     packet_head: bytes
     arguments: bytearray
     address: int | None  # for arguments that are too large for a stream's slot

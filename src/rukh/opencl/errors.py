@@ -1,6 +1,7 @@
 """The runtime's error, which carries the code that OpenCL's C interface returns."""
 
 from rukh.errors import RukhError
+from rukh.opencl import cl
 
 
 class OpenClError(RukhError):
@@ -11,6 +12,6 @@ class OpenClError(RukhError):
         self.code = code
 
 
-def require(condition: object, code: int) -> None:
+def require(condition: object, code: int = cl.INVALID_VALUE) -> None:
     if not condition:
         raise OpenClError(code)

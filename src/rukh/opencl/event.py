@@ -78,7 +78,7 @@ class Event(Shared):
 
 
 def wait_for(events: Sequence[Event]) -> None:
-    require(events, cl.INVALID_VALUE)
+    require(events)
     require(len({event.context for event in events}) == 1, cl.INVALID_CONTEXT)
     statuses = [event.wait() for event in events]
     require(not any(statuses), cl.EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST)

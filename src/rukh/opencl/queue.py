@@ -65,7 +65,7 @@ class CommandQueue(Shared):
     def __init__(self, context: Context, device: Device, properties: int) -> None:
         require(device in context.devices, cl.INVALID_DEVICE)
         known = PROPERTIES | cl.QUEUE_ON_DEVICE | cl.QUEUE_ON_DEVICE_DEFAULT
-        require(not properties & ~known, cl.INVALID_VALUE)
+        require(not properties & ~known)
         require(not properties & ~PROPERTIES, cl.INVALID_QUEUE_PROPERTIES)
         self.context, self.device, self.properties = context, device, properties
         self.property_list: Sequence[int] = ()
@@ -185,13 +185,10 @@ class CommandQueue(Shared):
             self._stream.queue.set_profiling(self.profiles)
             if self.direct:
                 self.direct.lead_to(self._stream)
-        stream, arguments = self._stream, dispatch.arguments
-        if dispatch.queue_pointer_offset is not None:
-            struct.pack_into("<Q", arguments, dispatch.queue_pointer_offset, stream.queue.address)
         if stamped := self._runtime.signals.create(1) if self.profiles else None:
             entry.stamped = stamped.handle
             entry.command.cleanups.append(partial(self._runtime.signals.destroy, stamped))
-        stream.submit(dispatch.packet_head, arguments, dispatch.address, stamped)
+        self._stream.submit(*dispatch, stamped)
 
     def _is_lost(self) -> bool:
         return self._platform.closed or bool(self._runtime.fault_of(self.device.agent))

@@ -43,8 +43,8 @@ def copy(source: Buffer, target: Buffer, from_offset: int, to_offset: int, size:
 
 def fill(buffer: Buffer, pattern: bytes, offset: int, size: int) -> Command:
     width = len(pattern)
-    require(width.bit_count() == 1 and not offset % width and not size % width, cl.INVALID_VALUE)
-    require(offset + size <= buffer.size, cl.INVALID_VALUE)
+    require(width.bit_count() == 1 and not offset % width and not size % width)
+    require(offset + size <= buffer.size)
 
     def work() -> None:
         start, done = buffer.start + offset, min(size, _FILL_SEED_BYTES)
@@ -99,14 +99,14 @@ class Rectangle(NamedTuple):
         cls, origin: Sequence[int], region: Sequence[int], row_pitch: int, slice_pitch: int
     ) -> "Rectangle":
         """A pitch of zero leaves no gaps."""
-        require(all(region), cl.INVALID_VALUE)
+        require(all(region))
         row_pitch = row_pitch or region[0]
         slice_pitch = slice_pitch or row_pitch * region[1]
-        require(row_pitch >= region[0] and slice_pitch >= row_pitch * region[1], cl.INVALID_VALUE)
-        require(slice_pitch % row_pitch == 0, cl.INVALID_VALUE)
+        require(row_pitch >= region[0] and slice_pitch >= row_pitch * region[1])
+        require(slice_pitch % row_pitch == 0)
         x, y, z = origin
         rectangle = cls(x + y * row_pitch + z * slice_pitch, region, row_pitch, slice_pitch)
-        require(rectangle.offset + rectangle.span < 1 << 63, cl.INVALID_VALUE)
+        require(rectangle.offset + rectangle.span < 1 << 63)
         return rectangle
 
     @property
@@ -159,7 +159,7 @@ def copy_rectangle(
     target.check_range(to_side.offset, to_side.span)
     if source is target:
         same_pitch = from_side.row_pitch == to_side.row_pitch
-        require(same_pitch or from_side.slice_pitch == to_side.slice_pitch, cl.INVALID_VALUE)
+        require(same_pitch or from_side.slice_pitch == to_side.slice_pitch)
     require(not _overlap(source.address, from_side, target.address, to_side), cl.MEM_COPY_OVERLAP)
     work = partial(_move_rows, [source, target], target.start, to_side, source.start, from_side)
     return Command(cl.COMMAND_COPY_BUFFER_RECT, work, [source, target])

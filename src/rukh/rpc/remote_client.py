@@ -56,14 +56,10 @@ class RemoteClient(DirectClient):
         self, process: Process, topology: Topology, program: ClientProcess, worker: Thread
     ) -> None:
         """`worker` changes the program's mappings."""
-        super().__init__(process, topology)
-        self._pid, self.remote, self._worker = program.pid, program.memory, worker
+        super().__init__(program.pid, process, topology)
+        self.remote, self._worker = program.memory, worker
         self._lock = threading.Lock()
         self._shared: RangeMap[_Shared] = RangeMap()
-
-    @property
-    def pid(self) -> int:
-        return self._pid
 
     def close(self) -> None:
         self._unshare(0, 1 << 64)  # the driver may give the same pages to another process

@@ -98,7 +98,7 @@ class Machine:
 
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""
-        return LocalClient(self.open_process(), self.topology)
+        return LocalClient(os.getpid(), self.open_process(), self.topology)
 
     def close(self) -> None:
         """Stops all kernels and closes all clients."""

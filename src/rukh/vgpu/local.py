@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from ctypes import Array, Structure, addressof, sizeof
@@ -14,7 +13,7 @@ from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, require
 from rukh.kfd.topology import Topology
-from rukh.vgpu.driver.process import Process
+from rukh.vgpu.driver.process import MMAP_DOORBELLS, Process
 
 
 class DirectClient(ABC):
@@ -26,16 +25,12 @@ class DirectClient(ABC):
     kfd = 1 << 30
     remote: RemoteMemory | None = None  # its process's memory, unless that is this process
 
-    def __init__(self, process: Process, topology: Topology) -> None:
-        self.process, self.mappings = process, process.mappings
+    def __init__(self, pid: int, process: Process, topology: Topology) -> None:
+        self.pid, self.process, self.mappings = pid, process, process.mappings
         self.render_nodes: dict[int, int] = {}  # each open one's minor, by descriptor
         self._sysfs = cache(topology.files)
         self._descriptors = itertools.count(self.kfd + 1)
         self._doorbell_pages: set[int] = set()
-
-    @property
-    @abstractmethod
-    def pid(self) -> int: ...
 
     @abstractmethod
     def give(self, descriptor: int) -> int:
@@ -84,7 +79,7 @@ class DirectClient(ABC):
         require(on_render_node or descriptor == self.kfd, errno.EBADF)
         file, start = self.process.mmap(offset, skip + size, on_render_node)
         self._map_file(address, size, file, start + skip, access)
-        if not on_render_node and Process.is_doorbell_page(offset):
+        if not on_render_node and offset & MMAP_DOORBELLS == MMAP_DOORBELLS:
             pages = range(address, address + size, PAGE_BYTES)
             self._doorbell_pages.update(page // PAGE_BYTES for page in pages)
 
@@ -96,10 +91,6 @@ class DirectClient(ABC):
 
 class LocalClient(DirectClient, LocalMemory):
     """This process as a `rukh.kfd.Client`. `Machine.connect` makes one."""
-
-    @property
-    def pid(self) -> int:
-        return os.getpid()
 
     def give(self, descriptor: int) -> int:
         return descriptor
@@ -118,10 +109,7 @@ class _DirectCaller:
 
     def __init__(self, client: DirectClient, arrays: Collection[Array[Any]]) -> None:
         self._client, self._arrays, self.remote = client, arrays, client.remote
-
-    @property
-    def pid(self) -> int:
-        return self._client.pid
+        self.pid = client.pid
 
     def read(self, address: int, size: int) -> bytes:
         return bytes(self._view(address, size)) if size else b""

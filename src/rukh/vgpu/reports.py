@@ -19,7 +19,6 @@ class QueueFailure:
     queue_id: int
     packet_id: int  # how many packets the queue had before this one
     kernel_object: int = 0  # the address of the kernel's descriptor, if the packet is a dispatch
-    entry: int = 0  # and of its first instruction, if it ran
     fault: Fault | None = None
     reason: str = ""
     nearest: Extent | None = None  # of all mapped allocations, to an address that faulted

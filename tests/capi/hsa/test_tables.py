@@ -36,8 +36,7 @@ def test_the_stub_exports_every_function_with_rocrs_version():
 def test_each_function_takes_as_many_arguments_as_its_prototype():
     forwarded = re.findall(r"(hsa_\w+), \((.*?)\)", SCRIPT["FUNCTIONS"].read_text())
     counts = {name: len(re.findall(r"u\d+ ", parameters)) for name, parameters in forwarded}
-    served = {name for name in service.FUNCTIONS if name.startswith("hsa_")}
-    for name in served - {"hsa_init", "hsa_shut_down", "hsa_status_string"}:
+    for name in [name for name in service.SERVED if name.startswith("hsa_")]:
         assert len(list(c_parameters(service.SERVED[name]))) == counts[name], name
 
 

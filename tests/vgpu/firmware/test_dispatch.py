@@ -42,6 +42,11 @@ def prepare(device, body, **packet):
     return dispatch(load(device, body)[1], device.arguments(out.address), **packet), out
 
 
+def entry_of(device, descriptor):
+    """The address of a kernel's first instruction."""
+    return (descriptor + device.client.load64(descriptor + 16)) % (1 << 64)
+
+
 def words(device, buffer, count):
     return np.frombuffer(device.client.read(buffer.address, 4 * count), np.int32).tolist()
 
@@ -145,7 +150,7 @@ def test_an_overrun_faults_precisely_and_evicts_the_process(machine, device, rin
     assert (failure.nearest.address, failure.nearest.size) == (out.address, PAGE)
     assert (fault.outcome, fault.address) == (Outcome.MEMORY_FAULT, out.address + PAGE)
     assert (tuple(fault.group), fault.wave, fault.lane) == ((7, 0, 0), 1, 6)
-    assert failure.entry < fault.pc < failure.entry + 256
+    assert 0 < fault.pc - entry_of(device, packet.kernel_object) < 256
 
     evicted = bystander.start(barrier())
     Ring(Device(machine)).settle()
@@ -184,7 +189,8 @@ def test_a_failed_wave_stops_its_queue_alone(device, ring, body, code, outcome):
     done = ring.start(dispatch(device.load(assemble_kernel(body, "gfx90a"))[1]))
     assert ring.stopped() == code
     failure = ring.failure
-    assert (failure.fault.outcome, failure.fault.pc - failure.entry) == (outcome, 4)
+    entry = entry_of(device, failure.kernel_object)
+    assert (failure.fault.outcome, failure.fault.pc - entry) == (outcome, 4)
     ring.settle()
     assert done.value == 1
 

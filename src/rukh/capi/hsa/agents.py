@@ -84,9 +84,7 @@ def text(value: str) -> Answer:
 
 
 def _common(agent: Agent) -> Answers:
-    def number(name: str) -> int:
-        return agent.node.properties.get(name, 0)
-
+    number = agent.node.number
     capability, arrays = number("capability"), number("simd_arrays_per_engine")
     return {
         **_NO_IMAGES,
@@ -132,7 +130,7 @@ def _cpu(agent: CpuAgent) -> Answers:
         "HDP_FLUSH": ("16x",),
         "CACHELINE_SIZE": ("I", _CACHE_LINE_BYTES),
         "COMPUTE_UNIT_COUNT": ("I", agent.cores),
-        "MAX_CLOCK_FREQUENCY": ("I", agent.node.properties.get("max_engine_clk_ccompute", 0)),
+        "MAX_CLOCK_FREQUENCY": ("I", agent.node.number("max_engine_clk_ccompute")),
         "SVM_DIRECT_HOST_ACCESS": ("?", True),
         "TIMESTAMP_FREQUENCY": ("Q", SYSTEM_HERTZ),
     }
@@ -142,9 +140,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
     node, card = agent.node, c.session.cards[agent.node.gpu_id]
     bank = node.mem_banks[0] if node.mem_banks else {}
     lines = (entry["cache_line_size"] for entry in node.caches if entry["level"] == 2)
-
-    def number(name: str) -> int:
-        return node.properties.get(name, 0)
+    number = node.number
 
     def available() -> Answer:
         request = abi.kfd_ioctl_get_available_memory_args(gpu_id=node.gpu_id)
@@ -196,7 +192,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
 
 
 def hsa_iterate_agents(c: HsaCall) -> Iteration:
-    return Iteration(c.session.agents)
+    return Iteration([*c.runtime.cpus, *c.runtime.gpus])
 
 
 def hsa_agent_get_info(c: HsaCall, agent: Agent) -> Info:

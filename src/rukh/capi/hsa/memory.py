@@ -93,7 +93,7 @@ def _link(agent: Agent, region: Region) -> Properties | None:
     pool, owner = region.pool, region.owner
     if not pool or agent is owner or (isinstance(agent, CpuAgent) and not pool.host_accessible):
         return None
-    hives = {each.node.properties.get("hive_id", 0) for each in (agent, owner)}
+    hives = {each.node.number("hive_id") for each in (agent, owner)}
     if isinstance(owner, GpuAgent) and pool.flags == PoolFlags.FINE_GRAINED and len(hives) > 1:
         return None
     links = agent.node.io_links + agent.node.p2p_links

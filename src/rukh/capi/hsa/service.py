@@ -33,7 +33,6 @@ SERVED: dict[str, Callable[..., Any]] = {
     for name, function in vars(import_module(f"{__package__}.{module.name}")).items()
     if name.startswith(("hsa_", "rukh_hsa_"))
 }
-FUNCTIONS = {*SERVED, "hsa_init", "hsa_shut_down", "hsa_status_string"}
 
 
 def _convert(c: HsaCall, kinds: list[Any], words: Iterator[int]) -> Iterator[object]:
@@ -104,7 +103,8 @@ class HsaUser(User):
         if name not in SERVED:
             self.say_once(f"the runtime does not support {name}")
             return Status.ERROR
-        return _serve(HsaCall(session, thread), SERVED[name], iter(arguments))
+        c = HsaCall(session, session.runtime, self.program, thread)
+        return _serve(c, SERVED[name], iter(arguments))
 
     def _init(self, thread: Thread) -> None:
         with self._lock:

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from rukh.capi.hsa.constants import NAMES
 from rukh.hsa import (
-    CpuAgent,
     GpuAgent,
     GpuReset,
     HsaError,
@@ -136,10 +135,6 @@ class Session:
         agents = self.find_each(Agent, count, address)
         return [agent for agent in dict.fromkeys(agents) if isinstance(agent, GpuAgent)]
 
-    @property
-    def agents(self) -> list[CpuAgent | GpuAgent]:
-        return [*self.runtime.cpus, *self.runtime.gpus]
-
     def fail(self, message: str) -> None:
         """Ends the program, as ROCr does on an error that nothing handles."""
         with suppress(ConnectionError):
@@ -177,15 +172,9 @@ class HsaCall:
     """One call, for the functions that need more than their arguments."""
 
     session: Session
+    runtime: Runtime
+    program: ClientProcess
     thread: Thread
-
-    @property
-    def runtime(self) -> Runtime:
-        return self.session.runtime
-
-    @property
-    def program(self) -> ClientProcess:
-        return self.session.program
 
     def check_room(self, address: int, size: int = 8) -> None:
         """Fails now, while there is nothing to undo, if a result could not go there."""

@@ -1,7 +1,5 @@
 """Buffers, and the commands on them."""
 
-from functools import partial
-
 from rukh.capi.opencl.session import Answers, Blocking, ClCall, Order, Sides, u32, u64
 from rukh.opencl import cl, transfers
 from rukh.opencl.buffer import Buffer, check_flags, shared_at
@@ -28,7 +26,7 @@ def clCreateBufferWithProperties(
 
 
 def clCreateSubBuffer(call: ClCall, buffer: Buffer, flags: int, kind: int, region: Pointer) -> int:
-    require(kind == cl.BUFFER_CREATE_TYPE_REGION, cl.INVALID_VALUE)
+    require(kind == cl.BUFFER_CREATE_TYPE_REGION)
     return call.session.give(buffer.part(flags, *call.words(2, region)))
 
 
@@ -39,7 +37,7 @@ def clGetMemObjectInfo(call: ClCall, buffer: Buffer) -> Answers:
         cl.MEM_SIZE: u64(buffer.size),
         cl.MEM_HOST_PTR: u64(buffer.host if buffer.flags & cl.MEM_USE_HOST_PTR else 0),
         cl.MEM_MAP_COUNT: u32(len(buffer.mappings)),
-        cl.MEM_REFERENCE_COUNT: partial(call.session.references, buffer),
+        cl.MEM_REFERENCE_COUNT: call.references(buffer),
         cl.MEM_CONTEXT: call.handles(buffer.context),
         cl.MEM_ASSOCIATED_MEMOBJECT: call.handles(buffer.parent),
         cl.MEM_OFFSET: u64(buffer.address - (buffer.parent or buffer).address),
@@ -58,8 +56,8 @@ def clGetSupportedImageFormats(
     call: ClCall, context: Context, flags: int, kind: int, room: int, formats: int, count: int
 ) -> None:
     check_flags(flags & ~cl.MEM_KERNEL_READ_AND_WRITE)
-    require(cl.MEM_OBJECT_IMAGE2D <= kind <= cl.MEM_OBJECT_IMAGE1D_BUFFER, cl.INVALID_VALUE)
-    require(room or not formats, cl.INVALID_VALUE)
+    require(cl.MEM_OBJECT_IMAGE2D <= kind <= cl.MEM_OBJECT_IMAGE1D_BUFFER)
+    require(room or not formats)
     call.list_handles([], room, formats, count)
 
 
@@ -80,7 +78,7 @@ clEnqueueUnmapMemObject = transfers.unmap
 
 
 def read_pattern(call: ClCall, address: int, width: int) -> bytes:
-    require(width <= _MAX_PATTERN_BYTES, cl.INVALID_VALUE)
+    require(width <= _MAX_PATTERN_BYTES)
     return call.program.memory.read(address, width)
 
 
@@ -127,7 +125,7 @@ def clEnqueueMapBuffer(
 
 def check_migration(flags: int) -> None:
     known = cl.MIGRATE_MEM_OBJECT_HOST | cl.MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED
-    require(not flags & ~known, cl.INVALID_VALUE)
+    require(not flags & ~known)
 
 
 def clEnqueueMigrateMemObjects(

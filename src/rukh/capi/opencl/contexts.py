@@ -1,7 +1,6 @@
 """The platform and contexts."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from rukh.capi.opencl.devices import VERSION, numeric_version, versioned
 from rukh.capi.opencl.session import Answers, ClCall, text, u32, u64
@@ -16,7 +15,7 @@ def _platform(call: ClCall, handle: int) -> Platform:
 
 
 def clGetPlatformIDs(call: ClCall, room: int, platforms: int, count: int) -> None:
-    require(room if platforms else count, cl.INVALID_VALUE)
+    require(room if platforms else count)
     handle = call.session.handles.of[call.session.platform]
     call.list_handles([handle], room, platforms, count)
 
@@ -59,7 +58,7 @@ def clGetDeviceIDs(
     call: ClCall, platform: int, kinds: int, room: int, devices: int, count: int
 ) -> None:
     found = _platform(call, platform)
-    require(room if devices else count, cl.INVALID_VALUE)
+    require(room if devices else count)
     call.list_handles([], room, 0, count)
     handles = [call.session.handles.of[device] for device in found.devices_of_type(kinds)]
     call.list_handles(handles, room, devices, count)
@@ -79,7 +78,7 @@ def _properties(call: ClCall, address: int) -> list[int]:
 def _create(
     call: ClCall, properties: list[int], devices: Sequence[Device], callback: int, data: int
 ) -> int:
-    require(devices and (callback or not data), cl.INVALID_VALUE)
+    require(devices and (callback or not data))
     session = call.session
 
     def notify(message: str) -> None:
@@ -102,13 +101,13 @@ def clCreateContextFromType(
     call: ClCall, properties: int, kinds: int, callback: int, data: int
 ) -> int:
     given = _properties(call, properties)
-    require(callback or not data, cl.INVALID_VALUE)
+    require(callback or not data)
     return _create(call, given, call.session.platform.devices_of_type(kinds), callback, data)
 
 
 def clGetContextInfo(call: ClCall, context: Context) -> Answers:
     return {
-        cl.CONTEXT_REFERENCE_COUNT: partial(call.session.references, context),
+        cl.CONTEXT_REFERENCE_COUNT: call.references(context),
         cl.CONTEXT_NUM_DEVICES: u32(len(context.devices)),
         cl.CONTEXT_DEVICES: call.handles(*context.devices),
         cl.CONTEXT_PROPERTIES: u64(*context.properties),

@@ -100,16 +100,15 @@ def versioned(names: Iterable[str], major: int, minor: int) -> bytes:
 
 
 def _identity(agent: GpuAgent, product: str) -> Answers:
-    facts = agent.node.properties
-    place = facts.get("location_id", 0)
+    node, place = agent.node, agent.node.number("location_id")
     return {
         cl.DEVICE_TYPE: u64(cl.DEVICE_TYPE_GPU),
         cl.DEVICE_NAME: text(str(agent.isa)),
         cl.DEVICE_BOARD_NAME_AMD: text(product),
         cl.DEVICE_VENDOR: text("Advanced Micro Devices, Inc."),
-        cl.DEVICE_VENDOR_ID: u32(facts.get("vendor_id", 0)),
+        cl.DEVICE_VENDOR_ID: u32(node.number("vendor_id")),
         cl.DEVICE_PCI_BUS_INFO_KHR: u32(
-            facts.get("domain", 0), place >> 8, place >> 3 & 31, place & 7
+            node.number("domain"), place >> 8, place >> 3 & 31, place & 7
         ),
         cl.DEVICE_PROFILE: text("FULL_PROFILE"),
         cl.DEVICE_VERSION: text(VERSION),
@@ -126,7 +125,7 @@ def _execution(agent: GpuAgent) -> Answers:
     units = agent.node.compute_units // 2 if wave == 32 else agent.node.compute_units
     return {
         cl.DEVICE_MAX_COMPUTE_UNITS: u32(max(units, 1)),
-        cl.DEVICE_MAX_CLOCK_FREQUENCY: u32(agent.node.properties.get("max_engine_clk_fcompute", 0)),
+        cl.DEVICE_MAX_CLOCK_FREQUENCY: u32(agent.node.number("max_engine_clk_fcompute")),
         cl.DEVICE_MAX_WORK_ITEM_DIMENSIONS: u32(3),
         cl.DEVICE_MAX_WORK_ITEM_SIZES: u64(*[MAX_GROUP_SIZE] * 3),
         cl.DEVICE_MAX_WORK_GROUP_SIZE: u64(DEFAULT_GROUP_SIZE),

@@ -1,7 +1,6 @@
 """Kernels, and launching them."""
 
 import math
-from functools import partial
 
 from rukh.capi.opencl.arguments import ArgumentBlock
 from rukh.capi.opencl.session import Answers, ClCall, Order, Query, text, u32, u64
@@ -50,7 +49,7 @@ def clCreateKernelsInProgram(
     call: ClCall, program: Program, room: int, kernels: int, count: int
 ) -> None:
     names = program.kernel_names
-    require(not kernels or room >= len(names), cl.INVALID_VALUE)
+    require(not kernels or room >= len(names))
     handles = [_create(call, program, name) if kernels else 0 for name in names]
     call.list_handles(handles, room, kernels, count)
 
@@ -59,7 +58,7 @@ def clGetKernelInfo(call: ClCall, kernel: Kernel) -> Answers:
     return {
         cl.KERNEL_FUNCTION_NAME: text(kernel.name),
         cl.KERNEL_NUM_ARGS: u32(len(kernel.arguments)),
-        cl.KERNEL_REFERENCE_COUNT: partial(call.session.references, kernel),
+        cl.KERNEL_REFERENCE_COUNT: call.references(kernel),
         cl.KERNEL_CONTEXT: call.handles(kernel.context),
         cl.KERNEL_PROGRAM: call.handles(kernel.program),
         cl.KERNEL_ATTRIBUTES: text(kernel.info.attributes),
@@ -103,7 +102,7 @@ def clGetKernelWorkGroupInfo(call: ClCall, kernel: Kernel, device: int) -> Answe
 
 def _group_with(launcher: Launcher, waves: int, dimensions: int) -> bytes:
     """A workgroup's size that has so many sub-groups, or zeros if there is none."""
-    require(1 <= dimensions <= 3, cl.INVALID_VALUE)
+    require(1 <= dimensions <= 3)
     sizes = launcher.symbol.metadata.required_group_size or (waves * launcher.wave_size, 1, 1)
     items = math.prod(sizes[:dimensions])
     suits = 0 < items == math.prod(sizes) <= launcher.max_group_size
@@ -125,7 +124,7 @@ def clGetKernelSubGroupInfo(
     launcher = kernel.launchers[_device(call, kernel, device)]
 
     def given(most: int) -> int:
-        require(input_size in range(8, 8 * most + 1, 8), cl.INVALID_VALUE)
+        require(input_size in range(8, 8 * most + 1, 8))
         return min(math.prod(call.words(input_size // 8, input_value)), 1 << 63)
 
     wave = launcher.wave_size

@@ -24,7 +24,7 @@ class FailedLink(Exception):
 
 def _read(call: ClCall, address: int, size: int, room: int) -> bytes:
     """Reads source or a binary from the program; if `size` is zero, up to a null."""
-    require(address, cl.INVALID_VALUE)
+    require(address)
     if size > room:
         message = f"a program's source or binary may have {MAX_PROGRAM_BYTES:,} bytes"
         raise OpenClError(cl.OUT_OF_HOST_MEMORY, message)
@@ -58,7 +58,7 @@ def clCreateProgramWithBinary(
     places = zip(call.words(count, binaries), call.words(count, lengths), strict=True)
     for device, (address, size) in zip(found, places, strict=True):
         try:
-            require(size, cl.INVALID_VALUE)
+            require(size)
             binary = _read(call, address, size, MAX_PROGRAM_BYTES)
             loaded[device] = compiler.load(binary, device.agent.name)
             errors.append(OpenClError(cl.SUCCESS))
@@ -91,7 +91,7 @@ def _directory(call: ClCall) -> str:
 def _notifying(
     call: ClCall, program: Program, callback: int, data: int, make: Callable[[], None]
 ) -> None:
-    require(callback or not data, cl.INVALID_VALUE)
+    require(callback or not data)
     failure = None
     try:
         make()
@@ -181,7 +181,7 @@ def clGetProgramInfo(call: ClCall, program: Program, query: Query) -> Answers:
         return u64(*places)
 
     return {
-        cl.PROGRAM_REFERENCE_COUNT: partial(call.session.references, program),
+        cl.PROGRAM_REFERENCE_COUNT: call.references(program),
         cl.PROGRAM_CONTEXT: call.handles(program.context),
         cl.PROGRAM_NUM_DEVICES: u32(len(program.builds)),
         cl.PROGRAM_DEVICES: call.handles(*program.builds),

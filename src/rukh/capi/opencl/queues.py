@@ -1,7 +1,5 @@
 """Command queues and events."""
 
-from functools import partial
-
 from rukh.capi.opencl.session import Answers, ClCall, Order, Query, u32, u64
 from rukh.opencl import cl
 from rukh.opencl.command import Command
@@ -22,7 +20,7 @@ def clCreateCommandQueueWithProperties(
     given = call.properties(properties, (cl.QUEUE_PROPERTIES, cl.QUEUE_SIZE), cl.INVALID_VALUE)
     values = dict(zip(given[::2], given[1::2], strict=False))
     flags = values.get(cl.QUEUE_PROPERTIES, 0)
-    require(cl.QUEUE_SIZE not in values or flags & cl.QUEUE_ON_DEVICE, cl.INVALID_VALUE)
+    require(cl.QUEUE_SIZE not in values or flags & cl.QUEUE_ON_DEVICE)
     queue = CommandQueue(context, device, flags)
     queue.property_list = given
     return call.session.give(queue)
@@ -33,7 +31,7 @@ def clGetCommandQueueInfo(call: ClCall, queue: CommandQueue, query: Query) -> An
     return {
         cl.QUEUE_CONTEXT: call.handles(queue.context),
         cl.QUEUE_DEVICE: call.handles(queue.device),
-        cl.QUEUE_REFERENCE_COUNT: partial(call.session.references, queue),
+        cl.QUEUE_REFERENCE_COUNT: call.references(queue),
         cl.QUEUE_PROPERTIES: u64(queue.properties),
         cl.QUEUE_PROPERTIES_ARRAY: u64(*queue.property_list),
         cl.QUEUE_DEVICE_DEFAULT: u64(0),
@@ -76,14 +74,14 @@ def clCreateUserEvent(call: ClCall, context: Context) -> int:
 
 def clSetUserEventStatus(event: Event, status: int) -> None:
     require(event.queue is None, cl.INVALID_EVENT)
-    require(signed(status, 32) <= cl.COMPLETE, cl.INVALID_VALUE)
+    require(signed(status, 32) <= cl.COMPLETE)
     event.advance(signed(status, 32))
 
 
 def clSetEventCallback(
     call: ClCall, event: Event, status: int, callback: Pointer, data: int
 ) -> None:
-    require(status in (cl.SUBMITTED, cl.RUNNING, cl.COMPLETE), cl.INVALID_VALUE)
+    require(status in (cl.SUBMITTED, cl.RUNNING, cl.COMPLETE))
     session, handle = call.session, call.session.handles.of[event]
     event.when(status, lambda reached: session.call_back(callback, handle, reached, data))
 
@@ -94,7 +92,7 @@ def clGetEventInfo(call: ClCall, event: Event) -> Answers:
         cl.EVENT_CONTEXT: call.handles(event.context),
         cl.EVENT_COMMAND_TYPE: u32(event.kind),
         cl.EVENT_COMMAND_EXECUTION_STATUS: u32(event.refresh()),
-        cl.EVENT_REFERENCE_COUNT: partial(call.session.references, event),
+        cl.EVENT_REFERENCE_COUNT: call.references(event),
     }
 
 

@@ -72,9 +72,6 @@ class Session:
         self.program.put(self._is_watched, "?", True)
         self.platform.watch()
 
-    def references(self, thing: Shared) -> bytes:
-        return u32(self.handles.references(thing))
-
     @property
     def _thread(self) -> Thread:
         return getattr(self.callers, "thread", None) or self._worker
@@ -136,9 +133,12 @@ class ClCall(NamedTuple):
     def handles(self, *things: object) -> bytes:
         return u64(*map(self.session.handles.of.__getitem__, things))
 
+    def references(self, thing: Shared) -> Callable[[], bytes]:
+        return lambda: u32(self.session.handles.references(thing))
+
     def words(self, count: int, address: int) -> tuple[int, ...]:
         """An array of pointers or sizes. With no count, there must be no array."""
-        require(bool(count) == bool(address), cl.INVALID_VALUE)
+        require(bool(count) == bool(address))
         return self.program.get(address, f"{count}Q")
 
     def find_each(self, kind: type[_Object], count: int, address: int) -> list[_Object]:
@@ -167,11 +167,11 @@ class ClCall(NamedTuple):
         return [*found, 0] if address else []
 
     def answer(self, query: Query, answers: Answers) -> None:
-        require(query.name in answers, cl.INVALID_VALUE)
+        require(query.name in answers)
         answer = answers[query.name]
         data = answer() if callable(answer) else answer
         if query.value:
-            require(query.size >= len(data), cl.INVALID_VALUE)
+            require(query.size >= len(data))
             self.program.memory.write(query.value, data)
         if query.size_result:
             self.program.put(query.size_result, "Q", len(data))

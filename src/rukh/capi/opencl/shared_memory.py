@@ -23,7 +23,7 @@ def _find(context: Context, address: int, size: int) -> Buffer:
 
 
 def clSVMAlloc(context: Context, flags: int, size: int, alignment: int) -> int:
-    require(alignment.bit_count() <= 1 and alignment <= PAGE_BYTES, cl.INVALID_VALUE)
+    require(alignment.bit_count() <= 1 and alignment <= PAGE_BYTES)
     return Buffer.create_shared(context, flags, size).address
 
 
@@ -74,7 +74,7 @@ def clEnqueueSVMMap(
 ) -> Command:
     """The program can always reach the memory, so this only takes its turn."""
     check_map_flags(flags)
-    require(size and _find(queue.context, address, size), cl.INVALID_VALUE)
+    require(size and _find(queue.context, address, size))
     return Command(cl.COMMAND_SVM_MAP)
 
 
@@ -96,7 +96,7 @@ def clEnqueueSVMMigrateMem(
 def clSetKernelExecInfo(call: ClCall, kernel: Kernel, name: int, size: int, value: Pointer) -> None:
     """A kernel can reach all of its context's shared memory, whether or not it is listed."""
     if name == cl.KERNEL_EXEC_INFO_SVM_FINE_GRAIN_SYSTEM:
-        require(size == 4, cl.INVALID_VALUE)
+        require(size == 4)
         require(call.program.get(value, "I") == (0,), cl.INVALID_OPERATION)
     else:
-        require(name == cl.KERNEL_EXEC_INFO_SVM_PTRS and size % 8 == 0, cl.INVALID_VALUE)
+        require(name == cl.KERNEL_EXEC_INFO_SVM_PTRS and size % 8 == 0)

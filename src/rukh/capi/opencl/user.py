@@ -147,7 +147,7 @@ def _serve(call: ClCall, function: Callable[..., Any], words: list[int]) -> Any:
     for kind in kinds:
         word, count = words[at], 1
         if kind in (int, Pointer, Blocking):
-            require(word or kind is not Pointer, cl.INVALID_VALUE)
+            require(word or kind is not Pointer)
             values.append(word)
         elif kind in GROUPS:
             count, make = GROUPS[kind]

@@ -109,9 +109,30 @@ typedef struct {
 } amd_queue_t;
 
 typedef struct {
+  uint64_t main;
+  uint64_t alt;
+} scratch_last_used_index_xcc_t;
+
+typedef struct {
   hsa_queue_t hsa_queue;
   uint32_t caps;
-  uint32_t _as_before[35];
+  uint32_t reserved1[3];
+  uint64_t write_dispatch_id;
+  uint32_t group_segment_aperture_base_hi;
+  uint32_t private_segment_aperture_base_hi;
+  uint32_t max_cu_id;
+  uint32_t max_wave_id;
+  uint64_t max_legacy_doorbell_dispatch_id_plus_1;
+  uint32_t legacy_doorbell_lock;
+  uint32_t reserved2[9];
+  uint64_t read_dispatch_id;
+  uint32_t read_dispatch_id_field_base_byte_offset;
+  uint32_t compute_tmpring_size;
+  uint32_t scratch_resource_descriptor[4];
+  uint64_t scratch_backing_memory_location;
+  uint64_t scratch_backing_memory_byte_size;
+  uint32_t scratch_wave64_lane_byte_size;
+  uint32_t queue_properties;
   uint64_t scratch_max_use_index;
   uint64_t queue_inactive_signal;
   uint64_t alt_scratch_max_use_index;
@@ -123,7 +144,7 @@ typedef struct {
   uint32_t alt_scratch_wave64_lane_byte_size;
   uint32_t alt_compute_tmpring_size;
   uint32_t reserved5;
-  uint64_t scratch_last_used_index[128][2];
+  scratch_last_used_index_xcc_t scratch_last_used_index[128];
 } amd_queue_v2_t;
 
 typedef struct {

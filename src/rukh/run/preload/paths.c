@@ -36,12 +36,14 @@ static bool is_within(const char *path, const char *top) {
   return !strncmp(path, top, length) && (path[length] == '/' || !path[length]);
 }
 
+static bool move_to_folder(const char *path, char moved[PATH_MAX]) {
+  return machine_folder() && snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX;
+}
+
 /* The machine may have more CPU sockets than the host. Only those are in its folder. */
 static bool is_extra_socket(const char *path, char moved[PATH_MAX]) {
   static const char prefix[] = "/sys/devices/system/node/node";
-  if (strncmp(path, prefix, sizeof prefix - 1) || !machine_folder() ||
-      snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) >= PATH_MAX)
-    return false;
+  if (strncmp(path, prefix, sizeof prefix - 1) || !move_to_folder(path, moved)) return false;
   int error = errno;
   bool found = !syscall(SYS_faccessat, AT_FDCWD, moved, F_OK);
   errno = error;
@@ -57,9 +59,7 @@ static bool is_machines(const char *path) {
 static const char *redirect(const char *path, char moved[PATH_MAX]) {
   const char *volatile checked = path; /* libc declares it never null, yet some callers pass that */
   if (!checked || *path != '/') return path;
-  if (is_machines(path) && machine_folder() &&
-      snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX)
-    return moved;
+  if (is_machines(path) && move_to_folder(path, moved)) return moved;
   return is_extra_socket(path, moved) ? moved : path;
 }
 
@@ -67,9 +67,8 @@ static const char *redirect(const char *path, char moved[PATH_MAX]) {
 static const char *products_for(const char *path, const char *mode, char moved[PATH_MAX]) {
   const char *volatile checked = path;
   const char *name = checked ? strrchr(path, '/') : NULL;
-  bool is_table = name && !strcmp(name, "/amdgpu.ids") && !strcmp(mode, "r") && machine_folder();
-  return is_table && snprintf(moved, PATH_MAX, "%s%s", machine_folder(), name) < PATH_MAX ? moved
-                                                                                          : path;
+  bool is_table = name && !strcmp(name, "/amdgpu.ids") && !strcmp(mode, "r");
+  return is_table && move_to_folder(name, moved) ? moved : path;
 }
 
 /* The path that the program opened, or "" if the file is not in the machine's folder. Asking the

@@ -21,8 +21,7 @@ class NotModelled(OSError):
 class IoctlCaller(Protocol):
     """The calling process. Its methods raise the `OSError` with which the ioctl is to fail."""
 
-    @property
-    def pid(self) -> int: ...
+    pid: int
 
     @property
     def remote(self) -> RemoteMemory | None:

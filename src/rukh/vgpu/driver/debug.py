@@ -193,7 +193,7 @@ def _give(
 
 
 def _device(gpu: Gpu) -> abi.kfd_dbg_device_info_entry:
-    figures = {name: gpu.node.properties.get(name, 0) for name in _PROPERTIES.split()}
+    figures = {name: gpu.node.number(name) for name in _PROPERTIES.split()}
     return abi.kfd_dbg_device_info_entry(0, *gpu.apertures, gpu.gpu_id, **figures)
 
 

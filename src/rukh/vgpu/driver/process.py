@@ -217,7 +217,3 @@ class Process:
             if block := found.block:
                 minors.add(block.offset, block.size, self.parts.gpus[handle >> 32].render_minor)
         return minors
-
-    @staticmethod
-    def is_doorbell_page(kfd_offset: int) -> bool:
-        return kfd_offset & MMAP_DOORBELLS == MMAP_DOORBELLS

@@ -165,14 +165,13 @@ class AqlQueue(Queue):
         return self._answer(lib.VGPU_AWAITING_MEMORY)
 
     def _kernel_failed(self) -> None:
-        kernel = self.device.kernel_of(self.native)
-        fault = fault_of(kernel, self.native.job)
+        fault = fault_of(self.device.kernel_of(self.native), self.native.job)
         if is_page_fault(fault):
             needed = Permission(fault.permission)
-            self._page_fault(fault.address, needed, fault=fault, entry=kernel.entry)
+            self._page_fault(fault.address, needed, fault=fault)
         else:
             report, exceptions = _REPORTS[fault.outcome], Exceptions(fault.exceptions)
-            self._stop(report, exceptions, fault=fault, entry=kernel.entry)
+            self._stop(report, exceptions, fault=fault)
 
     def _page_fault(self, address: int, needed: Permission, **details: Any) -> None:
         self.device.halt()

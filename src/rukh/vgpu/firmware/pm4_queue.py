@@ -116,7 +116,6 @@ class Pm4Queue(CommandQueue):
         self._record(
             self._commands_done,
             kernel_object=kernel.entry,
-            entry=kernel.entry,
             fault=fault,
             nearest=self.device.nearest(fault.address),
             symbol=find_kernel(self.device.space, kernel.entry),

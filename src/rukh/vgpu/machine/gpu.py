@@ -27,9 +27,9 @@ class Gpu:
     @cached_property
     def target(self) -> Target:
         """What its code is translated for: the profile's target, with the card's clock and ECC."""
-        target, properties = self.profile.target, self.node.properties
-        has_ecc = bool(properties.get("capability", 0) & HSA_CAP_SRAM_EDCSUPPORTED)
-        clock_mhz = properties.get("max_engine_clk_fcompute") or target.clock_mhz
+        target, node = self.profile.target, self.node
+        has_ecc = bool(node.number("capability") & HSA_CAP_SRAM_EDCSUPPORTED)
+        clock_mhz = node.number("max_engine_clk_fcompute") or target.clock_mhz
         return replace(target, sramecc=target.sramecc and has_ecc, clock_mhz=clock_mhz)
 
     @property
