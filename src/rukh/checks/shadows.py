@@ -23,7 +23,7 @@ from rukh.ir.block import (
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.matrix import Matrix, Product
 from rukh.ir.ops import MOVES, STEERED, Node, Op, Type, const, intern
-from rukh.ir.simplify import build, invert
+from rukh.ir.simplify import build, invert, plus
 
 I32, I64, F32, BIT = Type.I32, Type.I64, Type.F32, Type.BIT
 _INTEGERS = {1: BIT, 16: Type.I16, 32: I32, 64: I64}
@@ -61,11 +61,10 @@ class _Shadows:
         self._loaded: dict[Effect, list[Node]] = {}
 
     def scalar(self, location: Node) -> Node:
-        return build(Op.ADD, I32, location, const(I32, lib.RUKH_SHADOW_DISTANCE // 4))
+        return plus(location, lib.RUKH_SHADOW_DISTANCE // 4)
 
     def vector(self, location: Node) -> Node:
-        rows = lib.RUKH_SHADOW_DISTANCE // (4 * self._ir.wave_size)
-        return build(Op.ADD, I32, location, const(I32, rows))
+        return plus(location, lib.RUKH_SHADOW_DISTANCE // (4 * self._ir.wave_size))
 
     def of(self, root: Node) -> Node:
         for node in in_order([root], self._seen):

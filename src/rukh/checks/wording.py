@@ -63,7 +63,7 @@ def _position(found: Evidence) -> str:
     }[found.memory]
     offset = found.address - found.start
     if found.memory is not Memory.GLOBAL and offset >= 2**31:
-        return f"{2**32 - offset} bytes before the start of {whole}"
+        offset -= 2**32
     if offset < 0:
         return f"{-offset} bytes before the start of {whole}"
     if offset >= found.size:

@@ -1,6 +1,7 @@
 """Atomic operations and fences. Those that change memory return what was there before."""
 
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from rukh.errors import CompileError
 from rukh.lang.builder import builder
@@ -57,32 +58,31 @@ def atomic_cas(
     return pointer.dtype(bitcast(found, stored_type(pointer.dtype)))
 
 
-class _Update(Protocol):
+@dataclass(frozen=True)
+class _Update:
+    """LLVM's names for an update of each kind of number."""
+
+    signed: str
+    unsigned: str
+    floating: str | None
+
     def __call__(
         self, pointer: Pointer[Any], value: Any, order: str = "relaxed", scope: str = "device"
-    ) -> Any: ...
-
-
-def _update(signed: str, unsigned: str, floating: str | None) -> _Update:
-    def update(
-        pointer: Pointer[Any], value: Any, order: str = "relaxed", scope: str = "device"
     ) -> Any:
         destination, kind = accessed(pointer, True), pointer.dtype
-        name = floating if kind.is_float else signed if kind.signed else unsigned
+        name = self.floating if kind.is_float else self.signed if kind.signed else self.unsigned
         if name is None or (name != "xchg" and issubclass(kind, Narrow | boolean)):
-            raise CompileError(f"there is no atomic {signed} of {kind}")
+            raise CompileError(f"there is no atomic {self.signed} of {kind}")
         new = to_stored(pointer, value)
-        instruction = f"atomicrmw {name} {destination}, {new.llvm} {new.ref}"
+        instruction = f"atomicrmw {name} {destination}, {new.operand}"
         return kind(new.computed(f"{instruction} {_ordering(order, scope)}"))
 
-    return update
 
-
-atomic_add = _update("add", "add", "fadd")
-atomic_sub = _update("sub", "sub", "fsub")
-atomic_min = _update("min", "umin", "fmin")
-atomic_max = _update("max", "umax", "fmax")
-atomic_and = _update("and", "and", None)
-atomic_or = _update("or", "or", None)
-atomic_xor = _update("xor", "xor", None)
-atomic_exchange = _update("xchg", "xchg", "xchg")
+atomic_add = _Update("add", "add", "fadd")
+atomic_sub = _Update("sub", "sub", "fsub")
+atomic_min = _Update("min", "umin", "fmin")
+atomic_max = _Update("max", "umax", "fmax")
+atomic_and = _Update("and", "and", None)
+atomic_or = _Update("or", "or", None)
+atomic_xor = _Update("xor", "xor", None)
+atomic_exchange = _Update("xchg", "xchg", "xchg")

@@ -16,11 +16,8 @@ MAX_INSTRUCTIONS = 200_000
 
 def quoted(data: bytes) -> str:
     plain = range(0x20, 0x7F)
-    return (
-        '"'
-        + "".join(chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in data)
-        + '"'
-    )
+    text = "".join(chr(b) if b in plain and b not in b'"\\' else f"\\{b:02X}" for b in data)
+    return f'"{text}"'
 
 
 class Block(NamedTuple):

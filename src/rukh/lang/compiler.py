@@ -23,7 +23,15 @@ from rukh.lang.narrow import numpy_dtype
 from rukh.lang.outside import watched
 from rukh.lang.sequences import List
 from rukh.lang.state import CONSTANTS
-from rukh.lang.values import Integer, Scalar, describe, fitted, is_number, scalar_type, type_of
+from rukh.lang.values import (
+    Integer,
+    describe,
+    fitted,
+    is_number,
+    is_scalar_type,
+    scalar_type,
+    type_of,
+)
 from rukh.targets import TARGETS
 
 T = TypeVar("T")
@@ -77,10 +85,8 @@ def declared_type(annotation: Any) -> Any:
     """The type that an annotation gives a kernel's parameter, or None."""
     if get_origin(annotation) is Pointer and declared_type(get_args(annotation)[0]):
         return pointer_to(get_args(annotation)[0])
-    is_scalar = isinstance(annotation, type) and issubclass(annotation, Scalar)
-    if isinstance(annotation, PointerType) or (is_scalar and hasattr(annotation, "bits")):
-        return annotation
-    return None
+    is_sized = is_scalar_type(annotation) and hasattr(annotation, "bits")
+    return annotation if is_sized or isinstance(annotation, PointerType) else None
 
 
 def _key(value: Any) -> Any:

@@ -14,15 +14,16 @@ from rukh.lang.merge import as_type, combine
 from rukh.lang.numeric import select, truth
 from rukh.lang.outside import depend_on, operated, subscript
 from rukh.lang.reflection import python_classes, refuse_class_test
-from rukh.lang.sequences import (
-    List,
-    Once,
-    as_python,
-    has_runtime,
-    limited,
-    require_comparable,
+from rukh.lang.sequences import List, Once, as_python, has_runtime, limited, require_comparable
+from rukh.lang.values import (
+    Integer,
+    Scalar,
+    boolean,
+    describe,
+    is_number,
+    is_runtime,
+    is_scalar_type,
 )
-from rukh.lang.values import Integer, Scalar, boolean, describe, is_number, is_runtime
 
 # Containers for which `in` means being equal to one of the items.
 _SEARCHED: tuple[type, ...] = (
@@ -42,12 +43,16 @@ def negated(value: Any) -> Any:
     return not test if isinstance(test, bool) else ~test
 
 
+def refuse_iterators(*values: Any) -> None:
+    if any(isinstance(value, Iterator) for value in values) and not builder().in_library:
+        raise CompileError("going through this iterator would change it; make a tuple of it first")
+
+
 def iterated(values: Any) -> Iterator[Any]:
     """The items, each read only when it is asked for."""
     if isinstance(values, Scalar):
         raise CompileError(f"{describe(values)} is one number, not a sequence")
-    if isinstance(values, Iterator) and not builder().in_library:
-        raise CompileError("going through this iterator would change it; make a tuple of it first")
+    refuse_iterators(values)
     if type(values) not in (tuple, List) and not isinstance(values, Iterator):
         depend_on(values)
     return limited(values)
@@ -69,11 +74,7 @@ def _inherits(value: Any, method: str, *bases: type) -> bool:
 def _require_comparable_types(a: Any, b: Any) -> None:
     """`x.dtype == np.float32` and `type(n) is int` are false here, and may be true in Python."""
     for kind, other in (a, b), (b, a):
-        if (
-            isinstance(kind, type)
-            and issubclass(kind, Scalar)
-            and isinstance(other, type | np.dtype | str)
-        ):
+        if is_scalar_type(kind) and isinstance(other, type | np.dtype | str):
             named = other.type if isinstance(other, np.dtype) else other
             if named in python_classes(kind) or named == getattr(kind, "numpy", None):
                 raise refuse_class_test(kind, other)

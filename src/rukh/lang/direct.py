@@ -12,7 +12,7 @@ import numpy as np
 
 from rukh.errors import CompileError
 from rukh.lang.builder import builder
-from rukh.lang.containers import new_list, unrolled
+from rukh.lang.containers import new_list, refuse_iterators, unrolled
 from rukh.lang.origins import is_pythons, is_rukhs, module_of, package_of
 from rukh.lang.outside import depend_on, run_watched, settle
 from rukh.lang.reflection import is_subclass
@@ -86,6 +86,10 @@ def _lists_kept(*arguments: Any) -> Iterator[None]:
         raise CompileError("a kernel cannot change a Python list, but this code does")
 
 
+def _plain(value: Any) -> Any:
+    return value if is_runtime(value) else as_python(value)
+
+
 def _run_pythons(
     call: Callable[..., Any], function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
@@ -99,12 +103,8 @@ def _run_pythons(
     if has_runtime(args) and (standin := numeric_standin(function)):
         depend_on(*args)
         return standin(*args, **kwargs)
-    if any(isinstance(value, Iterator) for value in args) and not builder().in_library:
-        raise CompileError("going through this iterator would change it; make a tuple of it first")
-    given = [value if is_runtime(value) else as_python(value) for value in args]
-    named = {
-        name: value if is_runtime(value) else as_python(value) for name, value in kwargs.items()
-    }
+    refuse_iterators(*args)
+    given, named = [*map(_plain, args)], {name: _plain(value) for name, value in kwargs.items()}
     for taker, at in _FUNCTION_AT.items():
         if function is taker and at < len(given) and given[at] is not None:
             given[at] = functools.partial(call, given[at])
@@ -121,9 +121,7 @@ def _run_pythons(
 
 def _run_users(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     def prepared(value: Any) -> Any:
-        if isinstance(value, Once):
-            return iter(value)
-        return value if is_runtime(value) else as_python(value)
+        return iter(value) if isinstance(value, Once) else _plain(value)
 
     given, named = tuple(map(prepared, args)), {name: prepared(v) for name, v in kwargs.items()}
     with _lists_kept(*given, *named.values()):

@@ -3,7 +3,6 @@
 import ast
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, MethodType
@@ -30,7 +29,16 @@ from rukh.lang.source import (
     own_nodes,
     why_no_source,
 )
-from rukh.lang.values import Scalar, common_type, describe, fitted, i32, integer_type, is_runtime
+from rukh.lang.state import same_items
+from rukh.lang.values import (
+    common_type,
+    describe,
+    fitted,
+    i32,
+    integer_type,
+    is_runtime,
+    is_scalar_type,
+)
 
 F = TypeVar("F", bound=Callable[..., Any])
 MAX_CALL_DEPTH = 40
@@ -40,7 +48,7 @@ _COUNTER, _GOING = "the counter", "the loop test"
 
 def _declared(annotation: Any, value: Any) -> Any:
     """An annotation that names one type converts to it. Others are only for the reader."""
-    if isinstance(annotation, type) and issubclass(annotation, Scalar):
+    if is_scalar_type(annotation):
         return fitted(annotation, value) if hasattr(annotation, "bits") else value
     parts = getattr(annotation, "__args__", ())
     if get_origin(annotation) is tuple and isinstance(value, tuple) and len(parts) == len(value):
@@ -109,10 +117,6 @@ def _version(function: FunctionType) -> tuple[Any, ...]:
     return function, *parts, *keywords.values(), *function.__annotations__.values()
 
 
-def _same_version(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
-    return len(a) == len(b) and all(map(operator.is_, a, b))
-
-
 class FunctionProxy:
     """A wrapper that passes for a function, so that IPython's autoreload updates it in place."""
 
@@ -146,8 +150,8 @@ class DeviceFunction(FunctionProxy):
             return self._latest[1]
         version = _version(self.function)
         if compiling() and self._is_users:
-            watched(self, "", lambda: _version(self.function), _same_version)
-        if self._latest is None or not _same_version(self._latest[0], version):
+            watched(self, "", lambda: _version(self.function), same_items)
+        if self._latest is None or not same_items(self._latest[0], version):
             body = _body_of(self.function, self._source)
             if body is None:
                 raise CompileError(why_no_source(self.function))
@@ -186,7 +190,7 @@ def _call_plain(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
     if function not in bodies:
         bodies[function] = _body_of(function)
         if not is_rukhs(module_of(function)):
-            watched(function, "", lambda: _version(function), _same_version)
+            watched(function, "", lambda: _version(function), same_items)
     if bodies[function]:
         return bodies[function](*args, **kwargs)
     # With no source, as at the prompt, it can still be run on the values if it has no `if`.

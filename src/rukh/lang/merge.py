@@ -12,6 +12,7 @@ from rukh.lang.values import Value, common_type, describe, fitted, is_number, is
 from rukh.llvm import emitter
 
 Variables = dict[str, Any]
+Leaf = Callable[[Any, Sequence[Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def _common_pattern(values: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     return List((), frozenset().union(*each))
 
 
-def combine(values: Sequence[Any], leaf: Callable[[Any, Sequence[Any]], Any]) -> Any:
+def combine(values: Sequence[Any], leaf: Leaf) -> Any:
     """Walks values of one structure. Where they differ, `leaf` gets their common type and them."""
     first = values[0]
     if all(_same(first, value) for value in values):
@@ -112,11 +113,7 @@ def join(edges: Sequence[Edge]) -> Variables | None:
     variables = {}
     for name in {name: None for edge in edges for name in edge.variables}:
         values = [edge.variables.get(name, UNASSIGNED) for edge in edges]
-        try:
-            unusable = next((value for value in values if isinstance(value, Unusable)), None)
-            variables[name] = unusable or combine(values, phi)
-        except CompileError as error:
-            variables[name] = Unusable(_reason(error))
+        variables[name] = _variable(values, phi)
     for edge in edges:
         code.block = edge.block
         code.jump(meeting.label)
@@ -124,8 +121,13 @@ def join(edges: Sequence[Edge]) -> Variables | None:
     return variables
 
 
-def _reason(error: CompileError) -> str:
-    return str(error) if str(error).startswith("is ") else f"has no one type: {error}"
+def _variable(values: Sequence[Any], leaf: Leaf) -> Any:
+    """Like `combine`, but what cannot be combined is `Unusable`."""
+    try:
+        unusable = next((value for value in values if isinstance(value, Unusable)), None)
+        return unusable or combine(values, leaf)
+    except CompileError as error:
+        return Unusable(str(error) if str(error).startswith("is ") else f"has no one type: {error}")
 
 
 def _fresh(value: Any, carried: Identity) -> Any:
@@ -172,11 +174,7 @@ class LoopHead:
             values = [edge.variables[name] for edge in edges[1:]]
             if isinstance(head, Unusable):
                 continue
-            try:
-                wider = next((value for value in values if isinstance(value, Unusable)), None)
-                wider = wider or combine([head, *values], lambda k, _: k.named(builder().name()))
-            except CompileError as error:
-                wider = Unusable(_reason(error))
+            wider = _variable([head, *values], lambda kind, _: kind.named(builder().name()))
             if isinstance(wider, Unusable) or _types(wider) != _types(head):
                 self._carried[name], settled = wider, False
         if settled:

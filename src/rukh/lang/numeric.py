@@ -109,13 +109,19 @@ def copysign(size: Any, sign: Any) -> Any:
     return overloaded("copysign", *_floats(size, sign))
 
 
+def saturated_i32(integer: Any) -> i32:
+    """Saturates, so that a huge exponent stays huge."""
+    value = type_of(integer)(integer)
+    if value.bits >= 32 and value.max > i32.max:
+        value = minimum(maximum(value, i32.min if value.signed else 0), i32.max)
+    return i32(value)
+
+
 def ldexp(x: Any, exponent: Any) -> Any:
     (value,), (power,) = _floats(x), _integers(exponent)
     if isinstance(value, f16):  # the 16-bit instruction's exponent is as narrow, and wraps
         return f16(ldexp(f32(value), power))
-    if power.max > i32.max:
-        power = minimum(maximum(power, i32.min if power.signed else 0), i32.max)
-    return overloaded("ldexp", value, i32(power))
+    return overloaded("ldexp", value, saturated_i32(power))
 
 
 def _extreme(name: str, a: Any, b: Any) -> Any:

@@ -17,7 +17,15 @@ import numpy as np
 from rukh.errors import CompileError
 from rukh.lang.builder import builder
 from rukh.lang.origins import is_rukhs, module_of
-from rukh.lang.state import CONSTANTS, MISSING, State, buffer_contents, cell_value, is_large
+from rukh.lang.state import (
+    CONSTANTS,
+    MISSING,
+    State,
+    buffer_contents,
+    cell_value,
+    is_large,
+    same_items,
+)
 from rukh.lang.values import Value
 
 T = TypeVar("T")
@@ -93,7 +101,7 @@ def _same_part(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray | np.generic):
         return buffer_contents(a) == buffer_contents(b)
     if type(a) is list and type(b) is list:
-        return len(a) == len(b) and all(map(operator.is_, a, b))
+        return same_items(a, b)
     return a is b
 
 

@@ -12,7 +12,7 @@ import operator
 import pathlib
 import re
 import types
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,8 +65,8 @@ def is_large(value: Any) -> bool:
     )
 
 
-def _same_items(now: Iterable[Any], before: tuple[Any, ...]) -> bool:
-    return all(map(operator.is_, now, before))
+def same_items(now: Collection[Any], before: Collection[Any]) -> bool:
+    return len(now) == len(before) and all(map(operator.is_, now, before))
 
 
 def buffer_contents(value: Any) -> tuple[Any, ...]:
@@ -248,11 +248,7 @@ class State:
         keys, items = tuple(value), tuple(value.values())
 
         def is_same() -> bool:
-            return (
-                len(value) == len(keys)
-                and _same_items(value, keys)
-                and _same_items(value.values(), items)
-            )
+            return same_items(value, keys) and same_items(value.values(), items)
 
         def is_kept() -> bool:
             pairs = zip(keys, items, strict=True)
@@ -264,9 +260,7 @@ class State:
     def _collection(self, value: Any) -> None:
         items = tuple(value)
 
-        def is_same() -> bool:
-            return len(value) == len(items) and _same_items(value, items)
-
+        is_same = functools.partial(same_items, value, items)
         self.checks[id(value), ""] = Check(is_same, is_same)
         self._waiting += (part for part in items if type(part) not in CONSTANTS)
 

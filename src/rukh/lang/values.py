@@ -37,16 +37,9 @@ class Value:
             "use the functions of rukh.lang and rukh.math, and mark your own with @rukh.device"
         )
 
-    def __bool__(self) -> bool:
-        self._unknown()
-
-    def __index__(self) -> int:
-        self._unknown()
+    __bool__ = __index__ = __str__ = _unknown
 
     def __hash__(self) -> int:
-        self._unknown()
-
-    def __str__(self) -> str:
         self._unknown()
 
     def __repr__(self) -> str:
@@ -60,13 +53,14 @@ class _Named(type):
         return cls.__name__
 
 
-def _arithmetic(symbol: str, reflected: bool = False) -> Callable[[S, Any], S]:
-    def apply(self: Any, other: Any) -> Any:
-        if not is_number(other):
-            return NotImplemented
-        return _binary(symbol, other, self) if reflected else _binary(symbol, self, other)
+def _arithmetic(symbol: str) -> tuple[Callable[[S, Any], S], Callable[[S, Any], S]]:
+    """An operator's method, and its reflected one."""
 
-    return apply
+    def apply(left: Any, right: Any) -> Any:
+        are_numbers = is_number(left) and is_number(right)
+        return _binary(symbol, left, right) if are_numbers else NotImplemented
+
+    return apply, lambda self, other: apply(other, self)
 
 
 def _comparison(name: str) -> Callable[["Scalar", Any], "boolean"]:
@@ -133,23 +127,19 @@ class Scalar(Value, metaclass=_Named):
     def dtype(self) -> Any:
         return BY_NUMPY_NAME[self.numpy]
 
-    __add__, __radd__ = _arithmetic("+"), _arithmetic("+", True)
-    __sub__, __rsub__ = _arithmetic("-"), _arithmetic("-", True)
-    __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
-    __truediv__, __rtruediv__ = _arithmetic("/"), _arithmetic("/", True)
-    __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
-    __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
-    __and__, __rand__ = _arithmetic("&"), _arithmetic("&", True)
-    __or__, __ror__ = _arithmetic("|"), _arithmetic("|", True)
-    __xor__, __rxor__ = _arithmetic("^"), _arithmetic("^", True)
-    __lshift__, __rlshift__ = _arithmetic("<<"), _arithmetic("<<", True)
-    __rshift__, __rrshift__ = _arithmetic(">>"), _arithmetic(">>", True)
-    __lt__, __le__, __gt__, __ge__ = (
-        _comparison("lt"),
-        _comparison("le"),
-        _comparison("gt"),
-        _comparison("ge"),
-    )
+    __add__, __radd__ = _arithmetic("+")
+    __sub__, __rsub__ = _arithmetic("-")
+    __mul__, __rmul__ = _arithmetic("*")
+    __truediv__, __rtruediv__ = _arithmetic("/")
+    __floordiv__, __rfloordiv__ = _arithmetic("//")
+    __mod__, __rmod__ = _arithmetic("%")
+    __and__, __rand__ = _arithmetic("&")
+    __or__, __ror__ = _arithmetic("|")
+    __xor__, __rxor__ = _arithmetic("^")
+    __lshift__, __rlshift__ = _arithmetic("<<")
+    __rshift__, __rrshift__ = _arithmetic(">>")
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
     __hash__ = Value.__hash__
 
     @property  # type: ignore[misc]
@@ -241,9 +231,8 @@ class Integer(Scalar):
             if not builder().in_library:
                 return cls.saturated(f32(value) if value.bits < 32 else value)
             # Frozen, so that a value out of range gives some integer and spoils nothing else.
-            return cls.named(
-                builder().freeze(value.cast("fptosi" if cls.signed else "fptoui", cls).operand).name
-            )
+            converted = value.cast("fptosi" if cls.signed else "fptoui", cls)
+            return cls.named(builder().freeze(converted.operand).name)
         extend = "sext" if value.signed else "zext"
         return value.cast("trunc" if value.bits > cls.bits else extend, cls)
 
@@ -321,9 +310,13 @@ def integer_type(bits: int, signed: bool = False) -> Any:
     return BY_NUMPY_NAME[f"{'' if signed else 'u'}int{bits}"]
 
 
+def is_scalar_type(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Scalar)
+
+
 def scalar_type(dtype: Any) -> Any:
     """The language's type for one of its own, or for anything that NumPy takes as a dtype."""
-    if isinstance(dtype, type) and issubclass(dtype, Scalar):
+    if is_scalar_type(dtype):
         return dtype
     if isinstance(dtype, str) and dtype in BY_NUMPY_NAME:
         return BY_NUMPY_NAME[dtype]

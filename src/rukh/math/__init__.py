@@ -4,14 +4,8 @@ from importlib import import_module
 
 from rukh.math.function import FUNCTIONS, Function
 
-for _module in (
-    "bessel",
-    "complex",
-    "directed",
-    "gamma",
-    "native",
-    "normal",
-):  # which import the others
+# These import the others.
+for _module in "bessel", "complex", "directed", "gamma", "native", "normal":
     import_module(f"{__name__}.{_module}")
 
 __all__ = sorted(FUNCTIONS)

@@ -101,13 +101,8 @@ def trunc(x: Real) -> Real:
     return lang.trunc(x)
 
 
-@function()
+@function(aliases=["nearbyint"])
 def rint(x: Real) -> Real:
-    return lang.rint(x)
-
-
-@function()
-def nearbyint(x: Real) -> Real:
     return lang.rint(x)
 
 
@@ -143,13 +138,8 @@ def frexp(x: Real) -> tuple[Real, Int]:
     return fraction, exponent
 
 
-@function()
+@function(aliases=["scalbn"])
 def ldexp(x: Real, n: i32) -> Real:
-    return lang.ldexp(x, n)
-
-
-@function()
-def scalbn(x: Real, n: i32) -> Real:
     return lang.ldexp(x, n)
 
 
@@ -191,23 +181,13 @@ def nextafter(x: Real, y: Real) -> Real:
     return select(x < y, succ(x), select(x > y, pred(x), select(isnan(x), x, y)))
 
 
-@function()
+@function(aliases=["max"])
 def fmax(x: Real, y: Real) -> Real:
     return lang.maximum(x, y)
 
 
-@function()
+@function(aliases=["min"])
 def fmin(x: Real, y: Real) -> Real:
-    return lang.minimum(x, y)
-
-
-@function()
-def max_(x: Real, y: Real) -> Real:
-    return lang.maximum(x, y)
-
-
-@function()
-def min_(x: Real, y: Real) -> Real:
     return lang.minimum(x, y)
 
 
@@ -226,18 +206,8 @@ def fdim(x: Real, y: Real) -> Real:
     return select(x <= y, 0, x - y)
 
 
-@function(through=OWN_TYPE)
+@function(aliases=["mad", "fmuladd"], through=OWN_TYPE)
 def fma(x: Real, y: Real, z: Real) -> Real:
-    return lang.fma(x, y, z)
-
-
-@function(through=OWN_TYPE)
-def mad(x: Real, y: Real, z: Real) -> Real:
-    return lang.fma(x, y, z)
-
-
-@function(through=OWN_TYPE)
-def fmuladd(x: Real, y: Real, z: Real) -> Real:
     return lang.fma(x, y, z)
 
 

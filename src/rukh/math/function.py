@@ -7,6 +7,7 @@ from typing import Any
 from rukh import lang
 from rukh.errors import CompileError, RukhError
 from rukh.lang import f16, f32, f64, i32
+from rukh.lang.numeric import saturated_i32
 from rukh.lang.values import describe, is_number, promoted, pyfloat, rounded, type_of
 
 # A run-time value of the float type in which an algorithm is being compiled, and an integer one.
@@ -86,7 +87,7 @@ class Function:
         if kind not in self.types:
             raise CompileError(f"{self.name} takes {' or '.join(map(str, self.types))}, not {kind}")
         working = self._through.get(kind, kind)
-        values = [_to_i32(x) if integer else working(kind(x)) for x, integer in arguments]
+        values = [saturated_i32(x) if integer else working(kind(x)) for x, integer in arguments]
         computed = lang.call(self._body, *values)
         if len(self._results) == 1:
             return _converted(self.result_types(given)[0], computed)
@@ -97,22 +98,19 @@ def _converted(kind: Any, value: Any) -> Any:
     return value if type(value) is kind else rounded(kind(value))
 
 
-def _to_i32(number: Any) -> i32:
-    """Saturates, so that a huge exponent stays huge."""
-    value = type_of(number)(number)
-    if value.bits >= 32 and value.max > i32.max:
-        value = lang.minimum(lang.maximum(value, i32.min if value.signed else 0), i32.max)
-    return i32(value)
-
-
 def function(
     *results: Any,
     name: str = "",
+    aliases: Sequence[str] = (),
     through: Mapping[Any, Any] = HALF_AS_FLOAT,
     types: Sequence[Any] = FLOATS,
     is_complex: bool = False,
 ) -> Callable[[Callable[..., Any]], Function]:
     """A trailing underscore, which keeps Python's own names in reach, is dropped from the name."""
-    return lambda body: Function(
-        name or body.__name__.rstrip("_"), body, results or (None,), through, types, is_complex
-    )
+
+    def define(body: Callable[..., Any]) -> Function:
+        for each in (*aliases, name or body.__name__.rstrip("_")):
+            defined = Function(each, body, results or (None,), through, types, is_complex)
+        return defined
+
+    return define

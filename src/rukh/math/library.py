@@ -30,18 +30,15 @@ def _pack(parts: tuple[Any, ...]) -> Any:
     return _vector(parts[0].dtype).named(packed(parts, parts[0].dtype).name)
 
 
-def _outputs(function: Function, kind: Any) -> tuple[Any, list[Any]]:
-    """The first result is returned, and the others are written through private pointers."""
+def _signature(function: Function, kind: Any) -> tuple[list[Any], Any, list[Any]]:
+    """The parameters, the first result, and private pointers through which the others go."""
+    parameters = [i32 if integer else kind for integer in function.takes_integer.values()]
     first, *others = function.result_types(kind)
-    return first, [lang.pointer_to(other, "private") for other in others]
-
-
-def _parameters(function: Function, kind: Any) -> list[Any]:
-    return [i32 if integer else kind for integer in function.takes_integer.values()]
+    return parameters, first, [lang.pointer_to(other, "private") for other in others]
 
 
 def _scalar(function: Function, kind: Any) -> tuple[Callable[..., Any], list[Any], Any]:
-    parameters, (result, pointers) = _parameters(function, kind), _outputs(function, kind)
+    parameters, result, pointers = _signature(function, kind)
 
     def body(*args: Any) -> Any:
         if not pointers:
@@ -53,7 +50,7 @@ def _scalar(function: Function, kind: Any) -> tuple[Callable[..., Any], list[Any
 
 
 def _packed(function: Function, kind: Any) -> tuple[Callable[..., Any], list[Any], Any]:
-    parameters, (result, pointers) = _parameters(function, kind), _outputs(function, kind)
+    parameters, result, pointers = _signature(function, kind)
 
     def body(*args: Any) -> Any:
         lanes = zip(*[_unpack(vector) for vector in args[: len(parameters)]], strict=True)

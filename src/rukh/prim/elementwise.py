@@ -13,9 +13,9 @@ from rukh.lang.builder import Builder
 from rukh.lang.values import is_number, type_of
 from rukh.prim import kernels
 from rukh.prim.config import Config
-from rukh.prim.items import Function, bind, combine, leaves, less, map_leaves, read, subtract
+from rukh.prim.items import Function, bind, combine, leaves, map_leaves, read, subtract
 from rukh.prim.job import MAX_LENGTH, Array, Columns, Job, length
-from rukh.prim.ordering import upper_bound
+from rukh.prim.ordering import interval_of
 from rukh.targets import TARGETS
 
 MAX_BINS = 1 << 24
@@ -76,7 +76,7 @@ def adjacent_difference(
 
 @device
 def _copy_word(sources: Any, sinks: Any, starts: Any, count: Any, word: Any, index: Any) -> None:
-    buffer = upper_bound(starts, count, less, index) - 1
+    buffer = interval_of(starts, count, index)
     pointer, offset = lang.pointer_to(word), index - starts[buffer]
     pointer(sinks[buffer])[offset] = pointer(sources[buffer])[offset]
 
@@ -98,9 +98,8 @@ def _copy_buffers(
     if not sources:
         return
     pairs = [(f"sources[{k}]", f"destinations[{k}]") for k in range(len(sources))]
-    named = dict(
-        zip(leaves(tuple(zip(*pairs, strict=True))), (*sources, *destinations), strict=True)
-    )
+    names = [pair[side] for side in (0, 1) for pair in pairs]
+    named = dict(zip(names, (*sources, *destinations), strict=True))
     job = Job(algorithm, config, True, **named)
     sizes = []
     for pair in pairs:
@@ -184,7 +183,7 @@ def histogram_even(
 
 @device
 def _ranged_bin(edges: Any, count: Any, item: Any) -> tuple[Any]:
-    return (upper_bound(edges, count, less, item) - 1,)
+    return (interval_of(edges, count, item),)
 
 
 def histogram_range(x: Array, edges: Array, *, config: Config | None = None) -> Any:

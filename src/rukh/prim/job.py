@@ -99,6 +99,8 @@ class Job:
                         f"({self.gpu.name})"
                     )
         self._hardware = Hardware.identify(self.gpu.name, self.gpu.target)
+        if "values" in arrays:
+            self.require_same_length("keys", "values")
 
     def error(self, message: str) -> RukhError:
         return RukhError(f"{self.algorithm}: {message}")
@@ -126,10 +128,9 @@ class Job:
             )
 
     def require_same_length(self, first: str, second: str) -> None:
-        if second in self._arrays:
-            a, b = length(self._arrays[first]), length(self._arrays[second])
-            if a != b:
-                raise self.error(f"{first} and {second} differ in length: {a} and {b}")
+        a, b = length(self._arrays[first]), length(self._arrays[second])
+        if a != b:
+            raise self.error(f"{first} and {second} differ in length: {a} and {b}")
 
     def require_same_dtype(self, first: str, second: str) -> None:
         a, b = dtypes(self._arrays[first]), dtypes(self._arrays[second])

@@ -61,7 +61,6 @@ def _paired(job: Job, keys: Any, values: Any, compare: Function) -> tuple[Any, F
     job.function("compare", compare)
     if values is None:
         return keys, compare
-    job.require_same_length("keys", "values")
     return (keys, values), bind(_by_key, compare)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from rukh import lang
 from rukh.lang import device, i32, select, unroll
-from rukh.prim.items import Function, Items, advanced, holds, map_leaves, read
+from rukh.prim.items import Function, Items, advanced, holds, less, map_leaves, read
 
 
 @device
@@ -25,6 +25,11 @@ def lower_bound(source: Any, length: Any, compare: Function, item: Any) -> Any:
 @device
 def upper_bound(source: Any, length: Any, compare: Function, item: Any) -> Any:
     return first_where(lambda i: holds(compare, item, read(source, i)), 0, length)
+
+
+@device
+def interval_of(edges: Any, count: Any, item: Any) -> Any:
+    return upper_bound(edges, count, less, item) - 1
 
 
 @device

@@ -109,7 +109,6 @@ def _sort(job: Job, columns: Items, begin: int, end: int, descending: bool) -> A
 
 def _bit_range(job: Job, keys: Array, begin_bit: int, end_bit: int | None) -> tuple[int, int]:
     job.require_single("keys")
-    job.require_same_length("keys", "values")
     bits = 8 * keys.dtype.itemsize
     end = bits if end_bit is None else job.integer("end_bit", end_bit, 0, bits)
     return job.integer("begin_bit", begin_bit, 0, end), end
@@ -144,10 +143,8 @@ def segmented_radix_sort(
     """The same within each `keys[offsets[k]:offsets[k + 1]]`."""
     job = Job("segmented_radix_sort", config, keys=keys, offsets=offsets, **optional(values=values))
     bits = _bit_range(job, keys, begin_bit, end_bit)
-    segments, carried = (
-        segment_numbers(job, offsets, keys.size),
-        () if values is None else (values,),
-    )
+    segments = segment_numbers(job, offsets, keys.size)
+    carried = () if values is None else (values,)
     # The segment's number is the key's most significant part, so it is sorted by last.
     keys, segments, *rest = _sort(job, (keys, segments, *carried), *bits, descending)
     _, keys, *rest = _sort(job, (segments, keys, *rest), 0, (offsets.size - 2).bit_length(), False)

@@ -140,12 +140,6 @@ def _scan_runs(job: Job, runs: _Runs, inclusive: bool) -> Any:
     return out
 
 
-def _keyed(algorithm: str, config: Config | None, keys: Columns, values: Columns) -> Job:
-    job = Job(algorithm, config, keys=keys, values=values)
-    job.require_same_length("keys", "values")
-    return job
-
-
 def inclusive_scan_by_key(
     keys: Columns,
     values: Columns,
@@ -157,7 +151,7 @@ def inclusive_scan_by_key(
     config: Config | None = None,
 ) -> Any:
     """A scan that starts again with each run of equal keys."""
-    job = _keyed("inclusive_scan_by_key", config, keys, values)
+    job = Job("inclusive_scan_by_key", config, keys=keys, values=values)
     return _scan_runs(job, _runs(job, keys, same, values, op, initial, dtype), inclusive=True)
 
 
@@ -171,7 +165,7 @@ def exclusive_scan_by_key(
     dtype: Any = None,
     config: Config | None = None,
 ) -> Any:
-    job = _keyed("exclusive_scan_by_key", config, keys, values)
+    job = Job("exclusive_scan_by_key", config, keys=keys, values=values)
     return _scan_runs(job, _runs(job, keys, same, values, op, initial, dtype), inclusive=False)
 
 
@@ -204,7 +198,7 @@ def reduce_by_key(
     config: Config | None = None,
 ) -> tuple[Any, Any]:
     """The first key of each run of equal keys, and its values combined."""
-    job = _keyed("reduce_by_key", config, keys, values)
+    job = Job("reduce_by_key", config, keys=keys, values=values)
     return _reduce_runs(job, _runs(job, keys, same, values, op, None, dtype))
 
 

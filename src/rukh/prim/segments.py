@@ -4,16 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from rukh.lang import device
 from rukh.prim import kernels
-from rukh.prim.items import bind, less
+from rukh.prim.items import bind
 from rukh.prim.job import Array, Job
-from rukh.prim.ordering import upper_bound
-
-
-@device
-def _segment_of(offsets: Any, count: Any, index: Any) -> Any:
-    return upper_bound(offsets, count, less, index) - 1
+from rukh.prim.ordering import interval_of
 
 
 def segment_numbers(job: Job, offsets: Array, n: int) -> Any:
@@ -28,4 +22,4 @@ def segment_numbers(job: Job, offsets: Array, n: int) -> Any:
         raise job.error(f"offsets must run from 0 to the length, {n}, not from {first} to {last}")
     kernels.require_ascending(job, "offsets", offsets)
     numbers = job.gpu.empty(n, np.uint32)
-    return kernels.move(job, n, bind(_segment_of, offsets, offsets.size), numbers)
+    return kernels.move(job, n, bind(interval_of, offsets, offsets.size), numbers)

@@ -96,6 +96,5 @@ def unique_by_key(
 ) -> Any:
     """The first key of each run of equal keys, and its value."""
     job = Job("unique_by_key", config, keys=keys, values=values)
-    job.require_same_length("keys", "values")
     test = bind(begins_run, keys, job.function("same", same))
     return split(job, (keys, values), (test,), False)[0]

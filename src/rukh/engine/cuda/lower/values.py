@@ -102,10 +102,8 @@ class Values:
                 return warp.add(warp.parameter("entry", "l"), distance)
             case Op.SCRATCH_BASE:
                 return warp.add(warp.parameter("scratch", "l"), warp.scratch_offset())
-            case Op.LDS_BYTES:
-                return warp.parameter("lds_bytes")
-            case Op.DOORBELL:
-                return warp.parameter("doorbell")
+            case Op.LDS_BYTES | Op.DOORBELL:
+                return warp.parameter(node.op.name.lower())
             case Op.GROUP_WAVES:
                 return warp.lshr(warp.special("ntid.x"), 5)
             case Op.LANE_ID:
