@@ -11,7 +11,7 @@ import pytest
 
 from rukh.cli import machines
 from rukh.kfd.capture import Capture
-from rukh.vgpu import describe
+from rukh.vgpu.machine.blueprint import describe
 from tests.cli.test_cli import rukh
 from tests.support.clients import PATIENCE, build_hip, rukh_run
 from tests.support.trees import as_folder, as_tar, tree

@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from rukh.cli import main
 from rukh.kfd.capture import Capture
-from rukh.vgpu import describe
+from rukh.vgpu.machine.blueprint import describe
 from tests.support.clients import rukh_run, rukh_run_command
 
 CLEAN = '{"version": 1, "findings": [], "suppressed": 0}\n'

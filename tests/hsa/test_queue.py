@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rukh.hsa import Condition, FaultReason, HsaError
+from rukh.hsa import Condition, HsaError
 from rukh.hsa.context_save import ContextSaveLayout
+from rukh.hsa.monitor import FaultReason
 from tests.hsa.dispatch import PATIENCE, Dispatcher
 from tests.support.records import allocations
 from tests.support.toolchain import compile_opencl

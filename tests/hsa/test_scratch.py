@@ -5,7 +5,7 @@ import pytest
 
 from rukh.hsa import HsaError
 from rukh.kfd import abi, aql
-from rukh.vgpu import describe
+from rukh.vgpu.machine.blueprint import describe
 from tests.hsa.dispatch import PATIENCE, Dispatcher
 from tests.support.records import allocations
 from tests.support.toolchain import compile_opencl

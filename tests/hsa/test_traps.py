@@ -4,7 +4,7 @@ import queue
 
 import pytest
 
-from rukh.hsa import FaultReason
+from rukh.hsa.monitor import FaultReason
 from rukh.hsa.traps import handler_for
 from rukh.kfd.debug import Exceptions
 from rukh.targets import TARGETS

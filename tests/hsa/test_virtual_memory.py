@@ -3,7 +3,8 @@ import queue
 
 import pytest
 
-from rukh.hsa import FaultReason, HsaError, Status
+from rukh.hsa import HsaError, Status
+from rukh.hsa.monitor import FaultReason
 from rukh.hsa.virtual_memory import Access
 from tests.hsa.dispatch import PATIENCE, Dispatcher
 from tests.support.toolchain import compile_opencl

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from rukh.kfd import LinuxClient, LocalMemory, NoDriver, abi
+from rukh.kfd import LinuxClient, NoDriver, abi
+from rukh.kfd.local import LocalMemory
 
 memory = LocalMemory()
 

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 
 import rukh
 from rukh.cli import main
-from rukh.vgpu import describe
+from rukh.vgpu.machine.blueprint import describe
 from tests.support.toolchain import compile_hip
 from tests.support.trees import as_tar
 

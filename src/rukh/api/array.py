@@ -1,6 +1,7 @@
 """Arrays in a GPU's memory."""
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -48,58 +49,32 @@ def _has_mask(array: object) -> bool:
     return nests and any(map(_has_mask, array))
 
 
+@dataclass(frozen=True, eq=False)
 class DeviceArray:
     """Contiguous and in C order. Made by a `Gpu`, or by slicing another."""
 
-    __slots__ = ("__weakref__", "_address", "_dtype", "_gpu", "_lease", "_shape")
-
-    def __init__(
-        self,
-        gpu: "Gpu",
-        lease: Lease | None,
-        address: int,
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-    ) -> None:
-        self._gpu = gpu
-        self._lease = lease
-        self._address = address
-        self._shape = shape
-        self._dtype = dtype
-
-    @property
-    def gpu(self) -> "Gpu":
-        return self._gpu
-
-    @property
-    def address(self) -> int:
-        """The pointer that a kernel gets."""
-        return self._address
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._dtype
+    gpu: "Gpu"
+    _lease: Lease | None
+    address: int  # the pointer that a kernel gets
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
     @property
     def ndim(self) -> int:
-        return len(self._shape)
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return math.prod(self._shape)
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        return self.size * self._dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     def __len__(self) -> int:
-        if not self._shape:
+        if not self.shape:
             raise TypeError("an array of no dimensions has no length")
-        return self._shape[0]
+        return self.shape[0]
 
     def __bool__(self) -> bool:
         raise TypeError("a device array has no truth value; test its `.numpy()`")
@@ -113,12 +88,12 @@ class DeviceArray:
     __hash__ = object.__hash__
 
     def __repr__(self) -> str:
-        return f"<DeviceArray {self._shape} {self._dtype} on {self._gpu.name}>"
+        return f"<DeviceArray {self.shape} {self.dtype} on {self.gpu.name}>"
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host, made once all earlier launches have finished."""
-        result = np.empty(self._shape, self._dtype)
-        self._gpu._device.read(self._address, bytes_of(result))
+        result = np.empty(self.shape, self.dtype)
+        self.gpu._device.read(self.address, bytes_of(result))
         return result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -143,12 +118,12 @@ class DeviceArray:
         ):
             raise BadIndex("a device array is indexed only by integers and slices")
         if len(indices) > self.ndim:
-            raise BadIndex(f"{len(indices)} indices are too many for shape {self._shape}")
+            raise BadIndex(f"{len(indices)} indices are too many for shape {self.shape}")
 
         shape, strides, offset = [], [], 0
-        for axis, length in enumerate(self._shape):
+        for axis, length in enumerate(self.shape):
             index = indices[axis] if axis < len(indices) else slice(None)
-            stride = math.prod(self._shape[axis + 1 :])
+            stride = math.prod(self.shape[axis + 1 :])
             try:
                 picked = range(length)[index]
             except (IndexError, TypeError, ValueError):
@@ -162,5 +137,5 @@ class DeviceArray:
             for axis, length in enumerate(shape)
         ):
             raise BadIndex("that slice is not contiguous; take it from `.numpy()` instead")
-        address = self._address + offset * self._dtype.itemsize
-        return DeviceArray(self._gpu, self._lease, address, tuple(shape), self._dtype)
+        address = self.address + offset * self.dtype.itemsize
+        return DeviceArray(self.gpu, self._lease, address, tuple(shape), self.dtype)

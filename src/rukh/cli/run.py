@@ -85,7 +85,7 @@ def run(
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
-    from rukh.run import CannotRun, run_program
+    from rukh.run.program import CannotRun, run_program
     from rukh.settings import Settings
     from rukh.vgpu import Machine
 

@@ -3,7 +3,7 @@
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
 from rukh.hsa.loader import Executable, KernelSymbol
 from rukh.hsa.memory import Allocation
-from rukh.hsa.monitor import FaultReason, GpuReset, MemoryFault
+from rukh.hsa.monitor import GpuReset, MemoryFault
 from rukh.hsa.queue import Queue
 from rukh.hsa.runtime import Runtime
 from rukh.hsa.signal import Condition, Signal
@@ -14,7 +14,6 @@ __all__ = [
     "Condition",
     "CpuAgent",
     "Executable",
-    "FaultReason",
     "GpuAgent",
     "GpuReset",
     "HsaError",

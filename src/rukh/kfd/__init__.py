@@ -6,6 +6,5 @@ tree. A `Client` is a process with the driver open; `LinuxClient` is this one, o
 
 from rukh.kfd.client import Client
 from rukh.kfd.linux import LinuxClient, NoDriver
-from rukh.kfd.local import LocalMemory
 
-__all__ = ["Client", "LinuxClient", "LocalMemory", "NoDriver"]
+__all__ = ["Client", "LinuxClient", "NoDriver"]

@@ -4,7 +4,7 @@ from rukh.vgpu.diagnosis import describe_failure, describe_fault
 from rukh.vgpu.driver.caller import NotModelled
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.host import Machine
-from rukh.vgpu.machine.blueprint import Blueprint, choose, describe
+from rukh.vgpu.machine.blueprint import Blueprint, choose
 from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.machine.profile import Profile
 from rukh.vgpu.reports import Extent, QueueFailure
@@ -23,7 +23,6 @@ __all__ = [
     "Profile",
     "QueueFailure",
     "choose",
-    "describe",
     "describe_failure",
     "describe_fault",
 ]

@@ -8,7 +8,7 @@ import pytest
 
 from rukh.errors import RukhError
 from rukh.hsa import Runtime
-from rukh.vgpu import describe
+from rukh.vgpu.machine.blueprint import describe
 from rukh.vgpu.machine.sizes import parse_size
 from tests.support.trees import VRAM_BYTES, as_folder, as_tar, tree
 from tests.vgpu.bare import VRAM, Device, fails_with

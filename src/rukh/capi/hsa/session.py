@@ -9,17 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from rukh.capi.hsa.constants import NAMES
-from rukh.hsa import (
-    GpuAgent,
-    GpuReset,
-    HsaError,
-    MemoryFault,
-    Pool,
-    Queue,
-    Runtime,
-    Signal,
-    Status,
-)
+from rukh.hsa import GpuAgent, GpuReset, HsaError, MemoryFault, Pool, Queue, Runtime, Signal, Status
 from rukh.hsa.agent import Agent
 from rukh.rpc.foreign import ClientProcess, Pointer, Thread
 from rukh.vgpu import Gpu

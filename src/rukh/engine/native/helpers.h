@@ -1,12 +1,6 @@
 /* What the engine and its observers share. Python's view of a header can have no definitions. */
 #pragma once
-#include <time.h>
-
-static inline uint64_t nanoseconds(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return now.tv_sec * 1000000000ull + now.tv_nsec;
-}
+#include "clock.h"
 
 static inline uint64_t wave_exec(const rukh_wave *wave, const rukh_startup *startup) {
   uint64_t high = startup->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;

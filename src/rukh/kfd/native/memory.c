@@ -3,7 +3,8 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
+
+#include "../../engine/native/clock.h"
 
 intptr_t kfd_map_anonymous(uint64_t address, uint64_t size, int access, bool is_fixed) {
   int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | (is_fixed ? MAP_FIXED : 0);
@@ -60,15 +61,9 @@ uint64_t kfd_compare_exchange64(uint64_t address, uint64_t expected, uint64_t va
   return expected;
 }
 
-static uint64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ull + time.tv_nsec;
-}
-
-uint64_t kfd_spin_while(uint64_t address, uint64_t value, uint64_t nanoseconds) {
-  uint64_t start = now(), seen;
+uint64_t kfd_spin_while(uint64_t address, uint64_t value, uint64_t timeout) {
+  uint64_t start = nanoseconds(), seen;
   /* Whoever is to change the word may need this very core. */
-  while ((seen = kfd_load64(address)) == value && now() - start < nanoseconds) sched_yield();
+  while ((seen = kfd_load64(address)) == value && nanoseconds() - start < timeout) sched_yield();
   return seen;
 }

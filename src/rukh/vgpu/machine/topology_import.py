@@ -67,16 +67,13 @@ class Assumptions:
 
     def __init__(self) -> None:
         self._values: dict[str, dict[int, object]] = defaultdict(dict)
-        self._repeats: list[str] = []
-
-    def add_repeat(self, path: str, name: str) -> None:
-        self._repeats.append(printable(f"{path} repeats {name[:60]}; its last value is used"))
+        self.repeats: list[str] = []
 
     def add(self, node: int, what: str, value: object) -> None:
         self._values[what][node] = value
 
     def lines(self) -> Iterator[str]:
-        yield from self._repeats
+        yield from self.repeats
         for what, values in self._values.items():
             groups: dict[object, list[int]] = defaultdict(list)
             for node, value in values.items():
@@ -141,7 +138,7 @@ def _parse(text: str, path: str, assumed: Assumptions) -> Properties:
     names = Counter(words[0] for words in map(str.split, text.splitlines()) if words)
     for name, count in names.items():
         if count > 1:
-            assumed.add_repeat(path, name)
+            assumed.repeats.append(printable(f"{path} repeats {name[:60]}; its last value is used"))
     return properties
 
 

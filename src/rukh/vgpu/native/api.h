@@ -2,6 +2,7 @@
  * Python allocates every structure here, zeroed, and keeps it alive while C can reach it. */
 #include "../../engine/native/executor.h"
 
+void free(void *); /* libc's, for what each `_new` gives */
 /* Gives a range of a memfd's pages back to the system. */
 int vgpu_discard(int descriptor, uint64_t offset, uint64_t size);
 /* The GPU's 100 MHz counter. */
@@ -25,7 +26,6 @@ typedef struct {
 } vgpu_awaited;
 
 vgpu_events *vgpu_events_new(void);
-void vgpu_events_free(vgpu_events *);
 /* Gives the events their page of mailboxes, through which a wave says which of them it means. */
 void vgpu_events_set_page(vgpu_events *, uint64_t *mailboxes);
 /* Sets each event whose mailbox has been written. */
@@ -168,7 +168,6 @@ typedef struct vgpu_queue {
 vgpu_processor *vgpu_processor_new(rukh_executor *);
 /* Stops the polling, and makes `vgpu_next_request` return zero. */
 void vgpu_processor_stop(vgpu_processor *);
-void vgpu_processor_free(vgpu_processor *);
 void vgpu_wake(vgpu_processor *);
 
 /* Blocks until a queue has a request, and gives its token. The queue waits for `vgpu_answer`. */

@@ -134,7 +134,7 @@ static int take_scratch(rukh_executor *executor, vgpu_queue *queue) {
 /* Runs beside `poll` and without its lock, so it leaves the rest to the next step. */
 static void dispatch_done(rukh_dispatch *dispatch) {
   vgpu_queue *queue = dispatch->owner;
-  queue->job.ended = monotonic_nanoseconds();
+  queue->job.ended = nanoseconds();
   STORE(queue->state, VGPU_FINISHED);
 }
 
@@ -171,7 +171,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
     return ask(queue, VGPU_BEFORE_DISPATCH);
   }
   queue->announced = 0;
-  queue->job.started = monotonic_nanoseconds();
+  queue->job.started = nanoseconds();
   STORE(queue->state, VGPU_RUNNING);
   executor->submit(executor, &queue->job.dispatch);
   return 1;
@@ -243,7 +243,7 @@ static int fetch(vgpu_queue *queue) {
   uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
   if ((LOAD(*slot) & 0xFF) == HSA_PACKET_TYPE_INVALID) return 0;
   memcpy(queue->packet, slot, PACKET_BYTES);
-  if (!queue->job.started) queue->job.started = monotonic_nanoseconds();
+  if (!queue->job.started) queue->job.started = nanoseconds();
   return 1;
 }
 

@@ -31,8 +31,6 @@ vgpu_events *vgpu_events_new(void) {
   return events;
 }
 
-void vgpu_events_free(vgpu_events *events) { free(events); }
-
 /* Wakes those who wait for a slot, and says whether there were any. */
 static int notify(vgpu_events *events, uint32_t slot, int activate) {
   int found = 0;
@@ -117,8 +115,8 @@ static enum vgpu_wait_result progress(vgpu_events *events, waiter *w, int all) {
 }
 
 enum vgpu_wait_result vgpu_events_wait(vgpu_events *events, vgpu_awaited *awaited, uint32_t count,
-                                       int all, uint64_t nanoseconds) {
-  uint64_t end = monotonic_nanoseconds() + nanoseconds;
+                                       int all, uint64_t timeout) {
+  uint64_t end = nanoseconds() + timeout;
   struct timespec deadline = {end / 1000000000, end % 1000000000};
   waiter self = {.awaited = awaited, .count = count};
   pthread_condattr_t monotonic;
@@ -131,7 +129,7 @@ enum vgpu_wait_result vgpu_events_wait(vgpu_events *events, vgpu_awaited *awaite
   self.next = events->waiters;
   events->waiters = &self;
   enum vgpu_wait_result result;
-  int expired = !nanoseconds;
+  int expired = !timeout;
   while ((result = progress(events, &self, all)) == VGPU_WAIT_TIMEOUT && !expired)
     expired = pthread_cond_timedwait(&self.changed, &events->lock, &deadline);
   for (uint32_t i = 0; i < count; i++)

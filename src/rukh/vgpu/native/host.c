@@ -6,4 +6,4 @@ int vgpu_discard(int descriptor, uint64_t offset, uint64_t size) {
   return fallocate(descriptor, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, size);
 }
 
-uint64_t vgpu_clock(void) { return monotonic_nanoseconds() / NANOSECONDS_PER_TICK; }
+uint64_t vgpu_clock(void) { return nanoseconds() / NANOSECONDS_PER_TICK; }

@@ -1,14 +1,7 @@
 /* What the C files share and Python does not see. */
 #pragma once
-#include <time.h>
-
+#include "../../engine/native/clock.h"
 #include "api.h"
-
-static inline uint64_t monotonic_nanoseconds(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ull + time.tv_nsec;
-}
 
 enum { NANOSECONDS_PER_TICK = 10, DESCRIPTOR_BYTES = 64 };
 

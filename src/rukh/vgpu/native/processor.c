@@ -81,8 +81,6 @@ void vgpu_processor_stop(vgpu_processor *processor) {
   while (processor->waking) sched_yield();
 }
 
-void vgpu_processor_free(vgpu_processor *processor) { free(processor); }
-
 void vgpu_wake(vgpu_processor *processor) {
   processor->waking++;
   if (!processor->stopped) processor->executor->wake(processor->executor);
@@ -190,12 +188,12 @@ void vgpu_cancel_watch(vgpu_processor *processor, vgpu_watch *watch) {
 
 static void job_done(rukh_dispatch *dispatch) {
   vgpu_job *job = dispatch->owner;
-  STORE(job->ended, monotonic_nanoseconds());
+  STORE(job->ended, nanoseconds());
 }
 
 void vgpu_start_job(vgpu_processor *processor, vgpu_job *job) {
   job->dispatch.done = job_done;
-  job->started = monotonic_nanoseconds();
+  job->started = nanoseconds();
   processor->executor->submit(processor->executor, &job->dispatch);
 }
 

@@ -29,7 +29,7 @@ class Events:
         table = lib.vgpu_events_new()
         if not table:
             raise MemoryError
-        self.native = ffi.gc(table, lib.vgpu_events_free)
+        self.native = ffi.gc(table, lib.free)
         self._lock = threading.Lock()
         self._types: dict[int, int] = {}
         self._faults: dict[int, bytes] = {}  # each exception event's latest data

@@ -14,7 +14,7 @@ class Processor:
         native = lib.vgpu_processor_new(ffi.cast("rukh_executor *", engine.executor))
         if not native:
             raise MemoryError
-        self.native = ffi.gc(native, lib.vgpu_processor_free)
+        self.native = ffi.gc(native, lib.free)
         self._tokens = itertools.count(1)
         self._servers: dict[int, Callable[[], None]] = {}
         self._thread = threading.Thread(target=self._serve, name="rukh-firmware", daemon=True)
