@@ -6,7 +6,6 @@
 import struct
 import threading
 import time
-import traceback
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -15,7 +14,7 @@ from rukh.hsa._native import ffi, lib
 from rukh.hsa.handlers import Handlers
 from rukh.hsa.queue import READ_INDEX, WRITE_INDEX, ErrorCallback, Queue, QueueResources, publish
 from rukh.hsa.soft_queue import Proxy
-from rukh.hsa.status import Status, require
+from rukh.hsa.status import Status, guarded, require
 from rukh.kfd import aql
 from rukh.kfd.aql import PACKET_BYTES
 
@@ -107,10 +106,7 @@ class InterceptQueue(Proxy):
             require(ours, "the marker is another queue's", Status.INVALID_PACKET_FORMAT)
 
     def resume(self) -> None:
-        try:
-            self._advance()
-        except Exception:  # a rewriter's, with no submitter to take it; later packets need this
-            traceback.print_exc()
+        guarded(self._advance)  # there is no submitter to take a rewriter's error
 
     def _advance(self) -> None:
         """Makes one pass. If a rewriter raises, the rest of its packet is dropped."""

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
@@ -11,6 +10,7 @@ from rukh.hsa.agent import GpuAgent
 from rukh.hsa.core_dump import CoreDump
 from rukh.hsa.events import Events, ages_of
 from rukh.hsa.queue import QueueException, QueueResources
+from rukh.hsa.status import guarded
 from rukh.kfd import abi
 
 
@@ -92,7 +92,7 @@ class Monitor:
                     if isinstance(error, QueueException):
                         self._core_dump.write(queue.agent)
                     if queue.on_error:
-                        _call(queue.on_error, queue, error)
+                        guarded(queue.on_error, queue, error)
                     else:
                         print(f"rukh: a queue on the {queue.agent.name}: {error}", file=sys.stderr)
 
@@ -106,17 +106,8 @@ class Monitor:
         for queue in self._queues():
             if queue.agent is fault.agent:
                 queue.stopped = True
-        handled = [_call(handler, fault) for handler in tuple(self._fault_handlers)]
+        handled = [guarded(handler, fault) for handler in tuple(self._fault_handlers)]
         if not any(handled):
             print(f"rukh: {fault}", file=sys.stderr)
             if isinstance(fault, MemoryFault):
                 self._core_dump.write(fault.agent)
-
-
-def _call(handler: Callable[..., object], *arguments: object) -> object:
-    """A handler that raises must not end the thread, on which every other queue depends."""
-    try:
-        return handler(*arguments)
-    except Exception:
-        traceback.print_exc()
-        return None

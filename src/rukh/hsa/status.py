@@ -1,7 +1,8 @@
 """The runtime's error, which carries the status that HSA's C interface would return."""
 
 import errno
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rukh.errors import RukhError
@@ -32,3 +33,12 @@ def driver_call(
         if error.errno == errno.ENOMEM and not isinstance(error, LimitReached):
             cause = no_memory
         raise HsaError(f"cannot {purpose}: {cause}", status) from error
+
+
+def guarded(callback: Callable[..., object], *arguments: object) -> object:
+    """Calls a user's function. An error is only printed, since others depend on this thread."""
+    try:
+        return callback(*arguments)
+    except Exception:
+        traceback.print_exc()
+        return None

@@ -50,18 +50,14 @@ class Stream:
 
     def _on_error(self, _: Queue, failure: HsaError | MemoryFault) -> None:
         self.failure = failure
-        self.wake()
+        self.signal.wake()
 
     def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         if ours := fault.agent is self.queue.agent:
             if isinstance(fault, MemoryFault):
                 self.failure = fault
-            self.wake()
+            self.signal.wake()
         return ours
-
-    def wake(self) -> None:
-        """Makes those who wait ask again whether to give up."""
-        self.signal.wake()
 
     @property
     def finished(self) -> int:

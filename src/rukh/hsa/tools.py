@@ -2,13 +2,13 @@
 
 import runpy
 import sys
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from rukh.hsa.environment import Environment
+from rukh.hsa.status import guarded
 
 
 def is_python(tool: str) -> bool:
@@ -58,7 +58,7 @@ def python_tools(table: Table, environment: Environment) -> Iterator[list[str]]:
                     raise AttributeError("it has no function on_load(table, failed)")
                 if tool["on_load"](table, tuple(failed)) is not False:
                     started.callback(_restore, table, entries)
-                    started.callback(_unload, tool.get("on_unload", lambda: None))
+                    started.callback(guarded, tool.get("on_unload", lambda: None))
                     continue
             except Exception as error:
                 if environment.report_tool_failures:
@@ -67,10 +67,3 @@ def python_tools(table: Table, environment: Environment) -> Iterator[list[str]]:
             _restore(table, entries)
             failed.append(name)
         yield failed
-
-
-def _unload(on_unload: Callable[[], object]) -> None:
-    try:
-        on_unload()
-    except Exception:  # the runtime must close all the same
-        traceback.print_exc()

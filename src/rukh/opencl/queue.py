@@ -322,7 +322,7 @@ class CommandQueue(Shared):
             self._asleep = False
             if self._stream and (self._on_stream or self._platform.closed):
                 self._on_stream = False
-                self._stream.wake()
+                self._stream.signal.wake()
             if self._thread is None and not self._platform.closed:
                 self._thread = threading.Thread(target=self._run, name="rukh-opencl", daemon=True)
                 self._platform.threads[self._thread] = self.wake

@@ -64,7 +64,7 @@ class DriverService:
         self.handlers = {
             lib.RUKH_CALL_ATTACH: self._attach,
             lib.RUKH_CALL_IOCTL: self._ioctl,
-            lib.RUKH_CALL_RENDER_IOCTL: self._render_ioctl,
+            lib.RUKH_CALL_RENDER_IOCTL: lambda call: self._ioctl(call, call.arguments[1]),
             lib.RUKH_CALL_MMAP: self._mmap,
             lib.RUKH_CALL_MAPS: self._maps,
             lib.RUKH_CALL_LOCATE: self._locate,
@@ -149,19 +149,14 @@ class DriverService:
             return client
         raise failure(errno.EBADF)
 
-    def _ioctl(self, call: Call) -> None:
+    def _ioctl(self, call: Call, render_node: int | None = None) -> None:
         client = self._client(call)
         caller = _RemoteCaller(call, client.memory, self._render_nodes)
         try:
-            client.process.ioctl(call.arguments[0], call.data, caller)
+            client.process.ioctl(call.arguments[0], call.data, caller, render_node)
         except NotModelled as error:
             self.say(str(error.strerror))
             raise
-
-    def _render_ioctl(self, call: Call) -> None:
-        client, (request, descriptor, _) = self._client(call), call.arguments
-        caller = _RemoteCaller(call, client.memory, self._render_nodes)
-        client.process.ioctl(request, call.data, caller, descriptor)
 
     def _mmap(self, call: Call) -> None:
         offset, size, on_render_node = call.arguments

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from ctypes import sizeof
 from dataclasses import dataclass
+from functools import partial
 from typing import BinaryIO
 
 from rukh.kfd import abi
@@ -49,7 +50,7 @@ def dump(
         note, memory = _note(state()), mappings()
         if _headers_bytes(min(1 + len(memory), _MAX_SEGMENTS)) + len(note) > limit:
             return
-        with open(f"/proc/{pid}/cwd/{name}", "xb", opener=_open_privately) as file:
+        with open(f"/proc/{pid}/cwd/{name}", "xb", opener=partial(os.open, mode=0o600)) as file:
             is_whole = _write(file, note, memory, limit)
         cut = "" if is_whole else "Core limit file reached. "
         with suppress(OSError):
@@ -59,10 +60,6 @@ def dump(
     except OSError as error:
         with suppress(OSError):
             print(f"GPU core dump failed: {name}: {error.strerror}", file=sys.stderr)
-
-
-def _open_privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _note(state: State) -> bytes:

@@ -8,7 +8,7 @@ from rukh.kfd import abi
 from rukh.kfd.local import failure, require
 from rukh.vgpu.driver.caller import IoctlCaller
 from rukh.vgpu.driver.process import MMAP_EVENTS, Process, kfd_ioctl
-from rukh.vgpu.resources.events import Events
+from rukh.vgpu.resources.events import SIGNAL_TYPES
 
 _MAX_AWAITED = 1 << 16
 _RECORD = struct.Struct("Q32xI4x")  # a `kfd_event_data`'s last_event_age and event_id
@@ -24,7 +24,7 @@ def create_event(process: Process, args: abi.kfd_ioctl_create_event_args) -> Non
         require(page.size >= abi.EVENT_PAGE_BYTES)
         process.event_page = page
         process.events.set_page(page.host_address)
-    is_signal = Events.is_signal(args.event_type)
+    is_signal = args.event_type in SIGNAL_TYPES
     if is_signal and not process.event_page and MMAP_EVENTS not in process.kfd_pages:
         process.events.set_page(process.kfd_page(MMAP_EVENTS, abi.EVENT_PAGE_BYTES).host_address)
     args.event_id = process.events.create(args.event_type, bool(args.auto_reset))

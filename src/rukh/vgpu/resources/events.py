@@ -12,7 +12,7 @@ from rukh.kfd.local import failure, require
 from rukh.vgpu._native import ffi, lib
 
 _FIRST_OTHER_ID = 1 << 30  # Linux numbers the events that are not signals from here
-_SIGNAL_TYPES = (abi.KFD_IOC_EVENT_SIGNAL, abi.KFD_IOC_EVENT_DEBUG_EVENT)
+SIGNAL_TYPES = (abi.KFD_IOC_EVENT_SIGNAL, abi.KFD_IOC_EVENT_DEBUG_EVENT)
 
 # A long wait comes back to Python this often, which is when Ctrl-C takes effect.
 _SLICE_NANOSECONDS = 50_000_000
@@ -37,10 +37,6 @@ class Events:
         self._free_signals = list(range(1, abi.KFD_SIGNAL_EVENT_LIMIT))
         others = lib.VGPU_EVENT_SLOTS - lib.VGPU_SIGNAL_SLOTS
         self._free_others = list(range(_FIRST_OTHER_ID, _FIRST_OTHER_ID + others))
-
-    @staticmethod
-    def is_signal(event_type: int) -> bool:
-        return event_type in _SIGNAL_TYPES
 
     def set_page(self, host_address: int) -> None:
         lib.vgpu_events_set_page(self.native, ffi.cast("uint64_t *", host_address))
@@ -122,8 +118,8 @@ class Events:
                 return False
 
     def _free_ids(self, event_type: int) -> list[int]:
-        return self._free_signals if self.is_signal(event_type) else self._free_others
+        return self._free_signals if event_type in SIGNAL_TYPES else self._free_others
 
     def _signal_slot(self, event_id: int) -> int:
-        require(self.is_signal(self._types.get(event_id, -1)))
+        require(self._types.get(event_id) in SIGNAL_TYPES)
         return event_id
