@@ -24,6 +24,8 @@ SUITES = (
 # Patterns of tests' ids.
 LEFT_OUT = (
     "test_schedules|test_ptx",  # which have no use for the card
+    "test_the_(race|memory)_check_",  # the checks need the CPU engine
+    "only_if_a_wave_meets_it",  # the card names all the doubts that a kernel can reach
     "test_(each_mnemonic|a_sample)_compiled",  # which repeat others on another tier
     "tests/kernels/test_random_",  # for which `test_on_card` stands in
     "tests/prim/.*gfx(803|950|1030|1201)",

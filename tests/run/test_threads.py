@@ -42,7 +42,7 @@ def test_hip_works_after_the_main_thread_has_exited(without_main_thread, options
 
 
 def test_opencl_works_after_the_main_thread_has_exited(without_main_thread):
-    program = without_main_thread(build_opencl(TESTS / "opencl/calls.c"))
+    program = without_main_thread(build_opencl(TESTS / "capi/opencl/calls.c"))
     run_cases("gfx90a", program, "launches", "transfers", "repeats_make_no_calls")
 
 

@@ -206,10 +206,11 @@ class Launch:
             parameters.kernarg, parameters.packet = self._kernarg, self._dispatch.packet_address
             parameters.control = launch_slot.control
             parameters.mailbox = launch_slot.mailbox_address
+            memoryview(parameters.user_scalars).cast("B")[:] = self._scalars
             for parameters.first_group[:], groups in _batches(piece.part, piece.most_groups):
                 if launch_slot.is_stopped:
                     break
-                given = b"".join([bytes(parameters)[: -_SCALARS.size], self._scalars, tail])
+                given = bytes(parameters) + tail
                 shape = groups, piece.threads, piece.shared_bytes
                 self._card.launch(piece.loaded.function, *shape, launch_slot.stream, given)
         self._card.wait(launch_slot.stream)
