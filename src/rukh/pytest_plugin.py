@@ -45,24 +45,23 @@ def pytest_configure(config: pytest.Config) -> None:
         "needs_gpu(*patterns, wave_size=None, lds=0, vram=0): "
         "skip the test on a GPU whose name and target match no pattern, or that lacks those",
     )
+    option = config.option
     try:
-        if config.option.gpu is not None:
-            _profiles(config.option.gpu)
-        if config.option.gpu_check is not None:
+        if option.gpu is not None:
+            _profiles(option.gpu)
+        if option.gpu_check is not None:
             from rukh.settings import Check
 
-            Check.parse(config.option.gpu_check)
-        if config.option.gpu_timeout is not None:
+            Check.parse(option.gpu_check)
+        if option.gpu_timeout is not None:
             from rukh.engine.watchdog import checked_timeout
 
-            checked_timeout(config.option.gpu_timeout)
-        if config.option.gpu_suppressions is not None:
+            checked_timeout(option.gpu_timeout)
+        if option.gpu_suppressions is not None:
             from rukh.checks import read_suppressions
 
-            config.option.gpu_suppressions = (
-                config.invocation_params.dir / config.option.gpu_suppressions
-            )
-            read_suppressions(config.option.gpu_suppressions)
+            option.gpu_suppressions = config.invocation_params.dir / option.gpu_suppressions
+            read_suppressions(option.gpu_suppressions)
     except rukh.RukhError as error:
         raise pytest.UsageError(str(error)) from None
 

@@ -44,6 +44,7 @@ class User(ABC):
     def __init__(self, driver: Driver, first_call: Call) -> None:
         self.driver, self._first_call = driver, first_call
         self.program = ClientProcess(first_call.pid, driver.memory_of(first_call))
+        self._lock = threading.RLock()
         self._teardown = ExitStack()  # of its runtime
         self.say_once = cache(driver.say)
 

@@ -35,10 +35,12 @@ def main() -> None:
 for _command in compile_file, core, devlib, explain, capture, run_command:
     main.add_command(_command)
 
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
 
 @main.command()
 @machine_options
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_json_option
 def info(as_json: bool, **machine: str | None) -> None:
     """Show the GPUs and CPUs that the runtime finds."""
     from rukh.cli.report import as_text, survey
@@ -82,7 +84,7 @@ def disasm(file: str, name: str | None, kernel: str | None) -> None:
 @click.argument("file")
 @_code_gpu
 @click.option("--kernels", is_flag=True, help="List every kernel, not just the first ten.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_json_option
 def scan_file(file: str, name: str | None, kernels: bool, as_json: bool) -> None:
     """List a file's targets, kernels, and unsupported or approximate instructions."""
     from rukh.cli import code, scan

@@ -4,9 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 from rukh.cli.code import chosen, decoding_target, stretches, units
+from rukh.cli.report import Report
 from rukh.codeobj.bundle import Entry
 from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.names import shown_name
@@ -17,8 +17,6 @@ from rukh.text import printable
 
 FORMAT_VERSION = 1
 KERNELS_SHOWN = 10
-
-Report = dict[str, Any]
 
 
 @dataclass

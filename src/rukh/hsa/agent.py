@@ -72,7 +72,7 @@ class CpuAgent(Agent):
             PoolFlags.EXTENDED_SCOPE,
             PoolFlags.KERNARG | PoolFlags.FINE_GRAINED,
         ]
-        if not self.node.properties.get("simd_count"):
+        if not self.node.number("simd_count"):
             kinds.append(PoolFlags.COARSE_GRAINED)
         size = bank_bytes(self.node, topology.HSA_MEM_HEAP_TYPE_SYSTEM)
         self.pools = [Pool(self, kind, size, self.system_bytes, True) for kind in kinds]
@@ -91,7 +91,7 @@ class CpuAgent(Agent):
 
 
 def uuid_of(node: Node) -> str:
-    unique_id = node.properties.get("unique_id")
+    unique_id = node.number("unique_id")
     return f"GPU-{unique_id:016x}" if unique_id else "GPU-XX"
 
 
@@ -111,7 +111,7 @@ class GpuAgent(Agent):
         kinds = [PoolFlags.COARSE_GRAINED]
         if self.target.has_extended_scope_pool:
             kinds.append(PoolFlags.EXTENDED_SCOPE)
-        if self.node.properties.get("hive_id") or self.force_fine_grain:
+        if self.node.number("hive_id") or self.force_fine_grain:
             kinds.append(PoolFlags.FINE_GRAINED)
         for heap in (topology.HSA_MEM_HEAP_TYPE_FB_PUBLIC, topology.HSA_MEM_HEAP_TYPE_FB_PRIVATE):
             if size := bank_bytes(self.node, heap):
@@ -137,7 +137,7 @@ class GpuAgent(Agent):
     @property
     def xccs(self) -> int:
         """How many compute dies make up the agent."""
-        return self.node.properties.get("num_xcc") or 1
+        return self.node.number("num_xcc") or 1
 
     @property
     def local_pool(self) -> Pool:

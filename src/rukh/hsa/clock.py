@@ -30,10 +30,8 @@ class Clocks:
 
     def _sample(self, gpu: GpuAgent) -> tuple[int, int]:
         """How long the reading took, which bounds its error, and the offset that it gives."""
-        counters, start = (
-            abi.kfd_ioctl_get_clock_counters_args(gpu_id=gpu.node.gpu_id),
-            system_time(),
-        )
+        counters = abi.kfd_ioctl_get_clock_counters_args(gpu_id=gpu.node.gpu_id)
+        start = system_time()
         with driver_call("read the GPU's clock"):
             self._client.ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS, counters)
         ticks = counters.gpu_clock_counter * SYSTEM_HERTZ // GPU_HERTZ

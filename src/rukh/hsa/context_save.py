@@ -37,8 +37,8 @@ class ContextSaveLayout:
         stack = min(stack, target.most_control_stack_bytes)
         state = cus * (_vgpr_bytes(agent) + _SGPR_BYTES + target.lds_bytes + _HWREG_BYTES)
         self.xccs = agent.xccs
-        self.area_bytes = node.properties.get("cwsr_size") or stack + round_up(state, PAGE_BYTES)
-        self.control_stack_bytes = node.properties.get("ctl_stack_size") or stack
+        self.area_bytes = node.number("cwsr_size") or stack + round_up(state, PAGE_BYTES)
+        self.control_stack_bytes = node.number("ctl_stack_size") or stack
         self.debugger_bytes = round_up(waves * 32, 64)
         self.total_bytes = (self.area_bytes + self.debugger_bytes) * self.xccs
 

@@ -5,6 +5,7 @@ import threading
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from rukh.codeobj.code_object import CodeObject
@@ -55,22 +56,21 @@ class _Side(NamedTuple):
         return bool(self.host or self.allocation) or gpu in self.gpus
 
 
+@dataclass(eq=False)
 class Copies:
     """An asynchronous copy starts once all of `after` are zero, and takes one from `done`."""
 
-    def __init__(
-        self,
-        shared: QueueResources,
-        virtual: VirtualMemory,
-        clocks: Clocks,
-        fault_of: Callable[[GpuAgent], object],
-        load: Callable[[GpuAgent, CodeObject], Executable],
-        create_queue: Callable[[GpuAgent, int], Queue],
-    ) -> None:
+    _shared: QueueResources
+    _virtual: VirtualMemory
+    _clocks: Clocks
+    _fault_of: Callable[[GpuAgent], object]
+    _load: Callable[[GpuAgent, CodeObject], Executable]
+    _create_queue: Callable[[GpuAgent, int], Queue]
+
+    def __post_init__(self) -> None:
         self.profiling = False
         self.on_blit: Callable[[GpuAgent, Blit], object] | None = None
-        self._virtual, self._create_queue = virtual, create_queue
-        self._shared, self._clocks, self._fault_of, self._load = shared, clocks, fault_of, load
+        shared = self._shared
         self._client, self._memory, self._signals = shared.client, shared.memory, shared.signals
         self._lock = threading.Lock()
         self._rings: dict[tuple[GpuAgent, int], Ring] = {}
@@ -228,10 +228,13 @@ class Copies:
         return pinned.address
 
     def _limit(self, gpu: GpuAgent) -> int:
-        return sdma.copy_limit(gpu, self._shared.environment.large_copy_packets)
+        """The most bytes that one packet copies."""
+        if not self._shared.environment.large_copy_packets:
+            return sdma.SAFE_PACKET_BYTES
+        return 0x3FFFFFFF if gpu.target.uses_long_sdma_copies else 0x3FFFFF
 
     def _has_engines(self, gpu: GpuAgent) -> bool:
-        is_apu = gpu.node.properties.get("cpu_cores_count")
+        is_apu = gpu.node.number("cpu_cores_count")
         return self._shared.environment.use_sdma and engine_count(gpu) > 0 and not is_apu
 
     @contextmanager

@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from ctypes import Structure, c_uint32, sizeof
-from typing import TypeVar
+from ctypes import Array, Structure, c_uint32, sizeof
+from typing import Any, TypeVar
 
 from rukh.hsa.agent import GpuAgent
 from rukh.hsa.traps import Traps
@@ -32,8 +32,7 @@ class CoreDump:
 
     def _state(self) -> State:
         runtime = (abi.kfd_runtime_info * 1)()
-        enable = self._request(abi.KFD_IOC_DBG_TRAP_ENABLE, sizeof(runtime), self._client.kfd)
-        self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, enable, buffer=runtime)
+        self._debug(abi.KFD_IOC_DBG_TRAP_ENABLE, sizeof(runtime), self._client.kfd, buffer=runtime)
         try:
             agents = self._snapshot(
                 abi.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT, abi.kfd_dbg_device_info_entry
@@ -43,20 +42,19 @@ class CoreDump:
             )
             if self._traps.are_delivered and queues:  # which has a card save its waves
                 ids = (c_uint32 * len(queues))(*(queue.queue_id for queue in queues))
-                suspend = self._request(abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES, len(ids))
-                self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, suspend, buffer=ids)
+                self._debug(abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES, len(ids), buffer=ids)
         finally:
-            disable = self._request(abi.KFD_IOC_DBG_TRAP_DISABLE)
-            self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, disable)
+            self._debug(abi.KFD_IOC_DBG_TRAP_DISABLE)
         return State(self._traps.driver_version, runtime[0], agents, queues)
 
-    def _request(self, op: int, count: int = 0, last: int = 0) -> debug.DebugRequest:
+    def _debug(self, op: int, count: int = 0, last: int = 0, **arrays: Array[Any]) -> int:
         # The driver will not suspend a queue until a snapshot has cleared its being new.
         mask = 0 if op == abi.KFD_IOC_DBG_TRAP_ENABLE else debug.Exceptions.NEW
-        return debug.DebugRequest(self._client.pid, op, mask, 0, count, last)
+        request = debug.DebugRequest(self._client.pid, op, mask, 0, count, last)
+        self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, request, **arrays)
+        return int(request.count)
 
     def _snapshot(self, op: int, kind: type[_Entry]) -> list[_Entry]:
         entries = (kind * _MOST_ENTRIES)()
-        request = self._request(op, len(entries), sizeof(kind))
-        self._client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, request, buffer=entries)
-        return list(entries[: request.count])
+        count = self._debug(op, len(entries), sizeof(kind), buffer=entries)
+        return list(entries[:count])

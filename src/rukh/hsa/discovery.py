@@ -54,7 +54,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
     cpus = [
         CpuAgent(node_id, node, system_bytes)
         for node_id, node in enumerate(nodes)
-        if node.properties.get("cpu_cores_count")
+        if node.number("cpu_cores_count")
     ]
     if not cpus:
         raise HsaError("the topology has no CPU node")
@@ -67,9 +67,8 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
     for index in visible_indices(environment.visible_devices, uuids):
         node_id, descriptor = granted[index]
         node = nodes[node_id]
-        version = environment.version_override(node_id)
-        if version is None:
-            version = node.number("gfx_target_version")
+        overrides = environment.version_overrides
+        version = overrides.get(node_id, overrides.get(None, node.number("gfx_target_version")))
         if reason := _why_unusable(node, version):
             names = (node.name, BY_GFX_VERSION[version].name if version in BY_GFX_VERSION else "")
             agents.skipped.append(SkippedGpu(node_id, ", ".join(filter(None, names)), reason))
@@ -141,7 +140,7 @@ def _open_render_nodes(client: Client, nodes: list[Node]) -> list[tuple[int, int
     """Node ids and descriptors. Sysfs lists all the host's GPUs, even those a container lacks."""
     granted = []
     for node_id, node in enumerate(nodes):
-        if node.gpu_id and node.properties.get("simd_count"):
+        if node.gpu_id and node.number("simd_count"):
             with (
                 driver_call(f"open the render node of node {node_id}"),
                 suppress(FileNotFoundError, PermissionError),

@@ -46,9 +46,6 @@ class Environment:
         beside = variables.get("HSA_TOOLS_ROCPROFILER_V1_TOOLS", "0")
         self.tools_beside_register = not _OFF.fullmatch(beside)
 
-    def version_override(self, node_id: int) -> int | None:
-        return self.version_overrides.get(node_id, self.version_overrides.get(None))
-
 
 def _tool_names(text: str) -> tuple[str, ...]:
     """Spaces part them, except within double quotes or after a backslash."""

@@ -55,7 +55,6 @@ class InterceptQueue(Proxy):
         self._destroyed = False
         self._errors: list[BaseException] = []  # of the current pass
         super().__init__(shared, handlers, create, on_error)
-        self.size = self.hardware.size
         self._rules = self._make_rules()
         self.bell.listen(self.resume)
 
@@ -151,7 +150,9 @@ class InterceptQueue(Proxy):
         }
         kinds = dict(ffi.typeof("rukh_intercept_hooks").fields)
         self._hooks = {  # C keeps none of these alive
-            name: ffi.callback(kinds[name].type, function, onerror=self._keep_error)
+            name: ffi.callback(
+                kinds[name].type, function, onerror=lambda _, error, __: self._errors.append(error)
+            )
             for name, function in functions.items()
         }
         self._table = ffi.new("rukh_intercept_hooks *", self._hooks)
@@ -160,6 +161,3 @@ class InterceptQueue(Proxy):
         )
         rules = ffi.new("rukh_intercept *", (self._table, *rings, hardware.size, self.bell.handle))
         return ffi.gc(rules, lib.rukh_intercept_end)
-
-    def _keep_error(self, _kind: object, error: BaseException, _traceback: object) -> None:
-        self._errors.append(error)

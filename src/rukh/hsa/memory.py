@@ -74,17 +74,14 @@ class Allocation:
         return self.pinned_at or self.address
 
     @property
-    def first_page(self) -> int:
-        return self.address - self.address % abi.PAGE_BYTES
-
-    @property
     def mapped_bytes(self) -> int:
         """From `address` to the end of the last page."""
         return round_up(self.address + self.size, abi.PAGE_BYTES) - self.address
 
     @property
-    def reserved_bytes(self) -> int:
-        return self.address - self.first_page + self.mapped_bytes + GUARD_BYTES
+    def reservation(self) -> tuple[int, int]:
+        skipped = self.address % abi.PAGE_BYTES
+        return self.address - skipped, skipped + self.mapped_bytes + GUARD_BYTES
 
 
 class Memory:
@@ -108,21 +105,18 @@ class Memory:
     ) -> Allocation:
         """If `mapped`, a GPU's memory is mapped to that GPU, and the host's to all of them."""
         require(size > 0, f"cannot allocate {size} bytes")
-        local = isinstance(pool.owner, GpuAgent)
-        place = f"on the {pool.owner.name}" if isinstance(pool.owner, GpuAgent) else "on the host"
-        if size > pool.max_allocation:
-            raise HsaError(
-                f"cannot allocate {size:,} bytes {place}, which has {pool.max_allocation:,}",
-                Status.INVALID_ALLOCATION,
-            )
-        gpus = [pool.owner] if isinstance(pool.owner, GpuAgent) else self._gpus
-        flags = _flags(pool, True, executable)
-        if local:
+        gpus, place, flags = self._gpus, "on the host", _flags(pool, True, executable)
+        if isinstance(pool.owner, GpuAgent):
+            gpus, place = [pool.owner], f"on the {pool.owner.name}"
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC if pool.host_accessible else 0
         else:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
         purpose = f"allocate {size:,} bytes {place}"
+        if size > pool.max_allocation:
+            raise HsaError(
+                f"cannot {purpose}, which has {pool.max_allocation:,}", Status.INVALID_ALLOCATION
+            )
         in_use = f"too much of its {pool.max_allocation:,} bytes of memory is in use"
 
         def obtain(address: int, whole: int) -> tuple[int, int | None]:
@@ -134,7 +128,7 @@ class Memory:
         try:
             return self._create(pool, size, home, users, obtain, purpose)
         except HsaError:
-            if not (local and self.on_shortage(gpus[0])):
+            if not (isinstance(pool.owner, GpuAgent) and self.on_shortage(pool.owner)):
                 raise
             return self._create(pool, size, home, users, obtain, purpose)
 
@@ -338,11 +332,11 @@ class Memory:
             self._live.remove(allocation.address)
             if allocation.pinned_at:
                 self._pins.remove(allocation)
-            self._client.release(allocation.first_page, allocation.reserved_bytes)
+            self._client.release(*allocation.reservation)
 
     def release_addresses(self) -> None:
         """Ends the host's mappings. The memory itself went when the driver was closed."""
         with self._lock:
             self._pins.clear()
             for allocation in self._live.drain():
-                self._client.release(allocation.first_page, allocation.reserved_bytes)
+                self._client.release(*allocation.reservation)

@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntFlag
 
@@ -47,25 +47,20 @@ class GpuReset:
 FaultHandler = Callable[[MemoryFault | GpuReset], bool]
 
 
+@dataclass(eq=False)
 class Monitor:
-    def __init__(
-        self,
-        events: Events,
-        gpus: Sequence[GpuAgent],
-        shared: QueueResources,
-        fault_handlers: list[FaultHandler],
-        core_dump: CoreDump,
-    ) -> None:
-        self._events = events
-        self._gpus = {gpu.node.gpu_id: gpu for gpu in gpus}
-        self._queues = shared.queues
-        self._core_dump = core_dump
-        self._fault_handlers = fault_handlers
+    _events: Events
+    _gpus: Mapping[int, GpuAgent]  # by gpu_id
+    _shared: QueueResources
+    _fault_handlers: list[FaultHandler]
+    _core_dump: CoreDump
+
+    def __post_init__(self) -> None:
         self._stopping = False
         # The driver runs no more of our packets on these.
         self.faulted: dict[GpuAgent, MemoryFault | GpuReset] = {}
         self._thread = threading.Thread(target=self._run, name="rukh-hsa-monitor", daemon=True)
-        shared.monitor = self._thread
+        self._shared.monitor = self._thread
         self._thread.start()
 
     def stop(self) -> None:
@@ -87,7 +82,7 @@ class Monitor:
             if reset.gpu_id in self._gpus:
                 is_ecc = reset.reset_cause == abi.KFD_HW_EXCEPTION_ECC
                 self._deliver(GpuReset(self._gpus[reset.gpu_id], is_ecc))
-            for queue in self._queues():
+            for queue in self._shared.queues():
                 if error := queue.answer():
                     if isinstance(error, QueueException):
                         self._core_dump.write(queue.agent)
@@ -103,7 +98,7 @@ class Monitor:
 
     def _deliver(self, fault: MemoryFault | GpuReset) -> None:
         self.faulted[fault.agent] = fault
-        for queue in self._queues():
+        for queue in self._shared.queues():
             if queue.agent is fault.agent:
                 queue.stopped = True
         handled = [guarded(handler, fault) for handler in tuple(self._fault_handlers)]

@@ -75,8 +75,9 @@ class Runtime:
             mappings.callback(self._release_doorbells)
             teardown.callback(self._destroy_queues)
             if events:
+                gpus = {gpu.node.gpu_id: gpu for gpu in self.gpus}
                 self._monitor = Monitor(
-                    events, self.gpus, self.resources, self.fault_handlers, self.core_dump
+                    events, gpus, self.resources, self.fault_handlers, self.core_dump
                 )
                 teardown.callback(self._monitor.stop)
             self.clocks = Clocks(client)
@@ -103,14 +104,10 @@ class Runtime:
             self.copies: ("copy", "fill"),
         }
         entries = {name: (owner, name) for owner, names in places.items() for name in names}
-        return Table(
-            {
-                **entries,
-                "start_copy": (self.copies, "start"),
-                "create_signal": (self.signals, "create"),
-                "destroy_signal": (self.signals, "destroy"),
-            }
-        )
+        entries["start_copy"] = self.copies, "start"
+        entries["create_signal"] = self.signals, "create"
+        entries["destroy_signal"] = self.signals, "destroy"
+        return Table(entries)
 
     def __enter__(self) -> Self:
         return self

@@ -105,19 +105,19 @@ class Area:
     allocation: Allocation | None = None
 
 
+@dataclass(eq=False)
 class Scratch:
     """Its queue's lock guards it."""
 
-    def __init__(
-        self, client: Client, memory: Memory, agent: GpuAgent, policy: ScratchPolicy, queue: int
-    ) -> None:
-        self._client = client
-        self._memory = memory
-        self._agent = agent
-        self._policy = policy
-        self._queue = queue  # the address of its `amd_queue_v2_t`
+    _client: Client
+    _memory: Memory
+    _agent: GpuAgent
+    _policy: ScratchPolicy
+    _queue: int  # the address of its `amd_queue_v2_t`
+
+    def __post_init__(self) -> None:
         self._properties_lock = threading.Lock()
-        self.is_asynchronous = policy.is_asynchronous(agent)
+        self.is_asynchronous = self._policy.is_asynchronous(self._agent)
         self.main = Area(
             Use(0),
             slice(amd_queue_t.compute_tmpring_size.offset, _PROPERTIES),
@@ -131,7 +131,8 @@ class Scratch:
             _LAST_USED + 8,
         )
         if self.is_asynchronous:
-            client.store32(queue + amd_queue_v2_t.caps.offset, aql.AMD_QUEUE_CAPS_SW_ASYNC_RECLAIM)
+            caps = self._queue + amd_queue_v2_t.caps.offset
+            self._client.store32(caps, aql.AMD_QUEUE_CAPS_SW_ASYNC_RECLAIM)
 
     def grow(self, packet: aql.hsa_kernel_dispatch_packet_t, lanes: int, index: int) -> None:
         """Makes room for the dispatch that the queue has stopped at.
@@ -147,28 +148,27 @@ class Scratch:
                 Status.OUT_OF_RESOURCES,
             )
         engines = node.shader_engines
+        round_bytes = engines * wave_bytes  # for one wave on each
         group_waves, dispatch_waves = self._waves_wanted(packet, lanes)
-        slots_per_cu = node.properties.get("max_slots_scratch_cu") or 32
+        slots_per_cu = node.number("max_slots_scratch_cu") or 32
         full_waves = math.ceil(node.compute_units / engines) * slots_per_cu
         most_waves = min(
-            (XCC_BYTES - 1) * agent.xccs // (engines * wave_bytes),
+            (XCC_BYTES - 1) * agent.xccs // round_bytes,
             ((1 << _WAVES_BITS) - 1) * self._wave_counters() // engines,
         )
         may_reclaim = policy.environment.reclaim_scratch
         self._tell(Change.ALLOCATION, Use(0), index)
 
         area, waves, single_use = self.alternate, max(dispatch_waves, group_waves), False
-        is_small = waves < full_waves and waves * engines * wave_bytes < policy.alternate_limit(
-            agent
-        )
-        if not (is_small and self._renew(area, waves * engines * wave_bytes)):
+        is_small = waves < full_waves and waves * round_bytes < policy.alternate_limit(agent)
+        if not (is_small and self._renew(area, waves * round_bytes)):
             area = self.main
-            single_use = may_reclaim and full_waves * engines * wave_bytes > policy.limit(agent)
+            single_use = may_reclaim and full_waves * round_bytes > policy.limit(agent)
             wanted = min(dispatch_waves, full_waves) if single_use else full_waves
             waves = max(min(wanted, most_waves), group_waves)
-            while not self._renew(area, waves * engines * wave_bytes):
+            while not self._renew(area, waves * round_bytes):
                 if waves == group_waves:
-                    least = waves * engines * wave_bytes
+                    least = waves * round_bytes
                     raise HsaError(
                         f"no room for scratch: the {agent.name} cannot spare {least:,} bytes",
                         Status.OUT_OF_RESOURCES,
@@ -176,7 +176,7 @@ class Scratch:
                 # Fewer waves at a time are slower, so later dispatches should not inherit this.
                 waves, single_use = max(waves // 2, group_waves), may_reclaim
 
-        size = waves * engines * wave_bytes
+        size = waves * round_bytes
         self._describe(area, packet, waves * engines, wave_bytes)
         self.mark_single_use(single_use)
         other = self.alternate.allocation

@@ -28,13 +28,6 @@ class Box(NamedTuple):
     slice: int
 
 
-def copy_limit(gpu: GpuAgent, override: bool) -> int:
-    """The most bytes that one packet copies."""
-    if not override:
-        return SAFE_PACKET_BYTES
-    return 0x3FFFFFFF if gpu.target.uses_long_sdma_copies else 0x3FFFFF
-
-
 def copy(target: int, source: int, size: int, limit: int) -> Iterator[bytes]:
     for done in range(0, size, limit):
         count = min(limit, size - done) - 1

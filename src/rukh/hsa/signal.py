@@ -6,6 +6,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -51,10 +52,6 @@ _TESTS: dict[Condition, Callable[[int, int], bool]] = {
 }
 
 
-def _signed(word: int) -> int:
-    return word - (word >> 63 << 64)
-
-
 class Stamps(NamedTuple):
     """Where in a slot a copy leaves its times, and the GPU whose clock they are by, if any."""
 
@@ -63,25 +60,26 @@ class Stamps(NamedTuple):
     gpu: GpuAgent | None
 
 
+@dataclass(eq=False)
 class Signal:
-    def __init__(
-        self, client: Client, handle: int, events: Events | None, event: Event | None
-    ) -> None:
-        self.handle = handle  # the address of its `amd_signal_t`
-        self.event = event
-        self._client = client
-        self._events = events
-        self.value_address = handle + _VALUE
-        self.stamps: Stamps | None = None  # of its last copy, if that was profiled
-        self.polled = event is None  # whether it may change with no event to say so
-        self.page: Allocation | None = None  # its own, if other processes can have it
-        # ROCr would give it no event: it has a value pointer, and can have no handler.
-        self.is_busy = False
-        self.destroyed = False
-        self.listener: Callable[[], None] | None = None
+    _client: Client
+    handle: int  # the address of its `amd_signal_t`
+    _events: Events | None
+    event: Event | None
+    stamps: Stamps | None = None  # of its last copy, if that was profiled
+    page: Allocation | None = None  # its own, if other processes can have it
+    # ROCr would give it no event: it has a value pointer, and can have no handler.
+    is_busy: bool = False
+    destroyed: bool = False
+    listener: Callable[[], None] | None = None
+
+    def __post_init__(self) -> None:
+        self.value_address = self.handle + _VALUE
+        self.polled = self.event is None  # whether it may change with no event to say so
 
     def load(self) -> int:
-        return _signed(self._client.load64(self.value_address))
+        word = self._client.load64(self.value_address)
+        return word - (word >> 63 << 64)
 
     def store(self, value: int) -> None:
         self._client.store64(self.value_address, value)
@@ -196,8 +194,7 @@ class Signals:
         return self._on_page(page)
 
     def _on_page(self, page: Allocation) -> Signal:
-        signal = Signal(self._client, page.address, None, None)
-        signal.page, signal.is_busy = page, True
+        signal = Signal(self._client, page.address, None, None, page=page, is_busy=True)
         with self._lock:
             self._live[signal.handle], self._references[signal] = signal, 1
         return signal

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from rukh import lang
@@ -23,6 +24,7 @@ WIDER: Mapping[Any, Any] = {f16: f32, f32: f64}
 FUNCTIONS: dict[str, "Function"] = {}
 
 
+@dataclass(eq=False)
 class Function:
     """In a kernel it takes numbers. On the host it takes device arrays, element by element.
 
@@ -31,28 +33,22 @@ class Function:
     that type itself.
     """
 
-    def __init__(
-        self,
-        name: str,
-        body: Callable[..., Any],
-        results: Sequence[Any],
-        through: Mapping[Any, Any],
-        types: Sequence[Any],
-        is_complex: bool,
-    ) -> None:
-        self.name = self.__name__ = name
-        self.__doc__ = body.__doc__
-        self.__signature__ = inspect.signature(body)
+    name: str
+    _body: Callable[..., Any]
+    _results: Sequence[Any]
+    _through: Mapping[Any, Any]
+    types: Sequence[Any]
+    is_complex: bool  # whether C passes each two parameters, and results, as one
+
+    def __post_init__(self) -> None:
+        self.__name__ = self.name
+        self.__doc__ = self._body.__doc__
+        self.__signature__ = inspect.signature(self._body)
         self.takes_integer = {
             name: parameter.annotation is i32
             for name, parameter in self.__signature__.parameters.items()
         }
-        self.types = types
-        self.is_complex = is_complex  # whether C passes each two parameters, and results, as one
-        self._body = body
-        self._results = results
-        self._through = through
-        FUNCTIONS[name] = self
+        FUNCTIONS[self.name] = self
 
     def __repr__(self) -> str:
         return f"<rukh.math.{self.name}({', '.join(self.takes_integer)})>"

@@ -26,8 +26,7 @@ def check_flags(flags: int) -> None:
 
 
 def check_map_flags(flags: int) -> None:
-    valid = flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE)
-    require(valid)
+    require(flags == cl.MAP_WRITE_INVALIDATE_REGION or not flags & ~(cl.MAP_READ | cl.MAP_WRITE))
 
 
 def _check_size(context: Context, size: int) -> None:
@@ -103,10 +102,8 @@ class Buffer(Shared):
         if shared := shared_at(context, pointer):
             require(pointer + size <= shared.address + shared.size, cl.INVALID_BUFFER_SIZE)
             return cls(context, flags, size, shared, pointer - shared.address)
-        agents, memory = (
-            [device.agent for device in context.devices],
-            context.platform.runtime.memory,
-        )
+        agents = [device.agent for device in context.devices]
+        memory = context.platform.runtime.memory
         pool, writable = agents[0].host.fine_grained_pool, not flags & cl.MEM_READ_ONLY
         try:
             return cls(context, flags, size, memory.pin(pool, pointer, size, agents, writable))
@@ -163,13 +160,13 @@ class Buffer(Shared):
         forbidding |= cl.MEM_HOST_READ_ONLY if writes else 0
         return not self.flags & forbidding
 
-    def check_host_access(self, reads: object, writes: object) -> None:
+    def check_host_access(self, offset: int, size: int, reads: object, writes: object) -> None:
+        self.check_range(offset, size)
         require(self.allows_host(reads, writes), cl.INVALID_OPERATION)
 
     def map(self, flags: int, offset: int, size: int) -> MappedRegion:
         check_map_flags(flags)
-        self.check_range(offset, size)
-        self.check_host_access(flags & cl.MAP_READ, flags & ~cl.MAP_READ)
+        self.check_host_access(offset, size, flags & cl.MAP_READ, flags & ~cl.MAP_READ)
         pointer, staging = self.host + offset, None
         if not self.host:
             pool = self.context.devices[0].agent.host.fine_grained_pool

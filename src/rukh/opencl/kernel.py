@@ -35,20 +35,20 @@ class Kernel(Shared):
             }
         except RukhError as error:
             raise OpenClError(cl.INVALID_KERNEL_DEFINITION, str(error)) from error
-        first, *others = self.launchers.values()
-        self.arguments = first.explicit
+        launchers = list(self.launchers.values())
+        self.arguments = launchers[0].explicit
         signatures = {
             tuple((argument.kind, argument.size) for argument in launcher.explicit)
-            for launcher in (first, *others)
+            for launcher in launchers
         }
         require(len(signatures) == 1, cl.INVALID_KERNEL_DEFINITION)
-        self.dispatch_bytes = max(len(launcher.template) for launcher in (first, *others))
+        self.dispatch_bytes = max(len(launcher.template) for launcher in launchers)
         super().__init__(program)
         self.program, self.context, self.name = program, program.context, name
         self.info = next(iter(self.codes.values())).compiled.kernels[name]
         self._prints = any(
             argument.kind == "hidden_printf_buffer"
-            for launcher in self.launchers.values()
+            for launcher in launchers
             for argument in launcher.symbol.metadata.arguments
         )
         program.kernels.add(self)

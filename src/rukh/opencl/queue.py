@@ -18,6 +18,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import partial
+from typing import Any
 
 from rukh.errors import RukhError
 from rukh.hsa import HsaError, Status
@@ -117,6 +118,10 @@ class CommandQueue(Shared):
         if ready:
             self._start(entry)
         return event
+
+    def check_context(self, *things: Any) -> None:
+        """All that a command names must be of its queue's context."""
+        require(all(thing.context is self.context for thing in things), cl.INVALID_CONTEXT)
 
     def finish(self) -> None:
         for event in self._outstanding():

@@ -19,15 +19,13 @@ def _move(buffer: Buffer, target: int, source: int, size: int) -> None:
 
 
 def read(buffer: Buffer, offset: int, size: int, pointer: int) -> Command:
-    buffer.check_range(offset, size)
-    buffer.check_host_access(reads=True, writes=False)
+    buffer.check_host_access(offset, size, reads=True, writes=False)
     work = partial(_move, buffer, pointer, buffer.start + offset, size)
     return Command(cl.COMMAND_READ_BUFFER, work, [buffer])
 
 
 def write(buffer: Buffer, offset: int, size: int, pointer: int) -> Command:
-    buffer.check_range(offset, size)
-    buffer.check_host_access(reads=False, writes=True)
+    buffer.check_host_access(offset, size, reads=False, writes=True)
     work = partial(_move, buffer, buffer.start + offset, pointer, size)
     return Command(cl.COMMAND_WRITE_BUFFER, work, [buffer])
 
@@ -139,15 +137,13 @@ def _move_rows(
 
 
 def read_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
-    buffer.check_range(inside.offset, inside.span)
-    buffer.check_host_access(reads=True, writes=False)
+    buffer.check_host_access(inside.offset, inside.span, reads=True, writes=False)
     work = partial(_move_rows, [buffer], pointer, outside, buffer.start, inside)
     return Command(cl.COMMAND_READ_BUFFER_RECT, work, [buffer])
 
 
 def write_rectangle(buffer: Buffer, inside: Rectangle, outside: Rectangle, pointer: int) -> Command:
-    buffer.check_range(inside.offset, inside.span)
-    buffer.check_host_access(reads=False, writes=True)
+    buffer.check_host_access(inside.offset, inside.span, reads=False, writes=True)
     work = partial(_move_rows, [buffer], buffer.start, inside, pointer, outside)
     return Command(cl.COMMAND_WRITE_BUFFER_RECT, work, [buffer])
 

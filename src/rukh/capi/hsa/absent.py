@@ -12,14 +12,9 @@ _PREFERRED_LOCATION, _PREFETCH_LOCATION, _READ_MOSTLY, _GPU_EXECUTES = 4, 5, 6, 
 _GRANTS, _ACCESS_QUERY = range(0x200, 0x203), 0x203
 
 
-def _attributes(c: HsaCall, pairs: int, count: int) -> list[tuple[int, int]]:
-    words = c.program.get(pairs, f"{2 * min(count, 1 << 32)}Q")
-    return list(zip(words[::2], words[1::2], strict=True))
-
-
 def hsa_amd_svm_attributes_set(c: HsaCall, address: int, size: int, pairs: int, count: int) -> int:
     seen: set[object] = set()
-    for attribute, value in _attributes(c, pairs, count):
+    for attribute, value in c.pairs(pairs, count):
         require(attribute in _GRANTS or _PREFETCH_LOCATION != attribute <= _GPU_EXECUTES)
         subject = c.session.find(Agent, value) if attribute in _GRANTS else attribute
         require(subject not in seen, Status.INCOMPATIBLE_ARGUMENTS)
@@ -31,7 +26,7 @@ def hsa_amd_svm_attributes_set(c: HsaCall, address: int, size: int, pairs: int, 
 
 
 def hsa_amd_svm_attributes_get(c: HsaCall, address: int, size: int, pairs: int, count: int) -> int:
-    for attribute, value in _attributes(c, pairs, count):
+    for attribute, value in c.pairs(pairs, count):
         require(attribute <= _READ_MOSTLY or attribute == _ACCESS_QUERY)
         if attribute == _ACCESS_QUERY:
             c.session.find(Agent, value)

@@ -36,7 +36,7 @@ def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
     is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
-    has_lds = isinstance(agent, GpuAgent) and agent.node.properties.get("lds_size_in_kb")
+    has_lds = isinstance(agent, GpuAgent) and agent.node.number("lds_size_in_kb")
     return [Region(agent, pool) for pool in pools] + ([Region(agent, None)] if has_lds else [])
 
 

@@ -7,7 +7,6 @@ looked up by its handle. If its result has a `deliver` method, that takes the re
 
 import errno
 import pkgutil
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
@@ -19,10 +18,9 @@ from rukh.capi.hsa.constants import NAMES
 from rukh.capi.hsa.intercept import NativeQueue
 from rukh.capi.hsa.session import HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
-from rukh.capi.stub_service import Driver, User, annotations
+from rukh.capi.stub_service import User, annotations
 from rukh.hsa import HsaError, Status
 from rukh.rpc.foreign import Pointer, Thread
-from rukh.rpc.server import Call
 
 _EVENT_BYTES = 32
 
@@ -68,13 +66,10 @@ def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStac
 class HsaUser(User):
     """One process, across any number of sessions."""
 
-    def __init__(self, driver: Driver, first_call: Call) -> None:
-        super().__init__(driver, first_call)
-        self._lock = threading.RLock()
-        self._inits = 0
-        self._session: Session | None = None
-        self._tools: Tools | None = None
-        self._event_record = 0
+    _inits = 0
+    _session: Session | None = None
+    _tools: Tools | None = None
+    _event_record = 0
 
     def run(self, thread: Thread, name: str, arguments: list[int]) -> int:
         try:

@@ -170,6 +170,10 @@ class HsaCall:
         """Fails now, while there is nothing to undo, if a result could not go there."""
         self.program.memory.write(address, self.program.memory.read(address, size))
 
+    def pairs(self, address: int, count: int) -> Iterable[tuple[int, int]]:
+        words = self.program.get(address, f"{2 * min(count, 1 << 32)}Q")
+        return zip(words[::2], words[1::2], strict=True)
+
     def give(self, address: int, thing: Hashable) -> None:
         self.check_room(address)
         self.program.put(address, "Q", self.session.handle(thing))

@@ -4,6 +4,7 @@ from rukh.capi.hsa.memory import hand_over, starting_at, take_back
 from rukh.capi.hsa.session import HsaCall, require
 from rukh.hsa import GpuAgent, HsaError, Signal, Status
 from rukh.hsa.memory import EXPORT_BYTES, Origin
+from rukh.hsa.status import driver_call
 from rukh.rpc.foreign import Pointer
 
 
@@ -50,10 +51,8 @@ def hsa_amd_portable_export_dmabuf(
 
 
 def hsa_amd_portable_close_dmabuf(c: HsaCall, descriptor: int) -> None:
-    try:
+    with driver_call("close a dma-buf", Status.RESOURCE_FREE):
         c.thread.close(descriptor)
-    except OSError as error:
-        raise HsaError("the descriptor is not open", Status.RESOURCE_FREE) from error
 
 
 def hsa_amd_interop_map_buffer(

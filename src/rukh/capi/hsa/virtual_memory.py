@@ -98,9 +98,8 @@ def hsa_amd_vmem_set_access(
     c: HsaCall, address: Pointer, size: int, entries: Pointer, count: int
 ) -> None:
     require(count and size)
-    fields = c.program.get(entries, f"{2 * min(count, 1 << 32)}Q")
     access = {}
-    for padded, agent in zip(fields[::2], fields[1::2], strict=True):
+    for padded, agent in c.pairs(entries, count):
         require((permission := padded & 0xFFFFFFFF) <= Access.READ | Access.WRITE)
         access[c.session.find(Agent, agent)] = Access(permission)
     c.runtime.virtual_memory.set_access(address, size, access)

@@ -132,7 +132,6 @@ def clEnqueueMigrateMemObjects(
     call: ClCall, queue: CommandQueue, count: int, buffers: Pointer, flags: int
 ) -> Command:
     """Every device of a context can reach a buffer where it is."""
-    found = call.find_each(Buffer, count, buffers)
-    require(all(buffer.context is queue.context for buffer in found), cl.INVALID_CONTEXT)
+    queue.check_context(*call.find_each(Buffer, count, buffers))
     check_migration(flags)
     return Command(cl.COMMAND_MIGRATE_MEM_OBJECTS)

@@ -123,19 +123,16 @@ class Handles:
     def references(self, thing: Shared) -> int:
         return self._record(self.of[thing])[2]
 
-    def hold(self, handle: int) -> None:
-        self._shared(handle).hold()
-
     def drop(self, news: int) -> None:
         """Releases an object. `news` is its handle, plus one if the stub's launches may use it."""
-        thing = self._shared(news & ~1)
+        thing = self.shared(news & ~1)
         if news & 1:
             assert isinstance(thing, Buffer | Kernel | CommandQueue)
             needed = list(thing.codes.values()) if isinstance(thing, Kernel) else [thing]
             thing.context.platform.keep(needed)
         thing.drop()
 
-    def _shared(self, handle: int) -> Shared:
+    def shared(self, handle: int) -> Shared:
         found = self.objects.get(handle)
         if not isinstance(found, Shared):  # such as one that was made before a fork
             raise OpenClError(cl.INVALID_VALUE)

@@ -60,7 +60,7 @@ def clEnqueueBarrier(call: ClCall, queue: CommandQueue) -> None:
 
 def clEnqueueWaitForEvents(call: ClCall, queue: CommandQueue, count: int, events: Pointer) -> None:
     waits = call.find_each(Event, count, events)
-    require(all(event.context is queue.context for event in waits), cl.INVALID_CONTEXT)
+    queue.check_context(*waits)
     call.enqueue(queue, Command(cl.COMMAND_BARRIER), Order(waits, 0))
 
 

@@ -8,7 +8,6 @@ these arguments. The stub itself deals with `errcode_ret`.
 """
 
 import errno
-import threading
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -18,7 +17,7 @@ from typing import Any
 from rukh.capi.opencl import buffers, contexts, devices, kernels, programs, queues, shared_memory
 from rukh.capi.opencl._native import lib
 from rukh.capi.opencl.session import Answers, Blocking, ClCall, Order, Query, Session, Sides
-from rukh.capi.stub_service import Driver, User, annotations
+from rukh.capi.stub_service import User, annotations
 from rukh.errors import RukhError
 from rukh.opencl import cl
 from rukh.opencl.buffer import Buffer
@@ -27,7 +26,6 @@ from rukh.opencl.errors import OpenClError, require
 from rukh.opencl.kernel import Kernel
 from rukh.opencl.queue import CommandQueue
 from rukh.rpc.foreign import Pointer, Thread
-from rukh.rpc.server import Call
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name: function
@@ -44,8 +42,6 @@ GROUPS: dict[type, tuple[int, Callable[..., object]]] = {
     Sides: (7, ClCall.sides),
 }
 
-_OF_A_CONTEXT = Buffer, Kernel
-
 # A function of a feature that the devices lack gives INVALID_OPERATION, unless it is here.
 _REFUSALS = {
     **dict.fromkeys(
@@ -59,10 +55,7 @@ _REFUSALS = {
 class OpenClUser(User):
     """A process that calls OpenCL. It has its platform from its first call until it ends."""
 
-    def __init__(self, driver: Driver, first_call: Call) -> None:
-        super().__init__(driver, first_call)
-        self._lock = threading.Lock()
-        self._session: Session | None = None
+    _session: Session | None = None
 
     def run(self, thread: Thread, name: str, arguments: list[int]) -> int:
         address, code = 0, cl.SUCCESS
@@ -98,7 +91,7 @@ class OpenClUser(User):
             if function := FUNCTIONS.get(name):
                 return _serve(ClCall(session, self.program, thread), function, arguments)
             if name == "rukh_hold":
-                session.handles.hold(arguments[0])
+                session.handles.shared(arguments[0]).hold()
             elif name == "rukh_drop":
                 session.handles.drop(arguments[0])
             elif name == "rukh_wake":
@@ -157,18 +150,10 @@ def _serve(call: ClCall, function: Callable[..., Any], words: list[int]) -> Any:
         at += count
     given = dict(zip(kinds, values, strict=True))
     if Order in given:
-        _check_context(given[CommandQueue], values)
+        named = [value for value in values if isinstance(value, Buffer | Kernel)]
+        given[CommandQueue].check_context(*named, *given[Order].waits)
     outcome = function(*(v for kind, v in zip(kinds, values, strict=True) if kind in own))
     if result is Command:
         call.enqueue(given[CommandQueue], outcome, given[Order], given.get(Blocking, 0))
         return None
     return call.answer(given[Query], outcome) if Query in given else outcome
-
-
-def _check_context(queue: CommandQueue, values: list[object]) -> None:
-    """All that a command names must be of its queue's context."""
-    for value in values:
-        if isinstance(value, _OF_A_CONTEXT):
-            require(value.context is queue.context, cl.INVALID_CONTEXT)
-        elif isinstance(value, Order):
-            require(all(each.context is queue.context for each in value.waits), cl.INVALID_CONTEXT)

@@ -84,8 +84,7 @@ def _in_float(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args: function(*map(_working, args))
 
 
-def _multiply_add(a: Any, b: Any, c: Any) -> Any:
-    return overloaded("fmuladd", a, b, c)
+_multiply_add = partial(overloaded, "fmuladd")
 
 
 @lanewise()

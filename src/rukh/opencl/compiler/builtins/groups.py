@@ -84,12 +84,10 @@ def _collect(over: Callable[..., _Sums], operation: _Operation, result: str, x: 
     return getattr(over(operation, x), result)
 
 
-for _name, _operation in _OPERATIONS.items():
-    for _result in _Sums._fields:
-        builtin(f"sub_group_{_result}_{_name}")(partial(_collect, _over_wave, _operation, _result))
-        builtin(f"work_group_{_result}_{_name}")(
-            partial(_collect, _over_group, _operation, _result)
-        )
+for _scope, _over in ("sub_group", _over_wave), ("work_group", _over_group):
+    for _name, _operation in _OPERATIONS.items():
+        for _result in _Sums._fields:
+            builtin(f"{_scope}_{_result}_{_name}")(partial(_collect, _over, _operation, _result))
 
 builtin("work_group_all")(lambda x: _over_group(_OPERATIONS["min"], i32(x != 0)).reduce)
 builtin("work_group_any")(lambda x: _over_group(_OPERATIONS["max"], i32(x != 0)).reduce)
