@@ -2,6 +2,7 @@
 #include "internal.h"
 
 enum {
+  SLEEPS_PER_TURN = 32, /* for each wave, since parking costs as much as dozens of them */
   WAVE_BYTES = sizeof(rukh_wave) + 4 * RUKH_VECTOR_WORDS, /* pages never touched cost nothing */
   SLICE = 1024,           /* instructions, on average, between a thread's looks around */
   SLICES_PER_POLL = 64,   /* between polls of the rings */
@@ -522,7 +523,7 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
         wave->next++;
         s->paused = 0; /* it may be waiting for one of them */
         next_wave(w, s);
-        if (++w->sleeps > s->wave_count) return TURN_STALLED;
+        if (++w->sleeps > SLEEPS_PER_TURN * s->wave_count) return TURN_STALLED;
         break;
       case RUKH_AFTER_INTERRUPT:
         if (trap_is_handling(wave))
