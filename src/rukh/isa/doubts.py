@@ -52,6 +52,8 @@ def doubt_of(instruction: Instruction, context: Context) -> str:
         return _of_a_vector_instruction(instruction, context)
     if instruction.name == "s_getreg_b32":
         return _of_reading_a_register(instruction, context)
+    if instruction.name == "global_load_tr_b64" and context.wave_size == 64:
+        return "global_load_tr_b64 takes its rows from the same lanes as in wave32"
     if instruction.format == "SCRATCH" and not context.has_flat_scratch:
         return "a kernel that cannot have set flat_scratch reaches its scratch all the same"
     return ""

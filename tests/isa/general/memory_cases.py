@@ -129,6 +129,8 @@ def transposed(wave, name, bits):
     where, size, halves = Addresses(wave, "global"), int(bits) // 8, wave.size // 32
     yield where.text(name, span("v", 20, size // 4 // halves))
     elements = np.array([where.places[lane][:size] for lane in range(32)]).view(f"u{size // 8}")
+    if bits == "64":  # hipBLASLt gives lane l the row 4 * (l >> 3) + (l & 3) of block l >> 2 & 1
+        elements = elements.reshape(2, 2, 2, 4, 8).swapaxes(1, 2)
     columns = elements.reshape(4, 8, 8).transpose(0, 2, 1).reshape(32, 8)
     words = np.vstack(np.hsplit(columns, halves)).copy().view(np.uint32).T
     wave.v[20 : 20 + len(words)] = words

@@ -57,6 +57,12 @@ def test_a_sample(open_gpu, variant):
     run(open_gpu, variant, "1", lambda target: names(target)[::25])
 
 
+@pytest.mark.parametrize("variant", ["gfx1201", "gfx1201-wave64"])
+def test_transposed_loads(open_gpu, tier, variant, capfd):
+    run(open_gpu, variant, tier, lambda target: ["global_load_tr_b64", "global_load_tr_b128"])
+    assert "wave64" in variant or "may differ" not in capfd.readouterr().err
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_each_mnemonic(open_gpu, variant):

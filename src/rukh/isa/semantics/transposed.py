@@ -1,6 +1,6 @@
 """Loads that transpose small matrices across lanes, for the matrix instructions.
 
-The layouts are those of AMD's rocjitsu emulator.
+The layouts are those of AMD's rocjitsu emulator, and for `global_load_tr_b64` of hipBLASLt.
 """
 
 from collections.abc import Callable
@@ -54,15 +54,20 @@ def load_columns_from_lds(i: Operands) -> None:
 
 @general("global_load_tr_b128", "global_load_tr_b64")
 def load_columns(i: Operands) -> None:
-    """Each 8 of the first 32 lanes read a square matrix. A wave64's halves share each column."""
+    """Each 16 of the first 32 lanes read two square matrices, in alternate runs of rows.
+
+    A wave64's halves share each column.
+    """
     size, lane = 16 if i.name.endswith("128") else 8, lane_id()
     (place,) = addressing.places(i, size)
     if i.ir.wave_size == 64:
         place = replace(place, mask=(i.ir.active & (lane < 32)).node)
+    run = size // 2
 
     def fetch(word: U32, n: int) -> U32:
         if i.ir.wave_size == 64:
-            return pull(word, (lane & 24) + (lane >> 5 << 2) + n, 64)
-        return shuffle(word, [(each & 8) + n for each in range(ROW)])
+            row = (lane >> 5 << 2) + n
+            return pull(word, (lane & 16) + (lane >> 3 & 1) * run + row + (row & -run), 64)
+        return shuffle(word, [each // 8 * run + n + (n & -run) for each in range(ROW)])
 
     _transpose(i, addressing.load(i, [place], size), size, fetch)
