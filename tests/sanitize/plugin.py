@@ -6,6 +6,17 @@ from pathlib import Path
 import pytest
 import rukh.engine._native
 
+UNSUITED = {
+    "test_rounds_of_open_launch_close_and_collect_do_not_grow[8-16]": "it keeps freed memory",
+    "test_it_dies_of_the_programs_signal[11]": "it catches SIGSEGV",
+}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if reason := UNSUITED.get(item.name):
+            item.add_marker(pytest.mark.skip(f"not under a sanitizer, since {reason}"))
+
 
 def pytest_configure():
     if "sanitize" not in Path(rukh.engine._native.__file__).parts:

@@ -96,10 +96,10 @@ if not (child := os.fork()):
     cpu, gpu = listed("iterate_agents")
     call("amd_vmem_import_shareable_handle", 1, byref(c_uint64()), gives=INCOMPATIBLE_ARGUMENTS)
     theirs = result_of("amd_vmem_import_shareable_handle", descriptor, ...)
-    page = result_of("amd_vmem_address_reserve", ..., 4096, 0x1234567000, 0)
+    page = result_of("amd_vmem_address_reserve", ..., 4096, 0x2345_6789_A000, 0)
     call("amd_vmem_map", page, 4096, SIZE, theirs, 0, gives=INVALID_ARGUMENT)
     call("amd_vmem_map", page, 4096, 8192, theirs, 0)
-    assert page == 0x1234567000 and host_access(page) == "--"
+    assert page == 0x2345_6789_A000 and host_access(page) == "--"
     grant(page, 4096, READ_WRITE, cpu)
     c_uint32.from_address(page + 8).value = 0x64636261
     os._exit(0)
