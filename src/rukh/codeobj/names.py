@@ -31,7 +31,7 @@ def demangle(symbol: str) -> str:
     try:
         return ctypes.string_at(text).decode(errors="replace")
     finally:
-        library.free(ctypes.c_void_p(text))
+        ctypes.CDLL(None).free(ctypes.c_void_p(text))  # which may be a preloaded allocator's
 
 
 def shown_name(symbol: str) -> str:
