@@ -23,10 +23,12 @@ NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t|
 # Debian 12's headers lack the debugger's. tests/vgpu/driver/test_traps.py has another source.
 DEBUGGERS = "dbg_|runtime_|snapshot|context_save"
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search(DEBUGGERS, name.lower())}
-# Older headers have padding in their places.
+# Other versions of the headers have padding in their places.
 LATER_FIELDS = {"signal_event_data", "misc_process_flag", "pcie_gen", "pcie_num_lanes"}
+LATER_FIELDS |= {"reserved1", "reserved3", "reserved4"}  # which newer ones divide up
 # Their sizes depend on the headers' version.
 GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
+GROWING |= {"kfd_ioctl_create_queue_args"}
 
 
 def facts(module):
@@ -34,7 +36,9 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name.startswith("DRM_IOCTL_") and name.lower().replace("_ioctl", "") in GROWING:
+        if name == "AMDKFD_IOC_CREATE_QUEUE" or (
+            name.startswith("DRM_IOCTL_") and name.lower().replace("_ioctl", "") in GROWING
+        ):
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
@@ -86,7 +90,11 @@ def test_pm4_packet_fills_a_slot():
 @pytest.mark.parametrize("module", [make_abi.HSA, make_abi.SYSFS], ids=lambda module: module.file)
 def test_a_module_is_the_generated_one(module):
     written = (make_abi.PACKAGE / module.file).read_text()
-    assert written == make_abi.text_of(module, Path("/usr/include"))
+    made = make_abi.text_of(module, Path("/usr/include"))
+    if '("caps", ' in made:  # ROCm 6 names what was reserved; the test above holds the rest
+        queue = re.compile(r"(?s)class amd_queue_t\(.*?\n\n\n")
+        written, made = queue.sub("", written), queue.sub("", made)
+    assert written == made
 
 
 def test_the_c_headers_are_the_generated_ones():
