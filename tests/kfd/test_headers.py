@@ -25,10 +25,12 @@ DEBUGGERS = "dbg_|runtime_|snapshot|context_save"
 NOT_IN_HEADERS |= {name for name in vars(abi) if re.search(DEBUGGERS, name.lower())}
 # Other versions of the headers have padding in their places.
 LATER_FIELDS = {"signal_event_data", "misc_process_flag", "pcie_gen", "pcie_num_lanes"}
-LATER_FIELDS |= {"reserved1", "reserved3", "reserved4"}  # which newer ones divide up
+if "scratch_last_used_index" in Path("/usr/include/hsa/amd_hsa_queue.h").read_text():
+    LATER_FIELDS |= {"reserved1", "reserved3", "reserved4"}  # which ROCm 6 divides up
 # Their sizes depend on the headers' version.
 GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
-GROWING |= {"kfd_ioctl_create_queue_args"}
+if "sdma_engine_id" in Path("/usr/include/linux/kfd_ioctl.h").read_text():
+    GROWING |= {"kfd_ioctl_create_queue_args", "amdkfd_ioc_create_queue"}
 
 
 def facts(module):
@@ -36,9 +38,7 @@ def facts(module):
     for name, value in vars(module).items():
         if name in NOT_IN_HEADERS:
             continue
-        if name == "AMDKFD_IOC_CREATE_QUEUE" or (
-            name.startswith("DRM_IOCTL_") and name.lower().replace("_ioctl", "") in GROWING
-        ):
+        if name.isupper() and name.lower().replace("_ioctl", "") in GROWING:
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF

@@ -60,7 +60,7 @@ def test_a_sample(open_gpu, variant):
 @pytest.mark.parametrize("variant", ["gfx1201", "gfx1201-wave64"])
 def test_transposed_loads(open_gpu, tier, variant, capfd):
     run(open_gpu, variant, tier, lambda target: ["global_load_tr_b64", "global_load_tr_b128"])
-    assert "wave64" in variant or "may differ" not in capfd.readouterr().err
+    assert ("may differ" in capfd.readouterr().err) == ("wave64" in variant)
 
 
 @pytest.mark.conformance
