@@ -37,7 +37,7 @@ conformance: .venv/dev-installed
 # AMD's own test programs, llama.cpp, CuPy and JAX, on today's ROCm. It needs root.
 compat: .venv/dev-installed
 	scripts/install-compat
-	$(BIN)/pytest -n auto -p tests.compat.plugin -m compat tests/compat/samples.py $(COMPAT)
+	$(BIN)/pytest -n auto --maxschedchunk 1 -p tests.compat.plugin -m compat tests/compat/samples.py $(COMPAT)
 
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'

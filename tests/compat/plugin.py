@@ -16,6 +16,8 @@ from tests.compat.suites.base import Suite
 PAGE = CHECKOUT / "docs" / "compatibility.md"
 _SEED = 1
 _PARTS_OF_WHOLE = 32
+# Cards run in this order, so that rocPRIM's two long parts start early and on different cores.
+_CARDS = sorted({card for suite in SUITES for card in suite.cards}, reverse=True)
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,9 @@ def _pattern(text):
 
 def pytest_addoption(parser):
     names = list(dict.fromkeys(suite.name for suite in SUITES))
-    cards = sorted({card for suite in SUITES for card in suite.cards})
     add = parser.getgroup("compat").addoption
     add("--suite", action="append", choices=names, help="run only this suite; may be repeated")
-    add("--card", action="append", choices=cards, help="run only on this card; may be repeated")
+    add("--card", action="append", choices=_CARDS, help="run only on this card; may be repeated")
     add("--seed", type=int, default=_SEED, help="which sample to draw")
     add("--size", type=_size, help="cases for each program and card, or 'all'")
     add("--large", action="store_true", help="lift the bounds on problem sizes")
@@ -76,8 +77,9 @@ def pytest_generate_tests(metafunc):
     option = metafunc.config.option
     parts = [
         part
+        for card in _CARDS
         for suite in SUITES
-        for card in suite.cards
+        if card in suite.cards
         if suite.name in (option.suite or [suite.name]) and card in (option.card or [card])
         for part in parts_of(suite, card, option.size)
     ]

@@ -12,7 +12,7 @@ from rukh.engine.cpu.handlers import handler_text
 from rukh.engine.cpu.lower import functions
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
-from rukh.isa.mode import Context
+from rukh.isa.mode import WaveContext
 from rukh.llvm import jit
 from rukh.llvm.host import Host
 from rukh.targets import TARGETS
@@ -29,7 +29,7 @@ HOSTS = {
 def handler(name, format, fields, **registers):
     operands = {role: Operand(Kind.VECTOR, 0, width) for role, width in registers.items()}
     instruction = Instruction(name, format, 8, operands, fields)
-    return handler_text(bind(instruction, Context(TARGETS["gfx90a"], 64, 0x3F0)).form)
+    return handler_text(bind(instruction, WaveContext(TARGETS["gfx90a"], 64, 0x3F0)).form)
 
 
 @pytest.mark.parametrize("name", HOSTS)

@@ -1,5 +1,6 @@
 """Programs whose threads exit before the process does, the main thread among them."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +52,18 @@ def test_a_process_ends_with_its_last_thread(options):
     program = build_hsa(PROGRAMS / "threads.c")
     done = rukh_run("gfx90a", "timeout", "--signal=KILL", 120, program, options=options)
     assert (done.returncode, done.stdout) == (0, "last thread\nexit handler\n"), done.stderr
+
+
+INIT_FROM_THREADS = """
+import ctypes, sys
+from concurrent.futures import ThreadPoolExecutor
+ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
+init = ctypes.CDLL(None).hsa_init
+print(*ThreadPoolExecutor(4).map(lambda _: init(), range(4)))
+"""
+
+
+def test_no_hsa_init_runs_beside_the_first():
+    runtime = build_library(PROGRAMS / "slow_start.c")
+    done = rukh_run("gfx90a", sys.executable, "-c", INIT_FROM_THREADS, runtime)
+    assert (done.returncode, done.stdout) == (0, "0 0 0 0\n"), done.stderr

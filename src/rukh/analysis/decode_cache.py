@@ -13,7 +13,7 @@ from rukh.isa.decode import Undecodable, decode
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound, bind
 from rukh.isa.instruction import Instruction
-from rukh.isa.mode import Context
+from rukh.isa.mode import WaveContext
 from rukh.memory.space import Memory, Permission
 
 _BLOCK_BYTES = 1024
@@ -24,7 +24,7 @@ _UNSHARED = ("v_mfma_ld_scale_b32", "s_getreg_b32")
 
 
 @lru_cache(maxsize=8)
-def shared_instructions(context: Context) -> dict[bytes, tuple[Instruction, Bound]]:
+def shared_instructions(context: WaveContext) -> dict[bytes, tuple[Instruction, Bound]]:
     """Short instructions by their bytes. Kernels have most of theirs in common."""
     return {}
 
@@ -66,7 +66,7 @@ class DecodedInstruction:
 class DecodeCache:
     """One kernel's instructions. It is for one thread at a time."""
 
-    def __init__(self, memory: Memory, context: Context, gpr_alloc: int) -> None:
+    def __init__(self, memory: Memory, context: WaveContext, gpr_alloc: int) -> None:
         """Each address brings its own MODE, in place of the context's."""
         self.memory, self.wave_size = memory, context.wave_size
         self._context, self._gpr_alloc = context, gpr_alloc

@@ -10,7 +10,7 @@ from rukh.engine.fault import Fault, Outcome, Registers
 from rukh.engine.notices import Notices
 from rukh.engine.startup import Startup
 from rukh.isa.disasm import disassemble
-from rukh.isa.mode import Context
+from rukh.isa.mode import WaveContext
 from rukh.memory.space import Memory, Permission
 from rukh.targets import Target
 
@@ -30,7 +30,7 @@ class Kernel:
         self.address, self.entry = address, (address + startup.entry_offset) % 2**64
         self.first = CodeAddress(self.entry, startup.mode)
         self.lock = threading.Lock()  # over `decoded`, and what is translated from it
-        context = Context(target, startup.wave_size, startup.mode, startup.has_flat_scratch)
+        context = WaveContext(target, startup.wave_size, startup.mode, startup.has_flat_scratch)
         self.decoded = DecodeCache(memory, context, startup.gpr_alloc)
         self.failure = ""  # what went wrong, where a fault's own fields cannot say
         self._target, self._descriptor, self._notices = target, descriptor, notices

@@ -7,7 +7,7 @@ docs/coverage.md lists them.
 from rukh.isa import mode
 from rukh.isa.hardware_field import EXCEPTION_FLAGS, WHEREABOUTS, hardware_field
 from rukh.isa.instruction import Instruction, Kind
-from rukh.isa.mode import Context
+from rukh.isa.mode import WaveContext
 
 _FLOAT_FLAGS = 0x7F
 # Approximate instructions for which nothing says whether MODE's rounding applies.
@@ -18,7 +18,7 @@ _OF_UNKNOWN_OVERFLOW = ("v_wmma_f16_", "v_swmmac_f16_", "v_cvt_pk_bf16_", "v_cvt
 _OF_UNKNOWN_INDEXING = ("v_mfma_", "v_smfmac_", "v_swap_", "v_movrel", "v_permlane")
 
 
-def _of_reading_a_register(instruction: Instruction, context: Context) -> str:
+def _of_reading_a_register(instruction: Instruction, context: WaveContext) -> str:
     register, _, mask = hardware_field(context.target, instruction.fields["simm16"])
     if register in WHEREABOUTS:
         return f"a wave reads {register}, which puts every wave in the first compute unit"
@@ -27,7 +27,7 @@ def _of_reading_a_register(instruction: Instruction, context: Context) -> str:
     return ""
 
 
-def _of_a_vector_instruction(instruction: Instruction, context: Context) -> str:
+def _of_a_vector_instruction(instruction: Instruction, context: WaveContext) -> str:
     name, bits = instruction.name, context.mode
     if bits & mode.EXCEPTION_TRAPS and context.target.has_exception_traps_in_mode:
         return "a wave asks for float exceptions to trap, and none ever does"
@@ -44,7 +44,7 @@ def _of_a_vector_instruction(instruction: Instruction, context: Context) -> str:
     return ""
 
 
-def doubt_of(instruction: Instruction, context: Context) -> str:
+def doubt_of(instruction: Instruction, context: WaveContext) -> str:
     """What Rukh does here that a card may not, or an empty string."""
     if context.mode & mode.IN_TRAP_HANDLER:  # the runtime's code, which users cannot change
         return ""

@@ -16,7 +16,7 @@ from rukh.isa import catalog
 from rukh.isa.catalog import Flow, Meaning, OperandClass
 from rukh.isa.doubts import doubt_of
 from rukh.isa.instruction import INLINE_BITS, Instruction, Kind, Operand
-from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, Context
+from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, WaveContext
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.semantics.clocks import cycle_rate
 from rukh.targets import Target
@@ -43,12 +43,12 @@ class Bound(NamedTuple):
     is_skipped: bool = False  # by MODE.VSKIP
 
 
-def _is_skipped(instruction: Instruction, context: Context) -> bool:
+def _is_skipped(instruction: Instruction, context: WaveContext) -> bool:
     skips = context.mode & VECTOR_SKIP and context.target.has_vector_skip
     return bool(skips) and not instruction.name.startswith("s_")
 
 
-def bind(instruction: Instruction, context: Context, gpr_alloc: int = 0) -> Bound:
+def bind(instruction: Instruction, context: WaveContext, gpr_alloc: int = 0) -> Bound:
     """`gpr_alloc` is the kernel's GPR_ALLOC register, which only `s_getreg_b32` depends on."""
     target = context.target
     if _is_skipped(instruction, context):
@@ -73,7 +73,9 @@ def bind(instruction: Instruction, context: Context, gpr_alloc: int = 0) -> Boun
     return Bound(form, tuple(parameters), flow, approximate, doubt_of(instruction, context))
 
 
-def _bind_part(part: Instruction, meaning: Meaning, context: Context, words: list[int]) -> Layout:
+def _bind_part(
+    part: Instruction, meaning: Meaning, context: WaveContext, words: list[int]
+) -> Layout:
     for role, operand in part.operands.items():
         if role in SOURCES:
             kind = _source_types(meaning).get(role)

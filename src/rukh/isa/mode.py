@@ -60,7 +60,7 @@ class Mode:
         return bool(self.bits & GPR_INDEXING and self.bits >> INDEXED_SHIFT & SELECT_BIT[role])
 
 
-class Context(NamedTuple):
+class WaveContext(NamedTuple):
     target: Target
     wave_size: int
     mode: int

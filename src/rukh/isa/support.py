@@ -56,7 +56,7 @@ class Surveyor:
     """Finds what is not exact in machine code. Each distinct encoding is decoded only once."""
 
     def __init__(self, target: Target, wave_size: int) -> None:
-        self._context = mode.Context(target, wave_size, _USUAL_MODE)
+        self._context = mode.WaveContext(target, wave_size, _USUAL_MODE)
         self._reasons: dict[Form, str] = {}
         # The length in words and the findings, by the instruction's bits with a one above them.
         self._known: dict[int, tuple[int, tuple[Finding, ...]]] = {}

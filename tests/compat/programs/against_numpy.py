@@ -31,13 +31,22 @@ class Comparisons:
         a, b = normal(dtype, 130, 70), normal(dtype, 70, 257)
         self._close(lambda xp, a, b: a @ b, a, b, roundings=8)
 
-    def fft(self):
+    def check_matmul_f16(self):
+        self.matmul(np.float16)
+
+    def check_matmul_f32(self):
+        self.matmul(np.float32)
+
+    def check_matmul_f64(self):
+        self.matmul(np.float64)
+
+    def check_fft(self):
         for dtype, shape in (np.complex64, (4, 1024)), (np.complex128, (3, 360)):
             real, imaginary = normal(np.float64, 2, *shape)
             values = (real + 1j * imaginary).astype(dtype)
             self._close(lambda xp, a: xp.fft.fft(a), values, roundings=8)
 
-    def solve(self):
+    def check_solve(self):
         for dtype in np.float32, np.float64:
             # It is well conditioned, and its rows are out of order, so that pivots matter.
             a = (normal(dtype, 96, 96) + 40 * np.eye(96, dtype=dtype))[::-1].copy()
@@ -48,18 +57,24 @@ class Comparisons:
         for values in normal(np.float32, length), normal(np.float64, 7, 300):
             np.testing.assert_array_equal(*self._both(lambda xp, a: xp.sort(a), values))
 
+    def check_sort(self):
+        self.sort(16_000)
+
+    def check_long_sort(self):
+        self.sort(50_000)
+
 
 def normal(dtype, *shape):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 
 
-def main(checks):
+def main(comparisons):
     """Runs the checks that the arguments name, and reports them as GoogleTest would."""
     for name in sys.argv[1:]:
         print(f"[ RUN      ] {name}")
         started, word = time.monotonic(), "OK"
         try:
-            checks[name]()
+            getattr(comparisons, name)()
         except Exception:
             traceback.print_exc()
             word = "FAILED"

@@ -8,36 +8,7 @@ from against_numpy import Comparisons, main, normal
 jax.config.update("jax_platforms", "rocm")  # or it would fall back to the CPU
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_default_matmul_precision", "highest")
-compare = Comparisons(jnp, np.asarray)
 RATE, STEPS = 0.2, 30
-
-
-def check_matmul_f16():
-    compare.matmul(np.float16)
-
-
-def check_matmul_f32():
-    compare.matmul(np.float32)
-
-
-def check_matmul_f64():
-    compare.matmul(np.float64)
-
-
-def check_fft():
-    compare.fft()
-
-
-def check_solve():
-    compare.solve()
-
-
-def check_sort():
-    compare.sort(16_000)
-
-
-def check_long_sort():
-    compare.sort(50_000)
 
 
 def loss(weights, x, y):
@@ -67,11 +38,12 @@ def losses(step, dtype):
         yield float(value)
 
 
-def check_training():
-    """A network of two layers learns, with the losses that NumPy gets at each step."""
-    got = list(losses(step, np.float32))
-    np.testing.assert_allclose(got, list(losses(step_in_numpy, np.float64)), rtol=1e-4)
-    assert got[-1] < got[0] / 4, got
+class JaxComparisons(Comparisons):
+    def check_training(self):
+        """A network of two layers learns, with the losses that NumPy gets at each step."""
+        got = list(losses(step, np.float32))
+        np.testing.assert_allclose(got, list(losses(step_in_numpy, np.float64)), rtol=1e-4)
+        assert got[-1] < got[0] / 4, got
 
 
-main(globals())
+main(JaxComparisons(jnp, np.asarray))

@@ -7,9 +7,11 @@ from tests.compat.following import read_gtest, run_batch
 from tests.compat.roots import PROGRAMS, ROCM7
 from tests.compat.suites.base import Suite
 
+_COMPARISONS = PROGRAMS / "against_numpy.py"
+
 
 class Framework(Suite):
-    """A suite whose cases are the `check_` functions of one of `programs/`."""
+    """A suite whose cases are the `check_` methods of a program's comparisons."""
 
     root = ROCM7
     cards = ("mi300x",)
@@ -20,7 +22,7 @@ class Framework(Suite):
         return PROGRAMS / f"with_{self.name}.py"
 
     def order(self, card, random, large):
-        nodes = ast.parse(self.program.read_text()).body
+        nodes = ast.walk(ast.parse(_COMPARISONS.read_text() + self.program.read_text()))
         names = [node.name for node in nodes if isinstance(node, ast.FunctionDef)]
         return [Case(name, name) for name in names if name.startswith("check_")]
 

@@ -34,6 +34,10 @@ int renamed_maps(void);
 /* core_dump.c. The calling thread is about to write a core dump. */
 void dump_begins(void);
 
+/* runtime.c. A symbol of a library that is already loaded, and the HSA runtime's own function. */
+void *find_in(const char *library, const char *name);
+void *runtimes_own(const char *name, const void *caller);
+
 /* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
 void name_limit(int error);
 

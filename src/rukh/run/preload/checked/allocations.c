@@ -6,19 +6,14 @@ enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, SIGNAL_MEMORY = 2 };
 enum { PADDING = 4096, GRANULE = 4096, SMALLEST_PITCH = 256 };
 
 /* A library that was opened without RTLD_GLOBAL still calls us, but RTLD_NEXT does not find it. */
-static void *behind(const char *name, const char *const *libraries) {
+static void *hips_own(const char *name) {
+  static const char *const HIP[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", 0};
   void *found = dlsym(RTLD_NEXT, name);
-  for (; !found && *libraries; libraries++) {
-    void *library = dlopen(*libraries, RTLD_LAZY | RTLD_NOLOAD);
-    found = library ? dlsym(library, name) : NULL;
-  }
+  for (int i = 0; !found && HIP[i]; i++) found = find_in(HIP[i], name);
   return found;
 }
 
-static const char *const HIP[] = {"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", NULL};
-static const char *const HSA[] = {"libhsa-runtime64.so.1", NULL};
-
-#define REAL(name, libraries) ((__typeof__(&name))behind(#name, libraries))
+#define REAL(name) ((__typeof__(&name))hips_own(#name))
 
 typedef struct {
   void *pointer;
@@ -46,16 +41,16 @@ EXPORT int hipFree(void *pointer);
 static void release(bool everything) {
   uint64_t address;
   while (!tell(RUKH_CALL_RELEASE, NULL, everything, 0, &address) && address)
-    REAL(hipFree, HIP)((void *)address);
+    REAL(hipFree)((void *)address);
 }
 
 /* If memory is short, tries again without what is held back. */
 #define INSIST(name, ...)                           \
   ({                                                \
-    int status = REAL(name, HIP)(__VA_ARGS__);      \
+    int status = REAL(name)(__VA_ARGS__);      \
     if (status == OUT_OF_MEMORY) {                  \
       release(true);                                \
-      status = REAL(name, HIP)(__VA_ARGS__);        \
+      status = REAL(name)(__VA_ARGS__);        \
     }                                               \
     status;                                         \
   })
@@ -66,7 +61,7 @@ static bool is_paddable(size_t size) { return size && size <= SIZE_MAX / 2; }
 #define ALLOCATOR(name, call, wanted, parameters, ...)                             \
   EXPORT int name parameters {                                                     \
     if (!is_paddable(size) || !(wanted))                                           \
-      return REAL(name, HIP)(pointer, size, ##__VA_ARGS__);                        \
+      return REAL(name)(pointer, size, ##__VA_ARGS__);                        \
     size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE;             \
     int result = INSIST(name, pointer, reach, ##__VA_ARGS__);                      \
     if (result == SUCCESS) tell(call, *pointer, size, reach, NULL);                \
@@ -76,7 +71,7 @@ static bool is_paddable(size_t size) { return size && size <= SIZE_MAX / 2; }
 /* What a graph allocates exists only while the graph runs. */
 static bool runs_now(void *stream) {
   int capturing = 0;
-  return REAL(hipStreamIsCapturing, HIP)(stream, &capturing) == SUCCESS && !capturing;
+  return REAL(hipStreamIsCapturing)(stream, &capturing) == SUCCESS && !capturing;
 }
 
 ALLOCATOR(hipMalloc, RUKH_CALL_ALLOCATED, true, (void **pointer, size_t size))
@@ -94,7 +89,7 @@ ALLOCATOR(hipHostMalloc, RUKH_CALL_SHARED, true, (void **pointer, size_t size, u
 /* These are padded with rows or with a slice. The gap at the end of each row is the program's. */
 EXPORT int hipMallocPitch(void **pointer, size_t *pitch, size_t width, size_t height) {
   if (!is_paddable(width) || !is_paddable(height))
-    return REAL(hipMallocPitch, HIP)(pointer, pitch, width, height);
+    return REAL(hipMallocPitch)(pointer, pitch, width, height);
   size_t rows = height + 1 + PADDING / (width < SMALLEST_PITCH ? SMALLEST_PITCH : width);
   int result = INSIST(hipMallocPitch, pointer, pitch, width, rows);
   if (result == SUCCESS) tell(RUKH_CALL_ALLOCATED, *pointer, *pitch * height, *pitch * rows, NULL);
@@ -103,7 +98,7 @@ EXPORT int hipMallocPitch(void **pointer, size_t *pitch, size_t width, size_t he
 
 EXPORT int hipMalloc3D(pitched *made, box size) {
   if (!size.width || !size.height || !is_paddable(size.depth))
-    return REAL(hipMalloc3D, HIP)(made, size);
+    return REAL(hipMalloc3D)(made, size);
   int result = INSIST(hipMalloc3D, made, (box){size.width, size.height, size.depth + 1});
   if (result != SUCCESS) return result;
   size_t slice = made->pitch * size.height, bytes = slice * size.depth;
@@ -112,16 +107,16 @@ EXPORT int hipMalloc3D(pitched *made, box size) {
 }
 
 static int hold_back(void *pointer, int (*real)(void *)) {
-  if (pointer) REAL(hipDeviceSynchronize, HIP)(); /* as the real one does */
+  if (pointer) REAL(hipDeviceSynchronize)(); /* as the real one does */
   int error = pointer ? tell(RUKH_CALL_FREED, pointer, 0, 0, NULL) : ENOENT;
   if (error) return error == EALREADY ? INVALID_VALUE : real(pointer);
   release(false);
   return SUCCESS;
 }
 
-EXPORT int hipFree(void *pointer) { return hold_back(pointer, REAL(hipFree, HIP)); }
+EXPORT int hipFree(void *pointer) { return hold_back(pointer, REAL(hipFree)); }
 
-EXPORT int hipHostFree(void *pointer) { return hold_back(pointer, REAL(hipHostFree, HIP)); }
+EXPORT int hipHostFree(void *pointer) { return hold_back(pointer, REAL(hipHostFree)); }
 
 static void free_in_turn(void *stream, int status, void *pointer) {
   tell(RUKH_CALL_FREED, pointer, 0, 0, NULL);
@@ -129,9 +124,9 @@ static void free_in_turn(void *stream, int status, void *pointer) {
 
 EXPORT int hipFreeAsync(void *pointer, void *stream) {
   if (tell(RUKH_CALL_ROOM, pointer, 0, 0, NULL) || !runs_now(stream))
-    return REAL(hipFreeAsync, HIP)(pointer, stream);
+    return REAL(hipFreeAsync)(pointer, stream);
   release(false);
-  return REAL(hipStreamAddCallback, HIP)(stream, free_in_turn, pointer, 0);
+  return REAL(hipStreamAddCallback)(stream, free_in_turn, pointer, 0);
 }
 
 /* HIP refuses a copy that runs off the end of an allocation, but it takes the padding to be part of
@@ -143,7 +138,7 @@ static size_t as_unpadded(const void *address, size_t size) {
 
 #define COPIER(name, parameters, ...)                                                          \
   EXPORT int name parameters {                                                                 \
-    return REAL(name, HIP)(to, from, as_unpadded(to, as_unpadded(from, size)), ##__VA_ARGS__); \
+    return REAL(name)(to, from, as_unpadded(to, as_unpadded(from, size)), ##__VA_ARGS__); \
   }
 
 COPIER(hipMemcpy, (void *to, void *from, size_t size, int kind), kind)
@@ -157,5 +152,6 @@ COPIER(hipMemcpyDtoH, (void *to, void *from, size_t size))
 /* ROCr gives the memory to the next code object, with no word to the driver. */
 EXPORT int hsa_executable_destroy(uint64_t executable) {
   tell(RUKH_CALL_UNLOADING, NULL, 0, 0, NULL);
-  return REAL(hsa_executable_destroy, HSA)(executable);
+  int (*destroy)(uint64_t) = runtimes_own(__func__, __builtin_return_address(0));
+  return destroy(executable);
 }

@@ -1,5 +1,7 @@
-/* Tells the service where each code object's file is, since loaded code has no source lines. */
+/* The HSA runtime's functions that this library stands in front of. */
 #include "preload.h"
+
+#include <pthread.h>
 
 /* From hsa.h and hsa_ven_amd_loader.h: the extension, its table's start, and what to ask of it. */
 enum { SUCCESS = 0, NOT_INITIALIZED = 0x100B };
@@ -12,7 +14,7 @@ typedef struct {
 
 typedef int (*table_getter)(uint16_t extension, uint16_t major, size_t size, void *table);
 
-static void *find_in(const char *library, const char *name) {
+void *find_in(const char *library, const char *name) {
   void *handle = dlopen(library, RTLD_LAZY | RTLD_NOLOAD);
   void *found = handle ? dlsym(handle, name) : NULL;
   if (handle) dlclose(handle);
@@ -21,13 +23,25 @@ static void *find_in(const char *library, const char *name) {
 
 /* RTLD_NEXT misses a runtime that was opened without RTLD_GLOBAL, and a wheel may have renamed it.
  * The library that called us depends on it, though. */
-static void *runtimes_own(const char *name, const void *caller) {
+void *runtimes_own(const char *name, const void *caller) {
   Dl_info calling;
   void *found = dlsym(RTLD_NEXT, name);
   if (!found && dladdr(caller, &calling)) found = find_in(calling.dli_fname, name);
   return found ? found : find_in("libhsa-runtime64.so.1", name);
 }
 
+static _Thread_local int (*init)(void), status;
+static void init_alone(void) { status = init(), init = NULL; }
+
+/* ROCr's first call makes its start-up lock with no guard, so no other may run beside it. */
+EXPORT int hsa_init(void) {
+  static pthread_once_t first;
+  if (!(init = runtimes_own(__func__, __builtin_return_address(0)))) return NOT_INITIALIZED;
+  pthread_once(&first, init_alone);
+  return init ? init() : status;
+}
+
+/* Says where a code object's file is, since loaded code has no source lines. */
 static void tell_service(uint64_t loaded, table_getter get_table) {
   loader_table loader;
   if (!get_table || get_table(AMD_LOADER, 1, sizeof loader, &loader) != SUCCESS) return;
