@@ -91,6 +91,26 @@ def forks(warm_up, count):
     return before, held()
 
 
+def fork_while_compiling():
+    """Another thread's launch is inside a call to LLVM, which here takes a while."""
+    from llvmlite.binding import ffi
+
+    def delay():
+        if not compiling.is_set():
+            compiling.set()
+            time.sleep(0.3)
+
+    compiling = threading.Event()
+    with rukh.open("gfx90a") as gpu:
+        launch_a_new_kernel(gpu, 1)  # so that no import is under way at the fork
+        ffi.register_lock_callback(delay, lambda: None)
+        thread = threading.Thread(target=launch_a_new_kernel, args=(gpu, 2))
+        thread.start()
+        assert compiling.wait(PATIENCE)
+        finish(start_child(open_and_launch, 3))
+        thread.join()
+
+
 def fork_with_locks_held():
     """Another thread holds each lock that is shared by all GPUs, for a while or for good."""
     from llvmlite.binding import ffi

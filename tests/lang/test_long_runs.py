@@ -35,7 +35,9 @@ def test_forks_during_compilation_neither_crash_hang_nor_grow(run, warm_up, coun
     assert after["kB"] - before["kB"] < 6000
 
 
-@pytest.mark.parametrize("work", ["fork_with_locks_held", "fork_while_numpy_imports"])
+@pytest.mark.parametrize(
+    "work", ["fork_while_compiling", "fork_with_locks_held", "fork_while_numpy_imports"]
+)
 def test_the_child_of_a_fork_finds_no_lock_held(run, work):
     assert run(work) is None
 
