@@ -42,6 +42,11 @@ def test_integers_and_floats_compare_by_value(check, whole, real):
     check(relations, inputs, in_python(relations, inputs))
 
 
+def test_an_integer_is_not_equal_to_the_float_that_it_rounds_to(check):
+    inputs = np.int32([16777217, 16777216]), np.float32([16777216, 16777216])
+    check(lambda n, x: n == x, inputs, [False, True])
+
+
 def test_the_greater_of_an_integer_and_a_float_is_not_rounded(check):
     inputs = np.int32([16777217, -16777217]), np.float32([16777216, -16777216])
     check(
@@ -55,6 +60,12 @@ def test_the_greater_of_an_integer_and_a_float_is_not_rounded(check):
 def late_binding(a, b):
     functions = [lambda: a + k for k in (1, 2, 3)]  # noqa: B023
     return functions[0]()
+
+
+def late_binding_of_a_name_in_use(a, b):
+    k = 100
+    functions = [lambda: a + k for k in (1, 2, 3)]  # noqa: B023
+    return functions[0]() + k
 
 
 def extends_its_own_list(a, b):
@@ -80,6 +91,7 @@ class Point:
         lambda a, b: TABLE[a - 1],
         lambda a, b: GRID[a % 2 - 1, b - 1],
         late_binding,
+        late_binding_of_a_name_in_use,
         lambda a, b: ADDERS[1](a),
         lambda a, b: [5, a] == LIST,
         lambda a, b: LIST != [5, a],  # noqa: SIM300
