@@ -56,12 +56,15 @@ def _by_key(compare: Function, a: Any, b: Any) -> Any:
     return compare(a[0], b[0])
 
 
-def _paired(job: Job, keys: Any, values: Any, compare: Function) -> tuple[Any, Function]:
-    """The columns to move, and how to compare their items."""
+def _paired(
+    name: str, config: Config | None, keys: Any, values: Any, compare: Function
+) -> tuple[Job, Any, Function]:
+    """A job, the columns to move, and how to compare their items."""
+    job = Job(name, config, keys=keys, **optional(values=values))
     job.function("compare", compare)
     if values is None:
-        return keys, compare
-    return (keys, values), bind(_by_key, compare)
+        return job, keys, compare
+    return job, (keys, values), bind(_by_key, compare)
 
 
 def merge_sort(
@@ -72,8 +75,7 @@ def merge_sort(
     config: Config | None = None,
 ) -> Any:
     """The keys in order; or, with values, the keys and the values."""
-    job = Job("merge_sort", config, keys=keys, **optional(values=values))
-    return _sort(job, *_paired(job, keys, values, compare))
+    return _sort(*_paired("merge_sort", config, keys, values, compare))
 
 
 def merge(
@@ -172,8 +174,7 @@ def nth_element(
 ) -> Any:
     """The keys with the `nth` where a sort would put it, none greater before it and none less
     after it."""
-    job = Job("nth_element", config, keys=keys, **optional(values=values))
-    x, compare = _paired(job, keys, values, compare)
+    job, x, compare = _paired("nth_element", config, keys, values, compare)
     return _quickselect(job, x, job.integer("nth", nth, 0, max(length(x) - 1, 0)), compare)
 
 
@@ -186,8 +187,7 @@ def partial_sort(
     config: Config | None = None,
 ) -> Any:
     """The keys with the first `count` as a sort would have them, and the rest in any order."""
-    job = Job("partial_sort", config, keys=keys, **optional(values=values))
-    x, compare = _paired(job, keys, values, compare)
+    job, x, compare = _paired("partial_sort", config, keys, values, compare)
     head, whole = _sorted_head(job, x, job.integer("count", count, 0, length(x)), compare)
     return kernels.move(job, length(head), head, whole)
 
@@ -201,6 +201,5 @@ def topk(
     config: Config | None = None,
 ) -> Any:
     """The `k` largest keys, largest first; or the smallest, smallest first."""
-    job = Job("topk", config, keys=keys, **optional(values=values))
-    x, compare = _paired(job, keys, values, greater if largest else less)
+    job, x, compare = _paired("topk", config, keys, values, greater if largest else less)
     return _sorted_head(job, x, job.integer("k", k, 0, length(x)), compare)[0]

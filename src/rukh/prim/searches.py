@@ -25,8 +25,9 @@ def _look_up(find: Function, needles: Any, index: Any) -> Any:
 
 
 def _bisect(
-    job: Job, x: Columns, needles: Columns, compare: Function, find: Any, dtype: Any
+    name: str, config: Config | None, x: Any, needles: Any, compare: Function, find: Any, dtype: Any
 ) -> Any:
+    job = Job(name, config, x=x, needles=needles)
     bound = bind(find, x, length(x), job.function("compare", compare))
     out = job.gpu.empty(length(needles), dtype)
     return kernels.move(job, out.size, bind(_look_up, bound, needles), out)
@@ -36,24 +37,21 @@ def lower_bound(
     x: Columns, needles: Columns, compare: Function = less, *, config: Config | None = None
 ) -> Any:
     """For each needle, the first place where it could go in the sorted `x`."""
-    job = Job("lower_bound", config, x=x, needles=needles)
-    return _bisect(job, x, needles, compare, ordering.lower_bound, np.int64)
+    return _bisect("lower_bound", config, x, needles, compare, ordering.lower_bound, np.int64)
 
 
 def upper_bound(
     x: Columns, needles: Columns, compare: Function = less, *, config: Config | None = None
 ) -> Any:
     """The last such place."""
-    job = Job("upper_bound", config, x=x, needles=needles)
-    return _bisect(job, x, needles, compare, ordering.upper_bound, np.int64)
+    return _bisect("upper_bound", config, x, needles, compare, ordering.upper_bound, np.int64)
 
 
 def binary_search(
     x: Columns, needles: Columns, compare: Function = less, *, config: Config | None = None
 ) -> Any:
     """Whether each needle is in the sorted `x`."""
-    job = Job("binary_search", config, x=x, needles=needles)
-    return _bisect(job, x, needles, compare, _contains, np.bool_)
+    return _bisect("binary_search", config, x, needles, compare, _contains, np.bool_)
 
 
 @device

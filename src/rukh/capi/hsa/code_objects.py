@@ -13,7 +13,6 @@ from rukh.capi.hsa.session import Handled, HsaCall, Info, Iteration, require
 from rukh.capi.hsa.symbols import describe, exported_names, full_name
 from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, Status
-from rukh.hsa.loader import reading
 from rukh.rpc.foreign import Pointer
 
 
@@ -90,8 +89,7 @@ def hsa_code_object_iterate_symbols(code: Code) -> Iteration:
 
 
 def hsa_code_symbol_get_info(symbol: CodeSymbol) -> Info:
-    with reading():
-        return Info("CODE_SYMBOL", describe(symbol.owner.code, symbol.name))
+    return Info("CODE_SYMBOL", describe(symbol.owner.code, symbol.name))
 
 
 def hsa_executable_load_code_object(

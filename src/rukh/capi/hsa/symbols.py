@@ -58,6 +58,7 @@ def _variable(name: str, size: int, alignment: int, constant: bool) -> dict[str,
     }
 
 
+@reading()
 def describe(code: CodeObject, name: str) -> dict[str, Answer]:
     """A symbol's attributes that do not depend on where its code object is loaded."""
     entry = code.symbols[name]
@@ -78,8 +79,7 @@ def describe(code: CodeObject, name: str) -> dict[str, Answer]:
 
 def hsa_executable_symbol_get_info(c: HsaCall, symbol: Symbol) -> Info:
     if symbol.code:
-        with reading():
-            answers = describe(symbol.code, symbol.name)
+        answers = describe(symbol.code, symbol.name)
     else:
         answers = _variable(symbol.name, 0, 0, False)
         answers["VARIABLE_ALLOCATION"] = "I", symbol.agent is None

@@ -14,8 +14,7 @@ _STORE_HINTS = ("", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB")
 _ATOMIC_HINTS = ("", "RETURN", "NT", "NT_RETURN", "CASCADE_RT", "", "CASCADE_NT", "")
 _SCOPES = ("", "scope:SCOPE_SE", "scope:SCOPE_DEV", "scope:SCOPE_SYS")
 
-_DATA_NAMES = ["_".join(map(str, widths[::-1])) for widths, _, _ in DATA_FORMATS]
-_DATA_NAMES = ["INVALID", *_DATA_NAMES, "RESERVED_15"]
+_DATA_NAMES = ["INVALID", *("_".join(map(str, w[::-1])) for w, _, _ in DATA_FORMATS), "RESERVED_15"]
 _NUMBER_FORMATS = ("UNORM", "SNORM", "USCALED", "SSCALED", "UINT", "SINT", "RESERVED_6", "FLOAT")
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from ctypes import Structure
 
+from rukh.engine.pointers import owned
 from rukh.kfd import abi
 from rukh.kfd.local import failure, require
 from rukh.vgpu._native import ffi, lib
@@ -26,10 +27,7 @@ def _slot(event_id: int) -> int:
 
 class Events:
     def __init__(self) -> None:
-        table = lib.vgpu_events_new()
-        if not table:
-            raise MemoryError
-        self.native = ffi.gc(table, lib.free)
+        self.native = owned(lib.vgpu_events_new(), lib.free)
         self._lock = threading.Lock()
         self._types: dict[int, int] = {}
         self._faults: dict[int, bytes] = {}  # each exception event's latest data

@@ -6,15 +6,14 @@ from collections.abc import Callable
 from typing import Any
 
 from rukh.engine import Engine
+from rukh.engine.pointers import owned
 from rukh.vgpu._native import ffi, lib
 
 
 class Processor:
     def __init__(self, engine: Engine) -> None:
         native = lib.vgpu_processor_new(ffi.cast("rukh_executor *", engine.executor))
-        if not native:
-            raise MemoryError
-        self.native = ffi.gc(native, lib.free)
+        self.native = owned(native, lib.free)
         self._tokens = itertools.count(1)
         self._servers: dict[int, Callable[[], None]] = {}
         self._thread = threading.Thread(target=self._serve, name="rukh-firmware", daemon=True)
