@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.stages import effect_of, in_order
-from rukh.ir.block import Access, Action, IrBlock, Space, Unsupported
+from rukh.ir.block import Access, IrBlock, Space, Unsupported
 from rukh.ir.locations import members
 from rukh.ir.ops import POINTER, Node, Op, Type, const
 from rukh.ir.simplify import SPLITS, build
@@ -144,7 +144,7 @@ class Predictor:
     def argument_read(self, access: Access) -> int | None:
         """The offset among the kernel's arguments that a scalar load seems to read, if any."""
         place = access.place
-        if place.per_lane or place.length or access.action is not Action.LOAD or access.size < 4:
+        if place.per_lane or place.length or not access.is_load or access.size < 4:
             return None
         offset = (only(self.values(place.base)) or 0) - KERNARG_ADDRESS
         return offset if 0 <= offset <= MAX_ARGUMENT_BYTES - access.size else None

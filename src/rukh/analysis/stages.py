@@ -7,7 +7,7 @@ a ballot, a move between lanes, or between two accesses of which one may see the
 
 from collections.abc import Callable, Iterable, Iterator
 
-from rukh.ir.block import Access, Action, Effect, IrBlock, Multiply, Space
+from rukh.ir.block import Access, Effect, IrBlock, Multiply, Space
 from rukh.ir.ops import Node, Op
 
 
@@ -48,7 +48,7 @@ def _gap(earlier: Effect, later: Effect) -> int | None:
         return None
     if earlier.place.space is Space.SCRATCH:  # lanes do not share it
         return 0
-    if earlier.action is Action.LOAD and later.action is Action.LOAD and not earlier.coherent:
+    if earlier.is_load and later.is_load and not earlier.coherent:
         return 0 if later.coherent else None
     return 1
 

@@ -65,11 +65,7 @@ def _spins(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
 
 
 def _is_load_at(effect: Effect, offset: Node) -> bool:
-    return (
-        isinstance(effect, Access)
-        and effect.action is Action.LOAD
-        and effect.place.offset is offset
-    )
+    return isinstance(effect, Access) and effect.is_load and effect.place.offset is offset
 
 
 def _seeds_swap(inst: DecodedInstruction, spaces: frozenset[Space], decoded: DecodeCache) -> bool:
@@ -126,11 +122,10 @@ def _access_traits(access: Access, target: Target) -> int:
         accumulates = has_one_operand and depends_on_old_value(access)
         traits = lib.RUKH_LOADS | lib.RUKH_STORES | lib.RUKH_ATOMIC
         return int(traits | lib.RUKH_ACCUMULATES * accumulates)
-    loads = access.action is Action.LOAD
-    traits = lib.RUKH_LOADS if loads else lib.RUKH_STORES
+    traits = lib.RUKH_LOADS if access.is_load else lib.RUKH_STORES
     if access.coherent:
         return int(traits | lib.RUKH_COHERENT)
-    return int(traits | lib.RUKH_SURELY_PLAIN * (loads or target.marks_atomic_stores))
+    return int(traits | lib.RUKH_SURELY_PLAIN * (access.is_load or target.marks_atomic_stores))
 
 
 def _traits(ir: IrBlock, target: Target) -> int:
@@ -184,7 +179,7 @@ def _alone(bound: Bound) -> _Alone:
         spaces=frozenset(access.place.space for access in accesses),
         only_stores=bool(accesses)
         and not writes
-        and all(access.action is not Action.LOAD for access in accesses),
+        and not any(access.is_load for access in accesses),
         waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
         reads=[
             location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)

@@ -40,7 +40,6 @@ class Change(IntEnum):
 
 
 class Use(IntFlag):
-    ONCE = 1
     ALTERNATE = 2
 
 

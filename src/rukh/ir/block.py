@@ -71,6 +71,10 @@ class Access(Effect):
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property
+    def is_load(self) -> bool:
+        return self.action is Action.LOAD
+
+    @property
     def words(self) -> int:
         return -(-self.size // 4)
 
@@ -380,7 +384,7 @@ class IrBlock:
     def _is_one_load(self, access: Access) -> bool:
         """Whether every active lane loads the same bytes."""
         place = access.place
-        if self.first_active is None or access.action is not Action.LOAD or access.coherent:
+        if self.first_active is None or not access.is_load or access.coherent:
             return False
         if not place.per_lane or place.space is Space.SCRATCH or place.mask is not self.active.node:
             return False

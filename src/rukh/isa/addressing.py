@@ -125,7 +125,7 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     count = 0 if access.action is Action.STORE else access.words
     result: list[U32] = []
     for place in where:
-        if not place.per_lane and access.action is not Action.LOAD:
+        if not place.per_lane and not access.is_load:
             place = once(i, place)
         loaded = i.ir.perform(replace(access, place=place), count)
         here = Mask(place.mask)

@@ -65,6 +65,11 @@ def quieted(x: F) -> F:
     return select(x.is_nan(), with_quiet_bit(x), x)
 
 
+def excess(x: F, whole: F) -> F:
+    """What x has over a whole number near it. Infinity gives a card's NaN, which is not Arm's."""
+    return select(abs(x) == math.inf, -math.nan, x - whole)
+
+
 def as_input(x: F, mode: Mode) -> F:
     """Flushed if the mode says so, for an instruction that flushes only some of its operands."""
     return x.flushed() if mode.flushes_inputs(x.type) else x

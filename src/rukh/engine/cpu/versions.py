@@ -2,7 +2,7 @@
 
 from collections import Counter
 from operator import attrgetter
-from typing import Any, TypeGuard
+from typing import Any
 
 from rukh.analysis.affine import strides_of
 from rukh.analysis.stages import Stages, effect_of, in_order
@@ -114,7 +114,8 @@ class _Work:
             if node.op is Op.VECTOR and node.args[0].constant in uniform_registers:
                 sources[node] = frozenset([node.args[0].number])
                 continue
-            if node.op is Op.RESULT and _is_load(effect := effect_of(node)[0]):
+            effect = node.op is Op.RESULT and effect_of(node)[0]
+            if isinstance(effect, Access) and effect.is_load:
                 inputs, saved = (effect.place.offset,), 2 * _CHECK_OF_UNIFORM
             elif node.op not in IN_LANE:
                 continue
@@ -125,10 +126,6 @@ class _Work:
         return tuple(
             register for register in uniform_registers if savings[register] >= _CHECK_OF_UNIFORM
         )
-
-
-def _is_load(effect: object) -> TypeGuard[Access]:
-    return isinstance(effect, Access) and effect.action is Action.LOAD
 
 
 def _speculating(segment: Segment, value_profile: ValueProfile, plain: _Work) -> _Work:

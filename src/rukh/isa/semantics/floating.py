@@ -9,6 +9,7 @@ from rukh.isa.floats import (
     F,
     bias,
     biased_exponent,
+    excess,
     is_finite,
     is_ordinary,
     largest,
@@ -147,7 +148,7 @@ def round_even(x: F) -> F:
 @follows_mode
 def fraction(x: F) -> F:
     """Below 1 even for a tiny negative number, where the difference rounds up."""
-    difference = x - x.floor()
+    difference = excess(x, x.floor())
     return select(difference >= 1, 1 - 2.0 ** -(x.fraction_bits + 1), difference)
 
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from rukh.ir.values import F16, F32, F64, I32, U32, U64, select
 from rukh.isa.catalog import Subnormals, scalar, vector
-from rukh.isa.floats import F, biased_exponent, is_zero, largest
+from rukh.isa.floats import F, biased_exponent, excess, is_zero, largest
 from rukh.isa.semantics.floating import ldexp
 from rukh.targets import Target
 
@@ -95,8 +95,8 @@ def _sine_of_turns(turns: F64) -> F32:
 
 def _part_turn(turns: F32, target: Target) -> F32:
     """From -0.5 to 0.5. Before gfx9, an angle of over 256 turns counts as none."""
-    part = turns - turns.round_even()
-    return select(abs(turns) > 256, turns - turns, part) if target.has_trig_reduced_range else part
+    part = excess(turns, turns.round_even())
+    return select(abs(turns) > 256, part - part, part) if target.has_trig_reduced_range else part
 
 
 @approximate("v_sin_f16", "v_sin_f32")

@@ -183,13 +183,13 @@ class ProcessDevice:
         """Stops the process's queues, and raises the events of Linux's `kfd_signal_reset_event`."""
         self.halt()
         gpu_id = self.gpu.gpu_id
-        cause = abi.KFD_HW_EXCEPTION_ECC if is_ecc else abi.KFD_HW_EXCEPTION_GPU_HANG
-        data = abi.kfd_hsa_hw_exception_data(0, cause, loses_memory, gpu_id)
-        self.events.raise_exception(abi.KFD_IOC_EVENT_HW_EXCEPTION, data)
         if is_ecc:
             why = abi.kfd_memory_exception_failure(imprecise=1)
             error = abi.kfd_hsa_memory_exception_data(why, 0, gpu_id, abi.KFD_MEM_ERR_SRAM_ECC)
             self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, error)
+        cause = abi.KFD_HW_EXCEPTION_ECC if is_ecc else abi.KFD_HW_EXCEPTION_GPU_HANG
+        data = abi.kfd_hsa_hw_exception_data(0, cause, loses_memory, gpu_id)
+        self.events.raise_exception(abi.KFD_IOC_EVENT_HW_EXCEPTION, data)
 
     def close(self) -> None:
         """Unmaps everything. The queues must have stopped."""

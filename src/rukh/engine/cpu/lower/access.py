@@ -47,7 +47,7 @@ def _adds(update: Node, size: int) -> bool:
 def _kind(access: Access) -> int:
     place = access.place
     kind: int = access.size | _SPACE_KINDS[place.space]
-    kind |= 0 if access.action is Action.LOAD else lib.RUKH_ACCESS_WRITES
+    kind |= 0 if access.is_load else lib.RUKH_ACCESS_WRITES
     kind |= lib.RUKH_ACCESS_ADDS if access.update and _adds(access.update, access.size) else 0
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
     kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
@@ -77,7 +77,7 @@ class Lowering:
     def _order_among_threads(self) -> None:
         """Emits fences in place of the waits and cache controls, which do nothing."""
         access, code = self.access, self.before
-        polls = access.coherent and access.action is Action.LOAD
+        polls = access.coherent and access.is_load
         if polls or access.action is Action.ATOMIC:
             code.set_fields("thread", polled=i32(1))
         if polls:

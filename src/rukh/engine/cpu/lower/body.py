@@ -10,7 +10,7 @@ from rukh.engine.cpu.lower.access import Lowering, Profile
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
 from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, offset_of
 from rukh.engine.cpu.lower.guards import HoistedGuards
-from rukh.ir.block import Access, Action, Alarm, Clock, Effect, IrBlock, Refusal, Space
+from rukh.ir.block import Access, Alarm, Clock, Effect, IrBlock, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
 from rukh.ir.simplify import build, plus
@@ -407,7 +407,7 @@ def _can_wait(effect: Effect) -> bool:
     """Whether it is a load from LDS, which is put off until its first use to save registers."""
     if not isinstance(effect, Access):
         return False
-    return effect.action is Action.LOAD and effect.place.space is Space.LDS
+    return effect.is_load and effect.place.space is Space.LDS
 
 
 def _has_shortcut(node: Node) -> bool:

@@ -81,6 +81,8 @@ class ChunkEmitter(NodeEmitter):
         return self.shuffle(chunk, _LONG_ORDER) if type.bits == 64 else chunk
 
     def operation(self, node: Node, values: Sequence[Value]) -> Value:
+        if node.op is Op.SQRT:  # a card's NaN for a negative number is negative, unlike Arm's
+            return self.intrinsic("copysign", super().operation(node, values), *values)
         if not node.varying or not any(map(_is_chunk, values)):
             return super().operation(node, values)
         op, source, chunks = node.op, node.args[0].type, [*map(self.broadcast, values)]

@@ -20,7 +20,7 @@ from rukh.engine.cpu.lower.code import FUEL, RECORD, Code
 from rukh.engine.cpu.lower.dense import DenseBody
 from rukh.engine.cpu.lower.guards import HoistedGuards
 from rukh.engine.cpu.lower.predicated import BARRIERS, Predicated, Skip, Unsuited
-from rukh.ir.block import Access, Action, Branch, Event
+from rukh.ir.block import Access, Branch, Event
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, TRUE, Node, Op, Type, const
 from rukh.ir.simplify import build, invert
@@ -123,7 +123,7 @@ def _guards_for(fused: FusedGroup, ir: Predicated, assumed: Sequence[Node]) -> H
         if not isinstance(effect, Access) or effect.place.length:
             raise Unsuited
         # The only others that it can have are scalar loads, before anything has been done.
-        is_early_load = not stage and effect.action is Action.LOAD and not effect.coherent
+        is_early_load = not stage and effect.is_load and not effect.coherent
         if effect not in guards.layouts and not is_early_load:
             raise Unsuited
     if not guards.can_hold:

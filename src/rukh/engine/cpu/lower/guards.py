@@ -194,7 +194,7 @@ class HoistedGuards:
         steps = steps_of(layout.strides[:_CHUNK_BITS])
         if access.place.space is Space.GLOBAL:
             transfer.prefetch_beyond(pointer, stride)
-        if access.action is Action.LOAD:
+        if access.is_load:
             return transfer.load_in_steps(pointer, steps)
         data, mask = [body.lanes(word, stage) for word in access.data], access.place.mask
         if mask is TRUE:

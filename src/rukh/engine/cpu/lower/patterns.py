@@ -6,7 +6,7 @@ from enum import IntFlag
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.lower.chunks import CHUNK
 from rukh.engine.cpu.lower.code import Code
-from rukh.ir.block import Access, Action, Space
+from rukh.ir.block import Access, Space
 from rukh.llvm.emitter import ALWAYS, Value, i32, i32s, i64
 
 WORD_MAX = 0xFFFFFFFF
@@ -50,7 +50,7 @@ def region_of(access: Access, record: Value, before: Code, code: Code) -> Region
         return Region(i64(0), before.zext(size, "i64"), host)
     site = before.load("i32", before.field("record", "site", record))
     size_of_entry, tlb = ffi.sizeof("rukh_tlb_entry"), before.field("thread", "tlb")
-    if access.action is not Action.LOAD:
+    if not access.is_load:
         tlb = before.at(tlb, lib.RUKH_TLB_ENTRIES * size_of_entry)
     entry = before.at(tlb, before.zext(site, "i64"), f"[{size_of_entry} x i8]")
     fields = (("i64", "start"), ("i64", "size"), ("ptr", "host"))

@@ -7,7 +7,7 @@ from rukh.engine.cpu.lower.access import Lowering
 from rukh.engine.cpu.lower.body import Body, Loop
 from rukh.engine.cpu.lower.code import WAVE, Code
 from rukh.engine.cpu.lower.patterns import Addresses
-from rukh.ir.block import Action, IrBlock, Space
+from rukh.ir.block import IrBlock, Space
 from rukh.ir.ops import PERMUTES, Node, Op
 from rukh.llvm.emitter import ALWAYS, NEVER, Junction, Value, i64, phi
 
@@ -36,7 +36,7 @@ class _LoneAccess(Lowering):
             pointer = code.at(word, code.and_(address, 3))
             inside = code.both(inside, self._is_aligned(address, min(self.size, 4)))
         with code.leaving_if(inside, likely=True):
-            if self.access.action is Action.LOAD:
+            if self.access.is_load:
                 done.arrive(*self.transfer.load_element(pointer, pitch))
             else:
                 self.transfer.store_element(pointer, data, pitch)

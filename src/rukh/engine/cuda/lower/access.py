@@ -282,7 +282,7 @@ def _served(values: Values, access: Access, data: list[list[Value]]) -> list[lis
 def performing(values: Values, access: Access) -> Iterator[tuple[list[list[Value]], list[Words]]]:
     """Gives each half's data, and a list for the words that each loads."""
     warp, place, loaded = values.warp, access.place, list[Words]()
-    is_shared_store = access.action is not Action.LOAD and place.space is not Space.SCRATCH
+    is_shared_store = not access.is_load and place.space is not Space.SCRATCH
     if is_shared_store:
         warp.sync()
     halves = warp.halves if place.per_lane else [0]
@@ -302,7 +302,7 @@ def transfer(values: Values, access: Access, site: Site, pointers: list[Pointer]
         elif site.argument is not None:
             at = ARGUMENTS + site.argument
             results.append([warp.parameter(at, "r", n) for n in range(access.words)])
-        elif access.action is Action.LOAD:
+        elif access.is_load:
             results += [each.loaded or load(warp, access, each) for each in pointers]
         else:
             for pointer, words in zip(pointers, data, strict=True):

@@ -87,7 +87,7 @@ class Block:
             if pointers is None:
                 continue
             starts, is_lds = [each.value for each in pointers], access.place.space is Space.LDS
-            is_plain = is_lds and access.action is Action.LOAD and not access.place.length
+            is_plain = is_lds and access.is_load and not access.place.length
             if together and is_plain and access.size % (4 * together) == 0:
                 lanes = [lanes_of(values, access, half) for half in warp.halves]
                 has_inactive = warp.any([warp.negate(each.mask) for each in lanes])

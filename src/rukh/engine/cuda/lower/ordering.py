@@ -17,7 +17,7 @@ def _global_accesses(blocks: Iterable[IrBlock]) -> list[Access]:
 
 
 def _is_sampling(access: Access) -> bool:
-    return access.action is Action.ATOMIC or (access.coherent and access.action is Action.LOAD)
+    return access.action is Action.ATOMIC or (access.coherent and access.is_load)
 
 
 class Fences:
@@ -35,7 +35,7 @@ class Fences:
         self.communicates = any(a.coherent or _is_sampling(a) for a in accesses)
         everything = [access for ir in graph.blocks() for access in ir.accesses]
         self._reads_lds = any(access.place.space is Space.LDS for access in everything)
-        self._stores = any(access.action is not Action.LOAD for access in accesses)
+        self._stores = not all(access.is_load for access in accesses)
 
     def _fence_if(self, warp: Warp, flag: str) -> None:
         with warp.rarely(warp.read(flag, "i1")):
@@ -44,7 +44,7 @@ class Fences:
 
     def before(self, warp: Warp, ir: IrBlock) -> None:
         accesses = _global_accesses([ir])
-        if any(access.action is not Action.LOAD for access in accesses):
+        if not all(access.is_load for access in accesses):
             self._fence_if(warp, "releasing")
             warp.write("stored", ALWAYS)
         if any(map(_is_sampling, accesses)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.hints import registers_under
-from rukh.ir.block import Access, Action, Event, IrBlock, Space
+from rukh.ir.block import Access, Event, IrBlock, Space
 from rukh.ir.locations import EXEC_SLOTS
 
 Instruction = tuple[DecodedInstruction, IrBlock]
@@ -35,7 +35,7 @@ def early_loads(run: list[Instruction]) -> Iterator[tuple[Instruction, Access]]:
     """The global loads that nothing before them in the run could affect."""
     for inst, ir in run:
         accesses = [each for each in ir.accesses if each.place.space is Space.GLOBAL]
-        if ir.exit or ir.fences or any(a.coherent or a.action is not Action.LOAD for a in accesses):
+        if ir.exit or ir.fences or any(a.coherent or not a.is_load for a in accesses):
             return
         yield from (((inst, ir), access) for access in accesses)
 
