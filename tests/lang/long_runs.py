@@ -1,5 +1,6 @@
 """Programs for test_long_runs.py. Each prints what the process holds, early and at its end."""
 
+import ctypes
 import gc
 import itertools
 import json
@@ -33,6 +34,9 @@ def launch_a_new_kernel(gpu, factor):
 
 def held():
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(
+        0
+    )  # a new thread may get an arena, which keeps 8 MB of free pages
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {"kB": pages * os.sysconf("SC_PAGESIZE") >> 10, "files": len(os.listdir("/dev/fd"))}
 

@@ -32,7 +32,7 @@ def run(tmp_path):
 def test_forks_during_compilation_neither_crash_hang_nor_grow(run, warm_up, count):
     before, after = run("forks", warm_up, count)
     assert after["files"] == before["files"]
-    assert after["kB"] - before["kB"] < 6000
+    assert after["kB"] - before["kB"] < 4000
 
 
 @pytest.mark.parametrize(
