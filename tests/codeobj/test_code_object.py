@@ -2,10 +2,12 @@ import re
 import subprocess
 import sys
 
+import msgpack
 import pytest
 
 from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.descriptor import KernelDescriptor
+from rukh.codeobj.metadata import kernel_records
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
 from rukh.targets import GENERIC_ELF_MACHINES
@@ -32,6 +34,13 @@ def test_metadata_of_each_version(version):
         ("dynamic_shared_pointer", 24, 4, "int*"),
     ]
     assert (kernel.required_group_size, kernel.max_group_size) == ((8, 4, 2), 64)
+
+
+def test_metadata_may_have_integer_keys():
+    """As rocBLAS's hand-written DGEMM kernels for gfx90a do."""
+    kernel = {".name": "gemm", "custom.config": {"AssertSizeMultiple": {3: 32}}}
+    note = memoryview(msgpack.packb({"amdhsa.kernels": [kernel]}))
+    assert kernel_records(note) == {"gemm": kernel}
 
 
 def test_descriptor_has_what_the_assembler_was_told():

@@ -8,8 +8,8 @@ from rukh.api.arguments import ArgumentLayout
 from rukh.api.device import Lease
 from rukh.codeobj.names import shown_name
 from rukh.errors import LaunchError
-from rukh.hsa import KernelSymbol
 from rukh.hsa.launch import MAX_GRID_SIZE, Launcher, Shape
+from rukh.hsa.loader import KernelSymbol
 
 if TYPE_CHECKING:
     from rukh.api.gpu import Gpu

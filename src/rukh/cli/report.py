@@ -10,7 +10,8 @@ from rukh.hsa import CpuAgent, GpuAgent, Pool, Runtime
 from rukh.kfd import LinuxClient, NoDriver
 from rukh.settings import Settings
 from rukh.text import printable
-from rukh.vgpu import Blueprint, Machine, Profile
+from rukh.vgpu import Blueprint, Machine
+from rukh.vgpu.machine.profile import Profile
 
 FORMAT_VERSION = 1
 

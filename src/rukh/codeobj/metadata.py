@@ -89,7 +89,7 @@ class KernelMetadata:
 def kernel_records(note: memoryview) -> dict[str, Record]:
     """Each kernel's record by name, unchecked: a library has thousands, and few are launched."""
     try:
-        document = msgpack.unpackb(note)
+        document = msgpack.unpackb(note, strict_map_key=False)  # Tensile has integer keys
     except (ValueError, TypeError, msgpack.UnpackException) as error:
         raise CodeObjectError(f"corrupt metadata: {str(error) or 'not MessagePack'}") from None
     records = _field(document, "amdhsa.kernels", list, [])

@@ -1,7 +1,7 @@
 """The HSA runtime: agents, memory, signals, queues and the loader, on any `kfd.Client`."""
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
-from rukh.hsa.loader import Executable, KernelSymbol
+from rukh.hsa.loader import Executable
 from rukh.hsa.memory import Allocation
 from rukh.hsa.monitor import GpuReset, MemoryFault
 from rukh.hsa.queue import Queue
@@ -17,7 +17,6 @@ __all__ = [
     "GpuAgent",
     "GpuReset",
     "HsaError",
-    "KernelSymbol",
     "MemoryFault",
     "Pool",
     "PoolFlags",

@@ -6,7 +6,6 @@ from rukh.vgpu.driver.process import Process
 from rukh.vgpu.host import Machine
 from rukh.vgpu.machine.blueprint import Blueprint, choose
 from rukh.vgpu.machine.gpu import Gpu
-from rukh.vgpu.machine.profile import Profile
 from rukh.vgpu.reports import Extent, QueueFailure
 from rukh.vgpu.resources.injection import Injection
 from rukh.vgpu.symbols import KernelSymbol
@@ -20,7 +19,6 @@ __all__ = [
     "Machine",
     "NotModelled",
     "Process",
-    "Profile",
     "QueueFailure",
     "choose",
     "describe_failure",
