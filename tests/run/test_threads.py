@@ -55,15 +55,16 @@ def test_a_process_ends_with_its_last_thread(options):
 
 
 INIT_FROM_THREADS = """
-import ctypes, sys
+import ctypes, signal, sys
 from concurrent.futures import ThreadPoolExecutor
+signal.alarm(20)
 ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)
 init = ctypes.CDLL(None).hsa_init
 print(*ThreadPoolExecutor(4).map(lambda _: init(), range(4)))
 """
 
 
-def test_no_hsa_init_runs_beside_the_first():
+def test_no_hsa_init_runs_beside_the_first_but_one_may_run_within_it():
     runtime = build_library(PROGRAMS / "slow_start.c")
     done = rukh_run("gfx90a", sys.executable, "-c", INIT_FROM_THREADS, runtime)
     assert (done.returncode, done.stdout) == (0, "0 0 0 0\n"), done.stderr

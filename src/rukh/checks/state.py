@@ -31,8 +31,8 @@ class Sighting(NamedTuple):
 
 
 class CheckerState:
-    def __init__(self, process: Process, files: CodeFiles | None = None) -> None:
-        self.files = files or CodeFiles()
+    def __init__(self, process: Process) -> None:
+        self.files = CodeFiles()
         self._lock = threading.RLock()
         self._spaces: dict[ShadowMap, tuple[AddressSpace, Target]] = {}
         self._sightings: dict[object, Sighting] = {}

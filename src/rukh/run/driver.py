@@ -95,7 +95,7 @@ class DriverService:
     def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
         process = self.machine.open_process(partial(self._report, memory, probe))
         if self._checks:
-            self._checks.attach(pid, CheckerState(process, self.code_files(pid)))
+            self._checks.attach(pid, CheckerState(process), memory)
         return process
 
     def reopen(self, call: Call) -> Process:
@@ -172,6 +172,8 @@ class DriverService:
         self.code_files(call.pid).loaded(
             base, size, lambda at, count: memory.read(file + at, count)
         )
+        if self._checks:
+            self._checks.code_loaded(call)
 
     def _locate(self, call: Call) -> None:
         memory, call.value, room = self._client(call).process.locate_address(call.arguments[0])

@@ -36,9 +36,11 @@ static void init_alone(void) { status = init(), init = NULL; }
 /* ROCr's first call makes its start-up lock with no guard, so no other may run beside it. */
 EXPORT int hsa_init(void) {
   static pthread_once_t first;
+  if (init) return init(); /* from a tool that this thread's call is loading */
   if (!(init = runtimes_own(__func__, __builtin_return_address(0)))) return NOT_INITIALIZED;
   pthread_once(&first, init_alone);
-  return init ? init() : status;
+  if (init) init_alone();
+  return status;
 }
 
 /* Says where a code object's file is, since loaded code has no source lines. */
