@@ -122,6 +122,8 @@ def _follow(program, cases, read, announces):
         if key not in names:
             continue
         if event == STARTED:
+            if running:  # a parameter with a newline in it has split the line of its failure
+                record(running, Status.FAILED)
             running = names[key]
             program.lap()
         else:

@@ -32,6 +32,17 @@ def test_a_batch_goes_on_after_a_crash_or_a_hang():
     assert [result.status for result in results] == words
 
 
+def test_a_failure_whose_line_is_split_keeps_its_name_and_output():
+    output = (
+        "[ RUN      ] a\n1 is not 2\n[  FAILED  ] a, where GetParam() = { n: 1 }\n (3 ms)\n"
+        "[ RUN      ] b\n[       OK ] b (1 ms)\n"
+    )
+    cases = [Case(name, name) for name in "ab"]
+    failed, passed = run_batch(cases, lambda _: ["printf", output], read_gtest, patience=5)
+    assert (failed.status, passed.status) == (Status.FAILED, Status.PASSED)
+    assert "1 is not 2" in failed.output
+
+
 def test_skipped_cases_are_replaced():
     def run(cases):
         return [Result(c.name, Status.SKIPPED if int(c.key) % 2 else Status.PASSED) for c in cases]
