@@ -34,9 +34,8 @@ def launch_a_new_kernel(gpu, factor):
 
 def held():
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(
-        0
-    )  # a new thread may get an arena, which keeps 8 MB of free pages
+    # A new thread may get an arena of glibc's, which keeps 8 MB of free pages.
+    ctypes.CDLL(None).malloc_trim(0)
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {"kB": pages * os.sysconf("SC_PAGESIZE") >> 10, "files": len(os.listdir("/dev/fd"))}
 
