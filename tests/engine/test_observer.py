@@ -27,10 +27,11 @@ def test_a_thread_safe_observer_sees_every_event_on_all_threads(open_gpu, monkey
         own[0] += 1
         counters[int(ffi.cast("uintptr_t", own))] = own[0]
 
-    @ffi.callback("void(rukh_view *, rukh_access *)")
-    def access(view, access):
-        if not access.is_scalar:
-            stores.append((view.id[0], access.address, ffi.cast("uint32_t *", access.data)[0]))
+    @ffi.callback("void(rukh_view *, rukh_access *, rukh_access *)")
+    def access(view, first, end):
+        for each in first[0 : end - first]:
+            if not each.is_scalar:
+                stores.append((view.id[0], each.address, ffi.cast("uint32_t *", each.data)[0]))
 
     @ffi.callback("void(rukh_view *, uint32_t)")
     def barrier(view, waves):

@@ -161,7 +161,7 @@ static void store_global(const rukh_view *v, const rukh_access *a, const uint8_t
   if (unwritten && (from.computed || wholly)) blame(v, RUKH_UNWRITTEN_OUTPUT, a->note, a->lane);
 }
 
-static void shadow_access(const rukh_view *v, const rukh_access *a, uint8_t *shadow) {
+static void move_shadow(const rukh_view *v, const rukh_access *a, uint8_t *shadow) {
   if (a->memory == RUKH_IN_GLOBAL)
     return a->verb == RUKH_READS ? load_global(v, a, shadow) : store_global(v, a, shadow);
   uint32_t size = a->memory == RUKH_IN_LDS ? v->wave->lds_bytes : v->dispatch->private_bytes;
@@ -180,6 +180,10 @@ static void shadow_access(const rukh_view *v, const rukh_access *a, uint8_t *sha
   }
 }
 
+static void shadow_access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
+  for (; a < end; a++) move_shadow(v, a, a->data);
+}
+
 /* Shifts and logic count as moving a value, but what they leave may be no copy of it. */
 static void confirm_copy(const rukh_view *v, const rukh_access *a) {
   for (uint32_t rest = own(v)->copied[a->lane]; rest; rest &= rest - 1)
@@ -188,15 +192,18 @@ static void confirm_copy(const rukh_view *v, const rukh_access *a) {
 }
 
 /* A kernel that happens to compute the poison itself makes its allocation impossible to judge. */
-static void access(const rukh_view *v, const rukh_access *a) {
-  if (a->memory != RUKH_IN_GLOBAL || a->verb == RUKH_READS) return;
-  if (own(v)->of_operands.dirty) return confirm_copy(v, a);
+static void notice_poison(const rukh_view *v, const rukh_access *a) {
   for (uint32_t n = 0; n < a->bytes / 4; n++) {
     const extent *home =
         ((const uint32_t *)a->data)[n] == RUKH_POISON ? extent_near(v, a->address) : NULL;
     if (home && home->state == RUKH_UNWRITTEN)
       rukh_extents_set(v->of_space, a->address, RUKH_WRITTEN);
   }
+}
+
+static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
+  if (a->memory != RUKH_IN_GLOBAL || a->verb == RUKH_READS) return;
+  for (; a < end; a++) (own(v)->of_operands.dirty ? confirm_copy : notice_poison)(v, a);
 }
 
 rukh_observer init_check = {

@@ -27,7 +27,7 @@ static bool is_sentinel(const rukh_view *v, const rukh_access *a) {
          a->address >= v->wave->lds_bytes + NEAR && a->address <= UINT32_MAX - FAR;
 }
 
-static void access(const rukh_view *v, const rukh_access *a) {
+static void check_bounds(const rukh_view *v, const rukh_access *a) {
   if (is_sentinel(v, a)) return;
   const rukh_dispatch *d = v->dispatch;
   extent bounds = {.size = a->memory == RUKH_IN_LDS ? d->lds_bytes : d->private_bytes};
@@ -50,6 +50,10 @@ static void access(const rukh_view *v, const rukh_access *a) {
   finding.start = bounds.start;
   finding.size = bounds.size;
   report(v, finding);
+}
+
+static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
+  for (; a < end; a++) check_bounds(v, a);
 }
 
 rukh_observer memory_check = {.access = access};

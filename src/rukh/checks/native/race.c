@@ -313,16 +313,10 @@ static uint8_t flags_for(uint32_t traits, bool in_lds) {
          (traits & RUKH_SEEDS_SWAP ? SEEDS_SWAP : 0) | (traits & RUKH_SURELY_PLAIN ? SURELY_PLAIN : 0);
 }
 
-static void access(const rukh_view *v, const rukh_access *a) {
+static void touch_words(const rukh_view *v, const rukh_access *a, mark now) {
   bool in_lds = a->memory == RUKH_IN_LDS;
-  if (a->memory == RUKH_IN_SCRATCH || !is_on(v)) return;
   if (in_lds && a->address + a->bytes > v->wave->lds_bytes) return;
-  mark now = {.time = launch(v)->time - (a->verb != RUKH_READS),
-              .wave = self(v)->id,
-              .place = facts_of(a)->pc - v->descriptor,
-              .flags = flags_for(facts_of(a)->traits, in_lds),
-              .lane = a->lane,
-              .verb = a->verb};
+  now.lane = a->lane;
   for (uint64_t at = a->address, end = at + a->bytes; at < end; at = (at | 3) + 1) {
     uint32_t bytes = end - at < 4 ? end - at : 4;
     now.bytes = ((1 << bytes) - 1) << at % 4 & 0xf;
@@ -335,6 +329,16 @@ static void access(const rukh_view *v, const rukh_access *a) {
     else
       write_word(v, a, word, now, is_current, replace_value(word, a, at));
   }
+}
+
+static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
+  if (a->memory == RUKH_IN_SCRATCH || !is_on(v)) return;
+  mark now = {.time = launch(v)->time - (a->verb != RUKH_READS),
+              .wave = self(v)->id,
+              .place = facts_of(a)->pc - v->descriptor,
+              .flags = flags_for(facts_of(a)->traits, a->memory == RUKH_IN_LDS),
+              .verb = a->verb};
+  for (; a < end; a++) touch_words(v, a, now);
 }
 
 static void slot_ends(void *of_slot, uint32_t group_waves) { free(((slot_state *)of_slot)->lds); }

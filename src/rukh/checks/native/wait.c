@@ -116,9 +116,9 @@ static void follow_lds(const rukh_view *v, const rukh_access *a) {
   }
 }
 
-static void access(const rukh_view *v, const rukh_access *a) {
+static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
   if (a->memory != RUKH_IN_LDS) return;
-  follow_lds(v, a);
+  for (const rukh_access *each = a; each < end; each++) follow_lds(v, each);
   /* A flat load is counted twice, and its data arrives by way of the memory that it reaches. */
   if (facts_of(a)->counted >> RUKH_LDS_ACCESSES & 1)
     expect(own(v), a->note, RUKH_LDS_ACCESSES);

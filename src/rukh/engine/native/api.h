@@ -21,7 +21,7 @@ typedef struct {
   enum rukh_verb verb;
   uint64_t address;
   uint32_t bytes, lane;
-  const void *data; /* to be written */
+  void *data;       /* to be written; a shadow's load fills it in */
   _Bool changes;    /* for an atomic: whether that differs from what was there */
   _Bool is_scalar;
   _Bool is_quiet; /* past the end of LDS it does nothing, and is no fault */
@@ -70,12 +70,13 @@ typedef struct {
 
   void (*group_begins)(const rukh_view *);
   void (*instruction)(const rukh_view *, const void *note); /* before it runs */
-  void (*access)(const rukh_view *, const rukh_access *);
+  /* At least one lane, in order. They differ only in their address, size and data. */
+  void (*access)(const rukh_view *, const rukh_access *first, const rukh_access *end);
   void (*barrier)(const rukh_view *, uint32_t waves); /* those, all that are left, have arrived */
   void (*slot_ends)(void *of_slot, uint32_t group_waves);
   void (*dispatch_ends)(void *of_dispatch);
 
   /* For the effects that Python's `Observer.instrument` adds: `ShadowAccess` and `Alarm`. */
-  void (*shadow_access)(const rukh_view *, const rukh_access *, uint8_t *shadow);
+  void (*shadow_access)(const rukh_view *, const rukh_access *first, const rukh_access *end);
   void (*alarm)(const rukh_view *, const void *note, uint32_t kind, uint64_t lanes);
 } rukh_observer;

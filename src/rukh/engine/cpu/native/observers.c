@@ -77,56 +77,58 @@ static const rukh_services services = {translate, is_mapped, stop, all_parked};
 
 /* The helpers that observed code calls. */
 
-static rukh_access access_for(const rukh_thread *t) {
-  return (rukh_access){.note = t->record->note,
-                       .memory = t->kind & RUKH_ACCESS_LDS       ? RUKH_IN_LDS
-                                 : t->kind & RUKH_ACCESS_SCRATCH ? RUKH_IN_SCRATCH
-                                                                 : RUKH_IN_GLOBAL,
-                       .verb = t->kind & RUKH_ACCESS_WRITES ? RUKH_WRITES : RUKH_READS,
-                       .bytes = t->kind & RUKH_ACCESS_SIZE,
-                       .is_scalar = t->kind & RUKH_ACCESS_SCALAR,
-                       .is_quiet = t->kind & RUKH_ACCESS_QUIET};
+/* Field by field: copying a struct that has just been built stalls the processor. */
+static inline void describe(rukh_access *a, const rukh_thread *t, uint32_t n) {
+  uint32_t kind = t->kind;
+  a->note = t->record->note;
+  a->memory = kind & RUKH_ACCESS_LDS       ? RUKH_IN_LDS
+              : kind & RUKH_ACCESS_SCRATCH ? RUKH_IN_SCRATCH
+                                           : RUKH_IN_GLOBAL;
+  a->verb = kind & RUKH_ACCESS_WRITES ? RUKH_WRITES : RUKH_READS;
+  a->lane = t->first_lane + n;
+  a->changes = false;
+  a->is_scalar = kind & RUKH_ACCESS_SCALAR;
+  a->is_quiet = kind & RUKH_ACCESS_QUIET;
 }
 
 static void on_access(rukh_thread *t) {
   worker *w = (worker *)t;
   rukh_view view = view_of(w, w->slot);
-  rukh_access access = access_for(t);
-  uint32_t value[16];
-  bool writes = access.verb == RUKH_WRITES, of_shadow = t->kind & RUKH_ACCESS_SHADOW;
-  access.data = value;
+  rukh_access all[RUKH_CHUNK], *end = all;
+  uint32_t values[RUKH_CHUNK][16];
   for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1) {
     uint32_t n = __builtin_ctz(lanes);
-    access.lane = t->first_lane + n;
-    access.address = address_of(t, n);
-    access.bytes = length_of(t, n);
-    value_of(t, n, value);
-    if (access.bytes && of_shadow) {
-      NOTIFY(w, view, shadow_access, &access, (uint8_t *)value);
-    } else if (access.bytes) {
-      NOTIFY(w, view, access, &access);
-    }
-    if (of_shadow && !writes) deliver(t, n, value);
+    value_of(t, n, values[n]);
+    describe(end, t, n);
+    end->address = address_of(t, n);
+    end->data = values[n];
+    if ((end->bytes = length_of(t, n))) end++;
   }
-  if (!of_shadow) access_lanes(t);
+  if (!(t->kind & RUKH_ACCESS_SHADOW)) {
+    if (end != all) NOTIFY(w, view, access, all, end);
+    return access_lanes(t);
+  }
+  if (end != all) NOTIFY(w, view, shadow_access, all, end);
+  if (t->kind & RUKH_ACCESS_WRITES) return;
+  for (uint32_t lanes = t->lanes; lanes; lanes &= lanes - 1)
+    deliver(t, __builtin_ctz(lanes), values[__builtin_ctz(lanes)]);
 }
 
 /* An atomic is tried until it succeeds, and its first try guesses zero. */
 static void on_exchange(rukh_thread *t) {
   worker *w = (worker *)t;
   rukh_view view = view_of(w, w->slot);
-  rukh_access access = access_for(t);
+  rukh_access access = {.address = t->base, .bytes = t->kind & RUKH_ACCESS_SIZE, .data = &t->desired};
+  describe(&access, t, 0);
   uint64_t expected = t->expected;
   access.verb = RUKH_UPDATES;
-  access.address = t->base;
-  access.lane = t->first_lane;
-  access.data = &t->desired;
   access.changes = memcmp(&expected, &t->desired, access.bytes);
   bool mapped = access.memory != RUKH_IN_GLOBAL ||
                 space_find(w->space, access.address, RUKH_WRITE, &(rukh_tlb_entry){0});
-  if (!mapped) NOTIFY(w, view, access, &access); /* before the fault ends everything */
+  if (!mapped) NOTIFY(w, view, access, &access, &access + 1); /* before the fault ends it */
   access_exchange(t);
-  if (!memcmp(&expected, &t->expected, access.bytes)) NOTIFY(w, view, access, &access);
+  if (!memcmp(&expected, &t->expected, access.bytes))
+    NOTIFY(w, view, access, &access, &access + 1);
 }
 
 static void on_instruction(rukh_thread *t) {
