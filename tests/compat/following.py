@@ -79,7 +79,8 @@ def read_gtest(line):
             return None
         case found if found[1] == "RUN":
             return found[2], STARTED
-        case found if found[3].endswith(" ms)"):  # the summary's lines have no times
+        # The summary's lines have no times. Nor has a failure whose parameter holds a newline.
+        case found if found[3].endswith(" ms)") or found[1] == "FAILED":
             return found[2], _GTEST_WORDS[found[1]]
 
 
@@ -112,7 +113,8 @@ def _follow(program, cases, read, announces):
 
     def record(name, status):
         result = Result(name, status, program.lap(), "\n".join(output))
-        if name not in results or result.bad:  # a case may be several of the program's tests
+        # A case may be several of the program's tests, and its first failure stands.
+        if name not in results or (result.bad and not results[name].bad):
             results[name] = result
 
     for line in program.lines():
@@ -122,7 +124,7 @@ def _follow(program, cases, read, announces):
         if key not in names:
             continue
         if event == STARTED:
-            if running:  # a parameter with a newline in it has split the line of its failure
+            if running:  # it never said how that one ended
                 record(running, Status.FAILED)
             running = names[key]
             program.lap()

@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 from tests.compat import known, page
 from tests.compat.cases import Case, Result, Status, sample
 from tests.compat.following import read_gtest, run_batch
@@ -32,11 +34,14 @@ def test_a_batch_goes_on_after_a_crash_or_a_hang():
     assert [result.status for result in results] == words
 
 
-def test_a_failure_whose_line_is_split_keeps_its_name_and_output():
-    output = (
-        "[ RUN      ] a\n1 is not 2\n[  FAILED  ] a, where GetParam() = { n: 1 }\n (3 ms)\n"
-        "[ RUN      ] b\n[       OK ] b (1 ms)\n"
-    )
+@pytest.mark.parametrize("order", ["ab", "ba"])
+def test_a_failure_whose_line_is_split_keeps_its_name_and_output(order):
+    failure = "[  FAILED  ] a, where GetParam() = { n: 1 }\n"
+    lines = {
+        "a": f"[ RUN      ] a\n1 is not 2\n{failure} (3 ms)\n",
+        "b": "[ RUN      ] b\n[       OK ] b (1 ms)\n",
+    }
+    output = "".join(map(lines.get, order)) + f"[  FAILED  ] 1 test, listed below:\n{failure}"
     cases = [Case(name, name) for name in "ab"]
     failed, passed = run_batch(cases, lambda _: ["printf", output], read_gtest, patience=5)
     assert (failed.status, passed.status) == (Status.FAILED, Status.PASSED)

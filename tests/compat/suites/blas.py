@@ -9,7 +9,7 @@ import re
 from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import TemporaryDirectory
 
 import numpy as np
 from numpy.lib.recfunctions import repack_fields
@@ -106,12 +106,14 @@ class DataDriven(Suite):
 
     def run(self, card, cases, patience):
         def command(cases):
-            self.data.cut([int(case.key) for case in cases], Path(data.name))
-            options = "--data", data.name, "--gtest_filter=*_record*"
-            environment = "env", "GTEST_LISTENER=PASS_LINE_IN_LOG", "OMP_NUM_THREADS=1"
-            return self.root.on_card(card, *environment, self.program, *options)
+            data = Path(folder, "cases.data")
+            self.data.cut([int(case.key) for case in cases], data)
+            options = "--data", data, "--gtest_filter=*_record*"
+            settings = f"TMPDIR={folder}", "GTEST_LISTENER=PASS_LINE_IN_LOG", "OMP_NUM_THREADS=1"
+            return self.root.on_card(card, "env", *settings, self.program, *options)
 
-        with NamedTemporaryFile(dir="/tmp", suffix=".data") as data:  # which the root sees
+        # Every rocblas-test picks the same names for its temporary files, so each needs a folder.
+        with TemporaryDirectory(dir="/tmp") as folder:  # which the root sees
             return run_batch(cases, command, _read, patience)
 
 
