@@ -17,7 +17,7 @@ from rukh.api.interrupts import before_termination, uninterrupted
 from rukh.api.running import RunningKernels
 from rukh.checks.checker import Checker
 from rukh.codeobj.code_object import CodeObject
-from rukh.engine.running import Dispatches, Running
+from rukh.engine.running import Running
 from rukh.errors import GpuResetError, KernelError, KernelTimeoutError, RukhError
 from rukh.hsa import (
     Allocation,
@@ -62,8 +62,8 @@ class Device:
         runtime: Runtime,
         details: Callable[[int], QueueFailure | None],
         owned: ExitStack | None,
+        running: RunningKernels,
         checker: Checker | None = None,
-        dispatches: Dispatches | None = None,
     ) -> None:
         """`details` takes a queue's id. `owned` closes the runtime, unless others share it."""
         self.agent: GpuAgent = runtime.gpus[0]
@@ -73,7 +73,7 @@ class Device:
         self._details = details
         self._owned = owned
         self._checker = checker
-        self._running = RunningKernels(dispatches)
+        self._running = running
         self._has_raised_its_failure = False
         self._process = os.getpid()
         self.closed = False
@@ -200,8 +200,8 @@ class Device:
             with uninterrupted():
                 allocation = self._retiring.popleft()[1]
                 self._allocations.remove(allocation)
+                self._free(allocation)  # which has the checks look up their findings' lines
                 self._running.files.unloaded(allocation.address)
-                self._free(allocation)
 
     def _free(self, dropped: Allocation | None) -> None:
         """Checks hold freed memory back for a while. None lets go of all that they hold."""

@@ -19,6 +19,7 @@ from rukh.api.interrupts import uninterrupted
 from rukh.api.kernel import Kernel
 from rukh.api.module import Module
 from rukh.api.python_kernel import PythonKernel
+from rukh.api.running import RunningKernels
 from rukh.checks import Reporter, read_suppressions
 from rukh.checks.checker import Checker
 from rukh.checks.observer import Checks
@@ -241,9 +242,10 @@ def _open_virtual(
         _require_gpu(runtime, name)
         machine.parts.engine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
-        checker = Checker(CheckerState(client.process), reporter) if settings.checks else None
-        parts = ExitStack()
-        device = Device(runtime, client.process.failure, parts, checker, machine.dispatches)
+        running, parts, checker = RunningKernels(machine.dispatches), ExitStack(), None
+        if settings.checks:
+            checker = Checker(CheckerState(client.process, running.files), reporter)
+        device = Device(runtime, client.process.failure, parts, running, checker)
         if timeout is not None:
             owned.callback(Watchdog(machine.dispatches, timeout, device.time_out).close)
         parts.push(owned.pop_all())
@@ -259,7 +261,7 @@ def _open_real() -> Gpu:
             'as in rukh.open("mi300x"), or set RUKH_GPU'
         ) from None
     _require_gpu(runtime, "this machine")
-    return Gpu(Device(runtime, details=lambda _: None, owned=None), runtime.gpus[0].name)
+    return Gpu(Device(runtime, lambda _: None, None, RunningKernels(None)), runtime.gpus[0].name)
 
 
 @functools.cache

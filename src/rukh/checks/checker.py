@@ -23,7 +23,6 @@ class Checker:
         self._state.allocated(address, size, reach, contents)
 
     def loaded(self, executable: Executable) -> None:
-        self._state.files.loaded_here(executable)
         for segment in executable.code.segments:
             if segment.size and not segment.writable:
                 address = executable.allocation.address + segment.address

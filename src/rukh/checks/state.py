@@ -31,8 +31,8 @@ class Sighting(NamedTuple):
 
 
 class CheckerState:
-    def __init__(self, process: Process) -> None:
-        self.files = CodeFiles()
+    def __init__(self, process: Process, files: CodeFiles) -> None:
+        self._files = files
         self._lock = threading.RLock()
         self._spaces: dict[ShadowMap, tuple[AddressSpace, Target]] = {}
         self._sightings: dict[object, Sighting] = {}
@@ -126,6 +126,6 @@ class CheckerState:
             kernel = space.prepare(target, found.kernel_object)
             sides = filter(None, (found.here, found.other))
             instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
-        file = self.files.file_at(space, symbol.base) if symbol else b""
+        file = self._files.file_at(space, symbol.base) if symbol else b""
         symbol = symbol or KernelSymbol(f"at {found.kernel_object:#x}", 0)
         return Sighting(found, symbol, file, instructions)

@@ -40,6 +40,7 @@ class _Client:
     process: Process
     memory: RemoteMemory
     probe: int  # an address that can be read for as long as it lives
+    files: CodeFiles
     at_exit: list[Callable[[], None]] = field(default_factory=list)
 
 
@@ -86,29 +87,29 @@ class DriverService:
             raise
         for message in unknown_cards(memory.proc_folder, self.machine.gpus):
             self.say_once(message)
-        client = _Client(self._open(call.pid, memory, probe), memory, probe)
+        files = self.watch.files[call.pid] = CodeFiles()
+        client = _Client(self._open(call.pid, memory, probe, files), memory, probe, files)
         client.at_exit.append(partial(self.watch.process_ends, call.pid))
         with self._lock:
             self._clients[call.pid] = client
         call.takeover = partial(self._outlive, call, client)
 
-    def _open(self, pid: int, memory: RemoteMemory, probe: int) -> Process:
+    def _open(self, pid: int, memory: RemoteMemory, probe: int, files: CodeFiles) -> Process:
         process = self.machine.open_process(partial(self._report, memory, probe))
         if self._checks:
-            self._checks.attach(pid, CheckerState(process), memory)
+            self._checks.attach(pid, CheckerState(process, files))
         return process
 
     def reopen(self, call: Call) -> Process:
         """Opens the driver anew for a runtime here, which acts for the caller and must close it."""
         client = self._client(call)
-        return self._open(call.pid, client.memory, client.probe)
+        return self._open(call.pid, client.memory, client.probe, client.files)
 
     def memory_of(self, call: Call) -> RemoteMemory:
         return self._client(call).memory
 
-    def code_files(self, pid: int) -> CodeFiles:
-        """The code objects that a process has loaded, from which its kernels get their names."""
-        return self.watch.files[pid]
+    def code_files(self, call: Call) -> CodeFiles:
+        return self._client(call).files
 
     def checker(self, pid: int) -> "Checker | None":
         """Under --check, the checker for the runtime that last called `reopen` for a process."""
@@ -169,11 +170,7 @@ class DriverService:
 
     def _code_loaded(self, call: Call) -> None:
         memory, (file, size, base) = self.memory_of(call), call.arguments
-        self.code_files(call.pid).loaded(
-            base, size, lambda at, count: memory.read(file + at, count)
-        )
-        if self._checks:
-            self._checks.code_loaded(call)
+        self.code_files(call).loaded(base, size, lambda at, count: memory.read(file + at, count))
 
     def _locate(self, call: Call) -> None:
         memory, call.value, room = self._client(call).process.locate_address(call.arguments[0])

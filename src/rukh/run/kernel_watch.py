@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.running import RunningKernel
@@ -23,12 +23,12 @@ class _Abandoned(NamedTuple):
 
 
 class KernelWatch:
-    """Keeps each process's code objects, by which it names kernels. Any thread may use it."""
+    """Names kernels by their processes' code objects. Any thread may use it."""
 
     def __init__(self, dispatches: Dispatches, say: Callable[[str], None]) -> None:
         self._dispatches, self._say = dispatches, say
         self._lock = threading.Lock()
-        self.files: defaultdict[int, CodeFiles] = defaultdict(CodeFiles)  # by pid
+        self.files = WeakValueDictionary[int, CodeFiles]()  # by pid
         self._abandoned: list[_Abandoned] = []
         self._named: set[int] = set()  # dispatches, by when they were submitted
 
@@ -39,7 +39,6 @@ class KernelWatch:
                 _Abandoned(time.monotonic(), running.submitted, self._snapshot(running))
                 for running in self._dispatches.take(pid=pid)
             ]
-            self.files.pop(pid, None)
 
     def name_all(self, cause: str) -> None:
         """Names each kernel that is running or was just now, unless it has been named."""
