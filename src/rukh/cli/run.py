@@ -13,6 +13,7 @@ import click
 from rukh.cli.machines import choose_machine, machine_options
 from rukh.cli.outputs import check_run_outputs, discard_contents
 from rukh.errors import RukhError
+from rukh.settings import Settings
 from rukh.text import printable, printable_lines
 
 
@@ -86,7 +87,6 @@ def run(
     from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
     from rukh.run.program import CannotRun, run_program
-    from rukh.settings import Settings
     from rukh.vgpu import Machine
 
     settings = Settings.from_environment().checking(check, schedule).running_on(engine)

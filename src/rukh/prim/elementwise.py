@@ -106,8 +106,8 @@ def _copy_buffers(
         for name in pair:
             job.require_single(name)
         if typed:
-            job.require_same_dtype(*pair)
-            job.require_same_length(*pair)
+            job.require_same("dtype", *pair)
+            job.require_same("length", *pair)
         size, room = (named[name].size * named[name].dtype.itemsize for name in pair)
         if size != room:
             raise job.error(f"{' and '.join(pair)} differ in bytes: {size} and {room}")

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -100,7 +100,7 @@ class Job:
                     )
         self._hardware = Hardware.identify(self.gpu.name, self.gpu.target)
         if "values" in arrays:
-            self.require_same_length("keys", "values")
+            self.require_same("length", "keys", "values")
 
     def error(self, message: str) -> RukhError:
         return RukhError(f"{self.algorithm}: {message}")
@@ -127,15 +127,11 @@ class Job:
                 f"{name} has the unsupported dtype {dtype}; use one of {', '.join(BY_NUMPY_NAME)}"
             )
 
-    def require_same_length(self, first: str, second: str) -> None:
-        a, b = length(self._arrays[first]), length(self._arrays[second])
+    def require_same(self, what: Literal["length", "dtype"], first: str, second: str) -> None:
+        measure = length if what == "length" else dtypes
+        a, b = measure(self._arrays[first]), measure(self._arrays[second])
         if a != b:
-            raise self.error(f"{first} and {second} differ in length: {a} and {b}")
-
-    def require_same_dtype(self, first: str, second: str) -> None:
-        a, b = dtypes(self._arrays[first]), dtypes(self._arrays[second])
-        if a != b:
-            raise self.error(f"{first} and {second} differ in dtype: {a} and {b}")
+            raise self.error(f"{first} and {second} differ in {what}: {a} and {b}")
 
     def require_single(self, name: str) -> None:
         if isinstance(self._arrays[name], tuple):

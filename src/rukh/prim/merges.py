@@ -91,14 +91,14 @@ def merge(
     values = optional(a_values=a_values, b_values=b_values)
     job = Job("merge", config, False, a=a, b=b, **values)
     job.function("compare", compare)
-    job.require_same_dtype("a", "b")
+    job.require_same("dtype", "a", "b")
     if not values:
         return _merge(job, a, b, compare)
     if len(values) == 1:
         raise job.error("give both a_values and b_values, or neither")
-    job.require_same_length("a", "a_values")
-    job.require_same_length("b", "b_values")
-    job.require_same_dtype("a_values", "b_values")
+    job.require_same("length", "a", "a_values")
+    job.require_same("length", "b", "b_values")
+    job.require_same("dtype", "a_values", "b_values")
     return _merge(job, (a, a_values), (b, b_values), bind(_by_key, compare))
 
 

@@ -59,7 +59,7 @@ def _split_by(algorithm: str, x: Columns, by: Items, config: Config | None, rest
     job = Job(algorithm, config, False, x=x, **flags)
     for name in flags:
         job.require_single(name)
-        job.require_same_length("x", name)
+        job.require_same("length", "x", name)
     tests = tuple(
         bind(_of_item, job.function("a predicate", test), x) if callable(test) else bind(read, test)
         for test in by

@@ -3,17 +3,14 @@
 import errno
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
 from rukh.checks import Finding, Reporter
+from rukh.checks.checker import Checker
 from rukh.checks.shadow_map import Contents
 from rukh.checks.state import CheckerState
 from rukh.kfd.local import failure
 from rukh.rpc._native import lib
 from rukh.rpc.server import Call
-
-if TYPE_CHECKING:
-    from rukh.checks.checker import Checker
 
 
 class CheckService:
@@ -35,10 +32,8 @@ class CheckService:
         self._attached.setdefault(pid, []).append(state)
         self._states.append(state)
 
-    def checker(self, pid: int) -> "Checker":
+    def checker(self, pid: int) -> Checker:
         """Takes the newest state of a process away from HIP's calls, for a runtime here."""
-        from rukh.checks.checker import Checker  # which loads the runtime
-
         return Checker(self._attached[pid].pop(), self._reporter)
 
     def findings(self) -> list[Finding]:

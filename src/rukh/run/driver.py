@@ -11,8 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from rukh.checks.checker import Checker
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.state import CheckerState
 from rukh.engine import Outcome
@@ -26,9 +26,6 @@ from rukh.run.kernel_watch import KernelWatch
 from rukh.run.maps import open_maps
 from rukh.run.rocm_support import unknown_cards
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
-
-if TYPE_CHECKING:
-    from rukh.checks.checker import Checker
 
 _LOOK_MILLISECONDS = 500  # between looks at whether a client has any thread of its own left
 
@@ -111,7 +108,7 @@ class DriverService:
     def code_files(self, call: Call) -> CodeFiles:
         return self._client(call).files
 
-    def checker(self, pid: int) -> "Checker | None":
+    def checker(self, pid: int) -> Checker | None:
         """Under --check, the checker for the runtime that last called `reopen` for a process."""
         return self._checks.checker(pid) if self._checks else None
 

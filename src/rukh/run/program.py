@@ -13,6 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+
 from rukh import capi
 from rukh.errors import RukhError
 from rukh.rpc._native import lib
@@ -137,9 +140,6 @@ def _find_program(name: str) -> str:
 
 
 def _why_not_preloadable(program: str) -> str | None:
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.elffile import ELFFile
-
     status = os.stat(program)
     if (status.st_mode & stat.S_ISUID and status.st_uid != os.getuid()) or (
         status.st_mode & stat.S_ISGID and status.st_gid != os.getgid()

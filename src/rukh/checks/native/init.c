@@ -161,7 +161,8 @@ static void store_global(const rukh_view *v, const rukh_access *a, const uint8_t
   if (unwritten && (from.computed || wholly)) blame(v, RUKH_UNWRITTEN_OUTPUT, a->note, a->lane);
 }
 
-static void move_shadow(const rukh_view *v, const rukh_access *a, uint8_t *shadow) {
+static void move_shadow(const rukh_view *v, const rukh_access *a) {
+  uint8_t *shadow = a->data;
   if (a->memory == RUKH_IN_GLOBAL)
     return a->verb == RUKH_READS ? load_global(v, a, shadow) : store_global(v, a, shadow);
   uint32_t size = a->memory == RUKH_IN_LDS ? v->wave->lds_bytes : v->dispatch->private_bytes;
@@ -181,7 +182,7 @@ static void move_shadow(const rukh_view *v, const rukh_access *a, uint8_t *shado
 }
 
 static void shadow_access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
-  for (; a < end; a++) move_shadow(v, a, a->data);
+  for (; a < end; a++) move_shadow(v, a);
 }
 
 /* Shifts and logic count as moving a value, but what they leave may be no copy of it. */

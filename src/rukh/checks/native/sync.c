@@ -101,22 +101,20 @@ static bool changes_memory(const rukh_view *v, const rukh_access *a) {
   return !there || memcmp(there, a->data, a->bytes);
 }
 
-static void follow_poll(const rukh_view *v, const rukh_access *a, wave_state *wave) {
-  /* Memory that the program did not allocate on the device may be the host's, to write at will. */
-  const extent *home = a->memory == RUKH_IN_GLOBAL ? extent_near(v, a->address) : NULL;
-  bool hosts = a->memory == RUKH_IN_GLOBAL && (!home || home->state == RUKH_SHARED);
-  bool polls = facts_of(a)->traits & (RUKH_COHERENT | RUKH_ATOMIC);
-  if ((hosts && polls) || changes_memory(v, a)) *stuck_since(v) = 0;
-  if (a->verb == RUKH_WRITES || (hosts && !polls)) return;
-  wave->poll = a->note;
-  wave->address = a->address;
-  wave->memory = a->memory;
-}
-
 static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
   wave_state *wave = wave_of(v, v->wave->index);
   if (a->memory == RUKH_IN_SCRATCH || !wave->stuck) return;
-  for (; a < end; a++) follow_poll(v, a, wave);
+  bool polls = facts_of(a)->traits & (RUKH_COHERENT | RUKH_ATOMIC);
+  for (; a < end; a++) {
+    /* Memory that the program did not allocate on the device may be the host's, to write at will. */
+    const extent *home = a->memory == RUKH_IN_GLOBAL ? extent_near(v, a->address) : NULL;
+    bool hosts = a->memory == RUKH_IN_GLOBAL && (!home || home->state == RUKH_SHARED);
+    if ((hosts && polls) || changes_memory(v, a)) *stuck_since(v) = 0;
+    if (a->verb == RUKH_WRITES || (hosts && !polls)) continue;
+    wave->poll = a->note;
+    wave->address = a->address;
+    wave->memory = a->memory;
+  }
 }
 
 static void barrier(const rukh_view *v, uint32_t waves) {

@@ -102,6 +102,10 @@ def _unpack(
     return [_widened(code, element, target, flush) for code in codes]
 
 
+def _elements(i: Operands, role: str, element: str, flush: bool = False) -> list[Any]:
+    return _unpack(_read(i, role), element, i.target, flush)
+
+
 def _positions(i: Operands, count: int, key: int) -> tuple[Node, ...]:
     """Where a sparse A's elements belong. The register may have room for several sets."""
     start = 2 * count * key % 32
@@ -157,7 +161,7 @@ def mfma(s: Signature, i: Operands) -> None:
     flush = flush_all or (s.a == "f32" and i.mode.flushes_inputs(Type.F32))
     a, b = _broadcast_factors(i, s, blocks)
     a, b = _unpack(a, s.a, i.target, flush), _unpack(b, s.b, i.target, flush)
-    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target, flush_all)
+    c = _elements(i, _addend_role(i, s), s.result, flush_all)
     _accumulate(i, s, *_mfma_factors(s, blocks, a, b), c, flush_all)
 
 
@@ -167,7 +171,7 @@ def mfma_f64(s: Signature, i: Operands) -> None:
     if not i.target.mfma_negates_by_blgp:
         i.reject("blgp")
     a, b, c = (
-        [-x if i.fixed("blgp") >> n & 1 else x for x in _unpack(_read(i, f"src{n}"), s.a, i.target)]
+        [-x if i.fixed("blgp") >> n & 1 else x for x in _elements(i, f"src{n}", s.a)]
         for n in range(3)
     )
     _accumulate(i, s, *_mfma_factors(s, i.widths["dst"] * 32 // s.rows**2, a, b), c)
@@ -194,9 +198,9 @@ def _scaled(i: Operands, factor: Matrix, rows: int, number: int) -> Matrix:
 
 def mfma_f8f6f4(s: Signature, i: Operands) -> None:
     s = s._replace(a=_F8F6F4[i.fixed("cbsz")], b=_F8F6F4[i.fixed("blgp")])
-    values = _unpack(_read(i, "src0"), s.a, i.target), _unpack(_read(i, "src1"), s.b, i.target)
+    values = _elements(i, "src0", s.a), _elements(i, "src1", s.b)
     a, b = _mfma_factors(s, 1, *values)
-    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target)
+    c = _elements(i, _addend_role(i, s), s.result)
     if i.has("src3"):
         a, b, c = _scaled(i, a, s.rows, 0), _scaled(i, b, s.rows, 1), [x.to(F64) for x in c]
     else:
@@ -206,8 +210,8 @@ def mfma_f8f6f4(s: Signature, i: Operands) -> None:
 
 def smfmac(s: Signature, i: Operands) -> None:
     i.reject("blgp")
-    a, b = _unpack(_read(i, "src0"), s.a, i.target), _unpack(_read(i, "src1"), s.b, i.target)
-    c = _unpack(_read(i, _addend_role(i, s)), s.result, i.target)
+    a, b = _elements(i, "src0", s.a), _elements(i, "src1", s.b)
+    c = _elements(i, _addend_role(i, s), s.result)
     positions = _positions(i, len(a), key=0 if i.fixed("cbsz") & 3 else i.fixed("abid"))
     _accumulate(i, s, *_mfma_factors(s, 1, a, b), c, positions=positions)
 
@@ -265,8 +269,8 @@ def wmma(s: Signature, i: Operands) -> None:
     else:
         i.reject("clamp")
     flush = i.target.flushes_bf16_factors and s.a == "bf16"
-    a = _unpack(_read(i, "src0"), s.a, i.target, flush)
-    b = _unpack(_read(i, "src1"), s.b, i.target, flush)
+    a = _elements(i, "src0", s.a, flush)
+    b = _elements(i, "src1", s.b, flush)
     c = _wmma_addend(i, s, flush)
     if _bits(s.a) == 16:
         flips = [(bits ^ bits >> 1) & 1 for bits in (neg, neg_hi)]
