@@ -1,6 +1,8 @@
 """Makes users' text safe to print: a name or a path must not drive the terminal or forge a line."""
 
+import sys
 import unicodedata
+from contextlib import suppress
 
 _LONGEST_QUOTED = 100
 
@@ -18,6 +20,12 @@ def printable_lines(message: object) -> str:
     """
     first, *others = map(printable, str(message).expandtabs().split("\n"))
     return "\n".join([first, *(line if line[:1] in ("", " ") else f"  {line}" for line in others)])
+
+
+def say(message: object) -> None:
+    """Prints a diagnostic on the standard error, unless that is closed."""
+    with suppress(OSError, ValueError):
+        print(f"rukh: {printable_lines(message)}", file=sys.stderr, flush=True)
 
 
 def quoted(value: object) -> str:

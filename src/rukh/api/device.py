@@ -31,6 +31,7 @@ from rukh.hsa import (
     Status,
 )
 from rukh.hsa.stream import SLOT_BYTES, SLOTS, Stream
+from rukh.text import say
 from rukh.vgpu import KernelSymbol, QueueFailure
 
 _BRIEF_SECONDS = 0.01  # a wait that is over sooner does not pay for a signal handler
@@ -142,8 +143,7 @@ class Device:
         with self.lock:
             self._stop()
             if error := self._error or (self._checker and self._checker.error()):
-                with suppress(OSError, ValueError):  # the stream may be closed
-                    print(f"rukh: never waited for: {error}", file=sys.stderr, flush=True)
+                say(f"never waited for: {error}")
 
     def close_at_exit(self) -> None:
         try:

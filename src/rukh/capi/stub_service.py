@@ -14,6 +14,7 @@ from rukh.hsa import Runtime
 from rukh.rpc.foreign import ClientProcess, Thread
 from rukh.rpc.remote_client import RemoteClient
 from rukh.rpc.server import Call
+from rukh.text import say
 from rukh.vgpu import Machine, Process
 
 
@@ -29,7 +30,6 @@ class Driver(Protocol):
     """What a C API needs of `rukh.run.driver.DriverService`, which documents it."""
 
     machine: Machine
-    say: Callable[[str], None]
 
     def memory_of(self, call: Call) -> RemoteMemory: ...
     def at_exit(self, call: Call, action: Callable[[], None]) -> None: ...
@@ -46,7 +46,7 @@ class User(ABC):
         self.program = ClientProcess(first_call.pid, driver.memory_of(first_call))
         self._lock = threading.RLock()
         self._teardown = ExitStack()  # of its runtime
-        self.say_once = cache(driver.say)
+        self.say_once = cache(say)
 
     @abstractmethod
     def run(self, thread: Thread, name: str, arguments: list[int]) -> int:

@@ -7,7 +7,7 @@ from rukh.checks.finding import Site
 from rukh.checks.source import Source
 from rukh.codeobj.names import shown_name
 from rukh.engine.running import Running
-from rukh.vgpu.symbols import KernelSymbol, find_kernel
+from rukh.vgpu.symbols import kernel_at
 
 _PLACES_SHOWN = 8
 
@@ -23,8 +23,7 @@ class RunningKernel:
 
     @classmethod
     def of(cls, running: Running, files: CodeFiles) -> "RunningKernel":
-        unnamed = KernelSymbol(f"at {running.kernel_object:#x}", 0)
-        kernel = find_kernel(running.space, running.kernel_object) or unnamed
+        kernel = kernel_at(running.space, running.kernel_object)
         source = Source(files.file_at(running.space, kernel.base))
         places = []
         for place in running.places[:_PLACES_SHOWN]:

@@ -15,7 +15,7 @@ from rukh.engine import AddressSpace
 from rukh.memory.space import Unmapped
 from rukh.targets import Target
 from rukh.vgpu import Process
-from rukh.vgpu.symbols import KernelSymbol, find_kernel
+from rukh.vgpu.symbols import KernelSymbol, kernel_at
 
 # Freed memory is held back for a while, so that a stale pointer does not find a new owner.
 HELD_BYTES, HELD_ALLOCATIONS = 256 << 20, 1024
@@ -103,7 +103,7 @@ class CheckerState:
     def _collect(self, shadow: ShadowMap) -> None:
         space, target = self._spaces[shadow]
         with self._lock:
-            symbol_at = cache(partial(find_kernel, space))
+            symbol_at = cache(partial(kernel_at, space))
             for found in shadow.take_findings():
                 self._add(self._sighting(found, symbol_at(found.kernel_object), space, target))
 
@@ -119,13 +119,11 @@ class CheckerState:
         self._sightings[key] = sighting
 
     def _sighting(
-        self, found: Evidence, symbol: KernelSymbol | None, space: AddressSpace, target: Target
+        self, found: Evidence, symbol: KernelSymbol, space: AddressSpace, target: Target
     ) -> Sighting:
         instructions = {}
         with suppress(Unmapped):
             kernel = space.prepare(target, found.kernel_object)
             sides = filter(None, (found.here, found.other))
             instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
-        file = self._files.file_at(space, symbol.base) if symbol else b""
-        symbol = symbol or KernelSymbol(f"at {found.kernel_object:#x}", 0)
-        return Sighting(found, symbol, file, instructions)
+        return Sighting(found, symbol, self._files.file_at(space, symbol.base), instructions)

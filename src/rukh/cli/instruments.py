@@ -1,23 +1,22 @@
 """The options of `rukh run` that watch a machine or make it fail."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from rukh.cli.stats import Statistics
 from rukh.cli.trace import Trace
 from rukh.errors import RukhError
+from rukh.text import say
 from rukh.vgpu import Injection, Machine
 from rukh.vgpu.resources.injection import Injected, Injector
 from rukh.vgpu.resources.tracer import Activity, Tracer
 
 
 class Instruments:
-    def __init__(
-        self, inject: Iterable[str], stats: bool, trace: Path | None, say: Callable[[str], None]
-    ) -> None:
+    def __init__(self, inject: Iterable[str], stats: bool, trace: Path | None) -> None:
         self._injections = list(map(Injection.parse, inject))
         self._statistics = Statistics() if stats else None
-        self._trace_path, self._say = trace, say
+        self._trace_path = trace
         self._trace: Trace | None = None
         self._injector = Injector(Tracer())
 
@@ -39,15 +38,15 @@ class Instruments:
         """To be called once the machine is closed."""
         for injection in self._injector.pending():
             made = self._injector.counts[injection.trigger]
-            self._say(f"{injection} never happened: the {injection.trigger} count reached {made}")
+            say(f"{injection} never happened: the {injection.trigger} count reached {made}")
         if self._statistics:
-            self._say(str(self._statistics))
+            say(str(self._statistics))
         try:
             if self._trace:
                 self._trace.close()
         except RukhError as error:  # the exit status stays the program's
-            self._say(str(error))
+            say(str(error))
 
     def _announce(self, activity: Activity) -> None:
         if isinstance(activity, Injected):
-            self._say(f"injected {activity.injection} on node {activity.node_id}")
+            say(f"injected {activity.injection} on node {activity.node_id}")

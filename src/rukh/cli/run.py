@@ -14,7 +14,7 @@ from rukh.cli.machines import choose_machine, machine_options
 from rukh.cli.outputs import check_run_outputs, discard_contents
 from rukh.errors import RukhError
 from rukh.settings import Settings
-from rukh.text import printable, printable_lines
+from rukh.text import printable
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -90,18 +90,17 @@ def run(
     from rukh.vgpu import Machine
 
     settings = Settings.from_environment().checking(check, schedule).running_on(engine)
-    verdict = Verdict(settings, suppressions, json_path, _say)
+    verdict = Verdict(settings, suppressions, json_path)
     blueprint = choose_machine(**machine)
     if blueprint is None:
         raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
-    instruments = Instruments(inject, stats, trace, _say)
+    instruments = Instruments(inject, stats, trace)
     other_runtime = None if runtime == "stock" else Path(runtime)
     try:
         status = run_program(
             command,
             lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings.checks))),
             "rukh" if runtime == "rukh" else other_runtime,
-            _say,
             verdict.checks,
             None if timeout is None else checked_timeout(timeout),
         )
@@ -112,11 +111,6 @@ def run(
         status = verdict.deliver(status)
     instruments.finish()
     _end_as_the_program_did(status)
-
-
-def _say(message: str) -> None:
-    with suppress(OSError):  # a closed stream must not stop the machine
-        click.echo(f"rukh: {printable_lines(message)}", err=True)
 
 
 def _end_as_the_program_did(status: int) -> NoReturn:

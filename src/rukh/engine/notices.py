@@ -1,8 +1,8 @@
 """The lines on stderr by which a run says where a card may differ from it."""
 
-import sys
 import threading
-from contextlib import suppress
+
+from rukh.text import say
 
 
 class Notices:
@@ -20,5 +20,4 @@ class Notices:
             if not self.is_due(doubt):
                 return
             self._said.add(doubt)
-        with suppress(OSError):  # a closed stream must not stop the kernel
-            print(f"rukh: a card may differ: {doubt}", file=sys.stderr)
+        say(f"a card may differ: {doubt}")

@@ -12,7 +12,7 @@ from rukh.hsa.status import HsaError, driver_call
 from rukh.kfd import Client, abi, topology
 from rukh.kfd.topology import Node, Topology, TopologyError
 from rukh.targets import BY_GFX_VERSION
-from rukh.text import printable
+from rukh.text import printable, say
 
 _OLD_DOORBELLS = {0: "Kaveri, Hawaii and Tonga", 1: "Carrizo, Fiji, Polaris and VegaM"}
 # The runtime divides by these.
@@ -72,7 +72,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
         if reason := _why_unusable(node, version):
             names = (node.name, BY_GFX_VERSION[version].name if version in BY_GFX_VERSION else "")
             agents.skipped.append(SkippedGpu(node_id, ", ".join(filter(None, names)), reason))
-            print(f"rukh: {agents.skipped[-1]}", file=sys.stderr)
+            say(agents.skipped[-1])
             continue
         if not all(node.properties[name] for name in _GEOMETRY) or not node.shader_engines:
             raise HsaError(f"node {node_id} has a zero among {', '.join(_GEOMETRY)}")

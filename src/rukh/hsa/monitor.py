@@ -1,6 +1,5 @@
 """The thread that answers queues' requests for scratch, and delivers their errors and faults."""
 
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from rukh.hsa.events import Events, ages_of
 from rukh.hsa.queue import QueueException, QueueResources
 from rukh.hsa.status import guarded
 from rukh.kfd import abi
+from rukh.text import say
 
 
 class FaultReason(IntFlag):
@@ -89,7 +89,7 @@ class Monitor:
                     if queue.on_error:
                         guarded(queue.on_error, queue, error)
                     else:
-                        print(f"rukh: a queue on the {queue.agent.name}: {error}", file=sys.stderr)
+                        say(f"a queue on the {queue.agent.name}: {error}")
 
     def _memory_fault(self, record: abi.kfd_hsa_memory_exception_data) -> MemoryFault:
         failure = record.failure
@@ -103,6 +103,6 @@ class Monitor:
                 queue.stopped = True
         handled = [guarded(handler, fault) for handler in tuple(self._fault_handlers)]
         if not any(handled):
-            print(f"rukh: {fault}", file=sys.stderr)
+            say(fault)
             if isinstance(fault, MemoryFault):
                 self._core_dump.write(fault.agent)

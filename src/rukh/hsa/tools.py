@@ -1,7 +1,6 @@
 """Tools written in Python, which replace entries of the runtime as C tools do those of ROCr."""
 
 import runpy
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 from rukh.hsa.environment import Environment
 from rukh.hsa.status import guarded
+from rukh.text import say
 
 
 def is_python(tool: str) -> bool:
@@ -63,7 +63,7 @@ def python_tools(table: Table, environment: Environment) -> Iterator[list[str]]:
             except Exception as error:
                 if environment.report_tool_failures:
                     cause = f"{type(error).__name__}: {error}"
-                    print(f"rukh: the tool {name!r} failed to load: {cause}", file=sys.stderr)
+                    say(f"the tool {name!r} failed to load: {cause}")
             _restore(table, entries)
             failed.append(name)
         yield failed

@@ -25,7 +25,13 @@ def _look_up(find: Function, needles: Any, index: Any) -> Any:
 
 
 def _bisect(
-    name: str, config: Config | None, x: Any, needles: Any, compare: Function, find: Any, dtype: Any
+    name: str,
+    config: Config | None,
+    x: Columns,
+    needles: Columns,
+    compare: Function,
+    find: Any,
+    dtype: Any,
 ) -> Any:
     job = Job(name, config, x=x, needles=needles)
     bound = bind(find, x, length(x), job.function("compare", compare))

@@ -25,6 +25,7 @@ from rukh.run.checks import CheckService
 from rukh.run.kernel_watch import KernelWatch
 from rukh.run.maps import open_maps
 from rukh.run.rocm_support import unknown_cards
+from rukh.text import say
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
 
 _LOOK_MILLISECONDS = 500  # between looks at whether a client has any thread of its own left
@@ -42,17 +43,13 @@ class _Client:
 
 
 class DriverService:
-    """The driver of each attached process. `say` takes diagnostics. Any thread may use it."""
+    """The driver of each attached process. Any thread may use it."""
 
     def __init__(
-        self,
-        machine: Machine,
-        render_nodes: Mapping[Path, int],
-        say: Callable[[str], None],
-        checks: CheckService | None,
+        self, machine: Machine, render_nodes: Mapping[Path, int], checks: CheckService | None
     ) -> None:
-        self.machine, self.say = machine, say
-        self.watch = KernelWatch(machine.dispatches, say)
+        self.machine = machine
+        self.watch = KernelWatch(machine.dispatches)
         self._checks = checks
         self._render_nodes = render_nodes
         self.say_once = cache(say)
@@ -76,7 +73,7 @@ class DriverService:
         try:
             memory.read(probe, 1)
         except OSError as error:
-            self.say(
+            say(
                 f"cannot reach the memory of process {call.pid}: process_vm_readv failed "
                 f"({error.strerror}). A seccomp profile, kernel.yama.ptrace_scope above 1, or a "
                 "program that is not dumpable forbids it."
@@ -140,7 +137,7 @@ class DriverService:
                 return
         except OSError:
             pass
-        self.say(describe_failure(found))
+        say(describe_failure(found))
 
     def _client(self, call: Call) -> _Client:
         if client := self._clients.get(call.pid):
@@ -153,7 +150,7 @@ class DriverService:
         try:
             client.process.ioctl(call.arguments[0], call.data, caller, render_node)
         except NotModelled as error:
-            self.say(str(error.strerror))
+            say(str(error.strerror))
             raise
 
     def _mmap(self, call: Call) -> None:

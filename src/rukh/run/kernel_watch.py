@@ -2,13 +2,13 @@
 
 import threading
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.running import RunningKernel
 from rukh.engine.running import Dispatches, Running
+from rukh.text import say
 
 # Ctrl-C reaches the program too, and its kernels may be stopped before Rukh hears of the signal.
 _JUST_NOW_SECONDS = 2
@@ -25,8 +25,8 @@ class _Abandoned(NamedTuple):
 class KernelWatch:
     """Names kernels by their processes' code objects. Any thread may use it."""
 
-    def __init__(self, dispatches: Dispatches, say: Callable[[str], None]) -> None:
-        self._dispatches, self._say = dispatches, say
+    def __init__(self, dispatches: Dispatches) -> None:
+        self._dispatches = dispatches
         self._lock = threading.Lock()
         self.files = WeakValueDictionary[int, CodeFiles]()  # by pid
         self._abandoned: list[_Abandoned] = []
@@ -54,7 +54,7 @@ class KernelWatch:
     def _name(self, cause: str, submitted: int, kernel: RunningKernel) -> None:
         if submitted not in self._named:
             self._named.add(submitted)
-            self._say(kernel.describe(cause))
+            say(kernel.describe(cause))
 
     def _just_abandoned(self) -> list[_Abandoned]:
         since = time.monotonic() - _JUST_NOW_SECONDS

@@ -53,14 +53,13 @@ def run_program(
     command: Sequence[str],
     open_machine: Callable[[], Machine],
     runtime: Path | Literal["rukh"] | None,
-    say: Callable[[str], None],
     checks: CheckService | None = None,
     timeout: float | None = None,
 ) -> int:
     """Runs the command, and gives its exit status, or minus the signal that ended it.
 
     Signals sent to this process go to the program, so this must be its only thread so far.
-    `runtime` is a ROCr, or Rukh's, to use in place of the program's own. `say` takes diagnostics.
+    `runtime` is a ROCr, or Rukh's, to use in place of the program's own.
     A kernel that runs for `timeout` seconds ends the program.
     """
     program = _find_program(command[0])
@@ -71,7 +70,7 @@ def run_program(
         mask = parts.enter_context(signals_held())
         machine = parts.enter_context(open_machine())
         render_nodes = write_tree(folder, machine.topology, machine.gpus)
-        driver = DriverService(machine, render_nodes, say, checks)
+        driver = DriverService(machine, render_nodes, checks)
         handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(driver)}
         if runtime == "rukh":
             from rukh.capi.hsa.service import HsaUser  # others need not wait for it to load

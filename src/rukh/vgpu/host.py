@@ -2,9 +2,8 @@
 
 import atexit
 import os
-import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Self
 
@@ -13,6 +12,7 @@ from rukh.engine import AddressSpace, Engine, Observer
 from rukh.engine.cpu.engine import CpuEngine
 from rukh.errors import RukhError
 from rukh.settings import Settings
+from rukh.text import say
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine.blueprint import Blueprint, describe
@@ -25,14 +25,12 @@ from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.processor import Processor
 from rukh.vgpu.resources.sharing import Sharing
 from rukh.vgpu.resources.tracer import Tracer
-from rukh.vgpu.symbols import find_kernel
+from rukh.vgpu.symbols import kernel_at
 
 
 def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
-    symbol = find_kernel(space, kernel_object)
-    name = shown_name(symbol.name) if symbol else f"at {kernel_object:#x}"
-    with suppress(OSError):  # a closed stream must not stop the kernel
-        print(f"rukh: kernel {name} runs on the CPU, because {reason}", file=sys.stderr)
+    name = shown_name(kernel_at(space, kernel_object).name)
+    say(f"kernel {name} runs on the CPU, because {reason}")
 
 
 def _start_engine(settings: Settings, observer: Observer | None) -> Engine:

@@ -37,6 +37,11 @@ def find_kernel(space: AddressSpace, kernel_object: int) -> KernelSymbol | None:
     return None
 
 
+def kernel_at(space: AddressSpace, kernel_object: int) -> KernelSymbol:
+    """Like `find_kernel`, but one with no symbol is named by its address."""
+    return find_kernel(space, kernel_object) or KernelSymbol(f"at {kernel_object:#x}", 0)
+
+
 def _search(space: AddressSpace, base: int, wanted: int) -> KernelSymbol | None:
     def table(address: int, size: int) -> bytes:
         return space.read(base + address, min(size, _MAX_TABLE_BYTES))

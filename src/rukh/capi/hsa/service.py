@@ -21,6 +21,7 @@ from rukh.capi.hsa.tools import Tools
 from rukh.capi.stub_service import User, annotations
 from rukh.hsa import HsaError, Status
 from rukh.rpc.foreign import Pointer, Thread
+from rukh.text import say
 
 _EVENT_BYTES = 32
 
@@ -107,7 +108,7 @@ class HsaUser(User):
                 try:
                     self._start(thread)
                 except HsaError as error:
-                    self.driver.say(f"hsa_init failed: {error}")
+                    say(f"hsa_init failed: {error}")
                     raise
             self._inits += 1
             if self._inits == 1 and self._tools:
@@ -121,7 +122,7 @@ class HsaUser(User):
             intercepts, errors = (self.start_worker(thread, teardown) for _ in range(2))
             runtime = self.open_runtime(thread, teardown)
             self._session = Session(runtime, program, cards, intercepts, errors, self._event_record)
-            self._tools = Tools(self._session, self.driver.say)
+            self._tools = Tools(self._session)
             self._teardown = teardown.pop_all()
 
     def _shut_down(self, thread: Thread) -> None:

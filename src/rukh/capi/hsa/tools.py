@@ -3,7 +3,6 @@
 import itertools
 import struct
 import threading
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from rukh.capi.hsa.session import HsaCall, Session, require
@@ -11,6 +10,7 @@ from rukh.hsa import GpuAgent, Queue, Status
 from rukh.hsa.blit import Blit
 from rukh.hsa.tools import is_python
 from rukh.rpc.foreign import Pointer, Thread
+from rukh.text import say
 
 _RTLD_LAZY = 1
 _LINE_BYTES = 256
@@ -23,8 +23,8 @@ _SCRATCH_EVENT = struct.Struct("I4xQI4x3Q")  # the longest; the others are its b
 class Tools:
     """The tool libraries of one session. `rukh.hsa.tools` loads the tools in Python."""
 
-    def __init__(self, session: Session, say: Callable[[str], None]) -> None:
-        self._session, self._program, self._say = session, session.program, say
+    def __init__(self, session: Session) -> None:
+        self._session, self._program = session, session.program
         self._environment = session.runtime.environment
         self._table = self._event = 0
         self._event_lock = threading.RLock()
@@ -73,7 +73,7 @@ class Tools:
         status = self._call(thread, register, "hsa", get_version, version, tables, 1, tables + 8)
         if (status := status & 0xFFFFFFFF) and self._environment.report_register_failure:
             cause = self._program.text(thread.call(explain, status))
-            self._say(f"rocprofiler-register returned status {status}: {cause}")
+            say(f"rocprofiler-register returned status {status}: {cause}")
         return not status
 
     def _libraries(self, thread: Thread, failed: list[str]) -> list[tuple[str, int]]:
@@ -96,7 +96,7 @@ class Tools:
             failed.append(name)
             cause = self._program.text(self._call(thread, "dlerror"))
             if self._environment.report_tool_failures:
-                self._say(f"the tool {name!r} failed to load: {cause}")
+                say(f"the tool {name!r} failed to load: {cause}")
         return named + [(name, library) for _, name, library in sorted(loaded, key=lambda e: e[0])]
 
     def _start(self, thread: Thread, on_load: int, failed: list[str]) -> bool:

@@ -1,7 +1,6 @@
 """A machine's description, from a list of GPUs, a captured topology or a machine file."""
 
 import os
-import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,7 +10,7 @@ from rukh.errors import RukhError
 from rukh.kfd.capture import Capture
 from rukh.kfd.topology import Topology, TopologyError
 from rukh.settings import Settings
-from rukh.text import printable
+from rukh.text import printable, say
 from rukh.vgpu.machine import topology_import
 from rukh.vgpu.machine.layout import lay_out, set_vram, vram_bytes
 from rukh.vgpu.machine.machine_file import MachineFile
@@ -41,7 +40,7 @@ def choose(
             return None
     blueprint = describe(gpus, topology=topology, machine=machine, vram=vram, openable=openable)
     for notice in blueprint.notices:
-        print(f"rukh: {printable(notice)}", file=sys.stderr)
+        say(printable(notice))
     return blueprint
 
 

@@ -45,27 +45,27 @@ static void release(bool everything) {
 }
 
 /* If memory is short, tries again without what is held back. */
-#define INSIST(name, ...)                           \
-  ({                                                \
-    int status = REAL(name)(__VA_ARGS__);      \
-    if (status == OUT_OF_MEMORY) {                  \
-      release(true);                                \
-      status = REAL(name)(__VA_ARGS__);        \
-    }                                               \
-    status;                                         \
+#define INSIST(name, ...)                 \
+  ({                                      \
+    int status = REAL(name)(__VA_ARGS__); \
+    if (status == OUT_OF_MEMORY) {        \
+      release(true);                      \
+      status = REAL(name)(__VA_ARGS__);   \
+    }                                     \
+    status;                               \
   })
 
 static bool is_paddable(size_t size) { return size && size <= SIZE_MAX / 2; }
 
 /* The padding keeps an overrun out of the next allocation, which HIP would put straight after. */
-#define ALLOCATOR(name, call, wanted, parameters, ...)                             \
-  EXPORT int name parameters {                                                     \
-    if (!is_paddable(size) || !(wanted))                                           \
-      return REAL(name)(pointer, size, ##__VA_ARGS__);                        \
-    size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE;             \
-    int result = INSIST(name, pointer, reach, ##__VA_ARGS__);                      \
-    if (result == SUCCESS) tell(call, *pointer, size, reach, NULL);                \
-    return result;                                                                 \
+#define ALLOCATOR(name, call, wanted, parameters, ...)                 \
+  EXPORT int name parameters {                                         \
+    if (!is_paddable(size) || !(wanted))                               \
+      return REAL(name)(pointer, size, ##__VA_ARGS__);                 \
+    size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE; \
+    int result = INSIST(name, pointer, reach, ##__VA_ARGS__);          \
+    if (result == SUCCESS) tell(call, *pointer, size, reach, NULL);    \
+    return result;                                                     \
   }
 
 /* What a graph allocates exists only while the graph runs. */
@@ -136,8 +136,8 @@ static size_t as_unpadded(const void *address, size_t size) {
   return !tell(RUKH_CALL_ROOM, address, 0, 0, &room) && size > room ? SIZE_MAX / 2 : size;
 }
 
-#define COPIER(name, parameters, ...)                                                          \
-  EXPORT int name parameters {                                                                 \
+#define COPIER(name, parameters, ...)                                                     \
+  EXPORT int name parameters {                                                            \
     return REAL(name)(to, from, as_unpadded(to, as_unpadded(from, size)), ##__VA_ARGS__); \
   }
 
