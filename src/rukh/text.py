@@ -23,9 +23,10 @@ def printable_lines(message: object) -> str:
 
 
 def say(message: object) -> None:
-    """Prints a diagnostic on the standard error, unless that is closed."""
-    with suppress(OSError, ValueError):
-        print(f"rukh: {printable_lines(message)}", file=sys.stderr, flush=True)
+    """Prints a diagnostic in one write on the standard error, unless that is closed."""
+    if sys.stderr:
+        with suppress(OSError, ValueError):
+            print(f"rukh: {printable_lines(message)}\n", end="", file=sys.stderr, flush=True)
 
 
 def quoted(value: object) -> str:

@@ -113,8 +113,9 @@ def _follow(program, cases, read, announces):
 
     def record(name, status):
         result = Result(name, status, program.lap(), "\n".join(output))
-        # A case may be several of the program's tests, and its first failure stands.
-        if name not in results or (result.bad and not results[name].bad):
+        # A case may be several of the program's tests, and a summary repeats their failures.
+        repeats = name in results and results[name].bad and status is Status.FAILED
+        if name not in results or (result.bad and not repeats):
             results[name] = result
 
     for line in program.lines():
@@ -123,9 +124,9 @@ def _follow(program, cases, read, announces):
         key, event = read(line) or (None, None)
         if key not in names:
             continue
+        if running and (event == STARTED or names[key] != running):
+            record(running, Status.FAILED)  # it never said how that one ended
         if event == STARTED:
-            if running:  # it never said how that one ended
-                record(running, Status.FAILED)
             running = names[key]
             program.lap()
         else:

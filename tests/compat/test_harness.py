@@ -48,6 +48,20 @@ def test_a_failure_whose_line_is_split_keeps_its_name_and_output(order):
     assert "1 is not 2" in failed.output
 
 
+@pytest.mark.parametrize(
+    "last_lines, statuses",
+    [
+        ("[ RUN      ] b\n[  FAILED  ] a\n", ["failed", "failed"]),
+        ("[ RUN      ] a\n", ["crashed", "passed"]),
+    ],
+)
+def test_a_case_of_several_tests_does_not_hide_one_that_never_ended(last_lines, statuses):
+    output = "[ RUN      ] a\n[  FAILED  ] a (1 ms)\n[ RUN      ] b\n[       OK ] b (1 ms)\n"
+    cases = [Case(name, name) for name in "ab"]
+    results = run_batch(cases, lambda _: ["printf", output + last_lines], read_gtest, patience=5)
+    assert [result.status for result in results] == statuses
+
+
 def test_skipped_cases_are_replaced():
     def run(cases):
         return [Result(c.name, Status.SKIPPED if int(c.key) % 2 else Status.PASSED) for c in cases]
