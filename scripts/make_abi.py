@@ -2,7 +2,7 @@
 
     python -m scripts.make_abi LINUX_INCLUDE HSA_INCLUDE ROCM_7_INCLUDE
 
-The first folder has the headers of KFD and `drm/amdgpu_drm.h`, from Linux 6.12, and the
+The first folder has the headers of KFD and `drm/amdgpu_drm.h`, from Linux 7.3, and the
 others have `hsa/hsa.h`, from ROCm 5 and 7. To use another ioctl, structure or constant, add its
 name below.
 """
@@ -37,18 +37,19 @@ KFD = Module(
     "uapi.py",
     "KFD's ioctls, from Linux's `kfd_ioctl.h`. Import them from `abi`.",
     "linux/kfd_ioctl.h",
-    """KFD_IOCTL_MAJOR_VERSION KFD_MAX_QUEUE_.* KFD_IOC_QUEUE_TYPE_(COMPUTE(_AQL)?|SDMA(_XGMI)?)
+    """KFD_IOCTL_MAJOR_VERSION KFD_MAX_QUEUE_.* KFD_IOC_QUEUE_TYPE_.*
     KFD_IOC_CACHE_POLICY_.* KFD_IOC_EVENT_(SIGNAL|HW_EXCEPTION|DEBUG_EVENT|MEMORY)
     KFD_IOC_WAIT_RESULT_.* KFD_SIGNAL_EVENT_LIMIT KFD_HW_EXCEPTION_(GPU_HANG|ECC)
-    KFD_MEM_ERR_SRAM_ECC KFD_IOC_ALLOC_MEM_FLAGS_(?!CONTIGUOUS).* KFD_RUNTIME_ENABLE_MODE_.*
+    KFD_MEM_ERR_SRAM_ECC KFD_IOC_ALLOC_MEM_FLAGS_.* KFD_RUNTIME_ENABLE_MODE_.*
     DEBUG_RUNTIME_STATE_ENABLED KFD_DBG_QUEUE_INVALID_MASK
     KFD_IOC_DBG_TRAP_(ENABLE|DISABLE|(SUSPEND|RESUME)_QUEUES|GET_.*_SNAPSHOT)
     AMDKFD_IOC_(GET_VERSION|GET_CLOCK_COUNTERS|GET_PROCESS_APERTURES_NEW|GET_TILE_CONFIG|ACQUIRE_VM)
     AMDKFD_IOC_SET_(MEMORY_POLICY|SCRATCH_BACKING_VA|TRAP_HANDLER|XNACK_MODE|CU_MASK)
     AMDKFD_IOC_.*(_QUEUE|_GWS|_EVENT|MEMORY.*_GPU|DMABUF.*)
-    AMDKFD_IOC_(WAIT_EVENTS|AVAILABLE_MEMORY|RUNTIME_ENABLE|DBG_TRAP)""",
+    AMDKFD_IOC_(WAIT_EVENTS|AVAILABLE_MEMORY|RUNTIME_ENABLE|DBG_TRAP)
+    AMDKFD_IOC_(GET_QUEUE_WAVE_STATE|SMI_EVENTS|SVM|CREATE_PROCESS|PROFILER) KFD_IOCTL_SVM_.*""",
     """kfd_process_device_apertures kfd_event_data kfd_runtime_info kfd_dbg_device_info_entry
-    kfd_queue_snapshot_entry kfd_context_save_area_header""",
+    kfd_queue_snapshot_entry kfd_context_save_area_header kfd_ioctl_svm_attribute""",
     exceptions="EC_QUEUE_(?!PACKET_RESERVED).*",
 )
 SYSFS = Module(
@@ -92,10 +93,7 @@ QUEUE = Module(
 )
 
 # The first field that is left out, being later than the versions that the virtual driver reports.
-LATER = {
-    "kfd_ioctl_create_queue_args": "sdma_engine_id",
-    "drm_amdgpu_info_device": "min_engine_clock",
-}
+LATER = {"drm_amdgpu_info_device": "min_engine_clock"}
 _WITHOUT_GNU = (
     *(
         "-D__attribute__(x)=",
@@ -171,6 +169,8 @@ class Translator:
         for member in record.decls:
             if member.name and member.name == LATER.get(name):
                 return
+            if isinstance(member.type, c_ast.ArrayDecl) and not member.type.dim:
+                return  # as many as the caller says follow the structure
             if member.name:
                 yield member.name, self.ctype(member.type, f"{prefix}_{member.name}")
                 continue

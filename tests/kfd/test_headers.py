@@ -7,48 +7,58 @@ from pathlib import Path
 
 import pytest
 
-from rukh.kfd import abi, aql, debug, drm, topology
+from rukh.kfd import abi, aql, debug, drm, sysfs_abi, topology, uapi
 from scripts import make_abi, make_layouts
 
 HEADERS = ["stddef.h", "stdio.h", "linux/kfd_ioctl.h", "linux/kfd_sysfs.h", "libdrm/amdgpu_drm.h"]
 HEADERS += [f"hsa/{name}.h" for name in ("hsa_ext_amd", "amd_hsa_queue", "amd_hsa_signal")]
 
-# The first is newer than some distributions' headers, and the others are in none.
-NOT_IN_HEADERS = {"KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT", "AMD_AQL_FORMAT_PM4_IB"}
-# Likewise; stock ROCr's use of them is their test.
-NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|export_dmabuf", name.lower())}
-NOT_IN_HEADERS |= {"kfd_hsa_signal_event_data", "KFD_IOCTL_MINOR_VERSION"}
+TEXT = "".join(Path("/usr/include", header).read_text() for header in HEADERS[2:5])
+TEXT += Path("/usr/include/libdrm/drm.h").read_text()
+WORDS = set(re.findall(r"\w+", TEXT))
+
+# Generated from newer headers than this system's.
+NOT_IN_HEADERS = {*vars(uapi), *vars(drm), *vars(sysfs_abi)} - WORDS
+# In no header; stock ROCr's use of them is their test.
+NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|_CORE_DUMP_", name, re.I)}
+NOT_IN_HEADERS |= {"AMD_AQL_FORMAT_PM4_IB", "KFD_IOCTL_MINOR_VERSION"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
 NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t|_xcc_t", name)}
-# Debian 12's headers lack the debugger's. tests/vgpu/driver/test_traps.py has another source.
-DEBUGGERS = "dbg_|runtime_|snapshot|context_save"
-NOT_IN_HEADERS |= {name for name in vars(abi) if re.search(DEBUGGERS, name.lower())}
 # Other versions of the headers have padding in their places.
 LATER_FIELDS = {"signal_event_data", "misc_process_flag", "pcie_gen", "pcie_num_lanes"}
+LATER_FIELDS |= {"metadata_ring_size"}
 if "scratch_last_used_index" in Path("/usr/include/hsa/amd_hsa_queue.h").read_text():
     LATER_FIELDS |= {"reserved1", "reserved3", "reserved4"}  # which ROCm 6 divides up
-# Their sizes depend on the headers' version.
-GROWING = {"drm_amdgpu_gem_va", "drm_amdgpu_gem_op", "drm_amdgpu_info_device"}
-if "sdma_engine_id" in Path("/usr/include/linux/kfd_ioctl.h").read_text():
-    GROWING |= {"kfd_ioctl_create_queue_args", "amdkfd_ioc_create_queue"}
+
+
+def first_later_field(name, kind):
+    """The offset from which a structure has grown since this system's headers, if it has."""
+    body = re.search(rf"(?ms)^(?:struct|union) {name}\s*{{.*?^}}", TEXT)
+    known = {"_union", *LATER_FIELDS, *re.findall(r"\w+", body[0])} if body else None
+    later = (field for field, _ in kind._fields_ if known and field not in known)
+    return next((getattr(kind, field).offset for field in later), None)
 
 
 def facts(module):
     """What the module claims, as C expressions and their values."""
-    for name, value in vars(module).items():
-        if name in NOT_IN_HEADERS:
-            continue
-        if name.isupper() and name.lower().replace("_ioctl", "") in GROWING:
+    claimed = {name: value for name, value in vars(module).items() if name not in NOT_IN_HEADERS}
+    kinds = {name: kind for name, kind in claimed.items() if re.match("kfd_|drm_|[^_].*_t$", name)}
+    grown = {name: first_later_field(name, kind) for name, kind in kinds.items()}
+    grown["drm_amdgpu_info_device"] = grown.get("drm_amdgpu_info_device") or 1 << 16  # or is cut
+    for name, value in claimed.items():
+        argument = re.search(rf"#define {name}\b(?:.*\\\n)?.*(?:struct|union) (\w+)", TEXT)
+        if argument and grown.get(argument[1]):
             yield f"(unsigned)({name}) & 0xC000FFFF", value & 0xC000FFFF
         elif name.startswith(("KFD_", "AMDKFD_", "HSA_", "AMD_", "AMDGPU_", "DRM_")):
             yield f"(unsigned)({name})", value & 0xFFFFFFFF
-        elif name.startswith(("kfd_", "drm_")) or name.endswith("_t"):
-            c_type = name if name.endswith("_t") else f"struct {name}"
-            if issubclass(value, ctypes.Union):
-                c_type = f"union {name}"
-            if name not in GROWING:
-                yield f"sizeof({c_type})", ctypes.sizeof(value)
-            for path, offset, size in members(value):
+    for name, kind in kinds.items():
+        c_type = name if name.endswith("_t") else f"struct {name}"
+        if issubclass(kind, ctypes.Union):
+            c_type = f"union {name}"
+        if not grown[name]:
+            yield f"sizeof({c_type})", ctypes.sizeof(kind)
+        for path, offset, size in members(kind):
+            if offset < (grown[name] or ctypes.sizeof(kind)):
                 yield f"offsetof({c_type}, {path})", offset
                 yield f"sizeof((({c_type} *)0)->{path})", size
 

@@ -75,6 +75,8 @@ class drm_amdgpu_gem_op(ctypes.Structure):
         ("handle", ctypes.c_uint32),
         ("op", ctypes.c_uint32),
         ("value", ctypes.c_uint64),
+        ("num_entries", ctypes.c_uint32),
+        ("padding", ctypes.c_uint32),
     )
 
 
@@ -87,6 +89,10 @@ class drm_amdgpu_gem_va(ctypes.Structure):
         ("va_address", ctypes.c_uint64),
         ("offset_in_bo", ctypes.c_uint64),
         ("map_size", ctypes.c_uint64),
+        ("vm_timeline_point", ctypes.c_uint64),
+        ("vm_timeline_syncobj_out", ctypes.c_uint32),
+        ("num_syncobj_handles", ctypes.c_uint32),
+        ("input_fence_syncobj_handles", ctypes.c_uint64),
     )
 
 
@@ -247,6 +253,7 @@ class drm_amdgpu_info_device(ctypes.Structure):
         ("high_va_offset", ctypes.c_uint64),
         ("high_va_max", ctypes.c_uint64),
         ("pa_sc_tile_steering_override", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
         ("tcc_disabled_mask", ctypes.c_uint64),
     )
 

@@ -162,6 +162,8 @@ class kfd_ioctl_create_queue_args(ctypes.Structure):
         ("ctx_save_restore_address", ctypes.c_uint64),
         ("ctx_save_restore_size", ctypes.c_uint32),
         ("ctl_stack_size", ctypes.c_uint32),
+        ("sdma_engine_id", ctypes.c_uint32),
+        ("metadata_ring_size", ctypes.c_uint32),
     )
 
 
@@ -421,6 +423,63 @@ class kfd_ioctl_wait_events_args(ctypes.Structure):
     )
 
 
+class kfd_ioctl_get_queue_wave_state_args(ctypes.Structure):
+    _fields_ = (
+        ("ctl_stack_address", ctypes.c_uint64),
+        ("ctl_stack_used_size", ctypes.c_uint32),
+        ("save_area_used_size", ctypes.c_uint32),
+        ("queue_id", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+    )
+
+
+class kfd_ioctl_pmc_settings(ctypes.Structure):
+    _fields_ = (
+        ("gpu_id", ctypes.c_uint32),
+        ("lock", ctypes.c_uint32),
+        ("perfcount_enable", ctypes.c_uint32),
+    )
+
+
+class kfd_ioctl_ptl_control(ctypes.Structure):
+    _fields_ = (
+        ("gpu_id", ctypes.c_uint32),
+        ("enable", ctypes.c_uint32),
+    )
+
+
+class _kfd_ioctl_profiler_args_union(ctypes.Union):
+    _fields_ = (
+        ("pmc", kfd_ioctl_pmc_settings),
+        ("ptl", kfd_ioctl_ptl_control),
+        ("version", ctypes.c_uint32),
+    )
+
+
+class kfd_ioctl_profiler_args(ctypes.Structure):
+    _anonymous_ = ("_union",)
+    _fields_ = (
+        ("op", ctypes.c_uint32),
+        ("_union", _kfd_ioctl_profiler_args_union),
+    )
+
+
+class kfd_ioctl_smi_events_args(ctypes.Structure):
+    _fields_ = (
+        ("gpuid", ctypes.c_uint32),
+        ("anon_fd", ctypes.c_uint32),
+    )
+
+
+class kfd_ioctl_svm_args(ctypes.Structure):
+    _fields_ = (
+        ("start_addr", ctypes.c_uint64),
+        ("size", ctypes.c_uint64),
+        ("op", ctypes.c_uint32),
+        ("nattr", ctypes.c_uint32),
+    )
+
+
 class kfd_process_device_apertures(ctypes.Structure):
     _fields_ = (
         ("lds_base", ctypes.c_uint64),
@@ -516,6 +575,8 @@ class kfd_dbg_device_info_entry(ctypes.Structure):
         ("num_xcc", ctypes.c_uint32),
         ("capability", ctypes.c_uint32),
         ("debug_prop", ctypes.c_uint32),
+        ("capability2", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
     )
 
 
@@ -555,12 +616,20 @@ class kfd_context_save_area_header(ctypes.Structure):
     )
 
 
+class kfd_ioctl_svm_attribute(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("value", ctypes.c_uint32),
+    )
+
+
 KFD_IOCTL_MAJOR_VERSION = 1
 KFD_MAX_QUEUE_PERCENTAGE = 100
 KFD_MAX_QUEUE_PRIORITY = 15
 KFD_IOC_QUEUE_TYPE_COMPUTE = 0
 KFD_IOC_QUEUE_TYPE_COMPUTE_AQL = 2
 KFD_IOC_QUEUE_TYPE_SDMA = 1
+KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID = 4
 KFD_IOC_QUEUE_TYPE_SDMA_XGMI = 3
 KFD_IOC_CACHE_POLICY_COHERENT = 0
 KFD_IOC_CACHE_POLICY_NONCOHERENT = 1
@@ -577,6 +646,7 @@ KFD_HW_EXCEPTION_GPU_HANG = 0
 KFD_MEM_ERR_SRAM_ECC = 1
 KFD_IOC_ALLOC_MEM_FLAGS_AQL_QUEUE_MEM = 0x8000000
 KFD_IOC_ALLOC_MEM_FLAGS_COHERENT = 0x4000000
+KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS = 0x800000
 KFD_IOC_ALLOC_MEM_FLAGS_DOORBELL = 8
 KFD_IOC_ALLOC_MEM_FLAGS_EXECUTABLE = 0x40000000
 KFD_IOC_ALLOC_MEM_FLAGS_EXT_COHERENT = 0x1000000
@@ -635,3 +705,30 @@ AMDKFD_IOC_AVAILABLE_MEMORY = 0xC0004B23 | ctypes.sizeof(kfd_ioctl_get_available
 AMDKFD_IOC_DBG_TRAP = 0xC0004B26 | ctypes.sizeof(kfd_ioctl_dbg_trap_args) << 16
 AMDKFD_IOC_RUNTIME_ENABLE = 0xC0004B25 | ctypes.sizeof(kfd_ioctl_runtime_enable_args) << 16
 AMDKFD_IOC_WAIT_EVENTS = 0xC0004B0C | ctypes.sizeof(kfd_ioctl_wait_events_args) << 16
+AMDKFD_IOC_CREATE_PROCESS = 0x4B27
+AMDKFD_IOC_GET_QUEUE_WAVE_STATE = (
+    0xC0004B1B | ctypes.sizeof(kfd_ioctl_get_queue_wave_state_args) << 16
+)
+AMDKFD_IOC_PROFILER = 0xC0004B28 | ctypes.sizeof(kfd_ioctl_profiler_args) << 16
+AMDKFD_IOC_SMI_EVENTS = 0xC0004B1F | ctypes.sizeof(kfd_ioctl_smi_events_args) << 16
+AMDKFD_IOC_SVM = 0xC0004B20 | ctypes.sizeof(kfd_ioctl_svm_args) << 16
+KFD_IOCTL_SVM_ATTR_ACCESS = 2
+KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE = 3
+KFD_IOCTL_SVM_ATTR_CLR_FLAGS = 6
+KFD_IOCTL_SVM_ATTR_GRANULARITY = 7
+KFD_IOCTL_SVM_ATTR_NO_ACCESS = 4
+KFD_IOCTL_SVM_ATTR_PREFERRED_LOC = 0
+KFD_IOCTL_SVM_ATTR_PREFETCH_LOC = 1
+KFD_IOCTL_SVM_ATTR_SET_FLAGS = 5
+KFD_IOCTL_SVM_FLAG_COHERENT = 2
+KFD_IOCTL_SVM_FLAG_EXT_COHERENT = 128
+KFD_IOCTL_SVM_FLAG_GPU_ALWAYS_MAPPED = 64
+KFD_IOCTL_SVM_FLAG_GPU_EXEC = 16
+KFD_IOCTL_SVM_FLAG_GPU_READ_MOSTLY = 32
+KFD_IOCTL_SVM_FLAG_GPU_RO = 8
+KFD_IOCTL_SVM_FLAG_HIVE_LOCAL = 4
+KFD_IOCTL_SVM_FLAG_HOST_ACCESS = 1
+KFD_IOCTL_SVM_LOCATION_SYSMEM = 0
+KFD_IOCTL_SVM_LOCATION_UNDEFINED = 0xFFFFFFFF
+KFD_IOCTL_SVM_OP_GET_ATTR = 1
+KFD_IOCTL_SVM_OP_SET_ATTR = 0

@@ -127,7 +127,7 @@ def test_snapshots_and_suspension(device):
     assert operate(device, 13, short, 1, 16) == (1, 16)
     assert (short[2] | short[3] << 32, short[4]) == (ring.ring.address, 0)
     long = (c_uint32 * 40)()
-    assert operate(device, 14, long, 0xFFFFFFFF, 160) == (1, 120)
+    assert operate(device, 14, long, 0xFFFFFFFF, 160) == (1, 128)
     assert (long[14], long[22]) == (device.gpu_id, 90010)
 
     ids = (c_uint32 * 2)(ring.id, 99)
