@@ -30,7 +30,7 @@ kernel void trap() {
 """
 PLAIN = "kernel void trap() { __builtin_trap(); } kernel void store(global int *p) { *p = 1; }"
 KNOWN = bytes(range(256)) * 16
-NOTE_BYTES = 20 + 40 + 16 + 120 + 2 * 64  # with one agent, and the loader's queue beside ours
+NOTE_BYTES = 20 + 40 + 16 + 128 + 2 * 64  # with one agent, and the loader's queue beside ours
 
 
 @pytest.fixture
@@ -109,9 +109,9 @@ def test_the_layout_is_rocrs(crash, dump, capsys):
         assert by_address[dispatcher.executable.allocation.address]["p_flags"] == 7
         data = note.data()
     assert struct.unpack_from("<III8s", data) == (7, len(data) - 20, 33, b"AMDGPU\0\0")
-    assert struct.unpack_from("<QIIQIIII", data, 20) == (1, 1, 15, 16, 2, 120, 2, 64)
+    assert struct.unpack_from("<QIIQIIII", data, 20) == (1, 1, 15, 16, 2, 128, 2, 64)
     assert struct.unpack_from("<I", data, 60 + 8) == (1,)  # the runtime is enabled
-    assert [struct.unpack_from("<I", data, 76 + 120 * n + 88)[0] for n in (0, 1)] == [90010, 100300]
+    assert [struct.unpack_from("<I", data, 76 + 128 * n + 88)[0] for n in (0, 1)] == [90010, 100300]
     status, _, _, read_index = struct.unpack_from("<4Q", data, 76 + 240 + 64)
     assert (status, read_index) == (1, dispatcher.queue.address + 128)
 
