@@ -1,6 +1,6 @@
-"""Writes the tables behind Rukh's libhsa-runtime64, from ROCr 6.3.3's headers.
+"""Writes the tables behind Rukh's libhsa-runtime64, from ROCr 7.2.4's headers.
 
-    python -m scripts.make_hsa_stub build/rocm-6.3.3/include/hsa
+    python -m scripts.make_hsa_stub build/compat/rocm7/usr/include/hsa
 
 The C compiler supplies every size and number. The list in docs/runtime.md is rewritten too.
 """
@@ -26,7 +26,7 @@ INCLUDES = "".join(f'#include "{name}.h"\n' for name in HEADERS)
 # What native.c and handlers.c define, in capi/hsa/stub.
 NATIVE = re.compile(
     "hsa_(signal|queue)_(load|store|silent|add|subtract|and|or|xor|exchange|cas|wait)_.*"
-    "|hsa_amd_signal_wait_any|hsa_amd_signal_async_handler|hsa_amd_async_function|hsa_signal_destroy"
+    "|hsa_amd_signal_(wait_any|wait_all|async_handler)|hsa_amd_async_function|hsa_signal_destroy"
 )
 CONSTANT = re.compile(
     r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS|EXTENSION)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3}|STD_LAST)(\w+)"

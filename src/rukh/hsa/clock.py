@@ -28,11 +28,16 @@ class Clocks:
             self._offsets.setdefault(gpu, min(self._sample(gpu) for _ in range(_SAMPLES))[1])
         return self._offsets[gpu] + tick * SYSTEM_HERTZ // GPU_HERTZ
 
-    def _sample(self, gpu: GpuAgent) -> tuple[int, int]:
-        """How long the reading took, which bounds its error, and the offset that it gives."""
+    def counters(self, gpu: GpuAgent) -> abi.kfd_ioctl_get_clock_counters_args:
+        """The GPU's clock and the host's two, as the driver reads them together."""
         counters = abi.kfd_ioctl_get_clock_counters_args(gpu_id=gpu.node.gpu_id)
-        start = system_time()
         with driver_call("read the GPU's clock"):
             self._client.ioctl(abi.AMDKFD_IOC_GET_CLOCK_COUNTERS, counters)
+        return counters
+
+    def _sample(self, gpu: GpuAgent) -> tuple[int, int]:
+        """How long the reading took, which bounds its error, and the offset that it gives."""
+        start = system_time()
+        counters = self.counters(gpu)
         ticks = counters.gpu_clock_counter * SYSTEM_HERTZ // GPU_HERTZ
         return system_time() - start, counters.system_clock_counter - ticks

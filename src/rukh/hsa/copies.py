@@ -43,6 +43,17 @@ def _engines(gpu: GpuAgent, target: Agent) -> range:
     return range(1 if gpu.name == "gfx90a" and target is not gpu else 0, engine_count(gpu))
 
 
+def preferred_engines(target: Agent, source: Agent) -> int:
+    """A mask of the engines that make such a copy fastest, or 0 if all are alike."""
+    require(target is not source, "engines copy between two agents", Status.INVALID_AGENT)
+    gpu = _copier(target, source)
+    if gpu is None:
+        raise HsaError("a CPU has no copy engines")
+    links = (link for link in gpu.node.io_links if link["node_to"] == target.node_id)
+    mask = next(links, {}).get("recommended_sdma_engine_id_mask", 0)
+    return mask if mask.bit_count() == 1 and isinstance(target, GpuAgent) else 0
+
+
 class _Side(NamedTuple):
     """One end of a synchronous copy, and who can reach it."""
 

@@ -45,3 +45,4 @@ class Status(IntEnum):
     MEMORY_FAULT = 43
     OUT_OF_REGISTERS = 45
     RESOURCE_BUSY = 46
+    NOT_SUPPORTED = 47

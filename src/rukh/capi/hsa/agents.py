@@ -13,6 +13,7 @@ from rukh.hsa import CpuAgent, GpuAgent, Status
 from rukh.hsa.agent import Agent, Cache
 from rukh.hsa.clock import GPU_HERTZ, SYSTEM_HERTZ
 from rukh.hsa.queue import MAX_PACKETS, MIN_PACKETS
+from rukh.hsa.scratch import XCC_BYTES
 from rukh.kfd import abi
 from rukh.rpc.foreign import Pointer
 from rukh.targets import TARGETS
@@ -140,7 +141,8 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
     node, card = agent.node, c.session.cards[agent.node.gpu_id]
     bank = node.mem_banks[0] if node.mem_banks else {}
     lines = (entry["cache_line_size"] for entry in node.caches if entry["level"] == 2)
-    number = node.number
+    number, scratch = node.number, c.runtime.scratch
+    is_asynchronous = scratch.is_asynchronous(agent)
 
     def available() -> Answer:
         request = abi.kfd_ioctl_get_available_memory_args(gpu_id=node.gpu_id)
@@ -151,8 +153,16 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
         page = c.runtime.memory.registers(agent)
         return "2Q", page, page + 4
 
+    def clock_counters() -> Answer:
+        now = c.runtime.clocks.counters(agent)
+        clocks = now.gpu_clock_counter, now.cpu_clock_counter, now.system_clock_counter
+        return "4Q", *clocks, now.system_clock_freq
+
     return {
         **_LIMITS,
+        "CLOCK_COUNTERS": clock_counters,
+        "SCRATCH_LIMIT_MAX": ("Q", XCC_BYTES * agent.xccs),
+        "SCRATCH_LIMIT_CURRENT": ("Q", scratch.limit(agent) if is_asynchronous else 0),
         "HDP_FLUSH": flush_registers,
         "NAME": _name(agent.name),
         "PRODUCT_NAME": _name(card.profile.product),

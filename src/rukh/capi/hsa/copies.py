@@ -5,6 +5,7 @@ from typing import NamedTuple
 from rukh.capi.hsa.session import HsaCall, Value, require
 from rukh.hsa import GpuAgent, Signal
 from rukh.hsa.agent import Agent
+from rukh.hsa.copies import preferred_engines
 from rukh.hsa.sdma import Box
 from rukh.rpc.foreign import Pointer
 
@@ -52,6 +53,10 @@ def hsa_amd_memory_async_copy_on_engine(
 
 def hsa_amd_memory_copy_engine_status(c: HsaCall, target: Agent, source: Agent) -> Value:
     return Value("I", c.runtime.copies.free_engines(target, source))
+
+
+def hsa_amd_memory_get_preferred_copy_engine(target: Agent, source: Agent) -> Value:
+    return Value("I", preferred_engines(target, source))
 
 
 def _box(c: HsaCall, pitched: int, offset: int, extent: tuple[int, ...]) -> Box:

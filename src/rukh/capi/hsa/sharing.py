@@ -7,6 +7,8 @@ from rukh.hsa.memory import EXPORT_BYTES, Origin
 from rukh.hsa.status import driver_call
 from rukh.rpc.foreign import Pointer
 
+_OVER_PCIE = 1  # another device will reach the dma-buf through the GPU's BAR
+
 
 def hsa_amd_ipc_memory_create(c: HsaCall, address: Pointer, size: int, handle: Pointer) -> None:
     found = starting_at(c, address, Origin.ALLOCATED)
@@ -37,17 +39,24 @@ def hsa_amd_ipc_signal_attach(c: HsaCall, handle: Pointer, result: Pointer) -> N
     c.program.put(result, "Q", c.runtime.signals.attach(exported, c.runtime.gpus).handle)
 
 
-def hsa_amd_portable_export_dmabuf(
-    c: HsaCall, address: Pointer, size: int, descriptor: Pointer, offset: Pointer
+def hsa_amd_portable_export_dmabuf_v2(
+    c: HsaCall, address: Pointer, size: int, descriptor: Pointer, offset: Pointer, flags: int
 ) -> None:
     require(size)
     found = c.runtime.memory.find(address)
     if not found or found.pinned_at or address + size > found.address + found.mapped_bytes:
         raise HsaError("the range is not within an allocation", Status.INVALID_ALLOCATION)
     require(isinstance(found.pool.owner, GpuAgent), Status.INVALID_AGENT)
+    require(found.pool.host_accessible or not flags & _OVER_PCIE, Status.NOT_SUPPORTED)
     c.check_room(descriptor, 4)
     c.program.put(offset, "Q", address - found.address)
     c.program.put(descriptor, "I", c.runtime.memory.export_dma_buf(found))
+
+
+def hsa_amd_portable_export_dmabuf(
+    c: HsaCall, address: Pointer, size: int, descriptor: Pointer, offset: Pointer
+) -> None:
+    hsa_amd_portable_export_dmabuf_v2(c, address, size, descriptor, offset, 0)
 
 
 def hsa_amd_portable_close_dmabuf(c: HsaCall, descriptor: int) -> None:

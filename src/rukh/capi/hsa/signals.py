@@ -57,7 +57,7 @@ def rukh_hsa_start_handlers(c: HsaCall) -> Value:
 
 
 def rukh_hsa_check_watchable(signal: Signal) -> None:
-    require(not signal.is_busy, Status.INVALID_SIGNAL)
+    require(signal.page or not signal.is_busy, Status.INVALID_SIGNAL)
 
 
 def rukh_hsa_wake(signal: Signal) -> None:

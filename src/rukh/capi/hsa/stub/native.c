@@ -2,6 +2,8 @@
  * Every memory order gets the strongest. */
 #include "native.h"
 
+#include <stdlib.h>
+
 enum { KIND_DOORBELL = -1 };
 
 static void wake(signal_slot *signal) {
@@ -61,6 +63,31 @@ u32 own_hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *condition
                      timeout - waited))
       return UINT32_MAX;
   }
+}
+
+/* Each condition need hold only once. A null signal counts as satisfied by the value 0. */
+u32 own_hsa_amd_signal_wait_all(u32 count, signal_slot **signals, u32 *conditions,
+                                int64_t *values, u64 timeout, u32 hint, int64_t *satisfying) {
+  if (!count) return 0;
+  if (!signals) return UINT32_MAX;
+  signal_slot **pending = calloc(count, sizeof *pending);
+  if (!pending) return UINT32_MAX;
+  u32 left = 0;
+  for (u32 index = 0; index < count; index++) {
+    pending[index] = signals[index];
+    left += signals[index] != NULL;
+    if (satisfying) satisfying[index] = 0;
+  }
+  for (u64 start = now(); left; left--) {
+    u64 waited = now() - start, rest = waited < timeout ? timeout - waited : 0;
+    int64_t value;
+    u32 index = own_hsa_amd_signal_wait_any(count, pending, conditions, values, rest, hint, &value);
+    if (index == UINT32_MAX) break;
+    pending[index] = NULL;
+    if (satisfying) satisfying[index] = value;
+  }
+  free(pending);
+  return left ? UINT32_MAX : 0;
 }
 
 int64_t own_hsa_signal_wait(signal_slot *signal, u32 condition, int64_t other, u64 timeout,
