@@ -93,7 +93,7 @@ def test_the_layout_is_rocrs(crash, dump, capsys):
     for line in ("Class: +ELF64", "little endian", "OS/ABI: +AMD HSA", "Type: +CORE"):
         assert re.search(line, done.stdout)
     assert re.search(
-        r"(?s)Machine: +AMD GPU.*section headers: +0\n.*AMDGPU +0x000001a8", done.stdout
+        r"(?s)Machine: +AMD GPU.*section headers: +0\n.*AMDGPU +0x000001b8", done.stdout
     )
 
     with dump.open("rb") as file:
