@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 from rukh.vgpu.machine.profile import parse_gpus, profile_names
 from tests.support.clients import build_libdrm, rukh_run
 
@@ -18,9 +20,11 @@ def test_two_cards_are_described_and_share_buffers():
     ]
 
 
-def test_every_card_has_its_name():
+@pytest.mark.parametrize("apu", ["raven", "mi300a", "strixhalo"])
+def test_every_card_has_its_name(apu):
     """The host's table of names lacks some, and the bare targets have one PCI id between them."""
     names = [name for name in profile_names() if not name.startswith("gfx")]
+    names = [name for name in names if name == apu or not parse_gpus(name)[0].integrated]
     gpus = ",".join([*names, "gfx90a", "gfx1030", "gfx90a"])
     done = rukh_run(gpus, build_libdrm(PROGRAM), "describe")
     assert done.returncode == 0, done.stderr

@@ -203,6 +203,62 @@ class drm_amdgpu_info(ctypes.Structure):
     )
 
 
+class drm_amdgpu_heap_info(ctypes.Structure):
+    _fields_ = (
+        ("total_heap_size", ctypes.c_uint64),
+        ("usable_heap_size", ctypes.c_uint64),
+        ("heap_usage", ctypes.c_uint64),
+        ("max_allocation", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_memory_info(ctypes.Structure):
+    _fields_ = (
+        ("vram", drm_amdgpu_heap_info),
+        ("cpu_accessible_vram", drm_amdgpu_heap_info),
+        ("gtt", drm_amdgpu_heap_info),
+    )
+
+
+class drm_amdgpu_info_vram_gtt(ctypes.Structure):
+    _fields_ = (
+        ("vram_size", ctypes.c_uint64),
+        ("vram_cpu_accessible_size", ctypes.c_uint64),
+        ("gtt_size", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_info_hw_ip(ctypes.Structure):
+    _fields_ = (
+        ("hw_ip_version_major", ctypes.c_uint32),
+        ("hw_ip_version_minor", ctypes.c_uint32),
+        ("capabilities_flags", ctypes.c_uint64),
+        ("ib_start_alignment", ctypes.c_uint32),
+        ("ib_size_alignment", ctypes.c_uint32),
+        ("available_rings", ctypes.c_uint32),
+        ("ip_discovery_version", ctypes.c_uint32),
+        ("userq_num_slots", ctypes.c_uint32),
+    )
+
+
+class drm_amdgpu_info_vbios(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_uint8 * 64),
+        ("vbios_pn", ctypes.c_uint8 * 64),
+        ("version", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+        ("vbios_ver_str", ctypes.c_uint8 * 32),
+        ("date", ctypes.c_uint8 * 32),
+    )
+
+
+class drm_amdgpu_info_firmware(ctypes.Structure):
+    _fields_ = (
+        ("ver", ctypes.c_uint32),
+        ("feature", ctypes.c_uint32),
+    )
+
+
 class drm_amdgpu_info_device(ctypes.Structure):
     _fields_ = (
         ("device_id", ctypes.c_uint32),
@@ -280,7 +336,49 @@ AMDGPU_GEM_OP_GET_GEM_CREATE_INFO = 0
 AMDGPU_IDS_FLAGS_FUSION = 1
 AMDGPU_INFO_ACCEL_WORKING = 0
 AMDGPU_INFO_DEV_INFO = 22
+AMDGPU_INFO_GTT_USAGE = 17
+AMDGPU_INFO_HW_IP_INFO = 2
+AMDGPU_INFO_MEMORY = 25
 AMDGPU_INFO_READ_MMR_REG = 21
+AMDGPU_INFO_TIMESTAMP = 5
+AMDGPU_INFO_VIS_VRAM_USAGE = 23
+AMDGPU_INFO_VRAM_GTT = 20
+AMDGPU_INFO_VRAM_USAGE = 16
+AMDGPU_INFO_FW_GFX_MEC = 8
+AMDGPU_INFO_FW_SDMA = 11
+AMDGPU_INFO_FW_VERSION = 14
+AMDGPU_INFO_HW_IP_COUNT = 3
+AMDGPU_INFO_SENSOR = 29
+AMDGPU_INFO_SENSOR_GFX_MCLK = 2
+AMDGPU_INFO_SENSOR_GFX_SCLK = 1
+AMDGPU_INFO_SENSOR_GPU_LOAD = 4
+AMDGPU_INFO_VBIOS = 27
+AMDGPU_INFO_VBIOS_IMAGE = 2
+AMDGPU_INFO_VBIOS_INFO = 3
+AMDGPU_INFO_VBIOS_SIZE = 1
+AMDGPU_INFO_NUM_BYTES_MOVED = 15
+AMDGPU_INFO_NUM_EVICTIONS = 24
+AMDGPU_INFO_NUM_VRAM_CPU_PAGE_FAULTS = 30
+AMDGPU_INFO_RAS_ENABLED_FEATURES = 32
+AMDGPU_INFO_VRAM_LOST_COUNTER = 31
+AMDGPU_HW_IP_COMPUTE = 1
+AMDGPU_HW_IP_DMA = 2
+AMDGPU_HW_IP_NUM = 10
+AMDGPU_VRAM_TYPE_DDR2 = 2
+AMDGPU_VRAM_TYPE_DDR3 = 7
+AMDGPU_VRAM_TYPE_DDR4 = 8
+AMDGPU_VRAM_TYPE_DDR5 = 10
+AMDGPU_VRAM_TYPE_GDDR1 = 1
+AMDGPU_VRAM_TYPE_GDDR3 = 3
+AMDGPU_VRAM_TYPE_GDDR4 = 4
+AMDGPU_VRAM_TYPE_GDDR5 = 5
+AMDGPU_VRAM_TYPE_GDDR6 = 9
+AMDGPU_VRAM_TYPE_HBM = 6
+AMDGPU_VRAM_TYPE_HBM3E = 13
+AMDGPU_VRAM_TYPE_HBM4 = 14
+AMDGPU_VRAM_TYPE_LPDDR4 = 11
+AMDGPU_VRAM_TYPE_LPDDR5 = 12
+AMDGPU_VRAM_TYPE_UNKNOWN = 0
 AMDGPU_FAMILY_AI = 141
 AMDGPU_FAMILY_RV = 142
 DRM_IOCTL_GEM_CLOSE = 0x40006409 | ctypes.sizeof(drm_gem_close) << 16

@@ -70,10 +70,15 @@ class Machine:
             processor = Processor(engine)
             opened.callback(processor.close)
             self._opened = opened.pop_all()
+        system = Budget(sum(map(system_bytes, nodes)))
+        vram = {
+            gpu: Budget(vram_bytes(gpu.node), system if gpu.profile.integrated else None)
+            for gpu in self.gpus
+        }
         self.parts = Parts(
             {gpu.gpu_id: gpu for gpu in self.gpus},
-            {gpu: Budget(vram_bytes(gpu.node)) for gpu in self.gpus},
-            Budget(sum(map(system_bytes, nodes))),
+            vram,
+            system,
             arena,
             sharing,
             engine,
@@ -93,6 +98,10 @@ class Machine:
         process = Process(self.parts, self._processes.discard, on_failure)
         self._processes.add(process)
         return process
+
+    def processes(self) -> list[Process]:
+        """Those that have the driver open. Any thread may ask."""
+        return list(self._processes.copy())
 
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""

@@ -13,14 +13,20 @@ PRODUCTS = {
     "mi50": (90006, 60, 16),
     "mi100": (90008, 120, 32),
     "mi210": (90010, 104, 64),
+    "mi250x": (90010, 110, 64),  # each die's half
+    "mi300a": (90402, 228, 94),  # of the socket's 128, as rocminfo shows on one machine
     "mi300x": (90402, 304, 192),
+    "mi325x": (90402, 304, 256),
     "mi350x": (90500, 256, 288),
+    "mi355x": (90500, 256, 288),
     "rx7900xtx": (110000, 96, 24),
     "rx9070xt": (120001, 64, 16),
     "w5700": (100100, 36, 8),
     "wx2100": (80003, 8, 2),
     "raven": (90002, 11, 0),
+    "strixhalo": (110501, 40, 64),  # half of 128, which is Linux's default
 }
+NO_PUBLISHED_CAPABILITY = {"mi250x", "mi325x", "mi355x"}
 
 
 def nodes_of(names):
@@ -42,11 +48,11 @@ def test_there_is_a_profile_for_each_product_and_target():
 
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_products_have_their_data_sheets_figures(name):
-    node, (profile,) = nodes_of(name)[-1], parse_gpus(name)
+    node, profile = nodes_of(name)[-1], parse_gpus(name)[-1]
     found = node.properties["gfx_target_version"], node.compute_units
     assert (*found, round(profile.vram_bytes / 2**30)) == PRODUCTS[name]
     assert _read(name)["sources"]
-    assert "capability" not in profile.estimated
+    assert ("capability" in profile.estimated) == (name in NO_PUBLISHED_CAPABILITY)
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -91,6 +97,31 @@ def test_like_accelerators_form_a_hive_and_others_meet_over_pcie():
     assert [link["node_to"] for link in other.p2p_links] == [1, 2, 3]
 
 
+def test_each_die_of_a_card_is_a_gpu_and_has_the_widest_link_to_its_twin():
+    cpu, *dies = nodes_of("mi250x:2")
+    assert len(dies) == 4
+    links = {link["node_to"]: (link["type"], link["max_bandwidth"]) for link in dies[2].io_links}
+    assert links == {0: (11, 36000), 1: (11, 50000), 2: (11, 50000), 4: (11, 200000)}
+    assert {die.properties["hive_id"] for die in dies} == {cpu.properties["hive_id"]} != {0}
+
+
+def test_an_mi300a_brings_the_cpus_memory_and_is_in_its_hive():
+    """The link is that of Linux's `kfd_fill_gpu_direct_io_link_to_cpu`."""
+    cpu, apu = nodes_of("mi300a")
+    (link,) = apu.io_links
+    assert (link["type"], link["weight"], link["max_bandwidth"]) == (11, 13, 819200)
+    assert cpu.properties["hive_id"] == apu.properties["hive_id"] != 0
+    assert round(cpu.mem_banks[0]["size_in_bytes"] / 2**30) == 126
+    assert round(nodes_of("mi300a:4")[0].mem_banks[0]["size_in_bytes"] / 2**30) == 503
+
+
+def test_cards_keep_off_the_hosts_pci_buses(monkeypatch):
+    profiles = parse_gpus("mi210:3")
+    monkeypatch.setattr("os.listdir", lambda _: ["0000:00", "0000:01", "0000:03", "0001:02"])
+    nodes = lay_out(profiles)[0].nodes[1:]
+    assert [node.properties["location_id"] >> 8 for node in nodes] == [2, 4, 5]
+
+
 def test_the_largest_machine_names_each_gpu_apart():
     gpus = nodes_of("gfx942:64")[1:]
     assert len({gpu.gpu_id for gpu in gpus}) == 64
@@ -107,7 +138,7 @@ def test_names_may_be_written_loosely():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("mi300", "unknown GPU 'mi300'; the nearest names are mi300x"),
+        ("mi300", "unknown GPU 'mi300'; the nearest names are mi300x, mi300a"),
         ("gfx1104", "the nearest names are gfx11"),
         ("h200sxm", r"give a product \(mi100, .*\) or a target"),
         ("bare", "unknown GPU"),
@@ -120,6 +151,8 @@ def test_names_may_be_written_loosely():
         ("mi50:99999999999999", "from 1 to 64"),
         ("mi50:64,mi100", "at most 64 GPUs"),
         ("raven:2", "only one"),
+        ("mi300a,strixhalo", "strixhalo is the machine's CPU too"),
+        ("mi250x:33", "at most 64 GPUs"),
         pytest.param("x" * 5000, "at most 4096 characters", id="long"),
     ],
 )
@@ -133,5 +166,5 @@ def test_the_manual_lists_each_product():
     rows = re.findall(r"^\| `(\w+)` \| (.+?) \| (gfx\w+) \| (\d+) \|", manual, re.MULTILINE)
     assert {name: rest for name, *rest in rows} == {
         profile.name: [profile.product, profile.target.name, str(PRODUCTS[profile.name][1])]
-        for profile in parse_gpus(",".join(PRODUCTS))
+        for profile in (parse_gpus(name)[0] for name in PRODUCTS)
     }

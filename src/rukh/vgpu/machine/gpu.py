@@ -43,13 +43,14 @@ class Gpu:
     @property
     def family(self) -> int:
         family = self.profile.target.drm_family
-        is_raven = self.profile.integrated and family == drm.AMDGPU_FAMILY_AI
+        is_raven = self.profile.cpu_link == "none" and family == drm.AMDGPU_FAMILY_AI
         return drm.AMDGPU_FAMILY_RV if is_raven else family
 
     def revision(self, gpus: Collection["Gpu"]) -> int:
         """The PCI revision, which tells apart a machine's products that have the same id."""
-        products = {gpu.profile.product for gpu in gpus if gpu.device_id == self.device_id}
-        return sorted(products).index(self.profile.product)
+        alike = [gpu.profile for gpu in gpus if gpu.device_id == self.device_id]
+        first = min(profile.figures["pci_revision"] for profile in alike)
+        return first + sorted({profile.product for profile in alike}).index(self.profile.product)
 
     @property
     def apertures(self) -> tuple[int, ...]:

@@ -19,7 +19,7 @@ _FIRST_HIVE_ID = 0x4849564500000001
 ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED
 
 # The figures of a profile that go into other files than the node's own properties.
-_NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pcie_", "xgmi_")
+_NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pci", "xgmi_", "system_")
 
 # A CPU's file has these too, all zero.
 GPU_PROPERTIES = """simd_count simd_id_base max_waves_per_simd lds_size_in_kb gds_size_in_kb
@@ -30,6 +30,8 @@ _VRAM_HEAPS = (kfd.HSA_MEM_HEAP_TYPE_FB_PUBLIC, kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE
 _CPU_MHZ = 3000
 _PCIE_WEIGHT = 20
 _XGMI_WEIGHT = 15
+_SOCKET_WEIGHT = 13  # of XGMI within one package
+_BUSES = range(1, 256)
 
 
 def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
@@ -37,12 +39,16 @@ def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
     nodes = [cpu_node()]
     cards: dict[int, Profile] = {}
     simd_id = _FIRST_SIMD_ID
-    for index, profile in enumerate(profiles):
+    if system := sum(profile.figures.get("system_bytes", 0) for profile in profiles):
+        nodes[0].mem_banks[0]["size_in_bytes"] = system
+    for index, (profile, bus) in enumerate(zip(profiles, _free_buses(), strict=False)):
         node = gpu_node(profile, index, simd_id)
+        node.properties["location_id"] = bus << 8
         simd_id += node.compute_units
-        if profile.figures["xgmi_bandwidth"] and profiles.count(profile) > 1:
+        has_peers = profile.figures["xgmi_bandwidth"] and profiles.count(profile) > 1
+        if has_peers or profile.cpu_link == "xgmi":
             node.properties["hive_id"] = _FIRST_HIVE_ID + profiles.index(profile)
-        if profile.integrated:
+        if profile.cpu_link == "none":
             node.properties["cpu_cores_count"] = nodes[0].properties["cpu_cores_count"]
             node.mem_banks = nodes[0].mem_banks
             nodes[0] = node
@@ -53,6 +59,15 @@ def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
     _link(nodes, {number: profile for number, profile in cards.items() if number})
 
     return Topology(nodes, dict(SYSTEM)), dict(sorted(cards.items()))
+
+
+def _free_buses() -> list[int]:
+    """The PCI buses that cards may have, those with none of the host's devices first."""
+    try:
+        taken = set(os.listdir("/sys/class/pci_bus"))
+    except OSError:
+        taken = set()
+    return sorted(_BUSES, key=lambda bus: f"0000:{bus:02x}" in taken)
 
 
 def cpu_node() -> Node:
@@ -129,24 +144,43 @@ def caches(profile: Profile, simd_id: int, compute_units: int) -> Iterator[Prope
 
 
 def _link(nodes: list[Node], discrete: dict[int, Profile]) -> None:
-    """Joins each card to the CPU by PCIe, and to the others by XGMI or else through the CPU."""
+    """Joins each card to the CPU, and to the others by XGMI or else through the CPU."""
     pcie, xgmi = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, kfd.HSA_IOLINK_TYPE_XGMI
     for card, profile in discrete.items():
-        down, up = pcie_links(0, card, profile)
+        down, up = cpu_links(0, card, profile)
+        if profile.cpu_link == "xgmi":  # Linux counts the CPU among the hive
+            nodes[0].properties["hive_id"] = nodes[card].properties["hive_id"]
         nodes[0].io_links.append(down)
         nodes[card].io_links.append(up)
     for card, peer in permutations(discrete, 2):
         node, hive = nodes[card], nodes[card].properties["hive_id"]
         if hive and hive == nodes[peer].properties["hive_id"]:
-            bandwidth = discrete[card].figures["xgmi_bandwidth"]
+            kind = "xgmi_die" if _share_a_card(card, peer, discrete) else "xgmi"
+            bandwidth = discrete[card].figures[f"{kind}_bandwidth"]
             node.io_links.append(_io_link(xgmi, card, peer, _XGMI_WEIGHT, bandwidth))
         else:
             bandwidth = min(discrete[end].figures["pcie_bandwidth"] for end in (card, peer))
             node.p2p_links.append(_io_link(pcie, card, peer, 2 * _PCIE_WEIGHT, bandwidth))
 
 
-def pcie_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Properties]:
+def _share_a_card(first: int, second: int, gpus: dict[int, Profile]) -> bool:
+    """Whether two nodes of one product are dies of one card."""
+    profile = gpus[first]
+    alike = [number for number, other in gpus.items() if other == profile]
+    return alike.index(first) // profile.dies == alike.index(second) // profile.dies
+
+
+def cpu_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Properties]:
     """The link from a CPU's node to a card's, and the one back."""
+    if profile.cpu_link != "xgmi":
+        return pcie_links(cpu, card, profile)
+    xgmi, bandwidth = kfd.HSA_IOLINK_TYPE_XGMI, profile.figures["xgmi_cpu_bandwidth"]
+    weight = _SOCKET_WEIGHT if profile.integrated else _XGMI_WEIGHT
+    down = _io_link(xgmi, cpu, card, weight, bandwidth)
+    return down, _io_link(xgmi, card, cpu, weight, bandwidth)
+
+
+def pcie_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Properties]:
     pcie, bandwidth = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, profile.figures["pcie_bandwidth"]
     down = _io_link(pcie, cpu, card, _PCIE_WEIGHT, bandwidth)
     down["flags"] |= kfd.HSA_IOLINK_FLAGS_NON_COHERENT

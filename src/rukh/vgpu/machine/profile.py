@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Literal
 
 from rukh.errors import RukhError
 from rukh.kfd.topology import DEBUG_FIRMWARE, HSA_CAP_SRAM_EDCSUPPORTED
@@ -16,6 +16,7 @@ MAX_GPUS = 64  # as many as Linux has render nodes
 _MAX_LIST_LENGTH = 4096
 _FOLDER = files("rukh.vgpu.machine") / "profiles"
 _TEMPLATE = "bare"
+_SAVE_AREA = ("cwsr_size", "ctl_stack_size")
 
 
 class UnknownGpu(RukhError):
@@ -32,7 +33,9 @@ class Profile:
     chip: str
     figures: Mapping[str, int]
     estimated: tuple[str, ...] = ()  # which of a product's figures have no source
-    integrated: bool = False
+    integrated: bool = False  # an APU, whose VRAM is the system's memory
+    cpu_link: Literal["pcie", "xgmi", "none"] = "pcie"  # with none, it is in the CPU's own node
+    dies: int = 1  # each is a GPU, and `figures` are those of one
 
     @property
     def vram_bytes(self) -> int:
@@ -47,7 +50,7 @@ def profile_names() -> tuple[str, ...]:
 
 
 def parse_gpus(text: str) -> list[Profile]:
-    """The cards in a list such as `mi50,wx2100` or `mi300x:8`."""
+    """The GPUs in a list such as `mi50,wx2100` or `mi300x:8`. A card has one for each die."""
     if len(text) > _MAX_LIST_LENGTH:
         raise UnknownGpu(f"a list of GPUs may have at most {_MAX_LIST_LENGTH} characters")
     profiles: list[Profile] = []
@@ -56,15 +59,20 @@ def parse_gpus(text: str) -> list[Profile]:
         profile = _find(name)
         if colon and not (count.isdecimal() and 1 <= int(count) <= MAX_GPUS):
             raise UnknownGpu(f"the count in {entry!r} must be a number from 1 to {MAX_GPUS}")
-        profiles += [profile] * int(count or 1)
+        profiles += [profile] * int(count or 1) * profile.dies
         if len(profiles) > MAX_GPUS:
             raise UnknownGpu(f"a machine may have at most {MAX_GPUS} GPUs")
     if not profiles:
         raise UnknownGpu(f"no GPU is named; {_choices()}")
-    integrated = [profile.name for profile in profiles if profile.integrated]
-    if len(integrated) > 1:
-        raise UnknownGpu(f"{integrated[0]} is the machine's CPU too, so there can be only one")
+    _check_apus([profile for profile in profiles if profile.integrated])
     return profiles
+
+
+def _check_apus(apus: list[Profile]) -> None:
+    """Only APUs of one kind that XGMI joins can be several sockets of a machine."""
+    if len(apus) > 1 and any(apu.cpu_link != "xgmi" or apu != apus[0] for apu in apus):
+        alone = next(apu.name for apu in apus if apu.cpu_link != "xgmi" or apu != apus[0])
+        raise UnknownGpu(f"{alone} is the machine's CPU too, so there can be only one APU")
 
 
 def profile_for(target: Target, device_id: int | None) -> Profile:
@@ -100,7 +108,11 @@ def _load(name: str) -> Profile:
         return Profile(name, f"Rukh virtual {name}", target, name, figures)
     file = _read(name)
     target = TARGETS[file["target"]]
-    figures = _template(target) | file["estimated"] | file["reported"]
+    figures = _template(target)
+    if "like" in file:
+        # The sizes of a context-save area follow from the geometry, so runtimes can work them out.
+        figures |= {k: v for k, v in _load(file["like"]).figures.items() if k not in _SAVE_AREA}
+    figures |= file["estimated"] | file["reported"]
     return Profile(
         name,
         file["product"],
@@ -109,6 +121,8 @@ def _load(name: str) -> Profile:
         figures,
         estimated=tuple(key for key in figures if key not in (*file["reported"], "vendor_id")),
         integrated=file.get("integrated", False),
+        cpu_link=file.get("cpu_link", "pcie"),
+        dies=file.get("dies", 1),
     )
 
 

@@ -29,10 +29,21 @@ _host = LocalMemory()
 
 
 class Budget:
-    """How much of one kind of memory is left."""
+    """How much of one kind of memory is in use. An APU's VRAM is `within` the system's memory."""
 
-    def __init__(self, size: int) -> None:
-        self.available = size
+    def __init__(self, size: int, within: "Budget | None" = None) -> None:
+        self.size, self.used, self._within = size, 0, within
+
+    @property
+    def available(self) -> int:
+        left = self.size - self.used
+        return min(left, self._within.available) if self._within else left
+
+    def charge(self, size: int) -> None:
+        """A negative size is given back. The caller has the arena's lock."""
+        self.used += size
+        if self._within:
+            self._within.charge(size)
 
 
 @dataclass(eq=False)
@@ -87,7 +98,7 @@ class Arena:
                 self._discard(offset, size)
             window.blocks += 1
             if budget:
-                budget.available -= size
+                budget.charge(size)
             return Block(offset, size, window.address + offset - window.offset, budget, window)
 
     def retain(self, block: Block) -> bool:
@@ -107,7 +118,7 @@ class Arena:
         self._discard(block.offset, block.size)
         with self._lock:
             if block.budget:
-                block.budget.available += block.size
+                block.budget.charge(-block.size)
             block.window.free.give_back(block.offset, block.size)
             block.window.blocks -= 1
             self._drop_if_unused(block.window)
