@@ -355,7 +355,7 @@ static void rounds(void) {
     unsigned char value[128];                              \
     memset(value, 0, sizeof value);                        \
     printf("%s %#x: %#x ", label, key, call);              \
-    for (int n = 0; n < 64; n++) printf("%02x", value[n]); \
+    for (int n = 0; n < 128; n++) printf("%02x", value[n]);\
     printf("\n");                                          \
   }
 
@@ -396,7 +396,8 @@ static void attributes(void) {
     char *label = is_gpu ? "gpu" : "cpu";
     SHOW(label, 0, 24, hsa_agent_get_info(agent, key, value));
     SHOW(label, 0xA000, 0xA016, hsa_agent_get_info(agent, key, value));
-    SHOW(label, 0xA107, 0xA115, hsa_agent_get_info(agent, key, value));
+    SHOW(label, 0xA107, 0xA119, hsa_agent_get_info(agent, key, value));
+    SHOW(label, 0x3000, 0x300D, hsa_agent_get_info(agent, key, value));
     OK(hsa_amd_agent_iterate_memory_pools(agent, show_pool, label));
     OK(hsa_agent_iterate_regions(agent, show_region, label));
   }
