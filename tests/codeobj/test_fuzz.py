@@ -9,7 +9,7 @@ import pytest
 from rukh.codeobj.binary import code_objects_for
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
-from tests.codeobj.samples import GLOBALS, bundle, hip_file
+from tests.codeobj.samples import GLOBALS, bundle, hip_file, kpack
 from tests.support.toolchain import compile_hip
 
 SAMPLES = {
@@ -17,6 +17,7 @@ SAMPLES = {
     "bundle": lambda: bundle(GLOBALS, "gfx90a"),
     "compressed": lambda: bundle(GLOBALS, "gfx90a", "--offload-compress"),
     "host": lambda: hip_file(GLOBALS, "gfx90a"),
+    "kpack": lambda: kpack({"a#0": {"gfx90a": compile_hip(GLOBALS, "gfx90a")}}),
 }
 EXTREMES = (0, 1, 0xFF, 0xFFFF, 2**31, 2**32 - 1, 2**63 - 1, 2**64 - 1)
 
@@ -46,7 +47,7 @@ def damaged(data, rng):
     return bytes(data)
 
 
-@pytest.mark.parametrize("kind", ["code object", "bundle", "compressed", "host"])
+@pytest.mark.parametrize("kind", ["code object", "bundle", "compressed", "host", "kpack"])
 def test_truncation_is_refused(kind):
     data = SAMPLES[kind]()
     assert not is_refused(data)

@@ -198,7 +198,7 @@ def test_debian_s_libraries_agree_with_llvm_objdump(library, tmp_path):
     objects = defaultdict(list)
     for entries in binary.units(binary.map_file(path)):
         for entry in entries:
-            objects[entry.target.processor].append(entry.data)
+            objects[entry.target.processor].append(entry.read())
     assert set(objects) >= {"gfx803", "gfx900", "gfx906", "gfx908", "gfx90a", "gfx1030"}
     for name, found in objects.items():
         sizes, distinct = {}, set()

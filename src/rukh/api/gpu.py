@@ -112,8 +112,8 @@ class Gpu:
     @overload
     def load(self, source: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Module: ...
     def load(self, source: object) -> Module | PythonKernel:
-        """From a code object, an offload bundle, or a HIP program, library or object file.
-        A kernel written in Python gives just that kernel."""
+        """From a code object, an offload bundle, a kpack archive, or a HIP program, library or
+        object file. A kernel written in Python gives just that kernel."""
         self._device.check_open()
         if isinstance(source, KernelFunction):
             return PythonKernel(self, source)
@@ -124,8 +124,10 @@ class Gpu:
         else:
             raise RukhError(f"load takes a path or bytes, not {type(source).__name__}")
         try:
-            data = map_file(source) if isinstance(source, str | os.PathLike) else bytes(source)
-            return Module(self, code_objects_for(data, self._device.agent.isa))
+            isa = self._device.agent.isa
+            if isinstance(source, str | os.PathLike):
+                return Module(self, code_objects_for(map_file(source), isa, source))
+            return Module(self, code_objects_for(bytes(source), isa))
         except CodeObjectError as error:
             raise CodeObjectError(f"cannot load {label}: {error}") from None
 

@@ -72,7 +72,7 @@ _code_gpu = click.option(
     "--kernel", metavar="NAME", help="Print only this kernel or function, mangled or not."
 )
 def disasm(file: str, name: str | None, kernel: str | None) -> None:
-    """Disassemble the GPU code in a code object, bundle, program or library."""
+    """Disassemble the GPU code in a code object, bundle, kpack archive, program or library."""
     from rukh.cli import code
 
     with code.naming(file):

@@ -8,8 +8,8 @@ from itertools import pairwise
 
 from rukh.cli.report import survey
 from rukh.codeobj import binary
-from rukh.codeobj.bundle import Entry
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.entry import Entry, best_for
 from rukh.codeobj.names import is_named, shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError, RukhError
@@ -49,7 +49,7 @@ def naming(path: str) -> Iterator[None]:
 
 def units(path: str) -> Iterator[list[Entry]]:
     data, empty = binary.map_file(path), True
-    for entries in filter(None, binary.units(data)):
+    for entries in filter(None, binary.units(data, path)):
         empty = False
         yield entries
         if isinstance(data, mmap.mmap):  # or a large library ends up resident
@@ -62,8 +62,8 @@ def chosen(entries: list[Entry], gpu: TargetId | None) -> list[Entry]:
     """The entry that the GPU would load, if any; with no GPU, all of them."""
     if gpu is None:
         return entries
-    usable = [entry for entry in entries if entry.target.runs_on(gpu)]
-    return [max(usable, key=lambda entry: entry.target.specificity)] if usable else []
+    best = best_for(gpu, entries)
+    return [best] if best else []
 
 
 def decoding_target(code: TargetId, gpu: TargetId | None) -> Target:
@@ -114,7 +114,7 @@ def listing(path: str, gpu: TargetId | None, only: str | None) -> Iterator[str]:
         offered.update(str(entry.target) for entry in entries)
         for entry in chosen(entries, gpu):
             target = decoding_target(entry.target, gpu)
-            for stretch in stretches(CodeObject(bytes(entry.data)), target):
+            for stretch in stretches(CodeObject(entry.read()), target):
                 if only is None or is_named(stretch.name, only):
                     heading = f"{shown_name(stretch.name) or '(no symbol)'} for {entry.target}:"
                     gap = "\n" if shown else ""

@@ -7,8 +7,8 @@ from functools import cache
 
 from rukh.cli.code import chosen, decoding_target, stretches, units
 from rukh.cli.report import Report
-from rukh.codeobj.bundle import Entry
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.entry import Entry
 from rukh.codeobj.names import shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
@@ -47,7 +47,7 @@ def scan(path: str, gpu: TargetId | None) -> Report:
 
     def read(entry: Entry, totals: _Totals) -> None:
         target = decoding_target(entry.target, gpu)
-        code = CodeObject(bytes(entry.data))
+        code = CodeObject(entry.read())
         totals.kernels += code.kernel_names
         for stretch in stretches(code, target):
             instructions, found = surveyor(target, stretch.wave_size).survey(stretch.code)

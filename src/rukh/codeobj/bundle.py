@@ -8,21 +8,19 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from typing import Any, NamedTuple
 
 import zstandard
 
 from rukh.codeobj.elf import cut
+from rukh.codeobj.entry import EXPANSION_LIMIT, MAX_EXPANDED_BYTES, Entry, most_expanded_bytes
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 MAX_ENTRIES = 1024
-MAX_EXPANDED_BYTES = 2 << 30
-MAX_EXPANSION = 1000  # of a whole file, once its bundles come to more than MAX_EXPANDED_BYTES
 
 _COUNT = struct.Struct(f"<{len(PLAIN_MAGIC)}xQ")
 _ENTRY = struct.Struct("<QQQ")
@@ -40,12 +38,6 @@ _COMPRESSED_HEADERS = {
 _PIECE_BYTES = 2048
 _NOT_PADDING = re.compile(rb"[^\0]")
 _FAILS_ITS_CHECK = "corrupt: a compressed offload bundle fails its size or hash check"
-
-
-@dataclass(frozen=True)
-class Entry:
-    target: TargetId
-    data: memoryview
 
 
 class _Header(NamedTuple):
@@ -81,7 +73,7 @@ def _read_plain(data: memoryview) -> tuple[list[Entry], int]:
             contents = cut(data, offset, size, "an offload bundle's entry")
             end = max(end, offset + size)
             if match := _GPU_LABEL.search(label):
-                entries.append(Entry(TargetId.parse(match[1]), contents))
+                entries.append(Entry.of(TargetId.parse(match[1]), contents))
     return entries, max(at, end)
 
 
@@ -172,16 +164,15 @@ def bundles(runs: Iterable[memoryview], file_bytes: int) -> Iterator[list[Entry]
 
     The headers are read first, so that a file which would expand too far is refused at once.
     """
-    limit = max(MAX_EXPANDED_BYTES, MAX_EXPANSION * file_bytes)
+    limit = most_expanded_bytes(file_bytes)
     found, total = [], 0
     for data, header in chain.from_iterable(map(_starts, runs)):
         found.append((data, header))
         total += header.expanded_bytes if header else 0
         if total > limit:
             raise CodeObjectError(
-                f"its compressed offload bundles expand to over {limit:,} bytes in all; the limit "
-                f"is {MAX_EXPANDED_BYTES >> 30} GiB, or {MAX_EXPANSION:,} times a file's size if "
-                "that is more"
+                f"its compressed offload bundles expand to over {limit:,} bytes in all; "
+                f"{EXPANSION_LIMIT}"
             )
     for data, header in found:
         yield _read_plain(_expand(data, header) if header else data)[0]
