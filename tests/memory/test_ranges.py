@@ -29,3 +29,20 @@ def test_a_copy_is_apart_from_its_original():
     copy = ranges.copy()
     copy.add(0, 4, "b")
     assert (ranges.drain(), len(ranges), list(copy)) == (["a"], 0, ["b", "a"])
+
+
+def test_ranges_split_where_a_span_is_cut_out():
+    rng, ranges, owners = random.Random(2), RangeMap(), [None] * 80
+
+    def bytewise(pieces):
+        return [(at, value) for start, size, value in pieces for at in range(start, start + size)]
+
+    for value in range(3000):
+        start, size = rng.randrange(60), rng.randrange(1, 20)
+        span = list(enumerate(owners[start : start + size], start))
+        assert bytewise(ranges.pieces(start, size)) == span
+        assert bytewise(ranges.cut_out(start, size)) == [x for x in span if x[1] is not None]
+        owners[start : start + size] = [None] * size
+        if rng.random() < 0.6:
+            ranges.add(start, size, value)
+            owners[start : start + size] = [value] * size

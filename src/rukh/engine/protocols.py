@@ -73,6 +73,20 @@ class AddressSpace(Memory):
         """Returns once nothing can still be using the mapping that starts there."""
         self._kernels.pop(address, None)
 
+    def map_host(
+        self,
+        address: int,
+        size: int,
+        host_address: int,
+        permission: Permission,
+        remote: "RemoteMemory | None" = None,
+    ) -> None:
+        """Replaces what some pages have of the process's own memory, which shows wherever `map` has
+        put nothing. No permission removes it. Running kernels never see a gap in between.
+
+        An engine that lacks this must keep its GPUs from claiming shared virtual memory."""
+        raise NotImplementedError("this engine has no shared virtual memory")
+
     @abstractmethod
     def write(self, address: int, data: bytes) -> None: ...
 

@@ -6,6 +6,7 @@ leads to no memory, descriptors or working folder, though any other thread's id 
 
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 _LIFELINE_NAME = b"rukh-driver\n"  # as run/preload/lifeline.c names its thread
 
@@ -31,3 +32,27 @@ def has_one_thread_left(pid: int) -> bool:
     except OSError:
         return False
     return b"\nState:\tZ" in status and b"\nThreads:\t2\n" in status  # the zombie counts
+
+
+class Area(NamedTuple):
+    """A line of a process's `maps`."""
+
+    access: bytes  # such as rw-p
+    name: bytes  # with the fields between the two
+
+
+def mapped_areas(proc_folder: Path, address: int, size: int) -> list[Area]:
+    """The areas that hold a range. There are none if it has a gap."""
+    areas, checked = [], address
+    with open(proc_folder / "maps", "rb") as lines:  # Linux writes only those read
+        for line in lines:
+            span, access, name = line.split(maxsplit=2)
+            start, _, end = span.partition(b"-")
+            if int(end, 16) <= checked:
+                continue
+            if int(start, 16) > checked:
+                break
+            areas.append(Area(access, name))
+            if (checked := int(end, 16)) >= address + size:
+                return areas
+    return []

@@ -142,3 +142,8 @@ def _format(properties: Properties) -> str:
         f"{name} {','.join(f'{value:032b}'[::-1]) if name == 'sibling_map' else value}\n"
         for name, value in properties.items()
     )
+
+
+def has_svm(node: Node) -> bool:
+    """Whether a GPU has shared virtual memory."""
+    return bool(node.number("capability") & sysfs_abi.HSA_CAP_SVMAPI_SUPPORTED)

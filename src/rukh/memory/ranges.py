@@ -58,3 +58,34 @@ class RangeMap(Generic[_Value]):
         first = max(bisect_right(self._starts, address) - 1, 0)
         starts = self._starts[first : bisect_left(self._starts, address + size)]
         return [value for end, value in map(self._entries.__getitem__, starts) if address < end]
+
+    def pieces(self, address: int, size: int) -> list[tuple[int, int, _Value | None]]:
+        """The start, size and value of each part of a span. A gap's value is None."""
+        found: list[tuple[int, int, _Value | None]] = []
+        first, stop = max(bisect_right(self._starts, address) - 1, 0), address + size
+        for start in self._starts[first : bisect_left(self._starts, stop)]:
+            end, value = self._entries[start]
+            start, end = max(start, address), min(end, stop)
+            if start > address:
+                found.append((address, start - address, None))
+            if end > start:
+                found.append((start, end - start, value))
+                address = end
+        if address < stop:
+            found.append((address, stop - address, None))
+        return found
+
+    def cut_out(self, address: int, size: int) -> list[tuple[int, int, _Value]]:
+        """Empties a span, and gives what was there. A range across its edge keeps the rest."""
+        self._split(address)
+        self._split(address + size)
+        pieces = self.pieces(address, size)
+        return [(at, length, self.remove(at)) for at, length, value in pieces if value is not None]
+
+    def _split(self, address: int) -> None:
+        if index := bisect_left(self._starts, address):
+            start = self._starts[index - 1]
+            end, value = self._entries[start]
+            if address < end:
+                self._entries[start] = address, value
+                self.add(address, end - address, value)

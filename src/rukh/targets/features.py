@@ -166,6 +166,8 @@ class Features:
         | {"rdna4": "GFX12"}
     )
     has_core_dumps = flag("gfx6-rdna2 rdna4", no="rdna3-rdna3.5")  # in ROCr
+    has_svm = flag("gfx9-rdna4", no="gfx6-gfx8")  # shared virtual memory
+    has_xnack_per_process = flag("cdna2-cdna4", no="gfx6-cdna1 rdna1-rdna4")  # by HSA_XNACK
     has_tile_tables = flag("gfx6-gfx8", no="gfx9-rdna4")
     has_workgroup_processors = flag("rdna1-rdna4", no="gfx6-cdna4")  # pairs of compute units
     has_gcr = flag("rdna1-rdna4", no="gfx6-cdna4")  # one request that drops any of the caches

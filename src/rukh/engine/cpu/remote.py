@@ -12,10 +12,10 @@ class RemoteMemory:
     """The memory of another process, reached through a thread that lasts as long as it does.
 
     `atomics` is a socket on which that thread answers each `rukh_atomic`. It must stay open while
-    any of the memory is mapped.
+    any of the memory is mapped. This process's own memory needs none.
     """
 
-    def __init__(self, thread_id: int, atomics: int) -> None:
+    def __init__(self, thread_id: int, atomics: int = -1) -> None:
         self.proc_folder = Path(f"/proc/{thread_id}")  # with the process's maps, fd and cwd
         self.native = owned(lib.rukh_remote_new(thread_id, atomics), lib.rukh_remote_free)
 

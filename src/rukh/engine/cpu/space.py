@@ -29,6 +29,7 @@ class CpuSpace(AddressSpace):
         self.pointer = address_of(self.native)
         self.observer = engine.observer.observe(self) if engine.observer else None
         self._mapped: dict[int, RemoteMemory | None] = {}
+        self._hosts: set[RemoteMemory] = set()  # which C refers to
 
     def map(
         self,
@@ -52,6 +53,20 @@ class CpuSpace(AddressSpace):
             raise Unmapped(address)
         del self._mapped[address]
         super().unmap(address)
+
+    def map_host(
+        self,
+        address: int,
+        size: int,
+        host_address: int,
+        permission: Permission,
+        remote: RemoteMemory | None = None,
+    ) -> None:
+        host, owner = ffi.cast("void *", host_address), remote.native if remote else ffi.NULL
+        if remote:
+            self._hosts.add(remote)
+        if error := lib.rukh_space_map_host(self.native, address, size, host, owner, permission):
+            raise OSError(error, os.strerror(error))
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         buffer = ffi.new("char[]", size)

@@ -1,7 +1,10 @@
 /* How the engine has another process do an atomic operation on that process's own memory: it sends
  * one of these, and gets it back. */
 #pragma once
+#include <linux/futex.h>
 #include <stdint.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum rukh_atomic_operation { RUKH_ATOMIC_COMPARE_AND_SWAP, RUKH_ATOMIC_ADD, RUKH_ATOMIC_REFUSED };
 
@@ -22,4 +25,14 @@ static inline void rukh_atomic_apply(rukh_atomic *atomic) {
     atomic->old = atomic->bytes == 8
                       ? __sync_val_compare_and_swap(wide, atomic->old, atomic->operand)
                       : __sync_val_compare_and_swap(narrow, atomic->old, atomic->operand);
+}
+
+/* The same, for memory that the program may have unmapped or protected. */
+static inline void rukh_atomic_try(rukh_atomic *atomic) {
+  /* Adds zero to the word, and so says without a crash whether it is still writable. */
+  int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
+  if (syscall(SYS_futex, atomic, FUTEX_WAKE_OP_PRIVATE, 0, 0, atomic->address, add_zero) < 0)
+    atomic->operation = RUKH_ATOMIC_REFUSED;
+  else
+    rukh_atomic_apply(atomic);
 }

@@ -2,14 +2,12 @@
  * process's memory by this thread's id, since any other may exit first, the main thread included. */
 #include "preload.h"
 
-#include <linux/futex.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../../engine/native/atomic.h"
@@ -24,12 +22,7 @@ typedef struct {
 
 /* An update of the program's own memory is atomic only if it is made in the program. */
 static void serve_atomic(int socket, rukh_atomic *atomic) {
-  /* Adds zero to the word, and so says without a crash whether it is still writable. */
-  int add_zero = FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0);
-  if (syscall(SYS_futex, atomic, FUTEX_WAKE_OP_PRIVATE, 0, 0, atomic->address, add_zero) < 0)
-    atomic->operation = RUKH_ATOMIC_REFUSED;
-  else
-    rukh_atomic_apply(atomic);
+  rukh_atomic_try(atomic);
   send(socket, atomic, sizeof *atomic, MSG_NOSIGNAL);
 }
 

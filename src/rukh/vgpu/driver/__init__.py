@@ -4,4 +4,13 @@ Each module imported here registers a family of ioctls. They check arguments as 
 with its errno.
 """
 
-from rukh.vgpu.driver import devices, events, memory, queues, render_node, render_queries, sharing  # noqa: F401
+from rukh.vgpu.driver import (  # noqa: F401
+    devices,
+    events,
+    memory,
+    queues,
+    render_node,
+    render_queries,
+    sharing,
+    svm,
+)

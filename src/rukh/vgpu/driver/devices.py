@@ -37,7 +37,7 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
         require(process.render_descriptors[gpu_id] == args.drm_fd, errno.EBUSY)
         return
     doorbells = process.kfd_page(MMAP_DOORBELLS | gpu_id << MMAP_GPU_SHIFT, abi.DOORBELL_PAGE_BYTES)
-    device = ProcessDevice(caller.pid, gpu, process.parts, process.events, doorbells)
+    device = ProcessDevice(caller.pid, gpu, process.parts, process.events, doorbells, process.svm)
     process.debugger.add_traps(device.native.traps)
     for listener in process.space_listeners:
         listener(device.space, gpu.profile.target)
@@ -51,15 +51,6 @@ def get_clock_counters(process: Process, args: abi.kfd_ioctl_get_clock_counters_
     args.cpu_clock_counter = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
     args.system_clock_counter = time.clock_gettime_ns(time.CLOCK_BOOTTIME)
     args.system_clock_freq = 1_000_000_000
-
-
-@kfd_ioctl(abi.AMDKFD_IOC_SET_XNACK_MODE)
-def set_xnack_mode(process: Process, args: abi.kfd_ioctl_set_xnack_mode_args) -> None:
-    """Keeps XNACK off, since faulting accesses are never retried. A negative mode only asks."""
-    if args.xnack_enabled >= 0:
-        require(not process.queues, errno.EBUSY)
-        require(not args.xnack_enabled, errno.EPERM)
-    args.xnack_enabled = 0
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_GET_TILE_CONFIG)

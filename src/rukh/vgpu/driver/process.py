@@ -13,6 +13,7 @@ from rukh.engine import AddressSpace
 from rukh.kfd import abi
 from rukh.kfd.core.writer import DumpedRange
 from rukh.kfd.local import failure, require
+from rukh.kfd.topology import has_svm
 from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
 from rukh.targets import Target
@@ -23,8 +24,10 @@ from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.reports import QueueFailure
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
+from rukh.vgpu.resources.host_memory import HostMemory
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
+from rukh.vgpu.resources.svm import Svm
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
 MMAP_DOORBELLS, MMAP_EVENTS, MMAP_MMIO = 3 << 62, 2 << 62, 0
@@ -43,7 +46,8 @@ class _Ioctls(dict[int, _Ioctl]):
     def __call__(self, request: int, locked: bool = True) -> Callable[[Callable[..., None]], None]:
         """Registers a function as an ioctl, whose structure is the type of its `args`.
 
-        It also gets whichever it names of `process`, `caller` and a render node's `gpu`."""
+        It also gets whichever it names of `process`, `caller`, a render node's `gpu`, and `data`,
+        which is the whole argument as the caller gave it."""
 
         def register(handler: Callable[..., None]) -> None:
             parameters = get_type_hints(handler)
@@ -64,6 +68,7 @@ class Process:
         parts: Parts,
         on_close: Callable[["Process"], None],
         on_failure: Callable[[QueueFailure], None] | None,
+        host: HostMemory | None = None,
     ) -> None:
         self.parts, self._on_close = parts, on_close
         self._pid = os.getpid()
@@ -79,6 +84,8 @@ class Process:
         self.event_page: Allocation | None = None
         self.queues: dict[int, Queue] = {}
         self.debugger = Debugger(parts.engine.settings, parts.gpus, self.mappings, on_failure)
+        with_svm = (gpu_id for gpu_id, gpu in parts.gpus.items() if has_svm(gpu.node))
+        self.svm = Svm(host or HostMemory(), with_svm)
         self.space_listeners: list[Callable[[AddressSpace, Target], None]] = []
 
     def ioctl(
@@ -97,7 +104,7 @@ class Process:
         handler, parameters, is_locked = table[abi.ioctl_number(request)]
         kind = parameters["args"]
         args = kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))
-        offered = {"process": self, "args": args, "caller": caller, "gpu": gpu}
+        offered = {"process": self, "args": args, "caller": caller, "gpu": gpu, "data": data}
         try:
             with self._lock if is_locked else nullcontext():
                 require(not self._closed, errno.EBADF)
@@ -124,6 +131,7 @@ class Process:
             for queue_id in list(self.queues):
                 self.remove_queue(queue_id)
             self.events.close()
+            self.svm.close()
             while self.devices:
                 self.devices.popitem()[1].close()
             for block in itertools.chain(*self._mappable.values(), self.kfd_pages.values()):

@@ -20,6 +20,7 @@ from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.sharing import Shared
+from rukh.vgpu.resources.svm import Svm
 
 if TYPE_CHECKING:  # it is slow to import
     from rukh.engine.kernel import Kernel
@@ -53,11 +54,15 @@ class GemBuffer:
 class ProcessDevice:
     """The driver maps and unmaps under its process's lock, which the firmware never takes."""
 
-    def __init__(self, pid: int, gpu: Gpu, parts: Parts, events: Events, doorbells: Block) -> None:
+    def __init__(
+        self, pid: int, gpu: Gpu, parts: Parts, events: Events, doorbells: Block, svm: Svm
+    ) -> None:
         self.pid, self.gpu, self.events, self.doorbells = pid, gpu, events, doorbells
         self.processor, self.tracer, self.injector = parts.processor, parts.tracer, parts.injector
         self.space = parts.engine.address_space()
         self.space.pid = pid
+        self._svm = svm
+        svm.attach(gpu.gpu_id, self.space)
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
         self.gem_buffers: dict[int, GemBuffer] = {}  # by handle
         self._lock = threading.Lock()  # over the rest; no ioctl does slow work under it
@@ -125,6 +130,11 @@ class ProcessDevice:
         with self._lock:
             return self._mapped.find(address, size)
 
+    def has_any_of(self, address: int, size: int) -> bool:
+        """Whether an allocation is mapped at any of these addresses."""
+        with self._lock:
+            return bool(self._mapped.overlapping(address, size))
+
     def resolve(self, address: int, size: int, alignment: int) -> tuple[Allocation, int]:
         """A part of a queue, which firmware needs a pointer to, and the host's address of it."""
         found = self.find(address, size)
@@ -137,13 +147,13 @@ class ProcessDevice:
         return self.doorbells.host_address + queue_id * DOORBELL_BYTES
 
     def nearest(self, address: int) -> Extent | None:
-        def distance(allocation: Allocation) -> int:
-            last = allocation.address + allocation.size - 1
-            return max(allocation.address - address, address - last, 0)
+        def distance(extent: Extent) -> int:
+            last = extent.address + extent.size - 1
+            return max(extent.address - address, address - last, 0)
 
         with self._lock:
-            found = min(self._mapped, key=distance, default=None)
-        return Extent(found.address, found.size) if found else None
+            extents = [Extent(found.address, found.size) for found in self._mapped]
+        return min(extents + self._svm.extents(self.gpu.gpu_id), key=distance, default=None)
 
     def prepare(self, kernel_object: int) -> None:
         """Lets the C loop launch the kernel whose descriptor is at this address."""
@@ -169,7 +179,9 @@ class ProcessDevice:
         """Raises a memory event. As on hardware, all the process's queues are evicted."""
         self.halt()
         found = self.find(address)
-        lacking = needed & ~found.permission if found else Permission(0)
+        in_svm = self._svm.attributes(address, 1)[0].permission(self.gpu.gpu_id)
+        allowed = found.permission if found else in_svm
+        lacking = needed & ~allowed if allowed else Permission(0)
         why = abi.kfd_memory_exception_failure(
             NotPresent=not lacking,
             ReadOnly=Permission.WRITE in lacking,

@@ -204,6 +204,10 @@ void rukh_space_free(rukh_space *);
 int rukh_space_map(rukh_space *, uint64_t address, uint64_t size, void *host, rukh_remote *,
                    uint32_t permission);
 int rukh_space_unmap(rukh_space *, uint64_t address); /* both give 0 or an errno */
+/* Replaces, at one stroke, what whole pages have of the process's own memory: with no permission,
+ * by nothing. It returns once what was there is out of use, and gives 0 or an errno. */
+int rukh_space_map_host(rukh_space *, uint64_t address, uint64_t size, void *host, rukh_remote *,
+                        uint32_t permission);
 uint64_t rukh_space_start(rukh_space *, uint64_t address); /* of its mapping, or 0 */
 /* Copies to the GPU's memory if `permission` is RUKH_WRITE, else from it; gives the bytes copied
  * before the first address that does not allow it. */
@@ -237,7 +241,7 @@ void rukh_relay_settle(rukh_relay *); /* waits for such a poll, which unmapping 
 /* Submits to the CPU after all, with a `done` that only writes to the eventfd. */
 void rukh_relay_back(rukh_relay *, rukh_dispatch *, int event);
 
-rukh_remote *rukh_remote_new(int pid, int socket);
+rukh_remote *rukh_remote_new(int pid, int socket); /* no socket, -1, if it is this process */
 void rukh_remote_free(rukh_remote *);
 /* Gives the bytes copied, and sets errno if they are too few. */
 uint64_t rukh_remote_copy(rukh_remote *, uint64_t address, void *buffer, uint64_t size, int writes);

@@ -1,4 +1,4 @@
-/* Another process's private memory, which that process has pinned for the GPU. */
+/* A process's private memory, reached by system calls, which fail where a pointer would crash. */
 #include <errno.h>
 #include <sys/socket.h>
 
@@ -53,6 +53,10 @@ uint64_t rukh_remote_copy(rukh_remote *remote, uint64_t address, void *buffer, u
 }
 
 bool remote_atomic(rukh_remote *remote, rukh_atomic *atomic) {
+  if (remote->socket < 0) {
+    rukh_atomic_try(atomic);
+    return atomic->operation != RUKH_ATOMIC_REFUSED;
+  }
   ssize_t moved;
   pthread_mutex_lock(&remote->lock);
   do moved = send(remote->socket, atomic, sizeof *atomic, MSG_NOSIGNAL);

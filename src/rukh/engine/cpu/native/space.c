@@ -7,8 +7,11 @@
 struct rukh_space {
   rukh_engine *engine;
   pthread_rwlock_t lock;
-  void *tree;
+  void *tree;      /* what the driver has mapped */
+  void *host_tree; /* the process's own memory, which shows wherever the first has nothing */
 };
+
+enum { PAGE = 4096 };
 
 typedef struct {
   uint64_t first, last;
@@ -23,10 +26,17 @@ static int compare(const void *left, const void *right) {
   return a->last < b->first ? -1 : a->first > b->last;
 }
 
-static mapping *lookup(rukh_space *space, uint64_t address) {
-  mapping **found = tfind(&(mapping){.first = address, .last = address}, &space->tree, compare);
+static mapping *overlapping(void **tree, uint64_t first, uint64_t last) {
+  mapping **found = tfind(&(mapping){.first = first, .last = last}, tree, compare);
   return found ? *found : NULL;
 }
+
+static mapping *lookup(rukh_space *space, uint64_t address) {
+  return overlapping(&space->tree, address, address)
+             ?: overlapping(&space->host_tree, address, address);
+}
+
+static uint8_t *host_of(const mapping *m, uint64_t address) { return m->host + (address - m->first); }
 
 rukh_space *rukh_space_new(rukh_engine *engine) {
   rukh_space *space = calloc(1, sizeof *space);
@@ -41,6 +51,7 @@ rukh_space *rukh_space_new(rukh_engine *engine) {
 void rukh_space_free(rukh_space *space) {
   wait_for_workers(space->engine);
   tdestroy(space->tree, free);
+  tdestroy(space->host_tree, free);
   pthread_rwlock_destroy(&space->lock);
   rukh_engine_free(space->engine);
   free(space);
@@ -62,7 +73,7 @@ int rukh_space_map(rukh_space *space, uint64_t address, uint64_t size, void *hos
 
 int rukh_space_unmap(rukh_space *space, uint64_t address) {
   pthread_rwlock_wrlock(&space->lock);
-  mapping *found = lookup(space, address);
+  mapping *found = overlapping(&space->tree, address, address);
   bool starts_here = found && found->first == address;
   if (starts_here) tdelete(found, &space->tree, compare);
   pthread_rwlock_unlock(&space->lock);
@@ -70,6 +81,54 @@ int rukh_space_unmap(rukh_space *space, uint64_t address) {
   free(found);
   wait_for_workers(space->engine);
   return 0;
+}
+
+/* Whether one mapping could stand for both. */
+static bool continues(const mapping *a, const mapping *b) {
+  return a->remote == b->remote && a->permission == b->permission && host_of(a, b->first) == b->host;
+}
+
+static bool insert(void **tree, mapping wanted) {
+  mapping *added = malloc(sizeof *added);
+  if (added) *added = wanted;
+  if (added && tsearch(added, tree, compare)) return true;
+  free(added);
+  return false;
+}
+
+int rukh_space_map_host(rukh_space *space, uint64_t address, uint64_t size, void *host,
+                        rukh_remote *remote, uint32_t permission) {
+  if (!size || !address || address + size < address) return EINVAL;
+  const mapping wanted = {address, address + size - 1, host, remote, permission};
+  mapping merged = wanted, rests[2];
+  uint32_t rest_count = 0;
+  bool may_be_cached = false, has_room = true;
+  void **tree = &space->host_tree;
+  pthread_rwlock_wrlock(&space->lock);
+  for (mapping *old; (old = overlapping(tree, wanted.first - 1, wanted.last + 1)); free(old)) {
+    tdelete(old, tree, compare);
+    if (continues(old, &wanted)) {
+      merged.first = smaller(merged.first, old->first);
+      if (old->last > merged.last) merged.last = old->last;
+      continue;
+    }
+    may_be_cached |= !old->remote && !compare(old, &wanted);
+    if (old->first < wanted.first) {
+      rests[rest_count] = *old;
+      rests[rest_count++].last = wanted.first - 1;
+    }
+    if (old->last > wanted.last) {
+      rests[rest_count] = *old;
+      rests[rest_count].first = wanted.last + 1;
+      rests[rest_count++].host = host_of(old, wanted.last + 1);
+    }
+  }
+  merged.host = host_of(&wanted, merged.first);
+  if (permission) has_room = insert(tree, merged);
+  while (rest_count) has_room &= insert(tree, rests[--rest_count]);
+  pthread_rwlock_unlock(&space->lock);
+  if (may_be_cached) wait_for_workers(space->engine);
+  return has_room ? 0 : ENOMEM;
 }
 
 static mapping *allowing(rukh_space *space, uint64_t address, uint32_t permission) {
@@ -80,9 +139,13 @@ static mapping *allowing(rukh_space *space, uint64_t address, uint32_t permissio
 bool space_find(rukh_space *space, uint64_t address, uint32_t permission, rukh_tlb_entry *entry) {
   pthread_rwlock_rdlock(&space->lock);
   mapping *found = allowing(space, address, permission);
-  if (found)
-    *entry =
-        (rukh_tlb_entry){found->first, found->last - found->first + 1, found->host, found->remote};
+  if (found) {
+    uint64_t first = found->first, last = found->last;
+    /* Under XNACK one range of the process's memory lies behind all of the driver's mappings. */
+    if (found->remote && found != overlapping(&space->tree, address, address))
+      first = address / PAGE * PAGE, last = first + PAGE - 1;
+    *entry = (rukh_tlb_entry){first, last - first + 1, host_of(found, first), found->remote};
+  }
   pthread_rwlock_unlock(&space->lock);
   return found;
 }
@@ -98,8 +161,6 @@ void *space_translate(rukh_space *space, uint64_t address, uint64_t bytes, uint3
   uint64_t offset = address - entry.start;
   return bytes <= entry.size - offset ? entry.host + offset : NULL;
 }
-
-static uint8_t *host_of(const mapping *m, uint64_t address) { return m->host + (address - m->first); }
 
 /* As much of a range as lies in the mapping. */
 static uint64_t clip(const mapping *m, uint64_t address, uint64_t size) {
