@@ -38,5 +38,8 @@ class Dispatches(Protocol):
     def longest_seconds(self) -> float:
         """How long the oldest dispatch has run; 0 if there is none."""
 
+    def spaces(self) -> list[AddressSpace]:
+        """The address space of each dispatch. Unlike `take`, this suspends none."""
+
     def take(self, at_least_seconds: float = 0, pid: int | None = None) -> list[Running]:
         """The dispatches that have run for so long, oldest first; with a `pid`, only its own."""

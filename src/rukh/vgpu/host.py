@@ -41,6 +41,11 @@ def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
     return CudaEngine(settings, _announce_fallback)
 
 
+def _gtt_bytes(gpu: Gpu, system: int) -> int:
+    """An APU with a carve-out has one limit for both kinds of memory, which KFD calls its VRAM."""
+    return vram_bytes(gpu.node) if "vram_carve_out" in gpu.profile.figures else system
+
+
 class Machine:
     """The machine of a `Blueprint`, or of a list of GPUs such as `mi50,wx2100` or `mi300x:8`."""
 
@@ -71,13 +76,15 @@ class Machine:
             opened.callback(processor.close)
             self._opened = opened.pop_all()
         system = Budget(sum(map(system_bytes, nodes)))
+        gtt = {gpu: Budget(_gtt_bytes(gpu, system.size), system) for gpu in self.gpus}
         vram = {
-            gpu: Budget(vram_bytes(gpu.node), system if gpu.profile.integrated else None)
+            gpu: Budget(vram_bytes(gpu.node), gtt[gpu] if gpu.profile.integrated else None)
             for gpu in self.gpus
         }
         self.parts = Parts(
             {gpu.gpu_id: gpu for gpu in self.gpus},
             vram,
+            gtt,
             system,
             arena,
             sharing,
@@ -85,6 +92,7 @@ class Machine:
             processor,
             self.tracer,
             self.injector,
+            self._is_busy,
         )
         self.dispatches = engine.dispatches
         self._closed = False
@@ -102,6 +110,11 @@ class Machine:
     def processes(self) -> list[Process]:
         """Those that have the driver open. Any thread may ask."""
         return list(self._processes.copy())
+
+    def _is_busy(self, gpu: Gpu) -> bool:
+        running = {space.pointer for space in self.dispatches.spaces()}
+        devices = (process.devices.get(gpu.gpu_id) for process in self.processes())
+        return any(device and device.space.pointer in running for device in devices)
 
     def connect(self) -> LocalClient:
         """Opens the driver for this process. Each client has its own memory, events and queues."""

@@ -13,9 +13,18 @@ def available(device):
     return device.call("AVAILABLE_MEMORY", gpu_id=device.gpu_id).available
 
 
-@pytest.mark.parametrize("name", ["mi300a", "strixhalo"])
-def test_vram_and_gtt_come_from_one_memory(open_machine, name):
-    device = Device(open_machine(name))
+def test_a_strix_halo_has_one_limit_for_vram_and_gtt(open_machine):
+    device = Device(open_machine("strixhalo"))
+    whole = available(device)
+    device.allocate(60 * GIB, GTT)
+    assert available(device) == whole - 60 * GIB
+    for flags in (VRAM, GTT):
+        with fails_with(errno.ENOMEM):
+            device.create(5 * GIB, flags)
+
+
+def test_an_mi300as_vram_and_gtt_come_from_one_memory(open_machine):
+    device = Device(open_machine("mi300a"))
     whole = available(device)
     host = device.allocate(100 * GIB, GTT)
     assert 25 * GIB < available(device) < 28 * GIB

@@ -15,6 +15,7 @@ from rukh.engine.running import Place, Running
 
 if TYPE_CHECKING:
     from rukh.engine.cpu.kernel import CpuKernel
+    from rukh.engine.protocols import AddressSpace
 
 _MOST_DISPATCHES = 1024
 _PATIENCE_NANOSECONDS = 5_000_000_000  # for a thread that is busy translating
@@ -80,6 +81,9 @@ class CpuDispatches:
 
     def longest_seconds(self) -> float:
         return max((_age(listed) for listed, _ in self._list()), default=0.0)
+
+    def spaces(self) -> list[AddressSpace]:
+        return [kernel.space for _, kernel in self._list()]
 
     def take(self, at_least_seconds: float = 0, pid: int | None = None) -> list[Running]:
         found = []

@@ -34,7 +34,7 @@ def allocate(
     block = remote = None
     if flags & IN_ARENA:
         in_vram = flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
-        budget = process.parts.vram[device.gpu] if in_vram else process.parts.system_memory
+        budget = (process.parts.vram if in_vram else process.parts.gtt)[device.gpu]
         if in_vram:
             device.injector.before_allocation(device, size)
         process.parts.sharing.collect()

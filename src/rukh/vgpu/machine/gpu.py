@@ -12,6 +12,7 @@ from rukh.vgpu.machine.profile import Profile
 GPUVM_BASE = 0x10000
 GPUVM_LIMIT = (1 << 47) - 1
 _APERTURE_BYTES = 1 << 32
+_GEN_3_LANE_BANDWIDTH = 1000  # in MB/s, as KFD rounds it. Each later generation doubles it.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,13 @@ class Gpu:
     @property
     def device_id(self) -> int:
         return self.node.properties["device_id"]
+
+    @property
+    def pcie_link(self) -> tuple[int, int]:
+        """The generation and the number of lanes that give the product's bandwidth."""
+        bandwidth = self.profile.figures["pcie_bandwidth"]
+        lanes = min(16, bandwidth // _GEN_3_LANE_BANDWIDTH)
+        return 2 + (bandwidth // lanes // _GEN_3_LANE_BANDWIDTH).bit_length(), lanes
 
     @property
     def family(self) -> int:

@@ -1,5 +1,6 @@
 """The parts of a running machine, which all of its processes share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from rukh.engine import Engine
@@ -15,6 +16,7 @@ from rukh.vgpu.resources.tracer import Tracer
 class Parts:
     gpus: dict[int, Gpu]  # by gpu_id
     vram: dict[Gpu, Budget]
+    gtt: dict[Gpu, Budget]  # each within the system's memory
     system_memory: Budget
     arena: Arena
     sharing: Sharing
@@ -22,3 +24,4 @@ class Parts:
     processor: Processor
     tracer: Tracer
     injector: Injector
+    is_busy: Callable[[Gpu], bool]  # whether a kernel of any process is running there
