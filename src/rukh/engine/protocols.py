@@ -98,6 +98,10 @@ class AddressSpace(Memory):
         """Adds to an aligned word, atomically."""
 
     @abstractmethod
+    def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
+        """Compares and swaps an aligned word, atomically, and gives what was there."""
+
+    @abstractmethod
     def mapping_at(self, address: int) -> int:
         """The start of the mapping that holds the address, or 0."""
 

@@ -1,6 +1,6 @@
 """KFD's ioctls: all of `uapi`, and what Linux's `kfd_ioctl.h` lacks.
 
-The structures are those of interface 1.15. Later versions only add to their ends, and the driver
+The structures are those of interface 1.23. Each version only adds to their ends, and the driver
 tells ioctls apart by number and pads or cuts the argument, so any version can call any other.
 """
 
@@ -9,8 +9,6 @@ from ctypes import Structure, c_uint8, sizeof
 from rukh.kfd.fields import u32, u64
 from rukh.kfd.uapi import *  # noqa: F403
 from rukh.kfd.uapi import KFD_SIGNAL_EVENT_LIMIT
-
-KFD_IOCTL_MINOR_VERSION = 15
 
 # These the driver keeps to itself, in kfd_priv.h, though its callers depend on them.
 PAGE_BYTES = 4096

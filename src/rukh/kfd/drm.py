@@ -6,10 +6,10 @@ Made by scripts/make_abi.py.
 import ctypes
 
 
-class drm_gem_close(ctypes.Structure):
+class drm_get_cap(ctypes.Structure):
     _fields_ = (
-        ("handle", ctypes.c_uint32),
-        ("pad", ctypes.c_uint32),
+        ("capability", ctypes.c_uint64),
+        ("value", ctypes.c_uint64),
     )
 
 
@@ -18,6 +18,125 @@ class drm_prime_handle(ctypes.Structure):
         ("handle", ctypes.c_uint32),
         ("flags", ctypes.c_uint32),
         ("fd", ctypes.c_int32),
+    )
+
+
+class drm_syncobj_create(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+    )
+
+
+class drm_syncobj_destroy(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+    )
+
+
+class drm_syncobj_timeline_array(ctypes.Structure):
+    _fields_ = (
+        ("handles", ctypes.c_uint64),
+        ("points", ctypes.c_uint64),
+        ("count_handles", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+    )
+
+
+class drm_syncobj_array(ctypes.Structure):
+    _fields_ = (
+        ("handles", ctypes.c_uint64),
+        ("count_handles", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+    )
+
+
+class drm_syncobj_timeline_wait(ctypes.Structure):
+    _fields_ = (
+        ("handles", ctypes.c_uint64),
+        ("points", ctypes.c_uint64),
+        ("timeout_nsec", ctypes.c_int64),
+        ("count_handles", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("first_signaled", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+        ("deadline_nsec", ctypes.c_uint64),
+    )
+
+
+class drm_syncobj_transfer(ctypes.Structure):
+    _fields_ = (
+        ("src_handle", ctypes.c_uint32),
+        ("dst_handle", ctypes.c_uint32),
+        ("src_point", ctypes.c_uint64),
+        ("dst_point", ctypes.c_uint64),
+        ("flags", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+    )
+
+
+class drm_syncobj_wait(ctypes.Structure):
+    _fields_ = (
+        ("handles", ctypes.c_uint64),
+        ("timeout_nsec", ctypes.c_int64),
+        ("count_handles", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("first_signaled", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
+        ("deadline_nsec", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_gem_create_in(ctypes.Structure):
+    _fields_ = (
+        ("bo_size", ctypes.c_uint64),
+        ("alignment", ctypes.c_uint64),
+        ("domains", ctypes.c_uint64),
+        ("domain_flags", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_gem_create_out(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("_pad", ctypes.c_uint32),
+    )
+
+
+class drm_amdgpu_gem_create(ctypes.Union):
+    _fields_ = (
+        ("in", drm_amdgpu_gem_create_in),
+        ("out", drm_amdgpu_gem_create_out),
+    )
+
+
+class drm_amdgpu_gem_wait_idle_in(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("flags", ctypes.c_uint32),
+        ("timeout", ctypes.c_uint64),
+    )
+
+
+class drm_amdgpu_gem_wait_idle_out(ctypes.Structure):
+    _fields_ = (
+        ("status", ctypes.c_uint32),
+        ("domain", ctypes.c_uint32),
+    )
+
+
+class drm_amdgpu_gem_wait_idle(ctypes.Union):
+    _fields_ = (
+        ("in", drm_amdgpu_gem_wait_idle_in),
+        ("out", drm_amdgpu_gem_wait_idle_out),
+    )
+
+
+class drm_gem_close(ctypes.Structure):
+    _fields_ = (
+        ("handle", ctypes.c_uint32),
+        ("pad", ctypes.c_uint32),
     )
 
 
@@ -314,22 +433,59 @@ class drm_amdgpu_info_device(ctypes.Structure):
     )
 
 
-class drm_amdgpu_gem_create_in(ctypes.Structure):
-    _fields_ = (
-        ("bo_size", ctypes.c_uint64),
-        ("alignment", ctypes.c_uint64),
-        ("domains", ctypes.c_uint64),
-        ("domain_flags", ctypes.c_uint64),
-    )
-
-
+AMDGPU_VA_OP_CLEAR = 3
 AMDGPU_VA_OP_MAP = 1
+AMDGPU_VA_OP_REPLACE = 4
 AMDGPU_VA_OP_UNMAP = 2
+AMDGPU_VM_DELAY_UPDATE = 1
+AMDGPU_VM_MTYPE_MASK = 0x1E0
 AMDGPU_VM_PAGE_EXECUTABLE = 8
+AMDGPU_VM_PAGE_NOALLOC = 0x200
+AMDGPU_VM_PAGE_PRT = 16
 AMDGPU_VM_PAGE_READABLE = 2
 AMDGPU_VM_PAGE_WRITEABLE = 4
+AMDGPU_GEM_DOMAIN_CPU = 1
 AMDGPU_GEM_DOMAIN_GTT = 2
+AMDGPU_GEM_DOMAIN_MASK = 127
 AMDGPU_GEM_DOMAIN_VRAM = 4
+AMDGPU_GEM_CREATE_COHERENT = 0x2000
+AMDGPU_GEM_CREATE_CPU_ACCESS_REQUIRED = 1
+AMDGPU_GEM_CREATE_CPU_GTT_USWC = 4
+AMDGPU_GEM_CREATE_DISCARDABLE = 0x1000
+AMDGPU_GEM_CREATE_ENCRYPTED = 0x400
+AMDGPU_GEM_CREATE_EXPLICIT_SYNC = 128
+AMDGPU_GEM_CREATE_EXT_COHERENT = 0x8000
+AMDGPU_GEM_CREATE_GFX12_DCC = 0x10000
+AMDGPU_GEM_CREATE_NO_CPU_ACCESS = 2
+AMDGPU_GEM_CREATE_UNCACHED = 0x4000
+AMDGPU_GEM_CREATE_VM_ALWAYS_VALID = 64
+AMDGPU_GEM_CREATE_VRAM_CLEARED = 8
+AMDGPU_GEM_CREATE_VRAM_WIPE_ON_RELEASE = 0x200
+DRM_CAP_PRIME = 5
+DRM_CAP_SYNCOBJ = 19
+DRM_CAP_SYNCOBJ_TIMELINE = 20
+DRM_CAP_TIMESTAMP_MONOTONIC = 6
+DRM_PRIME_CAP_EXPORT = 2
+DRM_PRIME_CAP_IMPORT = 1
+DRM_SYNCOBJ_CREATE_SIGNALED = 1
+DRM_SYNCOBJ_QUERY_FLAGS_LAST_SUBMITTED = 1
+DRM_SYNCOBJ_WAIT_FLAGS_WAIT_ALL = 1
+DRM_SYNCOBJ_WAIT_FLAGS_WAIT_AVAILABLE = 4
+DRM_SYNCOBJ_WAIT_FLAGS_WAIT_DEADLINE = 8
+DRM_SYNCOBJ_WAIT_FLAGS_WAIT_FOR_SUBMIT = 2
+DRM_IOCTL_GET_CAP = 0xC000640C | ctypes.sizeof(drm_get_cap) << 16
+DRM_IOCTL_PRIME_HANDLE_TO_FD = 0xC000642D | ctypes.sizeof(drm_prime_handle) << 16
+DRM_IOCTL_SYNCOBJ_CREATE = 0xC00064BF | ctypes.sizeof(drm_syncobj_create) << 16
+DRM_IOCTL_SYNCOBJ_DESTROY = 0xC00064C0 | ctypes.sizeof(drm_syncobj_destroy) << 16
+DRM_IOCTL_SYNCOBJ_QUERY = 0xC00064CB | ctypes.sizeof(drm_syncobj_timeline_array) << 16
+DRM_IOCTL_SYNCOBJ_RESET = 0xC00064C4 | ctypes.sizeof(drm_syncobj_array) << 16
+DRM_IOCTL_SYNCOBJ_SIGNAL = 0xC00064C5 | ctypes.sizeof(drm_syncobj_array) << 16
+DRM_IOCTL_SYNCOBJ_TIMELINE_SIGNAL = 0xC00064CD | ctypes.sizeof(drm_syncobj_timeline_array) << 16
+DRM_IOCTL_SYNCOBJ_TIMELINE_WAIT = 0xC00064CA | ctypes.sizeof(drm_syncobj_timeline_wait) << 16
+DRM_IOCTL_SYNCOBJ_TRANSFER = 0xC00064CC | ctypes.sizeof(drm_syncobj_transfer) << 16
+DRM_IOCTL_SYNCOBJ_WAIT = 0xC00064C3 | ctypes.sizeof(drm_syncobj_wait) << 16
+DRM_IOCTL_AMDGPU_GEM_CREATE = 0xC0006440 | ctypes.sizeof(drm_amdgpu_gem_create) << 16
+DRM_IOCTL_AMDGPU_GEM_WAIT_IDLE = 0xC0006447 | ctypes.sizeof(drm_amdgpu_gem_wait_idle) << 16
 AMDGPU_GEM_METADATA_OP_GET_METADATA = 2
 AMDGPU_GEM_METADATA_OP_SET_METADATA = 1
 AMDGPU_GEM_OP_GET_GEM_CREATE_INFO = 0

@@ -56,3 +56,11 @@ def mapped_areas(proc_folder: Path, address: int, size: int) -> list[Area]:
             if (checked := int(end, 16)) >= address + size:
                 return areas
     return []
+
+
+def process_name(pid: int) -> str:
+    """The short name that Linux keeps for a process, or nothing if it has gone."""
+    try:
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").rstrip("\n")
+    except OSError:
+        return ""

@@ -179,4 +179,7 @@ class Features:
     async_reclaim_firmware = Feature({"gfx6-cdna2 rdna1-rdna4": None, "cdna3": 177, "cdna4": 24})
     sdma_count_bits = Feature({"gfx9-cdna1 rdna1": 22, "gfx6-gfx8 cdna2-cdna4 rdna2-rdna4": 30})
     uses_long_sdma_copies = flag("cdna2 rdna2-rdna4", no="gfx6-cdna1 cdna3-rdna1")  # as ROCr does
+    has_sdma_swap = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")
+    has_large_sdma_rectangles = flag("cdna3-cdna4 rdna3-rdna4", no="gfx6-cdna2 rdna1-rdna2")
+    has_precise_mfma_mode = flag("cdna4", no="gfx6-cdna3 rdna1-rdna4")  # which a process asks for
     has_wide_sdma_rectangles = flag("rdna4", no="gfx6-rdna3.5")

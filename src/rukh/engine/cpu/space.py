@@ -121,6 +121,9 @@ class CpuSpace(AddressSpace):
     def add64(self, address: int, value: int) -> None:
         self.atomic(address, 8, value)
 
+    def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
+        return self.atomic(address, size, desired, expected)
+
     def mapping_at(self, address: int) -> int:
         return int(lib.rukh_space_start(self.native, address))
 

@@ -8,9 +8,11 @@ from rukh.vgpu.driver import (  # noqa: F401
     devices,
     events,
     memory,
+    monitoring,
     queues,
     render_node,
     render_queries,
     sharing,
     svm,
+    sync_objects,
 )

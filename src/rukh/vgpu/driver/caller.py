@@ -2,6 +2,8 @@
 
 import errno
 import os
+import re
+from enum import IntFlag
 from pathlib import Path
 from typing import Protocol
 
@@ -16,6 +18,13 @@ class NotModelled(OSError):
 
     def __init__(self, reason: str) -> None:
         super().__init__(errno.ENOTSUP, reason)
+
+
+class Capability(IntFlag):
+    """Those of Linux's capabilities that the driver asks for."""
+
+    SYS_ADMIN = 1 << 21
+    PERFMON = 1 << 38
 
 
 class IoctlCaller(Protocol):
@@ -49,6 +58,12 @@ def status_of(caller: IoctlCaller, descriptor: int) -> os.stat_result:
         return os.stat(_proc_folder(caller) / f"fd/{descriptor}")
     except FileNotFoundError:
         raise failure(errno.EBADF) from None
+
+
+def capabilities_of(caller: IoctlCaller) -> Capability:
+    status = (_proc_folder(caller) / "status").read_bytes()
+    effective = re.search(rb"(?m)^CapEff:\s*(\w+)", status)
+    return Capability(int(effective[1], 16) & sum(Capability) if effective else 0)
 
 
 def check_pages(caller: IoctlCaller, address: int, size: int, writable: bool) -> None:

@@ -70,7 +70,9 @@ def get_tile_config(process: Process, args: abi.kfd_ioctl_get_tile_config_args) 
 def set_memory_policy(process: Process, args: abi.kfd_ioctl_set_memory_policy_args) -> None:
     policies = {abi.KFD_IOC_CACHE_POLICY_COHERENT, abi.KFD_IOC_CACHE_POLICY_NONCOHERENT}
     require({args.default_policy, args.alternate_policy} <= policies)
-    process.device(args.gpu_id, errno.ESRCH)
+    target = process.device(args.gpu_id, errno.ESRCH).gpu.profile.target
+    if args.misc_process_flag & abi.KFD_PROC_FLAG_MFMA_HIGH_PRECISION and target.has_precise_mfma_mode:
+        process.parts.notices.say("a process asks for MFMA's high precision, which changes nothing")
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SET_SCRATCH_BACKING_VA)

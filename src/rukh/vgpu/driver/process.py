@@ -17,6 +17,7 @@ from rukh.kfd.topology import has_svm
 from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
 from rukh.targets import Target
+from rukh.vgpu.driver.absent import drm_refusal, kfd_refusal
 from rukh.vgpu.driver.caller import IoctlCaller
 from rukh.vgpu.driver.debug import Debugger
 from rukh.vgpu.firmware.queue import Queue
@@ -27,6 +28,7 @@ from rukh.vgpu.resources.events import Events
 from rukh.vgpu.resources.host_memory import HostMemory
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
+from rukh.vgpu.resources.render_file import RenderFile
 from rukh.vgpu.resources.svm import Svm
 
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
@@ -46,8 +48,8 @@ class _Ioctls(dict[int, _Ioctl]):
     def __call__(self, request: int, locked: bool = True) -> Callable[[Callable[..., None]], None]:
         """Registers a function as an ioctl, whose structure is the type of its `args`.
 
-        It also gets whichever it names of `process`, `caller`, a render node's `gpu`, and `data`,
-        which is the whole argument as the caller gave it."""
+        It also gets whichever it names of `process`, `caller`, a render node's `gpu` and `file`,
+        and `data`, which is the whole argument as the caller gave it."""
 
         def register(handler: Callable[..., None]) -> None:
             parameters = get_type_hints(handler)
@@ -76,6 +78,7 @@ class Process:
         self._closed = False
         self.devices: dict[int, ProcessDevice] = {}  # by gpu_id, from ACQUIRE_VM
         self.render_descriptors: dict[int, int] = {}  # likewise
+        self._render_files = {gpu: RenderFile() for gpu in parts.gpus.values()}
         self.allocations: dict[int, Allocation] = {}  # by handle
         self._serials = itertools.count(1)
         self._mappable: dict[int, list[Block]] = {}  # on render nodes: by offset, each reference
@@ -100,11 +103,14 @@ class Process:
             table, minor = drm_ioctl, caller.render_minor(render_node)
             gpu = next((gpu for gpu in self.parts.gpus.values() if gpu.render_minor == minor), None)
             require(gpu, errno.EBADF)
-        require(abi.ioctl_number(request) in table)
-        handler, parameters, is_locked = table[abi.ioctl_number(request)]
+        if (number := abi.ioctl_number(request)) not in table:
+            raise drm_refusal(number) if gpu else kfd_refusal(number)
+        handler, parameters, is_locked = table[number]
         kind = parameters["args"]
         args = kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))
-        offered = {"process": self, "args": args, "caller": caller, "gpu": gpu, "data": data}
+        offered = {"process": self, "args": args, "caller": caller, "data": data}
+        if gpu:
+            offered |= {"gpu": gpu, "file": self._render_files[gpu]}
         try:
             with self._lock if is_locked else nullcontext():
                 require(not self._closed, errno.EBADF)
@@ -132,6 +138,10 @@ class Process:
                 self.remove_queue(queue_id)
             self.events.close()
             self.svm.close()
+            for gpu, file in self._render_files.items():
+                file.close()
+                if self.parts.profilers.get(gpu) is self:
+                    del self.parts.profilers[gpu]
             while self.devices:
                 self.devices.popitem()[1].close()
             for block in itertools.chain(*self._mappable.values(), self.kfd_pages.values()):

@@ -5,11 +5,11 @@ import itertools
 
 from rukh.kfd import abi
 from rukh.kfd.local import failure, require
-from rukh.vgpu.driver.caller import IoctlCaller
+from rukh.vgpu.driver.caller import IoctlCaller, NotModelled
 from rukh.vgpu.driver.process import MMAP_DOORBELLS, MMAP_GPU_SHIFT, Process, kfd_ioctl
 from rukh.vgpu.firmware.aql import AqlQueue
 from rukh.vgpu.firmware.pm4_queue import Pm4Queue
-from rukh.vgpu.firmware.queue import Queue
+from rukh.vgpu.firmware.queue import ComputeQueue, Queue
 from rukh.vgpu.firmware.sdma import SdmaQueue
 from rukh.vgpu.resources.process_device import DOORBELL_BYTES
 
@@ -20,12 +20,14 @@ _QUEUE_TYPES: dict[int, type[Queue]] = {
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL: AqlQueue,
     abi.KFD_IOC_QUEUE_TYPE_SDMA: SdmaQueue,
     abi.KFD_IOC_QUEUE_TYPE_SDMA_XGMI: SdmaQueue,
+    abi.KFD_IOC_QUEUE_TYPE_SDMA_BY_ENG_ID: SdmaQueue,
 }
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_CREATE_QUEUE)
 def create_queue(process: Process, args: abi.kfd_ioctl_create_queue_args) -> None:
     require(args.queue_type in _QUEUE_TYPES, errno.ENOTSUP)
+    require(args.metadata_ring_size.bit_count() <= 1)
     device = process.device(args.gpu_id, errno.ESRCH)
     require(len(process.queues) < _MAX_QUEUES, errno.ENOMEM)
     queue_id = next(free for free in itertools.count() if free not in process.queues)
@@ -58,14 +60,36 @@ def set_cu_mask(
 def allocate_gws(process: Process, args: abi.kfd_ioctl_alloc_queue_gws_args) -> None:
     """Gives the counters to one of a process's queues on a GPU. Asking for none frees them."""
     queue = process.queues.get(args.queue_id)
-    if not isinstance(queue, AqlQueue):
+    if not isinstance(queue, ComputeQueue):
         raise failure(errno.EINVAL)
     require(queue.device.gpu.node.properties["num_gws"], errno.ENODEV)
-    require(not (args.num_gws and any(other.has_gws for other in queue.device.queues)))
-    queue.native.has_gws, args.first_gws = bool(args.num_gws), 0
+    is_taken = any(
+        isinstance(other, ComputeQueue) and other.device is queue.device and other.resources.has_gws
+        for other in process.queues.values()
+    )
+    require(is_taken != bool(args.num_gws), errno.EBUSY if is_taken else errno.EINVAL)
+    queue.resources.has_gws, args.first_gws = bool(args.num_gws), 0
+
+
+@kfd_ioctl(abi.AMDKFD_IOC_GET_QUEUE_WAVE_STATE)
+def get_wave_state(
+    process: Process, args: abi.kfd_ioctl_get_queue_wave_state_args, caller: IoctlCaller
+) -> None:
+    """Describes what a suspended queue has saved, which is nothing: its waves run to their end."""
+    require(args.queue_id in process.queues, errno.EFAULT)
+    queue = process.queues[args.queue_id]
+    if not isinstance(queue, ComputeQueue) or queue.is_active:
+        raise failure(errno.EINVAL)
+    if queue.is_running_a_kernel:
+        raise NotModelled("a suspended queue's waves run on, and their state is not saved")
+    state = abi.kfd_context_save_area_header().wave_state
+    state.control_stack_offset = state.wave_state_offset = queue.control_stack_bytes
+    caller.write(args.ctl_stack_address, bytes(state))
+    args.ctl_stack_used_size = args.save_area_used_size = 0
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_DESTROY_QUEUE)
 def destroy_queue(process: Process, args: abi.kfd_ioctl_destroy_queue_args) -> None:
     require(args.queue_id in process.queues)
+    process.queues[args.queue_id].reset_if_stuck()
     process.remove_queue(args.queue_id)

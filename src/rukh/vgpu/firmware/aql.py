@@ -9,12 +9,11 @@ from rukh.engine import Outcome
 from rukh.kfd import abi, aql
 from rukh.kfd.aql import Inactive
 from rukh.kfd.debug import EXCEPTION_OF, Exceptions
-from rukh.kfd.local import require
 from rukh.memory.space import Permission, Unmapped
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.firmware.commands import BadCommand
 from rukh.vgpu.firmware.pm4 import Interpreter, Launch, Step
-from rukh.vgpu.firmware.queue import BAD_GROUP, Queue, RingArguments, fault_of, is_page_fault
+from rukh.vgpu.firmware.queue import (BAD_GROUP, ComputeQueue, RingArguments, fault_of, is_page_fault, percentage_of)
 from rukh.vgpu.symbols import find_kernel
 
 _REPORTS = {
@@ -26,9 +25,11 @@ _REPORTS = {
     Outcome.DEADLOCK: Inactive.TRAP,
     Outcome.ENGINE_ERROR: Inactive.TRAP,
 }
+_EXTENDED_FORMAT = 3  # HSA_AMD_PACKET_TYPE_EXT_KERNEL_DISPATCH
+_EXTENDED_DISPATCH = "an extended dispatch is for gfx1250's clusters, which this GPU lacks"
 
 
-class AqlQueue(Queue):
+class AqlQueue(ComputeQueue):
     def _connect(self, args: abi.kfd_ioctl_create_queue_args) -> None:
         self._serving = threading.Lock()  # the firmware thread holds it while it answers a request
         self._is_stopped = False
@@ -36,12 +37,21 @@ class AqlQueue(Queue):
 
         # Firmware finds the amd_queue_t from where its read index is.
         address = args.read_pointer_address - aql.amd_queue_t.read_dispatch_id.offset
-        require(args.write_pointer_address == address + aql.amd_queue_t.write_dispatch_id.offset)
-        self._indices, shared = self.device.resolve(address, sizeof(aql.amd_queue_t), alignment=8)
+        if args.write_pointer_address == address + aql.amd_queue_t.write_dispatch_id.offset:
+            shared = self._resolve_index(address, sizeof(aql.amd_queue_t))
+        else:  # there is none, so the queue has no scratch and no inactive signal
+            shared = self._blank = ffi.new("uint64_t[]", sizeof(aql.amd_queue_v2_t) // 8)
+        read_index = self._resolve_index(args.read_pointer_address)
+        write_index = self._resolve_index(args.write_pointer_address)
+        if args.metadata_ring_size:  # it follows the ring, and only gfx1250 reads it
+            self.device.resolve(args.ring_base_address, args.ring_size + args.metadata_ring_size, 1)
         self._saved_wave = ffi.new("rukh_saved_wave *")
         fields = {
             "device": self.device.native,
-            "queue_address": address,
+            "resources": self.resources,
+            "queue_address": address % (1 << 64),
+            "read_index": ffi.cast("uint64_t *", read_index),
+            "write_index": ffi.cast("uint64_t *", write_index),
             "shared": ffi.cast("void *", shared),
             "doorbell": ffi.cast("uint64_t *", self.device.doorbell(self.queue_id)),
             "doorbell_id": self.queue_id,
@@ -66,13 +76,18 @@ class AqlQueue(Queue):
     def update(self, args: RingArguments) -> None:
         ring, host_address = self._resolve_ring(args)
         address, pointer = args.ring_base_address, ffi.cast("void *", host_address)
-        packets = args.ring_size // aql.PACKET_BYTES if ring and args.queue_percentage else 0
+        self.is_active = bool(ring and percentage_of(args))
+        packets = args.ring_size // aql.PACKET_BYTES if self.is_active else 0
         lib.vgpu_set_ring(self.device.processor.native, self.native, address, pointer, packets)
         self._ring = ring
 
     def hold(self, is_held: bool) -> None:
         self.native.is_held = is_held
         self.device.processor.wake()
+
+    @property
+    def is_running_a_kernel(self) -> bool:
+        return bool(self.native.state == lib.VGPU_RUNNING)
 
     def _on_request(self) -> None:
         with self._serving:
@@ -134,7 +149,9 @@ class AqlQueue(Queue):
             ),
             lib.VGPU_BAD_VENDOR_PACKET: (
                 Inactive.BAD_VENDOR_PACKET,
-                f"the vendor packet of format {packet.setup & 0xFF} is unknown or malformed",
+                _EXTENDED_DISPATCH
+                if packet.setup & 0xFF == _EXTENDED_FORMAT
+                else f"the vendor packet of format {packet.setup & 0xFF} is unknown or malformed",
             ),
             lib.VGPU_BAD_DIMENSIONS: (Inactive.BAD_DIMENSIONS, "the dispatch has no dimensions"),
             lib.VGPU_BAD_GROUP_SIZE: (Inactive.BAD_GROUP_SIZE, BAD_GROUP.format(group)),

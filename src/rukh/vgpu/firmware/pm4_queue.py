@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine import Fault, Outcome
+from rukh.kfd import abi
 from rukh.memory.space import Permission
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.firmware.commands import BadCommand, Relation, bits, pair
 from rukh.vgpu.firmware.pm4 import Interpreter, Launch, command_length
-from rukh.vgpu.firmware.queue import BAD_GROUP, fault_of, is_page_fault
+from rukh.vgpu.firmware.queue import BAD_GROUP, ComputeQueue, RingArguments, fault_of, is_page_fault
 from rukh.vgpu.firmware.ring import CommandQueue, Stopped
 from rukh.vgpu.symbols import find_kernel
 
@@ -28,16 +29,27 @@ _ENABLE, _PARTIAL_GROUPS, _START_AT_ZERO, _IN_THREADS, _WAVE32 = 1, 2, 4, 1 << 5
 _WAVE32_PROPERTY = 1 << 10
 
 
-class Pm4Queue(CommandQueue):
+class Pm4Queue(CommandQueue, ComputeQueue):
     INDEX_BYTES = 4
     READ_INDEX_WRAPS = True
 
-    @cached_property
-    def _interpreter(self) -> Interpreter:
-        return Interpreter(self.device, dies=1)
+    def _connect(self, args: abi.kfd_ioctl_create_queue_args) -> None:
+        super()._connect(args)
+        self._interpreter = Interpreter(self.device, dies=1)
+        self._is_launching = False
 
-    def length(self, header: int) -> int:
-        return command_length(header)
+    def update(self, args: RingArguments) -> None:
+        """One XCC serves the queue, and the percentage's second byte says which."""
+        super().update(args)
+        if self.device.gpu.node.properties["num_xcc"] > 1:
+            self._interpreter.dies = 1 << bits(args.queue_percentage, 8, 8)
+
+    @property
+    def is_running_a_kernel(self) -> bool:
+        return self._is_launching
+
+    def take_command(self, peek: Callable[[int], list[int]]) -> list[int]:
+        return peek(command_length(peek(1)[0]))
 
     def execute(self, words: list[int]) -> None:
         for step in self._interpreter.run(words):
@@ -61,12 +73,14 @@ class Pm4Queue(CommandQueue):
         kernel = self._kernel(launch)
         job = self._job(launch, kernel)
         user_data = ffi.new("uint32_t[]", self._registers(_USER_DATA, _USER_WORDS))
-        job.dispatch.user_data = user_data
+        job.dispatch.user_data, job.dispatch.doorbell = user_data, self.queue_id
+        self._is_launching = True
         lib.vgpu_start_job(device.processor.native, job)
         try:
             self.wait_for_word(ffi.addressof(job, "ended"), Relation.GREATER, 0)
         finally:
             lib.vgpu_end_job(device.processor.native, job)
+            self._is_launching = False
         device.tracer.after_dispatch(device, self.queue_id, kernel.entry, kernel, job)
         if job.dispatch.outcome != Outcome.COMPLETED:
             self._kernel_failed(kernel, fault_of(kernel, job))
@@ -87,7 +101,7 @@ class Pm4Queue(CommandQueue):
         lds = bits(self._registers(_RSRC1, 2)[1], 15, 9) * self.device.gpu.target.lds_granule
         job.dispatch.grid, job.dispatch.group, job.dispatch.lds_bytes = grid, group, lds
         pointer = ffi.cast("rukh_kernel *", kernel.pointer)
-        match lib.vgpu_fill_job(card, job, pointer, kernel.wave_size):
+        match lib.vgpu_fill_job(card, self.resources, job, pointer, kernel.wave_size):
             case lib.VGPU_BAD_GROUP_SIZE:
                 raise BadCommand(BAD_GROUP.format(group))
             case lib.VGPU_BAD_LDS_SIZE:

@@ -17,7 +17,6 @@ from rukh.vgpu.resources.process_device import MAX_GROUP_SIZE, Allocation, Proce
 if TYPE_CHECKING:  # it is slow to import
     from rukh.engine.kernel import Kernel
 
-_MIN_RING_BYTES = 1024
 _RING_ALIGNMENT = 256
 _HIGH_HALF = (1 << 64) - (1 << 47)  # addresses between the halves are no page's, but malformed
 
@@ -46,7 +45,8 @@ class Queue(ABC):
     ) -> None:
         self.queue_id, self.device, self._driver = queue_id, device, driver
         self._ring: Allocation | None = None
-        self._indices: Allocation | None = None
+        self._indices: list[Allocation] = []
+        self.is_active = False  # it has a ring and a share of the GPU
         self._connect(args)
         self.update(args)
 
@@ -71,20 +71,57 @@ class Queue(ABC):
 
     def holds(self, allocation: Allocation) -> bool:
         """Whether the firmware has a pointer into the allocation."""
-        return allocation in (self._ring, self._indices)
+        return allocation in (self._ring, *self._indices)
+
+    @property
+    def is_running_a_kernel(self) -> bool:
+        return False
+
+    def reset_if_stuck(self) -> None:  # noqa: B027 (only a ring of commands can be)
+        """Does what Linux does with a queue that is to go and cannot be preempted."""
+
+    def _resolve_index(self, address: int, size: int = 8) -> int:
+        """The host's address of the read or the write index, which then has to stay mapped."""
+        allocation, host_address = self.device.resolve(address, size, alignment=8)
+        self._indices.append(allocation)
+        return host_address
 
     def _resolve_ring(self, args: RingArguments) -> tuple[Allocation | None, int]:
-        """Checks the arguments. Gives the ring's allocation, if any, and the host's address."""
-        address, size = args.ring_base_address, args.ring_size
-        require(args.queue_percentage <= abi.KFD_MAX_QUEUE_PERCENTAGE)
+        """Checks the arguments. Gives the ring's allocation, if any, and the host's address.
+
+        As in Linux, a size that is too small is raised in `args`."""
+        require(percentage_of(args) <= abi.KFD_MAX_QUEUE_PERCENTAGE)
         require(args.queue_priority <= abi.KFD_MAX_QUEUE_PRIORITY)
-        require(not size or (size.bit_count() == 1 and size >= _MIN_RING_BYTES))
-        if not (address and size):
+        require(args.ring_size.bit_count() <= 1)
+        args.ring_size = max(args.ring_size, abi.KFD_MIN_QUEUE_RING_SIZE)
+        if not args.ring_base_address:
             return None, 0
-        return self.device.resolve(address, size, _RING_ALIGNMENT)
+        return self.device.resolve(args.ring_base_address, args.ring_size, _RING_ALIGNMENT)
 
     def _record(self, packet: int, **details: Any) -> None:
         self._driver.record(QueueFailure(self.queue_id, packet, **details))
+
+
+class ComputeQueue(Queue):
+    """An AQL or PM4 queue."""
+
+    resources: Any  # its `vgpu_resources`
+
+    def __init__(
+        self,
+        queue_id: int,
+        device: ProcessDevice,
+        args: abi.kfd_ioctl_create_queue_args,
+        driver: FailureHandler,
+    ) -> None:
+        self.resources = ffi.new("vgpu_resources *")
+        self.control_stack_bytes = args.ctl_stack_size
+        super().__init__(queue_id, device, args, driver)
+
+
+def percentage_of(args: RingArguments) -> int:
+    """The queue's share of the GPU. The field's second byte names the XCC of a PM4 queue."""
+    return int(args.queue_percentage & 0xFF)
 
 
 def fault_of(kernel: Kernel, job: Any) -> Fault:

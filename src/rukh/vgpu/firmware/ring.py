@@ -3,17 +3,19 @@
 import threading
 import time
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from rukh.kfd import abi
 from rukh.kfd.local import LocalMemory, require
 from rukh.memory.space import Unmapped
 from rukh.vgpu._native import ffi, lib
-from rukh.vgpu.firmware.commands import BadCommand, Relation
-from rukh.vgpu.firmware.queue import Queue, RingArguments
+from rukh.vgpu.firmware.commands import Relation
+from rukh.vgpu.firmware.queue import Queue, RingArguments, percentage_of
 
 _ALL_BITS = (1 << 64) - 1
 _MOST_SPIN_NS = 3_000_000
+_WORDS_AT_ONCE = 1024
 _host = LocalMemory()
 
 
@@ -29,8 +31,8 @@ class CommandQueue(Queue):
 
     def _connect(self, args: abi.kfd_ioctl_create_queue_args) -> None:
         device = self.device
-        self._indices, self._read_index = device.resolve(args.read_pointer_address, 8, 8)
-        device.resolve(args.write_pointer_address, 8, 8)
+        self._read_index = self._resolve_index(args.read_pointer_address)
+        self._resolve_index(args.write_pointer_address)
         self._ring, self._words = self._resolve_ring(args)
         require(self._ring)
         self._placement = args.ring_base_address, args.ring_size
@@ -39,6 +41,9 @@ class CommandQueue(Queue):
         self._doorbell = device.doorbell(self.queue_id)
         self._watch = ffi.new("vgpu_watch *", {"device": device.native})
         self._commands_done = 0
+        self._fetched: list[int] = []  # the words that come next
+        self._position = 0  # of the first of them, counting every word that the ring has had
+        self._is_stuck = False  # it waits for the rest of a command
         self._thread = threading.Thread(target=self._run, name="rukh-ring", daemon=True)
 
     def start(self) -> None:
@@ -54,7 +59,8 @@ class CommandQueue(Queue):
     def update(self, args: RingArguments) -> None:
         ring, _ = self._resolve_ring(args)
         require(not ring or (args.ring_base_address, args.ring_size) == self._placement)
-        if ring and args.queue_percentage:
+        self.is_active = bool(ring and percentage_of(args))
+        if self.is_active:
             self._resumed.set()
         else:
             self._resumed.clear()
@@ -65,17 +71,24 @@ class CommandQueue(Queue):
         else:
             self._released.set()
 
+    def reset_if_stuck(self) -> None:
+        if self._is_stuck and not self.device.native.halted:
+            self._record(self._commands_done, reason="the queue was destroyed within a command")
+            self.device.announce_reset()
+
     @abstractmethod
-    def length(self, header: int) -> int:
-        """How many words the command has that begins with this one."""
+    def take_command(self, peek: Callable[[int], list[int]]) -> list[int]:
+        """The next command's words. `peek` waits for as many words as it is asked to give."""
 
     @abstractmethod
     def execute(self, words: list[int]) -> None:
         """Carries out one command. It may raise `BadCommand` or `Unmapped`."""
 
-    def continues(self, words: list[int], following: list[int]) -> bool:
-        """Whether the next command, if it is as long, can be carried out as part of this one."""
-        return False
+    def announced(self, start: int, count: int) -> list[int]:
+        """Words from past the next one, as far as the doorbell has announced them."""
+        if len(self._fetched) < start + count:
+            self._fetch(start + count)
+        return self._fetched[start : start + count]
 
     def wait_for_memory(
         self, address: int, size: int, mask: int, relations: Relation, reference: int
@@ -114,45 +127,59 @@ class CommandQueue(Queue):
             self.device.reset()
 
     def _follow_ring(self) -> None:
-        count, per_word = self._placement[1] // 4, 4 // self.INDEX_BYTES
-        ring = memoryview(ffi.buffer(ffi.cast("char *", self._words), 4 * count)).cast("I")
-        position = available = 0  # in words
         patience = 0
-
-        def take(wanted: int) -> list[int]:
-            nonlocal available
-            if wanted > count:
-                raise BadCommand(f"it is {wanted} words long, and the ring holds {count}")
-            while available < position + wanted:
-                available = _host.load64(self._doorbell) // per_word
-                if available < position + wanted:
-                    self.wait_for_word(
-                        self._doorbell, Relation.GREATER, (position + wanted) * per_word - 1
-                    )
-            start = position % count
-            words = ring[start : start + wanted].tolist()
-            return words + ring[: wanted - len(words)].tolist()
-
         while True:
-            words = take(length := self.length(take(1)[0]))
-            while len(words) + length <= min(available - position, count):
-                longer = take(len(words) + length)
-                if not self.continues(words, longer[-length:]):
-                    break
-                words = longer
-            self._resumed.wait()
-            self._released.wait()
-            if self._watch.cancelled or self.device.native.halted:
-                return
+            words = self.take_command(self._peek)
+            self._await_turn()
             began = time.monotonic_ns()
             self.execute(words)
             patience += (time.monotonic_ns() - began) // 2
-            position += len(words)
-            self._commands_done += len(words) // length
-            read = position % count if self.READ_INDEX_WRAPS else position
-            _host.store64(self._read_index, read * per_word)
-            if position == available:
+            self._position += len(words)
+            del self._fetched[: len(words)]
+            self._commands_done += 1
+            self._show_read(self._position)
+            if not self._fetched:
                 # A long copy's next part comes soon, and a thread that sleeps may be woken on the
                 # core where the program spins.
-                _host.spin_while(self._doorbell, position * per_word, min(patience, _MOST_SPIN_NS))
+                index = self._position * 4 // self.INDEX_BYTES
+                _host.spin_while(self._doorbell, index, min(patience, _MOST_SPIN_NS))
                 patience = 0
+
+    def _await_turn(self) -> None:
+        for gate in self._resumed, self._released:
+            if not gate.is_set():
+                gate.wait()
+        if self._watch.cancelled or self.device.native.halted:
+            raise Stopped
+
+    def _show_read(self, position: int) -> None:
+        if self.READ_INDEX_WRAPS:
+            position %= self._placement[1] // 4
+        _host.store64(self._read_index, position * 4 // self.INDEX_BYTES)
+
+    def _fetch(self, wanted: int) -> None:
+        """Copies in words that the doorbell has announced: that many, or a few more."""
+        first, count = self._position + len(self._fetched), self._placement[1] // 4
+        last = _host.load64(self._doorbell) * self.INDEX_BYTES // 4
+        last = min(last, self._position + max(wanted, _WORDS_AT_ONCE))
+        while first < last:
+            start = first % count
+            taken = min(last - first, count - start)
+            self._fetched += ffi.unpack(ffi.cast("uint32_t *", self._words) + start, taken)
+            first += taken
+
+    def _peek(self, count: int) -> list[int]:
+        while len(self._fetched) < count:
+            self._fetch(count)
+            if len(self._fetched) < count:
+                self._await_words()
+        return self._fetched[:count]
+
+    def _await_words(self) -> None:
+        end = self._position + len(self._fetched)
+        if self._fetched:  # a part of a command, whose rest may need its room in the ring
+            self._await_turn()
+            self._is_stuck = True
+            self._show_read(end)
+        self.wait_for_word(self._doorbell, Relation.GREATER, (end + 1) * 4 // self.INDEX_BYTES - 1)
+        self._is_stuck = False

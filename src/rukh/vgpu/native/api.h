@@ -120,6 +120,12 @@ enum vgpu_request {
   VGPU_BAD_LDS_SIZE
 };
 
+/* What a compute queue has of the card. */
+typedef struct {
+  uint32_t has_gws;
+  uint64_t gws[RUKH_GWS_COUNTERS];
+} vgpu_resources;
+
 /* A dispatch, whether an AQL packet or PM4's registers describe it. */
 typedef struct {
   rukh_dispatch dispatch;
@@ -129,7 +135,7 @@ typedef struct {
 } vgpu_job;
 
 /* Fills in a job whose dispatch has its grid, workgroup and LDS, or says what prevents that. */
-enum vgpu_request vgpu_fill_job(vgpu_process_device *, vgpu_job *, rukh_kernel *,
+enum vgpu_request vgpu_fill_job(vgpu_process_device *, vgpu_resources *, vgpu_job *, rukh_kernel *,
                                 uint32_t wave_size);
 /* Gives a filled job the scratch that a COMPUTE_TMPRING_SIZE describes, if a workgroup fits. */
 int vgpu_take_scratch(vgpu_process_device *, vgpu_job *, uint32_t tmpring);
@@ -138,9 +144,10 @@ typedef struct vgpu_queue {
   vgpu_job job;   /* the latest dispatch; first, so that its address is the queue's */
   uint64_t token; /* names the queue to Python, and is never zero */
   vgpu_process_device *device;
+  vgpu_resources *resources;
   uint64_t queue_address; /* the GPU's address of the amd_queue_t */
   void *shared;           /* and the host's */
-  uint64_t *doorbell;
+  uint64_t *read_index, *write_index, *doorbell;
 
   uint64_t ring_address;
   uint8_t *ring;
@@ -157,8 +164,6 @@ typedef struct vgpu_queue {
   vgpu_watch watch;
   uint64_t unmapped_signal;
   uint64_t report; /* a value that is yet to be stored in the inactive signal */
-  uint32_t has_gws;
-  uint64_t gws[RUKH_GWS_COUNTERS];
   vgpu_prepared *prepared;
   rukh_kernel *kernel; /* the latest dispatch's, which Python may read at any time */
   rukh_saved_wave *saved;

@@ -151,16 +151,15 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
       .packet_address = queue->ring_address + slot_offset(queue),
       .queue_address = queue->queue_address,
       .id = queue->index,
-      .gws = queue->has_gws ? queue->gws : 0,
       .done = dispatch_done,
-      .traps = &device->traps,
       .doorbell = queue->doorbell_id,
       .packet_slot = slot_offset(queue) / PACKET_BYTES,
       .saved = queue->saved,
   };
   vgpu_prepared *prepared = find_prepared(executor, device, packet->kernel_object);
-  enum vgpu_request request = vgpu_fill_job(device, &queue->job, prepared ? prepared->kernel : 0,
-                                            prepared ? prepared->wave_size : 0);
+  enum vgpu_request request =
+      vgpu_fill_job(device, queue->resources, &queue->job, prepared ? prepared->kernel : 0,
+                    prepared ? prepared->wave_size : 0);
   if (request) return ask(queue, request);
   queue->prepared = prepared;
   queue->kernel = prepared->kernel;
@@ -229,7 +228,7 @@ void aql_connect(vgpu_queue *queue) {
   STORE(*queue->doorbell, SILENT);
   amd_queue_v2_t *v2 = queue->shared;
   if (queue->device->reclaims_scratch) v2->caps |= AMD_QUEUE_CAPS_CP_ASYNC_RECLAIM;
-  queue->index = queue->rung = shared_of(queue)->read_dispatch_id;
+  queue->index = queue->rung = *queue->read_index;
 }
 
 /* Copies in the next packet, once the doorbell has announced it and its header is published. */
@@ -237,7 +236,7 @@ static int fetch(vgpu_queue *queue) {
   /* Producers ring in any order, so a value may hide a higher one: trust the write index. */
   if (LOAD(*queue->doorbell) != SILENT) {
     __atomic_exchange_n(queue->doorbell, SILENT, __ATOMIC_SEQ_CST);
-    queue->rung = LOAD(shared_of(queue)->write_dispatch_id);
+    queue->rung = LOAD(*queue->write_index);
   }
   if (queue->index >= queue->rung || !queue->ring_packets || LOAD(queue->is_held)) return 0;
   uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
@@ -276,7 +275,7 @@ static int retire(rukh_executor *executor, vgpu_queue *queue) {
   uint32_t properties = LOAD(shared_of(queue)->queue_properties);
   int is_dispatch = packet->type == HSA_PACKET_TYPE_KERNEL_DISPATCH;
   STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), HSA_PACKET_TYPE_INVALID);
-  STORE(shared_of(queue)->read_dispatch_id, ++queue->index);
+  STORE(*queue->read_index, ++queue->index);
   if (signal) {
     if (properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
       signal->start_ts = queue->job.started / NANOSECONDS_PER_TICK;

@@ -9,8 +9,8 @@ static void wave_interrupt(rukh_dispatch *dispatch, uint32_t data) {
   vgpu_events_interrupt(job->events);
 }
 
-enum vgpu_request vgpu_fill_job(vgpu_process_device *device, vgpu_job *job, rukh_kernel *kernel,
-                                uint32_t wave_size) {
+enum vgpu_request vgpu_fill_job(vgpu_process_device *device, vgpu_resources *resources,
+                                vgpu_job *job, rukh_kernel *kernel, uint32_t wave_size) {
   rukh_dispatch *dispatch = &job->dispatch;
   uint64_t items = (uint64_t)dispatch->group[0] * dispatch->group[1] * dispatch->group[2];
   if (!items || items > device->max_group_size) return VGPU_BAD_GROUP_SIZE;
@@ -23,6 +23,8 @@ enum vgpu_request vgpu_fill_job(vgpu_process_device *device, vgpu_job *job, rukh
   dispatch->max_groups = device->card_waves / job->group_waves;
   if (dispatch->lds_bytes && device->card_lds / dispatch->lds_bytes < dispatch->max_groups)
     dispatch->max_groups = device->card_lds / dispatch->lds_bytes;
+  dispatch->gws = resources->has_gws ? resources->gws : 0;
+  dispatch->traps = &device->traps;
   dispatch->interrupt = wave_interrupt;
   dispatch->owner = job;
   return VGPU_NO_REQUEST;

@@ -122,5 +122,6 @@ class Injector:
                 if injection.failure is Failure.OUT_OF_MEMORY:
                     self._is_full = True
                 else:
+                    device.smi.publish_reset(device.gpu.gpu_id)
                     for victim in [each for each in self._devices if each.gpu is device.gpu]:
                         victim.reset(loses_memory=True, is_ecc=injection.failure is Failure.ECC)

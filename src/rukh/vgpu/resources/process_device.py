@@ -11,6 +11,7 @@ from rukh.codeobj.descriptor import DESCRIPTOR_BYTES
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd import abi, aql
 from rukh.kfd.local import failure, require
+from rukh.kfd.procfs import process_name
 from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
 from rukh.vgpu._native import ffi, lib
@@ -19,7 +20,6 @@ from rukh.vgpu.reports import Extent
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
 from rukh.vgpu.resources.parts import Parts
-from rukh.vgpu.resources.sharing import Shared
 from rukh.vgpu.resources.svm import Svm
 
 if TYPE_CHECKING:  # it is slow to import
@@ -43,14 +43,6 @@ class Allocation:
     mapped_on: set[ProcessDevice] = field(default_factory=set)
 
 
-@dataclass
-class GemBuffer:
-    """A dma-buf that has a handle on a render node."""
-
-    shared: Shared
-    mappings: dict[int, Allocation] = field(default_factory=dict)  # by address
-
-
 class ProcessDevice:
     """The driver maps and unmaps under its process's lock, which the firmware never takes."""
 
@@ -59,12 +51,13 @@ class ProcessDevice:
     ) -> None:
         self.pid, self.gpu, self.events, self.doorbells = pid, gpu, events, doorbells
         self.processor, self.tracer, self.injector = parts.processor, parts.tracer, parts.injector
+        self.sdma_slots, self.smi = parts.sdma_slots[gpu], parts.smi
+        self._name = process_name(pid)
         self.space = parts.engine.address_space()
         self.space.pid = pid
         self._svm = svm
         svm.attach(gpu.gpu_id, self.space)
         self.queues: list[Any] = []  # each `vgpu_queue` that runs here
-        self.gem_buffers: dict[int, GemBuffer] = {}  # by handle
         self._lock = threading.Lock()  # over the rest; no ioctl does slow work under it
         self._mapped = RangeMap[Allocation]()
         self._prepared: dict[int, Any] = {}  # a `vgpu_prepared` for each descriptor's address
@@ -88,6 +81,7 @@ class ProcessDevice:
         }
         self.native = ffi.new("vgpu_process_device *", fields)
         parts.injector.attach(self)
+        self.smi.publish(gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_START, f"{pid:x} {self._name}")
 
     def set_trap_handler(self, code: int, memory: int) -> None:
         """Installs a handler from gfx9 on. Older ones expect other registers, and are ignored."""
@@ -189,11 +183,16 @@ class ProcessDevice:
         )
         page = address - address % abi.PAGE_BYTES
         data = abi.kfd_hsa_memory_exception_data(why, page, self.gpu.gpu_id)
+        self.smi.publish(self.gpu.gpu_id, abi.KFD_SMI_EVENT_VMFAULT, f"{self.pid:x}:{self._name}")
         self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, data)
 
     def reset(self, loses_memory: bool = False, is_ecc: bool = False) -> None:
-        """Stops the process's queues, and raises the events of Linux's `kfd_signal_reset_event`."""
+        """Stops the process's queues, and tells it so."""
         self.halt()
+        self.announce_reset(loses_memory, is_ecc)
+
+    def announce_reset(self, loses_memory: bool = False, is_ecc: bool = False) -> None:
+        """Raises the events of Linux's `kfd_signal_reset_event`."""
         gpu_id = self.gpu.gpu_id
         if is_ecc:
             why = abi.kfd_memory_exception_failure(imprecise=1)
@@ -209,8 +208,8 @@ class ProcessDevice:
             self._kernels.clear()
             self._outgoing.clear()
             self._mapped.drain()
-        self.gem_buffers.clear()
         self.space.close()
+        self.smi.publish(self.gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_END, f"{self.pid:x} {self._name}")
 
     def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:
         if kernel_object not in self._prepared:

@@ -21,6 +21,7 @@ class Shared:
     gpu_id: int
     flags: int  # of its allocation
     user_flags: int = 0  # which the exporter gives to importers
+    gem_flags: int = 0  # its AMDGPU_GEM_CREATE_*, if a render node made it
 
 
 class Sharing:
