@@ -84,6 +84,7 @@ class Copies:
         shared = self._shared
         self._client, self._memory, self._signals = shared.client, shared.memory, shared.signals
         self._lock = threading.Lock()
+        self._refused: set[tuple[GpuAgent, int]] = set()  # the rings that kernels stand in for
         self._rings: dict[tuple[GpuAgent, int], Ring] = {}
         self._kernels: dict[GpuAgent, Executable] = {}
         self._blit_queues: dict[tuple[GpuAgent, int], BlitQueue] = {}
@@ -137,7 +138,7 @@ class Copies:
         after: Sequence[Signal],
         done: Signal,
     ) -> None:
-        if not self._has_engines(gpu):
+        if not self._has_ring(gpu, int(not to_device)):
             raise HsaError("a rectangle's copy needs a copy engine", Status.OUT_OF_RESOURCES)
         packets = sdma.rectangle(gpu, target, source, extent, self._limit(gpu))
         self._submit(gpu, int(not to_device), packets, after, done)
@@ -202,7 +203,7 @@ class Copies:
         gpu = side.gpus[0]
         with ExitStack() as borrowed, self._finishing(gpu) as done:
             address = self._reach(gpu, side, size, borrowed, writable=True)
-            if self._has_engines(gpu):
+            if self._has_ring(gpu, _OWN_RING):
                 self._submit(gpu, _OWN_RING, sdma.fill(address, word, size), (), done)
             else:
                 self._dispatch(gpu, _OWN_RING, Blit("fill", address, word, size), (), done)
@@ -248,6 +249,19 @@ class Copies:
         is_apu = gpu.node.number("cpu_cores_count")
         return self._shared.environment.use_sdma and engine_count(gpu) > 0 and not is_apu
 
+    def _has_ring(self, gpu: GpuAgent, engine: int) -> bool:
+        """Makes an engine's ring if need be. Other processes may have all of the GPU's."""
+        if not self._has_engines(gpu):
+            return False
+        with self._lock:
+            if (gpu, engine) not in self._rings and (gpu, engine) not in self._refused:
+                try:
+                    ring = Ring(self._shared, gpu, engine, lambda: self._halted(gpu))
+                    self._rings[gpu, engine] = ring
+                except HsaError:
+                    self._refused.add((gpu, engine))
+            return (gpu, engine) in self._rings
+
     @contextmanager
     def _finishing(self, gpu: GpuAgent) -> Iterator[Signal]:
         """After a failure the signal is not reused, since the GPU may yet change it."""
@@ -274,7 +288,7 @@ class Copies:
         after: Sequence[Signal],
         done: Signal,
     ) -> None:
-        if by_kernel or not self._has_engines(gpu):
+        if by_kernel or not self._has_ring(gpu, engine):
             self._dispatch(gpu, engine, job, after, done)
         else:
             packets = sdma.copy(job.target, job.source, job.size, self._limit(gpu))
@@ -307,11 +321,6 @@ class Copies:
         after: Sequence[Signal],
         done: Signal,
     ) -> None:
-        with self._lock:
-            if (gpu, engine) not in self._rings:
-                self._rings[gpu, engine] = Ring(
-                    self._shared, gpu, engine, lambda: self._halted(gpu)
-                )
         timed = self._prepare(done, Stamps(COPY_START, COPY_END, gpu))
         self._rings[gpu, engine].submit(
             itertools.chain(

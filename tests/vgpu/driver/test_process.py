@@ -12,10 +12,10 @@ from tests.vgpu.bare import Device, Ring, barrier, fails_with
 
 def test_version(device):
     version = device.call("GET_VERSION")
-    assert (version.major_version, version.minor_version) == (1, 15)
+    assert (version.major_version, version.minor_version) == (1, 23)
 
 
-@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 15, 7, 7])])
+@pytest.mark.parametrize(("words", "expected"), [(1, [1]), (4, [1, 23, 7, 7])])
 def test_an_argument_of_another_versions_size_is_cut_or_padded(device, words, expected):
     class Other(Structure):
         _fields_ = (("words", c_uint32 * words),)
@@ -75,7 +75,7 @@ def test_calls_name_a_gpu_that_exists(device, name):
 
 
 def test_bad_requests_and_pointers_are_refused(device):
-    with fails_with(errno.EINVAL):
+    with fails_with(errno.ENOTTY):
         device.client.ioctl(0xC0084B7F, abi.kfd_ioctl_get_version_args())
     with fails_with(errno.EFAULT):
         device.call("GET_PROCESS_APERTURES_NEW", num_of_nodes=1, kfd_process_device_apertures_ptr=8)

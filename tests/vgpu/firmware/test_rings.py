@@ -184,7 +184,8 @@ def test_a_packet_that_points_nowhere_is_a_memory_fault(device, ring, field):
     ("changes", "code"),
     [
         ({"ring_size": 3072}, errno.EINVAL),
-        ({"ring_size": 64}, errno.EINVAL),
+        ({"metadata_ring_size": 3072}, errno.EINVAL),
+        ({"metadata_ring_size": 4096}, errno.EINVAL),
         ({"ring_size": 8192}, errno.EINVAL),
         ({"ring_base_address": 0x100000}, errno.EINVAL),
         ({"read_pointer_address": 0}, errno.EINVAL),

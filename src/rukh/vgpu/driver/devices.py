@@ -71,7 +71,10 @@ def set_memory_policy(process: Process, args: abi.kfd_ioctl_set_memory_policy_ar
     policies = {abi.KFD_IOC_CACHE_POLICY_COHERENT, abi.KFD_IOC_CACHE_POLICY_NONCOHERENT}
     require({args.default_policy, args.alternate_policy} <= policies)
     target = process.device(args.gpu_id, errno.ESRCH).gpu.profile.target
-    if args.misc_process_flag & abi.KFD_PROC_FLAG_MFMA_HIGH_PRECISION and target.has_precise_mfma_mode:
+    if (
+        args.misc_process_flag & abi.KFD_PROC_FLAG_MFMA_HIGH_PRECISION
+        and target.has_precise_mfma_mode
+    ):
         process.parts.notices.say("a process asks for MFMA's high precision, which changes nothing")
 
 

@@ -13,7 +13,14 @@ from rukh.memory.space import Permission, Unmapped
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.firmware.commands import BadCommand
 from rukh.vgpu.firmware.pm4 import Interpreter, Launch, Step
-from rukh.vgpu.firmware.queue import (BAD_GROUP, ComputeQueue, RingArguments, fault_of, is_page_fault, percentage_of)
+from rukh.vgpu.firmware.queue import (
+    BAD_GROUP,
+    ComputeQueue,
+    RingArguments,
+    fault_of,
+    is_page_fault,
+    percentage_of,
+)
 from rukh.vgpu.symbols import find_kernel
 
 _REPORTS = {

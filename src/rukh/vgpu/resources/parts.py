@@ -1,14 +1,17 @@
 """The parts of a running machine, which all of its processes share."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rukh.engine import Engine
+from rukh.engine.notices import Notices
 from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.resources.arena import Arena, Budget
 from rukh.vgpu.resources.injection import Injector
 from rukh.vgpu.resources.processor import Processor
+from rukh.vgpu.resources.sdma_slots import SdmaSlots
 from rukh.vgpu.resources.sharing import Sharing
+from rukh.vgpu.resources.smi import SmiEvents
 from rukh.vgpu.resources.tracer import Tracer
 
 
@@ -25,3 +28,10 @@ class Parts:
     tracer: Tracer
     injector: Injector
     is_busy: Callable[[Gpu], bool]  # whether a kernel of any process is running there
+    smi: SmiEvents = field(default_factory=SmiEvents)
+    notices: Notices = field(default_factory=Notices)
+    profilers: dict[Gpu, object] = field(default_factory=dict)  # the process that has locked each
+    sdma_slots: dict[Gpu, SdmaSlots] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.sdma_slots.update({gpu: SdmaSlots(gpu.node) for gpu in self.gpus.values()})

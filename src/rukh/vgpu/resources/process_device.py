@@ -209,7 +209,9 @@ class ProcessDevice:
             self._outgoing.clear()
             self._mapped.drain()
         self.space.close()
-        self.smi.publish(self.gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_END, f"{self.pid:x} {self._name}")
+        self.smi.publish(
+            self.gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_END, f"{self.pid:x} {self._name}"
+        )
 
     def _set_kernel(self, kernel_object: int, kernel: Kernel | None, descriptor: object) -> None:
         if kernel_object not in self._prepared:
