@@ -11,6 +11,7 @@ from cffi import FFI
 from setuptools import Extension, setup
 
 SOURCE = Path("src/rukh")
+PRELOAD_VERSIONS = f"-Wl,--version-script={SOURCE}/run/preload/exports.map"
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 DIRECTIVE = re.compile(r"^#.*", re.MULTILINE)
 
@@ -67,8 +68,8 @@ def stub(api: str, soname: str, *options: str, shares: Sequence[str] = ()) -> Ex
 setup(
     ext_modules=[
         *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
-        library("run._preload", ["run/preload/*.c"]),
-        library("run._preload_checked", ["run/preload/**/*.c"]),
+        library("run._preload", ["run/preload/*.c"], PRELOAD_VERSIONS),
+        library("run._preload_checked", ["run/preload/**/*.c"], PRELOAD_VERSIONS),
         stub("hsa", "libhsa-runtime64.so.1", shares=["hsa/native/intercept.c"]),
         # Its table must lead to its own functions, and not to the ICD loader's of the same names.
         stub("opencl", "librukh-opencl.so", "-Wl,-Bsymbolic-functions"),

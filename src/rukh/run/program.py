@@ -22,10 +22,11 @@ from rukh.rpc._native import lib
 from rukh.rpc.server import Call, Server
 from rukh.run.checks import CheckService
 from rukh.run.driver import DriverService
+from rukh.run.files import write_files
 from rukh.run.folder import fits_in_a_list, private_folder
+from rukh.run.paths import PathService
 from rukh.run.waiting import signals_held, wait_for
 from rukh.vgpu import Machine
-from rukh.vgpu.machine.sysfs import write_tree
 
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
 _CHECKED_LIBRARY = Path(__file__).with_name("_preload_checked.abi3.so")
@@ -69,9 +70,10 @@ def run_program(
         folder = parts.enter_context(private_folder())
         mask = parts.enter_context(signals_held())
         machine = parts.enter_context(open_machine())
-        render_nodes = write_tree(folder, machine.topology, machine.gpus)
+        render_nodes = write_files(folder, machine)
         driver = DriverService(machine, render_nodes, checks)
         handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(driver)}
+        handlers[lib.RUKH_CALL_PATH] = PathService(machine, folder, render_nodes).answer
         if runtime == "rukh":
             from rukh.capi.hsa.service import HsaUser  # others need not wait for it to load
             from rukh.capi.stub_service import StubService

@@ -63,6 +63,8 @@ class Machine:
         nodes = self.topology.nodes
         # Only those that can be opened.
         self.gpus = [Gpu(number, nodes[number], card) for number, card in blueprint.cards.items()]
+        closed = [Gpu(number, nodes[number], card) for number, card in blueprint.closed.items()]
+        self.listed_gpus = sorted(self.gpus + closed, key=lambda gpu: gpu.node_id)  # in sysfs
         self._pid = os.getpid()
         self._processes: set[Process] = set()
         with ExitStack() as opened:
@@ -76,10 +78,10 @@ class Machine:
             opened.callback(processor.close)
             self._opened = opened.pop_all()
         system = Budget(sum(map(system_bytes, nodes)))
-        gtt = {gpu: Budget(_gtt_bytes(gpu, system.size), system) for gpu in self.gpus}
+        gtt = {gpu: Budget(_gtt_bytes(gpu, system.size), system) for gpu in self.listed_gpus}
         vram = {
             gpu: Budget(vram_bytes(gpu.node), gtt[gpu] if gpu.profile.integrated else None)
-            for gpu in self.gpus
+            for gpu in self.listed_gpus
         }
         self.parts = Parts(
             {gpu.gpu_id: gpu for gpu in self.gpus},

@@ -32,6 +32,9 @@ enum rukh_call {
   /* Takes an address in GPU memory. Gives the descriptor that holds it and the offset there, and as
    * data the number of bytes to its allocation's end, in 64 bits. */
   RUKH_CALL_LOCATE,
+  /* Takes a set of `rukh_path_use`, and as data an absolute path in /sys or /proc. Gives in its place
+   * the path to use. The caller need not have opened the driver. */
+  RUKH_CALL_PATH,
 
   /* A stub library's call: takes a `rukh_stub_message` with the function's name and arguments. Gives
    * a `rukh_reverse_call` as the value, and a message for it. */
@@ -47,6 +50,12 @@ enum rukh_call {
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
   RUKH_CALL_UNLOADING  /* says that some code is about to be unloaded */
+};
+
+enum rukh_path_use {
+  RUKH_PATH_FOLLOWS = 1, /* a link at its end */
+  RUKH_PATH_OPENS = 2,   /* so a folder may be listed */
+  RUKH_PATH_WRITES = 4
 };
 
 typedef struct {

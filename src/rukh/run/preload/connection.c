@@ -130,6 +130,20 @@ int call_service(rukh_call_header request, void *data, size_t size, uint64_t *va
   return error;
 }
 
+int call_once(rukh_call_header request, void *data, size_t size) {
+  int cancellation, given;
+  uint64_t unused;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
+  int socket = connect_socket(), error = errno == EMFILE ? EMFILE : EPIPE;
+  if (socket >= 0) {
+    error = exchange(socket, request, data, size, &unused, &given);
+    close(socket);
+  }
+  pthread_setcancelstate(cancellation, NULL);
+  if (error == EMFILE) name_limit(error);
+  return error;
+}
+
 static int open_driver(void) {
   connection *lifeline = open_connection();
   if (!lifeline) return errno == ECONNREFUSED ? ENODEV : errno;

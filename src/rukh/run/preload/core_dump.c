@@ -27,6 +27,7 @@ static bool is_own_memory(int descriptor) {
 EXPORT ssize_t pread(int descriptor, void *buffer, size_t size, off_t address) {
   uint64_t offset, room = 0;
   int memory;
+  if (!address) refresh(descriptor);
   if (!is_dumping || !is_own_memory(descriptor) ||
       call_service((rukh_call_header){RUKH_CALL_LOCATE, {address}}, &room, sizeof room, &offset,
                    &memory))

@@ -13,55 +13,17 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-static const char *const MACHINES_PATHS[] = {
-    "/dev/kfd",       "/dev/dri",       "/sys/devices/virtual/kfd",
-    "/sys/class/kfd", "/sys/class/drm", "/sys/module/amdgpu",
-};
-
 enum { DRM_MAJOR = 226, DEVICE_MODE = S_IFREG | 0666 };
-static const char DRM_BY_NUMBER[] = "/sys/dev/char/226:", RENDER_NODES[] = "/dev/dri/renderD";
+enum { FOLLOWS = RUKH_PATH_FOLLOWS, ENTERS = RUKH_PATH_FOLLOWS | RUKH_PATH_OPENS };
 
-static char folder[PATH_MAX];
-
-/* A program may change its environment once it runs. */
-__attribute__((constructor)) static void remember_folder(void) {
-  const char *named = getenv(RUKH_FOLDER_VARIABLE);
-  if (named && strlen(named) < sizeof folder) strcpy(folder, named);
+static int how_open(int flags) {
+  int how = flags & O_NOFOLLOW ? RUKH_PATH_OPENS : ENTERS;
+  return flags & (O_ACCMODE | O_TRUNC) ? how | RUKH_PATH_WRITES : how;
 }
 
-const char *machine_folder(void) { return *folder ? folder : getenv(RUKH_FOLDER_VARIABLE); }
+static int how_fopen(const char *mode) { return how_open(strpbrk(mode, "wa+") ? O_RDWR : O_RDONLY); }
 
-static bool is_within(const char *path, const char *top) {
-  size_t length = strlen(top);
-  return !strncmp(path, top, length) && (path[length] == '/' || !path[length]);
-}
-
-static bool move_to_folder(const char *path, char moved[PATH_MAX]) {
-  return machine_folder() && snprintf(moved, PATH_MAX, "%s%s", machine_folder(), path) < PATH_MAX;
-}
-
-/* The machine may have more CPU sockets than the host. Only those are in its folder. */
-static bool is_extra_socket(const char *path, char moved[PATH_MAX]) {
-  static const char prefix[] = "/sys/devices/system/node/node";
-  if (strncmp(path, prefix, sizeof prefix - 1) || !move_to_folder(path, moved)) return false;
-  int error = errno;
-  bool found = !syscall(SYS_faccessat, AT_FDCWD, moved, F_OK);
-  errno = error;
-  return found;
-}
-
-static bool is_machines(const char *path) {
-  for (size_t n = 0; n < sizeof MACHINES_PATHS / sizeof *MACHINES_PATHS; n++)
-    if (is_within(path, MACHINES_PATHS[n])) return true;
-  return !strncmp(path, DRM_BY_NUMBER, sizeof DRM_BY_NUMBER - 1);
-}
-
-static const char *redirect(const char *path, char moved[PATH_MAX]) {
-  const char *volatile checked = path; /* libc declares it never null, yet some callers pass that */
-  if (!checked || *path != '/') return path;
-  if (is_machines(path) && move_to_folder(path, moved)) return moved;
-  return is_extra_socket(path, moved) ? moved : path;
-}
+static int how_at(int flags) { return flags & AT_SYMLINK_NOFOLLOW ? 0 : FOLLOWS; }
 
 /* libdrm reads products' names from a file, in a folder that depends on how it was built. */
 static const char *products_for(const char *path, const char *mode, char moved[PATH_MAX]) {
@@ -71,33 +33,15 @@ static const char *products_for(const char *path, const char *mode, char moved[P
   return is_table && move_to_folder(name, moved) ? moved : path;
 }
 
-/* The path that the program opened, or "" if the file is not in the machine's folder. Asking the
- * kernel each time stays right whatever the program does with its descriptors. */
-static const char *path_in_machine(int descriptor, char path[PATH_MAX]) {
-  const char *top = machine_folder();
-  char link[32];
-  snprintf(link, sizeof link, "/proc/thread-self/fd/%d", descriptor);
-  int error = errno;
-  long length = syscall(SYS_readlinkat, AT_FDCWD, link, path, PATH_MAX - 1);
-  errno = error;
-  path[length < 0 ? 0 : length] = 0;
-  return top && is_within(path, top) ? path + strlen(top) : "";
-}
-
-enum device device_of(int descriptor) {
-  char buffer[PATH_MAX];
-  const char *path = path_in_machine(descriptor, buffer);
-  return is_within(path, "/dev/kfd") ? KFD : is_within(path, "/dev/dri") ? RENDER_NODE : NO_DEVICE;
-}
-
-/* A render node's device number, or 0 for any other path. */
+/* The device number of a file in /dev/dri, whose name ends in its minor number; otherwise 0. */
 static dev_t number_of(const char *path) {
-  if (strncmp(path, RENDER_NODES, sizeof RENDER_NODES - 1)) return 0;
-  return makedev(DRM_MAJOR, atoi(path + sizeof RENDER_NODES - 1));
+  if (!is_within(path, "/dev/dri")) return 0;
+  const char *digits = strpbrk(strrchr(path, '/'), "0123456789");
+  return digits ? makedev(DRM_MAJOR, atoi(digits)) : 0;
 }
 
 static bool may_open(const char *path, const char *moved) {
-  int error = moved != path && !strcmp(path, "/dev/kfd") ? attach() : 0;
+  int error = moved != path && !strcmp(as_seen(moved), "/dev/kfd") ? attach() : 0;
   if (error) errno = error;
   return !error;
 }
@@ -118,36 +62,37 @@ static void let_go(int *copy) {
 }
 
 /* Each of these takes the function's parameters, one of which is `path`, and the arguments for the
- * next definition, in which `moved` stands for it. */
-#define MOVE_PATH \
-  char buffer[PATH_MAX]; \
-  const char *moved = redirect(path, buffer)
+ * next definition, in which `moved` stands for it. `at` and `how` are for `locate`. */
+#define MOVE_PATH(at, how, failed) \
+  char buffer[PATH_MAX];           \
+  const char *moved;               \
+  if (!locate(at, path, how, &moved, buffer)) return failed
 
-#define EXAMINES(type, name, parameters, ...) \
-  EXPORT type name parameters {               \
-    MOVE_PATH;                                \
-    return NEXT(name)(__VA_ARGS__);           \
+#define EXAMINES(type, name, at, how, parameters, ...) \
+  EXPORT type name parameters {                        \
+    MOVE_PATH(at, how, -1);                            \
+    return NEXT(name)(__VA_ARGS__);                    \
   }
 
-#define OPEN_MOVED(type, failed, name, ...)                                            \
-  MOVE_PATH;                                                                           \
+#define OPEN_MOVED(type, failed, name, at, how, ...)                                   \
+  MOVE_PATH(at, how, failed);                                                          \
   __attribute__((cleanup(let_go))) int stand_in = stand_in_for(path, &moved, buffer);  \
   if (!may_open(path, moved)) return failed;                                           \
   type opened = NEXT(name)(__VA_ARGS__);                                               \
   if (opened == failed && moved != path) name_limit(errno);                            \
   return opened
 
-#define OPENS(type, failed, name, parameters, ...) \
-  EXPORT type name parameters { OPEN_MOVED(type, failed, name, __VA_ARGS__); }
+#define OPENS(type, failed, name, at, how, parameters, ...) \
+  EXPORT type name parameters { OPEN_MOVED(type, failed, name, at, how, __VA_ARGS__); }
 
-#define OPENS_WITH_MODE(name, parameters, ...)                          \
-  EXPORT int name parameters {                                          \
-    va_list rest;                                                       \
-    va_start(rest, flags);                                              \
-    bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE; \
-    mode_t mode = creates ? va_arg(rest, mode_t) : 0;                   \
-    va_end(rest);                                                       \
-    OPEN_MOVED(int, -1, name, __VA_ARGS__, flags, mode);                \
+#define OPENS_WITH_MODE(name, at, parameters, ...)                            \
+  EXPORT int name parameters {                                                \
+    va_list rest;                                                             \
+    va_start(rest, flags);                                                    \
+    bool creates = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE;       \
+    mode_t mode = creates ? va_arg(rest, mode_t) : 0;                         \
+    va_end(rest);                                                             \
+    OPEN_MOVED(int, -1, name, at, how_open(flags), __VA_ARGS__, flags, mode); \
   }
 
 /* Plain files stand for the devices. */
@@ -156,13 +101,13 @@ static void let_go(int *copy) {
   (out->stx_mode ^= S_IFREG ^ S_IFCHR, out->stx_rdev_major = major(number_of(path)), \
    out->stx_rdev_minor = minor(number_of(path)))
 
-#define STATS(name, mode, parameters, ...)                                          \
-  EXPORT int name parameters {                                                      \
-    MOVE_PATH;                                                                      \
-    int result = NEXT(name)(__VA_ARGS__);                                           \
-    if (!result && moved != path && is_within(path, "/dev") && S_ISREG(out->mode))  \
-      AS_DEVICE_##mode(path);                                                       \
-    return result;                                                                  \
+#define STATS(name, mode, at, how, parameters, ...)                                      \
+  EXPORT int name parameters {                                                           \
+    MOVE_PATH(at, how, -1);                                                              \
+    int result = NEXT(name)(__VA_ARGS__);                                                \
+    if (!result && moved != path && is_within(as_seen(moved), "/dev") && S_ISREG(out->mode)) \
+      AS_DEVICE_##mode(as_seen(moved));                                                  \
+    return result;                                                                       \
   }
 
 /* The same for a descriptor. Its mode and size spare nearly every other file the look at its path. */
@@ -179,23 +124,28 @@ static void let_go(int *copy) {
 /* Each of these has a twin for large files, with 64 in its name: `open64`, `struct stat64`. Programs
  * built for glibc before 2.33, as most wheels and conda packages are, call those with an `abi`. */
 #define FAMILY(N) \
-  OPENS_WITH_MODE(open##N, (const char *path, int flags, ...), moved) \
-  OPENS_WITH_MODE(openat##N, (int at, const char *path, int flags, ...), at, moved) \
-  OPENS(int, -1, __open##N##_2, (const char *path, int flags), moved, flags) \
-  OPENS(int, -1, __openat##N##_2, (int at, const char *path, int flags), at, moved, flags) \
-  OPENS(FILE *, NULL, fopen##N, (const char *path, const char *mode), \
+  OPENS_WITH_MODE(open##N, AT_FDCWD, (const char *path, int flags, ...), moved) \
+  OPENS_WITH_MODE(openat##N, at, (int at, const char *path, int flags, ...), at, moved) \
+  OPENS(int, -1, __open##N##_2, AT_FDCWD, how_open(flags), (const char *path, int flags), moved, \
+        flags) \
+  OPENS(int, -1, __openat##N##_2, at, how_open(flags), (int at, const char *path, int flags), at, \
+        moved, flags) \
+  OPENS(FILE *, NULL, fopen##N, AT_FDCWD, how_fopen(mode), (const char *path, const char *mode), \
         moved == path ? products_for(path, mode, buffer) : moved, mode) \
-  STATS(stat##N, st_mode, (const char *path, struct stat##N *out), moved, out) \
-  STATS(lstat##N, st_mode, (const char *path, struct stat##N *out), moved, out) \
-  STATS(fstatat##N, st_mode, (int at, const char *path, struct stat##N *out, int how), at, moved, \
-        out, how) \
+  STATS(stat##N, st_mode, AT_FDCWD, FOLLOWS, (const char *path, struct stat##N *out), moved, out) \
+  STATS(lstat##N, st_mode, AT_FDCWD, 0, (const char *path, struct stat##N *out), moved, out) \
+  STATS(fstatat##N, st_mode, at, how_at(flags), \
+        (int at, const char *path, struct stat##N *out, int flags), at, moved, out, flags) \
   STATS_OPEN(fstat##N, (int file, struct stat##N *out), file, out) \
-  STATS(__xstat##N, st_mode, (int abi, const char *path, struct stat##N *out), abi, moved, out) \
-  STATS(__lxstat##N, st_mode, (int abi, const char *path, struct stat##N *out), abi, moved, out) \
-  STATS(__fxstatat##N, st_mode, (int abi, int at, const char *path, struct stat##N *out, int how), \
-        abi, at, moved, out, how) \
+  STATS(__xstat##N, st_mode, AT_FDCWD, FOLLOWS, (int abi, const char *path, struct stat##N *out), \
+        abi, moved, out) \
+  STATS(__lxstat##N, st_mode, AT_FDCWD, 0, (int abi, const char *path, struct stat##N *out), abi, \
+        moved, out) \
+  STATS(__fxstatat##N, st_mode, at, how_at(flags), \
+        (int abi, int at, const char *path, struct stat##N *out, int flags), abi, at, moved, out, \
+        flags) \
   STATS_OPEN(__fxstat##N, (int abi, int file, struct stat##N *out), abi, file, out) \
-  EXAMINES(int, scandir##N, \
+  EXAMINES(int, scandir##N, AT_FDCWD, ENTERS, \
            (const char *path, struct dirent##N ***out, int (*keep)(const struct dirent##N *), \
             int (*order)(const struct dirent##N **, const struct dirent##N **)), \
            moved, out, keep, order)
@@ -203,18 +153,25 @@ static void let_go(int *copy) {
 FAMILY()
 FAMILY(64)
 
-STATS(statx, stx_mode, (int at, const char *path, int how, unsigned mask, struct statx *out), at,
-      moved, how, mask, out)
-EXAMINES(DIR *, opendir, (const char *path), moved)
-EXAMINES(int, access, (const char *path, int mode), moved, mode)
-EXAMINES(int, eaccess, (const char *path, int mode), moved, mode)
-EXAMINES(int, euidaccess, (const char *path, int mode), moved, mode)
-EXAMINES(int, faccessat, (int at, const char *path, int mode, int how), at, moved, mode, how)
-EXAMINES(int, chdir, (const char *path), moved)
-EXAMINES(ssize_t, readlink, (const char *path, char *out, size_t size), moved, out, size)
-EXAMINES(ssize_t, readlinkat, (int at, const char *path, char *out, size_t size), at, moved, out,
-         size)
-EXAMINES(ssize_t, getxattr, (const char *path, const char *key, void *out, size_t size), moved, key,
+STATS(statx, stx_mode, at, how_at(flags),
+      (int at, const char *path, int flags, unsigned mask, struct statx *out), at, moved, flags, mask,
+      out)
+EXAMINES(int, access, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)
+EXAMINES(int, eaccess, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)
+EXAMINES(int, euidaccess, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)
+EXAMINES(int, faccessat, at, how_at(flags), (int at, const char *path, int mode, int flags), at,
+         moved, mode, flags)
+EXAMINES(int, chdir, AT_FDCWD, ENTERS, (const char *path), moved)
+EXAMINES(ssize_t, getxattr, AT_FDCWD, FOLLOWS,
+         (const char *path, const char *key, void *out, size_t size), moved, key, out, size)
+EXAMINES(ssize_t, lgetxattr, AT_FDCWD, 0, (const char *path, const char *key, void *out, size_t size),
+         moved, key, out, size)
+EXAMINES(ssize_t, listxattr, AT_FDCWD, FOLLOWS, (const char *path, char *out, size_t size), moved,
          out, size)
-EXAMINES(ssize_t, lgetxattr, (const char *path, const char *key, void *out, size_t size), moved,
-         key, out, size)
+EXAMINES(ssize_t, llistxattr, AT_FDCWD, 0, (const char *path, char *out, size_t size), moved, out,
+         size)
+
+EXPORT DIR *opendir(const char *path) {
+  MOVE_PATH(AT_FDCWD, ENTERS, NULL);
+  return NEXT(opendir)(moved);
+}

@@ -23,10 +23,21 @@
     (__typeof__(&name))next;                           \
   })
 
-/* paths.c */
+/* places.c */
 const char *machine_folder(void); /* null outside `rukh run` */
 enum device { NO_DEVICE, KFD, RENDER_NODE };
 enum device device_of(int descriptor);
+bool is_within(const char *path, const char *top);
+bool move_to_folder(const char *path, char moved[PATH_MAX]);
+/* Sets `*real` to `path` itself, or to what libc must be given in its place, which is absolute.
+ * `how` is a set of `rukh_path_use`. Sets errno and gives false if the path leads nowhere. */
+bool locate(int at, const char *path, int how, const char **real, char buffer[PATH_MAX]);
+/* The path that a program knows a real one by: the same, or what follows the machine's folder. */
+const char *as_seen(const char *real);
+/* The path that the program opened, or "" if the file is not in the machine's folder. */
+const char *path_in_machine(int descriptor, char path[PATH_MAX]);
+/* If the descriptor is of one of the machine's files in /sys, gives it the present contents. */
+void refresh(int descriptor);
 
 /* driver.c. A descriptor to read in place of /proc/self/maps, or -1 for the real one. */
 int renamed_maps(void);
@@ -46,6 +57,8 @@ int attach(void);
 bool is_attached(void);
 /* `data` is sent and then overwritten. `*descriptor` is -1 unless the reply brings one. */
 int call_service(rukh_call_header, void *data, size_t size, uint64_t *value, int *descriptor);
+/* The same on a connection of its own, for any process. Gives EPIPE if there is no service. */
+int call_once(rukh_call_header, void *data, size_t size);
 /* The same on a given connection. Gives EPIPE if the service has gone. */
 int exchange(int socket, rukh_call_header, void *data, size_t size, uint64_t *value,
              int *descriptor);

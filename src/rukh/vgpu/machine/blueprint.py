@@ -23,6 +23,7 @@ class Blueprint:
     topology: Topology
     cards: dict[int, Profile]  # by node; a GPU that is not here is in sysfs, but will not open
     notices: list[str] = field(default_factory=list)  # for the user
+    closed: dict[int, Profile] = field(default_factory=dict)  # those others, if they are known
 
 
 def choose(
@@ -110,7 +111,9 @@ def _build(gpus: str | None, path: Path | None, file: MachineFile | None) -> Blu
         notices.append(
             f"{topology_import.name_nodes(unknown)} will not open: unknown gfx_target_version"
         )
-    return Blueprint(topology, {n: p for n, p in cards.items() if drafts[n].openable}, notices)
+    blueprint = Blueprint(topology, cards, notices)
+    _restrict(blueprint, [number for number in cards if drafts[number].openable])
+    return blueprint
 
 
 def _restrict(blueprint: Blueprint, openable: Collection[int]) -> None:
@@ -121,4 +124,5 @@ def _restrict(blueprint: Blueprint, openable: Collection[int]) -> None:
                 f"the GPUs are at {topology_import.name_nodes(list(cards))}" if cards else "none is"
             )
             raise RukhError(f"node {number} is no GPU that can be openable; {choices}")
+    blueprint.closed |= {number: card for number, card in cards.items() if number not in openable}
     blueprint.cards = {number: card for number, card in cards.items() if number in openable}

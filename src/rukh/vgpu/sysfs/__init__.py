@@ -1,0 +1,1 @@
+"""A running machine's parts of /sys and /proc, as a tree whose values are read when asked for."""
