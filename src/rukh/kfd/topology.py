@@ -75,6 +75,15 @@ class Topology:
         except FileNotFoundError as error:
             raise TopologyError(f"the topology lacks {error.filename}") from error
 
+    def folders(self) -> Iterator[str]:
+        """The path of every folder, after its parent's. As in Linux, an empty list has one too."""
+        yield "nodes"
+        for index, node in enumerate(self.nodes):
+            yield f"nodes/{index}"
+            for kind in LISTS:
+                yield f"nodes/{index}/{kind}"
+                yield from (f"nodes/{index}/{kind}/{n}" for n in range(len(getattr(node, kind))))
+
     def files(self) -> dict[str, str]:
         """The text of every file in the tree, by its path."""
         files = {

@@ -6,6 +6,7 @@ Runtimes read thousands of the topology's files, so the preloaded library finds 
 import os
 from pathlib import Path
 
+from rukh.kfd.topology import Topology
 from rukh.vgpu import Machine
 
 _KFD = "sys/devices/virtual/kfd/kfd"
@@ -26,8 +27,7 @@ def write_files(folder: Path, machine: Machine) -> dict[Path, int]:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / path).symlink_to(target)
 
-    for path, text in machine.topology.files().items():
-        write(f"{_KFD}/topology/{path}", text)
+    _write_topology(f"{folder}/{_KFD}/topology", machine.topology)
     link("sys/class/kfd/kfd", "../../devices/virtual/kfd/kfd")
     # Older thunks fail unless Linux lists each CPU node's caches.
     for number, node in enumerate(machine.topology.nodes):
@@ -45,3 +45,18 @@ def write_files(folder: Path, machine: Machine) -> dict[Path, int]:
     write("amdgpu.ids", "1.0.0\n" + "".join(rows))
     minors = [gpu.render_minor for gpu in gpus]
     return {write(f"dev/dri/renderD{minor}", "", 0o666): minor for minor in minors}
+
+
+def _write_topology(top: str, topology: Topology) -> None:
+    """With the fewest system calls, since eight large cards have 5,000 files."""
+    os.makedirs(top)
+    for path in topology.folders():
+        os.mkdir(f"{top}/{path}")
+    for path, text in topology.files().items():
+        file = os.open(f"{top}/{path}", os.O_WRONLY | os.O_CREAT, 0o444)
+        try:
+            data = text.encode()
+            while data:
+                data = data[os.write(file, data) :]
+        finally:
+            os.close(file)

@@ -141,6 +141,8 @@ def _place(folder: Folder, path: str, entry: Entry, new: Callable[[], Folder]) -
 
 def _topology_folder(topology: Topology) -> Folder:
     folder: Folder = {}
+    for path in topology.folders():
+        _place(folder, path, {}, dict)
     for path, text in topology.files().items():
         _place(folder, path, text.encode(), dict)
     return folder
