@@ -27,6 +27,8 @@ from rukh.vgpu.resources.sharing import Sharing
 from rukh.vgpu.resources.tracer import Tracer
 from rukh.vgpu.symbols import kernel_at
 
+_PAGE_TABLE_BYTES = 8 << 20  # AMDGPU_VM_RESERVED_VRAM
+
 
 def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
     name = shown_name(kernel_at(space, kernel_object).name)
@@ -43,7 +45,19 @@ def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
 
 def _gtt_bytes(gpu: Gpu, system: int) -> int:
     """An APU with a carve-out has one limit for both kinds of memory, which KFD calls its VRAM."""
-    return vram_bytes(gpu.node) if "vram_carve_out" in gpu.profile.figures else system
+    size = vram_bytes(gpu.node)
+    return size if size and "vram_carve_out" in gpu.profile.figures else system
+
+
+def _vram_budget(gpu: Gpu, gtt: Budget) -> Budget:
+    size = vram_bytes(gpu.node)
+    if not gpu.profile.integrated:
+        return Budget(size)
+    # With no carve-out, tools take the memory in use from what KFD has left. rocm-smi counts on the
+    # part that Linux keeps back for page tables, and reports an error if all is free.
+    if "vram_carve_out" not in gpu.profile.figures:
+        size = max(0, size - _PAGE_TABLE_BYTES)
+    return Budget(size, gtt)
 
 
 class Machine:
@@ -79,10 +93,7 @@ class Machine:
             self._opened = opened.pop_all()
         system = Budget(sum(map(system_bytes, nodes)))
         gtt = {gpu: Budget(_gtt_bytes(gpu, system.size), system) for gpu in self.listed_gpus}
-        vram = {
-            gpu: Budget(vram_bytes(gpu.node), gtt[gpu] if gpu.profile.integrated else None)
-            for gpu in self.listed_gpus
-        }
+        vram = {gpu: _vram_budget(gpu, gtt[gpu]) for gpu in self.listed_gpus}
         self.parts = Parts(
             {gpu.gpu_id: gpu for gpu in self.gpus},
             vram,
