@@ -31,6 +31,8 @@ NATIVE = re.compile(
 CONSTANT = re.compile(
     r"HSA_(?:AMD_|EXT_|VEN_AMD_LOADER_)?(?:(STATUS|EXTENSION)|(\w+?)_INFO)_(?!TYPE_[A-Z]{3}|STD_LAST)(\w+)"
 )
+# What the stub defines too, though it may ask the service: pools.c.
+CACHED = {"hsa_amd_memory_pool_get_info"}
 ORDERING = re.compile("_(relaxed|(sc)?acquire|(sc)?release|scacq_screl|acq_rel)$")
 NEWER_ORDERINGS = {"_acquire": "_scacquire", "_release": "_screlease", "_acq_rel": "_scacq_screl"}
 # Each table's structure, and its name in the version macros.
@@ -42,6 +44,7 @@ TABLES = {
     "ToolsApiTable": "TOOLS_",
     "PcSamplingExtTable": "PC_SAMPLING_",
 }
+EXTENSION_TABLES = {"LOADER_TABLE": "loader_1_03_pfn_s", "IMAGES_TABLE": "images_1_pfn_s"}
 HEADING = "/* Written by scripts/make_hsa_stub.py. */\n"
 CONSTANTS_TEXT = '''"""Names from ROCr's headers. Written by scripts/make_hsa_stub.py."""
 
@@ -49,10 +52,8 @@ CONSTANTS_TEXT = '''"""Names from ROCr's headers. Written by scripts/make_hsa_st
 NAMES = {{
 {names}}}
 
-# The loader extension's functions, in the order of its table.
-LOADER_TABLE = (
-{loader})
-'''
+# The functions of each extension, in the order of its table.
+{tables}'''
 STATUSES_TEXT = '''"""HSA's error codes. Written by scripts/make_hsa_stub.py."""
 
 from enum import IntEnum
@@ -110,11 +111,18 @@ def api_table(include: Path) -> dict[Path, str]:
     return {TABLE: "".join(table), EXPORTS: "".join(exports)}
 
 
+def extension_table(headers: Headers, constant: str, structure: str) -> str:
+    body = re.findall(rf"{structure} \{{(.*?)\}}", headers.text)[0]
+    rows = "".join(f'    "{name}",\n' for name in re.findall(r"\( ?\* ?(hsa_\w+)\)", body))
+    return f"{constant} = (\n{rows})\n"
+
+
 def tables(include: Path) -> dict[Path, str]:
     headers, _ = read_headers(include)
     declared = headers.prototypes(r"hsa_\w+")
+    forwarded = [name for name in declared if not NATIVE.match(name) and name not in CACHED]
     # Only the finalizer takes a structure larger than a register by value, and nothing reads it.
-    widths = headers.widths({name: declared[name] for name in declared if not NATIVE.match(name)})
+    widths = headers.widths({name: declared[name] for name in forwarded})
     forwarders = "".join(forwarder("u32", *function) for function in sorted(widths.items()))
     names = list(filter(CONSTANT.fullmatch, re.findall(r"[{,] ?(HSA_\w+)", headers.text)))
     values = headers.evaluate(names)
@@ -124,13 +132,11 @@ def tables(include: Path) -> dict[Path, str]:
         rows[f'("{kind or subject}", {values[name]})'] = short
         if name.startswith("HSA_STATUS_ERROR"):
             members.append(f"    {short.removeprefix('ERROR_')} = {values[name]}\n")
-    latest = re.findall(r"loader_1_03_pfn_s \{(.*?)\}", headers.text)[0]
-    loader = re.findall(r"\* ?hsa_ven_amd_loader_(\w+)\)", latest)
     return {
         FUNCTIONS: HEADING + forwarders,
         CONSTANTS: CONSTANTS_TEXT.format(
             names="".join(f'    {key}: "{short}",\n' for key, short in rows.items()),
-            loader="".join(f'    "{name}",\n' for name in loader),
+            tables="".join(extension_table(headers, *each) for each in EXTENSION_TABLES.items()),
         ),
         STATUSES: STATUSES_TEXT.format(members="".join(members)),
     }

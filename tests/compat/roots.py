@@ -18,6 +18,11 @@ TESTS = "/usr/libexec/rocm"
 @dataclass(frozen=True)
 class Root:
     name: str
+    options: tuple[str, ...] = ()  # of `rukh run`
+
+    def with_our_runtime(self):
+        """The same root, in which programs get Rukh's HSA runtime instead of ROCr."""
+        return Root(self.name, ("--runtime", "rukh"))
 
     def path(self, inside):
         """The host's path for one in the root."""
@@ -27,7 +32,7 @@ class Root:
         return [str(CHECKOUT / "scripts" / "enter-compat"), self.name, *map(str, command)]
 
     def on_card(self, card, *command):
-        return self.command("rukh", "run", "--gpu", card, "--", *command)
+        return self.command("rukh", "run", "--gpu", card, *self.options, "--", *command)
 
     def version(self, package):
         """The version of a Debian package or, after `pypi:`, of a wheel; None if it is absent."""

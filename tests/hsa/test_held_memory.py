@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 from rukh.hsa import HsaError, Status
+from rukh.hsa.held_memory import AllocationFlags
 
 
 @pytest.mark.parametrize(("size", "is_kept"), [(4096, False), (100, True)])
 def test_a_list_of_agents_replaces_the_last_except_for_a_fragment(start, size, is_kept):
     runtime = start("gfx90a")
     held = runtime.held_memory
-    allocation = held.allocate(runtime.cpus[0].fine_grained_pool, size, False, mapped=False)
+    allocation = held.allocate(
+        runtime.cpus[0].fine_grained_pool, size, AllocationFlags(0), mapped=False
+    )
     held.allow_access(allocation, runtime.gpus)
     assert allocation.gpus == runtime.gpus
     held.allow_access(allocation, [])
@@ -20,7 +23,7 @@ def test_a_list_of_agents_replaces_the_last_except_for_a_fragment(start, size, i
 def test_notifiers_run_before_the_memory_goes_and_only_held_memory_is_freed(start):
     runtime = start("gfx90a")
     held, pool, calls = runtime.held_memory, runtime.gpus[0].local_pool, []
-    allocation = held.allocate(pool, 4096, False, mapped=True)
+    allocation = held.allocate(pool, 4096, AllocationFlags(0), mapped=True)
     for function in (1, 2):
         held.add_notifier(function, allocation.address + 8, 7)
     held.remove_notifier(1, allocation.address + 8)

@@ -61,13 +61,13 @@ class User(ABC):
         teardown.callback(worker.dismiss)
         return worker
 
-    def open_runtime(self, thread: Thread, teardown: ExitStack) -> Runtime:
+    def open_runtime(self, thread: Thread, teardown: ExitStack, code_list: int = 0) -> Runtime:
         """A runtime that acts for the process, and follows its environment variables."""
         program, mapper = self.program, self.start_worker(thread, teardown)
         variables = program.variables(thread)
         process = self.driver.reopen(self._first_call)
         client = RemoteClient(process, self.driver.machine.topology, program, mapper)
-        runtime = teardown.enter_context(Runtime(client, variables))
+        runtime = teardown.enter_context(Runtime(client, variables, code_list))
         runtime.load_observers.append(self.driver.code_files(self._first_call).loaded_here)
         return runtime
 

@@ -39,8 +39,9 @@ class TargetId:
         )
 
     def runs_on(self, gpu: "TargetId") -> bool:
+        family = TARGETS[gpu.processor].generic if gpu.processor in TARGETS else None
         return (
-            self.processor in (gpu.processor, TARGETS[gpu.processor].generic)
+            self.processor in (gpu.processor, family)
             and self.sramecc in (None, bool(gpu.sramecc))
             and self.xnack in (None, bool(gpu.xnack))
         )

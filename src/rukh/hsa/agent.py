@@ -104,6 +104,7 @@ class GpuAgent(Agent):
     scratch_aperture: int
     xnack: bool
     force_fine_grain: bool
+    allowed_units: int = 0  # a mask from HSA_CU_MASK, if that limits its compute units
     is_coherent: bool = False  # as a program last set it; only Kaveri did more than remember it
 
     def __post_init__(self) -> None:

@@ -90,6 +90,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
                 scratch_aperture=apertures[node.gpu_id].scratch_base,
                 xnack=xnack,
                 force_fine_grain=environment.force_fine_grain_pcie,
+                allowed_units=environment.cu_masks.get(len(agents.gpus), 0),
             )
         )
     return agents

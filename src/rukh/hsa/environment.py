@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from rukh.hsa.cu_masks import parse_masks
 from rukh.hsa.status import HsaError
 
 _OVERRIDE = re.compile(r"HSA_OVERRIDE_GFX_VERSION(?:_([0-9]{1,9}))?")
@@ -26,6 +27,7 @@ class Environment:
             for name, value in variables.items()
             if (match := _OVERRIDE.fullmatch(name)) and value.strip()
         }
+        self.cu_masks = parse_masks(variables.get("HSA_CU_MASK", ""))
         self.force_fine_grain_pcie = variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1"
         self.scratch_single_limit = size("HSA_SCRATCH_SINGLE_LIMIT", 140 << 20)
         self.reclaim_scratch = variables.get("HSA_NO_SCRATCH_RECLAIM") != "1"

@@ -2,14 +2,24 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import IntFlag
 
-from rukh.hsa.agent import GpuAgent, Pool
+from rukh.hsa.agent import GpuAgent, Pool, PoolFlags
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Allocation, Memory, Origin
 from rukh.hsa.status import HsaError, Status, require
 from rukh.kfd.abi import PAGE_BYTES
 
 _NOT_HELD = "the program holds no such memory"
+
+
+class AllocationFlags(IntFlag):
+    """Those of `hsa_amd_memory_pool_allocate`."""
+
+    PCIE = 1  # fine-grained, even from a coarse-grained pool
+    CONTIGUOUS = 2
+    EXECUTABLE = 4
+    UNCACHED = 8
 
 
 @dataclass
@@ -34,10 +44,19 @@ class HeldMemory:
         self.holdings[allocation] = Holding(is_fragment)
         return allocation
 
-    def allocate(self, pool: Pool, size: int, has_flags: bool, mapped: bool) -> Allocation:
-        """As in ROCr 6.3.3, all that a program allocates is executable, whatever its flags."""
-        allocation = self._memory.allocate(pool, size, executable=True, mapped=mapped)
-        is_huge = isinstance(pool.owner, GpuAgent) and not has_flags
+    def allocate(self, pool: Pool, size: int, flags: AllocationFlags, mapped: bool) -> Allocation:
+        if AllocationFlags.UNCACHED in flags:
+            pool = replace(pool, flags=PoolFlags.FINE_GRAINED | PoolFlags.KERNARG)
+        elif AllocationFlags.PCIE in flags and pool.flags == PoolFlags.COARSE_GRAINED:
+            pool = replace(pool, flags=PoolFlags.FINE_GRAINED)
+        allocation = self._memory.allocate(
+            pool,
+            size,
+            executable=AllocationFlags.EXECUTABLE in flags,
+            mapped=mapped,
+            contiguous=AllocationFlags.CONTIGUOUS in flags,
+        )
+        is_huge = isinstance(pool.owner, GpuAgent) and not flags
         return self.add(allocation, size % (HUGE_PAGE_BYTES if is_huge else PAGE_BYTES) != 0)
 
     def find(self, allocation: Allocation | None, status: Status) -> Holding:

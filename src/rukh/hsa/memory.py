@@ -102,6 +102,7 @@ class Memory:
         *,
         executable: bool = False,
         mapped: bool = True,
+        contiguous: bool = False,
     ) -> Allocation:
         """If `mapped`, a GPU's memory is mapped to that GPU, and the host's to all of them."""
         require(size > 0, f"cannot allocate {size} bytes")
@@ -110,6 +111,7 @@ class Memory:
             gpus, place = [pool.owner], f"on the {pool.owner.name}"
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC if pool.host_accessible else 0
+            flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS if contiguous else 0
         else:
             flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
         purpose = f"allocate {size:,} bytes {place}"

@@ -1,6 +1,7 @@
 """AQL queues: rings of 64-byte packets that a GPU's command processor reads."""
 
 import itertools
+import math
 import struct
 import threading
 import time
@@ -174,6 +175,8 @@ class Queue:
         self._lock = threading.RLock()
         with ExitStack() as self._resources:
             self._build()
+            if agent.allowed_units:
+                self.set_compute_units(-1, math.ceil(agent.node.compute_units / 32))
             self._resources = self._resources.pop_all()
         with shared.lock:
             shared.live.add(self)
@@ -275,6 +278,7 @@ class Queue:
     def set_compute_units(self, mask: int, words: int) -> None:
         """The driver is given `words` of 32 bits of the mask. From gfx10, units go in pairs."""
         mask &= (1 << self.agent.node.compute_units) - 1
+        mask &= self.agent.allowed_units or mask
         if self.agent.target.has_workgroup_processors:
             first_of_pairs = int("55" * 4 * words, 16)
             require(not (mask ^ mask >> 1) & first_of_pairs, "the mask splits a pair of units")

@@ -36,9 +36,14 @@ _COOPERATIVE_PACKETS = 4096
 
 
 class Runtime:
-    """Owns the client from now on. `variables` is the environment of the client's process."""
+    """Owns the client from now on. `variables` is the environment of the client's process.
 
-    def __init__(self, client: Client, variables: Mapping[str, str] = os.environ) -> None:
+    `code_list` is where that process lists its loaded code for debuggers, if it does.
+    """
+
+    def __init__(
+        self, client: Client, variables: Mapping[str, str] = os.environ, code_list: int = 0
+    ) -> None:
         self.client = client
         self.fault_handlers: list[FaultHandler] = []
         self.load_observers: list[Callable[[Executable], None]] = []
@@ -64,7 +69,7 @@ class Runtime:
             host = self.cpus[0]
             events = Events(client, self.memory, host.kernarg_pool) if self.gpus else None
             self.signals = Signals(client, self.memory, host.fine_grained_pool, events)
-            traps = Traps(client, self.memory, self.gpus)
+            traps = Traps(client, self.memory, self.gpus, code_list)
             teardown.callback(traps.close)
             self.core_dump = CoreDump(client, traps)
             self.scratch = ScratchPolicy(self.environment)

@@ -24,13 +24,17 @@ _DOORBELL_BITS, _DEBUGGER_BIT = 10, 23
 
 
 class Traps:
-    def __init__(self, client: Client, memory: Memory, gpus: Sequence[GpuAgent]) -> None:
+    def __init__(
+        self, client: Client, memory: Memory, gpus: Sequence[GpuAgent], code_list: int
+    ) -> None:
         self._client, self._memory = client, memory
         self._lock = threading.Lock()
         self._installed: set[GpuAgent] = set()
         self.driver_version = driver_version(client)
         self.has_snapshots = self.driver_version[1] >= debug.MINOR_VERSION
-        request = abi.kfd_ioctl_runtime_enable_args(0, abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK)
+        request = abi.kfd_ioctl_runtime_enable_args(
+            code_list, abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK
+        )
         able = [gpu.node.properties["capability"] & topology.DEBUG_FIRMWARE for gpu in gpus]
         # Otherwise firmware reports errors in each queue's inactive signal.
         self.are_delivered = self.has_snapshots and bool(able) and all(able)

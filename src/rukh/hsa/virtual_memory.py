@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 
 from rukh.hsa.agent import Agent, GpuAgent, Pool
-from rukh.hsa.memory import HUGE_PAGE_BYTES, Allocation, Memory
+from rukh.hsa.memory import HUGE_PAGE_BYTES, Allocation, Memory, round_up
 from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.kfd import Client, abi, drm
 from rukh.memory.ranges import RangeMap
@@ -45,38 +45,46 @@ class VirtualMapping:
         return self.address + self.size
 
 
+@dataclass(frozen=True)
+class Reservation:
+    address: int
+    size: int
+    registered: bool  # if not, it is the program's ordinary memory, for use as managed memory
+
+
 class VirtualMemory:
     def __init__(self, client: Client, memory: Memory) -> None:
         self._client, self._memory = client, memory
         self._lock = threading.RLock()
-        self._reserved = RangeMap[range]()
+        self._reserved = RangeMap[Reservation]()
         self._mappings = RangeMap[VirtualMapping]()
         # Backings of the same memory get the same handle from a render node, which counts no uses.
         self._buffer_uses = Counter[tuple[GpuAgent, int]]()
 
-    def reserve(self, size: int, alignment: int = 0, hint: int = 0) -> int:
-        require(size and size % abi.PAGE_BYTES == 0, "a range must be whole pages")
+    def reserve(self, size: int, alignment: int = 0, hint: int = 0, registered: bool = True) -> int:
+        require(size, "a range cannot be empty")
+        require(size % abi.PAGE_BYTES == 0 or not registered, "a range must be whole pages")
         require(alignment.bit_count() <= 1, "an alignment must be a power of two")
         alignment = max(alignment, abi.PAGE_BYTES if hint else HUGE_PAGE_BYTES)
         with self._lock, driver_call(f"reserve {size:,} addresses", Status.OUT_OF_RESOURCES):
-            address = self._client.reserve(size, alignment, hint)
-            self._reserved.add(address, size, range(address, address + size))
+            address = self._client.reserve(round_up(size, abi.PAGE_BYTES), alignment, hint)
+            self._reserved.add(address, size, Reservation(address, size, registered))
         return address
 
     def unreserve(self, address: int, size: int) -> None:
         with self._lock:
             found = self._reserved.starting_at(address)
             require(found, "no range starts there", Status.INVALID_ALLOCATION)
-            require(found == range(address, address + size), "the range has another size")
+            require(found and found.size == size, "the range has another size")
             in_use = self._mappings.overlapping(address, size)
             require(not in_use, "the range is in use", Status.RESOURCE_FREE)
             self._reserved.remove(address)
-            self._client.release(address, size)
+            self._client.release(address, round_up(size, abi.PAGE_BYTES))
 
     def release_addresses(self) -> None:
         with self._lock:
             for each in self._reserved.drain():
-                self._client.release(each.start, len(each))
+                self._client.release(each.address, round_up(each.size, abi.PAGE_BYTES))
 
     def create(self, pool: Pool, size: int) -> Backing:
         require(size % abi.PAGE_BYTES == 0, "a backing must be whole pages")
@@ -221,6 +229,10 @@ class VirtualMemory:
             while following := self._mappings.starting_at(end):
                 end = following.end
             return start, end - start
+
+    def locate(self, address: int) -> tuple[Reservation | None, VirtualMapping | None]:
+        with self._lock:
+            return self._reserved.find(address), self._mappings.find(address)
 
     def find(self, address: int) -> VirtualMapping:
         with self._lock:

@@ -187,7 +187,17 @@ static void stale_handles(void) {
   }
   FAILS(INVALID_EXECUTABLE_SYMBOL, hsa_executable_symbol_get_info(symbol, 0, &memory));
   hsa_agent_t earlier = gpu;
+  hsa_amd_memory_pool_t pool = gpu_pool;
+  for (int again = 0; again < 2; again++) { /* the second answer is from the stub's cache */
+    uint64_t words[2] = {1, 1};
+    OK(hsa_amd_memory_pool_get_info(pool, HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_GRANULE, words));
+    REQUIRE(words[0] == 4096 && words[1] == 1);
+    FAILS(INVALID_ARGUMENT,
+          hsa_amd_memory_pool_get_info(pool, HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_GRANULE, (void *)8));
+  }
   OK(hsa_shut_down());
+  FAILS(NOT_INITIALIZED,
+        hsa_amd_memory_pool_get_info(pool, HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_GRANULE, &memory));
   FAILS(NOT_INITIALIZED, hsa_shut_down());
   FAILS(NOT_INITIALIZED, hsa_signal_create(0, 0, NULL, &signal));
   start();
@@ -220,7 +230,10 @@ static void between_processes(void) {
     OK(hsa_amd_ipc_signal_attach(&handles[0], &go));
     OK(hsa_amd_ipc_signal_attach(&handles[1], &done));
     OK(hsa_amd_ipc_memory_attach(&memory_handle, BYTES, 0, NULL, (void **)&memory));
-    await_zero(go);
+    static hsa_signal_t heard;
+    heard = signal_of(1);
+    OK(hsa_amd_signal_async_handler(go, HSA_SIGNAL_CONDITION_EQ, 0, pass_on, &heard));
+    await_zero(heard);
     OK(hsa_amd_memory_async_copy(memory + 1, gpu, memory, cpu, 4, 0, NULL, done));
     await_zero(done);
     exit(hsa_signal_destroy(go) || hsa_amd_ipc_memory_detach(memory));
@@ -232,6 +245,19 @@ static void between_processes(void) {
   REQUIRE(memory[1] == 1234 && waitpid(child, &status, 0) == child && status == 0);
   OK(hsa_signal_destroy(go));
   FAILS(INVALID_ARGUMENT, hsa_amd_ipc_signal_attach(&handles[0], &go));
+}
+
+/* Run with HSA_CU_MASK=0:0-5. */
+static void compute_units(void) {
+  hsa_queue_t *queue = queue_with(NULL, NULL);
+  uint32_t mask[2];
+  OK(hsa_amd_queue_cu_get_mask(queue, 64, mask));
+  REQUIRE(mask[0] == 0x3F && mask[1] == 0);
+  OK(hsa_amd_queue_cu_set_mask(queue, 32, (uint32_t[]){0xC}));
+  GIVES(HSA_STATUS_CU_MASK_REDUCED, hsa_amd_queue_cu_set_mask(queue, 32, (uint32_t[]){0xF0}));
+  OK(hsa_amd_queue_cu_get_mask(queue, 64, mask));
+  REQUIRE(mask[0] == 0x30);
+  OK(hsa_queue_destroy(queue));
 }
 
 static void unsupported(void) {
@@ -249,8 +275,12 @@ static void trap(void) {
   await_zero(reported);
 }
 
+#define SHUTDOWN_EVENT 3 /* which Debian 12's headers lack */
+static int shutdowns;
+
 static hsa_status_t note_fault(const hsa_amd_event_t *event, void *signal) {
   const hsa_amd_gpu_memory_fault_info_t *fault = &event->memory_fault;
+  if (event->event_type == SHUTDOWN_EVENT) return shutdowns++, HSA_STATUS_SUCCESS;
   REQUIRE(event->event_type == HSA_AMD_GPU_MEMORY_FAULT_EVENT && fault->agent.handle == gpu.handle);
   REQUIRE(fault->fault_reason_mask == HSA_AMD_MEMORY_FAULT_PAGE_NOT_PRESENT);
   hsa_signal_subtract_screlease(*(hsa_signal_t *)signal, fault->virtual_address);
@@ -264,6 +294,7 @@ static void handled_fault(void) {
   launch(queue_with(NULL, NULL), load(), "scale.kd", (void *)0x1234000);
   await_zero(reported);
   OK(hsa_shut_down());
+  REQUIRE(shutdowns == 1);
   start();
 }
 
@@ -350,70 +381,14 @@ static void rounds(void) {
   REQUIRE(own < 100 && service < 100 && own_size < 256 && service_size < 4096);
 }
 
-#define SHOW(label, first, last, call)                     \
-  for (int key = first; key <= last; key++) {              \
-    unsigned char value[128];                              \
-    memset(value, 0, sizeof value);                        \
-    printf("%s %#x: %#x ", label, key, call);              \
-    for (int n = 0; n < 128; n++) printf("%02x", value[n]);\
-    printf("\n");                                          \
-  }
-
-static hsa_status_t show_pool(hsa_amd_memory_pool_t pool, void *owner) {
-  static int number;
-  char label[64];
-  sprintf(label, "%s pool%d", (char *)owner, number++);
-  SHOW(label, 0, 18, hsa_amd_memory_pool_get_info(pool, key, value));
-  strcat(label, " from-cpu");
-  SHOW(label, 0, 2, hsa_amd_agent_memory_pool_get_info(cpu, pool, key, value));
-  strcpy(strrchr(label, '-'), "-gpu");
-  SHOW(label, 0, 2, hsa_amd_agent_memory_pool_get_info(gpu, pool, key, value));
-  return HSA_STATUS_SUCCESS;
-}
-
-static hsa_status_t show_region(hsa_region_t region, void *owner) {
-  static int number;
-  char label[64];
-  sprintf(label, "%s region%d", (char *)owner, number++);
-  SHOW(label, 0, 8, hsa_region_get_info(region, key, value));
-  SHOW(label, 0xA000, 0xA003, hsa_region_get_info(region, key, value));
-  return HSA_STATUS_SUCCESS;
-}
-
-static hsa_status_t show_cache(hsa_cache_t cache, void *unused) {
-  static int number;
-  char label[64];
-  sprintf(label, "gpu cache%d", number++);
-  SHOW(label, 0, 4, hsa_cache_get_info(cache, key, value));
-  return HSA_STATUS_SUCCESS;
-}
-
-static void attributes(void) {
-  SHOW("system", 0, 7, hsa_system_get_info(key, value));
-  SHOW("system", 0x200, 0x208, hsa_system_get_info(key, value));
-  for (int is_gpu = 0; is_gpu < 2; is_gpu++) {
-    hsa_agent_t agent = is_gpu ? gpu : cpu;
-    char *label = is_gpu ? "gpu" : "cpu";
-    SHOW(label, 0, 24, hsa_agent_get_info(agent, key, value));
-    SHOW(label, 0xA000, 0xA016, hsa_agent_get_info(agent, key, value));
-    SHOW(label, 0xA107, 0xA119, hsa_agent_get_info(agent, key, value));
-    SHOW(label, 0x3000, 0x300D, hsa_agent_get_info(agent, key, value));
-    OK(hsa_amd_agent_iterate_memory_pools(agent, show_pool, label));
-    OK(hsa_agent_iterate_regions(agent, show_region, label));
-  }
-  OK(hsa_agent_iterate_caches(gpu, show_cache, NULL));
-  hsa_isa_t isa;
-  OK(hsa_agent_get_info(gpu, HSA_AGENT_INFO_ISA, &isa));
-  SHOW("isa", 0, 17, hsa_isa_get_info_alt(isa, key, value));
-}
-
 int main(int count, char **names) {
   FAILS(NOT_INITIALIZED, hsa_iterate_agents(note_agent, NULL));
   start();
   for (int n = 1; n < count; n++) {
     CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
-    CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds) CASE(attributes)
+    CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds)
     CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes) CASE(handlers)
+    CASE(compute_units)
   }
   OK(hsa_shut_down());
 }

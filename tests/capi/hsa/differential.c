@@ -1,8 +1,10 @@
 /* Makes calls, right and wrong, and prints their results, for comparison between two runtimes. It
- * needs two GPUs. Around some calls it says which of the driver's ioctls are to be compared too. */
+ * needs two GPUs and ROCr 7.2's headers. Each argument names a case.
+ * Around some calls it says which of the driver's ioctls are to be compared too. */
 #include "common.h"
 
 #include <hsa/hsa_ven_amd_pc_sampling.h>
+#include <link.h>
 
 #define SHOW(x) printf("%d %s = %#llx\n", __LINE__, #x, (unsigned long long)(x))
 #define WATCH(subject, x) (puts("watch " #subject), SHOW(x))
@@ -28,16 +30,18 @@ static void describe(void *pointer, void *base) {
   hsa_agent_t *agents = NULL;
   uint32_t count = 0, mask = 0;
   OK(hsa_amd_pointer_info(pointer, &info, malloc, &count, &agents));
-  for (int n = 0; n < count; n++) mask |= 1 << (agents[n].handle == gpus[1].handle);
-  printf("pointer: type %d, %zu bytes, flags %d, on the host %d, base %d, GPUs %d\n", info.type,
-         info.sizeInBytes, info.global_flags, info.agentOwner.handle == cpu.handle,
-         info.hostBaseAddress == base, mask);
+  for (int n = 0; n < count; n++)
+    mask |= agents[n].handle == cpu.handle ? 4 : 1 << (agents[n].handle == gpus[1].handle);
+  printf("pointer: type %d, %zu bytes, flags %d, on the host %d, bases %d %d, users %d, "
+         "registered %d\n", info.type, info.sizeInBytes, info.global_flags,
+         info.agentOwner.handle == cpu.handle, info.hostBaseAddress == base,
+         info.agentBaseAddress == base, mask, info.registered);
 }
 
 static void allocation(void) {
   void *memory;
   for (int n = 0; n < pool_count; n++)
-    for (const int *flags = (int[]){0, 1, 4, -1}; *flags >= 0; flags++) {
+    for (const int *flags = (int[]){0, 1, 2, 4, 8, -1}; *flags >= 0; flags++) {
       printf("pool %d, flags %d\n", n, *flags);
       memory = NULL;
       WATCH(memory, hsa_amd_memory_pool_allocate(pools[n], BLOCK, *flags, &memory));
@@ -86,7 +90,6 @@ static void locking(void) {
   WATCH(memory, hsa_amd_memory_unlock(own));
   WATCH(memory, hsa_amd_memory_lock_to_pool(own, 10, NULL, 0, host_pool, 0, &pinned));
   WATCH(memory, hsa_amd_memory_unlock(own));
-  SHOW(hsa_amd_memory_unlock(own));
   SHOW(hsa_amd_memory_lock(own, 10, &cpu, 1, &pinned));
   SHOW(pinned == own);
   SHOW(hsa_amd_memory_lock(own, 0, NULL, 0, &pinned));
@@ -115,14 +118,18 @@ static void sharing(void) {
   OK(hsa_amd_memory_fill(memory, 77, 100));
   SHOW(hsa_amd_ipc_memory_create(memory, BLOCK / 2, &handle));
   SHOW(hsa_amd_ipc_memory_create(memory + 1, BLOCK, &handle));
-  WATCH(memory, hsa_amd_ipc_memory_create(memory, BLOCK, &handle));
-  WATCH(memory, hsa_amd_ipc_memory_attach(&handle, BLOCK, 1, &gpu, (void **)&again));
-  describe(again, again);
+  /* ROCr passes a dma-buf through a socket, so the ioctls and the pointer's type differ. */
+  SHOW(hsa_amd_ipc_memory_create(memory, BLOCK, &handle));
+  SHOW(hsa_amd_ipc_memory_attach(&handle, BLOCK, 1, &gpu, (void **)&again));
+  hsa_amd_pointer_info_t info = {sizeof info};
+  SHOW(hsa_amd_pointer_info(again + 1, &info, NULL, NULL, NULL) + info.sizeInBytes);
+  SHOW(info.agentBaseAddress == again && info.agentOwner.handle == gpu.handle);
   SHOW(hsa_memory_copy(&word, again + 9, 4));
   SHOW(word);
   SHOW(hsa_amd_ipc_memory_detach(memory));
   WATCH(memory, hsa_amd_ipc_memory_detach(again));
 
+  memory = allocate(gpu_pool, BLOCK);
   int descriptor;
   uint64_t offset;
   size_t size, metadata_size;
@@ -131,6 +138,11 @@ static void sharing(void) {
   SHOW(hsa_amd_portable_export_dmabuf(allocate(host_pool, 8), 8, &descriptor, &offset));
   WATCH(memory, hsa_amd_portable_export_dmabuf(memory + 5, 8, &descriptor, &offset));
   SHOW(offset);
+  for (int flags = 0; flags < 2; flags++) {
+    int other;
+    SHOW(hsa_amd_portable_export_dmabuf_v2(memory + 7, 8, &other, &offset, flags));
+    SHOW(offset + hsa_amd_portable_close_dmabuf(other));
+  }
   SHOW(fcntl(descriptor, F_GETFD));
   SHOW(hsa_amd_interop_map_buffer(1, &gpu, descriptor, 1, &size, (void **)&again, NULL, NULL));
   SHOW(hsa_amd_interop_map_buffer(1, &gpu, 1, 0, &size, (void **)&again, NULL, NULL));
@@ -144,7 +156,59 @@ static void sharing(void) {
   for (int twice = 0; twice < 2; twice++) SHOW(hsa_amd_portable_close_dmabuf(descriptor));
 }
 
+static void virtual_memory(void) {
+  char *range;
+  hsa_amd_vmem_alloc_handle_t handle, again;
+  hsa_access_permission_t permission;
+  SHOW(hsa_amd_vmem_address_reserve((void **)&range, 0, 0, 0));
+  SHOW(hsa_amd_vmem_address_reserve_align((void **)&range, 5000, 0, BLOCK, HSA_AMD_VMEM_ADDRESS_NO_REGISTER));
+  SHOW((long)range % BLOCK + (range[4999] += 3));
+  SHOW(hsa_amd_vmem_address_free(range, 4096));
+  SHOW(hsa_amd_vmem_address_free(range, 5000));
+  SHOW(hsa_amd_vmem_address_reserve((void **)&range, 8192, 0, HSA_AMD_VMEM_ADDRESS_NO_REGISTER));
+  describe(range + 8, range);
+  SHOW(hsa_amd_vmem_address_free(range, 8192));
+  describe(range + 8, range);
+
+  SHOW(hsa_amd_vmem_address_reserve((void **)&range, 2 * BLOCK, 0, 0));
+  describe(range + 8, range);
+  SHOW(hsa_amd_vmem_handle_create(gpu_pool, 100, 0, 0, &handle));
+  SHOW(hsa_amd_vmem_handle_create(gpu_pool, BLOCK, 2, 0, &handle));
+  SHOW(hsa_amd_vmem_handle_create(no_pool, BLOCK, 0, 0, &handle));
+  SHOW(hsa_amd_vmem_handle_create(gpu_pool, BLOCK, MEMORY_TYPE_PINNED, 0, &handle));
+  SHOW(hsa_amd_vmem_map(range + 2 * BLOCK, BLOCK, 0, handle, 0));
+  for (int twice = 0; twice < 2; twice++) SHOW(hsa_amd_vmem_map(range, BLOCK, 0, handle, 0));
+  describe(range + 8, range + 8);
+  describe(range + BLOCK + 8, range);
+  for (int n = 0; n < 3; n++) {
+    hsa_amd_memory_access_desc_t entry = {HSA_ACCESS_PERMISSION_RW, n < 2 ? gpus[n] : cpu};
+    SHOW(hsa_amd_vmem_set_access(range, BLOCK, &entry, 1));
+    permission = 0;
+    SHOW(hsa_amd_vmem_get_access(range + 8, &permission, entry.agent_handle) + permission);
+    describe(range, range);
+  }
+  SHOW(hsa_amd_memory_fill(range, 0x05050505, 4));
+  SHOW(range[15]);
+  SHOW(hsa_amd_vmem_retain_alloc_handle(&again, range));
+  SHOW(again.handle == handle.handle);
+  hsa_amd_memory_pool_t pool;
+  hsa_amd_memory_type_t type;
+  SHOW(hsa_amd_vmem_get_alloc_properties_from_handle(again, &pool, &type));
+  SHOW(type + 2 * (pool.handle == gpu_pool.handle));
+  SHOW(hsa_amd_vmem_address_free(range, 2 * BLOCK));
+  for (int thrice = 0; thrice < 3; thrice++) SHOW(hsa_amd_vmem_handle_release(handle));
+  for (int twice = 0; twice < 2; twice++) SHOW(hsa_amd_vmem_unmap(range, BLOCK));
+  describe(range + 8, range);
+  SHOW(hsa_amd_vmem_handle_create(host_pool, BLOCK, 0, 0, &handle));
+  SHOW(hsa_amd_vmem_address_free(range, 2 * BLOCK));
+}
+
 static bool never(hsa_signal_value_t value, void *data) { return false; }
+
+static bool pass_on(hsa_signal_value_t value, void *other) {
+  hsa_signal_store_screlease(*(hsa_signal_t *)other, 0);
+  return false;
+}
 
 static void signals(void) {
   hsa_signal_t plain = signal_of(3), busy, shared, again, which;
@@ -160,6 +224,21 @@ static void signals(void) {
   SHOW(hsa_amd_signal_create(5, 0, NULL, HSA_AMD_SIGNAL_IPC, &shared));
   SHOW(hsa_amd_ipc_signal_create(shared, &handle));
   SHOW(hsa_amd_ipc_signal_attach(NULL, &again));
+  hsa_signal_t heard = signal_of(1);
+  SHOW(hsa_amd_signal_async_handler(shared, HSA_SIGNAL_CONDITION_EQ, 6, never, NULL));
+  OK(hsa_amd_ipc_signal_attach(&handle, &again));
+  OK(hsa_amd_signal_async_handler(again, HSA_SIGNAL_CONDITION_EQ, 6, pass_on, &heard));
+  hsa_signal_add_screlease(shared, 1);
+  await_zero(heard);
+
+  hsa_signal_t all[] = {plain, busy, no_signal};
+  hsa_signal_condition_t tests[] = {HSA_SIGNAL_CONDITION_LT, HSA_SIGNAL_CONDITION_NE, 0};
+  hsa_signal_value_t found[] = {9, 9, 9};
+  SHOW(hsa_amd_signal_wait_all(3, all, tests, (long[]){4, 4, 1}, 5000000, 0, NULL));
+  SHOW(hsa_amd_signal_wait_all(3, all, tests, (long[]){4, 0, 1}, -1, 0, found));
+  for (int n = 0; n < 3; n++) SHOW(found[n]);
+  SHOW(hsa_amd_signal_wait_all(1, all + 2, tests, found, -1, 0, NULL));
+  SHOW(hsa_amd_signal_wait_any(1, all + 2, tests, found, -1, 0, NULL));
 
   hsa_signal_group_t group;
   hsa_signal_value_t seen;
@@ -199,6 +278,30 @@ static void copies(void) {
   SHOW(mask);
 }
 
+static void engines(void) {
+  hsa_agent_t agents[] = {cpu, gpus[0], gpus[1]};
+  for (int to = 0; to < 3; to++)
+    for (int from = 0; from < 3; from++) {
+      uint32_t preferred = 0, idle = 0;
+      printf("to %d from %d\n", to, from);
+      SHOW(hsa_amd_memory_get_preferred_copy_engine(agents[to], agents[from], &preferred));
+      SHOW(preferred);
+      SHOW(hsa_amd_memory_copy_engine_status(agents[to], agents[from], &idle));
+      SHOW(idle);
+    }
+  SHOW(hsa_amd_memory_get_preferred_copy_engine(nobody, gpu, &(uint32_t){0}));
+}
+
+static void scratch_limits(void) {
+  uint64_t most, limit;
+  OK(hsa_agent_get_info(gpu, HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_MAX, &most));
+  for (const uint64_t *size = (uint64_t[]){BLOCK, most, most + 1, 0}; *size; size++) {
+    SHOW(hsa_amd_agent_set_async_scratch_limit(gpu, *size));
+    SHOW(hsa_agent_get_info(gpu, HSA_AMD_AGENT_INFO_SCRATCH_LIMIT_CURRENT, &limit) + limit);
+  }
+  SHOW(hsa_amd_agent_set_async_scratch_limit(cpu, BLOCK));
+}
+
 static void queues(void) {
   hsa_queue_t *queue;
   uint32_t mask[16] = {0xF0F, 3};
@@ -220,11 +323,10 @@ static void queues(void) {
   WATCH(queue, hsa_amd_queue_cu_set_mask(queue, 32, (uint32_t[]){6}));
   SHOW(hsa_amd_queue_cu_set_mask(queue, 33, mask));
   SHOW(hsa_amd_queue_cu_get_mask(queue, 0, mask));
-  for (int again = 0; again < 2; again++) {
-    SHOW(hsa_amd_queue_cu_get_mask(queue, 512, mask));
-    for (int n = 0; n < 16; n++) SHOW(mask[n]);
-    WATCH(queue, hsa_amd_queue_cu_set_mask(queue, 0, NULL));
-  }
+  /* ROCr forgets the masks that it is given, so only the whole one can be read back. */
+  WATCH(queue, hsa_amd_queue_cu_set_mask(queue, 0, NULL));
+  SHOW(hsa_amd_queue_cu_get_mask(queue, 512, mask));
+  for (int n = 0; n < 16; n++) SHOW(mask[n]);
   WATCH(queue, hsa_queue_inactivate(queue));
   WATCH(queue, hsa_queue_inactivate(queue));
   WATCH(queue, hsa_queue_destroy(queue));
@@ -317,11 +419,62 @@ static void executables(void) {
   SHOW(hsa_code_object_destroy((hsa_code_object_t){0}));
 }
 
+extern struct r_debug _amdgpu_r_debug;
+
+static void show_code(void) {
+  SHOW(_amdgpu_r_debug.r_state);
+  for (struct link_map *each = _amdgpu_r_debug.r_map; each; each = each->l_next)
+    printf("code from %s, linked %d\n", each->l_name, !each->l_prev || each->l_prev->l_next == each);
+}
+
+static void code_list(void) {
+  SHOW(_amdgpu_r_debug.r_version);
+  SHOW(_amdgpu_r_debug.r_brk != 0);
+  hsa_executable_t executables[] = {load(), load(), load()};
+  uint64_t address = address_of(executables[0], "factor", HSA_EXECUTABLE_SYMBOL_INFO_VARIABLE_ADDRESS);
+  SHOW(address - _amdgpu_r_debug.r_map->l_addr);
+  for (const int *which = (int[]){1, 0, 2, -1}; show_code(), *which >= 0; which++)
+    OK(hsa_executable_destroy(executables[*which]));
+}
+
+static hsa_status_t show_isa(hsa_isa_t isa, void *own) {
+  char name[128] = "";
+  hsa_isa_t named;
+  bool runs;
+  OK(hsa_isa_get_info_alt(isa, HSA_ISA_INFO_NAME, name));
+  puts(name);
+  SHOW(hsa_isa_from_name(name, &named));
+  SHOW(named.handle == isa.handle);
+  SHOW(hsa_isa_compatible(isa, *(hsa_isa_t *)own, &runs));
+  SHOW(runs);
+  return 0;
+}
+
+static void extensions(void) {
+  void *table[32];
+  for (int minor = 0; minor < 5; minor++) {
+    int count = 0;
+    memset(table, 0, sizeof table);
+    SHOW(hsa_system_get_extension_table(HSA_EXTENSION_AMD_LOADER, 1, minor, table));
+    while (table[count]) count++;
+    SHOW(count);
+  }
+  bool supported;
+  uint16_t minor = 9;
+  SHOW(hsa_system_extension_supported(HSA_EXTENSION_IMAGES, 1, 0, &supported) + supported);
+  SHOW(hsa_agent_extension_supported(HSA_EXTENSION_IMAGES, gpu, 1, 0, &supported) + supported);
+  SHOW(hsa_agent_extension_supported(HSA_EXTENSION_IMAGES, cpu, 1, 0, &supported) + supported);
+  SHOW(hsa_system_major_extension_supported(HSA_EXTENSION_IMAGES, 1, &minor, &supported) + supported);
+  SHOW(minor);
+  SHOW(hsa_system_extension_supported(99, 1, 0, &supported));
+}
+
 static void queries(void) {
   hsa_isa_t isa;
   uint16_t mask = 9;
   uint32_t value = 9;
   OK(hsa_agent_get_info(gpu, HSA_AGENT_INFO_ISA, &isa));
+  SHOW(hsa_agent_iterate_isas(gpu, show_isa, &isa));
   for (int n = 0; n < 3; n++) {
     SHOW(hsa_agent_get_exception_policies(gpu, n, &mask) + mask);
     SHOW(hsa_isa_get_exception_policies(isa, n, &mask) + mask);
@@ -347,12 +500,6 @@ static hsa_status_t ignore_configuration(const hsa_ven_amd_pcs_configuration_t *
 static void what_the_driver_lacks(void) {
   void *own = aligned_alloc(4096, 4096);
   bool result;
-  hsa_amd_svm_attribute_pair_t pairs[] = {{1, 1}, {1, 0}, {99}, {0x200, 0}};
-  for (int n = 0; n < 4; n++) {
-    SHOW(hsa_amd_svm_attributes_set(own, 4096, pairs + n, 1));
-    SHOW(hsa_amd_svm_attributes_get(own, 4096, pairs + n, 1));
-  }
-  SHOW(hsa_amd_svm_attributes_set(own, 4096, pairs, 2));
   SHOW(hsa_amd_memory_pool_can_migrate(host_pool, gpu_pool, &result));
   SHOW(hsa_amd_memory_pool_can_migrate(host_pool, no_pool, &result));
   SHOW(hsa_amd_memory_migrate(own, gpu_pool, 0));
@@ -369,20 +516,33 @@ static void what_the_driver_lacks(void) {
   SHOW(hsa_ven_amd_pcs_create_from_id(1, cpu, 0, 0, 1000, 0, 4096, (void *)abort, NULL, &session));
   SHOW(hsa_ven_amd_pcs_start(session));
   SHOW(hsa_ven_amd_pcs_destroy(session));
-  hsa_signal_t go = signal_of(1), done = signal_of(1);
-  SHOW(hsa_amd_svm_prefetch_async(own, 4096, gpu, 1, &go, done));
-  SHOW(hsa_signal_wait_relaxed(done, HSA_SIGNAL_CONDITION_EQ, 0, 20000000, 0));
-  hsa_signal_store_screlease(go, 0);
-  await_zero(done);
 }
 
-int main(void) {
+static hsa_status_t show_event(const hsa_amd_event_t *event, void *data) {
+  uint16_t version;
+  SHOW(event->event_type + (long)data);
+  SHOW(hsa_system_get_info(HSA_SYSTEM_INFO_VERSION_MAJOR, &version));
+  return 0;
+}
+
+static void shutdown_event(void) {
+  SHOW(hsa_amd_register_system_event_handler(show_event, (void *)0x100));
+  SHOW(hsa_amd_register_system_event_handler(show_event, (void *)0x200));
+  SHOW(hsa_init());
+  SHOW(hsa_shut_down());
+}
+
+int main(int count, char **names) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   SHOW(hsa_shut_down());
   SHOW(hsa_signal_create(0, 0, NULL, &no_signal));
   start();
   OK(hsa_iterate_agents(note, NULL));
-  allocation(), access_control(), locking(), deallocation_callbacks(), sharing(), signals();
-  copies(), queues(), executables(), queries(), what_the_driver_lacks();
+  for (int n = 1; n < count; n++) {
+    CASE(allocation) CASE(access_control) CASE(locking) CASE(deallocation_callbacks) CASE(sharing)
+    CASE(virtual_memory) CASE(signals) CASE(copies) CASE(engines) CASE(queues) CASE(scratch_limits)
+    CASE(executables) CASE(code_list) CASE(queries) CASE(extensions) CASE(what_the_driver_lacks)
+    CASE(shutdown_event)
+  }
   SHOW(hsa_shut_down());
 }

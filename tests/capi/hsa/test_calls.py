@@ -10,28 +10,20 @@ import pytest
 from tests.capi.hsa.conftest import OURS, STOCK, on_stock, run_through
 from tests.support.clients import rukh_run
 
-MAY_DIFFER = (
-    r"system 0x(2|200)|gpu 0x(13|a00e|a113)|gpu cache\d+ 0x1",  # the time, pointers and handles
-    "system 0x7|gpu 0x14",  # images
-    "system 0x205",  # ROCr's virtual memory needs a newer driver than `rukh run` has
-    "cpu 0x12",  # the host's caches
-    # ROCr's largest allocation is twice the host's memory.
-    r"cpu pool\d 0x10|cpu region\d 0x4|gpu region(7|8|9|1\d) 0x4",
-)
-
 
 def test_a_c_program_on_gfx950(program, kernels):
     cases = """kernel copies signals between_processes wrong_calls stale_handles unsupported trap
-        handled_fault handlers forks"""
-    done = rukh_run("gfx950", program, *cases.split(), options=OURS, KERNELS=kernels("gfx950"))
+        handled_fault handlers forks compute_units"""
+    variables = {"KERNELS": kernels("gfx950"), "HSA_CU_MASK": "0:0-5"}
+    done = rukh_run("gfx950", program, *cases.split(), options=OURS, **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines() == [f"ok {case}" for case in cases.split()]
     assert done.stderr.count("the runtime does not support hsa_ext_image_destroy") == 1
     assert "Traceback" not in done.stderr
 
 
-def test_virtual_memory_from_python():
-    script = Path(__file__).with_name("virtual_memory.py")
+def test_newer_functions_from_python():
+    script = Path(__file__).with_name("newer_calls.py")
     done = rukh_run("gfx950", sys.executable, script, options=OURS)
     assert (done.returncode, done.stdout, done.stderr) == (0, "done\n", "")
 
@@ -60,6 +52,9 @@ def test_rocminfo_agrees_with_debians_rocr():
         text = re.sub(r"Runtime Ext Version.*", "", text)
         text = re.sub(r"(?s)(Type: +CPU +\n).*?(  Chip ID)", r"\1\2", text)  # the host's caches
         text = re.sub(r".*Shader Engines.*", "", text)  # ROCr 5.2 counts their arrays instead
+        # So are generic ISAs and smaller grids, which `make compat` compares with today's ROCr.
+        text = re.sub(r"(?m)^ +ISA 2.*\n(?: {6}.*\n)*", "", text)
+        text = re.sub(r"(Grid Max Size per Dimension:.*\n)(?: +[xyz] .*\n){3}", r"\1", text)
         return re.sub(r"Pool \d", "Pool", text).splitlines()
 
     ours = facts(*OURS)
@@ -71,22 +66,6 @@ def test_rocr_passes_the_same_cases(program, kernels):
     cases = ["kernel", "copies", "signals", "wrong_calls"]
     done = rukh_run("gfx942", *on_stock(program), *cases, **STOCK, KERNELS=kernels("gfx942"))
     assert done.stdout.splitlines() == [f"ok {case}" for case in cases], done.stderr
-
-
-@pytest.mark.conformance
-@pytest.mark.parametrize("gpu", ["mi300x", "rx7900xtx"])
-def test_attributes_are_rocrs(program, gpu):
-    def attributes(*command, **options):
-        done = rukh_run(gpu, *command, "attributes", **options)
-        assert done.returncode == 0, done.stderr
-        return dict(line.split(": ") for line in done.stdout.splitlines()[:-1])
-
-    ours, theirs = attributes(program, options=OURS), attributes(*on_stock(program), **STOCK)
-    assert ours.keys() == theirs.keys()
-    different = [key for key in ours if ours[key] != theirs[key]]
-    unexpected = [key for key in different if not re.fullmatch("|".join(MAY_DIFFER), key)]
-    assert not unexpected, "\n".join(f"{k}: {ours[k]:.40} {theirs[k]:.40}" for k in unexpected)
-    assert [key for key in different if ours[key].split()[0] != theirs[key].split()[0]] == []
 
 
 @pytest.mark.conformance

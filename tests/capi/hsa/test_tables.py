@@ -4,11 +4,8 @@ import re
 import runpy
 from pathlib import Path
 
-import pytest
-
 from rukh.capi.hsa import service, system
 from tests.capi.hsa.signatures import c_parameters
-from tests.support.clients import ROCM_6
 from tests.support.toolchain import run_tool
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[3] / "scripts/make_hsa_stub.py"))
@@ -42,22 +39,8 @@ def test_each_function_takes_as_many_arguments_as_its_prototype():
 
 def test_the_loaders_table_is_in_the_headers_order():
     latest = re.search(r"loader_1_03_pfn_s \{.*?\}", HEADERS.text)[0]
-    assert tuple(re.findall(r"\* ?hsa_ven_amd_loader_(\w+)\)", latest)) == system.LOADER_TABLE
+    assert tuple(re.findall(r"\* ?(hsa_ven_amd_loader_\w+)\)", latest)) == system.LOADER_TABLE
 
 
 def test_the_manual_lists_what_is_unsupported():
     assert SCRIPT["MANUAL"].read_text() == SCRIPT["manual"]()
-
-
-@pytest.mark.conformance
-def test_the_tables_and_exports_are_those_of_rocm_6():
-    for path, text in SCRIPT["tables"](ROCM_6 / "include/hsa").items():
-        assert path.read_text() == text
-    ours = {name for name in exports(STUB) if "_loader_" not in name}  # ROCr has only their table
-    assert ours == exports(ROCM_6 / "lib/libhsa-runtime64.so.1")
-
-
-@pytest.mark.conformance
-def test_the_api_table_is_the_generated_one():
-    for path, text in SCRIPT["api_table"](ROCM_6 / "include/hsa").items():
-        assert path.read_text() == text

@@ -1,13 +1,11 @@
 """Tool libraries and intercept queues. Stock ROCr 6.3.3 confirms what is expected of them."""
 
-import re
 from pathlib import Path
 
 import pytest
 
 from tests.capi.hsa.conftest import OURS, STOCK, build_on_rocm_6, on_stock
-from tests.support.clients import ROCM_6, build_hip, build_hsa, rukh_run, run_cases
-from tests.support.toolchain import run_tool
+from tests.support.clients import build_hip, build_hsa, rukh_run, run_cases
 
 HERE = Path(__file__).parent
 conformance = pytest.mark.conformance
@@ -56,7 +54,7 @@ def test_tools_start_in_order_replace_entries_and_end_in_reverse(program, tmp_pa
     assert done.stderr.count("missing one.so") >= 2 and done.returncode == 0
 
 
-REGISTERED = ["hsa registers 1 table as 11400 and 11400"]
+REGISTERED = ["hsa registers 1 table as 11800 and 11800"]
 LOADED = ["good loads with version 3 after [missing.so]"]
 
 
@@ -153,43 +151,3 @@ def test_a_tool_sees_the_same_dispatches_of_hip_as_on_rocr(table):
         for options in (OURS, ())
     )
     assert sorted(ours) == sorted(theirs) and len(ours) > 3
-
-
-@conformance
-def test_every_export_calls_the_entry_that_the_header_names(table, tmp_path):
-    """Each entry in turn is replaced by a function that notes the call."""
-    header = (ROCM_6 / "include/hsa/hsa_api_trace.h").read_text()
-    exported = run_tool("nm", "-D", ROCM_6 / "lib/libhsa-runtime64.so.1")
-    parts = re.findall(r"(\w+Table)\* (\w+_);", header)
-    checks = []
-    for structure, part in parts:
-        body = re.findall(rf"(?s)struct {structure} \{{(.*?)\}};", header)[0]
-        checks.append(f"SAME_VERSION({part}->version)")
-        names = [name for name in re.findall(r"(\w+)_fn;", body) if f" {name}@" in exported]
-        checks += [f"REACHES({part}, {name})" for name in names]
-    source = tmp_path / "layout.cpp"
-    source.write_text(LAYOUT % "\n".join(checks))
-    done = rukh_run("gfx942", build_on_rocm_6(source, table, "-w", "-lstdc++"), options=OURS)
-    assert (done.returncode, done.stdout) == (0, "") and len(parts) == 6 and len(checks) > 200
-
-
-LAYOUT = r"""
-#define AMD_INTERNAL_BUILD
-#include <hsa/hsa_api_trace.h>
-#include <stdio.h>
-extern "C" HsaApiTable *api_table;
-static bool reached;
-static long note() { return reached = true; }
-static HsaApiTableContainer real;
-#define SAME_VERSION(field) if (memcmp(&api_table->field, &real.root.field, 12)) puts(#field);
-#define REACHES(part, name) { \
-  auto &entry = api_table->part->name##_fn, own = entry; \
-  long (*volatile function)() = (long (*)())name; \
-  entry = (decltype(own))note, reached = false, function(), entry = own; \
-  if (!own || !reached) puts(#name); }
-int main() {
-  hsa_init();
-  SAME_VERSION(version)
-  %s
-}
-"""

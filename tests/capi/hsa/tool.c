@@ -1,5 +1,6 @@
 /* A tool library that says what happens to it. NAME, ACCEPTS and perhaps PRIORITY are defined. With
- * REGISTER it stands in for rocprofiler-register, and returns $REGISTER_STATUS. */
+ * REGISTER it stands in for rocprofiler-register, and returns $REGISTER_STATUS. With PROFILER it
+ * stands in for the profiler to which the real one hands the table. */
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -52,4 +53,13 @@ int rocprofiler_register_library_api_table(const char *name, uint32_t (*get_vers
 }
 
 const char *rocprofiler_register_error_string(int status) { return "no tools at 100%s"; }
+#endif
+
+#ifdef PROFILER
+int rocprofiler_set_api_table(const char *name, uint64_t version, uint64_t instance, table **tables,
+                              uint64_t count) {
+  printf("%s gives %d table as %d\n", name, (int)count, (int)version);
+  replace_get_info(*tables);
+  return 0;
+}
 #endif

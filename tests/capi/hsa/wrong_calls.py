@@ -62,7 +62,7 @@ for name, function in sorted(service.SERVED.items()):
         room[:64] = b"".join(chance.choice(numbers + wild).to_bytes(8, "little") for _ in range(8))
         arguments = []
         for parameter, kind in c_parameters(function):
-            likely = kinds.get(kind.__name__) or numbers
+            likely = kinds.get("MemoryPool" if parameter == "pool" else kind.__name__) or numbers
             if parameter in CALLED:
                 arguments.append(cast(ignore, c_void_p).value)
             else:

@@ -1,22 +1,32 @@
 """Every suite, in the order of the page."""
 
-from tests.compat.suites.blas import Hipblaslt, Rocblas
+from tests.compat.suites.blas import Hipblaslt, Rocblas, RocblasOnOurs
 from tests.compat.suites.frameworks import Cupy, Jax
 from tests.compat.suites.libraries import Rocfft, Rocprim, Rocsolver
-from tests.compat.suites.llama import BackendOps, Completion
+from tests.compat.suites.llama import BackendOps, BackendOpsOnOurs, Completion, CompletionOnOurs
+from tests.compat.suites.rocr import Attributes, Calls, Interfaces
+from tests.compat.suites.rocrtst import Rocrtst, RocrtstOnOurs
 from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit, VirtualMemory
 
 SUITES = [
     Rocblas(),
+    RocblasOnOurs(),
     Hipblaslt(),
     Rocprim(),
     Rocsolver(),
     Rocfft(),
     BackendOps(),
+    BackendOpsOnOurs(),
     Completion(),
+    CompletionOnOurs(),
     Cupy(),
     Jax(),
     VirtualMemory(),
     BlockingWaits(),
     ConcurrentInit(),
+    Rocrtst(),
+    RocrtstOnOurs(),
+    Calls(),
+    Attributes(),
+    Interfaces(),
 ]

@@ -204,6 +204,11 @@ class Rocblas(DataDriven):
         )
 
 
+class RocblasOnOurs(Rocblas):
+    title = "rocBLAS, `--runtime rukh`"
+    root = ROCM7.with_our_runtime()
+
+
 class Hipblaslt(DataDriven):
     name, title = "hipblaslt", "hipBLASLt"
     package = "libhipblaslt1-tests"

@@ -85,7 +85,8 @@ class Completion(Suite):
     def run(self, card, cases, patience):
         expected = output_of(self.root.command(*self._COMMAND, "--device", "none"))
         options = "--device", "ROCm0", "-ngl", "99"
-        command = "timeout", patience, "rukh", "run", "--gpu", card, "--", *self._COMMAND, *options
+        rukh = "rukh", "run", "--gpu", card, *self.root.options
+        command = "timeout", patience, *rukh, "--", *self._COMMAND, *options
         started = time.monotonic()
         done = subprocess.run(
             self.root.command(*command), stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -99,3 +100,13 @@ class Completion(Suite):
             status = Status.FAILED
         output = f"{done.stderr[-2000:]}\nCPU backend: {expected!r}\n{card}: {done.stdout!r}"
         return [Result(cases[0].name, status, time.monotonic() - started, output)]
+
+
+class BackendOpsOnOurs(BackendOps):
+    title = "llama.cpp, test-backend-ops, `--runtime rukh`"
+    root = ROCM6.with_our_runtime()
+
+
+class CompletionOnOurs(Completion):
+    title = "llama.cpp, 24 tokens, `--runtime rukh`"
+    root = ROCM6.with_our_runtime()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rukh.capi.hsa.constants import NAMES
 from rukh.capi.hsa.session import Answer, Answers, Handled, HsaCall, Info, Iteration, Value, require
-from rukh.capi.hsa.system import EXTENSION_MASK
+from rukh.capi.hsa.system import GPU_EXTENSIONS
 from rukh.codeobj.target_id import TargetId
 from rukh.hsa import CpuAgent, GpuAgent, Status
 from rukh.hsa.agent import Agent, Cache
@@ -21,7 +21,9 @@ from rukh.targets import TARGETS
 BASE_PROFILE, FULL_PROFILE = 0, 1
 ROUND_TO_NEAREST = 2
 _TRIPLE = "amdgcn-amd-amdhsa--"
-_ISA_NAME = re.compile(rf"{_TRIPLE}((gfx\w+)(:sramecc[+-])?(:xnack[+-])?)")
+_ISA_NAME = re.compile(rf"{_TRIPLE}((gfx[\w-]+)(:sramecc[+-])?(:xnack[+-])?)")
+# A generic target is described by any member of its family.
+_PROCESSORS = TARGETS | {target.generic: target for target in TARGETS.values() if target.generic}
 _MOST_QUEUES = 128
 _COHERENT, _NONCOHERENT = 0, 1
 _U32_MAX = 0xFFFFFFFF
@@ -32,7 +34,7 @@ _COHERENT_HOST_ACCESS = 1 << 28  # a capability
 _LIMITS: Answers = {
     "WORKGROUP_MAX_DIM": ("3H", 1024, 1024, 1024),
     "WORKGROUP_MAX_SIZE": ("I", 1024),
-    "GRID_MAX_DIM": ("3I", _U32_MAX, _U32_MAX, _U32_MAX),
+    "GRID_MAX_DIM": ("3I", 0x7FFFFFFF, 0xFFFF, 0xFFFF),
     "FBARRIER_MAX_SIZE": ("I", 32),
 }
 
@@ -46,7 +48,7 @@ def _image_limit(name: str) -> Answer:
 _NO_IMAGES = {
     name: _image_limit(name)
     for (subject, _), name in NAMES.items()
-    if subject == "AGENT" and re.search("IMAGE|SAMPLER", name)
+    if subject == "AGENT" and re.search("IMAGE|SAMPLER", name) and "PITCH" not in name
 }
 
 
@@ -119,6 +121,8 @@ def _cpu(agent: CpuAgent) -> Answers:
     return {
         **dict.fromkeys(zeros.split(), ("I", 0)),
         **dict.fromkeys(("ISA", "NEAREST_CPU", "MEMORY_PROPERTIES"), ("Q", 0)),
+        **dict.fromkeys(("SCRATCH_LIMIT_MAX", "SCRATCH_LIMIT_CURRENT"), ("Q", 0)),
+        "CLOCK_COUNTERS": ("32x",),
         "NAME": _name(_cpu_name()),
         "PRODUCT_NAME": _name(_cpu_name()),
         "VENDOR_NAME": _name("CPU"),
@@ -178,7 +182,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
         "QUEUE_MIN_SIZE": ("I", MIN_PACKETS),
         "QUEUE_MAX_SIZE": ("I", MAX_PACKETS),
         "ISA": lambda: ("Q", c.session.handle(Isa(agent.isa))),
-        "EXTENSIONS": ("128s", EXTENSION_MASK),
+        "EXTENSIONS": ("128s", GPU_EXTENSIONS),
         "CACHELINE_SIZE": lambda: ("I", next(filter(None, lines), _CACHE_LINE_BYTES)),
         "COMPUTE_UNIT_COUNT": ("I", node.compute_units),
         "COOPERATIVE_COMPUTE_UNIT_COUNT": ("I", node.compute_units),
@@ -228,19 +232,31 @@ def hsa_cache_get_info(c: HsaCall, found: AgentCache) -> Info:
     return Info("CACHE", answers)
 
 
-def hsa_agent_iterate_isas(agent: Agent) -> Iteration:
-    return Iteration([Isa(agent.isa)] if isinstance(agent, GpuAgent) else [])
+def hsa_agent_iterate_isas(c: HsaCall, agent: Agent) -> Iteration:
+    """A GPU's own, and its family's generic one. HIP before 6.4 refuses a GPU that has two."""
+    if not isinstance(agent, GpuAgent):
+        return Iteration([])
+    isas = [Isa(agent.isa)]
+    if agent.target.generic and all(version >= (6, 4) for version in c.hip_versions()):
+        isas.append(Isa(_generic_isa(agent.isa, agent.target.generic)))
+    return Iteration(isas)
+
+
+def _generic_isa(own: TargetId, generic: str) -> TargetId:
+    """It has only the features that the whole family has."""
+    has_ecc = all(target.sramecc for target in TARGETS.values() if target.generic == generic)
+    return TargetId(generic, own.sramecc if has_ecc else None, own.xnack)
 
 
 def hsa_isa_from_name(c: HsaCall, name: Pointer) -> Isa:
     match = _ISA_NAME.fullmatch(c.program.text(name))
-    require(match and match[2] in TARGETS, Status.INVALID_ISA_NAME)
+    require(match and match[2] in _PROCESSORS, Status.INVALID_ISA_NAME)
     assert match
     return Isa(TargetId.parse(match[1]))
 
 
 def hsa_isa_get_info_alt(isa: Isa) -> Info:
-    name, target = f"{_TRIPLE}{isa.target}", TARGETS[isa.target.processor]
+    name, target = f"{_TRIPLE}{isa.target}", _PROCESSORS[isa.target.processor]
     answers = {
         **_LIMITS,
         "NAME_LENGTH": ("I", len(name) + 1),
@@ -293,11 +309,13 @@ def hsa_amd_coherency_set_type(gpu: GpuAgent, kind: int) -> None:
 
 
 def hsa_isa_compatible(code: Isa, agent: Isa) -> Value:
-    return Value("?", code.target.runs_on(agent.target))
+    """As in ROCr, a generic ISA matches only itself, though its code loads on the family."""
+    is_same = code.target.processor == agent.target.processor
+    return Value("?", is_same and code.target.runs_on(agent.target))
 
 
 def hsa_isa_iterate_wavefronts(isa: Isa) -> Iteration:
-    return Iteration([Wavefront(TARGETS[isa.target.processor].wave_size)])
+    return Iteration([Wavefront(_PROCESSORS[isa.target.processor].wave_size)])
 
 
 def hsa_wavefront_get_info(wave: Wavefront) -> Info:

@@ -273,13 +273,29 @@ NAMES = {
     ("LOADED_CODE_OBJECT", 12): "URI",
 }
 
-# The loader extension's functions, in the order of its table.
+# The functions of each extension, in the order of its table.
 LOADER_TABLE = (
-    "query_host_address",
-    "query_segment_descriptors",
-    "query_executable",
-    "executable_iterate_loaded_code_objects",
-    "loaded_code_object_get_info",
-    "code_object_reader_create_from_file_with_offset_size",
-    "iterate_executables",
+    "hsa_ven_amd_loader_query_host_address",
+    "hsa_ven_amd_loader_query_segment_descriptors",
+    "hsa_ven_amd_loader_query_executable",
+    "hsa_ven_amd_loader_executable_iterate_loaded_code_objects",
+    "hsa_ven_amd_loader_loaded_code_object_get_info",
+    "hsa_ven_amd_loader_code_object_reader_create_from_file_with_offset_size",
+    "hsa_ven_amd_loader_iterate_executables",
+)
+IMAGES_TABLE = (
+    "hsa_ext_image_get_capability",
+    "hsa_ext_image_data_get_info",
+    "hsa_ext_image_create",
+    "hsa_ext_image_destroy",
+    "hsa_ext_image_copy",
+    "hsa_ext_image_import",
+    "hsa_ext_image_export",
+    "hsa_ext_image_clear",
+    "hsa_ext_sampler_create",
+    "hsa_ext_sampler_destroy",
+    "hsa_ext_image_get_capability_with_layout",
+    "hsa_ext_image_data_get_info_with_layout",
+    "hsa_ext_image_create_with_layout",
+    "hsa_ext_sampler_create_v2",
 )

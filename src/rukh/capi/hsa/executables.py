@@ -13,7 +13,7 @@ from rukh.codeobj.code_object import CodeObject
 from rukh.hsa import GpuAgent, HsaError, Status
 from rukh.hsa.agent import Agent
 from rukh.hsa.loader import MAX_IMAGE_BYTES, reading
-from rukh.rpc.foreign import Pointer
+from rukh.rpc.foreign import Pointer, Thread
 
 _IN_FILE, _IN_MEMORY = 1, 2
 _SEGMENT = struct.Struct("2QI5Q")  # an `hsa_ven_amd_loader_segment_descriptor_t`
@@ -40,6 +40,21 @@ class Executable(Handled):
     frozen: bool = False
     loaded: list["Loaded"] = field(default_factory=list)
     symbols: dict[tuple[Agent | None, str], Symbol] = field(default_factory=dict)
+    listed: list[int] = field(default_factory=list)  # its entries in `_amdgpu_r_debug`
+
+    def show_to_debuggers(self, c: HsaCall) -> None:
+        for loaded in self.loaded:
+            uri, address = loaded.storage["URI"][1], loaded.image.allocation.address
+            entry = c.thread.call(c.thread.find("rukh_hsa_new_code"), address, len(uri))
+            require(entry, Status.OUT_OF_RESOURCES)
+            _, name = c.program.get(entry, "2Q")
+            c.program.memory.write(name, uri)
+            c.thread.call(c.thread.find("rukh_hsa_list_code"), entry)
+            self.listed.append(entry)
+
+    def hide_from_debuggers(self, thread: Thread) -> None:
+        while self.listed:
+            thread.call(thread.find("rukh_hsa_unlist_code"), self.listed.pop())
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +83,7 @@ def _read_file(c: HsaCall, file: int, offset: int, size: int | None) -> Reader:
     require(os.path.isfile(link), Status.INVALID_FILE)
     with open(link, "rb") as opened:
         whole = os.fstat(opened.fileno()).st_size
+        part = "" if size is None else f"#offset={offset}&size={size}"
         size = whole if size is None else size
         require(0 < size <= min(whole - offset, MAX_IMAGE_BYTES), Status.INVALID_CODE_OBJECT)
         opened.seek(offset)
@@ -75,7 +91,7 @@ def _read_file(c: HsaCall, file: int, offset: int, size: int | None) -> Reader:
     storage = {
         "CODE_OBJECT_STORAGE_TYPE": ("I", _IN_FILE),
         "CODE_OBJECT_STORAGE_FILE": ("I", file),
-        **unterminated("URI", f"file://{quote(os.readlink(link))}#offset={offset}&size={size}"),
+        **unterminated("URI", f"file://{quote(os.readlink(link))}{part}"),
     }
     return Reader(data, storage)
 
@@ -106,6 +122,7 @@ def hsa_executable_create(profile: int, state: int, options: int) -> Executable:
 
 def hsa_executable_destroy(c: HsaCall, executable: Executable) -> None:
     c.session.forget(executable)
+    executable.hide_from_debuggers(c.thread)
     for thing in (*executable.loaded, *executable.symbols.values()):
         c.session.forget(thing)
     for loaded in executable.loaded:
@@ -173,9 +190,10 @@ def hsa_executable_load_program_code_object(
     return Status.INCOMPATIBLE_ARGUMENTS
 
 
-def hsa_executable_freeze(executable: Executable, options: int) -> None:
+def hsa_executable_freeze(c: HsaCall, executable: Executable, options: int) -> None:
     require(not executable.frozen, Status.FROZEN_EXECUTABLE)
     executable.frozen = True
+    executable.show_to_debuggers(c)
 
 
 def hsa_executable_validate(executable: Executable) -> Value:

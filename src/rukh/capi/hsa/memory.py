@@ -1,7 +1,6 @@
 """Pools and regions, and allocating, pinning and asking about memory."""
 
 import struct
-from dataclasses import replace
 
 from rukh.capi.hsa.session import (
     Answer,
@@ -15,7 +14,7 @@ from rukh.capi.hsa.session import (
 )
 from rukh.hsa import Allocation, CpuAgent, GpuAgent, HsaError, Pool, PoolFlags, Status
 from rukh.hsa.agent import Agent
-from rukh.hsa.held_memory import Holding
+from rukh.hsa.held_memory import AllocationFlags
 from rukh.hsa.memory import HUGE_PAGE_BYTES, Origin
 from rukh.hsa.virtual_memory import Access
 from rukh.kfd import topology
@@ -25,16 +24,14 @@ from rukh.rpc.foreign import Pointer
 
 _GLOBAL_SEGMENT, _GROUP_SEGMENT = 0, 3
 _NEVER, _BY_DEFAULT, _ON_REQUEST = range(3)
-_PCIE_FLAG = 1
 _LINK_TYPES = {topology.HSA_IOLINK_TYPE_PCIEXPRESS: 2, topology.HSA_IOLINK_TYPE_XGMI: 4}
 _QPI = 1
 _NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
-POINTER_INFO = struct.Struct("2I5QI4x")
 
 
 def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
-    is_old = b"/libamdhip64.so.5" in (c.program.memory.proc_folder / "maps").read_bytes()
+    is_old = any(version[:1] == (5,) for version in c.hip_versions())
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
     has_lds = isinstance(agent, GpuAgent) and agent.node.number("lds_size_in_kb")
     return [Region(agent, pool) for pool in pools] + ([Region(agent, None)] if has_lds else [])
@@ -80,12 +77,17 @@ def hsa_region_get_info(region: Region) -> Info:
     return Info("REGION", answers)
 
 
-def hsa_amd_memory_pool_get_info(region: MemoryPool) -> Info:
+def rukh_hsa_pool_info(
+    c: HsaCall, region: MemoryPool, attribute: int, value: Pointer, size: Pointer
+) -> None:
+    """Serves `hsa_amd_memory_pool_get_info`. The stub keeps the answer, and so needs its size."""
     on_host = isinstance(region.owner, CpuAgent)
     answers = {**_describe(region), "ACCESSIBLE_BY_ALL": ("?", on_host)}
     if region.pool:
         answers["LOCATION"] = "I", not on_host
-    return Info("MEMORY_POOL", answers)
+    layout, *values = Info("MEMORY_POOL", answers).answer(attribute)
+    c.program.put(value, layout, *values)
+    c.program.put(size, "I", struct.calcsize(layout))
 
 
 def _link(agent: Agent, region: Region) -> Properties | None:
@@ -142,9 +144,7 @@ def _allocate(
     pool = region.pool
     if pool is None:
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
-    if flags & _PCIE_FLAG and pool.flags == PoolFlags.COARSE_GRAINED:
-        pool = replace(pool, flags=PoolFlags.FINE_GRAINED)
-    hand_over(c, c.runtime.held_memory.allocate(pool, size, bool(flags), mapped), result)
+    hand_over(c, c.runtime.held_memory.allocate(pool, size, AllocationFlags(flags), mapped), result)
 
 
 def hsa_amd_memory_pool_allocate(
@@ -183,12 +183,6 @@ def hsa_memory_register(address: int, size: int) -> None:
 
 def hsa_memory_deregister(address: int, size: int) -> None:
     """Takes back a hint."""
-
-
-def _holder(c: HsaCall, address: int) -> Allocation | None:
-    """The allocation at a GPU's address, or the pin that covers the host's."""
-    memory = c.runtime.memory
-    return memory.find(address) or next(iter(memory.pins(address)), None)
 
 
 def hsa_amd_agents_allow_access(
@@ -242,39 +236,6 @@ def hsa_amd_memory_lock_to_pool(
 
 def hsa_amd_memory_unlock(c: HsaCall, host: int) -> None:
     c.runtime.held_memory.unlock(host)
-
-
-def hsa_amd_pointer_info(
-    c: HsaCall, address: Pointer, info: Pointer, allocate: int, count: int, agents: int
-) -> None:
-    size = min(c.program.get(info, "I")[0], POINTER_INFO.size)
-    require(size)
-    found = _holder(c, address)
-    if found is None:
-        return c.program.memory.write(info, POINTER_INFO.pack(size, *[0] * 7)[:size])
-    extended = found.pool.flags == PoolFlags.EXTENDED_SCOPE
-    record = POINTER_INFO.pack(
-        size,
-        found.origin,
-        found.address,
-        found.pinned_at or found.address,
-        found.size,
-        c.runtime.held_memory.holdings.get(found, Holding()).user_data,
-        c.session.handle(found.pool.owner),
-        PoolFlags.FINE_GRAINED if extended else found.pool.flags,
-    )
-    c.program.memory.write(info, record[:size])
-    if allocate and count and agents:
-        handles = [c.session.handle(gpu) for gpu in found.gpus]
-        array = c.thread.call(allocate, 8 * len(handles))
-        require(array, Status.OUT_OF_RESOURCES)
-        c.program.put(array, f"{len(handles)}Q", *handles)
-        c.program.put(agents, "Q", array)
-        c.program.put(count, "I", len(handles))
-
-
-def hsa_amd_pointer_info_set_userdata(c: HsaCall, address: Pointer, data: int) -> None:
-    c.runtime.held_memory.find(_holder(c, address), Status.INVALID_ARGUMENT).user_data = data
 
 
 def hsa_amd_register_deallocation_callback(

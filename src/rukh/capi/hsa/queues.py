@@ -16,6 +16,7 @@ from rukh.rpc.foreign import MAX_ARGUMENT_BYTES, Pointer
 
 _SINGLE, _COOPERATIVE = 1, 2
 _PRIORITIES = 0, NORMAL_PRIORITY, 11
+_MASK_REDUCED = 44  # a status that is no error
 _MOST_PRIVATE_BYTES, _UNKNOWN_BYTES = 262128, 0xFFFFFFFF
 
 
@@ -113,14 +114,16 @@ def hsa_amd_queue_set_priority(c: HsaCall, address: Pointer, priority: int) -> N
     queue.set_priority(_PRIORITIES[priority])
 
 
-def hsa_amd_queue_cu_set_mask(c: HsaCall, queue: Queue, bits: int, mask: int) -> None:
-    """With no bits, every compute unit."""
+def hsa_amd_queue_cu_set_mask(c: HsaCall, queue: Queue, bits: int, mask: int) -> int:
+    """With no bits, every compute unit that the process may use."""
     require(bits % 32 == 0 and (mask or not bits))
     units, words = -1, math.ceil(queue.agent.node.compute_units / 32)
     if bits:
         words = min(bits // 32, words)
         units = int.from_bytes(c.program.memory.read(mask, 4 * words), "little")
     queue.set_compute_units(units, words)
+    allowed = queue.agent.allowed_units
+    return _MASK_REDUCED if bits and allowed and units & ~allowed else 0
 
 
 def hsa_amd_queue_cu_get_mask(c: HsaCall, queue: Queue, bits: int, mask: Pointer) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from rukh.capi.hsa.constants import NAMES
+from rukh.capi.hsa.executables import Executable
 from rukh.capi.hsa.intercept import NativeQueue
 from rukh.capi.hsa.session import HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
@@ -120,7 +121,8 @@ class HsaUser(User):
         cards = {gpu.gpu_id: gpu for gpu in machine.gpus}
         with ExitStack() as teardown:
             intercepts, errors = (self.start_worker(thread, teardown) for _ in range(2))
-            runtime = self.open_runtime(thread, teardown)
+            code_list = thread.call(thread.find("rukh_hsa_code_list"))
+            runtime = self.open_runtime(thread, teardown, code_list)
             self._session = Session(runtime, program, cards, intercepts, errors, self._event_record)
             self._tools = Tools(self._session)
             self._teardown = teardown.pop_all()
@@ -141,6 +143,11 @@ class HsaUser(User):
                 self._session = None
                 afterwards.enter_context(self._teardown.pop_all())
                 _stop_handlers(thread, session, afterwards)
+                thread.call(thread.find("rukh_hsa_forget_pools"))
+                if session:
+                    afterwards.callback(session.announce_shutdown, thread)
+                    for executable in session.all(Executable):
+                        executable.hide_from_debuggers(thread)
 
     def end(self) -> None:
         with self._lock:

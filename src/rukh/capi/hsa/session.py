@@ -1,6 +1,7 @@
 """What one process holds between `hsa_init` and `hsa_shut_down`, and the handles it knows it by."""
 
 import itertools
+import re
 import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -17,6 +18,8 @@ from rukh.vgpu import Gpu
 _Object = TypeVar("_Object")
 _RESULT = 0xFFFFFFFF
 _EVENT = struct.Struct("I4xQQI4x")  # an `hsa_amd_event_t`
+_SHUTDOWN_EVENT = 3
+_HIP_LIBRARY = re.compile(rb"/libamd(?:hip|ocl)64[^/.]*\.so((?:\.[0-9]{1,9})*)")
 _FAULT_REASONS = {
     1: "Page not present or supervisor privilege",
     2: "Write access to a read-only page",
@@ -130,6 +133,12 @@ class Session:
         with suppress(ConnectionError):
             self.errors_thread.abort(message)
 
+    def announce_shutdown(self, thread: Thread) -> None:
+        """Tells the handlers of system events, whose results do not matter."""
+        for handler, data in tuple(self.event_handlers):
+            self.program.memory.write(self.event_record, _EVENT.pack(_SHUTDOWN_EVENT, 0, 0, 0))
+            thread.call(handler, self.event_record, data)
+
     def _on_fault(self, fault: MemoryFault | GpuReset) -> bool:
         agent = self.handle(fault.agent)
         where = f"by GPU node-{fault.agent.node_id} (Agent handle: {agent:#x})"
@@ -170,6 +179,11 @@ class HsaCall:
         """Fails now, while there is nothing to undo, if a result could not go there."""
         self.program.memory.write(address, self.program.memory.read(address, size))
 
+    def hip_versions(self) -> set[tuple[int, ...]]:
+        """The versions of HIP and AMD's OpenCL in the process, as far as their file names tell."""
+        maps = (self.program.memory.proc_folder / "maps").read_bytes()
+        return {tuple(map(int, found.split(b".")[1:])) for found in _HIP_LIBRARY.findall(maps)}
+
     def pairs(self, address: int, count: int) -> Iterable[tuple[int, int]]:
         words = self.program.get(address, f"{2 * min(count, 1 << 32)}Q")
         return zip(words[::2], words[1::2], strict=True)
@@ -195,11 +209,14 @@ class Info(NamedTuple):
     subject: str
     answers: Answers
 
-    def deliver(self, c: HsaCall, attribute: int, value: Pointer) -> None:
+    def answer(self, attribute: int) -> Answer:
         name = NAMES.get((self.subject, attribute), "")
         require(name in self.answers)
         answer = self.answers[name]
-        c.program.put(value, *(answer() if callable(answer) else answer))
+        return answer() if callable(answer) else answer
+
+    def deliver(self, c: HsaCall, attribute: int, value: Pointer) -> None:
+        c.program.put(value, *self.answer(attribute))
 
 
 class Iteration(NamedTuple):

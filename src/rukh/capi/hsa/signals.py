@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rukh.capi.hsa.session import Handled, HsaCall, Value, require
 from rukh.hsa import Condition, CpuAgent, Signal, Status
 from rukh.hsa.agent import Agent
+from rukh.hsa.memory import Origin
 from rukh.rpc.foreign import Pointer, signed
 
 _GPU_ONLY, _IPC = 1, 2
@@ -57,7 +58,9 @@ def rukh_hsa_start_handlers(c: HsaCall) -> Value:
 
 
 def rukh_hsa_check_watchable(signal: Signal) -> None:
-    require(signal.page or not signal.is_busy, Status.INVALID_SIGNAL)
+    """As in ROCr, an IPC signal can have handlers only where it was attached."""
+    is_attached = signal.page and signal.page.origin is Origin.IPC
+    require(is_attached or not signal.is_busy, Status.INVALID_SIGNAL)
 
 
 def rukh_hsa_wake(signal: Signal) -> None:

@@ -1,5 +1,6 @@
 """The virtual memory API."""
 
+import mmap
 from dataclasses import dataclass
 
 from rukh.capi.hsa.session import Handled, HsaCall, MemoryPool, Region, Value, require
@@ -9,6 +10,9 @@ from rukh.hsa.virtual_memory import Access, Backing
 from rukh.rpc.foreign import Pointer, signed
 
 _PINNED = 1
+_NO_REGISTER = 1
+_MAP_FIXED, _MAP_NORESERVE = 0x10, 0x4000
+_ORDINARY_MEMORY = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | _MAP_NORESERVE
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,15 @@ def hsa_amd_vmem_address_reserve_align(
     c: HsaCall, result: Pointer, size: int, hint: int, alignment: int, flags: int
 ) -> None:
     c.check_room(result)
-    c.program.put(result, "Q", c.runtime.virtual_memory.reserve(size, alignment, hint))
+    virtual, registered = c.runtime.virtual_memory, not flags & _NO_REGISTER
+    address = virtual.reserve(size, alignment, hint, registered)
+    if not registered:
+        try:
+            c.thread.mmap(address, size, Access.READ | Access.WRITE, _ORDINARY_MEMORY, None, 0)
+        except OSError as error:
+            virtual.unreserve(address, size)
+            raise HsaError(f"cannot map {size:,} bytes", Status.OUT_OF_RESOURCES) from error
+    c.program.put(result, "Q", address)
 
 
 def hsa_amd_vmem_address_reserve(
@@ -35,9 +47,10 @@ def hsa_amd_vmem_address_free(c: HsaCall, address: Pointer, size: int) -> None:
 
 
 def hsa_amd_vmem_handle_create(
-    c: HsaCall, region: MemoryPool, size: int, kind: int, flags: int, result: Pointer
+    c: HsaCall, pool: Pointer, size: int, kind: int, flags: int, result: Pointer
 ) -> None:
     require(size and kind <= _PINNED)
+    region = c.session.find(MemoryPool, pool)
     if region.pool is None:
         raise HsaError("LDS cannot be allocated", Status.INVALID_ALLOCATION)
     c.check_room(result)

@@ -49,15 +49,17 @@ u32 own_hsa_amd_signal_wait_any(u32 count, signal_slot **signals, u32 *condition
                                 int64_t *values, u64 timeout, u32 hint, int64_t *satisfying) {
   if (!count || !signals || !conditions || !values) return UINT32_MAX;
   for (u64 start = now();;) {
+    bool has_signal = false;
     for (u32 index = 0; index < count; index++) {
       if (!signals[index]) continue;
+      has_signal = true;
       int64_t value = __atomic_load_n(&signals[index]->value, ORDER);
       if (!holds(conditions[index], value, values[index])) continue;
       if (satisfying) *satisfying = value;
       return index;
     }
     u64 waited = now() - start;
-    if (waited >= timeout) return UINT32_MAX;
+    if (waited >= timeout || !has_signal) return UINT32_MAX;
     if (!keep_spinning(waited) && /* whatever the hint */
         STUB_FORWARD("rukh_hsa_sleep", count, (u64)signals, (u64)conditions, (u64)values,
                      timeout - waited))

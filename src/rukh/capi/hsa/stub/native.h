@@ -1,5 +1,6 @@
 /* What the stub's files share. */
 #pragma once
+#include <link.h>
 #include <pthread.h>
 #include <stdbool.h>
 
@@ -19,6 +20,13 @@ void own_hsa_signal_store(signal_slot *signal, int64_t value);
 int64_t own_hsa_signal_add(signal_slot *signal, int64_t value);
 
 pthread_t rukh_hsa_stop_handlers(void);
+
+void rukh_hsa_forget_pools(void);
+
+struct r_debug *rukh_hsa_code_list(void);
+struct link_map *rukh_hsa_new_code(u64 address, u64 uri_bytes);
+void rukh_hsa_list_code(struct link_map *entry);
+void rukh_hsa_unlist_code(struct link_map *entry);
 
 intercept *rukh_hsa_intercept_open(queue_fields *front, queue_fields *hardware);
 int rukh_hsa_intercept_add(intercept *queue, void *rewriter, void *data);

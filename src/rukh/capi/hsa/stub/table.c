@@ -1,9 +1,11 @@
 /* The exported functions, and the table that they call through, in which tools replace entries.
  * Its layout is that of ROCr's hsa_api_trace.h. */
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "native.h"
 
@@ -91,12 +93,23 @@ static const char *rukh_hsa_loaded_tool(u64 n) {
   return state.found;
 }
 
-/* For rocprofiler-register: ROCr 6.3.3 is version 1.14.0. */
-static u32 rukh_hsa_version(void) { return 11400; }
+/* For rocprofiler-register: ROCr 7.2.4 is version 1.18.0. */
+static u32 rukh_hsa_version(void) { return 11800; }
 
 static void rukh_hsa_print(const char *text, FILE *file) {
   fputs(text, file ?: stderr);
   fflush(file ?: stderr);
+}
+
+/* These give a number of bytes, or a negated errno. */
+static long rukh_hsa_read_file(int file, void *memory, size_t size, off_t offset) {
+  long count = TEMP_FAILURE_RETRY(pread(file, memory, size, offset));
+  return count < 0 ? -errno : count;
+}
+
+static long rukh_hsa_write_file(int file, const void *memory, size_t size, off_t offset) {
+  long count = TEMP_FAILURE_RETRY(pwrite(file, memory, size, offset));
+  return count < 0 ? -errno : count;
 }
 
 void *stub_function(const char *name) {
@@ -105,6 +118,8 @@ void *stub_function(const char *name) {
   FIND(dlopen) FIND(dlsym) FIND(dlclose) FIND(dlerror)
   FIND(rukh_hsa_stop_handlers) FIND(pthread_join)
   FIND(rukh_hsa_reset_table) FIND(rukh_hsa_loaded_tool) FIND(rukh_hsa_version) FIND(rukh_hsa_print)
+  FIND(rukh_hsa_forget_pools) FIND(rukh_hsa_read_file) FIND(rukh_hsa_write_file)
+  FIND(rukh_hsa_code_list) FIND(rukh_hsa_new_code) FIND(rukh_hsa_list_code) FIND(rukh_hsa_unlist_code)
   FIND(rukh_hsa_intercept_open) FIND(rukh_hsa_intercept_add)
   FIND(rukh_hsa_intercept_ring) FIND(rukh_hsa_intercept_close)
 #undef EXPORTED

@@ -1,5 +1,6 @@
 """Run under `--runtime rukh` on one GPU. Debian's ROCr lacks these calls, so C cannot."""
 
+import errno
 import os
 import warnings
 from ctypes import CDLL, CFUNCTYPE, byref, c_int, c_uint32, c_uint64, c_void_p, string_at
@@ -8,7 +9,8 @@ from pathlib import Path
 hsa = CDLL("libhsa-runtime64.so.1")
 VISITOR = CFUNCTYPE(c_int, c_uint64, c_void_p)
 INVALID_ARGUMENT, INVALID_ALLOCATION, INVALID_AGENT, RESOURCE_FREE = 0x1001, 0x1003, 0x1004, 0x100A
-INCOMPATIBLE_ARGUMENTS = 0x100D
+ERROR, INCOMPATIBLE_ARGUMENTS = 0x1000, 0x100D
+RESERVED, VIRTUAL, NO_REGISTER = 5, 6, 1
 NONE, READ_ONLY, READ_WRITE = 0, 1, 3
 SIZE = 2 << 20
 
@@ -50,6 +52,13 @@ def copy(target, source):
     call("signal_wait_scacquire", done, 0, 0, 2**64 - 1, 0)
 
 
+def described(address):
+    """The type, the host's base and the size, from `hsa_amd_pointer_info`."""
+    info = (c_uint64 * 7)(56)
+    call("amd_pointer_info", address, info, 0, 0, 0)
+    return info[0] >> 32, info[2], info[3]
+
+
 def available():
     return result_of("agent_get_info", gpu, 0xA015, ...)
 
@@ -64,6 +73,8 @@ for address in (base, base + SIZE):
     call("amd_vmem_map", address, SIZE, 0, handle, 0)
 for wrong in (base + 4096, base + 3 * SIZE):
     call("amd_vmem_map", wrong, SIZE, 0, handle, 0, gives=INVALID_ARGUMENT)
+assert described(base) == (VIRTUAL, base, SIZE)
+assert described(base + 2 * SIZE) == (RESERVED, base, 3 * SIZE)
 call("amd_vmem_handle_release", handle)
 call("amd_vmem_handle_release", handle, gives=INVALID_ALLOCATION)
 
@@ -117,6 +128,36 @@ assert available() == before - SIZE and host_access(base) == "--"
 call("amd_vmem_handle_release", handle)
 assert available() == before
 call("amd_vmem_address_free", base, 3 * SIZE)
+
+# A range that is not registered is ordinary memory. HIP 7 makes its managed memory so.
+plain = result_of("amd_vmem_address_reserve_align", ..., 5000, 0, SIZE, NO_REGISTER)
+assert plain % SIZE == 0 and host_access(plain + 4999) == "rw"
+assert described(plain + 8) == (RESERVED, plain, 5000)
+call("amd_vmem_address_free", plain, 5000)
+assert host_access(plain) is None and described(plain) == (0, 0, 0)
+
+# Files are read into a GPU's memory, and written from it.
+device, copied, error = result_of("amd_memory_pool_allocate", pool, 16, 0, ...), c_uint64(), c_int()
+results, file = (byref(copied), byref(error)), os.memfd_create("data")
+os.write(file, b"0123456789")
+call("amd_ais_file_read", file, device, 16, 4, *results)
+assert (copied.value, error.value, string_at(device, 6)) == (6, 0, b"456789")
+call("amd_ais_file_write", file, device + 3, 3, 1, *results)
+assert (copied.value, os.pread(file, 16, 0)) == (3, b"0789456789")
+call("amd_ais_file_write", file, device, 3, 2**64 - 1, *results, gives=ERROR)
+assert (copied.value, error.value) == (0, -errno.EINVAL)
+call("amd_ais_file_read", file, device, 4097, 0, 0, 0, gives=INVALID_ALLOCATION)
+call("amd_ais_file_read", file, host, 1, 0, 0, 0, gives=INVALID_ALLOCATION)
+os.close(file)
+call("amd_ais_file_read", file, device, 1, 0, 0, 0, gives=INVALID_ARGUMENT)
+
+# A wait for all passes over null signals, and a wait for any of none ends at once.
+signals = (c_uint64 * 3)(0, *(result_of("signal_create", n, 0, 0, ...) for n in (5, 6)))
+equal, seen, TIMED_OUT = (c_int * 3)(), (c_uint64 * 3)(9, 9, 9), -1
+call("amd_signal_wait_all", 3, signals, equal, (c_uint64 * 3)(1, 5, 7), 1000, 0, 0, gives=TIMED_OUT)
+call("amd_signal_wait_all", 3, signals, equal, (c_uint64 * 3)(1, 5, 6), 2**64 - 1, 0, seen)
+assert list(seen) == [0, 5, 6]
+call("amd_signal_wait_any", 1, signals, equal, seen, 2**64 - 1, 0, 0, gives=TIMED_OUT)
 
 # A rejected copy leaves no engine busy.
 idle, done = (
