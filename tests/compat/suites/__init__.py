@@ -1,9 +1,11 @@
 """Every suite, in the order of the page."""
 
+from tests.compat.suites.benchmarks import HipblasltBench, RocblasBench
 from tests.compat.suites.blas import Hipblaslt, Rocblas, RocblasOnOurs
 from tests.compat.suites.frameworks import Cupy, Jax
 from tests.compat.suites.libraries import Rocfft, Rocprim, Rocsolver
 from tests.compat.suites.llama import BackendOps, BackendOpsOnOurs, Completion, CompletionOnOurs
+from tests.compat.suites.monitors import Monitors
 from tests.compat.suites.rocr import Attributes, Calls, Interfaces
 from tests.compat.suites.rocrtst import Rocrtst, RocrtstOnOurs
 from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit, VirtualMemory
@@ -11,7 +13,9 @@ from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit, VirtualMe
 SUITES = [
     Rocblas(),
     RocblasOnOurs(),
+    RocblasBench(),
     Hipblaslt(),
+    HipblasltBench(),
     Rocprim(),
     Rocsolver(),
     Rocfft(),
@@ -29,4 +33,5 @@ SUITES = [
     Calls(),
     Attributes(),
     Interfaces(),
+    Monitors(),
 ]
