@@ -240,3 +240,33 @@ def test_a_64_bit_load_never_sees_half_of_a_store(machine, stride):
     cells, torn = machine.run(kernel, 4, 16, cells, np.zeros(64, np.uint32), np.uint32(stride))
     np.testing.assert_array_equal(cells[np.arange(16) * stride], 199999 * 0x100000001)
     np.testing.assert_array_equal(torn, 0)
+
+
+FLAGGED = """
+typedef u32 piece __attribute__((ext_vector_type(WORDS)));
+KERNEL test(piece *pieces, u32 *stale, u32 step, u32 rounds) {
+  piece *mine = &pieces[LOCAL * step];
+  for (u32 round = 1; round <= rounds; round++) {
+    if (GROUP == 0) {
+      __builtin_nontemporal_store((piece)round, mine);
+    } else {
+      piece got = __builtin_nontemporal_load(mine);
+      __asm__ volatile("" : "+v"(got)); // so that it stays one load
+      u32 flag = __builtin_amdgcn_ds_bpermute(4 * (LOCAL | (LINE - 1)), got[WORDS - 1]);
+      stale[ID] += got[0] < flag;
+    }
+    __asm__ volatile("" ::: "memory");
+  }
+}"""
+
+
+@pytest.mark.parametrize("variant", ["gfx942"])
+@pytest.mark.parametrize(("words", "lanes", "step"), [(2, 1, 1), (4, 4, 1), (4, 4, 2)])
+def test_data_is_never_older_than_the_flag_after_it(machine, words, lanes, step):
+    """RCCL polls with non-temporal loads, for a flag at the end of 8 bytes or of 4 lanes' 64."""
+    source = FLAGGED.replace("WORDS", str(words)).replace("LINE", str(lanes))
+    kernel, rounds = machine.load(machine.build(source)), 50_000
+    pieces, stale = np.zeros((32, words), np.uint32), np.zeros(48, np.uint32)
+    pieces, stale = machine.run(kernel, 3, 16, pieces, stale, np.uint32(step), np.uint32(rounds))
+    np.testing.assert_array_equal(pieces[np.arange(16) * step], rounds)
+    np.testing.assert_array_equal(stale, 0)

@@ -68,6 +68,7 @@ class Access(Effect):
     data: tuple[Node, ...] = ()  # words to store, or the atomic's operands
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
     coherent: bool = False  # it bypasses the caches that workgroups do not share
+    nontemporal: bool = False
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property
@@ -77,6 +78,15 @@ class Access(Effect):
     @property
     def words(self) -> int:
         return -(-self.size // 4)
+
+    @property
+    def may_carry_flags(self) -> bool:
+        """Whether it may pass data and a flag together between waves, with no fence.
+
+        A card moves a cache line at once, so whoever sees the flag sees the data before it.
+        """
+        is_wide = self.words > 1 and self.place.per_lane and self.place.space is Space.GLOBAL
+        return is_wide and (self.coherent or self.nontemporal)
 
     @property
     def inputs(self) -> tuple[Node, ...]:

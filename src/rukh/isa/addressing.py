@@ -133,12 +133,13 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     return result
 
 
-def _is_coherent(i: Operands) -> bool:
-    return any(map(i.fixed, ("glc", "scc", "scope")))
+def _with_cache_policy(i: Operands, access: Access) -> Access:
+    coherent = any(map(i.fixed, ("glc", "scc", "scope")))
+    return replace(access, coherent=coherent, nontemporal=any(map(i.fixed, ("slc", "th"))))
 
 
 def load(i: Operands, where: list[Place], size: int) -> list[U32]:
-    return _perform(i, where, Access(Action.LOAD, where[0], size, coherent=_is_coherent(i)))
+    return _perform(i, where, _with_cache_policy(i, Access(Action.LOAD, where[0], size)))
 
 
 def deliver(i: Operands, loaded: list[U32]) -> None:
@@ -164,7 +165,7 @@ def kept_by_d16(i: Operands) -> U32:
 
 def store(i: Operands, where: list[Place], size: int, data: list[U32]) -> None:
     stored = tuple(word.node for word in data)
-    _perform(i, where, Access(Action.STORE, where[0], size, stored, coherent=_is_coherent(i)))
+    _perform(i, where, _with_cache_policy(i, Access(Action.STORE, where[0], size, stored)))
 
 
 def update_node(kind: type[Value], update: Callable[..., Value], operands: int) -> Node:

@@ -25,7 +25,7 @@ PARAMETERS = {"offset", "offset0", "offset1", "simm16", "op_sel_hi"}
 PARAMETERS |= {"src0_sel", "src1_sel", "dst_sel", "dst_unused"}
 MODIFIERS = ("abs", "neg", "neg_hi", "op_sel", "sext")  # parameters too, if any is set
 MARKERS = {"dpp_ctrl", "dpp8"}  # zero is a value like any other
-HINTS = {"slc", "dlc"}
+HINTS = {"dlc"}
 
 _FIRST_INLINE_FLOAT = 240
 _SHARED_BASE, _SHARED_LIMIT, _PRIVATE_BASE, _PRIVATE_LIMIT, _SRC_SCC = 235, 236, 237, 238, 253

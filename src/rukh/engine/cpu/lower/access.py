@@ -10,7 +10,7 @@ from rukh.analysis.stages import in_order, scalar_stage
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK, WORDS
 from rukh.engine.cpu.lower.patterns import NOWHERE, Addresses, Pattern, Region, region_of
-from rukh.engine.cpu.lower.transfer import Transfer
+from rukh.engine.cpu.lower.transfer import Transfer, is_ordered
 from rukh.ir.block import Access, Action, ShadowAccess, Space
 from rukh.ir.ops import TRUE, Node, Op
 from rukh.llvm.emitter import ALWAYS, NEVER, DoWhile, Junction, Value, constant, i32, i32s
@@ -52,6 +52,7 @@ def _kind(access: Access) -> int:
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
     kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
     kind |= lib.RUKH_ACCESS_QUIET if place.ends_quietly else 0
+    kind |= lib.RUKH_ACCESS_ORDERED if is_ordered(access) else 0
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
 
 
@@ -63,7 +64,7 @@ class Lowering:
         self.code = body.codes[stage]
         self.before = body.codes[stage & ~1]
         self.space, self.size = access.place.space, access.size
-        self.transfer = Transfer(self.code, access.size, body.buffer)
+        self.transfer = Transfer(self.code, access.size, body.buffer, access)
         if self.space is Space.GLOBAL:
             self._order_among_threads()
 

@@ -190,7 +190,7 @@ class HoistedGuards:
         else:
             for bit, each in enumerate(layout.strides[_CHUNK_BITS:], _CHUNK_BITS):
                 pointer = code.at(pointer, code.mul(code.and_(code.lshr(lane, bit), 1), each))
-        transfer = Transfer(code, access.size, body.buffer)
+        transfer = Transfer(code, access.size, body.buffer, access)
         steps = steps_of(layout.strides[:_CHUNK_BITS])
         if access.place.space is Space.GLOBAL:
             transfer.prefetch_beyond(pointer, stride)

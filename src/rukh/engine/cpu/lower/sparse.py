@@ -7,6 +7,7 @@ from rukh.engine.cpu.lower.access import Lowering
 from rukh.engine.cpu.lower.body import Body, Loop
 from rukh.engine.cpu.lower.code import WAVE, Code
 from rukh.engine.cpu.lower.patterns import Addresses
+from rukh.engine.cpu.lower.transfer import is_ordered
 from rukh.ir.block import IrBlock, Space
 from rukh.ir.ops import PERMUTES, Node, Op
 from rukh.llvm.emitter import ALWAYS, NEVER, Junction, Value, i64, phi
@@ -16,6 +17,8 @@ _CONSTANT_BITS = {ALWAYS: i64(1), NEVER: i64(0)}
 
 def can_go_one_by_one(ir: IrBlock, stages: Stages) -> bool:
     if stages.needs_inactive_lanes or ir.writes_inactive_lanes or ir.usage.indexed:
+        return False
+    if any(map(is_ordered, ir.accesses)):
         return False
     return not any(node.op in PERMUTES for node in stages.ready)
 

@@ -5,16 +5,33 @@ from collections.abc import Callable, Sequence
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNK, PAIRS
 from rukh.engine.cpu.lower.code import Code
 from rukh.engine.cpu.lower.patterns import WORD_MAX
+from rukh.ir.block import Access
 from rukh.llvm.emitter import Junction, Operand, Value, i32s, i64, vector
 
 _LINE_BYTES, _DENSE_BYTES, _PREFETCH_BYTES = 64, 256, 2048
+_WIDEST_BYTES = 16
+
+
+def is_ordered(access: Access) -> bool:
+    """Whether its lanes must store from first to last, and load from last to first.
+
+    RCCL's LL128 protocol has one flag for four lanes of 16 bytes, in the last. No host moves that
+    much at once, but in this order a load that sees the flag sees the other lanes' data too.
+    """
+    return access.may_carry_flags and access.size == _WIDEST_BYTES
 
 
 class Transfer:
     """Elements have `size` bytes. A block is a chunk's elements in one vector, as in memory."""
 
-    def __init__(self, code: Code, size: int, buffer: Callable[[int], Value]) -> None:
+    def __init__(
+        self, code: Code, size: int, buffer: Callable[[int], Value], access: Access | None = None
+    ) -> None:
+        """`access` is given if the memory is the program's."""
         self.code, self.size, self._buffer = code, size, buffer
+        # Or LLVM may load an element's words apart, or load the block once for each word.
+        self._volatile = bool(access and access.may_carry_flags)
+        self._ordered = bool(access and is_ordered(access))
         self.words = -(-size // 4)
         self._unit = f"i{8 * min(size, 4)}"
         self._element = self._unit if self.words == 1 else vector(self.words, "i32")
@@ -35,22 +52,24 @@ class Transfer:
         if not any(steps):
             return self.load_uniform(pointer)
         first, span = min(steps), max(steps) - min(steps) + self.size
-        if span > _DENSE_BYTES * unit // 4 or any(step % unit for step in steps):
+        is_dense = span <= _DENSE_BYTES * unit // 4 and not any(step % unit for step in steps)
+        if self._ordered or not is_dense:
             return self._gather(lambda lane: code.at(pointer, steps[lane]))
-        block = code.load(vector(span // unit, self._unit), code.at(pointer, first))
+        block = self._load(vector(span // unit, self._unit), code.at(pointer, first))
         orders = ([(step - first) // unit + word for step in steps] for word in range(self.words))
         return [code.zext(code.shuffle(block, order), "i32") for order in orders]
 
     def store_in_steps(self, pointer: Value, steps: Sequence[int], data: list[Value]) -> None:
         code, first = self.code, min(steps)
-        if sorted(steps) == list(range(first, first + CHUNK * self.size, self.size)):
+        is_dense = sorted(steps) == list(range(first, first + CHUNK * self.size, self.size))
+        if is_dense and not self._ordered:
             order = sorted(range(CHUNK), key=steps.__getitem__)
             block = self._interleaved([code.shuffle(word, order) for word in data])
-            code.store(block, code.at(pointer, first))
+            self._store(block, code.at(pointer, first))
             return
         block = self._interleaved(data)
         for lane, step in enumerate(steps):
-            code.store(self._element_of(block, lane), code.at(pointer, step))
+            self._store(self._element_of(block, lane), code.at(pointer, step))
 
     def store_some_in_steps(
         self,
@@ -68,8 +87,24 @@ class Transfer:
             first = self.code.at(pointer, min(steps))
             self._scatter_some(first, offsets, self._interleaved(data), bits)
 
+    def _load(self, type: str, pointer: Value) -> Value:
+        loaded = self.code.load(type, pointer, volatile=self._volatile)
+        if self._ordered:
+            self.code.do("fence acquire")
+        return loaded
+
+    def _store(self, value: Value, pointer: Value) -> None:
+        if self._ordered:
+            self.code.do("fence release")
+        self.code.store(value, pointer, volatile=self._volatile)
+
     def load_consecutive(self, pointer: Value) -> list[Value]:
-        block, step = self.code.load(self._block, pointer), self.words
+        if self._ordered:
+            return self._gather(lambda lane: self.code.at(pointer, lane * self.size))
+        return self._words_of(self._load(self._block, pointer))
+
+    def _words_of(self, block: Value) -> list[Value]:
+        step = self.words
         if step == 1:
             return [self.code.zext(block, "i32")]
         return [self.code.shuffle(block, range(word, CHUNK * step, step)) for word in range(step)]
@@ -95,7 +130,8 @@ class Transfer:
             code.store(code.build_vector(self._element, data), pointer, volatile=True)
 
     def load_uniform(self, pointer: Value) -> list[Value]:
-        return [*map(self.code.broadcast, self.load_scalars(pointer))]
+        words = self.load_element(pointer, 4) if self._volatile else self.load_scalars(pointer)
+        return [*map(self.code.broadcast, words)]
 
     def gather(self, host: Value, offsets: Value, pitch: int = 4, unit: str = "i8") -> list[Value]:
         """Loads each lane from so many `unit`s past `host`."""
@@ -107,10 +143,10 @@ class Transfer:
         code = self.code
         if self.words > 1 and pitch == 4:  # fewer loads than a gather for each word
             staged = self._buffer(CHUNK * self.size)
-            for lane in range(CHUNK):
-                element = code.load(self._element, pointer_for(lane))
+            for lane in reversed(range(CHUNK)) if self._ordered else range(CHUNK):
+                element = self._load(self._element, pointer_for(lane))
                 code.store(element, code.at(staged, lane * self.size))
-            return self.load_consecutive(staged)
+            return self._words_of(code.load(self._block, staged))
 
         def gathered(offset: int) -> Value:
             units = (code.load(self._unit, code.at(pointer_for(n), offset)) for n in range(CHUNK))
@@ -145,7 +181,7 @@ class Transfer:
         """Other threads may be writing the bytes of inactive lanes if the memory is `shared`."""
         code, block = self.code, self._interleaved(data)
         if mask is None:
-            code.store(block, pointer)
+            self._store_block(block, pointer)
             return
         if not shared:
             order = [lane for lane in range(CHUNK) for _ in range(self.words)]
@@ -154,7 +190,7 @@ class Transfer:
             return
         done = Junction(code)
         with code.leaving_if(code.compare("eq", bits, ALL_LANES)):
-            code.store(block, pointer)
+            self._store_block(block, pointer)
             done.arrive()
         if self.size == 4:
             code.do(f"call void @llvm.masked.store({block}, {pointer}, {code.signs(mask)})")
@@ -162,6 +198,13 @@ class Transfer:
             self._scatter_some(pointer, i32s(range(0, CHUNK * self.size, self.size)), block, bits)
         done.arrive()
         done.meet()
+
+    def _store_block(self, block: Value, pointer: Value) -> None:
+        if not self._ordered:
+            self._store(block, pointer)
+            return
+        for lane in range(CHUNK):
+            self._store(self._element_of(block, lane), self.code.at(pointer, lane * self.size))
 
     def scatter(self, host: Value, offsets: Value, data: list[Value], bits: Value) -> None:
         code, block, done = self.code, self._interleaved(data), Junction(self.code)
@@ -177,7 +220,7 @@ class Transfer:
                 there = code.at(
                     host, code.lshr(pair, 32) if lane & 1 else code.and_(pair, WORD_MAX)
                 )
-                code.store(self._element_of(block, lane), there)
+                self._store(self._element_of(block, lane), there)
         done.arrive()
         done.meet()
 
@@ -191,4 +234,4 @@ class Transfer:
         code.store(block, staged)
         with code.each_set_bit(bits) as lane:
             element = code.load(self._element, code.at(staged, lane, f"[{self.size} x i8]"))
-            code.store(element, self._listed_at(host, listed, lane))
+            self._store(element, self._listed_at(host, listed, lane))

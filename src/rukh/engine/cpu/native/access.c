@@ -152,6 +152,18 @@ static uint32_t effective_length(const worker *w, uint64_t address, uint32_t len
   return smaller(length, end - smaller(address, end)) & -smaller(kind & RUKH_ACCESS_SIZE, 4);
 }
 
+/* Repeats a load backwards, once it is known that no lane faults. */
+static void reload_in_order(worker *w) {
+  rukh_thread *t = &w->thread;
+  for (uint32_t n = RUKH_CHUNK, value[16]; n--;) {
+    if (!(t->lanes >> n & 1)) continue;
+    value_of(t, n, value);
+    if (transfer(w, address_of(t, n), t->first_lane + n, value, length_of(t, n), false))
+      deliver(t, n, value);
+    atomic_thread_fence(memory_order_acquire);
+  }
+}
+
 void access_lanes(rukh_thread *t) {
   worker *w = (worker *)t;
   bool writes = t->kind & RUKH_ACCESS_WRITES, is_cut_short = false;
@@ -162,6 +174,7 @@ void access_lanes(rukh_thread *t) {
     value_of(t, n, value);
     uint32_t length = effective_length(w, address, length_of(t, n));
     is_cut_short |= length != length_of(t, n);
+    if (t->kind & RUKH_ACCESS_ORDERED) atomic_thread_fence(memory_order_release);
     if (!transfer(w, address, t->first_lane + n, value, length, writes)) {
       if (t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH)) fail(w, address, t->first_lane + n);
       access_remote_lanes(w, lanes);
@@ -171,6 +184,7 @@ void access_lanes(rukh_thread *t) {
   }
   /* No fast path would have served an access that was cut short, or that moved the entry. */
   if (!is_cut_short && entry_for(t)->start == entry_before) count_miss(w, t->record);
+  if (t->kind & RUKH_ACCESS_ORDERED && !writes) reload_in_order(w);
 }
 
 /* A round trip to another process takes so long that a compare and swap would keep losing to that

@@ -99,7 +99,8 @@ enum rukh_access_kind {
   RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
   RUKH_ACCESS_ADDS = 0x2000,    /* an atomic for which `desired - expected` is always the same */
   RUKH_ACCESS_SHADOW = 0x4000,  /* to the observer's shadow of the memory */
-  RUKH_ACCESS_QUIET = 0x8000    /* words past the end of LDS load as zero, and are not stored */
+  RUKH_ACCESS_QUIET = 0x8000,   /* words past the end of LDS load as zero, and are not stored */
+  RUKH_ACCESS_ORDERED = 0x10000 /* lanes store from first to last, and load from last to first */
 };
 
 /* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
