@@ -20,11 +20,13 @@ def test_two_cards_are_described_and_share_buffers():
     ]
 
 
-@pytest.mark.parametrize("apu", ["raven", "mi300a", "strixhalo"])
-def test_every_card_has_its_name(apu):
+APUS = "raven", "mi300a", "strixhalo"  # a machine has one kind
+CARDS = [name for name in profile_names() if not name.startswith(("gfx", *APUS))]
+
+
+@pytest.mark.parametrize("names", [[APUS[0], *CARDS], APUS[1:2], APUS[2:]], ids=APUS)
+def test_every_card_has_its_name(names):
     """The host's table of names lacks some, and the bare targets have one PCI id between them."""
-    names = [name for name in profile_names() if not name.startswith("gfx")]
-    names = [name for name in names if name == apu or not parse_gpus(name)[0].integrated]
     gpus = ",".join([*names, "gfx90a", "gfx1030", "gfx90a"])
     done = rukh_run(gpus, build_libdrm(PROGRAM), "describe")
     assert done.returncode == 0, done.stderr

@@ -12,7 +12,6 @@ import stat
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 from rukh.kfd.local import failure, require
@@ -21,7 +20,7 @@ from rukh.rpc.server import Call
 from rukh.vgpu import Machine
 from rukh.vgpu.sysfs.entries import Folder, Link, Shared, Value, value_of
 from rukh.vgpu.sysfs.processes import descriptor_info
-from rukh.vgpu.sysfs.tree import build_tree
+from rukh.vgpu.sysfs.tree import DRM_MAJOR, build_tree
 
 _MOST_LINKS = 40  # as in Linux
 _FDINFO = re.compile(r"/proc/(\d+|self|thread-self)(?:/task/\d+)?/fdinfo/(\d+)")
@@ -33,15 +32,23 @@ class PathService:
     def __init__(self, machine: Machine, folder: Path, render_nodes: Mapping[Path, int]) -> None:
         self._machine, self._folder, self._render_nodes = machine, str(folder), render_nodes
         self._lock = threading.Lock()  # over the copies
-
-    @cached_property
-    def _root(self) -> Folder:
-        return build_tree(self._machine)
+        self._root = build_tree(machine)
+        # libdrm reads this folder for each pair of cards whenever a runtime starts, so the
+        # preloaded library finds it by itself.
+        for gpu in machine.listed_gpus:
+            for rest in ("", "/device", "/device/drm"):
+                path = f"/sys/dev/char/{DRM_MAJOR}:{gpu.render_minor}{rest}"
+                self._look_up(path, lib.RUKH_PATH_OPENS, os.getpid())
 
     def answer(self, call: Call) -> None:
-        path, how = os.fsdecode(bytes(call.data).partition(b"\0")[0]), call.arguments[0]
+        path = os.fsdecode(bytes(call.data).partition(b"\0")[0])
+        found = os.fsencode(self._look_up(path, call.arguments[0], call.pid)) + b"\0"
+        require(len(found) <= len(call.data), errno.ENAMETOOLONG)
+        call.data[: len(found)] = found
+
+    def _look_up(self, path: str, how: int, caller: int) -> str:
         if path.startswith("/proc/"):
-            path, value = self._fdinfo(path, call.pid)
+            path, value = self._fdinfo(path, caller)
         else:
             path, value = resolve(self._root, path, bool(how & lib.RUKH_PATH_FOLLOWS))
         if value is not None and path.count("/") > 1:  # /sys itself lacks nothing
@@ -51,9 +58,7 @@ class PathService:
                 if isinstance(value, dict) and how & lib.RUKH_PATH_OPENS:
                     self._list(path, value)
             path = self._folder + path
-        found = os.fsencode(path) + b"\0"
-        require(len(found) <= len(call.data), errno.ENAMETOOLONG)
-        call.data[: len(found)] = found
+        return path
 
     def _fdinfo(self, path: str, caller: int) -> tuple[str, Value | None]:
         if not (parts := _FDINFO.fullmatch(path)):
@@ -63,6 +68,10 @@ class PathService:
         gpu = next((gpu for gpu in self._machine.gpus if gpu.render_minor == minor), None)
         if gpu is None:
             return path, None
+        with self._lock:
+            for copy in Path(self._folder).glob("proc/*"):
+                if not Path("/proc", copy.name).exists():
+                    shutil.rmtree(copy)
         path = f"/proc/{pid}/fdinfo/{descriptor}"
         return path, Path(path).read_bytes() + descriptor_info(self._machine, pid, gpu).encode()
 

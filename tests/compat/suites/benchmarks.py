@@ -5,6 +5,7 @@ reference, and exits with 0 whatever that is.
 """
 
 from dataclasses import replace
+from itertools import pairwise
 
 from tests.compat.cases import Case, Status
 from tests.compat.following import run_alone
@@ -19,7 +20,7 @@ def errors_in(output):
     rows = [line.split(",") for line in output.splitlines() if "," in line]
     return [
         float(value)
-        for headings, values in zip(rows, rows[1:], strict=False)
+        for headings, values in pairwise(rows)
         for heading, value in zip(headings, values, strict=False)
         if heading.startswith("norm_error")
     ]

@@ -45,8 +45,21 @@ static bool open_card(int n) {
   drmVersionPtr version = drmGetVersion(node);
   printf("%s %x family %u, %u CUs: %s\n", version->name, info.asic_id, info.family_id,
          info.cu_active_number, amdgpu_get_marketing_name(again));
+  struct amdgpu_heap_info heap;
+  OK(amdgpu_query_heap_info(again, AMDGPU_GEM_DOMAIN_GTT, 0, &heap));
+  REQUIRE(heap.heap_size && !heap.heap_usage);
   drmClose(node);
   return true;
+}
+
+/* libdrm finds these in sysfs. */
+static void find_on_the_bus(amdgpu_device_handle device) {
+  struct amdgpu_gpu_info info;
+  drmDevicePtr card;
+  OK(amdgpu_query_gpu_info(device, &info));
+  OK(drmGetDevice2(amdgpu_device_get_fd(device), DRM_DEVICE_GET_PCI_REVISION, &card));
+  REQUIRE(card->bustype == DRM_BUS_PCI && card->deviceinfo.pci->device_id == info.asic_id);
+  REQUIRE(card->deviceinfo.pci->revision_id == info.pci_rev_id);
 }
 
 static void acquire_cards(void) {
@@ -116,6 +129,8 @@ static void share_a_buffer(void) {
 int main(int count, char **arguments) {
   for (int n = 0; n < MAX_GPUS && open_card(n);) n++;
   if (count > 1) return 0;
+  REQUIRE(drmGetDevices2(0, NULL, 0) == GPUS);
+  for (int n = 0; n < GPUS; n++) find_on_the_bus(devices[n]);
   acquire_cards();
   for (int round = 0; round < ROUNDS; round++) share_a_buffer();
 }

@@ -2,8 +2,6 @@
 
 import errno
 
-import pytest
-
 from tests.vgpu.bare import GTT, VRAM, Device, fails_with
 
 GIB = 1 << 30

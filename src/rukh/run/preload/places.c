@@ -13,11 +13,14 @@ static const char *const WRITTEN[] = {
     "/dev/kfd", "/dev/dri", "/sys/devices/virtual/kfd/kfd/topology", "/sys/class/kfd/kfd/topology",
     NULL,
 };
-/* The machine has nothing in these, and allocators and thread pools read them at every start. */
+/* The machine has nothing in these, which allocators, thread pools and network libraries read. */
 static const char *const HOSTS[] = {
-    "/sys/devices/system", "/sys/fs", "/sys/kernel", "/sys/firmware", "/sys/power", NULL,
+    "/sys/devices/system", "/sys/fs", "/sys/kernel", "/sys/firmware", "/sys/block",
+    "/sys/class/net", "/sys/class/infiniband", "/sys/bus/cpu", "/sys/bus/node", NULL,
 };
 static const char *const COPIED[] = {"/dev", "/sys", "/proc", NULL};
+
+enum { FIRST_RENDER_MINOR = 128 };
 
 static char folder[PATH_MAX];
 
@@ -100,12 +103,22 @@ static bool is_drivers_fdinfo(const char *path, char scratch[PATH_MAX]) {
   return is_within(as_seen(scratch), "/dev/dri");
 }
 
+/* Whether it is the folder by which libdrm tells render nodes apart, which is written too. */
+static bool names_drm_nodes(const char *path) {
+  static const char prefix[] = "/sys/dev/char/226:";
+  if (strncmp(path, prefix, sizeof prefix - 1)) return false;
+  char *rest;
+  return strtol(path + sizeof prefix - 1, &rest, 10) >= FIRST_RENDER_MINOR &&
+         !strcmp(rest, "/device/drm");
+}
+
 enum { UNMOVED = -1 };
 
 /* Gives 0 if `moved` has the place of an absolute path, or UNMOVED, or an errno. */
 static int move(const char *path, int how, char moved[PATH_MAX]) {
   bool may_leave = is_within(path, "/sys") && strstr(path, "/..");
-  if (!may_leave && is_within_any(path, WRITTEN)) return move_to_folder(path, moved) ? 0 : UNMOVED;
+  if (!may_leave && (is_within_any(path, WRITTEN) || names_drm_nodes(path)))
+    return move_to_folder(path, moved) ? 0 : UNMOVED;
   if (is_extra_socket(path, moved)) return 0;
   if (!may_leave && is_within_any(path, HOSTS)) return UNMOVED;
   if (!is_within(path, "/sys") && !is_drivers_fdinfo(path, moved)) return UNMOVED;

@@ -38,7 +38,7 @@ def allocate(
         if in_vram:
             device.injector.before_allocation(device, size)
         process.parts.sharing.collect()
-        block = process.parts.arena.allocate(size, budget)
+        block = process.parts.arena.allocate(size, budget, caller.pid)
         if in_vram and not flags & _HOST_REACHES:
             _back_vram(process, block)
         host_address, args.mmap_offset = block.host_address, block.offset

@@ -58,7 +58,11 @@ def _add_buffer(process: Process, file: RenderFile, shared: Shared) -> int:
 
 @drm_ioctl(drm.DRM_IOCTL_AMDGPU_GEM_CREATE)
 def gem_create(
-    process: Process, file: RenderFile, args: drm.drm_amdgpu_gem_create, gpu: Gpu
+    process: Process,
+    file: RenderFile,
+    args: drm.drm_amdgpu_gem_create,
+    gpu: Gpu,
+    caller: IoctlCaller,
 ) -> None:
     """As in Linux, a buffer for which VRAM has no room goes to GTT."""
     wanted, parts = getattr(args, "in"), process.parts
@@ -75,7 +79,7 @@ def gem_create(
         budget, flags = parts.gtt[gpu], abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
     if wanted.domain_flags & drm.AMDGPU_GEM_CREATE_CPU_ACCESS_REQUIRED:
         flags |= abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC
-    block = parts.arena.allocate(size, budget)
+    block = parts.arena.allocate(size, budget, caller.pid)
     shared = Shared(block, gpu.gpu_id, flags, gem_flags=wanted.domain_flags)
     setattr(args, "in", drm.drm_amdgpu_gem_create_in())
     args.out.handle = _add_buffer(process, file, shared)

@@ -8,7 +8,7 @@ from typing import Any
 from rukh.kfd import abi, drm
 from rukh.kfd.local import failure, require
 from rukh.vgpu._native import lib
-from rukh.vgpu.driver.caller import IoctlCaller
+from rukh.vgpu.driver.caller import IoctlCaller, NotModelled
 from rukh.vgpu.driver.process import Process, drm_ioctl
 from rukh.vgpu.machine.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
 from rukh.vgpu.resources.parts import Parts
@@ -21,6 +21,8 @@ _FRAGMENT_BYTES = 2 << 20
 _MAX_REGISTERS = 128
 _ZERO = bytes(4)
 _FIRMWARE = {drm.AMDGPU_INFO_FW_GFX_MEC: "fw_version", drm.AMDGPU_INFO_FW_SDMA: "sdma_fw_version"}
+# From `amdgpu_drm.h`. Its other queries are about displays, video engines and graphics queues.
+_ABSENT = {0x13: "GDS_CONFIG", 0x22: "MAX_IBS", 0x23: "GPUVM_FAULT"}
 # No buffer is ever moved.
 _NEVER_COUNTED = {
     drm.AMDGPU_INFO_NUM_BYTES_MOVED,
@@ -81,6 +83,8 @@ def _answer(parts: Parts, gpu: Gpu, args: drm.drm_amdgpu_info) -> Any:
             return c_uint64(0)
         case drm.AMDGPU_INFO_RAS_ENABLED_FEATURES:  # as on a card with no RAS
             raise failure(errno.EINVAL)
+        case query if query in _ABSENT:
+            raise NotModelled(f"the render node does not answer AMDGPU_INFO_{_ABSENT[query]}")
     return _memory(parts, gpu, args.query)
 
 

@@ -10,6 +10,7 @@ import errno
 import os
 import resource
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,15 +34,19 @@ class Budget:
 
     def __init__(self, size: int, within: "Budget | None" = None) -> None:
         self.size, self.used, self._within = size, 0, within
+        self.used_by = Counter[int]()  # by pid; 0 has what the budgets within this one use
 
     @property
     def available(self) -> int:
         left = self.size - self.used
         return min(left, self._within.available) if self._within else left
 
-    def charge(self, size: int) -> None:
+    def charge(self, size: int, pid: int = 0) -> None:
         """A negative size is given back. The caller has the arena's lock."""
         self.used += size
+        self.used_by[pid] += size
+        if not self.used_by[pid]:
+            del self.used_by[pid]
         if self._within:
             self._within.charge(size)
 
@@ -72,6 +77,7 @@ class Block:
     host_address: int
     budget: Budget | None
     window: _Window
+    pid: int = 0
     references: int = 1
     backing: object = None  # what the engine keeps for it
     metadata: Metadata = field(default_factory=Metadata)
@@ -88,8 +94,8 @@ class Arena:
         self._shared: list[_Window] = []  # those of small blocks
         self._filling: _Window | None = None
 
-    def allocate(self, size: int, budget: Budget | None = None) -> Block:
-        """Zeroed pages. `size` is a whole number of them."""
+    def allocate(self, size: int, budget: Budget | None = None, pid: int = 0) -> Block:
+        """Zeroed pages. `size` is a whole number of them, and `pid` is who is charged for it."""
         with self._lock:
             require(not budget or size <= budget.available, errno.ENOMEM)
             may_reuse = resource.getrlimit(resource.RLIMIT_FSIZE)[0] != resource.RLIM_INFINITY
@@ -98,8 +104,9 @@ class Arena:
                 self._discard(offset, size)
             window.blocks += 1
             if budget:
-                budget.charge(size)
-            return Block(offset, size, window.address + offset - window.offset, budget, window)
+                budget.charge(size, pid)
+            address = window.address + offset - window.offset
+            return Block(offset, size, address, budget, window, pid)
 
     def retain(self, block: Block) -> bool:
         """Takes another reference, unless the block has gone."""
@@ -118,7 +125,7 @@ class Arena:
         self._discard(block.offset, block.size)
         with self._lock:
             if block.budget:
-                block.budget.charge(-block.size)
+                block.budget.charge(-block.size, block.pid)
             block.window.free.give_back(block.offset, block.size)
             block.window.blocks -= 1
             self._drop_if_unused(block.window)

@@ -1,13 +1,11 @@
 """What the driver shows of the processes that use a machine's GPUs."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import partial
 
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.host import Machine
 from rukh.vgpu.machine.gpu import Gpu
-from rukh.vgpu.resources.arena import Budget
 from rukh.vgpu.sysfs.entries import Folder
 from rukh.vgpu.sysfs.pci import Address
 
@@ -23,8 +21,7 @@ def process_folders(machine: Machine) -> Folder:
 def descriptor_info(machine: Machine, pid: int, gpu: Gpu) -> str:
     """The lines that amdgpu adds to the fdinfo of a render node. Linux's drm-usage-stats.rst has
     their format. All of a process's descriptors of one node are one client."""
-    clients = _by_pid(machine).get(pid, [])
-    vram, gtt = (_held(clients, kind[gpu]) for kind in (machine.parts.vram, machine.parts.gtt))
+    vram, gtt = machine.parts.vram[gpu].used_by[pid], machine.parts.gtt[gpu].used_by[pid]
     if gpu.profile.integrated:
         vram, gtt = 0, vram + gtt
     lines = {
@@ -58,12 +55,6 @@ def _process_folder(machine: Machine, pid: int, clients: list[Process]) -> Folde
         },
     }
     for gpu in machine.gpus:
-        folder[f"vram_{gpu.gpu_id}"] = partial(_held, clients, machine.parts.vram[gpu])
+        folder[f"vram_{gpu.gpu_id}"] = machine.parts.vram[gpu].used_by[pid]
         folder[f"stats_{gpu.gpu_id}"] = {"evicted_ms": 0}
     return folder
-
-
-def _held(clients: Iterable[Process], budget: Budget) -> int:
-    """The bytes of one kind of memory that a process has allocated or imported."""
-    blocks = {found.block for client in clients for found in client.allocations.copy().values()}
-    return sum(block.size for block in blocks if block and block.budget is budget)

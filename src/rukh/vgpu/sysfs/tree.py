@@ -12,8 +12,8 @@ from rukh.vgpu.sysfs import amdgpu, pci
 from rukh.vgpu.sysfs.entries import Entry, Folder, Link, Shared
 from rukh.vgpu.sysfs.processes import process_folders
 
-KFD = "/sys/devices/virtual/kfd/kfd"
-_DRM_MAJOR = 226
+_KFD = "/sys/devices/virtual/kfd/kfd"
+DRM_MAJOR = 226
 _DRIVER = "/sys/bus/pci/drivers/amdgpu"
 _MODULE = "/sys/module/amdgpu"
 _LINUX_VERSION = "7.3.0"  # whose driver the virtual one follows
@@ -38,15 +38,15 @@ class _Tree:
         self.root: Folder = Shared({})
         # The host's own GPUs cannot be opened, so these leave them out.
         self._put("/sys/class/drm", {})
-        self._put("/sys/dev/char", Shared({}, hiding=(f"{_DRM_MAJOR}:",)))
+        self._put("/sys/dev/char", Shared({}, hiding=(f"{DRM_MAJOR}:",)))
         self._put(_DRIVER, {"module": Link(_MODULE)})
-        self._put("/sys/class/kfd", {"kfd": Link(KFD)})
+        self._put("/sys/class/kfd", {"kfd": Link(_KFD)})
         kfd: Folder = {
             "topology": cache(partial(_topology_folder, machine.topology)),
             "proc": partial(process_folders, machine),
             "subsystem": Link("/sys/class/kfd"),
         }
-        self._put(posixpath.dirname(KFD), {"kfd": kfd})
+        self._put(posixpath.dirname(_KFD), {"kfd": kfd})
         module: Folder = {
             "initstate": "live",
             "version": _LINUX_VERSION,
@@ -99,8 +99,8 @@ class _Tree:
         nodes: Folder = {}
         for kind, minor in (("card", self._numbers[gpu]), ("renderD", gpu.render_minor)):
             name = f"{kind}{minor}"
-            number = f"{_DRM_MAJOR}:{minor}"
-            uevent = f"MAJOR={_DRM_MAJOR}\nMINOR={minor}\nDEVNAME=dri/{name}\nDEVTYPE=drm_minor"
+            number = f"{DRM_MAJOR}:{minor}"
+            uevent = f"MAJOR={DRM_MAJOR}\nMINOR={minor}\nDEVNAME=dri/{name}\nDEVTYPE=drm_minor"
             nodes[name] = {"dev": number, "uevent": uevent, **self._join("drm", device, name)}
             self._put(f"/sys/dev/char/{number}", Link(f"{device}/drm/{name}"))
         return nodes
