@@ -27,6 +27,7 @@ from rukh.run.maps import open_maps
 from rukh.run.rocm_support import unknown_cards
 from rukh.text import say
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
+from rukh.vgpu.resources.host_memory import HostMemory
 
 _LOOK_MILLISECONDS = 500  # between looks at whether a client has any thread of its own left
 
@@ -39,6 +40,7 @@ class _Client:
     memory: RemoteMemory
     probe: int  # an address that can be read for as long as it lives
     files: CodeFiles
+    host: HostMemory
     at_exit: list[Callable[[], None]] = field(default_factory=list)
 
 
@@ -63,6 +65,8 @@ class DriverService:
             lib.RUKH_CALL_MMAP: self._mmap,
             lib.RUKH_CALL_MAPS: self._maps,
             lib.RUKH_CALL_LOCATE: self._locate,
+            lib.RUKH_CALL_PAGES_SHARED: lambda call: self._client(call).host.share(*call.arguments),
+            lib.RUKH_CALL_PAGES_UNMAPPED: self._pages_unmapped,
             lib.RUKH_CALL_CODE: self._code_loaded,
             **(checks.handlers if checks else {}),
         }
@@ -82,14 +86,15 @@ class DriverService:
         for message in unknown_cards(memory.proc_folder, self.machine.gpus):
             self.say_once(message)
         files = self.watch.files[call.pid] = CodeFiles()
-        client = _Client(self._open(call.pid, memory, probe, files), memory, probe, files)
+        host = HostMemory(memory, partial(_watch, memory, call.arguments[1]))
+        client = _Client(self._open(call.pid, host, probe, files), memory, probe, files, host)
         client.at_exit.append(partial(self.watch.process_ends, call.pid))
         with self._lock:
             self._clients[call.pid] = client
         call.takeover = partial(self._outlive, call, client)
 
-    def _open(self, pid: int, memory: RemoteMemory, probe: int, files: CodeFiles) -> Process:
-        process = self.machine.open_process(partial(self._report, memory, probe))
+    def _open(self, pid: int, host: HostMemory, probe: int, files: CodeFiles) -> Process:
+        process = self.machine.open_process(partial(self._report, host.remote, probe), host)
         if self._checks:
             self._checks.attach(pid, CheckerState(process, files))
         return process
@@ -97,7 +102,7 @@ class DriverService:
     def reopen(self, call: Call) -> Process:
         """Opens the driver anew for a runtime here, which acts for the caller and must close it."""
         client = self._client(call)
-        return self._open(call.pid, client.memory, client.probe, client.files)
+        return self._open(call.pid, client.host, client.probe, client.files)
 
     def memory_of(self, call: Call) -> RemoteMemory:
         return self._client(call).memory
@@ -128,6 +133,7 @@ class DriverService:
         for action in client.at_exit:
             action()
         client.process.close()
+        client.host.close()
 
     def _report(self, memory: RemoteMemory, probe: int, found: QueueFailure) -> None:
         try:
@@ -162,6 +168,10 @@ class DriverService:
         client = self._client(call)
         call.descriptor = open_maps(client.memory.proc_folder / "maps", client.process)
 
+    def _pages_unmapped(self, call: Call) -> None:
+        address, size, _ = call.arguments
+        self._client(call).host.unmap(address, size)
+
     def _code_loaded(self, call: Call) -> None:
         memory, (file, size, base) = self.memory_of(call), call.arguments
         self.code_files(call).loaded(base, size, lambda at, count: memory.read(file + at, count))
@@ -170,6 +180,17 @@ class DriverService:
         memory, call.value, room = self._client(call).process.locate_address(call.arguments[0])
         call.data[:] = room.to_bytes(len(call.data), sys.byteorder)
         call.descriptor = os.dup(memory)
+
+
+def _watch(memory: RemoteMemory, table: int, address: int, size: int) -> None:
+    """Marks a range in a client's table of the granules whose unmapping it reports."""
+    first, last = address // lib.RUKH_GRANULE_BYTES, (address + size - 1) // lib.RUKH_GRANULE_BYTES
+    count = min(last - first + 1, lib.RUKH_WATCHED_GRANULES)
+    first %= lib.RUKH_WATCHED_GRANULES
+    wrapped = max(first + count - lib.RUKH_WATCHED_GRANULES, 0)
+    memory.write(table + first, b"\1" * (count - wrapped))
+    if wrapped:
+        memory.write(table, b"\1" * wrapped)
 
 
 class _RemoteCaller:

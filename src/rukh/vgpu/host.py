@@ -17,9 +17,10 @@ from rukh.vgpu.driver.process import Process
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine.blueprint import Blueprint, describe
 from rukh.vgpu.machine.gpu import Gpu
-from rukh.vgpu.machine.layout import hide_vram, system_bytes, vram_bytes
+from rukh.vgpu.machine.layout import drop_svm, hide_vram, system_bytes, vram_bytes
 from rukh.vgpu.reports import QueueFailure
 from rukh.vgpu.resources.arena import Arena, Budget
+from rukh.vgpu.resources.host_memory import HostMemory
 from rukh.vgpu.resources.injection import Injector
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.processor import Processor
@@ -72,6 +73,7 @@ class Machine:
         if settings.engine == "cuda":
             self.topology = deepcopy(self.topology)
             hide_vram(self.topology)
+            drop_svm(self.topology)
         self.tracer = Tracer()
         self.injector = Injector(self.tracer)
         nodes = self.topology.nodes
@@ -112,11 +114,17 @@ class Machine:
         # Native threads must not outlive the memory that Python owns for them.
         atexit.register(self.close)
 
-    def open_process(self, on_failure: Callable[[QueueFailure], None] | None = None) -> Process:
-        """The driver's state for a new client. `on_failure` hears before the client does."""
+    def open_process(
+        self,
+        on_failure: Callable[[QueueFailure], None] | None = None,
+        host: HostMemory | None = None,
+    ) -> Process:
+        """The driver's state for a new client. `on_failure` hears before the client does.
+
+        `host` is the client's own memory, unless the client is this process."""
         if self._closed:
             raise RukhError("the machine is closed")
-        process = Process(self.parts, self._processes.discard, on_failure)
+        process = Process(self.parts, self._processes.discard, on_failure, host)
         self._processes.add(process)
         return process
 

@@ -13,9 +13,14 @@ enum { RUKH_MAX_DATA = 1 << 14 }; /* the most that an ioctl's request can descri
 /* A message of this size, among the atomics, says that the program's own threads have all exited. */
 enum { RUKH_ALONE_BYTES = 1 };
 
+/* The service sets a byte for each granule of addresses whose unmapping it must hear of. The table
+ * wraps round and is never cleared, so it hears of some others too. */
+enum { RUKH_GRANULE_BYTES = 1 << 21, RUKH_WATCHED_GRANULES = 1 << 14 };
+
 enum rukh_call {
   /* Opens the driver until this connection closes. From then on the requests go the other way, and
-   * each is a `rukh_atomic`. Takes an address that the service should be able to read. */
+   * each is a `rukh_atomic`. Takes an address that the service should be able to read, and that
+   * of the process's table of watched granules. */
   RUKH_CALL_ATTACH,
   /* Takes the request and its argument's bytes, and gives those back. With a descriptor, `value` is
    * the offset in them of the field for it. */
@@ -32,6 +37,11 @@ enum rukh_call {
   /* Takes an address in GPU memory. Gives the descriptor that holds it and the offset there, and as
    * data the number of bytes to its allocation's end, in 64 bits. */
   RUKH_CALL_LOCATE,
+  /* Takes the address and size of new pages, and the descriptor of the file that they are mapped
+   * from, at an offset equal to the address. */
+  RUKH_CALL_PAGES_SHARED,
+  /* Takes an address and a size that are about to be unmapped, and are shared or watched. */
+  RUKH_CALL_PAGES_UNMAPPED,
   /* Takes a set of `rukh_path_use`, and as data an absolute path in /sys or /proc. Gives in its place
    * the path to use. The caller need not have opened the driver. */
   RUKH_CALL_PATH,

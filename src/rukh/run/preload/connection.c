@@ -1,5 +1,5 @@
 /* The process's connections to the service. */
-#include "preload.h"
+#include "memory.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -12,8 +12,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Out of the way of the numbers that programs choose for themselves. */
-enum { FIRST_DESCRIPTOR = 256, EXIT_MACHINE_GONE = 125 };
+enum { FIRST_DESCRIPTOR = 256, EXIT_GIVING_UP = 125 };
 
 typedef struct connection {
   int socket;
@@ -22,17 +21,27 @@ typedef struct connection {
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t attach_lock = PTHREAD_MUTEX_INITIALIZER;
-static connection *connections;
+static connection *connections, *notifier;
 static pthread_key_t threads_own;
 static _Atomic pid_t attached_pid;
 
+_Noreturn void give_up(const char *message) {
+  static _Atomic bool said;
+  while (__atomic_exchange_n(&said, true, __ATOMIC_SEQ_CST)) pause();
+  syscall(SYS_write, STDERR_FILENO, message, strlen(message));
+  _exit(EXIT_GIVING_UP);
+}
+
 /* A runtime waits for the GPU by spinning on memory, where no error could reach it. */
 _Noreturn void machine_is_gone(void) {
-  static _Atomic bool said;
-  static const char message[] = "rukh: the virtual machine has stopped, so this process ends too\n";
-  while (__atomic_exchange_n(&said, true, __ATOMIC_SEQ_CST)) pause();
-  syscall(SYS_write, STDERR_FILENO, message, sizeof message - 1);
-  _exit(EXIT_MACHINE_GONE);
+  give_up("rukh: the virtual machine has stopped, so this process ends too\n");
+}
+
+int out_of_the_way(int descriptor) {
+  int moved = fcntl(descriptor, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR);
+  if (moved < 0) return descriptor;
+  close(descriptor);
+  return moved;
 }
 
 static int connect_socket(void) {
@@ -44,11 +53,11 @@ static int connect_socket(void) {
   int made = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
   bool failed =
       made < 0 || TEMP_FAILURE_RETRY(connect(made, (struct sockaddr *)&address, sizeof address));
-  int error = errno, moved = failed ? -1 : fcntl(made, F_DUPFD_CLOEXEC, FIRST_DESCRIPTOR);
-  if (made >= 0 && (failed || moved >= 0)) close(made);
+  int error = errno;
+  if (made >= 0 && failed) close(made);
   close(folder);
   errno = error;
-  return failed ? -1 : moved >= 0 ? moved : made;
+  return failed ? -1 : out_of_the_way(made);
 }
 
 static connection *open_connection(void) {
@@ -87,6 +96,7 @@ static void after_fork(void) {
 static void after_fork_in_child(void) {
   after_fork();
   while (connections) close_connection(connections);
+  notifier = NULL;
   pthread_setspecific(threads_own, NULL);
 }
 
@@ -144,19 +154,32 @@ int call_once(rukh_call_header request, void *data, size_t size) {
   return error;
 }
 
+/* It has a connection apart, since a thread's own is made with malloc and may be in use. */
+void notify(rukh_call_header request) {
+  if (!is_attached()) return;
+  int error = errno;
+  if (exchange(notifier->socket, request, NULL, 0, &(uint64_t){0}, &(int){0}) == EPIPE)
+    machine_is_gone();
+  errno = error;
+}
+
 static int open_driver(void) {
-  connection *lifeline = open_connection();
+  if (!notifier) notifier = open_connection();
+  connection *lifeline = notifier ? open_connection() : NULL;
   if (!lifeline) return errno == ECONNREFUSED ? ENODEV : errno;
   /* Yama lets only ancestors read a process's memory, and the service is none of a daemon's. */
   struct ucred service;
   if (!getsockopt(lifeline->socket, SOL_SOCKET, SO_PEERCRED, &service, &(socklen_t){sizeof service}))
     prctl(PR_SET_PTRACER, service.pid);
   int error = start_lifeline(lifeline->socket);
-  if (error)
+  if (error) {
     close_connection(lifeline);
-  else
-    attached_pid = getpid();
-  return error;
+    return error;
+  }
+  attached_pid = getpid();
+  choose_heap(); /* the program may have set the variable itself */
+  announce_shared_pages();
+  return 0;
 }
 
 bool is_attached(void) { return attached_pid && attached_pid == getpid(); }

@@ -1,11 +1,10 @@
 /* The calls that a program makes on the driver's descriptors. */
-#include "preload.h"
+#include "memory.h"
 
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 enum { DEBUG_IOCTL = 0x26 };
@@ -43,34 +42,17 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) {
   return error ? -1 : 0;
 }
 
-static __typeof__(mmap) *next_mmap;
-
-/* Allocators call mmap, and looking up a symbol may call an allocator, so it is not done then. */
-__attribute__((constructor)) static void find_mmap(void) { next_mmap = NEXT(mmap); }
-
-static void *real_mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
-  if (!next_mmap) return (void *)syscall(SYS_mmap, address, size, access, flags, file, offset);
-  void *mapped = next_mmap(address, size, access, flags, file, offset);
-  if (mapped == MAP_FAILED) name_limit(errno);
-  return mapped;
-}
-
-EXPORT void *mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
-  enum device device = flags & MAP_ANONYMOUS ? NO_DEVICE : device_of(file);
-  if (!device) return real_mmap(address, size, access, flags, file, offset);
-
+void *map_device(enum device device, void *address, size_t size, int access, int flags,
+                 off_t offset) {
   rukh_call_header request = {RUKH_CALL_MMAP, {offset, size, device == RENDER_NODE}};
   uint64_t real_offset;
   int memory, error = call_service(request, NULL, 0, &real_offset, &memory);
   void *mapped = MAP_FAILED;
   if (!error) {
-    mapped = real_mmap(address, size, access, flags, memory, real_offset);
+    mapped = next_mmap(address, size, access, flags, memory, real_offset);
     error = errno;
     close(memory);
   }
   errno = error;
   return mapped;
 }
-
-EXPORT void *mmap64(void *address, size_t size, int access, int flags, int file, off64_t offset)
-    __attribute__((alias("mmap")));

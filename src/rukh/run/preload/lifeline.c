@@ -1,6 +1,6 @@
 /* The thread that holds the driver open for as long as the process lives. The service reaches the
  * process's memory by this thread's id, since any other may exit first, the main thread included. */
-#include "preload.h"
+#include "memory.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -38,7 +38,7 @@ static void *keep_open(void *argument) {
   int socket = opener->socket;
   sigset_t signal_mask = opener->signal_mask;
   prctl(PR_SET_NAME, THREAD_NAME);
-  rukh_call_header request = {RUKH_CALL_ATTACH, {(uintptr_t)THREAD_NAME}};
+  rukh_call_header request = {RUKH_CALL_ATTACH, {(uintptr_t)THREAD_NAME, (uintptr_t)watched_granules}};
   int error = opener->error = exchange(socket, request, NULL, 0, &(uint64_t){0}, &(int){0});
   sem_post(&opener->answered);
   if (error) return NULL;

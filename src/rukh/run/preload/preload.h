@@ -62,6 +62,9 @@ int call_once(rukh_call_header, void *data, size_t size);
 /* The same on a given connection. Gives EPIPE if the service has gone. */
 int exchange(int socket, rukh_call_header, void *data, size_t size, uint64_t *value,
              int *descriptor);
+void notify(rukh_call_header); /* a call with no result, from one thread at a time, if attached */
+int out_of_the_way(int descriptor); /* moves it above the numbers that programs choose */
+_Noreturn void give_up(const char *message);
 _Noreturn void machine_is_gone(void);
 
 /* lifeline.c. Opens the driver on a new connection, and keeps it open. Gives 0 or an errno. */

@@ -1,5 +1,5 @@
 /* The HSA runtime's functions that this library stands in front of. */
-#include "preload.h"
+#include "memory.h"
 
 #include <pthread.h>
 
@@ -38,6 +38,7 @@ EXPORT int hsa_init(void) {
   static pthread_once_t first;
   if (init) return init(); /* from a tool that this thread's call is loading */
   if (!(init = runtimes_own(__func__, __builtin_return_address(0)))) return NOT_INITIALIZED;
+  find_runtimes();
   pthread_once(&first, init_alone);
   if (init) init_alone();
   return status;

@@ -15,9 +15,6 @@ _FIRST_SIMD_ID = 0x80001000
 _FIRST_UNIQUE_ID = 0x52554B4800000001
 _FIRST_HIVE_ID = 0x4849564500000001
 
-# This bit of `capability` describes the driver more than the card, and this one has no SVM ioctl.
-ABSENT_CAPABILITIES = kfd.HSA_CAP_SVMAPI_SUPPORTED
-
 # The figures of a profile that go into other files than the node's own properties.
 _NOT_PROPERTIES = ("vram_", "l1_", "l2_", "l3_", "pci", "xgmi_", "system_")
 
@@ -91,7 +88,6 @@ def gpu_node(profile: Profile, index: int, simd_id: int = _FIRST_SIMD_ID) -> Nod
         "wave_front_size": target.wave_size,
         "lds_size_in_kb": target.lds_bytes // 1024,
         **{key: value for key, value in figures.items() if not key.startswith(_NOT_PROPERTIES)},
-        "capability": figures["capability"] & ~ABSENT_CAPABILITIES,
         "location_id": (index + 1) << 8,  # a PCI bus for each card
         "domain": 0,
         "drm_render_minor": FIRST_RENDER_MINOR + index,
@@ -231,6 +227,12 @@ def hide_vram(topology: Topology) -> None:
             bank["heap_type"] = kfd.HSA_MEM_HEAP_TYPE_FB_PRIVATE
         for links in () if number in hidden else (node.io_links, node.p2p_links):
             links[:] = [link for link in links if link.get("node_to") not in hidden]
+
+
+def drop_svm(topology: Topology) -> None:
+    """As under a Linux that was built without shared virtual memory."""
+    for node in filter(kfd.has_svm, topology.nodes):
+        node.properties["capability"] &= ~kfd.HSA_CAP_SVMAPI_SUPPORTED
 
 
 def _vram_banks(node: Node) -> Iterator[Properties]:

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import Any, Literal
 
 from rukh.errors import RukhError
-from rukh.kfd.topology import DEBUG_FIRMWARE, HSA_CAP_SRAM_EDCSUPPORTED
+from rukh.kfd.topology import DEBUG_FIRMWARE, HSA_CAP_SRAM_EDCSUPPORTED, HSA_CAP_SVMAPI_SUPPORTED
 from rukh.targets import TARGETS, Target
 
 MAX_GPUS = 64  # as many as Linux has render nodes
@@ -103,6 +103,8 @@ def _load(name: str) -> Profile:
         figures = _template(target)
         if target.sramecc:
             figures["capability"] |= HSA_CAP_SRAM_EDCSUPPORTED
+        if target.has_svm:
+            figures["capability"] |= HSA_CAP_SVMAPI_SUPPORTED
         if target.trap_layout:
             figures["capability"] |= DEBUG_FIRMWARE
         return Profile(name, f"Rukh virtual {name}", target, name, figures)

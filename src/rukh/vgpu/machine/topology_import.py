@@ -255,7 +255,6 @@ class _NodeBuilder:
         usual = layout.gpu_node(profile, self.number)
         self._fill(properties, usual.properties)
         self._check_geometry(node)
-        properties["capability"] &= ~layout.ABSENT_CAPABILITIES
         if draft.name is None:
             node.name = usual.name
             self.assume("name", repr(usual.name))
