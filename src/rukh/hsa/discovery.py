@@ -62,7 +62,7 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
 
     granted = _open_render_nodes(client, nodes)
     uuids = [uuid_of(nodes[node_id]) for node_id, _ in granted]
-    xnack = _xnack_enabled(client)
+    xnack = _choose_xnack(client, environment.xnack)
     apertures = _apertures(client, len(nodes))
     for index in visible_indices(environment.visible_devices, uuids):
         node_id, descriptor = granted[index]
@@ -151,7 +151,11 @@ def _open_render_nodes(client: Client, nodes: list[Node]) -> list[tuple[int, int
     return granted
 
 
-def _xnack_enabled(client: Client) -> bool:
+def _choose_xnack(client: Client, wanted: bool | None) -> bool:
+    """Whether XNACK is on, once the driver has been asked for what the user wants."""
+    if wanted is not None:
+        with suppress(OSError):  # not every GPU can retry an access
+            client.ioctl(abi.AMDKFD_IOC_SET_XNACK_MODE, abi.kfd_ioctl_set_xnack_mode_args(wanted))
     query = abi.kfd_ioctl_set_xnack_mode_args(xnack_enabled=-1)
     with suppress(OSError):  # drivers from before xnack have no such call
         client.ioctl(abi.AMDKFD_IOC_SET_XNACK_MODE, query)

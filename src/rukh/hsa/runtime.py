@@ -27,6 +27,7 @@ from rukh.hsa.queue_table import QueueTable
 from rukh.hsa.scratch import ScratchPolicy
 from rukh.hsa.signal import Condition, Signals
 from rukh.hsa.status import HsaError, require
+from rukh.hsa.svm import Svm
 from rukh.hsa.tools import Table, python_tools
 from rukh.hsa.traps import Traps
 from rukh.hsa.virtual_memory import VirtualMemory
@@ -61,6 +62,7 @@ class Runtime:
             self.cpus, self.gpus, self.skipped = discover(client, self.environment)
             self.memory = Memory(client, self.cpus, self.gpus)
             mappings.callback(self.memory.release_addresses)
+            self.svm = Svm(client, self.cpus, self.gpus)
             self.held_memory = HeldMemory(self.memory)
             self.virtual_memory = VirtualMemory(client, self.memory)
             mappings.callback(self.virtual_memory.release_addresses)

@@ -50,9 +50,7 @@ def test_a_complete_tree_is_shown_as_it_was(replay, open_machine):
     assert blueprint.notices == []
     shown = blueprint.topology.files()
     for path in without(files, "caches"):
-        lost = set(files[path].splitlines()) - set(shown[path].splitlines())
-        assert lost <= {"capability 746037888"}
-    assert f"capability {746037888 - 2**27}\n" in shown["nodes/2/properties"]
+        assert set(files[path].splitlines()) <= set(shown[path].splitlines())
     assert agents(open_machine, blueprint) == [(n, "gfx90a", 12, VRAM_BYTES) for n in (2, 3)]
 
 

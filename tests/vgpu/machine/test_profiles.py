@@ -75,8 +75,9 @@ def test_mixed_cards_keep_their_doorbell_types():
     assert [node.doorbell_type for node in nodes_of(names)[1:]] == [2, 1, 2]
 
 
-def test_the_driver_does_not_promise_svm_or_a_debugger():
-    assert nodes_of("mi50")[1].properties["capability"] == 0xA473A280
+def test_cards_have_svm_from_gfx9():
+    words = [node.properties["capability"] for node in nodes_of("mi50,gfx900,gfx803")[1:]]
+    assert words[0] == 0xAC73A280 and [word >> 27 & 1 for word in words[1:]] == [1, 0]
 
 
 def test_an_apu_shares_the_cpus_node():

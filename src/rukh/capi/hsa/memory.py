@@ -31,7 +31,7 @@ _NO_ATOMICS_32, _NO_ATOMICS_64, _NO_PEER_DMA = 4, 8, 16  # a link's flags
 
 def _regions(c: HsaCall, agent: Agent) -> list[Region]:
     # HIP 5 is older than extended-scope pools, and fails an assertion on seeing one.
-    is_old = any(version[:1] == (5,) for version in c.hip_versions())
+    is_old = _serves_hip_5(c)
     pools = [pool for pool in agent.pools if not (is_old and pool.flags & PoolFlags.EXTENDED_SCOPE)]
     has_lds = isinstance(agent, GpuAgent) and agent.node.number("lds_size_in_kb")
     return [Region(agent, pool) for pool in pools] + ([Region(agent, None)] if has_lds else [])
@@ -198,13 +198,18 @@ def hsa_amd_agents_allow_access(
     c.runtime.held_memory.allow_access(found, c.session.gpus_among(count, agents))
 
 
+def _serves_hip_5(c: HsaCall) -> bool:
+    return any(version[:1] == (5,) for version in c.hip_versions())
+
+
 def _lock(
     c: HsaCall, host: int, size: int, agents: int, count: int, pool: Pool, result: Pointer
 ) -> None:
     """As in ROCr, to name one GPU is to name them all."""
     require(size and bool(agents) == bool(count) and count < 1 << 31)
     gpus = c.session.gpus_among(count, agents) if count else c.runtime.gpus
-    if not gpus:
+    # HIP 5 aborts when it unregisters memory whose two addresses are the same.
+    if not gpus or (not _serves_hip_5(c) and c.runtime.svm.register(host, size, pool)):
         return c.program.put(result, "Q", host)
     pin = c.runtime.memory.pin(pool, host, size, c.runtime.gpus, executable=True)
     hand_over(c, c.runtime.held_memory.add(pin), result)
