@@ -28,6 +28,7 @@ class Environment:
             if (match := _OVERRIDE.fullmatch(name)) and value.strip()
         }
         self.cu_masks = parse_masks(variables.get("HSA_CU_MASK", ""))
+        self.use_svm = variables.get("HSA_USE_SVM") != "0"
         self.xnack = {"0": False, "1": True}.get(variables.get("HSA_XNACK", ""))  # or the driver's
         self.force_fine_grain_pcie = variables.get("HSA_FORCE_FINE_GRAIN_PCIE") == "1"
         self.scratch_single_limit = size("HSA_SCRATCH_SINGLE_LIMIT", 140 << 20)

@@ -62,7 +62,7 @@ class Runtime:
             self.cpus, self.gpus, self.skipped = discover(client, self.environment)
             self.memory = Memory(client, self.cpus, self.gpus)
             mappings.callback(self.memory.release_addresses)
-            self.svm = Svm(client, self.cpus, self.gpus)
+            self.svm = Svm(client, self.cpus, self.gpus, self.environment.use_svm)
             self.held_memory = HeldMemory(self.memory)
             self.virtual_memory = VirtualMemory(client, self.memory)
             mappings.callback(self.virtual_memory.release_addresses)

@@ -71,10 +71,12 @@ def _location_of(agent: object) -> int:
 class Svm:
     """Each method covers the pages that hold any of its bytes. Any thread may use it."""
 
-    def __init__(self, client: Client, cpus: Sequence[CpuAgent], gpus: Sequence[GpuAgent]) -> None:
+    def __init__(
+        self, client: Client, cpus: Sequence[CpuAgent], gpus: Sequence[GpuAgent], is_wanted: bool
+    ) -> None:
         self._client, self._gpus = client, gpus
         self._agents: dict[int, Agent] = {_location_of(each): each for each in (cpus[0], *gpus)}
-        self.is_supported = all(has_svm(gpu.node) for gpu in gpus)
+        self.is_supported = is_wanted and all(has_svm(gpu.node) for gpu in gpus)
 
     def set(self, address: int, size: int, pairs: Iterable[Pair]) -> None:
         changes: list[tuple[int, int]] = []
@@ -145,7 +147,7 @@ class Svm:
     def _call(
         self, operation: int, address: int, size: int, attributes: Sequence[tuple[int, int]]
     ) -> list[tuple[int, int]]:
-        require(self.is_supported, "a GPU has no shared virtual memory", Status.ERROR)
+        require(self.is_supported, "there is no shared virtual memory", Status.ERROR)
         start, end = address - address % abi.PAGE_BYTES, address + size
         fixed = start, end + -end % abi.PAGE_BYTES - start, operation, len(attributes)
         request = _request_with(len(attributes))(fixed, tuple(attributes))

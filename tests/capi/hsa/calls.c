@@ -41,8 +41,15 @@ static void copies(void) {
   OK(hsa_amd_memory_lock(own + 1, BYTES, &gpu, 1, (void **)&pinned));
   hsa_amd_pointer_info_t info = {sizeof info};
   OK(hsa_amd_pointer_info(own + 9, &info, NULL, NULL, NULL));
-  REQUIRE(info.type == HSA_EXT_POINTER_TYPE_LOCKED && info.sizeInBytes == BYTES);
-  REQUIRE(info.hostBaseAddress == own + 1 && info.agentBaseAddress == pinned);
+  bool has_svm;
+  OK(hsa_system_get_info(HSA_AMD_SYSTEM_INFO_SVM_SUPPORTED, &has_svm));
+  REQUIRE(has_svm == !getenv("HSA_USE_SVM"));
+  if (has_svm) { /* as on ROCr 7.2.4, which then keeps no record of the memory */
+    REQUIRE(info.type == HSA_EXT_POINTER_TYPE_UNKNOWN && pinned == own + 1);
+  } else {
+    REQUIRE(info.type == HSA_EXT_POINTER_TYPE_LOCKED && info.sizeInBytes == BYTES);
+    REQUIRE(info.hostBaseAddress == own + 1 && info.agentBaseAddress == pinned);
+  }
 
   hsa_signal_t go = signal_of(1), there = signal_of(1), done = signal_of(1);
   OK(hsa_amd_memory_async_copy(device, gpu, pinned, cpu, BYTES, 1, &go, there));

@@ -11,6 +11,11 @@ from tests.capi.hsa.conftest import OURS, STOCK, on_stock, run_through
 from tests.support.clients import rukh_run
 
 
+def test_memory_is_pinned_where_svm_is_turned_off(program):
+    done = rukh_run("gfx950", program, "copies", options=OURS, HSA_USE_SVM="0")
+    assert (done.returncode, done.stdout) == (0, "ok copies\n"), done.stderr
+
+
 def test_a_c_program_on_gfx950(program, kernels):
     cases = """kernel copies signals between_processes wrong_calls stale_handles unsupported trap
         handled_fault handlers forks compute_units"""
