@@ -21,6 +21,14 @@ def test_a_kernel_runs_on_a_replayed_machine(tmp_path, capsys):
     assert capsys.readouterr().err == "rukh: assumed for node 2: gpu_id 4096\n"
 
 
+@pytest.mark.parametrize("name", ["mi250x", "mi300a", "mi325x", "mi355x", "strixhalo"])
+def test_a_kernel_runs_on_a_product(name):
+    with rukh.open(name) as gpu:
+        out = gpu.zeros(128, np.uint32)
+        gpu.load(code(gpu.target))["fill"].launch(2, 64, [out, 9])
+        assert out.numpy().tolist() == [9] * 128
+
+
 def test_a_machine_file_and_a_cap(tmp_path):
     (tmp_path / "m.toml").write_text('format = 1\ngpus = "gfx942,gfx1100"\nopenable = [2]')
     with rukh.open(machine=tmp_path / "m.toml", vram="64MiB") as gpu:

@@ -110,7 +110,7 @@ def _sensor(parts: Parts, gpu: Gpu, kind: int) -> int:
         case drm.AMDGPU_INFO_SENSOR_GFX_SCLK:
             return gpu.target.clock_mhz
         case drm.AMDGPU_INFO_SENSOR_GFX_MCLK:
-            return gpu.profile.figures["vram_clock"]
+            return gpu.memory_clock_mhz
         case drm.AMDGPU_INFO_SENSOR_GPU_LOAD:
             return 100 if parts.is_busy(gpu) else 0
     raise failure(errno.EINVAL)
@@ -125,7 +125,7 @@ def _describe(gpu: Gpu, gpus: Collection[Gpu]) -> drm.drm_amdgpu_info_device:
         num_shader_arrays_per_engine=gpu.node.properties["simd_arrays_per_engine"],
         gpu_counter_freq=_COUNTER_KILOHERTZ,
         max_engine_clock=gpu.target.clock_mhz * 1000,
-        max_memory_clock=gpu.profile.figures["vram_clock"] * 1000,
+        max_memory_clock=gpu.memory_clock_mhz * 1000,
         cu_active_number=gpu.node.compute_units,
         ids_flags=drm.AMDGPU_IDS_FLAGS_FUSION if gpu.profile.integrated else 0,
         virtual_address_offset=GPUVM_BASE,

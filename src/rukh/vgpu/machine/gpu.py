@@ -42,6 +42,11 @@ class Gpu:
         return self.node.properties["device_id"]
 
     @property
+    def memory_clock_mhz(self) -> int:
+        """That of its memory bank, which for a `raven` is the system's."""
+        return next((bank.get("mem_clk_max", 0) for bank in self.node.mem_banks), 0)
+
+    @property
     def pcie_link(self) -> tuple[int, int]:
         """The generation and the number of lanes that give the product's bandwidth."""
         bandwidth = self.profile.figures["pcie_bandwidth"]

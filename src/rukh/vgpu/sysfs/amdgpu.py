@@ -46,7 +46,7 @@ def driver_files(parts: Parts, partitions: Sequence[Gpu]) -> Folder:
         "gpu_metrics": lambda: _metrics(gpu, load()),
         "power_dpm_force_performance_level": "auto",
         "pp_dpm_sclk": f"0: {gpu.target.clock_mhz}Mhz *",
-        "pp_dpm_mclk": f"0: {gpu.profile.figures['vram_clock']}Mhz *",
+        "pp_dpm_mclk": f"0: {gpu.memory_clock_mhz}Mhz *",
         "pp_dpm_pcie": f"0: {GIGATRANSFERS[generation]}GT/s, x{lanes} *",
         "fw_version": {
             "mec_fw_version": f"{gpu.node.number('fw_version'):#010x}",
@@ -57,7 +57,7 @@ def driver_files(parts: Parts, partitions: Sequence[Gpu]) -> Folder:
     }
     if unique_id := gpu.node.number("unique_id"):
         files["unique_id"] = f"{unique_id:016x}"
-    if gpu.profile.figures["num_xcc"] > 1:
+    if len(partitions) * gpu.node.number("num_xcc") > 1:
         files |= _partition_files(partitions)
     return files
 
@@ -69,7 +69,7 @@ def hwmon_files(gpu: Gpu) -> Folder:
         "freq1_label": "sclk",
         "freq1_input": gpu.target.clock_mhz * 1_000_000,
         "freq2_label": "mclk",
-        "freq2_input": gpu.profile.figures["vram_clock"] * 1_000_000,
+        "freq2_input": gpu.memory_clock_mhz * 1_000_000,
     }
 
 
@@ -121,6 +121,6 @@ def _metrics(gpu: Gpu, load: int) -> bytes:
     struct.pack_into("<Q", table, _TIME, time.clock_gettime_ns(time.CLOCK_BOOTTIME))
     for clocks in (_AVERAGE_CLOCKS, _CURRENT_CLOCKS):
         struct.pack_into("<H", table, clocks, min(gpu.target.clock_mhz, 0xFFFF))
-        struct.pack_into("<H", table, clocks + _MEMORY_CLOCK, gpu.profile.figures["vram_clock"])
+        struct.pack_into("<H", table, clocks + _MEMORY_CLOCK, min(gpu.memory_clock_mhz, 0xFFFF))
     struct.pack_into("<2H", table, _PCIE_LINK, lanes, int(10 * GIGATRANSFERS[generation]))
     return bytes(table)
