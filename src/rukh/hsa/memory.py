@@ -5,7 +5,7 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from ctypes import c_uint32
+from ctypes import c_char, c_uint32
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
@@ -17,6 +17,7 @@ from rukh.memory.ranges import RangeMap
 # Left unmapped after each allocation, so that an overrun faults instead of reaching a neighbour.
 GUARD_BYTES = 1 << 20
 HUGE_PAGE_BYTES = 2 << 20
+_METADATA_BYTES = 256  # the most that amdgpu keeps for a buffer
 
 # An exported allocation: the driver's name for it, its size, and its pool's node and flags.
 _EXPORT = struct.Struct("<16sQII")
@@ -220,6 +221,14 @@ class Memory:
         with driver_call("export memory", Status.OUT_OF_RESOURCES):
             self._client.ioctl(abi.AMDKFD_IOC_EXPORT_DMABUF, request)
         return int(request.dmabuf_fd)
+
+    def dma_buf_metadata(self, descriptor: int) -> bytes:
+        """What the buffer's maker attached to it, such as a graphics driver's description."""
+        room = (c_char * _METADATA_BYTES)()
+        found = abi.kfd_ioctl_get_dmabuf_info_args(dmabuf_fd=descriptor, metadata_size=len(room))
+        with driver_call(f"describe the descriptor {descriptor}"):
+            self._client.ioctl(abi.AMDKFD_IOC_GET_DMABUF_INFO, found, metadata_ptr=room)
+        return room.raw[: found.metadata_size]
 
     def import_dma_buf(self, descriptor: int, gpus: Sequence[GpuAgent]) -> Allocation:
         """Maps it to some GPUs, and not to the host."""

@@ -4,7 +4,9 @@
 #include "common.h"
 
 #include <hsa/hsa_ven_amd_pc_sampling.h>
+#include <libdrm/amdgpu_drm.h>
 #include <link.h>
+#include <sys/ioctl.h>
 
 #define SHOW(x) printf("%d %s = %#llx\n", __LINE__, #x, (unsigned long long)(x))
 #define WATCH(subject, x) (puts("watch " #subject), SHOW(x))
@@ -98,6 +100,55 @@ static void locking(void) {
   SHOW(hsa_amd_memory_lock_to_pool(own, 10, NULL, 0, gpu_pool, 0, &pinned));
 }
 
+/* The same calls as `locking`, to be run with HSA_USE_SVM=0. */
+static void pinning(void) { locking(); }
+
+static void show_attributes(void *address, size_t size) {
+  hsa_amd_svm_attribute_pair_t pairs[] = {
+      {HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG},         {HSA_AMD_SVM_ATTRIB_READ_ONLY},
+      {HSA_AMD_SVM_ATTRIB_READ_MOSTLY},         {HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION},
+      {HSA_AMD_SVM_ATTRIB_PREFETCH_LOCATION},   {HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, gpus[0].handle},
+      {HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, gpus[1].handle}, {HSA_AMD_SVM_ATTRIB_ACCESS_QUERY, cpu.handle}};
+  SHOW(hsa_amd_svm_attributes_get(address, size, pairs, 8));
+  for (int n = 0; n < 8; n++) {
+    uint64_t value = pairs[n].value;
+    const char *agent = value == cpu.handle ? "the CPU" : value == gpus[0].handle ? "GPU 0"
+                        : value == gpus[1].handle ? "GPU 1" : NULL;
+    if (agent) printf("attribute %#lx: %s\n", pairs[n].attribute, agent);
+    else printf("attribute %#lx: %#lx\n", pairs[n].attribute, value);
+  }
+}
+
+static void managed_memory(void) {
+  char *range;
+  OK(hsa_amd_vmem_address_reserve((void **)&range, 8192, 0, HSA_AMD_VMEM_ADDRESS_NO_REGISTER));
+  hsa_amd_svm_attribute_pair_t wrong[] = {{1, 1}, {1, 0}, {99}, {0x200, 0}};
+  SHOW(hsa_amd_svm_attributes_set(range, 4096, wrong, 2));
+  for (int n = 2; n < 4; n++) {
+    SHOW(hsa_amd_svm_attributes_set(range, 4096, wrong + n, 1));
+    SHOW(hsa_amd_svm_attributes_get(range, 4096, wrong + n, 1));
+  }
+  hsa_amd_svm_attribute_pair_t pairs[] = {
+      {HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE, gpus[0].handle},
+      {HSA_AMD_SVM_ATTRIB_AGENT_ACCESSIBLE_IN_PLACE, gpus[1].handle},
+      {HSA_AMD_SVM_ATTRIB_GLOBAL_FLAG, HSA_AMD_SVM_GLOBAL_FLAG_COARSE_GRAINED},
+      {HSA_AMD_SVM_ATTRIB_READ_MOSTLY, 1},
+      {HSA_AMD_SVM_ATTRIB_PREFERRED_LOCATION, gpus[1].handle}};
+  SHOW(hsa_amd_svm_attributes_set(range, 8192, pairs, 1));
+  show_attributes(range, 8192);
+  describe(range + 8, range);
+  SHOW(hsa_amd_svm_attributes_set(range, 4096, pairs + 1, 4));
+  show_attributes(range, 4096);
+  show_attributes(range, 8192);
+  hsa_signal_t go = signal_of(1), done = signal_of(1);
+  SHOW(hsa_amd_svm_prefetch_async(range, 4096, gpus[0], 1, &go, done));
+  SHOW(hsa_signal_wait_relaxed(done, HSA_SIGNAL_CONDITION_EQ, 0, 20000000, 0));
+  hsa_signal_store_screlease(go, 0);
+  await_zero(done);
+  show_attributes(range, 4096);
+  SHOW(hsa_amd_vmem_address_free(range, 8192));
+}
+
 static char *watched;
 static void freed(void *pointer, void *data) { SHOW((char *)pointer - watched + (long)data); }
 
@@ -110,6 +161,18 @@ static void deallocation_callbacks(void) {
   for (int again = 0; again < 2; again++)
     SHOW(hsa_amd_deregister_deallocation_callback(watched + 1, freed));
   SHOW(hsa_amd_memory_pool_free(watched));
+}
+
+/* As a graphics driver would, through the second GPU's render node. */
+static void attach_metadata(int dma_buf, const char *text) {
+  int node = open("/dev/dri/renderD129", O_RDWR);
+  struct drm_prime_handle buffer = {.fd = dma_buf};
+  REQUIRE(!ioctl(node, DRM_IOCTL_PRIME_FD_TO_HANDLE, &buffer));
+  struct drm_amdgpu_gem_metadata request = {buffer.handle, AMDGPU_GEM_METADATA_OP_SET_METADATA};
+  request.data.data_size_bytes = strlen(text);
+  strcpy((char *)request.data.data, text);
+  REQUIRE(!ioctl(node, DRM_IOCTL_AMDGPU_GEM_METADATA, &request));
+  close(node);
 }
 
 static void sharing(void) {
@@ -133,6 +196,7 @@ static void sharing(void) {
   int descriptor;
   uint64_t offset;
   size_t size, metadata_size;
+  const void *metadata;
   SHOW(hsa_amd_portable_export_dmabuf(memory, 0, &descriptor, &offset));
   SHOW(hsa_amd_portable_export_dmabuf(memory + 1, BLOCK, &descriptor, &offset));
   SHOW(hsa_amd_portable_export_dmabuf(allocate(host_pool, 8), 8, &descriptor, &offset));
@@ -144,10 +208,12 @@ static void sharing(void) {
     SHOW(offset + hsa_amd_portable_close_dmabuf(other));
   }
   SHOW(fcntl(descriptor, F_GETFD));
+  attach_metadata(descriptor, "tiled");
   SHOW(hsa_amd_interop_map_buffer(1, &gpu, descriptor, 1, &size, (void **)&again, NULL, NULL));
   SHOW(hsa_amd_interop_map_buffer(1, &gpu, 1, 0, &size, (void **)&again, NULL, NULL));
   WATCH(memory, hsa_amd_interop_map_buffer(1, &gpu, descriptor, 0, &size, (void **)&again,
-                                           &metadata_size, NULL));
+                                           &metadata_size, &metadata));
+  printf("metadata: %.*s\n", (int)metadata_size, (char *)metadata);
   SHOW(size + metadata_size);
   OK(hsa_amd_memory_fill(memory, 78, 100));
   SHOW(hsa_memory_copy(&word, again + 9, 4));
@@ -542,7 +608,7 @@ int main(int count, char **names) {
     CASE(allocation) CASE(access_control) CASE(locking) CASE(deallocation_callbacks) CASE(sharing)
     CASE(virtual_memory) CASE(signals) CASE(copies) CASE(engines) CASE(queues) CASE(scratch_limits)
     CASE(executables) CASE(code_list) CASE(queries) CASE(extensions) CASE(what_the_driver_lacks)
-    CASE(shutdown_event)
+    CASE(shutdown_event) CASE(pinning) CASE(managed_memory)
   }
   SHOW(hsa_shut_down());
 }

@@ -128,13 +128,15 @@ class Calls(Comparison):
     title = "Against ROCr, calls"
     cards = tuple(TARGETS)
     checks = tuple(re.findall(r"CASE\((\w+)\)", (SOURCES / "differential.c").read_text()))
-    _WITH_IOCTLS = "allocation", "access_control", "locking", "sharing", "queues"
+    _WITH_IOCTLS = "allocation", "access_control", "pinning", "sharing", "queues"
 
     def check(self, name, card):
         machine = "-target", "amdgcn-amd-amdhsa", "-nogpulib", f"-mcpu={TARGETS[card]}"
         kernels = self.build(KERNELS, *machine)
         # Without the variable, ROCr would serve a GPU's allocations from blocks that it keeps.
         command = "env", f"KERNELS={kernels}", "HSA_DISABLE_FRAGMENT_ALLOCATOR=1"
+        if name == "pinning":
+            command += ("HSA_USE_SVM=0",)
         command += self.program("differential.c"), name
         outputs = self.on_both(f"{card}:2", *command, rukh=("python", SOURCES / "recording.py"))
         theirs, ours = (list(observations(output)) for output in outputs)

@@ -37,9 +37,8 @@ class Rocrtst(GoogleTests):
     cards = ("mi300x",)
 
     def command(self, card, program):
-        """With two cards, since some tests copy between them."""
         setting = f"ROCRTST_KERNELS_PATH={FOLDER}"
-        return self.root.on_card(f"{card}:2", "env", setting, f"{FOLDER}/rocrtst64")
+        return self.root.on_card(card, "env", setting, "stdbuf", "-oL", f"{FOLDER}/rocrtst64")
 
     def order(self, card, random, large):
         return [Case(name, name) for name, _ in self.tests() if not _LEFT_OUT.search(name)]

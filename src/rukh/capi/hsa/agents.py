@@ -206,6 +206,7 @@ def _gpu(c: HsaCall, agent: GpuAgent) -> Answers:
 
 
 def hsa_iterate_agents(c: HsaCall) -> Iteration:
+    c.session.look_for_hip()  # which starts with this call
     return Iteration([*c.runtime.cpus, *c.runtime.gpus])
 
 
@@ -237,7 +238,7 @@ def hsa_agent_iterate_isas(c: HsaCall, agent: Agent) -> Iteration:
     if not isinstance(agent, GpuAgent):
         return Iteration([])
     isas = [Isa(agent.isa)]
-    if agent.target.generic and all(version >= (6, 4) for version in c.hip_versions()):
+    if agent.target.generic and all(version >= (6, 4) for version in c.session.hip_versions):
         isas.append(Isa(_generic_isa(agent.isa, agent.target.generic)))
     return Iteration(isas)
 

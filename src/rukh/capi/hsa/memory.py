@@ -199,7 +199,7 @@ def hsa_amd_agents_allow_access(
 
 
 def _serves_hip_5(c: HsaCall) -> bool:
-    return any(version[:1] == (5,) for version in c.hip_versions())
+    return any(version[:1] == (5,) for version in c.session.hip_versions)
 
 
 def _lock(

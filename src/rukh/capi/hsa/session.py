@@ -77,6 +77,8 @@ class Session:
     event_record: int  # room in the program for what a system event's handlers are given
     event_handlers: list[tuple[int, int]] = field(default_factory=list)
     handlers_signal: Signal | None = None  # once the stub has a thread for handlers
+    metadata: dict[bytes, int] = field(default_factory=dict)  # addresses of dma-bufs' metadata
+    hip_versions: set[tuple[int, ...]] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
     _objects: dict[int, Hashable] = field(default_factory=dict)
     _handles: dict[Hashable, int] = field(default_factory=dict)
@@ -88,6 +90,12 @@ class Session:
     def _print(self, line: str) -> None:
         thread, text = self.errors_thread, f"{line}\n"
         thread.print(self.program.constant(thread, text), len(text.encode()))
+
+    def look_for_hip(self) -> None:
+        """Notes the versions of HIP and AMD's OpenCL in the process, from their files' names."""
+        maps = (self.program.memory.proc_folder / "maps").read_bytes()
+        names = _HIP_LIBRARY.findall(maps)
+        self.hip_versions = {tuple(map(int, name.split(b".")[1:])) for name in names}
 
     def handle(self, thing: Hashable) -> int:
         with self._lock:
@@ -178,11 +186,6 @@ class HsaCall:
     def check_room(self, address: int, size: int = 8) -> None:
         """Fails now, while there is nothing to undo, if a result could not go there."""
         self.program.memory.write(address, self.program.memory.read(address, size))
-
-    def hip_versions(self) -> set[tuple[int, ...]]:
-        """The versions of HIP and AMD's OpenCL in the process, as far as their file names tell."""
-        maps = (self.program.memory.proc_folder / "maps").read_bytes()
-        return {tuple(map(int, found.split(b".")[1:])) for found in _HIP_LIBRARY.findall(maps)}
 
     def pairs(self, address: int, count: int) -> Iterable[tuple[int, int]]:
         words = self.program.get(address, f"{2 * min(count, 1 << 32)}Q")

@@ -75,14 +75,19 @@ def hsa_amd_interop_map_buffer(
     metadata_size: int,
     metadata: int,
 ) -> None:
-    """A dma-buf of the virtual driver's has no metadata."""
     require(count and not flags)
     gpus = c.session.gpus_among(count, agents)
     for place in filter(None, (size, metadata_size, metadata)):
         c.check_room(place)
+    data = c.runtime.memory.dma_buf_metadata(descriptor)
+    copies = c.session.metadata
+    if data and metadata and data not in copies:
+        copies[data] = c.thread.allocate(len(data))
+        c.program.memory.write(copies[data], data)
     imported = c.runtime.memory.import_dma_buf(descriptor, gpus)
     hand_over(c, c.runtime.held_memory.add(imported), result)
-    for place, value in ((size, imported.size), (metadata_size, 0), (metadata, 0)):
+    results = (size, imported.size), (metadata_size, len(data)), (metadata, copies.get(data, 0))
+    for place, value in results:
         if place:
             c.program.put(place, "Q", value)
 
