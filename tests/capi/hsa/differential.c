@@ -83,7 +83,7 @@ static void access_control(void) {
 }
 
 static void locking(void) {
-  char *own = (char *)aligned_alloc(4096, 3 * 4096) + 100;
+  char *own = (char *)memset(aligned_alloc(4096, 3 * 4096), 0, 3 * 4096) + 100;
   void *pinned;
   WATCH(memory, hsa_amd_memory_lock(own, 5000, &gpus[0], 1, &pinned));
   describe(pinned, own);
@@ -313,7 +313,9 @@ static void signals(void) {
   SHOW(hsa_signal_group_create(2, (hsa_signal_t[]){plain, busy}, 1, &cpu, &group));
   hsa_signal_condition_t conditions[] = {HSA_SIGNAL_CONDITION_LT, HSA_SIGNAL_CONDITION_GTE};
   SHOW(hsa_signal_group_wait_any_scacquire(group, conditions, (long[]){0, 4}, 0, &which, &seen));
-  SHOW(seen + (which.handle == busy.handle));
+  SHOW(which.handle == busy.handle); /* ROCr gives the value only of a group's first signal */
+  SHOW(hsa_signal_group_wait_any_scacquire(group, conditions, (long[]){4, 9}, 0, &which, &seen));
+  SHOW(seen + (which.handle == plain.handle));
   SHOW(hsa_signal_group_destroy(group));
   SHOW(hsa_signal_group_destroy((hsa_signal_group_t){0}));
   SHOW(hsa_signal_destroy(no_signal));
