@@ -140,7 +140,7 @@ int call_service(rukh_call_header request, void *data, size_t size, uint64_t *va
   return error;
 }
 
-int call_once(rukh_call_header request, void *data, size_t size) {
+int call_unattached(rukh_call_header request, void *data, size_t size) {
   int cancellation, given;
   uint64_t unused;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);

@@ -124,7 +124,7 @@ static int move(const char *path, int how, char moved[PATH_MAX]) {
   if (!is_within(path, "/sys") && !is_drivers_fdinfo(path, moved)) return UNMOVED;
   if (strlen(path) >= PATH_MAX) return ENAMETOOLONG;
   strncpy(moved, path, PATH_MAX);
-  int error = call_once((rukh_call_header){RUKH_CALL_PATH, {how}}, moved, PATH_MAX);
+  int error = call_unattached((rukh_call_header){RUKH_CALL_PATH, {how}}, moved, PATH_MAX);
   return error == EPIPE ? UNMOVED : error;
 }
 

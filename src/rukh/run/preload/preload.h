@@ -58,7 +58,7 @@ bool is_attached(void);
 /* `data` is sent and then overwritten. `*descriptor` is -1 unless the reply brings one. */
 int call_service(rukh_call_header, void *data, size_t size, uint64_t *value, int *descriptor);
 /* The same on a connection of its own, for any process. Gives EPIPE if there is no service. */
-int call_once(rukh_call_header, void *data, size_t size);
+int call_unattached(rukh_call_header, void *data, size_t size);
 /* The same on a given connection. Gives EPIPE if the service has gone. */
 int exchange(int socket, rukh_call_header, void *data, size_t size, uint64_t *value,
              int *descriptor);
