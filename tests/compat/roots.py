@@ -13,6 +13,8 @@ FOLDER = Path(os.environ.get("RUKH_COMPAT_DIR") or CHECKOUT / "build" / "compat"
 SHARED = FOLDER / "shared"  # /compat in both roots
 LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 TESTS = "/usr/libexec/rocm"
+# These keep RCCL's sockets on this host: those of its ranks, and that of its status service.
+LOOPBACK = "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", "NCCL_RAS_ADDR=127.0.0.1:28028"
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,16 @@
 
 from tests.compat.suites.benchmarks import HipblasltBench, RocblasBench
 from tests.compat.suites.blas import Hipblaslt, Rocblas, RocblasOnOurs
-from tests.compat.suites.frameworks import Cupy, Jax
+from tests.compat.suites.collectives import Collectives, CollectivesOnOurs, UnitTests
+from tests.compat.suites.frameworks import Cupy, Jax, JaxOnCards
 from tests.compat.suites.libraries import Rocfft, Rocprim, Rocsolver
-from tests.compat.suites.llama import BackendOps, BackendOpsOnOurs, Completion, CompletionOnOurs
+from tests.compat.suites.llama import (
+    BackendOps,
+    BackendOpsOnOurs,
+    Completion,
+    CompletionOnOurs,
+    SplitCompletion,
+)
 from tests.compat.suites.monitors import Monitors
 from tests.compat.suites.rocr import Attributes, Calls, Interfaces
 from tests.compat.suites.rocrtst import Rocrtst, RocrtstOnOurs
@@ -23,8 +30,13 @@ SUITES = [
     BackendOpsOnOurs(),
     Completion(),
     CompletionOnOurs(),
+    SplitCompletion(),
     Cupy(),
     Jax(),
+    JaxOnCards(),
+    Collectives(),
+    CollectivesOnOurs(),
+    UnitTests(),
     VirtualMemory(),
     BlockingWaits(),
     ConcurrentInit(),

@@ -8,7 +8,7 @@ from math import prod
 
 from tests.compat.cases import Case, Result, Status, evenly, in_turn, shuffled
 from tests.compat.following import run_batch
-from tests.compat.roots import ROCM6, output_of
+from tests.compat.roots import LOOPBACK, ROCM6, output_of
 from tests.compat.suites.base import Suite
 
 _RESULT = re.compile(r"(\w+\(.*\)): .*?(OK|FAIL|not supported)")
@@ -82,16 +82,25 @@ class Completion(Suite):
     def order(self, card, random, large):
         return [Case("smollm2-135m-f16", "")]
 
+    def placement(self, case):
+        """The options that say where the model goes, and what the log must then show."""
+        return ("--device", "ROCm0"), ()
+
     def run(self, card, cases, patience):
         expected = output_of(self.root.command(*self._COMMAND, "--device", "none"))
-        options = "--device", "ROCm0", "-ngl", "99"
+        return [self._complete(card, case, expected, patience) for case in cases]
+
+    def _complete(self, card, case, expected, patience):
+        options, signs = self.placement(case)
         rukh = "rukh", "run", "--gpu", card, *self.root.options
-        command = "timeout", patience, *rukh, "--", *self._COMMAND, *options
+        program = "env", *LOOPBACK, *self._COMMAND, "-ngl", "99", *options
+        command = "timeout", patience, *rukh, "--", *program
         started = time.monotonic()
         done = subprocess.run(
             self.root.command(*command), stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-        on_card = re.search(r"offloaded (\d+)/\1 layers to GPU", done.stderr)
+        signs = r"offloaded (\d+)/\1 layers to GPU", *signs
+        on_card = all(re.search(sign, done.stderr) for sign in signs)
         if done.returncode:
             status = Status.CRASHED
         elif on_card and expected.strip() and done.stdout == expected:
@@ -99,7 +108,19 @@ class Completion(Suite):
         else:
             status = Status.FAILED
         output = f"{done.stderr[-2000:]}\nCPU backend: {expected!r}\n{card}: {done.stdout!r}"
-        return [Result(cases[0].name, status, time.monotonic() - started, output)]
+        return Result(case.name, status, time.monotonic() - started, output)
+
+
+class SplitCompletion(Completion):
+    title = "llama.cpp, 24 tokens on two cards"
+    cards = ("mi210:2", "rx7900xtx:2")
+
+    def order(self, card, random, large):
+        return [Case(f"by {mode}", mode) for mode in ("layer", "row")]
+
+    def placement(self, case):
+        signs = [rf"ROCm{card}\S* model buffer size = +[1-9]" for card in (0, 1)]
+        return ("--device", "ROCm0,ROCm1", "--split-mode", case.key), signs
 
 
 class BackendOpsOnOurs(BackendOps):
