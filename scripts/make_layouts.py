@@ -26,7 +26,7 @@ STRUCTURES = (
     aql.amd_signal_t,
 )
 REGISTERS = "VCC", "TTMP0", "M0", "EXEC", "SCC", "GWS_REQUEST", "TRAP_REQUEST", "HALTED"
-REGISTERS += "FIRST_VECTOR", "FIRST_ACCUMULATOR"
+REGISTERS += "TRAP_CAUSES", "GWS_TAKES", "GWS_RELEASES_ALL", "FIRST_VECTOR", "FIRST_ACCUMULATOR"
 
 # The stubs see these with typed pointers: a declaration, by the offset where it stands.
 STUB_VIEWS = {

@@ -109,7 +109,7 @@ def test_the_layout_is_rocrs(crash, dump, capsys):
         assert by_address[dispatcher.executable.allocation.address]["p_flags"] == 7
         data = note.data()
     assert struct.unpack_from("<III8s", data) == (7, len(data) - 20, 33, b"AMDGPU\0\0")
-    assert struct.unpack_from("<QIIQIIII", data, 20) == (1, 1, 15, 16, 2, 128, 2, 64)
+    assert struct.unpack_from("<QIIQIIII", data, 20) == (1, 1, 23, 16, 2, 128, 2, 64)
     assert struct.unpack_from("<I", data, 60 + 8) == (1,)  # the runtime is enabled
     assert [struct.unpack_from("<I", data, 76 + 128 * n + 88)[0] for n in (0, 1)] == [90010, 100300]
     status, _, _, read_index = struct.unpack_from("<4Q", data, 76 + 240 + 64)

@@ -21,7 +21,9 @@ WORDS = set(re.findall(r"\w+", TEXT))
 NOT_IN_HEADERS = {*vars(uapi), *vars(drm), *vars(sysfs_abi)} - WORDS
 NOT_IN_HEADERS |= {"AMDGPU_GEM_DOMAIN_MASK", "AMDGPU_HW_IP_NUM"}  # which have grown since
 # In no header; stock ROCr's use of them is their test.
-NOT_IN_HEADERS |= {name for name in vars(abi) if re.search("ipc_|_CORE_DUMP_", name, re.I)}
+NOT_IN_HEADERS |= {
+    name for name in vars(abi) if re.search("ipc_|_CORE_DUMP_|_pcs_|pc_sample", name, re.I)
+}
 NOT_IN_HEADERS |= {"AMD_AQL_FORMAT_PM4_IB", "KFD_IOCTL_MINOR_VERSION"}
 # Debian's ROCm is too old for these. tests/hsa/test_scratch.py has their layout.
 NOT_IN_HEADERS |= {name for name in vars(aql) if re.search("ASYNC_RECLAIM|_v2_t|_xcc_t", name)}

@@ -117,6 +117,11 @@ class Clock(Effect):
 
 
 @dataclass(eq=False)
+class Placement(Effect):
+    """Reads where on the card the wave is, as the two words of `rukh.ir.placement`."""
+
+
+@dataclass(eq=False)
 class Refusal(Effect):
     """Fails as unsupported if the uniform `condition` holds."""
 
@@ -161,6 +166,7 @@ class Event(Enum):
     WAIT = auto()  # until all have arrived
     GWS_INIT = auto()
     GWS_BARRIER = auto()
+    GWS_SEMAPHORE = auto()
     SLEEP = auto()
     INTERRUPT = auto()  # to the host, with M0
     TRAP = auto()

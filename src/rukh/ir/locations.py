@@ -17,7 +17,10 @@ ZERO = 160  # a pair that always reads zero
 SCC = 162
 SINK = 164  # where writes to `null` go
 GWS_REQUEST = 184  # a pair that only the scheduler reads: a counter's number, and a count
+# For a semaphore, what is to be done follows the counter's number.
+GWS_ADDS, GWS_TAKES, GWS_RELEASES_ALL = 0 << 8, 1 << 8, 2 << 8
 TRAP_REQUEST = GWS_REQUEST  # or a trap's number, an interrupt's data, or a handler's way back
+TRAP_CAUSES = 186  # what a trap handler reads in TRAPSTS
 HALTED = 187  # whether a trap handler has asked for the wave to stop
 
 FIRST_VECTOR = 256

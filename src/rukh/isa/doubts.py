@@ -5,7 +5,7 @@ docs/coverage.md lists them.
 """
 
 from rukh.isa import mode
-from rukh.isa.hardware_field import EXCEPTION_FLAGS, WHEREABOUTS, hardware_field
+from rukh.isa.hardware_field import EXCEPTION_FLAGS, hardware_field
 from rukh.isa.instruction import Instruction, Kind
 from rukh.isa.mode import WaveContext
 
@@ -20,8 +20,6 @@ _OF_UNKNOWN_INDEXING = ("v_mfma_", "v_smfmac_", "v_swap_", "v_movrel", "v_permla
 
 def _of_reading_a_register(instruction: Instruction, context: WaveContext) -> str:
     register, _, mask = hardware_field(context.target, instruction.fields["simm16"])
-    if register in WHEREABOUTS:
-        return f"a wave reads {register}, which puts every wave in the first compute unit"
     if register in EXCEPTION_FLAGS and mask & _FLOAT_FLAGS:
         return f"a wave reads {register}, in which no float exception is ever recorded"
     return ""

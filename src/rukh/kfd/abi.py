@@ -39,3 +39,18 @@ class kfd_ioctl_ipc_import_handle_args(Structure):
 AMDKFD_IOC_IPC_IMPORT_HANDLE = 0xC0004B80 | sizeof(kfd_ioctl_ipc_import_handle_args) << 16
 AMDKFD_IOC_IPC_EXPORT_HANDLE = 0xC0004B81 | sizeof(kfd_ioctl_ipc_export_handle_args) << 16
 KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK = 0x80000000
+
+
+class kfd_pc_sample_info(Structure):
+    _fields_ = u64("interval interval_min interval_max flags") + u32("method type")
+
+
+class kfd_ioctl_pc_sample_args(Structure):
+    _fields_ = u64("sample_info_ptr") + u32("num_sample_info op gpu_id trace_id flags version")
+
+
+AMDKFD_IOC_PC_SAMPLE = 0xC0004B85 | sizeof(kfd_ioctl_pc_sample_args) << 16
+KFD_IOCTL_PCS_OP_QUERY_CAPABILITIES, KFD_IOCTL_PCS_OP_CREATE, KFD_IOCTL_PCS_OP_DESTROY = 0, 1, 2
+KFD_IOCTL_PCS_OP_START, KFD_IOCTL_PCS_OP_STOP = 3, 4
+KFD_IOCTL_PCS_METHOD_HOSTTRAP, KFD_IOCTL_PCS_METHOD_STOCHASTIC = 1, 2
+KFD_IOCTL_PCS_TYPE_TIME_US, KFD_IOCTL_PCS_QUERY_TYPE_FULL = 0, 1

@@ -9,6 +9,11 @@ from rukh.kfd.fields import u32, u64
 MINOR_VERSION = 13
 
 
+def mask_of(code: int) -> int:
+    """`KFD_EC_MASK`: the bit of an exception's code."""
+    return 1 << code - 1
+
+
 # For a runtime that has not enabled itself, firmware has these codes instead.
 EXCEPTION_OF = {
     Inactive.BAD_DIMENSIONS: Exceptions.PACKET_DISPATCH_DIM_INVALID,

@@ -156,7 +156,7 @@ class DriverService:
         try:
             client.process.ioctl(call.arguments[0], call.data, caller, render_node)
         except NotModelled as error:
-            say(str(error.strerror))
+            self.say_once(str(error.strerror))
             raise
 
     def _mmap(self, call: Call) -> None:

@@ -165,6 +165,11 @@ class Features:
         {"gfx6-gfx8": "", "gfx9-cdna2 rdna1-rdna3.5": "GFX9", "cdna3-cdna4": "GFX940"}
         | {"rdna4": "GFX12"}
     )
+    # Of the register with a trap's causes. The next is for a wave's end; 0 where there are neither.
+    wave_start_trap_bit = Feature(
+        {"gfx6-cdna2 rdna1-rdna2": 0, "cdna3-cdna4": 23, "rdna3-rdna3.5": 17, "rdna4": 8}
+    )
+    has_pc_sampling = flag("cdna2-cdna4", no="gfx6-cdna1 rdna1-rdna4")  # in Rukh; RDNA 4 has it too
     has_core_dumps = flag("gfx6-rdna2 rdna4", no="rdna3-rdna3.5")  # in ROCr
     has_svm = flag("gfx9-rdna4", no="gfx6-gfx8")  # shared virtual memory
     has_xnack_per_process = flag("cdna2-cdna4", no="gfx6-cdna1 rdna1-rdna4")  # by HSA_XNACK

@@ -149,6 +149,7 @@ class Machine:
         self._closed = True
         for process in list(self._processes):
             process.close()
+        self.parts.smi.close()
         self._opened.close()
         atexit.unregister(self.close)
 

@@ -122,13 +122,13 @@ def test_a_halted_wave_fails_its_dispatch(open_gpu, tier):
 
 
 def test_a_doubt_is_said_once_and_only_if_a_wave_meets_it(open_gpu, tier, capfd):
-    gpu, body = open_gpu("gfx942", tier), reading("HW_REG_HW_ID")
+    gpu, body = open_gpu("gfx942", tier), reading("HW_REG_TRAPSTS")
     scalars_after(gpu, "gfx942", f"s_cmp_eq_u32 0, 0\ns_cbranch_scc1 1f\n{body}\n1:", 1)
     assert capfd.readouterr().err == ""
     for kernel in body, f"{body}\n{body}":
         scalars_after(gpu, "gfx942", kernel, 1, items=256)
     (line,) = capfd.readouterr().err.splitlines()
-    assert line.startswith("rukh: a card may differ: a wave reads HW_ID")
+    assert line.startswith("rukh: a card may differ: a wave reads TRAPSTS")
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,7 @@ def test_snapshots_and_suspension(device):
     ring, runtime = Ring(device), (c_uint32 * 4)()
     with fails_with(errno.EINVAL):
         operate(device, 13, entry_size=64)
-    with fails_with(errno.ENOTSUP):
+    with fails_with(errno.ESRCH):
         operate(device, 0, runtime, 16, pid=1)
     operate(device, 0, runtime, 16)
     assert list(runtime) == [0x1234, 0, 1, 0]

@@ -209,3 +209,19 @@ def test_a_bad_command_hangs_the_gpu(device, make, reason):
     ring.send(make(device))
     assert device.wait(event)[0].hw_exception_data.gpu_id == device.gpu_id
     assert reason in ring.failure.reason
+
+
+def test_atomics_and_copies(device):
+    """As ROCr empties a buffer of samples: it swaps a count out, and copies what that covers."""
+    atomic_mem, copy_data, dma_data, out = 0x1E, 0x40, 0x50, device.allocate()
+    device.client.write(out.address, struct.pack("<2I", 11, 12))
+    ComputeRing(device).run(
+        command(atomic_mem, 39, *halves(out.address), 21, 22, 0, 0, 0)
+        + command(copy_data, 1 << 16 | 2 << 8 | 6, 0, 0, *halves(out.address + 8))
+        + command(copy_data, 5 << 8 | 5, 31, 32, *halves(out.address + 16))
+        + command(
+            dma_data, 3 << 29 | 3 << 20, *halves(out.address + 4), *halves(out.address + 24), 8
+        )
+        + command(dma_data, 2 << 29, 41, 0, *halves(out.address + 32), 8)
+    )
+    assert words(device, out, 11) == [21, 22, 11, 12, 31, 0, 22, 11, 41, 41, 0]

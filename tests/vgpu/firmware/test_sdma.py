@@ -160,3 +160,72 @@ def test_an_unknown_packet_is_a_hardware_exception(device, sdma):
     sdma.submit(0x63)
     assert device.wait(event)[0].hw_exception_data.gpu_id == device.gpu_id
     assert "0x00000063 is not supported" in device.client.process.failure(sdma.id).reason
+
+
+def test_a_broadcast_has_two_targets(device, sdma):
+    source, data = filled(device)
+    first, second = device.allocate().address, device.allocate().address
+    sdma.run(1 << 27 | 1, *copy(first, source, 1000)[1:], *halves(second))
+    assert (
+        device.client.read(first, 1001) == device.client.read(second, 1001) == data[:1000] + b"\0"
+    )
+
+
+def test_a_write_may_be_longer_than_the_ring(device, sdma):
+    to, packet = device.allocate().address, [*range(1, 401)]
+    packet[:0] = 2, *halves(to), 399
+    sdma.run(*packet[:200])
+    sdma.run(*packet[200:])
+    until(lambda: device.client.read(to, 1604) == np.array([*range(1, 401), 0], "<u4").tobytes())
+
+
+def test_a_condition_skips_packets(device, sdma):
+    word = device.allocate().address
+    for reference, offset in (0, 4), (1, 8):
+        sdma.run(
+            9, *halves(word), reference, 4, *fence(word + offset, 7), *fence(word + 12, offset)
+        )
+    assert np.frombuffer(device.client.read(word, 16), "<u4").tolist() == [0, 7, 0, 8]
+
+
+def test_an_mi300_swaps_ranges_and_copies_large_rectangles(open_machine):
+    device = Device(open_machine("gfx942"))
+    (address, data), sdma, to = filled(device), Sdma(device), device.allocate().address
+    sdma.run(0x901, *copy(address + 640, address + 64, 300)[1:])
+    data[64:364], data[640:940] = data[640:940], data[64:364]
+    assert device.client.read(address, len(data)) == data
+    sdma.run(
+        0x2401, *halves(address), 3, 2, 1, 63, 1023, 0, *halves(to), 1, 4, 2, 15, 255, 0, 9, 2, 3
+    )
+    expected = np.zeros((16, 16, 16), np.uint8)
+    expected[2:6, 4:7, 1:11] = np.frombuffer(data, np.uint8).reshape(16, 16, 64)[1:5, 2:5, 3:13]
+    assert device.client.read(to, PAGE) == expected.tobytes()
+
+
+def test_atomics(device, sdma):
+    """The numbers are Linux's TC_OP_ATOMIC_*, without a result. Only 0x6n and 0x7n have 64 bits."""
+    word, high = device.allocate().address, 9 << 32
+    for operation, operand, compared, expected in [
+        (0x47, 3, 0, high | 3),
+        (0x48, 3, 5, high | 3),
+        (0x48, 3, 4, high | 5),
+        (0x4F, 0xFFFFFFFF, 0, high | 4),
+        (0x51, 0xFFFFFFFF, 0, high | 0xFFFFFFFF),
+        (0x52, 0xFFFFFFFF, 0, high | 5),
+        (0x53, 0xFFFFFFFF, 0, high | 5),
+        (0x57, 3, 0, high | 6),
+        (0x58, 5, 0, high),
+        (0x59, 4, 0, high | 4),
+        (0x70, 6, 0, high - 1),
+    ]:
+        device.client.store64(word, high | 5)
+        sdma.run(operation << 25 | 10, *halves(word), operand, 0, compared, 0, 0)
+        assert device.client.load64(word) == expected, hex(operation)
+
+
+@pytest.mark.parametrize(("header", "options"), [(1, 2 << 16), (1 << 25 | 1, 0), (0x901, 0)])
+def test_what_a_copy_cannot_do_is_not_ignored(device, sdma, header, options):
+    event, address = device.event(abi.KFD_IOC_EVENT_HW_EXCEPTION), device.allocate().address
+    sdma.submit(header, 63, options, *halves(address), *halves(address + 64))
+    assert device.wait(event)
+    assert "swap" in device.client.process.failure(sdma.id).reason

@@ -16,6 +16,7 @@ from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
 from rukh.engine.fault import Fault
 from rukh.engine.kernel import Kernel
 from rukh.engine.notices import Notices
+from rukh.ir.block import Placement
 from rukh.llvm.backend import source_digest
 from rukh.memory.space import Memory
 from rukh.targets import Target
@@ -45,9 +46,13 @@ class Translator(Kernel):
     @cached_property
     def _graph(self) -> Graph | str:
         try:
-            return Graph(self.decoded, self.first, first_hints(self.native))
+            graph = Graph(self.decoded, self.first, first_hints(self.native))
         except Untranslatable as error:
             return str(error)
+        blocks = filter(None, map(ir_of, graph.insts.values()))
+        if any(isinstance(effect, Placement) for ir in blocks for effect in ir.effects):
+            return "it asks which compute unit it is in"
+        return graph
 
     def translate(self, variant: Variant) -> Translation:
         """Raises `Untranslatable`."""

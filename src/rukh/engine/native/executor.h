@@ -42,7 +42,20 @@ typedef struct {
   uint64_t handler, memory;
   enum rukh_trap_layout layout; /* of the registers that the handler starts with */
   uint32_t debugger;            /* 0 or 1 */
+  uint32_t reported;            /* the exceptions after which a wave that has not halted goes on */
+  uint32_t at_start, at_end;    /* if not zero, every wave traps there, with this as the cause */
+  uint64_t sample_nanoseconds;  /* if not zero, each thread has a wave trap this often */
+  uint32_t waves_sampling;      /* how many are in the handler for that */
 } rukh_traps;
+
+enum { RUKH_MAX_UNITS = 1024 };
+
+/* The compute units that a queue may use, or from RDNA on the workgroup processors. */
+typedef struct {
+  uint32_t count;                  /* at least 1; it and `places` may change while waves run */
+  uint32_t waves;                  /* that each can hold */
+  uint16_t places[RUKH_MAX_UNITS]; /* as `rukh.ir.placement` has them */
+} rukh_units;
 
 /* The registers of the wave that failed. Those of the lanes go register by register. */
 typedef struct {
@@ -51,7 +64,7 @@ typedef struct {
 } rukh_saved_wave;
 
 /* Global wave sync. Each counter has how often it has let waves go in its high word, and in its low
- * one how many more must wait before the wave that does. */
+ * one how many more must wait before the wave that does; or, as a semaphore, how many may pass. */
 enum { RUKH_GWS_COUNTERS = 64 };
 
 /* The caller owns this, and keeps it and its kernel alive until `done` is called. */
@@ -76,6 +89,8 @@ struct rukh_dispatch {
   void (*done)(rukh_dispatch *);
   /* If not null, called on an engine thread when a wave sends an interrupt, with its M0. */
   void (*interrupt)(rukh_dispatch *, uint32_t data);
+  /* Likewise, with the exceptions that a trap handler has sent and that `traps` has `reported`. */
+  void (*report)(rukh_dispatch *, uint32_t exceptions);
   void *owner;
 
   /* Results, valid from the call of `done`. */
@@ -90,7 +105,8 @@ struct rukh_dispatch {
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
   const uint32_t *user_data;
 
-  const rukh_traps *traps;        /* may be null */
+  const rukh_units *units;        /* may be null */
+  rukh_traps *traps;              /* may be null */
   uint32_t doorbell, packet_slot; /* which queue, and where in its ring; for the handler */
   rukh_saved_wave *saved;         /* may be null, and an engine need not fill it */
 };

@@ -5,7 +5,7 @@ The fields and their units are those that Linux's handlers for saving a wave rel
 """
 
 from rukh.ir.block import Unsupported
-from rukh.ir.locations import FLAT_SCRATCH
+from rukh.ir.locations import FLAT_SCRATCH, TRAP_CAUSES
 from rukh.ir.ops import Op
 from rukh.ir.values import U32, leaf
 from rukh.isa import mode
@@ -16,8 +16,10 @@ from rukh.isa.semantics.clocks import cycles
 from rukh.isa.semantics.control import jump
 from rukh.isa.semantics.registers import indexes, set_mode
 from rukh.isa.semantics.traps import in_handler, set_status
+from rukh.isa.semantics.whereabouts import whereabouts
 
 _EXCEPTIONS = (*EXCEPTION_FLAGS, "TRAP_CTRL")
+_CAUSES = ("TRAPSTS", "EXCP_FLAG_PRIV")  # which tell a trap handler why it was entered
 _FLAT_SCRATCH = ("FLAT_SCR_LO", "FLAT_SCR_HI")
 # Hardware ignores a kernel's writes to these.
 _READ_ONLY = ("STATUS", "STATE_PRIV", "GPR_ALLOC", "LDS_ALLOC", "IB_STS", *WHEREABOUTS)
@@ -87,7 +89,11 @@ def _read(i: Operands, register: str) -> U32:
             return cycles(i).high()
     if register in _FLAT_SCRATCH and target.has_flat_scratch_hwreg:
         return i.ir.read_scalar(U32(FLAT_SCRATCH + _FLAT_SCRATCH.index(register)))
-    if register in _EXCEPTIONS + WHEREABOUTS:
+    if register in WHEREABOUTS:
+        return whereabouts(i, register)
+    if register in _CAUSES and in_handler(i):
+        return i.ir.read_scalar(U32(TRAP_CAUSES))
+    if register in _EXCEPTIONS:
         return U32(0)
     raise Unsupported(f"reading hardware register {register} is not implemented")
 
@@ -119,6 +125,8 @@ def set_hardware_register(i: Operands) -> None:
         i.ir.write_scalar(slot, value | (i.ir.read_scalar(slot) & ~field))
     elif register in ("STATUS", "STATE_PRIV") and in_handler(i):
         set_status(i, field, value)
+    elif register in _CAUSES and in_handler(i):
+        i.ir.write_scalar(U32(TRAP_CAUSES), value | (i.ir.read_scalar(U32(TRAP_CAUSES)) & ~field))
     elif register in _EXCEPTIONS or (register == "IB_STS" and in_handler(i)):
         i.refuse_if(value != 0)
     elif register not in (*_READ_ONLY, "SCHED_MODE"):  # the last only says who minds hazards

@@ -5,6 +5,7 @@ with its errno.
 """
 
 from rukh.vgpu.driver import (  # noqa: F401
+    debug_operations,
     devices,
     events,
     memory,

@@ -12,7 +12,6 @@ _KFD = {
     0x27: "CREATE_PROCESS",
     0x83: "CROSS_MEMORY_COPY",
     0x84: "RLC_SPM",
-    0x85: "PC_SAMPLE",
 }
 _DEPRECATED = range(0x0D, 0x11)  # the first interface for debuggers
 

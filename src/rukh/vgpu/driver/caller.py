@@ -49,19 +49,19 @@ class IoctlCaller(Protocol):
         that offset, where the caller will find its own number for it."""
 
 
-def _proc_folder(caller: IoctlCaller) -> Path:
+def proc_folder_of(caller: IoctlCaller) -> Path:
     return caller.remote.proc_folder if caller.remote else Path("/proc/thread-self")
 
 
 def status_of(caller: IoctlCaller, descriptor: int) -> os.stat_result:
     try:
-        return os.stat(_proc_folder(caller) / f"fd/{descriptor}")
+        return os.stat(proc_folder_of(caller) / f"fd/{descriptor}")
     except FileNotFoundError:
         raise failure(errno.EBADF) from None
 
 
 def capabilities_of(caller: IoctlCaller) -> Capability:
-    status = (_proc_folder(caller) / "status").read_bytes()
+    status = (proc_folder_of(caller) / "status").read_bytes()
     effective = re.search(rb"(?m)^CapEff:\s*(\w+)", status)
     return Capability(int(effective[1], 16) & sum(Capability) if effective else 0)
 
@@ -69,7 +69,7 @@ def capabilities_of(caller: IoctlCaller) -> Capability:
 def check_pages(caller: IoctlCaller, address: int, size: int, writable: bool) -> None:
     """Fails as pinning would, unless the caller has all of the range mapped."""
     checked = address
-    with open(_proc_folder(caller) / "maps", "rb") as lines:  # Linux writes only those read
+    with open(proc_folder_of(caller) / "maps", "rb") as lines:  # Linux writes only those read
         for line in lines:
             span, access, _ = line.split(maxsplit=2)
             start, _, end = span.partition(b"-")

@@ -1,15 +1,12 @@
-"""One process's part of the debugger's interface: what runtimes use of it for exceptions and dumps.
-
-A process can look only at itself. There are no watchpoints, single steps or debug events.
-"""
+"""One process as a debugger sees it: its runtime, its queues and their exceptions and failures."""
 
 import errno
+import os
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from ctypes import Structure, sizeof
+from ctypes import sizeof
 from dataclasses import dataclass
-from typing import Any
 
 from rukh.kfd import abi, debug
 from rukh.kfd.core import failure as saved
@@ -18,16 +15,19 @@ from rukh.kfd.core.layout import State
 from rukh.kfd.debug import Exceptions
 from rukh.kfd.local import failure, require
 from rukh.memory.space import Unmapped
-from rukh.settings import Settings
+from rukh.vgpu._native import lib
 from rukh.vgpu.diagnosis import describe_failure
-from rukh.vgpu.driver.caller import IoctlCaller, NotModelled
-from rukh.vgpu.firmware.queue import Queue
+from rukh.vgpu.driver.debug_session import Session
+from rukh.vgpu.firmware.queue import ComputeQueue, Queue
 from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.reports import QueueFailure
+from rukh.vgpu.resources.parts import Parts
+from rukh.vgpu.resources.process_device import ProcessDevice
 
-_MAX_QUEUE_IDS = 1 << 16
 _PROPERTIES = """location_id vendor_id device_id fw_version gfx_target_version simd_count
     max_waves_per_simd array_count simd_arrays_per_engine num_xcc capability debug_prop"""
+_RUNTIME = debug.mask_of(abi.EC_PROCESS_RUNTIME)
+_MEMORY_VIOLATION = debug.mask_of(abi.EC_DEVICE_MEMORY_VIOLATION)
 
 
 @dataclass(frozen=True)
@@ -37,43 +37,93 @@ class _Watched:
 
 
 class Debugger:
-    """Its process's lock guards it, but the firmware calls `record` and `tell_runtime` without."""
+    """One lock guards those of all a machine's processes, and its methods take it.
+
+    A debugger may attach to a process that has yet to open the driver. One that `stands_in_for`
+    that pid keeps the session until then.
+    """
 
     def __init__(
         self,
-        settings: Settings,
-        gpus: Mapping[int, Gpu],
+        parts: Parts,
         mappings: Callable[[], Sequence[writer.DumpedRange]],
         on_failure: Callable[[QueueFailure], None] | None,
+        stands_in_for: int | None = None,
     ) -> None:
-        self._on_failure = on_failure
+        self._on_failure, self._mappings = on_failure, mappings
+        self._settings, self._gpus = parts.engine.settings, parts.gpus
+        self._lock, self._by_pid = parts.debuggees.lock, parts.debuggees.by_pid
+        self._pid, self._stands_in = stands_in_for, stands_in_for is not None
         self.failures: dict[int, QueueFailure] = {}  # by queue, oldest first
-        self._settings, self._gpus, self._mappings = settings, gpus, mappings
-        self._runtime = abi.kfd_runtime_info()
+        self.runtime = abi.kfd_runtime_info()
+        self.session: Session | None = None
         self._queues: dict[int, _Watched] = {}
-        self._traps: list[Any] = []
-        self._is_enabled = False
+        self._devices: dict[int, ProcessDevice] = {}
+        self._pipe: int | None = None  # by which waves wake the debugger; its number never changes
         self._has_dumped = False
 
-    def add_traps(self, traps: Any) -> None:
-        """Keeps the flag in a `rukh_traps` that says whether a debugger is attached."""
-        self._traps.append(traps)
-        self._set_enabled(self._is_enabled)
+    def join(self, pid: int) -> None:
+        """Lets other processes find this one, and takes over any session that awaited it."""
+        with self._lock:
+            earlier, self._by_pid[pid], self._pid = self._by_pid.get(pid), self, pid
+            if earlier and earlier._stands_in and not self.session:
+                self.attach(earlier.session)
+
+    def close(self) -> None:
+        """Ends its session, and those in which it is the debugger. Its queues must have stopped."""
+        with self._lock:
+            for each in {self, *self._by_pid.values()}:
+                if each.session and self in (each, each.session.owner):
+                    each.detach()
+            self._leave()
+            self._devices.clear()
+            if self._pipe is not None:
+                os.close(self._pipe)
+                self._pipe = None
+
+    def _leave(self) -> None:
+        if self._pid is not None and self._by_pid.get(self._pid) is self:
+            del self._by_pid[self._pid]
+
+    def add_device(self, device: ProcessDevice) -> None:
+        with self._lock:
+            self.join(device.pid)
+            self._devices[device.gpu.gpu_id] = device
+            device.intercept_fault = self._intercept_fault
+            self.show_waves()
 
     def add_queue(self, queue: Queue, args: abi.kfd_ioctl_create_queue_args) -> None:
         entry = abi.kfd_queue_snapshot_entry(ctx_save_restore_area_size=args.ctx_save_restore_size)
         for name, *_ in entry._fields_:
             if hasattr(args, name):
                 setattr(entry, name, getattr(args, name))
-        self._queues[queue.queue_id] = _Watched(queue, entry)
+        with self._lock:
+            self._queues[queue.queue_id] = _Watched(queue, entry)
+            if self.session:
+                entry.exception_status = Exceptions.NEW
+                self.session.notify(Exceptions.NEW)
 
     def update_queue(self, args: abi.kfd_ioctl_update_queue_args) -> None:
         entry = self._queues[args.queue_id].entry
         entry.ring_base_address, entry.ring_size = args.ring_base_address, args.ring_size
 
     def remove_queue(self, queue_id: int) -> None:
-        del self._queues[queue_id]
-        self.failures.pop(queue_id, None)
+        with self._lock:
+            gpu_id = self._queues.pop(queue_id).entry.gpu_id
+            self.failures.pop(queue_id, None)
+            self._raise_on_device(gpu_id, debug.mask_of(abi.EC_DEVICE_QUEUE_DELETE))
+
+    def state(self) -> State:
+        """Its queues' entries are the live ones, with the traps that waves have reported."""
+        with self._lock:
+            for watched in self._queues.values():
+                if isinstance(queue := watched.queue, ComputeQueue):
+                    watched.entry.exception_status |= lib.vgpu_take_exceptions(queue.resources)
+            raised = self.session.of_devices if self.session else {}
+            devices = [_device(gpu, raised.get(gpu_id, 0)) for gpu_id, gpu in self._gpus.items()]
+            queues = [watched.entry for watched in self._queues.values()]
+        version = abi.KFD_IOCTL_MAJOR_VERSION, debug.MINOR_VERSION
+        return State(version, self.runtime, devices, queues)
 
     # ---- Failures ----
 
@@ -84,20 +134,28 @@ class Debugger:
             self._on_failure(found)
         watched = self._queues[found.queue_id]
         entry, device = watched.entry, watched.queue.device
-        entry.exception_status |= found.exceptions
         record = bytes(saved.Failure(describe_failure(found), _wave(found)))
         if saved.OFFSET + len(record) <= entry.ctx_save_restore_area_size:
             with suppress(Unmapped):
                 device.space.write(entry.ctx_save_restore_address + saved.OFFSET, record)
+        with self._lock:
+            entry.exception_status |= found.exceptions
+            if self.session:
+                self.session.notify(found.exceptions)
         if self._settings.driver_dumps and not self._has_dumped:
             self._has_dumped = True
-            writer.dump(device.pid, self._state, self._mappings)
+            writer.dump(device.pid, self.state, self._mappings)
 
     def tell_runtime(self, queue_id: int, exceptions: Exceptions) -> bool:
-        """Delivers exceptions through the queue's context-save area, if the runtime asked."""
+        """Delivers exceptions if the runtime asked, unless a debugger is to pass them on."""
+        session = self.session
+        return bool(session and session.wanted & exceptions) or self._deliver(queue_id, exceptions)
+
+    def _deliver(self, queue_id: int, exceptions: int) -> bool:
+        """Through the queue's context-save area."""
         watched = self._queues[queue_id]
         device, address = watched.queue.device, watched.entry.ctx_save_restore_address
-        if not self._runtime.runtime_state:
+        if not self.runtime.runtime_state:
             return False
         try:
             kind = abi.kfd_context_save_area_header
@@ -110,91 +168,108 @@ class Debugger:
             device.events.set(header.err_event_id)
         return True
 
-    def _state(self) -> State:
-        version = abi.KFD_IOCTL_MAJOR_VERSION, debug.MINOR_VERSION
-        queues = [watched.entry for watched in list(self._queues.values())]
-        return State(version, self._runtime, list(map(_device, self._gpus.values())), queues)
+    def _intercept_fault(self, data: abi.kfd_hsa_memory_exception_data) -> bool:
+        with self._lock:
+            if self.session:
+                self.session.faults.setdefault(data.gpu_id, bytes(data))
+            return self._raise_on_device(data.gpu_id, _MEMORY_VIOLATION)
 
-    # ---- Ioctls ----
+    def _raise_on_device(self, gpu_id: int, exceptions: int) -> bool:
+        if not (session := self.session):
+            return False
+        session.of_devices[gpu_id] = session.of_devices.get(gpu_id, 0) | exceptions
+        return session.notify(exceptions)
+
+    # ---- The runtime ----
 
     def enable_runtime(self, args: abi.kfd_ioctl_runtime_enable_args) -> None:
-        if not args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK:
-            self._runtime = abi.kfd_runtime_info()
+        with self._lock:
+            if not args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK:
+                self.runtime = abi.kfd_runtime_info()
+                return self._await_debugger()
+            if self.runtime.runtime_state or self._queues:
+                raise failure(errno.EBUSY if self.runtime.runtime_state else errno.EEXIST)
+            saves = bool(args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK)
+            state = abi.DEBUG_RUNTIME_STATE_ENABLED
+            self.runtime = abi.kfd_runtime_info(args.r_debug, state, saves)
+            dumps = abi.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
+            args.capabilities_mask = dumps if self._settings.driver_dumps else 0
+            return self._await_debugger()
+
+    def _await_debugger(self) -> None:
+        if not (session := self.session):
             return
-        if self._runtime.runtime_state or self._queues:
-            raise failure(errno.EBUSY if self._runtime.runtime_state else errno.EEXIST)
-        saves = bool(args.mode_mask & abi.KFD_RUNTIME_ENABLE_MODE_TTMP_SAVE_MASK)
-        state = abi.DEBUG_RUNTIME_STATE_ENABLED
-        self._runtime = abi.kfd_runtime_info(args.r_debug, state, saves)
-        dumps = abi.KFD_RUNTIME_ENABLE_CAPS_SUPPORTS_CORE_DUMP_MASK
-        args.capabilities_mask = dumps if self._settings.driver_dumps else 0
+        session.of_process |= _RUNTIME
+        session.notify(_RUNTIME)
+        self._lock.wait_for(lambda: session.runtime_answers or self.session is not session)
+        session.runtime_answers = max(session.runtime_answers - 1, 0)
 
-    def operate(self, args: debug.DebugRequest, caller: IoctlCaller) -> None:
-        if args.pid != caller.pid:
-            raise NotModelled("one process cannot debug another's GPU code")
-        if self._is_enabled == (args.op == abi.KFD_IOC_DBG_TRAP_ENABLE):
-            raise failure(errno.EALREADY if self._is_enabled else errno.EINVAL)
-        match args.op:
-            case abi.KFD_IOC_DBG_TRAP_ENABLE:
-                caller.write(args.buffer, bytes(self._runtime)[: args.count])
-                args.count = sizeof(self._runtime)
-                self._set_enabled(True)
-            case abi.KFD_IOC_DBG_TRAP_DISABLE:
-                for watched in self._queues.values():
-                    watched.queue.hold(False)
-                self._set_enabled(False)
-            case abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES:
-                self._hold(args.buffer, args.count, caller, held=True)
-            case abi.KFD_IOC_DBG_TRAP_RESUME_QUEUES:
-                resume = abi.kfd_ioctl_dbg_trap_args.from_buffer(args).resume_queues
-                self._hold(resume.queue_array_ptr, resume.num_queues, caller, held=False)
-            case abi.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT:
-                _give(self._state().agents, abi.kfd_dbg_device_info_entry, args, caller)
-            case abi.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT:
-                entries = self._state().queues
-                # A queue that fails from here on keeps its exceptions for the next snapshot.
-                given = [entry for entry in entries[: args.count] if entry.exception_status]
-                _give(entries, abi.kfd_queue_snapshot_entry, args, caller)
-                for entry in given:
-                    entry.exception_status &= ~args.exception_mask
-            case _:
-                raise NotModelled(f"operation {args.op} of the debugger's is not supported")
+    # ---- For a debugger's operations, which hold the lock ----
 
-    def _set_enabled(self, is_enabled: bool) -> None:
-        self._is_enabled = is_enabled
-        for traps in self._traps:
-            traps.debugger = is_enabled or self._settings.debugger
+    @property
+    def can_trap_waves(self) -> bool:
+        return all(gpu.profile.target.wave_start_trap_bit for gpu in self._gpus.values())
 
-    def _hold(self, address: int, count: int, caller: IoctlCaller, held: bool) -> None:
-        """Suspends or resumes the queues in an array of ids. A dispatch in progress runs on."""
-        require(self._runtime.runtime_state, errno.EPERM)
-        require(count <= _MAX_QUEUE_IDS, errno.ENOMEM)
-        ids = memoryview(bytearray(caller.read(address, 4 * count))).cast("I")
-        for index, queue_id in enumerate(ids):
-            if queue_id in self._queues:
-                self._queues[queue_id].queue.hold(held)
-            else:
-                ids[index] |= abi.KFD_DBG_QUEUE_INVALID_MASK
-        if count:
-            caller.write(address, bytes(ids))
+    def attach(self, session: Session) -> None:
+        self.session = session
+        if self._stands_in and self._pid is not None:
+            self._by_pid[self._pid] = self
+            return
+        if self._pipe is None:
+            self._pipe = os.dup(session.pipe)
+        os.dup2(session.pipe, self._pipe, inheritable=False)
+        self.show_waves()
 
+    def detach(self) -> None:
+        session, self.session = self.session, None
+        self.show_waves()
+        for queue_id, watched in self._queues.items():
+            watched.queue.hold(False)
+            found = self.failures.get(queue_id)
+            watched.entry.exception_status = found.exceptions if found else 0
+        if session:
+            os.close(session.pipe)
+        if self._stands_in:
+            self._leave()
+        self._lock.notify_all()
 
-def _give(
-    entries: Sequence[Structure],
-    kind: type[Structure],
-    args: debug.DebugRequest,
-    caller: IoctlCaller,
-) -> None:
-    """Writes as many entries as the caller has room for, at its size, and says how many exist."""
-    require(args.entry_size)
-    for index, entry in enumerate(entries[: args.count]):
-        caller.write(args.buffer + index * args.entry_size, bytes(entry)[: args.entry_size])
-    args.count, args.entry_size = len(entries), min(args.entry_size, sizeof(kind))
+    def show_waves(self) -> None:
+        """Tells each GPU's waves whether a debugger is attached, and what it wants of them."""
+        session = self.session
+        asked = session.wave_traps if session else 0
+        for device in self._devices.values():
+            traps, start = device.native.traps, device.gpu.profile.target.wave_start_trap_bit
+            device.native.debugger_pipe = -1 if self._pipe is None else self._pipe
+            traps.debugger = bool(session) or self._settings.debugger
+            traps.reported = session.wanted % (1 << 32) if session else 0
+            traps.at_start = bool(asked & abi.KFD_DBG_TRAP_MASK_TRAP_ON_WAVE_START) << start
+            traps.at_end = bool(asked & abi.KFD_DBG_TRAP_MASK_TRAP_ON_WAVE_END) << start + 1
+
+    def hold(self, queue_id: int, is_held: bool) -> bool:
+        """Suspends or resumes a queue, and gives whether it exists."""
+        if watched := self._queues.get(queue_id):
+            watched.queue.hold(is_held)
+        return bool(watched)
+
+    def pass_on(self, session: Session, exceptions: int, gpu_id: int, queue_id: int) -> None:
+        """Gives the runtime exceptions that its debugger has seen."""
+        if exceptions & _MEMORY_VIOLATION:
+            require(gpu_id in self._devices, errno.ENODEV)
+            kind = abi.kfd_hsa_memory_exception_data
+            data = kind.from_buffer_copy(session.faults.get(gpu_id) or bytes(kind(gpu_id=gpu_id)))
+            self._devices[gpu_id].halt()
+            self._devices[gpu_id].events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, data)
+        if exceptions & _RUNTIME:
+            session.runtime_answers += 1
+            self._lock.notify_all()
+        if rest := exceptions & ~(_MEMORY_VIOLATION | _RUNTIME):
+            require(queue_id in self._queues)
+            require(self._deliver(queue_id, rest), errno.EFAULT)
 
 
-def _device(gpu: Gpu) -> abi.kfd_dbg_device_info_entry:
+def _device(gpu: Gpu, exceptions: int) -> abi.kfd_dbg_device_info_entry:
     figures = {name: gpu.node.number(name) for name in _PROPERTIES.split()}
-    return abi.kfd_dbg_device_info_entry(0, *gpu.apertures, gpu.gpu_id, **figures)
+    return abi.kfd_dbg_device_info_entry(exceptions, *gpu.apertures, gpu.gpu_id, **figures)
 
 
 def _wave(found: QueueFailure) -> saved.Wave | None:

@@ -3,7 +3,7 @@
 import errno
 import time
 
-from rukh.kfd import abi, debug
+from rukh.kfd import abi
 from rukh.kfd.local import require
 from rukh.vgpu._native import lib
 from rukh.vgpu.driver.caller import TOO_OLD, IoctlCaller, NotModelled
@@ -38,7 +38,7 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
         return
     doorbells = process.kfd_page(MMAP_DOORBELLS | gpu_id << MMAP_GPU_SHIFT, abi.DOORBELL_PAGE_BYTES)
     device = ProcessDevice(caller.pid, gpu, process.parts, process.events, doorbells, process.svm)
-    process.debugger.add_traps(device.native.traps)
+    process.debugger.add_device(device)
     for listener in process.space_listeners:
         listener(device.space, gpu.profile.target)
     process.devices[gpu_id] = device
@@ -86,13 +86,3 @@ def set_scratch_va(process: Process, args: abi.kfd_ioctl_set_scratch_backing_va_
 @kfd_ioctl(abi.AMDKFD_IOC_SET_TRAP_HANDLER)
 def set_trap_handler(process: Process, args: abi.kfd_ioctl_set_trap_handler_args) -> None:
     process.device(args.gpu_id, errno.ESRCH).set_trap_handler(args.tba_addr, args.tma_addr)
-
-
-@kfd_ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE)
-def enable_runtime(process: Process, args: abi.kfd_ioctl_runtime_enable_args) -> None:
-    process.debugger.enable_runtime(args)
-
-
-@kfd_ioctl(abi.AMDKFD_IOC_DBG_TRAP)
-def debug_trap(process: Process, args: debug.DebugRequest, caller: IoctlCaller) -> None:
-    process.debugger.operate(args, caller)

@@ -86,7 +86,7 @@ class Process:
         self.events = Events()
         self.event_page: Allocation | None = None
         self.queues: dict[int, Queue] = {}
-        self.debugger = Debugger(parts.engine.settings, parts.gpus, self.mappings, on_failure)
+        self.debugger = Debugger(parts, self.mappings, on_failure)
         with_svm = (gpu_id for gpu_id, gpu in parts.gpus.items() if has_svm(gpu.node))
         self.svm = Svm(host or HostMemory(), with_svm)
         self.space_listeners: list[Callable[[AddressSpace, Target], None]] = []
@@ -136,6 +136,7 @@ class Process:
             self._closed = True
             for queue_id in list(self.queues):
                 self.remove_queue(queue_id)
+            self.debugger.close()
             self.events.close()
             self.svm.close()
             for gpu, file in self._render_files.items():

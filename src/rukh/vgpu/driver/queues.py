@@ -15,6 +15,7 @@ from rukh.vgpu.resources.process_device import DOORBELL_BYTES
 
 _MAX_QUEUES = abi.DOORBELL_PAGE_BYTES // DOORBELL_BYTES
 _MAX_CU_MASK_BITS = 1024
+_EVEN_BITS = (1 << _MAX_CU_MASK_BITS) // 3
 _QUEUE_TYPES: dict[int, type[Queue]] = {
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE: Pm4Queue,
     abi.KFD_IOC_QUEUE_TYPE_COMPUTE_AQL: AqlQueue,
@@ -50,10 +51,15 @@ def update_queue(process: Process, args: abi.kfd_ioctl_update_queue_args) -> Non
 def set_cu_mask(
     process: Process, args: abi.kfd_ioctl_set_cu_mask_args, caller: IoctlCaller
 ) -> None:
-    """Only checks the mask, since waves run on the host's cores and not on compute units."""
+    """Chooses the compute units that waves say they are in, and so how many can run at once."""
     require(args.num_cu_mask and args.num_cu_mask % 32 == 0)
-    caller.read(args.cu_mask_ptr, min(args.num_cu_mask, _MAX_CU_MASK_BITS) // 8)
+    data = caller.read(args.cu_mask_ptr, min(args.num_cu_mask, _MAX_CU_MASK_BITS) // 8)
     require(args.queue_id in process.queues, errno.EFAULT)
+    queue, mask = process.queues[args.queue_id], int.from_bytes(data, "little")
+    if queue.device.gpu.profile.target.has_workgroup_processors:  # both halves of each, or neither
+        require(mask & _EVEN_BITS == mask >> 1 & _EVEN_BITS)
+    if isinstance(queue, ComputeQueue):
+        queue.set_cu_mask(mask)
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_ALLOC_QUEUE_GWS)

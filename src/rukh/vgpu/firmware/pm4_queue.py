@@ -42,7 +42,9 @@ class Pm4Queue(CommandQueue, ComputeQueue):
         """One XCC serves the queue, and the percentage's second byte says which."""
         super().update(args)
         if self.device.gpu.node.properties["num_xcc"] > 1:
-            self._interpreter.dies = 1 << bits(args.queue_percentage, 8, 8)
+            self._die = bits(args.queue_percentage, 8, 8)
+            self._interpreter.dies = 1 << self._die
+            self._choose_units()
 
     @property
     def is_running_a_kernel(self) -> bool:

@@ -9,8 +9,9 @@ from rukh.engine import Fault, Outcome
 from rukh.kfd import abi
 from rukh.kfd.debug import Exceptions
 from rukh.kfd.local import require
-from rukh.vgpu._native import ffi
+from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.machine.gpu import GPUVM_LIMIT
+from rukh.vgpu.machine.units import bits_of_a_unit, units_of, waves_of_a_unit
 from rukh.vgpu.reports import QueueFailure
 from rukh.vgpu.resources.process_device import MAX_GROUP_SIZE, Allocation, ProcessDevice
 
@@ -116,7 +117,32 @@ class ComputeQueue(Queue):
     ) -> None:
         self.resources = ffi.new("vgpu_resources *")
         self.control_stack_bytes = args.ctl_stack_size
+        self._cu_mask = -1
+        self._die: int | None = None  # the only one that serves it, if not all do
+        self._units = units_of(device.gpu)[: lib.RUKH_MAX_UNITS]
+        self.resources.card_units = len(self._units)
+        self.resources.units.waves = waves_of_a_unit(device.gpu)
         super().__init__(queue_id, device, args, driver)
+        self._choose_units()
+
+    def set_cu_mask(self, mask: int) -> None:
+        """Takes effect for the workgroups that have yet to start, as on a card."""
+        self._cu_mask = mask
+        self._choose_units()
+
+    def _choose_units(self) -> None:
+        step = bits_of_a_unit(self.device.gpu)
+        chosen = [
+            unit
+            for index, unit in enumerate(self._units)
+            if self._cu_mask >> index * step & 1 and self._die in (None, unit.die)
+        ]
+        if not chosen:
+            self.device.notices.say("a queue has no compute unit, and runs on all of them")
+            chosen = self._units
+        # Waves may be reading these, so the count never covers an entry that was never written.
+        self.resources.units.places[0 : len(chosen)] = [unit.word for unit in chosen]
+        self.resources.units.count = len(chosen)
 
 
 def percentage_of(args: RingArguments) -> int:

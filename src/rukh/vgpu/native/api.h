@@ -70,6 +70,7 @@ typedef struct {
   uint32_t fills_index_stride;
   uint32_t reclaims_scratch;
   rukh_traps traps;
+  int debugger_pipe; /* gets a byte for each exception that `traps` has reported */
   uint32_t halted;
   uint64_t generation;
   vgpu_prepared *prepared[VGPU_BUCKETS];
@@ -122,14 +123,21 @@ enum vgpu_request {
 
 /* What a compute queue has of the card. */
 typedef struct {
+  rukh_units units;    /* those that its mask leaves */
+  uint32_t card_units; /* and how many there are in all */
+  uint32_t exceptions; /* those that waves have reported to a debugger, and gone on from */
   uint32_t has_gws;
   uint64_t gws[RUKH_GWS_COUNTERS];
 } vgpu_resources;
 
+/* Gives a queue's `exceptions`, and clears them. */
+uint32_t vgpu_take_exceptions(vgpu_resources *);
+
 /* A dispatch, whether an AQL packet or PM4's registers describe it. */
 typedef struct {
   rukh_dispatch dispatch;
-  vgpu_events *events;
+  vgpu_process_device *device;
+  vgpu_resources *resources;
   uint32_t wave_size, group_waves;
   uint64_t started, ended; /* in nanoseconds */
 } vgpu_job;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,9 @@ class ProcessDevice:
         self.pid, self.gpu, self.events, self.doorbells = pid, gpu, events, doorbells
         self.processor, self.tracer, self.injector = parts.processor, parts.tracer, parts.injector
         self.sdma_slots, self.smi = parts.sdma_slots[gpu], parts.smi
+        self.pc_sampling, self.notices = parts.pc_sampling[gpu], parts.notices
+        # Hears of a page fault first, and gives True to keep it from the process for now.
+        self.intercept_fault: Callable[[abi.kfd_hsa_memory_exception_data], bool] = lambda _: False
         self._name = process_name(pid)
         self.space = parts.engine.address_space()
         self.space.pid = pid
@@ -184,7 +188,8 @@ class ProcessDevice:
         page = address - address % abi.PAGE_BYTES
         data = abi.kfd_hsa_memory_exception_data(why, page, self.gpu.gpu_id)
         self.smi.publish(self.gpu.gpu_id, abi.KFD_SMI_EVENT_VMFAULT, f"{self.pid:x}:{self._name}")
-        self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, data)
+        if not self.intercept_fault(data):
+            self.events.raise_exception(abi.KFD_IOC_EVENT_MEMORY, data)
 
     def reset(self, loses_memory: bool = False, is_ecc: bool = False) -> None:
         """Stops the process's queues, and tells it so."""
@@ -208,6 +213,7 @@ class ProcessDevice:
             self._kernels.clear()
             self._outgoing.clear()
             self._mapped.drain()
+        self.pc_sampling.release(self.native.traps)
         self.space.close()
         self.smi.publish(
             self.gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_END, f"{self.pid:x} {self._name}"

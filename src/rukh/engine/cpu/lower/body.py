@@ -10,7 +10,7 @@ from rukh.engine.cpu.lower.access import Lowering, Profile
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
 from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, offset_of
 from rukh.engine.cpu.lower.guards import HoistedGuards
-from rukh.ir.block import Access, Alarm, Clock, Effect, IrBlock, Refusal, Space
+from rukh.ir.block import Access, Alarm, Clock, Effect, IrBlock, Placement, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
 from rukh.ir.simplify import build, plus
@@ -396,8 +396,10 @@ class Body(ABC):
                 record = self.record(effect, code)
                 code.call_helper("alarm", record, base=lanes, kind=i32(effect.kind))
         else:
-            assert isinstance(effect, Clock)
-            code.call_helper("clock", self.record(effect, code))
+            assert isinstance(effect, Clock | Placement)
+            code.call_helper(
+                "clock" if isinstance(effect, Clock) else "placement", self.record(effect, code)
+            )
             results = [code.load("i32", code.at(code.field("thread", "base"), n)) for n in (0, 4)]
         self._results[effect] = results
         return results

@@ -248,6 +248,7 @@ void access_connect(rukh_thread *t) {
   t->exchange = access_exchange;
   t->look_up = look_up;
   t->clock = read_clock;
+  t->placement = placement_read;
   t->refuse = refuse;
   t->value_profile = value_profile_pass;
 }

@@ -21,6 +21,7 @@ enum rukh_status {
   RUKH_AFTER_WAIT,
   RUKH_AFTER_GWS_INIT,
   RUKH_AFTER_GWS_BARRIER,
+  RUKH_AFTER_GWS_SEMAPHORE,
   RUKH_AFTER_SLEEP,
   RUKH_AFTER_INTERRUPT,
   RUKH_AFTER_TRAP,
@@ -28,6 +29,7 @@ enum rukh_status {
   RUKH_AFTER_HANDLER,
   RUKH_AFTER_JUMP, /* to the wave's `pc` and `mode`, which the record's `target` did not match */
   RUKH_OUT_OF_FUEL,
+  RUKH_AT_HANDLER, /* it is to trap, though no instruction asked; only the scheduler gives this */
   RUKH_AT_ILLEGAL,
   RUKH_GUARD_FAILED, /* a `rukh_fused` has done nothing */
   /* These need Python. */
@@ -117,6 +119,7 @@ typedef struct rukh_thread {
   void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
   void (*look_up)(struct rukh_thread *);  /* points the record's entry at `base`, if it can */
   void (*clock)(struct rukh_thread *);    /* into `base` */
+  void (*placement)(struct rukh_thread *); /* likewise */
   void (*refuse)(struct rukh_thread *);
   void (*value_profile)(struct rukh_thread *); /* gives the handler to go on with, in `base` */
   void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */

@@ -65,6 +65,10 @@ bool job_begin(job *job) {
   if (d->scratch_waves)
     job->max_slots = smaller(job->max_slots, d->scratch_waves / job->group_waves);
   if (!job->max_slots) job->max_slots = 1;
+  if (d->traps && d->traps->handler) {
+    job->trap_at_start = PEEK(d->traps->at_start);
+    job->trap_at_end = PEEK(d->traps->at_end);
+  }
 
   uint64_t bytes = 4 * startup->preload_words;
   return bytes == rukh_space_copy(kernel->space, d->kernarg_address + startup->preload_offset,
@@ -236,6 +240,8 @@ static void start_group(group_slot *s) {
       initialise(s->waves[n]->scalars, each, from[each->source]);
   }
   s->running = UINT32_MAX >> (32 - count);
+  s->starting = s->job->trap_at_start ? s->running : 0;
+  s->ending = s->job->trap_at_end ? s->running : 0;
   s->held = s->paused = 0;
   s->waiting = s->signalled = s->excused = s->current = 0;
 }
@@ -255,7 +261,7 @@ static bool prepare_fused(group_slot *s, const rukh_fused *fused) {
 /* True if the workgroup has run. Otherwise nothing has happened, and its waves must be started. */
 static inline bool run_fused(worker *w, group_slot *s, const rukh_kernel *kernel) {
   rukh_fused *fused = __atomic_load_n(&kernel->fused, __ATOMIC_ACQUIRE);
-  if (!fused || w->engine->shuffles) return false;
+  if (!fused || w->engine->shuffles || s->job->trap_at_start | s->job->trap_at_end) return false;
   if (s->fused_pause) {
     s->fused_pause--;
     return false;
@@ -290,10 +296,15 @@ void rukh_fence(void) {
   atomic_thread_fence(memory_order_seq_cst);
 }
 
-static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
+static rukh_record *find_record(rukh_kernel *kernel, const rukh_wave *wave) {
   rukh_record *found = __atomic_load_n(bucket(kernel, wave->pc), __ATOMIC_ACQUIRE);
   while (found && (found->pc != wave->pc || found->mode != wave->mode))
     found = found->next_in_bucket;
+  return found;
+}
+
+static rukh_record *follow_jump(rukh_kernel *kernel, rukh_wave *wave) {
+  rukh_record *found = find_record(kernel, wave);
   if (found && PEEK(wave->next->target) == wave->next)
     __atomic_store_n(&wave->next->target, found, __ATOMIC_RELEASE);
   return found;
@@ -387,7 +398,7 @@ static inline enum rukh_status run_wave(worker *w, group_slot *s, rukh_record *e
 }
 
 static uint64_t *gws_counter(const group_slot *s, const rukh_wave *wave) {
-  return s->job->dispatch->gws + wave->scalars[RUKH_GWS_REQUEST];
+  return s->job->dispatch->gws + wave->scalars[RUKH_GWS_REQUEST] % RUKH_GWS_COUNTERS;
 }
 
 static void use_gws(group_slot *s, const rukh_wave *wave, bool arrives) {
@@ -398,12 +409,39 @@ static void use_gws(group_slot *s, const rukh_wave *wave, bool arrives) {
     new = waits ? old - 1 : ((old >> 32) + 1) << 32 | wave->scalars[RUKH_GWS_REQUEST + 1];
   } while (!__atomic_compare_exchange_n(counter, &old, new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
   s->held |= (uint32_t)waits << s->current;
+  s->taking &= ~(1u << s->current);
   s->held_at[s->current] = old >> 32;
+}
+
+static bool take_one(uint64_t *counter) {
+  uint64_t old = __atomic_load_n(counter, __ATOMIC_SEQ_CST);
+  while ((int32_t)old > 0)
+    if (__atomic_compare_exchange_n(counter, &old, old - 1, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
+      return true;
+  return false;
+}
+
+static void use_semaphore(group_slot *s, const rukh_wave *wave) {
+  uint64_t *counter = gws_counter(s, wave), old = __atomic_load_n(counter, __ATOMIC_SEQ_CST), new;
+  uint32_t request = wave->scalars[RUKH_GWS_REQUEST], count = wave->scalars[RUKH_GWS_REQUEST + 1];
+  if (request & RUKH_GWS_TAKES) {
+    if (take_one(counter)) return;
+    s->held |= 1u << s->current;
+    s->taking |= 1u << s->current;
+    s->held_at[s->current] = old >> 32;
+    return;
+  }
+  do {
+    new = request & RUKH_GWS_RELEASES_ALL ? ((old >> 32) + 1) << 32
+                                          : old >> 32 << 32 | (uint32_t)(old + count);
+  } while (!__atomic_compare_exchange_n(counter, &old, new, 0, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST));
 }
 
 static bool is_held(group_slot *s, const rukh_wave *wave) {
   if (!(s->held >> s->current & 1)) return false;
-  if (__atomic_load_n(gws_counter(s, wave), __ATOMIC_SEQ_CST) >> 32 == s->held_at[s->current])
+  uint64_t *counter = gws_counter(s, wave);
+  if (__atomic_load_n(counter, __ATOMIC_SEQ_CST) >> 32 == s->held_at[s->current] &&
+      !(s->taking >> s->current & 1 && take_one(counter)))
     return true;
   s->held &= ~(1u << s->current);
   return false;
@@ -425,6 +463,15 @@ static inline enum rukh_status run_the_rest(worker *w, group_slot *s, enum rukh_
     status = run_wave(w, s, wave->next);
   }
   return status;
+}
+
+/* Has the current wave trap if it is among `due`, which it then leaves. */
+static inline bool trap_once(worker *w, uint32_t *due, uint32_t causes) {
+  uint32_t own = 1u << w->slot->current;
+  if (!(*due & own) || trap_is_handling(w->wave)) return false;
+  *due &= ~own;
+  trap_unasked(w, causes);
+  return true;
 }
 
 enum turn slot_run(worker *w, enum rukh_status *need) {
@@ -467,9 +514,16 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
     }
     if (step) w->thread.fuel = s->paused = 0; /* the fuel then runs out after one instruction */
     int64_t fuel = w->thread.fuel;
-    enum rukh_status status = run_wave(w, s, step ? step : wave->next);
-    if (status <= RUKH_AT_HORIZON && !step && !(s->signalled | s->held | w->engine->shuffles))
+    enum rukh_status status = RUKH_AT_HANDLER;
+    if (!s->starting || !trap_once(w, &s->starting, job->trap_at_start))
+      status = run_wave(w, s, step ? step : wave->next);
+    if (s->starting | s->ending) {
+      if (status == RUKH_AFTER_END && trap_once(w, &s->ending, job->trap_at_end))
+        status = RUKH_AT_HANDLER;
+    } else if (status <= RUKH_AT_HORIZON && !step &&
+               !(s->signalled | s->held | w->engine->shuffles)) {
       status = run_the_rest(w, s, status);
+    }
     AFTER_FOLLOWING_LINKS();
     s->instructions += fuel - w->thread.fuel;
     wave = w->wave;
@@ -512,11 +566,15 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
         break;
       case RUKH_AFTER_GWS_INIT:
       case RUKH_AFTER_GWS_BARRIER:
+      case RUKH_AFTER_GWS_SEMAPHORE:
         if (!job->dispatch->gws) {
           wave_fail(w, RUKH_ILLEGAL_INSTRUCTION, (rukh_fault){0});
           break;
         }
-        use_gws(s, wave, status == RUKH_AFTER_GWS_BARRIER);
+        if (status == RUKH_AFTER_GWS_SEMAPHORE)
+          use_semaphore(s, wave);
+        else
+          use_gws(s, wave, status == RUKH_AFTER_GWS_BARRIER);
         wave->next++;
         break;
       case RUKH_AFTER_SLEEP:
@@ -552,11 +610,17 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
         if (is_hot(wave, kernel)) return TURN_NEEDS_PYTHON;
         *need = RUKH_AT_WARM;
         if (is_warm(kernel)) return TURN_NEEDS_PYTHON;
-        next_wave(w, s);
-        if (turn_is_over)
+        if (turn_is_over || step || !trap_to_sample(w)) {
+          next_wave(w, s);
+          if (!turn_is_over) break;
           return w->finished_a_group && w->polling_slices < POLLING_SLICES ? TURN_OVER : TURN_STALLED;
-        break;
+        }
       }
+        /* fall through */
+      case RUKH_AT_HANDLER:
+        if ((wave->next = find_record(kernel, wave))) break;
+        *need = RUKH_AT_UNDECODED;
+        return TURN_NEEDS_PYTHON;
       default:
         *need = status;
         return TURN_NEEDS_PYTHON;

@@ -23,11 +23,14 @@ typedef struct job {
   uint64_t groups;
   atomic_bool stopped, has_stalled;
   _Atomic uint32_t suspensions; /* changed under the engine's lock */
+  uint32_t trap_at_start, trap_at_end; /* as `rukh_traps` had them when it began */
+  _Atomic uint32_t waves_sampling;
   void *observed[RUKH_MAX_OBSERVERS];
 
   /* Under the engine's lock. */
   uint32_t slots, max_slots, numbers_used, free_count; /* running slots peek at the first */
   uint32_t *free_numbers;
+  uint64_t *seats;   /* for each compute unit, those that are taken; null until a wave asks */
   rukh_fault abort;  /* if it has a pc, a wave has entered the trap handler from there to abort */
   uint64_t progress; /* turns in which a workgroup finished */
 
@@ -38,8 +41,15 @@ typedef struct job {
 typedef struct {
   uint64_t pc;
   uint32_t message;
-  bool interrupts, returned;
+  bool interrupts, returned, is_sample;
 } trap;
+
+/* A workgroup's place on the card: see `placement.c`. */
+typedef struct {
+  uint64_t group; /* the number of the workgroup that took it, plus one */
+  uint32_t unit, row, place;
+  bool is_own;
+} seat;
 
 /* A workgroup slot: room on the card for one workgroup of a job. It runs them one after another. */
 typedef struct group_slot {
@@ -57,6 +67,8 @@ typedef struct group_slot {
   int64_t horizon; /* the clock at which a wave has caught up */
   uint32_t held; /* those of `running` that wait for a GWS counter's high word to change */
   uint32_t held_at[RUKH_MAX_GROUP_WAVES];
+  uint32_t taking; /* those of `held` that also go on if they can take from the counter */
+  uint32_t starting, ending; /* those that have yet to trap at their start, and at their end */
   uint32_t current, wave_count;
   uint32_t item_ids[3][MAX_GROUP_ITEMS];
 
@@ -69,6 +81,7 @@ typedef struct group_slot {
   uint32_t lds_held;
   void *observed[RUKH_MAX_OBSERVERS];
   trap traps[RUKH_MAX_GROUP_WAVES];
+  seat seat;
 } group_slot;
 
 typedef struct worker {
@@ -82,6 +95,7 @@ typedef struct worker {
   void *observed[RUKH_MAX_OBSERVERS];
   uint32_t slices, turn_slices, polling_slices, sleeps;
   uint64_t crowded_until; /* when it may try yielding again */
+  uint64_t next_sample;   /* when it is to have a wave trap for PC sampling */
   bool finished_a_group;
   bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
   jmp_buf escape;
@@ -173,6 +187,8 @@ _Noreturn void wave_abort(worker *, enum rukh_outcome, rukh_fault); /* from with
 
 /* value_profile.c */
 void value_profile_pass(rukh_thread *);
+void placement_read(rukh_thread *);
+void slot_leave_seat(group_slot *); /* under the engine's lock */
 
 /* suspension.c */
 bool engine_relays(const rukh_engine *, const rukh_dispatch *); /* under the engine's lock */
@@ -196,6 +212,9 @@ void wave_fail(worker *, enum rukh_outcome, rukh_fault);
 
 /* trap.c. Entering and leaving are true if the wave is to jump to its `pc` and `mode`. */
 bool trap_enter(worker *);
+void trap_unasked(worker *, uint32_t causes); /* for a debugger, at the wave's start or end */
+bool trap_to_sample(worker *);                /* if a sample is due */
+void trap_job_ends(job *);
 bool trap_leave(worker *);
 bool trap_is_handling(const rukh_wave *);
 void trap_interrupt(worker *);

@@ -84,6 +84,7 @@ static group_slot *add_slot(rukh_engine *e, job *job) {
 static bool remove_slot(rukh_engine *e, group_slot *s) {
   job *job = s->job;
   observers_slot_ends(e, s);
+  if (s->seat.group) slot_leave_seat(s);
   job->dispatch->instructions += s->instructions;
   job->free_numbers[job->free_count++] = s->number;
   if (e->spare_count < SPARE_SLOTS_PER_THREAD * e->threads) {
@@ -234,6 +235,8 @@ static void end_turn(worker *w, enum turn turn) {
     rukh_dispatch *dispatch = job->dispatch;
     observers_job_ends(e, job);
     if (e->shuffles) rukh_engine_shuffle(e, e->seed); /* each dispatch goes as it would alone */
+    trap_job_ends(job);
+    free(job->seats);
     free(job);
     dispatch->done(dispatch);
   }

@@ -3,6 +3,7 @@
 #include "internal.h"
 
 enum { ABORT = 2, BREAKPOINT = 3, DEBUGGER_BIT = 23, PACKET_BITS = 25 };
+enum { SAMPLE = 4, HOST_TRAP_IN_PC = 1 << 24, HOST_TRAP_CAUSE = 1 << 22 }; /* gfx940 has the last */
 enum { EXCEPTION_SHIFT = 10, EXCEPTIONS = 63 }; /* in the data of a handler's interrupt */
 
 bool trap_is_handling(const rukh_wave *wave) {
@@ -34,6 +35,48 @@ static void set_temporaries(const group_slot *s, rukh_wave *wave, uint32_t id) {
   }
 }
 
+/* Points the wave's `pc` and `mode` at the handler. */
+static void visit_handler(worker *w, uint32_t id, uint32_t causes) {
+  rukh_wave *wave = w->wave;
+  set_temporaries(w->slot, wave, id);
+  wave->scalars[RUKH_HALTED] = 0;
+  wave->scalars[RUKH_TRAP_CAUSES] = causes;
+  w->slot->traps[wave->index] = (trap){.pc = wave->next->pc};
+  wave->pc = w->slot->job->dispatch->traps->handler;
+  wave->mode = wave->next->mode | RUKH_IN_TRAP_HANDLER;
+}
+
+void trap_unasked(worker *w, uint32_t causes) { visit_handler(w, 0, causes); }
+
+bool trap_to_sample(worker *w) {
+  job *job = w->slot->job;
+  rukh_traps *traps = job->dispatch->traps;
+  uint64_t interval = traps ? PEEK(traps->sample_nanoseconds) : 0, now;
+  if (!interval || !traps->handler || trap_is_handling(w->wave)) return false;
+  if ((now = nanoseconds()) < w->next_sample && w->next_sample - now <= interval) return false;
+  w->next_sample = now + interval;
+  /* Counted first, so that whoever stops the sampling either waits for this wave or prevents it. */
+  __atomic_add_fetch(&traps->waves_sampling, 1, __ATOMIC_SEQ_CST);
+  if (!__atomic_load_n(&traps->sample_nanoseconds, __ATOMIC_SEQ_CST)) {
+    __atomic_sub_fetch(&traps->waves_sampling, 1, __ATOMIC_SEQ_CST);
+    return false;
+  }
+  job->waves_sampling++;
+  visit_handler(w, SAMPLE, traps->layout == RUKH_TRAPS_GFX940 ? HOST_TRAP_CAUSE : 0);
+  w->wave->scalars[RUKH_TTMP0 + 1] |= HOST_TRAP_IN_PC;
+  w->slot->traps[w->wave->index].is_sample = true;
+  return true;
+}
+
+static void end_samples(job *job, uint32_t count) {
+  job->waves_sampling -= count;
+  __atomic_sub_fetch(&job->dispatch->traps->waves_sampling, count, __ATOMIC_SEQ_CST);
+}
+
+void trap_job_ends(job *job) {
+  if (job->waves_sampling) end_samples(job, job->waves_sampling);
+}
+
 bool trap_enter(worker *w) {
   rukh_wave *wave = w->wave;
   const rukh_dispatch *d = w->slot->job->dispatch;
@@ -50,11 +93,7 @@ bool trap_enter(worker *w) {
     w->slot->job->abort = wave_place(w, (rukh_fault){0});
     pthread_mutex_unlock(&w->engine->lock);
   }
-  set_temporaries(w->slot, wave, id);
-  wave->scalars[RUKH_HALTED] = 0;
-  w->slot->traps[wave->index] = (trap){.pc = wave->next->pc};
-  wave->pc = d->traps->handler;
-  wave->mode = wave->next->mode | RUKH_IN_TRAP_HANDLER;
+  visit_handler(w, id, 0);
   return true;
 }
 
@@ -74,11 +113,17 @@ bool trap_leave(worker *w) {
   }
   trap *t = &w->slot->traps[wave->index];
   t->returned = true;
-  if (wave->scalars[RUKH_HALTED] || t->message >> EXCEPTION_SHIFT & EXCEPTIONS) {
+  if (t->is_sample) end_samples(w->slot->job, 1);
+  /* A sample's interrupt has an event's id, which may reach into those bits. */
+  uint32_t exceptions = t->is_sample ? 0 : t->message >> EXCEPTION_SHIFT & EXCEPTIONS;
+  if (wave->scalars[RUKH_HALTED] || exceptions & ~PEEK(d->traps->reported)) {
     wave_fail(w, RUKH_TRAP, (rukh_fault){0});
     return false;
   }
-  if (t->interrupts && d->interrupt) d->interrupt(d, t->message);
+  if (exceptions)
+    d->report(d, exceptions);
+  else if (t->interrupts && d->interrupt)
+    d->interrupt(d, t->message);
   memcpy(&wave->pc, &wave->scalars[RUKH_TRAP_REQUEST], 8);
   wave->mode = wave->next->mode & ~RUKH_IN_TRAP_HANDLER;
   return true;

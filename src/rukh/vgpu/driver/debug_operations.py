@@ -1,0 +1,217 @@
+"""The ioctls of debuggers and of the runtimes that they debug.
+
+A debugger hears of exceptions, takes snapshots and suspends queues. There are no watchpoints or
+single steps, and a wave that halts ends its dispatch.
+"""
+
+import errno
+from collections.abc import Sequence
+from ctypes import Structure, sizeof
+
+from rukh.kfd import abi, debug
+from rukh.kfd.local import failure, require
+from rukh.vgpu.driver.caller import IoctlCaller, NotModelled
+from rukh.vgpu.driver.debug import Debugger
+from rukh.vgpu.driver.debug_session import Session, is_tracing, open_pipe
+from rukh.vgpu.driver.process import Process, kfd_ioctl
+
+_MAX_QUEUE_IDS = 1 << 16
+_WAVE_TRAPS = abi.KFD_DBG_TRAP_MASK_TRAP_ON_WAVE_START | abi.KFD_DBG_TRAP_MASK_TRAP_ON_WAVE_END
+_ABSENT = {
+    abi.KFD_IOC_DBG_TRAP_SET_WAVE_LAUNCH_MODE: "launch waves halted or stepping",
+    abi.KFD_IOC_DBG_TRAP_SET_NODE_ADDRESS_WATCH: "set watchpoints",
+    abi.KFD_IOC_DBG_TRAP_CLEAR_NODE_ADDRESS_WATCH: "set watchpoints",
+    abi.KFD_IOC_DBG_TRAP_SET_FLAGS: "set the flags for precise or LDS exceptions",
+}
+
+
+@kfd_ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, locked=False)
+def enable_runtime(
+    process: Process, args: abi.kfd_ioctl_runtime_enable_args, caller: IoctlCaller
+) -> None:
+    """If a debugger is attached, this waits until it has heard."""
+    process.debugger.join(caller.pid)
+    process.debugger.enable_runtime(args)
+
+
+@kfd_ioctl(abi.AMDKFD_IOC_DBG_TRAP)
+def debug_trap(process: Process, args: abi.kfd_ioctl_dbg_trap_args, caller: IoctlCaller) -> None:
+    with process.parts.debuggees.lock:
+        target = _target(process, args, caller)
+        if args.op == abi.KFD_IOC_DBG_TRAP_ENABLE:
+            _enable(process, target, args, caller)
+        elif target.session:
+            _operate(target, target.session, args, caller)
+        else:
+            raise failure(errno.EINVAL)
+
+
+def _target(process: Process, args: abi.kfd_ioctl_dbg_trap_args, caller: IoctlCaller) -> Debugger:
+    """The state of the process that is to be debugged, which need not have opened the driver."""
+    if args.pid == caller.pid:
+        return process.debugger
+    target: Debugger | None = process.parts.debuggees.by_pid.get(args.pid)
+    if target and target.session and target.session.owner is process.debugger:
+        return target
+    require(is_tracing(caller, args.pid), errno.EPERM if target else errno.ESRCH)
+    if target:
+        return target
+    require(args.op == abi.KFD_IOC_DBG_TRAP_ENABLE, errno.ESRCH)
+    return Debugger(process.parts, list, None, stands_in_for=args.pid)
+
+
+def _enable(
+    process: Process, target: Debugger, args: abi.kfd_ioctl_dbg_trap_args, caller: IoctlCaller
+) -> None:
+    require(not target.session, errno.EALREADY)
+    enable = args.enable
+    caller.write(enable.rinfo_ptr, bytes(target.runtime)[: enable.rinfo_size])
+    enable.rinfo_size = sizeof(target.runtime)
+    target.attach(
+        Session(process.debugger, open_pipe(caller, enable.dbg_fd), enable.exception_mask)
+    )
+
+
+def _operate(
+    target: Debugger, session: Session, args: abi.kfd_ioctl_dbg_trap_args, caller: IoctlCaller
+) -> None:
+    common = debug.DebugRequest.from_buffer(args)
+    match args.op:
+        case abi.KFD_IOC_DBG_TRAP_DISABLE:
+            target.detach()
+        case abi.KFD_IOC_DBG_TRAP_SEND_RUNTIME_EVENT:
+            event = args.send_runtime_event
+            target.pass_on(session, event.exception_mask, event.gpu_id, event.queue_id)
+        case abi.KFD_IOC_DBG_TRAP_SET_EXCEPTIONS_ENABLED:
+            session.wanted = common.exception_mask
+            target.show_waves()
+            if _first_wanted(target, session):
+                session.notify(session.wanted)
+        case abi.KFD_IOC_DBG_TRAP_SET_WAVE_LAUNCH_OVERRIDE:
+            _override_launch(target, session, args.launch_override)
+        case abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES:
+            _hold(target, common.buffer, common.count, caller, held=True)
+        case abi.KFD_IOC_DBG_TRAP_RESUME_QUEUES:
+            resume = args.resume_queues
+            _hold(target, resume.queue_array_ptr, resume.num_queues, caller, held=False)
+        case abi.KFD_IOC_DBG_TRAP_QUERY_DEBUG_EVENT:
+            _query_event(target, session, args.query_debug_event)
+        case abi.KFD_IOC_DBG_TRAP_QUERY_EXCEPTION_INFO:
+            _query_exception(target, session, args.query_exception_info, caller)
+        case abi.KFD_IOC_DBG_TRAP_GET_DEVICE_SNAPSHOT:
+            devices = _give(target.state().agents, abi.kfd_dbg_device_info_entry, common, caller)
+            for device in devices:
+                session.of_devices[device.gpu_id] = device.exception_status & ~common.exception_mask
+        case abi.KFD_IOC_DBG_TRAP_GET_QUEUE_SNAPSHOT:
+            for queue in _give(target.state().queues, abi.kfd_queue_snapshot_entry, common, caller):
+                queue.exception_status &= ~common.exception_mask
+        case op if op in _ABSENT:
+            raise NotModelled(f"a debugger cannot {_ABSENT[op]}")
+        case _:
+            raise failure(errno.EINVAL)
+
+
+def _override_launch(
+    target: Debugger, session: Session, args: abi.kfd_ioctl_dbg_trap_set_wave_launch_override_args
+) -> None:
+    """Has waves trap as they start or end, where the GPUs can. No float exception ever traps."""
+    require(target.runtime.runtime_state, errno.EPERM)
+    modes = abi.KFD_DBG_TRAP_OVERRIDE_OR, abi.KFD_DBG_TRAP_OVERRIDE_REPLACE
+    require(args.override_mode in modes, errno.EPERM)
+    supported = _WAVE_TRAPS if target.can_trap_waves else 0
+    asked, args.support_request_mask = args.support_request_mask, supported
+    require(not asked & ~supported, errno.EACCES)
+    before = session.wave_traps
+    session.wave_traps = before & ~asked | args.enable_mask & asked
+    args.enable_mask = before
+    target.show_waves()
+
+
+def _hold(target: Debugger, address: int, count: int, caller: IoctlCaller, held: bool) -> None:
+    """Suspends or resumes the queues in an array of ids. A dispatch in progress runs on."""
+    require(target.runtime.runtime_state, errno.EPERM)
+    require(count <= _MAX_QUEUE_IDS, errno.ENOMEM)
+    ids = memoryview(bytearray(caller.read(address, 4 * count))).cast("I")
+    for index, queue_id in enumerate(ids):
+        if not target.hold(queue_id, held):
+            ids[index] |= abi.KFD_DBG_QUEUE_INVALID_MASK
+    if count:
+        caller.write(address, bytes(ids))
+
+
+def _first_wanted(target: Debugger, session: Session) -> tuple[int, int, int] | None:
+    """The exceptions, GPU and queue of the first source that has one which the debugger wants.
+    Those that are not of a queue have -1 for it, and the process's have no GPU."""
+    queues = target.state().queues
+    sources = [(queue.exception_status, queue.gpu_id, queue.queue_id) for queue in queues]
+    sources += [(raised, gpu_id, -1) for gpu_id, raised in session.of_devices.items()]
+    sources.append((session.of_process, 0, -1))
+    return next((source for source in sources if source[0] & session.wanted), None)
+
+
+def _query_event(
+    target: Debugger, session: Session, args: abi.kfd_ioctl_dbg_trap_query_debug_event_args
+) -> None:
+    if not (found := _first_wanted(target, session)):
+        raise failure(errno.EAGAIN)
+    cleared, (args.exception_mask, args.gpu_id, queue_id) = args.exception_mask, found
+    args.queue_id = max(queue_id, 0)
+    _clear(target, session, cleared, args.gpu_id, queue_id)
+
+
+def _clear(target: Debugger, session: Session, cleared: int, gpu_id: int, queue_id: int) -> None:
+    for queue in target.state().queues:
+        if queue.queue_id == queue_id:
+            queue.exception_status &= ~cleared
+            return
+    if gpu_id:
+        session.of_devices[gpu_id] &= ~cleared
+    else:
+        session.of_process &= ~cleared
+
+
+def _query_exception(
+    target: Debugger,
+    session: Session,
+    args: abi.kfd_ioctl_dbg_trap_query_exception_info_args,
+    caller: IoctlCaller,
+) -> None:
+    """Gives the details of a raised exception: a memory violation's, or the runtime's state."""
+    code, source, state = args.exception_code, args.source_id, target.state()
+    require(args.info_ptr and 0 < code <= abi.EC_PROCESS_RUNTIME + 1)
+    gpu_id, queue_id, details = 0, -1, b""
+    if code < abi.EC_DEVICE_QUEUE_DELETE:
+        raised = {queue.queue_id: queue.exception_status for queue in state.queues}
+        queue_id = source
+    elif code < abi.EC_PROCESS_RUNTIME:
+        raised = {device.gpu_id: device.exception_status for device in state.agents}
+        gpu_id = source
+        if code == abi.EC_DEVICE_MEMORY_VIOLATION:
+            details = session.faults.get(source, b"")
+    else:
+        raised, details = {source: session.of_process}, bytes(target.runtime)
+    require(source in raised)
+    require(raised[source] & debug.mask_of(code), errno.ENODATA)
+    if details:
+        caller.write(args.info_ptr, details[: args.info_size])
+    args.info_size = len(details)
+    if args.clear_exception:
+        _clear(target, session, debug.mask_of(code), gpu_id, queue_id)
+        if code == abi.EC_DEVICE_MEMORY_VIOLATION:
+            session.faults.pop(source, None)
+
+
+def _give(
+    entries: Sequence[Structure],
+    kind: type[Structure],
+    args: debug.DebugRequest,
+    caller: IoctlCaller,
+) -> Sequence[Structure]:
+    """Writes as many entries as the caller has room for, at its size, and says how many exist.
+    Gives those that it wrote."""
+    require(args.entry_size)
+    given = entries[: args.count]
+    for index, entry in enumerate(given):
+        caller.write(args.buffer + index * args.entry_size, bytes(entry)[: args.entry_size])
+    args.count, args.entry_size = len(entries), min(args.entry_size, sizeof(kind))
+    return given
