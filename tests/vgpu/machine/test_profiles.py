@@ -169,3 +169,14 @@ def test_the_manual_lists_each_product():
         profile.name: [profile.product, profile.target.name, str(PRODUCTS[profile.name][1])]
         for profile in (parse_gpus(name)[0] for name in PRODUCTS)
     }
+
+
+@pytest.mark.parametrize(
+    ("names", "to_peer"),
+    [("mi300x:8", 1 << 14), ("mi300x:2", 0xFFFC), ("mi210:2", 0x1C)],
+)
+def test_links_recommend_copy_engines(names, to_peer):
+    cpu, first, *_ = nodes_of(names)
+    masks = {link["node_to"]: link["recommended_sdma_engine_id_mask"] for link in first.io_links}
+    assert (masks[0], masks[2]) == (3, to_peer)
+    assert cpu.io_links[0]["recommended_sdma_engine_id_mask"] == 3

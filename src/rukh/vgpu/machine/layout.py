@@ -29,6 +29,17 @@ _PCIE_WEIGHT = 20
 _XGMI_WEIGHT = 15
 _SOCKET_WEIGHT = 13  # of XGMI within one package
 _BUSES = range(1, 256)
+# The copy engine nearest to each link in a hive of eight MI300s, by its ends' places, as in Linux.
+_NEAREST_ENGINES = (
+    (0, 14, 12, 2, 4, 8, 10, 6),
+    (14, 0, 2, 10, 8, 4, 6, 12),
+    (10, 2, 0, 12, 14, 6, 4, 8),
+    (2, 12, 10, 0, 6, 14, 8, 4),
+    (4, 8, 14, 6, 0, 10, 12, 2),
+    (8, 4, 6, 14, 12, 0, 2, 10),
+    (10, 6, 4, 8, 12, 2, 0, 14),
+    (6, 12, 8, 4, 2, 10, 14, 0),
+)
 
 
 def lay_out(profiles: Sequence[Profile]) -> tuple[Topology, dict[int, Profile]]:
@@ -153,10 +164,25 @@ def _link(nodes: list[Node], discrete: dict[int, Profile]) -> None:
         if hive and hive == nodes[peer].properties["hive_id"]:
             kind = "xgmi_die" if _share_a_card(card, peer, discrete) else "xgmi"
             bandwidth = discrete[card].figures[f"{kind}_bandwidth"]
-            node.io_links.append(_io_link(xgmi, card, peer, _XGMI_WEIGHT, bandwidth))
+            engines = _engines_to_peer(card, peer, discrete)
+            node.io_links.append(_io_link(xgmi, card, peer, _XGMI_WEIGHT, bandwidth, engines))
         else:
             bandwidth = min(discrete[end].figures["pcie_bandwidth"] for end in (card, peer))
             node.p2p_links.append(_io_link(pcie, card, peer, 2 * _PCIE_WEIGHT, bandwidth))
+
+
+def _host_engines(profile: Profile) -> int:
+    return (1 << profile.figures["num_sdma_engines"]) - 1
+
+
+def _engines_to_peer(card: int, peer: int, gpus: dict[int, Profile]) -> int:
+    """The mask of copy engines that Linux recommends over XGMI."""
+    figures = gpus[card].figures
+    hive = [number for number, other in gpus.items() if other == gpus[card]]
+    if len(hive) == len(_NEAREST_ENGINES) and figures["num_sdma_xgmi_engines"] == 14:
+        return 1 << _NEAREST_ENGINES[hive.index(card)][hive.index(peer)]
+    for_xgmi = (1 << figures["num_sdma_xgmi_engines"]) - 1 << figures["num_sdma_engines"]
+    return for_xgmi or _host_engines(gpus[card])
 
 
 def _share_a_card(first: int, second: int, gpus: dict[int, Profile]) -> bool:
@@ -172,18 +198,20 @@ def cpu_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Proper
         return pcie_links(cpu, card, profile)
     xgmi, bandwidth = kfd.HSA_IOLINK_TYPE_XGMI, profile.figures["xgmi_cpu_bandwidth"]
     weight = _SOCKET_WEIGHT if profile.integrated else _XGMI_WEIGHT
-    down = _io_link(xgmi, cpu, card, weight, bandwidth)
-    return down, _io_link(xgmi, card, cpu, weight, bandwidth)
+    down = _io_link(xgmi, cpu, card, weight, bandwidth, _host_engines(profile))
+    return down, _io_link(xgmi, card, cpu, weight, bandwidth, _host_engines(profile))
 
 
 def pcie_links(cpu: int, card: int, profile: Profile) -> tuple[Properties, Properties]:
     pcie, bandwidth = kfd.HSA_IOLINK_TYPE_PCIEXPRESS, profile.figures["pcie_bandwidth"]
-    down = _io_link(pcie, cpu, card, _PCIE_WEIGHT, bandwidth)
+    down = _io_link(pcie, cpu, card, _PCIE_WEIGHT, bandwidth, _host_engines(profile))
     down["flags"] |= kfd.HSA_IOLINK_FLAGS_NON_COHERENT
-    return down, _io_link(pcie, card, cpu, _PCIE_WEIGHT, bandwidth)
+    return down, _io_link(pcie, card, cpu, _PCIE_WEIGHT, bandwidth, _host_engines(profile))
 
 
-def _io_link(kind: int, source: int, destination: int, weight: int, bandwidth: int) -> Properties:
+def _io_link(
+    kind: int, source: int, destination: int, weight: int, bandwidth: int, engines: int = 0
+) -> Properties:
     return {
         "type": kind,
         "version_major": 0,
@@ -196,6 +224,7 @@ def _io_link(kind: int, source: int, destination: int, weight: int, bandwidth: i
         "min_bandwidth": bandwidth if kind == kfd.HSA_IOLINK_TYPE_XGMI else 0,
         "max_bandwidth": bandwidth,
         "recommended_transfer_size": 0,
+        "recommended_sdma_engine_id_mask": engines,
         "flags": kfd.HSA_IOLINK_FLAGS_ENABLED,
     }
 
