@@ -26,6 +26,7 @@ _HOST_PIECE_BYTES = 1 << 20
 _ADDRESS_LIMIT = 1 << 64
 # The runtime's own copies must not queue behind a program's, which may wait on anything.
 _OWN_RING = -1
+_FASTEST_FROM_HOST, _FASTEST_TO_HOST = 0b1, 0b110  # masks of engines, as ROCr has them
 _BLIT_PACKETS = 1024
 _DISPATCH_STAMPS = aql.amd_signal_t.start_ts.offset, aql.amd_signal_t.end_ts.offset
 
@@ -43,15 +44,24 @@ def _engines(gpu: GpuAgent, target: Agent) -> range:
     return range(1 if gpu.name == "gfx90a" and target is not gpu else 0, engine_count(gpu))
 
 
+def _engines_owner(target: Agent, source: Agent) -> GpuAgent:
+    if gpu := _copier(target, source):
+        return gpu
+    raise HsaError("a CPU has no copy engines")
+
+
 def preferred_engines(target: Agent, source: Agent) -> int:
     """A mask of the engines that make such a copy fastest, or 0 if all are alike."""
-    require(target is not source, "engines copy between two agents", Status.INVALID_AGENT)
-    gpu = _copier(target, source)
-    if gpu is None:
-        raise HsaError("a CPU has no copy engines")
+    gpu = _engines_owner(target, source)
+    if not gpu.target.has_preferred_sdma_engines:
+        return 0
+    if source is not gpu:
+        return _FASTEST_FROM_HOST
+    if not isinstance(target, GpuAgent):
+        return _FASTEST_TO_HOST
     links = (link for link in gpu.node.io_links if link["node_to"] == target.node_id)
     mask = next(links, {}).get("recommended_sdma_engine_id_mask", 0)
-    return mask if mask.bit_count() == 1 and isinstance(target, GpuAgent) else 0
+    return mask if mask.bit_count() == 1 else 0
 
 
 class _Side(NamedTuple):
@@ -145,12 +155,17 @@ class Copies:
 
     def free_engines(self, target: Agent, source: Agent) -> int:
         """A mask of the engines that could make such a copy and have nothing to do."""
-        gpu = _copier(target, source)
-        if gpu is None or target is source:
-            raise HsaError("engines copy between a GPU and another agent", Status.INVALID_AGENT)
+        gpu = _engines_owner(target, source)
         if not self._has_engines(gpu):
             return 0
-        rings = {engine: self._rings.get((gpu, engine)) for engine in _engines(gpu, target)}
+        engines, hive = _engines(gpu, target), source.node.number("hive_id")
+        if (
+            hive
+            and hive == target.node.number("hive_id")
+            and gpu.node.number("num_sdma_xgmi_engines")
+        ):
+            engines = range(gpu.node.number("num_sdma_engines"), engines.stop)  # those for xGMI
+        rings = {engine: self._rings.get((gpu, engine)) for engine in engines}
         return sum(1 << engine for engine, ring in rings.items() if not (ring and ring.busy))
 
     def times(self, done: Signal) -> tuple[int, int]:

@@ -187,4 +187,5 @@ class Features:
     has_sdma_swap = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")
     has_large_sdma_rectangles = flag("cdna3-cdna4 rdna3-rdna4", no="gfx6-cdna2 rdna1-rdna2")
     has_precise_mfma_mode = flag("cdna4", no="gfx6-cdna3 rdna1-rdna4")  # which a process asks for
+    has_preferred_sdma_engines = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")  # likewise
     has_wide_sdma_rectangles = flag("rdna4", no="gfx6-rdna3.5")
