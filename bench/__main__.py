@@ -25,6 +25,7 @@ TITLES = {
     "scaling": "Growth",
     "run": "Under `rukh run`",
     "runtimes": "Rukh's HSA runtime",
+    "svm": "Managed memory and XNACK",
     "opencl": "OpenCL",
     "opencl_build": "Building OpenCL kernels",
     "checks": "Kernel checks",

@@ -15,7 +15,13 @@ from tests.compat.suites.llama import (
 from tests.compat.suites.monitors import Monitors
 from tests.compat.suites.rocr import Attributes, Calls, Interfaces
 from tests.compat.suites.rocrtst import Rocrtst, RocrtstOnOurs
-from tests.compat.suites.runtime import BlockingWaits, ConcurrentInit, VirtualMemory
+from tests.compat.suites.runtime import (
+    BlockingWaits,
+    ConcurrentInit,
+    SharedMemory,
+    SharedMemoryOnOurs,
+    VirtualMemory,
+)
 
 SUITES = [
     Rocblas(),
@@ -38,6 +44,8 @@ SUITES = [
     CollectivesOnOurs(),
     UnitTests(),
     VirtualMemory(),
+    SharedMemory(),
+    SharedMemoryOnOurs(),
     BlockingWaits(),
     ConcurrentInit(),
     Rocrtst(),

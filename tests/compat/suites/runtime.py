@@ -1,4 +1,4 @@
-"""The runtime's virtual memory, and two cases that depend on timing and so are run many times."""
+"""The runtime's virtual and shared memory, and two timing-dependent cases, run many times."""
 
 from tests.compat.cases import Case
 from tests.compat.following import read_gtest, run_alone, run_batch
@@ -14,7 +14,7 @@ def build_program(suite, name, target):
         options = "-std=c++17", "-O1", f"--offload-arch={target}", "-lhiprtc", "-o", inside(path)
         output_of(suite.root.command("hipcc", source, *options))
 
-    return inside(kept((suite.version, source.read_text()), build))
+    return inside(kept((suite.version, target, source.read_text()), build))
 
 
 class VirtualMemory(Suite):
@@ -32,6 +32,32 @@ class VirtualMemory(Suite):
             run_alone(case.name, self.root.on_card(f"{card}:2", program, case.key), patience)
             for case in cases
         ]
+
+
+class SharedMemory(Suite):
+    name = "runtime"
+    title = "HIP, managed memory and XNACK"
+    root, package = ROCM7, "libamdhip64-7"
+    cards = ("mi300a", "mi300x")
+    _MANAGED = """managed_is_shared_until_freed advice_and_prefetching
+        a_child_has_its_own_managed_memory registered_memory_keeps_its_address"""
+    _XNACK = "every_kind_of_memory one_wave_reads_several_kinds atomics_beside_the_host"
+
+    def order(self, card, random, large):
+        kinds = ("0", self._MANAGED), ("1", f"{self._MANAGED} {self._XNACK}")
+        return [Case(f"HSA_XNACK={xnack}", (xnack, names.split())) for xnack, names in kinds]
+
+    def run(self, card, cases, patience):
+        def command(xnack, names):
+            program = build_program(self, "svm.hip", "gfx942:xnack" + "-+"[int(xnack)])
+            return self.root.on_card(card, "env", f"HSA_XNACK={xnack}", program, *names)
+
+        return [run_alone(case.name, command(*case.key), patience) for case in cases]
+
+
+class SharedMemoryOnOurs(SharedMemory):
+    title = "HIP, managed memory and XNACK, `--runtime rukh`"
+    root = ROCM7.with_our_runtime()
 
 
 class Repeated(Suite):

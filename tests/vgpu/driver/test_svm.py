@@ -1,6 +1,7 @@
 """Shared virtual memory and XNACK. The expected values are from Linux's kfd_svm.c."""
 
 import errno
+import os
 import struct
 from ctypes import Structure, c_uint8
 
@@ -77,6 +78,19 @@ def test_a_card_that_is_opened_later_has_the_ranges_too(open_machine):
     svm(first, SET, address, PAGE, (ACCESS, machine.gpus[1].gpu_id))
     second = Device(machine, 1, first.client)
     assert [space_of(each).read_some(address, 1) for each in (first, second)] == [b"", b"\0"]
+
+
+def test_a_prefetch_is_published_as_a_migration(device, pages):
+    gpu = device.gpu_id
+    events = device.call("SMI_EVENTS", gpuid=gpu).anon_fd
+    os.write(events, struct.pack("<Q", 1 << 4))  # MIGRATE_START, which is event 5
+    for location in gpu, gpu, 0:
+        svm(device, SET, pages, 2 * PAGE, (PREFETCHED, location))
+    lines = [line.split(maxsplit=2)[::2] for line in os.read(events, 999).decode().splitlines()]
+    os.close(events)
+    what = f"-{os.getpid()} @{pages >> 12:x}(2)"
+    there, back = f"{what} 0->{gpu:x} {gpu:x}:ffffffff 0", f"{what} {gpu:x}->0 0:ffffffff 0"
+    assert lines == [["5", there], ["5", back]]
 
 
 def test_bad_requests(device, pages):

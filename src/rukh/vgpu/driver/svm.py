@@ -1,13 +1,15 @@
 """The ioctls of shared virtual memory and XNACK."""
 
 import errno
+import time
 from collections.abc import Iterable
 from ctypes import sizeof
-from functools import reduce
+from functools import partial, reduce
 from operator import and_, or_
 
 from rukh.kfd import abi
 from rukh.kfd.local import failure, require
+from rukh.vgpu.driver.caller import IoctlCaller
 from rukh.vgpu.driver.process import Process, kfd_ioctl
 from rukh.vgpu.resources.svm import NOWHERE, Attributes
 
@@ -39,7 +41,9 @@ def set_xnack_mode(process: Process, args: abi.kfd_ioctl_set_xnack_mode_args) ->
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_SVM)
-def svm_attributes(process: Process, args: abi.kfd_ioctl_svm_args, data: memoryview) -> None:
+def svm_attributes(
+    process: Process, args: abi.kfd_ioctl_svm_args, data: memoryview, caller: IoctlCaller
+) -> None:
     """The attributes follow the structure, in `data`."""
     require(process.svm.gpu_ids, errno.EPERM)
     address, size = args.start_addr, args.size
@@ -47,7 +51,7 @@ def svm_attributes(process: Process, args: abi.kfd_ioctl_svm_args, data: memoryv
     require(sizeof(args) + args.nattr * sizeof(abi.kfd_ioctl_svm_attribute) <= len(data))
     attributes = (abi.kfd_ioctl_svm_attribute * args.nattr).from_buffer(data[sizeof(args) :])
     if args.op == abi.KFD_IOCTL_SVM_OP_SET_ATTR:
-        _set(process, address, size, [(each.type, each.value) for each in attributes])
+        _set(process, caller.pid, address, size, [(each.type, each.value) for each in attributes])
         return
     require(args.op == abi.KFD_IOCTL_SVM_OP_GET_ATTR)
     _require_valid(process, address, size)
@@ -63,7 +67,9 @@ def _require_valid(process: Process, address: int, size: int) -> None:
         require(not device.has_any_of(address, size), errno.EADDRINUSE)
 
 
-def _set(process: Process, address: int, size: int, changes: list[tuple[int, int]]) -> None:
+def _set(
+    process: Process, pid: int, address: int, size: int, changes: list[tuple[int, int]]
+) -> None:
     svm = process.svm
     locations = {abi.KFD_IOCTL_SVM_LOCATION_SYSMEM, *svm.gpu_ids}
     for kind, value in changes:
@@ -77,7 +83,28 @@ def _set(process: Process, address: int, size: int, changes: list[tuple[int, int
     _require_valid(process, address, size)
     # Without XNACK every page must be able to stay resident.
     require(svm.xnack or size <= process.parts.system_memory.size, errno.ENOMEM)
-    svm.set_attributes(address, size, changes)
+    for start, length, before, after in svm.set_attributes(address, size, changes):
+        if before.prefetched != after.prefetched:
+            _announce_migration(process, pid, start, length, before, after)
+
+
+def _announce_migration(
+    process: Process, pid: int, address: int, size: int, before: Attributes, after: Attributes
+) -> None:
+    """Publishes the events of a prefetch: out of the VRAM that had the range, then into another.
+
+    An APU has only the system's memory, so nothing moves to or from it."""
+    pages = f"-{pid} @{address // abi.PAGE_BYTES:x}({size // abi.PAGE_BYTES:x})"
+    locations, trigger = (
+        f"{after.prefetched:x}:{after.preferred:x}",
+        abi.KFD_MIGRATE_TRIGGER_PREFETCH,
+    )
+    for gpu_id, way in (before.prefetched, "{:x}->0"), (after.prefetched, "0->{:x}"):
+        if gpu_id in process.parts.gpus and not process.gpu(gpu_id).profile.integrated:
+            what = f"{time.clock_gettime_ns(time.CLOCK_BOOTTIME)} {pages} {way.format(gpu_id)}"
+            publish = partial(process.parts.smi.publish, gpu_id, pid=pid)
+            publish(abi.KFD_SMI_EVENT_MIGRATE_START, f"{what} {locations} {trigger}")
+            publish(abi.KFD_SMI_EVENT_MIGRATE_END, f"{what} {trigger} 0")
 
 
 def _answer(process: Process, asked: abi.kfd_ioctl_svm_attribute, ranges: list[Attributes]) -> None:
