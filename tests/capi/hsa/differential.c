@@ -561,8 +561,55 @@ static void queries(void) {
   *registers.HDP_MEM_FLUSH_CNTL = 1;
 }
 
-static hsa_status_t ignore_configuration(const hsa_ven_amd_pcs_configuration_t *found, void *data) {
+static hsa_status_t show_configuration(const hsa_ven_amd_pcs_configuration_t *found, void *data) {
+  printf("method %d, units %d, from %zu to %zu, flags %lu\n", found->method, found->units,
+         found->min_interval, found->max_interval, found->flags);
   return 0;
+}
+
+enum { MOST_SAMPLES = 64 };
+static perf_sample_hosttrap_v1_t samples[MOST_SAMPLES];
+static volatile size_t sample_bytes;
+
+static void take_samples(void *own, size_t size, size_t lost,
+                         hsa_ven_amd_pcs_data_copy_callback_t copy, void *data) {
+  REQUIRE(size <= sizeof samples);
+  OK(copy(data, size, samples));
+  sample_bytes = size;
+}
+
+static void pc_sampling(void) {
+  hsa_ven_amd_pcs_t session = {1};
+  SHOW(hsa_ven_amd_pcs_start(session));
+  SHOW(hsa_ven_amd_pcs_destroy(session));
+  SHOW(hsa_ven_amd_pcs_create(cpu, 0, 0, 1000, 0, 4096, take_samples, NULL, &session));
+  SHOW(hsa_ven_amd_pcs_iterate_configuration(cpu, show_configuration, NULL));
+  hsa_status_t status = hsa_ven_amd_pcs_iterate_configuration(gpu, show_configuration, NULL);
+  SHOW(status);
+  if (status) return;
+  SHOW(hsa_ven_amd_pcs_create(gpu, 0, 0, 1000, 0, 64, take_samples, NULL, &session));
+  OK(hsa_ven_amd_pcs_create(gpu, 0, 0, 100, 0, sizeof samples, take_samples, NULL, &session));
+  for (int twice = 0; twice < 2; twice++) SHOW(hsa_ven_amd_pcs_start(session));
+
+  hsa_executable_t executable = load();
+  uint64_t before, after, code = address_of(executable, "spin.kd", HSA_EXECUTABLE_SYMBOL_INFO_KERNEL_OBJECT);
+  OK(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, &before));
+  hsa_queue_t *queue = queue_with(NULL, NULL);
+  await_zero(launch(queue, executable, "scale.kd", allocate(gpu_pool, BYTES)));
+  launch(queue, executable, "spin.kd", allocate(host_pool, 4));
+  while (!sample_bytes) usleep(1000);
+  SHOW(hsa_ven_amd_pcs_stop(session));
+  SHOW(hsa_ven_amd_pcs_flush(session));
+  OK(hsa_system_get_info(HSA_SYSTEM_INFO_TIMESTAMP, &after));
+  perf_sample_hosttrap_v1_t last = samples[sample_bytes / sizeof last - 1];
+  SHOW(last.pc > code && last.pc < code + 0x4000);
+  SHOW(last.exec_mask == (last.workgroup_id_x < N / 64 ? -1 : (1ul << N % 64) - 1));
+  SHOW(last.workgroup_id_y + last.workgroup_id_z + last.wave_in_wg);
+  SHOW(before < last.timestamp && last.timestamp < after);
+  SHOW((uint32_t)last.correlation_id);
+  SHOW(last.correlation_id >> 32 == (((amd_signal_t *)queue->doorbell_signal.handle)->value & 0x1FFF) / 8);
+  SHOW(hsa_ven_amd_pcs_destroy(session));
+  OK(hsa_queue_destroy(queue));
 }
 
 static void what_the_driver_lacks(void) {
@@ -576,14 +623,6 @@ static void what_the_driver_lacks(void) {
   SHOW(hsa_amd_spm_acquire(gpu));
   SHOW(hsa_amd_spm_release(gpu));
   SHOW(hsa_amd_spm_set_dest_buffer(gpu, 4096, own, own, own, &result));
-  hsa_ven_amd_pcs_t session = {1};
-  SHOW(hsa_ven_amd_pcs_iterate_configuration(cpu, ignore_configuration, NULL));
-  SHOW(hsa_ven_amd_pcs_iterate_configuration(gpu, ignore_configuration, NULL));
-  /* Given a GPU, ROCr overruns a buffer of its own before it asks the driver. */
-  SHOW(hsa_ven_amd_pcs_create(cpu, 0, 0, 1000, 0, 4096, (void *)abort, NULL, &session));
-  SHOW(hsa_ven_amd_pcs_create_from_id(1, cpu, 0, 0, 1000, 0, 4096, (void *)abort, NULL, &session));
-  SHOW(hsa_ven_amd_pcs_start(session));
-  SHOW(hsa_ven_amd_pcs_destroy(session));
 }
 
 static hsa_status_t show_event(const hsa_amd_event_t *event, void *data) {
@@ -610,7 +649,7 @@ int main(int count, char **names) {
     CASE(allocation) CASE(access_control) CASE(locking) CASE(deallocation_callbacks) CASE(sharing)
     CASE(virtual_memory) CASE(signals) CASE(copies) CASE(engines) CASE(queues) CASE(scratch_limits)
     CASE(executables) CASE(code_list) CASE(queries) CASE(extensions) CASE(what_the_driver_lacks)
-    CASE(shutdown_event) CASE(pinning) CASE(managed_memory)
+    CASE(shutdown_event) CASE(pinning) CASE(pc_sampling) CASE(managed_memory)
   }
   SHOW(hsa_shut_down());
 }

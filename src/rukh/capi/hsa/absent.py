@@ -1,7 +1,5 @@
 """What needs more than the virtual driver has. Each answers as ROCr does on such a driver."""
 
-from typing import NamedTuple
-
 from rukh.capi.hsa.session import HsaCall, MemoryPool
 from rukh.hsa import GpuAgent, Status
 from rukh.rpc.foreign import Pointer
@@ -28,36 +26,4 @@ def hsa_amd_spm_set_dest_buffer(
     return Status.ERROR
 
 
-def hsa_ven_amd_pcs_iterate_configuration(gpu: GpuAgent, callback: Pointer, data: int) -> int:
-    return Status.ERROR
-
-
-class _Sampling(NamedTuple):
-    """The arguments that ask for a session of PC sampling."""
-
-    gpu: GpuAgent
-    method: int
-    units: int
-    interval: int
-    latency: int
-    buffer_bytes: int
-    callback: Pointer
-    data: int
-    result: Pointer
-
-
-def hsa_ven_amd_pcs_create(sampling: _Sampling) -> int:
-    return Status.ERROR
-
-
-def hsa_ven_amd_pcs_create_from_id(session: int, sampling: _Sampling) -> int:
-    return Status.ERROR
-
-
-def hsa_ven_amd_pcs_destroy(session: int) -> int:
-    """No session can have been made."""
-    return Status.INVALID_ARGUMENT
-
-
 hsa_amd_spm_release = hsa_amd_spm_acquire
-hsa_ven_amd_pcs_start = hsa_ven_amd_pcs_stop = hsa_ven_amd_pcs_flush = hsa_ven_amd_pcs_destroy

@@ -17,6 +17,7 @@ from typing import Any
 from rukh.capi.hsa.constants import NAMES
 from rukh.capi.hsa.executables import Executable
 from rukh.capi.hsa.intercept import NativeQueue
+from rukh.capi.hsa.pc_sampling import Sampling
 from rukh.capi.hsa.session import HsaCall, Session, require, status_name
 from rukh.capi.hsa.tools import Tools
 from rukh.capi.stub_service import User, annotations
@@ -63,6 +64,11 @@ def _stop_handlers(thread: Thread, session: Session | None, afterwards: ExitStac
         afterwards.callback(thread.call, thread.find("pthread_join"), running, 0)
     if session and session.handlers_signal:
         session.handlers_signal.add(1)
+
+
+def _stop_sampling(session: Session) -> None:
+    for sampling in session.all(Sampling):
+        sampling.close()
 
 
 class HsaUser(User):
@@ -125,6 +131,7 @@ class HsaUser(User):
             runtime = self.open_runtime(thread, teardown, code_list)
             self._session = Session(runtime, program, cards, intercepts, errors, self._event_record)
             self._tools = Tools(self._session)
+            teardown.callback(_stop_sampling, self._session)
             self._teardown = teardown.pop_all()
 
     def _shut_down(self, thread: Thread) -> None:

@@ -77,9 +77,9 @@ class Session:
     event_record: int  # room in the program for what a system event's handlers are given
     event_handlers: list[tuple[int, int]] = field(default_factory=list)
     handlers_signal: Signal | None = None  # once the stub has a thread for handlers
-    metadata: dict[bytes, int] = field(default_factory=dict)  # addresses of dma-bufs' metadata
     hip_versions: set[tuple[int, ...]] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
+    _kept: dict[bytes, int] = field(default_factory=dict)
     _objects: dict[int, Hashable] = field(default_factory=dict)
     _handles: dict[Hashable, int] = field(default_factory=dict)
 
@@ -90,6 +90,14 @@ class Session:
     def _print(self, line: str) -> None:
         thread, text = self.errors_thread, f"{line}\n"
         thread.print(self.program.constant(thread, text), len(text.encode()))
+
+    def keep(self, thread: Thread, data: bytes) -> int:
+        """The address of a lasting copy in the program, of which there is one for equal data."""
+        if data not in self._kept:
+            address = thread.allocate(len(data))
+            self.program.memory.write(address, data)
+            self._kept[data] = address
+        return self._kept[data]
 
     def look_for_hip(self) -> None:
         """Notes the versions of HIP and AMD's OpenCL in the process, from their files' names."""

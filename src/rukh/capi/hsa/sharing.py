@@ -80,13 +80,10 @@ def hsa_amd_interop_map_buffer(
     for place in filter(None, (size, metadata_size, metadata)):
         c.check_room(place)
     data = c.runtime.memory.dma_buf_metadata(descriptor)
-    copies = c.session.metadata
-    if data and metadata and data not in copies:
-        copies[data] = c.thread.allocate(len(data))
-        c.program.memory.write(copies[data], data)
+    copy = c.session.keep(c.thread, data) if data and metadata else 0
     imported = c.runtime.memory.import_dma_buf(descriptor, gpus)
     hand_over(c, c.runtime.held_memory.add(imported), result)
-    results = (size, imported.size), (metadata_size, len(data)), (metadata, copies.get(data, 0))
+    results = (size, imported.size), (metadata_size, len(data)), (metadata, copy)
     for place, value in results:
         if place:
             c.program.put(place, "Q", value)

@@ -112,6 +112,10 @@ static long rukh_hsa_write_file(int file, const void *memory, size_t size, off_t
   return count < 0 ? -errno : count;
 }
 
+static u32 rukh_hsa_copy_samples(u64 session, size_t size, void *target) {
+  return STUB_FORWARD("rukh_hsa_copy_samples", session, size, (u64)target);
+}
+
 void *stub_function(const char *name) {
 #define FIND(function) \
   if (!strcmp(name, #function)) return function;
@@ -119,6 +123,7 @@ void *stub_function(const char *name) {
   FIND(rukh_hsa_stop_handlers) FIND(pthread_join)
   FIND(rukh_hsa_reset_table) FIND(rukh_hsa_loaded_tool) FIND(rukh_hsa_version) FIND(rukh_hsa_print)
   FIND(rukh_hsa_forget_pools) FIND(rukh_hsa_read_file) FIND(rukh_hsa_write_file)
+  FIND(rukh_hsa_copy_samples)
   FIND(rukh_hsa_code_list) FIND(rukh_hsa_new_code) FIND(rukh_hsa_list_code) FIND(rukh_hsa_unlist_code)
   FIND(rukh_hsa_intercept_open) FIND(rukh_hsa_intercept_add)
   FIND(rukh_hsa_intercept_ring) FIND(rukh_hsa_intercept_close)
