@@ -34,7 +34,7 @@ def test_every_card_has_its_name(names):
     assert sorted(printed) == sorted(profile.product for profile in parse_gpus(gpus))
 
 
-def test_buffers_sync_objects_and_a_client_that_dies():
+def test_buffers_sync_objects_a_secondary_and_a_client_that_dies():
     done = rukh_run("mi210", build_libdrm(PROGRAM.with_name("render_node.c")))
     assert done.returncode == 0, done.stderr
     assert done.stderr == "rukh: the render node has no DRM_IOCTL_AMDGPU_CTX\n"

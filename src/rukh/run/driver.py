@@ -17,7 +17,8 @@ from rukh.checks.code_files import CodeFiles
 from rukh.checks.state import CheckerState
 from rukh.engine import Outcome
 from rukh.engine.cpu.remote import RemoteMemory
-from rukh.kfd.local import failure
+from rukh.kfd import abi
+from rukh.kfd.local import failure, require
 from rukh.kfd.procfs import has_one_thread_left, lasting_thread
 from rukh.rpc._native import lib
 from rukh.rpc.server import Call
@@ -25,6 +26,7 @@ from rukh.run.checks import CheckService
 from rukh.run.kernel_watch import KernelWatch
 from rukh.run.maps import open_maps
 from rukh.run.rocm_support import unknown_cards
+from rukh.run.secondaries import Secondaries
 from rukh.text import say
 from rukh.vgpu import Machine, NotModelled, Process, QueueFailure, describe_failure
 from rukh.vgpu.resources.host_memory import HostMemory
@@ -42,6 +44,13 @@ class _Client:
     files: CodeFiles
     host: HostMemory
     at_exit: list[Callable[[], None]] = field(default_factory=list)
+    secondaries: Secondaries = field(default_factory=Secondaries)
+
+    def process_of(self, mark: int, on_render_node: bool) -> Process:
+        """The one that an open file belongs to. A render node outlives a secondary."""
+        secondary = self.secondaries.find(mark)
+        require(secondary or on_render_node or not mark, errno.EBADF)
+        return secondary or self.process
 
 
 class DriverService:
@@ -124,6 +133,8 @@ class DriverService:
         hang_up = select.poll()
         hang_up.register(call.connection, select.POLLRDHUP)
         while not hang_up.poll(_LOOK_MILLISECONDS):
+            with suppress(FileNotFoundError):  # the machine is closing
+                client.secondaries.collect()
             if has_one_thread_left(call.pid):  # the library's own, which must not keep it alive
                 with suppress(ConnectionError):
                     call.connection.send(bytes(lib.RUKH_ALONE_BYTES), socket.MSG_NOSIGNAL)
@@ -132,6 +143,7 @@ class DriverService:
                 del self._clients[call.pid]
         for action in client.at_exit:
             action()
+        client.secondaries.close()
         client.process.close()
         client.host.close()
 
@@ -153,15 +165,34 @@ class DriverService:
     def _ioctl(self, call: Call, render_node: int | None = None) -> None:
         client = self._client(call)
         caller = _RemoteCaller(call, client.memory, self._render_nodes)
+        request, _, mark = call.arguments
         try:
-            client.process.ioctl(call.arguments[0], call.data, caller, render_node)
+            if request == abi.AMDKFD_IOC_CREATE_PROCESS:
+                return self._create_secondary(call, client)
+            process = client.process_of(mark, render_node is not None)
+            process.ioctl(request, call.data, caller, render_node)
         except NotModelled as error:
             self.say_once(str(error.strerror))
             raise
 
+    def _create_secondary(self, call: Call, client: _Client) -> None:
+        if self._checks:
+            raise NotModelled("--check cannot follow AMDKFD_IOC_CREATE_PROCESS")
+
+        def open_process() -> Process:
+            process = self.machine.open_process(partial(self._report, client.memory, client.probe))
+            process.primary = client.process
+            return process
+
+        _, descriptor, mark = call.arguments
+        kfd = (client.memory.proc_folder / f"fd/{descriptor}").readlink()
+        client.secondaries.add(mark, kfd, open_process)
+
     def _mmap(self, call: Call) -> None:
-        offset, size, on_render_node = call.arguments
-        memory, call.value = self._client(call).process.mmap(offset, size, bool(on_render_node))
+        offset, size, file = call.arguments
+        on_render_node = bool(file & 1)
+        process = self._client(call).process_of(file >> 1, on_render_node)
+        memory, call.value = process.mmap(offset, size, on_render_node)
         call.descriptor = os.dup(memory)
 
     def _maps(self, call: Call) -> None:

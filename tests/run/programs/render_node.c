@@ -154,6 +154,34 @@ static void outlive_a_client(const char *program) {
   while (available() != before) usleep(1000);
 }
 
+/* It has memory of its own, at an address that the primary uses too, until its file closes. */
+static void make_a_secondary(void) {
+  const unsigned long create_process = _IO('K', 0x27);
+  struct kfd_ioctl_alloc_memory_of_gpu_args first = {
+      2 * BASE, SIZE, .gpu_id = gpu_id, .flags = KFD_IOC_ALLOC_MEM_FLAGS_VRAM};
+  struct kfd_ioctl_alloc_memory_of_gpu_args second = first;
+  struct kfd_ioctl_map_memory_to_gpu_args map = {0, (uintptr_t)&gpu_id, 1};
+  OK(ioctl(kfd, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, &first));
+  map.handle = first.handle;
+  OK(ioctl(kfd, AMDKFD_IOC_MAP_MEMORY_TO_GPU, &map));
+  uint64_t before = available();
+
+  int other = open("/dev/kfd", O_RDWR), other_node = drmOpenRender(128), copy = dup(other);
+  OK(ioctl(other, create_process, NULL) || close(other));
+  REQUIRE(ioctl(copy, create_process, NULL) && errno == EINVAL);
+  REQUIRE(ioctl(copy, AMDKFD_IOC_ACQUIRE_VM, &(int[]){node, gpu_id}) && errno == EINVAL);
+  OK(ioctl(copy, AMDKFD_IOC_ACQUIRE_VM, &(int[]){other_node, gpu_id}));
+  OK(ioctl(copy, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, &second));
+  map.handle = second.handle, map.n_success = 0;
+  OK(ioctl(copy, AMDKFD_IOC_MAP_MEMORY_TO_GPU, &map));
+  REQUIRE(mmap(NULL, SIZE, PROT_READ, MAP_SHARED, node, second.mmap_offset) == MAP_FAILED);
+  OK(munmap(mmap(NULL, SIZE, PROT_READ, MAP_SHARED, other_node, second.mmap_offset), SIZE));
+  second.flags = KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
+  REQUIRE(ioctl(copy, AMDKFD_IOC_ALLOC_MEMORY_OF_GPU, &second) && errno == EOPNOTSUPP);
+  REQUIRE(ioctl(copy, AMDKFD_IOC_SVM, &(struct kfd_ioctl_svm_args){0}) && errno == EOPNOTSUPP);
+  REQUIRE(available() == before - SIZE && !close(copy) && available() == before);
+}
+
 int main(int count, char **arguments) {
   alarm(60);
   open_node();
@@ -163,4 +191,5 @@ int main(int count, char **arguments) {
   split_a_mapping();
   map_on_a_timeline();
   outlive_a_client(arguments[0]);
+  make_a_secondary();
 }

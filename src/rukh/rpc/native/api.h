@@ -22,13 +22,13 @@ enum rukh_call {
    * each is a `rukh_atomic`. Takes an address that the service should be able to read, and that
    * of the process's table of watched granules. */
   RUKH_CALL_ATTACH,
-  /* Takes the request and its argument's bytes, and gives those back. With a descriptor, `value` is
-   * the offset in them of the field for it. */
+  /* Takes the request, the file's descriptor and mark (see run/secondaries.py), and the argument's
+   * bytes, which it gives back. With a descriptor, `value` is the offset of the field for it. */
   RUKH_CALL_IOCTL,
-  /* The same for a render node, whose descriptor follows the request. */
+  /* The same for a render node. */
   RUKH_CALL_RENDER_IOCTL,
-  /* Takes an offset, a size, and whether they are on a render node. Gives the descriptor to map,
-   * and the offset in it. */
+  /* Takes an offset, a size, and twice the file's mark, plus 1 for a render node. Gives the
+   * descriptor to map, and the offset in it. */
   RUKH_CALL_MMAP,
   /* Takes the address and size of a code object's file, and the base at which it is loaded. */
   RUKH_CALL_CODE,

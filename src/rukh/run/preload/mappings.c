@@ -66,7 +66,7 @@ EXPORT void *mmap(void *address, size_t size, int access, int flags, int file, o
   bool replaces = flags & MAP_FIXED && !(flags & MAP_FIXED_NOREPLACE);
   if (replaces && !pages_are_going(address, size)) return MAP_FAILED;
   enum device device = flags & MAP_ANONYMOUS ? NO_DEVICE : device_of(file);
-  if (device) return map_device(device, address, size, access, flags, offset);
+  if (device) return map_device(device, address, size, access, flags, file, offset);
 
   void *mapped = next_mmap(address, size, access, flags, file, offset);
   if (mapped == MAP_FAILED || !is_shared || share_pages(mapped, size)) return mapped;

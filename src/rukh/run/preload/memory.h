@@ -15,7 +15,8 @@ int next_munmap(void *address, size_t size);
 void find_runtimes(void); /* notes where ROCm's libraries are, whose managed memory is shared */
 
 /* driver.c */
-void *map_device(enum device, void *address, size_t size, int access, int flags, off_t offset);
+void *map_device(enum device, void *address, size_t size, int access, int flags, int file,
+                 off_t offset);
 
 /* shared_pages.c */
 extern unsigned char watched_granules[RUKH_WATCHED_GRANULES];

@@ -87,7 +87,6 @@ class Debugger:
 
     def add_device(self, device: ProcessDevice) -> None:
         with self._lock:
-            self.join(device.pid)
             self._devices[device.gpu.gpu_id] = device
             device.intercept_fault = self._intercept_fault
             self.show_waves()

@@ -36,8 +36,11 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
     if gpu_id in process.devices:
         require(process.render_descriptors[gpu_id] == args.drm_fd, errno.EBUSY)
         return
+    require(not process.primary or args.drm_fd not in process.primary.render_descriptors.values())
     doorbells = process.kfd_page(MMAP_DOORBELLS | gpu_id << MMAP_GPU_SHIFT, abi.DOORBELL_PAGE_BYTES)
     device = ProcessDevice(caller.pid, gpu, process.parts, process.events, doorbells, process.svm)
+    if not process.primary:
+        process.debugger.join(caller.pid)
     process.debugger.add_device(device)
     for listener in process.space_listeners:
         listener(device.space, gpu.profile.target)

@@ -43,6 +43,7 @@ def allocate(
             _back_vram(process, block)
         host_address, args.mmap_offset = block.host_address, block.offset
     elif flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR:
+        require(not process.primary, errno.EOPNOTSUPP)
         require(args.mmap_offset and args.mmap_offset % abi.PAGE_BYTES == 0)
         check_pages(caller, args.mmap_offset, size, Permission.WRITE in _permission(flags))
         host_address, remote = args.mmap_offset, caller.remote

@@ -34,6 +34,7 @@ from rukh.vgpu.resources.svm import Svm
 # An offset on /dev/kfd says in its top bits what it maps, and below them on which GPU.
 MMAP_DOORBELLS, MMAP_EVENTS, MMAP_MMIO = 3 << 62, 2 << 62, 0
 MMAP_GPU_SHIFT = 46
+_FOR_PRIMARIES = {abi.ioctl_number(abi.AMDKFD_IOC_SVM), abi.ioctl_number(abi.AMDKFD_IOC_DBG_TRAP)}
 
 
 class _Ioctl(NamedTuple):
@@ -76,6 +77,7 @@ class Process:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
+        self.primary: Process | None = None  # the program's first, if CREATE_PROCESS made this
         self.devices: dict[int, ProcessDevice] = {}  # by gpu_id, from ACQUIRE_VM
         self.render_descriptors: dict[int, int] = {}  # likewise
         self._render_files = {gpu: RenderFile() for gpu in parts.gpus.values()}
@@ -105,6 +107,7 @@ class Process:
             require(gpu, errno.EBADF)
         if (number := abi.ioctl_number(request)) not in table:
             raise drm_refusal(number) if gpu else kfd_refusal(number)
+        require(gpu or not self.primary or number not in _FOR_PRIMARIES, errno.EOPNOTSUPP)
         handler, parameters, is_locked = table[number]
         kind = parameters["args"]
         args = kind.from_buffer_copy(bytes(data).ljust(sizeof(kind), b"\0"))

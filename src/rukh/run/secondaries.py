@@ -1,0 +1,49 @@
+"""The further KFD processes that a program makes with CREATE_PROCESS, one for each open file.
+
+The preloaded library marks the file with a number: as its position, which goes with every call,
+and as a lock on that byte, which Linux drops when the file's last descriptor closes."""
+
+import fcntl
+import os
+import struct
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from rukh.kfd.local import require
+from rukh.vgpu import Process
+
+_FLOCK = struct.Struct("hhqqi4x")
+
+
+class Secondaries:
+    """One program's. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._by_mark: dict[int, Process] = {}
+        self._kfd: Path | None = None
+
+    def add(self, mark: int, kfd: Path, open_process: Callable[[], Process]) -> None:
+        with self._lock:
+            require(mark not in self._by_mark)
+            self._kfd, self._by_mark[mark] = kfd, open_process()
+
+    def find(self, mark: int) -> Process | None:
+        self.collect()
+        return self._by_mark.get(mark)
+
+    def collect(self) -> None:
+        """Ends those whose file is closed."""
+        if not (self._by_mark and self._kfd):
+            return
+        with self._lock, open(self._kfd, "rb", buffering=0) as kfd:
+            for mark in list(self._by_mark):
+                asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, mark, 1, 0)
+                if _FLOCK.unpack(fcntl.fcntl(kfd, fcntl.F_OFD_GETLK, asked))[0] == fcntl.F_UNLCK:
+                    self._by_mark.pop(mark).close()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._by_mark:
+                self._by_mark.popitem()[1].close()
