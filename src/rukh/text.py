@@ -22,11 +22,13 @@ def printable_lines(message: object) -> str:
     return "\n".join([first, *(line if line[:1] in ("", " ") else f"  {line}" for line in others)])
 
 
-def say(message: object) -> None:
-    """Prints a diagnostic in one write on the standard error, unless that is closed."""
-    if sys.stderr:
+def say(message: object, is_uncaptured: bool = False) -> None:
+    """Prints a diagnostic in one write on the standard error, unless that is closed.
+
+    `is_uncaptured` passes by whatever has replaced `sys.stderr`, such as pytest's capture."""
+    if stream := sys.__stderr__ if is_uncaptured else sys.stderr:
         with suppress(OSError, ValueError):
-            print(f"rukh: {printable_lines(message)}\n", end="", file=sys.stderr, flush=True)
+            print(f"rukh: {printable_lines(message)}\n", end="", file=stream, flush=True)
 
 
 def quoted(value: object) -> str:

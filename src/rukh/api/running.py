@@ -1,12 +1,10 @@
 """Says what a virtual GPU is running, when a wait for it is cut short."""
 
-import sys
-from contextlib import suppress
-
 from rukh.checks.code_files import CodeFiles
 from rukh.checks.running import RunningKernel
 from rukh.engine.running import Dispatches, Running
 from rukh.errors import KernelTimeoutError
+from rukh.text import say
 
 
 class RunningKernels:
@@ -22,8 +20,7 @@ class RunningKernels:
 
     def announce(self, cause: str) -> None:
         for text in self.describe(cause):
-            with suppress(OSError, ValueError):  # the stream may be closed
-                print(f"rukh: {text}", file=sys.__stderr__, flush=True)
+            say(text, is_uncaptured=True)
 
     def annotate(self, error: BaseException) -> None:
         """Adds notes to the exception, which its traceback shows."""

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from rukh.engine.cpu.remote import RemoteMemory
-from rukh.kfd.local import failure
+from rukh.kfd.local import failure, require
+from rukh.kfd.procfs import mapped_areas
 
 TOO_OLD = "stock ROCr's queues and images are not supported on cards before gfx900"
 
@@ -68,15 +69,5 @@ def capabilities_of(caller: IoctlCaller) -> Capability:
 
 def check_pages(caller: IoctlCaller, address: int, size: int, writable: bool) -> None:
     """Fails as pinning would, unless the caller has all of the range mapped."""
-    checked = address
-    with open(proc_folder_of(caller) / "maps", "rb") as lines:  # Linux writes only those read
-        for line in lines:
-            span, access, _ = line.split(maxsplit=2)
-            start, _, end = span.partition(b"-")
-            if int(end, 16) <= checked:
-                continue
-            if int(start, 16) > checked or not access.startswith(b"rw" if writable else b"r"):
-                break
-            if (checked := int(end, 16)) >= address + size:
-                return
-    raise failure(errno.EFAULT)
+    areas, needed = mapped_areas(_proc_folder(caller), address, size), b"rw" if writable else b"r"
+    require(areas and all(area.access.startswith(needed) for area in areas), errno.EFAULT)
