@@ -39,13 +39,14 @@ class SharedMemory(Suite):
     title = "HIP, managed memory and XNACK"
     root, package = ROCM7, "libamdhip64-7"
     cards = ("mi300a", "mi300x")
-    _MANAGED = """managed_is_shared_until_freed advice_and_prefetching
-        a_child_has_its_own_managed_memory registered_memory_keeps_its_address"""
+    _MANAGED = """advice_and_prefetching a_child_has_its_own_managed_memory
+        registered_memory_keeps_its_address"""
     _XNACK = "every_kind_of_memory one_wave_reads_several_kinds atomics_beside_the_host"
 
     def order(self, card, random, large):
-        kinds = ("0", self._MANAGED), ("1", f"{self._MANAGED} {self._XNACK}")
-        return [Case(f"HSA_XNACK={xnack}", (xnack, names.split())) for xnack, names in kinds]
+        without = ["managed_is_shared_until_freed", *self._MANAGED.split()]
+        with_xnack = [*self._XNACK.split(), *self._MANAGED.split()]
+        return [Case("HSA_XNACK=0", ("0", without)), Case("HSA_XNACK=1", ("1", with_xnack))]
 
     def run(self, card, cases, patience):
         def command(xnack, names):

@@ -57,7 +57,7 @@ static bool is_managed(void *address, int access, int flags, const void *caller)
   flags ^= MAP_PRIVATE | MAP_ANONYMOUS;
   for (int n = 0; n < RUNTIMES; n++)
     if ((uintptr_t)caller - runtimes[n].start < runtimes[n].size)
-      return flags == MAP_NORESERVE || (flags == MAP_FIXED && shared_size(address));
+      return (flags & ~MAP_FIXED) == MAP_NORESERVE || (flags == MAP_FIXED && shared_size(address));
   return false;
 }
 
