@@ -69,5 +69,5 @@ def capabilities_of(caller: IoctlCaller) -> Capability:
 
 def check_pages(caller: IoctlCaller, address: int, size: int, writable: bool) -> None:
     """Fails as pinning would, unless the caller has all of the range mapped."""
-    areas, needed = mapped_areas(_proc_folder(caller), address, size), b"rw" if writable else b"r"
+    areas, needed = mapped_areas(proc_folder_of(caller), address, size), b"rw" if writable else b"r"
     require(areas and all(area.access.startswith(needed) for area in areas), errno.EFAULT)
