@@ -17,7 +17,7 @@ _ALONE = {"mi250x", "raven", "strixhalo"}  # the first is two GPUs already
 class Monitors(Suite):
     """A case is one check on one product. A machine has two of it where it can, to have links."""
 
-    name, title = "monitors", "amd-smi, rocm-smi, lspci, lstopo"
+    name, title = "monitors", "amd-smi, rocm-smi, lspci, hwloc"
     root, package = ROCM7, "amd-smi"
     cards = ("all",)
 
