@@ -10,6 +10,7 @@ from rukh.analysis.stages import in_order, scalar_stage
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK, WORDS
 from rukh.engine.cpu.lower.patterns import NOWHERE, Addresses, Pattern, Region, region_of
+from rukh.engine.cpu.lower.polling import may_poll, note_load
 from rukh.engine.cpu.lower.transfer import Transfer, is_ordered
 from rukh.ir.block import Access, Action, ShadowAccess, Space
 from rukh.ir.ops import TRUE, Node, Op
@@ -143,6 +144,9 @@ class Lowering:
                 with code.leaving_if(code.is_zero(addresses.bits)):
                     done.arrive(*[constant(addresses.low.type, 0)] * results)
                 conditional.enter_context(code.aside())
+            if may_poll(self.access):
+                first = code.extract(addresses.low, 0) if body.is_vectorised else addresses.low
+                note_load(code, body.loops[stage].lane, addresses.base, first)
             if self.access.action is Action.ATOMIC:
                 conditional.enter_context(code.aside())
                 done.arrive(*self._atomics(addresses, data, length))

@@ -15,6 +15,7 @@ from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK
 from rukh.engine.cpu.lower.code import offset_of
 from rukh.engine.cpu.lower.patterns import region_of
+from rukh.engine.cpu.lower.polling import may_poll, note_load
 from rukh.engine.cpu.lower.transfer import Transfer
 from rukh.ir.block import Access, Action, IrBlock, Space
 from rukh.ir.locations import FIRST_VECTOR
@@ -194,6 +195,8 @@ class HoistedGuards:
         steps = steps_of(layout.strides[:_CHUNK_BITS])
         if access.place.space is Space.GLOBAL:
             transfer.prefetch_beyond(pointer, stride)
+        if may_poll(access):
+            note_load(code, lane, code.convert("ptrtoint", pointer, "i64"))
         if access.is_load:
             return transfer.load_in_steps(pointer, steps)
         data, mask = [body.lanes(word, stage) for word in access.data], access.place.mask

@@ -124,6 +124,7 @@ typedef struct rukh_thread {
   void (*value_profile)(struct rukh_thread *); /* gives the handler to go on with, in `base` */
   void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */
   void (*alarm)(struct rukh_thread *); /* an event of `kind`, in the lanes set in `base` */
+  uint32_t recent_loads[64];           /* hashes of non-temporal ones: a repeat is a poll */
   rukh_tlb_entry tlb[2][RUKH_TLB_ENTRIES]; /* for reading, and for writing */
 } rukh_thread;
 

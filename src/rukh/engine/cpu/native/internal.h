@@ -123,6 +123,7 @@ struct rukh_engine {
   rukh_dispatch *relayed; /* those that another engine has */
   group_slot *first_parked, *last_parked, *spare;
   uint32_t spare_count, sleepers; /* busy threads peek at `sleepers` and `watched` */
+  uint32_t futile_turns;          /* in a row, since a thread last yielded */
   bool watched, closing;
   _Atomic uint64_t news; /* advanced when an idle thread should look again */
 

@@ -214,6 +214,16 @@ static group_slot *wait_for_slot(worker *w) {
 
 /* A thread's life. */
 
+/* True once every slot may have had a futile turn, so that only the host can help. On a busy host a
+ * yield costs a whole time slice, which is too much to pay for each of hundreds of slots. */
+static bool all_are_stalled(rukh_engine *e, bool turn_was_futile) {
+  uint32_t slots = 0;
+  for (const job *job = turn_was_futile ? e->jobs : NULL; job; job = job->next) slots += job->slots;
+  if (turn_was_futile && ++e->futile_turns < slots / e->threads) return false;
+  e->futile_turns = 0;
+  return turn_was_futile;
+}
+
 static void end_turn(worker *w, enum turn turn) {
   rukh_engine *e = w->engine;
   group_slot *s = w->slot;
@@ -230,6 +240,7 @@ static void end_turn(worker *w, enum turn turn) {
     park(e, s);
     if (e->first_parked != s) tell_idle_threads(e, 1);
   }
+  bool yields = all_are_stalled(e, futile);
   pthread_mutex_unlock(&e->lock);
   if (over) {
     rukh_dispatch *dispatch = job->dispatch;
@@ -241,7 +252,7 @@ static void end_turn(worker *w, enum turn turn) {
     dispatch->done(dispatch);
   }
   if (over || futile) poll_rings(e);
-  if (futile) sched_yield();
+  if (yields) sched_yield();
 }
 
 enum rukh_status rukh_engine_work(rukh_engine *e, uint32_t thread, rukh_request *request) {
