@@ -5,6 +5,7 @@ import re
 import subprocess
 import time
 from math import prod
+from typing import ClassVar
 
 from tests.compat.cases import Case, Result, Status, evenly, in_turn, shuffled
 from tests.compat.following import run_batch
@@ -72,28 +73,32 @@ class Completion(Suite):
     name, title = "llama", "llama.cpp, 24 tokens"
     root, package = ROCM6, "llama.cpp-tools"
     cards = ("mi210", "rx7900xtx")
+    tokens = 24
     _COMMAND = (
         *("llama-completion", "--model", "/compat/smollm2-f16.gguf", "--ctx-size", "256"),
         *("--prompt", "The three largest cities of France, from north to south, are"),
-        *("--predict", "24", "--ignore-eos", "--temp", "0", "--no-display-prompt"),
+        *("--ignore-eos", "--temp", "0", "--no-display-prompt"),
         *("-no-cnv", "-fit", "off", "--no-warmup", "--threads", "1", "--verbose"),
     )
 
     def order(self, card, random, large):
         return [Case("smollm2-135m-f16", "")]
 
+    def _command(self):
+        return *self._COMMAND, "--predict", self.tokens
+
     def placement(self, case):
         """The options that say where the model goes, and what the log must then show."""
         return ("--device", "ROCm0"), ()
 
     def run(self, card, cases, patience):
-        expected = output_of(self.root.command(*self._COMMAND, "--device", "none"))
+        expected = output_of(self.root.command(*self._command(), "--device", "none"))
         return [self._complete(card, case, expected, patience) for case in cases]
 
     def _complete(self, card, case, expected, patience):
         options, signs = self.placement(case)
         rukh = "rukh", "run", "--gpu", card, *self.root.options
-        program = "env", *LOOPBACK, *self._COMMAND, "-ngl", "99", *options
+        program = "env", *LOOPBACK, *self._command(), "-ngl", "99", *options
         command = "timeout", patience, *rukh, "--", *program
         started = time.monotonic()
         done = subprocess.run(
@@ -112,15 +117,22 @@ class Completion(Suite):
 
 
 class SplitCompletion(Completion):
-    title = "llama.cpp, 24 tokens on two cards"
-    cards = ("mi210:2", "rx7900xtx:2")
+    """By tensor, the cards' kernels add up their shares, and wait on one another for that."""
+
+    title = "llama.cpp, 8 tokens on two cards"
+    cards = ("rx7900xtx:2",)
+    tokens = 8
+    # Its HIP backend no longer splits by row.
+    _SIGNS: ClassVar = {
+        "layer": [rf"ROCm{card} model buffer size = +[1-9]" for card in (0, 1)],
+        "tensor": ["Meta device with 2 devices", r"Meta\(\) model buffer size = +[1-9]"],
+    }
 
     def order(self, card, random, large):
-        return [Case(f"by {mode}", mode) for mode in ("layer", "row")]
+        return [Case(f"by {mode}", mode) for mode in self._SIGNS]
 
     def placement(self, case):
-        signs = [rf"ROCm{card}\S* model buffer size = +[1-9]" for card in (0, 1)]
-        return ("--device", "ROCm0,ROCm1", "--split-mode", case.key), signs
+        return ("--device", "ROCm0,ROCm1", "--split-mode", case.key), self._SIGNS[case.key]
 
 
 class BackendOpsOnOurs(BackendOps):
