@@ -213,9 +213,11 @@ def _map(device: ProcessDevice, buffer: GemBuffer, mapping: Allocation) -> None:
     buffer.mappings[mapping.address] = mapping
 
 
-def _unmap(process: Process, gpu: Gpu, found: Iterable[tuple[GemBuffer, Allocation]]) -> None:
-    for buffer, mapping in found:
+def _unmap(process: Process, gpu: Gpu, found: list[tuple[GemBuffer, Allocation]]) -> None:
+    """Unmaps all of them, or none if a queue uses one."""
+    for _, mapping in found:
         require(not any(queue.holds(mapping) for queue in process.queues.values()), errno.EBUSY)
+    for buffer, mapping in found:
         _device(process, gpu).unmap(mapping)
         del buffer.mappings[mapping.address]
 

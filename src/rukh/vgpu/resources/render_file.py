@@ -56,6 +56,9 @@ class SyncObject:
         return self.point is not None and self.point >= point
 
 
+_Point = tuple[SyncObject, int]
+
+
 class RenderFile:
     """Its process's lock guards it, except that `wait` runs without."""
 
@@ -63,29 +66,39 @@ class RenderFile:
         self.buffers, self.sync_objects = Handles[GemBuffer](), Handles[SyncObject]()
         self.handle_of: dict[Block, int] = {}  # each buffer's
         self._changed = threading.Condition()
+        self._unreached: dict[int, set[_Point]] = {}  # what each waiting thread still lacks
         self._is_closed = False
 
     def signal(self, sync_object: SyncObject, point: int) -> None:
         """Adds a point to a timeline. Point 0 replaces the timeline with one fence."""
         with self._changed:
             sync_object.point = max(point, sync_object.point or 0) if point else 0
+            for unreached in self._unreached.values():
+                unreached -= _reached(unreached)
             self._changed.notify_all()
 
-    def wait(self, awaited: Sequence[tuple[SyncObject, int]], for_all: bool, deadline: int) -> int:
+    def wait(self, awaited: Sequence[_Point], for_all: bool, deadline: int) -> int:
         """Waits for points until a time of the monotonic clock, in nanoseconds. Gives the index of
-        the first that has been reached."""
+        the first that has been reached. As in Linux, one that is reset meanwhile still counts."""
+        thread, points = threading.get_ident(), set(awaited)
         with self._changed:
-            while True:
-                reached = [sync_object.has_reached(point) for sync_object, point in awaited]
-                if all(reached) if for_all else any(reached):
-                    return reached.index(True)
-                seconds = (deadline - time.monotonic_ns()) / 1e9
-                require(seconds > 0, errno.ETIME)
-                require(not self._is_closed, errno.EBADF)
-                self._changed.wait(min(seconds, threading.TIMEOUT_MAX))
+            unreached = self._unreached[thread] = points - _reached(points)
+            try:
+                while unreached and (for_all or unreached == points):
+                    seconds = (deadline - time.monotonic_ns()) / 1e9
+                    require(seconds > 0, errno.ETIME)
+                    require(not self._is_closed, errno.EBADF)
+                    self._changed.wait(min(seconds, threading.TIMEOUT_MAX))
+            finally:
+                del self._unreached[thread]
+        return next(index for index, point in enumerate(awaited) if point not in unreached)
 
     def close(self) -> None:
         """Ends the waits. The process frees the buffers' blocks."""
         with self._changed:
             self._is_closed = True
             self._changed.notify_all()
+
+
+def _reached(points: set[_Point]) -> set[_Point]:
+    return {(sync_object, point) for sync_object, point in points if sync_object.has_reached(point)}
