@@ -2,6 +2,7 @@
 
 import errno
 import struct
+import threading
 from ctypes import c_uint32
 
 import pytest
@@ -30,6 +31,22 @@ def test_processes_compete_for_each_copy_engines_eight_queues(open_machine):
     other.create(queue_type=XGMI)
     greedy.client.close()
     other.create(queue_type=BY_ENGINE, sdma_engine_id=1)
+
+
+def test_a_queue_that_gets_no_thread_holds_nothing(open_machine, monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    machine = open_machine("mi210")
+    ring = Ring(Device(machine), create=False)
+    with monkeypatch.context() as patch:
+        patch.setattr(threading.Thread, "start", refuse)
+        with pytest.raises(RuntimeError):
+            ring.create(queue_type=BY_ENGINE)
+    for _ in range(8):
+        ring.create(queue_type=BY_ENGINE)
+    ring.client.close()
+    assert machine.parts.system_memory.used == 0
 
 
 def test_a_small_ring_is_raised_to_1024_bytes(device):

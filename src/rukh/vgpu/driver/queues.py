@@ -35,7 +35,11 @@ def create_queue(process: Process, args: abi.kfd_ioctl_create_queue_args) -> Non
     queue = _QUEUE_TYPES[args.queue_type](queue_id, device, args, process.debugger)
     process.queues[queue_id], args.queue_id = queue, queue_id
     process.debugger.add_queue(queue, args)
-    queue.start()
+    try:
+        queue.start()
+    except RuntimeError:  # a `ulimit` leaves no room for its thread
+        process.remove_queue(queue_id)
+        raise
     page = MMAP_DOORBELLS | args.gpu_id << MMAP_GPU_SHIFT
     args.doorbell_offset = page + queue_id * DOORBELL_BYTES
 

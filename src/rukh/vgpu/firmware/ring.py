@@ -54,7 +54,8 @@ class CommandQueue(Queue):
         lib.vgpu_cancel_watch(self.device.processor.native, self._watch)
         self._resumed.set()
         self.hold(False)
-        self._thread.join()
+        if self._thread.is_alive():  # it may have failed to start
+            self._thread.join()
 
     def update(self, args: RingArguments) -> None:
         ring, _ = self._resolve_ring(args)
