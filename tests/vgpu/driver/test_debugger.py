@@ -59,6 +59,19 @@ def test_a_memory_fault_reaches_the_runtime_when_the_debugger_passes_it_on(devic
     assert device.wait(faults)[0].memory_exception_data.va == 0x100000
 
 
+def test_a_debugger_finds_the_primary_process_and_not_a_secondary(
+    machine, device, pipe, monkeypatch
+):
+    secondary, outsider = machine.connect(), machine.connect()
+    secondary.process.primary, outsider.pid = device.client.process, os.getppid()
+    secondary.ioctl(abi.AMDKFD_IOC_RUNTIME_ENABLE, abi.kfd_ioctl_runtime_enable_args(0, 1))
+    monkeypatch.setattr(debug_operations, "is_tracing", lambda *_: True)
+    debugger = Attached(Device(machine, client=outsider), pipe, NEW)
+    ring = Ring(device)
+    assert debugger.operate(11).query_debug_event.exception_mask == NEW
+    ring.destroy()
+
+
 # It notes the causes, reports a trap, and returns to the same instruction.
 REPORTS = """
     s_nop 0

@@ -30,7 +30,8 @@ def enable_runtime(
     process: Process, args: abi.kfd_ioctl_runtime_enable_args, caller: IoctlCaller
 ) -> None:
     """If a debugger is attached, this waits until it has heard."""
-    process.debugger.join(caller.pid)
+    if not process.primary:
+        process.debugger.join(caller.pid)
     process.debugger.enable_runtime(args)
 
 
