@@ -83,6 +83,11 @@ def test_bad_requests_and_pointers_are_refused(device):
         device.call("WAIT_EVENTS", {"events_ptr": (abi.kfd_event_data * 1)()}, num_events=2)
 
 
+def test_a_list_of_gpus_too_long_for_linux_is_not_read(device):
+    with fails_with(errno.ENOMEM):
+        device.call("MAP_MEMORY_TO_GPU", n_devices=2**32 - 1)
+
+
 def test_a_closed_machine_refuses_everything(machine, device):
     machine.close()
     with fails_with(errno.EBADF):

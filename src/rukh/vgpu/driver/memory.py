@@ -14,6 +14,7 @@ from rukh.vgpu.resources.process_device import Allocation, ProcessDevice
 
 IN_ARENA = abi.KFD_IOC_ALLOC_MEM_FLAGS_VRAM | abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT
 _HOST_REACHES = abi.KFD_IOC_ALLOC_MEM_FLAGS_PUBLIC | abi.KFD_IOC_ALLOC_MEM_FLAGS_COHERENT
+_MAX_GPU_IDS = 1 << 20  # as many as Linux's kmalloc has room for
 
 
 @kfd_ioctl(abi.AMDKFD_IOC_AVAILABLE_MEMORY)
@@ -102,6 +103,7 @@ def _each_device(
 ) -> Iterator[tuple[Allocation, ProcessDevice]]:
     """The steps of a map or an unmap, which are counted so that a failed one can resume."""
     require(args.n_devices and args.n_success <= args.n_devices)
+    require(args.n_devices <= _MAX_GPU_IDS, errno.ENOMEM)
     gpu_ids = memoryview(caller.read(args.device_ids_array_ptr, 4 * args.n_devices)).cast("I")
     process.gpu(args.handle >> 32)
     require(args.handle in process.allocations, errno.ENOMEM)  # sic
