@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import struct
 from ctypes import addressof, c_uint32, c_uint64, memmove, sizeof
 from types import SimpleNamespace
@@ -12,6 +13,7 @@ from rukh.kfd import abi, drm
 from rukh.run.paths import resolve
 from rukh.vgpu import NotModelled
 from rukh.vgpu.machine.blueprint import describe
+from rukh.vgpu.sysfs.processes import descriptor_info
 from rukh.vgpu.sysfs.tree import build_tree
 from tests.support import trees
 from tests.vgpu.bare import GTT, VRAM, Device, Ring, fails_with, until
@@ -70,6 +72,22 @@ def test_imported_memory_is_not_a_processs_own(open_machine):
     os.close(exported.dmabuf_fd)
     held = [read(machine, f"{PROCESSES}/{pid}/vram_{owner.gpu_id}") for pid in (os.getpid(), 1)]
     assert held == [MIB, 0]
+
+
+@pytest.mark.parametrize("source", ["kfd", "fdinfo"])
+def test_a_processs_memory_goes_with_its_last_dma_buf(machine, device, source):
+    def held():
+        if source == "kfd":
+            return read(machine, f"{PROCESSES}/{os.getpid()}/vram_{device.gpu_id}")
+        info = descriptor_info(machine, os.getpid(), device.gpu)
+        return 1024 * int(re.search(r"drm-memory-vram:\t(\d+) KiB", info)[1])
+
+    buffer = device.allocate(MIB, VRAM)
+    descriptor = device.call("EXPORT_DMABUF", handle=buffer.handle).dmabuf_fd
+    device.free(buffer)
+    assert held() == MIB
+    os.close(descriptor)
+    assert held() == 0
 
 
 def test_an_apus_allocations_are_in_gtt(open_machine):

@@ -21,6 +21,7 @@ def process_folders(machine: Machine) -> Folder:
 def descriptor_info(machine: Machine, pid: int, gpu: Gpu) -> str:
     """The lines that amdgpu adds to the fdinfo of a render node. Linux's drm-usage-stats.rst has
     their format. All of a process's descriptors of one node are one client."""
+    machine.parts.sharing.collect()
     vram, gtt = machine.parts.vram[gpu].used_by[pid], machine.parts.gtt[gpu].used_by[pid]
     if gpu.profile.integrated:
         vram, gtt = 0, vram + gtt
@@ -54,6 +55,7 @@ def _process_folder(machine: Machine, pid: int, clients: list[Process]) -> Folde
             for number, queue in enumerate(queues)
         },
     }
+    machine.parts.sharing.collect()
     for gpu in machine.gpus:
         folder[f"vram_{gpu.gpu_id}"] = machine.parts.vram[gpu].used_by[pid]
         folder[f"stats_{gpu.gpu_id}"] = {"evicted_ms": 0}
