@@ -133,8 +133,7 @@ class DriverService:
         hang_up = select.poll()
         hang_up.register(call.connection, select.POLLRDHUP)
         while not hang_up.poll(_LOOK_MILLISECONDS):
-            with suppress(FileNotFoundError):  # the machine is closing
-                client.secondaries.collect()
+            client.secondaries.collect()
             if has_one_thread_left(call.pid):  # the library's own, which must not keep it alive
                 with suppress(ConnectionError):
                     call.connection.send(bytes(lib.RUKH_ALONE_BYTES), socket.MSG_NOSIGNAL)

@@ -22,12 +22,14 @@ class Secondaries:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._by_mark: dict[int, Process] = {}
-        self._kfd: Path | None = None
+        self._kfd: int | None = None  # the service's own descriptor of the file
 
     def add(self, mark: int, kfd: Path, open_process: Callable[[], Process]) -> None:
         with self._lock:
             require(mark not in self._by_mark)
-            self._kfd, self._by_mark[mark] = kfd, open_process()
+            if self._kfd is None:
+                self._kfd = os.open(kfd, os.O_RDONLY)
+            self._by_mark[mark] = open_process()
 
     def find(self, mark: int) -> Process | None:
         self.collect()
@@ -35,15 +37,23 @@ class Secondaries:
 
     def collect(self) -> None:
         """Ends those whose file is closed."""
-        if not (self._by_mark and self._kfd):
-            return
-        with self._lock, open(self._kfd, "rb", buffering=0) as kfd:
+        with self._lock:
+            if self._kfd is None:
+                return
             for mark in list(self._by_mark):
-                asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, mark, 1, 0)
-                if _FLOCK.unpack(fcntl.fcntl(kfd, fcntl.F_OFD_GETLK, asked))[0] == fcntl.F_UNLCK:
+                if not _is_locked(self._kfd, mark):
                     self._by_mark.pop(mark).close()
 
     def close(self) -> None:
         with self._lock:
             while self._by_mark:
                 self._by_mark.popitem()[1].close()
+            if self._kfd is not None:
+                os.close(self._kfd)
+                self._kfd = None
+
+
+def _is_locked(file: int, byte: int) -> bool:
+    asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
+    kind: int = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, asked))[0]
+    return kind != fcntl.F_UNLCK
