@@ -44,10 +44,8 @@ def test_the_gpu_clock_runs_at_100_mhz(device):
     assert clocks.system_clock_freq == 10**9
 
 
-def test_xnack_is_off_for_good(device):
+def test_xnack_is_off_at_first(device):
     assert device.call("SET_XNACK_MODE", xnack_enabled=-1).xnack_enabled == 0
-    with fails_with(errno.EPERM):
-        device.call("SET_XNACK_MODE", xnack_enabled=1)
 
 
 def test_a_gpu_is_acquired_once_and_through_its_own_render_node(open_machine):
