@@ -2,6 +2,7 @@
  * else goes to the program's allocator, and so does everything if that is not the C library's. */
 #include "memory.h"
 
+#include <gnu/libc-version.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -11,8 +12,6 @@
 /* Freed blocks are kept for reuse up to the size that glibc keeps, since new pages are slow. */
 enum { SMALLEST_SHARED = 64 << 10, LARGEST_SPARE = 32 << 20, SPARES = 8 };
 
-extern __typeof__(malloc) __libc_malloc;
-
 static struct {
   __typeof__(malloc) *malloc;
   __typeof__(calloc) *calloc;
@@ -20,7 +19,7 @@ static struct {
   __typeof__(free) *free;
 } next;
 
-static _Atomic bool is_ready, is_sharing;
+static _Atomic bool is_ready, has_libcs_heap, is_sharing;
 static void *_Atomic spares[SPARES];
 
 /* The first call comes before the program has threads. False while `dlsym` is calling back. */
@@ -36,10 +35,34 @@ static __attribute__((noinline)) bool start(void) {
 
 static inline bool ready(void) { return is_ready || start(); }
 
-__attribute__((constructor)) void choose_heap(void) {
+/* What `pthread_atfork` calls, which a library may do before anything has been allocated. */
+EXPORT int __register_atfork(void (*before)(void), void (*in_parent)(void), void (*in_child)(void),
+                             void *library) {
+  ready();
+  return NEXT(__register_atfork)(before, in_parent, in_child, library);
+}
+
+/* A forked child uses the top of every thread's stack before any handler runs. */
+EXPORT int pthread_attr_setstack(pthread_attr_t *attributes, void *stack, size_t size) {
+  make_heap_block_private(stack);
+  return NEXT(pthread_attr_setstack)(attributes, stack, size);
+}
+
+/* Other allocators define `__libc_malloc` too, so that name proves nothing. */
+static bool is_in_libc(void *function) {
+  Dl_info its, libc;
+  return dladdr(function, &its) && dladdr(NEXT(gnu_get_libc_version), &libc) &&
+         its.dli_fbase == libc.dli_fbase;
+}
+
+void choose_heap(void) {
   const char *xnack = getenv("HSA_XNACK");
-  if (ready() && xnack && !strcmp(xnack, "1") && next.malloc == __libc_malloc && machine_folder())
-    is_sharing = true;
+  if (xnack && !strcmp(xnack, "1") && has_libcs_heap && machine_folder()) is_sharing = true;
+}
+
+__attribute__((constructor)) static void find_heap(void) {
+  has_libcs_heap = ready() && is_in_libc(next.malloc);
+  choose_heap();
 }
 
 static inline bool is_to_be_shared(size_t size) { return size >= SMALLEST_SHARED && is_sharing; }
@@ -56,7 +79,7 @@ static void *new_block(size_t size, size_t alignment) {
   size_t before = slack ? -(uintptr_t)mapped % alignment : 0;
   if (before) next_munmap(mapped, before);
   if (slack > before) next_munmap(mapped + before + size, slack - before);
-  bool is_shared = share_pages(mapped + before, size);
+  bool is_shared = share_pages(mapped + before, size, FOR_HEAP);
   if (!is_shared) next_munmap(mapped + before, size);
   errno = error;
   return is_shared ? mapped + before : NULL;
@@ -65,13 +88,13 @@ static void *new_block(size_t size, size_t alignment) {
 static void free_block(void *block, size_t size) {
   static _Atomic unsigned turn;
   int error = errno;
-  if (size <= LARGEST_SPARE) {
+  if (size <= LARGEST_SPARE && kind_of_page(block) == SHARED) {
     for (int n = 0; n < SPARES && block; n++)
       if (__atomic_compare_exchange_n(&spares[n], &(void *){0}, block, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
         block = NULL;
     if (block) block = __atomic_exchange_n(&spares[turn++ % SPARES], block, __ATOMIC_SEQ_CST);
   }
-  if (block) munmap(block, shared_size(block));
+  if (block) munmap(block, block_size(block));
   errno = error;
 }
 
@@ -81,10 +104,10 @@ static bool suits(size_t room, size_t size) { return size <= room && size > room
 static void *any_block(size_t size, size_t alignment) {
   for (int n = 0; n < SPARES && size <= LARGEST_SPARE && alignment <= PAGE_BYTES; n++) {
     void *spare = spares[n];
-    if (!suits(shared_size(spare), size) ||
+    if (!suits(block_size(spare), size) ||
         !__atomic_compare_exchange_n(&spares[n], &spare, NULL, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST))
       continue;
-    size_t room = shared_size(spare); /* another thread may have replaced it meanwhile */
+    size_t room = block_size(spare); /* another thread may have replaced it meanwhile */
     if (suits(room, size)) return spare;
     free_block(spare, room);
   }
@@ -104,7 +127,7 @@ EXPORT void *calloc(size_t count, size_t each) {
 }
 
 EXPORT void free(void *pointer) {
-  size_t size = is_sharing ? shared_size(pointer) : 0;
+  size_t size = is_sharing ? block_size(pointer) : 0;
   if (size)
     free_block(pointer, size);
   else if (ready())
@@ -112,12 +135,12 @@ EXPORT void free(void *pointer) {
 }
 
 EXPORT size_t malloc_usable_size(void *pointer) {
-  return (is_sharing ? shared_size(pointer) : 0) ?: NEXT(malloc_usable_size)(pointer);
+  return (is_sharing ? block_size(pointer) : 0) ?: NEXT(malloc_usable_size)(pointer);
 }
 
 EXPORT void *realloc(void *old, size_t size) {
   if (!ready()) return NULL;
-  size_t shared = is_sharing ? shared_size(old) : 0;
+  size_t shared = is_sharing ? block_size(old) : 0;
   if (!shared && !is_to_be_shared(size)) return next.realloc(old, size);
   if (suits(shared, size)) return old;
   void *new = NULL;

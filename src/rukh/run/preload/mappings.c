@@ -57,19 +57,20 @@ static bool is_managed(void *address, int access, int flags, const void *caller)
   flags ^= MAP_PRIVATE | MAP_ANONYMOUS;
   for (int n = 0; n < RUNTIMES; n++)
     if ((uintptr_t)caller - runtimes[n].start < runtimes[n].size)
-      return (flags & ~MAP_FIXED) == MAP_NORESERVE || (flags == MAP_FIXED && shared_size(address));
+      return (flags & ~MAP_FIXED) == MAP_NORESERVE || (flags == MAP_FIXED && block_size(address));
   return false;
 }
 
 EXPORT void *mmap(void *address, size_t size, int access, int flags, int file, off_t offset) {
   bool is_shared = is_managed(address, access, flags, __builtin_return_address(0));
   bool replaces = flags & MAP_FIXED && !(flags & MAP_FIXED_NOREPLACE);
-  if (replaces && !pages_are_going(address, size)) return MAP_FAILED;
+  if (replaces) make_heap_block_private(address);
   enum device device = flags & MAP_ANONYMOUS ? NO_DEVICE : device_of(file);
-  if (device) return map_device(device, address, size, access, flags, file, offset);
-
-  void *mapped = next_mmap(address, size, access, flags, file, offset);
-  if (mapped == MAP_FAILED || !is_shared || share_pages(mapped, size)) return mapped;
+  void *mapped = device ? map_device(device, address, size, access, flags, file, offset)
+                        : next_mmap(address, size, access, flags, file, offset);
+  if (mapped == MAP_FAILED) return mapped;
+  if (replaces) pages_were_replaced(address, size);
+  if (!is_shared || share_pages(mapped, size, FOR_RUNTIME)) return mapped;
   return next_mmap(mapped, size, access, flags | MAP_FIXED, file, offset);
 }
 
@@ -77,10 +78,13 @@ EXPORT void *mmap64(void *address, size_t size, int access, int flags, int file,
     __attribute__((alias("mmap")));
 
 EXPORT int munmap(void *address, size_t size) {
-  return pages_are_going(address, size) ? next_munmap(address, size) : -1;
+  pages_are_going(address, size);
+  return next_munmap(address, size);
 }
 
 EXPORT int madvise(void *address, size_t size, int advice) {
+  /* Linux refuses the first for a file's pages, and lets it do what the second does. */
+  if (advice == MADV_FREE && kind_of_page(address) != IN_NO_BLOCK) advice = MADV_DONTNEED;
   int result = next.madvise ? next.madvise(address, size, advice)
                             : syscall(SYS_madvise, address, size, advice);
   if (!result && advice == MADV_DONTNEED) discard_shared_pages(address, size);
