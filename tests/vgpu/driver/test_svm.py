@@ -9,6 +9,7 @@ import pytest
 
 from rukh.kfd import abi
 from rukh.memory.space import Permission, Unmapped
+from rukh.vgpu.resources import host_memory
 from tests.vgpu.bare import PAGE, Device, Ring, fails_with
 
 SET, GET = 0, 1
@@ -91,6 +92,21 @@ def test_a_prefetch_is_published_as_a_migration(device, pages):
     what = f"-{os.getpid()} @{pages >> 12:x}(2)"
     there, back = f"{what} 0->{gpu:x} {gpu:x}:ffffffff 0", f"{what} {gpu:x}->0 0:ffffffff 0"
     assert lines == [["5", there], ["5", back]]
+
+
+def test_clients_share_one_limit_on_the_services_mappings(monkeypatch):
+    monkeypatch.setattr(host_memory, "_MOST_VIEWS", host_memory._views.total + 2)
+    first, second = host_memory.HostMemory(), host_memory.HostMemory()
+    with open(os.memfd_create("pages"), "wb") as file:
+        file.truncate(8 * PAGE)
+        first.share(PAGE, 3 * PAGE, file.fileno())
+        first.unmap(2 * PAGE, PAGE)  # which leaves two views
+        second.share(PAGE, PAGE, file.fileno())
+        assert (len(first.shared), len(second.shared)) == (2, 0)
+        first.close()
+        second.share(PAGE, PAGE, file.fileno())
+        assert (len(first.shared), len(second.shared)) == (0, 1)
+        second.close()
 
 
 def test_bad_requests(device, pages):

@@ -12,7 +12,25 @@ from rukh.kfd.local import LocalMemory, require
 from rukh.kfd.procfs import mapped_areas
 from rukh.memory.ranges import RangeMap
 
+# Of all clients together. Linux allows this process 65,530 mappings, and its threads need some.
+_MOST_VIEWS = 1 << 15
+
 _here = LocalMemory()
+
+
+class _ViewCount:
+    """How many ranges of clients' pages are mapped in this process."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._lock = threading.Lock()
+
+    def add(self, count: int) -> None:
+        with self._lock:
+            self.total += count
+
+
+_views = _ViewCount()
 
 
 class Notifier(Protocol):
@@ -51,6 +69,8 @@ class HostMemory:
         """The client has mapped that descriptor here, at an offset equal to the address."""
         with self.lock, suppress(OSError), ExitStack() as opened:  # system calls still reach it
             self._forget(address, size)
+            if _views.total >= _MOST_VIEWS:
+                return
             file = os.open(self.remote.proc_folder / f"fd/{descriptor}", os.O_RDWR)
             opened.callback(os.close, file)
             view = _here.reserve(size)
@@ -60,6 +80,7 @@ class HostMemory:
                 _here.release(view, size)
                 raise
             self.shared.add(address, size, view - address)
+            _views.add(1)
             for notifier in self.notifiers:
                 notifier.moved(address, size)
 
@@ -72,7 +93,9 @@ class HostMemory:
         self.unmap(0, 1 << 64)
 
     def _forget(self, address: int, size: int) -> None:
+        count = len(self.shared)
         views = self.shared.cut_out(address, size)
+        _views.add(len(self.shared) - count)  # which grows if a view is split
         for notifier in self.notifiers:
             notifier.unmapped(address, size)
         for start, length, distance in views:

@@ -4,7 +4,7 @@ Pages never move. So a range's locations are only remembered, and what decides w
 touch it is its access attribute, its flags, and XNACK, which opens all other addresses too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from rukh.engine import AddressSpace
@@ -89,7 +89,7 @@ class Svm:
             self._map(GPUVM_BASE, GPUVM_LIMIT)
 
     def set_attributes(
-        self, address: int, size: int, changes: Iterable[tuple[int, int]]
+        self, address: int, size: int, changes: Sequence[tuple[int, int]]
     ) -> list[tuple[int, int, Attributes, Attributes]]:
         """Gives the start and size of each range, and its attributes before and after."""
         self.host.watch(address, size)
