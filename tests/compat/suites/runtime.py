@@ -46,11 +46,15 @@ class SharedMemory(Suite):
     def order(self, card, random, large):
         without = ["managed_is_shared_until_freed", *self._MANAGED.split()]
         with_xnack = [*self._XNACK.split(), *self._MANAGED.split()]
-        return [Case("HSA_XNACK=0", ("0", without)), Case("HSA_XNACK=1", ("1", with_xnack))]
+        return [
+            Case("HSA_XNACK=0", ("svm.hip", "0", without)),
+            Case("HSA_XNACK=1", ("svm.hip", "1", with_xnack)),
+            Case("__managed__", ("managed_variables.hip", "0", ["managed_variables"])),
+        ]
 
     def run(self, card, cases, patience):
-        def command(xnack, names):
-            program = build_program(self, "svm.hip", "gfx942:xnack" + "-+"[int(xnack)])
+        def command(source, xnack, names):
+            program = build_program(self, source, "gfx942:xnack" + "-+"[int(xnack)])
             return self.root.on_card(card, "env", f"HSA_XNACK={xnack}", program, *names)
 
         return [run_alone(case.name, command(*case.key), patience) for case in cases]

@@ -50,6 +50,15 @@ static int note_runtime(struct dl_phdr_info *library, size_t size, void *unused)
 
 void find_runtimes(void) { dl_iterate_phdr(note_runtime, NULL); }
 
+/* HIP 7 maps a `__managed__` variable here, as the program loads, and so before `hsa_init`. */
+EXPORT void __hipRegisterManagedVar(void *module, void **pointer, void *first_value,
+                                    const char *name, size_t size, unsigned alignment) {
+  __typeof__(&__hipRegisterManagedVar) own = runtimes_own(__func__, __builtin_return_address(0));
+  if (!own) give_up("rukh: cannot find the HIP library's __hipRegisterManagedVar\n");
+  find_runtimes();
+  own(module, pointer, first_value, name, size, alignment);
+}
+
 /* HIP 6 and ROCr 7 get managed memory as plain pages, and only then tell the driver of them. HIP 5
  * maps the same pages a second time. */
 static bool is_managed(void *address, int access, int flags, const void *caller) {
