@@ -140,3 +140,49 @@ def test_sizes_are_refused_before_anything_is_expanded():
     data = kpack(contents)
     with pytest.raises(CodeObjectError, match="4,294,967,295 code objects; the limit is 262,144"):
         next(units(data[:64] + struct.pack("<i", -1) + data[68:]))
+
+
+def test_a_table_cannot_name_one_code_object_without_end(monkeypatch):
+    monkeypatch.setattr("rukh.codeobj.kpack.MAX_CODE_OBJECTS", 4)
+    many = {f"a#{n}": {"gfx90a": {"ordinal": 0}} for n in range(5)}
+    with pytest.raises(CodeObjectError, match="5 code objects; the limit is 4"):
+        next(units(kpack({"a#0": {"gfx90a": b"x"}}, toc=many)))
+
+
+@pytest.mark.parametrize(
+    ("targets", "message"),
+    [
+        (["g" * 101], "a target's name of 101 characters; the limit is 100"),
+        ([f"gfx{n}" for n in range(257)], "257 targets; the limit is 256"),
+    ],
+)
+def test_targets_are_limited(targets, message):
+    with pytest.raises(CodeObjectError, match=message):
+        found(kpack({"a#0": dict.fromkeys(targets, b"x")}, compressed=False))
+
+
+@pytest.mark.parametrize("count", [1, 100_000])
+def test_nested_tables_are_refused(count):
+    with pytest.raises(CodeObjectError, match="corrupt"):
+        found(struct.pack("<4sIQ", b"KPAK", 1, 16) + b"\x91" * count + b"\0")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("@GFXARCH@/" + "a/" * 1500 + "b", "has 3,011 characters; the limit is 1,024"),
+        ("@GFXARCH@/" + "a/" * 500 + "b", "there is no /"),
+    ],
+    ids=["long", "deep"],
+)
+def test_long_search_paths(library, path, message):
+    library.write_bytes(split_library(NAME, path))
+    with pytest.raises(CodeObjectError, match=message):
+        found_in(library)
+
+
+def test_a_reference_to_another_kind_of_file_shows_none_of_it(library, tmp_path):
+    (tmp_path / "notes").write_text("private words, of some length")
+    library.write_bytes(split_library(NAME, str(tmp_path / "notes")))
+    with pytest.raises(CodeObjectError, match=r"/notes: not a kpack archive$"):
+        found_in(library)

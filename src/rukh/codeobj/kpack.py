@@ -29,7 +29,10 @@ MAGIC = b"KPAK"
 REFERENCE_SECTION = ".rocm_kpack_ref"
 MAX_TABLE_BYTES = 8 << 20
 MAX_CODE_OBJECTS = 1 << 18
+MAX_TARGETS = 256  # of one archive
+MAX_TARGET_CHARACTERS = 100
 MAX_REFERENCE_BYTES = 64 << 10
+MAX_PATH_CHARACTERS = 1024  # `glob` recurses once for each folder
 MAX_ARCHIVES = 256  # of one library
 
 _HEADER = struct.Struct("<4xIQ")  # the version, and where the table is
@@ -69,7 +72,8 @@ def _named(record: object, key: str) -> dict[str, Any]:
 def _table_of_contents(data: memoryview) -> object:
     version, start = _HEADER.unpack(cut(data, 0, _HEADER.size, "a kpack archive's header"))
     if data[: len(MAGIC)] != MAGIC:
-        raise CodeObjectError(f"not a kpack archive: it begins with {bytes(data[:8])!r}")
+        # A library may name any file, so nothing of this one is quoted.
+        raise CodeObjectError("not a kpack archive")
     if version != _VERSION:
         raise CodeObjectError(
             f"a kpack archive of version {version} is not supported; version {_VERSION} is"
@@ -83,6 +87,20 @@ def _check_count(count: int) -> None:
         raise CodeObjectError(
             f"a kpack archive has {count:,} code objects; the limit is {MAX_CODE_OBJECTS:,}"
         )
+
+
+def _targets(names: set[str]) -> dict[str, TargetId]:
+    """An archive's targets, by their names in its table."""
+    if len(names) > MAX_TARGETS:
+        raise CodeObjectError(
+            f"a kpack archive has {len(names):,} targets; the limit is {MAX_TARGETS}"
+        )
+    if (longest := max(map(len, names), default=0)) > MAX_TARGET_CHARACTERS:
+        raise CodeObjectError(
+            f"a kpack archive has a target's name of {longest:,} characters; "
+            f"the limit is {MAX_TARGET_CHARACTERS}"
+        )
+    return {name: TargetId.parse(printable(name)) for name in names}
 
 
 def _part(data: memoryview, record: object, prefix: str = "") -> memoryview:
@@ -161,13 +179,16 @@ def read_archive(archive: Buffer) -> Units:
         return _compressed_entry(target, stored[ordinal], record)
 
     contents = _named(table, "toc")
+    records = {key: _named(contents, key) for key in contents}
+    _check_count(sum(map(len, records.values())))  # since many may have one ordinal
+    targets = _targets({name for unit in records.values() for name in unit})
     units = {
         key: [
-            entry(TargetId.parse(printable(target)), record)
-            for target, record in _named(contents, key).items()
+            entry(targets[name], record)
+            for name, record in unit.items()
             if _field(record, "type", str, "hsaco") == "hsaco"
         ]
-        for key in contents
+        for key, unit in records.items()
     }
     total = sum(entry.size for entries in units.values() for entry in entries)
     if total > most_expanded_bytes(len(data)):
@@ -195,6 +216,11 @@ def _search_paths(reference: object, library: str | os.PathLike[str] | None) -> 
         raise CodeObjectError("corrupt: kpack's field 'kpack_search_paths' is malformed")
     if len(paths) > MAX_ARCHIVES:
         raise CodeObjectError(f"it names {len(paths)} kpack archives; the limit is {MAX_ARCHIVES}")
+    if (longest := max(map(len, paths))) > MAX_PATH_CHARACTERS:
+        raise CodeObjectError(
+            f"the path of a kpack archive has {longest:,} characters; "
+            f"the limit is {MAX_PATH_CHARACTERS:,}"
+        )
     if library is None and not all(map(os.path.isabs, paths)):
         raise CodeObjectError(
             "its GPU code is in kpack archives, which are found from its own folder; give its path"
