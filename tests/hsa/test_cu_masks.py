@@ -23,3 +23,13 @@ def test_gpus_are_counted_among_the_visible(start):
     runtime = start("mi210:3", ROCR_VISIBLE_DEVICES="2,0", HSA_CU_MASK="1:4-7")
     masks = [runtime.create_queue(gpu, 64).compute_units for gpu in runtime.gpus]
     assert masks == [(1 << 104) - 1, 0xF0]
+
+
+@pytest.mark.parametrize(
+    ("mask", "fault"), [("0:0-2", "splits a pair of"), ("0:96-99", "names none of")]
+)
+def test_a_mask_that_the_gpu_cannot_have_is_ignored(start, capsys, mask, fault):
+    runtime = start("rx7900xtx", HSA_CU_MASK=mask)
+    assert runtime.create_queue(runtime.gpus[0], 64).compute_units == (1 << 96) - 1
+    expected = f"rukh: HSA_CU_MASK {fault} the gfx1100's compute units, and is ignored for it\n"
+    assert capsys.readouterr().err == expected

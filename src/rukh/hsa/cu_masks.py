@@ -5,6 +5,9 @@ It is a list such as `0,2-3:0-15,32;1:0x337F`, of GPUs with their units as numbe
 
 import re
 
+from rukh.targets import Target
+from rukh.text import say
+
 _LIST = r"[0-9]{1,4}(?:-[0-9]{1,4})?(?:,[0-9]{1,4}(?:-[0-9]{1,4})?)*"
 _ENTRY = re.compile(rf"({_LIST}):(?:0X([0-9A-F]+)|({_LIST}))")
 
@@ -22,6 +25,25 @@ def _bits(numbers: str) -> int:
             return 0
         mask |= span
     return mask
+
+
+def splits_a_pair(mask: int, target: Target) -> bool:
+    """Whether a mask has only half of a workgroup processor, which the driver refuses."""
+    first_of_pairs = int("55" * (mask.bit_length() // 8 + 1), 16)
+    return target.has_workgroup_processors and bool((mask ^ mask >> 1) & first_of_pairs)
+
+
+def usable_mask(mask: int, target: Target, compute_units: int) -> int:
+    """What a GPU has of its mask from HSA_CU_MASK, or 0 if its queues are not to be limited."""
+    present = mask & (1 << compute_units) - 1
+    if mask and not present:
+        fault = "names none of"
+    elif splits_a_pair(present, target):
+        fault = "splits a pair of"
+    else:
+        return present
+    say(f"HSA_CU_MASK {fault} the {target.name}'s compute units, and is ignored for it")
+    return 0
 
 
 def parse_masks(text: str) -> dict[int, int]:

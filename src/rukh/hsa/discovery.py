@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, bank_bytes, uuid_of
+from rukh.hsa.cu_masks import usable_mask
 from rukh.hsa.environment import Environment
 from rukh.hsa.status import HsaError, driver_call
 from rukh.kfd import Client, abi, topology
@@ -79,18 +80,19 @@ def _agents(client: Client, environment: Environment, nodes: list[Node]) -> Agen
         if node.gpu_id not in apertures:
             raise HsaError(f"the driver reports no address ranges for node {node_id}")
         _acquire(client, node_id, node.gpu_id, descriptor)
+        target, mask = BY_GFX_VERSION[version], environment.cu_masks.get(len(agents.gpus), 0)
         agents.gpus.append(
             GpuAgent(
                 node_id,
                 node,
-                target=BY_GFX_VERSION[version],
+                target=target,
                 host=_nearest_cpu(node_id, node, cpus),
                 render_descriptor=descriptor,
                 lds_aperture=apertures[node.gpu_id].lds_base,
                 scratch_aperture=apertures[node.gpu_id].scratch_base,
                 xnack=xnack,
                 force_fine_grain=environment.force_fine_grain_pcie,
-                allowed_units=environment.cu_masks.get(len(agents.gpus), 0),
+                allowed_units=usable_mask(mask, target, node.compute_units),
             )
         )
     return agents

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 
 from rukh.hsa.agent import GpuAgent, Pool
 from rukh.hsa.context_save import ContextSaveLayout
+from rukh.hsa.cu_masks import splits_a_pair
 from rukh.hsa.environment import Environment
 from rukh.hsa.memory import Memory
 from rukh.hsa.scratch import Area, Scratch, ScratchPolicy
@@ -279,9 +280,7 @@ class Queue:
         """The driver is given `words` of 32 bits of the mask. From gfx10, units go in pairs."""
         mask &= (1 << self.agent.node.compute_units) - 1
         mask &= self.agent.allowed_units or mask
-        if self.agent.target.has_workgroup_processors:
-            first_of_pairs = int("55" * 4 * words, 16)
-            require(not (mask ^ mask >> 1) & first_of_pairs, "the mask splits a pair of units")
+        require(not splits_a_pair(mask, self.agent.target), "the mask splits a pair of units")
         request = abi.kfd_ioctl_set_cu_mask_args(self.driver_id, 32 * words)
         array = (c_uint32 * words).from_buffer_copy(mask.to_bytes(4 * words, "little"))
         with driver_call("set a queue's compute units"):
