@@ -169,3 +169,15 @@ def test_the_ring_wraps(start, monkeypatch):
         sides = (target + at, runtime.gpus[0]), (source + at, runtime.cpus[0])
         runtime.copies.start(*sides, 20, (), done)
     assert done.wait(Condition.EQ, 0, PATIENCE) and runtime.client.read(target, 3000) == DATA
+
+
+def test_kernels_copy_when_the_driver_has_no_engine_queue_left(start, monkeypatch):
+    def refuse(*_):
+        raise HsaError("no queue is free", Status.OUT_OF_RESOURCES)
+
+    monkeypatch.setattr(sdma.Ring, "__init__", refuse)
+    runtime = start("gfx90a")
+    runs = kernel_runs(runtime.client)
+    source, target = buffer(runtime, DATA), buffer(runtime)
+    copy(runtime, (target, runtime.gpus[0]), (source, runtime.cpus[0]), len(DATA))
+    assert runtime.client.read(target, len(DATA)) == DATA and runs
