@@ -57,6 +57,8 @@ assert Path("device").read_text() == "0x744c\n"
 assert subprocess.check_output(["cat", "fw_version/mec_fw_version"]) == b"0x0000085c\n"  # 2140
 assert os.path.samefile("../../system/cpu", "/sys/devices/system/cpu")
 os.chdir("/")
+assert os.path.samefile("/dev/dri/../null", "/dev/null")
+assert os.path.samefile("/dev/dri/../kfd", "/dev/kfd")
 classes = os.open("sys/class", os.O_RDONLY)
 assert os.read(os.open("drm/card0/device/class", os.O_RDONLY, dir_fd=classes), 99) == b"0x120000\n"
 

@@ -179,7 +179,8 @@ class DriverService:
             raise NotModelled("--check cannot follow AMDKFD_IOC_CREATE_PROCESS")
 
         def open_process() -> Process:
-            process = self.machine.open_process(partial(self._report, client.memory, client.probe))
+            report = partial(self._report, client.memory, client.probe)
+            process = self.machine.open_process(report, client.host)
             process.primary = client.process
             return process
 

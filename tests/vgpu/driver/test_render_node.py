@@ -54,3 +54,16 @@ def test_a_wait_keeps_a_signal_that_is_then_reset():
         first.point = None
         file.signal(second, 0)
         assert waited.result() == 0
+
+
+def test_a_core_dump_has_the_part_of_a_buffer_that_is_mapped(device):
+    wanted = drm.drm_amdgpu_gem_create_in(3 * PAGE, PAGE, drm.AMDGPU_GEM_DOMAIN_VRAM)
+    handle = call(device, "AMDGPU_GEM_CREATE", drm.drm_amdgpu_gem_create(wanted)).out.handle
+    args = drm.drm_amdgpu_gem_va(handle, 0, drm.AMDGPU_VA_OP_MAP, READ_WRITE, BASE, PAGE, 2 * PAGE)
+    call(device, "AMDGPU_GEM_VA", args)
+    process = device.client.process
+    (on_gpu,) = process.devices.values()
+    on_gpu.space.write(BASE + PAGE, b"kept")
+    (dumped,) = (found for found in process.mappings() if found.address == BASE)
+    assert dumped.size == 2 * PAGE
+    assert list(dumped.contents) == [(PAGE, b"kept".ljust(PAGE, b"\0"))]

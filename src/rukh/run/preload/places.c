@@ -116,6 +116,11 @@ enum { UNMOVED = -1 };
 
 /* Gives 0 if `moved` has the place of an absolute path, or UNMOVED, or an errno. */
 static int move(const char *path, int how, char moved[PATH_MAX]) {
+  if (is_within(path, "/dev/dri/..")) { /* back to the host's /dev */
+    char shorter[PATH_MAX];
+    snprintf(shorter, sizeof shorter, "/dev%s", path + strlen("/dev/dri/.."));
+    if (!is_within_any(shorter, WRITTEN)) return strcpy(moved, shorter), 0;
+  }
   bool may_leave = is_within(path, "/sys") && strstr(path, "/..");
   if (!may_leave && (is_within_any(path, WRITTEN) || names_drm_nodes(path)))
     return move_to_folder(path, moved) ? 0 : UNMOVED;

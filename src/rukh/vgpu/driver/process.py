@@ -209,27 +209,39 @@ class Process:
             for device in self.devices.values():
                 listener(device.space, device.gpu.profile.target)
 
+    def _in_arena(self) -> dict[int, tuple[Allocation, Block, int]]:
+        """By address, KFD's allocations and the render nodes' mappings, each with its block and its
+        offset in the arena."""
+        found = list(self.allocations.copy().values())
+        for file in self._render_files.values():
+            for buffer in file.buffers.items.copy().values():
+                found += buffer.mappings.copy().values()
+        return {
+            each.address: (each, block, block.offset + each.host_address - block.host_address)
+            for each in found
+            if (block := each.block) and each.address
+        }
+
     def locate_address(self, address: int) -> tuple[int, int, int]:
         """The descriptor and offset behind an address, and the bytes left in its allocation."""
-        for found in self.allocations.copy().values():
+        for found, _, offset in self._in_arena().values():
             skipped = address - found.address
-            if found.block and found.address and 0 <= skipped < found.size:
-                descriptor = self.parts.arena.descriptor
-                return descriptor, found.block.offset + skipped, found.size - skipped
+            if 0 <= skipped < found.size:
+                return self.parts.arena.descriptor, offset + skipped, found.size - skipped
         raise failure(errno.EFAULT)
 
     def mappings(self) -> list[DumpedRange]:
         """The memory that belongs in a core dump: GTT, and VRAM unless it is on an NVIDIA card."""
         return [
             DumpedRange(
-                found.address,
+                address,
                 found.size,
                 Permission.WRITE in found.permission,
                 Permission.EXECUTE in found.permission,
-                self.parts.arena.contents(found.block),
+                self.parts.arena.contents(offset, found.size),
             )
-            for found in sorted(self.allocations.copy().values(), key=lambda found: found.address)
-            if found.block and found.address and not found.block.backing
+            for address, (found, block, offset) in sorted(self._in_arena().items())
+            if not block.backing
         ]
 
     def render_minors(self) -> RangeMap[int]:

@@ -130,9 +130,9 @@ class Arena:
             block.window.blocks -= 1
             self._drop_if_unused(block.window)
 
-    def contents(self, block: Block) -> Iterator[tuple[int, bytes]]:
-        """The pages that have been touched, by their offsets in the block."""
-        at, end = block.offset, block.offset + block.size
+    def contents(self, offset: int, length: int) -> Iterator[tuple[int, bytes]]:
+        """The pages of a range that have been touched, by their offsets in that range."""
+        at, end = offset, offset + length
         while at < end:
             hole = at
             with suppress(OSError):  # there is no more data
@@ -142,7 +142,7 @@ class Arena:
                 return
             for start in range(at, hole, _READ_BYTES):
                 size = min(hole - start, _READ_BYTES)
-                yield start - block.offset, os.pread(self.descriptor, size, start)
+                yield start - offset, os.pread(self.descriptor, size, start)
             at = hole
 
     def close(self) -> None:
