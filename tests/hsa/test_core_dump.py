@@ -112,7 +112,7 @@ def test_the_layout_is_rocrs(crash, dump, capsys):
     assert struct.unpack_from("<QIIQIIII", data, 20) == (1, 1, 23, 16, 2, 128, 2, 64)
     assert struct.unpack_from("<I", data, 60 + 8) == (1,)  # the runtime is enabled
     assert [struct.unpack_from("<I", data, 76 + 128 * n + 88)[0] for n in (0, 1)] == [90010, 100300]
-    status, _, _, read_index = struct.unpack_from("<4Q", data, 76 + 240 + 64)
+    status, _, _, read_index = struct.unpack_from("<4Q", data, 76 + 2 * 128 + 64)
     assert (status, read_index) == (1, dispatcher.queue.address + 128)
 
 
