@@ -270,3 +270,25 @@ def test_data_is_never_older_than_the_flag_after_it(machine, words, lanes, step)
     pieces, stale = machine.run(kernel, 3, 16, pieces, stale, np.uint32(step), np.uint32(rounds))
     np.testing.assert_array_equal(pieces[np.arange(16) * step], rounds)
     np.testing.assert_array_equal(stale, 0)
+
+
+@pytest.mark.parametrize("variant", ["gfx942"])
+def test_lanes_that_load_one_changing_word_all_get_the_same(machine):
+    """Compilers rely on it: HIP's `unsafeAtomicMax` had several winners."""
+    source = """
+    KERNEL test(u32 *word, u32 *differed, u32 rounds) {
+      for (u32 round = 1; round <= rounds; round++) {
+        if (GROUP == 0) {
+          __atomic_store_n(word, round, __ATOMIC_RELAXED);
+        } else {
+          u32 seen = __atomic_load_n(word, __ATOMIC_RELAXED);
+          __asm__ volatile("" : "+v"(seen)); // so that the compiler does not rely on it here
+          differed[ID] += seen != __builtin_amdgcn_readfirstlane(seen);
+        }
+      }
+    }"""
+    word, differed, rounds = np.zeros(1, np.uint32), np.zeros(192, np.uint32), 200_000
+    kernel = machine.load(machine.build(source))
+    word, differed = machine.run(kernel, 3, 64, word, differed, np.uint32(rounds))
+    assert word == rounds
+    np.testing.assert_array_equal(differed, 0)

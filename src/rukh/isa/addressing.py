@@ -14,6 +14,7 @@ from rukh.ir.values import (
     V,
     Value,
     from_words,
+    in_lane,
     lane_id,
     leaf,
     select,
@@ -121,6 +122,15 @@ def places(i: Operands, size: int) -> list[Place]:
     return locate(i, size)
 
 
+def _as_one_read(i: Operands, place: Place, loaded: list[U32]) -> list[U32]:
+    """Gives the first lane's words to each lane with its address, though another wave may be
+    storing there. Compilers take such a load to be uniform, and branch on any one lane's value."""
+    first = i.ir.ballot(Mask(place.mask)).trailing_zeros().to(U32) & i.ir.wave_size - 1
+    offset = U64(place.offset) if place.offset.type is U64.type else U32(place.offset)
+    is_same = offset == from_words(type(offset), [in_lane(word, first) for word in words(offset)])
+    return [select(is_same, in_lane(word, first), word) for word in loaded]
+
+
 def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
     count = 0 if access.action is Action.STORE else access.words
     result: list[U32] = []
@@ -128,6 +138,8 @@ def _perform(i: Operands, where: list[Place], access: Access) -> list[U32]:
         if not place.per_lane and not access.is_load:
             place = once(i, place)
         loaded = i.ir.perform(replace(access, place=place), count)
+        if access.is_load and access.coherent and place.per_lane and place.space is GLOBAL:
+            loaded = _as_one_read(i, place, loaded)
         here = Mask(place.mask)
         result = [select(here, *pair) for pair in zip(loaded, result, strict=False)] or loaded
     return result

@@ -104,7 +104,7 @@ def _finished(i: Operands, meaning: Meaning, mode: Mode, value: Float) -> Float:
     if i.fixed("omod") and scales:
         value = _scaled(mode, value, i.fixed("omod"))
     result: Float = _flushed(i, meaning, value, result=True)
-    if i.fixed("clamp"):
+    if i.fixed("clamp") and not meaning.ignores_clamp:
         positive = result > 0.0 if i.mode.dx10_clamp else ~(result <= 0.0)
         return select(result > 1.0, 1.0, select(positive, result, 0.0))
     return result

@@ -80,6 +80,7 @@ class Meaning:
     sets_scc: bool = False  # to whether a scalar result is not zero
     approximate: bool = False  # not bit for bit what hardware gives
     subnormals: Subnormals = Subnormals.BY_MODE
+    ignores_clamp: bool = False  # a float result is not held to 0 to 1
     keeps_high: bool = False  # on gfx9 a 16-bit result leaves the other half alone, as from gfx10
     high_half: bool = False  # a 16-bit result goes to the upper half
     flow: Flow = Flow.NEXT

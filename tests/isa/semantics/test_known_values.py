@@ -35,6 +35,13 @@ def test_bf16_dot_product_flushes_its_inputs(gpu, target):
     assert results(gpu, target, text, [(0x0001, 0x4980, 0)]) == [(0, 1)]
 
 
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+def test_a_half_dot_product_ignores_clamp(gpu, target):
+    """hip-tests' `amd_mixed_dot({1, 3}, {3, 3}, 2, true)`, which is 14."""
+    text, sources = "v_dot2_f32_f16 v16, v4, v8, v12 clamp", (0x42003C00, 0x42004200, 0x40000000)
+    assert results(gpu, target, text, [sources]) == [(0x41600000, 1)]
+
+
 @pytest.mark.parametrize("target", ["gfx803"])
 def test_fraction_stays_below_one(gpu, target):
     assert results(gpu, target, "v_fract_f16 v16, v4", [(0x8001,)]) == [(0x3BFF, 1)]

@@ -66,7 +66,8 @@ def _float_dot(a: Sequence[Float], b: Sequence[Float], total: Float, flush: bool
     return widened(result)
 
 
-@fused("v_dot2_f32_f16")
+# AMD's `__ockl_fdot2` always sets the clamp bit, and hip-tests expects 14 of it on every card.
+@fused("v_dot2_f32_f16", ignores_clamp=True)
 @fused("v_dot2c_f32_f16", "v_dot2acc_f32_f16", roles=ACCUMULATING)
 def dot_f16(a: tuple[F16, F16], b: tuple[F16, F16], total: F32, target: Target) -> F32:
     result = _float_dot(a, b, total, flush=target.flushes_16_bit_factors)
