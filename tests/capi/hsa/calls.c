@@ -332,6 +332,30 @@ static void forks(void) {
   kernel();
 }
 
+static _Atomic bool has_ended;
+
+static bool end_slowly(hsa_signal_value_t value, void *unused) {
+  usleep(50000);
+  has_ended = true;
+  return false;
+}
+
+static void destructor(void) { _exit(has_ended ? 0 : 1); }
+
+/* HIP leaves a handler to free a graph, which must not overlap its own destructors. */
+static void exits(void) {
+  fflush(stdout);
+  pid_t child = fork();
+  if (!child) {
+    atexit(destructor);
+    start();
+    OK(hsa_amd_signal_async_handler(signal_of(0), HSA_SIGNAL_CONDITION_EQ, 0, end_slowly, NULL));
+    exit(2);
+  }
+  int status;
+  REQUIRE(waitpid(child, &status, 0) == child && status == 0);
+}
+
 static int entries(const char *path) {
   DIR *folder = opendir(path);
   int count = 0;
@@ -395,7 +419,7 @@ int main(int count, char **names) {
     CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
     CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds)
     CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes) CASE(handlers)
-    CASE(compute_units)
+    CASE(compute_units) CASE(exits)
   }
   OK(hsa_shut_down());
 }

@@ -9,6 +9,7 @@ enum { INVALID_ARGUMENT = 0x1001, OUT_OF_RESOURCES = 0x1008 };
 /* After a handler the thread naps for a while. Spinning would take a core from the program or the
  * virtual GPU, and from a sleep only the service can wake it. */
 enum { NAP_NANOSECONDS = 100000, NAPPING_NANOSECONDS = 2000000 };
+enum { EXIT_NANOSECONDS = 2000000000 }; /* the longest that an exit waits for handlers */
 enum { KNOWN = 4096, SLOT_BYTES = 128 };
 
 typedef struct watch {
@@ -108,7 +109,13 @@ static void forget_in_child(void) { lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIA
 
 __attribute__((constructor)) static void set_up(void) { pthread_atfork(NULL, NULL, forget_in_child); }
 
+static void finish_at_exit(void);
+
+static void register_exit(void) { atexit(finish_at_exit); }
+
 static u32 start(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, register_exit);
   handlers *made = calloc(1, sizeof *made);
   if (!made) return OUT_OF_RESOURCES;
   made->last = &made->first;
@@ -146,6 +153,26 @@ u32 own_hsa_amd_signal_async_handler(signal_slot *signal, u32 condition, int64_t
 
 u32 own_hsa_amd_async_function(void *function, void *data) {
   return add((watch){.function = function, .data = data}, false);
+}
+
+static void count_pass(void *passes) { __atomic_fetch_add((u32 *)passes, 1, ORDER); }
+
+/* Lets the handlers that are due end before the program's destructors run. HIP frees a graph in one,
+ * and does not wait for it: that takes ROCr microseconds, and us milliseconds. The second pass is
+ * for those that the first had already gone by. */
+static void finish_at_exit(void) {
+  static u32 passes;
+  pthread_mutex_lock(&lock);
+  bool may_wait = current && !pthread_equal(current->thread, pthread_self());
+  pthread_mutex_unlock(&lock);
+  u64 began = now();
+  for (u32 pass = 0; may_wait && pass < 2; pass++) {
+    may_wait = !own_hsa_amd_async_function(count_pass, &passes);
+    while (may_wait && __atomic_load_n(&passes, ORDER) == pass) {
+      nap();
+      may_wait = now() - began < EXIT_NANOSECONDS;
+    }
+  }
 }
 
 /* The signal's handlers go with it, except that one whose condition holds still runs. */
