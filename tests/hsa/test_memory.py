@@ -85,3 +85,15 @@ def test_host_memory_without_a_gpu(start):
     runtime.client.write(block.address, b"hello")
     assert runtime.client.read(block.address, 5) == b"hello"
     runtime.memory.free(block)
+
+
+def test_freed_addresses_are_given_out_again_only_later(start):
+    """`hipHostFree` would otherwise free what another thread has just been given."""
+    runtime = start("gfx942")
+    addresses = []
+    for _ in range(100):
+        allocation = runtime.memory.allocate(runtime.gpus[0].local_pool, 4000)
+        runtime.memory.free(allocation)
+        addresses.append(allocation.address)
+    assert all(len(set(addresses[n : n + 8])) == 8 for n in range(92))
+    assert len(set(addresses)) < 100

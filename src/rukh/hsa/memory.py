@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 
 from rukh.hsa.agent import CpuAgent, GpuAgent, Pool, PoolFlags
+from rukh.hsa.quarantine import Quarantine
 from rukh.hsa.status import HsaError, Status, driver_call, require
 from rukh.kfd import Client, abi
 from rukh.memory.ranges import RangeMap
@@ -92,6 +93,7 @@ class Memory:
         self._lock = threading.Lock()
         self._live = RangeMap[Allocation]()
         self._pins: list[Allocation] = []
+        self._quarantine = Quarantine(client)
         self._registers: dict[GpuAgent, int] = {}
         # Asked to free some of a GPU's memory when an allocation fails. Gives whether it did.
         self.on_shortage: Callable[[GpuAgent], bool] = lambda _: False
@@ -343,11 +345,12 @@ class Memory:
             self._live.remove(allocation.address)
             if allocation.pinned_at:
                 self._pins.remove(allocation)
-            self._client.release(*allocation.reservation)
+            self._quarantine.add(*allocation.reservation)
 
     def release_addresses(self) -> None:
         """Ends the host's mappings. The memory itself went when the driver was closed."""
         with self._lock:
             self._pins.clear()
+            self._quarantine.empty()
             for allocation in self._live.drain():
                 self._client.release(*allocation.reservation)

@@ -126,8 +126,8 @@ def _as_one_read(i: Operands, place: Place, loaded: list[U32]) -> list[U32]:
     """Gives the first lane's words to each lane with its address, though another wave may be
     storing there. Compilers take such a load to be uniform, and branch on any one lane's value."""
     first = i.ir.ballot(Mask(place.mask)).trailing_zeros().to(U32) & i.ir.wave_size - 1
-    offset = U64(place.offset) if place.offset.type is U64.type else U32(place.offset)
-    is_same = offset == from_words(type(offset), [in_lane(word, first) for word in words(offset)])
+    offset = U64(place.offset) if place.offset.type is U64.type else U32(place.offset).widen()
+    is_same = offset == U64.pack(in_lane(offset.low(), first), in_lane(offset.high(), first))
     return [select(is_same, in_lane(word, first), word) for word in loaded]
 
 

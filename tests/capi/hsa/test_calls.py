@@ -17,8 +17,8 @@ def test_memory_is_pinned_where_svm_is_turned_off(program):
 
 
 def test_a_c_program_on_gfx950(program, kernels):
-    cases = """exits kernel copies signals between_processes wrong_calls stale_handles unsupported trap
-        handled_fault handlers forks compute_units"""
+    cases = """exits kernel copies signals between_processes wrong_calls stale_handles unsupported
+        trap handled_fault handlers forks compute_units"""
     variables = {"KERNELS": kernels("gfx950"), "HSA_CU_MASK": "0:0-5"}
     done = rukh_run("gfx950", program, *cases.split(), options=OURS, **variables)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -78,7 +78,7 @@ class Sampling(Handled):
     def take(self, c: HsaCall, size: int, target: int) -> None:
         with self._lock:
             require(size <= len(self._waiting))
-            c.program.memory.write(target, self._waiting[:size])
+            c.program.memory.write(target, bytes(self._waiting[:size]))
             del self._waiting[:size]
 
     def close(self) -> None:
