@@ -1,7 +1,7 @@
 """The addresses of memory that has just been freed, which stay reserved for a while.
 
-With several GPUs, `hipHostFree` looks its pointer up again after the runtime has freed it. If another
-thread has been given that address meanwhile, HIP frees that thread's memory too.
+With several GPUs, `hipHostFree` looks its pointer up again after the runtime has freed it. If
+another thread has been given that address meanwhile, HIP frees that thread's memory too.
 """
 
 from collections import deque
