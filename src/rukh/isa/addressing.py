@@ -128,6 +128,8 @@ def _as_one_read(i: Operands, place: Place, loaded: list[U32]) -> list[U32]:
     first = i.ir.ballot(Mask(place.mask)).trailing_zeros().to(U32) & i.ir.wave_size - 1
     offset = U64(place.offset) if place.offset.type is U64.type else U32(place.offset).widen()
     is_same = offset == U64.pack(in_lane(offset.low(), first), in_lane(offset.high(), first))
+    if place.length:  # a buffer's address can be in range for one lane, and not for another
+        is_same &= U32(place.length) == in_lane(U32(place.length), first)
     return [select(is_same, in_lane(word, first), word) for word in loaded]
 
 

@@ -66,6 +66,22 @@ def test_ranges_and_swizzling(open_gpu, target):
     run(open_gpu, target, records_of_eight_bytes, bytes_to_the_end, *cases)
 
 
+def one_address_in_and_out_of_range(wave, first_index):
+    """Offset 8 of the only record is where a second would start, which is out of range."""
+    wave.describe(1, stride=8, options=wave.setting.raw_format & ~(2 << 28))
+    index = (wave.lanes + first_index) % 2
+    wave["exec"], wave.v[8], wave.v[9] = wave.everyone, index, 8 - 8 * index
+    yield "buffer_load_dword v20, v[8:9], s[16:19], 0 idxen offen glc"
+    wave.write(20, np.where(index == 0, words(wave)[2], 0))
+
+
+@both_tiers
+@pytest.mark.parametrize("target", ["gfx900", "gfx1030"])
+def test_a_coherent_load_checks_each_lanes_range(open_gpu, target, tier):
+    cases = (partial(one_address_in_and_out_of_range, first_index=index) for index in (0, 1))
+    run(open_gpu, target, *cases, tier=tier)
+
+
 def soffset_counts(wave, soffset):
     """Against the size of a raw buffer, here 48 bytes."""
     wave.describe(records=48)
