@@ -1,4 +1,6 @@
 /* Uses the HSA API directly. Each argument names a case. */
+#include <signal.h>
+
 #include "common.h"
 
 static uint64_t now(void) {
@@ -356,6 +358,32 @@ static void exits(void) {
   REQUIRE(waitpid(child, &status, 0) == child && status == 0);
 }
 
+static void exit_now(int number) { exit(0); }
+
+/* Leaves by a handler of SIGALRM, which finds the thread setting a handler, or else in a wait. */
+static void exit_from(bool waits) {
+  fflush(stdout);
+  pid_t child = fork();
+  if (!child) {
+    start();
+    hsa_signal_t never = signal_of(1), stale = signal_of(1);
+    OK(hsa_amd_signal_async_handler(never, HSA_SIGNAL_CONDITION_EQ, 0, pass_on, NULL));
+    OK(hsa_signal_destroy(stale));
+    signal(SIGALRM, exit_now);
+    ualarm(100000, 0);
+    if (waits) await_zero(never);
+    for (;;) hsa_amd_signal_async_handler(stale, HSA_SIGNAL_CONDITION_EQ, 0, pass_on, NULL);
+  }
+  int status = -1;
+  for (int n = 0; n < 2000 && !waitpid(child, &status, WNOHANG); n++) usleep(10000);
+  if (status == -1) kill(child, SIGKILL);
+  REQUIRE(status == 0);
+}
+
+static void exits_from_a_wait(void) { exit_from(true); }
+
+static void exits_from_a_call(void) { exit_from(false); }
+
 static int entries(const char *path) {
   DIR *folder = opendir(path);
   int count = 0;
@@ -419,7 +447,7 @@ int main(int count, char **names) {
     CASE(kernel) CASE(copies) CASE(signals) CASE(wrong_calls) CASE(stale_handles) CASE(unsupported)
     CASE(trap) CASE(handled_fault) CASE(fault) CASE(forks) CASE(rounds)
     CASE(forgotten_access) CASE(ask) CASE(restart) CASE(between_processes) CASE(handlers)
-    CASE(compute_units) CASE(exits)
+    CASE(compute_units) CASE(exits) CASE(exits_from_a_wait) CASE(exits_from_a_call)
   }
   OK(hsa_shut_down());
 }

@@ -27,6 +27,12 @@ def test_a_c_program_on_gfx950(program, kernels):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize("case", ["exits_from_a_wait", "exits_from_a_call"])
+def test_a_handler_of_a_posix_signal_may_exit(program, case):
+    done = rukh_run("gfx950", program, case, options=OURS)
+    assert (done.returncode, done.stdout) == (0, f"ok {case}\n"), done.stderr
+
+
 def test_newer_functions_from_python():
     script = Path(__file__).with_name("newer_calls.py")
     done = rukh_run("gfx950", sys.executable, script, options=OURS)

@@ -162,10 +162,14 @@ static void count_pass(void *passes) { __atomic_fetch_add((u32 *)passes, 1, ORDE
  * for those that the first had already gone by. */
 static void finish_at_exit(void) {
   static u32 passes;
-  pthread_mutex_lock(&lock);
+  u64 began = now();
+  /* This thread may have the lock itself, if a POSIX signal's handler has called `exit`. */
+  while (pthread_mutex_trylock(&lock)) {
+    if (now() - began >= EXIT_NANOSECONDS) return;
+    nap();
+  }
   bool may_wait = current && !pthread_equal(current->thread, pthread_self());
   pthread_mutex_unlock(&lock);
-  u64 began = now();
   for (u32 pass = 0; may_wait && pass < 2; pass++) {
     may_wait = !own_hsa_amd_async_function(count_pass, &passes);
     while (may_wait && __atomic_load_n(&passes, ORDER) == pass) {
