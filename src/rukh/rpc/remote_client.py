@@ -82,7 +82,8 @@ class RemoteClient(DirectClient):
 
     def clear(self, address: int, size: int) -> None:
         self._unshare(address, size)
-        self._worker.mmap(address, size, 0, _ANONYMOUS | _MAP_FIXED, None, 0)
+        with suppress(ConnectionError):  # a process that has gone has no mappings
+            self._worker.mmap(address, size, 0, _ANONYMOUS | _MAP_FIXED, None, 0)
 
     def _map_file(self, address: int, size: int, file: int, offset: int, access: int) -> None:
         self._unshare(address, size)
