@@ -10,5 +10,6 @@ def test_statuses_are_those_of_the_headers():
         name or "ERROR": int(value, 0)
         for name, value in re.findall(r"HSA_STATUS_ERROR_?(\w*) = (\w+)", text)
     }
-    declared |= {"OUT_OF_REGISTERS": 45, "RESOURCE_BUSY": 46}  # newer than Debian's headers
+    # From ROCr 7.2.4's headers, which are newer than those installed.
+    declared |= {"OUT_OF_REGISTERS": 45, "RESOURCE_BUSY": 46, "NOT_SUPPORTED": 47}
     assert {status.name: status.value for status in Status}.items() <= declared.items()

@@ -36,16 +36,33 @@ def test_an_apu_is_one_device():
     assert re.search(r"size multiple \(kernel\) +64", done.stdout)
 
 
+# AMD's data sheets give the compute units, and its runtime counts an RDNA card's in pairs.
+DEVICES = {
+    "mi100": [("gfx908", 120)],
+    "mi210": [("gfx90a", 104)],
+    "mi250x": [("gfx90a", 110)] * 2,
+    "mi300a": [("gfx942", 228)],
+    "mi300x": [("gfx942", 304)],
+    "mi325x": [("gfx942", 304)],
+    "mi350x": [("gfx950", 256)],
+    "mi355x": [("gfx950", 256)],
+    "mi50": [("gfx906", 60)],
+    "rx7900xtx": [("gfx1100", 96 // 2)],
+    "rx9070xt": [("gfx1201", 64 // 2)],
+    "strixhalo": [("gfx1151", 40 // 2)],
+    "w5700": [("gfx1010", 36 // 2)],
+    "wx2100": [],  # the runtime skips it, for its doorbells
+}
+
+
 def test_every_product():
-    products = sorted(set(PROFILES) - {"bare", "raven"})
-    done = rukh_run(",".join(products), "clinfo", **NO_BUILDS)
-    # The runtime skips a wx2100, for its doorbells.
-    assert [name.split(":")[0] for name in devices(done)] == [
-        *("gfx908", "gfx90a", "gfx942", "gfx950", "gfx906", "gfx1100", "gfx1201", "gfx1010")
-    ]
-    # AMD's data sheets give these, and its runtime counts an RDNA card's in pairs.
-    units = re.findall(r"Max compute units +(\d+)", done.stdout)
-    assert list(map(int, units)) == [120, 104, 304, 256, 60, 96 // 2, 64 // 2, 36 // 2]
+    cards = sorted(set(PROFILES) - {"bare", "raven", "strixhalo"})
+    for products in cards, ["strixhalo"]:  # a machine has one APU at most
+        done = rukh_run(",".join(products), "clinfo", **NO_BUILDS)
+        targets = [name.split(":")[0] for name in devices(done)]
+        units = map(int, re.findall(r"Max compute units +(\d+)", done.stdout))
+        expected = [device for product in products for device in DEVICES[product]]
+        assert list(zip(targets, units, strict=True)) == expected
 
 
 def test_no_gpu():

@@ -257,6 +257,7 @@ def test_a_slow_ioctl_does_not_hold_up_a_first_dispatch(device, ring):
         def read(self, address, size):
             entered.set()
             released.wait()
+            return b"\xff" * size
 
     args = memoryview(abi.kfd_ioctl_set_cu_mask_args(ring.id, 32)).cast("B")
     call = abi.AMDKFD_IOC_SET_CU_MASK, args, SlowCaller()
