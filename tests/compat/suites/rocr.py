@@ -20,8 +20,7 @@ ATTRIBUTES_THAT_DIFFER = (
     r"system 0x(2|200)|gpu 0x(13|a00e|a113|a118)|gpu cache\d+ 0x1",  # times, pointers and handles
     r"gpu 0x300\w",  # the limits of images
     "cpu 0x12",  # the host's caches
-    # ROCr's largest allocation is twice the host's memory.
-    r"cpu pool\d 0x10|cpu region\d 0x4|gpu region(7|8|9|1\d) 0x4",
+    r"cpu pool\d 0x10|cpu region\d 0x4",  # ROCr's largest allocation is twice the host's memory
 )
 LAYOUT = r"""
 #define AMD_INTERNAL_BUILD
@@ -150,13 +149,19 @@ class Attributes(Comparison):
     checks = "attributes", "rocminfo"
 
     def attributes(self, card):
-        def comparable(line):
-            key, answer = line.split(": ")
-            may_differ = re.fullmatch("|".join(ATTRIBUTES_THAT_DIFFER), key)
-            return f"{key}: status {answer.split()[0]}" if may_differ else line
+        def comparable(output):
+            answers = [line.split(": ") for line in output.splitlines()]
+            of_host = dict(answers)["cpu region0 0x4"]  # a GPU lists the host's regions too
+            for key, answer in answers:
+                if re.fullmatch(r"gpu region\d+ 0x4", key) and answer == of_host:
+                    yield f"{key}: as for the CPU"
+                elif re.fullmatch("|".join(ATTRIBUTES_THAT_DIFFER), key):
+                    yield f"{key}: status {answer.split()[0]}"
+                else:
+                    yield f"{key}: {answer}"
 
-        outputs = self.on_both(card, self.program("attributes.c"))
-        require_same(*(list(map(comparable, output.splitlines())) for output in outputs))
+        theirs, ours = self.on_both(card, self.program("attributes.c"))
+        require_same(list(comparable(theirs)), list(comparable(ours)))
 
     def rocminfo(self, card):
         def without_host_caches(text):
