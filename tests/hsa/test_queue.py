@@ -105,3 +105,12 @@ def test_context_save_area_is_the_size_that_linux_expects(start, target, geometr
     (gpu,) = start(target, lambda nodes: nodes[1].properties.update(figures)).gpus
     layout = ContextSaveLayout(gpu)
     assert (layout.area_bytes, layout.control_stack_bytes) == expected
+
+
+def test_a_doorbells_low_bits_are_its_number(start):
+    """Profilers match a PC sample to its queue by them."""
+    runtime = start("gfx90a:8")
+    for gpu in runtime.gpus:
+        spacer = runtime.client.reserve(4096)  # moves the next mapping by a page
+        assert runtime.create_queue(gpu, 64).doorbell % 8192 < 4096
+        runtime.client.release(spacer, 4096)

@@ -132,7 +132,8 @@ class QueueResources:
         slot = offset % abi.DOORBELL_PAGE_BYTES
         with self.lock:
             if offset - slot not in self.doorbell_pages:
-                page = self.client.reserve(abi.DOORBELL_PAGE_BYTES)
+                # Aligned, because profilers take a doorbell's number from its address.
+                page = self.client.reserve(abi.DOORBELL_PAGE_BYTES, abi.DOORBELL_PAGE_BYTES)
                 self.client.map(page, abi.DOORBELL_PAGE_BYTES, self.client.kfd, offset - slot)
                 self.doorbell_pages[offset - slot] = page
             return self.doorbell_pages[offset - slot] + slot
