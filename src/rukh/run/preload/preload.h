@@ -49,6 +49,9 @@ void dump_begins(void);
 void *find_in(const char *library, const char *name);
 void *runtimes_own(const char *name, const void *caller);
 
+/* waits.c. The runtime may have been unloaded, and loaded again elsewhere. */
+void forget_waits(void);
+
 /* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
 void name_limit(int error);
 

@@ -177,7 +177,7 @@ class SdmaQueue(CommandQueue):
 
     def _fence(self, words: list[int]) -> None:
         self.device.space.write(pair(words, 1), words[3].to_bytes(4, "little"))
-        self.device.processor.wake()  # another queue may be waiting for it
+        self._written(pair(words, 1))
 
     def _trap(self, _: list[int]) -> None:
         self.device.events.interrupt()
@@ -197,7 +197,10 @@ class SdmaQueue(CommandQueue):
             self.device.space.add64(pair(words, 1), pair(words, 3))
         else:
             atomic(self.device.space, operation, words[1:])
-        self.device.processor.wake()
+        self._written(pair(words, 1))
+
+    def _written(self, address: int) -> None:
+        lib.vgpu_word_written(self.device.processor.native, self.device.native, address)
 
     def _timestamp(self, words: list[int]) -> None:
         self.device.space.write(pair(words, 1), lib.vgpu_clock().to_bytes(8, "little"))

@@ -182,6 +182,8 @@ vgpu_processor *vgpu_processor_new(rukh_executor *);
 /* Stops the polling, and makes `vgpu_next_request` return zero. */
 void vgpu_processor_stop(vgpu_processor *);
 void vgpu_wake(vgpu_processor *);
+/* A command has written the word at a GPU's address. Wakes the queues and threads that wait for it. */
+void vgpu_word_written(vgpu_processor *, vgpu_process_device *, uint64_t address);
 
 /* Blocks until a queue has a request, and gives its token. The queue waits for `vgpu_answer`. */
 uint64_t vgpu_next_request(vgpu_processor *);

@@ -2,7 +2,7 @@
  * Whatever is new or wrong becomes a request to Python. */
 #include <string.h>
 
-#include "../../kfd/native/aql.h"
+#include "../../kfd/native/sleepers.h"
 #include "internal.h"
 
 /* A doorbell's value is a packet's index, often zero, so this marks one that has not rung. */
@@ -283,6 +283,7 @@ static int retire(rukh_executor *executor, vgpu_queue *queue) {
     }
     uint32_t event = event_of(signal);
     __atomic_fetch_sub(&signal->value, 1, __ATOMIC_SEQ_CST);
+    signal_wake_sleepers(signal);
     interrupt(queue, event);
   }
   queue->satisfied = queue->job.started = 0;

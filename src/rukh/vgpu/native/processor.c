@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../../kfd/native/sleepers.h"
 #include "internal.h"
 
 /* So that a ring full of barriers cannot keep the lock, or the other queues waiting. */
@@ -84,6 +85,16 @@ void vgpu_processor_stop(vgpu_processor *processor) {
 void vgpu_wake(vgpu_processor *processor) {
   processor->waking++;
   if (!processor->stopped) processor->executor->wake(processor->executor);
+  processor->waking--;
+}
+
+void vgpu_word_written(vgpu_processor *processor, vgpu_process_device *device, uint64_t address) {
+  processor->waking++;
+  if (!processor->stopped) {
+    void *word = processor->executor->translate(device->space, address, 4, RUKH_READ);
+    if (word) wake_sleepers_on(word);
+    processor->executor->wake(processor->executor);
+  }
   processor->waking--;
 }
 
