@@ -37,13 +37,13 @@ class BackendOps(Suite):
     root, package = ROCM6, "llama.cpp-tests"
     cards = ("mi210", "rx7900xtx")
     size = 1000
-    _PROGRAM = "/usr/libexec/x86_64-linux-gnu/llama.cpp-tests/test-backend-ops"
+    PROGRAM = "/usr/libexec/x86_64-linux-gnu/llama.cpp-tests/test-backend-ops"
     _MAX_SHAPE, _MAX_PRODUCT = 1 << 17, 1 << 26
 
     def supported(self, card):
         """The operation and parameters of each case that the card runs, in the program's order."""
         options = "support", "-b", "ROCm0", "--output", "csv"
-        listing = self.listing(self.root.on_card(card, self._PROGRAM, *options))
+        listing = self.listing(self.root.on_card(card, self.PROGRAM, *options))
         rows = csv.DictReader(listing.splitlines())
         return [(row["op_name"], row["op_params"]) for row in rows if row["supported"] == "1"]
 
@@ -61,7 +61,7 @@ class BackendOps(Suite):
     def run(self, card, cases, patience):
         def command(cases):
             options = "-b", "ROCm0", "-o", ",".join(case.key for case in cases)
-            return self.root.on_card(card, "stdbuf", "-oL", self._PROGRAM, *options)
+            return self.root.on_card(card, "stdbuf", "-oL", self.PROGRAM, *options)
 
         wanted = {case.key: case for case in cases}
         names = dict.fromkeys("{}({})".format(*row) for row in self.supported(card))
@@ -74,18 +74,19 @@ class Completion(Suite):
     root, package = ROCM6, "llama.cpp-tools"
     cards = ("mi210", "rx7900xtx")
     tokens = 24
-    _COMMAND = (
-        *("llama-completion", "--model", "/compat/smollm2-f16.gguf", "--ctx-size", "256"),
+    MODEL = "/compat/smollm2-f16.gguf"
+    COMMAND = (
+        *("llama-completion", "--ctx-size", "256"),
         *("--prompt", "The three largest cities of France, from north to south, are"),
         *("--ignore-eos", "--temp", "0", "--no-display-prompt"),
-        *("-no-cnv", "-fit", "off", "--no-warmup", "--threads", "1", "--verbose"),
+        *("-no-cnv", "-fit", "off", "--no-warmup"),
     )
 
     def order(self, card, random, large):
         return [Case("smollm2-135m-f16", "")]
 
     def _command(self):
-        return *self._COMMAND, "--predict", self.tokens
+        return *self.COMMAND, "--model", self.MODEL, "--predict", self.tokens, "-t", 1, "--verbose"
 
     def placement(self, case):
         """The options that say where the model goes, and what the log must then show."""
