@@ -28,10 +28,14 @@ class TieringPolicy:
     """
 
     starts_threaded: bool = True  # if not, all code is compiled when a wave first reaches it
-    hot: int = 16  # the heat at which a small kernel's segment is compiled; 0 for never
-    hot_near_hot: int = 3  # the same, once another of its segments has proved hot
+    hot: int = 16  # the heat of an instruction at which a small kernel is compiled; 0 for never
     hottest: int = 256  # the most that a big kernel's needs
     small_kernel: int = 400  # instructions
+    first_look: int = 128  # samples of a kernel, after which its heat is first looked at
+    profile_samples: int = 192  # of a kernel, for which its waves' values are profiled
+    first_launch_seconds: float = 0.3  # for which compiling waits, unless that launch ends
+    waits_for_compiler: bool = False  # for tests, whose every launch should see its result
+    remembers: bool = True  # whether kernels are kept in the disk cache, and found there
     # The heat at which a big kernel gets a specialised handler from the cache, or a new one.
     worth_loading: int = 8
     worth_compiling: int = 200
@@ -52,7 +56,7 @@ class Tiers(StrEnum):
     @property
     def policy(self) -> TieringPolicy:
         if self is Tiers.COMPILED:
-            return TieringPolicy(starts_threaded=False, hot=0)
+            return TieringPolicy(starts_threaded=False, hot=0, remembers=False)
         return THREADED_ONLY if self is Tiers.THREADED else TieringPolicy()
 
 

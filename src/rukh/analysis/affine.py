@@ -1,46 +1,43 @@
 """Follows values whose lanes lie a fixed distance apart, as most addresses do.
 
 Such a value is one uniform origin and a table of constants, so one scalar test can stand for a test
-in every lane. A register's table is speculated from a profile, and many operations keep the form
-only if no lane wraps or crosses a boundary. An affine value therefore carries its conditions.
+in every lane. Many operations keep the form only if no lane wraps or crosses a boundary. An affine
+value therefore carries its conditions.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rukh.analysis.stages import in_order
-from rukh.ir.ops import IN_LANE, Node, Op, Type, const
+from rukh.analysis.words import Words, folded
+from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const
 from rukh.ir.simplify import build, invert, plus, signed
 
-Strides = tuple[int, ...]  # what each bit of a lane's number adds
 Steps = tuple[int, ...]  # what each lane adds to the origin
 
 _LONGEST_SPAN = 1 << 30
 
 
-def steps_of(strides: Strides) -> Steps:
-    steps = [0]
-    for stride in strides:
-        steps += [step + stride for step in steps]
-    return tuple(steps)
-
-
-def strides_of(lanes: Sequence[int]) -> Strides | None:
-    """The strides of lanes' words, if each bit of a lane's number adds a fixed amount."""
-    steps = tuple(signed(word - lanes[0] & Type.I32.ones, Type.I32) for word in lanes)
-    strides = tuple(steps[1 << bit] for bit in range(len(lanes).bit_length() - 1))
-    return strides if steps_of(strides) == steps else None
+def steps_between(words: Sequence[int]) -> Steps | None:
+    """Each word's distance from the least, unless they lie far apart."""
+    found = _known(Type.I32, words)
+    return found.steps if found else None
 
 
 class Affine(NamedTuple):
     origin: Node
     steps: Steps  # the least is 0
-    # Uniform bits that must be set, and registers that must have the strides that were speculated.
-    conditions: tuple[Node, ...] = ()
+    conditions: tuple[Node, ...] = ()  # uniform bits that must be set
 
     @property
     def span(self) -> int:
         return max(self.steps)
+
+    @property
+    def words(self) -> Words | None:
+        """Each lane's value, if they are constants."""
+        origin, ones = self.origin.constant, self.origin.type.ones
+        return None if origin is None else tuple(origin + step & ones for step in self.steps)
 
     def in_lane(self, lane: int) -> Node:
         return plus(self.origin, self.steps[lane])
@@ -57,11 +54,21 @@ class Affine(NamedTuple):
 
 def _affine(origin: Node, steps: Sequence[int], *sources: Affine) -> Affine | None:
     least = min(steps)
-    if max(steps) - least >= min(_LONGEST_SPAN, origin.type.ones):
+    if max(steps) - least > min(_LONGEST_SPAN, origin.type.ones):
         return None
     conditions = dict.fromkeys(each for source in sources for each in source.conditions)
+    if FALSE in conditions:
+        return None
+    conditions.pop(TRUE, None)
     moved = plus(origin, least) if least else origin
     return Affine(moved, tuple(step - least for step in steps), tuple(conditions))
+
+
+def _known(type: Type, words: Sequence[int], *sources: Affine) -> Affine | None:
+    if type is Type.BIT:
+        return _affine(FALSE, words, *sources)
+    steps = [signed(word - words[0] & type.ones, type) for word in words]
+    return _affine(const(type, words[0]), steps, *sources)
 
 
 def _equal(a: Node, b: Node) -> Node:
@@ -76,11 +83,13 @@ def _linear(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
 
 
 def _scaled(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
-    number = node.args[1].constant
-    if number is None:
+    if node.op is Op.MUL and not a.span:
+        a, b = b, a
+    number = b.origin.constant
+    if number is None or b.span:
         return None
     factor = 1 << number if node.op is Op.SHL else signed(number, node.type)
-    return _affine(origin, [step * factor for step in a.steps], a)
+    return _affine(origin, [step * factor for step in a.steps], a, b)
 
 
 def _divided(a: Affine, bits: int) -> tuple[Affine, Steps, Steps]:
@@ -117,7 +126,9 @@ def _flipped(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     """An XOR, as when lanes find their partners. The bits that flip must come from the steps
     alone, or from the origin alone."""
     mask, type = node.args[1].constant, node.type
-    if mask is None or mask == type.ones:
+    if mask is None:
+        return None
+    if mask == type.ones:
         return _scaled(node, origin, a, b)
     lower = mask % (1 << a.span.bit_length())
     if mask != lower:
@@ -159,11 +170,18 @@ def _less(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     return _affine(first, [0] * len(gaps), *sources)
 
 
+def _selected(node: Node, origin: Node, condition: Affine, a: Affine, b: Affine) -> Affine | None:
+    if condition.origin.constant is not None:
+        return _affine(origin, (a if condition.origin.constant else b).steps, condition, a, b)
+    return _affine(origin, a.steps, condition, a, b) if a.steps == b.steps else None
+
+
 # Each is given a node, its value for the origins of its arguments, and their affine values.
 _RULES: dict[Op, Callable[..., Affine | None]] = {
     Op.AND: _masked,
     Op.OR: _merged,
     Op.XOR: _flipped,
+    Op.SELECT: _selected,
 }
 _RULES |= dict.fromkeys((Op.ULT, Op.SLT), _less)
 _RULES |= dict.fromkeys((Op.ADD, Op.SUB), _linear)
@@ -173,41 +191,79 @@ _RULES |= dict.fromkeys((Op.ZEXT, Op.SEXT, Op.PACK, Op.LOW, Op.TRUNC), _resized)
 
 
 class AffineValues:
-    """Finds nodes' affine values, from the speculated strides of `registers`.
+    """Finds nodes' affine values, over the lanes of one wave or of several.
 
-    `first_lane` gives a register's lane 0. Only uniform values that are `at_hand` are used.
+    Only uniform values that are `at_hand` are used. `guess` gives the constant that one is likely
+    to be, if there is any.
     """
 
     def __init__(
         self,
-        wave_size: int,
-        registers: Mapping[int, Strides],
-        first_lane: Callable[[int], Node],
+        lane_ids: Sequence[int],
         at_hand: Callable[[Node], bool],
+        guess: Callable[[Node], int | None],
     ) -> None:
-        self._wave_size, self._registers = wave_size, registers
-        self._first_lane, self._at_hand = first_lane, at_hand
+        self._lane_ids, self._at_hand, self._guess = lane_ids, at_hand, guess
+        self._no_steps = (0,) * len(lane_ids)
         self._seen: set[Node] = set()
         self._found: dict[Node, Affine | None] = {}
 
     def of(self, root: Node) -> Affine | None:
-        for node in in_order([root], self._seen):
+        for node in in_order([root], self._seen, skips=self._is_uniform):
             self._found[node] = self._derive(node)
         return self._found[root]
 
+    def _is_uniform(self, node: Node) -> bool:
+        if not node.varying and node not in self._found:
+            self._found[node] = Affine(node, self._no_steps) if self._at_hand(node) else None
+        return not node.varying
+
+    def guessed(self, value: Affine) -> Affine:
+        """The same with a constant origin, if there is a likely one."""
+        origin = value.origin
+        if origin.constant is not None or (number := self._guess(origin)) is None:
+            return value
+        likely = const(origin.type, number)
+        return value._replace(origin=likely).provided(_equal(origin, likely))
+
+    def constant(self, root: Node) -> Affine | None:
+        """An affine value with a constant origin, by guessing every uniform value under it."""
+        found: dict[Node, Affine | None] = {}
+
+        def is_known(node: Node) -> bool:
+            if (node.varying and node.args) or node in found:
+                return node in found
+            value = self.of(node)
+            found[node] = value and self.guessed(value)
+            return True
+
+        for node in in_order([root], set(), is_known):
+            found[node] = self._folded(node, [found[arg] for arg in node.args])
+        value = found[root]
+        return value if value and value.origin.constant is not None else None
+
+    @staticmethod
+    def _folded(node: Node, args: Sequence[Affine | None]) -> Affine | None:
+        known = [arg for arg in args if arg and arg.origin.constant is not None]
+        if len(known) < len(args):
+            return None
+        words = folded(node, [arg.words or () for arg in known])
+        return _known(node.type, words, *known) if words else None
+
     def _derive(self, node: Node) -> Affine | None:
-        no_steps = (0,) * self._wave_size
-        if not node.varying:
-            return Affine(node, no_steps) if self._at_hand(node) else None
-        if node.op is Op.LANE_ID:
-            return Affine(const(Type.I32, 0), tuple(range(self._wave_size)))
-        if node.op is Op.VECTOR and (register := node.args[0].constant or 0) in self._registers:
-            first = Affine(self._first_lane(register), no_steps, (node,))
-            return _affine(first.origin, steps_of(self._registers[register]), first)
+        if node.op in (Op.LANE_ID, Op.TABLE):
+            return _known(Type.I32, self._lane_ids if node.op is Op.LANE_ID else node.words)
         args = [found for arg in node.args if (found := self._found[arg])]
         if node.op not in IN_LANE or len(args) < len(node.args):
             return None
-        origin = build(node.op, node.type, *(arg.origin for arg in args))
         if not any(arg.span for arg in args):
-            return _affine(origin, no_steps, *args)
-        return _RULES[node.op](node, origin, *args) if node.op in _RULES else None
+            origin = build(node.op, node.type, *(arg.origin for arg in args))
+            return _affine(origin, self._no_steps, *args)
+        if node.op is Op.MUL or (node.op is Op.SHL and not args[1].span):  # as by a row's length
+            args = [arg if arg.span else self.guessed(arg) for arg in args]
+        if known := self._folded(node, args):
+            return known
+        if node.op not in _RULES or any(arg.span and arg.origin.type is Type.BIT for arg in args):
+            return None
+        origin = build(node.op, node.type, *(arg.origin for arg in args))
+        return _RULES[node.op](node, origin, *args)

@@ -1,13 +1,16 @@
 """A kernel's code, decoded on demand. The same bytes under another MODE are another instruction."""
 
 from dataclasses import dataclass
+from enum import Flag
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from rukh.analysis.conflicts import Accesses
 from rukh.ir.block import Unsupported, Usage
-from rukh.ir.ops import Type
+from rukh.ir.locations import EXEC
+from rukh.ir.ops import Op, Type
 from rukh.ir.simplify import signed
+from rukh.ir.values import U32
 from rukh.isa.catalog import Flow
 from rukh.isa.decode import Undecodable, decode
 from rukh.isa.execute import translate
@@ -36,6 +39,30 @@ class CodeAddress(NamedTuple):
     mode: int
 
 
+class ExecChange(Flag):
+    """What an instruction may do to lanes."""
+
+    NONE = 0
+    DISABLES = 1
+    ENABLES = 2
+
+
+class _Summary(NamedTuple):
+    usage: Usage | None = None
+    accesses: Accesses = Accesses()
+    exec_change: ExecChange = ExecChange.NONE
+
+
+@lru_cache(maxsize=_MOST_KNOWN)
+def _summarise(bound: Bound) -> _Summary:
+    ir = translate([bound])
+    before, after = ir.first_exec.node, ir.read_bits(U32(EXEC)).node
+    change = ExecChange.NONE if after is before else ExecChange.DISABLES | ExecChange.ENABLES
+    if before in after.args:
+        change = {Op.AND: ExecChange.DISABLES, Op.OR: ExecChange.ENABLES}.get(after.op, change)
+    return _Summary(ir.usage, Accesses.of(ir), change)
+
+
 @dataclass(eq=False)
 class DecodedInstruction:
     address: CodeAddress
@@ -46,21 +73,25 @@ class DecodedInstruction:
     target: CodeAddress | None = None  # of a branch
 
     @cached_property
-    def _summary(self) -> tuple[Usage | None, Accesses]:
+    def _summary(self) -> _Summary:
         try:
-            ir = translate([self.bound]) if self.bound else None
+            return _summarise(self.bound) if self.bound else _Summary()
         except Unsupported as error:
-            self.reason, ir = str(error), None
-        return (ir.usage, Accesses.of(ir)) if ir else (None, Accesses())
+            self.reason = str(error)
+            return _Summary()
 
     @property
     def usage(self) -> Usage | None:
         """None if the instruction cannot run, which translating it may be the first to show."""
-        return self._summary[0]
+        return self._summary.usage
 
     @property
     def accesses(self) -> Accesses:
-        return self._summary[1]
+        return self._summary.accesses
+
+    @property
+    def exec_change(self) -> ExecChange:
+        return self._summary.exec_change
 
 
 class DecodeCache:
@@ -70,7 +101,7 @@ class DecodeCache:
         """Each address brings its own MODE, in place of the context's."""
         self.memory, self.wave_size = memory, context.wave_size
         self._context, self._gpr_alloc = context, gpr_alloc
-        self._blocks: dict[int, bytes] = {}
+        self.blocks: dict[int, bytes] = {}  # all that has been read, by address
         self.insts: dict[CodeAddress, DecodedInstruction] = {}
 
     def _read(self, start: int) -> bytes:
@@ -78,20 +109,22 @@ class DecodeCache:
 
     def is_current(self) -> bool:
         """Whether memory still holds what was read from it."""
-        return all(self._read(start) == code for start, code in list(self._blocks.items()))
+        return all(self._read(start) == code for start, code in list(self.blocks.items()))
+
+    def block_at(self, pc: int) -> bytes:
+        start = pc - pc % _BLOCK_BYTES
+        if start not in self.blocks:
+            self.blocks[start] = self._read(start)
+        return self.blocks[start]
 
     def at(self, key: CodeAddress) -> DecodedInstruction | None:
         """None if the address is not in executable memory."""
         if key in self.insts:
             return self.insts[key]
-        offset = key.pc % _BLOCK_BYTES
-        start = key.pc - offset
-        if start not in self._blocks:
-            self._blocks[start] = self._read(start)
-        if offset >= len(self._blocks[start]):
+        code, offset = self.block_at(key.pc), key.pc % _BLOCK_BYTES
+        if offset >= len(code):
             return None
         inst = self.insts[key] = DecodedInstruction(key)
-        code = self._blocks[start]
         context = self._context._replace(mode=key.mode)
         known = shared_instructions(context)
         if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):

@@ -1,40 +1,83 @@
-"""Finds which of the registers that a segment writes are never read, so need not be stored."""
+"""Finds which registers may yet be read at each instruction. The others need not be stored."""
 
-from rukh.analysis.decode_cache import CodeAddress, DecodeCache, DecodedInstruction
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction, ExecChange
 from rukh.ir.locations import EXEC_SLOTS, FIRST_VECTOR, GWS_REQUEST
 from rukh.isa.catalog import Flow
 
-_SCALARS = (1 << FIRST_VECTOR) - 1
+_VECTORS = -1 << FIRST_VECTOR
+_FOR_THE_SCHEDULER = 0b11 << GWS_REQUEST
 
 
-def dead_after(decoded: DecodeCache, last: DecodedInstruction, written: int, budget: int) -> int:
-    """The part of `written` that no path from `last` reads, within `budget` instructions.
+class Live(NamedTuple):
+    """Sets of locations, as bits. A write to a vector register replaces only the lanes of exec, so
+    the lanes that are active here are told from the rest. Scalars count with the former."""
 
-    A write to a vector register replaces only the lanes of exec. So along each path it tracks the
-    registers in which some lane is still the segment's (`kept`), and among them those in which an
-    active lane may be (`exposed`).
-    """
-    live = 0b11 << GWS_REQUEST
-    visited: dict[tuple[CodeAddress, bool], tuple[int, int]] = {}
-    paths = [(last, not written & EXEC_SLOTS, written, written)]
-    while paths:
-        previous, same_exec, kept, exposed = paths.pop()
-        if budget < 0 or (previous.bound and previous.bound.flow is Flow.INDIRECT):
-            live |= kept
-            continue
-        for key in filter(None, (previous.target, previous.next)):
-            kept_before, exposed_before = visited.get((key, same_exec), (0, 0))
-            if not (kept & ~kept_before | exposed & ~exposed_before) & ~live:
-                continue
-            visited[key, same_exec] = kept | kept_before, exposed | exposed_before
-            budget -= 1
-            inst = decoded.at(key)
-            if inst is None or (usage := inst.usage) is None:
-                continue  # the wave fails there
-            live |= kept if usage.indexed else exposed & usage.reads | kept & usage.reads_inactive
-            left = kept & ~(usage.writes if same_exec else usage.writes & _SCALARS)
-            if usage.writes & EXEC_SLOTS:
-                paths.append((inst, False, left, left))
-            else:
-                paths.append((inst, same_exec, left, exposed & ~usage.writes))
-    return written & ~live
+    active: int = 0
+    inactive: int = 0
+
+    @property
+    def anywhere(self) -> int:
+        return self.active | self.inactive
+
+    def union(self, other: "Live") -> "Live":
+        return Live(self.active | other.active, self.inactive | other.inactive)
+
+
+EVERYTHING = Live(-1, _VECTORS)
+
+
+def _before(inst: DecodedInstruction, after: Live) -> Live:
+    if (usage := inst.usage) is None:  # the wave fails there
+        return Live()
+    if usage.indexed:
+        return EVERYTHING
+    active, inactive = after
+    if ExecChange.DISABLES in inst.exec_change:
+        active |= after.inactive
+    if ExecChange.ENABLES in inst.exec_change:
+        inactive |= after.active & _VECTORS
+    active = active & ~usage.writes | usage.reads | usage.reads_inactive
+    return Live(active, inactive | usage.reads_inactive)
+
+
+class Liveness:
+    """Looks at `budget` instructions, from the `starts` on. Past those, anything may be read."""
+
+    def __init__(
+        self,
+        decode: Callable[[CodeAddress], DecodedInstruction | None],
+        starts: Iterable[CodeAddress],
+        budget: int,
+    ) -> None:
+        insts: dict[CodeAddress, DecodedInstruction] = {}
+        sources = defaultdict[CodeAddress, list[CodeAddress]](list)
+        ahead = deque(starts)
+        while ahead and len(insts) < budget:
+            if (address := ahead.popleft()) not in insts and (inst := decode(address)):
+                insts[address] = inst
+                for following in filter(None, (inst.next, inst.target)):
+                    sources[following].append(address)
+                    ahead.append(following)
+        self._before = dict.fromkeys(insts, Live())
+        stale = dict.fromkeys(sorted(insts))
+        while stale:
+            address = stale.popitem()[0]  # the last first, since reads flow backwards
+            live = _before(insts[address], self.after(insts[address]))
+            if live != self._before[address]:
+                self._before[address] = live
+                stale.update(dict.fromkeys(sources[address]))
+
+    def before(self, address: CodeAddress) -> Live:
+        return self._before.get(address, EVERYTHING)
+
+    def after(self, inst: DecodedInstruction) -> Live:
+        if inst.bound and inst.bound.flow is Flow.INDIRECT:
+            return EVERYTHING
+        live = Live(_FOR_THE_SCHEDULER | EXEC_SLOTS if inst.next or inst.target else 0)
+        for address in filter(None, (inst.next, inst.target)):
+            live = live.union(self.before(address))
+        return live

@@ -7,7 +7,7 @@ a ballot, a move between lanes, or between two accesses of which one may see the
 
 from collections.abc import Callable, Iterable, Iterator
 
-from rukh.ir.block import Access, Effect, IrBlock, Multiply, Space
+from rukh.ir.block import Access, Effect, Guard, IrBlock, Multiply, Space
 from rukh.ir.ops import Node, Op
 
 
@@ -62,12 +62,21 @@ class Stages:
         self._first_active = None if ir.first_active is None else ir.first_active.node
         self._seen: set[Node] = set()
         for effect in ir.effects:
-            self._add_effect(effect)
+            self.add_effect(effect)
         self._add_nodes(outputs)
 
-    def _add_effect(self, effect: Effect) -> None:
+    def is_at_hand(self, node: Node) -> bool:
+        """Whether it can be had before the first loop."""
+        self._add_nodes([node])
+        return self.ready[node] == 0
+
+    def add_effect(self, effect: Effect) -> None:
         self._add_nodes(effect.inputs)
         stage = max((self.ready[node] for node in effect.inputs), default=0)
+        if isinstance(effect, Guard):
+            assert stage == 0
+            self.of_effect[effect] = 0
+            return
         for earlier, its_stage in self.of_effect.items():
             if (gap := _gap(earlier, effect)) is not None:
                 stage = max(stage, its_stage + gap)

@@ -36,6 +36,11 @@ class Kernel:
         self._target, self._descriptor, self._notices = target, descriptor, notices
         self._approximate: frozenset[str] = frozenset()
 
+    @property
+    def identity(self) -> object:
+        """All but its code that decides how it is translated."""
+        return self._target, self._descriptor
+
     def is_current(self, descriptor: bytes) -> bool:
         return descriptor == self._descriptor and self.decoded.is_current()
 
@@ -43,12 +48,8 @@ class Kernel:
         """The mnemonics that waves have executed and that may differ from hardware's results."""
         return self._approximate
 
-    def must_be_noted(self, inst: DecodedInstruction) -> bool:
-        """Whether `note_reached` has anything to do for the instruction."""
-        if not inst.bound:
-            return False
-        is_new = not self._approximate.issuperset(inst.bound.approximate)
-        return is_new or self._notices.is_due(inst.bound.doubt)
+    def has_doubt_to_say(self, inst: DecodedInstruction) -> bool:
+        return bool(inst.bound and self._notices.is_due(inst.bound.doubt))
 
     def note_reached(self, inst: DecodedInstruction) -> None:
         """Records or says how an instruction that is about to run may be unlike a card's."""

@@ -69,6 +69,7 @@ class Access(Effect):
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
     coherent: bool = False  # it bypasses the caches that workgroups do not share
     nontemporal: bool = False
+    is_speculative: bool = False  # a scalar load that the wave may never reach, so a miss is no fault
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property
@@ -124,6 +125,18 @@ class Placement(Effect):
 @dataclass(eq=False)
 class Refusal(Effect):
     """Fails as unsupported if the uniform `condition` holds."""
+
+    condition: Node
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        return (self.condition,)
+
+
+@dataclass(eq=False)
+class Guard(Effect):
+    """Gives the whole IR block up unless the uniform `condition` holds. It can be worked out before
+    anything has been done that cannot be done again."""
 
     condition: Node
 
@@ -222,7 +235,6 @@ class Known(NamedTuple):
     """What may be taken for granted about a wave as it enters an IR block."""
 
     active: Active = Active.ANY
-    uniform_registers: tuple[int, ...] = ()  # those with one value in all active lanes
     # The numbers of parameters that are the locations of sources of one kind.
     scalar_sources: tuple[int, ...] = ()
     vector_sources: tuple[int, ...] = ()
@@ -240,6 +252,7 @@ class IrBlock:
 
     def __init__(self, wave_size: int, known: Known = NOTHING) -> None:
         self.wave_size, self.known = wave_size, known
+        self.lanes = wave_size  # or those of several waves, which run it as one
         self.bits_type: type[Int] = U64 if wave_size == 64 else U32
         self.instructions = 0
         self.effects: list[Effect] = []
@@ -294,9 +307,19 @@ class IrBlock:
             self.write_scalar(location + half, word)
 
     @property
+    def first_lanes(self) -> Node:
+        """Those that were active as the IR block began."""
+        return build(Op.LANE_BIT, Type.BIT, self.first_exec.node)
+
+    @property
     def active(self) -> Mask:
         self.usage.uses_exec = True
-        return Mask(build(Op.LANE_BIT, Type.BIT, self.first_exec.node))
+        return Mask(self.first_lanes)
+
+    def settled(self, value: U32) -> U32:
+        """A uniform value that seldom changes, and that much depends on. An IR block that
+        speculates may give a constant for it."""
+        return value
 
     def ballot(self, mask: Mask) -> Int:
         """The mask's bits, with zero for inactive lanes."""
@@ -330,7 +353,7 @@ class IrBlock:
         """The register's value in every lane."""
         if register.active is register.inactive:
             return register.active
-        return build(Op.SELECT, Type.I32, self.active.node, register.active, register.inactive)
+        return build(Op.SELECT, Type.I32, self.first_lanes, register.active, register.inactive)
 
     def read_vector(self, location: U32, inactive_too: bool = False) -> U32:
         register = self._vector(location)
@@ -338,9 +361,6 @@ class IrBlock:
             self.usage.reads_inactive |= self._note(location)
             return U32(self.merged(register))
         self.usage.reads |= self._note(location)
-        is_uniform = location.node.constant in self.known.uniform_registers
-        if is_uniform and location.node not in self.vector_writes:
-            return self.in_first_active(U32(register.active))
         return U32(register.active)
 
     def in_first_active(self, value: U32) -> U32:
@@ -402,7 +422,7 @@ class IrBlock:
         place = access.place
         if self.first_active is None or not access.is_load or access.coherent:
             return False
-        if not place.per_lane or place.space is Space.SCRATCH or place.mask is not self.active.node:
+        if not place.per_lane or place.space is Space.SCRATCH or place.mask is not self.first_lanes:
             return False
         return not place.offset.varying and not (place.length and place.length.varying)
 

@@ -6,7 +6,7 @@ interned, so equal expressions are the same object.
 
 import operator
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from weakref import WeakValueDictionary
@@ -125,6 +125,7 @@ class Op(Enum):
 
     # Between lanes. A lane number is below the wave's size.
     LANE_ID = _Is(VARYING)
+    TABLE = _Is(VARYING)  # `attr` has a word for each lane
     LANE_BIT = _Is(VARYING, MOVES)  # (uniform bits): each lane's own bit
     BALLOT = _Is(UNIFORM, MOVES)  # (varying bit): the inverse
     READ_LANE = _Is(UNIFORM, STEERED, POINTER)  # (value, uniform lane)
@@ -178,6 +179,12 @@ class Node:
         assert isinstance(self.attr, int)
         return self.attr
 
+    @property
+    def words(self) -> tuple[int, ...]:
+        """The `attr` of a TABLE."""
+        assert isinstance(self.attr, tuple)
+        return self.attr
+
     def __repr__(self) -> str:
         parts = [repr(arg) for arg in self.args] + ([] if self.attr is None else [repr(self.attr)])
         return f"{self.op.name.lower()}.{self.type.name.lower()}({', '.join(parts)})"
@@ -201,6 +208,13 @@ def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = Non
 
 def const(type: Type, bits: int) -> Node:
     return intern(Op.CONST, type, (), bits & type.ones)
+
+
+def table(words: Sequence[int]) -> Node:
+    """A constant for each lane."""
+    if len(set(words)) == 1:
+        return const(Type.I32, words[0])
+    return intern(Op.TABLE, Type.I32, (), tuple(word & Type.I32.ones for word in words))
 
 
 def register_at(location: Node) -> Node:

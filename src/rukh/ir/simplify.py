@@ -198,6 +198,9 @@ def _in_word(value: Node) -> Node | None:
 def _pack(op: Op, type: Type, low: Node, high: Node) -> Node | None:
     if low.op is Op.LOW and high.op is Op.HIGH and low.args == high.args:
         return low.args[0]
+    is_bit = low.op is Op.SEXT and low.args[0].type is Type.BIT and not low.varying
+    if is_bit and high is build(Op.ASHR, I32, low, const(I32, 31)):
+        return build(Op.SEXT, type, low.args[0])
     return build(Op.ZEXT, type, low) if high.constant == 0 else None
 
 

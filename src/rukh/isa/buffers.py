@@ -56,6 +56,7 @@ class Buffer:
         self._i, target = i, i.target
         base_low, layout, self._records, self.options = i.uniform_words("srsrc")
         self._base = U64.pack(base_low, layout & 0xFFFF)
+        layout, self.options = i.ir.settled(layout & 0xFFFF0000), i.ir.settled(self.options)
         self._start = self._base + scalar_offset(i).widen()
         self._adds_lane = self.options.bit(23)
         self._stride = layout.field(16, 14)

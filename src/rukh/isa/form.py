@@ -19,7 +19,7 @@ from rukh.isa.instruction import INLINE_BITS, Instruction, Kind, Operand
 from rukh.isa.mode import FLOAT_FIELDS, GPR_INDEXING, INDEXED, VECTOR_SKIP, WaveContext
 from rukh.isa.operands import SOURCES, Form, Layout
 from rukh.isa.semantics.clocks import cycle_rate
-from rukh.targets import Target
+from rukh.targets import TARGETS, Target
 
 PARAMETERS = {"offset", "offset0", "offset1", "simm16", "op_sel_hi"}
 PARAMETERS |= {"src0_sel", "src1_sel", "dst_sel", "dst_unused"}
@@ -71,6 +71,11 @@ def bind(instruction: Instruction, context: WaveContext, gpr_alloc: int = 0) -> 
         mode |= context.mode & _mode_fields(part.name, meaning)
     form = Form(target.name, context.wave_size, mode, tuple(layouts), target.sramecc)
     return Bound(form, tuple(parameters), flow, approximate, doubt_of(instruction, context))
+
+
+def is_approximate(form: Form) -> bool:
+    meanings = (catalog.find(part.name, TARGETS[form.target]) for part in form.parts)
+    return any(meaning and meaning.approximate for meaning in meanings)
 
 
 def _bind_part(

@@ -2,10 +2,8 @@
 
 import ctypes
 import itertools
-from collections.abc import Callable, Hashable, Sequence
-from functools import cache
-from typing import TypeAlias
-from weakref import WeakValueDictionary
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -13,9 +11,14 @@ from rukh.cache import DiskCache, digest
 from rukh.llvm.backend import parsed, source_digest
 from rukh.llvm.host import Host
 
-_LINE_BYTES, _STARTS, _PAD = 64, 56, "padding"
+_LINE_BYTES, _STARTS = 64, 56
 # Gives each symbol's address. Its code is unloaded when nothing refers to it any more.
 Library: TypeAlias = llvm.ResourceTracker
+
+
+class ObjectCode(NamedTuple):
+    name: bytes  # the digest of its IR
+    data: bytes
 
 
 def compile_object(text: str, host: Host, machine: llvm.TargetMachine) -> bytes:
@@ -24,11 +27,16 @@ def compile_object(text: str, host: Host, machine: llvm.TargetMachine) -> bytes:
         return bytes(machine.emit_object(module))
 
 
+def _pad(name: bytes) -> str:
+    return f"padding_{name.hex()}"
+
+
 def _padding(name: bytes) -> str:
     """Assembly that shifts a library's code and constants. Each starts on a page of its own, so
     otherwise all would compete for the same few sets of the host's caches."""
     code, constants = (_LINE_BYTES * (byte % _STARTS) for byte in name[:2])
-    text = f".text; .skip {code}; .section .rodata; .globl {_PAD}; {_PAD}: .skip {constants}"
+    pad = _pad(name)
+    text = f".text; .skip {code}; .section .rodata; .globl {pad}; {pad}: .skip {constants}"
     return "".join(f'module asm "{line}"\n' for line in text.split("; "))
 
 
@@ -44,40 +52,37 @@ class Jit:
         self._machine = self.host.machine()
         self._linker = llvm.create_lljit_compiler(use_jit_link=True)
         self._objects = disk.section(repr(host).encode(), source_digest())
-        self._digests = self._objects.section(source_digest(*patterns))
+        self.by_key = self._objects.section(source_digest(*patterns))  # for what those decide
         self._serials = itertools.count()
-        self._libraries = WeakValueDictionary[bytes, Library]()
-        self.kept: dict[Hashable, Library] = {}  # for callers' code that is never to be unloaded
 
-    def find(self, key: object, symbols: Sequence[str]) -> Library | None:
-        """The library, if it needs no compiling. The key's repr must identify it."""
-        name = self._digests.get(repr(key).encode())
-        return self._load(name, symbols) if name else None
+    def known(self, key: object) -> bytes | None:
+        """The name of the code that has been made for a key, whose repr must identify it."""
+        return self.by_key.get(repr(key).encode())
 
-    def get(self, key: object, symbols: Sequence[str], make: Callable[[], str]) -> Library:
-        if (library := self.find(key, symbols)) is not None:
-            return library
-        text = make()
+    def compile(self, text: str, key: object = None) -> ObjectCode:
         name = digest(text.encode())
-        if (library := self._load(name, symbols)) is None:
-            compiled = compile_object(_padding(name) + text, self.host, self._machine)
-            self._objects.put(name, compiled)
-            library = self._link(name, symbols, compiled)
-        self._digests.put(repr(key).encode(), name)
-        return library
+        if (code := self.stored(name)) is None:
+            code = ObjectCode(name, compile_object(_padding(name) + text, self.host, self._machine))
+            self._objects.put(*code)
+        if key is not None:
+            self.by_key.put(repr(key).encode(), name)
+        return code
 
-    def _load(self, name: bytes, symbols: Sequence[str]) -> Library | None:
-        library = self._libraries.get(name)
-        if library is None and (compiled := self._objects.get(name)):
-            return self._link(name, symbols, compiled)
-        return library
+    def stored(self, name: bytes) -> ObjectCode | None:
+        data = self._objects.get(name)
+        return ObjectCode(name, data) if data else None
 
-    def _link(self, name: bytes, symbols: Sequence[str], compiled: bytes) -> Library:
-        builder = llvm.JITLibraryBuilder().add_object_img(compiled).add_current_process()
-        for symbol in (*symbols, _PAD):  # what is not exported or used is left out
+    def link(
+        self,
+        objects: Sequence[ObjectCode],
+        exports: Iterable[str],
+        imports: Mapping[str, int] | None = None,
+    ) -> Library:
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for name, data in objects:  # what is not exported or used is left out
+            builder.add_object_img(data).export_symbol(_pad(name))
+        for symbol in exports:
             builder.export_symbol(symbol)
-        library = self._libraries[name] = builder.link(self._linker, f"code{next(self._serials)}")
-        return library
-
-
-jit_for = cache(Jit)
+        for symbol, address in (imports or {}).items():
+            builder.import_symbol(symbol, address)
+        return builder.link(self._linker, f"code{next(self._serials)}")

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine.cpu._native import ffi, lib
+from rukh.engine.cpu.compiler import Compiler
 from rukh.engine.cpu.dispatches import CpuDispatches
 from rukh.engine.cpu.space import CpuSpace
 from rukh.engine.notices import Notices
@@ -31,11 +32,12 @@ def _work(native: Any, kernels: Mapping[int, "CpuKernel"], number: int) -> None:
             lib.rukh_engine_fail(native, number, failure)
 
 
-def _stop(native: Any, threads: list[threading.Thread]) -> None:
+def _stop(native: Any, threads: list[threading.Thread], compiler: Compiler) -> None:
     lib.rukh_engine_close(native)
     for thread in threads:
         if thread is not threading.current_thread():
             thread.join()
+    compiler.close()
 
 
 class CpuEngine:
@@ -58,7 +60,9 @@ class CpuEngine:
         self.executor = address_of(self.native)
         self.copiers = ThreadPoolExecutor(max(settings.threads - 1, 1), "rukh-copy")
         threads: list[threading.Thread] = []
-        self._stop = weakref.finalize(self, _stop, self.native, threads)  # even if one cannot start
+        self.compiler = Compiler()
+        # This comes first, in case a thread cannot start.
+        self._stop = weakref.finalize(self, _stop, self.native, threads, self.compiler)
         for n in range(settings.threads):
             work = partial(_work, self.native, self._kernels, n)
             thread = threading.Thread(target=work, name=f"rukh-{n}", daemon=True)
@@ -89,7 +93,7 @@ class CpuEngine:
         """`space` is one of this engine's, or another engine's with the same `pointer`."""
         from rukh.engine.cpu.kernel import CpuKernel
 
-        kernel = CpuKernel(space, target, address, descriptor, self.notices, self.handlers)
+        kernel = CpuKernel(space, target, address, descriptor, self.notices, self.handlers, self.compiler)
         self._kernels[kernel.pointer] = kernel
         return kernel
 

@@ -1,41 +1,31 @@
 """The native functions that records point to."""
 
+import threading
 from collections.abc import Callable, Hashable
-from typing import NamedTuple
+from functools import cache
 
+from rukh import forks
+from rukh.cache import DiskCache
 from rukh.engine.cpu._native import lib
-from rukh.engine.cpu.lower import functions, fused
+from rukh.engine.cpu.lower import functions
 from rukh.engine.cpu.lower.access import OBSERVED
-from rukh.engine.cpu.lower.functions import SYMBOL, Version
+from rukh.engine.cpu.lower.functions import SUPPORT, SYMBOL
 from rukh.engine.cpu.specialised import Specialisation, specialised_text
 from rukh.engine.protocols import Observer
-from rukh.ir.block import IrBlock
+from rukh.ir.block import Active, IrBlock
 from rukh.ir.ops import Op
 from rukh.ir.values import U32, leaf
-from rukh.isa.execute import execute, translate
-from rukh.isa.form import Bound
+from rukh.isa.execute import execute
+from rukh.isa.form import Bound, is_approximate
 from rukh.isa.operands import Form
 from rukh.llvm.host import Host
-from rukh.llvm.jit import Library, jit_for
+from rukh.llvm.jit import Jit, Library, ObjectCode
 from rukh.settings import Settings
 
-_SYMBOLS = [SYMBOL]
 # Everything that decides what LLVM IR a key stands for, from the root of the package.
-_SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
-_SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
-
-
-class Segment(NamedTuple):
-    """Instructions that run one after another, and what to compile them for."""
-
-    instructions: tuple[Bound, ...]
-    patterns: tuple[int, ...]
-    dead: int
-    versions: tuple[Version, ...] = (Version(),)
-
-    @property
-    def wave_size(self) -> int:
-        return self.instructions[0].form.wave_size
+SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
+SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
+Name = bytes | str  # of a handler in any process: the digest of its IR, or one of `SUPPORT`
 
 
 def excess_parameters(bound: Bound) -> tuple[int, ...]:
@@ -49,14 +39,40 @@ def handler_text(form: Form, observer: Observer | None = None, excess: tuple[int
     execute(ir, form, [*in_record, *map(U32, excess)])
     if observer:
         observer.instrument(ir)
-    return functions.function({Version(): ir}, dead=0, profile=OBSERVED if observer else None)
+    return functions.handler({Active.ANY: ir}, OBSERVED if observer else None, is_approximate(form))
 
 
-def segment_text(segment: Segment) -> str:
-    blocks = {
-        version: translate(segment.instructions, version.known) for version in segment.versions
-    }
-    return functions.function(blocks, segment.dead, segment.patterns)
+class _Loaded:
+    """A process's handlers. There are only so many forms, so none is ever unloaded."""
+
+    def __init__(self, disk: DiskCache, host: Host) -> None:
+        self.jit = Jit(disk, host, SOURCES)
+        self.by_key: dict[Hashable, int] = {}
+        self._lock = threading.Lock()
+        forks.free_in_child(self._lock)
+        name = self.jit.known("support")
+        code = (name and self.jit.stored(name)) or self.jit.compile(
+            functions.support(host.has("avx")), "support"
+        )
+        self._libraries: list[Library] = [self.jit.link([code], SUPPORT)]
+        self.addresses: dict[Name, int] = {name: self._libraries[0][name] for name in SUPPORT}
+        self.names = {address: name for name, address in self.addresses.items()}
+
+    def load(self, code: ObjectCode) -> int:
+        with self._lock:
+            if code.name not in self.addresses:
+                self._libraries.append(library := self.jit.link([code], [SYMBOL]))
+                self.names[library[SYMBOL]] = code.name
+                self.addresses[code.name] = library[SYMBOL]
+        return self.addresses[code.name]
+
+    def named(self, name: Name) -> int | None:
+        if name not in self.addresses and isinstance(name, bytes) and (code := self.jit.stored(name)):
+            return self.load(code)
+        return self.addresses.get(name)
+
+
+_loaded = cache(_Loaded)
 
 
 class Handlers:
@@ -64,40 +80,29 @@ class Handlers:
 
     def __init__(self, settings: Settings, observer: Observer | None) -> None:
         self.policy, self.observer = settings.tiering, observer
-        host = Host.chosen(settings.host_code)
         self._variant = observer.instrumentation if observer else None
-        self._jit = jit_for(settings.cache, host, _SOURCES)
-        names = ["enter", "shim", "link", "step", "value_profile", *functions.STOPS]
-        support = self._keep("support", names, lambda: functions.support(host.has("avx")))
-        self.support = {name: int(support[name]) for name in names}
+        self._loaded = _loaded(settings.cache, Host.chosen(settings.host_code))
+        self.jit, self.named, self.names = self._loaded.jit, self._loaded.named, self._loaded.names
+        self.support = {name: self._loaded.addresses[name] for name in SUPPORT}
 
-    def _keep(self, key: Hashable, symbols: list[str], make: Callable[[], str]) -> Library:
-        """There are only so many forms, and all kernels share them."""
-        kept = self._jit.kept
-        return kept.get(key) or kept.setdefault(key, self._jit.get(key, symbols, make))
+    def _find(self, key: Hashable) -> int | None:
+        by_key = self._loaded.by_key
+        if key not in by_key and (name := self.jit.known(key)) and (address := self.named(name)):
+            by_key[key] = address
+        return by_key.get(key)
+
+    def _get(self, key: Hashable, make: Callable[[], str]) -> int:
+        address = self._find(key) or self._loaded.load(self.jit.compile(make(), key))
+        return self._loaded.by_key.setdefault(key, address)
 
     def ready(self, what: Form | Specialisation) -> int | None:
         """Its handler, if that has been compiled before."""
-        key, kept = (what, self._variant), self._jit.kept
-        library = kept.get(key)
-        if library is None and (found := self._jit.find(key, _SYMBOLS)):
-            library = kept.setdefault(key, found)
-        return int(library[SYMBOL]) if library else None
+        return self._find((what, self._variant))
 
     def for_instruction(self, bound: Bound) -> int:
         form, excess = bound.form, excess_parameters(bound)
         key = form, self._variant, *excess
-        library = self._keep(key, _SYMBOLS, lambda: handler_text(form, self.observer, excess))
-        return int(library[SYMBOL])
+        return self._get(key, lambda: handler_text(form, self.observer, excess))
 
     def for_specialisation(self, specialisation: Specialisation) -> int:
-        key = specialisation, self._variant
-        return int(self._keep(key, _SYMBOLS, lambda: specialised_text(specialisation))[SYMBOL])
-
-    def for_segment(self, segment: Segment) -> Library:
-        """The caller must keep the library for as long as a wave may be running it."""
-        return self._jit.get(segment, _SYMBOLS, lambda: segment_text(segment))
-
-    def for_fused(self, kernel: fused.FusedGroup) -> Library:
-        """The caller must keep the library for as long as a workgroup may be running it."""
-        return self._jit.get(kernel, _SYMBOLS, lambda: fused.text(kernel))
+        return self._get((specialisation, self._variant), lambda: specialised_text(specialisation))

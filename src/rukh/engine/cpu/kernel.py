@@ -1,12 +1,18 @@
 """A kernel of the CPU engine, which translates its code as its waves ask."""
 
+import threading
+import time
 import traceback
+import weakref
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
-from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.engine.cpu._native import ffi, lib
+from rukh.engine.cpu.compiler import Compiler, Job, Urgency
 from rukh.engine.cpu.handlers import Handlers
+from rukh.engine.cpu.images import Image
 from rukh.engine.cpu.threaded import ThreadedCode
 from rukh.engine.cpu.tiering import Tiering
 from rukh.engine.fault import Fault, Outcome
@@ -15,6 +21,8 @@ from rukh.engine.notices import Notices
 from rukh.engine.pointers import address_of
 from rukh.engine.protocols import AddressSpace
 from rukh.targets import Target
+
+_SAVING_SECONDS = 2.0  # after a change, so that one write takes in those that follow
 
 
 class CpuKernel(Kernel):
@@ -26,18 +34,26 @@ class CpuKernel(Kernel):
         descriptor: bytes,
         notices: Notices,
         handlers: Handlers,
+        compiler: Compiler,
     ) -> None:
         super().__init__(space, target, address, descriptor, notices)
-        self.space = space
+        self.space, self._compiler, self._policy = space, compiler, handlers.policy
         self._native = native = ffi.new("rukh_kernel *", {"descriptor": address})
         self.pointer = address_of(native)
-        self._threaded = ThreadedCode(self, handlers)
-        self.tiering = Tiering(native, self._threaded, handlers)
-        self._published: set[CodeAddress] = set()
         native.space = ffi.cast("rukh_space *", space.pointer)
         native.observed = ffi.cast("void *", space.observer.pointer if space.observer else 0)
-        native.first = self._threaded.placeholder(self.first)
         ffi.buffer(ffi.addressof(native.startup))[:] = ffi.buffer(self.startup.native)
+        self._threaded = ThreadedCode(self, handlers)
+        self._published: set[CodeAddress] = set()
+        self._awaited = deque[Job]()  # jobs for the thread of the wave that asked
+        self._one_at_a_time, self._is_saved = threading.Lock(), True
+        keeps = self._policy.remembers and not handlers.observer
+        self._image = Image(self, handlers) if keeps else None
+        self.tiering = Tiering(native, self._threaded, handlers, self._image, weakref.proxy(self))
+        with self.lock:
+            self._restore()
+            is_there = self.first in self._threaded.places
+            native.first = (self._threaded.record if is_there else self._threaded.placeholder)(self.first)
 
     def serve(self, need: int, request: Any) -> Outcome | None:
         """Answers a `rukh_request`, so that its wave can go on; or says how the wave fails."""
@@ -45,18 +61,20 @@ class CpuKernel(Kernel):
         place = wave.next or wave  # which has no record after a jump to a new address
         address = CodeAddress(place.pc, place.mode)
         try:
+            if need == lib.RUKH_AT_HOT:
+                with self._one_at_a_time:
+                    self.tiering.on_reached(address, wave)
+                return None
             with self.lock:
                 if need == lib.RUKH_AT_UNDECODED:
                     outcome = self._decode(address, wave)
                 elif need == lib.RUKH_AT_UNCOMPILED:
-                    self._threaded.compile_handler(address)
+                    self._compile_handler(address)
                 elif need == lib.RUKH_AT_WARM:
                     self.tiering.on_warm()
-                elif need == lib.RUKH_AT_HOT:
-                    self.tiering.on_hot(address, wave)
                 else:
                     self.tiering.on_misses(request.record)
-            self.tiering.compile_queued()
+            self._do_awaited()
         except Exception:  # the dispatch must end, or whoever waits for it would hang
             self.failure = traceback.format_exc()
             return Outcome.ENGINE_ERROR
@@ -67,14 +85,77 @@ class CpuKernel(Kernel):
         if record is None:
             wave.pc = address.pc
             return Outcome.MEMORY_FAULT
-        if not wave.next and address not in self._published:
-            self._published.add(address)
-            lib.rukh_kernel_publish(self._native, record)
-        self.tiering.on_decoded()
+        if not wave.next:
+            self._publish(address)
         if address == self.first:
             self._native.first = record
         wave.next = record
+        self.note_change()
         return None
+
+    def _publish(self, address: CodeAddress) -> None:
+        """Lets the scheduler follow indirect jumps there."""
+        if address not in self._published:
+            self._published.add(address)
+            lib.rukh_kernel_publish(self._native, self._threaded.record(address))
+
+    def _compile_handler(self, address: CodeAddress) -> None:
+        self._threaded.compile_handler(address)
+        stretch, index = self._threaded.places[address]
+        if index not in stretch.noted:
+            self.note_change()
+
+    # Jobs for the compiler's thread. Each keeps the kernel alive.
+
+    def submit(self, job: Job, urgency: Urgency) -> None:
+        if self._policy.waits_for_compiler:
+            self._awaited.append(job)
+        else:
+            self._compiler.submit(self._doing(job), urgency)
+
+    def _doing(self, job: Job) -> Job:
+        yield from job
+
+    def _do_awaited(self) -> None:
+        if not self._awaited:
+            return
+        with self._one_at_a_time:
+            while self._awaited:
+                for seconds in self._awaited.popleft():
+                    time.sleep(seconds or 0)
+
+    def note_change(self) -> None:
+        if self._image and self._is_saved:
+            self._is_saved = False
+            self._compiler.submit(self._save(self._image), Urgency.SAVING)
+
+    def _save(self, image: Image) -> Job:
+        yield _SAVING_SECONDS
+        with self.lock:
+            self._is_saved = True
+            published = sorted((pc - self.entry, mode) for pc, mode in self._published)
+            data = image.of(self._threaded, (published, self.tiering.saved()))
+        self.tiering.save_profile()
+        image.put(b"records", data)
+
+    def _restore(self) -> None:
+        data = self._image and self._image.get(b"records")
+        if self._image and data and (more := self._image.restore(data, self._threaded)):
+            published, tiering = more
+            for offset, mode in published:
+                self._publish(CodeAddress(self.entry + offset, mode))
+            self.tiering.restore(tiering)
+
+    # What others ask of it.
+
+    def approximate_instructions(self) -> frozenset[str]:
+        return frozenset(self._threaded.approximate_instructions())
+
+    def _decoded_at(self, pc: int) -> list[DecodedInstruction]:
+        with self.lock:  # records from an image come with no instructions
+            for address in [key for key in self._threaded.places if key[0] == pc]:
+                self._threaded.instruction(CodeAddress(*address))
+        return super()._decoded_at(pc)
 
     def single_step(self, pc: int, mode: int) -> Any:
         """A record that runs the threaded code of the instruction there."""
@@ -83,6 +164,6 @@ class CpuKernel(Kernel):
 
     def fault(self, dispatch_pointer: int) -> Fault:
         fault = super().fault(dispatch_pointer)
-        if fault.registers and self.tiering.has_compiled:  # it may have been within a segment
+        if fault.registers and self.tiering.linked:  # it may have been within a block
             return replace(fault, registers=replace(fault.registers, is_exact=False))
         return fault

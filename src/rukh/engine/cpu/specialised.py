@@ -14,7 +14,7 @@ from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import Op
 from rukh.ir.values import U32, leaf
 from rukh.isa.execute import execute
-from rukh.isa.form import Bound
+from rukh.isa.form import Bound, is_approximate
 from rukh.isa.operands import SOURCES, Form
 
 _ARITHMETIC = "v_"
@@ -63,6 +63,6 @@ def specialised_text(specialisation: Specialisation) -> str:
     blocks = {}
     for active in Active.ALL, Active.ANY:
         known = Known(active, scalar_sources=scalars, vector_sources=vectors)
-        ir = blocks[functions.Version(known)] = IrBlock(specialisation.form.wave_size, known)
+        ir = blocks[active] = IrBlock(specialisation.form.wave_size, known)
         execute(ir, specialisation.form, words)
-    return functions.function(blocks, dead=0, profile=None)
+    return functions.handler(blocks, None, is_approximate(specialisation.form))

@@ -2,9 +2,9 @@
 
 import struct
 import weakref
-from collections import defaultdict
-from dataclasses import dataclass
-from itertools import count
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import count, repeat
 from typing import Any
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
@@ -18,27 +18,54 @@ from rukh.ir.block import Unsupported
 STRETCH_LENGTH = 255  # decoded at a time, so that a big kernel starts as soon as a small one
 
 _RECORD_BYTES: int = ffi.sizeof("rukh_record")
-_FILLED = struct.Struct(f"<QQQQII{lib.RUKH_PARAMETERS}I")  # the fields before the profile
+_FILLED = struct.Struct(f"<QQQQQII{lib.RUKH_PARAMETERS}I")  # the fields before the profile
 _PADDING = (0,) * lib.RUKH_PARAMETERS
 _GLOBAL_FORMATS = {"SMEM", "FLAT", "GLOBAL", "MUBUF", "MTBUF"}
+_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
 def pointer(address: int) -> Any:
     return ffi.cast("void *", address)
 
 
-def replace_plain(record: Any, handler: Any) -> None:
-    if record.handler == record.plain:
+def replace_fallback(record: Any, handler: Any) -> None:
+    if record.handler == record.fallback:
         record.handler = handler
-    record.plain = handler
+    record.fallback = handler
+
+
+def replace_plain(record: Any, handler: Any) -> None:
+    before, record.plain = record.plain, handler
+    if record.fallback == before:
+        replace_fallback(record, handler)
+
+
+def column(records: memoryview, name: str) -> memoryview:
+    """One field of every record in some bytes, as integers that can be read and written."""
+    about = dict(ffi.typeof("rukh_record").fields)[name]
+    size = ffi.sizeof(about.type)
+    return records.cast(_CODES[size])[about.offset // size :: _RECORD_BYTES // size]  # type: ignore[call-overload, no-any-return]
 
 
 @dataclass(eq=False)
 class Stretch:
     """Consecutive instructions. One more record follows theirs, and leads to the next address."""
 
-    insts: list[DecodedInstruction]
+    number: int  # among its kernel's
     records: Any
+    targets: dict[int, CodeAddress] = field(default_factory=dict)  # by the record that goes there
+    approximate: dict[int, tuple[str, ...]] = field(default_factory=dict)  # mnemonics, likewise
+    noted: list[int] = field(default_factory=list)  # those that Python must hear of, in any process
+
+    def __len__(self) -> int:
+        return len(self.records) - 1
+
+    def column(self, name: str) -> memoryview:
+        return column(memoryview(ffi.buffer(self.records))[:-_RECORD_BYTES], name)
+
+    @property
+    def addresses(self) -> list[CodeAddress]:
+        return list(map(CodeAddress, self.column("pc"), self.column("mode")))
 
 
 class ThreadedCode:
@@ -46,13 +73,14 @@ class ThreadedCode:
 
     def __init__(self, kernel: Kernel, handlers: Handlers) -> None:
         self.kernel: Kernel = weakref.proxy(kernel)
+        self.stretches: list[Stretch] = []
         self.branch_targets: set[CodeAddress] = set()
-        self.places: dict[CodeAddress, tuple[Stretch, int]] = {}
+        self.places: dict[tuple[int, int], tuple[Stretch, int]] = {}  # by `CodeAddress`
+        self.sites = 0  # how many accesses have been given a TLB entry
         self._handlers = handlers
         self._placeholders: dict[CodeAddress, Any] = {}
-        self._waiting = defaultdict[CodeAddress, list[Any]](list)  # records that go there
+        self._waiting: dict[CodeAddress, list[Any]] = {}  # records that go to each placeholder
         self._steps: dict[CodeAddress, Any] = {}  # a cancelled dispatch may still be in one
-        self._sites = count()
         self._notes: list[Any] = []
 
     def placeholder(self, key: CodeAddress) -> Any:
@@ -61,6 +89,7 @@ class ThreadedCode:
             stop = pointer(self._handlers.support["undecoded"])
             fields = {"handler": stop, "pc": key.pc, "mode": key.mode}
             self._placeholders[key] = ffi.new("rukh_record *", fields)
+            self._waiting[key] = []
         return self._placeholders[key]
 
     def record(self, key: CodeAddress) -> Any:
@@ -69,26 +98,40 @@ class ThreadedCode:
             insts = self._decode_from(key)
             if not insts:
                 return None
-            self._add(insts)
+            self.add([self._stretch_of(insts)])
         stretch, index = self.places[key]
         return stretch.records + index
 
+    def instruction(self, key: CodeAddress) -> DecodedInstruction:
+        """One that has a record."""
+        inst = self.kernel.decoded.at(key)
+        assert inst
+        return inst
+
+    def approximate_instructions(self) -> Iterable[str]:
+        """The mnemonics of those that waves have reached. It needs no lock."""
+        for stretch in list(self.stretches):
+            for index, names in stretch.approximate.items():
+                yield from names if stretch.records[index].reached else ()
+
     def compile_handler(self, key: CodeAddress) -> None:
-        stretch, index = self.places[key]
-        inst, record = stretch.insts[index], stretch.records + index
+        (stretch, index), inst = self.places[key], self.instruction(key)
+        record = stretch.records + index
         handler, observer = self._handler_for_reached(inst), self._handlers.observer
         if observer and inst.usage:
             self._notes.append(observer.note(inst, self.kernel.decoded))
             record.note = self._notes[-1]
+        if inst.reason and index not in stretch.noted:
+            stretch.noted.append(index)
         replace_plain(record, pointer(handler))
 
     def single_step(self, key: CodeAddress) -> Any:
-        """A record that runs the instruction's own handler, even if a segment has replaced it."""
+        """A record that runs the instruction's own handler, even if a region has replaced it."""
         if (record := self.record(key)) is None:
             return self.placeholder(key)
         if self._handlers.observer and not record.note:
             self.compile_handler(key)
-        plain = self._handler_for_reached(self.kernel.decoded.insts[key])
+        plain = self._handler_for_reached(self.instruction(key))
         handler = self._handlers.support["step"]
         fields = {"handler": pointer(handler), "plain": pointer(plain), "target": record}
         return self._steps.setdefault(key, ffi.new("rukh_record *", fields))
@@ -124,40 +167,54 @@ class ThreadedCode:
         if not policy.starts_threaded:
             return support["hot"]
         is_special = self._handlers.observer or policy.specialises_at_once
-        if is_special or excess_parameters(inst.bound) or self.kernel.must_be_noted(inst):
+        if is_special or excess_parameters(inst.bound) or self.kernel.has_doubt_to_say(inst):
             return support["uncompiled"]
         return self._handlers.ready(inst.bound.form) or support["uncompiled"]
 
-    def _add(self, insts: list[DecodedInstruction]) -> None:
-        stretch = Stretch(insts, ffi.new("rukh_record[]", len(insts) + 1))
+    def _stretch_of(self, insts: list[DecodedInstruction]) -> Stretch:
+        stretch = Stretch(len(self.stretches), ffi.new("rukh_record[]", len(insts) + 1))
         memory, origin = ffi.buffer(stretch.records), address_of(stretch.records)
         for index, inst in enumerate(insts):
-            handler, offset = self._handler(inst), index * _RECORD_BYTES
+            handler, offset, site = self._handler(inst), index * _RECORD_BYTES, 0
             parameters = (*(inst.bound.parameters if inst.bound else ()), *_PADDING)
-            is_global = inst.instruction is not None and inst.instruction.format in _GLOBAL_FORMATS
-            site = next(self._sites) % lib.RUKH_TLB_ENTRIES if is_global else 0
-            fields = (handler, handler, origin + offset, *inst.address, site)
+            if inst.instruction is not None and inst.instruction.format in _GLOBAL_FORMATS:
+                site, self.sites = self.sites % lib.RUKH_TLB_ENTRIES, self.sites + 1
+            fields = (handler, handler, handler, origin + offset, *inst.address, site)
             _FILLED.pack_into(memory, offset, *fields, *parameters[: lib.RUKH_PARAMETERS])
-            self.places[inst.address] = stretch, index
+            if inst.target:
+                stretch.targets[index] = inst.target
+            if inst.bound and inst.bound.approximate:
+                stretch.approximate[index] = inst.bound.approximate
+            if inst.bound and inst.bound.doubt:
+                stretch.noted.append(index)
 
         last, link = insts[-1], stretch.records + len(insts)
         link.pc = last.address.pc + (last.instruction.size if last.instruction else 0)
         link.handler = pointer(self._handlers.support["link"])
         if last.next:
             link.mode = last.next.mode
-            self._point(link, last.next)
-        for index, inst in enumerate(insts):
-            if inst.target:
-                self.branch_targets.add(inst.target)
-                self._point(stretch.records + index, inst.target)
+            stretch.targets[len(insts)] = last.next
+        return stretch
+
+    def add(self, stretches: list[Stretch]) -> None:
+        """Links in stretches whose records are filled in, but for their branches' targets."""
+        for stretch in stretches:
+            self.stretches.append(stretch)
+            addresses = zip(stretch.column("pc"), stretch.column("mode"), strict=True)
+            self.places.update(zip(addresses, zip(repeat(stretch), count()), strict=False))
+        for stretch in stretches:
+            for index, target in stretch.targets.items():
+                self._point(stretch.records + index, target)
+                if index < len(stretch):
+                    self.branch_targets.add(target)
 
         lib.rukh_fence()  # other threads may follow the links below at once
-        for index, inst in enumerate(insts):
-            if (placeholder := self._placeholders.get(inst.address)) is not None:
-                for record in (placeholder, *self._waiting.pop(inst.address, ())):
-                    record.target = stretch.records + index
-                lib.rukh_fence()
-                placeholder.handler = link.handler
+        for address in [address for address in self._waiting if address in self.places]:
+            placeholder = self._placeholders[address]
+            for record in (placeholder, *self._waiting.pop(address)):
+                record.target = self.record(address)
+            lib.rukh_fence()
+            placeholder.handler = pointer(self._handlers.support["link"])
 
     def _point(self, record: Any, key: CodeAddress) -> None:
         if key in self.places:

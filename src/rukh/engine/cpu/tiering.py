@@ -1,248 +1,289 @@
 """Decides which code each part of a kernel runs as. C only counts, and reports to this.
 
-A segment is cold until a wave's slice has ended in it often enough. Then:
+A kernel is threaded until its waves' slices have ended often enough at one instruction. Then:
 
-    SAMPLING --> QUEUED --> COMPILED --> DEOPTIMISED
-        ^-----------------------'-------------'
+    THREADED --> HOT --> SAMPLING --> QUEUED --> COMPILED
+                  ^---------------------------------'
 
-It is sampled again when too many waves fail its guards, and after it has been deoptimised because
-its accesses kept missing their fast paths. Big kernels also get specialised handlers, and short
-ones code for a fused workgroup.
+It goes round again when much still runs in threaded code: new code, or waves that fail guards. Big
+kernels also get specialised handlers. Each step is a job for the compiler's thread.
 """
 
 import logging
-import threading
-from collections import defaultdict, deque
-from dataclasses import dataclass
-from enum import Enum, auto
-from functools import reduce
-from operator import or_
-from typing import Any
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum, auto
+from typing import Any, Protocol
 
-from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
-from rukh.analysis.liveness import dead_after
-from rukh.engine.cpu import fusion
-from rukh.engine.cpu._native import ffi, lib
-from rukh.engine.cpu.handlers import Handlers, Segment
-from rukh.engine.cpu.lower.functions import SYMBOL
+from rukh.analysis.decode_cache import CodeAddress
+from rukh.engine.cpu._native import lib
+from rukh.engine.cpu.compiler import Job, Urgency
+from rukh.engine.cpu.handlers import Handlers
+from rukh.engine.cpu.images import Image
 from rukh.engine.cpu.lower.patterns import Pattern
-from rukh.engine.cpu.segments import block_start, segments
+from rukh.engine.cpu.regions.compiled import Compiled, Linked, compile_regions
+from rukh.engine.cpu.regions.kernel_profile import KernelProfile
+from rukh.engine.cpu.regions.planner import Planner, Region
+from rukh.engine.cpu.regions.segments import Segment, spans
+from rukh.engine.cpu.regions.wide import WidePlanner
 from rukh.engine.cpu.specialised import Specialisation, specialisation_of
-from rukh.engine.cpu.threaded import ThreadedCode, pointer, replace_plain
-from rukh.engine.cpu.versions import ValueProfile, versions_for
-from rukh.llvm.jit import Library
+from rukh.engine.cpu.threaded import Stretch, ThreadedCode, pointer, replace_plain
 
 _log = logging.getLogger(__name__)
-_LOOK_AHEAD, _LOOK_AHEAD_PER_INSTRUCTION = 200, 8  # for registers that are never read
-_FEW = 32  # speculations are kept if no more than one wave in so many proves them wrong
-_MOST_SPECULATIONS = 4  # times that a segment is compiled with any
+_FEW = 32  # a region stays as it is if no more than one slice in so many ends in threaded code
+_SAMPLES_PER_COMPILED = 4  # for each instruction of a region, before another is worth compiling
 _INSTRUCTIONS_PER_SAMPLE = 2  # so that looking a big kernel over costs a fraction of running it
-_UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * 0x1111
+_HOT_SHARE = 1 / 8  # of the hottest segment's waves, that one of a big kernel's must have had
+_OFTEN = 32  # failures of a guard
+_EVERY_ACCESS = 0x1111
+_UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * _EVERY_ACCESS
+_ANY_PATTERN = _UNPROFILED | Pattern.SCATTERED * _EVERY_ACCESS
+_POLL_SECONDS = 0.01
 
 
-class State(Enum):
+class State(IntEnum):
+    THREADED = auto()
+    HOT = auto()
     SAMPLING = auto()
     QUEUED = auto()
     COMPILED = auto()
-    DEOPTIMISED = auto()
 
 
-@dataclass(eq=False)
-class _Site:
-    """A segment that has proved hot."""
+class Owner(Protocol):
+    def submit(self, job: Job, urgency: Urgency) -> None: ...
 
-    insts: list[DecodedInstruction]
-    records: Any
-    values: ValueProfile
-    state: State = State.SAMPLING
-    latest: Segment | None = None
-    speculations_left: int = _MOST_SPECULATIONS
-
-    @property
-    def profile(self) -> list[Any]:
-        return [self.records[n] for n in range(len(self.insts))]
-
-    @property
-    def uses_exec(self) -> bool:
-        return any(inst.usage and inst.usage.uses_exec for inst in self.insts)
-
-    def become(self, state: State) -> None:
-        self.state = state
-        _log.debug("the segment at %#x is %s", self.insts[0].address.pc, state.name.lower())
+    def note_change(self) -> None:
+        """There is something new to keep in the kernel's image."""
 
 
 class Tiering:
-    """The `on_` methods are quick, and need the kernel's lock. `compile_queued` does the work."""
+    """The `on_` methods are quick, and need the kernel's lock."""
 
-    def __init__(self, kernel: Any, threaded: ThreadedCode, handlers: Handlers) -> None:
+    def __init__(
+        self,
+        kernel: Any,
+        threaded: ThreadedCode,
+        handlers: Handlers,
+        image: Image | None,
+        owner: Owner,
+    ) -> None:
         """`kernel` is a `rukh_kernel`."""
-        self.has_compiled = False
-        self._kernel, self._threaded, self._handlers = kernel, threaded, handlers
-        self._policy = handlers.policy
-        self._compiled: dict[Segment, Library] = {}  # replaced ones too: a wave may be in one
-        self.sites: dict[tuple[CodeAddress, int], _Site] = {}  # by first instruction and length
-        self._queue = deque[_Site]()
-        self._compiling = threading.Lock()
-        self._sampler = pointer(handlers.support["value_profile"])
-        self._may_fuse = True
-        self._fused: tuple[Any, Library] | None = None
-        kernel.hot = self._policy.hot
+        self.state = State.THREADED
+        self.linked: list[Linked] = []  # the last is in use, and a wave may yet be in any
+        self._kernel, self._threaded, self._handlers, self._image = kernel, threaded, handlers, image
+        self._policy, self._owner = handlers.policy, owner
+        self._profile: KernelProfile | None = None
+        self._hot_stretches: list[int] = []
+        self._specialised_at = 0  # samples
+        self._has_missed = False  # compiled code has lacked a fast path
+        kernel.due = self._policy.first_look if self._policy.hot else 0
 
-    def on_decoded(self) -> None:
-        policy, kernel, size = self._policy, self._kernel, len(self._threaded.places)
-        if policy.hot and size > policy.small_kernel:
-            kernel.hot = min(policy.hot * size // policy.small_kernel, policy.hottest)
-            kernel.warm = max(kernel.warm, size // _INSTRUCTIONS_PER_SAMPLE)
+    def _become(self, state: State) -> None:
+        self.state = state
+        _log.debug("the kernel at %#x is %s", self._threaded.kernel.entry, state.name.lower())
+        self._owner.note_change()
+
+    # What is kept with the kernel's image.
+
+    def saved(self) -> object:
+        compiled = tuple(self.linked[-1].compiled) if self.linked else None
+        return int(self.state), self._hot_stretches, self._specialised_at, compiled
+
+    def save_profile(self) -> None:
+        if self._image and self._profile:
+            self._image.put(b"profile", self._profile.to_bytes())
+
+    def restore(self, saved: Any) -> None:
+        """Begins where an earlier process was."""
+        state, self._hot_stretches, self._specialised_at, fields = saved
+        jit = self._handlers.jit
+        if compiled := fields and Compiled(*fields):
+            objects = [*filter(None, map(jit.stored, compiled.objects))]
+            if len(objects) < len(compiled.objects):  # the cache has been trimmed
+                return
+            self._install(Linked(compiled, objects, self._threaded, jit))
+        self.state = State(state)
+        if self.state in (State.HOT, State.SAMPLING):
+            self._start(self._sample(), Urgency.LOOKING)
+        elif self.state is State.QUEUED:
+            self._start(self._compile(), Urgency.COMPILING)
+
+    @property
+    def profile(self) -> KernelProfile:
+        if self._profile is None:
+            profile = KernelProfile(self._threaded, self._handlers.support["value_profile"])
+            if data := self._image and self.state is not State.THREADED and self._image.get(b"profile"):
+                profile.restore(data)
+            self._profile = profile
+        return self._profile
+
+    # Requests from waves.
+
+    def _start(self, job: Job, urgency: Urgency) -> None:
+        self._kernel.due = 0  # until the job has ended, and says when to look again
+        self._owner.submit(job, urgency)
 
     def on_warm(self) -> None:
-        """Gives instructions specialised handlers, where the profile says that it pays."""
-        kernel, handlers = self._kernel, self._handlers
-        if kernel.samples < kernel.warm:  # another thread was first
+        if not self._kernel.due or self._kernel.samples < self._kernel.due:
+            return  # another thread was first
+        if self.state is State.SAMPLING:
+            self.profile.stop_sampling()
+            self._become(State.QUEUED)
+            self._start(self._compile(), Urgency.COMPILING)
+        else:
+            self._start(self._look(), Urgency.LOOKING)
+
+    def on_misses(self, record: Any) -> None:
+        """Compiled code has fast paths only for the patterns that threaded code saw."""
+        if self._policy.hot and record.patterns & _ANY_PATTERN != _ANY_PATTERN:
+            record.patterns |= _ANY_PATTERN
+            self._has_missed = True
+            if self.state is State.COMPILED and self._kernel.due:
+                self._become(State.QUEUED)
+                self._start(self._compile(), Urgency.COMPILING)
+
+    def on_reached(self, address: CodeAddress, wave: Any) -> None:
+        """Compiles the segment from there at once, for the waves so far. This one needs no lock,
+        but is for one thread at a time."""
+        threaded, profile = self._threaded, self.profile
+        with threaded.kernel.lock:
+            stretch, index = threaded.places[address]
+            insts = [*map(threaded.instruction, stretch.addresses[index:])]
+            insts = insts[: next(spans(insts, 0, threaded.branch_targets)).stop]
+            for inst in insts:  # the wave will run them all
+                threaded.kernel.note_reached(inst)
+            if insts[0].usage is None or insts[0].usage.multiplies:
+                return threaded.compile_handler(address)
+        liveness = profile.liveness([insts])
+        lib.rukh_value_profile_add(profile.values_at(address, liveness).native, wave)
+        segment = profile.segment(insts)
+        segment.patterns = (_UNPROFILED,) * len(insts)
+        profile.review_failures(segments := {address: segment}, least=1)
+        planner = Planner(segments, liveness, threaded.kernel.wave_size, self._policy.few_lanes)
+        for _ in self._build(planner, segments, [], ()):
+            pass
+        return None
+
+    # Jobs.
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._threaded.places) <= self._policy.small_kernel
+
+    def _look(self) -> Job:
+        kernel, policy, size = self._kernel, self._policy, len(self._threaded.places)
+        heats = {each: max(each.column("heat")) for each in list(self._threaded.stretches)}
+        hot = min(policy.hot * max(size, policy.small_kernel) // policy.small_kernel, policy.hottest)
+        is_hot = max(heats.values()) >= hot
+        if self.linked:
+            compiled = sum(length for _, _, length in self.linked[-1].compiled.segments)
+            is_hot &= kernel.samples >= _SAMPLES_PER_COMPILED * compiled * (policy.hot > 1)
+            is_hot &= kernel.samples * _FEW >= kernel.slices
+        if is_hot:
+            least = 0 if self._is_small else 1
+            self._hot_stretches = [each.number for each, heat in heats.items() if heat >= least]
+            self._become(State.HOT)
+            yield from self._sample()
             return
-        kernel.samples, kernel.warm = 0, min(2 * kernel.warm, 2**31)
+        is_worth_it = kernel.samples >= max(size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at)
+        if is_worth_it and not self._is_small:
+            self._specialised_at = kernel.samples
+            yield from self._specialise([each for each, heat in heats.items() if heat])
+        kernel.due = min(kernel.samples * 3 // 2 + 1, 2**31)
+
+    def _specialise(self, stretches: list[Stretch]) -> Job:
+        """Gives instructions specialised handlers, where the profile says that it pays."""
+        threaded, handlers = self._threaded, self._handlers
         users = defaultdict[Specialisation, list[Any]](list)
-        for stretch, index in self._threaded.places.values():
-            bound, record = stretch.insts[index].bound, stretch.records + index
-            if bound and not record.place and (found := specialisation_of(bound)):
-                users[found].append(record)
+        for stretch in stretches:
+            with threaded.kernel.lock:
+                bounds = [threaded.instruction(address).bound for address in stretch.addresses]
+            for index, bound in enumerate(bounds):
+                if bound and (found := specialisation_of(bound)):
+                    users[found].append(stretch.records + index)
+            yield None
         for found, records in users.items():
             heat = sum(record.heat for record in records)
             handler = handlers.ready(found) if heat >= self._policy.worth_loading else None
             if heat >= self._policy.worth_compiling:
                 handler = handlers.for_specialisation(found)
             if handler and (general := handlers.ready(found.form)):
-                for record in records:
-                    if record.plain == pointer(general):  # so it has been reached, if that matters
-                        replace_plain(record, pointer(handler))
+                with threaded.kernel.lock:
+                    for record in records:
+                        if record.plain == pointer(general):  # so it has been reached
+                            replace_plain(record, pointer(handler))
+                yield None
+        self._owner.note_change()
 
-    def on_hot(self, address: CodeAddress, wave: Any) -> None:
-        """Takes the segment that holds the instruction one state nearer to being compiled."""
-        policy, threaded, self.has_compiled = self._policy, self._threaded, True
-        if policy.hot and len(threaded.places) <= policy.small_kernel:
-            self._kernel.hot = min(policy.hot, policy.hot_near_hot)
-        (stretch, index), targets = threaded.places[address], threaded.branch_targets
-        self._end_sampling(stretch.records + index)  # a new branch may have moved its segment
-        start = block_start(stretch.insts, index, targets) if policy.starts_threaded else index
-        span = next(span for span in segments(stretch.insts, start, targets) if index in span)
-        insts, records = stretch.insts[span.start : span.stop], stretch.records + span.start
-        if not policy.starts_threaded:  # the wave is at the first, and will run them all
-            for inst in insts:
-                threaded.kernel.note_reached(inst)
-        if insts[0].usage is None:
-            records.handler = pointer(self._handlers.support["illegal"])
-        elif insts[0].bound and insts[0].usage.multiplies:
-            # It is long to compile and gains little from constants, so its handler stays.
-            records.place = 1
-            records.handler = pointer(self._handlers.for_instruction(insts[0].bound))
-        elif not policy.starts_threaded:
-            site = self._site(insts, records)
-            lib.rukh_value_profile_add(site.values.native, wave)
-            self._choose_versions(site)
-            self._install(site)
-        elif (site := self._site(insts, records)).state is not State.QUEUED and self._sample(site):
-            self._choose_versions(site)
-            site.become(State.QUEUED)
-            self._queue.append(site)
+    def _sample(self) -> Job:
+        segments = []
+        for number in self._hot_stretches:
+            segments += self.profile.divide(self._threaded.stretches[number])
+            yield None
+        self.profile.start_sampling(segments)
+        with self._threaded.kernel.lock:
+            self._become(State.SAMPLING)
+            self._kernel.samples, self._kernel.due = 0, self._policy.profile_samples
 
-    def on_misses(self, record: Any) -> None:
-        """Sends the record's segment back to threaded code, which profiles its addresses again."""
-        if self._policy.hot and record.place:
-            first = record - (record.place - 1)
-            first.handler, first.place = first.plain, 0
-            for site in self.sites.values():
-                if site.records == first and site.state is State.COMPILED:
-                    site.become(State.DEOPTIMISED)
+    def _compile(self) -> Job:
+        kernel, threaded, profile = self._kernel, self._threaded, self.profile
+        # What is left of a first launch would seldom repay the core that compiling takes from it.
+        until = time.monotonic() + self._policy.first_launch_seconds
+        while not kernel.dispatches and time.monotonic() < until:
+            yield _POLL_SECONDS
+        self._has_missed, shape = False, list(kernel.latest_shape)
+        segments = profile.hot_segments(0 if self._is_small else _HOT_SHARE)
+        profile.review_failures(segments, _OFTEN)
+        self._give_own_handlers([each.address for each in segments.values() if each.multiplies])
+        liveness = profile.liveness(each.insts for each in segments.values())
+        wide = WidePlanner(segments, liveness, threaded.kernel.first, kernel.startup, shape)
+        yield from wide.plan()
+        planner = None
+        if self.linked or not wide.is_whole:
+            planner = Planner(segments, liveness, threaded.kernel.wave_size, self._policy.few_lanes)
+        yield from self._build(planner, segments, [wide.region], shape)
+        with threaded.kernel.lock:
+            for stretch in threaded.stretches:
+                stretch.column("heat")[:] = memoryview(bytes(2 * len(stretch))).cast("H")
+            self._become(State.QUEUED if self._has_missed else State.COMPILED)
+            if self._has_missed:
+                self._start(self._compile(), Urgency.COMPILING)
+            else:
+                kernel.samples, kernel.slices, kernel.due = 0, 0, self._policy.first_look
 
-    def compile_queued(self) -> None:
-        """Returns at once if another thread is at it, so that this one goes on in threaded code."""
-        while self._queue and self._compiling.acquire(blocking=False):
-            try:
-                if self._queue:
-                    self._install(self._queue.popleft())
-            finally:
-                self._compiling.release()
+    def _give_own_handlers(self, addresses: list[CodeAddress]) -> None:
+        """For the instructions that a region calls."""
+        for address in addresses:
+            with self._threaded.kernel.lock:
+                bound, record = self._threaded.instruction(address).bound, self._threaded.record(address)
+            assert bound
+            found = specialisation_of(bound)
+            assert found
+            handler = self._handlers.for_specialisation(found)
+            with self._threaded.kernel.lock:
+                replace_plain(record, pointer(handler))
 
-    def _site(self, insts: list[DecodedInstruction], records: Any) -> _Site:
-        if (name := (insts[0].address, len(insts))) not in self.sites:
-            reads = reduce(or_, (inst.usage.reads for inst in insts if inst.usage))
-            values = ValueProfile(self._threaded.kernel.wave_size, reads)
-            self.sites[name] = _Site(insts, records, values)
-        return self.sites[name]
+    def _build(
+        self,
+        planner: Planner | None,
+        segments: dict[CodeAddress, Segment],
+        regions: list[Region],
+        shape: Any,
+    ) -> Iterator[None]:
+        if planner:
+            yield from planner.plan()
+            self.profile.note_plan(planner.region, segments)
+            regions.append(planner.region)
+        threaded, jit = self._threaded, self._handlers.jit
+        compiled, objects = yield from compile_regions(regions, shape, threaded, jit)
+        if objects:
+            linked = Linked(compiled, objects, threaded, jit)
+            with threaded.kernel.lock:
+                self._install(linked)
 
-    def _sample(self, site: _Site) -> bool:
-        """True once the value profile is full. The sampler stands before the threaded code, so it
-        meets just the waves that no compiled version serves."""
-        first, native = site.records, site.values.native
-        if native.taken == lib.RUKH_PROFILED_WAVES or not site.uses_exec:
-            self._end_sampling(first)
-            return True
-        if first.plain != self._sampler and not self._is_served(site):
-            native.plain, native.when_full = first.plain, pointer(self._handlers.support["hot"])
-            first.value_profile = native
-            lib.rukh_fence()
-            replace_plain(first, self._sampler)
-            site.become(State.SAMPLING)
-        return False
-
-    def _end_sampling(self, record: Any) -> None:
-        if record.plain == self._sampler and record.value_profile.taken == lib.RUKH_PROFILED_WAVES:
-            replace_plain(record, record.value_profile.plain)
-
-    @staticmethod
-    def _is_served(site: _Site) -> bool:
-        """Whether it is compiled, and so few waves fall back that it had best stay as it is."""
-        first, *others = profile = site.profile
-        if first.place != 1 or sum(record.heat for record in others) * _FEW > first.heat:
-            return False
-        for record in profile:
-            record.heat = 0
-        return True
-
-    def _choose_versions(self, site: _Site) -> None:
-        insts, few, is_profiled = site.insts, self._policy.few_lanes, self._policy.starts_threaded
-        written = reduce(or_, (inst.usage.writes for inst in insts if inst.usage))
-        budget = _LOOK_AHEAD + _LOOK_AHEAD_PER_INSTRUCTION * len(insts)
-        segment = Segment(
-            tuple(inst.bound for inst in insts if inst.bound),
-            tuple(record.patterns if is_profiled else _UNPROFILED for record in site.profile),
-            dead_after(self._threaded.kernel.decoded, insts[-1], written, budget),
-        )
-        if site.uses_exec:
-            site.values.collect()
-            site.speculations_left -= 1
-            versions = versions_for(segment, site.values, site.speculations_left >= 0, few)
-            if segment._replace(versions=versions) == site.latest:  # one that looks right fails
-                site.speculations_left, versions = 0, versions_for(segment, site.values, False, few)
-            segment = segment._replace(versions=versions)
-        site.latest = segment
-
-    def _install(self, site: _Site) -> None:
-        segment = site.latest
-        assert segment is not None
-        if segment not in self._compiled:
-            self._compiled[segment] = self._handlers.for_segment(segment)
-        for place, record in enumerate(site.profile, 1):
-            record.place, record.heat = place, 0
-        site.records.handler = pointer(self._compiled[segment][SYMBOL])
-        site.become(State.COMPILED)
-        if any(version.few for version in segment.versions):  # masks would waste most of the work
-            self._may_fuse = False
-        if self._may_fuse:
-            self._consider_fusing()
-
-    def _consider_fusing(self) -> None:
-        """Waits until all that lanes do has been compiled, which shows that waves go that way."""
-        stretch, start = self._threaded.places[self._threaded.kernel.first]
-        insts, records = stretch.insts[start:], stretch.records + start
-        self._may_fuse = fusion.is_short_and_straight(insts)
-        cold = (inst.usage for n, inst in enumerate(insts) if not records[n].place)
-        if not self._may_fuse or any(usage is None or usage.uses_exec for usage in cold):
-            return
-        self._may_fuse, shape = False, list(self._kernel.latest_shape)
-        if group := fusion.fused_group(insts, self._kernel.startup, shape):
-            library = self._handlers.for_fused(group)
-            entry = {"handler": pointer(library[SYMBOL]), "target": records}
-            self._fused = ffi.new("rukh_fused *", {"entry": entry, "shape": shape}), library
-            lib.rukh_fence()
-            self._kernel.fused = self._fused[0]
-            _log.debug("workgroups of %s from %#x are fused", shape, insts[0].address.pc)
+    def _install(self, linked: Linked) -> None:
+        if self.linked and self._policy.starts_threaded:
+            self.linked[-1].withdraw(self._kernel)
+        self.linked.append(linked)
+        linked.install(self._kernel)

@@ -6,6 +6,13 @@
 /* Any register that an instruction can name is there, so none needs checking. */
 enum { RUKH_VECTOR_WORDS = 34816 }; /* of a wave: 512 + 32 rows of 64 */
 
+/* A vector register that compiled code has not stored: each lane has its origin plus its step. A list
+ * of them ends with no steps, and with the number of registers that may yet be read. */
+typedef struct {
+  uint64_t number;
+  const uint32_t *steps;
+} rukh_virtual;
+
 typedef struct {
   uint32_t scalars[192];
   struct rukh_record *next; /* the engine's own note of the next instruction */
@@ -17,7 +24,10 @@ typedef struct {
   uint32_t recent_accesses, pauses_left; /* see `cpu/lower/lockstep.py` */
   int64_t clock;                         /* the instructions that it has run since a barrier */
   void *allocation;
-  uint8_t to_a_cache_line[168];
+  void *resume; /* if not null, the compiled code that goes on in place of `next`'s handler... */
+  const rukh_virtual *virtuals; /* ...and the registers that it has not stored */
+  uint8_t to_the_origins[152];
+  uint32_t origins[256]; /* where a VGPR's location leads, if it is taken for a scalar's */
   uint32_t vectors[]; /* register by register */
 } rukh_wave;
 

@@ -1,7 +1,7 @@
 """Lowers memory accesses: a fast path for each likely pattern of addresses, then the slow one."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,9 @@ from rukh.analysis.addresses import parts_of
 from rukh.analysis.stages import in_order, scalar_stage
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK, WORDS
+from rukh.engine.cpu.lower.code import RECORD
+from rukh.engine.cpu.lower.guards import checked
+from rukh.engine.cpu.lower.layouts import Layout, Located
 from rukh.engine.cpu.lower.patterns import NOWHERE, Addresses, Pattern, Region, region_of
 from rukh.engine.cpu.lower.polling import may_poll, note_load
 from rukh.engine.cpu.lower.transfer import Transfer, is_ordered
@@ -72,9 +75,10 @@ class Lowering:
     def lower(self) -> list[Value]:
         if not self.access.place.per_lane:
             return self._for_wave()
-        if self.access in self.body.guards.layouts:
-            return self.body.guards.lower(self.body, self.access, self.stage)
-        return self._for_lanes(0 if self.access.action is Action.STORE else self.access.words)
+        results = 0 if self.access.action is Action.STORE else self.access.words
+        if located := self.body.located.get(self.access):
+            return self._located(located, results)
+        return self._for_lanes(results)
 
     def _order_among_threads(self) -> None:
         """Emits fences in place of the waits and cache controls, which do nothing."""
@@ -91,8 +95,7 @@ class Lowering:
     def _region(self) -> Region:
         if self.profile == OBSERVED:
             return NOWHERE
-        record = self.body.record(self.access, self.before)
-        return region_of(self.access, record, self.before, self.code)
+        return region_of(self.access, self.body.function, self.before, self.code)
 
     def _ask_for_help(self, helper: str, **arguments: Value) -> None:
         record = self.body.record(self.access, self.code)
@@ -108,6 +111,8 @@ class Lowering:
     def _for_wave(self) -> list[Value]:
         code, place = self.code, self.access.place
         address = self.body.value(place.base, self.stage)
+        if self.access.is_speculative:
+            return self.transfer.load_scalars(checked(self.body, self.access, address, self.size))
         length = self.body.value(place.length, self.stage) if place.length else None
         inside, pointer = self._region().find(code, address, self.size, self._is_uncut(length))
         found = Junction(code)
@@ -119,6 +124,67 @@ class Lowering:
             self._ask_for_help("access", base=address, length=length, lanes=i32(1), **zeros)
             found.arrive(code.field("thread", "data"))
         return self.transfer.load_scalars(found.meet()[0])
+
+    @contextmanager
+    def _unless_idle(self, addresses: Addresses, done: Junction, results: int) -> Iterator[None]:
+        """Code that runs only if some lane of the chunk makes the access."""
+        body, code, mask = self.body, self.code, self.access.place.mask
+        if mask is TRUE or (body.skips_idle_chunks and mask is body.ir.first_lanes):
+            yield
+            return
+        with code.leaving_if(code.is_zero(addresses.bits)):
+            done.arrive(*[constant(addresses.low.type, 0)] * results)
+        with code.aside():
+            yield
+
+    def _located(self, located: Located, results: int) -> list[Value]:
+        """An access whose layout is known, so that only its bounds are in doubt. Where some lanes
+        may be inactive or cut short, each chunk checks its own, and can still take the slow path."""
+        body, stage, code, place = self.body, self.stage, self.code, self.access.place
+        layout, data = located.layout, [body.lanes(word, stage) for word in self.access.data]
+        start = layout.start(body.function, code, body.loops[stage].lane)
+        if host := body.bounds.host(self.access, code):
+            return self._in_layout(code.at(host, start), layout, data, None)
+        origin = body.value(located.origin, stage)
+        first = code.add(origin, code.trunc(start, origin.type))
+        mask = None if place.mask is TRUE else body.lanes(place.mask, stage)
+        bits, steps = body.chunk_bits(place.mask, stage), i32s(layout.steps)
+        addresses = Addresses(code, self.space, self.size, first, steps, None, mask, bits)
+        length = body.lanes(place.length, stage) if place.length else None
+        done, span = Junction(code), max(layout.steps) + self.size
+        with self._unless_idle(addresses, done, results):
+            uncut = self._are_uncut(addresses, length)
+            inside, pointer = self._region().find(code, code.zext(first, "i64"), span, uncut)
+            with code.leaving_if(inside, likely=True):
+                done.arrive(*self._in_layout(pointer, layout, data, addresses))
+            with code.aside():
+                done.arrive(*self._slow_path(addresses, data, length, results))
+        return done.meet()
+
+    def _in_layout(
+        self, pointer: Value, layout: Layout, data: list[Value], addresses: Addresses | None
+    ) -> list[Value]:
+        code, transfer, is_global = self.code, self.transfer, self.space is Space.GLOBAL
+        if is_global and layout.stride:
+            transfer.prefetch_beyond(pointer, layout.stride)
+        if may_poll(self.access):
+            lane = self.body.loops[self.stage].lane
+            note_load(code, lane, code.convert("ptrtoint", pointer, "i64"))
+        if self.access.is_load:
+            return transfer.load_in_steps(pointer, layout.steps)
+        if addresses and addresses.mask:
+            mask, bits = addresses.mask, addresses.bits
+            transfer.store_some_in_steps(pointer, layout.steps, data, mask, bits, is_global)
+        else:
+            transfer.store_in_steps(pointer, layout.steps, data)
+        return []
+
+    def _are_uncut(self, addresses: Addresses, length: Value | None) -> Value:
+        if length is None:
+            return ALWAYS
+        code = self.code
+        short = code.mask_bits(code.mask(code.compare("ne", length, self.size)))
+        return code.is_zero(code.and_(short, addresses.bits))
 
     def _for_lanes(self, results: int) -> list[Value]:
         body, stage, code, place = self.body, self.stage, self.code, self.access.place
@@ -136,14 +202,8 @@ class Lowering:
         data = [body.lanes(word, stage) for word in self.access.data]
         length = body.lanes(place.length, stage) if place.length else None
         done = Junction(code)
-        in_use = place.mask is TRUE or (
-            body.skips_idle_chunks and place.mask is body.ir.active.node
-        )
         with ExitStack() as conditional:
-            if not in_use:
-                with code.leaving_if(code.is_zero(addresses.bits)):
-                    done.arrive(*[constant(addresses.low.type, 0)] * results)
-                conditional.enter_context(code.aside())
+            conditional.enter_context(self._unless_idle(addresses, done, results))
             if may_poll(self.access):
                 first = code.extract(addresses.low, 0) if body.is_vectorised else addresses.low
                 note_load(code, body.loops[stage].lane, addresses.base, first)
@@ -161,10 +221,7 @@ class Lowering:
         self, addresses: Addresses, data: list[Value], length: Value | None, done: Junction
     ) -> Iterator[None]:
         """Emits each fast path with its test, and yields between one and the next."""
-        code, uncut, (_, low, high) = self.code, ALWAYS, parts_of(self.access.place)
-        if length:
-            short = code.mask_bits(code.mask(code.compare("ne", length, self.size)))
-            uncut = code.is_zero(code.and_(short, addresses.bits))
+        uncut, (_, low, high) = self._are_uncut(addresses, length), parts_of(self.access.place)
         for pattern in self._patterns(low, bool(high and high.varying)):
             self._fast_path(pattern, addresses, data, uncut, done)
             yield
@@ -188,17 +245,13 @@ class Lowering:
         return possible[:1] if not wanted and seen & Pattern.LONE else wanted
 
     def _note(self, pattern: Pattern, lanes: Value) -> None:
-        """Adds the pattern to the record. Threads share that, so only what is new is stored."""
         if self.profile is not None:
             return
         code, shift = self.code, 4 * self.access.number
         is_lone = code.is_zero(code.and_(lanes, code.add(lanes, -1)))
         lone = pattern if pattern is Pattern.SCATTERED else Pattern.LONE  # the others failed it
         bit = code.select(is_lone, constant("i16", lone << shift), pattern << shift)
-        pointer = code.field("record", "patterns")
-        seen = code.load("i16", pointer)
-        with code.rarely(code.is_zero(code.and_(seen, bit))):
-            code.store(code.or_(seen, bit), pointer)
+        code.set_bits("patterns", RECORD, bit)
 
     def _fast_path(
         self,

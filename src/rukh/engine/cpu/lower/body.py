@@ -1,16 +1,18 @@
 """Lowers what an IR block computes and does, on demand from its outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from rukh.analysis.stages import Stages, effect_of, in_order, lane_stage
 from rukh.engine.cpu.lower import matrix, tables
 from rukh.engine.cpu.lower.access import Lowering, Profile
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
-from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, offset_of
-from rukh.engine.cpu.lower.guards import HoistedGuards
-from rukh.ir.block import Access, Alarm, Clock, Effect, IrBlock, Placement, Refusal, Space
+from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, Function, offset_of
+from rukh.engine.cpu.lower.guards import HoistedBounds
+from rukh.engine.cpu.lower.layouts import Located
+from rukh.ir.block import Access, Alarm, Clock, Effect, Guard, IrBlock, Placement, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
 from rukh.ir.simplify import build, plus
@@ -18,7 +20,7 @@ from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32
 from rukh.llvm.operations import TYPES, literal
 
 # Cheaper to make again in a later loop than to keep.
-_REMADE = {Op.LANE_ID, Op.LANE_BIT, Op.SOURCE}
+_REMADE = {Op.LANE_ID, Op.LANE_BIT, Op.SOURCE, Op.TABLE}
 Need = tuple[Node, int]
 
 _WAVE_FIELDS = {
@@ -27,6 +29,17 @@ _WAVE_FIELDS = {
     Op.GROUP_WAVES: "group_waves",
     Op.DOORBELL: "doorbell",
 }
+
+
+class Writes(NamedTuple):
+    """The values to be stored in registers, by location."""
+
+    scalars: dict[Node, Node]
+    vectors: dict[Node, Node]
+
+    @classmethod
+    def of(cls, ir: IrBlock) -> "Writes":
+        return cls(ir.scalar_writes, {at: ir.merged(each) for at, each in ir.vector_writes.items()})
 
 
 @dataclass
@@ -40,45 +53,40 @@ class Loop:
 
 
 class Body(ABC):
-    """An IR block's code. It writes back the registers in `writes`, and computes `outputs`."""
+    """An IR block's code. It makes the `writes`, and computes the `outputs`."""
 
     lowering: type[Lowering]
     is_vectorised: bool  # if not, a chunk is one lane, and its values are scalars
 
     def __init__(
         self,
+        function: Function,
         ir: IrBlock,
-        writes: set[Node],
+        writes: Writes,
         outputs: Sequence[Node],
         profile: Profile,
-        guards: HoistedGuards,
-        entry: Code,
-        numbers: Iterator[int],
+        located: Mapping[Access, Located],
     ) -> None:
-        self.ir = ir
-        self.entry = entry
-        self.guards = guards
+        """`located` has the accesses whose lanes lie as is known."""
+        self.function, self.ir, self.located = function, ir, located
+        self.bounds = HoistedBounds(located)
         self._outputs = outputs
         self._in_place = matrix.registers_updated_in_place(ir)
         self._vector_writes = {
-            location: ir.merged(register)
-            for location, register in ir.vector_writes.items()
-            if location in writes
-            and location not in self._in_place
-            and ir.merged(register) is not register_at(location)
+            location: value
+            for location, value in writes.vectors.items()
+            if location not in self._in_place and value is not register_at(location)
         }
-        self._scalar_writes = _paired(
-            {at: value for at, value in ir.scalar_writes.items() if at in writes}
-        )
+        self._scalar_writes = _paired(writes.scalars)
         pairs = (*self._vector_writes.items(), *self._scalar_writes.items())
         roots = [*outputs, ir.first_exec.node, *(node for pair in pairs for node in pair)]
-        self._stages = stages = Stages(ir, roots + guards.inputs)
+        self._stages = stages = Stages(ir, roots + [each.origin for each in located.values()])
         self.last = lane_stage(max([*stages.ready.values(), *stages.of_effect.values()])) + 1
         self._write_stages = {
             at: self.last - 1 if ir.usage.indexed else lane_stage(stages.ready[value])
             for at, value in self._vector_writes.items()
         }
-        self._scattered = list(tables.stores_in(self._vector_writes, ir.wave_size))
+        self._scattered = list(tables.stores_in(self._vector_writes, ir.lanes))
         for table in self._scattered:
             stage = max(self._write_stages[at] for at in table.locations)
             for at in table.locations:
@@ -89,9 +97,9 @@ class Body(ABC):
             and not stages.needs_inactive_lanes
             and not ir.writes_inactive_lanes
         )
-        self.codes = [Code(numbers) for _ in range(self.last + 1)]
-        self.loops = {stage: Loop(entry.new_value("i64")) for stage in range(1, self.last, 2)}
-        self._numbers = numbers
+        self.codes = [function.new_code() for _ in range(self.last + 1)]
+        self.loops = {n: Loop(function.entry.new_value("i64")) for n in range(1, self.last, 2)}
+        self._unchecked = ALWAYS  # the guards since the last effect
         self._values: dict[Node, dict[int, Value]] = {}  # by the stage that has each
         self._bits: dict[Need, Value] = {}
         self._kept: dict[Need, Value] = {}
@@ -100,13 +108,13 @@ class Body(ABC):
 
     def lower(self) -> tuple[list[str], list[Value]]:
         """The text of every stage but the last, which is left open; and the outputs' values."""
-        self.guards.check_uniform(self)
         for stage in range(self.last + 1):
             for effect, its_stage in self._stages.of_effect.items():
                 if its_stage == stage and not _can_wait(effect):
                     self._perform(effect)
             if stage == 0:
-                self.guards.check(self)
+                self._check_guards()
+                self.bounds.check(self)
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
                     words, row = self.lanes(value, stage), self.register(at, stage)
@@ -151,11 +159,13 @@ class Body(ABC):
         """Emits a guard, before the first loop."""
         code = self.codes[0]
         if condition != ALWAYS:
-            with code.leaving_if(code.negate(condition), likely=False):
-                self._deoptimise(code)
+            holds = code.new_label()
+            code.branch(condition, holds, self.function.failure(), likely=True)
+            code.begin(holds)
 
-    def _deoptimise(self, code: Code) -> None:
-        code.go_to(handler="plain")
+    def _check_guards(self) -> None:
+        self.deoptimise_unless(self._unchecked)
+        self._unchecked = ALWAYS
 
     # Values.
 
@@ -193,13 +203,18 @@ class Body(ABC):
         """The current chunk's bits of a lane mask, as an i64."""
 
     def record(self, effect: Effect, code: Code) -> Value:
-        return code.at(RECORD, effect.instruction * RECORD_BYTES)
+        return self.function.record(code, effect.instruction)
 
     def buffer(self, size: int) -> Value:
-        return self.entry.fresh("ptr", f"alloca [{size} x i8], align 64")
+        return self.function.entry.fresh("ptr", f"alloca [{size} x i8], align 64")
+
+    def _in_wave(self, code: Code, lane: Value) -> Value:
+        """A lane's number within its own wave."""
+        ir = self.ir
+        return lane if ir.lanes == ir.wave_size else code.and_(lane, ir.wave_size - 1)
 
     def _own_bits(self, code: Code, bits: Value, lane: Value) -> Value:
-        return code.and_(code.lshr(code.zext(bits, "i64"), lane), ALL_LANES)
+        return code.and_(code.lshr(code.zext(bits, "i64"), self._in_wave(code, lane)), ALL_LANES)
 
     def _lookup(self, node: Node, stage: int) -> Value | None:
         if node.constant is not None:
@@ -233,7 +248,7 @@ class Body(ABC):
         """The nodes that `_make` needs, each with its stage."""
         if node.op is Op.RESULT:
             effect = effect_of(node)[0]
-            inputs = () if effect in self._results else effect.inputs
+            inputs = () if effect in self._results else self._inputs(effect)
             return [(each, self._stages.of_effect[effect]) for each in inputs]
         if table := self._table_in(node, stage):
             return [(part, stage) for part in (table.chosen, table.slots, table.value)]
@@ -243,12 +258,18 @@ class Body(ABC):
             return [(node, 0)]
         if node.op in (Op.READ_LANE, Op.PULL):
             source, lane = node.args
+            lanes = [] if lane.op is Op.TABLE else [(lane, stage)]
             if self._stages.reads_register_in_place(node):
-                return [(source.args[0], stage), (lane, stage)]
-            return [(source, self._home(source)), (lane, stage)]
+                return [(source.args[0], stage), *lanes]
+            return [(source, self._home(source)), *lanes]
         if node.op in (Op.BALLOT, Op.PUSH):
             return [(arg, self._home(arg)) for arg in node.args]
         return [(arg, stage) for arg in (node.args[:2] if _has_shortcut(node) else node.args)]
+
+    def _inputs(self, effect: Effect) -> Sequence[Node]:
+        if not isinstance(effect, Access) or effect not in self.located:
+            return effect.inputs
+        return [effect.place.mask, *filter(None, [effect.place.length]), *effect.data]
 
     def _compute(self, node: Node, stage: int) -> Value:
         if node.varying and (earlier := self._earlier_loop(node, stage)) is not None:
@@ -267,6 +288,9 @@ class Body(ABC):
             return code.load("i32", self._slot(node.args[0], stage), align=4)
         if op is Op.VECTOR:
             own = self._chunk_of(self.register(node.args[0], stage), stage)
+            return code.load(self._type(Type.I32), own, self._align(64))
+        if op is Op.TABLE:
+            own = self._chunk_of(self.function.table(node.words), stage)
             return code.load(self._type(Type.I32), own, self._align(64))
         if op in (Op.PARAMETER, Op.PC) or op in _WAVE_FIELDS:
             return code.load(TYPES[node.type], self._fact(node, code), align=4)
@@ -288,7 +312,7 @@ class Body(ABC):
 
     def _table_in(self, node: Node, stage: int) -> tables.Table | None:
         """The table that the node loads from, unless an earlier loop has written it."""
-        table = tables.load_in(node, self.ir.wave_size)
+        table = tables.load_in(node, self.ir.lanes)
         if table and all(self._write_stages.get(at, stage) >= stage for at in table.locations):
             return table
         return None
@@ -318,7 +342,7 @@ class Body(ABC):
         if self.is_vectorised and not self.skips_idle_chunks:
             is_needed = code.any_clear(self.lanes(condition, stage))
         else:
-            active = self.ir.active.node if self.skips_idle_chunks else TRUE
+            active = self.ir.first_lanes if self.skips_idle_chunks else TRUE
             lanes = self.chunk_bits(active, stage)
             served = code.and_(self.chunk_bits(condition, stage), lanes)
             is_needed = code.compare("ne", served, lanes)
@@ -332,7 +356,9 @@ class Body(ABC):
         if node.op in _WAVE_FIELDS:
             return code.field("wave", _WAVE_FIELDS[node.op])
         if node.op is Op.PC:
-            return code.at(RECORD, node.number * RECORD_BYTES + offset_of("record", "pc"))
+            earlier = max(node.number - 1, 0)  # the record after it in memory is the next in line
+            distance = (node.number - earlier) * RECORD_BYTES + offset_of("record", "pc")
+            return code.at(self.function.record(code, earlier), distance)
         return code.at(RECORD, offset_of("record", "parameters") + 4 * node.number)
 
     def _index(self, number: Node, stage: int) -> Operand:
@@ -344,7 +370,7 @@ class Body(ABC):
         return self.codes[stage & ~1].at(WAVE, self._index(location, stage), "i32")
 
     def register(self, location: Node, stage: int) -> Value:
-        row = 4 * self.ir.wave_size
+        row = 4 * self.ir.lanes
         origin = offset_of("wave", "vectors") - FIRST_VECTOR * row
         code = self.codes[stage if location.constant is not None else stage & ~1]
         return code.at(code.at(WAVE, origin), self._index(location, stage), f"[{row} x i8]")
@@ -356,7 +382,7 @@ class Body(ABC):
     def _keep(self, node: Node, stage: int) -> Value:
         """Memory in which the loop of `stage` leaves the node's value for every lane."""
         if (node, stage) not in self._kept:  # a later loop may have been lowered first
-            row = self.buffer(self.ir.wave_size * max(4, node.type.bits // 8))
+            row = self.buffer(self.ir.lanes * max(4, node.type.bits // 8))
             self._kept[node, stage] = row
             pointer = self._chunk_of(row, stage, node.type)
             value = self.lanes(node, stage)
@@ -382,7 +408,12 @@ class Body(ABC):
             return self._results[effect]
         stage = self._stages.of_effect[effect]
         code, results = self.codes[stage], []
-        if isinstance(effect, Access) and effect.place.mask.constant == 0:
+        if not stage and not isinstance(effect, Guard):
+            self._check_guards()
+        if isinstance(effect, Guard):
+            condition = self.value(effect.condition, 0)
+            self._unchecked = code.both(self._unchecked, condition)
+        elif isinstance(effect, Access) and effect.place.mask.constant == 0:
             type = self._type(Type.I32) if effect.place.per_lane else "i32"
             results = [constant(type, 0)] * effect.words
         elif isinstance(effect, Access):
@@ -409,7 +440,7 @@ def _can_wait(effect: Effect) -> bool:
     """Whether it is a load from LDS, which is put off until its first use to save registers."""
     if not isinstance(effect, Access):
         return False
-    return effect.is_load and effect.place.space is Space.LDS
+    return effect.is_load and effect.place.space is Space.LDS and effect.place.per_lane
 
 
 def _has_shortcut(node: Node) -> bool:

@@ -1,10 +1,14 @@
 """Emits what generated code does with the native structs: the wave, its records and the thread."""
 
+import itertools
+from array import array
+from collections.abc import Sequence
 from functools import cache
 
+from rukh.cache import digest
 from rukh.engine.cpu._native import ffi
 from rukh.engine.cpu.lower.chunks import ChunkEmitter
-from rukh.llvm.emitter import Value
+from rukh.llvm.emitter import WEIGHTS, Value
 
 RECORD_BYTES: int = ffi.sizeof("rukh_record")
 
@@ -12,6 +16,7 @@ RECORD_BYTES: int = ffi.sizeof("rukh_record")
 CONVENTION = "preserve_nonecc"
 WAVE, RECORD, THREAD = (Value("ptr", name) for name in ("%wave", "%record", "%thread"))
 FUEL = Value("i64", "%fuel")
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512"'
 _OWNERS = {"wave": WAVE, "record": RECORD, "thread": THREAD}
 
 
@@ -55,12 +60,68 @@ class Code(ChunkEmitter):
 
     def go_through(self, pointer: Value, record: Value = RECORD, fuel: Value = FUEL) -> None:
         """Jumps to the handler whose address is at the pointer."""
-        address = self.load("ptr", pointer, align=8)
-        call = f"musttail call {CONVENTION} i32 {address.name}({context(record, fuel)})"
+        self.go_on_in(self.load("ptr", pointer, align=8), record, fuel)
+
+    def go_on_in(self, handler: Value, record: Value = RECORD, fuel: Value = FUEL) -> None:
+        call = f"musttail call {CONVENTION} i32 {handler.name}({context(record, fuel)})"
         self.do(f"ret {self.fresh('i32', call)}")
+
+    def set_bits(self, field: str, record: Value, bits: Value) -> None:
+        """Notes something in a record. Threads share that, so only what is new is stored."""
+        pointer = self.field("record", field, record)
+        seen = self.load(bits.type, pointer)
+        with self.rarely(self.is_zero(self.and_(seen, bits))):
+            self.store(self.or_(seen, bits), pointer)
 
     def leave(self, status: int, record: Value = RECORD, fuel: Value = FUEL) -> None:
         """Returns to the scheduler."""
         self.set_fields("wave", next=record)
         self.set_fields("thread", fuel=fuel)
         self.do(f"ret i32 {status}")
+
+
+class Function:
+    """A function that is being written: a handler, whose instructions' records follow its own."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self._numbers = name, itertools.count()
+        self.entry = self.new_code()  # which has the buffers
+        self.lines: list[str] = []  # that follow it
+        self.needs: dict[str, str] = {}  # the declaration or definition of each global that it uses
+
+    def new_code(self) -> Code:
+        return Code(self._numbers)
+
+    def record(self, code: Code, instruction: int) -> Value:
+        return code.at(RECORD, instruction * RECORD_BYTES)
+
+    def site(self, code: Code, instruction: int) -> Value:
+        """The number of the instruction's TLB entry, as an i64."""
+        site = code.field("record", "site", self.record(code, instruction))
+        return code.zext(code.load("i32", site), "i64")
+
+    def failure(self) -> str:
+        """The label to which a guard goes if it fails."""
+        raise NotImplementedError("a handler has no guards")
+
+    def constant(self, type: str, value: str) -> Value:
+        name = f"@c{digest(value.encode()).hex()[:16]}"
+        self.needs[name] = f"{name} = private unnamed_addr constant {type} {value}, align 64"
+        return Value("ptr", name)
+
+    def table(self, words: Sequence[int]) -> Value:
+        """A pointer to constant words."""
+        escaped = array("I", words).tobytes().hex("\\")
+        return self.constant(f"[{4 * len(words)} x i8]", f'c"\\{escaped}"')
+
+    def text(self, first: Code) -> str:
+        """Its definition, which goes on in `first` once it has its buffers."""
+        header = f"define {CONVENTION} i32 @{self.name}({context()}) {_ATTRIBUTES} {{"
+        start = f"br label %{first.entry}"
+        return "\n".join([header, *self.entry.lines, start, *first.lines, *self.lines, "}", ""])
+
+
+def module(definitions: dict[str, str], needs: dict[str, str]) -> str:
+    """Both are by the name of a global."""
+    others = (text for name, text in needs.items() if name not in definitions)
+    return "\n".join([*definitions.values(), *others, WEIGHTS])

@@ -8,6 +8,7 @@ from rukh.engine.cpu.lower.access import Lowering
 from rukh.engine.cpu.lower.body import Body, Loop, Need
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNK, CHUNKS, WORDS, narrow_factors
 from rukh.engine.cpu.lower.code import WAVE, Code
+from rukh.engine.cpu.lower.layouts import layout_of
 from rukh.engine.cpu.lower.transfer import Transfer
 from rukh.ir.block import Effect, Multiply
 from rukh.ir.locations import FIRST_VECTOR
@@ -27,7 +28,7 @@ class DenseBody(Body):
     def _close(
         self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: Value | None
     ) -> list[str]:
-        head, latch = Code(self._numbers), Code(self._numbers)
+        head, latch = self.function.new_code(), self.function.new_code()
         before.jump(head.entry)
         for bits, own in loop.ballots:
             earlier = head.new_value("i64")
@@ -43,11 +44,15 @@ class DenseBody(Body):
         body.jump(latch.entry)
         following = latch.binary("add nuw", loop.lane, CHUNK)
         head.lines.insert(1, phi(loop.lane, [(i64(0), before.label), (following, latch.entry)]))
-        latch.branch(latch.compare("ne", following, self.ir.wave_size), head.entry, after.entry)
+        latch.branch(latch.compare("ne", following, self.ir.lanes), head.entry, after.entry)
         return before.lines + head.lines + body.lines + latch.lines
 
     def _in_ballot(self, code: Code, bits: Value, lane: Value) -> Value:
-        return code.shl(bits, lane)
+        """A wide wave's ballots have a bit for each wave, set if any of that wave's lanes is."""
+        if self.ir.lanes == self.ir.wave_size:
+            return code.shl(bits, lane)
+        wave = code.lshr(lane, self.ir.wave_size.bit_length() - 1)
+        return code.shl(code.zext(code.is_nonzero(bits), "i64"), wave)
 
     def chunk_bits(self, mask: Node, stage: int) -> Value:
         code = self.codes[stage]
@@ -81,10 +86,15 @@ class DenseBody(Body):
             return self._source(node, stage)
         if node.op is Op.PUSH:
             return code.load(WORDS, self._chunk_of(self._pushed(node, stage - 1), stage), align=64)
-        if node.op is Op.PULL:
-            row, lanes = self._row_read_by(node, stage), self.value(node.args[1], stage)
-            return Transfer(code, 4, self.buffer).gather(row, lanes, unit="i32")[0]
-        return super()._make(node, stage)
+        return self._pulled(node, stage) if node.op is Op.PULL else super()._make(node, stage)
+
+    def _pulled(self, node: Node, stage: int) -> Value:
+        code, lanes, row = self.codes[stage], node.args[1], self._row_read_by(node, stage)
+        transfer = Transfer(code, 4, self.buffer)
+        if lanes.op is Op.TABLE and (layout := layout_of([4 * lane for lane in lanes.words])):
+            start = layout.start(self.function, code, self.loops[stage].lane)
+            return transfer.load_in_steps(code.at(row, start), layout.steps)[0]
+        return transfer.gather(row, self.value(lanes, stage), unit="i32")[0]
 
     def _gather(self, code: Code, slots: Value) -> Value:
         return Transfer(code, 4, self.buffer).gather(WAVE, code.shl(slots, 2))[0]
@@ -118,7 +128,10 @@ class DenseBody(Body):
 
     def _by_lane(self, node: Node, stage: int) -> Value:
         code = self.codes[stage]
-        own = self.loops[stage].lane if node.op is Op.LANE_ID else self.chunk_bits(node, stage)
+        if node.op is Op.LANE_ID:
+            own = self._in_wave(code, self.loops[stage].lane)
+        else:
+            own = self.chunk_bits(node, stage)
         splat = code.broadcast(code.trunc(own, "i32"))
         if node.op is Op.LANE_ID:
             return code.binary("or disjoint", i32s(range(CHUNK)), splat)

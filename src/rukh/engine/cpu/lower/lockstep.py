@@ -13,20 +13,18 @@ from rukh.analysis.conflicts import Accesses
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.code import Code
 from rukh.ir.block import Event, IrBlock
-from rukh.llvm.emitter import i32
+from rukh.llvm.emitter import Value, i32
 
 _BARRIERS = (Event.BARRIER, Event.WAIT)
 
 
-def pause_if_ahead(code: Code, ir: IrBlock) -> None:
-    """Emits the test for a pause, before a block whose own accesses do not conflict."""
+def is_ahead(code: Code, ir: IrBlock) -> Value | None:
+    """Whether the wave must pause, before a block whose own accesses do not conflict."""
     if not (conflicting := Accesses.of(ir).conflicting):
-        return
+        return None
     recent = code.load("i32", code.field("wave", "recent_accesses"), align=4)
     left = code.load("i32", code.field("wave", "pauses_left"), align=4)
-    conflicts = code.is_nonzero(code.and_(recent, conflicting))
-    with code.leaving_if(code.both(conflicts, code.is_nonzero(left))):
-        code.leave(lib.RUKH_AT_PAUSE)
+    return code.both(code.is_nonzero(code.and_(recent, conflicting)), code.is_nonzero(left))
 
 
 def note_accesses(code: Code, ir: IrBlock) -> None:

@@ -5,7 +5,7 @@ from enum import IntFlag
 
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.lower.chunks import CHUNK
-from rukh.engine.cpu.lower.code import Code
+from rukh.engine.cpu.lower.code import Code, Function
 from rukh.ir.block import Access, Space
 from rukh.llvm.emitter import ALWAYS, Value, i32, i32s, i64
 
@@ -40,7 +40,7 @@ class Region:
 NOWHERE = Region(i64(0), i64(0), Value("ptr", "null"))
 
 
-def region_of(access: Access, record: Value, before: Code, code: Code) -> Region:
+def region_of(access: Access, function: Function, before: Code, code: Code) -> Region:
     """The wave's LDS or scratch, or a TLB entry. What no lane can change is read in `before`."""
     space = access.place.space
     if space is not Space.GLOBAL:
@@ -48,11 +48,11 @@ def region_of(access: Access, record: Value, before: Code, code: Code) -> Region
         size = before.load_once("i32", before.field("wave", f"{name}_bytes"))
         host = before.load_once("ptr", before.field("wave", name))
         return Region(i64(0), before.zext(size, "i64"), host)
-    site = before.load("i32", before.field("record", "site", record))
+    site = function.site(before, access.instruction)
     size_of_entry, tlb = ffi.sizeof("rukh_tlb_entry"), before.field("thread", "tlb")
     if not access.is_load:
         tlb = before.at(tlb, lib.RUKH_TLB_ENTRIES * size_of_entry)
-    entry = before.at(tlb, before.zext(site, "i64"), f"[{size_of_entry} x i8]")
+    entry = before.at(tlb, site, f"[{size_of_entry} x i8]")
     fields = (("i64", "start"), ("i64", "size"), ("ptr", "host"))
     return Region(*(code.load(kind, code.field("tlb_entry", name, entry)) for kind, name in fields))
 

@@ -63,7 +63,7 @@ class SparseBody(Body):
         self, loop: Loop, before: Code, body: Code, after: Code, exec_bits: Value | None
     ) -> list[str]:
         assert exec_bits is not None
-        head, left = Code(self._numbers), body.new_value("i64")
+        head, left = self.function.new_code(), body.new_value("i64")
         active = before.zext(exec_bits, "i64")
         before.jump(head.entry)
         rest = body.and_(left, body.add(left, -1))
@@ -78,7 +78,7 @@ class SparseBody(Body):
         return before.lines + head.lines + body.lines
 
     def _lookup(self, node: Node, stage: int) -> Value | None:
-        is_active = node.op is Op.LANE_BIT and node is self.ir.active.node
+        is_active = node.op is Op.LANE_BIT and node is self.ir.first_lanes
         return ALWAYS if is_active else super()._lookup(node, stage)
 
     def chunk_bits(self, mask: Node, stage: int) -> Value:

@@ -11,10 +11,11 @@ from itertools import groupby
 from typing import NamedTuple
 
 from rukh.engine.cpu.lower.code import offset_of
+from rukh.ir import ops
 from rukh.ir.locations import FIRST_ACCUMULATOR, FIRST_VECTOR, SINK
 from rukh.ir.ops import Node, Op, Type, const, register_at
 from rukh.ir.simplify import invert
-from rukh.ir.values import U32, Mask, lane_id, select
+from rukh.ir.values import U32, Mask, select
 
 _SHORTEST = 10  # elements for which a gather is the quicker
 
@@ -53,14 +54,13 @@ def _register(element: U32, registers: list[int]) -> U32:
 
 
 def table_of(
-    index: Node, run: range, places: Mapping[int, int], wave_size: int, value: Node, *also: Node
+    index: Node, run: range, places: Mapping[int, int], lanes: int, value: Node, *also: Node
 ) -> Table:
     element, locations = U32(index) - run.start, [places[number] for number in run]
     chosen = reduce(lambda a, b: a & Mask(b), also, element < len(run))
     register = _register(element, [location - FIRST_VECTOR for location in locations])
-    slots = select(
-        chosen, register * wave_size + offset_of("wave", "vectors") // 4 + lane_id(), SINK
-    )
+    first = offset_of("wave", "vectors") // 4
+    slots = select(chosen, register * lanes + U32(ops.table(range(first, first + lanes))), SINK)
     return Table([const(Type.I32, at) for at in locations], chosen.node, slots.node, value)
 
 
@@ -68,7 +68,7 @@ def _is_plain(location: Node) -> bool:
     return location.constant is not None and location.constant < FIRST_ACCUMULATOR
 
 
-def load_in(node: Node, wave_size: int) -> Table | None:
+def load_in(node: Node, lanes: int) -> Table | None:
     """The table, if the node ends a chain of selections among unwritten registers."""
     index, places = None, dict[int, int]()
     while node.op is Op.SELECT and node.args[1].op is Op.VECTOR:
@@ -81,10 +81,10 @@ def load_in(node: Node, wave_size: int) -> Table | None:
     run = next(_runs(places), range(0))
     if index is None or len(run) < len(places):
         return None
-    return table_of(index, run, places, wave_size, node)
+    return table_of(index, run, places, lanes, node)
 
 
-def stores_in(writes: Mapping[Node, Node], wave_size: int) -> Iterator[Table]:
+def stores_in(writes: Mapping[Node, Node], lanes: int) -> Iterator[Table]:
     """The tables among the writes, each of which changes only one of a set of registers."""
     groups = defaultdict[tuple[Node, Node, tuple[Node, ...]], dict[int, int]](dict)
     for location, value in writes.items():
@@ -101,4 +101,4 @@ def stores_in(writes: Mapping[Node, Node], wave_size: int) -> Iterator[Table]:
     for (index, value, others), places in groups.items():
         for run in _runs(number for number in places if places[number] not in taken):
             taken.update(places[number] for number in run)
-            yield table_of(index, run, places, wave_size, value, *others)
+            yield table_of(index, run, places, lanes, value, *others)

@@ -82,10 +82,15 @@ class Transfer:
     ) -> None:
         if list(steps) == list(range(0, CHUNK * self.size, self.size)):
             self.store_consecutive(pointer, data, mask, bits, shared)
-        else:
-            offsets = i32s([step - min(steps) for step in steps])
-            first = self.code.at(pointer, min(steps))
-            self._scatter_some(first, offsets, self._interleaved(data), bits)
+            return
+        code, done = self.code, Junction(self.code)
+        with code.leaving_if(code.compare("eq", bits, ALL_LANES)):
+            self.store_in_steps(pointer, steps, data)
+            done.arrive()
+        with code.aside():
+            self._scatter_some(pointer, i32s(steps), self._interleaved(data), bits)
+            done.arrive()
+        done.meet()
 
     def _load(self, type: str, pointer: Value) -> Value:
         loaded = self.code.load(type, pointer, volatile=self._volatile)

@@ -142,7 +142,7 @@ static void access_remote_lanes(worker *w, uint32_t lanes) {
 
 /* Compiled code has fast paths only for the patterns that threaded code saw. */
 static void count_miss(worker *w, rukh_record *record) {
-  if (PEEK(record->place) && COUNT(record->misses) == MISSES_PER_REPORT) w->missed = record;
+  if (PEEK(record->is_compiled) && COUNT(record->misses) == MISSES_PER_REPORT) w->missed = record;
 }
 
 /* How many bytes of a lane's access take effect. */
@@ -251,4 +251,5 @@ void access_connect(rukh_thread *t) {
   t->placement = placement_read;
   t->refuse = refuse;
   t->value_profile = value_profile_pass;
+  t->leave_region = thread_leave_region;
 }

@@ -1,12 +1,16 @@
 /* The CPU engine's state, as its scheduler, Python and generated code share it. */
 #pragma once
+#include <stddef.h>
+
 #include "../../native/api.h"
 
 enum {
   RUKH_CHUNK = 16,      /* lanes that generated code works on at once */
   RUKH_TLB_ENTRIES = 256,   /* cached translations, for each thread and direction */
   RUKH_PARAMETERS = 20, /* words in a record */
-  RUKH_PROFILED_WAVES = 32,   /* waves */
+  RUKH_PROFILED_WAVES = 32, /* whose exec is kept */
+  RUKH_PROFILED_SCALARS = 128,
+  RUKH_FELL_THROUGH = 1, RUKH_BRANCHED = 2, /* in a branch's `patterns` */
   RUKH_PAUSES = 64      /* of a wave between barriers, after which waves drift apart as on a card */
 };
 
@@ -31,38 +35,49 @@ enum rukh_status {
   RUKH_OUT_OF_FUEL,
   RUKH_AT_HANDLER, /* it is to trap, though no instruction asked; only the scheduler gives this */
   RUKH_AT_ILLEGAL,
-  RUKH_GUARD_FAILED, /* a `rukh_fused` has done nothing */
+  RUKH_GUARD_FAILED, /* a wide wave must be split, and perhaps the next one too */
+  RUKH_AT_SPLIT,     /* a wide wave has come to where waves go their own ways */
   /* These need Python. */
   RUKH_AT_UNDECODED,
   RUKH_AT_UNCOMPILED,
-  RUKH_AT_HOT,
-  RUKH_AT_WARM,
+  RUKH_AT_HOT,  /* code that is compiled however cold */
+  RUKH_AT_WARM, /* the kernel's samples are `due` */
   RUKH_AT_MISSES, /* the request's `record` keeps missing the fast paths that it was compiled with */
   RUKH_ENGINE_CLOSED
 };
 
-/* What a vector register held in sampled waves: those with all lanes active, then others. */
+enum rukh_exec_kind { RUKH_ALL_LANES, RUKH_SOME_LANES, RUKH_NO_LANES, RUKH_EXEC_KINDS };
+
+/* What a vector register held in sampled waves. */
 typedef struct {
   uint32_t number;
-  uint8_t diverged[2];    /* whether active lanes ever differed */
-  uint8_t irregular[2]; /* whether `steps` ever did */
-  uint32_t steps[2][64]; /* each lane's distance from the first */
+  uint8_t irregular, irregular_where_active; /* the distances between its lanes have changed */
+  uint8_t moved;                             /* a lane's own word has changed */
+  uint8_t diverged;                          /* active lanes have differed from one another */
+  uint32_t words[64];                        /* in the first sample */
 } rukh_register_profile;
 
-/* A sample of the registers and exec of the waves that enter a segment. */
+/* The waves that came with one kind of exec. */
 typedef struct {
-  void *plain, *when_full; /* handlers to go on with */
-  uint32_t wave_size, busy, passed, taken;
-  uint8_t has_steps[2];
-  uint64_t execs[RUKH_PROFILED_WAVES];
-  uint32_t count;
-  rukh_register_profile registers[];
+  uint32_t passed, taken; /* how many came, and how many were sampled */
+  uint64_t first_exec, execs[RUKH_PROFILED_WAVES];
+  /* The first sample's scalar registers, and the bits of those that later ones differed in. */
+  uint32_t scalars[RUKH_PROFILED_SCALARS], varied[RUKH_PROFILED_SCALARS];
+} rukh_wave_profile;
+
+/* A sample of the waves that enter a segment. */
+typedef struct {
+  uint32_t busy, passes[RUKH_EXEC_KINDS]; /* since it was last copied */
+  uint32_t wave_size, count;
+  rukh_wave_profile waves[RUKH_EXEC_KINDS];
+  rukh_register_profile registers[]; /* `count` for each kind of exec */
 } rukh_value_profile;
 
 /* One instruction. The next one in memory is the one that follows it. */
 typedef struct rukh_record {
-  void *handler; /* `plain`, or the compiled code of the segment that starts here */
-  void *plain;
+  void *handler;  /* `fallback`, or the way into a compiled region */
+  void *fallback; /* `plain`, or the sampler, which goes on to that */
+  void *plain;    /* the instruction's own */
   struct rukh_record *target; /* of a branch; for an indirect jump, a guess */
   uint64_t pc;
   uint32_t mode;
@@ -70,10 +85,12 @@ typedef struct rukh_record {
   uint32_t parameters[RUKH_PARAMETERS];
 
   /* The profile. Threads update it without locks; it only steers optimisation. */
-  uint16_t patterns; /* of addresses, four bits for each access */
+  uint16_t patterns; /* of addresses, four bits for each access; or the ways that a branch went */
   uint16_t heat;     /* samples that found a wave here */
   uint16_t misses;   /* accesses that compiled code had no fast path for */
-  uint8_t place; /* in its compiled segment, counting from 1; else 0 */
+  uint8_t reached;   /* only approximate instructions set it */
+  uint8_t is_compiled;
+  uint32_t failures; /* of the guards of the blocks that begin here */
 
   struct rukh_record *next_in_bucket;
   union {
@@ -121,34 +138,37 @@ typedef struct rukh_thread {
   void (*clock)(struct rukh_thread *);    /* into `base` */
   void (*placement)(struct rukh_thread *); /* likewise */
   void (*refuse)(struct rukh_thread *);
-  void (*value_profile)(struct rukh_thread *); /* gives the handler to go on with, in `base` */
+  void (*value_profile)(struct rukh_thread *);
+  void (*leave_region)(struct rukh_thread *); /* stores the wave's `virtuals` */
   void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */
   void (*alarm)(struct rukh_thread *); /* an event of `kind`, in the lanes set in `base` */
   uint32_t recent_loads[64];           /* hashes of non-temporal ones: a repeat is a poll */
   rukh_tlb_entry tlb[2][RUKH_TLB_ENTRIES]; /* for reading, and for writing */
 } rukh_thread;
 
-/* Code that runs a whole workgroup of one shape as if it were one wave. */
+/* A region that runs a whole workgroup of one shape, from its start, as one wide wave. */
 typedef struct {
-  rukh_record entry; /* whose `target` is the kernel's first */
+  void *entry;
   uint32_t shape[3];
-} rukh_fused;
+} rukh_wide;
 
 struct rukh_kernel {
   rukh_space *space;
   rukh_record *first;
-  rukh_fused *fused;
+  rukh_wide *wide;
   uint32_t latest_shape[3]; /* of the workgroups that were last dispatched */
   void *observed; /* the observer's state for the space */
   uint64_t descriptor;
   rukh_startup startup;
-  uint32_t hot; /* the heat at which code is compiled; 0 for never */
-  uint32_t samples, warm; /* of threaded code, and how many make Python look at it again, or 0 */
+  uint32_t generation; /* advanced when a region replaces another */
+  uint32_t dispatches; /* that have ended */
   rukh_record *buckets[256]; /* targets of indirect jumps */
+  uint32_t slices, samples; /* that its waves have run, and those that ended in threaded code */
+  uint32_t due; /* how many samples make Python look at the kernel; 0 for never */
 };
 
 typedef struct rukh_engine rukh_engine; /* which begins with its `rukh_executor` */
-typedef int (*rukh_enter)(rukh_wave *, rukh_record *, rukh_thread *, int64_t fuel);
+typedef int (*rukh_enter)(rukh_wave *, rukh_record *, rukh_thread *, int64_t fuel, void *code);
 
 typedef struct {
   rukh_kernel *kernel;
@@ -202,7 +222,8 @@ int rukh_engine_step(rukh_engine *, const rukh_running *, const rukh_wave_place 
 
 void rukh_kernel_publish(rukh_kernel *, rukh_record *); /* one thread at a time */
 void rukh_fence(void);
-void rukh_value_profile_add(rukh_value_profile *, const rukh_wave *); /* which must not be full */
+void rukh_value_profile_add(rukh_value_profile *, const rukh_wave *); /* if no wave samples it */
+void rukh_value_profile_copy(rukh_value_profile *, void *copy, size_t bytes); /* while they may */
 
 rukh_space *rukh_space_new(rukh_engine *);
 void rukh_space_free(rukh_space *);

@@ -1,6 +1,7 @@
 /* What the engine's C files share among themselves. */
 #pragma once
 #include <pthread.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,7 +14,11 @@
 #include "../../native/helpers.h"
 #include "unlocked.h"
 
-enum { MAX_GROUP_ITEMS = 1024 };
+enum {
+  MAX_GROUP_ITEMS = 1024,
+  SLICES_PER_TURN = 4096, /* before other slots get a turn */
+  POLLING_SLICES = 4      /* the same, for waves that may be spinning */
+};
 
 /* A dispatch in progress. */
 typedef struct job {
@@ -74,9 +79,9 @@ typedef struct group_slot {
 
   rukh_wave *waves[RUKH_MAX_GROUP_WAVES];
   uint32_t waves_held;
-  rukh_wave *fused; /* for a `rukh_fused`, which writes none of its registers */
-  bool fused_is_ready;
-  uint32_t fused_pause, fused_backoff; /* in workgroups, after its guards have failed */
+  rukh_wave *wide;
+  uint32_t wide_pause, wide_backoff; /* in workgroups, after its guards have failed */
+  uint32_t generation;               /* the kernel's, when the waves were last in its region */
   uint8_t *lds;
   uint32_t lds_held;
   void *observed[RUKH_MAX_OBSERVERS];
@@ -136,6 +141,12 @@ enum { COPY_PIECE = 256 << 10 }; /* fits in a core's own cache */
 
 static inline uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
+typedef uint32_t eight_words __attribute__((vector_size(32), aligned(4), may_alias));
+
+static inline void initialise(uint32_t *scalars, const rukh_initialiser *each, uint32_t value) {
+  scalars[each->slot] = (each->adds ? scalars[each->slot] : 0) | value << each->shift;
+}
+
 /* A whole word is moved at once, so that other threads never see part of it. */
 static inline void move(void *to, const void *from, uint64_t bytes) {
   if (bytes == 4)
@@ -191,6 +202,23 @@ void value_profile_pass(rukh_thread *);
 void placement_read(rukh_thread *);
 void slot_leave_seat(group_slot *); /* under the engine's lock */
 
+/* regions.c */
+void wave_leave_region(rukh_wave *, const rukh_kernel *); /* so that all its registers are stored */
+void thread_leave_region(rukh_thread *);
+enum wide_run { WIDE_UNTRIED, WIDE_ENDED, WIDE_SPLIT };
+enum wide_run wide_run(worker *); /* the slot's workgroup, which has been placed and not started */
+uint32_t wide_split_at_fault(worker *, uint32_t lane); /* gives the lane in what is now the wave */
+
+/* start.c */
+bool job_begin(job *);
+rukh_wave *wave_new(uint32_t index, bool with_shadow);
+bool slot_allocate(group_slot *, bool with_shadows);
+void slot_free(group_slot *);
+void slot_find_scratch(group_slot *);
+bool slot_claim_groups(group_slot *, uint32_t threads);
+void slot_place_group(group_slot *);
+void slot_start_group(group_slot *);
+
 /* suspension.c */
 bool engine_relays(const rukh_engine *, const rukh_dispatch *); /* under the engine's lock */
 void wave_copy(rukh_wave *, const rukh_kernel *, rukh_saved_wave *, bool into_wave);
@@ -204,9 +232,7 @@ void observers_job_ends(rukh_engine *, job *);
 
 /* group.c */
 enum turn { TURN_FINISHED, TURN_OVER, TURN_STALLED, TURN_NEEDS_PYTHON };
-bool job_begin(job *);
-void slot_free(group_slot *);
-void slot_find_scratch(group_slot *);
+bool worker_refuel(worker *); /* begins another slice; true if the slot's turn is over */
 enum turn slot_run(worker *, enum rukh_status *need);
 rukh_fault wave_place(const worker *, rukh_fault); /* fills in where the current wave is */
 void wave_fail(worker *, enum rukh_outcome, rukh_fault);

@@ -4,7 +4,6 @@
  * the job gets nowhere meanwhile it is given more slots, up to what the card can hold. So code that
  * spins on another workgroup, queue or the host goes forward, even with one thread. */
 #include <fenv.h>
-#include <sched.h>
 
 #include "internal.h"
 
@@ -74,7 +73,7 @@ static group_slot *add_slot(rukh_engine *e, job *job) {
   s->step = NULL;
   s->number = job->free_count ? job->free_numbers[--job->free_count] : job->numbers_used++;
   s->next_group = s->end_group = s->batch = s->batch_began = s->instructions = 0;
-  s->running = s->shape[0] = s->fused_pause = s->fused_backoff = 0;
+  s->running = s->shape[0] = s->wide_pause = s->wide_backoff = 0;
   s->progress_at_stall = UINT64_MAX;
   POKE(job->slots, job->slots + 1);
   return s;
@@ -244,6 +243,7 @@ static void end_turn(worker *w, enum turn turn) {
   pthread_mutex_unlock(&e->lock);
   if (over) {
     rukh_dispatch *dispatch = job->dispatch;
+    COUNT(dispatch->kernel->dispatches);
     observers_job_ends(e, job);
     if (e->shuffles) rukh_engine_shuffle(e, e->seed); /* each dispatch goes as it would alone */
     trap_job_ends(job);

@@ -1,7 +1,7 @@
 /* Lists the dispatches that are running, and suspends, inspects, steps and resumes their waves.
  *
  * A suspended job's slots are parked when their slices end, and no thread takes them again. Compiled
- * code leaves only between segments, where every register that may yet be read is in memory. */
+ * code leaves only between blocks, where every register that may yet be read can be had. */
 #include <unistd.h>
 
 #include "internal.h"
@@ -30,6 +30,7 @@ uint32_t rukh_engine_running(rukh_engine *e, rukh_running *list, uint32_t most) 
 }
 
 void wave_copy(rukh_wave *wave, const rukh_kernel *kernel, rukh_saved_wave *saved, bool into_wave) {
+  wave_leave_region(wave, kernel);
   size_t row = kernel->startup.wave_size, bytes = 4 * row * smaller(kernel->startup.vgprs, 256);
   uint32_t *sides[][3] = {{saved->scalars, saved->vectors, saved->accumulators},
                           {wave->scalars, wave->vectors, wave->vectors + 256 * row}};
@@ -119,6 +120,7 @@ int rukh_engine_step(rukh_engine *e, const rukh_running *wanted, const rukh_wave
   group_slot *s = lock_slot(e, wanted, at);
   if (!s || (s->waiting | s->held) >> at->wave & 1) return unlock(e, false);
   s->current = at->wave;
+  wave_leave_region(s->waves[at->wave], wanted->kernel);
   s->waves[at->wave]->recent_accesses = 0; /* or it might only pause */
   s->step = entry;
   tell_idle_threads(e, 1);

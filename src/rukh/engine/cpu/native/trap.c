@@ -38,6 +38,7 @@ static void set_temporaries(const group_slot *s, rukh_wave *wave, uint32_t id) {
 /* Points the wave's `pc` and `mode` at the handler. */
 static void visit_handler(worker *w, uint32_t id, uint32_t causes) {
   rukh_wave *wave = w->wave;
+  wave_leave_region(wave, w->slot->job->dispatch->kernel);
   set_temporaries(w->slot, wave, id);
   wave->scalars[RUKH_HALTED] = 0;
   wave->scalars[RUKH_TRAP_CAUSES] = causes;

@@ -1,0 +1,345 @@
+"""Plans a region: divides profiled segments into blocks, and finds the facts that each begins with.
+
+A fact holds at a block if every block that leads there proves it. One that nothing proves is still
+taken if the profile bears it out and some block relies on it, and is then checked on the way in.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+
+from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.liveness import Liveness
+from rukh.engine.cpu.regions import costs
+from rukh.engine.cpu.regions.block import Block, Head, finished
+from rukh.engine.cpu.regions.facts import VGPRS, Fact, Facts, common
+from rukh.engine.cpu.regions.predicated import Unsuited
+from rukh.engine.cpu.regions.segments import HEAVIEST, Segment
+from rukh.engine.cpu.regions.superblock import Superblock
+from rukh.ir.block import Active, Branch
+from rukh.ir.locations import FIRST_VECTOR, members
+from rukh.ir.ops import FALSE, TRUE
+from rukh.ir.simplify import invert
+
+BOLD, CAREFUL, TIMID = range(3)  # a segment's `caution`: the second keeps only facts and addresses
+_RARE = 64  # a kind of exec that comes once in so many waves is left to threaded code
+_SCALARS = (1 << FIRST_VECTOR) - 1
+
+
+@dataclass
+class Region:
+    blocks: dict[Head, Block]
+    liveness: Liveness
+    wave_size: int
+    lanes: int  # more than that for a wide wave
+
+    @property
+    def is_wide(self) -> bool:
+        return self.lanes > self.wave_size
+
+    def live_at(self, head: Head) -> int:
+        live = self.liveness.before(head.address)
+        return live.active if head.active is Active.ALL else live.anywhere
+
+
+def _in_order(head: Head) -> tuple[CodeAddress, int]:
+    return head.address, head.active.value
+
+
+def usual_kinds(segment: Segment) -> list[Active]:
+    return [kind for kind, waves in segment.waves.items() if waves.passed * _RARE >= segment.passed]
+
+
+def ways_out(block: Block) -> list[CodeAddress]:
+    """Where its waves are likely to go."""
+    last, exit = block.insts[-1], block.ir.exit if block.ir else None
+    if isinstance(exit, Branch) and exit.condition.constant is not None:
+        return list(filter(None, [last.target if exit.condition.constant else last.next]))
+    return block.segments[-1].ways
+
+
+class Planner:
+    """Plans for waves that run one at a time."""
+
+    # How many of a block's chunks and lanes must be active in a segment, for masks to be cheaper
+    # than another block that skips the idle ones.
+    least_share_of_chunks, least_share_of_lanes = 0.7, 0.25
+
+    def __init__(
+        self,
+        segments: Mapping[CodeAddress, Segment],
+        liveness: Liveness,
+        wave_size: int,
+        few_lanes: int | None,
+    ) -> None:
+        """For `few_lanes` see `TieringPolicy`."""
+        self.segments, self._few_lanes = segments, few_lanes
+        self.region = Region({}, liveness, wave_size, wave_size)
+        self._sources = defaultdict[CodeAddress, set[Segment]](set)
+        for segment in segments.values():
+            for address in segment.ways:
+                self._sources[address].add(segment)
+        self._proved: dict[Head, Facts] = {}
+        self._wanted: set[tuple[int, Fact]] = set()
+        self._tried: dict[Head, Facts] = {}
+        self._stale: set[Head] = set()
+
+    def plan(self) -> Iterator[None]:
+        """Fills in `region`. It yields after each block, so that other work can have a turn."""
+        roots, covered = list[Head](), set[CodeAddress]()
+        for address in sorted(self.segments):
+            if address not in covered:
+                for head in self._heads_at(address, Active.ANY):
+                    self.prove(head, {})
+                    roots.append(head)
+                yield from self.settle()
+                blocks = self.region.blocks.values()
+                covered = {segment.address for block in blocks for segment in block.segments}
+        self.keep_reachable(roots)
+        for block in self.region.blocks.values():
+            if block.ir and block.head.active is Active.SOME:
+                execs = block.segments[0].waves[Active.SOME].execs
+                block.few = costs.few_lanes(block, execs, self._few_lanes)
+                block.has_chunks = max(map(int.bit_count, execs)) > block.few
+                yield
+
+    def settle(self) -> Iterator[None]:
+        """Builds blocks until each has been built for the facts that hold there."""
+        while self._stale:
+            self._stale.remove(head := min(self._stale, key=_in_order))
+            facts = self.facts_at(head)
+            if head not in self._tried:
+                facts = self._try_the_profile(head, facts)
+            elif facts == self._tried[head]:
+                continue
+            self._tried[head] = facts
+            self.region.blocks.pop(head, None)
+            if block := self._build(head, facts):
+                self.region.blocks[head] = block
+                for following in self.successors(block):
+                    self.prove(following, self.passed_on(block.facts_after, following))
+            yield
+
+    def prove(self, head: Head, facts: Facts) -> None:
+        """Notes a way to the block, on which these hold."""
+        facts = common(self._proved.get(head, facts), facts)
+        if facts != self._proved.get(head):
+            self._proved[head] = facts
+            self._stale.add(head)
+
+    def keep_reachable(self, roots: list[Head]) -> None:
+        """A block that is built again may take in, or lead to, other segments than before."""
+        blocks, reached = self.region.blocks, dict[Head, Block]()
+        while roots:
+            if (head := roots.pop()) in blocks and head not in reached:
+                reached[head] = blocks[head]
+                roots += self.successors(blocks[head])
+        order = sorted(reached, key=_in_order)
+        self.region.blocks = {head: reached[head] for head in order}
+
+    def _heads_at(self, address: CodeAddress, known: Active) -> list[Head]:
+        kinds = usual_kinds(self.segments[address]) if address in self.segments else []
+        return [Head(address, kind) for kind in kinds if known in (kind, Active.ANY)]
+
+    def successors(self, block: Block) -> list[Head]:
+        return [head for way in ways_out(block) for head in self._heads_at(way, block.exec_after)]
+
+    # Facts.
+
+    def _may_be_virtual(self, head: Head) -> int:
+        """The registers that can have facts there."""
+        segment = self.segments[head.address]
+        usage = segment.insts[0].usage
+        assert usage
+        if segment.caution >= TIMID or usage.indexed:
+            return 0
+        stored = usage.reads | usage.reads_inactive | usage.writes if segment.multiplies else 0
+        return self.region.live_at(head) & VGPRS & ~stored
+
+    def borne_out(self, head: Head, location: int, fact: Fact) -> Fact | None:
+        """As much of the fact as held in every wave that the profile has there."""
+        waves = self.segments[head.address].waves[head.active]
+        if fact.is_partial or waves.steps(location) != fact.steps:
+            if head.active is not Active.SOME or not waves.is_regular_where_active(location):
+                return None
+            fact = fact._replace(is_partial=True)
+        return fact if waves.origin(location, fact) == fact.origin else fact._replace(origin=None)
+
+    def passed_on(self, facts: Facts, head: Head) -> Facts:
+        allowed = self._may_be_virtual(head)
+        kept = ((at, self.borne_out(head, at, fact)) for at, fact in facts.items() if allowed >> at & 1)
+        return {location: fact for location, fact in kept if fact}
+
+    def _profiled(self, head: Head, location: int) -> Fact | None:
+        waves = self.segments[head.address].waves[head.active]
+        if steps := waves.steps(location):
+            return Fact(steps)
+        if head.active is Active.SOME and waves.is_uniform_where_active(location):
+            return Fact((0,) * self.region.wave_size, is_partial=True)
+        return None
+
+    def facts_at(self, head: Head) -> Facts:
+        allowed = self._may_be_virtual(head) if self._wanted else 0
+        wanted = (each for each in self._wanted if allowed >> each[0] & 1)
+        taken = {at: fact for at, fact in wanted if self._profiled(head, at) == fact}
+        return dict(sorted((taken | self._proved[head]).items()))
+
+    def _try_the_profile(self, head: Head, facts: Facts) -> Facts:
+        """Builds the block with every fact that the profile suggests, to see which it relies on."""
+        if head.active is Active.NONE or self.segments[head.address].is_alone:
+            return facts
+        others = (at for at in members(self._may_be_virtual(head)) if at not in facts)
+        suggested = {at: fact for at in others if (fact := self._profiled(head, at))}
+        if suggested and (block := self._build(head, facts | suggested)):
+            for location in block.relied_on & suggested.keys():
+                self._wanted.add((location, suggested[location]))
+                self._stale.update(self._tried)
+        return self.facts_at(head)
+
+    # Paths.
+
+    def _build(self, head: Head, facts: Facts) -> Block | None:
+        segment = self.segments[head.address]
+        if segment.multiplies:
+            return self.called(head, facts)
+        ir, longest = self._walk(head, facts, most=len(self.segments) + 1)
+        if ir is None and longest:
+            ir, _ = self._walk(head, facts, longest)
+        if ir is None:
+            return None
+        sketch = Block(head, facts, ir.segments, ir)
+        following = self.successors(sketch)
+
+        def is_likely(location: int, fact: Fact) -> bool:
+            return any(self.is_likely(head, location, fact) for head in following)
+
+        live = self.region.liveness.after(sketch.insts[-1])
+        return finished(head, ir, live, is_likely, segment.caution >= TIMID)
+
+    def is_likely(self, head: Head, location: int, fact: Fact) -> bool:
+        return bool(self.passed_on({location: fact}, head))
+
+    def called(self, head: Head, facts: Facts) -> Block | None:
+        """A matrix instruction is long to compile and gains little from it, so its handler stays."""
+        return Block(head, facts, [self.segments[head.address]], None, facts)
+
+    def can_end(self, ir: Superblock) -> bool:
+        return not ir.is_skipping
+
+    def _walk(self, head: Head, facts: Facts, most: int) -> tuple[Superblock | None, int]:
+        """Follows the likely path for `most` segments, or as far as it can. If the block cannot end
+        there, this gives only after how many segments it last could."""
+        segment, region = self.segments[head.address], self.region
+        ir = Superblock(region.wave_size, region.lanes, head.active, facts, segment.caution == BOLD)
+        self._learn(ir, segment, head.active)
+        longest, targets = 0, list[CodeAddress]()
+        try:
+            while True:
+                self.add(ir, segment)
+                address = self._only_way(ir, segment)
+                if address is None and len(ir.segments) < most and (skip := self._skip(ir, targets)):
+                    longest = len(ir.segments) if self.can_end(ir) else longest
+                    address = skip[0]
+                    targets.append(skip[1])
+                    ir.begin_skip()
+                while targets and targets[-1] == address:
+                    targets.pop()
+                    ir.end_skip()
+                following = self.segments.get(address) if address else None
+                if following:
+                    self._learn(ir, following, max(following.waves, key=lambda k: following.waves[k].passed))
+                if is_whole := self.can_end(ir):
+                    longest = len(ir.segments)
+                if len(ir.segments) == most or not following or not self._enters(ir, following):
+                    return (ir if is_whole else None), longest
+                segment = following
+        except Unsuited:
+            return None, longest
+
+    def add(self, ir: Superblock, segment: Segment) -> None:
+        ir.add(segment)
+        following = [self.segments.get(address) for address in segment.ways]
+        kinds = [usual_kinds(each) if each else [Active.SOME] for each in following]
+        if self.is_worth_hoisting(segment, kinds) and (hoisted := ir.hoisted(ir.exec)):
+            if isinstance(ir.exit, Branch) and hoisted is not None:
+                ir.exit = Branch(ir.hoisted(ir.exit.condition) or ir.exit.condition)
+
+    def is_worth_hoisting(self, segment: Segment, kinds: list[list[Active]]) -> bool:
+        """Whether to speculate that all lanes agree in exec, given its kinds on each way out."""
+        return bool(kinds) and not any(Active.SOME in each for each in kinds)
+
+    def _learn(self, ir: Superblock, segment: Segment, active: Active) -> None:
+        if ir.speculates and not ir.is_skipping:
+            live = self.region.liveness.before(segment.address).active
+            ir.learn(segment.waves[active], live & _SCALARS)
+
+    def passes(self, ir: Superblock) -> bool:
+        """Whether waves go straight on from the event that the block ends in."""
+        return False
+
+    def _only_way(self, ir: Superblock, segment: Segment) -> CodeAddress | None:
+        """Where every wave goes on to, if that is known or a guard can see to it."""
+        last = segment.insts[-1]
+        if self.passes(ir):
+            ir.exit = None
+        if not isinstance(ir.exit, Branch):
+            return None if ir.exit else last.next
+        condition = ir.exit.condition
+        if condition.constant is None and len(segment.ways) == 1:
+            is_taken = segment.ways[0] == last.target
+            is_loop = is_taken and segment.ways[0] == ir.segments[0].address
+            if not is_loop and ir.assume(condition if is_taken else invert(condition)):
+                ir.exit = Branch(condition := TRUE if is_taken else FALSE)
+        return {TRUE: last.target, FALSE: last.next}.get(condition)
+
+    def _skip(
+        self, ir: Superblock, targets: list[CodeAddress]
+    ) -> tuple[CodeAddress, CodeAddress] | None:
+        """If the block's branch only skips code with no active lane, that code and what follows."""
+        last = ir.segments[-1].insts[-1]
+        if not (isinstance(ir.exit, Branch) and last.next and last.target and ir.is_within_first):
+            return None
+        is_idle = (ir.bits_type(ir.exec) == 0).node
+        ways = {is_idle: (last.next, last.target), invert(is_idle): (last.target, last.next)}
+        if (skip := ways.get(ir.exit.condition)) is None or skip[0] == skip[1]:
+            return None
+        body = self.segments.get(skip[0])
+        return skip if body and self._is_next(ir, body) and self._is_dense(ir, body) else None
+
+    def _is_next(self, ir: Superblock, segment: Segment) -> bool:
+        """Whether it can follow in the block, and is reached from nowhere else."""
+        first, path = ir.segments[0], set(ir.segments)
+        if not ir.speculates or first.is_alone or segment.is_alone or segment in path:
+            return False
+        if segment.weight + sum(each.weight for each in path) > HEAVIEST:
+            return False
+        return self._sources[segment.address] <= path and not self.must_pause(ir, segment)
+
+    def must_pause(self, ir: Superblock, segment: Segment) -> bool:
+        made = reduce(or_, (each.accesses.made for each in ir.segments))
+        return bool(made & segment.accesses.conflicting)
+
+    def _is_dense(self, ir: Superblock, segment: Segment) -> bool:
+        if not segment.uses_exec:
+            return True
+        first = ir.segments[0]
+        chunks, lanes = (
+            [
+                sum(waves.passed * getattr(waves, share) for waves in each.waves.values())
+                for each in (segment, first)
+            ]
+            for share in ("share_of_chunks", "share_of_lanes")
+        )
+        has_chunks = chunks[0] >= self.least_share_of_chunks * chunks[1]
+        return has_chunks and lanes[0] >= self.least_share_of_lanes * lanes[1]
+
+    def _enters(self, ir: Superblock, segment: Segment) -> bool:
+        if not self._is_next(ir, segment):
+            return False
+        if not segment.uses_exec:
+            return True
+        if ir.known.active is Active.ALL and usual_kinds(segment) == [Active.ALL]:
+            ir.assume_all_active()
+        return ir.is_within_first and (not ir.is_narrowed or self._is_dense(ir, segment))

@@ -1,0 +1,207 @@
+"""An IR block for a path through several segments, which speculates behind guards.
+
+Every guard can be checked before the block has any effect. If one fails, threaded code runs instead.
+"""
+
+from collections.abc import Callable, Iterable
+
+from rukh.analysis.affine import Affine, AffineValues
+from rukh.analysis.stages import Stages, in_order
+from rukh.analysis.words import Words, folded
+from rukh.engine.cpu.lower.chunks import CHUNK
+from rukh.engine.cpu.regions.facts import Facts, origin_of
+from rukh.engine.cpu.regions.predicated import Predicated, Unsuited
+from rukh.engine.cpu.regions.profile import Waves
+from rukh.engine.cpu.regions.segments import Segment
+from rukh.ir.block import Access, Active, Effect, Guard, VectorWrite
+from rukh.ir.locations import EXEC, members
+from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const, intern, register_at, table
+from rukh.ir.simplify import build
+from rukh.ir.values import U32, Int, Mask
+from rukh.isa.execute import execute
+
+
+def _rebuilt(root: Node, done: dict[Node, Node], change: Callable[[Node], Node]) -> Node:
+    """The expression with `change` applied to each node, from its leaves up, but for those `done`."""
+    for node in in_order([root], set(), done.__contains__):
+        args, new = tuple(done[arg] for arg in node.args), node
+        if args != node.args:
+            op, type, attr = node.op, node.type, node.attr
+            new = build(op, type, *args) if attr is None else intern(op, type, args, attr)
+        done[node] = change(new)
+    return done[root]
+
+
+class Superblock(Predicated):
+    def __init__(
+        self, wave_size: int, lanes: int, active: Active, facts: Facts, speculates: bool
+    ) -> None:
+        """`facts` hold as it begins. With more `lanes` than a wave has, it is for a wide wave."""
+        super().__init__(wave_size, active)
+        self.lanes, self.facts, self.speculates = lanes, facts, speculates
+        self.is_wide = lanes > wave_size
+        self.segments: list[Segment] = []
+        self.masked_by_exec: set[Access] = set()
+        self.stages = Stages(self, [])
+        ids = [lane % wave_size for lane in range(lanes)]
+        self.affine_values = AffineValues(ids, self.stages.is_at_hand, self._guess)
+        self._examples: dict[Node, Words | None] = {}  # two each, which differ if it may
+        self._guarded = {TRUE}
+        self._resolved: dict[Node, Node] = {}
+
+    def add(self, segment: Segment) -> None:
+        """Raises `Unsuited`, though never for the first."""
+        self.segments.append(segment)
+        for inst in segment.insts:
+            assert inst.bound
+            self.exit = None
+            execute(self, inst.bound.form, map(U32, inst.bound.parameters))
+            self.count_instruction()
+            self.follow_exec()
+        if self.is_skipping and self.writes_inactive_lanes:
+            raise Unsuited
+
+    def learn(self, waves: Waves, locations: int) -> None:
+        """Takes what the waves held in those scalar registers as examples of what is there now."""
+        for location in members(locations):
+            node = self.read_scalar(U32(location)).node
+            if node.constant is None and (example := waves.scalar(location)):
+                self._examples.setdefault(node, example)
+        for location, fact in () if self.segments else self.facts.items():
+            if (origin := waves.origin(location, fact)) is not None:
+                self._examples[origin_of(location)] = origin, origin
+
+    def _guess(self, root: Node) -> int | None:
+        if not self.speculates:
+            return None
+        examples = dict[Node, Words | None]()
+        for node in in_order([root], set(), self._examples.__contains__):
+            args = [self._examples.get(arg) or examples[arg] for arg in node.args]
+            if node.constant is not None:
+                examples[node] = node.constant, node.constant
+            else:
+                examples[node] = folded(node, [*filter(None, args)]) if args and all(args) else None
+        first, second = self._examples.get(root) or examples[root] or (0, 1)
+        return first if first == second else None
+
+    # Guards.
+
+    def guard(self, conditions: Iterable[Node]) -> None:
+        for condition in conditions:
+            if condition not in self._guarded:
+                self._guarded.add(condition)
+                self.effects.append(Guard(condition))
+                self.stages.add_effect(self.effects[-1])
+
+    def settled(self, value: U32) -> U32:
+        found = self.affine_values.constant(value.node)
+        if found is None:
+            return value
+        self.guard(found.conditions)
+        return U32(found.origin)
+
+    def hoisted(self, root: Node) -> Node | None:
+        """A uniform value in a form that a guard can use, if that can be had by speculating that
+        all lanes agree in each ballot under it. The scalar registers then take that for granted."""
+        if self.stages.is_at_hand(root):
+            return root
+        agreed: dict[Node, Affine] = {}
+
+        def without_ballots(node: Node) -> Node:
+            return build(Op.SEXT, node.type, agreed[node].origin) if node in agreed else node
+
+        for node in in_order([root], set(), lambda node: node.varying):
+            found = self.affine_values.of(node.args[0]) if node.op is Op.BALLOT else None
+            if found and not found.span:
+                agreed[node] = found
+        done = {node.args[0]: node.args[0] for node in agreed}
+        result = _rebuilt(root, done, without_ballots)
+        if not self.speculates or self.is_skipping or not self.stages.is_at_hand(result):
+            return None
+        self.guard(condition for each in agreed.values() for condition in each.conditions)
+        for location, value in self.scalar_writes.items():
+            if not self.stages.is_at_hand(value):
+                hoisted = _rebuilt(value, done, without_ballots)
+                self.scalar_writes[location] = hoisted if self.stages.is_at_hand(hoisted) else value
+        self.follow_exec()
+        return result
+
+    def assume(self, condition: Node) -> bool:
+        """True if a guard now stands for the uniform condition."""
+        hoisted = self.hoisted(condition) if self.speculates else None
+        if hoisted is None or hoisted is FALSE:
+            return False
+        self.guard([hoisted])
+        return True
+
+    def assume_all_active(self) -> None:
+        every_lane = self.bits_type(-1)
+        if not self.is_skipping and self.assume((self.bits_type(self.exec) == every_lane).node):
+            self.write_bits(U32(EXEC), every_lane)
+            self.follow_exec()
+
+    # Registers.
+
+    def _vector(self, location: U32) -> VectorWrite:
+        number = location.node.constant
+        if location.node in self.vector_writes or number not in self.facts:
+            return super()._vector(location)
+        value = self.facts[number].value(number)
+        return VectorWrite(value, register_at(location.node) if self.facts[number].is_partial else value)
+
+    def write_vector(self, location: U32, value: U32, inactive_too: bool = False) -> None:
+        resolved = _rebuilt(value.node, self._resolved, self._resolve)
+        super().write_vector(location, U32(resolved), inactive_too)
+
+    def ballot(self, mask: Mask) -> Int:
+        return super().ballot(Mask(_rebuilt(mask.node, self._resolved, self._resolve)))
+
+    def write_scalar(self, location: U32, value: U32) -> None:
+        node = value.node
+        if node.op is Op.READ_LANE and node.args[1].constant is not None and not self.is_wide:
+            node = self._in_lane(node.args[0], node.args[1].constant) or node
+        super().write_scalar(location, U32(node))
+
+    @staticmethod
+    def _in_lane(root: Node, lane: int) -> Node | None:
+        """What one lane computes, as a scalar, if it needs nothing from the others or registers."""
+        nodes = list(in_order([root], set(), lambda node: not node.varying))
+        if not all(node.op in IN_LANE or node.op in (Op.TABLE, Op.LANE_ID) for node in nodes):
+            return None
+        done = {arg: arg for node in nodes for arg in node.args if not arg.varying}
+        for leaf in (node for node in nodes if not node.args):
+            done[leaf] = const(Type.I32, leaf.words[lane] if leaf.op is Op.TABLE else lane)
+        return _rebuilt(root, done, lambda node: node)
+
+    def _resolve(self, node: Node) -> Node:
+        resolved = self._between_lanes(node) if node.op is Op.PULL else node
+        return self._resolved.setdefault(resolved, resolved)
+
+    def _between_lanes(self, node: Node) -> Node:
+        """A PULL within each wave, as a fixed shuffle if it is known from which lanes."""
+        value, lanes = node.args
+        waves = [lane - lane % self.wave_size for lane in range(self.lanes)]
+        found = self.affine_values.constant(lanes)
+        if found is None or found.words is None:
+            return intern(Op.PULL, node.type, (value, build(Op.ADD, Type.I32, lanes, table(waves))))
+        self.guard(found.conditions)
+        sources = [first + word for first, word in zip(waves, found.words, strict=True)]
+        row = tuple(sources[:CHUNK])
+        moves_rows = (source != n - n % CHUNK + row[n % CHUNK] for n, source in enumerate(sources))
+        if max(row) < CHUNK and not any(moves_rows):
+            return intern(Op.ROW_SHUFFLE, node.type, (value,), row)
+        return build(Op.PULL, node.type, value, table(sources))
+
+    def perform(self, effect: Effect, results: int = 0) -> list[U32]:
+        if isinstance(effect, Access) and effect.place.per_lane and self.is_within_first:
+            if effect.place.mask is self.active.node:
+                self.masked_by_exec.add(effect)
+        words = super().perform(effect, results)
+        self.stages.add_effect(effect)
+        if self.is_skipping and not (isinstance(effect, Access) and effect.place.per_lane):
+            is_plain = isinstance(effect, Access) and not effect.place.length
+            if not is_plain or self.stages.of_effect[effect]:
+                raise Unsuited
+            assert isinstance(effect, Access)
+            effect.is_speculative = True
+        return words
