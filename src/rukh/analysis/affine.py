@@ -61,7 +61,8 @@ def _affine(origin: Node, steps: Sequence[int], *sources: Affine) -> Affine | No
         return None
     conditions.pop(TRUE, None)
     moved = plus(origin, least) if least else origin
-    return Affine(moved, tuple(step - least for step in steps), tuple(conditions))
+    steps = [step - least for step in steps] if least else steps
+    return Affine(moved, tuple(steps), tuple(conditions))
 
 
 def _known(type: Type, words: Sequence[int], *sources: Affine) -> Affine | None:
@@ -148,8 +149,14 @@ def _merged(node: Node, origin: Node, a: Affine, b: Affine) -> Affine | None:
     unit = min(step & -step for step in a.steps if step)  # lanes share the bits below it
     upper = build(Op.AND, type, b.origin, const(type, -unit))
     below_it = build(Op.AND, type, invert(upper), plus(upper, -1))
-    clear = invert(build(Op.ULT, Type.BIT, below_it, plus(a.origin, a.span)))
-    return _affine(origin, a.steps, a.unwrapped().provided(clear), b)
+    is_below = invert(build(Op.ULT, Type.BIT, below_it, plus(a.origin, a.span)))
+    bits = a.span.bit_length()  # or else they differ only in so many, which the other term lacks
+    is_apart = _equal(build(Op.AND, type, upper, const(type, (1 << bits) - 1)), const(type, 0))
+    is_apart = build(Op.AND, Type.BIT, is_apart, _divided(a, bits)[0].conditions[-1])
+    if is_apart is TRUE or (upper.constant or 1) % (1 << bits) == 0:
+        return _affine(origin, a.steps, a.provided(is_apart), b)
+    is_below = build(Op.AND, Type.BIT, is_below, a.unwrapped().conditions[-1])
+    return _affine(origin, a.steps, a.provided(build(Op.OR, Type.BIT, is_below, is_apart)), b)
 
 
 def _resized(node: Node, origin: Node, a: Affine, upper: Affine | None = None) -> Affine | None:
@@ -194,7 +201,7 @@ class AffineValues:
     """Finds nodes' affine values, over the lanes of one wave or of several.
 
     Only uniform values that are `at_hand` are used. `guess` gives the constant that one is likely
-    to be, if there is any.
+    to be, if there is any. No value is given that has a condition which `has_failed`.
     """
 
     def __init__(
@@ -202,15 +209,19 @@ class AffineValues:
         lane_ids: Sequence[int],
         at_hand: Callable[[Node], bool],
         guess: Callable[[Node], int | None],
+        has_failed: Callable[[Node], bool],
     ) -> None:
-        self._lane_ids, self._at_hand, self._guess = lane_ids, at_hand, guess
+        self._lane_ids, self._at_hand = lane_ids, at_hand
+        self._guess, self._has_failed = guess, has_failed
         self._no_steps = (0,) * len(lane_ids)
         self._seen: set[Node] = set()
         self._found: dict[Node, Affine | None] = {}
 
     def of(self, root: Node) -> Affine | None:
         for node in in_order([root], self._seen, skips=self._is_uniform):
-            self._found[node] = self._derive(node)
+            found = self._derive(node)
+            is_wrong = found and any(map(self._has_failed, found.conditions))
+            self._found[node] = None if is_wrong else found
         return self._found[root]
 
     def _is_uniform(self, node: Node) -> bool:

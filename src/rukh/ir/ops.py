@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from rukh import forks
@@ -167,11 +168,7 @@ class Node:
     args: tuple["Node", ...]
     attr: Hashable
     varying: bool
-
-    @property
-    def constant(self) -> int | None:
-        """The bits, if they are known."""
-        return self.attr if self.op is Op.CONST else None  # type: ignore[return-value]
+    constant: int | None = None  # the bits, if they are known
 
     @property
     def number(self) -> int:
@@ -201,11 +198,13 @@ def intern(op: Op, type: Type, args: tuple[Node, ...] = (), attr: Hashable = Non
     node = _interned.get(key)
     if node is None:
         varying = op in VARYING or (op not in UNIFORM and any(arg.varying for arg in args))
+        bits = attr if op is Op.CONST and isinstance(attr, int) else None
         with _adding:
-            node = _interned.setdefault(key, Node(op, type, args, attr, varying))
+            node = _interned.setdefault(key, Node(op, type, args, attr, varying, bits))
     return node
 
 
+@lru_cache(maxsize=1 << 14)
 def const(type: Type, bits: int) -> Node:
     return intern(Op.CONST, type, (), bits & type.ones)
 

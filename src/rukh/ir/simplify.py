@@ -6,6 +6,7 @@ not in use cost nothing.
 
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import lru_cache
 
 from rukh.ir import ops
 from rukh.ir.ops import (
@@ -35,6 +36,11 @@ def signed(bits: int, type: Type) -> int:
 
 def build(op: Op, type: Type, *args: Node) -> Node:
     """A node with the value of `op` on `args`."""
+    return _built(SPLITS.get(), op, type, args)
+
+
+@lru_cache(maxsize=1 << 15)  # most of what an instruction builds is the same few constants
+def _built(splits: bool, op: Op, type: Type, args: tuple[Node, ...]) -> Node:
     if op.fold:
         known = [bits for arg in args if (bits := arg.constant) is not None]
         if len(known) == len(args):

@@ -52,7 +52,15 @@ class Value:
         return cls(value)
 
     def _apply(self, op: Op, *others: "Self | float") -> Self:
-        return self.__class__(build(op, self.type, self.node, *(self.of(x).node for x in others)))
+        return self.__class__(build(op, self.type, self.node, *map(self._node_of, others)))
+
+    @classmethod
+    def _node_of(cls, value: "Value | float") -> Node:
+        """As `of` has it, but sooner."""
+        if isinstance(value, cls):
+            return value.node
+        assert not isinstance(value, Value), f"{value.__class__.__name__} as {cls.__name__}"
+        return const(cls.type, cls._bits(value))
 
     def _test(self, op: Op, other: "Self | float") -> "Mask":
         return Mask(build(op, Type.BIT, self.node, self.of(other).node))
@@ -120,10 +128,10 @@ class Int(Bits):
     def __neg__(self) -> Self:
         return 0 - self
 
-    def _count(self, count: "Int | int") -> Self:
+    def _count(self, count: "Int | int") -> Self | int:
         last = self.type.bits - 1
         if isinstance(count, int):
-            return self.of(count & last)
+            return count & last
         return (count & last).to(self.__class__)
 
     def __lshift__(self, count: "Int | int") -> Self:

@@ -112,6 +112,8 @@ def _finished(i: Operands, meaning: Meaning, mode: Mode, value: Float) -> Float:
 
 def _with_sign(value: V, clear: U32, flip: U32, number: int) -> V:
     """Applies bit `number` of an abs field and of a neg field."""
+    if value.type.bits == 32 and clear.node.constant == flip.node.constant == 0:
+        return value
     *rest, top = words(value)
     sign = 15 if value.type.bits == 16 else 31
     top = (top & ~(clear.field(number, 1) << sign)) ^ (flip.field(number, 1) << sign)

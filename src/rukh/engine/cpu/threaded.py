@@ -2,6 +2,7 @@
 
 import struct
 import weakref
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import count, repeat
@@ -62,6 +63,10 @@ class Stretch:
 
     def column(self, name: str) -> memoryview:
         return column(memoryview(ffi.buffer(self.records))[:-_RECORD_BYTES], name)
+
+    def clear(self, name: str) -> None:
+        field = self.column(name)
+        field[:] = array(field.format, bytes(field.nbytes))
 
     @property
     def addresses(self) -> list[CodeAddress]:

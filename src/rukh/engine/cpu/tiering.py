@@ -245,7 +245,8 @@ class Tiering:
         yield from self._build(planner, segments, [wide.region], shape)
         with threaded.kernel.lock:
             for stretch in threaded.stretches:
-                stretch.column("heat")[:] = memoryview(bytes(2 * len(stretch))).cast("H")
+                stretch.clear("heat")
+                stretch.clear("failures")
             self._become(State.QUEUED if self._has_missed else State.COMPILED)
             if self._has_missed:
                 self._start(self._compile(), Urgency.COMPILING)

@@ -55,6 +55,7 @@ typedef struct {
   uint8_t moved;                             /* a lane's own word has changed */
   uint8_t diverged;                          /* active lanes have differed from one another */
   uint32_t words[64];                        /* in the first sample */
+  uint32_t latest_change;                    /* from that to the latest, in one lane */
 } rukh_register_profile;
 
 /* The waves that came with one kind of exec. */
@@ -63,6 +64,7 @@ typedef struct {
   uint64_t first_exec, execs[RUKH_PROFILED_WAVES];
   /* The first sample's scalar registers, and the bits of those that later ones differed in. */
   uint32_t scalars[RUKH_PROFILED_SCALARS], varied[RUKH_PROFILED_SCALARS];
+  uint32_t latest_scalars[RUKH_PROFILED_SCALARS];
 } rukh_wave_profile;
 
 /* A sample of the waves that enter a segment. */

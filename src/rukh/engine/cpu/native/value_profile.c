@@ -23,6 +23,7 @@ static void compare(rukh_register_profile *r, const uint32_t *words, uint32_t co
   r->irregular |= apart != 0;
   r->irregular_where_active |= (apart & both) != 0;
   r->moved |= in_shared != 0;
+  r->latest_change = in_shared;
   r->diverged |= (unequal & exec) != 0;
 }
 
@@ -34,6 +35,7 @@ void rukh_value_profile_add(rukh_value_profile *p, const rukh_wave *wave) {
     waves->first_exec = exec;
     memcpy(waves->scalars, wave->scalars, sizeof waves->scalars);
   }
+  memcpy(waves->latest_scalars, wave->scalars, sizeof waves->latest_scalars);
   for (int n = 0; n < RUKH_PROFILED_SCALARS; n++)
     waves->varied[n] |= wave->scalars[n] ^ waves->scalars[n];
   for (uint32_t n = 0; n < p->count; n++) {

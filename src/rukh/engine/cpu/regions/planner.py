@@ -165,7 +165,7 @@ class Planner:
             if head.active is not Active.SOME or not waves.is_regular_where_active(location):
                 return None
             fact = fact._replace(is_partial=True)
-        return fact if waves.origin(location, fact) == fact.origin else fact._replace(origin=None)
+        return fact if waves.origin(location, fact) == (fact.origin,) * 3 else fact._replace(origin=None)
 
     def passed_on(self, facts: Facts, head: Head) -> Facts:
         allowed = self._may_be_virtual(head)
@@ -262,8 +262,8 @@ class Planner:
         ir.add(segment)
         following = [self.segments.get(address) for address in segment.ways]
         kinds = [usual_kinds(each) if each else [Active.SOME] for each in following]
-        if self.is_worth_hoisting(segment, kinds) and (hoisted := ir.hoisted(ir.exec)):
-            if isinstance(ir.exit, Branch) and hoisted is not None:
+        if self.is_worth_hoisting(segment, kinds) and ir.hoisted(ir.exec):
+            if isinstance(ir.exit, Branch):
                 ir.exit = Branch(ir.hoisted(ir.exit.condition) or ir.exit.condition)
 
     def is_worth_hoisting(self, segment: Segment, kinds: list[list[Active]]) -> bool:
@@ -271,7 +271,7 @@ class Planner:
         return bool(kinds) and not any(Active.SOME in each for each in kinds)
 
     def _learn(self, ir: Superblock, segment: Segment, active: Active) -> None:
-        if ir.speculates and not ir.is_skipping:
+        if not ir.is_skipping:
             live = self.region.liveness.before(segment.address).active
             ir.learn(segment.waves[active], live & _SCALARS)
 

@@ -16,7 +16,8 @@ _KINDS: dict[Active, int] = {
     Active.SOME: lib.RUKH_SOME_LANES,
     Active.NONE: lib.RUKH_NO_LANES,
 }
-Example = tuple[int, int]  # a word that was seen, and the most different one that may have been
+# A word in the first sample, in the latest, and with every bit flipped that has ever differed.
+Examples = tuple[int, int, int]
 
 
 class Waves:
@@ -41,19 +42,20 @@ class Waves:
     def share_of_lanes(self) -> float:
         return sum(map(int.bit_count, self.execs)) / self._wave_size / len(self.execs)
 
-    def scalar(self, location: int) -> Example | None:
+    def scalar(self, location: int) -> Examples | None:
         if location >= lib.RUKH_PROFILED_SCALARS:
             return None
         word = self._own.scalars[location]
-        return word, word ^ self._own.varied[location]
+        return word, self._own.latest_scalars[location], word ^ self._own.varied[location]
 
-    def origin(self, location: int, fact: Fact) -> int | None:
-        """The origin that a register had by that fact, if it was always the same."""
-        register, lanes = self._registers.get(location), self._own.first_exec or 1
-        if register is None or register.moved:
+    def origin(self, location: int, fact: Fact) -> Examples | None:
+        """What a register's origin was, by that fact."""
+        if (register := self._registers.get(location)) is None:
             return None
-        lane = next(members(lanes))
-        return int(register.words[lane] - fact.steps[lane]) % 2**32
+        lane = next(members(self._own.first_exec or 1))
+        first = (register.words[lane] - fact.steps[lane]) % 2**32
+        latest = (first + register.latest_change) % 2**32
+        return first, latest, ~first % 2**32 if register.moved else first
 
     def steps(self, location: int) -> Steps | None:
         """Those of all a register's lanes, if they never changed."""

@@ -44,8 +44,9 @@ class Superblock(Predicated):
         self.masked_by_exec: set[Access] = set()
         self.stages = Stages(self, [])
         ids = [lane % wave_size for lane in range(lanes)]
-        self.affine_values = AffineValues(ids, self.stages.is_at_hand, self._guess)
-        self._examples: dict[Node, Words | None] = {}  # two each, which differ if it may
+        self.affine_values = AffineValues(ids, self.stages.is_at_hand, self._guess, self._has_failed)
+        self._examples: dict[Node, Words | None] = {}  # as the profile has them
+        self._failed: dict[Node, bool] = {}
         self._guarded = {TRUE}
         self._resolved: dict[Node, Node] = {}
 
@@ -64,25 +65,32 @@ class Superblock(Predicated):
     def learn(self, waves: Waves, locations: int) -> None:
         """Takes what the waves held in those scalar registers as examples of what is there now."""
         for location in members(locations):
-            node = self.read_scalar(U32(location)).node
-            if node.constant is None and (example := waves.scalar(location)):
-                self._examples.setdefault(node, example)
-        for location, fact in () if self.segments else self.facts.items():
-            if (origin := waves.origin(location, fact)) is not None:
-                self._examples[origin_of(location)] = origin, origin
+            node, examples = self.read_scalar(U32(location)).node, waves.scalar(location)
+            # Those from further on are of other waves, so cannot be mixed with these unless alike.
+            if examples and (not self.segments or len(set(examples)) == 1):
+                self._examples[node] = self._examples.get(node) or examples
+        for location, fact in () if self.segments or self.is_wide else self.facts.items():
+            self._examples[origin_of(location)] = waves.origin(location, fact)
 
-    def _guess(self, root: Node) -> int | None:
-        if not self.speculates:
-            return None
-        examples = dict[Node, Words | None]()
-        for node in in_order([root], set(), self._examples.__contains__):
-            args = [self._examples.get(arg) or examples[arg] for arg in node.args]
+    def _examples_of(self, root: Node) -> Words | None:
+        found = self._examples
+        for node in in_order([root], set(), lambda node: bool(found.get(node))):
             if node.constant is not None:
-                examples[node] = node.constant, node.constant
-            else:
-                examples[node] = folded(node, [*filter(None, args)]) if args and all(args) else None
-        first, second = self._examples.get(root) or examples[root] or (0, 1)
-        return first if first == second else None
+                found[node] = (node.constant,) * 3
+            elif node.args and all(args := [found.get(arg) or () for arg in node.args]):
+                found[node] = folded(node, args)
+        return found.get(root)
+
+    def _guess(self, node: Node) -> int | None:
+        examples = self._examples_of(node) if self.speculates else None
+        return examples[0] if examples and len(set(examples)) == 1 else None
+
+    def _has_failed(self, condition: Node) -> bool:
+        """Whether a wave has been seen for which it does not hold."""
+        if condition not in self._failed:
+            examples = self._examples_of(condition)
+            self._failed[condition] = bool(examples and not all(examples[:2]))
+        return self._failed[condition]
 
     # Guards.
 
@@ -128,15 +136,17 @@ class Superblock(Predicated):
 
     def assume(self, condition: Node) -> bool:
         """True if a guard now stands for the uniform condition."""
-        hoisted = self.hoisted(condition) if self.speculates else None
-        if hoisted is None or hoisted is FALSE:
+        can_check = self.speculates and self.stages.is_at_hand(condition)
+        if not can_check or condition is FALSE or self._has_failed(condition):
             return False
-        self.guard([hoisted])
+        self.guard([condition])
         return True
 
     def assume_all_active(self) -> None:
         every_lane = self.bits_type(-1)
-        if not self.is_skipping and self.assume((self.bits_type(self.exec) == every_lane).node):
+        if self.is_skipping or not self.hoisted(self.exec):
+            return
+        if self.assume((self.bits_type(self.exec) == every_lane).node):
             self.write_bits(U32(EXEC), every_lane)
             self.follow_exec()
 
