@@ -85,6 +85,8 @@ class Op(Enum):
     UMAX = _Is(IN_LANE, UNSIGNED, WIDENS, fold=max)
     SMIN = _Is(IN_LANE, SIGNED, WIDENS, fold=min)
     SMAX = _Is(IN_LANE, SIGNED, WIDENS, fold=max)
+    # The sum of the products of two words' bytes. `attr` says of each word whether they are signed.
+    DOT_BYTES = _Is(IN_LANE)
     CTPOP = _Is(IN_LANE, fold=int.bit_count)
     CTLZ = _Is(IN_LANE)
     CTTZ = _Is(IN_LANE)

@@ -6,7 +6,7 @@ from rukh.analysis.stages import in_order
 from rukh.ir.matrix import Fold
 from rukh.ir.ops import BINARY, COMPARISON, CONVERSION, Node, Op, Type
 from rukh.ir.simplify import signed
-from rukh.llvm.emitter import NEVER, Emitter, Value, constant, lanes_and_element
+from rukh.llvm.emitter import NEVER, Emitter, Value, constant, lanes_and_element, vector
 
 TYPES = {type: f"i{type.bits}" for type in Type}
 TYPES |= {Type.F16: "half", Type.F32: "float", Type.F64: "double"}
@@ -36,7 +36,25 @@ class NodeEmitter(Emitter):
             return self.join(*values)
         if op in (Op.CTLZ, Op.CTTZ):
             return self.intrinsic(op.llvm, first, NEVER)
+        if op is Op.DOT_BYTES:
+            assert isinstance(node.attr, tuple)
+            return self._dot_bytes(values, node.attr)
         return self.intrinsic(op.llvm, *values)
+
+    def _dot_bytes(self, words: Sequence[Value], are_signed: Sequence[bool]) -> Value:
+        """Even bytes and odd ones each become halves, which is the form that LLVM knows as a
+        host's multiplication and addition of pairs."""
+        lanes = lanes_and_element(words[0].type)[0]
+        count, factors = 2 * max(lanes, 1), []
+        for word, is_signed in zip(words, are_signed, strict=True):
+            halves = self.bitcast(word, vector(count, "i16"))
+            extend = self.ashr if is_signed else self.lshr
+            both = extend(self.shl(halves, 8), 8), extend(halves, 8)
+            factors.append([self.sext(self.freeze(each), "i32") for each in both])
+        sums = []
+        for products in map(self.mul, *factors):
+            sums.append(self.add(*(self.shuffle(products, range(n, count, 2)) for n in (0, 1))))
+        return self.bitcast(self.add(*sums), words[0].type)
 
     def evaluate(self, nodes: Iterable[Node], values: dict[Node, Value]) -> dict[Node, Value]:
         """Adds to `values` those of the nodes, each of which follows its arguments."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 
+from rukh.ir.ops import Op, intern
 from rukh.ir.values import BF16, F16, F32, I16, I32, I64, U16, U32, Float, Int, N, select
 from rukh.isa.catalog import ACCUMULATING, Subnormals, vector
 from rukh.isa.minifloat import minifloat
@@ -34,16 +35,24 @@ def dot_halves(a: tuple[Int, Int], b: tuple[Int, Int], total: N, clamp: bool) ->
     return low + high + total
 
 
+def _dot_bytes(a: N, b: N, are_signed: tuple[bool, bool]) -> N:
+    return type(a)(intern(Op.DOT_BYTES, a.type, (a.node, b.node), are_signed))
+
+
 def _define_integer_dots(count: int, width: int) -> None:
     @vector(f"v_dot{count}_i32_i{width}", types=(I32, I32, I32))
     @vector(f"v_dot{count}_u32_u{width}", types=(U32, U32, U32))
     @vector(f"v_dot{count}c_i32_i{width}", types=(I32, I32, I32), roles=ACCUMULATING)
     def dot(a: N, b: N, total: N, clamp: bool) -> N:
+        if width == 8:
+            return add(_dot_bytes(a, b, (a.signed, b.signed)), total, clamp)
         return _integer_dot(_parts(a, width), _parts(b, width), total, clamp)
 
     @vector(f"v_dot{count}_i32_iu{width}")
     def dot_either_sign(a: I32, b: I32, total: I32, neg: U32, clamp: bool) -> I32:
         """`neg` says which of the two are signed."""
+        if width == 8 and (signs := neg.node.constant) is not None:
+            return add(_dot_bytes(a, b, (bool(signs & 1), bool(signs & 2))), total, clamp)
         masks = (select(neg.bit(n), I32(-1), (1 << width) - 1) for n in (0, 1))
         first, second = (
             [part & mask for part in _parts(word, width)]

@@ -158,8 +158,19 @@ class Lowering:
             with code.leaving_if(inside, likely=True):
                 done.arrive(*self._in_layout(pointer, layout, data, addresses))
             with code.aside():
+                if self._has_strays():
+                    self._fast_path(Pattern.SCATTERED, addresses, data, uncut, done)
                 done.arrive(*self._slow_path(addresses, data, length, results))
         return done.meet()
+
+    def _seen(self) -> int:
+        seen = EVERY_PATTERN if self.profile is None else self.profile[self.access.instruction]
+        return seen >> 4 * self.access.number
+
+    def _has_strays(self) -> bool:
+        """Whether inactive lanes may often lie outside the memory, as they do around LDS."""
+        is_mixed = self.space is Space.LDS or self._seen() & Pattern.CONSECUTIVE
+        return bool(is_mixed and self._seen() & Pattern.SCATTERED)
 
     def _in_layout(
         self, pointer: Value, layout: Layout, data: list[Value], addresses: Addresses | None
@@ -239,8 +250,7 @@ class Lowering:
             possible = [Pattern.SCATTERED]  # it alone reads an element at once, so never torn
         else:
             possible = [Pattern.CONSECUTIVE, Pattern.UNIFORM, Pattern.SCATTERED]
-        seen = EVERY_PATTERN if self.profile is None else self.profile[self.access.instruction]
-        seen >>= 4 * self.access.number
+        seen = self._seen()
         wanted = [pattern for pattern in possible if seen & pattern]
         return possible[:1] if not wanted and seen & Pattern.LONE else wanted
 

@@ -25,6 +25,7 @@ from rukh.ir.simplify import invert
 
 BOLD, CAREFUL, TIMID = range(3)  # a segment's `caution`: the second keeps only facts and addresses
 _RARE = 64  # a kind of exec that comes once in so many waves is left to threaded code
+_MOST_BLENDED = 16  # registers that a masked segment may write; more are likely an array
 _SCALARS = (1 << FIRST_VECTOR) - 1
 
 
@@ -83,6 +84,7 @@ class Planner:
                 self._sources[address].add(segment)
         self._proved: dict[Head, Facts] = {}
         self._wanted: set[tuple[int, Fact]] = set()
+        self._own_wants: dict[Head, int] = {}  # the registers of those that each block added
         self._tried: dict[Head, Facts] = {}
         self._stale: set[Head] = set()
 
@@ -182,6 +184,8 @@ class Planner:
 
     def facts_at(self, head: Head) -> Facts:
         allowed = self._may_be_virtual(head) if self._wanted else 0
+        if not self._sources[head.address]:  # every wave would have to be checked for them all
+            allowed &= self._own_wants.get(head, 0)
         wanted = (each for each in self._wanted if allowed >> each[0] & 1)
         taken = {at: fact for at, fact in wanted if self._profiled(head, at) == fact}
         return dict(sorted((taken | self._proved[head]).items()))
@@ -195,6 +199,7 @@ class Planner:
         if suggested and (block := self._build(head, facts | suggested)):
             for location in block.relied_on & suggested.keys():
                 self._wanted.add((location, suggested[location]))
+                self._own_wants[head] = self._own_wants.get(head, 0) | 1 << location
                 self._stale.update(self._tried)
         return self.facts_at(head)
 
@@ -324,6 +329,8 @@ class Planner:
     def _is_dense(self, ir: Superblock, segment: Segment) -> bool:
         if not segment.uses_exec:
             return True
+        if segment.registers_written > _MOST_BLENDED:
+            return False
         first = ir.segments[0]
         chunks, lanes = (
             [

@@ -14,7 +14,7 @@ from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.regions.profile import Waves
 from rukh.ir.block import Active
-from rukh.ir.locations import EXEC_SLOTS
+from rukh.ir.locations import EXEC_SLOTS, FIRST_VECTOR
 from rukh.isa.catalog import Flow
 
 # LLVM's time grows faster than the code, and nothing can interrupt it. An access weighs more.
@@ -62,6 +62,11 @@ class Segment:
     @cached_property
     def uses_exec(self) -> bool:
         return any(inst.usage and inst.usage.uses_exec for inst in self.insts)
+
+    @cached_property
+    def registers_written(self) -> int:
+        written = reduce(or_, (inst.usage.writes for inst in self.insts if inst.usage))
+        return (written >> FIRST_VECTOR).bit_count()
 
     @cached_property
     def accesses(self) -> Accesses:

@@ -29,6 +29,7 @@ _TRAP_TEMPORARIES = (1 << M0) - (1 << TTMP0)
 _PACKED_ID_BITS = 10
 _MOST_ITEMS = 1024  # the shape may have been read while another dispatch wrote it
 _MOST_LIVE_BYTES = 24 << 10  # of registers between blocks, which should stay in the first cache
+_MOST_WASTE = 1.0  # work for idle lanes, as a multiple of all that the waves do
 _LEAST_SHARE = 0.7  # of the instructions that waves run
 
 
@@ -102,7 +103,7 @@ class WidePlanner(Planner):
             for segment in block.segments
             if segment.uses_exec and block.head.active is Active.ALL
         )
-        return idle > 0.4 * sum(each.passed * each.weight for each in self.segments.values())
+        return idle > _MOST_WASTE * sum(each.passed * each.weight for each in self.segments.values())
 
     @property
     def is_whole(self) -> bool:
