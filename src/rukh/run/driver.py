@@ -72,6 +72,7 @@ class DriverService:
             lib.RUKH_CALL_IOCTL: self._ioctl,
             lib.RUKH_CALL_RENDER_IOCTL: lambda call: self._ioctl(call, call.arguments[1]),
             lib.RUKH_CALL_MMAP: self._mmap,
+            lib.RUKH_CALL_SHARED_STATE: self._shared_state,
             lib.RUKH_CALL_MAPS: self._maps,
             lib.RUKH_CALL_LOCATE: self._locate,
             lib.RUKH_CALL_PAGES_SHARED: lambda call: self._client(call).host.share(*call.arguments),
@@ -194,6 +195,11 @@ class DriverService:
         process = self._client(call).process_of(file >> 1, on_render_node)
         memory, call.value = process.mmap(offset, size, on_render_node)
         call.descriptor = os.dup(memory)
+
+    def _shared_state(self, call: Call) -> None:
+        events, processor = self._client(call).process.events, self.machine.parts.processor
+        wants_events = call.arguments[0] == lib.RUKH_SHARED_EVENTS
+        call.descriptor = os.dup(events.descriptor if wants_events else processor.alarm)
 
     def _maps(self, call: Call) -> None:
         client = self._client(call)

@@ -1,5 +1,6 @@
 """The CPU engine's threads. They run native code, and come back only for code to be translated."""
 
+import os
 import threading
 import weakref
 from collections.abc import Mapping
@@ -50,7 +51,10 @@ class CpuEngine:
             settings = replace(settings, threads=1)
         self.settings, self.observer = settings, observer
         self.notices = Notices()
-        self.native = owned(lib.rukh_engine_new(settings.threads), lib.rukh_engine_free)
+        alarm = os.memfd_create("rukh-alarm")
+        self._close_alarm = weakref.finalize(self, os.close, alarm)
+        os.ftruncate(alarm, ffi.sizeof("uint32_t"))
+        self.native = owned(lib.rukh_engine_new(settings.threads, alarm), lib.rukh_engine_free)
         if not all(lib.rukh_engine_observe(self.native, table) for table in tables):
             raise MemoryError
         if settings.schedule is not None:
@@ -102,4 +106,5 @@ class CpuEngine:
 
     def close(self) -> None:
         self._stop()
+        self._close_alarm()
         self.copiers.shutdown()

@@ -125,6 +125,10 @@ struct rukh_executor {
   /* Ends the back-off: someone has reason to think that there is work. */
   void (*wake)(rukh_executor *);
 
+  /* A descriptor, of a word that is set while the polling thread naps on it as a futex. By clearing
+   * that and waking it, another process can do as `wake` does. */
+  int alarm;
+
   /* The host's pointer to a range within one mapping, or null. Inside `poll` and `done` it stays
    * valid until they return, because unmapping waits for them. Another process's pinned memory has
    * no pointer. */

@@ -42,6 +42,8 @@ enum rukh_call {
   RUKH_CALL_PAGES_SHARED,
   /* Takes an address and a size that are about to be unmapped, and are shared or watched. */
   RUKH_CALL_PAGES_UNMAPPED,
+  /* Takes a `rukh_shared`, and gives the descriptor to map it from. */
+  RUKH_CALL_SHARED_STATE,
   /* Takes a set of `rukh_path_use`, and as data an absolute path in /sys or /proc. Gives in its place
    * the path to use. The caller need not have opened the driver. */
   RUKH_CALL_PATH,
@@ -61,6 +63,9 @@ enum rukh_call {
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */
   RUKH_CALL_UNLOADING  /* says that some code is about to be unloaded */
 };
+
+/* The process's `kfd_events`, and the word of the engine's alarm. */
+enum rukh_shared { RUKH_SHARED_EVENTS, RUKH_SHARED_ALARM };
 
 enum rukh_path_use {
   RUKH_PATH_FOLLOWS = 1, /* a link at its end */

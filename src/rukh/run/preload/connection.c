@@ -97,6 +97,7 @@ static void after_fork_in_child(void) {
   after_fork();
   while (connections) close_connection(connections);
   notifier = NULL;
+  forget_events();
   pthread_setspecific(threads_own, NULL);
 }
 
@@ -179,6 +180,7 @@ static int open_driver(void) {
   attached_pid = getpid();
   choose_heap(); /* the program may have set the variable itself */
   announce_shared_pages();
+  map_events();
   return 0;
 }
 

@@ -58,7 +58,9 @@ EXPORT int ioctl(int descriptor, unsigned long request, ...) {
                            {(uint32_t)request, descriptor, mark}};
   int given = -1, error = device == RENDER_NODE ? attach() : 0; /* it needs no open /dev/kfd */
   if ((uint32_t)request == CREATE_PROCESS) error = create_process(descriptor);
-  else if (!error) error = call_service(call, argument, _IOC_SIZE(request), &field, &given);
+  else if (!error) error = mark ? ASK_THE_SERVICE : event_ioctl(request, argument);
+  if (error == ASK_THE_SERVICE)
+    error = call_service(call, argument, _IOC_SIZE(request), &field, &given);
   bool acquires = device == KFD && _IOC_NR(request) == ACQUIRE_VM && _IOC_SIZE(request) >= 4;
   if (!error && mark && acquires) set_mark(*(int *)argument, mark); /* the render node goes with it */
   if (given >= 0 && field + sizeof given <= _IOC_SIZE(request))

@@ -49,6 +49,13 @@ void dump_begins(void);
 void *find_in(const char *library, const char *name);
 void *runtimes_own(const char *name, const void *caller);
 
+/* events.c. The ioctl gives 0, an errno or ASK_THE_SERVICE. */
+enum { ASK_THE_SERVICE = -1 };
+int event_ioctl(uint32_t request, void *argument);
+void map_events(void);    /* once the process is attached */
+void forget_events(void); /* in the child of a fork */
+void wake_the_engine(void);
+
 /* waits.c. The runtime may have been unloaded, and loaded again elsewhere. */
 void forget_waits(void);
 

@@ -4,6 +4,7 @@
 
 #include <sched.h>
 
+#include "../../engine/native/clock.h"
 #include "../../kfd/native/sleepers.h"
 
 enum { BLOCKED = 0 }; /* HSA_WAIT_STATE_BLOCKED */
@@ -23,12 +24,6 @@ static waiter *_Atomic found[3]; /* the runtime's own functions */
 
 void forget_waits(void) {
   for (size_t n = 0; n < sizeof found / sizeof *found; n++) found[n] = NULL;
-}
-
-static uint64_t now(void) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.tv_sec * 1000000000ull + time.tv_nsec;
 }
 
 static bool is_over(amd_signal_t *signal, uint32_t condition, int64_t other, int64_t *value) {
@@ -56,8 +51,9 @@ static int64_t wait_with(waiter *own, amd_signal_t *signal, uint32_t condition, 
     return own(signal, condition, other, timeout, hint);
   int error = errno;
   int64_t value;
-  uint64_t began = now(), waited = 0;
-  while (!is_over(signal, condition, other, &value) && (waited = now() - began) < timeout) {
+  wake_the_engine(); /* who waits has probably rung a doorbell */
+  uint64_t began = nanoseconds(), waited = 0;
+  while (!is_over(signal, condition, other, &value) && (waited = nanoseconds() - began) < timeout) {
     if (waited > LONGEST_WAIT && signal->event_mailbox_ptr) {
       errno = error;
       return own(signal, condition, other, timeout - waited, BLOCKED);

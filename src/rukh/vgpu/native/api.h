@@ -1,6 +1,7 @@
 /* The virtual driver's hot paths: events, and the command processor's loop over AQL rings.
  * Python allocates every structure here, zeroed, and keeps it alive while C can reach it. */
 #include "../../engine/native/executor.h"
+#include "../../kfd/native/event_table.h"
 
 void free(void *); /* libc's, for what each `_new` gives */
 /* Gives a range of a memfd's pages back to the system. */
@@ -8,34 +9,23 @@ int vgpu_discard(int descriptor, uint64_t offset, uint64_t size);
 /* The GPU's 100 MHz counter. */
 uint64_t vgpu_clock(void);
 
-/* ---- Events: one table for each process. A signal event's slot is its id. ---- */
+/* ---- Events: one table for each process. ---- */
 
-enum { VGPU_SIGNAL_SLOTS = 4096, VGPU_EVENT_SLOTS = 8192 };
-enum vgpu_wait_result { VGPU_WAIT_COMPLETE, VGPU_WAIT_TIMEOUT, VGPU_WAIT_DESTROYED };
-
-typedef struct vgpu_events vgpu_events;
-
-/* One event of a wait. A wait may be made of several calls, and this carries it between them. */
 typedef struct {
-  uint32_t slot;
-  /* KFD's `last_event_age`, or zero for none. An event of another age counts as set, and a wait
-   * that it has activated leaves its age here. */
-  uint64_t last_age;
-  uint32_t activated;
-  uint64_t changes; /* the slot's when the wait began; zero at first */
-} vgpu_awaited;
+  kfd_events *table;
+  uint64_t *mailboxes;
+} vgpu_events;
 
-vgpu_events *vgpu_events_new(void);
 /* Gives the events their page of mailboxes, through which a wave says which of them it means. */
 void vgpu_events_set_page(vgpu_events *, uint64_t *mailboxes);
 /* Sets each event whose mailbox has been written. */
 void vgpu_events_interrupt(vgpu_events *);
-void vgpu_event_create(vgpu_events *, uint32_t slot, int auto_reset);
+void vgpu_event_create(vgpu_events *, uint32_t slot, uint32_t type, int auto_reset);
 void vgpu_event_destroy(vgpu_events *, uint32_t slot);
 void vgpu_event_set(vgpu_events *, uint32_t slot);
 void vgpu_event_reset(vgpu_events *, uint32_t slot);
-enum vgpu_wait_result vgpu_events_wait(vgpu_events *, vgpu_awaited *, uint32_t count, int all,
-                                       uint64_t nanoseconds);
+enum kfd_wait_result vgpu_events_wait(vgpu_events *, kfd_awaited *, uint32_t count, int all,
+                                      uint64_t nanoseconds);
 
 /* ---- The command processor: one for each machine. ---- */
 
@@ -182,6 +172,7 @@ vgpu_processor *vgpu_processor_new(rukh_executor *);
 /* Stops the polling, and makes `vgpu_next_request` return zero. */
 void vgpu_processor_stop(vgpu_processor *);
 void vgpu_wake(vgpu_processor *);
+int vgpu_alarm(vgpu_processor *); /* the executor's */
 /* A command has written the word at a GPU's address. Wakes the queues and threads that wait for it. */
 void vgpu_word_written(vgpu_processor *, vgpu_process_device *, uint64_t address);
 

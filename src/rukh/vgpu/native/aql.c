@@ -57,11 +57,11 @@ static int signal_is_unmapped(vgpu_queue *queue, uint64_t handle) {
 
 /* Read this before changing the value: whoever sees the change may reuse the signal at once. */
 static uint32_t event_of(amd_signal_t *signal) {
-  return signal->event_mailbox_ptr ? signal->event_id : VGPU_SIGNAL_SLOTS;
+  return signal->event_mailbox_ptr ? signal->event_id : KFD_SIGNAL_SLOTS;
 }
 
 static void interrupt(vgpu_queue *queue, uint32_t event) {
-  if (event < VGPU_SIGNAL_SLOTS) vgpu_event_set(queue->device->events, event);
+  if (event < KFD_SIGNAL_SLOTS) vgpu_event_set(queue->device->events, event);
 }
 
 static int report(rukh_executor *executor, vgpu_queue *queue) {

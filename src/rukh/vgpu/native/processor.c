@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "../../kfd/native/sleepers.h"
+#include "../../engine/native/futex.h"
 #include "internal.h"
 
 /* So that a ring full of barriers cannot keep the lock, or the other queues waiting. */
@@ -88,11 +88,13 @@ void vgpu_wake(vgpu_processor *processor) {
   processor->waking--;
 }
 
+int vgpu_alarm(vgpu_processor *processor) { return processor->executor->alarm; }
+
 void vgpu_word_written(vgpu_processor *processor, vgpu_process_device *device, uint64_t address) {
   processor->waking++;
   if (!processor->stopped) {
     void *word = processor->executor->translate(device->space, address, 4, RUKH_READ);
-    if (word) wake_sleepers_on(word);
+    if (word) futex_wake(word);
     processor->executor->wake(processor->executor);
   }
   processor->waking--;

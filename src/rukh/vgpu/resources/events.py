@@ -1,18 +1,21 @@
-"""One process's KFD events. Their state is in C, where the command processor sets them."""
+"""One process's KFD events. Their state is in a table that the command processor, and the process
+itself, can use without Python (`kfd/native/events.h`).
+"""
 
 import errno
 import heapq
+import os
 import threading
 import time
+import weakref
 from collections.abc import Sequence
-from ctypes import Structure
+from ctypes import Structure, sizeof
 
-from rukh.engine.pointers import owned
 from rukh.kfd import abi
-from rukh.kfd.local import failure, require
+from rukh.kfd.local import LocalMemory, failure, require
 from rukh.vgpu._native import ffi, lib
 
-_FIRST_OTHER_ID = 1 << 30  # Linux numbers the events that are not signals from here
+_FIRST_OTHER_ID: int = lib.KFD_FIRST_OTHER_ID
 SIGNAL_TYPES = (abi.KFD_IOC_EVENT_SIGNAL, abi.KFD_IOC_EVENT_DEBUG_EVENT)
 
 # A long wait comes back to Python this often, which is when Ctrl-C takes effect.
@@ -27,13 +30,19 @@ def _slot(event_id: int) -> int:
 
 class Events:
     def __init__(self) -> None:
-        self.native = owned(lib.vgpu_events_new(), lib.free)
+        self.descriptor = os.memfd_create("rukh-events")  # of the table, until this is closed
+        self._close_file = weakref.finalize(self, os.close, self.descriptor)
+        host, size = LocalMemory(), ffi.sizeof("kfd_events")
+        os.ftruncate(self.descriptor, size)
+        address = host.reserve(size)
+        weakref.finalize(self, host.release, address, size).atexit = False
+        host.map(address, size, self.descriptor, 0)
+        self.native = ffi.new("vgpu_events *", {"table": ffi.cast("kfd_events *", address)})
         self._lock = threading.Lock()
         self._types: dict[int, int] = {}
-        self._faults: dict[int, bytes] = {}  # each exception event's latest data
         # Heaps, since the lowest free id is the next. Linux keeps id 0 for itself.
         self._free_signals = list(range(1, abi.KFD_SIGNAL_EVENT_LIMIT))
-        others = lib.VGPU_EVENT_SLOTS - lib.VGPU_SIGNAL_SLOTS
+        others = lib.KFD_EVENT_SLOTS - lib.KFD_SIGNAL_SLOTS
         self._free_others = list(range(_FIRST_OTHER_ID, _FIRST_OTHER_ID + others))
 
     def set_page(self, host_address: int) -> None:
@@ -45,19 +54,19 @@ class Events:
             require(free, errno.ENOSPC)
             event_id = heapq.heappop(free)
             self._types[event_id] = event_type
-            lib.vgpu_event_create(self.native, _slot(event_id), auto_reset)
+            lib.vgpu_event_create(self.native, _slot(event_id), event_type, auto_reset)
             return event_id
 
     def destroy(self, event_id: int) -> None:
         with self._lock:
             require(event_id in self._types)
             heapq.heappush(self._free_ids(self._types.pop(event_id)), event_id)
-            self._faults.pop(event_id, None)
             lib.vgpu_event_destroy(self.native, _slot(event_id))
 
     def close(self) -> None:
         for event_id in list(self._types):
             self.destroy(event_id)
+        self._close_file()
 
     def set(self, event_id: int) -> None:
         lib.vgpu_event_set(self.native, self._signal_slot(event_id))
@@ -72,9 +81,9 @@ class Events:
     def raise_exception(self, wanted_type: int, data: Structure) -> None:
         """Sets every event of a type, and leaves the data for those who wait for them."""
         with self._lock:
+            self.native.table.exceptions[wanted_type] = sizeof(data), list(bytes(data))
             for event_id, event_type in self._types.items():
                 if event_type == wanted_type:
-                    self._faults[event_id] = bytes(data)
                     lib.vgpu_event_set(self.native, _slot(event_id))
 
     def wait(
@@ -83,19 +92,24 @@ class Events:
         """Waits for events, each given by its last age and its id. Gives None after a timeout.
 
         Otherwise it gives the new age or the exception's data of those that have one, by index."""
-        awaited = ffi.new("vgpu_awaited[]", [self._awaited(*record) for record in records])
+        awaited = ffi.new("kfd_awaited[]", [self._awaited(*record) for record in records])
         if not self._block(awaited, for_all, milliseconds):
             return None
         news = {}
-        for index, ((_, event_id), entry) in enumerate(zip(records, awaited, strict=True)):
+        for index, entry in enumerate(awaited):
             if entry.activated and entry.last_age:
                 news[index] = bytes(abi.kfd_hsa_signal_event_data(entry.last_age))
-            elif entry.activated and (fault := self._faults.get(event_id)):
+            elif entry.activated and (fault := self._exception_of(entry.slot)):
                 news[index] = fault
         return news
 
+    def _exception_of(self, slot: int) -> bytes:
+        table = self.native.table
+        exception = table.exceptions[table.slots[slot].type % lib.KFD_EVENT_TYPES]
+        return bytes(ffi.buffer(exception.bytes)[: exception.size])
+
     def _awaited(self, last_age: int, event_id: int) -> tuple[int, int]:
-        """The first fields of a `vgpu_awaited`. Only plain signal events have ages."""
+        """The first fields of a `kfd_awaited`. Only plain signal events have ages."""
         event_type = self._types.get(event_id)
         if event_type is None:
             raise failure(errno.EINVAL)
@@ -108,9 +122,9 @@ class Events:
             if milliseconds != abi.WAIT_FOREVER:
                 left = max(0, min(left, deadline - time.monotonic_ns()))
             result = lib.vgpu_events_wait(self.native, awaited, len(awaited), for_all, left)
-            if result == lib.VGPU_WAIT_DESTROYED:
+            if result == lib.KFD_WAIT_DESTROYED:
                 raise failure(errno.EIO)
-            if result == lib.VGPU_WAIT_COMPLETE:
+            if result == lib.KFD_WAIT_COMPLETE:
                 return True
             if left < _SLICE_NANOSECONDS:
                 return False

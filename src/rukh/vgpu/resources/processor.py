@@ -14,6 +14,7 @@ class Processor:
     def __init__(self, engine: Engine) -> None:
         native = lib.vgpu_processor_new(ffi.cast("rukh_executor *", engine.executor))
         self.native = owned(native, lib.free)
+        self.alarm: int = lib.vgpu_alarm(self.native)  # see `rukh_executor`
         self._tokens = itertools.count(1)
         self._servers: dict[int, Callable[[], None]] = {}
         self._thread = threading.Thread(target=self._serve, name="rukh-firmware", daemon=True)

@@ -178,7 +178,7 @@ typedef struct {
   rukh_record *record;
 } rukh_request;
 
-rukh_engine *rukh_engine_new(uint32_t threads);
+rukh_engine *rukh_engine_new(uint32_t threads, int alarm); /* a file of one word, which stays open */
 void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim); /* before the first submission */
 void rukh_engine_close(rukh_engine *);
 /* Gives up a reference, once every thread has left. Each space has one too, so the engine and its

@@ -123,7 +123,8 @@ struct rukh_engine {
   _Atomic uint32_t references; /* its creator's, and one for each space */
 
   _Alignas(64) pthread_mutex_t lock;
-  pthread_cond_t for_watcher, for_sleepers;
+  pthread_cond_t for_sleepers;
+  uint32_t *alarm; /* on which the watcher naps: see `rukh_executor` */
   job *jobs;
   rukh_dispatch *relayed; /* those that another engine has */
   group_slot *first_parked, *last_parked, *spare;

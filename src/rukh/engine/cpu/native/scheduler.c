@@ -4,7 +4,9 @@
  * the job gets nowhere meanwhile it is given more slots, up to what the card can hold. So code that
  * spins on another workgroup, queue or the host goes forward, even with one thread. */
 #include <fenv.h>
+#include <sys/mman.h>
 
+#include "../../native/futex.h"
 #include "internal.h"
 
 enum { SPIN_NS = 300000, LONGEST_NAP_NS = 4000000, SPARE_SLOTS_PER_THREAD = 8, SHUFFLED_SLOTS = 4 };
@@ -36,7 +38,7 @@ void wait_for_workers(rukh_engine *e) {
 void tell_idle_threads(rukh_engine *e, uint64_t wanted) {
   e->news++;
   if (e->watched && wanted) {
-    pthread_cond_signal(&e->for_watcher);
+    futex_wake_if_marked(e->alarm, e->alarm);
     wanted--;
   }
   for (uint32_t n = 0; n < wanted && n < e->sleepers; n++) pthread_cond_signal(&e->for_sleepers);
@@ -164,6 +166,7 @@ void worker_poll_while_busy(worker *w) {
 static void watch(worker *w, uint64_t news) {
   rukh_engine *e = w->engine;
   uint64_t began = nanoseconds();
+  bool is_marked = false;
   while (e->news == news) {
     worker_catch_up(w);
     bool progress = poll_rings(e);
@@ -178,12 +181,16 @@ static void watch(worker *w, uint64_t news) {
       if (nanoseconds() - now > SLOW_YIELD_NS) w->crowded_until = now + CROWDED_NS;
       continue;
     }
-    uint64_t nap = (now - began) / 8, until = now + (nap < LONGEST_NAP_NS ? nap : LONGEST_NAP_NS);
-    struct timespec deadline = {until / 1000000000, until % 1000000000};
-    pthread_mutex_lock(&e->lock);
-    if (e->news == news) pthread_cond_timedwait(&e->for_watcher, &e->lock, &deadline);
-    pthread_mutex_unlock(&e->lock);
+    if (!is_marked) { /* from now on whoever has work wakes it, but first it looks once more */
+      __atomic_store_n(e->alarm, 1, __ATOMIC_SEQ_CST);
+      is_marked = true;
+      continue;
+    }
+    futex_wait(e->alarm, 1, smaller((now - began) / 8, LONGEST_NAP_NS));
+    is_marked = __atomic_load_n(e->alarm, __ATOMIC_SEQ_CST);
+    if (!is_marked) began = nanoseconds();
   }
+  if (is_marked) __atomic_store_n(e->alarm, 0, __ATOMIC_SEQ_CST);
 }
 
 /* Null once the engine has closed. */
@@ -344,11 +351,18 @@ static void wake(rukh_executor *executor) {
   pthread_mutex_unlock(&e->lock);
 }
 
-rukh_engine *rukh_engine_new(uint32_t threads) {
+rukh_engine *rukh_engine_new(uint32_t threads, int alarm) {
+  void *word = mmap(NULL, sizeof(uint32_t), PROT_READ | PROT_WRITE, MAP_SHARED, alarm, 0);
+  if (word == MAP_FAILED) return NULL;
   rukh_engine *e = aligned_alloc(64, sizeof *e + threads * sizeof(worker));
-  if (!e) return NULL;
+  if (!e) {
+    munmap(word, sizeof(uint32_t));
+    return NULL;
+  }
   memset(e, 0, sizeof *e + threads * sizeof(worker));
-  e->executor = (rukh_executor){submit, cancel, set_poller, wake, space_translate, rukh_space_copy};
+  e->executor =
+      (rukh_executor){submit, cancel, set_poller, wake, alarm, space_translate, rukh_space_copy};
+  e->alarm = word;
   e->references = 1;
   e->threads = e->usual_slots = threads;
   e->workers = (worker *)(e + 1);
@@ -358,10 +372,6 @@ rukh_engine *rukh_engine_new(uint32_t threads) {
     e->workers[n].random = n;
     access_connect(&e->workers[n].thread);
   }
-  pthread_condattr_t monotonic;
-  pthread_condattr_init(&monotonic);
-  pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-  pthread_cond_init(&e->for_watcher, &monotonic);
   pthread_cond_init(&e->for_sleepers, NULL);
   pthread_mutex_init(&e->lock, NULL);
   pthread_mutex_init(&e->poll_lock, NULL);
@@ -396,5 +406,6 @@ void rukh_engine_free(rukh_engine *e) {
   }
   for (uint32_t thread = 0; thread < e->threads; thread++)
     for (uint32_t n = 0; n < e->observer_count; n++) free(e->workers[thread].observed[n]);
+  munmap(e->alarm, sizeof *e->alarm);
   free(e);
 }
