@@ -84,7 +84,9 @@ def operations(count: int = 300) -> Iterator[Row]:
         cases = islice(suite.order(card, Random(f"0 {card}"), large=False), count)
         program = suite.PROGRAM, "-o", ",".join(case.key for case in cases), "-b"
         native = min(seconds(ROCM6.command(*program, "CPU")) for _ in range(RUNS))
-        runs = [seconds(on_card(ROCM6, card, *program, "ROCm0")) for _ in range(WARMING_RUNS + RUNS)]
+        runs = [
+            seconds(on_card(ROCM6, card, *program, "ROCm0")) for _ in range(WARMING_RUNS + RUNS)
+        ]
         yield f"{count} of its operations", card, native, min(runs[WARMING_RUNS:])
         yield "The same, with an empty cache", card, native, runs[0]
 

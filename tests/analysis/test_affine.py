@@ -4,9 +4,10 @@ import random
 
 import pytest
 
-from rukh.analysis.affine import AffineValues, steps_of, strides_of
-from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import TRUE, Op, Type, intern
+from rukh.analysis.affine import AffineValues
+from rukh.analysis.stages import in_order
+from rukh.ir.ops import Op, Type, const, intern, table
+from rukh.ir.simplify import build
 from rukh.ir.values import I32, I64, U32, U64
 
 LANES = 32
@@ -57,21 +58,29 @@ def word_near_an_edge(chance):
     return (chance.choice(EDGES) + chance.choice([0, 0, 32, chance.randrange(-99, 99)])) % 2**32
 
 
+def value_of(root, leaves):
+    values = {}
+    for node in in_order([root], set()):
+        leaf = const(node.type, leaves[node]) if node in leaves else node
+        is_leaf = node in leaves or not node.args
+        values[node] = leaf if is_leaf else build(node.op, node.type, *map(values.get, node.args))
+    return values[root].constant
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_a_spread_gives_every_lane_its_value(seed):
+def test_an_affine_value_gives_every_lane_its_value(seed):
     chance, confirmed, refused = random.Random(seed), 0, 0
     for _ in range(150):
-        strides, origins, pool = {}, {}, []
-        for register in range(FIRST_VECTOR, FIRST_VECTOR + 2):
+        pool, origins = [], {}
+        for register in range(2):
             unit, row = chance.choice([0, 1, 1, 4, -4, 3]), chance.choice([16, 16, 17, 1024])
-            strides[register] = (unit, 2 * unit, 4 * unit, 8 * unit, row * unit)
-            origins[register] = word_near_an_edge(chance)
-            lanes = [(origins[register] + step) % 2**32 for step in steps_of(strides[register])]
-            assert strides_of(lanes) == strides[register]
-            pool.append((U32(intern(Op.VECTOR, Type.I32, (U32(register).node,))), lanes))
-        affine_values = AffineValues(
-            LANES, strides, lambda r, at=origins: U32(at[r]).node, lambda _: True
-        )
+            steps = [(lane % 16 + lane // 16 * row) * unit for lane in range(LANES)]
+            origin = intern(Op.SCALAR, Type.I32, (U32(register).node,))
+            origins[origin] = word_near_an_edge(chance)
+            lanes = [(origins[origin] + step) % 2**32 for step in steps]
+            pool.append((U32(table(steps)) + U32(origin), lanes))
+        guess = origins.get if chance.random() < 0.3 else lambda _: None
+        affine_values = AffineValues(range(LANES), lambda _: True, guess, lambda _: False)
         for _ in range(8):
             (a, xs), (b, ys) = chance.choices(pool, k=2)
             build, compute = chance.choice(OPERATIONS)
@@ -81,14 +90,10 @@ def test_a_spread_gives_every_lane_its_value(seed):
                 (compute or build)(*pair, *numbers) % 2**32 for pair in zip(xs, ys, strict=True)
             ]
             if affine := affine_values.of(value.node):
-                if all(each is TRUE or each.varying for each in affine.conditions):
-                    assert [affine.in_lane(n).constant for n in range(LANES)] == lanes
+                if all(value_of(each, origins) for each in affine.conditions):
+                    assert [value_of(affine.in_lane(n), origins) for n in range(LANES)] == lanes
                     confirmed += 1
                     pool.append((value, lanes))
                 else:
                     refused += 1
     assert confirmed > 500 and refused > 20
-
-
-def test_irregular_words_have_no_strides():
-    assert strides_of([*range(31), 32]) is None

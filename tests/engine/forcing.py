@@ -31,8 +31,14 @@ def specialised(monkeypatch):
     policy(monkeypatch, specialises_at_once=True)
 
 
+def eager(monkeypatch):
+    """A kernel is compiled after a few thousand instructions, and its launch waits for that."""
+    policy(monkeypatch, hot=1, hottest=1, first_look=2, profile_samples=12)
+    policy(monkeypatch, waits_for_compiler=True, remembers=False, first_launch_seconds=0)
+
+
 def pytest_addoption(parser):
-    choices = ["one_by_one", "specialised"]
+    choices = ["eager", "one_by_one", "specialised"]
     parser.addoption("--force", action="append", choices=choices, default=[])
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import rukh.api.gpu
 from rukh.engine.cpu.threaded import STRETCH_LENGTH
-from rukh.engine.cpu.tiering import State
 from rukh.vgpu import Machine
 from tests.support.toolchain import assemble_kernel
 
@@ -67,9 +66,7 @@ def is_ready(dispatch, tier):
         "s_add_u32" in dispatch.kernel.instruction_at(w.pc) for w in waves
     ):
         return False
-    sites = list(dispatch.kernel.tiering.sites.items())
-    state = next((site.state for (start, _), site in sites if start.pc == waves[0].pc), None)
-    return tier == "1" or state is State.COMPILED
+    return tier == "1" or bool(dispatch.kernel.tiering.linked)
 
 
 def inspect_and_shorten(dispatch):

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rukh.engine.cpu.handlers import segment_text
-from rukh.engine.cpu.tiering import Tiering
+from rukh.engine.cpu.kernel import CpuKernel
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 
@@ -105,13 +104,13 @@ def test_only_hot_code_is_compiled_and_again_when_its_values_change(open_gpu, co
         kernel.launch(groups=(1,), group_size=(64,), args=arguments)
         indices = (np.arange(64) * step + np.arange(64)[:, None] * 64) % 4096
         np.testing.assert_array_equal(out.numpy(), values[indices].sum(0) * (rounds // 64))
-        return len(set(compiled))
+        return compiled.rounds
 
     assert launch(64, step=1) == 0
-    for_consecutive = launch(64_000, step=1)
+    for_consecutive = launch(640_000, step=1)
     assert for_consecutive > 0
-    assert launch(64_000, step=1) == for_consecutive
-    assert launch(64_000, step=37) > for_consecutive
+    assert launch(640_000, step=1) == for_consecutive
+    assert launch(640_000, step=37) > for_consecutive
 
 
 @pytest.mark.parametrize("kind", ["float", "double"])
@@ -124,7 +123,7 @@ def test_a_compiled_division_is_one_division(open_gpu, target, compiled, kind):
     data = gpu.to_device(x)
     gpu.load(code)["test"].launch(groups=1, group_size=64, args=(data,))
     np.testing.assert_array_equal(data.numpy()[:64], x[64:] / -x[:64])
-    text = "".join(map(segment_text, compiled))
+    text = compiled.text
     assert (text.count(" fdiv "), text.count("@llvm.fma")) == (1, 0)
 
 
@@ -189,15 +188,16 @@ def test_compiled_code_is_unloaded_with_its_kernel(open_gpu):
     assert max(map(code_mappings_after, (200, 300, 400))) < first + 8
 
 
-def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch):
-    """A lone `s_endpgm` compiles to the very code that its handler has."""
+def test_python_is_left_alone_once_a_kernel_is_compiled(open_gpu, monkeypatch, compiled):
     gpu = open_gpu("gfx90a", "auto", threads=1)
-    kernel = gpu.load(assemble_kernel("", "gfx90a", buffers=0))["test"]
-    requests, on_hot = [], Tiering.on_hot
-    monkeypatch.setattr(Tiering, "on_hot", lambda *a: requests.append(a) or on_hot(*a))
-    kernel.launch(groups=100_000, group_size=256)
+    kernel = gpu.load(assemble_kernel("s_nop 0", "gfx90a", buffers=0))["test"]
+    kernel.launch(groups=400_000, group_size=64)
     gpu.synchronize()
-    assert len(requests) == 1
+    requests, serve = [], CpuKernel.serve
+    monkeypatch.setattr(CpuKernel, "serve", lambda *a: requests.append(a) or serve(*a))
+    kernel.launch(groups=400_000, group_size=64)
+    gpu.synchronize()
+    assert (compiled.rounds, requests) == (1, [])
 
 
 INDICES = {
@@ -248,13 +248,13 @@ def test_a_speculation_on_strides_is_kept_until_it_often_fails(open_gpu, compile
         table = np.concatenate([starts, np.arange(1000)]).astype(np.uint32)
         kernel.launch(1, 64, (out, gpu.to_device(table), np.uint32(rounds)))
         np.testing.assert_array_equal(out.numpy(), (2 * starts + 1) * (rounds // 2))
-        return any(version.strides for version in compiled[-1].versions)
+        return any(block.located for block in compiled.latest)
 
     regular, irregular = 5 * np.arange(64), np.arange(64) ** 2 % 991
-    assert launch(regular, 100_000)
+    assert launch(regular, 400_000)
     assert launch(irregular, 2)
-    assert launch(regular + 3, 100_000)
-    assert not launch(irregular, 100_000)
+    assert launch(regular + 3, 400_000)
+    assert not launch(irregular, 400_000)
 
 
 def test_a_fused_sum_of_halves_is_rounded_once(gpu):

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from rukh.engine.cpu.handlers import segment_text
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 COUNT = 1 << 16
@@ -113,8 +112,8 @@ def test_a_doubles_root_is_correctly_rounded_with_or_without_its_steps(gpu, comp
     with np.errstate(invalid="ignore"):
         np.testing.assert_array_equal(arrays[0].numpy(), np.sqrt(x))
     assert len(hard) > 1000
-    roots = [text for text in map(segment_text, compiled) if "@llvm.sqrt" in text]
-    assert bool(roots) == bool(compiled)
+    roots = [text for text in compiled.text.split("define ") if "@llvm.sqrt" in text]
+    assert bool(roots) == bool(compiled.blocks)
     for text in roots:  # the steps come after a branch that is rarely taken
         assert "!prof !1" in text.partition("@llvm.sqrt")[2].partition(" fdiv ")[0]
 
@@ -126,5 +125,5 @@ def test_the_scaling_is_left_out(open_gpu, compiled, target, formula, divisions)
     arrays = [gpu.zeros(64, np.float32) for _ in range(3)]
     gpu.load(compile_opencl(SOURCE.format(formula), target))["test"].launch(1, 64, arrays)
     gpu.synchronize()
-    text = "".join(map(segment_text, compiled))
+    text = compiled.text
     assert (text.count(" fdiv "), "fmul" in text) == (divisions, bool(divisions))

@@ -7,7 +7,7 @@ import pytest
 
 from rukh.llvm.emitter import WEIGHTS, Emitter, Junction, Value, i32, i32s, i64
 from rukh.llvm.host import Host
-from rukh.llvm.jit import jit_for
+from rukh.llvm.jit import Jit
 from rukh.settings import HostCode, Settings
 
 X = Value("i64", "%x")
@@ -52,8 +52,8 @@ def test_emitted_code_computes_what_python_does(emit, expected):
     code = Emitter(itertools.count())
     code.do(f"ret {emit(code)}")
     text = "\n".join([f"define i64 @f({X}) {{", *code.lines, "}", WEIGHTS])
-    jit = jit_for(Settings.from_environment().cache, Host.chosen(HostCode.NATIVE), ())
-    library = jit.get(text, ["f"], lambda: text)
+    jit = Jit(Settings.from_environment().cache, Host.chosen(HostCode.NATIVE), ())
+    library = jit.link([jit.compile(text)], ["f"])
     function = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_uint64)(library["f"])
     for x in 0, 1, 0x8000_0001_0000_00F0, 2**64 - 1:
         assert function(x) == expected(x) % 2**64

@@ -69,7 +69,9 @@ class Access(Effect):
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
     coherent: bool = False  # it bypasses the caches that workgroups do not share
     nontemporal: bool = False
-    is_speculative: bool = False  # a scalar load that the wave may never reach, so a miss is no fault
+    is_speculative: bool = (
+        False  # a scalar load that the wave may never reach, so a miss is no fault
+    )
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property

@@ -97,7 +97,9 @@ class CpuEngine:
         """`space` is one of this engine's, or another engine's with the same `pointer`."""
         from rukh.engine.cpu.kernel import CpuKernel
 
-        kernel = CpuKernel(space, target, address, descriptor, self.notices, self.handlers, self.compiler)
+        kernel = CpuKernel(
+            space, target, address, descriptor, self.notices, self.handlers, self.compiler
+        )
         self._kernels[kernel.pointer] = kernel
         return kernel
 

@@ -67,7 +67,11 @@ class _Loaded:
         return self.addresses[code.name]
 
     def named(self, name: Name) -> int | None:
-        if name not in self.addresses and isinstance(name, bytes) and (code := self.jit.stored(name)):
+        if (
+            name not in self.addresses
+            and isinstance(name, bytes)
+            and (code := self.jit.stored(name))
+        ):
             return self.load(code)
         return self.addresses.get(name)
 

@@ -97,5 +97,7 @@ class Image:
         handlers = array("Q", map(addresses.__getitem__, array("I", used)))
         for name in _HANDLERS:
             _fill(records, name, handlers)
-        moved = {n: CodeAddress((self._entry + at) % 2**64, mode) for n, (at, mode) in targets.items()}
+        moved = {
+            n: CodeAddress((self._entry + at) % 2**64, mode) for n, (at, mode) in targets.items()
+        }
         return Stretch(number, native, moved, approximate, noted)

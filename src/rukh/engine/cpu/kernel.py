@@ -53,7 +53,9 @@ class CpuKernel(Kernel):
         with self.lock:
             self._restore()
             is_there = self.first in self._threaded.places
-            native.first = (self._threaded.record if is_there else self._threaded.placeholder)(self.first)
+            native.first = (self._threaded.record if is_there else self._threaded.placeholder)(
+                self.first
+            )
 
     def serve(self, need: int, request: Any) -> Outcome | None:
         """Answers a `rukh_request`, so that its wave can go on; or says how the wave fails."""

@@ -11,9 +11,10 @@ kernels also get specialised handlers. Each step is a job for the compiler's thr
 
 import logging
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from enum import IntEnum, auto
+from itertools import chain
 from typing import Any, Protocol
 
 from rukh.analysis.decode_cache import CodeAddress
@@ -29,6 +30,7 @@ from rukh.engine.cpu.regions.segments import Segment, spans
 from rukh.engine.cpu.regions.wide import WidePlanner
 from rukh.engine.cpu.specialised import Specialisation, specialisation_of
 from rukh.engine.cpu.threaded import Stretch, ThreadedCode, pointer, replace_plain
+from rukh.isa.catalog import Flow
 
 _log = logging.getLogger(__name__)
 _FEW = 32  # a region stays as it is if no more than one slice in so many ends in threaded code
@@ -71,10 +73,16 @@ class Tiering:
         """`kernel` is a `rukh_kernel`."""
         self.state = State.THREADED
         self.linked: list[Linked] = []  # the last is in use, and a wave may yet be in any
-        self._kernel, self._threaded, self._handlers, self._image = kernel, threaded, handlers, image
+        self._kernel, self._threaded, self._handlers, self._image = (
+            kernel,
+            threaded,
+            handlers,
+            image,
+        )
         self._policy, self._owner = handlers.policy, owner
         self._profile: KernelProfile | None = None
         self._hot_stretches: list[int] = []
+        self._reached: dict[CodeAddress, Segment] = {}  # where all code is compiled
         self._specialised_at = 0  # samples
         self._has_missed = False  # compiled code has lacked a fast path
         kernel.due = self._policy.first_look if self._policy.hot else 0
@@ -113,7 +121,11 @@ class Tiering:
     def profile(self) -> KernelProfile:
         if self._profile is None:
             profile = KernelProfile(self._threaded, self._handlers.support["value_profile"])
-            if data := self._image and self.state is not State.THREADED and self._image.get(b"profile"):
+            if (
+                data := self._image
+                and self.state is not State.THREADED
+                and self._image.get(b"profile")
+            ):
                 profile.restore(data)
             self._profile = profile
         return self._profile
@@ -161,8 +173,15 @@ class Tiering:
         segment.patterns = (_UNPROFILED,) * len(insts)
         profile.review_failures(segments := {address: segment}, least=1)
         planner = Planner(segments, liveness, threaded.kernel.wave_size, self._policy.few_lanes)
-        for _ in self._build(planner, segments, [], ()):
-            pass
+        deque(self._build(planner, segments, [], ()), maxlen=0)
+        is_new, self._reached[address] = address not in self._reached, segment
+        if is_new and insts[-1].bound and insts[-1].bound.flow is Flow.STOP and self._is_small:
+            shape, everything = list(self._kernel.latest_shape), self._reached
+            liveness = profile.liveness(each.insts for each in everything.values())
+            wide = WidePlanner(
+                everything, liveness, threaded.kernel.first, self._kernel.startup, shape
+            )
+            deque(chain(wide.plan(), self._build(None, everything, [wide.region], shape)), maxlen=0)
         return None
 
     # Jobs.
@@ -174,7 +193,9 @@ class Tiering:
     def _look(self) -> Job:
         kernel, policy, size = self._kernel, self._policy, len(self._threaded.places)
         heats = {each: max(each.column("heat")) for each in list(self._threaded.stretches)}
-        hot = min(policy.hot * max(size, policy.small_kernel) // policy.small_kernel, policy.hottest)
+        hot = min(
+            policy.hot * max(size, policy.small_kernel) // policy.small_kernel, policy.hottest
+        )
         is_hot = max(heats.values()) >= hot
         if self.linked:
             compiled = sum(length for _, _, length in self.linked[-1].compiled.segments)
@@ -186,7 +207,9 @@ class Tiering:
             self._become(State.HOT)
             yield from self._sample()
             return
-        is_worth_it = kernel.samples >= max(size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at)
+        is_worth_it = kernel.samples >= max(
+            size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at
+        )
         if is_worth_it and not self._is_small:
             self._specialised_at = kernel.samples
             yield from self._specialise([each for each, heat in heats.items() if heat])
@@ -257,7 +280,10 @@ class Tiering:
         """For the instructions that a region calls."""
         for address in addresses:
             with self._threaded.kernel.lock:
-                bound, record = self._threaded.instruction(address).bound, self._threaded.record(address)
+                bound, record = (
+                    self._threaded.instruction(address).bound,
+                    self._threaded.record(address),
+                )
             assert bound
             found = specialisation_of(bound)
             assert found

@@ -48,7 +48,9 @@ def handler(versions: Mapping[Active, IrBlock], profile: Profile, is_approximate
         _leave(body.codes[-1], ir, values)
         function.lines += stages + body.codes[-1].lines
         if active is Active.ALL:
-            with start.leaving_if(start.compare("eq", exec_of(start, ir.wave_size), -1), likely=True):
+            with start.leaving_if(
+                start.compare("eq", exec_of(start, ir.wave_size), -1), likely=True
+            ):
                 _begin(start, body, profile)
         else:
             _begin(start, body, profile)

@@ -48,5 +48,7 @@ def layout_of(steps: Sequence[int]) -> Layout | None:
     """None if the chunks' lanes do not all lie alike. No step is negative."""
     chunks = [steps[first : first + CHUNK] for first in range(0, len(steps), CHUNK)]
     starts = tuple(map(min, chunks))
-    within = {tuple(step - start for step in each) for start, each in zip(starts, chunks, strict=True)}
+    within = {
+        tuple(step - start for step in each) for start, each in zip(starts, chunks, strict=True)
+    }
     return Layout(within.pop(), starts) if len(within) == 1 else None

@@ -61,6 +61,7 @@ typedef struct {
 /* The waves that came with one kind of exec. */
 typedef struct {
   uint32_t passed, taken; /* how many came, and how many were sampled */
+  uint32_t most_lanes;    /* that were active in any */
   uint64_t first_exec, execs[RUKH_PROFILED_WAVES];
   /* The first sample's scalar registers, and the bits of those that later ones differed in. */
   uint32_t scalars[RUKH_PROFILED_SCALARS], varied[RUKH_PROFILED_SCALARS];

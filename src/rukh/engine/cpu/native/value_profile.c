@@ -45,6 +45,8 @@ void rukh_value_profile_add(rukh_value_profile *p, const rukh_wave *wave) {
     if (!r->irregular_where_active || !r->diverged)
       compare(r, words, p->wave_size, exec, exec & waves->first_exec);
   }
+  if (waves->most_lanes < (uint32_t)__builtin_popcountll(exec))
+    waves->most_lanes = __builtin_popcountll(exec);
   waves->execs[waves->taken++ % RUKH_PROFILED_WAVES] = exec;
 }
 

@@ -84,10 +84,11 @@ class Linked:
         for stretch, number in self.compiled.entries:
             entry = self._library[lowering.entry_symbol(stretch, number)]
             self._stretches[stretch].records[number].handler = pointer(entry)
-        kernel.wide = self._wide
+        kernel.wide = self._wide or kernel.wide
 
     def withdraw(self, kernel: Any) -> None:
         for stretch, number in self.compiled.entries:
             record = self._stretches[stretch].records[number]
             record.handler = record.fallback
+        kernel.wide = ffi.NULL
         kernel.generation += 1

@@ -162,7 +162,9 @@ class _Part(Function):
     def bring(self, code: Code, facts: Facts, head: Head, fuel: Value) -> None:
         """Makes the registers as a block wants them, given the facts that hold now."""
         wanted, live = self.region.blocks[head].facts, self.region.live_at(head)
-        unproved = [at for at, fact in wanted.items() if at not in facts or not facts[at].implies(fact)]
+        unproved = [
+            at for at, fact in wanted.items() if at not in facts or not facts[at].implies(fact)
+        ]
         for location, fact in facts.items():
             stays = location in wanted and not wanted[location].is_partial
             if live >> location & 1 and not fact.is_partial and (location in unproved or not stays):
@@ -289,8 +291,10 @@ class _BlockPart(_Part):
         if ir.exit in _RESUMED and last.next:
             assert isinstance(ir.exit, Event)
             for head in self.for_each_head(code, last.next, block.exec_after):
-                if all(at in block.facts_after and block.facts_after[at].implies(fact)
-                       for at, fact in self.region.blocks[head].facts.items()):
+                if all(
+                    at in block.facts_after and block.facts_after[at].implies(fact)
+                    for at, fact in self.region.blocks[head].facts.items()
+                ):
                     self.bring(code, block.facts_after, head, fuel)
                     self.resume_at(code, head)
                 else:
@@ -332,7 +336,9 @@ def _way_in(region: Region, places: Mapping[CodeAddress, Place], address: CodeAd
     return part.lowered(code)
 
 
-def _wide_way_in(region: Region, places: Mapping[CodeAddress, Place], first: CodeAddress) -> Lowered:
+def _wide_way_in(
+    region: Region, places: Mapping[CodeAddress, Place], first: CodeAddress
+) -> Lowered:
     part, head = _Part(WIDE_ENTRY, region, places, [first]), Head(first, Active.ALL)
     code = part.new_code()
     for location in region.blocks[head].facts:

@@ -102,9 +102,9 @@ class Planner:
         self.keep_reachable(roots)
         for block in self.region.blocks.values():
             if block.ir and block.head.active is Active.SOME:
-                execs = block.segments[0].waves[Active.SOME].execs
-                block.few = costs.few_lanes(block, execs, self._few_lanes)
-                block.has_chunks = max(map(int.bit_count, execs)) > block.few
+                waves = block.segments[0].waves[Active.SOME]
+                block.few = costs.few_lanes(block, waves.execs, self._few_lanes)
+                block.has_chunks = waves.most_lanes > block.few
                 yield
 
     def settle(self) -> Iterator[None]:
@@ -167,20 +167,26 @@ class Planner:
             if head.active is not Active.SOME or not waves.is_regular_where_active(location):
                 return None
             fact = fact._replace(is_partial=True)
-        return fact if waves.origin(location, fact) == (fact.origin,) * 3 else fact._replace(origin=None)
+        return (
+            fact
+            if waves.origin(location, fact) == (fact.origin,) * 3
+            else fact._replace(origin=None)
+        )
 
     def passed_on(self, facts: Facts, head: Head) -> Facts:
         allowed = self._may_be_virtual(head)
-        kept = ((at, self.borne_out(head, at, fact)) for at, fact in facts.items() if allowed >> at & 1)
+        kept = (
+            (at, self.borne_out(head, at, fact)) for at, fact in facts.items() if allowed >> at & 1
+        )
         return {location: fact for location, fact in kept if fact}
 
     def _profiled(self, head: Head, location: int) -> Fact | None:
         waves = self.segments[head.address].waves[head.active]
-        if steps := waves.steps(location):
-            return Fact(steps)
-        if head.active is Active.SOME and waves.is_uniform_where_active(location):
+        steps = waves.steps(location)
+        is_partly = head.active is Active.SOME and (steps is None or any(steps))
+        if is_partly and waves.most_lanes > 1 and waves.is_uniform_where_active(location):
             return Fact((0,) * self.region.wave_size, is_partial=True)
-        return None
+        return Fact(steps) if steps else None
 
     def facts_at(self, head: Head) -> Facts:
         allowed = self._may_be_virtual(head) if self._wanted else 0
@@ -244,7 +250,11 @@ class Planner:
             while True:
                 self.add(ir, segment)
                 address = self._only_way(ir, segment)
-                if address is None and len(ir.segments) < most and (skip := self._skip(ir, targets)):
+                if (
+                    address is None
+                    and len(ir.segments) < most
+                    and (skip := self._skip(ir, targets))
+                ):
                     longest = len(ir.segments) if self.can_end(ir) else longest
                     address = skip[0]
                     targets.append(skip[1])
@@ -254,7 +264,9 @@ class Planner:
                     ir.end_skip()
                 following = self.segments.get(address) if address else None
                 if following:
-                    self._learn(ir, following, max(following.waves, key=lambda k: following.waves[k].passed))
+                    self._learn(
+                        ir, following, max(following.waves, key=lambda k: following.waves[k].passed)
+                    )
                 if is_whole := self.can_end(ir):
                     longest = len(ir.segments)
                 if len(ir.segments) == most or not following or not self._enters(ir, following):

@@ -30,6 +30,7 @@ class Waves:
         self._steps: dict[int, Steps | None] = {}
         self.passed: int = max(self._own.passed, self._own.taken)
         self.execs: list[int] = list(self._own.execs)[: self._own.taken]
+        self.most_lanes: int = self._own.most_lanes
 
     @cached_property
     def share_of_chunks(self) -> float:
@@ -79,8 +80,11 @@ class Waves:
             (each.irregular, each.irregular_where_active, each.moved, each.diverged)
             for each in self._registers.values()
         ]
-        most_lanes = max(map(int.bit_count, self.execs))
-        return most_lanes, *registers, *((bool(bits), bits > 0xFFFF) for bits in self._own.varied)
+        return (
+            self.most_lanes,
+            *registers,
+            *((bool(bits), bits > 0xFFFF) for bits in self._own.varied),
+        )
 
 
 def _holding(data: bytes) -> Any:
@@ -115,5 +119,7 @@ class ValueProfile:
         """A snapshot, for the kinds of exec that were seen."""
         native = _holding(self.to_bytes())
         return {
-            active: Waves(native, kind) for active, kind in _KINDS.items() if native.waves[kind].taken
+            active: Waves(native, kind)
+            for active, kind in _KINDS.items()
+            if native.waves[kind].taken
         }

@@ -44,7 +44,9 @@ class Superblock(Predicated):
         self.masked_by_exec: set[Access] = set()
         self.stages = Stages(self, [])
         ids = [lane % wave_size for lane in range(lanes)]
-        self.affine_values = AffineValues(ids, self.stages.is_at_hand, self._guess, self._has_failed)
+        self.affine_values = AffineValues(
+            ids, self.stages.is_at_hand, self._guess, self._has_failed
+        )
         self._examples: dict[Node, Words | None] = {}  # as the profile has them
         self._failed: dict[Node, bool] = {}
         self._guarded = {TRUE}
@@ -157,7 +159,9 @@ class Superblock(Predicated):
         if location.node in self.vector_writes or number not in self.facts:
             return super()._vector(location)
         value = self.facts[number].value(number)
-        return VectorWrite(value, register_at(location.node) if self.facts[number].is_partial else value)
+        return VectorWrite(
+            value, register_at(location.node) if self.facts[number].is_partial else value
+        )
 
     def write_vector(self, location: U32, value: U32, inactive_too: bool = False) -> None:
         resolved = _rebuilt(value.node, self._resolved, self._resolve)

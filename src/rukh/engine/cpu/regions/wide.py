@@ -70,7 +70,11 @@ class WidePlanner(Planner):
             self.region.blocks.clear()
 
     def _can_start(self) -> bool:
-        startup, items, first = self._startup, self.region.lanes, self.segments.get(self._first.address)
+        startup, items, first = (
+            self._startup,
+            self.region.lanes,
+            self.segments.get(self._first.address),
+        )
         if not startup.wave_size < items <= _MOST_ITEMS or items % startup.wave_size:
             return False
         initialisers = startup.initialisers[0 : startup.initialiser_count]
@@ -99,11 +103,14 @@ class WidePlanner(Planner):
         """Whether most of what it does for every lane is what the waves would do for a few."""
         passes = block.segments[0].passed
         idle = sum(
-            segment.weight * (passes - sum(w.passed * w.share_of_chunks for w in segment.waves.values()))
+            segment.weight
+            * (passes - sum(w.passed * w.share_of_chunks for w in segment.waves.values()))
             for segment in block.segments
             if segment.uses_exec and block.head.active is Active.ALL
         )
-        return idle > _MOST_WASTE * sum(each.passed * each.weight for each in self.segments.values())
+        return idle > _MOST_WASTE * sum(
+            each.passed * each.weight for each in self.segments.values()
+        )
 
     @property
     def is_whole(self) -> bool:

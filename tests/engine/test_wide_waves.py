@@ -1,4 +1,4 @@
-"""Short kernels that run a whole workgroup at once, against NumPy."""
+"""Kernels that run a whole workgroup as one wide wave, against NumPy."""
 
 import math
 import random
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import rukh
-from rukh.engine.cpu.handlers import Handlers
+from rukh.ir.block import Event
 from tests.engine import forcing
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
@@ -29,12 +29,8 @@ some_seeds = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture
-def fused(monkeypatch):
-    """The kernels that get such code."""
-    found, for_fused = [], Handlers.for_fused
-    monkeypatch.setattr(Handlers, "for_fused", lambda *a: found.append(a[1]) or for_fused(*a))
-    return found
+def whole_kernel_is_wide(compiled):
+    return any(block.ir.exit is Event.END for block in compiled.wide)
 
 
 def load(gpu, body, shape=(256, 1, 1), kind="uint"):
@@ -49,7 +45,7 @@ def run(gpu, kernel, values, n, shape=(256, 1, 1)):
 
 
 @some_seeds
-def test_random_indices_guards_and_shapes(open_gpu, fused, first):
+def test_random_indices_guards_and_shapes(open_gpu, compiled, first):
     for seed in range(first, first + 12):
         chance, gpu = random.Random(seed), open_gpu(TARGETS[seed % len(TARGETS)], "2", threads=2)
         shape = chance.choice([(128, 1, 1), (1024, 1, 1), (16, 16, 1), (8, 4, 8), (2, 64, 2)])
@@ -68,7 +64,7 @@ def test_random_indices_guards_and_shapes(open_gpu, fused, first):
             expected = np.zeros_like(values)
             expected[at[on]] = (values[x] * 3 + (values[y] ^ names["t"].astype(values.dtype)))[on]
             np.testing.assert_array_equal(run(gpu, kernel, values, n, shape), expected, str(seed))
-    assert len(fused) >= 4
+    assert len(compiled.wide) >= 4
 
 
 def random_block(chance, depth):
@@ -109,7 +105,7 @@ def in_numpy(block, names, on):
 
 
 @some_seeds
-def test_random_branches(open_gpu, monkeypatch, fused, first):
+def test_random_branches(open_gpu, monkeypatch, compiled, first):
     forcing.policy(monkeypatch, few_lanes=0)
     for seed in range(first, first + 12):
         block, i = random_block(random.Random(seed), 2), np.arange(GROUPS * 256)
@@ -127,21 +123,21 @@ def test_random_branches(open_gpu, monkeypatch, fused, first):
             for _ in range(2):
                 np.testing.assert_array_equal(run(gpu, kernel, values, 0), names["out"], str(seed))
         assert len({launch.instructions for launch in seen}) == 1
-    assert len(fused) >= 2
+    assert len(compiled.wide) >= 2
 
 
-def test_a_scalar_that_only_some_waves_set_keeps_them_apart(open_gpu, fused):
+def test_a_scalar_that_only_some_waves_set_keeps_them_apart(open_gpu, compiled):
     gpu, t = open_gpu("gfx1100", "2"), np.arange(GROUPS * 256) % 256
     body = """uint flag; __asm volatile("s_mov_b32 %0, 5 \\n s_mov_b32 s40, exec_lo \\n"
       "v_cmpx_gt_u32 40, %1 \\n s_cbranch_execz 1f \\n s_mov_b32 %0, 6 \\n"
       "1: s_mov_b32 exec_lo, s40" : "=&s"(flag) : "v"(t) : "s40"); out[i] = flag;"""
     got = run(gpu, load(gpu, body), np.zeros(len(t), np.uint32), 0)
     np.testing.assert_array_equal(got, 5 + (t < 64))
-    assert not fused
+    assert not whole_kernel_is_wide(compiled)
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_waves_that_meet_at_different_barriers_stay_apart(open_gpu, fused, target, order):
+def test_waves_that_meet_at_different_barriers_stay_apart(open_gpu, compiled, target, order):
     gpu, i = open_gpu(target, "2"), np.arange(GROUPS * 256)
     sides = f"all[t] = i; {SYNC}", f"{SYNC} got = all[t ^ 128];"
     body = "if (t < 128) {{ {} }} else {{ {} }}".format(*sides[::order])
@@ -150,7 +146,7 @@ def test_waves_that_meet_at_different_barriers_stay_apart(open_gpu, fused, targe
     for _ in range(2):
         got = run(gpu, kernel, np.zeros(len(i), np.uint32), 0)
         np.testing.assert_array_equal(got, np.where(reads, i ^ 128, 0))
-    assert not fused
+    assert not whole_kernel_is_wide(compiled)
 
 
 SKIP = "s_and_saveexec_b32 s10, vcc_lo\n s_cbranch_execz 1f\n {}\n 1: s_mov_b32 exec_lo, s10\n"
@@ -181,20 +177,19 @@ def test_odd_code_counts_as_it_does_wave_by_wave(open_gpu, name):
 
 
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100", "gfx1201"])
-def test_waves_exchange_across_a_barrier(open_gpu, fused, target):
+def test_waves_exchange_across_a_barrier(open_gpu, compiled, target):
     gpu, values = open_gpu(target, "2"), np.arange(GROUPS * 256, dtype=np.uint32)
     body = f"local uint all[256]; all[t] = in[i]; {SYNC} out[i] = all[255 - t] + all[t ^ 64];"
     rows = values.reshape(-1, 256)
     expected = rows[:, ::-1] + rows[:, np.arange(256) ^ 64]
     np.testing.assert_array_equal(run(gpu, load(gpu, body), values, 0), expected.ravel())
-    assert fused
+    assert compiled.wide
 
 
 @pytest.mark.parametrize(
     ("value", "expected"),
     [
         ("__builtin_amdgcn_readfirstlane(t)", lambda t: t & ~31),
-        ("__builtin_amdgcn_mbcnt_lo(-1, 0)", lambda t: t % 32),
         ("__builtin_amdgcn_ballot_w32(t < 40)", lambda t: (t < 32) * 0xFFFFFF00 + (t < 64) * 0xFF),
         ("__builtin_amdgcn_ds_bpermute(0, t) + in[i]", lambda t: t & ~31),
         (
@@ -203,33 +198,43 @@ def test_waves_exchange_across_a_barrier(open_gpu, fused, target):
         ),
     ],
 )
-def test_what_tells_waves_apart_keeps_them_apart(open_gpu, fused, value, expected):
+def test_what_tells_waves_apart_keeps_them_apart(open_gpu, compiled, value, expected):
     gpu, t = open_gpu("gfx1201", "2"), np.arange(GROUPS * 256) % 256
     got = run(gpu, load(gpu, f"out[i] = {value};"), np.zeros(len(t), np.uint32), 0)
     np.testing.assert_array_equal(got, expected(t))
-    assert not fused
+    assert not whole_kernel_is_wide(compiled)
 
 
-def test_another_shape_of_workgroup_runs_wave_by_wave(open_gpu, fused, target):
+def test_lanes_are_numbered_and_exchange_within_their_own_waves(open_gpu, compiled):
+    gpu, values = open_gpu("gfx1201", "2"), np.arange(GROUPS * 256, dtype=np.uint32)
+    body = """uint lane = __builtin_amdgcn_mbcnt_lo(-1, 0), own = in[i];
+      out[i] = lane + 100 * __builtin_amdgcn_ds_bpermute(4 * (lane ^ 17), own)
+        + __builtin_amdgcn_ds_bpermute(4 * own * own, own);"""
+    expected = values % 32 + 100 * (values ^ 17) + (values & ~np.uint32(31) | values**2 % 32)
+    np.testing.assert_array_equal(run(gpu, load(gpu, body), values, 0), expected)
+    assert whole_kernel_is_wide(compiled)
+
+
+def test_another_shape_of_workgroup_runs_wave_by_wave(open_gpu, compiled, target):
     gpu, values = open_gpu(target, "2"), np.arange(1, GROUPS * 256 + 1, dtype=np.uint32)
     kernel = load(gpu, "out[i] = in[i];")
     for size in 256, 128, 200, 256:
         expected = np.where(np.arange(len(values)) % 256 < size, values, 0)
         np.testing.assert_array_equal(run(gpu, kernel, values, 0, (size, 1, 1)), expected)
-    assert [each.items for each in fused] == [256]
+    assert {block.ir.lanes for block in compiled.wide} == {256}
 
 
-def test_a_fault_is_still_placed_exactly(open_gpu, fused):
+def test_a_fault_is_still_placed_exactly(open_gpu, compiled):
     gpu = open_gpu("gfx942", "2", threads=1)
     kernel, values = load(gpu, "out[i] = in[i + n];"), np.zeros(GROUPS * 256, np.uint32)
     run(gpu, kernel, values, 0)
     with pytest.raises(rukh.KernelError) as caught:
         run(gpu, kernel, values, 256 + 70)
     error = caught.value
-    assert fused and (error.workgroup, error.wave, error.lane) == ((2, 2, 0), 2, 58)
+    assert compiled.wide and (error.workgroup, error.wave, error.lane) == ((2, 2, 0), 2, 58)
 
 
-def test_a_hot_kernel_gets_it_and_counts_every_instruction(open_gpu, fused, target):
+def test_a_hot_kernel_gets_it_and_counts_every_instruction(open_gpu, compiled, target):
     counts, values = [], np.arange(1 << 20, dtype=np.uint32)
     for tier in "1", "auto":
         gpu, seen = open_gpu(target, tier), []
@@ -241,4 +246,4 @@ def test_a_hot_kernel_gets_it_and_counts_every_instruction(open_gpu, fused, targ
         expected = np.where(values < 10**6, 20 * values, 0)
         np.testing.assert_array_equal(arguments[0].numpy(), expected)
         counts.append([each.instructions for each in seen])
-    assert len(fused) == 1 and counts[0] == counts[1]
+    assert compiled.wide and counts[0] == counts[1]

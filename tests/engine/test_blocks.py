@@ -12,8 +12,8 @@ from tests.support.random_kernels import Program, build, run_on_gpu, run_on_host
 from tests.support.toolchain import assemble_kernel, compile_opencl
 
 
-def versions(compiled):
-    return [version for segment in compiled for version in segment.versions]
+def takes_one_as_uniform(block):
+    return any(not any(fact.steps) for fact in block.facts.values())
 
 
 def seeds(quick, count):
@@ -34,15 +34,15 @@ def test_a_random_program_by_force(open_gpu, monkeypatch, target, force, tier, s
 @seeds(2, 20)
 @pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
 def test_a_random_program_while_it_gets_hot(open_gpu, monkeypatch, compiled, target, seed):
-    forcing.policy(monkeypatch, hot=1, hottest=1)
+    forcing.eager(monkeypatch)
     program, gpu = Program(seed), open_gpu(target, "auto", threads=3)
     module, expected = gpu.load(build(program, target)), run_on_host(program)
     monkeypatch.setattr(gpu, "load", lambda _: module)
     for launches in range(5000):  # a short program takes many to fill a value profile
         np.testing.assert_array_equal(run_on_gpu(program, gpu, None), expected)
-        if compiled and launches >= 300:
+        if compiled.blocks and launches >= 30:
             break
-    assert compiled
+    assert compiled.blocks
 
 
 def test_lanes_go_one_by_one_while_they_are_few(open_gpu, target, compiled):
@@ -56,18 +56,19 @@ def test_lanes_go_one_by_one_while_they_are_few(open_gpu, target, compiled):
     gpu = open_gpu(target, "auto", threads=1)
     kernel = gpu.load(compile_opencl(source, target))["test"]
 
-    def launch(every, rounds=30_000):
+    def launch(every, rounds=150_000):
         expected, x = np.arange(64, dtype=np.uint32), gpu.to_device(np.arange(64, dtype=np.uint32))
         kernel.launch(1, 64, (x, np.uint32(every), np.uint32(rounds)))
         state = expected[::every]
         for k in range(rounds):
             state[:] = (state ^ state >> 7) * 77 + k
         np.testing.assert_array_equal(x.numpy(), expected)
-        return [bool(version.few) for version in compiled[-1].versions]
+        (loop,) = (block for block in compiled.latest if block.head.active is Active.SOME)
+        return [True] * bool(loop.few) + [False] * loop.has_chunks
 
     assert launch(every=19) == [True]
     assert launch(every=2, rounds=10) == [True]
-    assert launch(every=2) == [True, False]
+    assert launch(every=2)[-1] is False
 
 
 def test_a_register_is_taken_as_uniform_only_while_it_is(open_gpu, target, compiled):
@@ -84,7 +85,7 @@ def test_a_register_is_taken_as_uniform_only_while_it_is(open_gpu, target, compi
         x = gpu.to_device(values)
         kernel.launch(1, 64, (x, gpu.to_device(divisors.astype(np.uint32))))
         np.testing.assert_array_equal(x.numpy(), values // np.maximum(divisors, 1))
-        assert any(version.known.uniform_registers for version in versions(compiled))
+        assert any(map(takes_one_as_uniform, compiled.blocks))
 
 
 def test_one_load_for_a_whole_wave_faults_only_if_a_lane_is_active(open_gpu, compiled):
@@ -99,7 +100,7 @@ def test_one_load_for_a_whole_wave_faults_only_if_a_lane_is_active(open_gpu, com
     memory = gpu.zeros(4, np.uint32)
     kernel.launch(1, 64, (memory, np.uint32(0), np.uint32(0)))
     gpu.synchronize()
-    assert Active.NONE in {version.known.active for version in versions(compiled)}
+    assert Active.NONE in {block.head.active for block in compiled.blocks}
     kernel.launch(1, 64, (memory, np.uint32(0), np.uint32(0x50)))
     with pytest.raises(rukh.KernelError) as caught:
         gpu.synchronize()
@@ -125,7 +126,7 @@ def test_inactive_lanes_neither_store_nor_fault(open_gpu, compiled, target, inde
         places = eval(index, {"i": lanes})[lanes % 5 != 0] - start
         expected[places[places >= 0]] = values[places[places >= 0]] + 1
         np.testing.assert_array_equal(out.numpy(), expected)
-    assert any(each.strides and each.known.active is Active.SOME for each in versions(compiled))
+    assert any(each.located and each.head.active is Active.SOME for each in compiled.blocks)
 
 
 def test_a_register_that_is_alike_may_serve_only_an_address(open_gpu, compiled):
@@ -140,7 +141,7 @@ def test_a_register_that_is_alike_may_serve_only_an_address(open_gpu, compiled):
     arguments = gpu.zeros(8, np.uint16), gpu.to_device(values), np.int32(2**30), np.int32(5)
     gpu.load(compile_opencl(source, "gfx942"))["test"].launch(8, (1, 1, 64), arguments)
     assert arguments[0].numpy()[5] == 48 * 3 + 63  # the highest lane's
-    assert any(each.known.uniform_registers for each in versions(compiled))
+    assert any(map(takes_one_as_uniform, compiled.blocks))
 
 
 def test_a_big_kernel_gets_handlers_that_are_specialised(open_gpu, monkeypatch, compiled):
@@ -165,7 +166,7 @@ def test_a_big_kernel_gets_handlers_that_are_specialised(open_gpu, monkeypatch, 
         expected = (expected ^ expected >> 7) + k
     skipped = (values % 3 == 0) & (values % 128 < 64)
     np.testing.assert_array_equal(x.numpy(), np.where(skipped, values, expected))
-    assert specialised and not compiled
+    assert specialised and not compiled.blocks
 
 
 @pytest.mark.parametrize("one_by_one", [False, True])
