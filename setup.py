@@ -1,14 +1,19 @@
 """Builds each package's `native/` folder into its `_native` cffi module.
 
-`native/api.h` declares what Python sees; every `.c` file beside it is compiled in.
+`native/api.h` declares what Python sees; every `.c` file beside it is compiled in. The CPU engine
+then builds its common handlers.
 """
 
+import os
 import re
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from cffi import FFI
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 SOURCE = Path("src/rukh")
 PRELOAD_VERSIONS = f"-Wl,--version-script={SOURCE}/run/preload/exports.map"
@@ -65,7 +70,17 @@ def stub(api: str, soname: str, *options: str, shares: Sequence[str] = ()) -> Ex
     return library(f"capi.{api}._{api}", sources, exports, *options)
 
 
+class BuildWithHandlers(build_ext):
+    def run(self) -> None:
+        super().run()
+        packages = SOURCE.parent if self.inplace else Path(self.build_lib)
+        path = os.pathsep.join([str(packages), *sys.path])
+        command = [sys.executable, "-m", "rukh.engine.cpu.prebuilding"]
+        subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+
+
 setup(
+    cmdclass={"build_ext": BuildWithHandlers},
     ext_modules=[
         *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
         library("run._preload", ["run/preload/*.c"], PRELOAD_VERSIONS),

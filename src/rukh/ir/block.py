@@ -70,7 +70,7 @@ class Access(Effect):
     coherent: bool = False  # it bypasses the caches that workgroups do not share
     nontemporal: bool = False
     is_speculative: bool = (
-        False  # a scalar load that the wave may never reach, so a miss is no fault
+        False  # a scalar load whose bounds a guard checks, so that it never faults
     )
     number: int = field(init=False, default=0)  # among its instruction's accesses
 

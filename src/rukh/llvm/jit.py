@@ -17,7 +17,7 @@ Library: TypeAlias = llvm.ResourceTracker
 
 
 class ObjectCode(NamedTuple):
-    name: bytes  # the digest of its IR
+    name: bytes  # the digest of its IR, or empty if it has no padding
     data: bytes
 
 
@@ -79,9 +79,10 @@ class Jit:
         imports: Mapping[str, int] | None = None,
     ) -> Library:
         builder = llvm.JITLibraryBuilder().add_current_process()
-        for name, data in objects:  # what is not exported or used is left out
-            builder.add_object_img(data).export_symbol(_pad(name))
-        for symbol in exports:
+        for each in objects:
+            builder.add_object_img(each.data)
+        # What is not exported or used is left out.
+        for symbol in (*exports, *(_pad(each.name) for each in objects if each.name)):
             builder.export_symbol(symbol)
         for symbol, address in (imports or {}).items():
             builder.import_symbol(symbol, address)

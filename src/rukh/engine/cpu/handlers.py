@@ -6,6 +6,7 @@ from functools import cache
 
 from rukh import forks
 from rukh.cache import DiskCache
+from rukh.engine.cpu import prebuilt
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions
 from rukh.engine.cpu.lower.access import OBSERVED
@@ -22,9 +23,6 @@ from rukh.llvm.host import Host
 from rukh.llvm.jit import Jit, Library, ObjectCode
 from rukh.settings import Settings
 
-# Everything that decides what LLVM IR a key stands for, from the root of the package.
-SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
-SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
 Name = bytes | str  # of a handler in any process: the digest of its IR, or one of `SUPPORT`
 
 
@@ -46,7 +44,7 @@ class _Loaded:
     """A process's handlers. There are only so many forms, so none is ever unloaded."""
 
     def __init__(self, disk: DiskCache, host: Host) -> None:
-        self.jit = Jit(disk, host, SOURCES)
+        self.jit = Jit(disk, host, prebuilt.SOURCES)
         self.by_key: dict[Hashable, int] = {}
         self._lock = threading.Lock()
         forks.free_in_child(self._lock)
@@ -56,6 +54,12 @@ class _Loaded:
         )
         self._libraries: list[Library] = [self.jit.link([code], SUPPORT)]
         self.addresses: dict[Name, int] = {name: self._libraries[0][name] for name in SUPPORT}
+        self.common: dict[bytes, bytes] = {}  # the names of those that are prebuilt, by key
+        if pack := prebuilt.pack_for(host):
+            symbols = {name: prebuilt.symbol_of(name) for name in pack.names.values()}
+            self._libraries.append(self.jit.link([ObjectCode(b"", pack.code)], symbols.values()))
+            self.addresses |= {name: self._libraries[-1][it] for name, it in symbols.items()}
+            self.common = pack.names
         self.names = {address: name for name, address in self.addresses.items()}
 
     def load(self, code: ObjectCode) -> int:
@@ -89,13 +93,17 @@ class Handlers:
         self.jit, self.named, self.names = self._loaded.jit, self._loaded.named, self._loaded.names
         self.support = {name: self._loaded.addresses[name] for name in SUPPORT}
 
-    def _find(self, key: Hashable) -> int | None:
+    def _find(self, key: tuple[Hashable, ...]) -> int | None:
         by_key = self._loaded.by_key
-        if key not in by_key and (name := self.jit.known(key)) and (address := self.named(name)):
-            by_key[key] = address
+        if key not in by_key:
+            what, *others = key
+            is_plain = isinstance(what, Form) and others == [None]
+            name = self._loaded.common.get(prebuilt.key_of(what)) if is_plain else None
+            if (name := name or self.jit.known(key)) and (address := self.named(name)):
+                by_key[key] = address
         return by_key.get(key)
 
-    def _get(self, key: Hashable, make: Callable[[], str]) -> int:
+    def _get(self, key: tuple[Hashable, ...], make: Callable[[], str]) -> int:
         address = self._find(key) or self._loaded.load(self.jit.compile(make(), key))
         return self._loaded.by_key.setdefault(key, address)
 

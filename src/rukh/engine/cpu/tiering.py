@@ -18,6 +18,7 @@ from itertools import chain
 from typing import Any, Protocol
 
 from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.liveness import Liveness
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.compiler import Job, Urgency
 from rukh.engine.cpu.handlers import Handlers
@@ -172,7 +173,7 @@ class Tiering:
         segment = profile.segment(insts)
         segment.patterns = (_UNPROFILED,) * len(insts)
         profile.review_failures(segments := {address: segment}, least=1)
-        planner = Planner(segments, liveness, threaded.kernel.wave_size, self._policy.few_lanes)
+        planner = self._planner(segments, liveness)
         deque(self._build(planner, segments, [], ()), maxlen=0)
         is_new, self._reached[address] = address not in self._reached, segment
         if is_new and insts[-1].bound and insts[-1].bound.flow is Flow.STOP and self._is_small:
@@ -264,7 +265,7 @@ class Tiering:
         yield from wide.plan()
         planner = None
         if self.linked or not wide.is_whole:
-            planner = Planner(segments, liveness, threaded.kernel.wave_size, self._policy.few_lanes)
+            planner = self._planner(segments, liveness)
         yield from self._build(planner, segments, [wide.region], shape)
         with threaded.kernel.lock:
             for stretch in threaded.stretches:
@@ -275,6 +276,10 @@ class Tiering:
                 self._start(self._compile(), Urgency.COMPILING)
             else:
                 kernel.samples, kernel.slices, kernel.due = 0, 0, self._policy.first_look
+
+    def _planner(self, segments: dict[CodeAddress, Segment], liveness: Liveness) -> Planner:
+        kernel = self._threaded.kernel
+        return Planner(segments, liveness, kernel.first, kernel.wave_size, self._policy.few_lanes)
 
     def _give_own_handlers(self, addresses: list[CodeAddress]) -> None:
         """For the instructions that a region calls."""

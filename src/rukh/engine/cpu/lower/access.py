@@ -10,7 +10,6 @@ from rukh.analysis.stages import in_order, scalar_stage
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower.chunks import CHUNK, WORDS
 from rukh.engine.cpu.lower.code import RECORD
-from rukh.engine.cpu.lower.guards import checked
 from rukh.engine.cpu.lower.layouts import Layout, Located
 from rukh.engine.cpu.lower.patterns import NOWHERE, Addresses, Pattern, Region, region_of
 from rukh.engine.cpu.lower.polling import may_poll, note_load
@@ -73,6 +72,11 @@ class Lowering:
             self._order_among_threads()
 
     def lower(self) -> list[Value]:
+        if self.access.is_speculative:
+            self.body.bounds.check(self.body, self.access)
+            host = self.body.bounds.host(self.access, self.code)
+            assert host
+            return self.transfer.load_scalars(host)
         if not self.access.place.per_lane:
             return self._for_wave()
         results = 0 if self.access.action is Action.STORE else self.access.words
@@ -111,8 +115,6 @@ class Lowering:
     def _for_wave(self) -> list[Value]:
         code, place = self.code, self.access.place
         address = self.body.value(place.base, self.stage)
-        if self.access.is_speculative:
-            return self.transfer.load_scalars(checked(self.body, self.access, address, self.size))
         length = self.body.value(place.length, self.stage) if place.length else None
         inside, pointer = self._region().find(code, address, self.size, self._is_uncut(length))
         found = Junction(code)

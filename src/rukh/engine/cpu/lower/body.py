@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from rukh.analysis.stages import Stages, effect_of, in_order, lane_stage
@@ -10,13 +11,14 @@ from rukh.engine.cpu.lower import matrix, tables
 from rukh.engine.cpu.lower.access import Lowering, Profile
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
 from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, Function, offset_of
+from rukh.engine.cpu.lower.copies import copied_runs
 from rukh.engine.cpu.lower.guards import HoistedBounds
 from rukh.engine.cpu.lower.layouts import Located
 from rukh.ir.block import Access, Alarm, Clock, Effect, Guard, IrBlock, Placement, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
 from rukh.ir.simplify import build, plus
-from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32
+from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32, vector
 from rukh.llvm.operations import TYPES, literal
 
 # Cheaper to make again in a later loop than to keep.
@@ -69,7 +71,7 @@ class Body(ABC):
     ) -> None:
         """`located` has the accesses whose lanes lie as is known."""
         self.function, self.ir, self.located = function, ir, located
-        self.bounds = HoistedBounds(located)
+        self.bounds = HoistedBounds(ir, located)
         self._outputs = outputs
         self._in_place = matrix.registers_updated_in_place(ir)
         self._vector_writes = {
@@ -77,10 +79,14 @@ class Body(ABC):
             for location, value in writes.vectors.items()
             if location not in self._in_place and value is not register_at(location)
         }
-        self._scalar_writes = _paired(writes.scalars)
+        self._copies, scalars = copied_runs(
+            ir, writes.scalars, [*outputs, *writes.vectors.values()]
+        )
+        self._scalar_writes = _paired(scalars)
         pairs = (*self._vector_writes.items(), *self._scalar_writes.items())
         roots = [*outputs, ir.first_exec.node, *(node for pair in pairs for node in pair)]
-        self._stages = stages = Stages(ir, roots + [each.origin for each in located.values()])
+        origins = [each.origin for each in located.values()]
+        self._stages = stages = Stages(ir, roots + self.bounds.inputs + origins)
         self.last = lane_stage(max([*stages.ready.values(), *stages.of_effect.values()])) + 1
         self._write_stages = {
             at: self.last - 1 if ir.usage.indexed else lane_stage(stages.ready[value])
@@ -118,7 +124,12 @@ class Body(ABC):
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
                     words, row = self.lanes(value, stage), self.register(at, stage)
-                    self.loops[stage].stores.append((words, self._chunk_of(row, stage)))
+                    if self._can_store_early(at, stage):
+                        self.codes[stage].store_merged(
+                            words, self._chunk_of(row, stage), self._align(64)
+                        )
+                    else:
+                        self.loops[stage].stores.append((words, self._chunk_of(row, stage)))
             for table in self._scattered:
                 if self._write_stages[table.locations[0]] == stage:
                     moved = self.lanes(table.value, stage), self.value(table.slots, stage)
@@ -134,8 +145,26 @@ class Body(ABC):
         exec_bits = self.value(self.ir.first_exec.node, 0) if skips else None
         for store in stores:
             self.codes[-1].store(*store, align=4)
+        for run in self._copies:
+            code, host = self.codes[-1], self.bounds.host(run.load, self.codes[-1])
+            assert host
+            words = code.load(vector(run.count, "i32"), code.at(host, 4 * run.first_word))
+            code.store(words, code.at(WAVE, 4 * run.location), align=4)
         pairs = (self._scalars_and_loop(stage, exec_bits) for stage in range(0, self.last, 2))
         return [line for lines in pairs for line in lines], outputs
+
+    def _can_store_early(self, location: Node, stage: int) -> bool:
+        """Whether nothing can still read the register's old value from its row. Left to the end of
+        the loop, many results would outnumber the host's registers."""
+        old = register_at(location)
+        is_read = old in self._stages.ready and stage not in self._values.get(old, ())
+        return not (is_read or self._reads_rows)
+
+    @cached_property
+    def _reads_rows(self) -> bool:
+        """Whether it reads registers that it cannot name."""
+        nodes = self._stages.ready
+        return self.ir.usage.indexed or any(tables.load_in(each, self.ir.lanes) for each in nodes)
 
     def _scalars_and_loop(self, stage: int, exec_bits: Value | None) -> list[str]:
         before, body, after = self.codes[stage : stage + 3]

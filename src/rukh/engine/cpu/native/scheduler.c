@@ -10,7 +10,7 @@
 #include "internal.h"
 
 enum { SPIN_NS = 300000, LONGEST_NAP_NS = 4000000, SPARE_SLOTS_PER_THREAD = 8, SHUFFLED_SLOTS = 4 };
-enum { SLOW_YIELD_NS = 1000000, CROWDED_NS = 100000000 };
+enum { LINGER_NS = 60000, SLOW_YIELD_NS = 1000000, CROWDED_NS = 100000000 };
 
 /* Unmapping. A thread uses translations only between two of its looks at the epoch. */
 
@@ -193,12 +193,30 @@ static void watch(worker *w, uint64_t news) {
   if (is_marked) __atomic_store_n(e->alarm, 0, __ATOMIC_SEQ_CST);
 }
 
+/* Another launch often follows sooner than a sleeping thread could be woken. True if there is news. */
+static bool linger(worker *w, uint64_t news) {
+  w->epoch = AWAY;
+  uint64_t began = nanoseconds();
+  while (w->engine->news == news) {
+    if (nanoseconds() - began > LINGER_NS || began < w->crowded_until) return false;
+    sched_yield();
+  }
+  return true;
+}
+
 /* Null once the engine has closed. */
 static group_slot *wait_for_slot(worker *w) {
   rukh_engine *e = w->engine;
   group_slot *s;
   pthread_mutex_lock(&e->lock);
-  while (!(s = take_slot(e)) && !(e->closing && !e->jobs)) {
+  for (bool has_lingered = false; !(s = take_slot(e)) && !(e->closing && !e->jobs);) {
+    if (e->watched && !has_lingered) {
+      uint64_t news = e->news;
+      pthread_mutex_unlock(&e->lock);
+      has_lingered = !linger(w, news);
+      pthread_mutex_lock(&e->lock);
+      continue;
+    }
     if (e->watched) {
       w->epoch = AWAY;
       POKE(e->sleepers, e->sleepers + 1);

@@ -72,11 +72,12 @@ class Planner:
         self,
         segments: Mapping[CodeAddress, Segment],
         liveness: Liveness,
+        first: CodeAddress,
         wave_size: int,
         few_lanes: int | None,
     ) -> None:
-        """For `few_lanes` see `TieringPolicy`."""
-        self.segments, self._few_lanes = segments, few_lanes
+        """`first` is the kernel's first instruction. For `few_lanes` see `TieringPolicy`."""
+        self.segments, self._first, self._few_lanes = segments, first, few_lanes
         self.region = Region({}, liveness, wave_size, wave_size)
         self._sources = defaultdict[CodeAddress, set[Segment]](set)
         for segment in segments.values():
@@ -203,7 +204,8 @@ class Planner:
         others = (at for at in members(self._may_be_virtual(head)) if at not in facts)
         suggested = {at: fact for at in others if (fact := self._profiled(head, at))}
         if suggested and (block := self._build(head, facts | suggested)):
-            for location in block.relied_on & suggested.keys():
+            is_start = head.address == self._first  # whose registers are the work-items' ids
+            for location in suggested.keys() if is_start else block.relied_on & suggested.keys():
                 self._wanted.add((location, suggested[location]))
                 self._own_wants[head] = self._own_wants.get(head, 0) | 1 << location
                 self._stale.update(self._tried)

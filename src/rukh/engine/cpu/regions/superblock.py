@@ -212,10 +212,12 @@ class Superblock(Predicated):
                 self.masked_by_exec.add(effect)
         words = super().perform(effect, results)
         self.stages.add_effect(effect)
-        if self.is_skipping and not (isinstance(effect, Access) and effect.place.per_lane):
-            is_plain = isinstance(effect, Access) and not effect.place.length
-            if not is_plain or self.stages.of_effect[effect]:
-                raise Unsuited
-            assert isinstance(effect, Access)
-            effect.is_speculative = True
+        if isinstance(effect, Access) and not (effect.place.per_lane or effect.place.length):
+            is_early = not self.stages.of_effect[effect] and not effect.coherent
+            effect.is_speculative = is_early and self.speculates
+        is_harmless = isinstance(effect, Access) and (
+            effect.place.per_lane or effect.is_speculative
+        )
+        if self.is_skipping and not is_harmless:
+            raise Unsuited
         return words

@@ -55,17 +55,17 @@ class WidePlanner(Planner):
         shape: Sequence[int],
     ) -> None:
         """`startup` is the kernel's `rukh_startup`."""
-        super().__init__(segments, liveness, startup.wave_size, few_lanes=0)
-        self._first, self._startup, self._shape = Head(first, Active.ALL), startup, shape
+        super().__init__(segments, liveness, first, startup.wave_size, few_lanes=0)
+        self._start, self._startup, self._shape = Head(first, Active.ALL), startup, shape
         self.region.lanes = math.prod(shape)
         self._differs: dict[Node, bool] = {}
 
     def plan(self) -> Iterator[None]:
         """The region stays empty if the kernel or the workgroup's shape does not suit."""
         if self._can_start():
-            self.prove(self._first, _ids(self._startup, self._shape))
+            self.prove(self._start, _ids(self._startup, self._shape))
             yield from self.settle()
-            self.keep_reachable([self._first])
+            self.keep_reachable([self._start])
         if not self._is_quicker():
             self.region.blocks.clear()
 
@@ -73,13 +73,13 @@ class WidePlanner(Planner):
         startup, items, first = (
             self._startup,
             self.region.lanes,
-            self.segments.get(self._first.address),
+            self.segments.get(self._start.address),
         )
         if not startup.wave_size < items <= _MOST_ITEMS or items % startup.wave_size:
             return False
         initialisers = startup.initialisers[0 : startup.initialiser_count]
         own = (each.slot for each in initialisers if each.source >= lib.RUKH_FROM_WAVE_INDEX)
-        if any(self.region.live_at(self._first) >> slot & 1 for slot in own):
+        if any(self.region.live_at(self._start) >> slot & 1 for slot in own):
             return False
         if first is None or self._sources[first.address]:
             return False

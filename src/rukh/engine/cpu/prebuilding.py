@@ -1,0 +1,61 @@
+"""Builds the handlers of the common forms, for `prebuilt.py`. Installing the package runs this.
+
+python -m rukh.engine.cpu.prebuilding
+"""
+
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from rukh.cache import digest
+from rukh.engine.cpu import prebuilt
+from rukh.engine.cpu.handlers import excess_parameters, handler_text
+from rukh.engine.cpu.lower.functions import SYMBOL
+from rukh.isa.decode import decode
+from rukh.isa.form import bind
+from rukh.isa.mode import DENORMALS, DX10_CLAMP, IEEE, WaveContext
+from rukh.isa.operands import Form
+from rukh.llvm.emitter import WEIGHTS
+from rukh.llvm.host import Host
+from rukh.llvm.jit import compile_object
+from rukh.settings import HostCode, Settings
+from rukh.targets import TARGETS
+
+FORMS = Path(__file__).with_name("common_forms.toml")
+USUAL_MODE = DENORMALS | DX10_CLAMP | IEEE  # as clang has kernels start
+
+
+def common_forms() -> Iterator[Form]:
+    for name, examples in tomllib.loads(FORMS.read_text()).items():
+        target = TARGETS[name]
+        for code in " ".join(examples.values()).split():
+            instruction = decode(target, bytes.fromhex(code), 0, target.wave_size)
+            bound = bind(instruction, WaveContext(target, target.wave_size, USUAL_MODE))
+            if not excess_parameters(bound):
+                yield bound.form
+
+
+def build(forms: Iterable[Form], host: Host) -> prebuilt.Pack:
+    names, functions = {}, dict[bytes, str]()
+    for form in forms:
+        text = handler_text(form)
+        name = names[prebuilt.key_of(form)] = digest(text.encode())
+        renamed = text.replace(f"@{SYMBOL}(", f"@{prebuilt.symbol_of(name)}(")
+        functions[name] = renamed.removesuffix(WEIGHTS)
+    code = compile_object("".join([*functions.values(), WEIGHTS]), host, host.machine())
+    return prebuilt.Pack(prebuilt.version(), host.triple, host.features, names, code)
+
+
+def widest_level() -> HostCode:
+    """The best that this processor has, among those that others can share."""
+    features = llvm.get_host_cpu_features()
+    levels = {"avx512bw": HostCode.AVX512, "avx2": HostCode.AVX2}
+    return next((code for name, code in levels.items() if features.get(name)), HostCode.BASELINE)
+
+
+if __name__ == "__main__":
+    chosen = Settings.from_environment().host_code
+    level = widest_level() if chosen is HostCode.NATIVE else chosen
+    build(common_forms(), Host.chosen(level)).write(prebuilt.PATH)
