@@ -42,6 +42,7 @@ compat: .venv/dev-installed
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'
 	scripts/install-baselines
+	scripts/install-compat
 	OCL_ICD_VENDORS=$(CURDIR)/build/pocl/etc/OpenCL/vendors $(BIN)/python -m bench
 
 lint: .venv/dev-installed
@@ -58,7 +59,7 @@ tools:
 
 clean:
 	rm -rf .venv build dist src/rukh.egg-info
-	find src -name '*.so' -delete
+	find src -name '*.so' -delete -o -name '*.pack' -delete
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cffi import FFI
-from setuptools import Extension, setup
-from setuptools.command.build_ext import build_ext
+from setuptools import Command, Extension, setup
+from setuptools.command.build import build
 
 SOURCE = Path("src/rukh")
 PRELOAD_VERSIONS = f"-Wl,--version-script={SOURCE}/run/preload/exports.map"
@@ -70,17 +70,30 @@ def stub(api: str, soname: str, *options: str, shares: Sequence[str] = ()) -> Ex
     return library(f"capi.{api}._{api}", sources, exports, *options)
 
 
-class BuildWithHandlers(build_ext):
+class BuildHandlers(Command):
+    """Runs the engine that has just been built, to make its common handlers."""
+
+    editable_mode = False  # setuptools sets it
+
+    def initialize_options(self) -> None:
+        self.build_lib = None
+
+    def finalize_options(self) -> None:
+        self.set_undefined_options("build_ext", ("build_lib", "build_lib"))
+
     def run(self) -> None:
-        super().run()
-        packages = SOURCE.parent if self.inplace else Path(self.build_lib)
+        packages = SOURCE.parent if self.editable_mode else self.build_lib
         path = os.pathsep.join([str(packages), *sys.path])
         command = [sys.executable, "-m", "rukh.engine.cpu.prebuilding"]
         subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
 
 
+class Build(build):
+    sub_commands = (*build.sub_commands, ("build_handlers", None))
+
+
 setup(
-    cmdclass={"build_ext": BuildWithHandlers},
+    cmdclass={"build": Build, "build_handlers": BuildHandlers},
     ext_modules=[
         *map(extension, sorted(SOURCE.glob("**/native/api.h"))),
         library("run._preload", ["run/preload/*.c"], PRELOAD_VERSIONS),

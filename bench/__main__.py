@@ -17,6 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
 TITLES = {
+    "programs": "Programs against native code",
     "native": "Kernels against native code",
     "threaded": "The first tier alone",
     "matmul": "Matrix instructions",

@@ -1,7 +1,7 @@
 """`python -m bench.programs [llama] [operations] [sgemm]` times unmodified programs under
-`rukh run`, on stock ROCr, against the best native code for the same work on the same cores. It needs
-the roots of `make compat`. A warm cache is one that two runs of the same command have filled, from
-empty.
+`rukh run`, on stock ROCr, against the best native code for the same work on the same cores. It
+needs the roots of `make compat`. A warm cache is one that two runs of the same command have filled,
+from empty.
 
 - A token is the mean of 63 from llama.cpp's SmolLM2-135M in Q8_0, by the program's own clock,
   against its CPU backend. Both must begin with the same sentence.
@@ -81,7 +81,7 @@ def operations(count: int = 300) -> Iterator[Row]:
     suite = BackendOps()
     for card in suite.cards:
         empty_the_cache()
-        cases = islice(suite.order(card, Random(f"0 {card}"), large=False), count)
+        cases = islice(suite.order(card, Random(f"1 {card}"), large=False), count)
         program = suite.PROGRAM, "-o", ",".join(case.key for case in cases), "-b"
         native = min(seconds(ROCM6.command(*program, "CPU")) for _ in range(RUNS))
         runs = [

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rukh.engine.cpu.compiler import wait_until_idle
 from tests.support.toolchain import compile_opencl
 
 GROUP = 256
@@ -39,11 +40,14 @@ class Case(NamedTuple):
 
 
 def best_seconds(action, runs=7, clock=time.perf_counter):
+    """A run that leaves Rukh's compiler with work does not count, nor do those before it."""
     times = []
-    for _ in range(runs):
+    while len(times) < runs:
         start = clock()
         action()
         times.append(clock() - start)
+        if wait_until_idle():
+            times.clear()
     return min(times)
 
 

@@ -23,6 +23,7 @@ from tests.support.toolchain import compile_opencl
 
 BENCH = Path(__file__).parents[1] / "bench"
 NAMES = "gfx908", "gfx90a", "gfx942", "gfx950", "gfx1030", "gfx1100", "gfx1151", "gfx1201"
+HEAD = "# An instruction of each common form, by mnemonic. Made by scripts/make_common_forms.py."
 SEEDS = [seed for seed in range(32) if seed % 8 in (0, 2, 3)]  # with the target's own wave size
 
 
@@ -59,7 +60,5 @@ def lines(target: Target) -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    head = (
-        "# An instruction of each common form, by mnemonic. Made by scripts/make_common_forms.py."
-    )
-    FORMS.write_text("\n".join([head, *(line for n in NAMES for line in lines(TARGETS[n]))]) + "\n")
+    tables = (line for name in NAMES for line in lines(TARGETS[name]))
+    FORMS.write_text("\n".join([HEAD, *tables]) + "\n")

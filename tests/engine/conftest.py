@@ -43,11 +43,8 @@ class Compiled:
 def compiled(monkeypatch):
     """Launches then wait for the compiler, and no kernel is found in the cache."""
     seen = Compiled()
-    compile_regions, compile_text, on_warm = (
-        tiering.compile_regions,
-        Jit.compile,
-        tiering.Tiering.on_warm,
-    )
+    compile_regions, compile_text = tiering.compile_regions, Jit.compile
+    on_warm = tiering.Tiering.on_warm
 
     def noting_regions(regions, shape, threaded, jit):
         seen.latest = [block for region in regions for block in region.blocks.values()]

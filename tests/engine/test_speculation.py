@@ -1,4 +1,4 @@
-"""Random programs agree with threaded code and a host build, when launches break their speculations.
+"""Random programs agree with threaded code and a host build, when launches break speculations.
 
 To rerun one: pytest -m conformance 'tests/engine/test_speculation.py::test_all[17]'
 """

@@ -69,9 +69,7 @@ class Access(Effect):
     update: Node | None = None  # an atomic's new value, from ARGUMENT nodes
     coherent: bool = False  # it bypasses the caches that workgroups do not share
     nontemporal: bool = False
-    is_speculative: bool = (
-        False  # a scalar load whose bounds a guard checks, so that it never faults
-    )
+    is_speculative: bool = False  # a scalar load whose bounds a guard checks
     number: int = field(init=False, default=0)  # among its instruction's accesses
 
     @property

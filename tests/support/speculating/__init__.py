@@ -90,7 +90,8 @@ class Writer:
         if kind < 0.9:
             otherwise = self.statements(depth - 1) if self.chance.random() < 0.3 else ""
             kept = '__asm volatile("");'
-            return f"if ({self.condition()}) {{ {kept} {self.statements(depth - 1)} }} else {{ {otherwise} }}"
+            head = f"if ({self.condition()})"
+            return f"{head} {{ {kept} {self.statements(depth - 1)} }} else {{ {otherwise} }}"
         name, step = self.pick(*INDICES), self.pick(32, 64, "size")
         head = f"u32 n = s->t; n < {self.parameter()} % 128 * 4; n += {step}, {name} += {step}"
         return f'_Pragma("nounroll") for ({head}) {{ {self.statements(depth - 1)} }}'

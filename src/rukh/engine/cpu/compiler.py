@@ -1,4 +1,4 @@
-"""The thread that compiles, so that no launch has to wait for that."""
+"""The thread that compiles regions and specialised handlers, so that no launch waits for them."""
 
 import heapq
 import itertools
@@ -113,4 +113,5 @@ class Compiler:
 
 def wait_until_idle() -> bool:
     """Waits for every engine's compiler, as a benchmark must. True if any had work."""
-    return any([compiler.wait_until_idle() for compiler in list(_compilers)])
+    were_busy = [compiler.wait_until_idle() for compiler in list(_compilers)]
+    return any(were_busy)

@@ -97,8 +97,9 @@ class Handlers:
         by_key = self._loaded.by_key
         if key not in by_key:
             what, *others = key
-            is_plain = isinstance(what, Form) and others == [None]
-            name = self._loaded.common.get(prebuilt.key_of(what)) if is_plain else None
+            name = None
+            if isinstance(what, Form) and others == [None]:  # with no checks or excess parameters
+                name = self._loaded.common.get(prebuilt.key_of(what))
             if (name := name or self.jit.known(key)) and (address := self.named(name)):
                 by_key[key] = address
         return by_key.get(key)

@@ -1,4 +1,4 @@
-"""A kernel's records in the disk cache, so that the next process need not decode or plan it again.
+"""A kernel's records in the disk cache, so that the next process need not decode or compile it again.
 
 An image holds the digests of all the code that was read for it, and serves only where memory has
 the same at the same distances from the kernel's entry.
@@ -20,7 +20,7 @@ from rukh.engine.pointers import address_of
 
 _RECORD_BYTES: int = ffi.sizeof("rukh_record")
 _HANDLERS = ("handler", "fallback", "plain")
-_OF_ONE_PROCESS = (*_HANDLERS, "target", "next_in_bucket", "note", "pc")
+_OF_ONE_PROCESS: tuple[str, ...] = (*_HANDLERS, "target", "next_in_bucket", "note", "pc")
 _OF_ONE_PROCESS += ("heat", "misses", "failures", "reached", "is_compiled")
 
 
@@ -44,7 +44,7 @@ class Image:
         data = self._handlers.jit.by_key.get(part + self._key)
         return data and zstandard.decompress(data)
 
-    def of(self, threaded: ThreadedCode, more: object) -> bytes:
+    def of(self, threaded: ThreadedCode, more: Any) -> bytes:
         """`more` is anything that `marshal` takes, which `restore` gives back."""
         numbers, stretches = dict[int, int](), []  # of handlers, by address
         for stretch in threaded.stretches:

@@ -52,10 +52,10 @@ class CpuKernel(Kernel):
         self.tiering = Tiering(native, self._threaded, handlers, self._image, weakref.proxy(self))
         with self.lock:
             self._restore()
-            is_there = self.first in self._threaded.places
-            native.first = (self._threaded.record if is_there else self._threaded.placeholder)(
-                self.first
-            )
+            if self.first in self._threaded.places:
+                native.first = self._threaded.record(self.first)
+            else:
+                native.first = self._threaded.placeholder(self.first)
 
     def serve(self, need: int, request: Any) -> Outcome | None:
         """Answers a `rukh_request`, so that its wave can go on; or says how the wave fails."""

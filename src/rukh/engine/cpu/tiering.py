@@ -17,7 +17,7 @@ from enum import IntEnum, auto
 from itertools import chain
 from typing import Any, Protocol
 
-from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.liveness import Liveness
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.compiler import Job, Urgency
@@ -74,13 +74,8 @@ class Tiering:
         """`kernel` is a `rukh_kernel`."""
         self.state = State.THREADED
         self.linked: list[Linked] = []  # the last is in use, and a wave may yet be in any
-        self._kernel, self._threaded, self._handlers, self._image = (
-            kernel,
-            threaded,
-            handlers,
-            image,
-        )
-        self._policy, self._owner = handlers.policy, owner
+        self._kernel, self._threaded, self._image = kernel, threaded, image
+        self._handlers, self._policy, self._owner = handlers, handlers.policy, owner
         self._profile: KernelProfile | None = None
         self._hot_stretches: list[int] = []
         self._reached: dict[CodeAddress, Segment] = {}  # where all code is compiled
@@ -122,11 +117,8 @@ class Tiering:
     def profile(self) -> KernelProfile:
         if self._profile is None:
             profile = KernelProfile(self._threaded, self._handlers.support["value_profile"])
-            if (
-                data := self._image
-                and self.state is not State.THREADED
-                and self._image.get(b"profile")
-            ):
+            was_hot = self.state is not State.THREADED
+            if was_hot and self._image and (data := self._image.get(b"profile")):
                 profile.restore(data)
             self._profile = profile
         return self._profile
@@ -194,10 +186,8 @@ class Tiering:
     def _look(self) -> Job:
         kernel, policy, size = self._kernel, self._policy, len(self._threaded.places)
         heats = {each: max(each.column("heat")) for each in list(self._threaded.stretches)}
-        hot = min(
-            policy.hot * max(size, policy.small_kernel) // policy.small_kernel, policy.hottest
-        )
-        is_hot = max(heats.values()) >= hot
+        for_its_size = policy.hot * max(size, policy.small_kernel) // policy.small_kernel
+        is_hot = max(heats.values()) >= min(for_its_size, policy.hottest)
         if self.linked:
             compiled = sum(length for _, _, length in self.linked[-1].compiled.segments)
             is_hot &= kernel.samples >= _SAMPLES_PER_COMPILED * compiled * (policy.hot > 1)
@@ -208,10 +198,8 @@ class Tiering:
             self._become(State.HOT)
             yield from self._sample()
             return
-        is_worth_it = kernel.samples >= max(
-            size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at
-        )
-        if is_worth_it and not self._is_small:
+        worth_it = max(size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at)
+        if kernel.samples >= worth_it and not self._is_small:
             self._specialised_at = kernel.samples
             yield from self._specialise([each for each, heat in heats.items() if heat])
         kernel.due = min(kernel.samples * 3 // 2 + 1, 2**31)
@@ -241,7 +229,7 @@ class Tiering:
         self._owner.note_change()
 
     def _sample(self) -> Job:
-        segments = []
+        segments: list[list[DecodedInstruction]] = []
         for number in self._hot_stretches:
             segments += self.profile.divide(self._threaded.stretches[number])
             yield None
@@ -285,10 +273,8 @@ class Tiering:
         """For the instructions that a region calls."""
         for address in addresses:
             with self._threaded.kernel.lock:
-                bound, record = (
-                    self._threaded.instruction(address).bound,
-                    self._threaded.record(address),
-                )
+                bound = self._threaded.instruction(address).bound
+                record = self._threaded.record(address)
             assert bound
             found = specialisation_of(bound)
             assert found

@@ -141,7 +141,7 @@ class Lowering:
 
     def _located(self, located: Located, results: int) -> list[Value]:
         """An access whose layout is known, so that only its bounds are in doubt. Where some lanes
-        may be inactive or cut short, each chunk checks its own, and can still take the slow path."""
+        may be inactive or cut short, each chunk checks its own, and can take the slow path."""
         body, stage, code, place = self.body, self.stage, self.code, self.access.place
         layout, data = located.layout, [body.lanes(word, stage) for word in self.access.data]
         start = layout.start(body.function, code, body.loops[stage].lane)

@@ -148,7 +148,7 @@ class Body(ABC):
         for run in self._copies:
             code, host = self.codes[-1], self.bounds.host(run.load, self.codes[-1])
             assert host
-            words = code.load(vector(run.count, "i32"), code.at(host, 4 * run.first_word))
+            words = code.load(vector(run.words, "i32"), code.at(host, 4 * run.first_word))
             code.store(words, code.at(WAVE, 4 * run.location), align=4)
         pairs = (self._scalars_and_loop(stage, exec_bits) for stage in range(0, self.last, 2))
         return [line for lines in pairs for line in lines], outputs

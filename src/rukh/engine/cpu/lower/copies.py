@@ -1,7 +1,7 @@
 """Finds words that a block loads into scalar registers and makes no other use of.
 
-A kernel begins by loading dozens of its arguments. Those that only later blocks need are best copied
-at the end, several at once, and not held in the host's registers until then.
+A kernel begins by loading dozens of its arguments. Those that only later blocks need are best
+copied at the end, several at once, and not held in the host's registers until then.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ class Run(NamedTuple):
     load: Access
     first_word: int
     location: int
-    count: int
+    words: int
 
 
 def copied_runs(
@@ -40,17 +40,14 @@ def copied_runs(
     used.update(value for value, count in Counter(loaded.values()).items() if count > 1)
     for location, value in sorted(loaded.items()):
         load, word = effect_of(value)
-        if (
-            value in used
-            or not isinstance(load, Access)
-            or not load.is_speculative
-            or load.size < 4
-        ):
+        if value in used or not isinstance(load, Access):
+            continue
+        if not load.is_speculative or load.size < 4:
             continue
         copied.add(location)
         last = runs[-1] if runs else None
-        if last and (load, word - last.count, location - last.count) == last[:3]:
-            runs[-1] = last._replace(count=last.count + 1)
+        if last and (load, word - last.words, location - last.words) == last[:3]:
+            runs[-1] = last._replace(words=last.words + 1)
         else:
             runs.append(Run(load, word, location, 1))
     return runs, {at: value for at, value in writes.items() if at.constant not in copied}

@@ -1,7 +1,7 @@
 """Hoisted bounds: checks of all the lanes of accesses, before a block does anything.
 
-Those accesses then have no tests and no slow path. If a check fails, threaded code runs instead, and
-finds the precise fault if there is one.
+Those accesses then have no tests and no slow path. If a check fails, threaded code runs instead,
+and finds the precise fault if there is one.
 """
 
 from collections.abc import Mapping

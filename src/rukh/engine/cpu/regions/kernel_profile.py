@@ -57,7 +57,7 @@ class KernelProfile:
         return self._values[address]
 
     def start_sampling(self, segments: list[list[DecodedInstruction]]) -> None:
-        """A sampler stands before threaded code, so it meets just the waves that no region serves."""
+        """A sampler stands before threaded code, so it meets only waves that no region serves."""
         liveness, self._sampled = self.liveness(segments), [insts[0].address for insts in segments]
         profiles = [self.values_at(address, liveness) for address in self._sampled]
         with self._threaded.kernel.lock:
@@ -79,7 +79,7 @@ class KernelProfile:
         return Segment(insts, patterns, self._values[address].waves(), self._caution[address])
 
     def hot_segments(self, share: float) -> dict[CodeAddress, Segment]:
-        """Those that were hot before, and those that have since had that share of the most waves."""
+        """Those that were hot before, or have since had that share of the hottest one's waves."""
         places = self._threaded.places
         stretches = {places[address][0] for address in self._values if address in places}
         divided = [insts for stretch in stretches for insts in self.divide(stretch)]

@@ -1,6 +1,6 @@
 """Lowers a region: a function for each block, which jumps straight to the next, and the ways in.
 
-A wave that stops between two blocks keeps its virtual registers, and the scheduler resumes it there.
+A wave that stops between two blocks keeps its virtual registers, and is resumed there.
 One that leaves the region has them stored first.
 """
 
@@ -181,7 +181,7 @@ class _Part(Function):
 
     def for_each_head(self, code: Code, address: CodeAddress, known: Active) -> Iterator[Head]:
         """Yields in the code for each block there that may suit the wave. That code must not end
-        by falling through. Afterwards comes the code for a wave that none suits, if there can be one."""
+        by falling through. Afterwards comes the code for any wave that none suits."""
         heads = [Head(address, kind) for kind in _TESTS if known in (kind, Active.ANY)]
         if not any(head in self.region.blocks for head in heads):
             return

@@ -168,18 +168,13 @@ class Planner:
             if head.active is not Active.SOME or not waves.is_regular_where_active(location):
                 return None
             fact = fact._replace(is_partial=True)
-        return (
-            fact
-            if waves.origin(location, fact) == (fact.origin,) * 3
-            else fact._replace(origin=None)
-        )
+        has_origin = waves.origin(location, fact) == (fact.origin,) * 3
+        return fact if has_origin else fact._replace(origin=None)
 
     def passed_on(self, facts: Facts, head: Head) -> Facts:
         allowed = self._may_be_virtual(head)
-        kept = (
-            (at, self.borne_out(head, at, fact)) for at, fact in facts.items() if allowed >> at & 1
-        )
-        return {location: fact for location, fact in kept if fact}
+        kept = {at: self.borne_out(head, at, facts[at]) for at in facts if allowed >> at & 1}
+        return {location: fact for location, fact in kept.items() if fact}
 
     def _profiled(self, head: Head, location: int) -> Fact | None:
         waves = self.segments[head.address].waves[head.active]
@@ -235,7 +230,7 @@ class Planner:
         return bool(self.passed_on({location: fact}, head))
 
     def called(self, head: Head, facts: Facts) -> Block | None:
-        """A matrix instruction is long to compile and gains little from it, so its handler stays."""
+        """A matrix instruction is long to compile and gains little, so its handler stays."""
         return Block(head, facts, [self.segments[head.address]], None, facts)
 
     def can_end(self, ir: Superblock) -> bool:
@@ -252,11 +247,8 @@ class Planner:
             while True:
                 self.add(ir, segment)
                 address = self._only_way(ir, segment)
-                if (
-                    address is None
-                    and len(ir.segments) < most
-                    and (skip := self._skip(ir, targets))
-                ):
+                is_at_fork = address is None and len(ir.segments) < most
+                if is_at_fork and (skip := self._skip(ir, targets)):
                     longest = len(ir.segments) if self.can_end(ir) else longest
                     address = skip[0]
                     targets.append(skip[1])
@@ -266,9 +258,8 @@ class Planner:
                     ir.end_skip()
                 following = self.segments.get(address) if address else None
                 if following:
-                    self._learn(
-                        ir, following, max(following.waves, key=lambda k: following.waves[k].passed)
-                    )
+                    waves = following.waves
+                    self._learn(ir, following, max(waves, key=lambda kind: waves[kind].passed))
                 if is_whole := self.can_end(ir):
                     longest = len(ir.segments)
                 if len(ir.segments) == most or not following or not self._enters(ir, following):
@@ -281,9 +272,9 @@ class Planner:
         ir.add(segment)
         following = [self.segments.get(address) for address in segment.ways]
         kinds = [usual_kinds(each) if each else [Active.SOME] for each in following]
-        if self.is_worth_hoisting(segment, kinds) and ir.hoisted(ir.exec):
-            if isinstance(ir.exit, Branch):
-                ir.exit = Branch(ir.hoisted(ir.exit.condition) or ir.exit.condition)
+        is_hoisted = self.is_worth_hoisting(segment, kinds) and ir.hoisted(ir.exec)
+        if is_hoisted and isinstance(ir.exit, Branch):
+            ir.exit = Branch(ir.hoisted(ir.exit.condition) or ir.exit.condition)
 
     def is_worth_hoisting(self, segment: Segment, kinds: list[list[Active]]) -> bool:
         """Whether to speculate that all lanes agree in exec, given its kinds on each way out."""
@@ -346,15 +337,8 @@ class Planner:
         if segment.registers_written > _MOST_BLENDED:
             return False
         first = ir.segments[0]
-        chunks, lanes = (
-            [
-                sum(waves.passed * getattr(waves, share) for waves in each.waves.values())
-                for each in (segment, first)
-            ]
-            for share in ("share_of_chunks", "share_of_lanes")
-        )
-        has_chunks = chunks[0] >= self.least_share_of_chunks * chunks[1]
-        return has_chunks and lanes[0] >= self.least_share_of_lanes * lanes[1]
+        has_chunks = segment.busy_chunks >= self.least_share_of_chunks * first.busy_chunks
+        return has_chunks and segment.busy_lanes >= self.least_share_of_lanes * first.busy_lanes
 
     def _enters(self, ir: Superblock, segment: Segment) -> bool:
         if not self._is_next(ir, segment):

@@ -14,7 +14,7 @@ from rukh.ir.simplify import build
 from rukh.ir.values import U32, Int, Mask
 
 _MOST_MASKS = 12
-_ALWAYS = 2**2**_MOST_MASKS - 1  # a truth table
+_ALWAYS = (1 << (1 << _MOST_MASKS)) - 1  # a truth table
 
 
 class Unsuited(Exception):
@@ -70,7 +70,7 @@ class Predicated(IrBlock):
             if bits.op in BITWISE and bits.op.fold:
                 self._truths[bits] = bits.op.fold(*map(self._truth_of, bits.args))
             elif self._masks < _MOST_MASKS:
-                self._truths[bits] = _ALWAYS // (2**2**self._masks + 1)
+                self._truths[bits] = _ALWAYS // ((1 << (1 << self._masks)) + 1)
                 self._masks += 1
             else:
                 raise Unsuited

@@ -41,7 +41,8 @@ class Waves:
 
     @cached_property
     def share_of_lanes(self) -> float:
-        return sum(map(int.bit_count, self.execs)) / self._wave_size / len(self.execs)
+        active: float = sum(map(int.bit_count, self.execs)) / self._wave_size
+        return active / len(self.execs)
 
     def scalar(self, location: int) -> Examples | None:
         if location >= lib.RUKH_PROFILED_SCALARS:

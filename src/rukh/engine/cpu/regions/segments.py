@@ -60,6 +60,16 @@ class Segment:
         return sum(waves.passed for waves in self.waves.values())
 
     @cached_property
+    def busy_chunks(self) -> float:
+        """The share of chunks with an active lane, summed over the waves that passed."""
+        return sum(waves.passed * waves.share_of_chunks for waves in self.waves.values())
+
+    @cached_property
+    def busy_lanes(self) -> float:
+        """The share of lanes that were active, likewise."""
+        return sum(waves.passed * waves.share_of_lanes for waves in self.waves.values())
+
+    @cached_property
     def uses_exec(self) -> bool:
         return any(inst.usage and inst.usage.uses_exec for inst in self.insts)
 

@@ -1,6 +1,6 @@
 """An IR block for a path through several segments, which speculates behind guards.
 
-Every guard can be checked before the block has any effect. If one fails, threaded code runs instead.
+Every guard can be checked before the block has any effect. If one fails, threaded code runs.
 """
 
 from collections.abc import Callable, Iterable
@@ -22,7 +22,7 @@ from rukh.isa.execute import execute
 
 
 def _rebuilt(root: Node, done: dict[Node, Node], change: Callable[[Node], Node]) -> Node:
-    """The expression with `change` applied to each node, from its leaves up, but for those `done`."""
+    """The expression with `change` applied to each node that is not `done`, from the leaves up."""
     for node in in_order([root], set(), done.__contains__):
         args, new = tuple(done[arg] for arg in node.args), node
         if args != node.args:
@@ -207,17 +207,16 @@ class Superblock(Predicated):
         return build(Op.PULL, node.type, value, table(sources))
 
     def perform(self, effect: Effect, results: int = 0) -> list[U32]:
-        if isinstance(effect, Access) and effect.place.per_lane and self.is_within_first:
-            if effect.place.mask is self.active.node:
-                self.masked_by_exec.add(effect)
+        access = effect if isinstance(effect, Access) else None
+        per_lane = access is not None and access.place.per_lane
+        if access and per_lane and self.is_within_first and access.place.mask is self.active.node:
+            self.masked_by_exec.add(access)
         words = super().perform(effect, results)
         self.stages.add_effect(effect)
-        if isinstance(effect, Access) and not (effect.place.per_lane or effect.place.length):
-            is_early = not self.stages.of_effect[effect] and not effect.coherent
-            effect.is_speculative = is_early and self.speculates
-        is_harmless = isinstance(effect, Access) and (
-            effect.place.per_lane or effect.is_speculative
-        )
+        if access and not (per_lane or access.place.length):
+            is_early = not self.stages.of_effect[access] and not access.coherent
+            access.is_speculative = is_early and self.speculates
+        is_harmless = per_lane or (access and access.is_speculative)
         if self.is_skipping and not is_harmless:
             raise Unsuited
         return words

@@ -70,11 +70,8 @@ class WidePlanner(Planner):
             self.region.blocks.clear()
 
     def _can_start(self) -> bool:
-        startup, items, first = (
-            self._startup,
-            self.region.lanes,
-            self.segments.get(self._start.address),
-        )
+        startup, items = self._startup, self.region.lanes
+        first = self.segments.get(self._start.address)
         if not startup.wave_size < items <= _MOST_ITEMS or items % startup.wave_size:
             return False
         initialisers = startup.initialisers[0 : startup.initialiser_count]
@@ -134,7 +131,7 @@ class WidePlanner(Planner):
         return waves.steps(location) is not None and super().is_likely(head, location, fact)
 
     def is_worth_hoisting(self, segment: Segment, kinds: list[list[Active]]) -> bool:
-        """Waves that have all their lanes or none may still disagree, unless a loop ends them all."""
+        """Waves with all their lanes or none may still disagree, unless a loop ends them all."""
         is_loop = any(address.pc <= segment.address.pc for address in segment.ways)
         agree = is_loop or all(each == [Active.ALL] for each in kinds) or kinds == [[Active.NONE]]
         return agree and super().is_worth_hoisting(segment, kinds)
