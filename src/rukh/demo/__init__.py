@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from rukh import api, lang
 from rukh.demo.picture import CELL_HEIGHT, CELL_WIDTH, draw
+from rukh.engine.cpu.compiler import wait_until_idle
 from rukh.errors import RukhError
 from rukh.lang import Pointer, f32, u32
 from rukh.settings import Settings
@@ -35,8 +36,8 @@ def mandelbrot(
 
 def on_gpu(gpu: api.Gpu) -> tuple[NDArray[np.uint32], float]:
     """Each pixel's steps, and the seconds that a launch took once its code was translated."""
-    seconds = []
-    for _ in range(3):
+    seconds: list[float] = []
+    while len(seconds) < 3:
         steps = gpu.empty((HEIGHT, WIDTH), np.uint32)
         start = time.perf_counter()
         mandelbrot.launch(
@@ -46,6 +47,8 @@ def on_gpu(gpu: api.Gpu) -> tuple[NDArray[np.uint32], float]:
         )
         gpu.synchronize()
         seconds.append(time.perf_counter() - start)
+        if wait_until_idle():
+            seconds.clear()
     return steps.numpy(), min(seconds)
 
 

@@ -1,4 +1,4 @@
-"""The CPU engine's threads. They run native code, and come back only for code to be translated."""
+"""The CPU engine's threads. They run native code, and come back for code or to report heat."""
 
 import os
 import threading

@@ -1,4 +1,4 @@
-"""A kernel's records in the disk cache, so that the next process need not decode or compile it again.
+"""A kernel's records in the disk cache, so that the next process begins where this one ended.
 
 An image holds the digests of all the code that was read for it, and serves only where memory has
 the same at the same distances from the kernel's entry.
