@@ -18,7 +18,7 @@ def judge(seed, open_gpu, monkeypatch, compiled):
     """The kernel gets hot on the usual launch. The others follow, and again once it has been
     compiled for them too. Both tiers must also count the same instructions."""
     forcing.eager(monkeypatch)
-    forcing.policy(monkeypatch, few_lanes=None if seed % 3 else 40)
+    forcing.policy(monkeypatch, few_lanes=40 if seed % 3 == 1 else None)
     program, target = Program(seed), TARGETS[seed % len(TARGETS)]
     launches = [program.usual, *program.unusual]
     expected, counts, on = program.on_host(launches), {}, {}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rukh.analysis.stages import in_order
 from rukh.analysis.words import Words, folded
 from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const
-from rukh.ir.simplify import build, invert, plus, signed
+from rukh.ir.simplify import build, invert, plus, signed, with_args
 
 Steps = tuple[int, ...]  # what each lane adds to the origin
 
@@ -268,7 +268,7 @@ class AffineValues:
         if node.op not in IN_LANE or len(args) < len(node.args):
             return None
         if not any(arg.span for arg in args):
-            origin = build(node.op, node.type, *(arg.origin for arg in args))
+            origin = with_args(node, *(arg.origin for arg in args))
             return _affine(origin, self._no_steps, *args)
         if node.op is Op.MUL or (node.op is Op.SHL and not args[1].span):  # as by a row's length
             args = [arg if arg.span else self.guessed(arg) for arg in args]

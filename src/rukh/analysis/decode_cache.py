@@ -19,7 +19,7 @@ from rukh.isa.instruction import Instruction
 from rukh.isa.mode import WaveContext
 from rukh.memory.space import Memory, Permission
 
-_BLOCK_BYTES = 1024
+BLOCK_BYTES = 1024
 _LONGEST_INSTRUCTION = 20
 _MOST_KNOWN = 1 << 16
 # The bytes of the first also begin a longer instruction, and the second depends on its kernel.
@@ -105,14 +105,14 @@ class DecodeCache:
         self.insts: dict[CodeAddress, DecodedInstruction] = {}
 
     def _read(self, start: int) -> bytes:
-        return self.memory.read_some(start, _BLOCK_BYTES + _LONGEST_INSTRUCTION, Permission.EXECUTE)
+        return self.memory.read_some(start, BLOCK_BYTES + _LONGEST_INSTRUCTION, Permission.EXECUTE)
 
     def is_current(self) -> bool:
         """Whether memory still holds what was read from it."""
         return all(self._read(start) == code for start, code in list(self.blocks.items()))
 
     def block_at(self, pc: int) -> bytes:
-        start = pc - pc % _BLOCK_BYTES
+        start = pc - pc % BLOCK_BYTES
         if start not in self.blocks:
             self.blocks[start] = self._read(start)
         return self.blocks[start]
@@ -121,7 +121,7 @@ class DecodeCache:
         """None if the address is not in executable memory."""
         if key in self.insts:
             return self.insts[key]
-        code, offset = self.block_at(key.pc), key.pc % _BLOCK_BYTES
+        code, offset = self.block_at(key.pc), key.pc % BLOCK_BYTES
         if offset >= len(code):
             return None
         inst = self.insts[key] = DecodedInstruction(key)

@@ -9,6 +9,7 @@ from rukh.ir.locations import EXEC_SLOTS, FIRST_VECTOR, GWS_REQUEST
 from rukh.isa.catalog import Flow
 
 _VECTORS = -1 << FIRST_VECTOR
+_ABORT = 2  # the trap of `llvm.trap`, which ends its dispatch
 _FOR_THE_SCHEDULER = 0b11 << GWS_REQUEST
 
 
@@ -28,6 +29,13 @@ class Live(NamedTuple):
 
 
 EVERYTHING = Live(-1, _VECTORS)
+
+
+def _enters_unknown_code(inst: DecodedInstruction) -> bool:
+    """As an indirect jump does, and a trap that a handler may serve."""
+    if inst.instruction and inst.instruction.name == "s_trap":
+        return inst.instruction.fields["simm16"] != _ABORT
+    return bool(inst.bound and inst.bound.flow is Flow.INDIRECT)
 
 
 def _before(inst: DecodedInstruction, after: Live) -> Live:
@@ -75,7 +83,7 @@ class Liveness:
         return self._before.get(address, EVERYTHING)
 
     def after(self, inst: DecodedInstruction) -> Live:
-        if inst.bound and inst.bound.flow is Flow.INDIRECT:
+        if _enters_unknown_code(inst):
             return EVERYTHING
         live = Live(_FOR_THE_SCHEDULER | EXEC_SLOTS if inst.next or inst.target else 0)
         for address in filter(None, (inst.next, inst.target)):

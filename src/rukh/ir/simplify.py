@@ -284,3 +284,12 @@ _RULES: dict[Op, Callable[..., Node | None]] = {
     Op.LANE_BIT: _lane_bit,
     Op.BALLOT: _ballot,
 }
+
+
+def with_args(node: Node, *args: Node) -> Node:
+    """The same operation on other arguments."""
+    if args == node.args:
+        return node
+    if node.attr is None:
+        return build(node.op, node.type, *args)
+    return intern(node.op, node.type, args, node.attr)

@@ -3,13 +3,17 @@
 import heapq
 import itertools
 import logging
+import os
 import sys
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
 from typing import NamedTuple
 from weakref import WeakSet
+
+from rukh import forks
 
 # A job does a short step for each item that is asked of it. An item that is not None is a number of
 # seconds to wait before the next.
@@ -18,6 +22,22 @@ Job = Iterator[float | None]
 _log = logging.getLogger(__name__)
 _SWITCH_SECONDS = 0.0002  # for which it may keep the GIL from a launch
 _compilers = WeakSet["Compiler"]()
+_stepping = threading.Lock()  # since the switch interval is the whole process's
+forks.free_in_child(_stepping)
+os.register_at_fork(after_in_child=_compilers.clear)
+
+
+@contextmanager
+def _sharing_the_gil() -> Iterator[None]:
+    with _stepping:
+        before = sys.getswitchinterval()
+        sys.setswitchinterval(min(before, _SWITCH_SECONDS))
+        ours = sys.getswitchinterval()
+        try:
+            yield
+        finally:
+            if sys.getswitchinterval() == ours:  # unless the program has chosen another
+                sys.setswitchinterval(before)
 
 
 class Urgency(IntEnum):
@@ -62,10 +82,12 @@ class Compiler:
 
     def close(self) -> None:
         """Finishes the step in hand and the jobs that save, and drops the rest."""
+        self._is_closed = True
+        if not self._thread.is_alive():  # as in the child of a fork, where the lock may be held
+            return
         with self._changed:
-            self._is_closed = True
             self._changed.notify_all()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
+        if self._thread is not threading.current_thread():
             self._thread.join()
 
     def _take(self) -> _Entry | None:
@@ -90,16 +112,12 @@ class Compiler:
     def _step(self, entry: _Entry | None) -> bool:
         if entry is None:
             return False
-        interval, is_over = sys.getswitchinterval(), True
-        sys.setswitchinterval(min(interval, _SWITCH_SECONDS))
+        is_over = True
         try:
-            delay, is_over = next(entry.job), False
-        except StopIteration:
-            pass
+            with _sharing_the_gil(), suppress(StopIteration):
+                delay, is_over = next(entry.job), False
         except Exception:  # the kernel then stays as it is, which is only slower
             _log.exception("rukh: a kernel could not be compiled")
-        finally:
-            sys.setswitchinterval(interval)
         with self._changed:
             if is_over:
                 self._unfinished -= entry.urgency is not Urgency.SAVING

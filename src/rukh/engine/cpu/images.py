@@ -10,7 +10,7 @@ from typing import Any
 
 import zstandard
 
-from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.decode_cache import BLOCK_BYTES, CodeAddress
 from rukh.cache import digest
 from rukh.engine.cpu._native import ffi
 from rukh.engine.cpu.handlers import Handlers
@@ -34,7 +34,7 @@ class Image:
 
     def __init__(self, kernel: Kernel, handlers: Handlers) -> None:
         self._entry, self._handlers = kernel.entry, handlers
-        about = repr((kernel.identity, handlers.policy)).encode()
+        about = repr((kernel.identity, kernel.entry % BLOCK_BYTES, handlers.policy)).encode()
         self._key = digest(about, kernel.decoded.block_at(kernel.entry))
 
     def put(self, part: bytes, data: bytes) -> None:

@@ -113,9 +113,9 @@ class CpuKernel(Kernel):
         if self._policy.waits_for_compiler:
             self._awaited.append(job)
         else:
-            self._compiler.submit(self._doing(job), urgency)
+            self._compiler.submit(self._keeping_alive(job), urgency)
 
-    def _doing(self, job: Job) -> Job:
+    def _keeping_alive(self, job: Job) -> Job:
         yield from job
 
     def _do_awaited(self) -> None:

@@ -48,14 +48,14 @@ def build(forms: Iterable[Form], host: Host) -> prebuilt.Pack:
     return prebuilt.Pack(prebuilt.version(), host.triple, host.features, names, code)
 
 
-def widest_level() -> HostCode:
-    """The best that this processor has, among those that others can share."""
-    features = llvm.get_host_cpu_features()
-    levels = {"avx512bw": HostCode.AVX512, "avx2": HostCode.AVX2}
-    return next((code for name, code in levels.items() if features.get(name)), HostCode.BASELINE)
+def shared_host() -> Host:
+    """The one that was asked for, or the best of this processor that others can share."""
+    if (chosen := Settings.from_environment().host_code) is HostCode.NATIVE:
+        features = llvm.get_host_cpu_features()
+        levels = {"avx512bw": HostCode.AVX512, "avx2": HostCode.AVX2}
+        chosen = next((levels[name] for name in levels if features.get(name)), HostCode.BASELINE)
+    return Host.chosen(chosen)
 
 
 if __name__ == "__main__":
-    chosen = Settings.from_environment().host_code
-    level = widest_level() if chosen is HostCode.NATIVE else chosen
-    build(common_forms(), Host.chosen(level)).write(prebuilt.PATH)
+    build(common_forms(), shared_host()).write(prebuilt.PATH)

@@ -17,6 +17,7 @@ PATH = Path(__file__).with_name("handlers.pack")
 # Everything that decides what LLVM IR a key stands for, from the root of the package.
 SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
 SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
+SOURCES += ("isa/tables/*.tsv", "engine/startup.py")  # which kernels' images depend on too
 
 
 def version() -> bytes:

@@ -38,6 +38,7 @@ _FEW = 32  # a region stays as it is if no more than one slice in so many ends i
 _SAMPLES_PER_COMPILED = 4  # for each instruction of a region, before another is worth compiling
 _INSTRUCTIONS_PER_SAMPLE = 2  # so that looking a big kernel over costs a fraction of running it
 _HOT_SHARE = 1 / 8  # of the hottest segment's waves, that one of a big kernel's must have had
+_MOST_IDLE_ROUNDS = 8  # that the next process hears of
 _OFTEN = 32  # failures of a guard
 _EVERY_ACCESS = 0x1111
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * _EVERY_ACCESS
@@ -51,6 +52,7 @@ class State(IntEnum):
     SAMPLING = auto()
     QUEUED = auto()
     COMPILED = auto()
+    FAILED = auto()  # by a fault in the compiler, so the kernel stays as it is
 
 
 class Owner(Protocol):
@@ -80,6 +82,8 @@ class Tiering:
         self._hot_stretches: list[int] = []
         self._reached: dict[CodeAddress, Segment] = {}  # where all code is compiled
         self._specialised_at = 0  # samples
+        self._idle_rounds = 0  # how many in a row have compiled just what was there
+        self._rounds = 0  # in this process, with the idle ones that the last ended with
         self._has_missed = False  # compiled code has lacked a fast path
         kernel.due = self._policy.first_look if self._policy.hot else 0
 
@@ -92,7 +96,8 @@ class Tiering:
 
     def saved(self) -> object:
         compiled = tuple(self.linked[-1].compiled) if self.linked else None
-        return int(self.state), self._hot_stretches, self._specialised_at, compiled
+        counts = self._specialised_at, self._idle_rounds
+        return int(self.state), self._hot_stretches, counts, compiled
 
     def save_profile(self) -> None:
         if self._image and self._profile:
@@ -100,18 +105,20 @@ class Tiering:
 
     def restore(self, saved: Any) -> None:
         """Begins where an earlier process was."""
-        state, self._hot_stretches, self._specialised_at, fields = saved
+        state, self._hot_stretches, (self._specialised_at, self._idle_rounds), fields = saved
         jit = self._handlers.jit
         if compiled := fields and Compiled(*fields):
             objects = [*filter(None, map(jit.stored, compiled.objects))]
             if len(objects) < len(compiled.objects):  # the cache has been trimmed
                 return
             self._install(Linked(compiled, objects, self._threaded, jit))
-        self.state = State(state)
+        self.state, self._rounds = State(state), len(self.linked) + self._idle_rounds
         if self.state in (State.HOT, State.SAMPLING):
             self._start(self._sample(), Urgency.LOOKING)
         elif self.state is State.QUEUED:
             self._start(self._compile(), Urgency.COMPILING)
+        elif self.state is State.FAILED:
+            self._kernel.due = 0
 
     @property
     def profile(self) -> KernelProfile:
@@ -127,7 +134,14 @@ class Tiering:
 
     def _start(self, job: Job, urgency: Urgency) -> None:
         self._kernel.due = 0  # until the job has ended, and says when to look again
-        self._owner.submit(job, urgency)
+        self._owner.submit(self._noting_failure(job), urgency)
+
+    def _noting_failure(self, job: Job) -> Job:
+        try:
+            yield from job
+        except Exception:
+            self._become(State.FAILED)
+            raise
 
     def on_warm(self) -> None:
         if not self._kernel.due or self._kernel.samples < self._kernel.due:
@@ -149,8 +163,8 @@ class Tiering:
                 self._start(self._compile(), Urgency.COMPILING)
 
     def on_reached(self, address: CodeAddress, wave: Any) -> None:
-        """Compiles the segment from there at once, for the waves so far. This one needs no lock,
-        but is for one thread at a time."""
+        """For RUKH_TIER=2: compiles the segment from there at once, for the waves so far. This one
+        needs no lock, but is for one thread at a time."""
         threaded, profile = self._threaded, self.profile
         with threaded.kernel.lock:
             stretch, index = threaded.places[address]
@@ -188,9 +202,12 @@ class Tiering:
         heats = {each: max(each.column("heat")) for each in list(self._threaded.stretches)}
         for_its_size = policy.hot * max(size, policy.small_kernel) // policy.small_kernel
         is_hot = max(heats.values()) >= min(for_its_size, policy.hottest)
-        if self.linked:
-            compiled = sum(length for _, _, length in self.linked[-1].compiled.segments)
-            is_hot &= kernel.samples >= _SAMPLES_PER_COMPILED * compiled * (policy.hot > 1)
+        if self._rounds:
+            segments = self.linked[-1].compiled.segments if self.linked else ()
+            compiled = sum(length for _, _, length in segments)
+            # Each round must wait twice as long, since some code can never leave threaded code.
+            enough = max(_SAMPLES_PER_COMPILED * compiled, policy.first_look) << self._rounds - 1
+            is_hot &= kernel.samples >= enough or policy.hot == 1
             is_hot &= kernel.samples * _FEW >= kernel.slices
         if is_hot:
             least = 0 if self._is_small else 1
@@ -295,8 +312,11 @@ class Tiering:
             regions.append(planner.region)
         threaded, jit = self._threaded, self._handlers.jit
         compiled, objects = yield from compile_regions(regions, shape, threaded, jit)
-        if objects:
-            linked = Linked(compiled, objects, threaded, jit)
+        self._rounds += 1
+        if not objects or (self.linked and compiled == self.linked[-1].compiled):
+            self._idle_rounds = min(self._idle_rounds + 1, _MOST_IDLE_ROUNDS)
+        else:
+            self._idle_rounds, linked = 0, Linked(compiled, objects, threaded, jit)
             with threaded.kernel.lock:
                 self._install(linked)
 

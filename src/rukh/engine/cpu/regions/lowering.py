@@ -159,12 +159,15 @@ class _Part(Function):
         self.store_virtual(code, facts, live)
         return code.go_to(record, fuel, handler="fallback")
 
-    def bring(self, code: Code, facts: Facts, head: Head, fuel: Value) -> None:
+    def unproved(self, facts: Facts, head: Head) -> list[int]:
+        """The registers whose facts a block wants, and which do not follow from these."""
+        wanted = self.region.blocks[head].facts
+        return [at for at in wanted if at not in facts or not facts[at].implies(wanted[at])]
+
+    def prepare_for(self, code: Code, facts: Facts, head: Head, fuel: Value) -> None:
         """Makes the registers as a block wants them, given the facts that hold now."""
         wanted, live = self.region.blocks[head].facts, self.region.live_at(head)
-        unproved = [
-            at for at, fact in wanted.items() if at not in facts or not facts[at].implies(fact)
-        ]
+        unproved = self.unproved(facts, head)
         for location, fact in facts.items():
             stays = location in wanted and not wanted[location].is_partial
             if live >> location & 1 and not fact.is_partial and (location in unproved or not stays):
@@ -291,11 +294,8 @@ class _BlockPart(_Part):
         if ir.exit in _RESUMED and last.next:
             assert isinstance(ir.exit, Event)
             for head in self.for_each_head(code, last.next, block.exec_after):
-                if all(
-                    at in block.facts_after and block.facts_after[at].implies(fact)
-                    for at, fact in self.region.blocks[head].facts.items()
-                ):
-                    self.bring(code, block.facts_after, head, fuel)
+                if not self.unproved(block.facts_after, head):
+                    self.prepare_for(code, block.facts_after, head, fuel)
                     self.resume_at(code, head)
                 else:
                     self.store_virtual(code, block.facts_after, self.region.live_at(head))
@@ -310,8 +310,15 @@ class _BlockPart(_Part):
         address = last.target if branches else last.next
         assert address
         for head in self.for_each_head(code, address, block.exec_after):
-            self.bring(code, block.facts_after, head, fuel)
-            code.go_on_in(self.block(head), _NO_RECORD, fuel)
+            if self.is_wide and self.unproved(block.facts_after, head):  # on a way not yet seen
+                self._leave_region(code, branches, address, fuel)
+            else:
+                self.prepare_for(code, block.facts_after, head, fuel)
+                code.go_on_in(self.block(head), _NO_RECORD, fuel)
+        self._leave_region(code, branches, address, fuel)
+
+    def _leave_region(self, code: Code, branches: bool, address: CodeAddress, fuel: Value) -> None:
+        block, last = self._block, self._block.insts[-1]
         record, live = self.record_at(code, last.address), self.region.liveness.before(address)
         if last.next and last.target:  # so that the next plan knows of this way
             way = lib.RUKH_BRANCHED if branches else lib.RUKH_FELL_THROUGH
@@ -330,7 +337,7 @@ def _way_in(region: Region, places: Mapping[CodeAddress, Place], address: CodeAd
     code = part.new_code()
     functions.stop_without_fuel(code)
     for head in part.for_each_head(code, address, Active.ANY):
-        part.bring(code, {}, head, FUEL)
+        part.prepare_for(code, {}, head, FUEL)
         code.go_on_in(part.block(head), _NO_RECORD)
     code.go_to(RECORD, handler="fallback")
     return part.lowered(code)

@@ -18,7 +18,7 @@ from rukh.engine.cpu.regions.facts import VGPRS, Fact, Facts, common
 from rukh.engine.cpu.regions.predicated import Unsuited
 from rukh.engine.cpu.regions.segments import HEAVIEST, Segment
 from rukh.engine.cpu.regions.superblock import Superblock
-from rukh.ir.block import Active, Branch
+from rukh.ir.block import Active, Branch, Event
 from rukh.ir.locations import FIRST_VECTOR, members
 from rukh.ir.ops import FALSE, TRUE
 from rukh.ir.simplify import invert
@@ -285,15 +285,15 @@ class Planner:
             live = self.region.liveness.before(segment.address).active
             ir.learn(segment.waves[active], live & _SCALARS)
 
-    def passes(self, ir: Superblock) -> bool:
+    def goes_straight_on(self, ir: Superblock) -> bool:
         """Whether waves go straight on from the event that the block ends in."""
         return False
 
     def _only_way(self, ir: Superblock, segment: Segment) -> CodeAddress | None:
         """Where every wave goes on to, if that is known or a guard can see to it."""
         last = segment.insts[-1]
-        if self.passes(ir):
-            ir.exit = None
+        if self.goes_straight_on(ir):
+            ir.has_signalled, ir.exit = ir.exit is Event.SIGNAL, None
         if not isinstance(ir.exit, Branch):
             return None if ir.exit else last.next
         condition = ir.exit.condition

@@ -16,7 +16,7 @@ from rukh.engine.cpu.regions.segments import Segment
 from rukh.ir.block import Access, Active, Effect, Guard, VectorWrite
 from rukh.ir.locations import EXEC, members
 from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const, intern, register_at, table
-from rukh.ir.simplify import build
+from rukh.ir.simplify import build, with_args
 from rukh.ir.values import U32, Int, Mask
 from rukh.isa.execute import execute
 
@@ -24,11 +24,7 @@ from rukh.isa.execute import execute
 def _rebuilt(root: Node, done: dict[Node, Node], change: Callable[[Node], Node]) -> Node:
     """The expression with `change` applied to each node that is not `done`, from the leaves up."""
     for node in in_order([root], set(), done.__contains__):
-        args, new = tuple(done[arg] for arg in node.args), node
-        if args != node.args:
-            op, type, attr = node.op, node.type, node.attr
-            new = build(op, type, *args) if attr is None else intern(op, type, args, attr)
-        done[node] = change(new)
+        done[node] = change(with_args(node, *(done[arg] for arg in node.args)))
     return done[root]
 
 
@@ -41,6 +37,7 @@ class Superblock(Predicated):
         self.lanes, self.facts, self.speculates = lanes, facts, speculates
         self.is_wide = lanes > wave_size
         self.segments: list[Segment] = []
+        self.has_signalled = False  # it has passed the first half of a split barrier alone
         self.masked_by_exec: set[Access] = set()
         self.stages = Stages(self, [])
         ids = [lane % wave_size for lane in range(lanes)]

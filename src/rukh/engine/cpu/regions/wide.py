@@ -139,7 +139,7 @@ class WidePlanner(Planner):
     def called(self, head: Head, facts: Facts) -> Block | None:
         return None
 
-    def passes(self, ir: Superblock) -> bool:
+    def goes_straight_on(self, ir: Superblock) -> bool:
         return ir.exit in _BARRIERS and not ir.is_skipping  # or others may meet it at another
 
     def must_pause(self, ir: Superblock, segment: Segment) -> bool:
@@ -168,6 +168,8 @@ class WidePlanner(Planner):
                 raise Unsuited
 
     def can_end(self, ir: Superblock) -> bool:
+        if ir.has_signalled:  # if the wave were split there, the signal would be lost
+            return False
         if ir.is_skipping or not (ir.exit in (None, Event.END) or isinstance(ir.exit, Branch)):
             return False
         live = self.region.liveness.after(ir.segments[-1].insts[-1]).anywhere
