@@ -41,6 +41,7 @@ compat: .venv/dev-installed
 
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'
+	$(BIN)/python -m rukh.engine.cpu.prebuilding
 	scripts/install-baselines
 	scripts/install-compat
 	OCL_ICD_VENDORS=$(CURDIR)/build/pocl/etc/OpenCL/vendors $(BIN)/python -m bench

@@ -22,6 +22,7 @@ TITLES = {
     "threaded": "The first tier alone",
     "matmul": "Matrix instructions",
     "startup": "Starting",
+    "first_launch": "First launches",
     "library": "Kernels that run once",
     "scaling": "Growth",
     "run": "Under `rukh run`",
