@@ -56,8 +56,9 @@ void map_events(void);    /* once the process is attached */
 void forget_events(void); /* in the child of a fork */
 void wake_the_engine(void);
 
-/* waits.c. The runtime may have been unloaded, and loaded again elsewhere. */
-void forget_waits(void);
+/* waits.c. For each `hsa_init`, since the runtime may have been loaded again elsewhere. A first wait
+ * is too late: the look-up needs the loader's lock, whose holder may be waiting for that thread. */
+void find_waits(const void *caller);
 
 /* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
 void name_limit(int error);

@@ -39,7 +39,7 @@ EXPORT int hsa_init(void) {
   if (init) return init(); /* from a tool that this thread's call is loading */
   if (!(init = runtimes_own(__func__, __builtin_return_address(0)))) return NOT_INITIALIZED;
   find_runtimes();
-  forget_waits();
+  find_waits(__builtin_return_address(0));
   pthread_once(&first, init_alone);
   if (init) init_alone();
   return status;

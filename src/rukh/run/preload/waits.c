@@ -14,16 +14,19 @@ enum {
   SPIN = 30000,        /* about what it costs to sleep and be woken */
   SHORTEST_NAP = 200000, /* the host and kernels change signals too, and wake nobody */
   LONGEST_NAP = 4000000,
-  LONGEST_WAIT = 200000000 /* after which the runtime can as well wait for the signal's event */
+  LONGEST_WAIT = 200000000 /* after which the runtime can as well block, if the caller asked to */
 };
 
 typedef int64_t waiter(amd_signal_t *, uint32_t condition, int64_t other, uint64_t timeout,
                        uint32_t hint);
 
-static waiter *_Atomic found[3]; /* the runtime's own functions */
+static const char *const NAMES[] = {"hsa_signal_wait_scacquire", "hsa_signal_wait_acquire",
+                                    "hsa_signal_wait_relaxed"};
+enum { WAITS = sizeof NAMES / sizeof *NAMES };
+static waiter *_Atomic found[WAITS]; /* the runtime's own functions */
 
-void forget_waits(void) {
-  for (size_t n = 0; n < sizeof found / sizeof *found; n++) found[n] = NULL;
+void find_waits(const void *caller) {
+  for (int n = 0; n < WAITS; n++) found[n] = runtimes_own(NAMES[n], caller);
 }
 
 static bool is_over(amd_signal_t *signal, uint32_t condition, int64_t other, int64_t *value) {
@@ -54,9 +57,10 @@ static int64_t wait_with(waiter *own, amd_signal_t *signal, uint32_t condition, 
   wake_the_engine(); /* who waits has probably rung a doorbell */
   uint64_t began = nanoseconds(), waited = 0;
   while (!is_over(signal, condition, other, &value) && (waited = nanoseconds() - began) < timeout) {
-    if (waited > LONGEST_WAIT && signal->event_mailbox_ptr) {
+    /* One who asked to spin must also see a change that comes with no interrupt. */
+    if (waited > LONGEST_WAIT && hint == BLOCKED && signal->event_mailbox_ptr) {
       errno = error;
-      return own(signal, condition, other, timeout - waited, BLOCKED);
+      return own(signal, condition, other, timeout - waited, hint);
     }
     if (waited > SPIN)
       signal_sleep(signal, value, nap_after(waited, timeout));
@@ -71,7 +75,7 @@ static int64_t wait_with(waiter *own, amd_signal_t *signal, uint32_t condition, 
 #define WAIT(number, name)                                                                       \
   EXPORT int64_t name(amd_signal_t *signal, uint32_t condition, int64_t other, uint64_t timeout, \
                       uint32_t hint) {                                                           \
-    if (!found[number]) found[number] = runtimes_own(#name, __builtin_return_address(0));        \
+    if (!found[number]) find_waits(__builtin_return_address(0));                                 \
     return wait_with(found[number], signal, condition, other, timeout, hint);                    \
   }
 
