@@ -45,9 +45,10 @@ static inline uint64_t event_age(const kfd_awaited *awaited, uint64_t state) {
 /* Catches up with what happened before this call, or else counts the caller among the waiters. The
  * count of changes shows a set between two calls of one wait, even if another waiter consumed it. */
 static inline void event_begin_wait(kfd_event *event, kfd_awaited *awaited) {
-  uint64_t old = EVENT_LOAD(event->state), new;
+  /* In this order, or a change to the slot's previous event could pass for a set of its present one. */
+  uint64_t created = EVENT_LOAD(event->created), old = EVENT_LOAD(event->state), new;
   if (!awaited->changes) {
-    awaited->created = EVENT_LOAD(event->created);
+    awaited->created = created;
     awaited->changes = old / EVENT_CHANGE;
   }
   do {
