@@ -252,6 +252,10 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
       if (as_one == WIDE_ENDED) {
         w->finished_a_group = true;
         w->polling_slices = w->sleeps = 0;
+        if (w->missed) {
+          *need = RUKH_AT_MISSES;
+          return TURN_NEEDS_PYTHON;
+        }
         bool is_due = w->thread.fuel < 0 || w->turn_slices >= SLICES_PER_TURN;
         if (is_due && worker_refuel(w)) return TURN_OVER;
         continue;

@@ -73,6 +73,7 @@ static group_slot *add_slot(rukh_engine *e, job *job) {
   }
   s->job = job;
   s->step = NULL;
+  s->generation = PEEK(job->dispatch->kernel->generation);
   s->number = job->free_count ? job->free_numbers[--job->free_count] : job->numbers_used++;
   s->next_group = s->end_group = s->batch = s->batch_began = s->instructions = 0;
   s->running = s->shape[0] = s->wide_pause = s->wide_backoff = 0;
