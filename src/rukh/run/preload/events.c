@@ -33,6 +33,8 @@ typedef struct {
 #define WAIT_EVENTS _IOWR('K', 0x0C, wait_events_args)
 enum { SIGNAL = 0, DEBUG_EVENT = 5, COMPLETE = 0, TIMEOUT = 1, FAIL = 2 };
 enum { MOST_AWAITED = 256 }; /* whose copies are on the stack */
+enum { NAP = 4000000 };      /* nanoseconds */
+static const uint64_t LARGE_ODD = 0x9E3779B97F4A7C15;
 
 static kfd_events *_Atomic events;
 static uint32_t *_Atomic alarm_word;
@@ -93,6 +95,34 @@ static bool give_news(const kfd_awaited *awaited, uint64_t address) {
   return !news.size || copy(news.bytes, address, news.size, true);
 }
 
+/* Whether all that ends a wait is ages that ended this thread's last one too. */
+static bool is_old_news(const event_data *given, const kfd_awaited *awaited, uint32_t count) {
+  static _Thread_local uint64_t last_digest;
+  uint64_t digest = 0, before = last_digest;
+  bool has_only_aged = true;
+  for (uint32_t n = 0; n < count; n++) {
+    uint64_t age = awaited[n].last_age;
+    digest = ((digest + awaited[n].slot) * LARGE_ODD + age) * LARGE_ODD;
+    has_only_aged &= !awaited[n].activated || (age && age != given[n].last_event_age);
+  }
+  last_digest = digest;
+  return has_only_aged && digest == before;
+}
+
+/* ROCr's thread for handlers can forget the ages that it was told, and then asks again at once, for
+ * as long as a kernel runs. It gets the same answer, but only after a nap or with the next news. */
+static enum kfd_wait_result repeat_slowly(kfd_awaited *awaited, uint32_t count, uint64_t timeout) {
+  bool were_activated[count];
+  for (uint32_t n = 0; n < count; n++) {
+    were_activated[n] = awaited[n].activated;
+    awaited[n].activated = false;
+  }
+  if (timeout > NAP) timeout = NAP;
+  enum kfd_wait_result result = events_wait(events, awaited, count, false, timeout);
+  for (uint32_t n = 0; n < count; n++) awaited[n].activated |= were_activated[n];
+  return result == KFD_WAIT_DESTROYED ? result : KFD_WAIT_COMPLETE;
+}
+
 static int wait_for(wait_events_args *args) {
   event_data data[args->num_events];
   kfd_awaited awaited[args->num_events];
@@ -106,6 +136,9 @@ static int wait_for(wait_events_args *args) {
   uint64_t timeout = args->timeout == UINT32_MAX ? INT64_MAX : args->timeout * 1000000ull;
   enum kfd_wait_result result =
       events_wait(events, awaited, args->num_events, args->wait_for_all, timeout);
+  bool has_any = result == KFD_WAIT_COMPLETE && !args->wait_for_all;
+  if (has_any && is_old_news(data, awaited, args->num_events))
+    result = repeat_slowly(awaited, args->num_events, timeout);
   args->wait_result = FAIL;
   if (result == KFD_WAIT_DESTROYED) return EIO;
   for (uint32_t n = 0; result == KFD_WAIT_COMPLETE && n < args->num_events; n++)
