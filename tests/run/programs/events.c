@@ -73,6 +73,17 @@ static void ages(void) {
   REQUIRE(wait_for(&late, 1, 1, 0) == TIMEOUT);
 }
 
+/* As ROCr's thread for handlers does. Rukh slows it down, but must give it the same answers. */
+static void forgotten_ages(void) {
+  OK(set(ping));
+  for (int round = 0; round < 8; round++) {
+    if (round == 4) OK(set(pong));
+    awaited both[] = {{.age = 1, .id = ping}, {.age = 1, .id = pong}};
+    REQUIRE(wait_for(both, 2, 0, round % 2 ? FOREVER : 0) == COMPLETE);
+    REQUIRE(both[0].age == 2 && both[1].age == (round < 4 ? 1 : 2));
+  }
+}
+
 static void refusals(void) {
   uint32_t unknown[] = {pong + 1, 4096, 1u << 30, (1u << 30) + 4096, UINT32_MAX};
   for (size_t n = 0; n < sizeof unknown / sizeof *unknown; n++)
@@ -137,7 +148,7 @@ static void fork_and_kill(void) {
 }
 
 int main(void) {
-  void (*cases[])(void) = {resetting, ages, take_turns, interrupt_and_destroy};
+  void (*cases[])(void) = {resetting, ages, forgotten_ages, take_turns, interrupt_and_destroy};
   alarm(60);
   kfd = open("/dev/kfd", O_RDWR);
   ping = create(KFD_IOC_EVENT_SIGNAL, AUTOMATIC), pong = create(KFD_IOC_EVENT_SIGNAL, AUTOMATIC);

@@ -44,7 +44,7 @@ class Image:
         data = self._handlers.jit.by_key.get(part + self._key)
         return data and zstandard.decompress(data)
 
-    def of(self, threaded: ThreadedCode, more: Any) -> bytes:
+    def pack(self, threaded: ThreadedCode, more: Any) -> bytes:
         """`more` is anything that `marshal` takes, which `restore` gives back."""
         numbers, stretches = dict[int, int](), []  # of handlers, by address
         for stretch in threaded.stretches:

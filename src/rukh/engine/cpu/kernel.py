@@ -136,7 +136,7 @@ class CpuKernel(Kernel):
         with self.lock:
             self._is_saved = True
             published = sorted((pc - self.entry, mode) for pc, mode in self._published)
-            data = image.of(self._threaded, (published, self.tiering.saved()))
+            data = image.pack(self._threaded, (published, self.tiering.saved()))
         self.tiering.save_profile()
         image.put(b"records", data)
 

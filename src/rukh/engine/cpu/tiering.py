@@ -269,7 +269,7 @@ class Tiering:
         wide = WidePlanner(segments, liveness, threaded.kernel.first, kernel.startup, shape)
         yield from wide.plan()
         planner = None
-        if self.linked or not wide.is_whole:
+        if self.linked or not wide.covers_everything:
             planner = self._planner(segments, liveness)
         yield from self._build(planner, segments, [wide.region], shape)
         with threaded.kernel.lock:

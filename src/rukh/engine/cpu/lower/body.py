@@ -79,9 +79,8 @@ class Body(ABC):
             for location, value in writes.vectors.items()
             if location not in self._in_place and value is not register_at(location)
         }
-        self._copies, scalars = copied_runs(
-            ir, writes.scalars, [*outputs, *writes.vectors.values()]
-        )
+        computed = [*outputs, *writes.vectors.values()]
+        self._copies, scalars = copied_runs(ir, writes.scalars, computed)
         self._scalar_writes = _paired(scalars)
         pairs = (*self._vector_writes.items(), *self._scalar_writes.items())
         roots = [*outputs, ir.first_exec.node, *(node for pair in pairs for node in pair)]
@@ -124,12 +123,11 @@ class Body(ABC):
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
                     words, row = self.lanes(value, stage), self.register(at, stage)
+                    chunk = self._chunk_of(row, stage)
                     if self._can_store_early(at, stage):
-                        self.codes[stage].store_merged(
-                            words, self._chunk_of(row, stage), self._align(64)
-                        )
+                        self.codes[stage].store_merged(words, chunk, self._align(64))
                     else:
-                        self.loops[stage].stores.append((words, self._chunk_of(row, stage)))
+                        self.loops[stage].stores.append((words, chunk))
             for table in self._scattered:
                 if self._write_stages[table.locations[0]] == stage:
                     moved = self.lanes(table.value, stage), self.value(table.slots, stage)

@@ -53,7 +53,7 @@ class Transfer:
             return self.load_uniform(pointer)
         first, span = min(steps), max(steps) - min(steps) + self.size
         is_dense = span <= _DENSE_BYTES * unit // 4 and not any(step % unit for step in steps)
-        if self._ordered or not is_dense:
+        if self.size == _WIDEST_BYTES or not is_dense:
             return self._gather(lambda lane: code.at(pointer, steps[lane]))
         block = self._load(vector(span // unit, self._unit), code.at(pointer, first))
         orders = ([(step - first) // unit + word for step in steps] for word in range(self.words))
@@ -104,7 +104,7 @@ class Transfer:
         self.code.store(value, pointer, volatile=self._volatile)
 
     def load_consecutive(self, pointer: Value) -> list[Value]:
-        if self._ordered:
+        if self.size == _WIDEST_BYTES:
             return self._gather(lambda lane: self.code.at(pointer, lane * self.size))
         return self._words_of(self._load(self._block, pointer))
 
@@ -146,9 +146,12 @@ class Transfer:
     def _gather(self, pointer_for: Callable[[int], Value], pitch: int = 4) -> list[Value]:
         """Loads lane by lane. Hosts' gathers are no faster, and LLVM's stand-in is slower."""
         code = self.code
+        if self.size == _WIDEST_BYTES and pitch == 4:
+            lanes = reversed(range(CHUNK)) if self._ordered else range(CHUNK)
+            return self._transposed({n: self._load(self._element, pointer_for(n)) for n in lanes})
         if self.words > 1 and pitch == 4:  # fewer loads than a gather for each word
             staged = self._buffer(CHUNK * self.size)
-            for lane in reversed(range(CHUNK)) if self._ordered else range(CHUNK):
+            for lane in range(CHUNK):
                 element = self._load(self._element, pointer_for(lane))
                 code.store(element, code.at(staged, lane * self.size))
             return self._words_of(code.load(self._block, staged))
@@ -158,6 +161,25 @@ class Transfer:
             return code.zext(code.build_vector(vector(CHUNK, self._unit), units), "i32")
 
         return [gathered(word * pitch) for word in range(self.words)]
+
+    def _transposed(self, elements: dict[int, Value]) -> list[Value]:
+        """The words of each lane's four. Every fourth lane's are joined first, so that the rest
+        of the work stays within each 128 bits, where hosts shuffle quickly."""
+        code = self.code
+
+        def joined(parts: list[Value]) -> Value:
+            if len(parts) == 1:
+                return parts[0]
+            half = len(parts) // 2
+            return code.shuffle(joined(parts[:half]), range(4 * len(parts)), joined(parts[half:]))
+
+        def mixed(a: Value, b: Value, two: Sequence[int]) -> Value:
+            four = [*two, *(CHUNK + word for word in two)]
+            return code.shuffle(a, [at + word for at in range(0, CHUNK, 4) for word in four], b)
+
+        a, b, c, d = (joined([elements[n] for n in range(first, CHUNK, 4)]) for first in range(4))
+        halves = [(mixed(a, b, two), mixed(c, d, two)) for two in ((0, 1), (2, 3))]
+        return [mixed(*half, two) for half in halves for two in ((0, 2), (1, 3))]
 
     def listed(self, words: Value) -> Value:
         """A buffer that holds the chunk."""

@@ -112,7 +112,15 @@ def finished(
     head: Head, ir: Superblock, live: Live, is_likely: Callable[[int, Fact], bool], is_timid: bool
 ) -> Block:
     """`live` is what may be read after it. A register becomes virtual only if `is_likely` says that
-    the blocks after it can take that fact. A timid block gets no more guards."""
+    the blocks after it can take that fact. A timid block gets no more guards.
+
+    A vector register that it writes ends in one of these ways:
+    - Nothing reads it, so it is not stored.
+    - A fact gives all its lanes, so it is virtual, and only its origin is stored.
+    - Nothing reads its inactive lanes, so it is stored with no mask.
+    - It is merged into the old value, which must be stored first if that was virtual.
+    In the last two, a fact may still give its active lanes.
+    """
     block = Block(head, ir.facts, ir.segments, ir)
     if not is_timid:
         _locate_accesses(block, ir)
@@ -135,14 +143,14 @@ def finished(
         before = block.facts_after.pop(number, None)
         if not wanted >> number & 1:
             continue
-        is_whole = head.active is Active.ALL or write.active is write.inactive
+        has_all_lanes = head.active is Active.ALL or write.active is write.inactive
         proved = _fact_about(ir, write.active) if VGPRS >> number & 1 and not is_timid else None
-        if proved and (is_whole or keeps_partial):
+        if proved and (has_all_lanes or keeps_partial):
             fact, origin, conditions = proved
-            if is_likely(number, fact := fact._replace(is_partial=not is_whole)):
+            if is_likely(number, fact := fact._replace(is_partial=not has_all_lanes)):
                 ir.guard(conditions)
                 block.facts_after[number], scalars[location] = fact, origin
-                if is_whole:
+                if has_all_lanes:
                     continue
         if ir.is_within_first and not live.inactive >> number & 1:
             vectors[location] = write.active

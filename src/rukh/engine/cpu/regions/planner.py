@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.liveness import Liveness
@@ -43,6 +44,13 @@ class Region:
     def live_at(self, head: Head) -> int:
         live = self.liveness.before(head.address)
         return live.active if head.active is Active.ALL else live.anywhere
+
+
+class _Skip(NamedTuple):
+    """The two ways from a branch that skips code."""
+
+    body: CodeAddress
+    after: CodeAddress
 
 
 def _in_order(head: Head) -> tuple[CodeAddress, int]:
@@ -211,7 +219,7 @@ class Planner:
     def _build(self, head: Head, facts: Facts) -> Block | None:
         segment = self.segments[head.address]
         if segment.multiplies:
-            return self.called(head, facts)
+            return self.handler_call(head, facts)
         ir, longest = self._walk(head, facts, most=len(self.segments) + 1)
         if ir is None and longest:
             ir, _ = self._walk(head, facts, longest)
@@ -229,7 +237,7 @@ class Planner:
     def is_likely(self, head: Head, location: int, fact: Fact) -> bool:
         return bool(self.passed_on({location: fact}, head))
 
-    def called(self, head: Head, facts: Facts) -> Block | None:
+    def handler_call(self, head: Head, facts: Facts) -> Block | None:
         """A matrix instruction is long to compile and gains little, so its handler stays."""
         return Block(head, facts, [self.segments[head.address]], None, facts)
 
@@ -248,10 +256,10 @@ class Planner:
                 self.add(ir, segment)
                 address = self._only_way(ir, segment)
                 is_at_fork = address is None and len(ir.segments) < most
-                if is_at_fork and (skip := self._skip(ir, targets)):
+                if is_at_fork and (skip := self._skip(ir)):
                     longest = len(ir.segments) if self.can_end(ir) else longest
-                    address = skip[0]
-                    targets.append(skip[1])
+                    address = skip.body
+                    targets.append(skip.after)
                     ir.begin_skip()
                 while targets and targets[-1] == address:
                     targets.pop()
@@ -260,10 +268,10 @@ class Planner:
                 if following:
                     waves = following.waves
                     self._learn(ir, following, max(waves, key=lambda kind: waves[kind].passed))
-                if is_whole := self.can_end(ir):
+                if can_end := self.can_end(ir):
                     longest = len(ir.segments)
                 if len(ir.segments) == most or not following or not self._enters(ir, following):
-                    return (ir if is_whole else None), longest
+                    return (ir if can_end else None), longest
                 segment = following
         except Unsuited:
             return None, longest
@@ -304,18 +312,19 @@ class Planner:
                 ir.exit = Branch(condition := TRUE if is_taken else FALSE)
         return {TRUE: last.target, FALSE: last.next}.get(condition)
 
-    def _skip(
-        self, ir: Superblock, targets: list[CodeAddress]
-    ) -> tuple[CodeAddress, CodeAddress] | None:
-        """If the block's branch only skips code with no active lane, that code and what follows."""
+    def _skip(self, ir: Superblock) -> _Skip | None:
+        """None unless the block's branch only skips code that has no active lane."""
         last = ir.segments[-1].insts[-1]
         if not (isinstance(ir.exit, Branch) and last.next and last.target and ir.is_within_first):
             return None
         is_idle = (ir.bits_type(ir.exec) == 0).node
-        ways = {is_idle: (last.next, last.target), invert(is_idle): (last.target, last.next)}
-        if (skip := ways.get(ir.exit.condition)) is None or skip[0] == skip[1]:
+        ways = {
+            is_idle: _Skip(body=last.next, after=last.target),
+            invert(is_idle): _Skip(body=last.target, after=last.next),
+        }
+        if (skip := ways.get(ir.exit.condition)) is None or skip.body == skip.after:
             return None
-        body = self.segments.get(skip[0])
+        body = self.segments.get(skip.body)
         return skip if body and self._is_next(ir, body) and self._is_dense(ir, body) else None
 
     def _is_next(self, ir: Superblock, segment: Segment) -> bool:

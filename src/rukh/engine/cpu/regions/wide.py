@@ -100,17 +100,15 @@ class WidePlanner(Planner):
         """Whether most of what it does for every lane is what the waves would do for a few."""
         passes = block.segments[0].passed
         idle = sum(
-            segment.weight
-            * (passes - sum(w.passed * w.share_of_chunks for w in segment.waves.values()))
+            segment.weight * (passes - segment.busy_chunks)
             for segment in block.segments
             if segment.uses_exec and block.head.active is Active.ALL
         )
-        return idle > _MOST_WASTE * sum(
-            each.passed * each.weight for each in self.segments.values()
-        )
+        work = sum(each.passed * each.weight for each in self.segments.values())
+        return idle > _MOST_WASTE * work
 
     @property
-    def is_whole(self) -> bool:
+    def covers_everything(self) -> bool:
         """Whether it has all that waves have run."""
         blocks = self.region.blocks.values()
         return {each.address for block in blocks for each in block.segments} >= self.segments.keys()
@@ -136,7 +134,7 @@ class WidePlanner(Planner):
         agree = is_loop or all(each == [Active.ALL] for each in kinds) or kinds == [[Active.NONE]]
         return agree and super().is_worth_hoisting(segment, kinds)
 
-    def called(self, head: Head, facts: Facts) -> Block | None:
+    def handler_call(self, head: Head, facts: Facts) -> Block | None:
         return None
 
     def goes_straight_on(self, ir: Superblock) -> bool:
