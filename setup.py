@@ -4,9 +4,8 @@
 then builds its common handlers.
 """
 
-import os
 import re
-import subprocess
+import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -83,9 +82,8 @@ class BuildHandlers(Command):
 
     def run(self) -> None:
         packages = SOURCE.parent if self.editable_mode else self.build_lib
-        path = os.pathsep.join([str(packages), *sys.path])
-        command = [sys.executable, "-m", "rukh.engine.cpu.prebuilding"]
-        subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, check=True)
+        sys.path.insert(0, str(packages))
+        runpy.run_module("rukh.engine.cpu.prebuilding", run_name="__main__")
 
 
 class Build(build):
