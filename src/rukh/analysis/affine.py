@@ -20,6 +20,8 @@ _LONGEST_SPAN = 1 << 30
 
 def steps_between(words: Sequence[int]) -> Steps | None:
     """Each word's distance from the least, unless they lie far apart."""
+    if len(set(words)) == 1:
+        return (0,) * len(words)
     found = _known(Type.I32, words)
     return found.steps if found else None
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.liveness import Liveness
+from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.regions import costs
 from rukh.engine.cpu.regions.block import Block, Head, finished
 from rukh.engine.cpu.regions.facts import VGPRS, Fact, Facts, common
@@ -27,7 +28,8 @@ from rukh.ir.simplify import invert
 BOLD, CAREFUL, TIMID = range(3)  # a segment's `caution`: the second keeps only facts and addresses
 _RARE = 64  # a kind of exec that comes once in so many waves is left to threaded code
 _MOST_BLENDED = 16  # registers that a masked segment may write; more are likely an array
-_SCALARS = (1 << FIRST_VECTOR) - 1
+_ITEM_IDS = range(FIRST_VECTOR, FIRST_VECTOR + 3)  # as a kernel starts
+_SCALARS = (1 << lib.RUKH_PROFILED_SCALARS) - 1
 
 
 @dataclass
@@ -207,8 +209,8 @@ class Planner:
         others = (at for at in members(self._may_be_virtual(head)) if at not in facts)
         suggested = {at: fact for at in others if (fact := self._profiled(head, at))}
         if suggested and (block := self._build(head, facts | suggested)):
-            is_start = head.address == self._first  # whose registers are the work-items' ids
-            for location in suggested.keys() if is_start else block.relied_on & suggested.keys():
+            ids = _ITEM_IDS if head.address == self._first else ()  # later blocks will rely on them
+            for location in block.relied_on.union(ids) & suggested.keys():
                 self._wanted.add((location, suggested[location]))
                 self._own_wants[head] = self._own_wants.get(head, 0) | 1 << location
                 self._stale.update(self._tried)

@@ -64,9 +64,10 @@ class Superblock(Predicated):
     def learn(self, waves: Waves, locations: int) -> None:
         """Takes what the waves held in those scalar registers as examples of what is there now."""
         for location in members(locations):
-            node, examples = self.read_scalar(U32(location)).node, waves.scalar(location)
+            examples = waves.scalar(location)
             # Those from further on are of other waves, so cannot be mixed with these unless alike.
             if examples and (not self.segments or len(set(examples)) == 1):
+                node = self.read_scalar(U32(location)).node
                 self._examples[node] = self._examples.get(node) or examples
         for location, fact in () if self.segments or self.is_wide else self.facts.items():
             self._examples[origin_of(location)] = waves.origin(location, fact)
