@@ -1,7 +1,7 @@
 """`python -m bench.native [FILE...]` builds the OpenCL C kernels of `bench/kernels.cl` and
 `bench/assorted.cl` with clang 22 for a virtual GPU, and with PoCL 7.1 for the host. Both use all
-cores, and Rukh checks every address. Each time is the best of seven launches, so it leaves out
-compiling. Under each target is Rukh's time as a multiple of PoCL's. The engine was tuned on these
+cores, and Rukh checks every address. Each time is the best of seven launches, once compiling has
+ended. Under each target is Rukh's time as a multiple of PoCL's. The engine was tuned on these
 kernels, and [some kinds are slow](optimisations.md#what-is-slow).
 """
 

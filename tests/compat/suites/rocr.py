@@ -33,8 +33,8 @@ static HsaApiTableContainer real;
 #define SAME_VERSION(field) if (memcmp(&api_table->field, &real.root.field, 12)) puts(#field);
 #define REACHES(part, name) { \
   auto &entry = api_table->part->name##_fn, own = entry; \
-  long (*volatile function)() = (long (*)())name; \
-  entry = (decltype(own))note, reached = false, function(), entry = own; \
+  long (*volatile function)(...) = (long (*)(...))name; \
+  entry = (decltype(own))note, reached = false, function(0L, 0L, 0L, 0L, 0L, 0L), entry = own; \
   if (!own || !reached) puts(#name); }
 int main() {
   hsa_init();
