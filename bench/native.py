@@ -40,7 +40,7 @@ def plot(names, ratios, path):
 def main(*files):
     suite = Suite(files or FILES)
     native = suite.on_opencl("Portable")
-    virtual = [suite.on_rukh(rukh.open(target)) for target in TARGETS]
+    virtual = [suite.on_rukh(rukh.open(target), is_warm=True) for target in TARGETS]
     ratios, rows = {}, {}
     for case in suite.cases:
         baseline, expected = native(case)

@@ -40,15 +40,20 @@ class Case(NamedTuple):
 
 
 def best_seconds(action, runs=7, clock=time.perf_counter):
-    """A run that leaves Rukh's compiler with work does not count, nor do those before it."""
     times = []
-    while len(times) < runs:
+    for _ in range(runs):
         start = clock()
         action()
         times.append(clock() - start)
-        if wait_until_idle():
-            times.clear()
     return min(times)
+
+
+def warm_up(action):
+    """Repeats it until two runs in a row have left Rukh's compiler with nothing to do."""
+    quiet = 0
+    while quiet < 2:
+        action()
+        quiet = 0 if wait_until_idle() else quiet + 1
 
 
 def show(heads, rows):
@@ -75,7 +80,7 @@ class Suite:
             for items, elements, n, name, kind in _CASE.findall(self.source)
         ]
 
-    def on_rukh(self, gpu):
+    def on_rukh(self, gpu, is_warm=False):
         """A function that gives a case's best time and its result."""
         module = gpu.load(compile_opencl(self.source, gpu.target, "-O3", "-w"))
 
@@ -86,6 +91,9 @@ class Suite:
                 module[case.name].launch(case.items // GROUP, GROUP, (*arrays, np.uint32(case.n)))
                 gpu.synchronize()
 
+            if is_warm:
+                warm_up(launch)
+                arrays[0] = gpu.to_device(np.zeros(case.elements, case.dtype))  # some add to it
             return best_seconds(launch, runs, self.clock), arrays[0].numpy()
 
         return run
