@@ -20,7 +20,7 @@ from rukh.isa.mode import WaveContext
 from rukh.memory.space import Memory, Permission
 
 BLOCK_BYTES = 1024
-_LONGEST_INSTRUCTION = 20
+LONGEST_INSTRUCTION = 20
 _MOST_KNOWN = 1 << 16
 # The bytes of the first also begin a longer instruction, and the second depends on its kernel.
 _UNSHARED = ("v_mfma_ld_scale_b32", "s_getreg_b32")
@@ -101,11 +101,12 @@ class DecodeCache:
         """Each address brings its own MODE, in place of the context's."""
         self.memory, self.wave_size = memory, context.wave_size
         self._context, self._gpr_alloc = context, gpr_alloc
+        self._known = shared_instructions(context)
         self.blocks: dict[int, bytes] = {}  # all that has been read, by address
         self.insts: dict[CodeAddress, DecodedInstruction] = {}
 
     def _read(self, start: int) -> bytes:
-        return self.memory.read_some(start, BLOCK_BYTES + _LONGEST_INSTRUCTION, Permission.EXECUTE)
+        return self.memory.read_some(start, BLOCK_BYTES + LONGEST_INSTRUCTION, Permission.EXECUTE)
 
     def is_current(self) -> bool:
         """Whether memory still holds what was read from it."""
@@ -125,8 +126,10 @@ class DecodeCache:
         if offset >= len(code):
             return None
         inst = self.insts[key] = DecodedInstruction(key)
-        context = self._context._replace(mode=key.mode)
-        known = shared_instructions(context)
+        if key.mode != self._context.mode:
+            self._context = self._context._replace(mode=key.mode)
+            self._known = shared_instructions(self._context)
+        context, known = self._context, self._known
         if found := known.get(code[offset : offset + 4]) or known.get(code[offset : offset + 8]):
             inst.instruction, inst.bound = found
         else:

@@ -1,5 +1,6 @@
 """`rukh run`."""
 
+import gc
 import os
 import resource
 import signal
@@ -15,6 +16,9 @@ from rukh.cli.outputs import check_run_outputs, discard_contents
 from rukh.errors import RukhError
 from rukh.settings import Settings
 from rukh.text import printable
+
+# Translated code is many small objects that all stay, which Python would keep looking through.
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -82,6 +86,7 @@ def run(
     check_run_outputs({"--json": json_path, "--trace": trace}, command, suppressions, machine)
     discard_contents(json_path)  # first, since a run that fails or is killed must leave no verdict
 
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from rukh.checks.observer import Checks
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict

@@ -44,14 +44,18 @@ class Host(NamedTuple):
 
     @contextmanager
     def generating_code(self) -> Iterator[None]:
-        """Sets the options of LLVM that correct code for this host needs.
+        """Sets LLVM's options for this host's code.
 
         With AVX-512, LLVM 22's peephole pass folds a load that zeroes masked lanes into any user
         with the same mask. If that moves values between lanes, it gets the memory for the zeros.
+        Strength reduction takes a third of the time, and our loops' addresses have no need of it.
         """
+        options = ["-disable-lsr", *(["-disable-peephole"] if self.has("avx512f") else [])]
         with lock:  # the options belong to the whole process
-            llvm.set_option("rukh", f"-disable-peephole={int(self.has('avx512f'))}")
+            for option in options:
+                llvm.set_option("rukh", f"{option}=1")
             try:
                 yield
             finally:
-                llvm.set_option("rukh", "-disable-peephole=0")
+                for option in options:
+                    llvm.set_option("rukh", f"{option}=0")

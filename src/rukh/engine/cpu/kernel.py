@@ -155,8 +155,8 @@ class CpuKernel(Kernel):
 
     def _decoded_at(self, pc: int) -> list[DecodedInstruction]:
         with self.lock:  # records from an image come with no instructions
-            for address in [key for key in self._threaded.places if key[0] == pc]:
-                self._threaded.instruction(CodeAddress(*address))
+            for stretch, index in self._threaded.places.at(pc):
+                self._threaded.instruction(CodeAddress(pc, stretch.records[index].mode))
         return super()._decoded_at(pc)
 
     def single_step(self, pc: int, mode: int) -> Any:

@@ -2,15 +2,13 @@
 
 import struct
 import weakref
-from array import array
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from itertools import count, repeat
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
+from rukh.analysis.decode_cache import LONGEST_INSTRUCTION, CodeAddress, DecodedInstruction
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.handlers import Handlers, excess_parameters
+from rukh.engine.cpu.records import RECORD_BYTES, Places, Stretch
 from rukh.engine.cpu.specialised import specialisation_of
 from rukh.engine.kernel import Kernel
 from rukh.engine.pointers import address_of
@@ -18,11 +16,9 @@ from rukh.ir.block import Unsupported
 
 STRETCH_LENGTH = 255  # decoded at a time, so that a big kernel starts as soon as a small one
 
-_RECORD_BYTES: int = ffi.sizeof("rukh_record")
 _FILLED = struct.Struct(f"<QQQQQII{lib.RUKH_PARAMETERS}I")  # the fields before the profile
 _PADDING = (0,) * lib.RUKH_PARAMETERS
 _GLOBAL_FORMATS = {"SMEM", "FLAT", "GLOBAL", "MUBUF", "MTBUF"}
-_CODES = {1: "B", 2: "H", 4: "I", 8: "Q"}
 
 
 def pointer(address: int) -> Any:
@@ -41,52 +37,26 @@ def replace_plain(record: Any, handler: Any) -> None:
         replace_fallback(record, handler)
 
 
-def column(records: memoryview, name: str) -> memoryview:
-    """One field of every record in some bytes, as integers that can be read and written."""
-    about = dict(ffi.typeof("rukh_record").fields)[name]
-    size = ffi.sizeof(about.type)
-    return records.cast(_CODES[size])[about.offset // size :: _RECORD_BYTES // size]  # type: ignore[call-overload, no-any-return]
-
-
-@dataclass(eq=False)
-class Stretch:
-    """Consecutive instructions. One more record follows theirs, and leads to the next address."""
-
-    number: int  # among its kernel's
-    records: Any
-    targets: dict[int, CodeAddress] = field(default_factory=dict)  # by the record that goes there
-    approximate: dict[int, tuple[str, ...]] = field(default_factory=dict)  # mnemonics, likewise
-    noted: list[int] = field(default_factory=list)  # those that Python must hear of, in any process
-
-    def __len__(self) -> int:
-        return len(self.records) - 1
-
-    def column(self, name: str) -> memoryview:
-        return column(memoryview(ffi.buffer(self.records))[:-_RECORD_BYTES], name)
-
-    def clear(self, name: str) -> None:
-        field = self.column(name)
-        field[:] = array(field.format, bytes(field.nbytes))
-
-    @property
-    def addresses(self) -> list[CodeAddress]:
-        return list(map(CodeAddress, self.column("pc"), self.column("mode")))
-
-
 class ThreadedCode:
     """One kernel's records. Its kernel's lock guards it."""
 
     def __init__(self, kernel: Kernel, handlers: Handlers) -> None:
         self.kernel: Kernel = weakref.proxy(kernel)
         self.stretches: list[Stretch] = []
-        self.branch_targets: set[CodeAddress] = set()
-        self.places: dict[tuple[int, int], tuple[Stretch, int]] = {}  # by `CodeAddress`
+        self.places = Places()
         self.sites = 0  # how many accesses have been given a TLB entry
         self._handlers = handlers
         self._placeholders: dict[CodeAddress, Any] = {}
         self._waiting: dict[CodeAddress, list[Any]] = {}  # records that go to each placeholder
         self._steps: dict[CodeAddress, Any] = {}  # a cancelled dispatch may still be in one
         self._notes: list[Any] = []
+        self._targets, self._stretches_searched = set[CodeAddress](), 0
+
+    def branch_targets(self) -> set[CodeAddress]:
+        for stretch in self.stretches[self._stretches_searched :]:
+            self._targets.update(stretch.target(n) for n in stretch.branches if n < len(stretch))
+        self._stretches_searched = len(self.stretches)
+        return self._targets
 
     def placeholder(self, key: CodeAddress) -> Any:
         """A record that asks for the code to be decoded, and after that leads to it."""
@@ -103,7 +73,7 @@ class ThreadedCode:
             insts = self._decode_from(key)
             if not insts:
                 return None
-            self.add([self._stretch_of(insts)])
+            self._add_decoded(insts)
         stretch, index = self.places[key]
         return stretch.records + index
 
@@ -157,7 +127,8 @@ class ThreadedCode:
     def _decode_from(self, first: CodeAddress) -> list[DecodedInstruction]:
         insts: list[DecodedInstruction] = []
         key: CodeAddress | None = first
-        while key and key not in self.places and len(insts) < STRETCH_LENGTH:
+        known = self.places.pcs_near(first, STRETCH_LENGTH * LONGEST_INSTRUCTION)
+        while key and key.pc not in known and len(insts) < STRETCH_LENGTH:
             if (inst := self.kernel.decoded.at(key)) is None:
                 break
             insts.append(inst)
@@ -176,18 +147,19 @@ class ThreadedCode:
             return support["uncompiled"]
         return self._handlers.ready(inst.bound.form) or support["uncompiled"]
 
-    def _stretch_of(self, insts: list[DecodedInstruction]) -> Stretch:
+    def _add_decoded(self, insts: list[DecodedInstruction]) -> None:
         stretch = Stretch(len(self.stretches), ffi.new("rukh_record[]", len(insts) + 1))
         memory, origin = ffi.buffer(stretch.records), address_of(stretch.records)
+        targets = dict[int, CodeAddress]()
         for index, inst in enumerate(insts):
-            handler, offset, site = self._handler(inst), index * _RECORD_BYTES, 0
+            handler, offset, site = self._handler(inst), index * RECORD_BYTES, 0
             parameters = (*(inst.bound.parameters if inst.bound else ()), *_PADDING)
             if inst.instruction is not None and inst.instruction.format in _GLOBAL_FORMATS:
                 site, self.sites = self.sites % lib.RUKH_TLB_ENTRIES, self.sites + 1
             fields = (handler, handler, handler, origin + offset, *inst.address, site)
             _FILLED.pack_into(memory, offset, *fields, *parameters[: lib.RUKH_PARAMETERS])
             if inst.target:
-                stretch.targets[index] = inst.target
+                targets[index] = inst.target
             if inst.bound and inst.bound.approximate:
                 stretch.approximate[index] = inst.bound.approximate
             if inst.bound and inst.bound.doubt:
@@ -198,21 +170,17 @@ class ThreadedCode:
         link.handler = pointer(self._handlers.support["link"])
         if last.next:
             link.mode = last.next.mode
-            stretch.targets[len(insts)] = last.next
-        return stretch
+            targets[len(insts)] = last.next
+        stretch.branches = list(targets)
+        self.add([stretch], {stretch.records + n: target for n, target in targets.items()})
 
-    def add(self, stretches: list[Stretch]) -> None:
-        """Links in stretches whose records are filled in, but for their branches' targets."""
+    def add(self, stretches: list[Stretch], targets: Mapping[Any, CodeAddress]) -> None:
+        """Links in stretches whose records are filled in, but for those in `targets`."""
+        self.stretches += stretches
         for stretch in stretches:
-            self.stretches.append(stretch)
-            addresses = zip(stretch.column("pc"), stretch.column("mode"), strict=True)
-            self.places.update(zip(addresses, zip(repeat(stretch), count()), strict=False))
-        for stretch in stretches:
-            for index, target in stretch.targets.items():
-                self._point(stretch.records + index, target)
-                if index < len(stretch):
-                    self.branch_targets.add(target)
-
+            self.places.add(stretch)
+        for record, target in targets.items():
+            self._point(record, target)
         lib.rukh_fence()  # other threads may follow the links below at once
         for address in [address for address in self._waiting if address in self.places]:
             placeholder = self._placeholders[address]

@@ -24,13 +24,14 @@ from rukh.engine.cpu.compiler import Job, Urgency
 from rukh.engine.cpu.handlers import Handlers
 from rukh.engine.cpu.images import Image
 from rukh.engine.cpu.lower.patterns import Pattern
+from rukh.engine.cpu.records import Stretch
 from rukh.engine.cpu.regions.compiled import Compiled, Linked, compile_regions
 from rukh.engine.cpu.regions.kernel_profile import KernelProfile
 from rukh.engine.cpu.regions.planner import Planner, Region
 from rukh.engine.cpu.regions.segments import Segment, spans
 from rukh.engine.cpu.regions.wide import WidePlanner
 from rukh.engine.cpu.specialised import Specialisation, specialisation_of
-from rukh.engine.cpu.threaded import Stretch, ThreadedCode, pointer, replace_plain
+from rukh.engine.cpu.threaded import ThreadedCode, pointer, replace_plain
 from rukh.isa.catalog import Flow
 
 _log = logging.getLogger(__name__)
@@ -169,7 +170,7 @@ class Tiering:
         with threaded.kernel.lock:
             stretch, index = threaded.places[address]
             insts = [*map(threaded.instruction, stretch.addresses[index:])]
-            insts = insts[: next(spans(insts, 0, threaded.branch_targets)).stop]
+            insts = insts[: next(spans(insts, 0, threaded.branch_targets())).stop]
             for inst in insts:  # the wave will run them all
                 threaded.kernel.note_reached(inst)
             if insts[0].usage is None or insts[0].usage.multiplies:

@@ -10,10 +10,11 @@ from rukh.analysis.stages import Stages, effect_of, in_order, lane_stage
 from rukh.engine.cpu.lower import matrix, tables
 from rukh.engine.cpu.lower.access import Lowering, Profile
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNKS
-from rukh.engine.cpu.lower.code import RECORD, RECORD_BYTES, WAVE, Code, Function, offset_of
+from rukh.engine.cpu.lower.code import RECORD, WAVE, Code, Function, offset_of
 from rukh.engine.cpu.lower.copies import copied_runs
 from rukh.engine.cpu.lower.guards import HoistedBounds
 from rukh.engine.cpu.lower.layouts import Located
+from rukh.engine.cpu.records import RECORD_BYTES
 from rukh.ir.block import Access, Alarm, Clock, Effect, Guard, IrBlock, Placement, Refusal, Space
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at

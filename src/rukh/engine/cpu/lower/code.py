@@ -8,9 +8,8 @@ from functools import cache
 from rukh.cache import digest
 from rukh.engine.cpu._native import ffi
 from rukh.engine.cpu.lower.chunks import ChunkEmitter
+from rukh.engine.cpu.records import RECORD_BYTES
 from rukh.llvm.emitter import WEIGHTS, Value
-
-RECORD_BYTES: int = ffi.sizeof("rukh_record")
 
 # Handlers jump from one to the next with the wave's context in registers, and save none.
 CONVENTION = "preserve_nonecc"

@@ -10,7 +10,6 @@ from rukh.engine.cpu.lower.code import (
     CONVENTION,
     FUEL,
     RECORD,
-    RECORD_BYTES,
     WAVE,
     Code,
     Function,
@@ -18,6 +17,7 @@ from rukh.engine.cpu.lower.code import (
     module,
 )
 from rukh.engine.cpu.lower.dense import DenseBody
+from rukh.engine.cpu.records import RECORD_BYTES
 from rukh.ir.block import Active, Branch, Event, IrBlock, Jump
 from rukh.ir.locations import EXEC
 from rukh.ir.ops import Node

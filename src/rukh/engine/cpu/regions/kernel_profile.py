@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.liveness import Liveness
 from rukh.engine.cpu._native import lib
+from rukh.engine.cpu.records import Stretch
 from rukh.engine.cpu.regions.planner import Region
 from rukh.engine.cpu.regions.profile import ValueProfile
 from rukh.engine.cpu.regions.segments import Segment, spans
-from rukh.engine.cpu.threaded import Stretch, ThreadedCode, pointer, replace_fallback
+from rukh.engine.cpu.threaded import ThreadedCode, pointer, replace_fallback
 
 _LOOK_AHEAD, _LOOK_AHEAD_PER_INSTRUCTION = 200, 4  # for registers that are never read
 
@@ -46,7 +47,9 @@ class KernelProfile:
     def divide(self, stretch: Stretch) -> Iterator[list[DecodedInstruction]]:
         """The instructions of each of its segments that can be compiled."""
         insts = [*filter(None, map(self._decode, stretch.addresses))]
-        for span in spans(insts, 0, self._threaded.branch_targets):
+        with self._threaded.kernel.lock:
+            targets = self._threaded.branch_targets()
+        for span in spans(insts, 0, targets):
             if _can_compile(insts[span.start]):
                 yield insts[span.start : span.stop]
 

@@ -15,7 +15,6 @@ from rukh.engine.cpu.lower.code import (
     CONVENTION,
     FUEL,
     RECORD,
-    RECORD_BYTES,
     WAVE,
     Code,
     Function,
@@ -24,6 +23,7 @@ from rukh.engine.cpu.lower.code import (
 )
 from rukh.engine.cpu.lower.dense import DenseBody
 from rukh.engine.cpu.lower.sparse import SparseBody
+from rukh.engine.cpu.records import RECORD_BYTES
 from rukh.engine.cpu.regions.block import Block, Head
 from rukh.engine.cpu.regions.facts import VGPRS, Fact, Facts
 from rukh.engine.cpu.regions.planner import Region
