@@ -14,8 +14,8 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from enum import IntEnum, auto
-from itertools import chain
-from typing import Any, Protocol
+from itertools import chain, compress
+from typing import Any, NamedTuple, Protocol
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
 from rukh.analysis.liveness import Liveness
@@ -45,6 +45,8 @@ _EVERY_ACCESS = 0x1111
 _UNPROFILED = (Pattern.CONSECUTIVE | Pattern.UNIFORM) * _EVERY_ACCESS
 _ANY_PATTERN = _UNPROFILED | Pattern.SCATTERED * _EVERY_ACCESS
 _POLL_SECONDS = 0.01
+_NEVER = 2**31  # samples
+_NEW_SHARE = 3 / 4  # of the heat, in code that no region has, for which a big one is only added to
 
 
 class State(IntEnum):
@@ -54,6 +56,20 @@ class State(IntEnum):
     QUEUED = auto()
     COMPILED = auto()
     FAILED = auto()  # by a fault in the compiler, so the kernel stays as it is
+
+
+class _Saved(NamedTuple):
+    """The fields of a `Tiering` that the next process begins with."""
+
+    state: int
+    hot_stretches: list[int]
+    specialised_at: int
+    idle_rounds: int
+    first_look: int
+    hot_at: int
+    was_resumed: bool
+    extends: bool
+    compiled: tuple[Any, ...] | None
 
 
 class Owner(Protocol):
@@ -86,7 +102,11 @@ class Tiering:
         self._idle_rounds = 0  # how many in a row have compiled just what was there
         self._rounds = 0  # in this process, with the idle ones that the last ended with
         self._has_missed = False  # compiled code has lacked a fast path
-        kernel.due = self._policy.first_look if self._policy.hot else 0
+        self._first_look = self._policy.first_look  # samples, in a new process
+        self._hot_at = 0  # samples
+        self._was_resumed = False  # this round's sampling began in an earlier process
+        self._extends = False  # this round leaves what is compiled as it is
+        kernel.due = self._first_look if self._policy.hot else 0
 
     def _become(self, state: State) -> None:
         self.state = state
@@ -96,30 +116,48 @@ class Tiering:
     # What is kept with the kernel's image.
 
     def saved(self) -> object:
-        compiled = tuple(self.linked[-1].compiled) if self.linked else None
-        counts = self._specialised_at, self._idle_rounds
-        return int(self.state), self._hot_stretches, counts, compiled
+        return tuple(
+            _Saved(
+                state=int(self.state),
+                hot_stretches=self._hot_stretches,
+                specialised_at=self._specialised_at,
+                idle_rounds=self._idle_rounds,
+                first_look=self._first_look,
+                hot_at=self._hot_at,
+                was_resumed=self._was_resumed,
+                extends=self._extends,
+                compiled=tuple(self.linked[-1].compiled) if self.linked else None,
+            )
+        )
 
     def save_profile(self) -> None:
         if self._image and self._profile:
             self._image.put(b"profile", self._profile.to_bytes())
 
-    def restore(self, saved: Any) -> None:
+    def restore(self, fields: Any) -> None:
         """Begins where an earlier process was."""
-        state, self._hot_stretches, (self._specialised_at, self._idle_rounds), fields = saved
-        jit = self._handlers.jit
-        if compiled := fields and Compiled(*fields):
+        saved, jit = _Saved(*fields), self._handlers.jit
+        self._hot_stretches, self._specialised_at = saved.hot_stretches, saved.specialised_at
+        if saved.compiled:
+            compiled = Compiled(*saved.compiled)
             objects = [*filter(None, map(jit.stored, compiled.objects))]
             if len(objects) < len(compiled.objects):  # the cache has been trimmed
                 return
             self._install(Linked(compiled, objects, self._threaded, jit))
-        self.state, self._rounds = State(state), len(self.linked) + self._idle_rounds
+        self.state, self._idle_rounds = State(saved.state), saved.idle_rounds
+        self._rounds, self._extends = len(self.linked) + saved.idle_rounds, saved.extends
+        self._first_look, self._hot_at = saved.first_look, saved.hot_at
+        if self.state is State.SAMPLING and saved.was_resumed:
+            # A whole process ran too little of it to fill a profile, so the next must run more.
+            self.state = State.COMPILED if self.linked else State.THREADED
+            self._first_look = min(2 * (saved.hot_at + self._policy.profile_samples), _NEVER)
         if self.state in (State.HOT, State.SAMPLING):
+            self._was_resumed = True
             self._start(self._sample(), Urgency.LOOKING)
         elif self.state is State.QUEUED:
             self._start(self._compile(), Urgency.COMPILING)
-        elif self.state is State.FAILED:
-            self._kernel.due = 0
+        elif self._kernel.due:
+            self._kernel.due = 0 if self.state is State.FAILED else self._first_look
 
     @property
     def profile(self) -> KernelProfile:
@@ -203,9 +241,8 @@ class Tiering:
         heats = {each: max(each.column("heat")) for each in list(self._threaded.stretches)}
         for_its_size = policy.hot * max(size, policy.small_kernel) // policy.small_kernel
         is_hot = max(heats.values()) >= min(for_its_size, policy.hottest)
+        compiled = self.linked[-1].compiled.length if self.linked else 0
         if self._rounds:
-            segments = self.linked[-1].compiled.segments if self.linked else ()
-            compiled = sum(length for _, _, length in segments)
             # Each round must wait twice as long, since some code can never leave threaded code.
             enough = max(_SAMPLES_PER_COMPILED * compiled, policy.first_look) << self._rounds - 1
             is_hot &= kernel.samples >= enough or policy.hot == 1
@@ -213,6 +250,8 @@ class Tiering:
         if is_hot:
             least = 0 if self._is_small else 1
             self._hot_stretches = [each.number for each, heat in heats.items() if heat >= least]
+            self._extends = compiled > policy.small_kernel and self._heat_is_in_new_code()
+            self._hot_at, self._was_resumed = kernel.samples, False
             self._become(State.HOT)
             yield from self._sample()
             return
@@ -220,7 +259,13 @@ class Tiering:
         if kernel.samples >= worth_it and not self._is_small:
             self._specialised_at = kernel.samples
             yield from self._specialise([each for each, heat in heats.items() if heat])
-        kernel.due = min(kernel.samples * 3 // 2 + 1, 2**31)
+        kernel.due = min(kernel.samples * 3 // 2 + 1, _NEVER)
+
+    def _heat_is_in_new_code(self) -> bool:
+        stretches = list(self._threaded.stretches)
+        total = sum(sum(each.column("heat")) for each in stretches)
+        old = sum(sum(compress(x.column("heat"), x.column("is_compiled"))) for x in stretches)
+        return total - old >= _NEW_SHARE * total
 
     def _specialise(self, stretches: list[Stretch]) -> Job:
         """Gives instructions specialised handlers, where the profile says that it pays."""
@@ -262,17 +307,26 @@ class Tiering:
         until = time.monotonic() + self._policy.first_launch_seconds
         while not kernel.dispatches and time.monotonic() < until:
             yield _POLL_SECONDS
+        kept = self.linked[-1] if self._extends and not self._has_missed else None
         self._has_missed, shape = False, list(kernel.latest_shape)
         segments = profile.hot_segments(0 if self._is_small else _HOT_SHARE)
+        if kept:
+            segments = {
+                at: it for at, it in segments.items() if not threaded.record(at).is_compiled
+            }
         profile.review_failures(segments, _OFTEN)
         self._give_own_handlers([each.address for each in segments.values() if each.multiplies])
         liveness = profile.liveness(each.insts for each in segments.values())
-        wide = WidePlanner(segments, liveness, threaded.kernel.first, kernel.startup, shape)
-        yield from wide.plan()
-        planner = None
-        if self.linked or not wide.covers_everything:
-            planner = self._planner(segments, liveness)
-        yield from self._build(planner, segments, [wide.region], shape)
+        if kept:
+            yield from self._build(self._planner(segments, liveness), segments, [], (), kept)
+        else:
+            wide = WidePlanner(segments, liveness, threaded.kernel.first, kernel.startup, shape)
+            yield from wide.plan()
+            planner = None
+            if self.linked or not wide.covers_everything:
+                planner = self._planner(segments, liveness)
+            yield from self._build(planner, segments, [wide.region], shape)
+        self._extends, self._first_look = False, self._policy.first_look
         with threaded.kernel.lock:
             for stretch in threaded.stretches:
                 stretch.clear("heat")
@@ -306,13 +360,17 @@ class Tiering:
         segments: dict[CodeAddress, Segment],
         regions: list[Region],
         shape: Any,
+        kept: Linked | None = None,
     ) -> Iterator[None]:
+        """What it compiles replaces all that was there, but for what is `kept`."""
         if planner:
             yield from planner.plan()
             self.profile.note_plan(planner.region, segments)
             regions.append(planner.region)
         threaded, jit = self._threaded, self._handlers.jit
         compiled, objects = yield from compile_regions(regions, shape, threaded, jit)
+        if kept:
+            compiled, objects = kept.compiled.joined(compiled), [*kept.objects, *objects]
         self._rounds += 1
         if not objects or (self.linked and compiled == self.linked[-1].compiled):
             self._idle_rounds = min(self._idle_rounds + 1, _MOST_IDLE_ROUNDS)

@@ -24,6 +24,19 @@ class Compiled(NamedTuple):
     segments: tuple[tuple[int, int, int], ...]  # each one's first record, and its length
     wide_shape: tuple[int, ...]  # of the workgroups that run as one wave, or empty
 
+    @property
+    def length(self) -> int:
+        """In instructions."""
+        return sum(length for _, _, length in self.segments)
+
+    def joined(self, more: "Compiled") -> "Compiled":
+        """`more` has none of the same segments, and no wide region."""
+        return self._replace(
+            objects=self.objects + more.objects,
+            entries=self.entries + more.entries,
+            segments=self.segments + more.segments,
+        )
+
 
 def compile_regions(
     regions: Sequence[Region], shape: Sequence[int], threaded: ThreadedCode, jit: Jit
@@ -45,11 +58,11 @@ def compile_regions(
             yield
     if definitions:
         objects.append(jit.compile(module(definitions, needs)))
-    heads = (head for region in regions if not region.is_wide for head in region.blocks)
+    ways_in = (address for region in regions if not region.is_wide for address in region.ways_in())
     segments = {segment for block in blocks for segment in block.segments}
     compiled = Compiled(
         tuple(each.name for each in objects),
-        tuple(sorted({places[head.address][:2] for head in heads})),
+        tuple(sorted(places[address][:2] for address in ways_in)),
         tuple(sorted((*places[each.address][:2], len(each.insts)) for each in segments)),
         tuple(shape) if any(region.is_wide and region.blocks for region in regions) else (),
     )
@@ -62,7 +75,7 @@ class Linked:
     def __init__(
         self, compiled: Compiled, objects: Sequence[ObjectCode], threaded: ThreadedCode, jit: Jit
     ) -> None:
-        self.compiled, self._stretches = compiled, threaded.stretches
+        self.compiled, self.objects, self._stretches = compiled, objects, threaded.stretches
         exports = [lowering.entry_symbol(*entry) for entry in compiled.entries]
         exports += [lowering.WIDE_ENTRY] if compiled.wide_shape else []
         imports = {

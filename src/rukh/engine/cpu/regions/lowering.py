@@ -77,7 +77,7 @@ class _Part(Function):
     ) -> None:
         super().__init__(name)
         self.region, self.places, self.addresses = region, places, addresses
-        self.is_wide = region.lanes > region.wave_size
+        self.is_wide = region.is_wide
 
     def record_at(self, code: Code, address: CodeAddress) -> Value:
         name = f"@{stretch_symbol(self.places[address].stretch)}"
@@ -205,7 +205,7 @@ class _Part(Function):
 
 def _block_symbol(region: Region, places: Mapping[CodeAddress, Place], head: Head) -> str:
     stretch, number, _ = places[head.address]
-    width = "wide_" if region.lanes > region.wave_size else ""
+    width = "wide_" if region.is_wide else ""
     return f"{width}{head.active.name.lower()}_{stretch}_{number}"
 
 
@@ -360,8 +360,8 @@ def lower(
     """The region's functions. `first` is the kernel's first instruction."""
     for block in region.blocks.values():
         yield _BlockPart(region, places, block).lower()
-    if region.lanes == region.wave_size:
-        for address in dict.fromkeys(head.address for head in region.blocks):
+    if not region.is_wide:
+        for address in region.ways_in():
             yield _way_in(region, places, address)
     elif region.blocks:
         yield _wide_way_in(region, places, first)

@@ -20,7 +20,7 @@ from rukh.engine.cpu.regions.facts import VGPRS, Fact, Facts, common
 from rukh.engine.cpu.regions.predicated import Unsuited
 from rukh.engine.cpu.regions.segments import HEAVIEST, Segment
 from rukh.engine.cpu.regions.superblock import Superblock
-from rukh.ir.block import Active, Branch, Event
+from rukh.ir.block import Active, Branch, Event, Jump
 from rukh.ir.locations import FIRST_VECTOR, members
 from rukh.ir.ops import FALSE, TRUE
 from rukh.ir.simplify import invert
@@ -47,8 +47,21 @@ class Region:
         live = self.liveness.before(head.address)
         return live.active if head.active is Active.ALL else live.anywhere
 
+    def ways_in(self) -> list[CodeAddress]:
+        """Where threaded code can enter it. A block that only a matrix instruction parts from the
+        one before has no way in, since those are many and waves would seldom use them."""
+        lasts = [(block, block.insts[-1]) for block in self.blocks.values()]
+        calls = {head.address for head, block in self.blocks.items() if block.ir is None}
+        inner = {
+            last.next
+            for block, last in lasts
+            if block.ir is None or (block.ir.exit is None and last.next in calls)
+        }
+        inner -= {last.target for _, last in lasts}
+        return [at for at in dict.fromkeys(head.address for head in self.blocks) if at not in inner]
 
-class _Skip(NamedTuple):
+
+class _Ways(NamedTuple):
     """The two ways from a branch that skips code."""
 
     body: CodeAddress
@@ -103,7 +116,7 @@ class Planner:
         """Fills in `region`. It yields after each block, so that other work can have a turn."""
         roots, covered = list[Head](), set[CodeAddress]()
         for address in sorted(self.segments):
-            if address not in covered:
+            if address not in covered or not self._sources[address]:  # as a function has none
                 for head in self._heads_at(address, Active.ANY):
                     self.prove(head, {})
                     roots.append(head)
@@ -304,6 +317,8 @@ class Planner:
         last = segment.insts[-1]
         if self.goes_straight_on(ir):
             ir.has_signalled, ir.exit = ir.exit is Event.SIGNAL, None
+        if isinstance(ir.exit, Jump):
+            return self._callee(ir)
         if not isinstance(ir.exit, Branch):
             return None if ir.exit else last.next
         condition = ir.exit.condition
@@ -314,15 +329,23 @@ class Planner:
                 ir.exit = Branch(condition := TRUE if is_taken else FALSE)
         return {TRUE: last.target, FALSE: last.next}.get(condition)
 
-    def _skip(self, ir: Superblock) -> _Skip | None:
+    def _callee(self, ir: Superblock) -> CodeAddress | None:
+        """Where a call or a return goes, if the block can go on there."""
+        address = ir.likely_destination()
+        segment = self.segments.get(address) if address else None
+        if segment and self._is_next(ir, segment) and ir.assume_destination(segment.address):
+            return address
+        return None
+
+    def _skip(self, ir: Superblock) -> _Ways | None:
         """None unless the block's branch only skips code that has no active lane."""
         last = ir.segments[-1].insts[-1]
         if not (isinstance(ir.exit, Branch) and last.next and last.target and ir.is_within_first):
             return None
         is_idle = (ir.bits_type(ir.exec) == 0).node
         ways = {
-            is_idle: _Skip(body=last.next, after=last.target),
-            invert(is_idle): _Skip(body=last.target, after=last.next),
+            is_idle: _Ways(body=last.next, after=last.target),
+            invert(is_idle): _Ways(body=last.target, after=last.next),
         }
         if (skip := ways.get(ir.exit.condition)) is None or skip.body == skip.after:
             return None

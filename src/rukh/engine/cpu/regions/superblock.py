@@ -6,6 +6,7 @@ Every guard can be checked before the block has any effect. If one fails, thread
 from collections.abc import Callable, Iterable
 
 from rukh.analysis.affine import Affine, AffineValues
+from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.stages import Stages, in_order
 from rukh.analysis.words import Words, folded
 from rukh.engine.cpu.lower.chunks import CHUNK
@@ -13,11 +14,11 @@ from rukh.engine.cpu.regions.facts import Facts, origin_of
 from rukh.engine.cpu.regions.predicated import Predicated, Unsuited
 from rukh.engine.cpu.regions.profile import Waves
 from rukh.engine.cpu.regions.segments import Segment
-from rukh.ir.block import Access, Active, Effect, Guard, VectorWrite
+from rukh.ir.block import Access, Active, Effect, Guard, Jump, VectorWrite
 from rukh.ir.locations import EXEC, members
 from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const, intern, register_at, table
 from rukh.ir.simplify import build, with_args
-from rukh.ir.values import U32, Int, Mask
+from rukh.ir.values import U32, U64, Int, Mask
 from rukh.isa.execute import execute
 
 
@@ -72,11 +73,20 @@ class Superblock(Predicated):
         for location, fact in () if self.segments or self.is_wide else self.facts.items():
             self._examples[origin_of(location)] = waves.origin(location, fact)
 
-    def _examples_of(self, root: Node) -> Words | None:
-        found = self._examples
+    def _pc_after(self, count: int) -> int:
+        """What follows so many of its instructions in memory."""
+        inst = [inst for segment in self.segments for inst in segment.insts][count - 1]
+        assert inst.instruction
+        return inst.address.pc + inst.instruction.size
+
+    def _examples_of(self, root: Node, with_pcs: bool = False) -> Words | None:
+        """Code is elsewhere in the next process, so nothing worked out `with_pcs` is kept."""
+        found = dict(self._examples) if with_pcs else self._examples
         for node in in_order([root], set(), lambda node: bool(found.get(node))):
             if node.constant is not None:
                 found[node] = (node.constant,) * 3
+            elif node.op is Op.PC:
+                found[node] = (self._pc_after(node.number),) * 3 if with_pcs else None
             elif node.args and all(args := [found.get(arg) or () for arg in node.args]):
                 found[node] = folded(node, args)
         return found.get(root)
@@ -141,6 +151,21 @@ class Superblock(Predicated):
             return False
         self.guard([condition])
         return True
+
+    def likely_destination(self) -> CodeAddress | None:
+        """Of the indirect jump that it ends in, if the profile or the block itself tells."""
+        assert isinstance(self.exit, Jump)
+        pcs, mode = self._examples_of(self.exit.address, with_pcs=True), self.exit.mode.constant
+        if pcs is None or mode is None or len(set(pcs)) > 1:
+            return None
+        return CodeAddress(pcs[0], mode)
+
+    def assume_destination(self, address: CodeAddress) -> bool:
+        """Guards by the distance, which is the same wherever the code is loaded."""
+        assert isinstance(self.exit, Jump)
+        here = U64(intern(Op.PC, Type.I64, (), self.instructions))
+        there = here + (address.pc - self._pc_after(self.instructions)) % 2**64
+        return self.assume((U64(self.exit.address) == there).node)
 
     def assume_all_active(self) -> None:
         every_lane = self.bits_type(-1)
