@@ -1,6 +1,6 @@
 """Lowers memory accesses: a fast path for each likely pattern of addresses, then the slow one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -185,12 +185,17 @@ class Lowering:
             note_load(code, lane, code.convert("ptrtoint", pointer, "i64"))
         if self.access.is_load:
             return transfer.load_in_steps(pointer, layout.steps)
-        if addresses and addresses.mask:
-            mask, bits = addresses.mask, addresses.bits
-            transfer.store_some_in_steps(pointer, layout.steps, data, mask, bits, is_global)
-        else:
-            transfer.store_in_steps(pointer, layout.steps, data)
+        self._store_in_steps(pointer, layout.steps, data, addresses)
         return []
+
+    def _store_in_steps(
+        self, pointer: Value, steps: Sequence[int], data: list[Value], addresses: Addresses | None
+    ) -> None:
+        if addresses and addresses.mask:
+            mask, bits, is_shared = addresses.mask, addresses.bits, self.space is Space.GLOBAL
+            self.transfer.store_some_in_steps(pointer, steps, data, mask, bits, is_shared)
+        else:
+            self.transfer.store_in_steps(pointer, steps, data)
 
     def _are_uncut(self, addresses: Addresses, length: Value | None) -> Value:
         if length is None:
@@ -254,6 +259,8 @@ class Lowering:
             possible = [Pattern.CONSECUTIVE, Pattern.UNIFORM, Pattern.SCATTERED]
         seen = self._seen()
         wanted = [pattern for pattern in possible if seen & pattern]
+        if self.profile and len(wanted) == 3 and self.access.place.mask is not TRUE:
+            return [Pattern.SCATTERED]  # a few lanes have fallen into the others by chance
         return possible[:1] if not wanted and seen & Pattern.LONE else wanted
 
     def _note(self, pattern: Pattern, lanes: Value) -> None:
@@ -296,8 +303,7 @@ class Lowering:
             elif data and offsets:
                 transfer.scatter(pointer, offsets, data, addresses.bits)
             elif data:
-                shared = self.space is Space.GLOBAL
-                transfer.store_consecutive(pointer, data, addresses.mask, addresses.bits, shared)
+                self._store_in_steps(pointer, range(0, CHUNK * step, step), data, addresses)
             elif offsets:
                 loaded = transfer.gather(pointer, offsets)
             else:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from rukh.engine.cpu._native import lib
 from rukh.ir.ops import BINARY, COMPARISON, Node, Op, Type
 from rukh.ir.simplify import build, low
-from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, lanes_and_element, vector
+from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, i32s, lanes_and_element, vector
 from rukh.llvm.operations import TYPES, NodeEmitter
 
 CHUNK: int = lib.RUKH_CHUNK
@@ -39,8 +39,10 @@ def _is_chunk(value: Value) -> bool:
 
 
 class ChunkEmitter(NodeEmitter):
-    def __init__(self, numbers: Iterator[int]) -> None:
+    def __init__(self, numbers: Iterator[int], has_mask_registers: bool) -> None:
+        """A host's mask registers, as AVX-512 has them, hold a bit for each lane."""
         super().__init__(numbers)
+        self._has_mask_registers = has_mask_registers
         self._signs_in_block: dict[Value, Value] = {}
 
     def begin(self, label: str) -> None:
@@ -66,10 +68,21 @@ class ChunkEmitter(NodeEmitter):
 
     def mask_bits(self, mask: Value) -> Value:
         """A lane mask as an i64. Taking it by halves spares AVX2 a long chain of packing."""
+        if self._has_mask_registers:
+            return self.zext(self.bitcast(self.signs(mask), f"i{CHUNK}"), "i64")
         low, high = (self.zext(self._sign_bits(self.shuffle(mask, x)), "i64") for x in _HALVES)
         return self.binary("or disjoint", low, self.shl(high, CHUNK // 2))
 
+    def mask_of_bits(self, bits: Value) -> Value:
+        """The inverse of `mask_bits`."""
+        if self._has_mask_registers:
+            return self.mask(self.bitcast(self.trunc(bits, f"i{CHUNK}"), vector(CHUNK, "i1")))
+        splat = self.broadcast(self.trunc(bits, "i32"))
+        return self.ashr(self.shl(splat, i32s([31 - lane for lane in range(CHUNK)])), 31)
+
     def any_clear(self, mask: Value) -> Value:
+        if self._has_mask_registers:
+            return self.compare("ne", self.mask_bits(mask), ALL_LANES)
         low, high = (self.shuffle(mask, half) for half in _HALVES)
         return self.compare("ne", self._sign_bits(self.and_(low, high)), -1)
 

@@ -82,14 +82,15 @@ class Code(ChunkEmitter):
 class Function:
     """A function that is being written: a handler, whose instructions' records follow its own."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, has_mask_registers: bool = False) -> None:
         self.name, self._numbers = name, itertools.count()
+        self._has_mask_registers = has_mask_registers
         self.entry = self.new_code()  # which has the buffers
         self.lines: list[str] = []  # that follow it
         self.needs: dict[str, str] = {}  # the declaration or definition of each global that it uses
 
     def new_code(self) -> Code:
-        return Code(self._numbers)
+        return Code(self._numbers, self._has_mask_registers)
 
     def record(self, code: Code, instruction: int) -> Value:
         return code.at(RECORD, instruction * RECORD_BYTES)

@@ -128,14 +128,10 @@ class DenseBody(Body):
 
     def _by_lane(self, node: Node, stage: int) -> Value:
         code = self.codes[stage]
-        if node.op is Op.LANE_ID:
-            own = self._in_wave(code, self.loops[stage].lane)
-        else:
-            own = self.chunk_bits(node, stage)
-        splat = code.broadcast(code.trunc(own, "i32"))
-        if node.op is Op.LANE_ID:
-            return code.binary("or disjoint", i32s(range(CHUNK)), splat)
-        return code.ashr(code.shl(splat, i32s([31 - lane for lane in range(CHUNK)])), 31)
+        if node.op is Op.LANE_BIT:
+            return code.mask_of_bits(self.chunk_bits(node, stage))
+        first = code.broadcast(code.trunc(self._in_wave(code, self.loops[stage].lane), "i32"))
+        return code.binary("or disjoint", i32s(range(CHUNK)), first)
 
     def _pushed(self, node: Node, stage: int) -> Value:
         code, width = self.codes[stage], self.ir.wave_size

@@ -64,7 +64,8 @@ class Transfer:
         is_dense = sorted(steps) == list(range(first, first + CHUNK * self.size, self.size))
         if is_dense and not self._ordered:
             order = sorted(range(CHUNK), key=steps.__getitem__)
-            block = self._interleaved([code.shuffle(word, order) for word in data])
+            is_sorted = order == sorted(order)
+            block = self._interleaved([x if is_sorted else code.shuffle(x, order) for x in data])
             self._store(block, code.at(pointer, first))
             return
         block = self._interleaved(data)
@@ -80,15 +81,23 @@ class Transfer:
         bits: Value,
         shared: bool,
     ) -> None:
-        if list(steps) == list(range(0, CHUNK * self.size, self.size)):
-            self.store_consecutive(pointer, data, mask, bits, shared)
+        """Other threads may be writing the bytes of inactive lanes if the memory is `shared`."""
+        code, is_consecutive = self.code, list(steps) == [*range(0, CHUNK * self.size, self.size)]
+        if is_consecutive and not shared:
+            order = [lane for lane in range(CHUNK) for _ in range(self.words)]
+            block, chosen = self._interleaved(data), code.shuffle(code.signs(mask), order)
+            code.store_merged(code.select(chosen, block, code.load(block.type, pointer)), pointer)
             return
-        code, done = self.code, Junction(self.code)
+        done = Junction(code)
         with code.leaving_if(code.compare("eq", bits, ALL_LANES)):
             self.store_in_steps(pointer, steps, data)
             done.arrive()
         with code.aside():
-            self._scatter_some(pointer, i32s(steps), self._interleaved(data), bits)
+            block = self._interleaved(data)
+            if is_consecutive and self.size == 4:
+                code.do(f"call void @llvm.masked.store({block}, {pointer}, {code.signs(mask)})")
+            else:
+                self._scatter_some(pointer, i32s(steps), block, bits)
             done.arrive()
         done.meet()
 
@@ -201,37 +210,6 @@ class Transfer:
                 code.shuffle(a, range(2 * CHUNK), b) for a, b in (data[:2], (data[2], data[-1]))
             ]
         return code.shuffle(data[0], order, data[1])
-
-    def store_consecutive(
-        self, pointer: Value, data: list[Value], mask: Value | None, bits: Value, shared: bool
-    ) -> None:
-        """Other threads may be writing the bytes of inactive lanes if the memory is `shared`."""
-        code, block = self.code, self._interleaved(data)
-        if mask is None:
-            self._store_block(block, pointer)
-            return
-        if not shared:
-            order = [lane for lane in range(CHUNK) for _ in range(self.words)]
-            chosen = code.shuffle(code.signs(mask), order)
-            code.store_merged(code.select(chosen, block, code.load(block.type, pointer)), pointer)
-            return
-        done = Junction(code)
-        with code.leaving_if(code.compare("eq", bits, ALL_LANES)):
-            self._store_block(block, pointer)
-            done.arrive()
-        if self.size == 4:
-            code.do(f"call void @llvm.masked.store({block}, {pointer}, {code.signs(mask)})")
-        else:
-            self._scatter_some(pointer, i32s(range(0, CHUNK * self.size, self.size)), block, bits)
-        done.arrive()
-        done.meet()
-
-    def _store_block(self, block: Value, pointer: Value) -> None:
-        if not self._ordered:
-            self._store(block, pointer)
-            return
-        for lane in range(CHUNK):
-            self._store(self._element_of(block, lane), self.code.at(pointer, lane * self.size))
 
     def scatter(self, host: Value, offsets: Value, data: list[Value], bits: Value) -> None:
         code, block, done = self.code, self._interleaved(data), Junction(self.code)

@@ -59,6 +59,14 @@ def entry_symbol(stretch: int, number: int) -> str:
     return f"enter_{stretch}_{number}"
 
 
+class Setting(NamedTuple):
+    """What a region is lowered for."""
+
+    places: Mapping[CodeAddress, Place]
+    first: CodeAddress  # the kernel's first instruction
+    has_mask_registers: bool  # the host
+
+
 class Lowered(NamedTuple):
     name: str
     definition: str
@@ -69,14 +77,10 @@ class _Part(Function):
     """A function of a region. `addresses` are those of its instructions."""
 
     def __init__(
-        self,
-        name: str,
-        region: Region,
-        places: Mapping[CodeAddress, Place],
-        addresses: Sequence[CodeAddress],
+        self, name: str, region: Region, setting: Setting, addresses: Sequence[CodeAddress]
     ) -> None:
-        super().__init__(name)
-        self.region, self.places, self.addresses = region, places, addresses
+        super().__init__(name, setting.has_mask_registers)
+        self.region, self.places, self.addresses = region, setting.places, addresses
         self.is_wide = region.is_wide
 
     def record_at(self, code: Code, address: CodeAddress) -> Value:
@@ -225,9 +229,11 @@ def _instructions_run(ir: Superblock) -> Node:
 
 
 class _BlockPart(_Part):
-    def __init__(self, region: Region, places: Mapping[CodeAddress, Place], block: Block) -> None:
+    def __init__(self, region: Region, setting: Setting, block: Block) -> None:
         addresses = [inst.address for inst in block.insts]
-        super().__init__(_block_symbol(region, places, block.head), region, places, addresses)
+        super().__init__(
+            _block_symbol(region, setting.places, block.head), region, setting, addresses
+        )
         self._block, self._failure = block, ""
 
     def failure(self) -> str:
@@ -331,9 +337,9 @@ class _BlockPart(_Part):
         return code.go_to(following, fuel)
 
 
-def _way_in(region: Region, places: Mapping[CodeAddress, Place], address: CodeAddress) -> Lowered:
+def _way_in(region: Region, setting: Setting, address: CodeAddress) -> Lowered:
     """A record's handler, which checks the facts of the block that suits the wave."""
-    part = _Part(entry_symbol(*places[address][:2]), region, places, [address])
+    part = _Part(entry_symbol(*setting.places[address][:2]), region, setting, [address])
     code = part.new_code()
     functions.stop_without_fuel(code)
     for head in part.for_each_head(code, address, Active.ANY):
@@ -343,10 +349,9 @@ def _way_in(region: Region, places: Mapping[CodeAddress, Place], address: CodeAd
     return part.lowered(code)
 
 
-def _wide_way_in(
-    region: Region, places: Mapping[CodeAddress, Place], first: CodeAddress
-) -> Lowered:
-    part, head = _Part(WIDE_ENTRY, region, places, [first]), Head(first, Active.ALL)
+def _wide_way_in(region: Region, setting: Setting) -> Lowered:
+    part = _Part(WIDE_ENTRY, region, setting, [setting.first])
+    head = Head(setting.first, Active.ALL)
     code = part.new_code()
     for location in region.blocks[head].facts:
         code.store(i32(0), code.at(WAVE, 4 * location), align=4)
@@ -354,14 +359,12 @@ def _wide_way_in(
     return part.lowered(code)
 
 
-def lower(
-    region: Region, places: Mapping[CodeAddress, Place], first: CodeAddress
-) -> Iterator[Lowered]:
-    """The region's functions. `first` is the kernel's first instruction."""
+def lower(region: Region, setting: Setting) -> Iterator[Lowered]:
+    """The region's functions."""
     for block in region.blocks.values():
-        yield _BlockPart(region, places, block).lower()
+        yield _BlockPart(region, setting, block).lower()
     if not region.is_wide:
         for address in region.ways_in():
-            yield _way_in(region, places, address)
+            yield _way_in(region, setting, address)
     elif region.blocks:
-        yield _wide_way_in(region, places, first)
+        yield _wide_way_in(region, setting)
