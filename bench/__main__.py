@@ -18,6 +18,7 @@ HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
 TITLES = {
     "programs": "Programs against native code",
+    "overheads": "Python and waiting",
     "native": "Kernels against native code",
     "threaded": "The first tier alone",
     "matmul": "Matrix instructions",

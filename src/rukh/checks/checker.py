@@ -1,13 +1,18 @@
 """Tells the checks about a GPU's arrays and code, and raises what they find."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from rukh.checks.reporter import Reporter
 from rukh.checks.shadow_map import Contents
 from rukh.checks.state import CheckerState
 from rukh.errors import KernelError
-from rukh.hsa import Allocation, Executable
 from rukh.kfd.abi import PAGE_BYTES
+
+if TYPE_CHECKING:  # a program on stock ROCr need not wait for it to load
+    from rukh.hsa import Allocation, Executable
 
 _FINDINGS_SHOWN = 10
 

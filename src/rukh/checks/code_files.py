@@ -3,9 +3,12 @@
 import struct
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from rukh.engine import AddressSpace
-from rukh.hsa import Executable
+
+if TYPE_CHECKING:  # a program on stock ROCr need not wait for it to load
+    from rukh.hsa import Executable
 
 MAX_FILE_BYTES = 1 << 30  # a larger code object has no source lines
 _HEAD_BYTES = 256  # the ELF header and the first program headers
@@ -25,7 +28,7 @@ class CodeFiles:
             if size <= MAX_FILE_BYTES and b".debug_line\0" in _section_names(size, read):
                 self._files[base] = read(0, size)
 
-    def loaded_here(self, executable: Executable) -> None:
+    def loaded_here(self, executable: "Executable") -> None:
         """For code that a runtime in this process has loaded."""
         data = executable.code.data
         self.loaded(executable.allocation.address, len(data), lambda at, n: data[at : at + n])

@@ -115,6 +115,7 @@ def run(
     else:
         status = verdict.deliver(status)
     instruments.finish()
+    gc.freeze()  # so that Python does not look through it all once more as it exits
     _end_as_the_program_did(status)
 
 
