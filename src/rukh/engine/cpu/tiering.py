@@ -338,8 +338,8 @@ class Tiering:
                 kernel.samples, kernel.slices, kernel.due = 0, 0, self._policy.first_look
 
     def _planner(self, segments: dict[CodeAddress, Segment], liveness: Liveness) -> Planner:
-        kernel = self._threaded.kernel
-        return Planner(segments, liveness, kernel.first, kernel.wave_size, self._policy.few_lanes)
+        first, startup = self._threaded.kernel.first, self._kernel.startup
+        return Planner(segments, liveness, first, startup, self._policy.few_lanes)
 
     def _give_own_handlers(self, addresses: list[CodeAddress]) -> None:
         """For the instructions that a region calls."""

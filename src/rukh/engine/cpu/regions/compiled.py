@@ -89,18 +89,22 @@ class Linked:
             entry = pointer(self._library[lowering.WIDE_ENTRY])
             self._wide = ffi.new("rukh_wide *", {"entry": entry, "shape": compiled.wide_shape})
 
+    def _mark(self, is_compiled: bool) -> None:
+        for stretch, first, length in self.compiled.segments:
+            flags = self._stretches[stretch].column("is_compiled")
+            flags[first : first + length] = bytes([is_compiled]) * length
+
     def install(self, kernel: Any) -> None:
         """`kernel` is the `rukh_kernel`, whose lock the caller has."""
         lib.rukh_fence()
-        for stretch, first, length in self.compiled.segments:
-            flags = self._stretches[stretch].column("is_compiled")
-            flags[first : first + length] = b"\1" * length
+        self._mark(is_compiled=True)
         for stretch, number in self.compiled.entries:
             entry = self._library[lowering.entry_symbol(stretch, number)]
             self._stretches[stretch].records[number].handler = pointer(entry)
         kernel.wide = self._wide or kernel.wide
 
     def withdraw(self, kernel: Any) -> None:
+        self._mark(is_compiled=False)
         for stretch, number in self.compiled.entries:
             record = self._stretches[stretch].records[number]
             record.handler = record.fallback

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.liveness import Liveness
@@ -28,7 +28,6 @@ from rukh.ir.simplify import invert
 BOLD, CAREFUL, TIMID = range(3)  # a segment's `caution`: the second keeps only facts and addresses
 _RARE = 64  # a kind of exec that comes once in so many waves is left to threaded code
 _MOST_BLENDED = 16  # registers that a masked segment may write; more are likely an array
-_ITEM_IDS = range(FIRST_VECTOR, FIRST_VECTOR + 3)  # as a kernel starts
 _SCALARS = (1 << lib.RUKH_PROFILED_SCALARS) - 1
 
 
@@ -96,12 +95,14 @@ class Planner:
         segments: Mapping[CodeAddress, Segment],
         liveness: Liveness,
         first: CodeAddress,
-        wave_size: int,
+        startup: Any,
         few_lanes: int | None,
     ) -> None:
-        """`first` is the kernel's first instruction. For `few_lanes` see `TieringPolicy`."""
+        """`first` is the kernel's first instruction, and `startup` its `rukh_startup`. For
+        `few_lanes` see `TieringPolicy`."""
         self.segments, self._first, self._few_lanes = segments, first, few_lanes
-        self.region = Region({}, liveness, wave_size, wave_size)
+        self.region = Region({}, liveness, startup.wave_size, startup.wave_size)
+        self._item_ids = range(FIRST_VECTOR, FIRST_VECTOR + startup.id_dimensions)
         self._sources = defaultdict[CodeAddress, set[Segment]](set)
         for segment in segments.values():
             for address in segment.ways:
@@ -222,7 +223,7 @@ class Planner:
         others = (at for at in members(self._may_be_virtual(head)) if at not in facts)
         suggested = {at: fact for at in others if (fact := self._profiled(head, at))}
         if suggested and (block := self._build(head, facts | suggested)):
-            ids = _ITEM_IDS if head.address == self._first else ()  # later blocks will rely on them
+            ids = self._item_ids if head.address == self._first else ()  # later blocks rely on them
             for location in block.relied_on.union(ids) & suggested.keys():
                 self._wanted.add((location, suggested[location]))
                 self._own_wants[head] = self._own_wants.get(head, 0) | 1 << location

@@ -21,6 +21,9 @@ from rukh.ir.simplify import build, with_args
 from rukh.ir.values import U32, U64, Int, Mask
 from rukh.isa.execute import execute
 
+_SAME_IN_EVERY_WAVE = IN_LANE | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC, Op.TABLE}
+_SAME_IN_EVERY_WAVE |= {Op.LANE_ID, Op.LANE_BIT, Op.ROW_SHUFFLE, Op.PULL, Op.LDS_BYTES}
+
 
 def _rebuilt(root: Node, done: dict[Node, Node], change: Callable[[Node], Node]) -> Node:
     """The expression with `change` applied to each node that is not `done`, from the leaves up."""
@@ -49,6 +52,7 @@ class Superblock(Predicated):
         self._failed: dict[Node, bool] = {}
         self._guarded = {TRUE}
         self._resolved: dict[Node, Node] = {}
+        self._differs: dict[Node, bool] = {}  # between the waves of a wide one
 
     def add(self, segment: Segment) -> None:
         """Raises `Unsuited`, though never for the first."""
@@ -104,6 +108,13 @@ class Superblock(Predicated):
 
     # Guards.
 
+    def is_shared(self, roots: list[Node]) -> bool:
+        """Whether all the waves that run it as one can work them out together."""
+        differs = self._differs
+        for node in in_order(roots if self.is_wide else (), set(), differs.__contains__):
+            differs[node] = node.op not in _SAME_IN_EVERY_WAVE or any(map(differs.get, node.args))
+        return not any(map(differs.get, roots))
+
     def guard(self, conditions: Iterable[Node]) -> None:
         for condition in conditions:
             if condition not in self._guarded:
@@ -136,7 +147,10 @@ class Superblock(Predicated):
         result = _rebuilt(root, done, without_ballots)
         if not self.speculates or self.is_skipping or not self.stages.is_at_hand(result):
             return None
-        self.guard(condition for each in agreed.values() for condition in each.conditions)
+        conditions = [condition for each in agreed.values() for condition in each.conditions]
+        if not self.is_shared(conditions):
+            return None
+        self.guard(conditions)
         for location, value in self.scalar_writes.items():
             if not self.stages.is_at_hand(value):
                 hoisted = _rebuilt(value, done, without_ballots)
@@ -148,6 +162,8 @@ class Superblock(Predicated):
         """True if a guard now stands for the uniform condition."""
         can_check = self.speculates and self.stages.is_at_hand(condition)
         if not can_check or condition is FALSE or self._has_failed(condition):
+            return False
+        if not self.is_shared([condition]):
             return False
         self.guard([condition])
         return True

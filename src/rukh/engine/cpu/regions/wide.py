@@ -10,7 +10,6 @@ from typing import Any
 
 from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.liveness import Liveness
-from rukh.analysis.stages import in_order
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.regions.block import Block, Head
 from rukh.engine.cpu.regions.facts import Fact, Facts
@@ -20,11 +19,9 @@ from rukh.engine.cpu.regions.segments import Segment
 from rukh.engine.cpu.regions.superblock import Superblock
 from rukh.ir.block import Access, Active, Branch, Event, Guard, Refusal, Space
 from rukh.ir.locations import FIRST_ACCUMULATOR, FIRST_VECTOR, M0, TTMP0, members
-from rukh.ir.ops import FALSE, IN_LANE, Node, Op
+from rukh.ir.ops import FALSE
 
 _BARRIERS = (Event.BARRIER, Event.SIGNAL, Event.WAIT)
-_SAME_IN_EVERY_WAVE = IN_LANE | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC, Op.TABLE}
-_SAME_IN_EVERY_WAVE |= {Op.LANE_ID, Op.LANE_BIT, Op.ROW_SHUFFLE, Op.PULL, Op.LDS_BYTES}
 _TRAP_TEMPORARIES = (1 << M0) - (1 << TTMP0)
 _PACKED_ID_BITS = 10
 _MOST_ITEMS = 1024  # the shape may have been read while another dispatch wrote it
@@ -54,11 +51,9 @@ class WidePlanner(Planner):
         startup: Any,
         shape: Sequence[int],
     ) -> None:
-        """`startup` is the kernel's `rukh_startup`."""
-        super().__init__(segments, liveness, first, startup.wave_size, few_lanes=0)
+        super().__init__(segments, liveness, first, startup, few_lanes=0)
         self._start, self._startup, self._shape = Head(first, Active.ALL), startup, shape
         self.region.lanes = math.prod(shape)
-        self._differs: dict[Node, bool] = {}
 
     def plan(self) -> Iterator[None]:
         """The region stays empty if the kernel or the workgroup's shape does not suit."""
@@ -143,12 +138,6 @@ class WidePlanner(Planner):
     def must_pause(self, ir: Superblock, segment: Segment) -> bool:
         return False
 
-    def _is_shared(self, roots: list[Node]) -> bool:
-        differs = self._differs
-        for node in in_order(roots, set(), differs.__contains__):
-            differs[node] = node.op not in _SAME_IN_EVERY_WAVE or any(map(differs.get, node.args))
-        return not any(map(differs.get, roots))
-
     def add(self, ir: Superblock, segment: Segment) -> None:
         done = len(ir.effects)
         super().add(ir, segment)
@@ -159,7 +148,7 @@ class WidePlanner(Planner):
         for effect in ir.effects[done:]:
             if not isinstance(effect, Access | Guard | Refusal):
                 raise Unsuited
-            if not self._is_shared(list(effect.inputs)):
+            if not ir.is_shared(list(effect.inputs)):
                 raise Unsuited
         for access in ir.accesses:
             if access.place.space is Space.SCRATCH and access.place.mask is not FALSE:
@@ -175,4 +164,4 @@ class WidePlanner(Planner):
         roots = [value for at, value in ir.scalar_writes.items() if at.constant in kept]
         roots += [ir.merged(write) for at, write in ir.vector_writes.items() if at.constant in kept]
         roots += [ir.exit.condition] if isinstance(ir.exit, Branch) else []
-        return self._is_shared(roots + [ir.lanes_under(bits) for bits in ir.skippable])
+        return ir.is_shared(roots + [ir.lanes_under(bits) for bits in ir.skippable])
