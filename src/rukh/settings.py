@@ -78,7 +78,8 @@ class Check(Flag):
     RACE = 4
     WAIT = 8
     SYNC = 16
-    ALL = 31
+    HAZARD = 32
+    ALL = 63
 
     @classmethod
     def parse(cls, names: str) -> "Check":

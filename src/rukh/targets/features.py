@@ -147,6 +147,27 @@ class Features:
     # saturates integers and treats a scaled format as the normalised one, as rocjitsu measured.
     typed_store_filler = Feature({"gfx6-rdna2": "", "rdna3-rdna3.5": "zero", "rdna4": "first"})
 
+    # Hazards, which `checks/static` has the rules of.
+    most_nop_wait_states = Feature({"gfx6-gfx7": 8, "gfx8-rdna3.5": 16, "rdna4": 128})
+    has_interlocks = flag("rdna1-rdna4", no="gfx6-cdna4")  # for most results, in place of s_nop
+    setreg_wait_states = Feature({"gfx6-gfx7": 1, "gfx8-cdna4": 2, "rdna1-rdna4": 0})
+    wide_store_wait_states = Feature({"gfx6 rdna1-rdna4": 0, "gfx7-cdna2": 1, "cdna3-cdna4": 2})
+    has_smem_sgpr_hazard = flag("gfx6", no="gfx7-rdna4")
+    has_vmem_sgpr_hazard = flag("gfx8-cdna4", no="gfx6-gfx7 rdna1-rdna4")
+    has_m0_address_hazard = flag("gfx9-cdna4", no="gfx6-gfx8 rdna1-rdna4")
+    has_forwarding_hazards = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")
+    has_permlane_swap_hazards = flag("cdna4", no="gfx6-cdna3 rdna1-rdna4")
+    mfma_timing = Feature(
+        {"gfx6-gfx9 rdna1-rdna4": "", "cdna1": "cdna1", "cdna2": "cdna2", "cdna3": "cdna3"}
+        | {"cdna4": "cdna4"}
+    )
+    has_rdna1_hazards = flag("rdna1", no="gfx6-cdna4 rdna2-rdna4")
+    has_denorm_mode_hazard = flag("rdna1-rdna2", no="gfx6-cdna4 rdna3-rdna4")
+    has_cmpx_permlane_hazard = flag("rdna1 rdna3-rdna4", no="gfx6-cdna4 rdna2")
+    has_transcendental_use_hazard = flag("rdna3", no="gfx6-rdna2 rdna3.5-rdna4")
+    has_wave64_hazards = flag("rdna3-rdna3.5", no="gfx6-rdna2 rdna4")
+    has_sgpr_read_hazard = flag("rdna4", no="gfx6-rdna3.5")
+
     # Assembly, as LLVM prints it.
     names_sdwa_comparisons = flag("gfx6-gfx7 gfx9-rdna4", no="gfx8")
     has_snorm_ogl = flag("gfx6-gfx7", no="gfx8-rdna4")

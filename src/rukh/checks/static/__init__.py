@@ -1,0 +1,1 @@
+"""The checks that need only a function's instructions: missing waits and missing wait states."""
