@@ -58,7 +58,7 @@ def main(*files):
     columns = list(zip(*ratios.values(), strict=True))
     summary = [[title, *map(summarise, columns)] for title, summarise in summaries.items()]
     show([f"Of {len(ratios)} kernels", *TARGETS], summary)
-    names = sorted(ratios, key=lambda name: -statistics.geometric_mean(ratios[name]))
+    names = sorted(ratios, key=lambda name: -max(ratios[name]))
     print()
     show(["The slowest", "PoCL, ms", *TARGETS], [rows[name] for name in names[:SLOWEST]])
     if folder := os.environ.get("BENCH_FIGURES"):

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from rukh.cli.code import stretches
 from rukh.codeobj.code_object import CodeObject
-from rukh.engine.cpu.prebuilding import FORMS, USUAL_MODE
+from rukh.engine.cpu.prebuilding import FORMS
 from rukh.ir.block import Unsupported
 from rukh.isa.decode import decode
 from rukh.isa.form import bind
-from rukh.isa.mode import WaveContext
+from rukh.isa.mode import USUAL_MODE, WaveContext
 from rukh.isa.operands import Form
 from rukh.targets import TARGETS, Target
 from tests.support import random_kernels, speculating

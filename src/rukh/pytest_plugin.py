@@ -30,8 +30,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         f"run each GPU test on each of these, such as gfx942,gfx1100 (RUKH_GPU, or {DEFAULT_GPU})"
     )
     group.addoption("--gpu", metavar="LIST", help=gpus)
-    checks = "fail a test whose kernels have bugs: all, or some of memory,init,race,wait,sync"
+    checks = "fail a test whose kernels have bugs: all, or some of memory,init,race,wait,sync,hazard; and nan"
     group.addoption("--gpu-check", metavar="LIST", help=checks)
+    group.addoption("--gpu-check-kernels", metavar="PATTERN", help="check only these kernels")
     group.addoption("--gpu-suppressions", metavar="FILE", help="findings not to report")
     seed = "shuffle the order in which waves run"
     group.addoption("--gpu-schedule", metavar="SEED", type=int, help=seed)
@@ -117,6 +118,7 @@ def gpu(request: pytest.FixtureRequest, gpu_name: str) -> Iterator[rukh.Gpu]:
     opened = rukh.open(
         gpu_name,
         check=option.gpu_check,
+        check_kernels=option.gpu_check_kernels,
         suppressions=option.gpu_suppressions,
         schedule=option.gpu_schedule,
         timeout=option.gpu_timeout,

@@ -79,7 +79,9 @@ class Check(Flag):
     WAIT = 8
     SYNC = 16
     HAZARD = 32
-    ALL = 63
+    ALL = 63  # but for these two, which correct programs can fail
+    LEAK = 64
+    NAN = 128
 
     @classmethod
     def parse(cls, names: str) -> "Check":
@@ -133,16 +135,22 @@ class Settings:
     cache: DiskCache = field(default_factory=lambda: _cache({}))
     clang: str | None = None  # the front end for OpenCL C, if it is not to be sought on PATH
     checks: Check = Check.NONE
+    checked_kernels: str | None = None  # a pattern for their names, if not all are checked
     schedule: int | None = None  # the seed by which waves take turns at random
     engine: str = "cpu"
     debugger: bool = False  # whether trap handlers are told that one is attached
     driver_dumps: bool = False  # whether core dumps are the driver's job, and not the runtime's
     host_code: HostCode = HostCode.NATIVE
 
-    def checking(self, checks: str | None, schedule: int | None) -> "Settings":
+    def checking(
+        self, checks: str | None, schedule: int | None, kernels: str | None = None
+    ) -> "Settings":
         """With a caller's choices; the environment's checks stay if it names none."""
         chosen = self.checks if checks is None else Check.parse(checks)
-        return replace(self, checks=chosen, schedule=None if schedule is None else int(schedule))
+        if kernels is not None and not chosen:
+            raise RukhError("a pattern for the kernels to check needs some checks")
+        seed = None if schedule is None else int(schedule)
+        return replace(self, checks=chosen, checked_kernels=kernels, schedule=seed)
 
     def running_on(self, engine: str | None) -> "Settings":
         """With a caller's choice, if it makes one."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rukh.ir.block import Action, IrBlock, ShadowAccess, Space
+from rukh.ir.block import Action, IrBlock, Space
 from rukh.ir.ops import FALSE
 
 
@@ -20,7 +20,7 @@ class Accesses(NamedTuple):
     def of(cls, ir: IrBlock) -> "Accesses":
         made = conflicting = 0
         for effect in ir.accesses:
-            if effect.place.mask is FALSE or isinstance(effect, ShadowAccess):
+            if effect.place.mask is FALSE:
                 continue
             if (space := effect.place.space) is not Space.SCRATCH:
                 for action in Action.LOAD, Action.STORE:

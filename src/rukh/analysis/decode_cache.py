@@ -100,7 +100,8 @@ class DecodeCache:
     def __init__(self, memory: Memory, context: WaveContext, gpr_alloc: int) -> None:
         """Each address brings its own MODE, in place of the context's."""
         self.memory, self.wave_size = memory, context.wave_size
-        self._context, self._gpr_alloc = context, gpr_alloc
+        self.first_context = self._context = context
+        self._gpr_alloc = gpr_alloc
         self._known = shared_instructions(context)
         self.blocks: dict[int, bytes] = {}  # all that has been read, by address
         self.insts: dict[CodeAddress, DecodedInstruction] = {}

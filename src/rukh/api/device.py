@@ -248,6 +248,8 @@ class Device:
             if self._stream.submitted >= self._room:
                 self._make_room(self._stream)
             address = overflow.allocation.address if overflow else None
+            if self._checker:
+                self._checker.launching(self._stream.queue.address, self._stream.submitted)
             try:
                 queued = self._stream.submit(packet_head, arguments, address, queue_offset)
             except BaseException:

@@ -20,7 +20,7 @@ from rukh.api.kernel import Kernel
 from rukh.api.module import Module
 from rukh.api.python_kernel import PythonKernel
 from rukh.api.running import RunningKernels
-from rukh.checks import Reporter, read_suppressions
+from rukh.checks import Reporter, in_force
 from rukh.checks.checker import Checker
 from rukh.checks.observer import Checks
 from rukh.checks.state import CheckerState
@@ -189,6 +189,7 @@ def open(
     vram: str | int | None = None,
     engine: str | None = None,
     check: str | None = None,
+    check_kernels: str | None = None,
     suppressions: str | os.PathLike[str] | None = None,
     schedule: int | None = None,
     timeout: float | None = None,
@@ -200,13 +201,16 @@ def open(
 
     `engine` is what runs a virtual GPU's kernels: "cpu", or "cuda" for an NVIDIA GPU.
 
-    `check` lists the checks to run, such as `memory,race` or `all`, and `suppressions` is a file of
-    findings to ignore. `schedule` is a seed by which to shuffle the order of waves.
+    `check` lists the checks to run, such as `memory,race` or `all`. `check_kernels` limits them to
+    the kernels whose names match a pattern, and `suppressions` is a file of findings to ignore.
+    `schedule` is a seed by which to shuffle the order of waves.
 
     A kernel that runs for `timeout` seconds fails with `KernelTimeoutError`.
     """
     if not isinstance(check, str | None):
         raise RukhError(f"`check` is a string such as 'memory,race' or 'all', not {check!r}")
+    if not isinstance(check_kernels, str | None):
+        raise RukhError(f"`check_kernels` is a pattern such as 'gemm*', not {check_kernels!r}")
     if not isinstance(schedule, int | np.integer | None):
         raise RukhError(f"`schedule` is an integer seed, not {schedule!r}")
     if not isinstance(name, str | None):
@@ -214,8 +218,10 @@ def open(
     if not isinstance(suppressions, str | os.PathLike | None):
         raise RukhError(f"`suppressions` is the path of a file, not {suppressions!r}")
     timeout = None if timeout is None else checked_timeout(timeout)
-    settings = Settings.from_environment().checking(check, schedule).running_on(engine)
-    reporter = Reporter([] if suppressions is None else read_suppressions(suppressions))
+    settings = (
+        Settings.from_environment().checking(check, schedule, check_kernels).running_on(engine)
+    )
+    reporter = Reporter(in_force(suppressions))
     for device, gpu in list(_open_devices.items()):
         if gpu() is None:
             _close(device)
@@ -238,15 +244,16 @@ def _open_virtual(
     blueprint: Blueprint, name: str, settings: Settings, reporter: Reporter, timeout: float | None
 ) -> Gpu:
     with ExitStack() as owned:
-        machine = owned.enter_context(Machine(blueprint, settings, Checks.of(settings.checks)))
+        machine = owned.enter_context(Machine(blueprint, settings, Checks.of(settings)))
         client = machine.connect()
+        running, parts, checker = RunningKernels(machine.dispatches), ExitStack(), None
+        if settings.checks:
+            state = CheckerState(client.process, running.files, settings.checks)
+            checker = Checker(state, reporter, is_for_python=True)
         runtime = owned.enter_context(Runtime(client))
         _require_gpu(runtime, name)
         machine.parts.engine.load_translator()
         profile = next(g.profile for g in machine.gpus if g.node_id == runtime.gpus[0].node_id)
-        running, parts, checker = RunningKernels(machine.dispatches), ExitStack(), None
-        if settings.checks:
-            checker = Checker(CheckerState(client.process, running.files), reporter)
         device = Device(runtime, client.process.failure, parts, running, checker)
         if timeout is not None:
             owned.callback(Watchdog(machine.dispatches, timeout, device.time_out).close)

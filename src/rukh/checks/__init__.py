@@ -2,6 +2,6 @@
 
 from rukh.checks.finding import Finding
 from rukh.checks.reporter import Reporter, as_json
-from rukh.checks.suppressions import read_suppressions
+from rukh.checks.suppressions import in_force, read_suppressions
 
-__all__ = ["Finding", "Reporter", "as_json", "read_suppressions"]
+__all__ = ["Finding", "Reporter", "as_json", "in_force", "read_suppressions"]

@@ -1,18 +1,20 @@
 """What the checks need to know of an instruction, read from its IR block."""
 
+import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+from rukh.analysis.halves import HIGH_HALVES, halves_used
 from rukh.analysis.stages import in_order
 from rukh.checks._native import ffi, lib
-from rukh.checks.shadows import depends_on_old_value
 from rukh.ir.block import Access, Action, Counter, Effect, Event, Fence, IrBlock, Multiply, Space
 from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK, members
 from rukh.ir.ops import BITWISE, MOVES, STEERED, Node, Op
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound
+from rukh.isa.instruction import Instruction
 from rukh.targets import TARGETS, Target
 
 _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order of rukh_counter
@@ -20,6 +22,9 @@ _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
+_ON_PCIE = re.compile(r"\w+_atomic_(add|swap|cmpswap)(_x2|_[ub]32|_[ub]64)?")
+_SYSTEM_SCOPE = 3
+_HAZARD_ALIGNMENT = 8
 
 
 def _locations_under(nodes: list[Node]) -> int:
@@ -116,12 +121,26 @@ def _successors(
             yield following, _ir(following.bound), _alone(following.bound)
 
 
+def _depends_on_old_value(access: Access) -> bool:
+    assert access.update is not None
+    nodes = in_order([access.update], set())
+    return any(node.op is Op.ARGUMENT and node.attr == 0 for node in nodes)
+
+
+def _fails_over_pcie(atomic: Instruction, target: Target) -> bool:
+    """PCIe carries only addition, swap and compare-and-swap, of integers."""
+    is_for_the_system = atomic.fields.get("scc") or atomic.fields.get("scope") == _SYSTEM_SCOPE
+    is_sent = is_for_the_system or not target.has_atomics_on_host_memory
+    return bool(is_sent) and not _ON_PCIE.fullmatch(atomic.name)
+
+
 def _access_traits(access: Access, target: Target) -> int:
     if access.action is Action.ATOMIC:
         has_one_operand = 4 * len(access.data) == access.size
-        accumulates = has_one_operand and depends_on_old_value(access)
         traits = lib.RUKH_LOADS | lib.RUKH_STORES | lib.RUKH_ATOMIC
-        return int(traits | lib.RUKH_ACCUMULATES * accumulates)
+        if not _depends_on_old_value(access):
+            return int(traits | lib.RUKH_REPLACES)
+        return int(traits | lib.RUKH_ACCUMULATES * has_one_operand)
     traits = lib.RUKH_LOADS if access.is_load else lib.RUKH_STORES
     if access.coherent:
         return int(traits | lib.RUKH_COHERENT)
@@ -189,23 +208,51 @@ def _alone(bound: Bound) -> _Alone:
     )
 
 
-def facts_of(inst: DecodedInstruction, decoded: DecodeCache) -> Any:
-    """A `rukh_facts`, for an instruction that can run."""
+@lru_cache(maxsize=1 << 15)
+def _with_halves(bound: Bound) -> list[int]:
+    """The locations that it reads and writes, as `rukh_facts` lists them."""
+    alone, used = _alone(bound), halves_used(_ir(bound), bound.form.parts[0].name)
+
+    def marked(entry: int, halves: int) -> int:
+        own = halves >> (entry & lib.RUKH_LOCATION_BITS)
+        low, high = own & 1, own >> HIGH_HALVES & 1
+        return int(entry | lib.RUKH_LOW_HALF * low | lib.RUKH_HIGH_HALF * high)
+
+    reads = [marked(entry, used.reads) for entry in alone.reads]
+    return reads + [marked(entry, used.writes) for entry in alone.writes]
+
+
+def _waits(allowed: list[int | None], counted: int, target: Target) -> list[int | None]:
+    """A wave stalls rather than let a counter overflow, which is as good as a wait."""
+    widths = sum(width for _, width in target.vmcnt_fields), target.lgkmcnt_field[1]
+    stalls = {n: (1 << width) - 2 for n, width in enumerate(widths) if counted >> n & 1}
+    return [stalls.get(n, count) for n, count in enumerate(allowed)]
+
+
+def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard: bytes) -> bytes:
+    """A `rukh_facts`, for an instruction that can run. `hazard` is a `rukh_hazard`, or empty."""
     assert inst.bound is not None and inst.instruction is not None
     alone, target = _alone(inst.bound), TARGETS[inst.bound.form.target]
     traits, format = alone.traits, inst.instruction.format
     if traits & (lib.RUKH_LOADS | lib.RUKH_STORES) == lib.RUKH_LOADS:
         traits |= lib.RUKH_SPINS * (Space.LDS in alone.spaces and _spins(inst, decoded))
         traits |= lib.RUKH_SEEDS_SWAP * _seeds_swap(inst, alone.spaces, decoded)
-    elif traits & lib.RUKH_ATOMIC and not traits & lib.RUKH_ACCUMULATES:
-        traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
+    elif traits & lib.RUKH_ATOMIC:
+        traits |= lib.RUKH_NOT_FOR_PCIE * _fails_over_pcie(inst.instruction, target)
+        if not traits & lib.RUKH_ACCUMULATES:
+            traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
+    counted = 0 if inst.bound.is_skipped else _counted(format, alone.only_stores, target)
     fields = {
-        "pc": inst.address.pc,
+        "place": place,
         "traits": traits,
-        "counted": 0 if inst.bound.is_skipped else _counted(format, alone.only_stores, target),
-        "waits": alone.waits,
+        "counted": counted,
+        "waits": _waits(alone.waits, counted, target),
         "reads": len(alone.reads),
         "writes": len(alone.writes),
-        "locations": alone.reads + alone.writes,
+        "locations": _with_halves(inst.bound),
     }
-    return ffi.new("rukh_facts *", fields)
+    native = ffi.new("rukh_facts *", fields)
+    size = len(ffi.buffer(native))
+    padding = bytes(-size % _HAZARD_ALIGNMENT)
+    native.hazard = size + len(padding) if hazard else 0
+    return bytes(ffi.buffer(native)) + padding + hazard

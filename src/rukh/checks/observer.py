@@ -1,50 +1,103 @@
 """The checks, as the engine's observer."""
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import re
+from functools import cache, cached_property
+from typing import TYPE_CHECKING
+from weakref import WeakKeyDictionary
 
-from rukh.cache import digest
 from rukh.checks._native import ffi, lib
 from rukh.checks.shadow_map import ShadowMap
+from rukh.codeobj.names import is_matched
 from rukh.engine import AddressSpace
 from rukh.engine.pointers import address_of
-from rukh.settings import Check
+from rukh.settings import Check, Settings
 
 if TYPE_CHECKING:  # these and the modules that use them are slow to import
-    from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+    from rukh.analysis.decode_cache import DecodedInstruction
+    from rukh.checks.kernel_hazards import KernelHazards
+    from rukh.engine.kernel import Kernel
     from rukh.ir.block import IrBlock
+    from rukh.isa.operands import Form
 
-_ORDER = Check.MEMORY, Check.WAIT, Check.INIT, Check.RACE, Check.SYNC  # of one event's findings
+# The native observers, in the order of one event's findings.
+_TABLES = "memory", "hazard", "wait", "init", "race", "sync", "nan", "footprint"
+_FOR_ACCESSES_ALONE = Check.MEMORY | Check.NAN | Check.LEAK
+_RUNTIMES = "__amd_rocclr_"  # how the names of HIP's own kernels begin
+_FILL_OR_COPY = re.compile(
+    rf"{_RUNTIMES}(fill|copy)Buffer(Aligned)?|rukh_(fill|copy_(mis)?aligned)"
+)
+
+
+def is_fill_or_copy(symbol: str) -> bool:
+    """Whether it is one of the kernels by which a runtime does those."""
+    return bool(_FILL_OR_COPY.fullmatch(symbol))
+
+
+@cache
+def _sources() -> bytes:
+    from rukh.llvm.backend import source_digest
+
+    return source_digest("checks/**/*.py", "checks/native/api.h")
+
+
+class KernelChecks:
+    """A `rukh.engine.protocols.KernelObserver`."""
+
+    def __init__(self, checks: Check, has_footprint: bool = False) -> None:
+        self._checks = checks
+        names = {str(check.name).lower() for check in checks}
+        names |= {"footprint"} if has_footprint else set()
+        self.audience = sum(1 << number for number, name in enumerate(_TABLES) if name in names)
+        self.sees_instructions = bool(checks & ~_FOR_ACCESSES_ALONE)
+        self._hazards = WeakKeyDictionary["Kernel", "KernelHazards"]()
+
+    @cached_property
+    def instrumentation(self) -> bytes:
+        shadowed = self._checks & (Check.INIT | Check.NAN)
+        return _sources() + bytes([shadowed.value, self.sees_instructions])
+
+    @property
+    def identity(self) -> bytes:
+        return self.instrumentation + bytes([Check.HAZARD in self._checks])
+
+    def instrument(self, ir: "IrBlock", form: "Form") -> None:
+        from rukh.checks.nan_makers import NanMakers
+        from rukh.checks.shadow_registers import Shadows, instrument
+        from rukh.checks.unwritten_bits import UnwrittenBits
+
+        shadows: list[Shadows] = [UnwrittenBits(ir)] if Check.INIT in self._checks else []
+        instrument(ir, shadows + ([NanMakers(ir, form)] if Check.NAN in self._checks else []))
+
+    def note(self, inst: "DecodedInstruction", kernel: "Kernel") -> bytes:
+        from rukh.checks.facts import facts_of
+        from rukh.checks.kernel_hazards import KernelHazards
+
+        pc, hazard = inst.address.pc, b""
+        if Check.HAZARD in self._checks:
+            hazard = self._hazards.setdefault(kernel, KernelHazards()).at(pc, kernel)
+        return facts_of(inst, kernel.decoded, pc - kernel.address, hazard)
 
 
 class Checks:
     """A `rukh.engine.Observer`."""
 
-    def __init__(self, checks: Check) -> None:
-        tables = (
-            ffi.addressof(lib, f"{each.name}_check".lower()) for each in _ORDER if each in checks
-        )
-        self.handlers = [address_of(table) for table in tables]
-        self._tracks_values = Check.INIT in checks
-        sources = (Path(__file__).parent / name for name in ("shadows.py", "native/api.h"))
-        self.instrumentation = (
-            digest(*map(Path.read_bytes, sources)) if self._tracks_values else b""
-        )
+    def __init__(self, checks: Check, kernels: str | None = None) -> None:
+        """`kernels` is a pattern for the names of those that are to be checked."""
+        self.handlers = [address_of(ffi.addressof(lib, f"{name}_check")) for name in _TABLES]
+        self._checks, self._kernels = checks, kernels
+        self._whole = KernelChecks(checks)
+        self._of_transfers = KernelChecks(checks & Check.MEMORY, Check.RACE in checks)
 
     @classmethod
-    def of(cls, checks: Check) -> "Checks | None":
-        return cls(checks) if checks else None
-
-    def instrument(self, ir: "IrBlock") -> None:
-        from rukh.checks.shadows import add_shadows
-
-        if self._tracks_values:
-            add_shadows(ir)
-
-    def note(self, inst: "DecodedInstruction", decoded: "DecodeCache") -> Any:
-        from rukh.checks.facts import facts_of
-
-        return facts_of(inst, decoded)
+    def of(cls, settings: Settings) -> "Checks | None":
+        return cls(settings.checks, settings.checked_kernels) if settings.checks else None
 
     def observe(self, space: AddressSpace) -> ShadowMap:
-        return ShadowMap(space, poisons=self._tracks_values)
+        return ShadowMap(space, Check.INIT in self._checks, self._for_kernel)
+
+    def _for_kernel(self, symbol: str) -> KernelChecks | None:
+        """A runtime's other kernels are always checked, since some order one stream after another."""
+        chosen = self._of_transfers if is_fill_or_copy(symbol) else self._whole
+        is_always = is_fill_or_copy(symbol) or symbol.startswith(_RUNTIMES)
+        is_wanted = self._kernels is None or is_always or is_matched(symbol, self._kernels)
+        return chosen if is_wanted and chosen.audience else None

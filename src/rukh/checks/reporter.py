@@ -1,20 +1,36 @@
 """Turns what the checks saw into findings."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from rukh.checks.evidence import Side
+from rukh.checks.backtrace import Backtrace, Frame
+from rukh.checks.evidence import Kind, Side
 from rukh.checks.finding import Finding, Site
 from rukh.checks.source import Source
-from rukh.checks.state import Sighting
+from rukh.checks.state import Allocated, Code, Sighting
 from rukh.checks.suppressions import Suppression
-from rukh.checks.wording import NAMES, describe, has_address
+from rukh.checks.wording import NAMES, describe, has_address, leak_summary
 from rukh.codeobj.names import demangle
 
 JSON_VERSION = 1
 _SOURCES_KEPT = 64
+
+Folded = dict[object, Finding | None]  # by what its repeats share; None if it is suppressed
+
+
+def _frames(backtrace: Backtrace | None) -> tuple[Frame, ...]:
+    return backtrace.frames() if backtrace else ()
+
+
+def by_kernel(findings: Iterable[Finding | None]) -> list[Finding]:
+    """With each kernel's together, in the order in which they were first found."""
+    grouped = defaultdict[str, list[Finding]](list)
+    for finding in filter(None, findings):
+        grouped[finding.symbol].append(finding)
+    return [finding for own in grouped.values() for finding in own]
 
 
 class Reporter:
@@ -23,48 +39,73 @@ class Reporter:
         self._source = lru_cache(_SOURCES_KEPT)(Source)
         self.suppressed = 0
 
-    def findings(self, sightings: Iterable[Sighting]) -> list[Finding]:
-        """Those that are not suppressed, with repeats folded."""
-        folded: dict[object, Finding] = {}
+    def findings(
+        self, sightings: Iterable[Sighting], folded: Folded | None = None
+    ) -> list[Finding]:
+        """Those that are new and not suppressed, with repeats folded. `folded` has the earlier
+        ones, and is brought up to date."""
+        folded, new = {} if folded is None else folded, []
         for sighting in sightings:
             finding, found = self._finding(sighting), sighting.evidence
             sides = zip((finding.here, finding.other), (found.here, found.other), strict=True)
             # An unrolled loop has many instructions for one line.
-            places = frozenset(
-                (site.source or site.pc, side.verb) for site, side in sides if site and side
-            )
+            places = frozenset((at and (at.source or at.pc), it.verb) for at, it in sides if it)
             # All that a suppression looks at is in the key, so folding can hide nothing.
-            key = finding.kind, finding.symbol, places
-            first = folded.get(key)
-            folded[key] = replace(first, count=first.count + finding.count) if first else finding
-        kept = [
-            finding
-            for finding in folded.values()
-            if not any(suppression.covers(finding) for suppression in self._suppressions)
-        ]
-        self.suppressed += len(folded) - len(kept)
-        return kept
+            launches = (
+                None if finding.here else (finding.launch, finding.other_launch, finding.allocation)
+            )
+            key = finding.kind, frozenset((finding.symbol, finding.other_symbol)), places, launches
+            if key not in folded:
+                folded[key] = self.unless_suppressed(finding)
+                new.append(key)
+            elif first := folded[key]:
+                folded[key] = replace(first, count=first.count + finding.count)
+        return by_kernel(folded[key] for key in new)
+
+    def leaks(self, allocations: Iterable[Allocated]) -> list[Finding]:
+        """One for each place that made them, the largest first."""
+        sizes = defaultdict[tuple[Frame, ...], list[int]](list)
+        for allocation in allocations:
+            sizes[_frames(allocation.backtrace)].append(allocation.size)
+        found = []
+        for frames, own in sorted(sizes.items(), key=lambda item: -sum(item[1])):
+            summary = leak_summary(sum(own), len(own))
+            leak = Finding(
+                *NAMES[Kind.LEAK], summary, "", "", None, count=len(own), allocation=frames
+            )
+            found.append(self.unless_suppressed(leak))
+        return by_kernel(found)
+
+    def unless_suppressed(self, finding: Finding) -> Finding | None:
+        is_covered = any(suppression.covers(finding) for suppression in self._suppressions)
+        self.suppressed += is_covered
+        return None if is_covered else finding
+
+    def _site(self, side: Side | None, code: Code | None) -> Site | None:
+        if not (side and code):
+            return None
+        pc = code.kernel.offset_of(side.pc)
+        lines = self._source(code.file).lines(pc)
+        return Site(pc, code.instruction, lines, side.group, side.wave, side.lane)
 
     def _finding(self, sighting: Sighting) -> Finding:
-        found, kernel = sighting.evidence, sighting.kernel
-        source = self._source(sighting.file)
-
-        def site(side: Side) -> Site:
-            pc = kernel.offset_of(side.pc)
-            instruction = sighting.instructions.get(side.pc, "")
-            return Site(pc, instruction, source.lines(pc), side.group, side.wave, side.lane)
-
-        summary, other_role = describe(found)
+        found, here, other, launch, other_launch, allocation = sighting
+        summary, other_role = describe(found, other_launch.what if other_launch else "launch")
+        symbol = here.kernel.name if here else ""
         return Finding(
             *NAMES[found.kind],
             summary=summary,
-            kernel=demangle(kernel.name),
-            symbol=kernel.name,
-            here=site(found.here),
-            other=site(found.other) if found.other else None,
+            kernel=demangle(symbol),
+            symbol=symbol,
+            here=self._site(found.here, here),
+            other=self._site(found.other, other),
             other_role=other_role,
             address=found.address if has_address(found) else None,
             count=found.count,
+            other_symbol=other.kernel.name if other and other_launch else None,
+            launch=_frames(launch.backtrace if launch else None),
+            other_launch=_frames(other_launch.backtrace if other_launch else None),
+            allocation=_frames(allocation),
         )
 
 

@@ -9,7 +9,9 @@ from rukh.checks._native import ffi, lib
 from rukh.checks.evidence import Evidence
 from rukh.engine import AddressSpace
 from rukh.engine.pointers import address_of, owned
+from rukh.engine.protocols import KernelObserver
 from rukh.memory.space import Unmapped
+from rukh.vgpu.symbols import KernelSymbol, kernel_at
 
 LARGEST_POISONED = 1 << 30  # poisoning touches every page, so larger allocations count as written
 _PIECE = 1 << 20
@@ -19,20 +21,33 @@ class Contents(IntEnum):
     WRITTEN = lib.RUKH_WRITTEN
     UNWRITTEN = lib.RUKH_UNWRITTEN
     SHARED = lib.RUKH_SHARED
+    OVER_PCIE = lib.RUKH_OVER_PCIE
     CONSTANT = lib.RUKH_CONSTANT
 
 
 class ShadowMap:
     """A `rukh.engine.protocols.SpaceObserver`."""
 
-    def __init__(self, space: AddressSpace, poisons: bool) -> None:
-        self._space, self._poisons = weakref.proxy(space), poisons
-        self.unmapping: Callable[[], None] = lambda: None
+    def __init__(
+        self, space: AddressSpace, poisons: bool, by_name: Callable[[str], KernelObserver | None]
+    ) -> None:
+        self._space, self._poisons, self._by_name = weakref.proxy(space), poisons, by_name
+        self.before_unmapping: Callable[[int, int], None] = lambda address, size: None
+        self.symbols: dict[int, KernelSymbol] = {}  # of the kernels last prepared, by descriptor
+        self._sizes: dict[int, int] = {}  # of the mappings
         self._native = owned(lib.rukh_shadow_map_new(), lib.rukh_shadow_map_free)
         self.pointer = address_of(self._native)
 
+    def of_kernel(self, descriptor_address: int) -> KernelObserver | None:
+        symbol = self.symbols[descriptor_address] = kernel_at(self._space, descriptor_address)
+        return self._by_name(symbol.name)
+
     def mapped(self, address: int, size: int) -> None:
+        self._sizes[address] = size
         self.forget(address, size)
+
+    def unmapping(self, address: int) -> None:
+        self.before_unmapping(address, self._sizes.pop(address, 0))
 
     def declare(self, address: int, size: int, reach: int, contents: Contents) -> None:
         """The program asked for `size` bytes; up to `reach` bytes are its padding. To be judged

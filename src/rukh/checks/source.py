@@ -1,4 +1,4 @@
-"""Source lines, from a code object's DWARF."""
+"""Source lines, from the DWARF of a code object or of a program."""
 
 import io
 from bisect import bisect_right
@@ -21,11 +21,14 @@ class Line(NamedTuple):
 
 class _Unit:
     def __init__(self, dwarf: Any, unit: Any) -> None:
-        self._dwarf, self._top = dwarf, unit.get_top_DIE()
-        program = dwarf.line_program_for_CU(unit)
+        self._dwarf, self._unit, self._top = dwarf, unit, unit.get_top_DIE()
+        self._files: list[str] = []
+        self._rows: list[tuple[int, Line | None]] = []
+
+    def _read_lines(self) -> None:
+        program = self._dwarf.line_program_for_CU(self._unit)
         names = [entry.name.decode(errors="replace") for entry in program["file_entry"]]
         self._files = names if program["version"] >= 5 else ["", *names]
-        self._rows: list[tuple[int, Line | None]] = []
         line = None
         for state in filter(None, (entry.state for entry in program.get_entries())):
             if state.end_sequence:
@@ -36,6 +39,11 @@ class _Unit:
         self._rows.sort(key=lambda row: (row[0], row[1] is not None))
 
     def lines(self, address: int) -> list[Line]:
+        has_bounds = {"DW_AT_high_pc", "DW_AT_ranges"} & self._top.attributes.keys()
+        if has_bounds and not self._covers(self._top, address):
+            return []
+        if not self._files:
+            self._read_lines()
         index = bisect_right(self._rows, address, key=lambda row: row[0]) - 1
         line = self._rows[index][1] if index >= 0 else None
         return [line, *reversed(list(self._calls(self._top, address)))] if line else []

@@ -2,58 +2,101 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
+from rukh.checks.backtrace import Backtrace
 from rukh.checks.code_files import CodeFiles
-from rukh.checks.evidence import Evidence
+from rukh.checks.evidence import Evidence, Memory, Side
+from rukh.checks.operations import Operation, Operations
 from rukh.checks.shadow_map import Contents, ShadowMap
-from rukh.engine import AddressSpace
+from rukh.checks.wording import has_address
+from rukh.kfd import abi
 from rukh.memory.space import Unmapped
-from rukh.targets import Target
-from rukh.vgpu import Process
-from rukh.vgpu.symbols import KernelSymbol, kernel_at
+from rukh.settings import Check
+from rukh.vgpu import KernelSymbol, Process
+from rukh.vgpu.resources.process_device import ProcessDevice
+from rukh.vgpu.symbols import kernel_at
 
 # Freed memory is held back for a while, so that a stale pointer does not find a new owner.
 HELD_BYTES, HELD_ALLOCATIONS = 256 << 20, 1024
 
+_IN_THE_HOST = abi.KFD_IOC_ALLOC_MEM_FLAGS_GTT | abi.KFD_IOC_ALLOC_MEM_FLAGS_USERPTR
 
-class Sighting(NamedTuple):
-    """Evidence, with what could be read from the kernel's code while it was still loaded."""
 
-    evidence: Evidence
+class Allocated(NamedTuple):
+    size: int
+    reach: int  # with its padding
+    backtrace: Backtrace | None
+    is_going: bool = False  # the program has asked a stream to free it
+
+
+class Code(NamedTuple):
+    """What could be read of one side's instruction while it was still loaded."""
+
     kernel: KernelSymbol
     file: bytes  # that its code was loaded from; empty if that is unknown or has no source lines
-    instructions: dict[int, str]  # by address
+    instruction: str
+
+
+class Sighting(NamedTuple):
+    evidence: Evidence
+    here: Code | None  # None where that side is no instruction
+    other: Code | None
+    launch: Operation | None
+    other_launch: Operation | None  # if it is not the same
+    allocation: Backtrace | None
 
 
 class CheckerState:
-    def __init__(self, process: Process, files: CodeFiles) -> None:
+    def __init__(self, process: Process, files: CodeFiles, checks: Check) -> None:
         self._files = files
         self._lock = threading.RLock()
-        self._spaces: dict[ShadowMap, tuple[AddressSpace, Target]] = {}
+        self.operations = Operations(self._lock, Check.RACE in checks, self._collect, self._add)
+        self.on_sighting: Callable[[], None] = lambda: None  # it must not wait
+        self._shadows: dict[ProcessDevice, ShadowMap] = {}
         self._sightings: dict[object, Sighting] = {}
-        self._live: dict[int, int] = {}  # sizes, by address
-        self._held: OrderedDict[int, int] = OrderedDict()
+        self._live: dict[int, Allocated] = {}  # by address
+        self._held = OrderedDict[int, Allocated]()
         self._held_bytes = 0
-        process.on_each_space(self._attach)
+        process.on_each_device(self._attach)
 
-    def _attach(self, space: AddressSpace, target: Target) -> None:
-        if isinstance(shadow := space.observer, ShadowMap):
-            self._spaces[shadow] = space, target
-            shadow.unmapping = partial(self._collect, shadow)
+    def _attach(self, device: ProcessDevice) -> None:
+        if isinstance(shadow := device.space.observer, ShadowMap):
+            with self._lock:
+                self._shadows[device] = shadow
+            shadow.before_unmapping = partial(self._unmapping, device)
+            device.follow(self.operations)
 
-    def allocated(self, address: int, size: int, reach: int, contents: Contents) -> None:
+    def _unmapping(self, device: ProcessDevice, address: int, size: int) -> None:
+        self._collect(device)
+        self.operations.unmapping(address, size)
+
+    def allocated(self, address: int, allocation: Allocated, contents: Contents) -> None:
         """The program asked for `size` bytes, and nothing else is within `reach`."""
+        far = {device for device in list(self._shadows) if _is_over_pcie(device, address)}
         with self._lock:
             if contents is not Contents.CONSTANT:
-                self._live[address] = size
-                self._held_bytes -= self._held.pop(address, 0)  # a device reset has freed it
-            for shadow in self._spaces:
-                shadow.declare(address, size, reach, contents)
+                self._live[address] = allocation
+                if stale := self._held.pop(address, None):  # a device reset has freed it
+                    self._held_bytes -= stale.size
+            for device, shadow in self._shadows.items():
+                is_far = contents is Contents.SHARED and device in far
+                own = Contents.OVER_PCIE if is_far else contents
+                shadow.declare(address, allocation.size, allocation.reach, own)
+
+    def going(self, address: int | None) -> None:
+        """An allocation is to be freed in time; or with None, all are."""
+        with self._lock:
+            for each in self._live.keys() & ({address} if address else self._live.keys()):
+                self._live[each] = self._live[each]._replace(is_going=True)
+
+    def leaks(self) -> list[Allocated]:
+        with self._lock:
+            return [each for each in self._live.values() if not each.is_going]
 
     def freed(self, address: int) -> bool:
         """False if it is not a live allocation. Else the caller keeps it until it is released."""
@@ -61,15 +104,15 @@ class CheckerState:
             if address not in self._live:
                 return False
             self._held[address] = self._live.pop(address)
-            self._held_bytes += self._held[address]
-            for shadow in self._spaces:
+            self._held_bytes += self._held[address].size
+            for shadow in self._shadows.values():
                 shadow.retire(address)
             return True
 
     def room_at(self, address: int) -> int | None:
         """The bytes from there to the end of a live allocation."""
         with self._lock:
-            return next((shadow.room_at(address) for shadow in self._spaces), None)
+            return next((shadow.room_at(address) for shadow in self._shadows.values()), None)
 
     def is_held(self, address: int) -> bool:
         return address in self._held
@@ -81,17 +124,17 @@ class CheckerState:
                 too_much = self._held_bytes > HELD_BYTES or len(self._held) > HELD_ALLOCATIONS
                 if not self._held or not (everything or too_much):
                     return
-                address, size = self._held.popitem(last=False)
-                self._held_bytes -= size
-                for shadow in self._spaces:
-                    shadow.forget(address, size)
+                address, allocation = self._held.popitem(last=False)
+                self._held_bytes -= allocation.size
+                for shadow in self._shadows.values():
+                    shadow.forget(address, allocation.size)
             yield address
 
     def collect(self) -> None:
         """Ties what has been found so far to its code, which may then be unloaded."""
         with self._lock:
-            for shadow in self._spaces:
-                self._collect(shadow)
+            for device in self._shadows:
+                self._collect(device)
 
     def take(self) -> list[Sighting]:
         """What has been found since the last call."""
@@ -100,30 +143,60 @@ class CheckerState:
             sightings, self._sightings = self._sightings, {}
         return list(sightings.values())
 
-    def _collect(self, shadow: ShadowMap) -> None:
-        space, target = self._spaces[shadow]
+    def _collect(self, device: ProcessDevice) -> None:
         with self._lock:
-            symbol_at = cache(partial(kernel_at, space))
-            for found in shadow.take_findings():
-                self._add(self._sighting(found, symbol_at(found.kernel_object), space, target))
+            for found in self._shadows[device].take_findings():
+                launch, other = map(self.operations.numbered, (found.launch, found.other_launch))
+                if launch is None:
+                    kernel = kernel_at(device.space, found.kernel_object)
+                    launch = Operation(0, device, None, "launch", kernel, found.kernel_object)
+                if found.other and found.other_launch:  # a very old one has been forgotten
+                    side = other.absolute(found.other) if other else replace(found.other, pc=0)
+                    found = replace(found, other=side)
+                self._add(found, launch, other)
 
-    def _add(self, sighting: Sighting) -> None:
-        """Folds repeats, or a program that frees memory after each launch would pile them up."""
-        found, kernel = sighting.evidence, sighting.kernel
-        sides = filter(None, (found.here, found.other))
-        places = frozenset((kernel.offset_of(side.pc), side.verb) for side in sides)
-        key = found.kind, kernel.name, sighting.file, places
+    def _add(self, found: Evidence, launch: Operation, other_launch: Operation | None) -> None:
+        """Folds repeats, or a program of many launches would pile them up."""
+        here = self._code(found.here, launch)
+        other = self._code(found.other, other_launch or launch) if found.other else None
+        sides = zip((found.here, found.other), (here, other), strict=True)
+        places = frozenset(
+            (code and (code.kernel.name, code.file, code.kernel.offset_of(side.pc)), side.verb)
+            for side, code in sides
+            if side
+        )
+        transfers = tuple(it.backtrace for it in (launch, other_launch) if it and it.ranges)
+        key = found.kind, places, transfers
         if first := self._sightings.get(key):
             count = first.evidence.count + found.count
-            sighting = first._replace(evidence=replace(first.evidence, count=count))
-        self._sightings[key] = sighting
+            self._sightings[key] = first._replace(evidence=replace(first.evidence, count=count))
+            return
+        allocation = self._allocation_of(found)
+        self._sightings[key] = Sighting(found, here, other, launch, other_launch, allocation)
+        self.on_sighting()
 
-    def _sighting(
-        self, found: Evidence, symbol: KernelSymbol, space: AddressSpace, target: Target
-    ) -> Sighting:
-        instructions = {}
+    def _code(self, side: Side, launch: Operation) -> Code | None:
+        if not side.pc or not launch.kernel:
+            return None
+        device, instruction = launch.device, ""
         with suppress(Unmapped):
-            kernel = space.prepare(target, found.kernel_object)
-            sides = filter(None, (found.here, found.other))
-            instructions = {side.pc: kernel.instruction_at(side.pc) for side in sides}
-        return Sighting(found, symbol, self._files.file_at(space, symbol.base), instructions)
+            kernel = device.space.prepare(device.gpu.profile.target, launch.kernel_object)
+            instruction = kernel.instruction_at(side.pc)
+        return Code(
+            launch.kernel, self._files.file_at(device.space, launch.kernel.base), instruction
+        )
+
+    def _allocation_of(self, found: Evidence) -> Backtrace | None:
+        if found.memory is not Memory.GLOBAL or not has_address(found):
+            return None
+        address = found.start or found.address
+        allocations = *self._live.items(), *self._held.items()
+        return next((it.backtrace for at, it in allocations if 0 <= address - at < it.reach), None)
+
+
+def _is_over_pcie(device: ProcessDevice, address: int) -> bool:
+    """Whether it is the host's fine-grained memory, whose atomics a card leaves to the bus."""
+    profile, found = device.gpu.profile, device.find(address)
+    if profile.integrated or profile.cpu_link != "pcie" or found is None:
+        return False
+    return bool(found.flags & _IN_THE_HOST and found.flags & abi.KFD_IOC_ALLOC_MEM_FLAGS_COHERENT)

@@ -2,18 +2,19 @@
 
 import os
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from rukh.checks.finding import Finding
+from rukh.checks.source import Line
 from rukh.checks.wording import NAMES
-from rukh.codeobj.names import shown_name, spellings
+from rukh.codeobj.names import is_matched, matches
 from rukh.errors import RukhError
 from rukh.text import quoted
 from rukh.toml_file import read_toml
 
 VERSION = 1
+KNOWN = Path(__file__).with_name("known.toml")
 _KINDS = sorted({word for name in NAMES.values() for word in name})
 _KEYS = ("kind", "kernel", "source", "reason")
 
@@ -30,24 +31,19 @@ class Suppression:
     def covers(self, finding: Finding) -> bool:
         sites = filter(None, (finding.here, finding.other))
         lines = [line for site in sites for line in site.source]
+        if not finding.here:  # the host's code is all that it has
+            frames = *finding.allocation, *finding.launch, *finding.other_launch
+            lines = [Line(frame.file, frame.line) for frame in frames if frame.file and frame.line]
         files = [
             (name, line.line) for line in lines for name in (line.file, PurePath(line.file).name)
         ]
         places = [text for name, number in files for text in (name, f"{name}:{number}")]
-        names = [*spellings(finding.symbol), finding.kernel.partition("(")[0]]
+        symbols = filter(None, (finding.symbol, finding.other_symbol))
         return (
             self.kind in (None, finding.check, finding.kind)
-            and (_matches(self.kernel, names) or self.kernel == shown_name(finding.symbol))
-            and _matches(self.source, places)
+            and (self.kernel is None or any(is_matched(each, self.kernel) for each in symbols))
+            and (self.source is None or any(matches(self.source, place) for place in places))
         )
-
-
-def _matches(pattern: str | None, texts: list[str]) -> bool:
-    """Only `*` is special, since C++ names have brackets."""
-    if pattern is None:
-        return True
-    literal = pattern.replace("[", "[[]").replace("?", "[?]")
-    return any(fnmatchcase(text, literal) for text in texts)
 
 
 def _lowered(table: dict[str, Any]) -> dict[str, Any]:
@@ -98,3 +94,13 @@ def read_suppressions(path: str | os.PathLike[str]) -> list[Suppression]:
         return _parse(read_toml(path))
     except (RukhError, ValueError) as error:
         raise RukhError(f"cannot read suppressions from {os.fspath(path)!r}: {error}") from None
+
+
+def in_force(path: str | os.PathLike[str] | None) -> list[Suppression]:
+    """Those of a user's file, if there is one. The word `known` names the file that ships with
+    Rukh, and a list of files is parted by colons."""
+    if path is None:
+        return []
+    names = [path] if not isinstance(path, str) or os.path.exists(path) else path.split(":")
+    files = (KNOWN if name == KNOWN.stem and not os.path.exists(name) else name for name in names)
+    return [suppression for file in files for suppression in read_suppressions(file)]

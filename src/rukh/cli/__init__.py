@@ -2,10 +2,12 @@
 
 import json
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
 
+from rukh.cli.check_options import check_options
 from rukh.cli.compile import compile_file
 from rukh.cli.core import core
 from rukh.cli.devlib import devlib
@@ -84,12 +86,31 @@ def disasm(file: str, name: str | None, kernel: str | None) -> None:
 @click.argument("file")
 @_code_gpu
 @click.option("--kernels", is_flag=True, help="List every kernel, not just the first ten.")
+@click.option("--check", metavar="LIST", help="Look for bugs in the code: wait,hazard.")
+@check_options
 @_json_option
-def scan_file(file: str, name: str | None, kernels: bool, as_json: bool) -> None:
+def scan_file(
+    file: str,
+    name: str | None,
+    kernels: bool,
+    check: str | None,
+    check_kernels: str | None,
+    suppressions: str | None,
+    sarif_path: Path | None,
+    as_json: bool,
+) -> None:
     """List a file's targets, kernels, and unsupported or approximate instructions."""
     from rukh.cli import code, scan
 
+    gpu = None if name is None else code.gpu_target(name)
+    if check is not None:
+        from rukh.cli.scan_checks import scan_and_check
+
+        options = check_kernels, suppressions, sarif_path
+        sys.exit(scan_and_check(file, gpu, check, *options, kernels, as_json))
+    if (check_kernels, suppressions, sarif_path) != (None, None, None):
+        raise RukhError("--check-kernels, --suppressions and --sarif need --check")
     with code.naming(file):
-        report = scan.scan(file, None if name is None else code.gpu_target(name))
+        report = scan.scan(file, gpu)
     click.echo(json.dumps(report, indent=2) if as_json else scan.as_text(report, kernels))
     sys.exit(0 if scan.loads(report) else 1)

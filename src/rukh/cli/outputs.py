@@ -36,7 +36,9 @@ def check_run_outputs(
     if not wanted:
         return
     topology = machine["topology"] or _topology_in(machine["machine"])
-    named = filter(None, (suppressions, machine["machine"], topology))
+    named = filter(
+        None, (suppressions, *(suppressions or "").split(":"), machine["machine"], topology)
+    )
     inputs = [*named, *_files_named_in(command), _STANDARD_INPUT]
     for option, path in wanted.items():
         refuse_overwriting(option, path, inputs)

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import click
 
+from rukh.cli.check_options import check_options
 from rukh.cli.machines import choose_machine, machine_options
 from rukh.cli.outputs import check_run_outputs, discard_contents
 from rukh.errors import RukhError
@@ -50,9 +51,9 @@ _OBJECTS_PER_COLLECTION = 200_000
 @click.option(
     "--check",
     metavar="LIST",
-    help="Look for bugs in kernels: all, or some of memory,init,race,wait,sync.",
+    help="Look for bugs in kernels: all, or some of memory,init,race,wait,sync,hazard; and leak,nan.",
 )
-@click.option("--suppressions", metavar="FILE", help="Findings not to report.")
+@check_options
 @click.option(
     "--json",
     "json_path",
@@ -75,7 +76,9 @@ def run(
     stats: bool,
     trace: Path | None,
     check: str | None,
+    check_kernels: str | None,
     suppressions: str | None,
+    sarif_path: Path | None,
     json_path: Path | None,
     schedule: int | None,
     timeout: float | None,
@@ -83,19 +86,25 @@ def run(
     **machine: str | None,
 ) -> None:
     """Run an unmodified ROCm program on virtual GPUs."""
-    check_run_outputs({"--json": json_path, "--trace": trace}, command, suppressions, machine)
-    discard_contents(json_path)  # first, since a run that fails or is killed must leave no verdict
+    outputs = {"--json": json_path, "--sarif": sarif_path, "--trace": trace}
+    check_run_outputs(outputs, command, suppressions, machine)
+    for path in json_path, sarif_path:
+        discard_contents(path)  # first, since a run that fails or is killed must leave no verdict
 
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from rukh.checks.observer import Checks
     from rukh.cli.instruments import Instruments
     from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
+    from rukh.run.checks import CheckService
     from rukh.run.program import CannotRun, run_program
     from rukh.vgpu import Machine
 
-    settings = Settings.from_environment().checking(check, schedule).running_on(engine)
-    verdict = Verdict(settings, suppressions, json_path)
+    settings = (
+        Settings.from_environment().checking(check, schedule, check_kernels).running_on(engine)
+    )
+    verdict = Verdict(settings.checks, suppressions, json_path, sarif_path)
+    checks = CheckService(settings.checks, verdict.reporter) if settings.checks else None
     blueprint = choose_machine(**machine)
     if blueprint is None:
         raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
@@ -104,16 +113,17 @@ def run(
     try:
         status = run_program(
             command,
-            lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings.checks))),
+            lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings))),
             "rukh" if runtime == "rukh" else other_runtime,
-            verdict.checks,
+            checks,
             None if timeout is None else checked_timeout(timeout),
         )
     except CannotRun as error:
         click.ClickException(printable(error)).show()
         status = error.status
     else:
-        status = verdict.deliver(status)
+        if checks:
+            status = verdict.deliver(checks.finish(has_exited=status >= 0), status)
     instruments.finish()
     gc.freeze()  # so that Python does not look through it all once more as it exits
     _end_as_the_program_did(status)

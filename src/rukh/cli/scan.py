@@ -1,7 +1,7 @@
 """What `rukh scan` prints."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -13,6 +13,7 @@ from rukh.codeobj.names import shown_name
 from rukh.codeobj.target_id import TargetId
 from rukh.errors import CodeObjectError
 from rukh.isa.support import Finding, Support, Surveyor
+from rukh.targets import Target
 from rukh.text import printable
 
 FORMAT_VERSION = 1
@@ -40,8 +41,13 @@ class _Totals:
         ]
 
 
-def scan(path: str, gpu: TargetId | None) -> Report:
-    """With a GPU, only the code that it would load is read."""
+def scan(
+    path: str,
+    gpu: TargetId | None,
+    check: Callable[[CodeObject, Target, bool, str], None] | None = None,
+) -> Report:
+    """With a GPU, only the code that it would load is read. `check` takes each code object, its
+    target, whether it runs with XNACK, and its target's full name."""
     surveyor = cache(Surveyor)
     targets = defaultdict[str, _Totals](_Totals)
 
@@ -54,6 +60,8 @@ def scan(path: str, gpu: TargetId | None) -> Report:
             totals.instructions += instructions if stretch.name else 0  # the rest is padding
             totals.counts += found
             totals.examples = dict.fromkeys(found, stretch.name) | totals.examples
+        if check:
+            check(code, target, bool((gpu or entry.target).xnack), str(entry.target))
         for relocation in code.relocations:  # it cannot be loaded if it needs another's symbols
             relocation.patch(0)
 

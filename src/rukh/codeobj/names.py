@@ -3,6 +3,7 @@
 import ctypes
 import re
 import zlib
+from fnmatch import fnmatchcase
 from functools import cache
 
 from rukh.text import printable
@@ -67,6 +68,17 @@ def spellings(symbol: str) -> set[str]:
 def is_named(symbol: str, name: str) -> bool:
     """Whether a name that a user gives is one of the symbol's, as shown or in full."""
     return name in spellings(symbol) or name == shown_name(symbol)
+
+
+def matches(pattern: str, text: str) -> bool:
+    """Only `*` is special in the pattern, since C++ names have brackets."""
+    return fnmatchcase(text, pattern.replace("[", "[[]").replace("?", "[?]"))
+
+
+def is_matched(symbol: str, pattern: str) -> bool:
+    """Like `is_named`, where `*` stands for any text."""
+    names = *spellings(symbol), demangle(symbol).partition("(")[0]
+    return pattern == shown_name(symbol) or any(matches(pattern, name) for name in names)
 
 
 def _without_parameters(declaration: str) -> str:

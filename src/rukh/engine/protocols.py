@@ -5,7 +5,7 @@ Their counterparts in C are `native/executor.h` and `native/api.h`.
 
 import threading
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rukh.codeobj.descriptor import DESCRIPTOR_BYTES
 from rukh.engine.running import Dispatches
@@ -14,10 +14,28 @@ from rukh.settings import Settings
 from rukh.targets import Target
 
 if TYPE_CHECKING:  # most of these are slow to import
-    from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+    from rukh.analysis.decode_cache import DecodedInstruction
     from rukh.engine.cpu.remote import RemoteMemory
     from rukh.engine.kernel import Kernel
     from rukh.ir.block import IrBlock
+    from rukh.isa.operands import Form
+
+
+class KernelObserver(Protocol):
+    """How an observer treats some kernels. They stay in threaded code."""
+
+    audience: int  # the set of the observer's `handlers` that hear of them
+    sees_instructions: bool  # whether those hear of each instruction
+    instrumentation: bytes  # identifies that and what `instrument` does, in the disk cache
+    identity: bytes  # the same, with what `note` does
+
+    def instrument(self, ir: "IrBlock", form: "Form") -> None:
+        """May add to one instruction's operations."""
+
+    def note(self, inst: "DecodedInstruction", kernel: "Kernel") -> bytes:
+        """C data for the handlers, about an instruction that a wave has just reached. It is kept
+        in the disk cache, so it may depend only on code that `kernel.decoded` reads, and not on
+        where that is loaded."""
 
 
 class SpaceObserver(Protocol):
@@ -25,23 +43,19 @@ class SpaceObserver(Protocol):
 
     pointer: int  # which its handlers get as `of_space`
 
+    def of_kernel(self, descriptor_address: int) -> KernelObserver | None:
+        """None for a kernel that is to run unobserved, at full speed."""
+
     def mapped(self, address: int, size: int) -> None: ...
 
-    def unmapping(self) -> None:
-        """Something is about to be unmapped, and can still be read."""
+    def unmapping(self, address: int) -> None:
+        """The mapping that starts there is about to go, and can still be read."""
 
 
 class Observer(Protocol):
     """A tool that sees each instruction and access, such as the checks."""
 
     handlers: list[int]  # the addresses of its `rukh_observer` tables
-    instrumentation: bytes  # identifies what `instrument` does, in the cache of machine code
-
-    def instrument(self, ir: "IrBlock") -> None:
-        """May add to one instruction's operations."""
-
-    def note(self, inst: "DecodedInstruction", decoded: "DecodeCache") -> Any:
-        """C data for the handlers, about an instruction that a wave has just reached."""
 
     def observe(self, space: "AddressSpace") -> SpaceObserver: ...
 

@@ -29,7 +29,10 @@ class Blit(NamedTuple):
 
 def copy(target: int, source: int, size: int) -> Blit:
     return Blit(
-        "copy_misaligned" if (target - source) % 4 else "copy_aligned", target, source, size
+        "rukh_copy_misaligned" if (target - source) % 4 else "rukh_copy_aligned",
+        target,
+        source,
+        size,
     )
 
 

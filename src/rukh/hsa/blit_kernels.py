@@ -7,7 +7,7 @@ from rukh.lang.compiler import compile_together
 
 
 @lang.kernel(group_size=GROUP_SIZE)
-def copy_aligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u64) -> None:
+def rukh_copy_aligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u64) -> None:
     """For addresses that are equal modulo four: four words at once, and bytes around those."""
     item = u64(lang.global_id())
     head = min((4 - target.address % 4) % 4, size)
@@ -25,7 +25,7 @@ def copy_aligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u6
 
 
 @lang.kernel(group_size=GROUP_SIZE)
-def copy_misaligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u64) -> None:
+def rukh_copy_misaligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride: u64) -> None:
     item = u64(lang.global_id())
     while item < size:
         target[item] = source[item]
@@ -33,7 +33,7 @@ def copy_misaligned(target: Pointer[u8], source: Pointer[u8], size: u64, stride:
 
 
 @lang.kernel(group_size=GROUP_SIZE)
-def fill(target: Pointer[u32], word: u64, size: u64, stride: u64) -> None:
+def rukh_fill(target: Pointer[u32], word: u64, size: u64, stride: u64) -> None:
     item = u64(lang.global_id())
     while item < size // 4:
         target[item] = u32(word)
@@ -41,4 +41,4 @@ def fill(target: Pointer[u32], word: u64, size: u64, stride: u64) -> None:
 
 
 def code_object(target: str) -> bytes:
-    return compile_together([copy_aligned, copy_misaligned, fill], target, {})
+    return compile_together([rukh_copy_aligned, rukh_copy_misaligned, rukh_fill], target, {})

@@ -221,7 +221,7 @@ class Copies:
             if self._has_ring(gpu, _OWN_RING):
                 self._submit(gpu, _OWN_RING, sdma.fill(address, word, size), (), done)
             else:
-                self._dispatch(gpu, _OWN_RING, Blit("fill", address, word, size), (), done)
+                self._dispatch(gpu, _OWN_RING, Blit("rukh_fill", address, word, size), (), done)
 
     def _side(
         self, address: int, size: int, needed: Access, overrun: Status = Status.INVALID_ARGUMENT

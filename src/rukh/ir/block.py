@@ -96,8 +96,23 @@ class Access(Effect):
         return (place.offset, place.mask, place.base, *length, *self.data)
 
 
-class ShadowAccess(Access):
-    """Loads or stores an observer's shadow of the memory, and not the memory. It never faults."""
+@dataclass(eq=False)
+class Show(Effect):
+    """Hands an access to the observers, for the whole wave at once. It never faults.
+
+    `shadows` has, for each set of shadow registers that is in use, the shadows of the access's data.
+    The results are the shadows of the access's result: all the words of one set, then the next's.
+    """
+
+    access: Access
+    lanes: Node  # those that take part, as a uniform I64
+    shadows: dict[int, tuple[Node, ...]] = field(default_factory=dict)
+    is_after: bool = False  # whether the access has been made
+
+    @property
+    def inputs(self) -> tuple[Node, ...]:
+        shadows = (word for words in self.shadows.values() for word in words)
+        return (*self.access.inputs, self.lanes, *shadows)
 
 
 @dataclass(eq=False)
@@ -414,6 +429,8 @@ class IrBlock:
             varying = effect.place.per_lane
             self.usage.accesses += 1
             effect.number = sum(other.instruction == self.instructions for other in self.accesses)
+        elif isinstance(effect, Show):
+            varying = effect.access.place.per_lane
         self.effects.append(effect)
         return [U32(Node(Op.RESULT, Type.I32, (), (effect, n), varying)) for n in range(results)]
 

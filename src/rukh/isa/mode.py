@@ -60,6 +60,9 @@ class Mode:
         return bool(self.bits & GPR_INDEXING and self.bits >> INDEXED_SHIFT & SELECT_BIT[role])
 
 
+USUAL_MODE = DENORMALS | DX10_CLAMP | IEEE  # as clang has kernels start
+
+
 class WaveContext(NamedTuple):
     target: Target
     wave_size: int

@@ -24,7 +24,6 @@ GRAPHICS_PREFIXES = (
 )
 
 _PADDING = ("s_code_end", "v_illegal")
-_USUAL_MODE = mode.DENORMALS | mode.DX10_CLAMP | mode.IEEE
 _MAX_REMEMBERED = 1 << 20  # encodings; about 100 MB
 
 
@@ -56,7 +55,7 @@ class Surveyor:
     """Finds what is not exact in machine code. Each distinct encoding is decoded only once."""
 
     def __init__(self, target: Target, wave_size: int) -> None:
-        self._context = mode.WaveContext(target, wave_size, _USUAL_MODE)
+        self._context = mode.WaveContext(target, wave_size, mode.USUAL_MODE)
         self._reasons: dict[Form, str] = {}
         # The length in words and the findings, by the instruction's bits with a one above them.
         self._known: dict[int, tuple[int, tuple[Finding, ...]]] = {}

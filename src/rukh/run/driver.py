@@ -14,7 +14,6 @@ from pathlib import Path
 
 from rukh.checks.checker import Checker
 from rukh.checks.code_files import CodeFiles
-from rukh.checks.state import CheckerState
 from rukh.engine import Outcome
 from rukh.engine.cpu.remote import RemoteMemory
 from rukh.kfd import abi
@@ -106,7 +105,7 @@ class DriverService:
     def _open(self, pid: int, host: HostMemory, probe: int, files: CodeFiles) -> Process:
         process = self.machine.open_process(partial(self._report, host.remote, probe), host)
         if self._checks:
-            self._checks.attach(pid, CheckerState(process, files))
+            self._checks.attach(pid, process, files, host.remote.proc_folder / "maps")
         return process
 
     def reopen(self, call: Call) -> Process:

@@ -83,6 +83,7 @@ def run_program(
             runtimes[0].symlink_to(_OWN_RUNTIME)
         parts.enter_context(closing(Server(folder, handlers, driver.say_once)))
         environment = _environment(folder, _CHECKED_LIBRARY if checks else _LIBRARY, runtimes)
+        environment |= checks.environment if checks else {}
         try:
             child = os.posix_spawn(
                 program, [*command], environment, setsigmask=mask, setsigdef=_IGNORED_BY_PYTHON

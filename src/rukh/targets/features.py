@@ -131,6 +131,8 @@ class Features:
     has_wide_loads_to_lds = flag("cdna4", no="gfx6-cdna3 rdna1-rdna4")  # and 18 bits of address
     has_packed_d16 = flag("gfx9-rdna4", no="gfx6-gfx8")  # but gfx810 has
     has_cache_per_die = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")  # with sc0, sc1 and nt
+    # Whether every atomic of less than system scope works on the host's fine-grained memory.
+    has_atomics_on_host_memory = flag("cdna3-cdna4 rdna4", no="gfx6-cdna2 rdna1-rdna3.5")
     marks_atomic_stores = flag("cdna3-cdna4 rdna4", no="gfx6-cdna2 rdna1-rdna3.5")
 
     # Buffers. `isa/buffers.py` has the layouts and rules that these name.

@@ -7,12 +7,15 @@ from rukh.vgpu.host import Machine
 from rukh.vgpu.machine.blueprint import Blueprint, choose
 from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.reports import Extent, QueueFailure
+from rukh.vgpu.resources.follower import FollowedQueue, Follower
 from rukh.vgpu.resources.injection import Injection
 from rukh.vgpu.symbols import KernelSymbol
 
 __all__ = [
     "Blueprint",
     "Extent",
+    "FollowedQueue",
+    "Follower",
     "Gpu",
     "Injection",
     "KernelSymbol",

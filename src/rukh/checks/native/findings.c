@@ -12,23 +12,32 @@ uint32_t first_active_lane(const rukh_view *v) {
   return exec ? __builtin_ctzll(exec) : 0;
 }
 
-rukh_side side_of(const rukh_view *v, const rukh_facts *facts, uint32_t lane, enum rukh_verb verb) {
+rukh_side side_of(const rukh_view *v, int64_t place, uint32_t lane, enum rukh_verb verb) {
   const uint32_t *id = v->id;
-  return (rukh_side){facts->pc, {id[0], id[1], id[2]}, v->wave->index, lane, verb};
+  return (rukh_side){v->descriptor + place, {id[0], id[1], id[2]}, v->wave->index, lane, verb};
 }
 
-rukh_finding finding_at(const rukh_view *v, enum rukh_kind kind, const rukh_access *access) {
+rukh_finding finding_at(const rukh_view *v, enum rukh_kind kind, const rukh_access *access,
+                        const rukh_run *run, uint32_t lane) {
   return (rukh_finding){.kind = kind,
-                        .here = side_of(v, access->note, access->lane, access->verb),
+                        .here = side_of(v, facts_of(access)->place, lane, access->verb),
                         .memory = access->memory,
-                        .address = access->address,
-                        .bytes = access->bytes};
+                        .address = address_in(run, lane),
+                        .bytes = run->each};
 }
 
 static bool repeats(const rukh_finding *a, const rukh_finding *b) {
   bool same_way = a->here.pc == b->here.pc && a->other.pc == b->other.pc;
   bool other_way = a->here.pc == b->other.pc && a->other.pc == b->here.pc;
-  return (same_way || other_way) && a->kind == b->kind && a->kernel == b->kernel;
+  return (same_way || other_way) && a->kind == b->kind && a->kernel == b->kernel &&
+         a->other_launch == b->other_launch;
+}
+
+/* So that which of its repeats a finding shows does not depend on which thread was quicker. */
+static bool comes_sooner(const rukh_finding *a, const rukh_finding *b) {
+  for (int n = 2; a->launch == b->launch && n >= 0; n--)
+    if (a->here.group[n] != b->here.group[n]) return a->here.group[n] < b->here.group[n];
+  return false;
 }
 
 /* The link to the finding that this one repeats, or else the null link at its bucket's end. */
@@ -39,20 +48,30 @@ static waiting **link_to(rukh_shadow_map *map, const rukh_finding *finding) {
   return link;
 }
 
-void report(const rukh_view *v, rukh_finding finding) {
+bool try_to_report(const rukh_view *v, rukh_finding finding) {
   rukh_shadow_map *map = v->of_space;
+  const rukh_launch *launch = v->dispatch->label;
   finding.kernel = v->descriptor;
+  finding.launch = launch ? launch->number : 0;
+  finding.count += !finding.count;
   pthread_mutex_lock(&map->lock);
   waiting **link = link_to(map, &finding);
-  if (!*link && (*link = malloc(sizeof **link))) {
+  if (*link) {
+    rukh_finding *kept = &(*link)->finding;
+    finding.count = kept->count += finding.count;
+    if (comes_sooner(&finding, kept)) *kept = finding;
+  } else if ((*link = malloc(sizeof **link))) {
     **link = (waiting){.finding = finding};
     *map->after_newest = *link;
     map->after_newest = &(*link)->newer;
   }
   bool is_kept = *link;
-  if (is_kept) (*link)->finding.count++;
   pthread_mutex_unlock(&map->lock);
-  if (!is_kept) v->engine->stop(v, RUKH_ENGINE_ERROR);
+  return is_kept;
+}
+
+void report(const rukh_view *v, rukh_finding finding) {
+  if (!try_to_report(v, finding)) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
 int rukh_take_finding(rukh_shadow_map *map, rukh_finding *taken) {

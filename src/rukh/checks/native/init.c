@@ -5,79 +5,89 @@
  * filled with RUKH_POISON when allocated, so writes by the host count without being seen. */
 #include "checks.h"
 
-/* Where an uninitialised value came from. */
+/* Where an uninitialised value came from. All zeros is a register that nothing has written. */
 typedef struct {
-  const rukh_facts *load;
-  uint8_t memory, computed, dirty;
+  int32_t load; /* its place, or 0 */
+  uint8_t memory_xor_register, computed, is_clean;
 } origin;
+
+static const origin CLEAN = {.is_clean = true};
+
+static inline enum rukh_memory memory_of(origin from) {
+  return from.memory_xor_register ^ RUKH_IN_REGISTER;
+}
+
+/* Of LDS, or of each lane's scratch in turn. */
+typedef struct {
+  uint64_t *unwritten; /* a bit for each byte that has any unwritten bits */
+  /* For such a byte, its written bits; and above them its origin, as a difference from this memory.
+   * So zero is right for a byte that nothing has been stored in. */
+  uint16_t *details;
+  bool has_details;
+} memory_shadow;
 
 typedef struct {
   const rukh_facts *latest; /* instruction */
   origin of_operands, of_register[RUKH_LOCATIONS];
-  uint16_t *scratch;
-  uint16_t copied[64]; /* for each lane of a store, its bytes from unwritten device memory */
+  memory_shadow scratch;
 } wave_state;
 
 typedef struct {
-  uint16_t *lds;
+  memory_shadow lds;
   wave_state waves[];
 } slot_state;
+
+enum { MEMORY_SHIFT = 8, COMPUTED = 0x400 };
 
 static slot_state *slot(const rukh_view *v) { return v->of_slot; }
 static wave_state *own(const rukh_view *v) { return &slot(v)->waves[v->wave->index]; }
 
-/* A byte's shadow in LDS or scratch: its unwritten bits, and above them their origin. */
-enum { MEMORY_SHIFT = 8, COMPUTED = 0x400 };
-
-static rukh_wave *shadow_of(const rukh_wave *wave) {
-  return (rukh_wave *)((char *)wave + RUKH_SHADOW_DISTANCE);
-}
-
-static void fill(uint16_t *shadow, size_t bytes, enum rukh_memory memory) {
-  for (size_t n = 0; n < bytes; n++) shadow[n] = 0xff | memory << MEMORY_SHIFT;
+static void unwrite_memory(const rukh_view *v, memory_shadow *shadow, size_t bytes) {
+  size_t words = bytes / 64 + 1;
+  if (!shadow->unwritten) shadow->unwritten = checked_memory(v, 8 * words);
+  if (!shadow->details) shadow->details = checked_memory(v, 2 * bytes);
+  memset(shadow->unwritten, 0xff, 8 * words);
+  if (shadow->has_details) memset(shadow->details, 0, 2 * bytes);
+  shadow->has_details = false;
 }
 
 static void unwrite_registers(rukh_wave *wave, wave_state *state, const rukh_startup *startup) {
-  rukh_wave *shadow = shadow_of(wave);
+  rukh_wave *shadow = shadow_of(wave, RUKH_UNWRITTEN_BITS);
   size_t row = startup->wave_size, count = startup->vgprs < 256 ? startup->vgprs : 256;
   memset(shadow->scalars, 0, sizeof shadow->scalars);
   memset(shadow->scalars + startup->user_scalars, 0xff, 4 * (RUKH_VCC + 2 - startup->user_scalars));
   for (uint32_t n = 0; n < startup->initialiser_count; n++) shadow->scalars[startup->initialisers[n].slot] = 0;
-  for (size_t bank = 0; bank < 2; bank++)
+  memset(state->of_register, 0, (RUKH_VCC + 2) * sizeof(origin));
+  for (size_t bank = 0; bank < 2; bank++) {
     memset(shadow->vectors + bank * 256 * row, 0xff, 4 * row * count);
+    memset(state->of_register + RUKH_FIRST_VECTOR + bank * 256, 0, count * sizeof(origin));
+  }
   memset(shadow->vectors, 0, 4 * row * startup->id_dimensions);
-  origin unwritten = {.memory = RUKH_IN_REGISTER, .dirty = true};
-  for (size_t n = 0; n < RUKH_VCC + 2; n++) state->of_register[n] = unwritten;
-  for (size_t n = 0; n < count; n++)
-    state->of_register[RUKH_FIRST_VECTOR + n] = state->of_register[RUKH_FIRST_ACCUMULATOR + n] =
-        unwritten;
 }
 
 static void group_begins(const rukh_view *v) {
   const rukh_startup *startup = v->startup;
-  uint32_t lds_bytes = v->wave->lds_bytes;
-  if (!slot(v)->lds) slot(v)->lds = checked_memory(v, 2 * lds_bytes);
-  fill(slot(v)->lds, lds_bytes, RUKH_IN_LDS);
   size_t scratch_bytes = (size_t)v->dispatch->private_bytes * startup->wave_size;
+  unwrite_memory(v, &slot(v)->lds, v->wave->lds_bytes);
   for (uint32_t n = 0; n < v->wave_count; n++) {
-    wave_state *state = &slot(v)->waves[n];
-    if (!state->scratch) state->scratch = checked_memory(v, 2 * scratch_bytes);
-    fill(state->scratch, scratch_bytes, RUKH_IN_SCRATCH);
-    unwrite_registers(v->waves[n], state, startup);
+    if (scratch_bytes) unwrite_memory(v, &slot(v)->waves[n].scratch, scratch_bytes);
+    unwrite_registers(v->waves[n], &slot(v)->waves[n], startup);
   }
 }
 
 static void slot_ends(void *of_slot, uint32_t group_waves) {
   slot_state *state = of_slot;
-  free(state->lds);
-  for (uint32_t n = 0; n < group_waves; n++) free(state->waves[n].scratch);
+  for (uint32_t n = 0; n <= group_waves; n++) {
+    memory_shadow *shadow = n < group_waves ? &state->waves[n].scratch : &state->lds;
+    free(shadow->unwritten);
+    free(shadow->details);
+  }
 }
 
 static void blame(const rukh_view *v, enum rukh_kind kind, const rukh_facts *facts, uint32_t lane) {
   origin from = own(v)->of_operands;
-  rukh_finding finding = {kind, .here = side_of(v, facts, lane, RUKH_READS),
-                          .memory = from.dirty ? from.memory : RUKH_IN_REGISTER};
-  if (from.dirty && from.load) finding.other = side_of(v, from.load, lane, RUKH_READS);
+  rukh_finding finding = {kind, .here = side_of(v, facts->place, lane, RUKH_READS), .memory = memory_of(from)};
+  if (from.load) finding.other = side_of(v, from.load, lane, RUKH_READS);
   report(v, finding);
 }
 
@@ -85,10 +95,16 @@ static void alarm(const rukh_view *v, const void *note, uint32_t kind, uint64_t 
   blame(v, kind, note, lanes == UINT64_MAX ? first_active_lane(v) : (uint32_t)__builtin_ctzll(lanes));
 }
 
-static bool is_unwritten(const rukh_wave *shadow, uint32_t location, uint64_t exec,
-                         uint32_t width) {
-  if (location < RUKH_FIRST_VECTOR) return shadow->scalars[location];
-  const uint32_t *lanes = shadow->vectors + (location - RUKH_FIRST_VECTOR) * width;
+/* A register that turns out to be wholly written is noted as such, which spares the next look. */
+static bool is_unwritten(const rukh_view *v, uint32_t location, uint64_t exec) {
+  const rukh_wave *shadow = shadow_of(v->wave, RUKH_UNWRITTEN_BITS);
+  uint32_t width = v->startup->wave_size, any = 0;
+  const uint32_t *lanes = shadow->vectors + (int32_t)(location - RUKH_FIRST_VECTOR) * (int32_t)width;
+  if (location < RUKH_FIRST_VECTOR) any = shadow->scalars[location];
+  for (uint32_t first = 0; location >= RUKH_FIRST_VECTOR && first < width; first += 32)
+    for (uint32_t n = 0; n < 32; n++) any |= lanes[first + n];
+  if (!any && location < RUKH_LOCATIONS) own(v)->of_register[location] = CLEAN;
+  if (!any || location < RUKH_FIRST_VECTOR) return any;
   for (; exec; exec &= exec - 1)
     if (lanes[__builtin_ctzll(exec)]) return true;
   return false;
@@ -97,114 +113,203 @@ static bool is_unwritten(const rukh_wave *shadow, uint32_t location, uint64_t ex
 /* Of two origins, the one that would be reported sooner. */
 static void merge(origin *into, origin other) {
   bool worse = other.computed > into->computed ||
-               (other.computed == into->computed && into->memory == RUKH_IN_GLOBAL);
-  if (!into->dirty || worse) *into = other;
+               (other.computed == into->computed && memory_of(*into) == RUKH_IN_GLOBAL);
+  if (into->is_clean || worse) *into = other;
 }
 
-static void pass_on(wave_state *state, const rukh_facts *facts, bool replaces_all_lanes) {
+static inline void pass_on(wave_state *state, const rukh_facts *facts, bool replaces_all_lanes) {
+  origin from = state->of_operands;
   for (uint32_t n = 0; n < facts->writes; n++) {
-    uint32_t location = facts->locations[facts->reads + n];
-    if (state->of_operands.dirty || replaces_all_lanes || location < RUKH_FIRST_VECTOR)
-      state->of_register[location] = state->of_operands;
+    uint32_t location = facts->locations[facts->reads + n] & RUKH_LOCATION_BITS;
+    if (!from.is_clean || replaces_all_lanes || location < RUKH_FIRST_VECTOR)
+      state->of_register[location] = from;
   }
 }
 
 static void instruction(const rukh_view *v, const void *note) {
   wave_state *state = own(v);
   const rukh_startup *startup = v->startup;
-  rukh_wave *shadow = shadow_of(v->wave);
+  rukh_wave *shadow = shadow_of(v->wave, RUKH_UNWRITTEN_BITS);
   uint64_t exec = wave_exec(v->wave, startup), undecided = wave_exec(shadow, startup);
   if (undecided) { /* the last instruction chose lanes by it */
     blame(v, RUKH_UNWRITTEN_BRANCH, state->latest, __builtin_ctzll(undecided));
     shadow->scalars[RUKH_EXEC] = shadow->scalars[RUKH_EXEC + 1] = 0;
   }
   const rukh_facts *facts = state->latest = note;
-  state->of_operands = (origin){0};
+  state->of_operands = CLEAN;
   for (uint32_t n = 0; n < facts->reads; n++) {
-    uint32_t location = facts->locations[n] & ~RUKH_COMPUTED_ON;
+    uint32_t location = facts->locations[n] & RUKH_LOCATION_BITS;
     origin from = state->of_register[location];
-    if (!from.dirty || !is_unwritten(shadow, location, exec, startup->wave_size)) continue;
+    if (from.is_clean || !is_unwritten(v, location, exec)) continue;
     from.computed |= facts->locations[n] >= RUKH_COMPUTED_ON;
     merge(&state->of_operands, from);
   }
   pass_on(state, facts, exec == UINT64_MAX >> (64 - startup->wave_size));
 }
 
-static void loaded(const rukh_view *v, const rukh_access *a, enum rukh_memory memory, bool computed) {
+/* A lane's shadows, byte by byte. */
+typedef union {
+  uint8_t bytes[64];
+  uint32_t words[16];
+} lane_shadow;
+
+static void note_loaded(const rukh_view *v, const rukh_access *a, enum rukh_memory memory, bool computed) {
   const rukh_facts *facts = a->note;
-  computed |= !!(facts->traits & RUKH_ATOMIC);
-  merge(&own(v)->of_operands, (origin){a->note, memory, computed, true});
+  computed |= a->verb == RUKH_UPDATES;
+  merge(&own(v)->of_operands, (origin){facts->place, memory ^ RUKH_IN_REGISTER, computed});
   pass_on(own(v), facts, false);
 }
 
-static void load_global(const rukh_view *v, const rukh_access *a, uint8_t *shadow) {
-  const extent *home = extent_near(v, a->address);
-  if (!home || home->state != RUKH_UNWRITTEN) return;
-  uint64_t first = a->address & ~3ull, span = (a->address + a->bytes + 3 - first) & ~3ull;
+static bool has_poison(const uint32_t *words, size_t count) {
+  uint32_t found = 0;
+  size_t n = 0;
+  for (; n + 16 <= count; n += 16)
+    for (uint32_t each = 0; each < 16; each++) found |= words[n + each] == RUKH_POISON;
+  for (; n < count; n++) found |= words[n] == RUKH_POISON;
+  return found;
+}
+
+/* The words around some bytes of device memory, if any of them is unwritten. */
+static const uint32_t *poisoned_words(const rukh_view *v, uint64_t address, uint32_t bytes) {
+  if (extent_at(v, address)->state != RUKH_UNWRITTEN) return NULL;
+  uint64_t first = address & ~3ull, span = (address + bytes + 3 - first) & ~3ull;
   const uint32_t *words = v->engine->translate(v, first, span, RUKH_READ);
-  for (uint32_t n = 0; words && n < a->bytes; n++) {
-    if (words[(a->address + n - first) / 4] != RUKH_POISON) continue;
-    shadow[n] = 0xff;
-    loaded(v, a, RUKH_IN_GLOBAL, false);
-  }
+  return words && has_poison(words, span / 4) ? words : NULL;
 }
 
-/* It is no output to copy device memory as it is, nor a structure with its padding. */
-static void store_global(const rukh_view *v, const rukh_access *a, const uint8_t *shadow) {
-  uint32_t unwritten = 0, whole = 0;
-  for (uint32_t n = 0; n < a->bytes; n++)
-    unwritten += shadow[n] != 0, whole |= (shadow[n] == 0xff) << n;
+static void load_global(const rukh_view *v, const rukh_access *a, uint64_t address, uint32_t bytes,
+                        uint8_t *shadow) {
+  const uint32_t *words = poisoned_words(v, address, bytes);
+  for (uint32_t n = 0; words && n < bytes; n++)
+    if (words[(address % 4 + n) / 4] == RUKH_POISON) shadow[n] = 0xff;
+  if (words) note_loaded(v, a, RUKH_IN_GLOBAL, false);
+}
+
+/* It is no output to copy device memory as it is, nor a structure with its padding. Shifts and logic
+ * count as moving a value, but what they leave may be no copy of it. */
+static void store_global(const rukh_view *v, const rukh_access *a, uint32_t lane, uint32_t bytes,
+                         const uint8_t *shadow) {
   origin from = own(v)->of_operands;
-  bool copies = from.dirty && from.memory == RUKH_IN_GLOBAL;
-  bool wholly = unwritten == a->bytes && !copies;
-  own(v)->copied[a->lane] = copies && !from.computed ? whole : 0;
-  if (unwritten && (from.computed || wholly)) blame(v, RUKH_UNWRITTEN_OUTPUT, a->note, a->lane);
-}
-
-static void move_shadow(const rukh_view *v, const rukh_access *a) {
-  uint8_t *shadow = a->data;
-  if (a->memory == RUKH_IN_GLOBAL)
-    return a->verb == RUKH_READS ? load_global(v, a, shadow) : store_global(v, a, shadow);
-  uint32_t size = a->memory == RUKH_IN_LDS ? v->wave->lds_bytes : v->dispatch->private_bytes;
-  if (a->address + a->bytes > size) return;
-  uint16_t *bytes = a->memory == RUKH_IN_LDS ? slot(v)->lds
-                                             : own(v)->scratch + (size_t)a->lane * size;
-  bytes += a->address;
-  origin from = own(v)->of_operands;
-  uint16_t tag =
-      (from.dirty ? from.memory : RUKH_IN_REGISTER) << MEMORY_SHIFT | from.computed * COMPUTED;
-  for (uint32_t n = 0; n < a->bytes; n++) {
-    if (a->verb == RUKH_WRITES)
-      bytes[n] = shadow[n] | tag;
-    else if ((shadow[n] = bytes[n]))
-      loaded(v, a, bytes[n] >> MEMORY_SHIFT & 3, bytes[n] & COMPUTED);
+  bool copies = !from.is_clean && memory_of(from) == RUKH_IN_GLOBAL, is_changed = false;
+  uint32_t unwritten = 0;
+  for (uint32_t n = 0; n < bytes; n++) {
+    unwritten += shadow[n] != 0;
+    if (copies && shadow[n] == 0xff && a->verb == RUKH_WRITES)
+      is_changed |= !memchr(&(uint32_t){RUKH_POISON}, byte_in(a, a->data, lane, n), 4);
   }
-}
-
-static void shadow_access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
-  for (; a < end; a++) move_shadow(v, a);
-}
-
-/* Shifts and logic count as moving a value, but what they leave may be no copy of it. */
-static void confirm_copy(const rukh_view *v, const rukh_access *a) {
-  for (uint32_t rest = own(v)->copied[a->lane]; rest; rest &= rest - 1)
-    if (!memchr(&(uint32_t){RUKH_POISON}, ((const uint8_t *)a->data)[__builtin_ctz(rest)], 4))
-      return blame(v, RUKH_UNWRITTEN_OUTPUT, a->note, a->lane);
+  if (unwritten && (from.computed || is_changed || (unwritten == bytes && !copies)))
+    blame(v, RUKH_UNWRITTEN_OUTPUT, a->note, lane);
 }
 
 /* A kernel that happens to compute the poison itself makes its allocation impossible to judge. */
 static void notice_poison(const rukh_view *v, const rukh_access *a) {
-  for (uint32_t n = 0; n < a->bytes / 4; n++) {
-    const extent *home =
-        ((const uint32_t *)a->data)[n] == RUKH_POISON ? extent_near(v, a->address) : NULL;
-    if (home && home->state == RUKH_UNWRITTEN)
-      rukh_extents_set(v->of_space, a->address, RUKH_WRITTEN);
+  if (!has_poison(a->data, a->words * a->pitch)) return;
+  EACH_RUN(run, a)
+    for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
+      for (uint32_t n = 0; n < run->each / 4; n++)
+        if (a->data[n * a->pitch + lane] == RUKH_POISON &&
+            extent_at(v, run->address)->state == RUKH_UNWRITTEN)
+          rukh_extents_set(v->of_space, run->address, RUKH_WRITTEN);
+}
+
+/* Tests, or else clears, the bits from `start` up to `end`. */
+static inline bool visit_bits(uint64_t *bits, uint64_t start, uint64_t end, bool clears) {
+  uint64_t found = 0;
+  for (uint64_t n = start / 64, last = (end - 1) / 64; n <= last; n++) {
+    uint64_t mask = n == start / 64 ? UINT64_MAX << start % 64 : UINT64_MAX;
+    if (n == last) mask &= UINT64_MAX >> (63 - (end - 1) % 64);
+    if (clears) bits[n] &= ~mask;
+    found |= bits[n] & mask;
+  }
+  return found;
+}
+
+static void load_local(const rukh_view *v, const rukh_access *a, const memory_shadow *memory,
+                       uint64_t at, uint32_t bytes, uint8_t *shadow) {
+  for (uint32_t n = 0; n < bytes; n++, at++) {
+    if (!(memory->unwritten[at / 64] >> at % 64 & 1)) continue;
+    uint16_t detail = memory->details[at];
+    shadow[n] = ~detail;
+    note_loaded(v, a, (detail >> MEMORY_SHIFT & 3) ^ a->memory, detail & COMPUTED);
   }
 }
 
-static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
-  if (a->memory != RUKH_IN_GLOBAL || a->verb == RUKH_READS) return;
-  for (; a < end; a++) (own(v)->of_operands.dirty ? confirm_copy : notice_poison)(v, a);
+static void store_local(const rukh_view *v, const rukh_access *a, memory_shadow *memory, uint64_t at,
+                        uint32_t bytes, const uint8_t *shadow) {
+  origin from = own(v)->of_operands;
+  uint16_t tag = (memory_of(from) ^ a->memory) << MEMORY_SHIFT | from.computed * COMPUTED;
+  visit_bits(memory->unwritten, at, at + bytes, true);
+  for (uint32_t n = 0; n < bytes; n++, at++) {
+    if (!shadow[n]) continue;
+    memory->unwritten[at / 64] |= 1ull << at % 64;
+    memory->details[at] = (uint8_t)~shadow[n] | tag;
+    memory->has_details = true;
+  }
+}
+
+static memory_shadow *shadow_for(const rukh_view *v, const rukh_access *a) {
+  return a->memory == RUKH_IN_LDS ? &slot(v)->lds : &own(v)->scratch;
+}
+
+/* Gives whether the lane's result has unwritten bits, which are then in `loaded`. */
+static bool follow_lane(const rukh_view *v, rukh_access *a, const rukh_run *run, uint32_t lane,
+                        lane_shadow *loaded) {
+  uint64_t at = address_in(run, lane);
+  bool is_global = a->memory == RUKH_IN_GLOBAL;
+  uint32_t bytes = run->each, words = (bytes + 3) / 4, is_loaded = 0, is_stored = 0;
+  uint32_t size = a->memory == RUKH_IN_LDS ? v->wave->lds_bytes : v->dispatch->private_bytes;
+  if (!is_global && at + bytes > size) return false;
+  if (a->memory == RUKH_IN_SCRATCH) at += (size_t)lane * size;
+  lane_shadow stored;
+  for (uint32_t n = 0; n < a->words; n++) {
+    loaded->words[n] = 0;
+    if (a->verb != RUKH_READS) is_stored |= stored.words[n] = a->shadows[RUKH_UNWRITTEN_BITS][n * a->pitch + lane];
+  }
+  if (a->verb != RUKH_WRITES && is_global) load_global(v, a, at, bytes, loaded->bytes);
+  if (a->verb != RUKH_WRITES && !is_global && visit_bits(shadow_for(v, a)->unwritten, at, at + bytes, false))
+    load_local(v, a, shadow_for(v, a), at, bytes, loaded->bytes);
+  for (uint32_t n = 0; n < words; n++) is_loaded |= loaded->words[n];
+  if (a->verb == RUKH_UPDATES) {
+    is_stored |= is_loaded && !(facts_of(a)->traits & RUKH_REPLACES);
+    memset(stored.bytes, is_stored ? 0xff : 0, bytes);
+  }
+  if (is_stored && is_global) store_global(v, a, lane, bytes, stored.bytes);
+  if (a->verb != RUKH_READS && !is_global) store_local(v, a, shadow_for(v, a), at, bytes, stored.bytes);
+  return is_loaded;
+}
+
+/* Does all that a run needs if nothing in it is unwritten, and says whether it has. */
+static inline bool follow_written(const rukh_view *v, const rukh_access *a, const rukh_run *run) {
+  if (a->memory == RUKH_IN_GLOBAL)
+    return a->verb == RUKH_WRITES || !poisoned_words(v, run->address, run->bytes);
+  uint64_t start = run->address, end = start + run->bytes, size = v->dispatch->private_bytes;
+  if (a->memory == RUKH_IN_LDS)
+    return end <= v->wave->lds_bytes && !visit_bits(slot(v)->lds.unwritten, start, end, a->verb == RUKH_WRITES);
+  if (end > size || run->bytes != run->each) return false;
+  for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
+    if (visit_bits(own(v)->scratch.unwritten, lane * size + start, lane * size + end, a->verb == RUKH_WRITES))
+      return false;
+  return true;
+}
+
+static void access(const rukh_view *v, rukh_access *a) {
+  bool may_give = a->verb != RUKH_READS && may_have_any(a, a->shadows[RUKH_UNWRITTEN_BITS]);
+  if (a->memory == RUKH_IN_GLOBAL && a->verb != RUKH_READS && own(v)->of_operands.is_clean)
+    notice_poison(v, a);
+  if (a->memory == RUKH_IN_LDS && a->verb == RUKH_READS && a->end <= v->wave->lds_bytes &&
+      a->end - a->start <= 256 * a->run_count && !visit_bits(slot(v)->lds.unwritten, a->start, a->end, false))
+    return;
+  lane_shadow loaded[RUKH_MAX_LANES];
+  uint64_t with_unwritten = 0;
+  EACH_RUN(run, a) {
+    if (!may_give && follow_written(v, a, run)) continue;
+    for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
+      with_unwritten |= (uint64_t)follow_lane(v, a, run, lane, &loaded[lane]) << lane;
+  }
+  for (; with_unwritten; with_unwritten &= with_unwritten - 1) {
+    uint32_t lane = __builtin_ctzll(with_unwritten), *rows = shadows_to_give(a, RUKH_UNWRITTEN_BITS);
+    for (uint32_t n = 0; n < a->words; n++) rows[n * a->pitch + lane] = loaded[lane].words[n];
+  }
 }
 
 rukh_observer init_check = {
@@ -214,6 +319,5 @@ rukh_observer init_check = {
     .instruction = instruction,
     .access = access,
     .slot_ends = slot_ends,
-    .shadow_access = shadow_access,
     .alarm = alarm,
 };

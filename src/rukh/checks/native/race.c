@@ -1,310 +1,276 @@
-/* Accesses by two waves of one dispatch, at least one a write, that nothing orders.
+/* Accesses to one byte by two waves, at least one a write, that nothing orders.
  *
- * One thread runs everything, so one clock can stand in for vector clocks. A write becomes a flag
- * when another wave synchronises on it. That announces what its wave had done, and what its
- * workgroup had done before their last barrier, and the reader has then observed everything up to
- * the flag's time. This admits every real chain of synchronisation, at a fixed cost for each word
- * and wave. It misses a race only if, between the two accesses, the first wave's flag is read by a
- * third, and the second wave reads some later flag. */
-#include "checks.h"
+ * For each byte `history.h` keeps the last write; the plain write before it, if that one is atomic;
+ * the oldest read that is still unordered; and the newest. `order.h` orders the waves of one launch,
+ * and a launch's label orders it after others. */
+#include "order.h"
 
-enum { PAGE_WORDS = 1024, OTHERS = 2 };
-enum { SYNCHRONISES = 1, ACCUMULATES = 2, REDUNDANT = 4, SEEDS_SWAP = 8, SURELY_PLAIN = 16 };
+enum { KERNARG_BYTES = 4096, PACKET_BYTES = 64 };
 
+/* One run's access to one line. */
 typedef struct {
-  uint32_t time, wave; /* the time is 0 if there is no access */
-  int32_t place;       /* of the instruction, from the kernel's descriptor */
-  uint8_t bytes, flags, lane, verb;
-} mark;
+  const rukh_view *v;
+  const rukh_access *a;
+  const rukh_run *run;
+  rukh_launch *launch;
+  const wave_state *wave;
+  uint32_t barrier; /* the time of the workgroup's last */
+  uint64_t start;   /* the line's address */
+  mark now;
+  bool lacks_memory; /* which is acted on once the line is unlocked */
+} visit;
 
-typedef struct cell {
-  mark write, others[OTHERS]; /* the last write, and mostly reads */
-  uint32_t fenced, barrier;   /* the writer's last release and barrier before it */
-  uint8_t value[4];           /* as waves last wrote it */
-} cell;
+/* These are inlined for LDS, and again for global memory. */
+#define FOR_EACH_MEMORY static inline __attribute__((always_inline))
 
-typedef struct page {
-  uint64_t number;
-  cell cells[PAGE_WORDS];
-} page;
-
-/* Of a wave or a whole workgroup: the times before which its accesses are known to others. */
-typedef struct horizon {
-  uint32_t announced, released;
-  uint32_t fenced_at_barrier; /* a wave's; released once its workgroup announces that barrier */
-} horizon;
-
-typedef struct {
-  uint32_t id, fenced, observed, observed_nearby, acquired;
-  uint32_t preceded[2]; /* the writes that its atomics came after, in global memory and in LDS */
-  bool has_joined, has_invalidated;
-} wave_state;
-
-typedef struct {
-  cell *lds;
-  uint32_t barrier;
-  bool sealed; /* every wave emptied its caches before that barrier */
-  wave_state waves[];
-} slot_state;
-
-typedef struct {
-  page **pages, *last_page;
-  uint64_t page_count, page_room;
-  horizon *horizons;
-  uint32_t time;
-  bool has_overflowed;
-} dispatch_state;
-
-static dispatch_state *launch(const rukh_view *v) { return v->of_dispatch; }
-static slot_state *slot(const rukh_view *v) { return v->of_slot; }
-static wave_state *self(const rukh_view *v) { return &slot(v)->waves[v->wave->index]; }
-
-static void advance(uint32_t *time, uint32_t to) {
-  if (*time < to) *time = to;
+FOR_EACH_MEMORY bool is_foreign(const visit *t, const mark *m, bool in_lds) {
+  return !in_lds && m->launch != t->now.launch;
 }
 
-static page **bucket_for(page **pages, uint64_t room, uint64_t number) {
-  uint64_t n = (number * 0x9e3779b97f4a7c15 >> 32) & (room - 1);
-  while (pages[n] && pages[n]->number != number) n = (n + 1) & (room - 1);
-  return &pages[n];
+static inline bool has_landed(const visit *t, const mark *m) {
+  return !is_after(m->number, slot(t->v)->waves[m->wave % RUKH_MAX_GROUP_WAVES].landed_at_barrier);
 }
 
-static cell *global_cell(const rukh_view *v, uint64_t word) {
-  dispatch_state *race = launch(v);
-  uint64_t number = word / PAGE_WORDS;
-  if (race->last_page && race->last_page->number == number)
-    return &race->last_page->cells[word % PAGE_WORDS];
-  if (2 * race->page_count >= race->page_room) {
-    uint64_t room = race->page_room ? 2 * race->page_room : 64;
-    page **pages = checked_memory(v, room * sizeof *pages);
-    for (uint64_t n = 0; n < race->page_room; n++)
-      if (race->pages[n]) *bucket_for(pages, room, race->pages[n]->number) = race->pages[n];
-    free(race->pages);
-    race->pages = pages;
-    race->page_room = room;
-  }
-  page **found = bucket_for(race->pages, race->page_room, number);
-  if (!*found) {
-    *found = checked_memory(v, sizeof(page));
-    (*found)->number = number;
-    race->page_count++;
-  }
-  race->last_page = *found;
-  return &(*found)->cells[word % PAGE_WORDS];
+/* Whether it comes before every access from now on. */
+FOR_EACH_MEMORY bool is_over(const visit *t, const mark *m, bool in_lds) {
+  if (in_lds) return m->time < t->barrier && has_landed(t, m);
+  return m->launch != t->now.launch && is_among(t->launch, t->launch->retired, m->launch);
 }
 
-static horizon *group_horizon(const rukh_view *v, uint32_t wave) {
-  return launch(v)->horizons + (size_t)(wave / RUKH_MAX_GROUP_WAVES) * (v->group_waves + 1);
-}
-
-static horizon *wave_horizon(const rukh_view *v, uint32_t wave) {
-  return group_horizon(v, wave) + 1 + wave % RUKH_MAX_GROUP_WAVES;
-}
-
-static bool same_group(uint32_t a, uint32_t b) {
-  return a / RUKH_MAX_GROUP_WAVES == b / RUKH_MAX_GROUP_WAVES;
-}
-
-/* The clock stops at its end, and from then on nothing is judged. */
-static uint32_t tick(const rukh_view *v) {
-  uint32_t *time = &launch(v)->time;
-  return *time += *time < UINT32_MAX;
-}
-
-static bool is_on(const rukh_view *v) {
-  return launch(v)->time < UINT32_MAX && v->groups <= UINT32_MAX / RUKH_MAX_GROUP_WAVES;
-}
-
-static void group_begins(const rukh_view *v) {
-  if (!is_on(v)) return;
-  if (!launch(v)->horizons)
-    launch(v)->horizons =
-        checked_memory(v, v->groups * (v->group_waves + 1) * sizeof(horizon));
-  if (!slot(v)->lds)
-    slot(v)->lds = checked_memory(v, (v->wave->lds_bytes + 3) / 4 * sizeof(cell));
-  slot(v)->barrier = tick(v);
-  slot(v)->sealed = false;
-  for (uint32_t n = 0; n < v->wave_count; n++) {
-    wave_state *wave = &slot(v)->waves[n];
-    *wave = (wave_state){0};
-    wave->id = v->group * RUKH_MAX_GROUP_WAVES + n;
-  }
-}
-
-static void barrier(const rukh_view *v, uint32_t waves) {
-  if (!is_on(v)) return;
-  slot_state *group = slot(v);
-  uint32_t observed = 0, acquired = 0, fenced = 0;
-  for (uint32_t n = 0; n < v->wave_count; n++) {
-    advance(&observed, group->waves[n].observed);
-    advance(&acquired, group->waves[n].acquired);
-    advance(&fenced, group->waves[n].fenced);
-  }
-  /* ROCm's grid barrier empties the caches before it waits, and waits between two barriers. */
-  if (group->sealed) acquired = observed;
-  group->sealed = true;
-  for (uint32_t n = 0; n < v->wave_count; n++) {
-    wave_state *wave = &group->waves[n];
-    group->sealed &= wave->has_invalidated || !(waves >> n & 1);
-    wave->has_invalidated = false;
-    wave->observed = observed;
-    wave->acquired = acquired;
-    /* One wave's release also covers what the others did before the barrier that came before it. */
-    uint32_t *covered = &wave_horizon(v, wave->id)->fenced_at_barrier;
-    advance(covered, wave->fenced);
-    if (fenced >= group->barrier) advance(covered, group->barrier);
-  }
-  group->barrier = tick(v);
-}
-
-/* Another wave has synchronised on the word's last write. */
-static void announce(const rukh_view *v, const cell *word) {
-  horizon *own = wave_horizon(v, word->write.wave), *all = group_horizon(v, word->write.wave);
-  advance(&own->announced, word->write.time + 1);
-  advance(&own->released, word->fenced);
-  advance(&all->announced, word->barrier);
-  if (word->fenced >= word->barrier) advance(&all->released, word->barrier);
-}
-
-/* A launch that cannot be judged must not pass for a clean one. */
-static void report_overflow(const rukh_view *v, const rukh_facts *facts) {
-  bool *said = &launch(v)->has_overflowed;
-  rukh_side here = side_of(v, facts, first_active_lane(v), RUKH_READS);
-  if (!*said) report(v, (rukh_finding){.kind = RUKH_RACES_UNCHECKED, .here = here});
-  *said = true;
-}
-
-static void instruction(const rukh_view *v, const void *note) {
-  const rukh_facts *facts = note;
-  uint32_t traits = facts->traits;
-  wave_state *wave = self(v);
-  if (!is_on(v)) report_overflow(v, facts);
-  if (wave->has_joined) wave->observed = wave->observed_nearby = tick(v);
-  if (traits & RUKH_RELEASES) wave->fenced = tick(v);
-  if (traits & RUKH_ACQUIRES) wave->acquired = wave->observed, wave->has_invalidated = true;
-  if (traits & RUKH_STORES) tick(v), tick(v); /* the time between these is the write's alone */
-  if ((wave->has_joined = traits & RUKH_JOINS) && is_on(v))
-    announce(v, &(cell){.write = {tick(v) - 1, wave->id},
-                        .fenced = wave->fenced,
-                        .barrier = slot(v)->barrier});
-}
-
-static bool happened_before(const rukh_view *v, const rukh_access *a, const mark *now,
-                            const mark *earlier) {
-  wave_state *wave = self(v);
-  uint32_t then = earlier->time;
-  if (!then || earlier->wave == wave->id) return true;
-  bool nearby = same_group(earlier->wave, wave->id);
-  if (nearby && then < slot(v)->barrier) return true;
-  if (!nearby && a->memory == RUKH_IN_LDS) return true; /* left by the slot's last workgroup */
-  if (then >= (nearby ? wave->observed_nearby : wave->observed)) return false;
-  const horizon *own = wave_horizon(v, earlier->wave), *all = group_horizon(v, earlier->wave);
-  if (then >= own->announced && then >= all->announced) return false;
-  if (nearby || earlier->verb == RUKH_READS) return true;
-  /* Only plain writes can linger in a cache, and only plain reads can be served stale data. */
-  bool released = earlier->flags & SYNCHRONISES || then < own->released || then < all->released ||
-                  (then < all->announced && then < own->fenced_at_barrier);
-  return released && (a->verb != RUKH_READS || now->flags & SYNCHRONISES || then < wave->acquired);
+FOR_EACH_MEMORY bool happened_before(const visit *t, const mark *m, bool in_lds) {
+  if (is_foreign(t, m, in_lds))
+    return is_among(t->launch, t->launch->preceding, m->launch) || PEEK(t->launch->has_listened);
+  if (m->wave == t->now.wave) return true;
+  if (m->time < t->barrier && (in_lds ? has_landed(t, m) : same_group(m->wave, t->now.wave)))
+    return true;
+  if (m->time >= t->wave->observed && m->time >= t->wave->observed_nearby) return false;
+  return is_ordered_by_flags(t->v, &t->now, m);
 }
 
 /* An atomic load or store can be the very instruction that a plain one is. Then it may meet any
  * synchronising access but an accumulating atomic, or a marked store that it reads. */
-static bool may_overlap(const mark *a, const mark *b) {
+static bool may_overlap(const mark *a, const mark *b, bool is_nearby) {
   const mark *plain = a->flags & SYNCHRONISES ? b : a, *other = plain == a ? b : a;
   if (!(other->flags & SYNCHRONISES)) return false;
   if (plain->flags & (SYNCHRONISES | SEEDS_SWAP)) return true;
-  if (plain->flags & SURELY_PLAIN && !same_group(a->wave, b->wave)) return false;
+  if (plain->flags & SURELY_PLAIN && !is_nearby) return false;
   return !(other->flags & ACCUMULATES) && other->verb != RUKH_WRITES;
 }
 
-static void accuse(const rukh_view *v, const rukh_access *a, const mark *earlier) {
-  uint32_t group = earlier->wave / RUKH_MAX_GROUP_WAVES, x = v->groups_along[0],
-           y = v->groups_along[1];
-  rukh_finding finding = finding_at(v, RUKH_RACE, a);
+static bool is_nearby(const visit *t, const mark *m) {
+  return !is_foreign(t, m, t->a->memory == RUKH_IN_LDS) && same_group(m->wave, t->now.wave);
+}
+
+static void accuse(visit *t, const mark *earlier, uint64_t bytes) {
+  const rukh_view *v = t->v;
+  bool in_lds = t->a->memory == RUKH_IN_LDS;
+  uint32_t byte = __builtin_ctzll(bytes), lane = lane_at(&t->now, byte);
+  uint32_t group = earlier->wave / RUKH_MAX_GROUP_WAVES;
+  uint32_t x = v->groups_along[0], y = v->groups_along[1];
+  rukh_finding finding = finding_at(v, RUKH_RACE, t->a, t->run, lane);
+  finding.count = !t->now.each ? t->run->lanes : 0;
+  for (uint64_t rest = bytes, last = UINT64_MAX; rest && t->now.each; rest &= rest - 1)
+    if (lane_at(&t->now, __builtin_ctzll(rest)) != last)
+      last = lane_at(&t->now, __builtin_ctzll(rest)), finding.count++;
   finding.other = (rukh_side){v->descriptor + earlier->place,
                               {group % x, group / x % y, group / x / y},
                               earlier->wave % RUKH_MAX_GROUP_WAVES,
-                              earlier->lane,
+                              lane_at(earlier, byte),
                               earlier->verb};
-  report(v, finding);
-}
-
-static void judge(const rukh_view *v, const rukh_access *a, const mark *now, const mark *earlier) {
-  if (now->bytes & earlier->bytes && !happened_before(v, a, now, earlier) &&
-      !may_overlap(now, earlier))
-    accuse(v, a, earlier);
-}
-
-/* A coherent load or an atomic meets the word's last write. */
-static void synchronise(const rukh_view *v, const rukh_access *a, const mark *now, cell *word) {
-  wave_state *wave = self(v);
-  mark *write = &word->write;
-  bool in_lds = a->memory == RUKH_IN_LDS, own = write->wave == wave->id;
-  bool nearby = same_group(write->wave, wave->id);
-  if (!own) announce(v, word);
-  if (!own && a->verb == RUKH_UPDATES) advance(&wave->preceded[in_lds], write->time + 1);
-  if (!facts_of(a)->writes) return; /* the wave learns nothing */
-  if (!(now->flags & (ACCUMULATES | SEEDS_SWAP)) && (nearby || !(write->flags & SURELY_PLAIN)))
-    write->flags |= SYNCHRONISES; /* it turns out to be a flag */
-  uint32_t seen = !own ? write->time + 1 : write->verb == RUKH_UPDATES ? wave->preceded[in_lds] : 0;
-  advance(&wave->observed_nearby, seen);
-  if (!in_lds) advance(&wave->observed, seen);
-  if (!nearby) return;
-  wave_state *writer = &slot(v)->waves[write->wave % RUKH_MAX_GROUP_WAVES];
-  advance(&wave->observed, writer->observed);
-  advance(&wave->acquired, writer->acquired);
-}
-
-static void remember(mark *place, const mark *now) {
-  bool continues = place->time == now->time && place->wave == now->wave && place->place == now->place;
-  uint8_t bytes = continues ? place->bytes : 0;
-  *place = *now;
-  place->bytes |= bytes;
-}
-
-static void read_word(const rukh_view *v, const rukh_access *a, cell *word, const mark *now) {
-  if (!(word->write.flags & REDUNDANT)) judge(v, a, now, &word->write);
-  const mark *displaced = &word->others[OTHERS - 1];
-  if (displaced->verb != RUKH_READS && !((displaced->flags | word->write.flags) & REDUNDANT))
-    judge(v, a, now, displaced);
-  /* Keep the oldest read that is still unordered, and the newest by another wave. */
-  remember(&word->others[!happened_before(v, a, now, &word->others[0])], now);
-}
-
-/* With the access's bytes from `at` on. Gives the set of those that differ. */
-static uint8_t replace_value(cell *word, const rukh_access *a, uint64_t at) {
-  uint8_t changed = 0;
-  for (uint32_t n = at % 4, from = at - a->address; n < 4 && from < a->bytes; n++, from++) {
-    changed |= (word->value[n] != ((const uint8_t *)a->data)[from]) << n;
-    word->value[n] = ((const uint8_t *)a->data)[from];
+  if (in_lds && earlier->time < t->barrier) finding.kind = RUKH_RACE_IN_FLIGHT;
+  if (is_foreign(t, earlier, in_lds)) {
+    finding.kind = RUKH_RACE_BETWEEN_LAUNCHES;
+    finding.other_launch = earlier->launch;
+    finding.other.pc = earlier->place;
+    finding.other.group[0] = group;
   }
-  return changed;
+  t->lacks_memory |= !try_to_report(v, finding);
 }
 
-static void write_word(const rukh_view *v, const rukh_access *a, cell *word, mark now, bool is_current,
-                       uint8_t changed) {
-  /* Waves may all write the one value: whichever order they go in, nothing differs. */
-  mark *earlier[] = {&word->write, &word->others[0], &word->others[1]};
-  bool repeats = is_current && a->verb == RUKH_WRITES;
-  for (int n = 0; repeats && n <= OTHERS; n++)
-    if (earlier[n]->verb == RUKH_WRITES && earlier[n]->bytes & now.bytes &&
-        !(earlier[n]->bytes & changed) &&
-        !happened_before(v, a, &now, earlier[n]))
-      now.flags |= REDUNDANT;
-  for (int n = 0; n <= OTHERS && !(now.flags & REDUNDANT); n++) judge(v, a, &now, earlier[n]);
-  /* Lanes are in lockstep between instructions, but nothing says whose value one store leaves. */
-  if (word->write.time == now.time && word->write.lane < now.lane && word->write.bytes & changed &&
-      !(now.flags & SYNCHRONISES))
-    accuse(v, a, &word->write);
-  /* The write that this one displaces still matters if it covers other bytes, or if it is plain,
-   * since later atomics race with that and not with this. */
-  bool beside = is_current && word->write.bytes & ~now.bytes && word->write.wave != now.wave;
-  if (beside || now.flags & REDUNDANT) announce(v, word); /* a reader could not tell it from this */
-  if (beside || (is_current && now.flags & ~word->write.flags & SYNCHRONISES))
-    word->others[OTHERS - 1] = word->write;
-  remember(&word->write, &now);
-  word->fenced = self(v)->fenced;
-  word->barrier = slot(v)->barrier;
+static void judge(visit *t, const mark *unordered, uint64_t bytes) {
+  if (!may_overlap(&t->now, unordered, is_nearby(t, unordered))) accuse(t, unordered, bytes);
+}
+
+static inline mark *add_mark(visit *t, line *l, const mark *m, uint64_t bytes) {
+  if (l->count == (l->room ? l->room : FEW_MARKS) && !line_grow(l)) {
+    t->lacks_memory = true;
+    l->count--;
+  }
+  mark *added = &marks_of(l)[l->count++];
+  *added = *m;
+  added->bytes = bytes;
+  return added;
+}
+
+/* A coherent load or an atomic meets the last write to each of its bytes. */
+static void meet_writes(visit *t, line *l, uint64_t bytes) {
+  bool in_lds = t->a->memory == RUKH_IN_LDS, learns = facts_of(t->a)->writes;
+  for (uint32_t n = l->count; n-- && bytes;) {
+    mark write = marks_of(l)[n];
+    uint64_t shared = write.verb == RUKH_READS ? 0 : write.bytes & bytes;
+    bytes &= ~shared;
+    if (!shared) continue;
+    if (is_foreign(t, &write, in_lds)) {
+      if (learns && !happened_before(t, &write, false) && may_overlap(&t->now, &write, false))
+        POKE(t->launch->has_listened, true);
+      continue;
+    }
+    synchronise(t->v, t->a, &write);
+    bool is_a_flag = learns && !(t->now.flags & (ACCUMULATES | SEEDS_SWAP)) &&
+                     (is_nearby(t, &write) || !(write.flags & SURELY_PLAIN));
+    if (!is_a_flag || write.flags & SYNCHRONISES || l->count == MOST_MARKS) continue;
+    marks_of(l)[n].bytes &= ~shared;
+    add_mark(t, l, &write, shared)->flags |= SYNCHRONISES;
+  }
+}
+
+FOR_EACH_MEMORY void read_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
+  mark *kept = marks_of(l);
+  uint64_t with_older_read = 0;
+  for (mark *m = kept, *end = m + l->count; m < end; m++) {
+    if (is_over(t, m, in_lds)) continue;
+    uint64_t shared = m->bytes & bytes;
+    if (shared && m->verb != RUKH_READS) {
+      if (!(m->flags & REDUNDANT) && !happened_before(t, m, in_lds)) judge(t, m, shared);
+    } else if (shared) {
+      m->bytes &= happened_before(t, m, in_lds) ? ~shared : ~(shared & with_older_read);
+      with_older_read |= m->bytes;
+    }
+    if (!m->bytes) continue;
+    if (kept != m) *kept = *m;
+    kept++;
+  }
+  l->count = kept - marks_of(l);
+  add_mark(t, l, &t->now, bytes);
+}
+
+/* What the store puts in one byte of the line. Of lanes with one address, the last wins. */
+static uint8_t stored_at(const visit *t, const mark *m, uint32_t byte) {
+  uint32_t lane = lane_at(m, byte), within = byte - m->first;
+  if (m == &t->now && !m->each) lane += t->run->lanes - 1;
+  return byte_in(t->a, t->a->data, lane, m->each ? within % m->each : within);
+}
+
+static uint64_t whole_words(uint64_t bytes) {
+  return ((bytes | bytes >> 1 | bytes >> 2 | bytes >> 3) & 0x1111111111111111) * 0xf;
+}
+
+/* Of some bytes that another wave has written, the words that the store leaves as they are. Waves
+ * may all write the one value: whichever order they go in, nothing differs. */
+static uint64_t unchanged_words(const visit *t, line *l, uint64_t bytes) {
+  const rukh_view *v = t->v;
+  uint8_t copy[LINE_BYTES];
+  const uint8_t *memory = copy;
+  if (t->a->memory == RUKH_IN_LDS) {
+    memory = v->wave->lds + t->start;
+  } else {
+    unlock_line(l); /* the other wave's thread may have yet to store, and need the line first */
+    bool is_known = v->engine->await_stores(v) && v->engine->read(v, t->start, copy, LINE_BYTES);
+    lock_line(l);
+    if (!is_known) return whole_words(bytes);
+  }
+  uint64_t changed = 0;
+  for (uint64_t rest = bytes; rest; rest &= rest - 1) {
+    uint32_t byte = __builtin_ctzll(rest);
+    changed |= (uint64_t)(memory[byte] != stored_at(t, &t->now, byte)) << byte;
+  }
+  return whole_words(bytes) & ~whole_words(changed);
+}
+
+/* Lanes are in lockstep between instructions, but nothing says whose value one store leaves. */
+static void compare_lanes(visit *t, const mark *other_run, uint64_t bytes) {
+  uint64_t differing = 0;
+  for (; bytes; bytes &= bytes - 1) {
+    uint32_t byte = __builtin_ctzll(bytes);
+    differing |= (uint64_t)(stored_at(t, other_run, byte) != stored_at(t, &t->now, byte)) << byte;
+  }
+  if (differing) accuse(t, other_run, differing);
+}
+
+static void compare_lanes_of_run(const rukh_view *v, const rukh_access *a, const rukh_run *run) {
+  for (uint32_t lane = run->lane + 1; lane < run->lane + run->lanes; lane++)
+    for (uint32_t n = 0; n < run->each; n++) {
+      if (byte_in(a, a->data, lane, n) == byte_in(a, a->data, lane - 1, n)) continue;
+      rukh_finding finding = finding_at(v, RUKH_RACE, a, run, lane);
+      finding.other = side_of(v, facts_of(a)->place, lane - 1, RUKH_WRITES);
+      report(v, finding);
+      break;
+    }
+}
+
+FOR_EACH_MEMORY void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
+  uint64_t contested = 0;
+  bool synchronises = t->now.flags & SYNCHRONISES;
+  for (const mark *m = marks_of(l), *end = m + l->count; t->now.verb == RUKH_WRITES && m < end; m++)
+    if (m->bytes & bytes && m->verb == RUKH_WRITES && !happened_before(t, m, in_lds))
+      contested |= m->bytes & bytes;
+  uint64_t redundant = contested ? unchanged_words(t, l, contested) & bytes : 0;
+  uint32_t time = t->now.time;
+  mark *kept = marks_of(l);
+  for (mark *m = kept, *end = m + l->count; m < end; m++) {
+    if (is_over(t, m, in_lds)) continue;
+    uint64_t shared = m->bytes & bytes;
+    if (shared) {
+      bool is_ordered = happened_before(t, m, in_lds), is_own_launch = !is_foreign(t, m, in_lds);
+      if (!is_ordered && shared & ~redundant) judge(t, m, shared & ~redundant);
+      if (m->verb == RUKH_READS) { /* what races with it races with a plain write after it too */
+        if (is_ordered && !synchronises) m->bytes &= ~shared | redundant;
+      } else {
+        bool is_own_store = is_own_launch && m->time == t->now.time && m->wave == t->now.wave;
+        if (is_own_store && !synchronises) compare_lanes(t, m, shared);
+        if (is_own_launch && shared & redundant) announce(t->v, m); /* a reader cannot tell which */
+        if (is_own_launch && !is_own_store && synchronises) advance(&time, m->time + 1);
+        /* Later atomics race with a plain write, and not with this one. */
+        m->bytes &= synchronises && !(m->flags & SYNCHRONISES) ? ~(shared & redundant) : ~shared;
+      }
+    }
+    if (!m->bytes) continue;
+    if (kept != m) *kept = *m;
+    kept++;
+  }
+  l->count = kept - marks_of(l);
+  if (time != t->now.time) { /* another thread's was later, and a flag's times must not go back */
+    t->now.time = time;
+    t->now.since_fence = since(t->wave->fenced, time);
+    t->now.since_barrier = since(t->barrier, time);
+    advance(&slot(t->v)->time, time + 1);
+  }
+  if (redundant) add_mark(t, l, &t->now, redundant)->flags |= REDUNDANT;
+  if (bytes & ~redundant) add_mark(t, l, &t->now, bytes & ~redundant);
+}
+
+static inline line *global_line(visit *t) {
+  rukh_history *history = t->launch->history;
+  page *p = page_at(history, t->start);
+  if (!p && !(p = page_add(history, t->start))) t->v->engine->stop(t->v, RUKH_ENGINE_ERROR);
+  uint32_t latest = PEEK(history->latest);
+  if (PEEK(p->latest) != latest) POKE(p->latest, latest);
+  return &p->lines[t->start / LINE_BYTES % PAGE_LINES];
+}
+
+FOR_EACH_MEMORY void visit_lines(visit *t, bool in_lds, bool only_listens) {
+  const rukh_run *run = t->run;
+  uint64_t limit = in_lds ? t->v->wave->lds_bytes : 1ull << ADDRESS_BITS;
+  if (run->address >= limit) return;
+  uint64_t end = run->address + run->bytes < limit ? run->address + run->bytes : limit;
+  t->now.each = run->bytes == run->each ? 0 : run->each;
+  t->now.lane = run->lane;
+  int32_t first = run->address % LINE_BYTES;
+  for (t->start = run->address - first; t->start < end; t->start += LINE_BYTES) {
+    t->now.first = first;
+    uint64_t bytes = bytes_between(run->address, end, t->start);
+    line *l = in_lds ? &slot(t->v)->lds[t->start / LINE_BYTES] : global_line(t);
+    if (!in_lds) lock_line(l);
+    if (t->now.flags & SYNCHRONISES && t->now.verb != RUKH_WRITES) meet_writes(t, l, bytes);
+    if (!only_listens && t->now.verb == RUKH_READS) read_line(t, l, bytes, in_lds);
+    if (!only_listens && t->now.verb != RUKH_READS) write_line(t, l, bytes, in_lds);
+    if (!in_lds) unlock_line(l);
+    if (t->now.each && t->start + LINE_BYTES < end) {
+      uint32_t passed = (uint32_t)(LINE_BYTES - first) / t->now.each;
+      t->now.lane += passed, first += passed * t->now.each;
+    }
+    first -= LINE_BYTES;
+  }
 }
 
 static uint8_t flags_for(uint32_t traits, bool in_lds) {
@@ -313,51 +279,96 @@ static uint8_t flags_for(uint32_t traits, bool in_lds) {
          (traits & RUKH_SEEDS_SWAP ? SEEDS_SWAP : 0) | (traits & RUKH_SURELY_PLAIN ? SURELY_PLAIN : 0);
 }
 
-static void touch_words(const rukh_view *v, const rukh_access *a, mark now) {
-  bool in_lds = a->memory == RUKH_IN_LDS;
-  if (in_lds && a->address + a->bytes > v->wave->lds_bytes) return;
-  now.lane = a->lane;
-  for (uint64_t at = a->address, end = at + a->bytes; at < end; at = (at | 3) + 1) {
-    uint32_t bytes = end - at < 4 ? end - at : 4;
-    now.bytes = ((1 << bytes) - 1) << at % 4 & 0xf;
-    cell *word = in_lds ? &slot(v)->lds[at / 4] : global_cell(v, at / 4);
-    bool is_current = word->write.time && (!in_lds || same_group(word->write.wave, now.wave));
-    if (is_current && now.flags & SYNCHRONISES && a->verb != RUKH_WRITES)
-      synchronise(v, a, &now, word);
-    if (a->verb == RUKH_READS)
-      read_word(v, a, word, &now);
-    else
-      write_word(v, a, word, now, is_current, replace_value(word, a, at));
+/* Every wave reads these, and only the host writes them. */
+static bool reads_arguments(const rukh_view *v, const rukh_access *a) {
+  const rukh_dispatch *d = v->dispatch;
+  return a->verb == RUKH_READS && ((a->is_scalar && a->start - d->kernarg_address < KERNARG_BYTES) ||
+                                   a->start - d->packet_address < PACKET_BYTES);
+}
+
+/* The host's own accesses are not seen, so a flag in memory that it can reach may order anything. */
+static void note_host_flags(const visit *t) {
+  bool synchronises = t->now.flags & SYNCHRONISES;
+  bool listens = synchronises && facts_of(t->a)->writes && !PEEK(t->launch->has_listened);
+  bool speaks = t->now.verb != RUKH_READS && (synchronises || t->wave->fenced >= t->barrier) &&
+                !PEEK(t->launch->has_spoken);
+  if (!(listens || speaks) || !is_hosts(extent_at(t->v, t->a->start))) return;
+  if (listens) POKE(t->launch->has_listened, true);
+  if (speaks) POKE(t->launch->has_spoken, true);
+}
+
+FOR_EACH_MEMORY void visit_runs(const rukh_view *v, const rukh_access *a, bool in_lds, bool only_listens) {
+  const rukh_facts *facts = facts_of(a);
+  const wave_state *wave = self(v);
+  bool writes = a->verb != RUKH_READS && !only_listens;
+  uint32_t time = tick(v, 2 * writes) - writes; /* a write has a time to itself */
+  visit t = {v, a, .launch = v->dispatch->label, .wave = wave, .barrier = slot(v)->barrier};
+  t.now = (mark){.time = time,
+                 .wave = wave->id,
+                 .place = facts->place,
+                 .since_fence = since(wave->fenced, time),
+                 .since_barrier = since(t.barrier, time),
+                 .flags = flags_for(facts->traits, in_lds),
+                 .verb = a->verb};
+  if (in_lds) { /* a load straight to LDS is the `wait` check's to follow */
+    t.now.number = facts->counted >> RUKH_LDS_ACCESSES & 1 ? wave->issued : wave->landed_at_barrier;
+  } else {
+    t.now.launch = t.launch->number;
+    note_host_flags(&t);
   }
+  for (t.run = a->runs; t.run < a->runs + a->run_count; t.run++) {
+    visit_lines(&t, in_lds, only_listens);
+    bool is_stacked = t.run->lanes > 1 && t.run->bytes == t.run->each;
+    bool is_stored = !in_lds || t.run->address < v->wave->lds_bytes;
+    if (is_stacked && is_stored && a->verb == RUKH_WRITES && !(t.now.flags & SYNCHRONISES))
+      compare_lanes_of_run(v, a, t.run);
+  }
+  if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
-static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
-  if (a->memory == RUKH_IN_SCRATCH || !is_on(v)) return;
-  mark now = {.time = launch(v)->time - (a->verb != RUKH_READS),
-              .wave = self(v)->id,
-              .place = facts_of(a)->pc - v->descriptor,
-              .flags = flags_for(facts_of(a)->traits, a->memory == RUKH_IN_LDS),
-              .verb = a->verb};
-  for (; a < end; a++) touch_words(v, a, now);
+static void access(const rukh_view *v, rukh_access *a) {
+  if (!is_on(v)) return;
+  if (a->memory == RUKH_IN_LDS) visit_runs(v, a, true, false);
+  if (a->memory == RUKH_IN_GLOBAL && v->dispatch->label && !reads_arguments(v, a))
+    visit_runs(v, a, false, false);
 }
 
-static void slot_ends(void *of_slot, uint32_t group_waves) { free(((slot_state *)of_slot)->lds); }
-
-static void dispatch_ends(void *of_dispatch) {
-  dispatch_state *race = of_dispatch;
-  for (uint64_t n = 0; n < race->page_room; n++) free(race->pages[n]);
-  free(race->pages);
-  free(race->horizons);
+/* Another thread may have written the flag since the access was first shown. */
+static void accessed(const rukh_view *v, rukh_access *a) {
+  if (is_on(v) && a->memory == RUKH_IN_GLOBAL && v->dispatch->label && facts_of(a)->writes &&
+      !reads_arguments(v, a))
+    visit_runs(v, a, false, true);
 }
+
+static void group_begins(const rukh_view *v) {
+  slot_state *group = slot(v);
+  if (!is_on(v)) return;
+  if (!group->lds) {
+    uint32_t count = (v->wave->lds_bytes + LINE_BYTES - 1) / LINE_BYTES;
+    group->lds = checked_memory(v, count * sizeof(line));
+    group->lds_lines = count;
+  }
+  for (uint32_t n = 0; n < group->lds_lines; n++) group->lds[n].count = 0;
+  order_group_begins(v);
+}
+
+static void slot_ends(void *of_slot, uint32_t group_waves) {
+  slot_state *group = of_slot;
+  for (uint32_t n = 0; n < group->lds_lines; n++) line_free(&group->lds[n]);
+  free(group->lds);
+}
+
+static void dispatch_ends(void *of_dispatch) { free(((dispatch_state *)of_dispatch)->horizons); }
 
 rukh_observer race_check = {
     .dispatch_bytes = sizeof(dispatch_state),
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
     .group_begins = group_begins,
-    .instruction = instruction,
+    .instruction = order_instruction,
     .access = access,
-    .barrier = barrier,
+    .accessed = accessed,
+    .barrier = order_barrier,
     .slot_ends = slot_ends,
     .dispatch_ends = dispatch_ends,
 };

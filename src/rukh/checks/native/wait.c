@@ -9,12 +9,14 @@ typedef struct arrival {
 } arrival;
 
 typedef struct {
+  const rukh_facts *load;
+  uint32_t number, counter;
+} awaited;
+
+typedef struct {
   uint32_t issued[RUKH_COUNTERS], completed[RUKH_COUNTERS];
   uint32_t issued_at_barrier, completed_at_barrier; /* of its vector loads */
-  struct {
-    const rukh_facts *load;
-    uint32_t number, counter;
-  } of_register[RUKH_LOCATIONS];
+  awaited of_register[RUKH_LOCATIONS][2]; /* each half */
 } wave_state;
 
 typedef struct {
@@ -25,8 +27,6 @@ typedef struct {
 static slot_state *slot(const rukh_view *v) { return v->of_slot; }
 static wave_state *own(const rukh_view *v) { return &slot(v)->waves[v->wave->index]; }
 
-static bool is_after(uint32_t number, uint32_t other) { return (int32_t)(number - other) > 0; }
-
 static void group_begins(const rukh_view *v) {
   for (uint32_t n = 0; n < v->wave_count; n++) {
     wave_state *wave = &slot(v)->waves[n];
@@ -36,38 +36,48 @@ static void group_begins(const rukh_view *v) {
   }
 }
 
-static void use(const rukh_view *v, const rukh_facts *facts, uint32_t location, enum rukh_verb verb) {
+static inline bool is_pending(const wave_state *wave, const awaited *half) {
+  return half->load && is_after(half->number, wave->completed[half->counter]);
+}
+
+static void use(const rukh_view *v, const rukh_facts *facts, uint32_t n) {
   wave_state *wave = own(v);
-  __auto_type state = &wave->of_register[location];
-  if (!state->load || !is_after(state->number, wave->completed[state->counter])) return;
-  /* Loads of one kind land in order, so a second may fill the register, or its other half. */
-  bool queued_behind = state->counter != RUKH_SCALAR_LOADS && facts->counted >> state->counter & 1;
-  for (uint32_t n = 0; queued_behind && n < facts->writes; n++)
-    if (facts->locations[facts->reads + n] == location) return;
+  uint32_t used = facts->locations[n], location = used & RUKH_LOCATION_BITS;
+  awaited *halves = wave->of_register[location];
+  awaited *half = used & RUKH_LOW_HALF && is_pending(wave, halves) ? halves : halves + 1;
+  if (half != halves && !(used & RUKH_HIGH_HALF && is_pending(wave, half))) return;
+  /* Loads of one kind land in order, so a second may fill the register. */
+  bool queued_behind = half->counter != RUKH_SCALAR_LOADS && facts->counted >> half->counter & 1;
+  for (uint32_t each = 0; queued_behind && each < facts->writes; each++)
+    if ((facts->locations[facts->reads + each] & RUKH_LOCATION_BITS) == location) return;
   uint32_t lane = first_active_lane(v);
   report(v, (rukh_finding){.kind = RUKH_MISSING_WAIT,
-                           .here = side_of(v, facts, lane, verb),
-                           .other = side_of(v, state->load, lane, RUKH_WRITES),
+                           .here = side_of(v, facts->place, lane, n < facts->reads ? RUKH_READS : RUKH_WRITES),
+                           .other = side_of(v, half->load->place, lane, RUKH_WRITES),
                            .memory = RUKH_IN_REGISTER,
                            .address = location});
-  state->load = NULL;
+  halves[0].load = halves[1].load = NULL;
 }
 
 static void expect(wave_state *wave, const rukh_facts *facts, uint32_t counter) {
+  awaited load = {facts, wave->issued[counter], counter};
   for (uint32_t n = 0; n < facts->writes; n++) {
-    __auto_type state = &wave->of_register[facts->locations[facts->reads + n]];
-    state->load = facts;
-    state->counter = counter;
-    state->number = wave->issued[counter];
+    uint32_t written = facts->locations[facts->reads + n];
+    awaited *halves = wave->of_register[written & RUKH_LOCATION_BITS];
+    if (written & RUKH_LOW_HALF) halves[0] = load;
+    if (written & RUKH_HIGH_HALF) halves[1] = load;
   }
 }
 
 static void instruction(const rukh_view *v, const void *note) {
   wave_state *wave = own(v);
   const rukh_facts *facts = note;
-  for (uint32_t n = 0; n < facts->reads + facts->writes; n++)
-    use(v, facts, facts->locations[n] & ~RUKH_COMPUTED_ON,
-        n < facts->reads ? RUKH_READS : RUKH_WRITES);
+  if (memcmp(wave->issued, wave->completed, sizeof wave->issued))
+    for (uint32_t n = 0; n < facts->reads + facts->writes; n++) {
+      const awaited *halves = wave->of_register[facts->locations[n] & RUKH_LOCATION_BITS];
+      if (is_pending(wave, halves) || is_pending(wave, halves + 1)) use(v, facts, n);
+    }
+  if (!facts->counted && (facts->waits[0] & facts->waits[1] & facts->waits[2]) == RUKH_NO_WAIT) return;
   for (uint32_t counter = 0; counter < RUKH_COUNTERS; counter++) {
     uint32_t allowed = facts->waits[counter], issued = wave->issued[counter];
     bool tells = allowed != RUKH_NO_WAIT && (counter != RUKH_SCALAR_LOADS || !allowed);
@@ -96,31 +106,35 @@ static bool is_awaited(const rukh_view *v, const arrival *word) {
          is_after(word->number, loader->issued_at_barrier);
 }
 
-static void follow_lds(const rukh_view *v, const rukh_access *a) {
-  arrival **words = &slot(v)->lds;
-  bool arrives = a->verb == RUKH_WRITES && facts_of(a)->traits & RUKH_LOADS &&
-                 facts_of(a)->counted >> RUKH_VECTOR_LOADS & 1;
-  if (arrives && !*words) *words = checked_memory(v, v->wave->lds_bytes / 4 * sizeof **words);
-  if (!*words || a->address + a->bytes > v->wave->lds_bytes) return;
-  for (uint64_t at = a->address / 4; 4 * at < a->address + a->bytes; at++) {
-    arrival *word = *words + at;
+static void follow_lds(const rukh_view *v, const rukh_access *a, const rukh_run *run, uint32_t lane,
+                       bool arrives) {
+  uint64_t address = address_in(run, lane);
+  if (address + run->each > v->wave->lds_bytes) return;
+  for (uint64_t at = address / 4; 4 * at < address + run->each; at++) {
+    arrival *word = slot(v)->lds + at;
     if (arrives) {
-      uint32_t number = own(v)->issued[RUKH_VECTOR_LOADS];
-      *word = (arrival){a->note, number, v->wave->index, a->lane};
+      *word = (arrival){a->note, own(v)->issued[RUKH_VECTOR_LOADS], v->wave->index, lane};
     } else if (word->load && !is_awaited(v, word)) {
-      rukh_finding finding = finding_at(v, RUKH_MISSING_WAIT, a);
-      finding.other = side_of(v, word->load, word->lane, RUKH_WRITES);
+      rukh_finding finding = finding_at(v, RUKH_MISSING_WAIT, a, run, lane);
+      finding.other = side_of(v, word->load->place, word->lane, RUKH_WRITES);
       finding.other.wave = word->wave;
       return report(v, finding);
     }
   }
 }
 
-static void access(const rukh_view *v, const rukh_access *a, const rukh_access *end) {
+static void access(const rukh_view *v, rukh_access *a) {
   if (a->memory != RUKH_IN_LDS) return;
-  for (const rukh_access *each = a; each < end; each++) follow_lds(v, each);
+  arrival **words = &slot(v)->lds;
+  bool arrives = a->verb == RUKH_WRITES && facts_of(a)->traits & RUKH_LOADS &&
+                 facts_of(a)->counted >> RUKH_VECTOR_LOADS & 1;
+  if (arrives && !*words) *words = checked_memory(v, v->wave->lds_bytes / 4 * sizeof **words);
+  if (*words)
+    EACH_RUN(run, a)
+      for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
+        follow_lds(v, a, run, lane, arrives);
   /* A flat load is counted twice, and its data arrives by way of the memory that it reaches. */
-  if (facts_of(a)->counted >> RUKH_LDS_ACCESSES & 1)
+  if (facts_of(a)->counted == (1 << RUKH_LDS_ACCESSES | 1 << RUKH_VECTOR_LOADS))
     expect(own(v), a->note, RUKH_LDS_ACCESSES);
 }
 

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,7 @@ from rukh.engine.cpu.dispatches import CpuDispatches
 from rukh.engine.cpu.space import CpuSpace
 from rukh.engine.notices import Notices
 from rukh.engine.pointers import address_of, owned
-from rukh.engine.protocols import AddressSpace, Observer
+from rukh.engine.protocols import AddressSpace, KernelObserver, Observer
 from rukh.settings import THREADED_ONLY, Settings
 from rukh.targets import Target
 
@@ -44,13 +44,11 @@ def _stop(native: Any, threads: list[threading.Thread], compiler: Compiler) -> N
 class CpuEngine:
     def __init__(self, settings: Settings, observer: Observer | None = None) -> None:
         tables = [ffi.cast("rukh_observer *", at) for at in (observer.handlers if observer else ())]
-        shuffles = settings.schedule is not None
-        if observer or shuffles:  # only threaded code can stop at any instruction
-            settings = replace(settings, tiering=THREADED_ONLY)
-        if shuffles or not all(table.is_thread_safe for table in tables):
-            settings = replace(settings, threads=1)
+        if settings.schedule is not None:  # only threaded code can stop at any instruction
+            settings = replace(settings, tiering=THREADED_ONLY, threads=1)
         self.settings, self.observer = settings, observer
         self.notices = Notices()
+        self._handlers: dict[KernelObserver | None, Handlers] = {}
         alarm = os.memfd_create("rukh-alarm")
         self._close_alarm = weakref.finalize(self, os.close, alarm)
         os.ftruncate(alarm, ffi.sizeof("uint32_t"))
@@ -73,20 +71,21 @@ class CpuEngine:
             thread.start()
             threads.append(thread)
 
-    @cached_property
-    def handlers(self) -> "Handlers":
+    def _handlers_for(self, observer: KernelObserver | None) -> "Handlers":
         from rukh.engine.cpu.handlers import Handlers
 
-        handlers = Handlers(self.settings, self.observer)
-        enter, shim = handlers.support["enter"], handlers.support["shim"]
-        lib.rukh_engine_connect(
-            self.native, ffi.cast("rukh_enter", enter), ffi.cast("void *", shim)
-        )
-        return handlers
+        if observer not in self._handlers:
+            handlers = Handlers(self.settings, observer)
+            support = (handlers.support[name] for name in ("enter", "shim", "plain_shim"))
+            enter, *shims = (ffi.cast("void *", address) for address in support)
+            if not self._handlers:
+                lib.rukh_engine_connect(self.native, ffi.cast("rukh_enter", enter), *shims)
+            self._handlers.setdefault(observer, handlers)
+        return self._handlers[observer]
 
     def load_translator(self) -> None:
         import_module("rukh.engine.cpu.kernel")
-        _ = self.handlers
+        self._handlers_for(None)
 
     def address_space(self) -> CpuSpace:
         return CpuSpace(self)
@@ -97,8 +96,9 @@ class CpuEngine:
         """`space` is one of this engine's, or another engine's with the same `pointer`."""
         from rukh.engine.cpu.kernel import CpuKernel
 
+        handlers = self._handlers_for(space.observer.of_kernel(address) if space.observer else None)
         kernel = CpuKernel(
-            space, target, address, descriptor, self.notices, self.handlers, self.compiler
+            space, target, address, descriptor, self.notices, handlers, self.compiler
         )
         self._kernels[kernel.pointer] = kernel
         return kernel

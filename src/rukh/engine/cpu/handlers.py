@@ -9,10 +9,9 @@ from rukh.cache import DiskCache
 from rukh.engine.cpu import prebuilt
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions
-from rukh.engine.cpu.lower.access import OBSERVED
 from rukh.engine.cpu.lower.functions import SUPPORT, SYMBOL
 from rukh.engine.cpu.specialised import Specialisation, specialised_text
-from rukh.engine.protocols import Observer
+from rukh.engine.protocols import KernelObserver
 from rukh.ir.block import Active, IrBlock
 from rukh.ir.ops import Op
 from rukh.ir.values import U32, leaf
@@ -21,7 +20,7 @@ from rukh.isa.form import Bound, is_approximate
 from rukh.isa.operands import Form
 from rukh.llvm.host import Host
 from rukh.llvm.jit import Jit, Library, ObjectCode
-from rukh.settings import Settings
+from rukh.settings import THREADED_ONLY, Settings
 
 Name = bytes | str  # of a handler in any process: the digest of its IR, or one of `SUPPORT`
 
@@ -31,13 +30,16 @@ def excess_parameters(bound: Bound) -> tuple[int, ...]:
     return bound.parameters[lib.RUKH_PARAMETERS :]
 
 
-def handler_text(form: Form, observer: Observer | None = None, excess: tuple[int, ...] = ()) -> str:
+def handler_text(
+    form: Form, observer: KernelObserver | None = None, excess: tuple[int, ...] = ()
+) -> str:
     ir = IrBlock(form.wave_size)
     in_record = (leaf(Op.PARAMETER, n) for n in range(lib.RUKH_PARAMETERS))
     execute(ir, form, [*in_record, *map(U32, excess)])
     if observer:
-        observer.instrument(ir)
-    return functions.handler({Active.ANY: ir}, OBSERVED if observer else None, is_approximate(form))
+        observer.instrument(ir, form)
+    is_told = bool(observer and observer.sees_instructions)
+    return functions.handler({Active.ANY: ir}, is_approximate(form), is_told)
 
 
 class _Loaded:
@@ -84,10 +86,11 @@ _loaded = cache(_Loaded)
 
 
 class Handlers:
-    """Compiles each of them once, for all of an engine's kernels."""
+    """Compiles each of them once, for all of an engine's kernels that are observed alike."""
 
-    def __init__(self, settings: Settings, observer: Observer | None) -> None:
-        self.policy, self.observer = settings.tiering, observer
+    def __init__(self, settings: Settings, observer: KernelObserver | None) -> None:
+        # Only threaded code can stop at any instruction.
+        self.policy, self.observer = THREADED_ONLY if observer else settings.tiering, observer
         self._variant = observer.instrumentation if observer else None
         self._loaded = _loaded(settings.cache, Host.chosen(settings.host_code))
         self.jit, self.named, self.names = self._loaded.jit, self._loaded.named, self._loaded.names

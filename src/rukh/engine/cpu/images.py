@@ -40,8 +40,8 @@ class _Contents(NamedTuple):
     handlers: bytes  # an array of numbers in `names`
     linked: dict[int, int]  # the record that each branch goes to
     unlinked: dict[int, tuple[int, int]]  # the pc and MODE, where there is no such record yet
-    # For each, how many records it has; and its `branches`, `approximate` and `noted`.
-    stretches: list[tuple[int, list[int], dict[int, tuple[str, ...]], list[int]]]
+    # For each, how many records it has; and its `branches`, `approximate`, `noted` and `notes`.
+    stretches: list[tuple[int, list[int], dict[int, tuple[str, ...]], list[int], dict[int, bytes]]]
     sites: int
     more: Any
 
@@ -52,7 +52,8 @@ class Image:
     def __init__(self, kernel: Kernel, handlers: Handlers) -> None:
         self._entry, self._handlers = kernel.entry, handlers
         about = repr((kernel.identity, kernel.entry % BLOCK_BYTES, handlers.policy)).encode()
-        self._key = digest(about, kernel.decoded.block_at(kernel.entry))
+        observed = handlers.observer.identity if handlers.observer else b""
+        self._key = digest(about, observed, kernel.decoded.block_at(kernel.entry))
 
     def put(self, part: bytes, data: bytes) -> None:
         self._handlers.jit.by_key.put(part + self._key, zstandard.compress(data, 1))
@@ -90,7 +91,9 @@ class Image:
             handlers=bytes(array("I", map(numbers.__getitem__, handlers))),
             linked=linked,
             unlinked=unlinked,
-            stretches=[(len(x.records), x.branches, x.approximate, x.noted) for x in stretches],
+            stretches=[
+                (len(x.records), x.branches, x.approximate, x.noted, x.notes) for x in stretches
+            ],
             sites=threaded.sites,
             more=more,
         )
@@ -106,9 +109,9 @@ class Image:
             decoded.blocks = before
             return None
         records, stretches, first = self._records(contents, addresses), [], 0
-        for number, (count, branches, approximate, noted) in enumerate(contents.stretches):
+        for number, (count, branches, approximate, noted, notes) in enumerate(contents.stretches):
             own = records[first : first + count]
-            stretches.append(Stretch(number, own, branches, approximate, noted, owner=records))
+            stretches.append(Stretch(number, own, branches, approximate, noted, notes, records))
             first += count
         targets = {
             records + number: CodeAddress(self._moved(offset), mode)

@@ -42,13 +42,14 @@ class CpuKernel(Kernel):
         self.pointer = address_of(native)
         native.space = ffi.cast("rukh_space *", space.pointer)
         native.observed = ffi.cast("void *", space.observer.pointer if space.observer else 0)
+        self._observer = handlers.observer
+        native.observers = self._observer.audience if self._observer else 0
         ffi.buffer(ffi.addressof(native.startup))[:] = ffi.buffer(self.startup.native)
         self._threaded = ThreadedCode(self, handlers)
         self._published: set[CodeAddress] = set()
         self._awaited = deque[Job]()  # jobs for the thread of the wave that asked
         self._one_at_a_time, self._is_saved = threading.Lock(), True
-        keeps = self._policy.remembers and not handlers.observer
-        self._image = Image(self, handlers) if keeps else None
+        self._image = Image(self, handlers) if self._policy.remembers else None
         self.tiering = Tiering(native, self._threaded, handlers, self._image, weakref.proxy(self))
         with self.lock:
             self._restore()
@@ -149,6 +150,12 @@ class CpuKernel(Kernel):
             self.tiering.restore(tiering)
 
     # What others ask of it.
+
+    def is_current(self, descriptor: bytes) -> bool:
+        """The same code may have been loaded under another name, which observers go by."""
+        observer = self.space.observer
+        is_seen_alike = not observer or observer.of_kernel(self.address) is self._observer
+        return is_seen_alike and super().is_current(descriptor)
 
     def approximate_instructions(self) -> frozenset[str]:
         return frozenset(self._threaded.approximate_instructions())

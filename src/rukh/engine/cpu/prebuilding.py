@@ -15,7 +15,7 @@ from rukh.engine.cpu.handlers import excess_parameters, handler_text
 from rukh.engine.cpu.lower.functions import SYMBOL
 from rukh.isa.decode import decode
 from rukh.isa.form import bind
-from rukh.isa.mode import DENORMALS, DX10_CLAMP, IEEE, WaveContext
+from rukh.isa.mode import USUAL_MODE, WaveContext
 from rukh.isa.operands import Form
 from rukh.llvm.emitter import WEIGHTS
 from rukh.llvm.host import Host
@@ -24,7 +24,6 @@ from rukh.settings import HostCode, Settings
 from rukh.targets import TARGETS
 
 FORMS = Path(__file__).with_name("common_forms.toml")
-USUAL_MODE = DENORMALS | DX10_CLAMP | IEEE  # as clang has kernels start
 
 
 def common_forms() -> Iterator[Form]:

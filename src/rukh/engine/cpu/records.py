@@ -39,6 +39,7 @@ class Stretch:
     branches: list[int] = field(default_factory=list)  # the records that have a fixed target
     approximate: dict[int, tuple[str, ...]] = field(default_factory=dict)  # mnemonics, by record
     noted: list[int] = field(default_factory=list)  # those that Python must hear of, in any process
+    notes: dict[int, bytes] = field(default_factory=dict)  # an observer's, by record
     owner: Any = None  # the array that `records` is a slice of, if it is one
 
     def __len__(self) -> int:

@@ -48,7 +48,7 @@ class CpuSpace(AddressSpace):
 
     def unmap(self, address: int) -> None:
         if self.observer:
-            self.observer.unmapping()
+            self.observer.unmapping(address)
         if lib.rukh_space_unmap(self.native, address):
             raise Unmapped(address)
         del self._mapped[address]

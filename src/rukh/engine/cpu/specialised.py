@@ -65,4 +65,4 @@ def specialised_text(specialisation: Specialisation) -> str:
         known = Known(active, scalar_sources=scalars, vector_sources=vectors)
         ir = blocks[active] = IrBlock(specialisation.form.wave_size, known)
         execute(ir, specialisation.form, words)
-    return functions.handler(blocks, None, is_approximate(specialisation.form))
+    return functions.handler(blocks, is_approximate(specialisation.form))

@@ -18,6 +18,7 @@ STRETCH_LENGTH = 255  # decoded at a time, so that a big kernel starts as soon a
 
 _FILLED = struct.Struct(f"<QQQQQII{lib.RUKH_PARAMETERS}I")  # the fields before the profile
 _PADDING = (0,) * lib.RUKH_PARAMETERS
+_NOTE_ALIGNMENT = 8
 _GLOBAL_FORMATS = {"SMEM", "FLAT", "GLOBAL", "MUBUF", "MTBUF"}
 
 
@@ -49,7 +50,7 @@ class ThreadedCode:
         self._placeholders: dict[CodeAddress, Any] = {}
         self._waiting: dict[CodeAddress, list[Any]] = {}  # records that go to each placeholder
         self._steps: dict[CodeAddress, Any] = {}  # a cancelled dispatch may still be in one
-        self._notes: list[Any] = []
+        self._note_memory: list[Any] = []
         self._targets, self._stretches_searched = set[CodeAddress](), 0
 
     def branch_targets(self) -> set[CodeAddress]:
@@ -94,11 +95,19 @@ class ThreadedCode:
         record = stretch.records + index
         handler, observer = self._handler_for_reached(inst), self._handlers.observer
         if observer and inst.usage:
-            self._notes.append(observer.note(inst, self.kernel.decoded))
-            record.note = self._notes[-1]
+            stretch.notes[index] = observer.note(inst, self.kernel)
+            self.attach_notes(stretch, {index: stretch.notes[index]})
         if inst.reason and index not in stretch.noted:
             stretch.noted.append(index)
         replace_plain(record, pointer(handler))
+
+    def attach_notes(self, stretch: Stretch, notes: Mapping[int, bytes]) -> None:
+        """Points records at lasting copies of an observer's notes."""
+        padded = [note + bytes(-len(note) % _NOTE_ALIGNMENT) for note in notes.values()]
+        self._note_memory.append(ffi.new("char[]", b"".join(padded)))
+        field, address = stretch.column("note"), address_of(self._note_memory[-1])
+        for index, note in zip(notes, padded, strict=True):
+            field[index], address = address, address + len(note)
 
     def single_step(self, key: CodeAddress) -> Any:
         """A record that runs the instruction's own handler, even if a region has replaced it."""
@@ -179,6 +188,8 @@ class ThreadedCode:
         self.stretches += stretches
         for stretch in stretches:
             self.places.add(stretch)
+            if stretch.notes:
+                self.attach_notes(stretch, stretch.notes)
         for record, target in targets.items():
             self._point(record, target)
         lib.rukh_fence()  # other threads may follow the links below at once

@@ -109,6 +109,7 @@ struct rukh_dispatch {
   rukh_traps *traps;              /* may be null */
   uint32_t doorbell, packet_slot; /* which queue, and where in its ring; for the handler */
   rukh_saved_wave *saved;         /* may be null, and an engine need not fill it */
+  void *label;                    /* for observers; may be null */
 };
 
 struct rukh_executor {

@@ -56,8 +56,12 @@ enum rukh_call {
   RUKH_CALL_RESUME,
 
   /* Under --check. */
+  /* The first four have as data the return addresses of the caller's backtrace. */
   RUKH_CALL_ALLOCATED, /* takes an address, the size asked for, and the size with padding */
   RUKH_CALL_SHARED,    /* the same, for memory that the host can write at any time */
+  RUKH_CALL_SUBMITS,   /* takes a queue's address, and the index that its doorbell is to get */
+  RUKH_CALL_COPIES,    /* takes the address that the copy engine is to write to */
+  RUKH_CALL_GOING,     /* takes an address that is to be freed in time, or 0 for all */
   RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */
   RUKH_CALL_RELEASE,   /* takes whether memory is short; gives an address to free, or 0 */

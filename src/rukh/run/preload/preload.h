@@ -60,6 +60,10 @@ void wake_the_engine(void);
  * is too late: the look-up needs the loader's lock, whose holder may be waiting for that thread. */
 void find_waits(const void *caller);
 
+/* checked/signals.c. Each is null in the library that is preloaded without --check. */
+__attribute__((weak, visibility("hidden"))) void find_checked_functions(const void *caller); /* as `find_waits` */
+__attribute__((weak, visibility("hidden"))) void note_sighting(void *signal);
+
 /* limits.c. Says, once, which limit explains a failed call's errno, if any does. Sets errno. */
 void name_limit(int error);
 

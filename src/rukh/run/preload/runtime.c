@@ -40,6 +40,7 @@ EXPORT int hsa_init(void) {
   if (!(init = runtimes_own(__func__, __builtin_return_address(0)))) return NOT_INITIALIZED;
   find_runtimes();
   find_waits(__builtin_return_address(0));
+  if (find_checked_functions) find_checked_functions(__builtin_return_address(0));
   pthread_once(&first, init_alone);
   if (init) init_alone();
   return status;

@@ -76,7 +76,9 @@ static int64_t wait_with(waiter *own, amd_signal_t *signal, uint32_t condition, 
   EXPORT int64_t name(amd_signal_t *signal, uint32_t condition, int64_t other, uint64_t timeout, \
                       uint32_t hint) {                                                           \
     if (!found[number]) find_waits(__builtin_return_address(0));                                 \
-    return wait_with(found[number], signal, condition, other, timeout, hint);                    \
+    int64_t value = wait_with(found[number], signal, condition, other, timeout, hint);           \
+    if (note_sighting) note_sighting(signal);                                                    \
+    return value;                                                                                \
   }
 
 WAIT(0, hsa_signal_wait_scacquire)

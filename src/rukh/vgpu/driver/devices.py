@@ -42,8 +42,8 @@ def acquire_vm(process: Process, args: abi.kfd_ioctl_acquire_vm_args, caller: Io
     if not process.primary:
         process.debugger.join(caller.pid)
     process.debugger.add_device(device)
-    for listener in process.space_listeners:
-        listener(device.space, gpu.profile.target)
+    for listener in process.device_listeners:
+        listener(device)
     process.devices[gpu_id] = device
     process.render_descriptors[gpu_id] = args.drm_fd
 

@@ -9,14 +9,12 @@ from contextlib import nullcontext
 from ctypes import sizeof
 from typing import Any, NamedTuple, get_type_hints
 
-from rukh.engine import AddressSpace
 from rukh.kfd import abi
 from rukh.kfd.core.writer import DumpedRange
 from rukh.kfd.local import failure, require
 from rukh.kfd.topology import has_svm
 from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission
-from rukh.targets import Target
 from rukh.vgpu.driver.absent import drm_refusal, kfd_refusal
 from rukh.vgpu.driver.caller import IoctlCaller
 from rukh.vgpu.driver.debug import Debugger
@@ -91,7 +89,7 @@ class Process:
         self.debugger = Debugger(parts, self.mappings, on_failure)
         with_svm = (gpu_id for gpu_id, gpu in parts.gpus.items() if has_svm(gpu.node))
         self.svm = Svm(host or HostMemory(), with_svm)
-        self.space_listeners: list[Callable[[AddressSpace, Target], None]] = []
+        self.device_listeners: list[Callable[[ProcessDevice], None]] = []
 
     def ioctl(
         self, request: int, data: memoryview, caller: IoctlCaller, render_node: int | None = None
@@ -202,12 +200,12 @@ class Process:
         """That of a queue which still exists. It is here before the runtime hears."""
         return self.debugger.failures.get(queue_id)
 
-    def on_each_space(self, listener: Callable[[AddressSpace, Target], None]) -> None:
-        """Shows the listener each address space that the process has, now and later."""
+    def on_each_device(self, listener: Callable[[ProcessDevice], None]) -> None:
+        """Shows the listener each GPU that the process has opened, now and later."""
         with self._lock:
-            self.space_listeners.append(listener)
+            self.device_listeners.append(listener)
             for device in self.devices.values():
-                listener(device.space, device.gpu.profile.target)
+                listener(device)
 
     def _in_arena(self) -> dict[int, tuple[Allocation, Block, int]]:
         """By address, KFD's allocations and the render nodes' mappings, each with its block and its

@@ -21,6 +21,7 @@ from rukh.vgpu.firmware.queue import (
     is_page_fault,
     percentage_of,
 )
+from rukh.vgpu.resources.follower import Follower
 from rukh.vgpu.symbols import find_kernel
 
 _REPORTS = {
@@ -32,6 +33,8 @@ _REPORTS = {
     Outcome.DEADLOCK: Inactive.TRAP,
     Outcome.ENGINE_ERROR: Inactive.TRAP,
 }
+_IN_ORDER = 1 << aql.HSA_PACKET_HEADER_BARRIER
+_SIGNAL_VALUE = aql.amd_signal_t.value.offset
 _EXTENDED_FORMAT = 3  # HSA_AMD_PACKET_TYPE_EXT_KERNEL_DISPATCH
 _EXTENDED_DISPATCH = "an extended dispatch is for gfx1250's clusters, which this GPU lacks"
 
@@ -65,8 +68,15 @@ class AqlQueue(ComputeQueue):
             "saved": self._saved_wave,
         }
         self.native = ffi.new("vgpu_queue *", fields)
+        self.address = self.native.queue_address
+
+    def submitted(self) -> int:
+        past_last = (self.native.doorbell[0] + 1) % (1 << 64)  # 0 if it has not rung again
+        return int(min(max(self.native.rung, past_last), self.native.write_index[0]))
 
     def start(self) -> None:
+        if self.device.follower:
+            self.device.follower.opens(self)
         self.device.queues.append(self.native)
         self.device.processor.add(self.native, self._on_request)
 
@@ -79,6 +89,8 @@ class AqlQueue(ComputeQueue):
         if has_trapped and self.native.state != lib.VGPU_STOPPED:
             self._kernel_failed()
         self.device.queues.remove(self.native)
+        if self.device.follower:
+            self.device.follower.closes(self)
 
     def update(self, args: RingArguments) -> None:
         ring, host_address = self._resolve_ring(args)
@@ -123,7 +135,12 @@ class AqlQueue(ComputeQueue):
                 self._answer(lib.VGPU_READY)
             case lib.VGPU_BEFORE_DISPATCH:
                 self.device.injector.before_dispatch(self.device)
+                if self.device.follower:
+                    self._tell_of_launch(self.device.follower, packet)
                 self._answer(lib.VGPU_READY)
+            case lib.VGPU_BEFORE_RETIRING if self.device.follower:
+                self._tell_of_end(self.device.follower, packet)
+                self._answer(lib.VGPU_RETIRING)
             case lib.VGPU_AFTER_DISPATCH:
                 ran = packet.kernel_object, self.device.kernel_of(self.native), self.native.job
                 self.device.tracer.after_dispatch(self.device, self.queue_id, *ran)
@@ -144,6 +161,36 @@ class AqlQueue(ComputeQueue):
             case _:
                 report, reason = self._rejection(request, packet)
                 self._stop(report, reason=reason)
+
+    def _tell_of_launch(self, follower: Follower, packet: aql.hsa_kernel_dispatch_packet_t) -> None:
+        follower.begins(self, self.native.index, bool(packet.header & _IN_ORDER))
+        dispatch = self.native.job.dispatch
+        groups = [
+            -(-items // size) for items, size in zip(dispatch.grid, dispatch.group, strict=True)
+        ]
+        self.native.label = ffi.cast(
+            "void *", follower.launches(self, packet.kernel_object, groups)
+        )
+
+    def _tell_of_end(self, follower: Follower, packet: aql.hsa_kernel_dispatch_packet_t) -> None:
+        """Of any kind of packet."""
+        kind, signals = packet.header & 0xFF, list[int]()
+        if kind == aql.HSA_PACKET_TYPE_KERNEL_DISPATCH:
+            follower.launched(self)
+        else:
+            follower.begins(self, self.native.index, bool(packet.header & _IN_ORDER))
+        if kind in (aql.HSA_PACKET_TYPE_BARRIER_AND, aql.HSA_PACKET_TYPE_BARRIER_OR):
+            named = enumerate(aql.hsa_barrier_and_packet_t.from_buffer_copy(packet).dep_signal)
+            signals = [handle for number, handle in named if self.native.satisfied >> number & 1]
+        elif kind == aql.HSA_PACKET_TYPE_VENDOR_SPECIFIC:
+            vendor = aql.hsa_amd_barrier_value_packet_t.from_buffer_copy(packet)
+            signals = [vendor.signal] * (
+                vendor.header.AmdFormat == aql.HSA_AMD_PACKET_TYPE_BARRIER_VALUE
+            )
+        for handle in filter(None, signals):
+            follower.awaited(self, handle + _SIGNAL_VALUE)
+        if packet.completion_signal:
+            follower.signals(self, packet.completion_signal + _SIGNAL_VALUE)
 
     def _rejection(
         self, request: int, packet: aql.hsa_kernel_dispatch_packet_t

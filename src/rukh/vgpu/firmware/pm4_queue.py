@@ -76,6 +76,14 @@ class Pm4Queue(CommandQueue, ComputeQueue):
         job = self._job(launch, kernel)
         user_data = ffi.new("uint32_t[]", self._registers(_USER_DATA, _USER_WORDS))
         job.dispatch.user_data, job.dispatch.doorbell = user_data, self.queue_id
+        if follower := device.follower:  # these queues are ordered by words in any memory
+            follower.loses_track(self)
+            shape = zip(job.dispatch.grid, job.dispatch.group, strict=True)
+            label = follower.launches(
+                self, kernel.entry, [-(-items // size) for items, size in shape]
+            )
+            job.dispatch.label = ffi.cast("void *", label)
+            follower.loses_track(self)
         self._is_launching = True
         lib.vgpu_start_job(device.processor.native, job)
         try:
@@ -83,6 +91,8 @@ class Pm4Queue(CommandQueue, ComputeQueue):
         finally:
             lib.vgpu_end_job(device.processor.native, job)
             self._is_launching = False
+        if follower:
+            follower.launched(self)
         device.tracer.after_dispatch(device, self.queue_id, kernel.entry, kernel, job)
         if job.dispatch.outcome != Outcome.COMPLETED:
             self._kernel_failed(kernel, fault_of(kernel, job))

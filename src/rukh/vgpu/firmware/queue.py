@@ -37,6 +37,8 @@ class FailureHandler(Protocol):
 class Queue(ABC):
     """The driver calls these methods under its process's lock."""
 
+    address = 0  # of its `amd_queue_t`, if it has one
+
     def __init__(
         self,
         queue_id: int,
@@ -69,6 +71,10 @@ class Queue(ABC):
     @abstractmethod
     def hold(self, is_held: bool) -> None:
         """Suspends or resumes the queue for a debugger."""
+
+    @abstractmethod
+    def submitted(self) -> int:
+        """The position past the last packet or command that its doorbell has announced."""
 
     def holds(self, allocation: Allocation) -> bool:
         """Whether the firmware has a pointer into the allocation."""

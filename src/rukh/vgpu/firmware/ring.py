@@ -48,6 +48,8 @@ class CommandQueue(Queue):
 
     def start(self) -> None:
         _host.store64(self._doorbell, 0)
+        if self.device.follower:
+            self.device.follower.opens(self)
         self._thread.start()
 
     def stop(self) -> None:
@@ -56,6 +58,11 @@ class CommandQueue(Queue):
         self.hold(False)
         if self._thread.is_alive():  # it may have failed to start
             self._thread.join()
+        if self.device.follower:
+            self.device.follower.closes(self)
+
+    def submitted(self) -> int:
+        return _host.load64(self._doorbell) * self.INDEX_BYTES // 4
 
     def update(self, args: RingArguments) -> None:
         ring, _ = self._resolve_ring(args)
@@ -97,6 +104,8 @@ class CommandQueue(Queue):
         watch = self._watch
         watch.doorbell, watch.address, watch.bytes = ffi.NULL, address, size
         self._wait(mask, relations, reference)
+        if self.device.follower:
+            self.device.follower.awaited(self, address)
 
     def wait_for_word(self, pointer: Any, relations: Relation, reference: int) -> None:
         """Waits on 64 bits of the host's memory."""
@@ -132,6 +141,8 @@ class CommandQueue(Queue):
         while True:
             words = self.take_command(self._peek)
             self._await_turn()
+            if self.device.follower:
+                self.device.follower.begins(self, self._position, is_in_order=True)
             began = time.monotonic_ns()
             self.execute(words)
             patience += (time.monotonic_ns() - began) // 2
@@ -161,8 +172,7 @@ class CommandQueue(Queue):
     def _fetch(self, wanted: int) -> None:
         """Copies in words that the doorbell has announced: that many, or a few more."""
         first, count = self._position + len(self._fetched), self._placement[1] // 4
-        last = _host.load64(self._doorbell) * self.INDEX_BYTES // 4
-        last = min(last, self._position + max(wanted, _WORDS_AT_ONCE))
+        last = min(self.submitted(), self._position + max(wanted, _WORDS_AT_ONCE))
         while first < last:
             start = first % count
             taken = min(last - first, count - start)

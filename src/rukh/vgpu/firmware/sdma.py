@@ -96,6 +96,7 @@ class SdmaQueue(CommandQueue):
             start = time.monotonic_ns()
             self.device.space.move(target, pair(words, 3), size)
             self._transferred("copy", size, start)
+            self._tell_of_range(pair(words, 3), target, size)
 
     def _swap(self, words: list[int]) -> None:
         """Exchanges the contents of two ranges, whose addresses have no low six bits."""
@@ -114,11 +115,20 @@ class SdmaQueue(CommandQueue):
     def _write(self, words: list[int]) -> None:
         _refuse_options(words[0] & _ENCRYPTED or bits(words[3], 24, 2), words)
         data = words[_WRITE_WORDS:]
+        self._tell_of_signal(pair(words, 1))
         self.device.space.write(pair(words, 1) & ~3, struct.pack(f"<{len(data)}I", *data))
         self.device.processor.wake()  # another queue may be waiting for it
 
     def _transferred(self, kind: str, size: int, start: int) -> None:
         self.device.tracer.after_transfer(self.device, self.queue_id, kind, size, start)
+
+    def _tell_of_range(self, source: int | None, target: int, size: int) -> None:
+        if self.device.follower:
+            self.device.follower.transferred(self, source, target, size)
+
+    def _tell_of_signal(self, address: int) -> None:
+        if self.device.follower:
+            self.device.follower.signals(self, address)
 
     def _copy_rectangle(self, words: list[int]) -> None:
         element = 1 << bits(words[0], 29, 3)
@@ -174,8 +184,10 @@ class SdmaQueue(CommandQueue):
         for done in range(0, size, _PIECE):
             self.device.space.write(pair(words, 1) + done, pattern[: size - done])
         self._transferred("fill", size, start)
+        self._tell_of_range(None, pair(words, 1), size)
 
     def _fence(self, words: list[int]) -> None:
+        self._tell_of_signal(pair(words, 1))
         self.device.space.write(pair(words, 1), words[3].to_bytes(4, "little"))
         self._written(pair(words, 1))
 
@@ -193,6 +205,7 @@ class SdmaQueue(CommandQueue):
     def _atomic(self, words: list[int]) -> None:
         if bits(words[0], 16, 1):
             raise BadCommand("an SDMA atomic that loops until it succeeds is not supported")
+        self._tell_of_signal(pair(words, 1))
         if (operation := words[0] >> 25) == _ATOMIC_ADD_64:  # it completes each copy's signal
             self.device.space.add64(pair(words, 1), pair(words, 3))
         else:

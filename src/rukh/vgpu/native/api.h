@@ -62,6 +62,7 @@ typedef struct {
   rukh_traps traps;
   int debugger_pipe; /* gets a byte for each exception that `traps` has reported */
   uint32_t halted;
+  uint32_t is_followed; /* Python hears of every packet */
   uint64_t generation;
   vgpu_prepared *prepared[VGPU_BUCKETS];
 } vgpu_process_device;
@@ -99,6 +100,7 @@ enum vgpu_request {
   VGPU_PREPARE,
   VGPU_BEFORE_DISPATCH,
   VGPU_AFTER_DISPATCH,
+  VGPU_BEFORE_RETIRING,
   VGPU_RUN_PM4,
   VGPU_GROW_SCRATCH,
   VGPU_RETURN_SCRATCH,
@@ -158,7 +160,8 @@ typedef struct vgpu_queue {
   uint64_t index, rung; /* of the packet in hand, and past the last that the doorbell announced */
   uint8_t packet[64];   /* a copy of the packet in hand */
   uint32_t satisfied;   /* which of a barrier's signals have been seen at zero */
-  uint32_t announced;   /* whether Python has heard that the dispatch is to start */
+  uint32_t announced;   /* whether Python has heard that the packet is to start, or to retire */
+  void *label;          /* which Python has given its dispatch */
   vgpu_watch watch;
   uint64_t unmapped_signal;
   uint64_t report; /* a value that is yet to be stored in the inactive signal */

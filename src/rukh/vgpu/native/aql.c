@@ -155,6 +155,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
       .doorbell = queue->doorbell_id,
       .packet_slot = slot_offset(queue) / PACKET_BYTES,
       .saved = queue->saved,
+      .label = queue->label,
   };
   vgpu_prepared *prepared = find_prepared(executor, device, packet->kernel_object);
   enum vgpu_request request =
@@ -165,7 +166,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
   queue->kernel = prepared->kernel;
   if (packet->private_segment_size && !take_scratch(executor, queue))
     return ask(queue, VGPU_GROW_SCRATCH);
-  if (device->hooks->before_dispatch && !queue->announced) {
+  if ((device->hooks->before_dispatch || device->is_followed) && !queue->announced) {
     queue->announced = 1;
     return ask(queue, VGPU_BEFORE_DISPATCH);
   }
@@ -272,6 +273,11 @@ static int retire(rukh_executor *executor, vgpu_queue *queue) {
     signal = find_signal(executor, queue, handle, RUKH_READ | RUKH_WRITE);
     if (!signal) return signal_is_unmapped(queue, handle);
   }
+  if (queue->device->is_followed && !queue->announced) {
+    queue->announced = 1;
+    return ask(queue, VGPU_BEFORE_RETIRING);
+  }
+  queue->announced = 0;
   uint32_t properties = LOAD(shared_of(queue)->queue_properties);
   int is_dispatch = packet->type == HSA_PACKET_TYPE_KERNEL_DISPATCH;
   STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), HSA_PACKET_TYPE_INVALID);

@@ -20,6 +20,7 @@ from rukh.vgpu.machine.gpu import GPUVM_BASE, GPUVM_LIMIT, Gpu
 from rukh.vgpu.reports import Extent
 from rukh.vgpu.resources.arena import Block
 from rukh.vgpu.resources.events import Events
+from rukh.vgpu.resources.follower import Follower
 from rukh.vgpu.resources.parts import Parts
 from rukh.vgpu.resources.svm import Svm
 
@@ -56,6 +57,7 @@ class ProcessDevice:
         self.pc_sampling, self.notices = parts.pc_sampling[gpu], parts.notices
         # Hears of a page fault first, and gives True to keep it from the process for now.
         self.intercept_fault: Callable[[abi.kfd_hsa_memory_exception_data], bool] = lambda _: False
+        self.follower: Follower | None = None
         self._name = process_name(pid)
         self.space = parts.engine.address_space()
         self.space.pid = pid
@@ -86,6 +88,10 @@ class ProcessDevice:
         self.native = ffi.new("vgpu_process_device *", fields)
         parts.injector.attach(self)
         self.smi.publish(gpu.gpu_id, abi.KFD_SMI_EVENT_PROCESS_START, f"{pid:x} {self._name}")
+
+    def follow(self, follower: Follower) -> None:
+        """It must come before any queue. Every packet then has to pass through Python."""
+        self.follower, self.native.is_followed = follower, True
 
     def set_trap_handler(self, code: int, memory: int) -> None:
         """Installs a handler from gfx9 on. Older ones expect other registers, and are ignored."""

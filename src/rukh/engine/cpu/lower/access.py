@@ -14,7 +14,7 @@ from rukh.engine.cpu.lower.layouts import Layout, Located
 from rukh.engine.cpu.lower.patterns import NOWHERE, Addresses, Pattern, Region, region_of
 from rukh.engine.cpu.lower.polling import may_poll, note_load
 from rukh.engine.cpu.lower.transfer import Transfer, is_ordered
-from rukh.ir.block import Access, Action, ShadowAccess, Space
+from rukh.ir.block import Access, Action, Space
 from rukh.ir.ops import TRUE, Node, Op
 from rukh.llvm.emitter import ALWAYS, NEVER, DoWhile, Junction, Value, constant, i32, i32s
 
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # For each instruction the patterns that it was seen to use, four bits for each access. None for
 # threaded code, which has every fast path and notes those that it takes.
 Profile = tuple[int, ...] | None
-OBSERVED: Profile = ()  # no fast path at all, so that checks see every access
 EVERY_PATTERN = 0xFFFF
 
 _SPACE_KINDS = {Space.GLOBAL: 0, Space.LDS: lib.RUKH_ACCESS_LDS}
@@ -47,13 +46,13 @@ def _adds(update: Node, size: int) -> bool:
     return [word.attr for word in words if word.op is Op.ARGUMENT] == sorted(old)
 
 
-def _kind(access: Access) -> int:
+def kind_of(access: Access) -> int:
+    """Its `rukh_access_kind`."""
     place = access.place
     kind: int = access.size | _SPACE_KINDS[place.space]
     kind |= 0 if access.is_load else lib.RUKH_ACCESS_WRITES
     kind |= lib.RUKH_ACCESS_ADDS if access.update and _adds(access.update, access.size) else 0
     kind |= 0 if place.per_lane else lib.RUKH_ACCESS_SCALAR
-    kind |= lib.RUKH_ACCESS_SHADOW if isinstance(access, ShadowAccess) else 0
     kind |= lib.RUKH_ACCESS_QUIET if place.ends_quietly else 0
     kind |= lib.RUKH_ACCESS_ORDERED if is_ordered(access) else 0
     return kind | (lib.RUKH_ACCESS_LIMITED if place.length else 0)
@@ -97,13 +96,11 @@ class Lowering:
             code.do("fence release")
 
     def _region(self) -> Region:
-        if self.profile == OBSERVED:
-            return NOWHERE
         return region_of(self.access, self.body.function, self.before, self.code)
 
     def _ask_for_help(self, helper: str, **arguments: Value) -> None:
         record = self.body.record(self.access, self.code)
-        self.code.call_helper(helper, record, kind=i32(_kind(self.access)), **arguments)
+        self.code.call_helper(helper, record, kind=i32(kind_of(self.access)), **arguments)
 
     def _is_uncut(self, length: Value | None) -> Value:
         """Whether one lane's access has all its bytes."""
@@ -245,8 +242,6 @@ class Lowering:
             yield
 
     def _patterns(self, low: Node, has_high: bool) -> list[Pattern]:
-        if self.profile == OBSERVED:
-            return []
         if self.space is Space.SCRATCH:
             possible = [Pattern.UNIFORM, Pattern.SCATTERED] if low.varying else [Pattern.UNIFORM]
         elif self.access.action is Action.STORE:
@@ -430,7 +425,9 @@ class Lowering:
             if self.space is Space.LDS:
                 old = code.load(zero.type, pointer)
                 code.store(updated(old), pointer)
-            elif _kind(self.access) & lib.RUKH_ACCESS_ADDS:  # which takes the cache line only once
+            elif (
+                kind_of(self.access) & lib.RUKH_ACCESS_ADDS
+            ):  # which takes the cache line only once
                 old = code.fresh(zero.type, f"atomicrmw add {pointer}, {updated(zero)} seq_cst")
             else:
                 old = until_swapped(code.load(zero.type, pointer), swap_directly)

@@ -26,7 +26,7 @@ def context(record: Value = RECORD, fuel: Value = FUEL) -> str:
 
 @cache
 def offset_of(owner: str, field: str) -> int:
-    """The offset of a field of `rukh_wave`, `rukh_record`, `rukh_thread` or `rukh_tlb_entry`."""
+    """The offset of a field of a native struct, such as `rukh_wave`."""
     return int(ffi.offsetof(f"rukh_{owner}", field))
 
 
@@ -53,6 +53,12 @@ class Code(ChunkEmitter):
         self.set_fields("thread", **arguments, record=record)
         shim, helper = (self.load("ptr", self.field("thread", field)) for field in ("shim", name))
         self.do(f"call preserve_allcc void {shim.name}({THREAD}, {helper})")
+
+    def call_plainly(self, name: str, **arguments: Value) -> None:
+        """The same, where few registers are live. It is quicker than keeping them all."""
+        self.set_fields("thread", **arguments, record=RECORD)
+        shim, helper = (self.load("ptr", self.field("thread", it)) for it in ("plain_shim", name))
+        self.do(f"call void {shim.name}({THREAD}, {helper})")
 
     def go_to(self, record: Value = RECORD, fuel: Value = FUEL, handler: str = "handler") -> None:
         self.go_through(self.field("record", handler, record), record, fuel)

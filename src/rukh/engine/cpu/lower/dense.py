@@ -9,16 +9,17 @@ from rukh.engine.cpu.lower.body import Body, Loop, Need
 from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNK, CHUNKS, WORDS, narrow_factors
 from rukh.engine.cpu.lower.code import WAVE, Code
 from rukh.engine.cpu.lower.layouts import layout_of
+from rukh.engine.cpu.lower.showing import Showing
 from rukh.engine.cpu.lower.transfer import Transfer
-from rukh.ir.block import Effect, Multiply
+from rukh.ir.block import Effect, Multiply, Show
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import TRUE, Node, Op, Type
 from rukh.llvm.emitter import Value, constant, i32s, i64, phi, vector
 
 
-def _is_product(node: Node) -> bool:
-    """Whether it is a matrix product's result, which stays in memory for any later loop."""
-    return node.op is Op.RESULT and isinstance(effect_of(node)[0], Multiply)
+def _is_in_rows(node: Node) -> bool:
+    """Whether it is a result that stays in memory for any later loop, as a matrix product's does."""
+    return node.op is Op.RESULT and isinstance(effect_of(node)[0], Multiply | Show)
 
 
 class DenseBody(Body):
@@ -67,19 +68,21 @@ class DenseBody(Body):
         return self._bits[mask, stage]
 
     def _earlier_loop(self, node: Node, stage: int) -> int | None:
-        return None if _is_product(node) else super()._earlier_loop(node, stage)
+        return None if _is_in_rows(node) else super()._earlier_loop(node, stage)
 
     def _parts(self, node: Node, stage: int) -> list[Need]:
         if factors := narrow_factors(node):
             return [(factor, stage) for factor in factors]
-        return [] if _is_product(node) else super()._parts(node, stage)
+        return [] if _is_in_rows(node) else super()._parts(node, stage)
 
     def _make(self, node: Node, stage: int) -> Value:
         code = self.codes[stage]
         if factors := narrow_factors(node):
             return code.high_product(node, *(self.lanes(x, stage) for x in factors))
-        if _is_product(node):
+        if _is_in_rows(node):
             effect, element = effect_of(node)
+            if isinstance(effect, Show):
+                return self._shadow(effect, element, stage)
             row = self._row_of(self._perform(effect)[0], element, node.type, stage)
             return code.reordered(node.type, code.load(CHUNKS[node.type], row, align=64))
         if node.op is Op.SOURCE:
@@ -87,6 +90,13 @@ class DenseBody(Body):
         if node.op is Op.PUSH:
             return code.load(WORDS, self._chunk_of(self._pushed(node, stage - 1), stage), align=64)
         return self._pulled(node, stage) if node.op is Op.PULL else super()._make(node, stage)
+
+    def _shadow(self, show: Show, number: int, stage: int) -> Value:
+        code, (which, word) = self.codes[stage], divmod(number, show.access.words)
+        rows = self._perform(show)[which]
+        if not show.access.place.per_lane:
+            return code.load("i32", code.at(rows, 4 * word), align=4)
+        return code.load(WORDS, self._row_of(rows, word, Type.I32, stage), align=64)
 
     def _pulled(self, node: Node, stage: int) -> Value:
         code, lanes, row = self.codes[stage], node.args[1], self._row_read_by(node, stage)
@@ -157,4 +167,6 @@ class DenseBody(Body):
                 sums = self._in_rows(product.c.values, stage - 1)
             matrix.Tiles(self.codes[stage], product).lower(matrix.Buffers(a, b, sums, positions))
             self._results[effect] = [sums]
+        elif isinstance(effect, Show) and effect not in self._results:
+            self._results[effect] = Showing(self, effect, self._stages.of_effect[effect]).lower()
         return super()._perform(effect)

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import lockstep
-from rukh.engine.cpu.lower.access import OBSERVED, Profile
 from rukh.engine.cpu.lower.body import Writes
 from rukh.engine.cpu.lower.code import (
     CONVENTION,
@@ -31,18 +30,20 @@ STOPS = {
     "uncompiled": lib.RUKH_AT_UNCOMPILED,
     "hot": lib.RUKH_AT_HOT,
 }
-SUPPORT = ["enter", "shim", "link", "step", "value_profile", *STOPS]
+SUPPORT = ["enter", "shim", "plain_shim", "link", "step", "value_profile", *STOPS]
 
 
-def handler(versions: Mapping[Active, IrBlock], profile: Profile, is_approximate: bool) -> str:
-    """A module whose `SYMBOL` runs one instruction. The last of its versions suits any exec."""
+def handler(versions: Mapping[Active, IrBlock], is_approximate: bool, is_told: bool = False) -> str:
+    """A module whose `SYMBOL` runs one instruction. The last of its versions suits any exec.
+
+    `is_told` is whether the observers hear of the instruction first."""
     function = Function(SYMBOL)
     start = function.new_code()
     stop_without_fuel(start)
     if is_approximate:
         start.set_bits("reached", RECORD, constant("i8", 1))
     for active, ir in versions.items():
-        body = DenseBody(function, ir, Writes.of(ir), exit_inputs(ir), profile, {})
+        body = DenseBody(function, ir, Writes.of(ir), exit_inputs(ir), None, {})
         stages, values = body.lower()
         lockstep.note_accesses(body.codes[-1], ir)
         _leave(body.codes[-1], ir, values)
@@ -51,18 +52,18 @@ def handler(versions: Mapping[Active, IrBlock], profile: Profile, is_approximate
             with start.leaving_if(
                 start.compare("eq", exec_of(start, ir.wave_size), -1), likely=True
             ):
-                _begin(start, body, profile)
+                _begin(start, body, is_told)
         else:
-            _begin(start, body, profile)
+            _begin(start, body, is_told)
     return module({f"@{SYMBOL}": function.text(start)}, function.needs)
 
 
-def _begin(code: Code, body: DenseBody, profile: Profile) -> None:
+def _begin(code: Code, body: DenseBody, is_told: bool) -> None:
     if is_ahead := lockstep.is_ahead(code, body.ir):
         with code.leaving_if(is_ahead):
             code.leave(lib.RUKH_AT_PAUSE)
-    if profile == OBSERVED:
-        code.call_helper("observe")
+    if is_told:
+        code.call_plainly("observe")
     code.jump(body.codes[0].entry)
 
 
@@ -111,11 +112,11 @@ def _leave(code: Code, ir: IrBlock, values: list[Value]) -> None:
 def support(has_avx: bool) -> str:
     """The functions that are no instruction's.
 
-    `enter` and `shim` join C to generated code. `link` goes on at its record's target, and `step`
+    `enter` and the shims join C to generated code. `link` goes on at its record's target, and `step`
     runs its own record's plain handler on that target. `value_profile` samples the wave and then
     runs the instruction. `STOPS` return to the scheduler.
     """
-    functions = {name: Function(name) for name in SUPPORT[2:]}
+    functions = {name: Function(name) for name in SUPPORT[3:]}
     codes = {name: function.new_code() for name, function in functions.items()}
     link, step, value_profile = codes["link"], codes["step"], codes["value_profile"]
     link.go_to(link.target_of())
@@ -135,6 +136,11 @@ def support(has_avx: bool) -> str:
     definitions["shim"] = f"""define preserve_allcc void @shim(ptr %thread, ptr %helper) nounwind {{
         {into_c}
         call void %helper(ptr %thread)
+        ret void
+    }}"""
+    definitions["plain_shim"] = f"""define void @plain_shim(ptr %thread, ptr %helper) nounwind {{
+        {into_c}
+        tail call void %helper(ptr %thread)
         ret void
     }}"""
     return module(definitions, {})

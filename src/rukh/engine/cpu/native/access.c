@@ -3,6 +3,31 @@
 
 enum { MISSES_PER_REPORT = 8192 };
 
+/* These are for lane `n` of the chunk whose access generated code has asked for. */
+static inline uint64_t address_of(const rukh_thread *t, uint32_t n) {
+  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
+  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
+}
+
+static inline uint32_t length_of(const rukh_thread *t, uint32_t n) {
+  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
+}
+
+static inline uint32_t pitch_of(const rukh_thread *t) {
+  return t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
+}
+
+/* What it stores, or zeros to load into. */
+static inline void value_of(const rukh_thread *t, uint32_t n, uint32_t *value) {
+  for (uint32_t word = 0; 4 * word < (t->kind & RUKH_ACCESS_SIZE); word++)
+    value[word] = t->kind & RUKH_ACCESS_WRITES ? t->data[word * pitch_of(t) + n] : 0;
+}
+
+static inline void deliver(rukh_thread *t, uint32_t n, const uint32_t *value) {
+  uint32_t size = t->kind & RUKH_ACCESS_SIZE, pitch = pitch_of(t);
+  for (uint32_t word = 0; 4 * word < size; word++) t->data[word * pitch + n] = value[word];
+}
+
 static uint32_t permission_for(uint32_t kind) {
   return kind & RUKH_ACCESS_WRITES ? RUKH_WRITE : RUKH_READ;
 }
@@ -164,7 +189,7 @@ static void reload_in_order(worker *w) {
   }
 }
 
-void access_lanes(rukh_thread *t) {
+static void access_lanes(rukh_thread *t) {
   worker *w = (worker *)t;
   bool writes = t->kind & RUKH_ACCESS_WRITES, is_cut_short = false;
   uint64_t entry_before = entry_for(t)->start;
@@ -211,7 +236,7 @@ static void exchange_remotely(worker *w, uint64_t address, uint32_t size) {
   t->expected = atomic.old;
 }
 
-void access_exchange(rukh_thread *t) {
+static void access_exchange(rukh_thread *t) {
   worker *w = (worker *)t;
   uint32_t size = t->kind & RUKH_ACCESS_SIZE;
   uint64_t room, address = t->base;

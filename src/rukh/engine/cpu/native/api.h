@@ -120,10 +120,20 @@ enum rukh_access_kind {
   RUKH_ACCESS_SCRATCH = 0x800,
   RUKH_ACCESS_LIMITED = 0x1000, /* `length` applies */
   RUKH_ACCESS_ADDS = 0x2000,    /* an atomic for which `desired - expected` is always the same */
-  RUKH_ACCESS_SHADOW = 0x4000,  /* to the observer's shadow of the memory */
   RUKH_ACCESS_QUIET = 0x8000,   /* words past the end of LDS load as zero, and are not stored */
   RUKH_ACCESS_ORDERED = 0x10000 /* lanes store from first to last, and load from last to first */
 };
+
+/* An access of a whole wave, as generated code hands it to the observers. */
+typedef struct {
+  uint64_t lanes;            /* that take part */
+  uint64_t whole;            /* those that `length` does not cut short */
+  uint64_t follows, repeats; /* those after which the next lane's bytes come next, or are the same */
+  const uint32_t *low, *high, *length; /* a word for each lane; the last two may be null */
+  uint32_t *data, *shadows[RUKH_SHADOWS];
+  uint32_t pitch, verb, is_after;
+  uint32_t shadowed; /* the answer, as in `rukh_access` */
+} rukh_shown;
 
 /* What generated code has of its thread. To call for help it fills in the fields from `low` on. */
 typedef struct rukh_thread {
@@ -135,6 +145,7 @@ typedef struct rukh_thread {
   uint32_t polled; /* set by accesses of the sort that a spinning wave makes */
   int64_t fuel;
   void *shim; /* calls one of the following, and keeps every register */
+  void *plain_shim; /* the same, but it keeps only those that C does */
   void (*access)(struct rukh_thread *);   /* loads or stores `data` for `lanes` */
   void (*exchange)(struct rukh_thread *); /* compares and swaps at `base`; old value in `expected` */
   void (*look_up)(struct rukh_thread *);  /* points the record's entry at `base`, if it can */
@@ -144,9 +155,11 @@ typedef struct rukh_thread {
   void (*value_profile)(struct rukh_thread *);
   void (*leave_region)(struct rukh_thread *); /* stores the wave's `virtuals` */
   void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */
+  void (*show)(struct rukh_thread *);    /* `shown`, with `base` and `kind` */
   void (*alarm)(struct rukh_thread *); /* an event of `kind`, in the lanes set in `base` */
   uint32_t recent_loads[64];           /* hashes of non-temporal ones: a repeat is a poll */
   rukh_tlb_entry tlb[2][RUKH_TLB_ENTRIES]; /* for reading, and for writing */
+  rukh_shown shown;
 } rukh_thread;
 
 /* A region that runs a whole workgroup of one shape, from its start, as one wide wave. */
@@ -160,7 +173,8 @@ struct rukh_kernel {
   rukh_record *first;
   rukh_wide *wide;
   uint32_t latest_shape[3]; /* of the workgroups that were last dispatched */
-  void *observed; /* the observer's state for the space */
+  void *observed;     /* the observers' state for the space */
+  uint32_t observers; /* the set of those that hear of this kernel */
   uint64_t descriptor;
   rukh_startup startup;
   uint32_t generation; /* advanced when a region replaces another */
@@ -180,7 +194,7 @@ typedef struct {
 } rukh_request;
 
 rukh_engine *rukh_engine_new(uint32_t threads, int alarm); /* a file of one word, which stays open */
-void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim); /* before the first submission */
+void rukh_engine_connect(rukh_engine *, rukh_enter, void *shim, void *plain_shim); /* first */
 void rukh_engine_close(rukh_engine *);
 /* Gives up a reference, once every thread has left. Each space has one too, so the engine and its
  * spaces may be freed in any order, as a garbage collector frees them. */

@@ -101,7 +101,7 @@ bool worker_refuel(worker *w) {
 /* A split barrier completes once every wave that has not ended has signalled it. */
 static void try_split_barrier(worker *w, group_slot *s) {
   if ((s->running | s->waiting) & ~s->signalled) return;
-  if (w->engine->observer_count) observers_barrier(w, s->signalled);
+  if (s->audience) observers_barrier(w, s->signalled);
   s->excused |= s->running;
   s->running |= s->waiting;
   s->waiting = s->signalled = 0;
@@ -110,7 +110,7 @@ static void try_split_barrier(worker *w, group_slot *s) {
 static inline void next_wave(worker *w, group_slot *s) {
   if (!s->running) { /* waves that have ended do not hold up a barrier */
     if (!s->waiting) return;
-    if (w->engine->observer_count) observers_barrier(w, s->waiting);
+    if (s->audience) observers_barrier(w, s->waiting);
     s->running = s->waiting;
     s->waiting = 0;
   }
@@ -263,7 +263,7 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
       if (as_one == WIDE_SPLIT) continue;
       slot_start_group(s);
       w->wave = s->waves[0];
-      if (w->engine->observer_count) observers_group_begins(w);
+      if (kernel->observers) observers_group_begins(w);
       if (w->engine->shuffles) next_wave(w, s);
     }
     rukh_wave *wave = w->wave = s->waves[s->current];

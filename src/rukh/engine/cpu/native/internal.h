@@ -84,7 +84,7 @@ typedef struct group_slot {
   uint32_t generation;               /* the kernel's, when the waves were last in its region */
   uint8_t *lds;
   uint32_t lds_held;
-  void *observed[RUKH_MAX_OBSERVERS];
+  struct audience *audience; /* null if the job has no observers */
   trap traps[RUKH_MAX_GROUP_WAVES];
   seat seat;
 } group_slot;
@@ -97,7 +97,6 @@ typedef struct worker {
   rukh_wave *wave;
   uint64_t tlb_epoch, random;
   rukh_record *missed; /* to be reported with RUKH_AT_MISSES */
-  void *observed[RUKH_MAX_OBSERVERS];
   uint32_t slices, turn_slices, polling_slices, sleeps;
   uint64_t crowded_until; /* when it may try yielding again */
   uint64_t next_sample;   /* when it is to have a wave trap for PC sampling */
@@ -105,6 +104,8 @@ typedef struct worker {
   bool has_added; /* in remote memory, which the next compare and swap only has to confirm */
   jmp_buf escape;
   _Alignas(64) _Atomic uint64_t epoch; /* the last that it saw, or AWAY */
+  _Atomic uint32_t store_number; /* odd from when it shows a global store until that is made */
+  atomic_bool awaits_stores;
 } worker;
 
 #define AWAY UINT64_MAX
@@ -116,6 +117,7 @@ struct rukh_engine {
   uint32_t threads;
   uint32_t usual_slots;  /* for each job */
   const rukh_observer *observers[RUKH_MAX_OBSERVERS];
+  void *observed[RUKH_MAX_OBSERVERS];
   uint32_t observer_count;
   bool shuffles;
   uint64_t seed;
@@ -158,31 +160,6 @@ static inline void move(void *to, const void *from, uint64_t bytes) {
     memmove(to, from, bytes);
 }
 
-/* These are for lane `n` of the chunk whose access generated code has asked for. */
-static inline uint64_t address_of(const rukh_thread *t, uint32_t n) {
-  uint64_t address = t->base + t->low[n] + ((uint64_t)t->high[n] << 32);
-  return t->kind & (RUKH_ACCESS_LDS | RUKH_ACCESS_SCRATCH) ? (uint32_t)address : address;
-}
-
-static inline uint32_t length_of(const rukh_thread *t, uint32_t n) {
-  return t->kind & RUKH_ACCESS_LIMITED ? t->length[n] : t->kind & RUKH_ACCESS_SIZE;
-}
-
-static inline uint32_t pitch_of(const rukh_thread *t) {
-  return t->kind & RUKH_ACCESS_SCALAR ? 1 : RUKH_CHUNK;
-}
-
-/* What it stores, or zeros to load into. */
-static inline void value_of(const rukh_thread *t, uint32_t n, uint32_t *value) {
-  for (uint32_t word = 0; 4 * word < (t->kind & RUKH_ACCESS_SIZE); word++)
-    value[word] = t->kind & RUKH_ACCESS_WRITES ? t->data[word * pitch_of(t) + n] : 0;
-}
-
-static inline void deliver(rukh_thread *t, uint32_t n, const uint32_t *value) {
-  uint32_t size = t->kind & RUKH_ACCESS_SIZE, pitch = pitch_of(t);
-  for (uint32_t word = 0; 4 * word < size; word++) t->data[word * pitch + n] = value[word];
-}
-
 /* remote.c */
 uint64_t remote_transfer(rukh_remote *, const struct iovec *here, const struct iovec *there,
                          uint32_t count, bool writes);
@@ -194,8 +171,6 @@ void *space_translate(rukh_space *, uint64_t address, uint64_t bytes, uint32_t p
 
 /* access.c */
 void access_connect(rukh_thread *);
-void access_lanes(rukh_thread *);
-void access_exchange(rukh_thread *);
 _Noreturn void wave_abort(worker *, enum rukh_outcome, rukh_fault); /* from within a helper */
 
 /* value_profile.c */
@@ -228,6 +203,7 @@ void wave_copy(rukh_wave *, const rukh_kernel *, rukh_saved_wave *, bool into_wa
 bool observers_job_begins(rukh_engine *, job *);
 void observers_group_begins(worker *);
 void observers_barrier(worker *, uint32_t waves);
+void observers_wave_leaves(worker *); /* the thread has come out of generated code */
 void observers_slot_ends(rukh_engine *, group_slot *);
 void observers_job_ends(rukh_engine *, job *);
 

@@ -285,6 +285,7 @@ enum rukh_status rukh_engine_work(rukh_engine *e, uint32_t thread, rukh_request 
   worker *w = &e->workers[thread];
   fesetenv(FE_DFL_ENV); /* a library in this process may have asked for flushing to zero */
   _setjmp(w->escape);   /* a fault comes back here, with its job stopped */
+  observers_wave_leaves(w);
   for (;;) {
     if (!w->slot) {
       if (!(w->slot = wait_for_slot(w))) break;
@@ -295,6 +296,7 @@ enum rukh_status rukh_engine_work(rukh_engine *e, uint32_t thread, rukh_request 
     if (w->slot->job->dispatch->scratch_wave_bytes) slot_find_scratch(w->slot);
     enum rukh_status need;
     enum turn turn = slot_run(w, &need);
+    observers_wave_leaves(w);
     if (turn != TURN_NEEDS_PYTHON) {
       end_turn(w, turn);
       continue;
@@ -397,9 +399,12 @@ rukh_engine *rukh_engine_new(uint32_t threads, int alarm) {
   return e;
 }
 
-void rukh_engine_connect(rukh_engine *e, rukh_enter enter, void *shim) {
+void rukh_engine_connect(rukh_engine *e, rukh_enter enter, void *shim, void *plain_shim) {
   e->enter = enter;
-  for (uint32_t n = 0; n < e->threads; n++) e->workers[n].thread.shim = shim;
+  for (uint32_t n = 0; n < e->threads; n++) {
+    e->workers[n].thread.shim = shim;
+    e->workers[n].thread.plain_shim = plain_shim;
+  }
 }
 
 void rukh_engine_shuffle(rukh_engine *e, uint64_t seed) {
@@ -423,8 +428,7 @@ void rukh_engine_free(rukh_engine *e) {
     next = s->next;
     slot_free(s);
   }
-  for (uint32_t thread = 0; thread < e->threads; thread++)
-    for (uint32_t n = 0; n < e->observer_count; n++) free(e->workers[thread].observed[n]);
+  for (uint32_t n = 0; n < e->observer_count; n++) free(e->observed[n]);
   munmap(e->alarm, sizeof *e->alarm);
   free(e);
 }

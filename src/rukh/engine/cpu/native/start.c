@@ -48,7 +48,7 @@ bool job_begin(job *job) {
 rukh_wave *wave_new(uint32_t index, bool with_shadow) {
   /* Stagger the waves, or their hottest registers all compete for the same cache sets. */
   enum { STAGGER = 17 * 64, PAGE = 4096 };
-  uint8_t *allocation = malloc((with_shadow ? RUKH_SHADOW_DISTANCE : 0) + WAVE_BYTES + 2 * PAGE);
+  uint8_t *allocation = malloc(with_shadow * RUKH_SHADOWS * RUKH_SHADOW_DISTANCE + WAVE_BYTES + 2 * PAGE);
   if (!allocation) return NULL;
   uintptr_t page = ((uintptr_t)allocation + PAGE - 1) / PAGE * PAGE;
   rukh_wave *wave = (rukh_wave *)(page + index * STAGGER % PAGE);

@@ -1,6 +1,6 @@
 /* Under --check, tells the service what the driver cannot know: the sizes that the program asked
  * HIP for, and when its code is unloaded. */
-#include "../preload.h"
+#include "checked.h"
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, SIGNAL_MEMORY = 2 };
 enum { PADDING = 4096, GRANULE = 4096, SMALLEST_PITCH = 256 };
@@ -27,14 +27,6 @@ typedef struct {
 int hipDeviceSynchronize(void);
 int hipStreamIsCapturing(void *stream, int *status);
 int hipStreamAddCallback(void *stream, void (*)(void *stream, int status, void *), void *, unsigned);
-
-static int tell(enum rukh_call call, const void *address, uint64_t size, uint64_t reach,
-                uint64_t *value) {
-  int descriptor;
-  uint64_t unwanted;
-  rukh_call_header header = {call, {(uintptr_t)address, size, reach}};
-  return call_service(header, NULL, 0, value ? value : &unwanted, &descriptor);
-}
 
 EXPORT int hipFree(void *pointer);
 
@@ -64,7 +56,7 @@ static bool is_paddable(size_t size) { return size && size <= SIZE_MAX / 2; }
       return REAL(name)(pointer, size, ##__VA_ARGS__);                 \
     size_t reach = (size + PADDING + GRANULE - 1) / GRANULE * GRANULE; \
     int result = INSIST(name, pointer, reach, ##__VA_ARGS__);          \
-    if (result == SUCCESS) tell(call, *pointer, size, reach, NULL);    \
+    if (result == SUCCESS) tell_from_here(call, *pointer, size, reach); \
     return result;                                                     \
   }
 
@@ -92,7 +84,7 @@ EXPORT int hipMallocPitch(void **pointer, size_t *pitch, size_t width, size_t he
     return REAL(hipMallocPitch)(pointer, pitch, width, height);
   size_t rows = height + 1 + PADDING / (width < SMALLEST_PITCH ? SMALLEST_PITCH : width);
   int result = INSIST(hipMallocPitch, pointer, pitch, width, rows);
-  if (result == SUCCESS) tell(RUKH_CALL_ALLOCATED, *pointer, *pitch * height, *pitch * rows, NULL);
+  if (result == SUCCESS) tell_from_here(RUKH_CALL_ALLOCATED, *pointer, *pitch * height, *pitch * rows);
   return result;
 }
 
@@ -102,7 +94,7 @@ EXPORT int hipMalloc3D(pitched *made, box size) {
   int result = INSIST(hipMalloc3D, made, (box){size.width, size.height, size.depth + 1});
   if (result != SUCCESS) return result;
   size_t slice = made->pitch * size.height, bytes = slice * size.depth;
-  tell(RUKH_CALL_ALLOCATED, made->pointer, bytes, bytes + slice, NULL);
+  tell_from_here(RUKH_CALL_ALLOCATED, made->pointer, bytes, bytes + slice);
   return SUCCESS;
 }
 
@@ -118,12 +110,19 @@ EXPORT int hipFree(void *pointer) { return hold_back(pointer, REAL(hipFree)); }
 
 EXPORT int hipHostFree(void *pointer) { return hold_back(pointer, REAL(hipHostFree)); }
 
+EXPORT int hipFreeHost(void *pointer) { return hold_back(pointer, REAL(hipFreeHost)); }
+
+EXPORT int hipDeviceReset(void) {
+  tell(RUKH_CALL_GOING, NULL, 0, 0, NULL);
+  return REAL(hipDeviceReset)();
+}
+
 static void free_in_turn(void *stream, int status, void *pointer) {
   tell(RUKH_CALL_FREED, pointer, 0, 0, NULL);
 }
 
 EXPORT int hipFreeAsync(void *pointer, void *stream) {
-  if (tell(RUKH_CALL_ROOM, pointer, 0, 0, NULL) || !runs_now(stream))
+  if (!pointer || tell(RUKH_CALL_GOING, pointer, 0, 0, NULL) || !runs_now(stream))
     return REAL(hipFreeAsync)(pointer, stream);
   release(false);
   return REAL(hipStreamAddCallback)(stream, free_in_turn, pointer, 0);

@@ -1,0 +1,47 @@
+"""How a tool follows a process's queues, to learn which of their work comes before which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from rukh.vgpu.resources.process_device import ProcessDevice
+
+
+class FollowedQueue(Protocol):
+    device: ProcessDevice
+    address: int  # of its `amd_queue_t`, or 0
+
+    def submitted(self) -> int:
+        """The position past the last packet or command that its doorbell has announced."""
+
+
+class Follower(Protocol):
+    """The firmware's threads call it while the queue waits. It may not take the process's lock."""
+
+    def opens(self, queue: FollowedQueue) -> None: ...
+
+    def closes(self, queue: FollowedQueue) -> None:
+        """Nothing runs on it any more."""
+
+    def begins(self, queue: FollowedQueue, position: int, is_in_order: bool) -> None:
+        """A packet or a command. `is_in_order` is whether a card would let earlier ones end first."""
+
+    def launches(self, queue: FollowedQueue, kernel_object: int, groups: Sequence[int]) -> int:
+        """Gives the dispatch's `label`, which must last until `launched` or `closes`."""
+
+    def launched(self, queue: FollowedQueue) -> None:
+        """The dispatch has ended, if there was one."""
+
+    def transferred(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
+        """A copy, or with no source a fill."""
+
+    def awaited(self, queue: FollowedQueue, address: int) -> None:
+        """It has waited for a word, such as a signal's value."""
+
+    def signals(self, queue: FollowedQueue, address: int) -> None:
+        """It is about to write such a word."""
+
+    def loses_track(self, queue: FollowedQueue) -> None:
+        """What orders the queue at this point is not told."""
