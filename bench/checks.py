@@ -2,12 +2,11 @@
 `--check all`, and on Oclgrind with its race and uninitialised checks. Oclgrind is slow, so both get
 1/256 of each grid, in whole workgroups, and buffers cut down to match. Times are CPU time: the best
 of three launches for Rukh, and one launch, less an empty kernel's on the same buffers, for
-Oclgrind. Memory is the growth of the peak while a kernel adds one to every word of an array.
+Oclgrind.
 """
 
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -26,24 +25,6 @@ FOR_OCLGRIND = """
 #define __builtin_popcount popcount
 #endif
 """
-GROWTH = """
-import resource, sys, numpy as np, rukh
-from rukh import lang
-from bench.checks import increment
-with rukh.open("gfx942", check="all") as gpu:
-    increment.launch(1, 256, (gpu.zeros(256, np.int32),))
-    x = gpu.to_device(np.ones(int(sys.argv[1]), np.int32))
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    increment.launch(len(x) // 256, 256, (x,))
-    gpu.synchronize()
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 / x.nbytes)
-    assert (x.numpy() == 2).all()
-"""
-
-
-@rukh.kernel
-def increment(x):
-    x[rukh.lang.global_id()] += 1
 
 
 def shrunk(suite, case):
@@ -60,11 +41,6 @@ def shrunk(suite, case):
 
 
 def main(*files):
-    growth = []
-    for words in (2**20, 10 * 2**20):  # first, while this process is small: children start as big
-        ratio = float(subprocess.check_output([sys.executable, "-c", GROWTH, str(words)]))
-        growth.append((f"{4 * words >> 20} MiB", f"{ratio:.1f}"))
-
     suite = Suite(files, clock=time.process_time)
     suite.source = f"{FOR_OCLGRIND}{suite.source}\nKERNEL(empty, uint) {{}}\n"
     cases = [shrunk(suite, case) for case in suite.cases]
@@ -85,8 +61,6 @@ def main(*files):
         rows.append((f"`{case.name}`", *times, f"{ratios[-1]:.0f}"))
     rows.append(("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.0f}"))
     show(("Kernel", "Oclgrind, ms", "Rukh, ms", "Times faster"), rows)
-    print()
-    show(("Memory touched", "The checks' memory, as a multiple"), growth)
 
 
 if __name__ == "__main__":

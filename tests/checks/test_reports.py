@@ -40,11 +40,15 @@ def test_a_report_says_what_happened_and_where():
     listing = disassemble(compile_hip(SOURCE, "gfx90a", "-g"))
     pc, store = max(item for item in listing.items() if item[1].startswith("global_store"))
     address = x.address + 244
-    assert str(raised.value).splitlines() == [
+    lines = [line for line in str(raised.value).splitlines() if not line.startswith("    from ")]
+    first = overrun.__code__.co_firstlineno
+    assert lines == [
         f"out of bounds: 4-byte write at {address:#x}, "
         "0 bytes past the end of a 244-byte allocation",
         f"  kernel void scale<float>(float*), pc {pc:#x}: {store}  (scale.hip:1, from scale.hip:3)",
         "  workgroup (0, 0, 0), wave 0, lane 61",
+        f"  launched by overrun ({__file__}:{first + 4})",
+        f"  allocated by overrun ({__file__}:{first + 2})",
         "  6 times in all",
     ]
     error = raised.value

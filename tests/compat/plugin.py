@@ -58,6 +58,7 @@ def pytest_addoption(parser):
     add("--size", type=_size, help="cases for each program and card, or 'all'")
     add("--large", action="store_true", help="lift the bounds on problem sizes")
     add("--case", type=_pattern, help="draw only from cases whose names have this expression")
+    add("--check", metavar="LIST", help="run under these checks, and fail on any unknown finding")
     add("--patience", type=int, default=600, help="seconds after which a case has hung")
 
 
@@ -107,7 +108,7 @@ def pytest_terminal_summary(terminalreporter, config):
         terminalreporter.line(f"{title:32}{card:12}{passed:>16}  {failures}")
 
     option = config.option
-    if option.seed != _SEED or option.size or option.large or option.case:
+    if option.seed != _SEED or option.size or option.large or option.case or option.check:
         return
     if whole := {key: tally for key, tally in tallies.items() if parts_done[key] == parts[key]}:
         PAGE.write_text(page.updated(PAGE.read_text(), order, whole, known.load()))

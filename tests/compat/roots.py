@@ -2,9 +2,13 @@
 
 import fcntl
 import hashlib
+import json
 import os
 import subprocess
+import tempfile
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
@@ -15,6 +19,24 @@ LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 TESTS = "/usr/libexec/rocm"
 # These keep RCCL's sockets on this host: those of its ranks, and that of its status service.
 LOOPBACK = "NCCL_SOCKET_IFNAME=lo", "NCCL_IB_DISABLE=1", "NCCL_RAS_ADDR=127.0.0.1:28028"
+
+CHECK_OPTIONS = "--check=", "--suppressions=", "--json="
+_checking = []  # while `checking` lasts, a function that gives a run's options
+
+
+@contextmanager
+def checking(checks):
+    """Has programs run under those checks. Gives a list, which in the end has their findings."""
+    numbers, findings = count(), []
+    with tempfile.TemporaryDirectory(dir=SHARED) as folder:
+        options = f"--check={checks}", "--suppressions=known"
+        _checking.append(lambda: [*options, f"--json={inside(Path(folder))}/{next(numbers)}"])
+        try:
+            yield findings
+        finally:
+            _checking.pop()
+        for text in filter(None, map(Path.read_text, Path(folder).iterdir())):
+            findings += map(json.dumps, json.loads(text)["findings"])
 
 
 @dataclass(frozen=True)
@@ -34,7 +56,8 @@ class Root:
         return [str(CHECKOUT / "scripts" / "enter-compat"), self.name, *map(str, command)]
 
     def on_card(self, card, *command):
-        return self.command("rukh", "run", "--gpu", card, *self.options, "--", *command)
+        options = [option for given in _checking for option in given()]
+        return self.command("rukh", "run", "--gpu", card, *self.options, *options, "--", *command)
 
     def version(self, package):
         """The version of a Debian package or, after `pypi:`, of a wheel; None if it is absent."""

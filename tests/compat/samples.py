@@ -1,5 +1,6 @@
 """The tests of `make compat`. They need plugin.py, and the roots."""
 
+from contextlib import nullcontext
 from itertools import islice
 from random import Random
 
@@ -7,7 +8,7 @@ import pytest
 
 from tests.compat import known
 from tests.compat.cases import Status, sample
-from tests.compat.roots import CHECKOUT
+from tests.compat.roots import CHECKOUT, checking
 
 LOGS = CHECKOUT / "build" / "compat-logs"
 
@@ -37,7 +38,9 @@ def test_sample(part, pytestconfig, record_property):
     suite = part.suite
     if not suite.version:
         pytest.fail(f"{suite.package} is missing: run scripts/install-compat {suite.name}", False)
-    results = [r for r in results_of(part, pytestconfig.option) if r.status is not Status.SKIPPED]
+    option = pytestconfig.option
+    with checking(option.check) if option.check else nullcontext([]) as findings:
+        results = [r for r in results_of(part, option) if r.status is not Status.SKIPPED]
     labels, surprises = known.judge(known.load(), suite.name, part.card, results)
     passed = sum(1 for result in results if not result.bad)
     record_property(
@@ -45,9 +48,11 @@ def test_sample(part, pytestconfig, record_property):
         {"title": suite.title, "version": suite.version, "card": part.card, "parts": part.count}
         | {"passed": passed, "run": len(results), "labels": labels},
     )
+    if findings:
+        (path := LOGS / f"{part}.findings").write_text("\n".join(findings))
+        surprises.append(f"{len(findings)} findings, which are in {path}")
     if surprises:
         pytest.fail("\n\n".join(surprises), pytrace=False)
-    option = pytestconfig.option
     if len(results) < (1 if option.size else part.size or 1) and not option.case:
         pytest.fail(f"the program ran only {len(results)} cases", pytrace=False)
     if not results:

@@ -1,4 +1,4 @@
-"""Any tool can observe waves, with state of its own for each thread."""
+"""Any tool can observe waves."""
 
 from types import SimpleNamespace
 
@@ -6,6 +6,7 @@ import numpy as np
 from rukh.engine._native import ffi
 
 import rukh.api.gpu
+from rukh.checks.shadow_registers import instrument
 from tests.support.toolchain import assemble_kernel
 
 BODY = """
@@ -18,34 +19,43 @@ BODY = """
 GROUPS, ITEMS = 40, 128
 
 
-def test_a_thread_safe_observer_sees_every_event_on_all_threads(open_gpu, monkeypatch):
+class Watcher:
+    audience, sees_instructions = 1, True
+    instrumentation = identity = b"accesses alone"
+
+    @staticmethod
+    def instrument(ir, form):
+        instrument(ir, [])
+
+    @staticmethod
+    def note(inst, kernel):
+        return b""
+
+
+def test_an_observer_sees_every_event_on_all_threads(open_gpu, monkeypatch):
     counters, stores, barriers = {}, [], []
 
     @ffi.callback("void(rukh_view *, void *)")
     def instruction(view, note):
-        own = ffi.cast("uint64_t *", view.of_thread)
-        own[0] += 1
-        counters[int(ffi.cast("uintptr_t", own))] = own[0]
+        counters[view.group] = counters.get(view.group, 0) + 1
 
-    @ffi.callback("void(rukh_view *, rukh_access *, rukh_access *)")
-    def access(view, first, end):
-        for each in first[0 : end - first]:
-            if not each.is_scalar:
-                stores.append((view.id[0], each.address, ffi.cast("uint32_t *", each.data)[0]))
+    @ffi.callback("void(rukh_view *, rukh_access *)")
+    def access(view, shown):
+        for run in () if shown.is_scalar else shown.runs[0 : shown.run_count]:
+            data = tuple(shown.data[run.lane : run.lane + run.lanes])
+            stores.append((view.id[0], run.address, run.bytes, data))
 
     @ffi.callback("void(rukh_view *, uint32_t)")
     def barrier(view, waves):
         barriers.append((view.group, waves))
 
     events = {"instruction": instruction, "access": access, "barrier": barrier}
-    table = ffi.new("rukh_observer *", {"is_thread_safe": True, "thread_bytes": 8, **events})
-    space = SimpleNamespace(pointer=0, mapped=lambda *_: None, unmapping=lambda: None)
+    table = ffi.new("rukh_observer *", events)
+    space = SimpleNamespace(
+        pointer=0, of_kernel=lambda _: Watcher, mapped=lambda *_: None, unmapping=lambda _: None
+    )
     observer = SimpleNamespace(
-        handlers=[int(ffi.cast("uintptr_t", table))],
-        instrumentation=b"",
-        instrument=lambda _: None,
-        note=lambda *_: ffi.NULL,
-        observe=lambda _: space,
+        handlers=[int(ffi.cast("uintptr_t", table))], observe=lambda _: space
     )
     monkeypatch.setattr(rukh.api.gpu.Checks, "of", lambda _: observer)
     gpu = open_gpu("gfx90a", threads=3)
@@ -54,7 +64,10 @@ def test_a_thread_safe_observer_sees_every_event_on_all_threads(open_gpu, monkey
     gpu.synchronize()
     gpu.close()
 
-    assert sum(counters.values()) == 6 * 2 * GROUPS  # with s_endpgm, in two waves
+    assert counters == dict.fromkeys(range(GROUPS), 6 * 2)  # with s_endpgm, in two waves
     assert sorted(barriers) == [(group, 0b11) for group in range(GROUPS)]
-    lanes = [(group, out.address + 4 * n, n) for group in range(GROUPS) for n in range(ITEMS)]
-    assert sorted(stores) == lanes
+    assert sorted(stores) == [
+        (group, out.address + 4 * first, 256, tuple(range(first, first + 64)))
+        for group in range(GROUPS)
+        for first in (0, 64)
+    ]

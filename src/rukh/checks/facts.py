@@ -154,7 +154,9 @@ def _traits(ir: IrBlock, target: Target) -> int:
     # Stores go through to the cache that all workgroups share, except where each die has its own.
     stores_left = ir.waits.get(Counter.VECTOR_STORES)
     drains = stores_left is not None and stores_left.node.constant == 0
-    if Fence.RELEASE in ir.fences or (drains and not target.has_cache_per_die):
+    if target.has_cache_per_die:
+        traits |= lib.RUKH_WRITES_BACK * (Fence.RELEASE in ir.fences) | lib.RUKH_DRAINS * drains
+    elif Fence.RELEASE in ir.fences or drains:
         traits |= lib.RUKH_RELEASES
     if Fence.ACQUIRE in ir.fences:
         traits |= lib.RUKH_ACQUIRES
@@ -242,6 +244,8 @@ def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard:
         if not traits & lib.RUKH_ACCUMULATES:
             traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
     counted = 0 if inst.bound.is_skipped else _counted(format, alone.only_stores, target)
+    if format == "SMEM" or (format in _VECTOR_MEMORY and not target.loads_write_in_order):
+        traits |= lib.RUKH_OVERTAKES
     fields = {
         "place": place,
         "traits": traits,

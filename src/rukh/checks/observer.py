@@ -13,7 +13,7 @@ from rukh.engine.pointers import address_of
 from rukh.settings import Check, Settings
 
 if TYPE_CHECKING:  # these and the modules that use them are slow to import
-    from rukh.analysis.decode_cache import DecodedInstruction
+    from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
     from rukh.checks.kernel_hazards import KernelHazards
     from rukh.engine.kernel import Kernel
     from rukh.ir.block import IrBlock
@@ -49,7 +49,7 @@ class KernelChecks:
         names |= {"footprint"} if has_footprint else set()
         self.audience = sum(1 << number for number, name in enumerate(_TABLES) if name in names)
         self.sees_instructions = bool(checks & ~_FOR_ACCESSES_ALONE)
-        self._hazards = WeakKeyDictionary["Kernel", "KernelHazards"]()
+        self._hazards = WeakKeyDictionary["DecodeCache", "KernelHazards"]()
 
     @cached_property
     def instrumentation(self) -> bytes:
@@ -74,7 +74,7 @@ class KernelChecks:
 
         pc, hazard = inst.address.pc, b""
         if Check.HAZARD in self._checks:
-            hazard = self._hazards.setdefault(kernel, KernelHazards()).at(pc, kernel)
+            hazard = self._hazards.setdefault(kernel.decoded, KernelHazards()).at(pc, kernel)
         return facts_of(inst, kernel.decoded, pc - kernel.address, hazard)
 
 

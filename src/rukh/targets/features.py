@@ -133,6 +133,7 @@ class Features:
     has_cache_per_die = flag("cdna3-cdna4", no="gfx6-cdna2 rdna1-rdna4")  # with sc0, sc1 and nt
     # Whether every atomic of less than system scope works on the host's fine-grained memory.
     has_atomics_on_host_memory = flag("cdna3-cdna4 rdna4", no="gfx6-cdna2 rdna1-rdna3.5")
+    loads_write_in_order = flag("gfx6-rdna3.5", no="rdna4")  # where two have one register
     marks_atomic_stores = flag("cdna3-cdna4 rdna4", no="gfx6-cdna2 rdna1-rdna3.5")
 
     # Buffers. `isa/buffers.py` has the layouts and rules that these name.

@@ -1,15 +1,13 @@
 // barrier-mismatch 1 x 128
-CASE(each_branch_has_its_own_barrier) {
-  if (LOCAL < 64) {
-    ADD(&out[0], 1);
-    BUG(barrier(), ); // THERE
-    ADD(&out[1], n);
-  } else {
-    SWAP(&out[2], 1);
-    BUG(barrier(), ); // HERE
-    SWAP(&out[3], n);
+CASE(half_the_waves_run_a_barrier_behind) {
+  if (LOCAL >= 64) barrier(); // HERE
+#pragma nounroll
+  for (int k = 0; k < n - 996; k++) {
+    ADD(&out[LOCAL], 1);
+    barrier(); // THERE
   }
-  BUG(, barrier());
+  if (BUG(false, LOCAL < 64)) barrier();
+  SWAP(&out[500], 1);
 }
 
 // barrier-mismatch 1 x 128

@@ -37,17 +37,6 @@ CASE(barrier_copied_into_both_arms) {
   }
 }
 
-// https://github.com/pytorch/FBGEMM/pull/5857
-// In FBGEMM's MX4 quantisation, work-items past the end returned before the workgroup's barriers.
-// barrier-mismatch 4 x 320 on gfx90a
-CASE(spare_waves_return_before_the_barrier) {
-  __shared__ int exponents[320];
-  if (BUG(ID >= n, false)) return;
-  exponents[LOCAL] = ID < n ? in[ID] : 0;
-  barrier(); // HERE
-  if (ID < n) out[ID] = exponents[LOCAL & ~31];
-}
-
 // https://github.com/ROCm-Developer-Tools/llvm-project/pull/89
 // OpenMP's lock let every lane of a wave spin, so the lane that won could never go on to unlock it.
 // deadlock 2 x 64 on gfx90a

@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 
 from tests.compat.following import read_gtest, run_batch
-from tests.compat.roots import Root, kept, output_of
+from tests.compat.roots import CHECK_OPTIONS, Root, kept, output_of
 
 
 class Suite:
@@ -32,6 +32,7 @@ class Suite:
 
     def listing(self, command):
         """The output of a command that lists cases, which is run once for each version."""
+        command = [word for word in command if not word.startswith(CHECK_OPTIONS)]
         key = self.version, command[1:]  # the first word differs among checkouts
         return kept(key, lambda path: path.write_text(output_of(command))).read_text()
 

@@ -28,7 +28,10 @@ enum rukh_trait {
   RUKH_SEEDS_SWAP = 1024,  /* a load that a compare-and-swap follows, and may confirm */
   RUKH_SURELY_PLAIN = 2048, /* to be atomic among workgroups it would be another instruction */
   RUKH_REPLACES = 4096,     /* an atomic whose new value does not depend on the old */
-  RUKH_NOT_FOR_PCIE = 8192  /* an atomic that the card cannot do on the host's memory */
+  RUKH_NOT_FOR_PCIE = 8192, /* an atomic that the card cannot do on the host's memory */
+  RUKH_OVERTAKES = 16384,   /* a load that may write its register before an earlier one does */
+  RUKH_WRITES_BACK = 32768, /* a cache, which releases once... */
+  RUKH_DRAINS = 65536       /* ...a wait for all stores follows */
 };
 
 enum { RUKH_NO_WAIT = 0xff };
@@ -73,7 +76,7 @@ typedef struct {
 /* What the checks need to know of one instruction. It is their note on it. */
 typedef struct {
   int64_t place; /* its address, from its kernel's descriptor */
-  uint16_t traits;
+  uint32_t traits;
   uint8_t counted;              /* a bit for each counter that it goes into */
   uint8_t waits[RUKH_COUNTERS]; /* how many operations it lets be outstanding */
   uint16_t hazard;              /* where a `rukh_hazard` follows, in bytes from here; or 0 */

@@ -88,7 +88,10 @@ void order_instruction(const rukh_view *v, const void *note) {
   if (allowed != RUKH_NO_WAIT && wave->issued - wave->landed > allowed)
     wave->landed = wave->issued - allowed;
   wave->issued += facts->counted >> RUKH_LDS_ACCESSES & 1;
-  if (!wave->has_joined && !(traits & (RUKH_RELEASES | RUKH_ACQUIRES | RUKH_JOINS))) return;
+  enum { ORDERS = RUKH_RELEASES | RUKH_WRITES_BACK | RUKH_DRAINS | RUKH_ACQUIRES | RUKH_JOINS };
+  if (!wave->has_joined && !(traits & ORDERS)) return;
+  if (traits & RUKH_WRITES_BACK) wave->written_back = tick(v, 1);
+  if (traits & RUKH_DRAINS) advance(&wave->fenced, wave->written_back);
   if (wave->has_joined) wave->observed = wave->observed_nearby = tick(v, 1);
   if (traits & RUKH_RELEASES) wave->fenced = tick(v, 1);
   if (traits & RUKH_ACQUIRES) wave->acquired = wave->observed, wave->has_invalidated = true;

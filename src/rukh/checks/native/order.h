@@ -16,7 +16,7 @@ typedef struct {
 } horizon;
 
 typedef struct {
-  uint32_t id, fenced, observed, observed_nearby, acquired;
+  uint32_t id, written_back, fenced, observed, observed_nearby, acquired;
   uint32_t preceded[2]; /* the writes that its atomics came after, in global memory and in LDS */
   uint32_t issued, landed, landed_at_barrier; /* counts of its accesses to LDS */
   bool has_joined, has_invalidated;

@@ -21,7 +21,7 @@ typedef struct {
 
 typedef struct {
   uint64_t counted, reported; /* `stuck_since` at those times */
-  rukh_side parted[2];        /* two waves that last met at different barriers, if any have */
+  rukh_side parted[2];        /* the first two waves to have met at different barriers, if any have */
   wave_state waves[];
 } slot_state;
 
@@ -187,13 +187,12 @@ static void barrier(const rukh_view *v, uint32_t waves) {
   }
   uint32_t first = __builtin_ctz(waves);
   const rukh_facts *expected = slot(v)->waves[first].barrier;
-  for (uint32_t rest = waves; rest && expected; rest &= rest - 1) {
+  for (uint32_t rest = waves; rest && expected && !parted[0].pc; rest &= rest - 1) {
     uint32_t n = __builtin_ctz(rest);
     const rukh_facts *reached = slot(v)->waves[n].barrier; /* null if it waits without signalling */
     if (!reached || reached->place == expected->place) continue;
     parted[0] = side_of(v, reached->place, 0, RUKH_READS), parted[0].wave = n;
     parted[1] = side_of(v, expected->place, 0, RUKH_READS), parted[1].wave = first;
-    return;
   }
 }
 

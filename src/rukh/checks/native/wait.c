@@ -46,8 +46,8 @@ static void use(const rukh_view *v, const rukh_facts *facts, uint32_t n) {
   awaited *halves = wave->of_register[location];
   awaited *half = used & RUKH_LOW_HALF && is_pending(wave, halves) ? halves : halves + 1;
   if (half != halves && !(used & RUKH_HIGH_HALF && is_pending(wave, half))) return;
-  /* Loads of one kind land in order, so a second may fill the register. */
-  bool queued_behind = half->counter != RUKH_SCALAR_LOADS && facts->counted >> half->counter & 1;
+  /* Most loads land in order with those of their kind, so a second may fill the register. */
+  bool queued_behind = !(facts->traits & RUKH_OVERTAKES) && facts->counted >> half->counter & 1;
   for (uint32_t each = 0; queued_behind && each < facts->writes; each++)
     if ((facts->locations[facts->reads + each] & RUKH_LOCATION_BITS) == location) return;
   uint32_t lane = first_active_lane(v);
