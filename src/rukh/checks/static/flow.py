@@ -74,16 +74,19 @@ class Flow:
             return None
         return comparison, (target != index + 1) == branch.name.endswith("1")
 
-    def can_follow(self, first: int, second: int) -> bool:
-        """False if each path between them needs a comparison to differ from one that led to `first`."""
-        known, written, index = set(), 0, first
-        while (
-            index and len(self.sources[index]) == 1 and (source := self.sources[index][0]) < index
-        ):
+    def _known_at(self, index: int) -> frozenset[tuple[Footprint, bool]]:
+        """The comparisons that have led to an instruction, and that still have the same result."""
+        known, written = set(), 0
+        while len(self.sources[index]) == 1 and (source := self.sources[index][0]) < index:
             if (tested := self._tested(source, index)) and not tested[0].reads & written:
                 known.add(tested)
             written, index = written | self.footprints[source].writes, source
-        paths, seen = [(first, frozenset(known))], set()
+        return frozenset(known)
+
+    def can_follow(self, first: int, second: int, ends: Callable[[int], bool]) -> bool:
+        """False if each path between them meets an instruction that `ends` it, or needs a
+        comparison to differ from one that led to `first`."""
+        paths, seen = [(first, self._known_at(first))], set()
         while paths:
             index, facts = paths.pop()
             facts = frozenset(it for it in facts if not it[0].reads & self.footprints[index].writes)
@@ -94,7 +97,8 @@ class Flow:
                 if target == second:
                     return True
                 seen.add((target, facts))
-                paths.append((target, facts))
+                if not ends(target):
+                    paths.append((target, facts))
         return False
 
     def propagate(

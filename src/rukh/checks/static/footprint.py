@@ -74,7 +74,7 @@ class Footprint:
         self.exec = (1 << wave_size // 32) - 1 << EXEC
         self.vcc = (1 << wave_size // 32) - 1 << VCC
         self.reads = self.writes = 0  # but for exec as the mask of a vector instruction
-        self.wait_states = 1
+        self.wait_states = 1 + self.name.startswith("v_mfma_scale_")  # which is two instructions
         if self.name == "s_nop":
             self.wait_states += self.fields["simm16"] % target.most_nop_wait_states
         for part in instruction.parts or (instruction,):

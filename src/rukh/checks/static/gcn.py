@@ -67,7 +67,10 @@ def _m0_of_messages(it: Footprint) -> int:
 
 
 def _m0_of_addresses(it: Footprint) -> int:
-    return it.reads & 1 << M0 if it.unit is Unit.VMEM else _m0_read(it, "s_movrel", "_addtid_")
+    """LLVM waits before a buffer load into LDS too. The manuals do not, nor does AITER."""
+    if it.unit is Unit.VMEM:
+        return 0 if it.name.startswith("buffer_load_") else it.reads & 1 << M0
+    return _m0_read(it, "s_movrel", "_addtid_")
 
 
 def _shifted_result(it: Footprint) -> int:
@@ -94,7 +97,7 @@ def _of_every_target(target: Target) -> Iterator[Rule]:
     yield Rule(
         "DPP reads {register} after a vector instruction writes it",
         written_by(Unit.VALU, VGPRS),
-        lambda it: it.reads if _is_dpp(it) else 0,
+        lambda it: it.operand("src0") if _is_dpp(it) else 0,
         2,
     )
     yield Rule(

@@ -65,9 +65,10 @@ class Hazards:
                     yield from rule.flaws(flow, index, registers & at_risk, causes[number])
 
     def flaws(self, flow: Flow) -> list[Flaw]:
-        """One for each pair of instructions, in order of address."""
+        """The one that needs most for each pair of instructions, in order of address."""
         found: dict[tuple[int, int], Flaw] = {}
         for find in self._of_rules, *self._sequences:
             for flaw in find(flow):
-                found.setdefault((flaw.pc, flaw.cause), flaw)
+                if flaw.reach > found.setdefault((flaw.pc, flaw.cause), flaw).reach:
+                    found[flaw.pc, flaw.cause] = flaw
         return [found[pair] for pair in sorted(found)]

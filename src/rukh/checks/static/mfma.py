@@ -6,16 +6,18 @@ The figures are those of LLVM 22's GCNHazardRecognizer and scheduling models, an
 import re
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from rukh.checks.static.footprint import AGPRS, VECTORS, VGPRS, Footprint, Unit
-from rukh.checks.static.gcn import VALU_WRITES_EXEC
-from rukh.checks.static.rule import ANY, Registers, Rule, written_by
+from rukh.checks.static.gcn import VALU_WRITES_EXEC, is_transcendental
+from rukh.checks.static.rule import ANY, Registers, Rule, Turn, written_by
 from rukh.targets import Target
 
 _MFMA = re.compile(r"v_(?:mfma|smfmac)_(?:scale_)?\w+?_(\d+)x\d+x(\d+)_?(?:\d+b_)?(\w+)")
-_LONGEST = 20  # wait states
+_NEVER_BESIDE_AN_MFMA = re.compile(r"v_dot|v_pk_\w+_[fb]32")
+_AFTER_RESULTS = Turn(passes=0, delay=3)
+_LONGEST = 19  # wait states. CDNA4 has figures of 20, but LLVM looks back no further than this.
 _BF8 = 1  # the last of the 8-bit formats that `cbsz` and `blgp` choose
 _READS_AGPR, _WRITES_AGPR = "v_accvgpr_read_b32", "v_accvgpr_write_b32"
 
@@ -62,6 +64,11 @@ def _before_an_mfma(it: Footprint) -> int:
     """LLVM counts another MFMA as one wait state, but it has two passes or more. Tensile relies on
     that."""
     return it.wait_states + _is_mfma(it)
+
+
+def _issue_time(it: Footprint) -> int:
+    """In wait states, at the least."""
+    return it.wait_states + is_transcendental(it)
 
 
 def _other_vector_work(part: Registers) -> Registers:
@@ -131,7 +138,13 @@ class _Unified:
         addend = _addend(it)
         return addend if addend and self._product(it).pipe is _Pipe.XDL else 0
 
+    def _turn(self, it: Footprint) -> Turn | None:
+        if _is_mfma(it):
+            return Turn(self._product(it).passes)
+        return _AFTER_RESULTS if self._has_pipes and _NEVER_BESIDE_AN_MFMA.match(it.name) else None
+
     def rules(self) -> Iterator[Rule]:
+        after_mfma = partial(Rule, reach=_LONGEST, counts=_issue_time, turn=self._turn)
         reads, writes = (
             _other_vector_work(lambda it: it.reads),
             _other_vector_work(lambda it: it.writes),
@@ -143,6 +156,7 @@ class _Unified:
             ),
             lambda it: it.reads if _is_mfma(it) else 0,
             2,
+            _after_vector_write,
             counts=_before_an_mfma,
         )
         for what, victim, needs in (
@@ -151,13 +165,12 @@ class _Unified:
             ("{register} is read", reads, self._until_read),
             ("{register} is overwritten", writes, self._until_overwritten),
         ):
-            yield Rule(f"{what} after an MFMA writes it", _result, victim, _LONGEST, needs)
-        yield Rule(
+            yield after_mfma(f"{what} after an MFMA writes it", _result, victim, needs=needs)
+        yield after_mfma(
             "{register} is overwritten after an MFMA reads it as its addend",
             self._slowly_read_addend,
             writes,
-            _LONGEST,
-            lambda cause, _: self._product(cause).passes - 1,
+            needs=lambda cause, _: self._product(cause).passes - 1,
         )
         yield Rule(
             "a double-precision FMA follows a double-precision MFMA",
@@ -172,6 +185,12 @@ class _Unified:
             3,
             _after_dot,
         )
+
+
+def _after_vector_write(cause: Footprint, victim: Footprint) -> int:
+    """A scaled MFMA is two instructions, of which the first reads only the scales."""
+    scales = victim.operand("src3") | victim.operand("src4")
+    return 1 if victim.name.startswith("v_mfma_scale_") and not cause.writes & scales else 2
 
 
 def _after_dot(cause: Footprint, victim: Footprint) -> int:

@@ -21,16 +21,24 @@ def _ends_forwarding(it: Footprint) -> bool:
     return it.is_memory or it.unit is Unit.OTHER or drains(it, VA_VDST)
 
 
+class _Use(NamedTuple):
+    """What a walk back from a vector instruction has met."""
+
+    unwritten: int  # the sources whose writes it has not
+    vector: int = 0  # instructions
+    others: int = 0  # transcendental ones
+
+
 def transcendental_uses(flow: Flow) -> Iterator[Flaw]:
     """RDNA3 forwards a transcendental result wrongly to the next few vector instructions."""
     footprints = flow.footprints
     results = [it.writes if is_transcendental(it) else 0 for it in footprints]
 
-    def step(state: tuple[int, int], index: int) -> tuple[int, int] | None:
+    def step(state: _Use, index: int) -> _Use | None:
         it = footprints[index]
-        vector, others = state[0] + (it.unit is Unit.VALU), state[1] + bool(results[index])
+        vector, others = state.vector + (it.unit is Unit.VALU), state.others + bool(results[index])
         is_over = vector > _MOST_VECTOR_AFTER_TRANSCENDENTAL or others > 1 or _ends_forwarding(it)
-        return None if is_over else (vector, others)
+        return None if is_over else _Use(state.unwritten & ~it.writes, vector, others)
 
     summary = (
         "{register} is read after a transcendental instruction writes it; "
@@ -39,18 +47,23 @@ def transcendental_uses(flow: Flow) -> Iterator[Flaw]:
     all_results = union(results) & VGPRS
     for index, it in enumerate(footprints):
         if it.unit is Unit.VALU and it.reads & all_results:
-            for _, earlier in flow.before(index, (0, 0), step):
-                if shared := results[earlier] & it.reads:
+            for state, earlier in flow.before(index, _Use(it.reads & all_results), step):
+                if shared := results[earlier] & state.unwritten:
                     yield Flaw(flow.pcs[index], flow.pcs[earlier], lowest(shared), summary)
 
 
 class _Forwarding(NamedTuple):
     """What a walk back from an instruction with several sources has met."""
 
-    unwritten: int  # the sources whose writes it has not
+    unwritten: frozenset[int]  # the operands whose writes it has not
     gap: int = 0  # vector instructions since it began, or since the last write that it met
     has_write: bool = False
     has_exec: bool = False  # a write of exec, before that write
+
+
+def _vector_sources(it: Footprint) -> frozenset[int]:
+    operands = (it.operand(role) & it.reads & VGPRS for role in ("src0", "src1", "src2", "dst"))
+    return frozenset(filter(None, operands))
 
 
 def partial_forwarding(flow: Flow) -> Iterator[Flaw]:
@@ -64,7 +77,7 @@ def partial_forwarding(flow: Flow) -> Iterator[Flaw]:
         if it.unit is not Unit.VALU:
             changes_exec = it.unit is Unit.SALU and it.writes & it.exec and state.has_write
             return state._replace(has_exec=True) if changes_exec else state
-        unwritten = state.unwritten & ~it.writes
+        unwritten = frozenset(operand for operand in state.unwritten if not operand & it.writes)
         if unwritten != state.unwritten and not state.has_write:
             return _Forwarding(unwritten, has_write=True)
         most = _MOST_AROUND_EXEC if state.has_write else _MOST_AFTER_SECOND_WRITE
@@ -75,16 +88,12 @@ def partial_forwarding(flow: Flow) -> Iterator[Flaw]:
         "it needs a wait for va_vdst"
     )
     for index, it in enumerate(footprints):
-        sources = it.reads & VGPRS
-        if it.unit is not Unit.VALU or sources.bit_count() < 2:
+        if it.unit is not Unit.VALU or len(sources := _vector_sources(it)) < 2:
             continue
         for state, earlier in flow.before(index, _Forwarding(sources), step):
-            is_vector = footprints[earlier].unit is Unit.VALU
-            if (
-                is_vector
-                and state.has_exec
-                and (shared := footprints[earlier].writes & state.unwritten)
-            ):
+            cause = footprints[earlier]
+            shared = cause.writes & union(state.unwritten)
+            if shared and state.has_exec and cause.unit is Unit.VALU:
                 yield Flaw(flow.pcs[index], flow.pcs[earlier], lowest(shared), summary)
 
 

@@ -8,7 +8,7 @@ Sets of registers here have a bit for each half, as `rukh.analysis.halves` lays 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -116,16 +116,19 @@ class Waits:
             counters[counter], loaded = _trimmed((loaded, *ages)[: self._most[counter]]), 0
         return tuple(counters)
 
+    def _replaces(self, flow: Flow, register: int, index: int) -> bool:
+        it = flow.footprints[index]
+        return bool((self._effects(it).loaded or both_halves(it.writes)) & register)
+
     def _loads(self, flow: Flow, index: int, counter: int, register: int) -> dict[int, bool]:
         """The loads whose result the instruction may find in the register, each with whether a
         wait covers it on some path between them."""
 
         def step(room: int, earlier: int) -> int | None:
             """`room` is how many more of the counter's operations can be outstanding."""
-            it = flow.footprints[earlier]
-            effects = self._effects(it)
-            if earlier == index or (effects.loaded or both_halves(it.writes)) & register:
+            if earlier == index or self._replaces(flow, register, earlier):
                 return None
+            effects = self._effects(flow.footprints[earlier])
             room = min(room, dict(effects.allowed).get(counter, room))
             return max(room - (counter in effects.counted and counter != _SCALAR), 0)
 
@@ -156,10 +159,11 @@ class Waits:
         judged = set[int]()
         for (index, counter), registers in sorted(early.items()):
             register = registers & -registers
+            replaces = partial(self._replaces, flow, register)
             for load, is_covered in self._loads(flow, index, counter, register).items():
                 is_new = load not in judged
                 judged.add(load)
-                if is_covered or not is_new or not flow.can_follow(load, index):
+                if is_covered or not is_new or not flow.can_follow(load, index, replaces):
                     continue
                 is_read = both_halves(footprints[index].reads) & register
                 used = "read" if is_read else "overwritten"

@@ -1,0 +1,43 @@
+"""Compiler output with one needed instruction deleted is reported. See `mutants.py` for "needed"."""
+
+import pytest
+
+import rukh
+from rukh.settings import Check
+from tests.checks.mutants import SORTS, choose, original, run
+from tests.support.static import flaws_by_function
+
+SEED = 20
+
+
+def is_reported(code_object, mutant):
+    """Code for gfx9 is compiled to run with XNACK on as well as off."""
+    case, target = mutant.case, mutant.target
+    if mutant.sort != "barrier":
+        check = Check.HAZARD if mutant.sort == "padding" else Check.WAIT
+        found = flaws_by_function(code_object, target, check, xnack=target.startswith("gfx9"))
+        return any(found.values())
+    try:
+        run(code_object, case, target, check="race")
+    except rukh.KernelError as error:
+        return any(finding.kind == "race" for finding in error.findings)
+    return False
+
+
+def missed(counts):
+    """Those that are not reported. No kernel may be reported before the deletion."""
+    mutants = [m for sort, n in zip(SORTS, counts, strict=True) for m in choose(sort, n, SEED)]
+    for mutant in {mutant._replace(line=0) for mutant in mutants}:
+        assert not is_reported(original(mutant.case, mutant.target), mutant), mutant
+    return [str(mutant) for mutant in mutants if not is_reported(mutant.code_object, mutant)]
+
+
+def test_a_dozen():
+    assert not missed((5, 5, 2))
+
+
+@pytest.mark.conformance
+def test_two_hundred():
+    misses = missed((67, 67, 66))
+    print(f"{200 - len(misses)} of 200 are reported", *misses, sep="\n")
+    assert len(misses) <= 5
