@@ -4,7 +4,7 @@ unchecked, on all cores.
 - The kernels run on a gfx942. Each time is the best of seven launches, once compiling has ended.
 - Memory is the growth during one launch, as a multiple of the bytes that it touches.
   In the transpose, no two neighbouring words are written by one instruction.
-- rocPRIM's sample is that of `make compat` on a mi210, as wall time, once a run has warmed the cache.
+- rocPRIM's sample is that of `make compat` on a mi210, as wall time with a warm cache.
 """
 
 import re

@@ -30,7 +30,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         f"run each GPU test on each of these, such as gfx942,gfx1100 (RUKH_GPU, or {DEFAULT_GPU})"
     )
     group.addoption("--gpu", metavar="LIST", help=gpus)
-    checks = "fail a test whose kernels have bugs: all, or some of memory,init,race,wait,sync,hazard; and nan"
+    checks = "fail on bugs in kernels: all, or some of memory,init,race,wait,sync,hazard; and nan"
     group.addoption("--gpu-check", metavar="LIST", help=checks)
     group.addoption("--gpu-check-kernels", metavar="PATTERN", help="check only these kernels")
     group.addoption("--gpu-suppressions", metavar="FILE", help="findings not to report")

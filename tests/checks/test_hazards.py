@@ -101,7 +101,8 @@ def rdna_sequences(target, wave_size):
         found["atomic, mode"] = (atomic, set_mode)
         found["atomic, vector work, mode"] = (atomic, filler, set_mode)
     elif target.startswith("gfx11") and wave_size == 32:
-        wmma = "early-clobber {0} = V_WMMA_F32_16X16X16_F16_twoaddr_w32 8, {1}, 8, v[48:55], 8, {0}, 0, 0"
+        wmma = "early-clobber {0} = V_WMMA_F32_16X16X16_F16_twoaddr_w32 "
+        wmma += "8, {1}, 8, v[48:55], 8, {0}, 0, 0"
         first, second = wmma.format("v[0:7]", "v[40:47]"), wmma.format("v[56:63]", "v[0:7]")
         found["products"] = (first, second)
         found["products apart"] = (first, "v70 = V_MOV_B32_e32 0", second)

@@ -1,4 +1,4 @@
-"""Compiler output with one needed instruction deleted is reported. See `mutants.py` for "needed"."""
+"""Compiler output with one needed instruction deleted (see `mutants.py`) is reported."""
 
 import pytest
 

@@ -99,10 +99,11 @@ class _Module:
             start, size, name = self._functions[index - 1]
             symbol = self._names[name : self._names.find(b"\0", name)].decode(errors="replace")
             function = shown_name(symbol) if address < start + size else ""
-        *inlined, own = self._source.lines(address) or [(None, None)]
-        yield from (Frame("", *line, self._path, address) for line in inlined)
+        lines = self._source.lines(address)
+        yield from (Frame("", file, line, self._path, address) for file, line in lines[:-1])
         if function != "_start":
-            yield Frame(function, *own, self._path, address)
+            file, line = lines[-1] if lines else (None, None)
+            yield Frame(function, file, line, self._path, address)
 
 
 _module = lru_cache(16)(_Module)

@@ -20,7 +20,7 @@ _FINDINGS_SHOWN = 10
 
 class Checker:
     def __init__(self, state: CheckerState, reporter: Reporter, is_for_python: bool) -> None:
-        """`is_for_python` is whether the program is in this process, so that its calls can be seen."""
+        """`is_for_python` is whether the program is this process, whose calls can be seen."""
         self._state, self._reporter, self._is_for_python = state, reporter, is_for_python
         self._held: dict[int, Allocation] = {}
 

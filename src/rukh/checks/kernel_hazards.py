@@ -14,7 +14,7 @@ _reader = cache(Reader)
 
 
 class KernelHazards:
-    """It needs the kernel's lock. Code that an indirect jump leads to is read once it is reached."""
+    """It needs the kernel's lock. Code behind an indirect jump is read once it is reached."""
 
     def __init__(self) -> None:
         self._read: set[int] = set()  # addresses

@@ -96,7 +96,7 @@ class Checks:
         return ShadowMap(space, Check.INIT in self._checks, self._for_kernel)
 
     def _for_kernel(self, symbol: str) -> KernelChecks | None:
-        """A runtime's other kernels are always checked, since some order one stream after another."""
+        """A runtime's other kernels are always checked, since some of them order streams."""
         chosen = self._of_transfers if is_fill_or_copy(symbol) else self._whole
         is_always = is_fill_or_copy(symbol) or symbol.startswith(_RUNTIMES)
         is_wanted = self._kernels is None or is_always or is_matched(symbol, self._kernels)

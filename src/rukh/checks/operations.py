@@ -1,7 +1,7 @@
 """Follows a process's queues: numbers its launches and copies, and finds the copies' races.
 
-Kernels leave their accesses in a history (`native/history.h`), which their own check reads. A copy or
-a fill is only its ranges, and is held against the history and against other ranges when it ends.
+Kernels leave their accesses in a history (`native/history.h`), which their own check reads. A copy
+or a fill is only its ranges, and is held against the history and against other ranges when it ends.
 """
 
 import threading
@@ -76,12 +76,8 @@ class Operations:
         found: Callable[[Evidence, Operation, Operation], None],
     ) -> None:
         """`collect` is called when a launch ends. `found` takes a race that a copy or fill has."""
-        self._lock, self._finds_races, self._collect, self._found = (
-            lock,
-            finds_races,
-            collect,
-            found,
-        )
+        self._lock, self._finds_races = lock, finds_races
+        self._collect, self._found = collect, found
         self._order = Ordering()
         self._history = owned(lib.rukh_history_new(), lib.rukh_history_free)
         self._by_number: dict[int, Operation] = {}  # as C has it
@@ -257,6 +253,6 @@ def _races_of_ranges(later: Operation, earlier: Operation) -> Iterator[Evidence]
         for other in earlier.ranges:
             start, end = max(own.start, other.start), min(own.end, other.end)
             if start < end and Verb.WRITES in (own.verb, other.verb):
-                sides = _whole(own.verb), _whole(other.verb)
-                place = Memory.GLOBAL, start, end - start, 0, 0
-                yield Evidence(Kind.RACE_BETWEEN_LAUNCHES, 0, *sides, *place, count=1)
+                here, there = _whole(own.verb), _whole(other.verb)
+                kind, size = Kind.RACE_BETWEEN_LAUNCHES, end - start
+                yield Evidence(kind, 0, here, there, Memory.GLOBAL, start, size, 0, 0, count=1)

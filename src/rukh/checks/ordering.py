@@ -1,7 +1,7 @@
 """Which of a process's launches and copies come before which: a vector clock for each queue.
 
-A packet follows those before it in its queue if its barrier bit is set, those whose signals its queue
-has waited for, and those that the host knew to be over when it was submitted.
+A packet follows those before it in its queue if its barrier bit is set, those whose signals its
+queue has waited for, and those that the host knew to be over when it was submitted.
 
 The host is taken to know as soon as a signal says so, unless the preloaded library watches that
 signal (`kfd/native/sightings.h`). Then it knows once it has looked. Its threads count as one.

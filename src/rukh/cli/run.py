@@ -51,7 +51,7 @@ _OBJECTS_PER_COLLECTION = 200_000
 @click.option(
     "--check",
     metavar="LIST",
-    help="Look for bugs in kernels: all, or some of memory,init,race,wait,sync,hazard; and leak,nan.",
+    help="Look for bugs: all, or some of memory,init,race,wait,sync,hazard; and leak,nan.",
 )
 @check_options
 @click.option(

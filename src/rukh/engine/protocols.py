@@ -26,8 +26,14 @@ class KernelObserver(Protocol):
 
     audience: int  # the set of the observer's `handlers` that hear of them
     sees_instructions: bool  # whether those hear of each instruction
-    instrumentation: bytes  # identifies that and what `instrument` does, in the disk cache
-    identity: bytes  # the same, with what `note` does
+
+    @property
+    def instrumentation(self) -> bytes:
+        """Identifies `sees_instructions` and what `instrument` does, in the disk cache."""
+
+    @property
+    def identity(self) -> bytes:
+        """The same, with what `note` does."""
 
     def instrument(self, ir: "IrBlock", form: "Form") -> None:
         """May add to one instruction's operations."""

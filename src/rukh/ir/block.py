@@ -100,7 +100,7 @@ class Access(Effect):
 class Show(Effect):
     """Hands an access to the observers, for the whole wave at once. It never faults.
 
-    `shadows` has, for each set of shadow registers that is in use, the shadows of the access's data.
+    `shadows` has, for each set of shadow registers in use, the shadows of the access's data.
     The results are the shadows of the access's result: all the words of one set, then the next's.
     """
 

@@ -40,6 +40,6 @@ class Pools:
                 continue
             if pool.switches:
                 name, value = next(iter(pool.switches.items()))
-                yield f"{pool.owner}'s memory pool is off, so that bounds are exact ({name}={value})"
+                yield f"{pool.owner}'s memory pool is off ({name}={value}), so bounds are exact"
             else:
-                yield f"{pool.owner} cannot turn off its memory pools, so bounds are those of the pools"
+                yield f"{pool.owner}'s memory pools have no switch, so bounds are the pools'"

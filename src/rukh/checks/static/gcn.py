@@ -52,10 +52,15 @@ def _sets_hardware_register(it: Footprint) -> int:
 
 
 def _wide_store_data(it: Footprint) -> int:
-    """A buffer's data is read in time if its offset is in a register."""
-    data, offset = it.operand("data") & it.reads, it.instruction.operands.get("soffset")
-    is_late = it.unit is Unit.VMEM and not (offset and offset.kind is Kind.SCALAR)
-    return data if is_late and data.bit_count() > 2 else 0
+    data = it.operand("data") & it.reads
+    return data if it.unit is Unit.VMEM and data.bit_count() > 2 else 0
+
+
+def _has_offset_in_register(store: Footprint) -> bool:
+    """Its data is then read a cycle sooner. LLVM 22 takes that to be soon enough, which on CDNA3
+    and CDNA4 it is not: https://github.com/llvm/llvm-project/pull/197267"""
+    offset = store.instruction.operands.get("soffset")
+    return offset is not None and offset.kind is Kind.SCALAR
 
 
 def _m0_read(it: Footprint, *names: str) -> int:
@@ -74,7 +79,7 @@ def _m0_of_addresses(it: Footprint) -> int:
 
 
 def _shifted_result(it: Footprint) -> int:
-    """The destination, if the result goes into a part of it that does not begin at its lowest bit."""
+    """The destination, if the result goes into a part of it above its lowest bit."""
     if it.unit is not Unit.VALU or it.instruction.format == "VOP3P":
         return 0
     op_sel = it.fields.get("op_sel", 0)
@@ -135,6 +140,7 @@ def _of_every_target(target: Target) -> Iterator[Rule]:
         _wide_store_data,
         written_by(Unit.VALU, VECTORS),
         target.wide_store_wait_states,
+        lambda store, _: target.wide_store_wait_states - _has_offset_in_register(store),
     )
 
 

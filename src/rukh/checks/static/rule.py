@@ -40,7 +40,7 @@ class Rule(NamedTuple):
     turn: Callable[[Footprint], Turn | None] = lambda _: None
 
     def _beyond(self, walk: _Walk, it: Footprint, caused: int) -> _Walk | None:
-        """A cause hides those before it, since it has had to wait for them, and so does any write."""
+        """Any write hides the causes before it, since it has had to wait for them."""
         gap, queued = walk.gap + self.counts(it), walk.queued
         if turn := self.turn(it):
             if queued is not None and turn.passes:

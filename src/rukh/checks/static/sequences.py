@@ -67,7 +67,7 @@ def _vector_sources(it: Footprint) -> frozenset[int]:
 
 
 def partial_forwarding(flow: Flow) -> Iterator[Flaw]:
-    """With waves of 64, RDNA3 cannot forward two sources that were written under different execs."""
+    """With waves of 64, RDNA3 cannot forward two sources written under different execs."""
     footprints = flow.footprints
 
     def step(state: _Forwarding, index: int) -> _Forwarding | None:
@@ -132,7 +132,7 @@ def double_products_before_memory(flow: Flow) -> Iterator[Flaw]:
 
 
 def replayed_clauses(flow: Flow) -> Iterator[Flaw]:
-    """With XNACK a page fault repeats a whole run of loads, so none may overwrite their operands."""
+    """With XNACK a page fault repeats a run of loads, so none may overwrite their operands."""
     summary = (
         "a run of loads overwrites its own operand {register}, and XNACK may repeat the run; "
         "it needs another kind of instruction between them"

@@ -72,7 +72,7 @@ class Waits:
         return HalvesUsed(both_halves(it.reads), both_halves(it.writes))
 
     def _counters(self, it: Footprint) -> tuple[int, ...]:
-        """A flat access may go to either memory, so its result is held to what global memory needs."""
+        """A flat access may go to either memory. Its result is held to global memory's rules."""
         if it.unit is Unit.SMEM or it.name.startswith("s_sendmsg_rtn_"):
             return (_SCALAR,)
         if it.unit is Unit.LDS:

@@ -26,7 +26,7 @@ class Follower(Protocol):
         """Nothing runs on it any more."""
 
     def begins(self, queue: FollowedQueue, position: int, is_in_order: bool) -> None:
-        """A packet or a command. `is_in_order` is whether a card would let earlier ones end first."""
+        """A packet or a command. `is_in_order` is whether a card lets earlier ones end first."""
 
     def launches(self, queue: FollowedQueue, kernel_object: int, groups: Sequence[int]) -> int:
         """Gives the dispatch's `label`, which must last until `launched` or `closes`."""

@@ -18,7 +18,7 @@ from rukh.llvm.emitter import Value, constant, i32s, i64, phi, vector
 
 
 def _is_in_rows(node: Node) -> bool:
-    """Whether it is a result that stays in memory for any later loop, as a matrix product's does."""
+    """Whether it is a result that stays in memory for later loops, as a matrix product's does."""
     return node.op is Op.RESULT and isinstance(effect_of(node)[0], Multiply | Show)
 
 

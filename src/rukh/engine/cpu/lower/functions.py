@@ -112,9 +112,9 @@ def _leave(code: Code, ir: IrBlock, values: list[Value]) -> None:
 def support(has_avx: bool) -> str:
     """The functions that are no instruction's.
 
-    `enter` and the shims join C to generated code. `link` goes on at its record's target, and `step`
-    runs its own record's plain handler on that target. `value_profile` samples the wave and then
-    runs the instruction. `STOPS` return to the scheduler.
+    `enter` and the shims join C to generated code. `link` goes on at its record's target, and
+    `step` runs its own record's plain handler on that target. `value_profile` samples the wave and
+    then runs the instruction. `STOPS` return to the scheduler.
     """
     functions = {name: Function(name) for name in SUPPORT[3:]}
     codes = {name: function.new_code() for name, function in functions.items()}
