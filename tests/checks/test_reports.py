@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import rukh
-from tests.support.toolchain import compile_hip, disassemble
+from tests.support.toolchain import assemble_kernel, compile_hip, disassemble
 
 SOURCE = """\
 #line 1 "scale.hip"
@@ -171,3 +171,43 @@ def test_a_seed_decides_the_order_of_waves():
 def test_a_number_is_not_taken_for_a_descriptor_to_read_and_close():
     with pytest.raises(rukh.RukhError, match="path of a file, not True"):
         rukh.open("gfx90a", check="all", suppressions=True)
+
+
+def test_the_first_of_ten_kernels_to_make_a_nan_is_named():
+    steps = ["x[i] - 1"] * 4 + ["x[i] / x[i]"] + ["x[i] * 2 + 1"] * 5
+    source = "\n".join(
+        f'extern "C" __global__ void step{number}(float *x) '
+        f"{{ int i = __builtin_amdgcn_workitem_id_x(); x[i] = {step}; }}"
+        for number, step in enumerate(steps, 1)
+    )
+    with rukh.open("gfx942", check="nan") as gpu:
+        module = gpu.load(compile_hip(f'#line 1 "steps.hip"\n{source}', "gfx942", "-g"))
+        x = gpu.to_device(np.arange(64, dtype=np.float32))
+        for number in range(1, 11):
+            module[f"step{number}"].launch(groups=1, group_size=64, args=(x,))
+        with pytest.raises(rukh.KernelError) as raised:
+            gpu.synchronize()
+    [found] = raised.value.findings
+    assert (found.kind, found.symbol, found.here.lane) == ("nan", "step5", 4)
+    assert [line.line for line in found.here.source] == [5]
+
+
+@pytest.mark.parametrize(("half", "kinds"), [("l", []), ("h", ["missing-wait"])])
+def test_only_the_half_that_is_loading_needs_a_wait(half, kinds):
+    body = f"""
+        s_load_b64 s[0:1], s[0:1], 0
+        v_dual_mov_b32 v0, 0 :: v_dual_mov_b32 v133, 0
+        s_waitcnt lgkmcnt(0)
+        global_load_d16_hi_b16 v133, v0, s[0:1]
+        v_add_f16 v2.l, v133.{half}, v0.l
+        s_waitcnt vmcnt(0)
+    """
+    found = []
+    with rukh.open("gfx1100", check="all") as gpu:
+        kernel = gpu.load(assemble_kernel(body, "gfx1100", vgprs=136))["test"]
+        kernel.launch(groups=1, group_size=32, args=(gpu.zeros(1, np.int32),))
+        try:
+            gpu.synchronize()
+        except rukh.KernelError as error:
+            found = error.findings
+    assert [finding.kind for finding in found] == kinds

@@ -1,11 +1,14 @@
 """`rukh run --check` on a program that stock HIP runs."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.clients import build_hip, rukh_run
+from tests.support.clients import build_hip, rukh_run, rukh_run_command
+
+PROGRAM = Path(__file__).with_name("program.hip")
 
 
 @pytest.fixture(
@@ -14,7 +17,7 @@ from tests.support.clients import build_hip, rukh_run
 )
 def run(request):
     rocm, target = request.param
-    program = build_hip(Path(__file__).with_name("program.hip"), rocm, target, "-gline-tables-only")
+    program = build_hip(PROGRAM, rocm, target, "-gline-tables-only")
     return lambda bug, *options: rukh_run(target, program, bug, options=["--check=all", *options])
 
 
@@ -48,6 +51,50 @@ def test_suppressed_findings_are_counted_and_do_not_fail_it(run, tmp_path):
     (tmp_path / "known.toml").write_text('version = 1\n[[suppress]]\nkernel = "add"')
     done = run("overrun", f"--suppressions={tmp_path}/known.toml")
     assert (done.returncode, done.stderr) == (0, "rukh: no findings, and 2 suppressed\n")
+
+
+def test_the_hosts_calls_are_in_json_and_sarif(run, tmp_path):
+    done = run("overrun", f"--json={tmp_path}/found.json", f"--sarif={tmp_path}/found.sarif")
+    assert "launched by main (" in done.stderr
+    assert "rukh: in kernel add(int*, int const*, int):\n  out-of-bounds at " in done.stderr
+    read = json.loads((tmp_path / "found.json").read_text())["findings"][0]
+    calls = [(read[key][0]["function"], read[key][0]["line"]) for key in ("launch", "allocation")]
+    assert calls == [("main", 18), ("main", 13)]
+
+    sarif = json.loads((tmp_path / "found.sarif").read_text())
+    result = sarif["runs"][0]["results"][0]
+    assert (sarif["version"], result["ruleId"]) == ("2.1.0", "out-of-bounds")
+    locations = result["locations"][0], *(it["frames"][0]["location"] for it in result["stacks"])
+    places = [location["physicalLocation"] for location in locations]
+    assert [place["region"]["startLine"] for place in places] == [7, 18, 13]
+    assert {Path(place["artifactLocation"]["uri"]).name for place in places} == {PROGRAM.name}
+
+
+@pytest.mark.parametrize(("pattern", "status"), [("a*", 66), ("subtract", 0)])
+def test_only_the_chosen_kernels_are_checked(run, pattern, status):
+    assert run("overrun", f"--check-kernels={pattern}").returncode == status
+
+
+def test_leaks_are_found_only_when_asked_for(run, tmp_path):
+    done = run("none", "--check=leak", f"--json={tmp_path}/found.json")
+    assert done.returncode == 66
+    leaks = json.loads((tmp_path / "found.json").read_text())["findings"]
+    assert sorted((it["kind"], it["allocation"][0]["line"]) for it in leaks) == [
+        ("leak", 13),
+        ("leak", 15),
+    ]
+    assert "leak: 400 bytes in an allocation" in done.stderr
+
+
+def test_a_finding_is_printed_while_the_program_runs():
+    program = build_hip(PROGRAM, "5.2.3", "gfx90a", "-gline-tables-only")
+    command = rukh_run_command("gfx90a", program, "overrun", "wait", options=["--check=memory"])
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, **pipes) as running:
+        assert running.stderr.readline().startswith("rukh: out of bounds: 4-byte read")
+        assert running.poll() is None
+        running.communicate("\n")
+    assert running.returncode == 66
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The tests of `make compat`. They need plugin.py, and the roots."""
 
+import subprocess
 from contextlib import nullcontext
 from itertools import islice
 from random import Random
@@ -8,7 +9,8 @@ import pytest
 
 from tests.compat import known
 from tests.compat.cases import Status, sample
-from tests.compat.roots import CHECKOUT, checking
+from tests.compat.roots import CHECKOUT, PROGRAMS, ROCM7, checking
+from tests.compat.suites.frameworks import Cupy
 
 LOGS = CHECKOUT / "build" / "compat-logs"
 
@@ -57,3 +59,18 @@ def test_sample(part, pytestconfig, record_property):
         pytest.fail(f"the program ran only {len(results)} cases", pytrace=False)
     if not results:
         pytest.skip("no case matches")
+
+
+@pytest.mark.compat
+@pytest.mark.parametrize(("count", "overruns"), [(100, 0), (101, 1)])
+def test_bounds_are_exact_behind_cupys_pool(count, overruns, pytestconfig):
+    if Cupy.name not in (pytestconfig.option.suite or [Cupy.name]):
+        pytest.skip("CuPy was not chosen")
+    with checking("all") as findings:
+        program = "python", PROGRAMS / "cupy_overrun.py", count
+        command = ROCM7.on_card("mi300x", "env", *Cupy.environment, *program)
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert done.stdout == "100\n", done.stderr
+    assert "CuPy's memory pool is off" in done.stderr
+    assert len(findings) == overruns, done.stderr
+    assert all("0 bytes past the end of a 400-byte allocation" in each for each in findings)

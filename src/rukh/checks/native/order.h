@@ -7,7 +7,7 @@
  * synchronisation, at a fixed cost for each access and wave. It misses a race only if, between the
  * two accesses, the first wave's flag is read by a third, and the second wave reads some later flag. */
 #pragma once
-#include "history.h"
+#include "deferred.h"
 
 /* Of a wave or a whole workgroup: the times before which its accesses are known to others. */
 typedef struct {
@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
   line *lds;
+  deferred *deferred;
   uint32_t lds_lines;
   uint32_t time, barrier;
   bool sealed; /* every wave emptied its caches before that barrier */

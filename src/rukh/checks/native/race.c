@@ -297,7 +297,37 @@ static void note_host_flags(const visit *t) {
   if (speaks) POKE(t->launch->has_spoken, true);
 }
 
-FOR_EACH_MEMORY void visit_runs(const rukh_view *v, const rukh_access *a, bool in_lds, bool only_listens) {
+/* With `only_in_flight`, only those that their waves have not waited for. No unseen write was near
+ * any of them, and no flag had told their waves anything. */
+static void mark_deferred(const rukh_view *v, bool only_in_flight) {
+  static const wave_state unaware;
+  deferred *d = slot(v)->deferred;
+  visit t = {v, .wave = &unaware, .barrier = slot(v)->barrier, .run = d->runs};
+  for (uint32_t n = 0; n < d->count; n++) {
+    t.now = d->reads[n].now;
+    uint32_t landed = slot(v)->waves[t.now.wave % RUKH_MAX_GROUP_WAVES].landed;
+    const rukh_run *end = t.run + d->reads[n].run_count;
+    if (only_in_flight && !is_after(t.now.number, landed)) t.run = end;
+    for (; t.run < end; t.run++) visit_lines(&t, true, false);
+  }
+  forget_deferred(d);
+  if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
+}
+
+/* Whether an access to LDS needs nothing more for now. If it does, earlier reads near it are marked. */
+static inline bool is_deferred(const visit *t) {
+  deferred *d = slot(t->v)->deferred;
+  bool is_plain_read = t->now.verb == RUKH_READS && !(t->now.flags & SYNCHRONISES);
+  bool knows_of_flags = t->wave->observed || t->wave->observed_nearby;
+  if (is_plain_read && !knows_of_flags && defer(d, t->a, &t->now)) return true;
+  uint64_t parts = parts_of(d, t->a);
+  if (parts & d->read) mark_deferred(t->v, false);
+  if (t->now.verb != RUKH_READS) d->written |= parts;
+  return false;
+}
+
+FOR_EACH_MEMORY void visit_runs(const rukh_view *v, const rukh_access *a, bool in_lds,
+                                bool only_listens) {
   const rukh_facts *facts = facts_of(a);
   const wave_state *wave = self(v);
   bool writes = a->verb != RUKH_READS && !only_listens;
@@ -312,6 +342,7 @@ FOR_EACH_MEMORY void visit_runs(const rukh_view *v, const rukh_access *a, bool i
                  .verb = a->verb};
   if (in_lds) { /* a load straight to LDS is the `wait` check's to follow */
     t.now.number = facts->counted >> RUKH_LDS_ACCESSES & 1 ? wave->issued : wave->landed_at_barrier;
+    if (is_deferred(&t)) return;
   } else {
     t.now.launch = t.launch->number;
     note_host_flags(&t);
@@ -347,15 +378,38 @@ static void group_begins(const rukh_view *v) {
     uint32_t count = (v->wave->lds_bytes + LINE_BYTES - 1) / LINE_BYTES;
     group->lds = checked_memory(v, count * sizeof(line));
     group->lds_lines = count;
+    group->deferred = malloc(sizeof(deferred));
+    if (!group->deferred) v->engine->stop(v, RUKH_ENGINE_ERROR);
+    group->deferred->part_shift = 32 - __builtin_clz(v->wave->lds_bytes / 64 | 1);
   }
+  forget_deferred(group->deferred);
+  group->deferred->written = 0;
   for (uint32_t n = 0; n < group->lds_lines; n++) group->lds[n].count = 0;
   order_group_begins(v);
+}
+
+static void barrier(const rukh_view *v, uint32_t waves) {
+  if (!is_on(v)) return;
+  slot_state *group = slot(v);
+  bool have_landed = true;
+  for (uint32_t rest = waves; rest; rest &= rest - 1) {
+    const wave_state *wave = &group->waves[__builtin_ctz(rest)];
+    have_landed &= wave->landed == wave->issued;
+  }
+  if (have_landed) {
+    forget_deferred(group->deferred);
+    group->deferred->written = 0;
+  } else {
+    mark_deferred(v, true);
+  }
+  order_barrier(v, waves);
 }
 
 static void slot_ends(void *of_slot, uint32_t group_waves) {
   slot_state *group = of_slot;
   for (uint32_t n = 0; n < group->lds_lines; n++) line_free(&group->lds[n]);
   free(group->lds);
+  free(group->deferred);
 }
 
 static void dispatch_ends(void *of_dispatch) { free(((dispatch_state *)of_dispatch)->horizons); }
@@ -368,7 +422,7 @@ rukh_observer race_check = {
     .instruction = order_instruction,
     .access = access,
     .accessed = accessed,
-    .barrier = order_barrier,
+    .barrier = barrier,
     .slot_ends = slot_ends,
     .dispatch_ends = dispatch_ends,
 };
