@@ -24,6 +24,7 @@ _FUNCTION = 2
 _OWN_PACKAGE = f"{Path(__file__).parents[1]}/"
 # Libraries that lie between a program and the GPU, or below its `main`.
 _PLUMBING = ("_preload", "_hsa.", "libhsa-runtime", "libamdhip64", "libc.so", "libc-", "ld-linux")
+_HIPS_HEADER = "hip_runtime_api.h"  # whose templates wrap `hipMalloc` and its like
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,8 @@ class NativeBacktrace(NamedTuple):
 @lru_cache(1 << 10)
 def _frames(backtrace: NativeBacktrace) -> tuple[Frame, ...]:
     shown = (call for call in backtrace.calls if not PurePath(call[0]).name.startswith(_PLUMBING))
-    return tuple(frame for path, offset in shown for frame in _module(path).frames(offset))
+    frames = (frame for path, offset in shown for frame in _module(path).frames(offset))
+    return tuple(frame for frame in frames if PurePath(frame.file or "").name != _HIPS_HEADER)
 
 
 class Modules:
