@@ -29,9 +29,9 @@ class Showing:
         self._pitch = body.ir.wave_size if self._place.per_lane else 1
 
     def _rows(self, nodes: Sequence[Node], room: int = 0) -> Value:
-        """With room for at least so many rows, and for a look at the word after the last."""
+        """With room for at least so many rows."""
         body, stage = self._body, self._stage
-        rows = body.buffer(4 * (max(len(nodes), room) * self._pitch + 1))
+        rows = body.buffer(4 * max(len(nodes), room) * self._pitch)
         for number, node in enumerate(nodes):
             if self._place.per_lane:
                 code, lane = body.codes[stage - 1], body.loops[stage - 1].lane
@@ -45,13 +45,13 @@ class Showing:
         code = self._code
         return code.zext(code.bitcast(code.compare("eq", words, wanted), f"i{self._pitch}"), "i64")
 
-    def _row(self, rows: Value, first_lane: int = 0) -> Value:
-        code = self._code
-        return code.freeze(code.load(vector(self._pitch, "i32"), code.at(rows, 4 * first_lane)))
+    def _row(self, rows: Value) -> Value:
+        return self._code.freeze(self._code.load(vector(self._pitch, "i32"), rows, align=64))
 
     def _steps(self, rows: Value) -> Value:
         """From each lane to the next. Lanes that do not take part have any value."""
-        return self._code.sub(self._row(rows, 1), self._row(rows))
+        code, row = self._code, self._row(rows)
+        return code.sub(code.shuffle(row, [*range(1, self._pitch), 0]), row)
 
     def _patterns(self, low: Value, high: Value, length: Value) -> dict[str, Value]:
         code, size = self._code, self._show.access.size
