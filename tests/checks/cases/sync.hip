@@ -61,7 +61,7 @@ CASE(lanes_of_one_wave_contend_for_a_lock) {
 CASE(returns_with_the_lock_held) {
   if (LOCAL) return;
   for (int free = 0; !CAS(out, &free, 1); free = 0) {} // HERE
-  if (BUG(GROUP == 1, false)) return;
+  if (BUG(GROUP % 2, false)) return;
   ADD(&out[1], 1);
   SWAP(out, 0);
 }

@@ -1,8 +1,8 @@
 /* Accesses to one byte by two waves, at least one a write, that nothing orders.
  *
  * For each byte `history.h` keeps the last write; the plain write before it, if that one is atomic;
- * the oldest read that is still unordered; and the newest. `order.h` orders the waves of one launch,
- * and a launch's label orders it after others. */
+ * and of each sort of read, the newest and the oldest that is still unordered. `order.h` orders the
+ * waves of one launch, and a launch's label orders it after others. */
 #include "order.h"
 
 enum { KERNARG_BYTES = 4096, PACKET_BYTES = 64 };
@@ -132,8 +132,10 @@ FOR_EACH_MEMORY void read_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
     uint64_t shared = m->bytes & bytes;
     if (shared && m->verb != RUKH_READS) {
       if (!(m->flags & REDUNDANT) && !happened_before(t, m, in_lds)) judge(t, m, shared);
-    } else if (shared) {
-      m->bytes &= happened_before(t, m, in_lds) ? ~shared : ~(shared & with_older_read);
+    } else if (shared && happened_before(t, m, in_lds)) {
+      m->bytes &= ~shared;
+    } else if (shared && m->flags == t->now.flags) { /* other sorts may meet other writes safely */
+      m->bytes &= ~(shared & with_older_read);
       with_older_read |= m->bytes;
     }
     if (!m->bytes) continue;
