@@ -187,6 +187,7 @@ def test_a_flaw_names_both_instructions_the_register_and_what_it_lacks():
 
 
 WRITE, DPP = "v_mov_b32 v0, 0", "v_mov_b32 v1, v0 row_shr:1"
+WRITE_EXEC = "v_cmpx_eq_u32 vcc, 0, v2"  # which DPP must follow by 5 wait states
 
 
 @pytest.mark.parametrize(
@@ -195,6 +196,11 @@ WRITE, DPP = "v_mov_b32 v0, 0", "v_mov_b32 v1, v0 row_shr:1"
         (f"{WRITE}; s_cbranch_scc0 .L; s_nop 7; .L: {DPP}", True),
         (f"{WRITE}; s_cbranch_scc0 .L; s_nop 7; .L: s_nop 0; {DPP}", False),
         (f".L: {DPP}; s_nop 7; {WRITE}; s_cbranch_scc0 .L", True),
+        # LLVM counts both branches that end a block, as in Triton's attention on gfx942.
+        (f"{WRITE}; s_cbranch_scc0 .L; s_branch .M; .L: {DPP}; .M:", False),
+        (f"{WRITE}; s_cbranch_scc0 .L; .N: s_branch .M; .L: {DPP}; .M: s_branch .N", True),
+        (f"{WRITE_EXEC}; s_cbranch_scc0 .L; s_branch .M; .L: s_nop 1; {DPP}; .M:", True),
+        (f"{WRITE_EXEC}; s_cbranch_scc0 .L; s_branch .M; .L: s_endpgm; .M: s_nop 1; {DPP}", True),
         (f"{WRITE}; s_endpgm; {DPP}", False),
         (f"{WRITE}; s_swappc_b64 s[30:31], s[4:5]; {DPP}", False),
     ],

@@ -49,13 +49,27 @@ class Flow:
             self._targets.append([index_of[at] for at in successors(pc, code[pc]) if at in code])
             for target in self._targets[-1]:
                 self.sources[target].append(index)
+        self._behind = [list(sources) for sources in self.sources]  # as `before` walks
+        for jump in filter(self._is_second_branch, range(1, len(self.pcs))):
+            for target in set(self._targets[jump - 1]) - {jump}:
+                self._behind[target].remove(jump - 1)
+                self._behind[target].append(jump)
+
+    def _is_second_branch(self, index: int) -> bool:
+        """Whether it is a jump that ends a block after a conditional branch. LLVM counts it as a
+        wait state on both ways out, which is safe, since a branch takes longer when it is taken."""
+        return (
+            self.footprints[index].name == "s_branch"
+            and self.sources[index] == [index - 1]
+            and self.footprints[index - 1].name.startswith("s_cbranch")
+        )
 
     def before(
         self, index: int, state: State, step: Callable[[State, int], State | None]
     ) -> Iterator[tuple[State, int]]:
         """Walks back from an instruction, along every path, and gives each one that it meets with
         the state there. `step` gives the state beyond that one, or None to end the path."""
-        paths, seen = [(state, source) for source in self.sources[index]], set()
+        paths, seen = [(state, source) for source in self._behind[index]], set()
         while paths:
             state, index = place = paths.pop()
             if place in seen or self.footprints[index].name in CALLS:
@@ -63,7 +77,7 @@ class Flow:
             seen.add(place)
             yield place
             if (beyond := step(state, index)) is not None:
-                paths += ((beyond, source) for source in self.sources[index])
+                paths += ((beyond, source) for source in self._behind[index])
 
     def _tested(self, index: int, target: int) -> tuple[Footprint, bool] | None:
         """The comparison just before a branch, and its result when a wave goes on to `target`."""
