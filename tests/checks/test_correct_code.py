@@ -3,8 +3,10 @@
 A finding fails `rukh run`, and in Python raises an error. The results are held to be right as well.
 """
 
+import re
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from tests.math.test_accuracy import hold
 from tests.run.test_libraries import PROGRAMS, cases_of
 from tests.support.clients import build_hip, build_host, run_cases
 from tests.triton_kernels.cases import CASES as TRITON_CASES
+from tests.triton_kernels.cases import linear
 
 pytestmark = pytest.mark.conformance
 CHECKED = ["--check=all"]
@@ -50,14 +53,40 @@ def test_hips_own_kernels_and_barriers(rocm, target):
     run_cases(target, program, *cases.split(), options=CHECKED)
 
 
+def run_triton(target, case, **options):
+    from tests.triton_kernels.launcher import InProcess  # only these tests need the `triton` extra
+
+    with rukh.open(target, check="all") as gpu:
+        return case(InProcess(gpu, **options))
+
+
 @pytest.mark.parametrize(
     ("target", "name"), [(target, name) for target in TRITON_CASES for name in TRITON_CASES[target]]
 )
 def test_triton(target, name):
-    from tests.triton_kernels.launcher import InProcess  # only this test needs the `triton` extra
+    run_triton(target, TRITON_CASES[target][name])
 
-    with rukh.open(target, check="all") as gpu:
-        TRITON_CASES[target][name](InProcess(gpu))
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1201"])
+@pytest.mark.parametrize("name", ["matmul-fp16", "layer-norm", "lock", "attention-fp16-causal"])
+def test_triton_with_eight_warps(target, name):
+    run_triton(target, TRITON_CASES[target][name], num_warps=8)
+
+
+@pytest.mark.parametrize(
+    ("target", "stages", "columns"), [("gfx942", 2, 128), ("gfx942", 2, 256), ("gfx950", 3, 128)]
+)
+def test_tritons_ping_pong_matmul(target, stages, columns):
+    """Half of the waves pass an extra barrier before the loop, and the other half one after it. So
+    within the loop the two halves always meet at different barriers."""
+    case = partial(linear, rows=256, columns=columns)
+    assembly = run_triton(target, case, num_warps=8, num_stages=stages)
+    code = re.sub(r"(?m);.*|^\s*\.loc\b.*|^\.Ltmp\d+:", "", assembly)
+    skipped = re.finditer(r"s_cbranch_execz (\S+)\s+(?:\S+:\s+)?s_barrier\s+\1:", code)
+    before, after = skipped
+    loop = code[before.end() : after.start()]
+    assert "v_mfma" in loop
+    assert loop.count("s_barrier") > 1
 
 
 @pytest.fixture(scope="module", params=["gfx950", "gfx1201"])

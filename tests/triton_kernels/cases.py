@@ -41,6 +41,16 @@ def matmul(launcher, dtype, instruction, shape=(144, 80, 208), tile=64):
         check_product(c, wide(a), wide(b))
 
 
+def linear(launcher, rows, columns, depth=256):
+    """Returns the assembly."""
+    x, weights = (normal(n, depth, dtype=np.float16, seed=i) for i, n in enumerate((rows, columns)))
+    out = np.zeros((rows, columns), np.float32)
+    arguments = x, weights, out, np.int32(depth)
+    assembly = launcher.run("linear", (1,), *arguments, ROWS=rows, COLUMNS=columns)
+    check_product(out, wide(x), wide(weights).T)
+    return assembly
+
+
 def scaled_matmul(launcher, format, size):
     rng = np.random.default_rng(0)
     dtype = {"e2m1": ml_dtypes.float4_e2m1fn, "e5m2": ml_dtypes.float8_e5m2}[format]

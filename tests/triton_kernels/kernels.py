@@ -22,6 +22,19 @@ def matmul(a, b, c, m, n, k, TILE: tl.constexpr, DEPTH: tl.constexpr, PRECISION:
 
 
 @triton.jit
+def linear(x, weights, out, depth, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    """One tile of x times the transposed weights. Its loads have no masks, which would keep Triton
+    from its ping-pong schedule."""
+    i, j, steps = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :], tl.arange(0, 64)
+    x += i * depth + steps[None, :]
+    weights += j * depth + steps[:, None]
+    total = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for start in range(0, depth, 64):
+        total = tl.dot(tl.load(x + start), tl.load(weights + start), total)
+    tl.store(out + i * COLUMNS + j, total)
+
+
+@triton.jit
 def scaled_matmul(a, a_scales, b, b_scales, c, FORMAT: tl.constexpr, SIZE: tl.constexpr):
     """A is in FORMAT and B in e4m3, both 128 deep, with a scale for every 32 of that."""
     A_BYTES: tl.constexpr = 64 if FORMAT == "e2m1" else 128

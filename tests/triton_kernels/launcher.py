@@ -53,12 +53,14 @@ def prepare(gpu, compiled):
 class InProcess:
     """What the cases need of a way to launch: `target`, and `run`."""
 
-    def __init__(self, gpu):
-        self.gpu, self.target = gpu, gpu.target
+    def __init__(self, gpu, **options):
+        """`options` are the compiler's, such as `num_warps`."""
+        self.gpu, self.target, self.options = gpu, gpu.target, options
 
     def run(self, name, grid, *arguments, **constants):
         """Updates the arrays in place, and returns the kernel's assembly."""
-        compiled = compile_kernel(getattr(kernels, name), self.target, arguments, constants)
+        kernel = getattr(kernels, name)
+        compiled = compile_kernel(kernel, self.target, arguments, constants, **self.options)
         given = [
             self.gpu.to_device(value.view(np.uint8)) if isinstance(value, np.ndarray) else value
             for value in arguments
