@@ -137,14 +137,17 @@ def replayed_clauses(flow: Flow) -> Iterator[Flaw]:
         "a run of loads overwrites its own operand {register}, and XNACK may repeat the run; "
         "it needs another kind of instruction between them"
     )
+    first = 0  # a run is taken to be broken where a flaw has been reported
     for index, it in enumerate(flow.footprints):
         if it.unit not in (Unit.SMEM, Unit.VMEM):
             continue
-        for earlier in range(index - 1, max(index - _LONGEST_CLAUSE, 0) - 1, -1):
+        operands, loaded = it.reads, 0
+        for earlier in reversed(range(max(index - _LONGEST_CLAUSE, first), index)):
             other = flow.footprints[earlier]
             if other.unit is not it.unit:
                 break
-            shared = (other.writes | it.writes) & (other.reads | it.reads)
-            if shared and other.writes:
+            operands, loaded = operands | other.reads, loaded | other.writes
+            if loaded and (shared := (loaded | it.writes) & operands):
                 yield Flaw(flow.pcs[index], flow.pcs[earlier], lowest(shared), summary)
+                first = index
                 break
