@@ -133,6 +133,8 @@ def expected(first, second, by_llvm, target):
     """The wait states that a pair needs, given those that LLVM puts in each."""
     if second in _LIKE and first != "compare_into_exec":
         second = _LIKE[second]
+    if first == "wide_store_at":  # LLVM 22 waits for none, and later versions for one fewer
+        return max(by_llvm["wide_store", second] - 1, 0)
     safe = _SAFE if target == "gfx908" else [*_SAFE, ("packed", "copy_to_agpr")]
     is_safe = any(re.fullmatch(one, first) and re.fullmatch(two, second) for one, two in safe)
     return 0 if is_safe else by_llvm[first, second]

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rukh.settings import Check
-from tests.checks.pairs import GCN, expected, instructions
+from tests.checks.pairs import FIRSTS, GCN, expected, instructions
 from tests.checks.recogniser import is_padding, padded, wait_states
 from tests.support.static import flawed_pairs, flaws_by_function, flaws_of_each
 from tests.support.toolchain import compile_hip, compile_opencl
@@ -130,12 +130,14 @@ def test_rdna_is_flawed_just_where_llvm_adds_something(target, wave_size):
     ("target", "wave_size"), slow_but(("gfx942", "gfx1201"), [*product(GCN, [64]), *RDNA])
 )
 def test_random_sequences_are_clean_once_llvm_has_padded_them(target, wave_size):
-    """Of several MFMAs LLVM heeds only the nearest, and it skips some rules for loads into LDS."""
+    """Of several MFMAs LLVM heeds only the nearest, and it skips some rules for loads into LDS
+    and for wide stores with an offset in a register."""
     if target in GCN:
         pool = [each for table in instructions(target) for each in table.values()]
     else:
         pool = sorted({each for it in rdna_sequences(target, wave_size).values() for each in it})
-    pool = [each for each in pool if "S_RFE" not in each and "_LDS_" not in each]
+    left_out = "S_RFE", "_LDS_", FIRSTS["wide_store_at"][1]
+    pool = [each for each in pool if not any(text in each for text in left_out)]
     chance = random.Random(0)
     sequences = (chance.choices(pool, k=8) for _ in range(500))
     fixed = padded([it for it in sequences if str(it).count("MFMA") < 3], target, wave_size)
@@ -249,6 +251,14 @@ def test_a_run_of_loads_matters_only_with_xnack(xnack):
     fixed, bare = hazards([lines, (lines[0], lines[-1])], "gfx90a", xnack=xnack)
     assert not fixed
     assert len(bare) == wait_states(lines) == xnack
+
+
+@pytest.mark.parametrize(("between", "count"), [("", 1), ("s_nop 0", 0)])
+def test_a_run_of_loads_includes_a_store_before_it(between, count):
+    store = "global_store_dword v[4:5], v0, off"
+    first, *others = (f"global_load_dword v{n}, v[6:7], off" for n in range(3))
+    [flaws] = hazards([(store, first, between, *others)], "gfx906", xnack=True)
+    assert len(flaws) == count
 
 
 @pytest.mark.parametrize(("wait", "count"), [("", 1), ("s_waitcnt_vscnt null, 0", 0)])
