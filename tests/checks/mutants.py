@@ -4,7 +4,8 @@ What is needed is decided from the assembly's text or from the kernel's results,
 
 - Padding (`s_nop`, `s_wait_alu`, `s_waitcnt_depctr`) is needed if LLVM put it there, unless its
   neighbours are a pair for which AMD's manuals ask for none.
-- A wait is needed if the instruction after it names the destination of a load that it counts.
+- A wait is needed if the instruction after it names the destination of a load that it counts,
+  unless it begins a function that nothing calls.
 - A barrier is needed if, with no checks, the kernel's results change in some order of its waves.
 """
 
@@ -136,6 +137,14 @@ def _changes_results(mutant):
         return True
 
 
+def _is_needed(mutant):
+    if mutant.sort == "barrier":
+        return _changes_results(mutant)
+    lines = assembly(mutant.case.name, mutant.target)
+    begins_a_function = re.fullmatch(r"\w+:", lines[mutant.line - 1])
+    return not begins_a_function or any(line.startswith("s_swappc") for line in lines)
+
+
 def choose(sort, count, seed):
     """Each is from a random kernel, on a random target, at a random place."""
     chance, chosen = random.Random(f"{sort} {seed}"), {}
@@ -150,5 +159,5 @@ def choose(sort, count, seed):
         if sites := [at for at in range(len(lines)) if is_site(lines, at)]:
             mutant = Mutant(sort, case, target, chance.choice(sites))
             if mutant not in chosen:
-                chosen[mutant] = sort != "barrier" or _changes_results(mutant)
+                chosen[mutant] = _is_needed(mutant)
     return [mutant for mutant, is_needed in chosen.items() if is_needed]
