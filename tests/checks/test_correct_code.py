@@ -16,7 +16,7 @@ from tests.math.test_accuracy import hold
 from tests.run.test_libraries import PROGRAMS, cases_of
 from tests.support.clients import build_hip, build_host, run_cases
 from tests.triton_kernels.cases import CASES as TRITON_CASES
-from tests.triton_kernels.cases import linear
+from tests.triton_kernels.cases import linear, lock
 
 pytestmark = pytest.mark.conformance
 CHECKED = ["--check=all"]
@@ -87,6 +87,16 @@ def test_tritons_ping_pong_matmul(target, stages, columns):
     loop = code[before.end() : after.start()]
     assert "v_mfma" in loop
     assert loop.count("s_barrier") > 1
+
+
+def test_tritons_spare_waves_race_with_an_update_in_place():
+    """With more work-items than elements, the spare waves load the same elements again. Nothing
+    orders that with the others' stores, and `race` does not know that the values go unused."""
+    with pytest.raises(rukh.KernelError) as caught:
+        run_triton("gfx942", partial(lock, width=256), num_warps=8)
+    [finding] = caught.value.findings
+    assert finding.kind == "race"
+    assert abs(finding.here.wave - finding.other.wave) == 4
 
 
 @pytest.fixture(scope="module", params=["gfx950", "gfx1201"])

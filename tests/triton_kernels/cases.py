@@ -116,10 +116,10 @@ def atomics(launcher):
         assert sorted(ranks[keys == key]) == list(range(len(own)))
 
 
-def lock(launcher):
-    rows = np.random.default_rng(0).integers(0, 1000, (24, 256), np.int32)
-    total, flag = np.zeros(256, np.int32), np.zeros(1, np.int32)
-    launcher.run("add_under_lock", (24,), rows, total, flag, BLOCK=256)
+def lock(launcher, width=512):
+    rows = np.random.default_rng(0).integers(0, 1000, (24, width), np.int32)
+    total, flag = np.zeros(width, np.int32), np.zeros(1, np.int32)
+    launcher.run("add_under_lock", (24,), rows, total, flag, BLOCK=width)
     assert_array_equal(total, rows.sum(0))
 
 
