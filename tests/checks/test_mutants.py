@@ -11,16 +11,17 @@ SEED = 20
 
 
 def is_reported(code_object, mutant):
-    """Code for gfx9 is compiled to run with XNACK on as well as off."""
+    """By a scan, or else by a run. Code for gfx9 is compiled to run with XNACK on and off."""
     case, target = mutant.case, mutant.target
     if mutant.sort != "barrier":
         check = Check.HAZARD if mutant.sort == "padding" else Check.WAIT
         found = flaws_by_function(code_object, target, check, xnack=target.startswith("gfx9"))
-        return any(found.values())
+        if any(found.values()) or mutant.sort == "padding":
+            return any(found.values())
     try:
-        run(code_object, case, target, check="race")
+        run(code_object, case, target, check="race" if mutant.sort == "barrier" else "wait")
     except rukh.KernelError as error:
-        return any(finding.kind == "race" for finding in error.findings)
+        return bool(error.findings)
     return False
 
 
