@@ -84,6 +84,31 @@ def test_the_system_s_other_drivers_stay_listed(tmp_path):
     assert done.stdout.split() == ["other.icd", "rukh.icd", "libother.so"]
 
 
+@pytest.mark.parametrize(
+    ("options", "listed", "has_notice"),
+    [
+        ([], "amdocl64.icd other.icd rukh.icd", True),
+        (["--opencl=all"], "amdocl64.icd other.icd rukh.icd", False),
+        (["--opencl=rukh"], "rukh.icd", False),
+        (["--opencl=AMD"], "amdocl64.icd", False),
+    ],
+)
+def test_the_platform_can_be_chosen(tmp_path, options, listed, has_notice):
+    (tmp_path / "other.icd").write_text("libother.so\n")
+    (tmp_path / "amdocl64.icd").write_text(f"{tmp_path}/libamdocl64.so\n")
+    script = 'echo $(ls "$OCL_ICD_VENDORS"); clinfo --list'
+    done = rukh_run("gfx90a", "sh", "-c", script, options=options, OCL_ICD_VENDORS=str(tmp_path))
+    assert done.stdout.splitlines()[0] == listed
+    assert ("Platform #0: Rukh" in done.stdout) == ("rukh" in listed)
+    assert ("--opencl amd" in done.stderr) == has_notice
+
+
+def test_amds_platform_cannot_be_chosen_where_it_is_missing(tmp_path):
+    done = rukh_run("gfx90a", "true", options=["--opencl=amd"], OCL_ICD_VENDORS=str(tmp_path))
+    assert done.returncode == 1
+    assert f"AMD's OpenCL platform is not among those in {tmp_path}" in done.stderr
+
+
 def test_no_caches_links_or_memory_of_its_own(start):
     def strip(nodes):
         for entries in (

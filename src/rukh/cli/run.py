@@ -31,6 +31,11 @@ _OBJECTS_PER_COLLECTION = 200_000
     help="The program's own ROCr, Rukh's HSA runtime, or another ROCr. Default: stock.",
 )
 @click.option(
+    "--opencl",
+    type=click.Choice(["rukh", "amd", "all"], case_sensitive=False),
+    help="The OpenCL platforms that the program sees. Default: all.",
+)
+@click.option(
     "--engine",
     type=click.Choice(["cpu", "cuda"], case_sensitive=False),
     help="What runs the kernels: the CPU, or an NVIDIA GPU. Default: cpu.",
@@ -71,6 +76,7 @@ _OBJECTS_PER_COLLECTION = 200_000
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     runtime: str,
+    opencl: str | None,
     engine: str | None,
     inject: tuple[str, ...],
     stats: bool,
@@ -97,6 +103,7 @@ def run(
     from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
     from rukh.run.checks import CheckService
+    from rukh.run.opencl_platforms import OpenClPlatforms
     from rukh.run.program import CannotRun, run_program
     from rukh.vgpu import Machine
 
@@ -115,6 +122,7 @@ def run(
             command,
             lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings))),
             "rukh" if runtime == "rukh" else other_runtime,
+            OpenClPlatforms(opencl),
             checks,
             None if timeout is None else checked_timeout(timeout),
         )

@@ -24,6 +24,7 @@ from rukh.run.checks import CheckService
 from rukh.run.driver import DriverService
 from rukh.run.files import write_files
 from rukh.run.folder import fits_in_a_list, private_folder
+from rukh.run.opencl_platforms import VENDORS_VARIABLE, OpenClPlatforms
 from rukh.run.paths import PathService
 from rukh.run.waiting import signals_held, wait_for
 from rukh.vgpu import Machine
@@ -31,9 +32,8 @@ from rukh.vgpu import Machine
 _LIBRARY = Path(__file__).with_name("_preload.abi3.so")
 _CHECKED_LIBRARY = Path(__file__).with_name("_preload_checked.abi3.so")
 _OWN_RUNTIME = Path(capi.__file__).parent / "hsa/_hsa.abi3.so"
-_OPENCL_DRIVER = Path(capi.__file__).parent / "opencl/_opencl.abi3.so"
-_VENDORS_VARIABLE, _SYSTEM_VENDORS = "OCL_ICD_VENDORS", "/etc/OpenCL/vendors"
 _RUNTIME_NAME = "libhsa-runtime64.so.1"
+_VENDORS_FOLDER = "opencl"
 _FOLDER_VARIABLE = "RUKH_MACHINE_FOLDER"
 
 _IGNORED_BY_PYTHON = signal.SIGPIPE, signal.SIGXFSZ
@@ -54,6 +54,7 @@ def run_program(
     command: Sequence[str],
     open_machine: Callable[[], Machine],
     runtime: Path | Literal["rukh"] | None,
+    platforms: OpenClPlatforms,
     checks: CheckService | None = None,
     timeout: float | None = None,
 ) -> int:
@@ -71,8 +72,9 @@ def run_program(
         mask = parts.enter_context(signals_held())
         machine = parts.enter_context(open_machine())
         render_nodes = write_files(folder, machine)
+        platforms.write(folder / _VENDORS_FOLDER)
         driver = DriverService(machine, render_nodes, checks)
-        handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(driver)}
+        handlers = driver.handlers | {lib.RUKH_CALL_OPENCL: _opencl(driver, platforms.notice)}
         handlers[lib.RUKH_CALL_PATH] = PathService(machine, folder, render_nodes).answer
         if runtime == "rukh":
             from rukh.capi.hsa.service import HsaUser  # others need not wait for it to load
@@ -98,7 +100,7 @@ def run_program(
         return wait_for(child, driver.watch, machine.dispatches, timeout)
 
 
-def _opencl(driver: DriverService) -> Callable[[Call], None]:
+def _opencl(driver: DriverService, notice: str) -> Callable[[Call], None]:
     """The handler of OpenCL's calls. The first loads the service, so other programs never do."""
     lock = threading.Lock()
 
@@ -107,6 +109,8 @@ def _opencl(driver: DriverService) -> Callable[[Call], None]:
         from rukh.capi.opencl.user import OpenClUser
         from rukh.capi.stub_service import StubService
 
+        if notice:
+            driver.say_once(notice)
         return StubService(driver, OpenClUser).answer
 
     def answer(call: Call) -> None:
@@ -115,18 +119,6 @@ def _opencl(driver: DriverService) -> Callable[[Call], None]:
         loaded(call)
 
     return answer
-
-
-def _list_opencl_drivers(folder: Path) -> Path:
-    """A folder for the ICD loader, with Rukh's driver beside those that it would have found."""
-    vendors = folder / "opencl"
-    vendors.mkdir()
-    others = Path(os.environ.get(_VENDORS_VARIABLE) or _SYSTEM_VENDORS).absolute()
-    for entry in others.glob("*.icd") if others.is_dir() else [others]:
-        if entry.suffix == ".icd" and entry.name != "rukh.icd":
-            (vendors / entry.name).symlink_to(entry)
-    (vendors / "rukh.icd").write_bytes(bytes(_OPENCL_DRIVER) + b"\n")
-    return vendors
 
 
 def _find_program(name: str) -> str:
@@ -195,7 +187,7 @@ def _environment(folder: Path, ours: Path, runtimes: list[Path]) -> dict[str, st
     prepend("PATH", str(folder / "bin"))
     prepend("ASAN_OPTIONS", "verify_asan_link_order=0")
     environment[_FOLDER_VARIABLE] = str(folder)
-    environment[_VENDORS_VARIABLE] = f"{_list_opencl_drivers(folder)}/"  # some loaders add no slash
+    environment[VENDORS_VARIABLE] = f"{folder / _VENDORS_FOLDER}/"  # some loaders add no slash
     # ROCr then keeps its rings and signals in memory that this process can map.
     environment["HSA_USERPTR_FOR_PAGED_MEM"] = "0"
     return environment

@@ -4,6 +4,8 @@ from rukh.targets import TARGETS
 
 VERSIONS = (1, 0), (1, 1), (1, 2), (3, 0)
 EXTENSIONS = (
+    "cl_amd_media_ops",
+    "cl_amd_media_ops2",
     "cl_khr_byte_addressable_store",
     "cl_khr_fp16",
     "cl_khr_fp64",

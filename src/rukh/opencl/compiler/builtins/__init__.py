@@ -16,7 +16,7 @@ from rukh.opencl.compiler.builtins.mangling import Type
 from rukh.opencl.compiler.builtins.registry import BUILTINS, lanes
 from rukh.targets import TARGETS
 
-for _family in "conversions", "floats", "groups", "integers", "memory", "relational":
+for _family in "conversions", "floats", "groups", "integers", "media", "memory", "relational":
     import_module(f"{__name__}.{_family}")
 
 _SCALARS = {kind.llvm: kind for kind in (boolean, i8, i16, i32, i64, f16, f32, f64)}
