@@ -120,6 +120,8 @@ def is_suppressed(tmp_path, entry):
         ('source = "scale.hip:3"', True),
         ('source = "*.hip"\nreason = "on purpose"', True),
         ('source = "scale.hip:2"', False),
+        ('instruction = "global_store_dword v*"', True),
+        ('instruction = "global_load*"', False),
         ('source = "scale.hip"\nkind = "init"', False),
     ],
 )

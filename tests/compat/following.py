@@ -10,6 +10,7 @@ from collections import deque
 from contextlib import suppress
 
 from tests.compat.cases import Result, Status
+from tests.compat.roots import is_failure
 
 STARTED = "started"
 _LINES_KEPT = 40
@@ -69,7 +70,8 @@ class Program:
             code = self._process.wait(self._time_left())
         except subprocess.TimeoutExpired:
             return Status.HUNG, f"(no result in {self._patience:g} s)"
-        return Status.CRASHED if code else Status.PASSED, f"(the program ended with {code})"
+        status = Status.CRASHED if is_failure(code) else Status.PASSED
+        return status, f"(the program ended with {code})"
 
 
 def read_gtest(line):

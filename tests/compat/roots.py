@@ -39,6 +39,11 @@ def checking(checks):
             findings += map(json.dumps, json.loads(text)["findings"])
 
 
+def is_failure(status):
+    """The status for findings is none, since `checking` gathers those."""
+    return status not in (0, 66 * bool(_checking))
+
+
 @dataclass(frozen=True)
 class Root:
     name: str

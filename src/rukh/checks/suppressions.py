@@ -16,7 +16,7 @@ from rukh.toml_file import read_toml
 VERSION = 1
 KNOWN = Path(__file__).with_name("known.toml")
 _KINDS = sorted({word for name in NAMES.values() for word in name})
-_KEYS = ("kind", "kernel", "source", "reason")
+_KEYS = ("kind", "kernel", "source", "instruction", "reason")
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,11 @@ class Suppression:
     kind: str | None = None  # or check
     kernel: str | None = None
     source: str | None = None
+    instruction: str | None = None
     reason: str | None = None
 
     def covers(self, finding: Finding) -> bool:
-        sites = filter(None, (finding.here, finding.other))
+        sites = [site for site in (finding.here, finding.other) if site]
         lines = [line for site in sites for line in site.source]
         if not finding.here:  # the host's code is all that it has
             frames = *finding.allocation, *finding.launch, *finding.other_launch
@@ -43,6 +44,10 @@ class Suppression:
             self.kind in (None, finding.check, finding.kind)
             and (self.kernel is None or any(is_matched(each, self.kernel) for each in symbols))
             and (self.source is None or any(matches(self.source, place) for place in places))
+            and (
+                self.instruction is None
+                or any(matches(self.instruction, site.instruction) for site in sites)
+            )
         )
 
 
@@ -69,7 +74,7 @@ def _suppression(entry: object) -> Suppression:
         if fields["kind"] not in _KINDS:
             raise ValueError(f"its kind {quoted(fields['kind'])} is not one of {', '.join(_KINDS)}")
     if fields.keys() <= {"reason"}:
-        raise ValueError("it has no kind, kernel or source, so it would hide everything")
+        raise ValueError("it has no kind, kernel, source or instruction, so it would hide everything")
     return Suppression(**fields)
 
 
