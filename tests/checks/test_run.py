@@ -97,6 +97,16 @@ def test_a_finding_is_printed_while_the_program_runs():
     assert running.returncode == 66
 
 
+def run_ordered(case, *options):
+    program = build_hip(PROGRAM.with_name("orders.hip"), "5.2.3", "gfx90a")
+    return rukh_run("gfx90a", program, case, options=["--check=all", *options])
+
+
+def test_a_running_kernels_flag_orders_what_the_host_launches_next():
+    done = run_ordered("running_kernel_tells_host")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
 @pytest.fixture
 def allocate():
     source = Path(__file__).with_name("allocators.hip")

@@ -124,6 +124,7 @@ class Operations:
 
     def begins(self, queue: FollowedQueue, position: int, is_in_order: bool) -> None:
         with self._lock:
+            self._heed_flags()
             self._order.begins(queue, position, is_in_order)
             waiting = self._submissions.get(queue.address)
             while waiting and waiting[0][0] < position:
@@ -131,10 +132,12 @@ class Operations:
 
     def awaited(self, queue: FollowedQueue, address: int) -> None:
         with self._lock:
+            self._heed_flags()
             self._order.awaited(queue, address)
 
     def signals(self, queue: FollowedQueue, address: int) -> None:
         with self._lock:
+            self._heed_flags()
             self._order.signals(queue, address)
 
     def loses_track(self, queue: FollowedQueue) -> None:
@@ -144,7 +147,6 @@ class Operations:
 
     def launches(self, queue: FollowedQueue, kernel_object: int, groups: Sequence[int]) -> int:
         with self._lock:
-            self._heed_flags()
             waiting, shadow = self._submissions.get(queue.address), queue.device.space.observer
             assert isinstance(shadow, ShadowMap)
             running = self._running[queue] = self._begin(queue, waiting[0][1] if waiting else None)
@@ -203,12 +205,13 @@ class Operations:
         return _Running(operation, before, label)
 
     def _heed_flags(self) -> None:
-        """A running kernel may have told the host something through memory."""
+        """A running kernel may have told the host something through memory. This must come first
+        wherever what the host knows is used or noted."""
         for queue, running in self._running.items():
             if running.label.has_listened:
                 self._order.follows_all(queue)
             if running.label.has_spoken:
-                self._order.tells_host(queue)
+                self._order.has_told_host(queue)
 
     def _free_unused_history(self) -> None:
         while self._unmapped and not self._running:

@@ -104,6 +104,10 @@ class Ordering:
     def tells_host(self, queue: FollowedQueue) -> None:
         """All that the queue has done may be known to the host from now on."""
         self._note_backlogs()
+        self.has_told_host(queue)
+
+    def has_told_host(self, queue: FollowedQueue) -> None:
+        """The same since some earlier time, so packets that are waiting may come after it too."""
         join(self._host, self._queues[queue].with_its_own())
 
     def signals(self, queue: FollowedQueue, address: int) -> None:
