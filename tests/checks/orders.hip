@@ -46,6 +46,14 @@ int main(int, char **arguments) {
     add_one<<<1, COUNT, 0, second>>>(data);
     TRY(hipStreamSynchronize(second));
     flags[1] = 1;
+  } else if (name == "wait_while_others_work") {
+    await_flag<<<1, 1, 0, first>>>(flag);
+    auto end = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+    while (std::chrono::steady_clock::now() < end) {
+      fill<<<1, COUNT, 0, second>>>(data);
+      usleep(20000);
+    }
+    set_flag<<<1, 1, 0, second>>>(flag);
   }
   TRY(hipDeviceSynchronize());
 }

@@ -107,6 +107,11 @@ def test_a_running_kernels_flag_orders_what_the_host_launches_next():
     assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
 
 
+def test_waiting_while_unchecked_kernels_run_is_no_deadlock():
+    done = run_ordered("wait_while_others_work", "--check-kernels=await_flag")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
 @pytest.fixture
 def allocate():
     source = Path(__file__).with_name("allocators.hip")

@@ -115,6 +115,7 @@ static void look_for_deadlock(const rukh_view *v, wave_state *wave) {
   wave->looked = since;
   if (now <= since + PATIENCE_NS) return;
   rukh_census census = v->engine->census(v);
+  if (census.latest_end > since) return note_progress(v); /* by a kernel that is not checked */
   if (is_hopeless(v, &census, since)) count_hopeless(v, &census, since);
 }
 

@@ -48,6 +48,7 @@ typedef struct {
   uint32_t running, waiting;      /* sets of the slot's waves: those that can run, or are at a barrier */
   _Bool may_start_more;           /* workgroups of the dispatch, before any ends */
   uint32_t slots, slots_in_all;   /* that the dispatch has, and that the engine has */
+  uint64_t latest_end;            /* of any dispatch, observed or not, in nanoseconds */
 } rukh_census;
 
 /* What a handler may ask of the engine. */

@@ -128,6 +128,7 @@ struct rukh_engine {
   pthread_cond_t for_sleepers;
   uint32_t *alarm; /* on which the watcher naps: see `rukh_executor` */
   job *jobs;
+  uint64_t latest_end;    /* of a job, in nanoseconds; kept only if there are observers */
   rukh_dispatch *relayed; /* those that another engine has */
   group_slot *first_parked, *last_parked, *spare;
   uint32_t spare_count, sleepers; /* busy threads peek at `sleepers` and `watched` */

@@ -77,6 +77,7 @@ static rukh_census census(const rukh_view *v) {
   bool has_more = own->next_group < own->groups || s->next_group < s->end_group;
   found.may_start_more = has_more && own->slots < own->max_slots;
   found.slots = own->slots;
+  found.latest_end = w->engine->latest_end;
   for (const job *each = w->engine->jobs; each; each = each->next)
     found.slots_in_all += each->slots ? each->slots : 1; /* which it is about to have */
   pthread_mutex_unlock(&w->engine->lock);

@@ -101,6 +101,7 @@ static bool remove_slot(rukh_engine *e, group_slot *s) {
   struct job **link = &e->jobs;
   while (*link != job) link = &(*link)->next;
   *link = job->next;
+  if (e->observer_count) e->latest_end = nanoseconds();
   return true;
 }
 
