@@ -112,6 +112,11 @@ def test_waiting_while_unchecked_kernels_run_is_no_deadlock():
     assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
 
 
+def test_a_program_that_times_out_has_no_leaks():
+    done = run_ordered("wait_while_others_work", "--check=leak", "--timeout=0.5")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (124, "rukh: no findings")
+
+
 @pytest.fixture
 def allocate():
     source = Path(__file__).with_name("allocators.hip")

@@ -98,6 +98,7 @@ def run(
     from rukh.engine.watchdog import checked_timeout
     from rukh.run.checks import CheckService
     from rukh.run.program import CannotRun, run_program
+    from rukh.run.waiting import TIMEOUT_STATUS
     from rukh.vgpu import Machine
 
     settings = (
@@ -123,7 +124,8 @@ def run(
         status = error.status
     else:
         if checks:
-            status = verdict.deliver(checks.finish(has_exited=status >= 0), status)
+            was_killed = status < 0 or (timeout is not None and status == TIMEOUT_STATUS)
+            status = verdict.deliver(checks.finish(has_exited=not was_killed), status)
     instruments.finish()
     gc.freeze()  # so that Python does not look through it all once more as it exits
     _end_as_the_program_did(status)
