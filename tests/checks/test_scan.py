@@ -81,3 +81,13 @@ def test_a_bad_option_is_refused(scan, option, words):
 def test_the_input_is_not_overwritten(scan, tmp_path):
     assert scan("--check=all", "--sarif=test.hsaco").returncode == 1
     assert (tmp_path / "test.hsaco").read_bytes().startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "options"),
+    [("a:b.toml", b"version = 1", ["--suppressions=a:b.toml"]), ("other.hsaco", b"\x7fELF", [])],
+)
+def test_suppressions_and_other_code_are_not_overwritten(scan, tmp_path, name, contents, options):
+    (tmp_path / name).write_bytes(contents)
+    assert "would overwrite" in scan("--check=all", f"--sarif={name}", *options).stderr
+    assert (tmp_path / name).read_bytes() == contents

@@ -36,9 +36,7 @@ def check_run_outputs(
     if not wanted:
         return
     topology = machine["topology"] or _topology_in(machine["machine"])
-    named = filter(
-        None, (suppressions, *(suppressions or "").split(":"), machine["machine"], topology)
-    )
+    named = filter(None, (*_suppression_files(suppressions), machine["machine"], topology))
     inputs = [*named, *_files_named_in(command), _STANDARD_INPUT]
     for option, path in wanted.items():
         refuse_overwriting(option, path, inputs)
@@ -47,8 +45,23 @@ def check_run_outputs(
                 refuse_overwriting(f"{option}, with {other},", path, [others_path])
         if topology:
             refuse_overwriting(option, path, _files_of_tree(Path(topology)))
-        if _is_program(path):
-            raise RukhError(printable(f"{option} would overwrite {path}, a program or library"))
+        _refuse_program(option, path)
+
+
+def check_scan_output(option: str, path: Path, file: str, suppressions: str | None) -> None:
+    """The same for `rukh scan`."""
+    refuse_overwriting(option, path, [file, *_suppression_files(suppressions)])
+    _refuse_program(option, path)
+
+
+def _suppression_files(suppressions: str | None) -> list[str]:
+    """The value may be one name with colons in it, or a list."""
+    return [suppressions, *suppressions.split(":")] if suppressions else []
+
+
+def _refuse_program(option: str, path: Path) -> None:
+    if _is_program(path):
+        raise RukhError(printable(f"{option} would overwrite {path}, a program or library"))
 
 
 def can_write(path: Path) -> bool:

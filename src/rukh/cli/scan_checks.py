@@ -17,7 +17,7 @@ from rukh.checks.static.reader import STATIC_CHECKS, Reader
 from rukh.checks.wording import NAMES, hazard_kind, summary_of
 from rukh.cli import scan
 from rukh.cli.code import naming, stretches
-from rukh.cli.outputs import discard_contents, refuse_overwriting
+from rukh.cli.outputs import check_scan_output, discard_contents
 from rukh.cli.report import Report
 from rukh.cli.verdict import Verdict, counted
 from rukh.codeobj.code_object import CodeObject
@@ -105,7 +105,7 @@ def scan_and_check(
     """Prints what `rukh scan` does, with the findings. Gives the status to exit with."""
     chosen = static_checks(checks)
     if sarif_path:
-        refuse_overwriting("--sarif", sarif_path, [file, *(suppressions or "").split(":")])
+        check_scan_output("--sarif", sarif_path, file, suppressions)
     discard_contents(sarif_path)
     verdict = Verdict(chosen, suppressions, None, sarif_path)
     checker = CodeChecker(chosen, kernels, verdict.reporter, is_printing=not as_json)
