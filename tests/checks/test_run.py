@@ -72,7 +72,9 @@ def test_the_hosts_calls_are_in_json_and_sarif(run, tmp_path):
 
 @pytest.mark.parametrize(("pattern", "status"), [("a*", 66), ("subtract", 0)])
 def test_only_the_chosen_kernels_are_checked(run, pattern, status):
-    assert run("overrun", f"--check-kernels={pattern}").returncode == status
+    done = run("overrun", f"--check-kernels={pattern}")
+    assert done.returncode == status
+    assert ("matched no kernel" in done.stderr) == (pattern == "subtract")
 
 
 def test_leaks_are_found_only_when_asked_for(run, tmp_path):

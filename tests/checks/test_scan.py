@@ -91,3 +91,8 @@ def test_suppressions_and_other_code_are_not_overwritten(scan, tmp_path, name, c
     (tmp_path / name).write_bytes(contents)
     assert "would overwrite" in scan("--check=all", f"--sarif={name}", *options).stderr
     assert (tmp_path / name).read_bytes() == contents
+
+
+def test_a_pattern_that_matches_nothing_is_told(scan):
+    done = scan("--check=all", "--check-kernels=tset")
+    assert done.stderr == "rukh: --check-kernels 'tset' matched no kernel\n"

@@ -85,6 +85,7 @@ class Checks:
         """`kernels` is a pattern for the names of those that are to be checked."""
         self.handlers = [address_of(ffi.addressof(lib, f"{name}_check")) for name in _TABLES]
         self._checks, self._kernels = checks, kernels
+        self.has_matched = False  # whether the pattern has, for any kernel so far
         self._whole = KernelChecks(checks)
         self._of_transfers = KernelChecks(checks & Check.MEMORY, Check.RACE in checks)
 
@@ -99,5 +100,7 @@ class Checks:
         """A runtime's other kernels are always checked, since some of them order streams."""
         chosen = self._of_transfers if is_fill_or_copy(symbol) else self._whole
         is_always = is_fill_or_copy(symbol) or symbol.startswith(_RUNTIMES)
-        is_wanted = self._kernels is None or is_always or is_matched(symbol, self._kernels)
-        return chosen if is_wanted and chosen.audience else None
+        is_wanted = self._kernels is None or is_matched(symbol, self._kernels)
+        if is_wanted:
+            self.has_matched = True
+        return chosen if (is_wanted or is_always) and chosen.audience else None

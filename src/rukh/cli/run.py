@@ -94,7 +94,7 @@ def run(
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     from rukh.checks.observer import Checks
     from rukh.cli.instruments import Instruments
-    from rukh.cli.verdict import Verdict
+    from rukh.cli.verdict import Verdict, say_unmatched
     from rukh.engine.watchdog import checked_timeout
     from rukh.run.checks import CheckService
     from rukh.run.program import CannotRun, run_program
@@ -106,6 +106,7 @@ def run(
     )
     verdict = Verdict(settings.checks, suppressions, json_path, sarif_path)
     checks = CheckService(settings.checks, verdict.reporter) if settings.checks else None
+    observer = Checks.of(settings)
     blueprint = choose_machine(**machine)
     if blueprint is None:
         raise RukhError("name the GPUs with --gpu or RUKH_GPU, such as mi210")
@@ -114,7 +115,7 @@ def run(
     try:
         status = run_program(
             command,
-            lambda: instruments.attach(Machine(blueprint, settings, Checks.of(settings))),
+            lambda: instruments.attach(Machine(blueprint, settings, observer)),
             "rukh" if runtime == "rukh" else other_runtime,
             checks,
             None if timeout is None else checked_timeout(timeout),
@@ -123,6 +124,8 @@ def run(
         click.ClickException(printable(error)).show()
         status = error.status
     else:
+        if observer and check_kernels is not None and not observer.has_matched:
+            say_unmatched(check_kernels)
         if checks:
             was_killed = status < 0 or (timeout is not None and status == TIMEOUT_STATUS)
             status = verdict.deliver(checks.finish(has_exited=not was_killed), status)

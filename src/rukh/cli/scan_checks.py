@@ -19,7 +19,7 @@ from rukh.cli import scan
 from rukh.cli.code import naming, stretches
 from rukh.cli.outputs import check_scan_output, discard_contents
 from rukh.cli.report import Report
-from rukh.cli.verdict import Verdict, counted
+from rukh.cli.verdict import Verdict, counted, say_unmatched
 from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.names import demangle, is_matched
 from rukh.codeobj.target_id import TargetId
@@ -48,6 +48,7 @@ class CodeChecker:
         self._checks, self._kernels, self._reporter = checks, kernels, reporter
         self._is_printing, self._reader = is_printing, cache(Reader)
         self.findings: list[tuple[str, Finding]] = []  # each with its code's target
+        self.has_read_any = False
 
     def check(self, code: CodeObject, target: Target, xnack: bool, target_id: str) -> None:
         for finding in self._findings(code, target, xnack):
@@ -66,6 +67,7 @@ class CodeChecker:
                 self._kernels is None or is_matched(stretch.name, self._kernels)
             ):
                 continue
+            self.has_read_any = True
             reader = self._reader(WaveContext(target, stretch.wave_size, USUAL_MODE), xnack)
             flow = reader.whole(bytes(stretch.code), stretch.address, stretch.name in kernel_names)
             folded: dict[object, Finding] = {}
@@ -111,6 +113,8 @@ def scan_and_check(
     checker = CodeChecker(chosen, kernels, verdict.reporter, is_printing=not as_json)
     with naming(file):
         report = scan.scan(file, gpu, checker.check)
+    if kernels is not None and not checker.has_read_any:
+        say_unmatched(kernels)
     findings = [finding for _, finding in checker.findings]
     if as_json:
         checker.add_to(report)

@@ -9,7 +9,7 @@ from rukh.cli.outputs import can_write, open_output
 from rukh.codeobj.names import shown_name
 from rukh.errors import RukhError
 from rukh.settings import Check
-from rukh.text import printable, say
+from rukh.text import printable, quoted, say
 
 FINDINGS_STATUS = 66  # as ThreadSanitizer's, so that it is told from the program's own failures
 
@@ -17,6 +17,11 @@ FINDINGS_STATUS = 66  # as ThreadSanitizer's, so that it is told from the progra
 def counted(findings: int, suppressed: int) -> str:
     count = {0: "no findings", 1: "1 finding"}.get(findings, f"{findings} findings")
     return count + (f", and {suppressed} suppressed" if suppressed else "")
+
+
+def say_unmatched(pattern: str) -> None:
+    """Or a misspelt name would pass for a clean kernel."""
+    say(f"--check-kernels {quoted(pattern)} matched no kernel")
 
 
 def _brief(finding: Finding) -> str:
