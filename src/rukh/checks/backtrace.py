@@ -124,6 +124,12 @@ def _frames(backtrace: NativeBacktrace) -> tuple[Frame, ...]:
     return tuple(frame for frame in frames if PurePath(frame.file or "").name != _HIPS_HEADER)
 
 
+@lru_cache(1 << 10)
+def _shared(backtrace: NativeBacktrace) -> NativeBacktrace:
+    """An equal one, so that the many launches from one place do not each keep a copy."""
+    return backtrace
+
+
 class Modules:
     """The files that one process has code from, by which its addresses can outlast it."""
 
@@ -151,4 +157,5 @@ class Modules:
             with suppress(OSError):
                 self._read()
             calls = [self._find(address - 1) for address in return_addresses]
-        return NativeBacktrace(tuple(call for call in calls if call and call[0].startswith("/")))
+        in_files = tuple(call for call in calls if call and call[0].startswith("/"))
+        return _shared(NativeBacktrace(in_files))
