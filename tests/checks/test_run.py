@@ -72,7 +72,9 @@ def test_the_hosts_calls_are_in_json_and_sarif(run, tmp_path):
 
 @pytest.mark.parametrize(("pattern", "status"), [("a*", 66), ("subtract", 0)])
 def test_only_the_chosen_kernels_are_checked(run, pattern, status):
-    assert run("overrun", f"--check-kernels={pattern}").returncode == status
+    done = run("overrun", f"--check-kernels={pattern}")
+    assert done.returncode == status
+    assert ("matched no kernel" in done.stderr) == (pattern == "subtract")
 
 
 def test_leaks_are_found_only_when_asked_for(run, tmp_path):
@@ -95,6 +97,26 @@ def test_a_finding_is_printed_while_the_program_runs():
         assert running.poll() is None
         running.communicate("\n")
     assert running.returncode == 66
+
+
+def run_ordered(case, *options):
+    program = build_hip(PROGRAM.with_name("orders.hip"), "5.2.3", "gfx90a")
+    return rukh_run("gfx90a", program, case, options=["--check=all", *options])
+
+
+def test_a_running_kernels_flag_orders_what_the_host_launches_next():
+    done = run_ordered("running_kernel_tells_host")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
+def test_waiting_while_unchecked_kernels_run_is_no_deadlock():
+    done = run_ordered("wait_while_others_work", "--check-kernels=await_flag")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
+def test_a_program_that_times_out_has_no_leaks():
+    done = run_ordered("wait_while_others_work", "--check=leak", "--timeout=0.5")
+    assert (done.returncode, done.stderr.splitlines()[-1]) == (124, "rukh: no findings")
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from rukh.checks.static.reader import STATIC_CHECKS, Reader
 from rukh.checks.wording import NAMES, hazard_kind, summary_of
 from rukh.cli import scan
 from rukh.cli.code import naming, stretches
-from rukh.cli.outputs import discard_contents, refuse_overwriting
+from rukh.cli.outputs import check_scan_output, discard_contents
 from rukh.cli.report import Report
-from rukh.cli.verdict import Verdict, counted
+from rukh.cli.verdict import Verdict, counted, say_unmatched
 from rukh.codeobj.code_object import CodeObject
 from rukh.codeobj.names import demangle, is_matched
 from rukh.codeobj.target_id import TargetId
@@ -48,6 +48,7 @@ class CodeChecker:
         self._checks, self._kernels, self._reporter = checks, kernels, reporter
         self._is_printing, self._reader = is_printing, cache(Reader)
         self.findings: list[tuple[str, Finding]] = []  # each with its code's target
+        self.has_read_any = False
 
     def check(self, code: CodeObject, target: Target, xnack: bool, target_id: str) -> None:
         for finding in self._findings(code, target, xnack):
@@ -66,6 +67,7 @@ class CodeChecker:
                 self._kernels is None or is_matched(stretch.name, self._kernels)
             ):
                 continue
+            self.has_read_any = True
             reader = self._reader(WaveContext(target, stretch.wave_size, USUAL_MODE), xnack)
             flow = reader.whole(bytes(stretch.code), stretch.address, stretch.name in kernel_names)
             folded: dict[object, Finding] = {}
@@ -105,12 +107,14 @@ def scan_and_check(
     """Prints what `rukh scan` does, with the findings. Gives the status to exit with."""
     chosen = static_checks(checks)
     if sarif_path:
-        refuse_overwriting("--sarif", sarif_path, [file, *(suppressions or "").split(":")])
+        check_scan_output("--sarif", sarif_path, file, suppressions)
     discard_contents(sarif_path)
     verdict = Verdict(chosen, suppressions, None, sarif_path)
     checker = CodeChecker(chosen, kernels, verdict.reporter, is_printing=not as_json)
     with naming(file):
         report = scan.scan(file, gpu, checker.check)
+    if kernels is not None and not checker.has_read_any:
+        say_unmatched(kernels)
     findings = [finding for _, finding in checker.findings]
     if as_json:
         checker.add_to(report)
