@@ -10,7 +10,7 @@
 
 constexpr int COUNT = 64, BYTES = COUNT * sizeof(int);
 
-__global__ void fill(int *data) { data[threadIdx.x] = 1; }
+__global__ void assign(int *data) { data[threadIdx.x] = 1; }
 
 __global__ void add_one(int *data) { data[threadIdx.x]++; }
 
@@ -50,10 +50,19 @@ int main(int, char **arguments) {
     await_flag<<<1, 1, 0, first>>>(flag);
     auto end = std::chrono::steady_clock::now() + std::chrono::seconds(3);
     while (std::chrono::steady_clock::now() < end) {
-      fill<<<1, COUNT, 0, second>>>(data);
+      assign<<<1, COUNT, 0, second>>>(data);
       usleep(20000);
     }
     set_flag<<<1, 1, 0, second>>>(flag);
+  } else {
+    await_flag<<<1, 1, 0, second>>>(flag);
+    add_one<<<1, COUNT, 0, second>>>(data);
+    assign<<<1, COUNT, 0, first>>>(data);
+    flags[2] = 1;
+    if (name == "kernel_sets_flag") set_flag<<<1, 1, 0, first>>>(flag);
+    if (name == "fill_sets_flag") TRY(hipMemsetAsync(flag, 1, sizeof *flag, first));
+    if (name == "copy_sets_flag")
+      TRY(hipMemcpyAsync(flag, (void *)&flags[2], sizeof *flag, hipMemcpyHostToDevice, first));
   }
   TRY(hipDeviceSynchronize());
 }

@@ -109,6 +109,12 @@ def test_a_running_kernels_flag_orders_what_the_host_launches_next():
     assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
 
 
+@pytest.mark.parametrize("setter", ["kernel", "fill", "copy"])
+def test_a_flag_orders_streams_even_if_its_setter_is_not_checked(setter):
+    done = run_ordered(f"{setter}_sets_flag", "--check-kernels=a*")
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
 def test_waiting_while_unchecked_kernels_run_is_no_deadlock():
     done = run_ordered("wait_while_others_work", "--check-kernels=await_flag")
     assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")

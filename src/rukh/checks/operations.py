@@ -1,7 +1,7 @@
 """Follows a process's queues: numbers its launches and copies, and finds the copies' races.
 
 Kernels leave their accesses in a history (`native/history.h`), which their own check reads. A copy
-or a fill is only its ranges, and is held against the history and against other ranges when it ends.
+or a fill is only its ranges, and is held against the history and against other ranges.
 """
 
 import threading
@@ -24,6 +24,7 @@ _MOST_KEPT = 1 << 16  # operations, to name the other side of a race
 _MOST_TRANSFERS = 256  # that have ended, and that the host has not waited for
 _MOST_CONFLICTS = 16  # instructions, for one range
 _MOST_BACKTRACES = 1 << 16  # that wait for their packets
+_MOST_FLAG_BYTES = 8
 _NUMBERS = 1 << 32  # C's wrap round
 
 
@@ -83,6 +84,7 @@ class Operations:
         self._by_number: dict[int, Operation] = {}  # as C has it
         self._running: dict[FollowedQueue, _Running] = {}
         self._launched: Clock = {}  # the last of each timeline to have left marks in the history
+        self._unmarked: Clock = {}  # the last that may have set a flag, and left no mark
         self._transfers = deque[Operation](maxlen=_MOST_TRANSFERS)
         self._unmapped: list[tuple[int, int]] = []  # whose history is yet to be freed
         self._submissions: dict[int, deque[tuple[int, Backtrace]]] = {}  # by the queue's address
@@ -155,8 +157,12 @@ class Operations:
             launch.kernel = shadow.symbols[kernel_object]
             if is_fill_or_copy(launch.kernel.name):
                 launch.what = "fill" if "fill" in launch.kernel.name else "copy"
-            else:
+                if max(groups) == 1:
+                    self._may_set_a_flag(launch)
+            elif shadow.of_kernel(kernel_object):
                 self._launched[launch.number % lib.RUKH_TIMELINES] = launch.number
+            else:
+                self._may_set_a_flag(launch)
             return address_of(running.label)
 
     def launched(self, queue: FollowedQueue) -> None:
@@ -178,7 +184,7 @@ class Operations:
                 self._judge(running)
             self._free_unused_history()
 
-    def transferred(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
+    def transfers(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
         with self._lock:
             running = self._begin(queue, self._copies.pop(target, None))
             transfer = running.operation
@@ -186,7 +192,14 @@ class Operations:
             if source is not None:
                 transfer.ranges.append(_Range(source, source + size, Verb.READS))
             transfer.ranges.append(_Range(target, target + size, Verb.WRITES))
+            if size <= _MOST_FLAG_BYTES:
+                self._may_set_a_flag(transfer)
             self._judge(running)
+
+    def _may_set_a_flag(self, operation: Operation) -> None:
+        self._unmarked[operation.number % lib.RUKH_TIMELINES] = operation.number
+        for running in self._running.values():
+            running.label.may_hear_unmarked = True
 
     def _begin(self, queue: FollowedQueue, backtrace: Backtrace | None) -> _Running:
         number, before, host = self._order.number(queue)
@@ -198,6 +211,7 @@ class Operations:
             "retired": _native_clock(host, number),
         }
         label = ffi.new("rukh_launch *", fields | clocks)
+        label.may_hear_unmarked = not all(has(before, each) for each in self._unmarked.values())
         lib.rukh_history_begin(label)
         operation = self._by_number[label.number] = Operation(number, queue.device, backtrace)
         if len(self._by_number) > _MOST_KEPT:

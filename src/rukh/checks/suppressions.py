@@ -74,7 +74,9 @@ def _suppression(entry: object) -> Suppression:
         if fields["kind"] not in _KINDS:
             raise ValueError(f"its kind {quoted(fields['kind'])} is not one of {', '.join(_KINDS)}")
     if fields.keys() <= {"reason"}:
-        raise ValueError("it has no kind, kernel, source or instruction, so it would hide everything")
+        raise ValueError(
+            "it has no kind, kernel, source or instruction, so it would hide everything"
+        )
     return Suppression(**fields)
 
 

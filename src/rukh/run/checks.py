@@ -46,6 +46,7 @@ class CheckService:
         self._has_news, self._is_over = threading.Event(), False
         self._printer = threading.Thread(target=self._print, name="rukh-findings", daemon=True)
         self._start_printing = cache(self._printer.start)
+        self._printers_error: Exception | None = None
         self._lock = threading.Lock()
         self.handlers: dict[int, Callable[[Call], None]] = {
             lib.RUKH_CALL_ALLOCATED: partial(self._allocated, Contents.UNWRITTEN),
@@ -82,6 +83,8 @@ class CheckService:
         self._has_news.set()
         if self._printer.is_alive():
             self._printer.join()
+        if self._printers_error:  # findings may have been lost, so there can be no verdict
+            raise self._printers_error
         self._print_new()
         judged = self._for_hip if has_exited and Check.LEAK in self._checks else []
         leaks = self._reporter.leaks(each for state in judged for each in state.leaks())
@@ -90,10 +93,13 @@ class CheckService:
         return by_kernel(self._folded.values()) + leaks
 
     def _print(self) -> None:
-        while not self._is_over:
-            self._has_news.wait(_LOOK_SECONDS)
-            self._has_news.clear()
-            self._print_new()
+        try:
+            while not self._is_over:
+                self._has_news.wait(_LOOK_SECONDS)
+                self._has_news.clear()
+                self._print_new()
+        except Exception as error:
+            self._printers_error = error
 
     def _print_new(self) -> None:
         sightings = [sighting for state in list(self._states) for sighting in state.take()]

@@ -123,6 +123,9 @@ typedef struct {
    * whatever the host submits from now on. */
   uint32_t preceding[RUKH_TIMELINES], retired[RUKH_TIMELINES];
 
+  /* Another queue may set a flag by a write that leaves no mark. Python can set this at any time. */
+  _Bool may_hear_unmarked;
+
   /* What it does meanwhile. */
   _Bool has_listened; /* to a flag that the host or another launch may have set */
   _Bool has_spoken;   /* by a flag that the host can see */

@@ -288,12 +288,14 @@ static bool reads_arguments(const rukh_view *v, const rukh_access *a) {
                                    a->start - d->packet_address < PACKET_BYTES);
 }
 
-/* The host's own accesses are not seen, so a flag in memory that it can reach may order anything. */
+/* The host's own accesses are not seen, so a flag in memory that it can reach may order anything.
+ * So may any flag, while another queue makes writes that are not seen. */
 static void note_host_flags(const visit *t) {
   bool synchronises = t->now.flags & SYNCHRONISES;
   bool listens = synchronises && facts_of(t->a)->writes && !PEEK(t->launch->has_listened);
   bool speaks = t->now.verb != RUKH_READS && (synchronises || t->wave->fenced >= t->barrier) &&
                 !PEEK(t->launch->has_spoken);
+  if (listens && PEEK(t->launch->may_hear_unmarked)) POKE(t->launch->has_listened, true);
   if (!(listens || speaks) || !is_hosts(extent_at(t->v, t->a->start))) return;
   if (listens) POKE(t->launch->has_listened, true);
   if (speaks) POKE(t->launch->has_spoken, true);

@@ -93,10 +93,10 @@ class SdmaQueue(CommandQueue):
         else:
             size, targets = sum(map(self._count, words[1::_COPY_WORDS])), [pair(words, 5)]
         for target in targets:
+            self._tell_of_range(pair(words, 3), target, size)
             start = time.monotonic_ns()
             self.device.space.move(target, pair(words, 3), size)
             self._transferred("copy", size, start)
-            self._tell_of_range(pair(words, 3), target, size)
 
     def _swap(self, words: list[int]) -> None:
         """Exchanges the contents of two ranges, whose addresses have no low six bits."""
@@ -124,7 +124,7 @@ class SdmaQueue(CommandQueue):
 
     def _tell_of_range(self, source: int | None, target: int, size: int) -> None:
         if self.device.follower:
-            self.device.follower.transferred(self, source, target, size)
+            self.device.follower.transfers(self, source, target, size)
 
     def _tell_of_signal(self, address: int) -> None:
         if self.device.follower:
@@ -180,11 +180,11 @@ class SdmaQueue(CommandQueue):
         unit = 1 << bits(words[0], 30, 2)
         size, start = self._count(words[4]), time.monotonic_ns()
         size += -size % unit
+        self._tell_of_range(None, pair(words, 1), size)
         pattern = words[3].to_bytes(4, "little")[:unit] * (min(size, _PIECE) // unit)
         for done in range(0, size, _PIECE):
             self.device.space.write(pair(words, 1) + done, pattern[: size - done])
         self._transferred("fill", size, start)
-        self._tell_of_range(None, pair(words, 1), size)
 
     def _fence(self, words: list[int]) -> None:
         self._tell_of_signal(pair(words, 1))

@@ -34,8 +34,8 @@ class Follower(Protocol):
     def launched(self, queue: FollowedQueue) -> None:
         """The dispatch has ended, if there was one."""
 
-    def transferred(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
-        """A copy, or with no source a fill."""
+    def transfers(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
+        """It is about to make a copy, or with no source a fill."""
 
     def awaited(self, queue: FollowedQueue, address: int) -> None:
         """It has waited for a word, such as a signal's value."""

@@ -425,9 +425,8 @@ class Lowering:
             if self.space is Space.LDS:
                 old = code.load(zero.type, pointer)
                 code.store(updated(old), pointer)
-            elif (
-                kind_of(self.access) & lib.RUKH_ACCESS_ADDS
-            ):  # which takes the cache line only once
+            elif kind_of(self.access) & lib.RUKH_ACCESS_ADDS:
+                # This takes the cache line only once.
                 old = code.fresh(zero.type, f"atomicrmw add {pointer}, {updated(zero)} seq_cst")
             else:
                 old = until_swapped(code.load(zero.type, pointer), swap_directly)
