@@ -29,7 +29,7 @@ class Watcher:
 
     @staticmethod
     def note(inst, kernel):
-        return b""
+        return bytes(ffi.buffer(ffi.new("rukh_heading *", {"audience": 1})))
 
 
 def test_an_observer_sees_every_event_on_all_threads(open_gpu, monkeypatch):

@@ -24,6 +24,7 @@ _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
 _ON_PCIE = re.compile(r"\w+_atomic_(add|swap|cmpswap)(_x2|_[ub]32|_[ub]64)?")
 _SYSTEM_SCOPE = 3
+_EVERY_CHECK = 0xFF
 _HAZARD_ALIGNMENT = 8
 
 
@@ -184,6 +185,7 @@ class _Alone(NamedTuple):
     traits: int
     spaces: frozenset[Space]
     only_stores: bool
+    is_event: bool  # it waits, or leaves the wave to the scheduler
     waits: list[int | None]
     reads: list[int]
     writes: list[int]
@@ -201,6 +203,7 @@ def _alone(bound: Bound) -> _Alone:
         only_stores=bool(accesses)
         and not writes
         and not any(access.is_load for access in accesses),
+        is_event=bool(ir.waits) or isinstance(ir.exit, Event),
         waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
         reads=[
             location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
@@ -231,6 +234,13 @@ def _waits(allowed: list[int | None], counted: int, target: Target) -> list[int 
     return [stalls.get(n, count) for n, count in enumerate(allowed)]
 
 
+def _heading(alone: _Alone, is_for_all: bool) -> dict[str, object]:
+    used = {entry & lib.RUKH_LOCATION_BITS for entry in (EXEC, *alone.reads, *alone.writes)}
+    room = lib.RUKH_NOTED_LOCATIONS
+    audience = _EVERY_CHECK if is_for_all or len(used) > room else 0
+    return {"locations": [*used, *[EXEC] * room][:room], "audience": audience}
+
+
 def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard: bytes) -> bytes:
     """A `rukh_facts`, for an instruction that can run. `hazard` is a `rukh_hazard`, or empty."""
     assert inst.bound is not None and inst.instruction is not None
@@ -247,6 +257,7 @@ def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard:
     if format == "SMEM" or (format in _VECTOR_MEMORY and not target.loads_write_in_order):
         traits |= lib.RUKH_OVERTAKES
     fields = {
+        "heading": _heading(alone, bool(traits or counted or hazard or alone.is_event)),
         "place": place,
         "traits": traits,
         "counted": counted,

@@ -25,7 +25,7 @@ class KernelObserver(Protocol):
     """How an observer treats some kernels. They stay in threaded code."""
 
     audience: int  # the set of the observer's `handlers` that hear of them
-    sees_instructions: bool  # whether those hear of each instruction
+    sees_instructions: bool  # whether those can hear of instructions
 
     @property
     def instrumentation(self) -> bytes:
@@ -39,9 +39,9 @@ class KernelObserver(Protocol):
         """May add to one instruction's operations."""
 
     def note(self, inst: "DecodedInstruction", kernel: "Kernel") -> bytes:
-        """C data for the handlers, about an instruction that a wave has just reached. It is kept
-        in the disk cache, so it may depend only on code that `kernel.decoded` reads, and not on
-        where that is loaded."""
+        """C data for the handlers, about an instruction that a wave has just reached. It begins
+        with a `rukh_heading`. It is kept in the disk cache, so it may depend only on code that
+        `kernel.decoded` reads, and not on where that is loaded."""
 
 
 class SpaceObserver(Protocol):

@@ -75,6 +75,7 @@ typedef struct {
 
 /* What the checks need to know of one instruction. It is their note on it. */
 typedef struct {
+  rukh_heading heading; /* exec is among its locations, so to watch that is to hear of everything */
   int64_t place; /* its address, from its kernel's descriptor */
   uint32_t traits;
   uint8_t counted;              /* a bit for each counter that it goes into */

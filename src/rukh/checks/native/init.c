@@ -2,7 +2,9 @@
  *
  * Generated code carries a shadow of every register through each operation. This keeps the shadows
  * of memory, and remembers where unwritten values came from. Device memory needs no shadow: it is
- * filled with RUKH_POISON when allocated, so writes by the host count without being seen. */
+ * filled with RUKH_POISON when allocated, so writes by the host count without being seen.
+ *
+ * It watches the registers that are not known to be clean, and no others need any work. */
 #include "checks.h"
 
 /* Where an uninitialised value came from. All zeros is a register that nothing has written. */
@@ -29,6 +31,7 @@ typedef struct {
 typedef struct {
   const rukh_facts *latest; /* instruction */
   origin of_operands, of_register[RUKH_LOCATIONS];
+  uint64_t clean_lanes[RUKH_LOCATIONS]; /* some that are known to be, of a register that is not */
   memory_shadow scratch;
 } wave_state;
 
@@ -51,8 +54,12 @@ static void unwrite_memory(const rukh_view *v, memory_shadow *shadow, size_t byt
   shadow->has_details = false;
 }
 
-static void unwrite_registers(rukh_wave *wave, wave_state *state, const rukh_startup *startup) {
-  rukh_wave *shadow = shadow_of(wave, RUKH_UNWRITTEN_BITS);
+static void unwrite_registers(const rukh_view *v, uint32_t wave) {
+  const rukh_startup *startup = v->startup;
+  wave_state *state = &slot(v)->waves[wave];
+  rukh_wave *shadow = shadow_of(v->waves[wave], RUKH_UNWRITTEN_BITS);
+  uint8_t *watchers = v->watchers[wave], own_bit = v->own_bit;
+  for (uint32_t n = 0; n < RUKH_LOCATIONS; n++) watchers[n] |= own_bit;
   size_t row = startup->wave_size, count = startup->vgprs < 256 ? startup->vgprs : 256;
   memset(shadow->scalars, 0, sizeof shadow->scalars);
   memset(shadow->scalars + startup->user_scalars, 0xff, 4 * (RUKH_VCC + 2 - startup->user_scalars));
@@ -61,6 +68,7 @@ static void unwrite_registers(rukh_wave *wave, wave_state *state, const rukh_sta
   for (size_t bank = 0; bank < 2; bank++) {
     memset(shadow->vectors + bank * 256 * row, 0xff, 4 * row * count);
     memset(state->of_register + RUKH_FIRST_VECTOR + bank * 256, 0, count * sizeof(origin));
+    memset(state->clean_lanes + RUKH_FIRST_VECTOR + bank * 256, 0, count * sizeof(uint64_t));
   }
   memset(shadow->vectors, 0, 4 * row * startup->id_dimensions);
 }
@@ -71,7 +79,7 @@ static void group_begins(const rukh_view *v) {
   unwrite_memory(v, &slot(v)->lds, v->wave->lds_bytes);
   for (uint32_t n = 0; n < v->wave_count; n++) {
     if (scratch_bytes) unwrite_memory(v, &slot(v)->waves[n].scratch, scratch_bytes);
-    unwrite_registers(v->waves[n], &slot(v)->waves[n], startup);
+    unwrite_registers(v, n);
   }
 }
 
@@ -95,18 +103,32 @@ static void alarm(const rukh_view *v, const void *note, uint32_t kind, uint64_t 
   blame(v, kind, note, lanes == UINT64_MAX ? first_active_lane(v) : (uint32_t)__builtin_ctzll(lanes));
 }
 
-/* A register that turns out to be wholly written is noted as such, which spares the next look. */
+static inline uint64_t all_lanes(const rukh_view *v) {
+  return UINT64_MAX >> (64 - v->startup->wave_size);
+}
+
+static inline void note_clean(const rukh_view *v, uint32_t location, uint64_t lanes) {
+  uint64_t *known = &own(v)->clean_lanes[location];
+  if (location < RUKH_FIRST_VECTOR || (*known |= lanes) == all_lanes(v)) unwatch_register(v, location);
+}
+
+/* What it finds to be written is noted as such, which spares the next look. */
 static bool is_unwritten(const rukh_view *v, uint32_t location, uint64_t exec) {
   const rukh_wave *shadow = shadow_of(v->wave, RUKH_UNWRITTEN_BITS);
+  if (location < RUKH_FIRST_VECTOR) {
+    if (!shadow->scalars[location]) unwatch_register(v, location);
+    return shadow->scalars[location];
+  }
+  uint64_t doubtful = exec & ~own(v)->clean_lanes[location];
+  if (!doubtful) return false;
   uint32_t width = v->startup->wave_size, any = 0;
-  const uint32_t *lanes = shadow->vectors + (int32_t)(location - RUKH_FIRST_VECTOR) * (int32_t)width;
-  if (location < RUKH_FIRST_VECTOR) any = shadow->scalars[location];
-  for (uint32_t first = 0; location >= RUKH_FIRST_VECTOR && first < width; first += 32)
+  const uint32_t *lanes = shadow->vectors + (location - RUKH_FIRST_VECTOR) * width;
+  if (lanes[__builtin_ctzll(doubtful)] | lanes[63 - __builtin_clzll(doubtful)]) return true;
+  for (uint32_t first = 0; first < width; first += 32)
     for (uint32_t n = 0; n < 32; n++) any |= lanes[first + n];
-  if (!any && location < RUKH_LOCATIONS) own(v)->of_register[location] = CLEAN;
-  if (!any || location < RUKH_FIRST_VECTOR) return any;
-  for (; exec; exec &= exec - 1)
-    if (lanes[__builtin_ctzll(exec)]) return true;
+  for (; any && doubtful; doubtful &= doubtful - 1)
+    if (lanes[__builtin_ctzll(doubtful)]) return true;
+  note_clean(v, location, any ? exec : all_lanes(v));
   return false;
 }
 
@@ -117,12 +139,18 @@ static void merge(origin *into, origin other) {
   if (into->is_clean || worse) *into = other;
 }
 
-static inline void pass_on(wave_state *state, const rukh_facts *facts, bool replaces_all_lanes) {
+static inline void pass_on(const rukh_view *v, const rukh_facts *facts, uint64_t exec) {
+  wave_state *state = own(v);
   origin from = state->of_operands;
   for (uint32_t n = 0; n < facts->writes; n++) {
     uint32_t location = facts->locations[facts->reads + n] & RUKH_LOCATION_BITS;
-    if (!from.is_clean || replaces_all_lanes || location < RUKH_FIRST_VECTOR)
+    if (!from.is_clean) {
       state->of_register[location] = from;
+      state->clean_lanes[location] = 0;
+      watch_register(v, location);
+    } else if (is_watched(v, location)) {
+      note_clean(v, location, exec);
+    }
   }
 }
 
@@ -135,16 +163,18 @@ static void instruction(const rukh_view *v, const void *note) {
     blame(v, RUKH_UNWRITTEN_BRANCH, state->latest, __builtin_ctzll(undecided));
     shadow->scalars[RUKH_EXEC] = shadow->scalars[RUKH_EXEC + 1] = 0;
   }
+  unwatch_register(v, RUKH_EXEC);
   const rukh_facts *facts = state->latest = note;
   state->of_operands = CLEAN;
   for (uint32_t n = 0; n < facts->reads; n++) {
     uint32_t location = facts->locations[n] & RUKH_LOCATION_BITS;
+    if (!is_watched(v, location) || !is_unwritten(v, location, exec)) continue;
     origin from = state->of_register[location];
-    if (from.is_clean || !is_unwritten(v, location, exec)) continue;
     from.computed |= facts->locations[n] >= RUKH_COMPUTED_ON;
     merge(&state->of_operands, from);
   }
-  pass_on(state, facts, exec == UINT64_MAX >> (64 - startup->wave_size));
+  pass_on(v, facts, exec);
+  if (!state->of_operands.is_clean) watch_register(v, RUKH_EXEC); /* the next must see what became of it */
 }
 
 /* A lane's shadows, byte by byte. */
@@ -157,7 +187,7 @@ static void note_loaded(const rukh_view *v, const rukh_access *a, enum rukh_memo
   const rukh_facts *facts = a->note;
   computed |= a->verb == RUKH_UPDATES;
   merge(&own(v)->of_operands, (origin){facts->place, memory ^ RUKH_IN_REGISTER, computed});
-  pass_on(own(v), facts, false);
+  pass_on(v, facts, 0);
 }
 
 static bool has_poison(const uint32_t *words, size_t count) {

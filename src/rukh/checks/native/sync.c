@@ -5,7 +5,7 @@
 
 enum {
   VISITS_PER_LOOK = 64,
-  LONGEST_SPIN = 4096,     /* instructions between visits */
+  LONGEST_SPIN = 4096,     /* instructions that it hears of, between visits */
   PATIENCE_NS = 1000000000 /* for another queue's launch to arrive */
 };
 
@@ -107,6 +107,7 @@ static void count_hopeless(const rukh_view *v, const rukh_census *census, uint64
 
 static void look_for_deadlock(const rukh_view *v, wave_state *wave) {
   if (!(wave->stuck = is_as_it_was(v, wave))) return;
+  watch_register(v, RUKH_EXEC); /* to notice if it leaves its loop */
   uint64_t since = 0, now = nanoseconds();
   if (__atomic_compare_exchange_n(&shared(v)->stuck_since, &since, now, false, __ATOMIC_SEQ_CST,
                                   __ATOMIC_SEQ_CST))
@@ -124,7 +125,7 @@ static void instruction(const rukh_view *v, const void *note) {
   wave_state *wave = own(v);
   if (facts->traits & RUKH_ARRIVES) wave->barrier = facts;
   if (++wave->since_visit > LONGEST_SPIN) wave->anchor = NULL, wave->stuck = false;
-  if (!wave->stuck) note_progress(v);
+  if (!wave->stuck) note_progress(v), unwatch_register(v, RUKH_EXEC);
   if (!wave->anchor && facts->traits & RUKH_LOADS) wave->anchor = facts;
   if (facts == wave->anchor) {
     wave->since_visit = 0;

@@ -59,11 +59,13 @@ static void use(const rukh_view *v, const rukh_facts *facts, uint32_t n) {
   halves[0].load = halves[1].load = NULL;
 }
 
-static void expect(wave_state *wave, const rukh_facts *facts, uint32_t counter) {
+static void expect(const rukh_view *v, const rukh_facts *facts, uint32_t counter) {
+  wave_state *wave = own(v);
   awaited load = {facts, wave->issued[counter], counter};
   for (uint32_t n = 0; n < facts->writes; n++) {
     uint32_t written = facts->locations[facts->reads + n];
     awaited *halves = wave->of_register[written & RUKH_LOCATION_BITS];
+    watch_register(v, written & RUKH_LOCATION_BITS);
     if (written & RUKH_LOW_HALF) halves[0] = load;
     if (written & RUKH_HIGH_HALF) halves[1] = load;
   }
@@ -72,11 +74,15 @@ static void expect(wave_state *wave, const rukh_facts *facts, uint32_t counter) 
 static void instruction(const rukh_view *v, const void *note) {
   wave_state *wave = own(v);
   const rukh_facts *facts = note;
-  if (memcmp(wave->issued, wave->completed, sizeof wave->issued))
-    for (uint32_t n = 0; n < facts->reads + facts->writes; n++) {
-      const awaited *halves = wave->of_register[facts->locations[n] & RUKH_LOCATION_BITS];
-      if (is_pending(wave, halves) || is_pending(wave, halves + 1)) use(v, facts, n);
-    }
+  for (uint32_t n = 0; n < facts->reads + facts->writes; n++) {
+    uint32_t location = facts->locations[n] & RUKH_LOCATION_BITS;
+    if (!is_watched(v, location)) continue;
+    const awaited *halves = wave->of_register[location];
+    if (is_pending(wave, halves) || is_pending(wave, halves + 1))
+      use(v, facts, n);
+    else
+      unwatch_register(v, location);
+  }
   if (!facts->counted && (facts->waits[0] & facts->waits[1] & facts->waits[2]) == RUKH_NO_WAIT) return;
   for (uint32_t counter = 0; counter < RUKH_COUNTERS; counter++) {
     uint32_t allowed = facts->waits[counter], issued = wave->issued[counter];
@@ -85,7 +91,7 @@ static void instruction(const rukh_view *v, const void *note) {
       wave->completed[counter] = issued - allowed;
     wave->issued[counter] += facts->counted >> counter & 1;
   }
-  if (facts->counted) expect(wave, facts, __builtin_ctz(facts->counted));
+  if (facts->counted) expect(v, facts, __builtin_ctz(facts->counted));
 }
 
 static void barrier(const rukh_view *v, uint32_t waves) {
@@ -135,7 +141,7 @@ static void access(const rukh_view *v, rukh_access *a) {
         follow_lds(v, a, run, lane, arrives);
   /* A flat load is counted twice, and its data arrives by way of the memory that it reaches. */
   if (facts_of(a)->counted == (1 << RUKH_LDS_ACCESSES | 1 << RUKH_VECTOR_LOADS))
-    expect(own(v), a->note, RUKH_LDS_ACCESSES);
+    expect(v, a->note, RUKH_LDS_ACCESSES);
 }
 
 static void slot_ends(void *of_slot, uint32_t group_waves) { free(((slot_state *)of_slot)->lds); }

@@ -9,6 +9,8 @@ enum {
   RUKH_MAX_OBSERVERS = 8,
   RUKH_MAX_GROUP_WAVES = 32,
   RUKH_MAX_LANES = 64,
+  RUKH_WATCHABLE = 1024, /* locations of registers */
+  RUKH_NOTED_LOCATIONS = 10,
   RUKH_SHADOWS = 2,             /* sets of shadow registers, which have a wave's layout */
   RUKH_SHADOW_DISTANCE = 262144 /* from a wave to the first set, and from there to the next */
 };
@@ -41,6 +43,13 @@ typedef struct {
   uint32_t run_count; /* at least one, in the order of their lanes */
   rukh_run runs[RUKH_MAX_LANES];
 } rukh_access;
+
+/* How a note on an instruction begins. Most instructions matter to an observer only if they use
+ * certain registers, so it hears of just those that use one which it watches. */
+typedef struct {
+  uint16_t locations[RUKH_NOTED_LOCATIONS]; /* that it uses, with repeats to fill them */
+  uint8_t audience;                         /* the set of observers that hear of it in any case */
+} rukh_heading;
 
 typedef struct rukh_view rukh_view;
 
@@ -81,6 +90,8 @@ struct rukh_view {
   const uint32_t *id;
   uint32_t group_waves, wave_count; /* of a full workgroup, and of this one */
   rukh_wave *const *waves;
+  uint8_t (*watchers)[RUKH_WATCHABLE]; /* for each wave and register, a set of observers */
+  uint8_t own_bit;                     /* this one's, in those sets */
 
   void *worker; /* the engine's */
 };

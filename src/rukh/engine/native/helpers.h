@@ -6,3 +6,15 @@ static inline uint64_t wave_exec(const rukh_wave *wave, const rukh_startup *star
   uint64_t high = startup->wave_size == 64 ? wave->scalars[RUKH_EXEC + 1] : 0;
   return high << 32 | wave->scalars[RUKH_EXEC];
 }
+
+static inline _Bool is_watched(const rukh_view *v, uint32_t location) {
+  return v->watchers[v->wave->index][location] & v->own_bit;
+}
+
+static inline void watch_register(const rukh_view *v, uint32_t location) {
+  v->watchers[v->wave->index][location] |= v->own_bit;
+}
+
+static inline void unwatch_register(const rukh_view *v, uint32_t location) {
+  v->watchers[v->wave->index][location] &= ~v->own_bit;
+}

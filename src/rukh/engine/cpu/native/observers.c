@@ -4,6 +4,7 @@
 /* The observers of one slot, each with its view. */
 typedef struct audience {
   uint32_t count;
+  uint8_t (*watchers)[RUKH_WATCHABLE];
   struct listener {
     rukh_view view;
     const rukh_observer *observer;
@@ -168,8 +169,16 @@ static void on_instruction(rukh_thread *t) {
   worker *w = (worker *)t;
   AFTER_FOLLOWING_LINKS();
   set_storing(w, false);
-  const void *note = t->record->note;
-  NOTIFY(w, instruction, note);
+  const rukh_heading *note = t->record->note;
+  const uint8_t *watchers = w->slot->audience->watchers[w->wave->index];
+  uint8_t hearers = note->audience;
+#pragma GCC unroll 16
+  for (int n = 0; n < RUKH_NOTED_LOCATIONS; n++) hearers |= watchers[note->locations[n]];
+  if (!hearers) return;
+  audience *all = audience_of(w);
+  for (struct listener *each = all->listeners, *end = each + all->count; each < end; each++)
+    if (hearers & each->view.own_bit && each->observer->instruction)
+      each->observer->instruction(&each->view, note);
 }
 
 static void on_alarm(rukh_thread *t) {
@@ -192,7 +201,7 @@ static void gather_audience(worker *w) {
   const rukh_kernel *kernel = job->dispatch->kernel;
   size_t count = __builtin_popcount(kernel->observers);
   audience *all = s->audience = calloc(1, sizeof *all + count * sizeof *all->listeners);
-  if (!all) stop_for_memory(w);
+  if (!all || !(all->watchers = calloc(job->group_waves, RUKH_WATCHABLE))) stop_for_memory(w);
   for (uint32_t rest = kernel->observers; rest; rest &= rest - 1) {
     uint32_t n = __builtin_ctz(rest);
     const rukh_observer *o = w->engine->observers[n];
@@ -209,7 +218,9 @@ static void gather_audience(worker *w) {
                       .groups_along = job->groups_along,
                       .id = s->id,
                       .group_waves = job->group_waves,
-                      .waves = s->waves};
+                      .waves = s->waves,
+                      .watchers = all->watchers,
+                      .own_bit = 1 << n};
     if (!view.of_slot) stop_for_memory(w);
     all->listeners[all->count++] = (struct listener){view, o};
   }
@@ -233,6 +244,7 @@ void observers_slot_ends(rukh_engine *e, group_slot *s) {
     if (each->observer->slot_ends) each->observer->slot_ends(each->view.of_slot, s->job->group_waves);
     free(each->view.of_slot);
   }
+  if (s->audience) free(s->audience->watchers);
   free(s->audience);
   s->audience = NULL;
 }
