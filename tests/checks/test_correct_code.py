@@ -27,7 +27,7 @@ on_debians_targets = pytest.mark.parametrize("target", ["gfx90a", "gfx1030"])
 def test_rocprim(target):
     source = PROGRAMS / "primitives.hip"
     cases = [name for name in cases_of(source) if name != "select_with_a_wild_count"]
-    options = [*CHECKED, f"--suppressions={Path(__file__).with_name('rocprim.toml')}"]
+    options = [*CHECKED, "--suppressions=known"]
     run_cases(target, build_hip(source, "5.2.3", target), *cases, options=options)
 
 
