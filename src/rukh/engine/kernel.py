@@ -62,9 +62,10 @@ class Kernel:
             return [inst for key, inst in self.decoded.insts.items() if key.pc == pc]
 
     def instruction_at(self, pc: int) -> str:
-        """As assembly, if it has been decoded."""
-        instructions = filter(None, (inst.instruction for inst in self._decoded_at(pc)))
-        return next((disassemble(self._target, each) for each in instructions), "")
+        """As assembly, even if no wave has come near it; or empty if there is none."""
+        with self.lock:
+            inst = self.decoded.at(CodeAddress(pc, self.first.mode))
+        return disassemble(self._target, inst.instruction) if inst and inst.instruction else ""
 
     def fault(self, dispatch_pointer: int) -> Fault:
         """Describes a dispatch of this kernel that did not complete."""
