@@ -4,7 +4,8 @@ unchecked, on all cores.
 - The kernels run on a gfx942. Each time is the best of seven launches, once compiling has ended.
 - Memory is the growth during one launch, as a multiple of the bytes that it touches.
   In the transpose, no two neighbouring words are written by one instruction.
-- rocPRIM's sample is that of `make compat` on a mi210, as wall time with a warm cache.
+- rocPRIM's sample is that of `make compat` on a mi210, as wall time with a warm cache. It
+  takes hours, so it runs only when it is named.
 """
 
 import re
@@ -132,7 +133,7 @@ def sample_seconds(is_checked: bool) -> float:
 
 
 def main(*names: str) -> None:
-    names, times = names or ("kernels", "memory", "rocprim"), {}
+    names, times = names or ("kernels", "memory"), {}
     if "kernels" in names:
         for title, work, size in (
             ("A saxpy of 4M", saxpy, ITEMS),
