@@ -117,7 +117,8 @@ def test_a_synopsis_has_its_commands_options(page, block):
     named = set(re.findall(r"(?<![\w-])--?\w[\w-]*", block))
     assert named <= set().union(*offered)
     if "[OPTIONS]" in block:
-        named = set(re.findall(r"--\w+", PAGES[page].partition(block.strip())[2].split("\n## ")[0]))
+        section = PAGES[page].partition(block.strip())[2].split("\n## ")[0]
+        named = set(re.findall(r"--\w[\w-]*", section))
     assert [names for names in offered if not names & (named | {"--gpu", "--help"})] == []
 
 

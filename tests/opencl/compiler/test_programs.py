@@ -163,7 +163,7 @@ def test_what_a_program_says_of_its_kernels():
 @pytest.mark.parametrize("target", ["gfx600", "gfx1100"])
 def test_the_macros_are_those_of_the_lists(target):
     absent = "__IMAGE_SUPPORT__", "__opencl_c_images", "__opencl_c_pipes", "cl_khr_3d_image_writes"
-    absent += "cl_amd_media_ops", "cl_khr_subgroup_ballot", "__opencl_c_device_enqueue"
+    absent += "cl_khr_mipmap_image", "cl_khr_subgroup_ballot", "__opencl_c_device_enqueue"
     present = compiler.EXTENSIONS + compiler.features(target)
     source = "".join(f"#ifndef {name}\n#error {name}\n#endif\n" for name in present)
     source += "".join(f"#ifdef {name}\n#error {name}\n#endif\n" for name in absent)
