@@ -23,7 +23,16 @@ _SYMBOL = struct.Struct("<IB3xQQ")  # name, kind, address, size
 _FUNCTION = 2
 _OWN_PACKAGE = f"{Path(__file__).parents[1]}/"
 # Libraries that lie between a program and the GPU, or below its `main`.
-_PLUMBING = ("_preload", "_hsa.", "libhsa-runtime", "libamdhip64", "libc.so", "libc-", "ld-linux")
+_PLUMBING: tuple[str, ...] = (
+    "_preload",
+    "_hsa.",
+    "libhsa-runtime",
+    "libamdhip64",
+    "libc.so",
+    "libc-",
+    "ld-linux",
+)
+_PLUMBING += "libasan", "libtsan", "libclang_rt"  # which intercept `backtrace`
 _HIPS_HEADER = "hip_runtime_api.h"  # whose templates wrap `hipMalloc` and its like
 
 

@@ -94,9 +94,10 @@ class ThreadedCode:
         (stretch, index), inst = self.places[key], self.instruction(key)
         record = stretch.records + index
         handler, observer = self._handler_for_reached(inst), self._handlers.observer
-        if observer and inst.usage:
+        if observer and inst.usage and not record.note:
             stretch.notes[index] = observer.note(inst, self.kernel)
             self.attach_notes(stretch, {index: stretch.notes[index]})
+            lib.rukh_fence()  # other threads may run the handler at once
         if inst.reason and index not in stretch.noted:
             stretch.noted.append(index)
         replace_plain(record, pointer(handler))
