@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.run.test_libraries import PROGRAMS
 from tests.support.clients import build_hip, rukh_run, rukh_run_command
 
 PROGRAM = Path(__file__).with_name("program.hip")
@@ -97,6 +98,12 @@ def test_a_finding_is_printed_while_the_program_runs():
         assert running.poll() is None
         running.communicate("\n")
     assert running.returncode == 66
+
+
+def test_waves_that_print_do_not_race_for_the_hosts_mailbox():
+    program = build_hip(PROGRAMS / "features.hip", "5.2.3", "gfx90a")
+    done = rukh_run("gfx90a", program, "print", options=["--check=all"])
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
 
 
 def run_ordered(case, *options):

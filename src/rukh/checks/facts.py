@@ -21,7 +21,7 @@ _COUNTERS = (Counter.VECTOR_LOADS, Counter.LDS, Counter.SCALAR)  # in the order 
 _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF"}
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
-_LONGEST_SPIN, _LONGEST_RETRY = 24, 40  # instructions
+_LONGEST_SPIN, _LONGEST_RETRY, _LONGEST_INTERRUPT = 24, 40, 12  # instructions
 _ON_PCIE = re.compile(r"\w+_atomic_(add|swap|cmpswap)(_x2|_[ub]32|_[ub]64)?")
 _SYSTEM_SCOPE = 3
 _EVERY_CHECK = 0xFF
@@ -110,6 +110,16 @@ def _accumulates(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
                 kept = {at: how for at, how in derived.items() if at not in facts.writes}
                 made = dict.fromkeys(facts.writes if sources else (), any(sources))
                 paths.append((following, length + 1, kept | made))
+    return False
+
+
+def _fills_mailbox(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
+    """Whether an interrupt follows the store at once, as when a wave wakes a signal's waiters."""
+    for _ in range(_LONGEST_INTERRUPT):
+        for following, ir, facts in _successors(inst, decoded):
+            if ir.exit or facts.spaces:
+                return ir.exit is Event.INTERRUPT
+            inst = following
     return False
 
 
@@ -253,6 +263,8 @@ def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard:
         traits |= lib.RUKH_NOT_FOR_PCIE * _fails_over_pcie(inst.instruction, target)
         if not traits & lib.RUKH_ACCUMULATES:
             traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
+    elif traits & lib.RUKH_STORES and _fills_mailbox(inst, decoded):
+        traits = traits & ~lib.RUKH_SURELY_PLAIN | lib.RUKH_COHERENT  # it is an atomic store
     counted = 0 if inst.bound.is_skipped else _counted(format, alone.only_stores, target)
     if format == "SMEM" or (format in _VECTOR_MEMORY and not target.loads_write_in_order):
         traits |= lib.RUKH_OVERTAKES
