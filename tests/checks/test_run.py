@@ -127,6 +127,26 @@ def test_waiting_while_unchecked_kernels_run_is_no_deadlock():
     assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
 
 
+def run_rectangles(reader, column, *options):
+    program = build_hip(PROGRAM.with_name("rectangles.hip"), "5.2.3", "gfx90a", "-g")
+    return rukh_run("gfx90a", program, reader, str(column), options=["--check=race", *options])
+
+
+@pytest.mark.parametrize("reader", ["kernel", "copy"])
+def test_a_rectangles_copy_races_in_its_rows(reader, tmp_path):
+    done = run_rectangles(reader, 31, f"--json={tmp_path}/found.json")
+    [found] = json.loads((tmp_path / "found.json").read_text())["findings"]
+    assert (found["kind"], found["address"]) == ("race", int(done.stdout, 16))
+    assert found["other"] is None  # the copy engine has no instructions
+    assert 26 in [frame["line"] for frame in found["launch"] + found["other_launch"]]
+
+
+@pytest.mark.parametrize("reader", ["kernel", "copy"])
+def test_a_rectangles_copy_does_not_race_between_its_rows(reader):
+    done = run_rectangles(reader, 32)
+    assert (done.returncode, done.stderr) == (0, "rukh: no findings\n")
+
+
 def test_a_program_that_times_out_has_no_leaks():
     done = run_ordered("wait_while_others_work", "--check=leak", "--timeout=0.5")
     assert (done.returncode, done.stderr.splitlines()[-1]) == (124, "rukh: no findings")

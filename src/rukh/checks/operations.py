@@ -5,9 +5,11 @@ or a fill is only its ranges, and is held against the history and against other 
 """
 
 import threading
+from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any, NamedTuple
 
 from rukh.checks._native import ffi, lib
@@ -17,7 +19,7 @@ from rukh.checks.observer import is_fill_or_copy
 from rukh.checks.ordering import Clock, Ordering, has
 from rukh.checks.shadow_map import ShadowMap
 from rukh.engine.pointers import address_of, owned
-from rukh.vgpu import FollowedQueue, KernelSymbol
+from rukh.vgpu import FollowedQueue, KernelSymbol, Rows
 from rukh.vgpu.resources.process_device import ProcessDevice
 
 _MOST_KEPT = 1 << 16  # operations, to name the other side of a race
@@ -29,8 +31,7 @@ _NUMBERS = 1 << 32  # C's wrap round
 
 
 class _Range(NamedTuple):
-    start: int
-    end: int
+    rows: Rows
     verb: Verb
 
 
@@ -183,7 +184,7 @@ class Operations:
                 (running.label.written, Verb.WRITES),
             ):
                 if span.bytes and span.bytes == span.end - span.start:  # or it has gaps
-                    running.operation.ranges.append(_Range(span.start, span.end, verb))
+                    running.operation.ranges.append(_Range(Rows(span.start, span.bytes), verb))
             self._collect(queue.device)
             if running.label.has_listened:
                 self._order.follows_all(queue)
@@ -191,15 +192,15 @@ class Operations:
                 self._judge(running)
             self._free_unused_history()
 
-    def transfers(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
+    def transfers(self, queue: FollowedQueue, source: Rows | None, target: Rows) -> None:
         with self._lock:
-            running = self._begin(queue, self._copies.pop(target, None))
+            running = self._begin(queue, self._copies.pop(target.start, None))
             transfer = running.operation
             transfer.what = "fill" if source is None else "copy"
             if source is not None:
-                transfer.ranges.append(_Range(source, source + size, Verb.READS))
-            transfer.ranges.append(_Range(target, target + size, Verb.WRITES))
-            if size <= _MOST_FLAG_BYTES:
+                transfer.ranges.append(_Range(source, Verb.READS))
+            transfer.ranges.append(_Range(target, Verb.WRITES))
+            if target.size <= _MOST_FLAG_BYTES:
                 self._may_set_a_flag(transfer)
             self._judge(running)
 
@@ -258,7 +259,7 @@ class Operations:
     def _search_history(self, transfer: Operation, label: Any, only: int) -> None:
         found = ffi.new("rukh_finding[]", _MOST_CONFLICTS)
         running = [each.operation for each in self._running.values()]  # their turn will come
-        for start, end, verb in transfer.ranges:
+        for start, end, verb in _each_row(transfer):
             count = lib.rukh_history_conflicts(label, only, start, end, verb, found, len(found))
             for conflict in map(Evidence.of, found[0:count]):
                 launch = self.numbered(conflict.other_launch)
@@ -272,11 +273,30 @@ def _whole(verb: Verb) -> Side:
     return Side(0, (0, 0, 0), 0, 0, verb)
 
 
+def _each_row(transfer: Operation) -> Iterator[tuple[int, int, Verb]]:
+    for rows, verb in transfer.ranges:
+        for start in rows.starts():
+            yield start, start + rows.width, verb
+
+
+def _first_overlap(own: Rows, other: Rows) -> range | None:
+    """The lowest bytes that a row of each has in common."""
+    if own.end <= other.start or other.end <= own.start:
+        return None
+    others = sorted(other.starts())
+    for start in sorted(own.starts()):
+        index = bisect_right(others, start - other.width)  # the first row that ends after `start`
+        if index < len(others) and others[index] < start + own.width:
+            end = min(start + own.width, others[index] + other.width)
+            return range(max(start, others[index]), end)
+    return None
+
+
 def _races_of_ranges(later: Operation, earlier: Operation) -> Iterator[Evidence]:
-    for own in later.ranges:
-        for other in earlier.ranges:
-            start, end = max(own.start, other.start), min(own.end, other.end)
-            if start < end and Verb.WRITES in (own.verb, other.verb):
-                here, there = _whole(own.verb), _whole(other.verb)
-                kind, size = Kind.RACE_BETWEEN_LAUNCHES, end - start
-                yield Evidence(kind, 0, here, there, Memory.GLOBAL, start, size, 0, 0, count=1)
+    for own, other in product(later.ranges, earlier.ranges):
+        if Verb.WRITES in (own.verb, other.verb) and (both := _first_overlap(own.rows, other.rows)):
+            here, there = _whole(own.verb), _whole(other.verb)
+            kind = Kind.RACE_BETWEEN_LAUNCHES
+            yield Evidence(
+                kind, 0, here, there, Memory.GLOBAL, both.start, len(both), 0, 0, count=1
+            )

@@ -7,7 +7,7 @@ from rukh.vgpu.host import Machine
 from rukh.vgpu.machine.blueprint import Blueprint, choose
 from rukh.vgpu.machine.gpu import Gpu
 from rukh.vgpu.reports import Extent, QueueFailure
-from rukh.vgpu.resources.follower import FollowedQueue, Follower
+from rukh.vgpu.resources.follower import FollowedQueue, Follower, Rows
 from rukh.vgpu.resources.injection import Injection
 from rukh.vgpu.symbols import KernelSymbol
 
@@ -23,6 +23,7 @@ __all__ = [
     "NotModelled",
     "Process",
     "QueueFailure",
+    "Rows",
     "choose",
     "describe_failure",
     "describe_fault",

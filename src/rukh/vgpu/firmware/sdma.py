@@ -3,13 +3,13 @@
 import struct
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 from rukh.kfd import abi
 from rukh.vgpu._native import lib
 from rukh.vgpu.firmware.commands import WAIT_FUNCTIONS, BadCommand, atomic, bits, pair
 from rukh.vgpu.firmware.queue import FailureHandler
 from rukh.vgpu.firmware.ring import CommandQueue, Stopped
+from rukh.vgpu.resources.follower import Rows
 from rukh.vgpu.resources.process_device import ProcessDevice
 
 _NOP, _COPY, _WRITE, _CONDITION = 0, 1, 2, 9
@@ -18,14 +18,6 @@ _BROADCAST, _BACKWARDS, _ENCRYPTED = 1 << 27, 1 << 25, 1 << 16 | 1 << 18  # in a
 _BYTE_ORDERS = 0x03030300  # the fields of a copy that swap the bytes of each word
 _ATOMIC_ADD_64 = 47
 _PIECE = 1 << 20
-
-
-class _Box(NamedTuple):
-    """One side of a rectangle's copy, in bytes."""
-
-    start: int
-    row_pitch: int
-    slice_pitch: int
 
 
 class SdmaQueue(CommandQueue):
@@ -93,7 +85,7 @@ class SdmaQueue(CommandQueue):
         else:
             size, targets = sum(map(self._count, words[1::_COPY_WORDS])), [pair(words, 5)]
         for target in targets:
-            self._tell_of_range(pair(words, 3), target, size)
+            self._tell_of_transfer(Rows(pair(words, 3), size), Rows(target, size))
             start = time.monotonic_ns()
             self.device.space.move(target, pair(words, 3), size)
             self._transferred("copy", size, start)
@@ -122,9 +114,9 @@ class SdmaQueue(CommandQueue):
     def _transferred(self, kind: str, size: int, start: int) -> None:
         self.device.tracer.after_transfer(self.device, self.queue_id, kind, size, start)
 
-    def _tell_of_range(self, source: int | None, target: int, size: int) -> None:
+    def _tell_of_transfer(self, source: Rows | None, target: Rows) -> None:
         if self.device.follower:
-            self.device.follower.transfers(self, source, target, size)
+            self.device.follower.transfers(self, source, target)
 
     def _tell_of_signal(self, address: int) -> None:
         if self.device.follower:
@@ -138,49 +130,48 @@ class SdmaQueue(CommandQueue):
         def corner(xy: int, z: int) -> tuple[int, int, int]:
             return bits(xy, 0, xy_bits), bits(xy, 16, xy_bits), bits(z, 0, z_bits)
 
-        def box(index: int) -> _Box:
+        width, height, depth = (last + 1 for last in corner(words[11], words[12]))
+
+        def side(index: int) -> Rows:
             x, y, z = corner(words[index + 2], words[index + 3])
             row = ((words[index + 3] >> pitch_shift) + 1) * element
             layer = (bits(words[index + 4], 0, slice_bits) + 1) * element
-            return _Box(pair(words, index) + x * element + y * row + z * layer, row, layer)
+            start = pair(words, index) + x * element + y * row + z * layer
+            return Rows(start, width * element, height, depth, row, layer)
 
-        source, target = box(1), box(6)
-        width, height, depth = (last + 1 for last in corner(words[11], words[12]))
-        self._copy_box(target, source, width * element, height, depth)
+        self._copy_rows(side(1), side(6))
 
     def _copy_large_rectangle(self, words: list[int]) -> None:
         """The same in bytes, with a word or more for each figure."""
         if not self.device.gpu.profile.target.has_large_sdma_rectangles:
             raise BadCommand("this GPU's copy engines have no packet for large rectangles")
+        width, height, depth = (last + 1 for last in words[17:20])
 
-        def box(index: int) -> _Box:
+        def side(index: int) -> Rows:
             x, y, z, last_in_row = words[index + 2 : index + 6]
             row, layer = last_in_row + 1, bits(pair(words, index + 6), 0, 48) + 1
-            return _Box(pair(words, index) + x + y * row + z * layer, row, layer)
+            start = pair(words, index) + x + y * row + z * layer
+            return Rows(start, width, height, depth, row, layer)
 
-        width, height, depth = (last + 1 for last in words[17:20])
-        self._copy_box(box(9), box(1), width, height, depth)
+        self._copy_rows(side(1), side(9))
 
-    def _copy_box(self, target: _Box, source: _Box, width: int, height: int, depth: int) -> None:
-        if width == source.row_pitch == target.row_pitch:
-            width, height = width * height, 1
+    def _copy_rows(self, source: Rows, target: Rows) -> None:
+        if source.width == source.row_pitch == target.row_pitch:
+            source = source._replace(width=source.width * source.height, height=1)
+            target = target._replace(width=source.width, height=1)
+        self._tell_of_transfer(source, target)
         start = time.monotonic_ns()
-        for z in range(depth):
-            for y in range(height):
-                if self._watch.cancelled:
-                    raise Stopped
-                self.device.space.move(
-                    target.start + y * target.row_pitch + z * target.slice_pitch,
-                    source.start + y * source.row_pitch + z * source.slice_pitch,
-                    width,
-                )
-        self._transferred("rectangle copy", width * height * depth, start)
+        for to_row, from_row in zip(target.starts(), source.starts(), strict=True):
+            if self._watch.cancelled:
+                raise Stopped
+            self.device.space.move(to_row, from_row, source.width)
+        self._transferred("rectangle copy", source.size, start)
 
     def _fill(self, words: list[int]) -> None:
         unit = 1 << bits(words[0], 30, 2)
         size, start = self._count(words[4]), time.monotonic_ns()
         size += -size % unit
-        self._tell_of_range(None, pair(words, 1), size)
+        self._tell_of_transfer(None, Rows(pair(words, 1), size))
         pattern = words[3].to_bytes(4, "little")[:unit] * (min(size, _PIECE) // unit)
         for done in range(0, size, _PIECE):
             self.device.space.write(pair(words, 1) + done, pattern[: size - done])

@@ -2,10 +2,36 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from rukh.vgpu.resources.process_device import ProcessDevice
+
+
+class Rows(NamedTuple):
+    """The bytes that one side of a copy or a fill covers: `depth` slices of `height` rows each."""
+
+    start: int
+    width: int
+    height: int = 1
+    depth: int = 1
+    row_pitch: int = 0
+    slice_pitch: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.width * self.height * self.depth
+
+    @property
+    def end(self) -> int:
+        last_row = (self.height - 1) * self.row_pitch + (self.depth - 1) * self.slice_pitch
+        return self.start + last_row + self.width
+
+    def starts(self) -> Iterator[int]:
+        for z in range(self.depth):
+            for y in range(self.height):
+                yield self.start + y * self.row_pitch + z * self.slice_pitch
 
 
 class FollowedQueue(Protocol):
@@ -36,7 +62,7 @@ class Follower(Protocol):
     def launched(self, queue: FollowedQueue) -> None:
         """The dispatch has ended, if there was one."""
 
-    def transfers(self, queue: FollowedQueue, source: int | None, target: int, size: int) -> None:
+    def transfers(self, queue: FollowedQueue, source: Rows | None, target: Rows) -> None:
         """It is about to make a copy, or with no source a fill."""
 
     def awaited(self, queue: FollowedQueue, address: int) -> None:

@@ -125,10 +125,20 @@ EXPORT int hsa_amd_memory_async_copy_on_engine(void *to, uint64_t to_agent, void
                                                   done, engine, is_forced);
 }
 
-EXPORT int hsa_amd_memory_async_copy_rect(void *to, void *to_offset, void *from, void *from_offset,
-                                          void *range, uint64_t agent, uint32_t direction,
-                                          uint32_t count, amd_signal_t **after, void *done) {
+typedef struct {
+  char *base;
+  size_t pitch, slice;
+} hsa_pitched_ptr_t;
+
+EXPORT int hsa_amd_memory_async_copy_rect(hsa_pitched_ptr_t *to, uint32_t *to_offset, void *from,
+                                          void *from_offset, void *range, uint64_t agent,
+                                          uint32_t direction, uint32_t count, amd_signal_t **after,
+                                          void *done) {
   unwatch(after, count);
+  if (to && to_offset) {
+    size_t offset = to_offset[0] + to_offset[1] * to->pitch + to_offset[2] * to->slice;
+    tell_from_here(RUKH_CALL_COPIES, to->base + offset, 0, 0);
+  }
   return OWN(hsa_amd_memory_async_copy_rect)(to, to_offset, from, from_offset, range, agent,
                                              direction, count, after, done);
 }
