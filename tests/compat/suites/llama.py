@@ -9,7 +9,7 @@ from typing import ClassVar
 
 from tests.compat.cases import Case, Result, Status, evenly, in_turn, shuffled
 from tests.compat.following import run_batch
-from tests.compat.roots import LOOPBACK, ROCM6, output_of
+from tests.compat.roots import LOOPBACK, ROCM6, is_failure, output_of
 from tests.compat.suites.base import Suite
 
 _RESULT = re.compile(r"(\w+\(.*\)): .*?(OK|FAIL|not supported)")
@@ -98,16 +98,13 @@ class Completion(Suite):
 
     def _complete(self, card, case, expected, patience):
         options, signs = self.placement(case)
-        rukh = "rukh", "run", "--gpu", card, *self.root.options
         program = "env", *LOOPBACK, *self._command(), "-ngl", "99", *options
-        command = "timeout", patience, *rukh, "--", *program
+        command = ["timeout", str(patience), *self.root.on_card(card, *program)]
         started = time.monotonic()
-        done = subprocess.run(
-            self.root.command(*command), stdin=subprocess.DEVNULL, capture_output=True, text=True
-        )
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         signs = r"offloaded (\d+)/\1 layers to GPU", *signs
         on_card = all(re.search(sign, done.stderr) for sign in signs)
-        if done.returncode:
+        if is_failure(done.returncode):
             status = Status.CRASHED
         elif on_card and expected.strip() and done.stdout == expected:
             status = Status.PASSED
