@@ -86,6 +86,25 @@ def test_a_finding_is_not_blamed_on_code_that_is_loaded_in_its_place(tmp_path):
     assert (status, [found["kernel"] for found in verdict["findings"]]) == (66, ["first"])
 
 
+@pytest.mark.parametrize(("known", "left"), [("first", "second"), ("second", "first")])
+def test_suppressing_one_caller_of_a_kernel_does_not_hide_another(tmp_path, known, left):
+    def first():
+        kernel.launch(groups=1, group_size=64, args=(x,))
+
+    def second():
+        kernel.launch(groups=1, group_size=64, args=(x,))
+
+    path = suppressing(tmp_path, f'caller = "*.{known}"')
+    with rukh.open("gfx90a", check="memory", suppressions=path) as gpu:
+        kernel, x = gpu.load(store("a.hip"))["store"], gpu.zeros(61, np.int32)
+        first()
+        second()
+        with pytest.raises(rukh.KernelError) as raised:
+            gpu.synchronize()
+    (found,) = raised.value.findings
+    assert (found.launch[0].function.rpartition(".")[2], found.count) == (left, 3)
+
+
 def test_a_launch_that_is_too_large_for_the_race_check_is_a_finding():
     with rukh.open("gfx90a", check="race") as gpu:
         kernel = gpu.load(assemble_kernel("s_trap 2", "gfx90a"))["test"]  # which ends it at once

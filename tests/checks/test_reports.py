@@ -122,6 +122,8 @@ def is_suppressed(tmp_path, entry):
         ('source = "scale.hip:2"', False),
         ('instruction = "global_store_dword v*"', True),
         ('instruction = "global_load*"', False),
+        ('caller = "*/test_reports.py:*"', True),
+        ('caller = "main_loop"', False),
         ('source = "scale.hip"\nkind = "init"', False),
     ],
 )

@@ -44,11 +44,14 @@ class Frame:
     module: str  # the program or library; empty for Python's code
     offset: int = 0  # of the call, in that
 
-    def __str__(self) -> str:
-        place = f"{self.file}:{self.line}"
+    @property
+    def place(self) -> str:
         if self.file is None:
-            place = f"{PurePath(self.module).name}+{self.offset:#x}"
-        return printable(f"{self.function} ({place})" if self.function else place)
+            return f"{PurePath(self.module).name}+{self.offset:#x}"
+        return f"{self.file}:{self.line}"
+
+    def __str__(self) -> str:
+        return printable(f"{self.function} ({self.place})" if self.function else self.place)
 
 
 class Backtrace(Protocol):

@@ -57,7 +57,9 @@ class Reporter:
             launches = (
                 None if finding.here else (finding.launch, finding.other_launch, finding.allocation)
             )
-            key = finding.kind, frozenset((finding.symbol, finding.other_symbol)), places, launches
+            callers = tuple(each.matches_caller(finding) for each in self._suppressions)
+            symbols = frozenset((finding.symbol, finding.other_symbol))
+            key = finding.kind, symbols, places, launches, callers
             if key not in folded:
                 folded[key] = self.unless_suppressed(finding)
                 new.append(key)

@@ -165,8 +165,7 @@ class CheckerState:
             for side, code in sides
             if side
         )
-        transfers = tuple(it.backtrace for it in (launch, other_launch) if it and it.ranges)
-        key = found.kind, places, transfers
+        key = found.kind, places, launch.backtrace, other_launch and other_launch.backtrace
         if first := self._sightings.get(key):
             count = first.evidence.count + found.count
             self._sightings[key] = first._replace(evidence=replace(first.evidence, count=count))

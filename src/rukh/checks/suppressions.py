@@ -16,7 +16,7 @@ from rukh.toml_file import read_toml
 VERSION = 1
 KNOWN = Path(__file__).with_name("known.toml")
 _KINDS = sorted({word for name in NAMES.values() for word in name})
-_KEYS = ("kind", "kernel", "source", "instruction", "reason")
+_KEYS = ("kind", "kernel", "source", "instruction", "caller", "reason")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,16 @@ class Suppression:
     kernel: str | None = None
     source: str | None = None
     instruction: str | None = None
+    caller: str | None = None
     reason: str | None = None
+
+    def matches_caller(self, finding: Finding) -> bool:
+        """Whether `caller` is absent, or names a call that led to either side's launch."""
+        if self.caller is None:
+            return True
+        frames = *finding.launch, *finding.other_launch
+        names = (name for frame in frames for name in (frame.function, frame.place) if name)
+        return any(matches(self.caller, name) for name in names)
 
     def covers(self, finding: Finding) -> bool:
         sites = [site for site in (finding.here, finding.other) if site]
@@ -48,6 +57,7 @@ class Suppression:
                 self.instruction is None
                 or any(matches(self.instruction, site.instruction) for site in sites)
             )
+            and self.matches_caller(finding)
         )
 
 
@@ -75,7 +85,7 @@ def _suppression(entry: object) -> Suppression:
             raise ValueError(f"its kind {quoted(fields['kind'])} is not one of {', '.join(_KINDS)}")
     if fields.keys() <= {"reason"}:
         raise ValueError(
-            "it has no kind, kernel, source or instruction, so it would hide everything"
+            "it has no kind, kernel, source, instruction or caller, so it would hide everything"
         )
     return Suppression(**fields)
 

@@ -30,12 +30,12 @@ static bool repeats(const rukh_finding *a, const rukh_finding *b) {
   bool same_way = a->here.pc == b->here.pc && a->other.pc == b->other.pc;
   bool other_way = a->here.pc == b->other.pc && a->other.pc == b->here.pc;
   return (same_way || other_way) && a->kind == b->kind && a->kernel == b->kernel &&
-         a->other_launch == b->other_launch;
+         a->launch == b->launch && a->other_launch == b->other_launch;
 }
 
 /* So that which of its repeats a finding shows does not depend on which thread was quicker. */
 static bool comes_sooner(const rukh_finding *a, const rukh_finding *b) {
-  for (int n = 2; a->launch == b->launch && n >= 0; n--)
+  for (int n = 2; n >= 0; n--)
     if (a->here.group[n] != b->here.group[n]) return a->here.group[n] < b->here.group[n];
   return false;
 }
