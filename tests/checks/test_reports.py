@@ -196,6 +196,30 @@ def test_the_first_of_ten_kernels_to_make_a_nan_is_named():
     assert [line.line for line in found.here.source] == [5]
 
 
+@pytest.mark.parametrize(("factor", "blamed"), [(np.nan, []), (1e30, ["v_mfma_f32_16x16x4f32"])])
+def test_init_does_not_change_what_nan_says_of_a_matrix_product(factor, blamed):
+    body = """
+        s_load_dwordx2 s[0:1], s[0:1], 0
+        v_lshlrev_b32 v0, 2, v0
+        s_waitcnt lgkmcnt(0)
+        global_load_dword v1, v0, s[0:1]
+        s_waitcnt vmcnt(0)
+        v_mfma_f32_16x16x4f32 v[4:7], v1, v1, 0
+        s_nop 15
+        global_store_dword v0, v4, s[0:1]
+    """
+    found = []
+    with rukh.open("gfx90a", check="init,nan") as gpu:
+        kernel = gpu.load(assemble_kernel(body, "gfx90a"))["test"]
+        x = gpu.to_device(np.full(64, factor, np.float32))
+        kernel.launch(groups=1, group_size=64, args=(x,))
+        try:
+            gpu.synchronize()
+        except rukh.KernelError as error:
+            found = error.findings
+    assert [finding.here.instruction.partition(" ")[0] for finding in found] == blamed
+
+
 @pytest.mark.parametrize(("half", "kinds"), [("l", []), ("h", ["missing-wait"])])
 def test_only_the_half_that_is_loading_needs_a_wait(half, kinds):
     body = f"""

@@ -81,6 +81,8 @@ class NanMakers(Shadows):
     def __init__(self, ir: IrBlock, form: Form) -> None:
         super().__init__(ir)
         self._names = [part.name for part in form.parts]
+        # Taken now, since `init` adds a product of its own shadows.
+        self._products = [effect for effect in ir.effects if isinstance(effect, Multiply)]
         self._here = plus(low(intern(Op.PC, Type.I64, (), 0)), 1)
 
     def derive(self, node: Node, shadows: list[Node]) -> Node:
@@ -138,15 +140,14 @@ class NanMakers(Shadows):
 
     def _operands(self, name: str, results: list[Node], type: str) -> tuple[Node, Node, Node]:
         """The shadow that they pass on, whether any is a NaN, and whether any is not finite."""
-        products = [effect for effect in self.ir.effects if isinstance(effect, Multiply)]
-        elements = [node for effect in products for node in effect.inputs]
+        elements = [node for effect in self._products for node in effect.inputs]
         nodes = in_order([*results, *elements], set())
         registers = [node for node in nodes if node.op in (Op.SOURCE, Op.VECTOR)]
         if "_div_fixup_" in name:  # its first operand is a quotient that may be anything
             first = min(_position(each)[0] for each in registers if each.op is Op.SOURCE)
             registers = [each for each in registers if _position(each)[0] != first]
         inherited = _latest(map(self.of_register, registers))
-        if products:
+        if self._products:
             return self._of_the_wave(inherited, [node for node in elements if node.type.is_float])
         if type == "f64":
             registers = [each for each in registers if _position(each)[1] % 2]
