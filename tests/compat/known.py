@@ -19,6 +19,7 @@ class KnownFailure:
     output: str  # another, for what it prints, so that a new kind of failure is not excused
     owner: str
     cause: str
+    needs_init: bool = False  # it fails only on what `--check init` puts in unwritten memory
 
     def __post_init__(self):
         if self.owner not in OWNERS:
@@ -28,9 +29,10 @@ class KnownFailure:
         return suite == self.suite and card in self.cards and bool(re.search(self.cases, name))
 
 
-def load():
+def load(has_init=False):
     entries = tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).get("failure", [])
-    return [KnownFailure(**entry) for entry in entries]
+    known = [KnownFailure(**entry) for entry in entries]
+    return [entry for entry in known if has_init or not entry.needs_init]
 
 
 def judge(known, suite, card, results):

@@ -43,7 +43,8 @@ def test_sample(part, pytestconfig, record_property):
     option = pytestconfig.option
     with checking(option.check) if option.check else nullcontext([]) as findings:
         results = [r for r in results_of(part, option) if r.status is not Status.SKIPPED]
-    labels, surprises = known.judge(known.load(), suite.name, part.card, results)
+    has_init = bool({"all", "init"} & set((option.check or "").split(",")))
+    labels, surprises = known.judge(known.load(has_init), suite.name, part.card, results)
     passed = sum(1 for result in results if not result.bad)
     record_property(
         "compat",
