@@ -9,7 +9,7 @@ from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
 from rukh.analysis.halves import HIGH_HALVES, halves_used
 from rukh.analysis.stages import in_order
 from rukh.checks._native import ffi, lib
-from rukh.ir.block import Access, Action, Counter, Effect, Event, Fence, IrBlock, Multiply, Space
+from rukh.ir.block import Access, Action, Branch, Counter, Event, Fence, IrBlock, Multiply, Space
 from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK, members
 from rukh.ir.ops import BITWISE, MOVES, STEERED, Node, Op
 from rukh.isa.execute import translate
@@ -24,6 +24,8 @@ _VECTOR_MEMORY = {"FLAT", "GLOBAL", "SCRATCH", "MUBUF", "MTBUF", "MIMG", "VIMAGE
 _ONLY_MOVES = {*MOVES, *STEERED, *BITWISE, Op.SELECT}
 _NOT_REGISTERS = (1 << FIRST_VECTOR) - (1 << SINK)
 _LONGEST_SPIN, _LONGEST_RETRY, _LONGEST_INTERRUPT = 24, 40, 12  # instructions
+_LONGEST_SLEEPING_SPIN = 64
+_MOST_TRIES = 6  # copies of the load, in a loop that has been peeled or unrolled
 _ON_PCIE = re.compile(r"\w+_atomic_(add|swap|cmpswap)(_x2|_[ub]32|_[ub]64)?")
 _SYSTEM_SCOPE = 3
 _EVERY_CHECK = 0xFF
@@ -43,37 +45,82 @@ def _computed_on(ir: IrBlock) -> int:
     return _locations_under([n for n in computing if n.op not in (Op.SCALAR, Op.VECTOR)] + factors)
 
 
-def _spins(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
-    """Whether a short loop repeats the load and does nothing else to memory or to its address.
+def _spins(
+    inst: DecodedInstruction, decoded: DecodeCache, earlier: tuple[DecodedInstruction, ...] = ()
+) -> bool:
+    """Whether a short loop repeats the LDS load and does nothing else to memory or to its address.
 
     Compilers often peel the first try, so the way to that loop may start with the same load.
     """
-    assert inst.bound is not None and inst.usage is not None
-    offset = next(
-        each.place.offset for each in _ir(inst.bound).accesses if each.place.space is Space.LDS
+    tries = *earlier, inst
+    return len(tries) <= _MOST_TRIES and any(
+        any(each is tried for tried in tries) or _spins(each, decoded, tries)
+        for each in _next_tries(inst, decoded)
     )
+
+
+class _Way(NamedTuple):
+    """What a path from a load has done."""
+
+    keeps_address: bool
+    zeroed: int = 0  # locations
+    has_branched: bool = False
+    has_slept: bool = False
+
+
+def _next_tries(inst: DecodedInstruction, decoded: DecodeCache) -> Iterator[DecodedInstruction]:
+    """The loads of the same place in LDS that can soon be the next access to memory.
+
+    A loop that sleeps may be longer, as one is that counts its tries. For a variable at a fixed
+    place, the loop may zero an address register of its own after the first try.
+    """
+    assert inst.bound is not None and inst.usage is not None
+    offset = _lds_offsets(_ir(inst.bound))[0]
     address = _locations_under([offset])
-    if address & inst.usage.writes:
-        return False
-    paths = [(inst, 0, {inst.address})]
-    while paths:
-        previous, length, tries = paths.pop()
-        for following, ir, _ in _successors(previous, decoded):
-            if following.address in tries:
-                return True
-            loads = [effect for effect in ir.effects if _is_load_at(effect, offset)]
-            goes_on = length < _LONGEST_SPIN and (
-                following.target or ir.exit in (None, Event.SLEEP)
-            )
-            if goes_on and loads == ir.effects and not ir.usage.writes & address:
-                paths.append(
-                    (following, length + 1, tries | {following.address} if loads else tries)
-                )
-    return False
+    front, seen = [(inst, _Way(not address & inst.usage.writes))], set()
+    for length in range(_LONGEST_SLEEPING_SPIN):
+        reached = [(*each, way) for at, way in front for each in _successors(at, decoded)]
+        front = []
+        for following, ir, _, way in reached:
+            if (following.address, way) in seen:
+                continue
+            seen.add((following.address, way))
+            if not ir.effects:
+                if following.target or ir.exit in (None, Event.SLEEP):
+                    front.append((following, _way_after(ir, way, address)))
+            elif (way.has_slept or length <= _LONGEST_SPIN) and _loads_from_lds(ir):
+                own = _lds_offsets(ir)[0]
+                is_fixed = way.has_branched and not _locations_under([own]) & ~way.zeroed
+                is_alike = is_fixed and _is_alike(inst, following)
+                if is_alike or (way.keeps_address and own is offset):
+                    yield following
 
 
-def _is_load_at(effect: Effect, offset: Node) -> bool:
-    return isinstance(effect, Access) and effect.is_load and effect.place.offset is offset
+def _way_after(ir: IrBlock, way: _Way, address: int) -> _Way:
+    zeros = [at.constant for at, write in ir.vector_writes.items() if write.active.constant == 0]
+    return _Way(
+        way.keeps_address and not ir.usage.writes & address,
+        way.zeroed & ~ir.usage.writes | sum(1 << at for at in zeros if at is not None),
+        way.has_branched or isinstance(ir.exit, Branch),
+        way.has_slept or ir.exit is Event.SLEEP,
+    )
+
+
+def _lds_offsets(ir: IrBlock) -> list[Node]:
+    return [access.place.offset for access in ir.accesses if access.place.space is Space.LDS]
+
+
+def _loads_from_lds(ir: IrBlock) -> bool:
+    are_loads = all(isinstance(effect, Access) and effect.is_load for effect in ir.effects)
+    return are_loads and bool(_lds_offsets(ir))
+
+
+def _is_alike(a: DecodedInstruction, b: DecodedInstruction) -> bool:
+    """Whether two LDS instructions differ only in their registers."""
+    assert a.instruction is not None and b.instruction is not None
+    first, second = a.instruction, b.instruction
+    offsets = [name for name in first.fields if name.startswith("offset")]
+    return first.name == second.name and all(first.fields[n] == second.fields[n] for n in offsets)
 
 
 def _seeds_swap(inst: DecodedInstruction, spaces: frozenset[Space], decoded: DecodeCache) -> bool:

@@ -419,3 +419,18 @@ CASE(volatile_partial_sums_still_need_a_release) {
   if (ADD(out, 1) != GROUPS - 1) return;
   for (int group = 0; group < GROUPS; group++) out[100] += ((volatile int *)out)[1 + group]; // HERE
 }
+
+// RCCL's waves meet at a counter in LDS, in a loop that is long because it also looks for an abort.
+// race 1 x 128
+CASE(waves_meet_in_a_long_loop) {
+  __shared__ int arrived, values[128];
+  if (LOCAL == 0) arrived = 0;
+  barrier();
+  values[LOCAL] = in[LOCAL]; // THERE
+  __hip_atomic_fetch_add(&arrived, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_WORKGROUP);
+  while (BUG(false, __hip_atomic_load(&arrived, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_WORKGROUP) < SIZE)) {
+    asm volatile(".rept 30\ns_nop 0\n.endr");
+    __builtin_amdgcn_s_sleep(1);
+  }
+  out[LOCAL] = values[127 - LOCAL]; // HERE
+}
