@@ -100,6 +100,13 @@ def rdna_sequences(target, wave_size):
         set_mode = "S_DENORM_MODE 0, implicit-def $mode, implicit $mode"
         found["atomic, mode"] = (atomic, set_mode)
         found["atomic, vector work, mode"] = (atomic, filler, set_mode)
+    elif target.startswith("gfx12") and wave_size == 32:
+        for carry, trap in product((0, 10), (7, 9)):
+            found[f"carry in s{carry}, read of ttmp{trap}"] = (
+                f"v40, s{carry} = V_ADD_CO_U32_e64 s{carry}, v3, 0",
+                f"s5 = S_MOV_B32 $ttmp{trap}",
+                f"v41, $sgpr_null = V_ADDC_U32_e64 0, v4, s{carry}, 0",
+            )
     elif target.startswith("gfx11") and wave_size == 32:
         wmma = "early-clobber {0} = V_WMMA_F32_16X16X16_F16_twoaddr_w32 "
         wmma += "8, {1}, 8, v[48:55], 8, {0}, 0, 0"

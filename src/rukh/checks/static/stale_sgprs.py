@@ -8,10 +8,11 @@ from rukh.checks.static.flow import CALLS, Flaw, Flow
 from rukh.checks.static.footprint import Footprint, Unit
 from rukh.checks.static.rdna import SA_SDST, VA_SDST, VA_VCC, drains
 from rukh.checks.static.rule import lowest
-from rukh.ir.locations import M0, VCC
+from rukh.ir.locations import M0, TTMP0, VCC
 
 _ORDINARY = (1 << M0) - 1  # the SGPRs, VCC and a trap handler's registers
 _VCC = 0b11 << VCC
+_OF_TRAPS = (1 << M0) - (1 << TTMP0)
 _EVEN = _ORDINARY // 3
 
 
@@ -28,6 +29,11 @@ def _merged(a: _State, b: _State) -> _State:
 def _pairs(registers: int) -> int:
     """Each of them with its partner."""
     return 3 * ((registers | registers >> 1) & _EVEN)
+
+
+def _with_aliases(registers: int) -> int:
+    """LLVM numbers every register of a trap handler as s0, and so leaves out some waits."""
+    return registers | 0b11 if registers & _OF_TRAPS else registers
 
 
 def _drained(it: Footprint) -> tuple[int, int]:
@@ -50,7 +56,8 @@ class _Walk:
         reads, writes = it.reads & _ORDINARY, it.writes & _ORDINARY
         if it.unit is Unit.SALU:
             from_scalar, from_vector = _drained(it)
-            if reads & (exposed | by_vector) & ~_VCC:  # it waits for vector writes by itself
+            tracked = _with_aliases(exposed | by_vector) & ~_VCC
+            if _with_aliases(reads) & tracked:  # it waits for vector writes by itself
                 from_vector |= ~_VCC
             if reads & by_vector & _VCC:
                 from_scalar, from_vector = from_scalar | _VCC, from_vector | _VCC
