@@ -57,9 +57,9 @@ class Reporter:
             launches = (
                 None if finding.here else (finding.launch, finding.other_launch, finding.allocation)
             )
-            callers = tuple(each.matches_caller(finding) for each in self._suppressions)
+            by_caller = any(each.caller and each.covers(finding) for each in self._suppressions)
             symbols = frozenset((finding.symbol, finding.other_symbol))
-            key = finding.kind, symbols, places, launches, callers
+            key = finding.kind, symbols, places, launches, by_caller
             if key not in folded:
                 folded[key] = self.unless_suppressed(finding)
                 new.append(key)

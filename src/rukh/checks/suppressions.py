@@ -30,7 +30,7 @@ class Suppression:
     caller: str | None = None
     reason: str | None = None
 
-    def matches_caller(self, finding: Finding) -> bool:
+    def _matches_caller(self, finding: Finding) -> bool:
         """Whether `caller` is absent, or names a call that led to either side's launch."""
         if self.caller is None:
             return True
@@ -57,7 +57,7 @@ class Suppression:
                 self.instruction is None
                 or any(matches(self.instruction, site.instruction) for site in sites)
             )
-            and self.matches_caller(finding)
+            and self._matches_caller(finding)
         )
 
 
