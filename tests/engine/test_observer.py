@@ -20,7 +20,7 @@ GROUPS, ITEMS = 40, 128
 
 
 class Watcher:
-    audience, sees_instructions = 1, True
+    audience, sees_instructions, is_on_demand = 1, True, False
     instrumentation = identity = b"accesses alone"
 
     @staticmethod

@@ -1,17 +1,19 @@
 """What the checks need to know of an instruction, read from its IR block."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
+from rukh.analysis.decode_cache import CodeAddress, DecodeCache, DecodedInstruction
 from rukh.analysis.halves import HIGH_HALVES, halves_used
 from rukh.analysis.stages import in_order
 from rukh.checks._native import ffi, lib
+from rukh.checks.audience import Audience
 from rukh.ir.block import Access, Action, Branch, Counter, Event, Fence, IrBlock, Multiply, Space
 from rukh.ir.locations import EXEC, FIRST_VECTOR, SINK, members
 from rukh.ir.ops import BITWISE, MOVES, STEERED, Node, Op
+from rukh.isa.catalog import Flow
 from rukh.isa.execute import translate
 from rukh.isa.form import Bound
 from rukh.isa.instruction import Instruction
@@ -28,7 +30,10 @@ _LONGEST_SLEEPING_SPIN = 64
 _MOST_TRIES = 6  # copies of the load, in a loop that has been peeled or unrolled
 _ON_PCIE = re.compile(r"\w+_atomic_(add|swap|cmpswap)(_x2|_[ub]32|_[ub]64)?")
 _SYSTEM_SCOPE = 3
-_EVERY_CHECK = 0xFF
+_MOST_STEPS_TO_A_WAIT, _MOST_STEPS_TO_A_BARRIER = 256, 1024  # instructions, on all paths together
+_ORDERS = lib.RUKH_RELEASES | lib.RUKH_WRITES_BACK | lib.RUKH_DRAINS | lib.RUKH_ACQUIRES
+_ORDERS |= lib.RUKH_JOINS
+_SIGNALS = Event.SIGNAL, Event.SIGNAL_IS_FIRST
 _HAZARD_ALIGNMENT = 8
 
 
@@ -172,6 +177,102 @@ def _fills_mailbox(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
     return False
 
 
+def _all_successors(
+    inst: DecodedInstruction, decoded: DecodeCache
+) -> list[tuple[DecodedInstruction, "_Alone"]] | None:
+    """None if a wave may go anywhere else."""
+    found = []
+    for key in filter(None, (inst.next, inst.target)):
+        following = decoded.at(key)
+        if not (following and following.bound and following.usage):
+            return None
+        found.append((following, _alone(following.bound)))
+    return found or None
+
+
+def _starts_reading(barrier: DecodedInstruction, decoded: DecodeCache) -> bool:
+    """Whether a wave that arrives there surely writes no LDS until the next barrier completes."""
+    paths = [(barrier, False)]  # each with whether it has signalled that next one
+    seen = set[tuple[CodeAddress, bool]]()
+    for _ in range(_MOST_STEPS_TO_A_BARRIER):
+        if not paths:
+            return True
+        previous, has_signalled = paths.pop()
+        if (successors := _all_successors(previous, decoded)) is None:
+            return False
+        for following, alone in successors:
+            event = alone.event
+            if event in (Event.END, Event.BARRIER) or (event is Event.WAIT and has_signalled):
+                continue
+            if alone.writes_lds or event not in (None, Event.SLEEP, Event.WAIT, *_SIGNALS):
+                return False
+            has_signalled_there = has_signalled or event in _SIGNALS
+            if (following.address, has_signalled_there) not in seen:
+                seen.add((following.address, has_signalled_there))
+                paths.append((following, has_signalled_there))
+    return False
+
+
+def _is_awaited_before(
+    inst: DecodedInstruction,
+    decoded: DecodeCache,
+    counter: int,
+    is_late: Callable[["_Alone"], bool],
+) -> bool:
+    """Whether on every path a wait covers its operation, or the wave ends, before an instruction
+    for which that `is_late`. False if that is in any doubt."""
+    paths = [(inst, 0)]  # each with how many more operations have gone into the counter
+    youngest = dict[CodeAddress, int]()
+    for _ in range(_MOST_STEPS_TO_A_WAIT):
+        if not paths:
+            return True
+        previous, age = paths.pop()
+        if (successors := _all_successors(previous, decoded)) is None:
+            return False
+        for following, alone in successors:
+            if is_late(alone):
+                return False
+            key = following.address
+            allowed = alone.waits[counter]
+            is_covered = allowed is not None and allowed != lib.RUKH_NO_WAIT and allowed <= age
+            if is_covered or alone.event is Event.END or youngest.get(key, age + 1) <= age:
+                continue
+            youngest[key] = age
+            is_in_order = counter != lib.RUKH_SCALAR_LOADS
+            paths.append((following, age + (is_in_order and _counted(following) >> counter & 1)))
+    return False
+
+
+def _is_surely_awaited(inst: DecodedInstruction, decoded: DecodeCache, counted: int) -> bool:
+    """Whether the `wait` check can have nothing to say of what it loads."""
+    assert inst.bound is not None
+    alone, counter = _alone(inst.bound), counted.bit_length() - 1
+    if counter >= lib.RUKH_COPIES:
+        return False
+    if not alone.writes and not alone.traits & lib.RUKH_LOADS:
+        return True
+    if counted != 1 << lib.RUKH_LDS_ACCESSES and Space.LDS in alone.spaces:
+        return False  # it is flat, or loads straight to LDS
+    loaded = sum(1 << location for location in alone.writes)
+    is_in_one_counter = counted == 1 << counter
+    return is_in_one_counter and _is_awaited_before(
+        inst, decoded, counter, lambda later: bool(later.used & loaded)
+    )
+
+
+def _lands_before_barriers(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
+    def may_be_a_barrier(later: _Alone) -> bool:
+        return later.event not in (None, Event.END, Event.SLEEP)
+
+    return _is_awaited_before(inst, decoded, lib.RUKH_LDS_ACCESSES, may_be_a_barrier)
+
+
+def _precedes_a_load(inst: DecodedInstruction, decoded: DecodeCache) -> bool:
+    assert inst.bound is not None
+    successors = _successors(inst, decoded) if inst.bound.flow is Flow.NEXT else ()
+    return any(facts.traits & lib.RUKH_LOADS for _, _, facts in successors)
+
+
 def _successors(
     inst: DecodedInstruction, decoded: DecodeCache
 ) -> Iterator[tuple[DecodedInstruction, IrBlock, "_Alone"]]:
@@ -227,11 +328,21 @@ def _traits(ir: IrBlock, target: Target) -> int:
         traits |= lib.RUKH_ARRIVES
     if ir.exit is Event.GWS_BARRIER:
         traits |= lib.RUKH_JOINS
+    if ir.usage.reads_inactive or ir.writes_inactive_lanes or ir.usage.multiplies:
+        traits |= lib.RUKH_IGNORES_EXEC
+    if ir.usage.indexed or ir.usage.unsure_reads:
+        traits |= lib.RUKH_USES_UNLISTED
     return traits
 
 
-def _counted(instruction: Instruction, only_stores: bool, target: Target) -> int:
-    format = instruction.format
+def _counted(inst: DecodedInstruction) -> int:
+    """The set of counters that it goes into."""
+    instruction, bound = inst.instruction, inst.bound
+    assert instruction is not None and bound is not None
+    format, only_stores = instruction.format, _alone(bound).only_stores
+    target = TARGETS[bound.form.target]
+    if bound.is_skipped:
+        return 0
     if "_async_" in instruction.name:
         return int(1 << lib.RUKH_COPIES)
     if format in ("FLAT", "GLOBAL") and "_prefetch_" in instruction.name:
@@ -254,10 +365,12 @@ class _Alone(NamedTuple):
     traits: int
     spaces: frozenset[Space]
     only_stores: bool
-    is_event: bool  # it waits, or leaves the wave to the scheduler
+    writes_lds: bool
+    event: Event | None  # by which it leaves the wave to the scheduler
     waits: list[int | None]
     reads: list[int]
     writes: list[int]
+    used: int  # the set of those locations
 
 
 @lru_cache(maxsize=1 << 15)
@@ -273,13 +386,15 @@ def _alone(bound: Bound) -> _Alone:
         only_stores=bool(accesses)
         and not writes
         and not any(access.is_load for access in accesses),
-        is_event=bool(ir.waits) or isinstance(ir.exit, Event),
+        writes_lds=any(it.place.space is Space.LDS and not it.is_load for it in accesses),
+        event=ir.exit if isinstance(ir.exit, Event) else None,
         waits=[lib.RUKH_NO_WAIT if count is None else count.node.constant for count in allowed],
         reads=[
             location | lib.RUKH_COMPUTED_ON * (computed >> location & 1)
             for location in members(reads)
         ],
         writes=writes,
+        used=reads | usage.writes & ~_NOT_REGISTERS,
     )
 
 
@@ -304,11 +419,38 @@ def _waits(allowed: list[int | None], counted: int, target: Target) -> list[int 
     return [stalls.get(n, count) for n, count in enumerate(allowed)]
 
 
-def _heading(alone: _Alone, is_for_all: bool) -> dict[str, object]:
-    used = {entry & lib.RUKH_LOCATION_BITS for entry in (EXEC, *alone.reads, *alone.writes)}
+def _audience(
+    inst: DecodedInstruction, decoded: DecodeCache, traits: int, counted: int
+) -> Audience:
+    """The checks that must hear of it, whatever they watch."""
+    assert inst.bound is not None
+    audience = Audience.NOBODY
+    if counted and not traits & lib.RUKH_SURELY_AWAITED:
+        audience |= Audience.WAIT
+    if traits & lib.RUKH_USES_UNLISTED:
+        audience |= Audience.INIT
+    if traits & (_ORDERS | lib.RUKH_MAY_PASS_BARRIER | lib.RUKH_ARRIVES):
+        audience |= Audience.RACE
+    is_last_load = traits & lib.RUKH_LOADS and not _precedes_a_load(inst, decoded)
+    if is_last_load or _alone(inst.bound).event:  # any loop that loads has such a load
+        audience |= Audience.SYNC
+    return audience
+
+
+def _heading(alone: _Alone, traits: int, counted: int, audience: Audience) -> dict[str, object]:
+    indifferent = Audience.SYNC | (Audience.WAIT & ~audience)
+    used = [EXEC, *members(alone.used & ~(1 << EXEC))]
+    if counted or any(count != lib.RUKH_NO_WAIT for count in alone.waits):
+        used.insert(1, lib.RUKH_COUNTING)
     room = lib.RUKH_NOTED_LOCATIONS
-    audience = _EVERY_CHECK if is_for_all or len(used) > room else 0
-    return {"locations": [*used, *[EXEC] * room][:room], "audience": audience}
+    if len(used) > room:
+        audience |= Audience.WAIT | Audience.INIT
+    return {
+        "locations": [*used, *[EXEC] * room][:room],
+        "audience": audience,
+        "indifferent": indifferent,
+        "is_ignorable": not traits & (lib.RUKH_SPINS | lib.RUKH_MAY_PASS_BARRIER),
+    }
 
 
 def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard: bytes) -> bytes:
@@ -327,11 +469,18 @@ def facts_of(inst: DecodedInstruction, decoded: DecodeCache, place: int, hazard:
             traits |= lib.RUKH_ACCUMULATES * _accumulates(inst, decoded)
     elif traits & lib.RUKH_STORES and _fills_mailbox(inst, decoded):
         traits = traits & ~lib.RUKH_SURELY_PLAIN | lib.RUKH_COHERENT  # it is an atomic store
-    counted = 0 if inst.bound.is_skipped else _counted(inst.instruction, alone.only_stores, target)
+    elif traits & lib.RUKH_ARRIVES and _starts_reading(inst, decoded):
+        traits |= lib.RUKH_STARTS_READING
+    counted = _counted(inst)
+    if counted and _is_surely_awaited(inst, decoded, counted):
+        traits |= lib.RUKH_SURELY_AWAITED
+    if counted >> lib.RUKH_LDS_ACCESSES & 1 and not _lands_before_barriers(inst, decoded):
+        traits |= lib.RUKH_MAY_PASS_BARRIER
     if format == "SMEM" or (format in _VECTOR_MEMORY and not target.loads_write_in_order):
         traits |= lib.RUKH_OVERTAKES
+    audience = _audience(inst, decoded, traits, counted) | (Audience.HAZARD if hazard else 0)
     fields = {
-        "heading": _heading(alone, bool(traits or counted or hazard or alone.is_event)),
+        "heading": _heading(alone, traits, counted, audience),
         "place": place,
         "traits": traits,
         "counted": counted,

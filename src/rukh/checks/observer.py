@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from rukh.checks._native import ffi, lib
+from rukh.checks.audience import Audience
 from rukh.checks.shadow_map import ShadowMap
 from rukh.codeobj.names import is_matched
 from rukh.engine import AddressSpace
@@ -19,8 +20,6 @@ if TYPE_CHECKING:  # these and the modules that use them are slow to import
     from rukh.ir.block import IrBlock
     from rukh.isa.operands import Form
 
-# The native observers, in the order of one event's findings.
-_TABLES = "memory", "hazard", "wait", "init", "race", "sync", "nan", "footprint"
 _FOR_ACCESSES_ALONE = Check.MEMORY | Check.NAN | Check.LEAK
 _RUNTIMES = "__amd_rocclr_"  # how the names of HIP's own kernels begin
 _FILL_OR_COPY = re.compile(
@@ -45,10 +44,10 @@ class KernelChecks:
 
     def __init__(self, checks: Check, has_footprint: bool = False) -> None:
         self._checks = checks
-        names = {str(check.name).lower() for check in checks}
-        names |= {"footprint"} if has_footprint else set()
-        self.audience = sum(1 << number for number, name in enumerate(_TABLES) if name in names)
+        self.audience: int = sum(Audience[str(check.name)] for check in checks & ~Check.LEAK)
+        self.audience |= Audience.FOOTPRINT.value if has_footprint else 0
         self.sees_instructions = bool(checks & ~_FOR_ACCESSES_ALONE)
+        self.is_on_demand = self.sees_instructions and Check.NAN not in checks
         self._hazards = WeakKeyDictionary["DecodeCache", "KernelHazards"]()
 
     @cached_property
@@ -83,7 +82,8 @@ class Checks:
 
     def __init__(self, checks: Check, kernels: str | None = None) -> None:
         """`kernels` is a pattern for the names of those that are to be checked."""
-        self.handlers = [address_of(ffi.addressof(lib, f"{name}_check")) for name in _TABLES]
+        tables = (f"{str(each.name).lower()}_check" for each in Audience)
+        self.handlers = [address_of(ffi.addressof(lib, table)) for table in tables]
         self._checks, self._kernels = checks, kernels
         self.has_matched = False  # whether the pattern has, for any kernel so far
         self._whole = KernelChecks(checks)

@@ -167,7 +167,7 @@ class Operations:
                 launch.what = "fill" if "fill" in launch.kernel.name else "copy"
                 if max(groups) == 1:
                     self._may_set_a_flag(launch)
-            elif shadow.of_kernel(kernel_object):
+            elif kernel_object not in shadow.unchecked:
                 self._launched[launch.number % lib.RUKH_TIMELINES] = launch.number
             else:
                 self._may_set_a_flag(launch)

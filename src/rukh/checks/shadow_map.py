@@ -38,13 +38,19 @@ class ShadowMap:
         self._space, self._poisons, self._choose = weakref.proxy(space), poisons, choose
         self.before_unmapping: Callable[[int, int], None] = lambda address, size: None
         self.symbols: dict[int, KernelSymbol] = {}  # of the kernels last prepared, by descriptor
+        self.unchecked: set[int] = set()  # the descriptors of those that no check sees
         self._sizes: dict[int, int] = {}  # of the mappings
         self._native = owned(lib.rukh_shadow_map_new(), lib.rukh_shadow_map_free)
         self.pointer = address_of(self._native)
 
     def of_kernel(self, descriptor_address: int) -> KernelObserver | None:
         symbol = self.symbols[descriptor_address] = kernel_at(self._space, descriptor_address)
-        return self._choose(symbol.name, is_built_by_rocr(self._space, descriptor_address))
+        chosen = self._choose(symbol.name, is_built_by_rocr(self._space, descriptor_address))
+        if chosen:
+            self.unchecked.discard(descriptor_address)
+        else:
+            self.unchecked.add(descriptor_address)
+        return chosen
 
     def mapped(self, address: int, size: int) -> None:
         self._sizes[address] = size

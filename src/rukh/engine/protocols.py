@@ -27,10 +27,13 @@ class KernelObserver(Protocol):
 
     audience: int  # the set of the observer's `handlers` that hear of them
     sees_instructions: bool  # whether those can hear of instructions
+    # If so, an instruction with no access, or only loads that they ignore, does what `instrument`
+    # has added only while one of them watches RUKH_INSTRUMENTED.
+    is_on_demand: bool
 
     @property
     def instrumentation(self) -> bytes:
-        """Identifies `sees_instructions` and what `instrument` does, in the disk cache."""
+        """Identifies the two flags and what `instrument` does, in the disk cache."""
 
     @property
     def identity(self) -> bytes:

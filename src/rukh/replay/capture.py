@@ -49,7 +49,7 @@ def _values_moved(access: Access) -> tuple[Node, ...]:
 class _ShowsValues:
     """A `rukh.engine.protocols.KernelObserver`, for kernels that may be recorded."""
 
-    audience, sees_instructions = 1, False
+    audience, sees_instructions, is_on_demand = 1, False, False
 
     @cached_property
     def instrumentation(self) -> bytes:

@@ -40,7 +40,7 @@ def _sound_alarms(ir: IrBlock, location: Node, lanes: U64) -> None:
 class _Effects:
     """A `rukh.engine.protocols.KernelObserver`."""
 
-    audience, sees_instructions = 1, True
+    audience, sees_instructions, is_on_demand = 1, True, False
 
     @cached_property
     def instrumentation(self) -> bytes:

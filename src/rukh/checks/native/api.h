@@ -39,8 +39,16 @@ enum rukh_trait {
   RUKH_NOT_FOR_PCIE = 8192, /* an atomic that the card cannot do on the host's memory */
   RUKH_OVERTAKES = 16384,   /* a load that may write its register before an earlier one does */
   RUKH_WRITES_BACK = 32768, /* a cache, which releases once... */
-  RUKH_DRAINS = 65536       /* ...a wait for all stores follows */
+  RUKH_DRAINS = 65536,      /* ...a wait for all stores follows */
+  RUKH_SURELY_AWAITED = 131072,   /* on every path, before what it loads is used */
+  RUKH_MAY_PASS_BARRIER = 262144, /* an operation on LDS that may be in flight at one */
+  RUKH_IGNORES_EXEC = 524288,     /* it may read or write inactive lanes */
+  RUKH_USES_UNLISTED = 1048576,   /* registers, as by an index */
+  RUKH_STARTS_READING = 2097152   /* a barrier after which no wave writes LDS before the next */
 };
+
+/* The location in the heading of each instruction that goes into a counter, or waits for one. */
+enum { RUKH_COUNTING = RUKH_SPARE_LOCATION };
 
 enum { RUKH_NO_WAIT = 0xff };
 

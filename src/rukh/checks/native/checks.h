@@ -8,6 +8,7 @@
 
 #include "api.h"
 #include "../../engine/native/helpers.h"
+#include "../../engine/native/runs.h"
 
 enum { FINDING_BUCKETS = 1 << 16 };
 
@@ -37,8 +38,11 @@ struct rukh_shadow_map {
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
 #define POKE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELAXED)
 
+/* For what a handler seldom needs, so that its quick path saves no registers. */
+#define OUT_OF_LINE static __attribute__((noinline))
+
 #define EACH_RUN(run, access) \
-  for (const rukh_run *run = (access)->runs; run < (access)->runs + (access)->run_count; run++)
+  for (const rukh_run *run = runs_of(access); run < (access)->runs + (access)->run_count; run++)
 
 static inline const rukh_facts *facts_of(const rukh_access *access) { return access->note; }
 

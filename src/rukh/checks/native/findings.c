@@ -33,11 +33,11 @@ static bool repeats(const rukh_finding *a, const rukh_finding *b) {
          a->launch == b->launch && a->other_launch == b->other_launch;
 }
 
-/* So that which of its repeats a finding shows does not depend on which thread was quicker. */
+/* So that which of its repeats a finding shows does not depend on which thread or wave was quicker. */
 static bool comes_sooner(const rukh_finding *a, const rukh_finding *b) {
   for (int n = 2; n >= 0; n--)
     if (a->here.group[n] != b->here.group[n]) return a->here.group[n] < b->here.group[n];
-  return false;
+  return a->here.wave < b->here.wave;
 }
 
 /* The link to the finding that this one repeats, or else the null link at its bucket's end. */

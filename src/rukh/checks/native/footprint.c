@@ -18,7 +18,10 @@ static void access(const rukh_view *v, rukh_access *a) {
   if (a->memory != RUKH_IN_GLOBAL || a->is_scalar) return;
   slot_state *slot = v->of_slot;
   rukh_span span = {a->start, a->end, 0};
-  EACH_RUN(run, a) span.bytes += run->bytes;
+  if (a->stride)
+    span.bytes = __builtin_popcountll(a->addresses->lanes) * a->addresses->size;
+  else
+    EACH_RUN(run, a) span.bytes += run->bytes;
   widen(a->verb == RUKH_READS ? &slot->read : &slot->written, span);
   slot->launch = v->dispatch->label;
 }
@@ -31,4 +34,4 @@ static void slot_ends(void *of_slot, uint32_t group_waves) {
 }
 
 rukh_observer footprint_check = {
-    .slot_bytes = sizeof(slot_state), .access = access, .slot_ends = slot_ends};
+    .slot_bytes = sizeof(slot_state), .lists_runs = true, .access = access, .slot_ends = slot_ends};

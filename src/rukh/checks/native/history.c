@@ -1,5 +1,5 @@
 /* The pages of a `rukh_history`, in a tree by address. Threads add to it with no lock. */
-#include "history.h"
+#include "log.h"
 
 rukh_history *rukh_history_new(void) { return calloc(1, sizeof(rukh_history)); }
 
@@ -34,9 +34,10 @@ bool line_grow(line *l) {
   return true;
 }
 
-void line_free(line *l) {
-  if (l->room) free(l->many);
-  l->count = l->room = 0;
+void lines_free(line *lines, uint32_t count) {
+  for (uint32_t n = 0; lines && n < count; n++)
+    if (lines[n].room) free(lines[n].many);
+  free(lines);
 }
 
 /* A visit to the pages that overlap a range. */
@@ -63,7 +64,8 @@ static void walk_all(visit *v, rukh_history *history) {
 
 static void free_page(visit *v, void *_Atomic *link, uint64_t address) {
   page *p = atomic_exchange(link, NULL);
-  for (line *l = p->lines; l < p->lines + PAGE_LINES; l++) line_free(l);
+  lines_free(p->lines, PAGE_LINES);
+  log_free(p);
   free(p);
 }
 
@@ -103,24 +105,39 @@ static void list_conflict(search *s, const mark *m, uint64_t line_start, uint64_
   same->count += lane_at(m, 63 - __builtin_clzll(bytes)) - side.lane + 1;
 }
 
+static bool is_wanted(const search *s, uint32_t launch) {
+  return s->only ? launch == s->only : !is_among(s->launch, s->launch->preceding, launch);
+}
+
+/* Null if the page has only a log, with nothing that the search could find. */
+static line *lines_to_search(const search *s, page *p) {
+  lock(&p->is_locked);
+  bool may_conflict = false;
+  for (const chunk *c = p->newest; c && !may_conflict; c = c->older)
+    for (uint32_t n = 0; n < c->count && is_wanted(s, c->launch); n++)
+      may_conflict |= c->entries[n].verb != RUKH_READS || s->verb != RUKH_READS;
+  line *lines = may_conflict ? log_to_lines(p) : p->lines;
+  unlock(&p->is_locked);
+  return lines;
+}
+
 static void search_page(visit *v, void *_Atomic *link, uint64_t address) {
   search *s = (search *)v;
   page *p = *link;
   if (s->only && is_after(s->only, PEEK(p->latest))) return;
-  for (line *l = p->lines; l < p->lines + PAGE_LINES && address < v->end; l++, address += LINE_BYTES) {
+  line *lines = lines_to_search(s, p);
+  for (line *l = lines; l && l < lines + PAGE_LINES && address < v->end; l++, address += LINE_BYTES) {
     if (address + LINE_BYTES <= v->start) continue;
     uint64_t bytes = bytes_between(v->start, v->end, address);
-    lock_line(l);
+    lock(&l->is_locked);
     for (const mark *m = marks_of(l), *end = m + l->count; m < end; m++) {
-      bool is_wanted = s->only ? m->launch == s->only
-                               : !is_among(s->launch, s->launch->preceding, m->launch);
       bool may_be_a_flag = (m->flags & (SYNCHRONISES | ACCUMULATES)) == SYNCHRONISES &&
                            v->end - v->start <= sizeof(uint64_t);
       bool one_writes = m->verb != RUKH_READS || s->verb != RUKH_READS;
-      if (is_wanted && one_writes && !may_be_a_flag && m->bytes & bytes)
+      if (is_wanted(s, m->launch) && one_writes && !may_be_a_flag && m->bytes & bytes)
         list_conflict(s, m, address, m->bytes & bytes);
     }
-    unlock_line(l);
+    unlock(&l->is_locked);
   }
 }
 

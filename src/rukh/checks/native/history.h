@@ -1,16 +1,17 @@
 /* Who last accessed each byte of memory, for the race check.
  *
  * Memory is divided into lines. A line has a mark for each access that still matters there, with the
- * set of its bytes, so a wave's access to neighbouring words costs a few marks, not one for each. */
+ * set of its bytes, so a wave's access to neighbouring words costs a few marks, not one for each.
+ * A page of global memory has lines only once its log (`log.h`) will not do. */
 #pragma once
 #include <sched.h>
 
-#include "checks.h"
+#include "spans.h"
 
-enum { LINE_BYTES = 64, FEW_MARKS = 2, MOST_MARKS = 255, PAGE_LINES = 64, BRANCH_BITS = 12 };
+enum { FEW_MARKS = 2, MOST_MARKS = 255, PAGE_LINES = 64, BRANCH_BITS = 12 };
 enum { PAGE_BYTES = PAGE_LINES * LINE_BYTES, LEVELS = 3, ADDRESS_BITS = 12 + LEVELS * BRANCH_BITS };
 enum { SYNCHRONISES = 1, ACCUMULATES = 2, REDUNDANT = 4, SEEDS_SWAP = 8, SURELY_PLAIN = 16 };
-enum { NEVER = UINT16_MAX };
+enum { NEVER = UINT16_MAX, FAR_APART = 127 };
 
 typedef struct {
   uint64_t bytes;
@@ -22,9 +23,10 @@ typedef struct {
   int32_t place; /* of the instruction, from the kernel's descriptor */
   /* For a write, how long before it its wave's last release and barrier were, or a little less. */
   uint16_t since_fence, since_barrier;
-  uint8_t flags : 6, verb : 2;
-  uint8_t lane, each; /* that lane's bytes begin at `first`, and each next lane's `each` later */
-  int8_t first;
+  uint32_t flags : 5, verb : 2;
+  /* That lane's `each` bytes begin at `first`, and each next lane's `stride` later. */
+  uint32_t lane : 6, stride : 7, each : 5; /* both 0 for one address */
+  int32_t first : 7;
 } mark;
 
 /* Its marks are in order of age, where they have bytes in common. */
@@ -38,7 +40,14 @@ typedef struct {
 
 typedef struct {
   uint32_t latest; /* launch to have begun when it was last marked */
-  line lines[PAGE_LINES];
+  atomic_bool is_locked;
+  line *_Atomic lines; /* once it has them they stay, and the lock and the rest are of no use */
+  struct chunk *newest;
+  /* What the log has of its latest launch. */
+  uint32_t launch, chunks;
+  uint32_t bytes_written; /* at least so many, and not 0 if any */
+  bool has_overlaps;
+  uint64_t touched[PAGE_LINES];
 } page;
 
 typedef struct {
@@ -52,25 +61,29 @@ struct rukh_history {
 
 static inline mark *marks_of(line *l) { return l->room ? l->many : l->few; }
 
-static inline void lock_line(line *l) {
-  while (atomic_exchange_explicit(&l->is_locked, true, memory_order_acquire))
-    for (int tries = 0; atomic_load_explicit(&l->is_locked, memory_order_relaxed); tries++)
+static inline bool is_full(const line *l) { return l->count == (l->room ? l->room : FEW_MARKS); }
+
+static inline void lock(atomic_bool *is_locked) {
+  while (atomic_exchange_explicit(is_locked, true, memory_order_acquire))
+    for (int tries = 0; atomic_load_explicit(is_locked, memory_order_relaxed); tries++)
       if (tries > 200) sched_yield();
 }
 
-static inline void unlock_line(line *l) {
-  atomic_store_explicit(&l->is_locked, false, memory_order_release);
+static inline void unlock(atomic_bool *is_locked) {
+  atomic_store_explicit(is_locked, false, memory_order_release);
 }
 
-/* The set of a line's bytes from `start` up to `end`, which must leave at least one. */
-static inline uint64_t bytes_between(uint64_t start, uint64_t end, uint64_t line_start) {
-  uint64_t low = start > line_start ? start - line_start : 0;
-  uint64_t high = end - line_start < LINE_BYTES ? end - line_start : LINE_BYTES;
-  return UINT64_MAX >> (LINE_BYTES - (high - low)) << low;
+/* Makes it the mark of the lanes in a cursor's line. */
+static inline void place_mark(mark *m, const cursor *c) {
+  m->bytes = bytes_at(c);
+  m->lane = c->lane;
+  m->stride = c->stride < FAR_APART ? c->stride : FAR_APART;
+  m->each = c->stride ? c->each : 0;
+  m->first = c->address - c->line;
 }
 
 static inline uint32_t lane_at(const mark *m, uint32_t byte) {
-  return m->lane + (m->each ? (byte - m->first) / m->each : 0);
+  return m->lane + (m->stride ? (byte - m->first) / m->stride : 0);
 }
 
 /* Whether a launch is among those up to `last` of its timeline. Numbers wrap round, so one that
@@ -82,7 +95,7 @@ static inline bool is_among(const rukh_launch *own, const uint32_t *last, uint32
 
 page *page_add(rukh_history *, uint64_t address); /* null if memory has run out */
 bool line_grow(line *);                           /* likewise false */
-void line_free(line *);
+void lines_free(line *, uint32_t count);          /* with their array */
 
 static inline page *page_at(rukh_history *history, uint64_t address) {
   void *node = &history->root;

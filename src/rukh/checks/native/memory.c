@@ -67,7 +67,7 @@ static void check_lane(const rukh_view *v, const rukh_access *a, const rukh_run 
   report(v, finding);
 }
 
-static void access(const rukh_view *v, rukh_access *a) {
+OUT_OF_LINE void check_runs(const rukh_view *v, rukh_access *a) {
   if (is_plainly_right(v, a, a->start, a->end)) return;
   EACH_RUN(run, a) {
     if (run->lanes > 1 && is_plainly_right(v, a, run->address, run->address + run->bytes)) continue;
@@ -75,4 +75,10 @@ static void access(const rukh_view *v, rukh_access *a) {
   }
 }
 
-rukh_observer memory_check = {.access = access};
+static void access(const rukh_view *v, rukh_access *a) {
+  if (a->memory != RUKH_IN_LDS || a->end > v->dispatch->lds_bytes) check_runs(v, a);
+}
+
+static void group_begins(const rukh_view *v) { v->engine->ignore_loads(v, 0, v->dispatch->lds_bytes); }
+
+rukh_observer memory_check = {.lists_runs = true, .group_begins = group_begins, .access = access};

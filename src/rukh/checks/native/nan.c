@@ -87,6 +87,7 @@ static void slot_ends(void *of_slot, uint32_t group_waves) {
 rukh_observer nan_check = {
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(uint32_t *),
+    .lists_runs = true,
     .group_begins = group_begins,
     .access = access,
     .slot_ends = slot_ends,

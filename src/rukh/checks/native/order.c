@@ -65,7 +65,7 @@ void announce(const rukh_view *v, const mark *write) {
 }
 
 /* A launch that cannot be judged must not pass for a clean one. */
-static void report_overflow(const rukh_view *v, const rukh_facts *facts) {
+void report_overflow(const rukh_view *v, const rukh_facts *facts) {
   rukh_side here = side_of(v, facts->place, first_active_lane(v), RUKH_READS);
   if (!dispatch_of(v)->has_overflowed && !atomic_exchange(&dispatch_of(v)->has_overflowed, true))
     report(v, (rukh_finding){.kind = RUKH_RACES_UNCHECKED, .here = here});
@@ -78,16 +78,27 @@ static void join_the_grid(const rukh_view *v, wave_state *wave) {
                       .since_fence = since(wave->fenced, time),
                       .since_barrier = since(slot(v)->barrier, time)});
   advance_shared(&dispatch_of(v)->time, slot(v)->time);
+  watch_register(v, RUKH_EXEC); /* to hear of the next instruction */
+}
+
+static inline void count_lds_accesses(const rukh_view *v, wave_state *wave, const rukh_facts *facts) {
+  uint32_t allowed = facts->waits[RUKH_LDS_ACCESSES];
+  if (allowed != RUKH_NO_WAIT && wave->issued - wave->landed > allowed)
+    wave->landed = wave->issued - allowed;
+  wave->issued += facts->counted >> RUKH_LDS_ACCESSES & 1;
+  if (facts->traits & RUKH_MAY_PASS_BARRIER) wave->doubtful = wave->issued;
+  if (is_after(wave->doubtful, wave->landed)) return watch_register(v, RUKH_COUNTING);
+  wave->landed = wave->issued; /* as they will have by the next barrier */
+  unwatch_register(v, RUKH_COUNTING);
 }
 
 void order_instruction(const rukh_view *v, const void *note) {
   const rukh_facts *facts = note;
-  uint32_t traits = facts->traits, allowed = facts->waits[RUKH_LDS_ACCESSES];
+  uint32_t traits = facts->traits;
   wave_state *wave = self(v);
   if (!is_on(v)) return report_overflow(v, facts);
-  if (allowed != RUKH_NO_WAIT && wave->issued - wave->landed > allowed)
-    wave->landed = wave->issued - allowed;
-  wave->issued += facts->counted >> RUKH_LDS_ACCESSES & 1;
+  count_lds_accesses(v, wave, facts);
+  if (traits & RUKH_ARRIVES) wave->starts_reading = traits & RUKH_STARTS_READING;
   enum { ORDERS = RUKH_RELEASES | RUKH_WRITES_BACK | RUKH_DRAINS | RUKH_ACQUIRES | RUKH_JOINS };
   if (!wave->has_joined && !(traits & ORDERS)) return;
   if (traits & RUKH_WRITES_BACK) wave->written_back = tick(v, 1);
@@ -95,6 +106,7 @@ void order_instruction(const rukh_view *v, const void *note) {
   if (wave->has_joined) wave->observed = wave->observed_nearby = tick(v, 1);
   if (traits & RUKH_RELEASES) wave->fenced = tick(v, 1);
   if (traits & RUKH_ACQUIRES) wave->acquired = wave->observed, wave->has_invalidated = true;
+  unwatch_register(v, RUKH_EXEC);
   if ((wave->has_joined = traits & RUKH_JOINS)) join_the_grid(v, wave);
 }
 

@@ -19,7 +19,9 @@ typedef struct {
   uint32_t id, written_back, fenced, observed, observed_nearby, acquired;
   uint32_t preceded[2]; /* the writes that its atomics came after, in global memory and in LDS */
   uint32_t issued, landed, landed_at_barrier; /* counts of its accesses to LDS */
+  uint32_t doubtful; /* the last that may pass a barrier. Until that lands, they are all counted. */
   bool has_joined, has_invalidated;
+  bool starts_reading; /* at the barrier that it has arrived at */
 } wave_state;
 
 typedef struct {
@@ -67,6 +69,7 @@ static inline uint16_t since(uint32_t then, uint32_t now) {
 }
 
 /* order.c */
+void report_overflow(const rukh_view *, const rukh_facts *);
 void order_group_begins(const rukh_view *);
 void order_instruction(const rukh_view *, const void *note);
 void order_barrier(const rukh_view *, uint32_t waves);

@@ -3,15 +3,16 @@
  * For each byte `history.h` keeps the last write; the plain write before it, if that one is atomic;
  * and of each sort of read, the newest and the oldest that is still unordered. `order.h` orders the
  * waves of one launch, and a launch's label orders it after others. */
+#include "log.h"
 #include "order.h"
 
 enum { KERNARG_BYTES = 4096, PACKET_BYTES = 64 };
 
-/* One run's access to one line. */
+/* One span's access to one line. */
 typedef struct {
   const rukh_view *v;
   const rukh_access *a;
-  const rukh_run *run;
+  const span *span;
   rukh_launch *launch;
   const wave_state *wave;
   uint32_t barrier; /* the time of the workgroup's last */
@@ -67,9 +68,12 @@ static void accuse(visit *t, const mark *earlier, uint64_t bytes) {
   uint32_t byte = __builtin_ctzll(bytes), lane = lane_at(&t->now, byte);
   uint32_t group = earlier->wave / RUKH_MAX_GROUP_WAVES;
   uint32_t x = v->groups_along[0], y = v->groups_along[1];
-  rukh_finding finding = finding_at(v, RUKH_RACE, t->a, t->run, lane);
-  finding.count = !t->now.each ? t->run->lanes : 0;
-  for (uint64_t rest = bytes, last = UINT64_MAX; rest && t->now.each; rest &= rest - 1)
+  const span *own = t->span;
+  uint64_t address = own->address + (uint64_t)(lane - own->lane) * own->stride;
+  rukh_run of_lane = {address, own->each, own->each, lane, 1};
+  rukh_finding finding = finding_at(v, RUKH_RACE, t->a, &of_lane, lane);
+  finding.count = own->stride ? 0 : own->lanes;
+  for (uint64_t rest = bytes, last = UINT64_MAX; rest && own->stride; rest &= rest - 1)
     if (lane_at(&t->now, __builtin_ctzll(rest)) != last)
       last = lane_at(&t->now, __builtin_ctzll(rest)), finding.count++;
   finding.other = (rukh_side){v->descriptor + earlier->place,
@@ -92,7 +96,7 @@ static void judge(visit *t, const mark *unordered, uint64_t bytes) {
 }
 
 static inline mark *add_mark(visit *t, line *l, const mark *m, uint64_t bytes) {
-  if (l->count == (l->room ? l->room : FEW_MARKS) && !line_grow(l)) {
+  if (is_full(l) && !line_grow(l)) {
     t->lacks_memory = true;
     l->count--;
   }
@@ -149,8 +153,8 @@ FOR_EACH_MEMORY void read_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
 /* What the store puts in one byte of the line. Of lanes with one address, the last wins. */
 static uint8_t stored_at(const visit *t, const mark *m, uint32_t byte) {
   uint32_t lane = lane_at(m, byte), within = byte - m->first;
-  if (m == &t->now && !m->each) lane += t->run->lanes - 1;
-  return byte_in(t->a, t->a->data, lane, m->each ? within % m->each : within);
+  if (m == &t->now && !m->stride) lane += t->span->lanes - 1;
+  return byte_in(t->a, t->a->data, lane, m->stride ? within % m->stride : within);
 }
 
 static uint64_t whole_words(uint64_t bytes) {
@@ -166,9 +170,9 @@ static uint64_t unchanged_words(const visit *t, line *l, uint64_t bytes) {
   if (t->a->memory == RUKH_IN_LDS) {
     memory = v->wave->lds + t->start;
   } else {
-    unlock_line(l); /* the other wave's thread may have yet to store, and need the line first */
+    unlock(&l->is_locked); /* the other wave's thread may have yet to store, and need the line first */
     bool is_known = v->engine->await_stores(v) && v->engine->read(v, t->start, copy, LINE_BYTES);
-    lock_line(l);
+    lock(&l->is_locked);
     if (!is_known) return whole_words(bytes);
   }
   uint64_t changed = 0;
@@ -241,37 +245,115 @@ FOR_EACH_MEMORY void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) 
   if (bytes & ~redundant) add_mark(t, l, &t->now, bytes & ~redundant);
 }
 
-static inline line *global_line(visit *t) {
-  rukh_history *history = t->launch->history;
-  page *p = page_at(history, t->start);
-  if (!p && !(p = page_add(history, t->start))) t->v->engine->stop(t->v, RUKH_ENGINE_ERROR);
-  uint32_t latest = PEEK(history->latest);
-  if (PEEK(p->latest) != latest) POKE(p->latest, latest);
-  return &p->lines[t->start / LINE_BYTES % PAGE_LINES];
-}
-
-FOR_EACH_MEMORY void visit_lines(visit *t, bool in_lds, bool only_listens) {
-  const rukh_run *run = t->run;
-  uint64_t limit = in_lds ? t->v->wave->lds_bytes : 1ull << ADDRESS_BITS;
-  if (run->address >= limit) return;
-  uint64_t end = run->address + run->bytes < limit ? run->address + run->bytes : limit;
-  t->now.each = run->bytes == run->each ? 0 : run->each;
-  t->now.lane = run->lane;
-  int32_t first = run->address % LINE_BYTES;
-  for (t->start = run->address - first; t->start < end; t->start += LINE_BYTES) {
-    t->now.first = first;
-    uint64_t bytes = bytes_between(run->address, end, t->start);
-    line *l = in_lds ? &slot(t->v)->lds[t->start / LINE_BYTES] : global_line(t);
-    if (!in_lds) lock_line(l);
+/* `lines` are those from `start` up to `end`. */
+FOR_EACH_MEMORY void visit_lines(visit *t, line *lines, uint64_t start, uint64_t end, bool in_lds,
+                                 bool only_listens) {
+  EACH_LINE(at, t->span, start, end) {
+    t->start = at.line;
+    place_mark(&t->now, &at);
+    uint64_t bytes = t->now.bytes;
+    line *l = &lines[(at.line - start) / LINE_BYTES];
+    if (!in_lds) lock(&l->is_locked);
     if (t->now.flags & SYNCHRONISES && t->now.verb != RUKH_WRITES) meet_writes(t, l, bytes);
     if (!only_listens && t->now.verb == RUKH_READS) read_line(t, l, bytes, in_lds);
     if (!only_listens && t->now.verb != RUKH_READS) write_line(t, l, bytes, in_lds);
-    if (!in_lds) unlock_line(l);
-    if (t->now.each && t->start + LINE_BYTES < end) {
-      uint32_t passed = (uint32_t)(LINE_BYTES - first) / t->now.each;
-      t->now.lane += passed, first += passed * t->now.each;
+    if (!in_lds) unlock(&l->is_locked);
+  }
+}
+
+static void mark_in_lds(visit *t, span lanes) {
+  t->span = &lanes;
+  if (lanes.address < t->v->wave->lds_bytes)
+    visit_lines(t, slot(t->v)->lds, 0, t->v->wave->lds_bytes, true, false);
+}
+
+static inline bool knows_of_flags(const wave_state *wave) {
+  return wave->observed || wave->observed_nearby;
+}
+
+/* Whether the access comes after all those of its launch in the log that it may conflict with.
+ * `rewrites` is set if any of them is a write. */
+static bool follows_log(const visit *t, const page *p, const entry *added, bool *rewrites) {
+  bool reads = added->verb == RUKH_READS;
+  /* The log could not tell later which reads this one comes after. */
+  if (reads && (knows_of_flags(t->wave) || added->since_barrier >= NEVER - 1)) return false;
+  if (p->chunks > MOST_SEARCHED_CHUNKS) return false;
+  if (reads && !p->bytes_written) return true;
+  int32_t start = added->offset, end = end_of_entry(added);
+  for (const chunk *c = p->newest; c && c->launch == p->launch; c = c->older)
+    for (const entry *e = c->entries; e < c->entries + c->count; e++) {
+      if (e->offset >= end || end_of_entry(e) <= start || (reads && e->verb == RUKH_READS)) continue;
+      mark earlier = mark_of(e, c->launch);
+      bool is_own_store = !reads && e->verb != RUKH_READS && e->wave == added->wave && e->time == added->time;
+      if (is_own_store || !happened_before(t, &earlier, false)) return false;
+      *rewrites |= e->verb != RUKH_READS;
     }
-    first -= LINE_BYTES;
+  return true;
+}
+
+/* False if the access must be marked in lines instead. It needs the page's lock. */
+static inline bool is_logged(const visit *t, page *p, uint64_t start) {
+  const span *s = t->span;
+  const mark *now = &t->now;
+  if (p->lines || now->flags & SYNCHRONISES) return false;
+  if ((!p->newest || p->launch != now->launch) && !log_begin_launch(p, t->launch)) return false;
+  if (p->newest->count == CHUNK_ENTRIES && !log_add_chunk(p)) return false;
+  entry *added = &p->newest->entries[p->newest->count];
+  *added = (entry){now->time, now->wave, now->place, now->since_fence, now->since_barrier,
+                   s->address - start, s->stride, s->each, s->lane, s->lanes, now->flags, now->verb};
+  bool rewrites = false;
+  if (add_bytes(p->touched, s, start, start + PAGE_BYTES)) {
+    p->has_overlaps = true;
+    if (!follows_log(t, p, added, &rewrites)) return false;
+  }
+  p->newest->count++;
+  if (now->verb == RUKH_READS || rewrites) return true;
+  bool is_within = s->address >= start && end_of(s) <= start + PAGE_BYTES;
+  p->bytes_written += is_within ? s->each * (s->stride ? s->lanes : 1) : 1;
+  if (p->bytes_written == PAGE_BYTES) log_drop_earlier_launches(p);
+  return true;
+}
+
+OUT_OF_LINE void mark_in_page(visit *t, line *lines, uint64_t start, bool only_listens) {
+  visit_lines(t, lines, start, start + PAGE_BYTES, false, only_listens);
+}
+
+/* Every lane of the span has bytes in the page. */
+static inline void visit_page(visit *t, const span *lanes, uint64_t start, bool only_listens) {
+  rukh_history *history = t->launch->history;
+  page *p = page_at(history, start);
+  if (!p && !(p = page_add(history, start))) t->v->engine->stop(t->v, RUKH_ENGINE_ERROR);
+  uint32_t latest = PEEK(history->latest);
+  if (PEEK(p->latest) != latest) POKE(p->latest, latest);
+  t->span = lanes;
+  line *lines = p->lines;
+  if (!lines) {
+    lock(&p->is_locked);
+    bool is_done = !only_listens && is_logged(t, p, start);
+    if (!is_done) lines = log_to_lines(p);
+    unlock(&p->is_locked);
+    if (is_done) return;
+    if (!lines) t->v->engine->stop(t->v, RUKH_ENGINE_ERROR);
+  }
+  mark_in_page(t, lines, start, only_listens);
+}
+
+static void visit_pages(visit *t, span rest, bool only_listens) {
+  const uint64_t limit = 1ull << ADDRESS_BITS;
+  for (uint64_t start = rest.address - rest.address % PAGE_BYTES; start < limit;) {
+    uint64_t end = start + PAGE_BYTES;
+    span own = rest;
+    bool is_last = end_of(&rest) <= end;
+    if (!is_last && rest.stride) {
+      uint32_t begun = (uint32_t)(end - 1 - rest.address) / rest.stride + 1;
+      if (begun < own.lanes) own.lanes = begun;
+      uint32_t ended = own.lanes - (end_of(&own) > end);
+      rest.address += (uint64_t)ended * rest.stride, rest.lane += ended, rest.lanes -= ended;
+    }
+    if (own.lanes == 1) own.stride = 0;
+    visit_page(t, &own, start, only_listens);
+    if (is_last) return;
+    start = rest.address < end ? end : rest.address - rest.address % PAGE_BYTES;
   }
 }
 
@@ -301,80 +383,115 @@ static void note_host_flags(const visit *t) {
   if (speaks) POKE(t->launch->has_spoken, true);
 }
 
-/* With `only_in_flight`, only those that their waves have not waited for. No unseen write was near
- * any of them, and no flag had told their waves anything. */
+static inline void note_marked(deferred *d, uint64_t parts, enum rukh_verb verb) {
+  d->marked |= parts;
+  if (verb != RUKH_READS) d->marked_written |= parts;
+}
+
+/* With `only_in_flight`, only those that their waves have not waited for. None of them conflicts
+ * with any access so far, and no flag had told the waves that read anything. */
 static void mark_deferred(const rukh_view *v, bool only_in_flight) {
   static const wave_state unaware;
   deferred *d = slot(v)->deferred;
-  visit t = {v, .wave = &unaware, .barrier = slot(v)->barrier, .run = d->runs};
-  for (uint32_t n = 0; n < d->count; n++) {
-    t.now = d->reads[n].now;
+  visit t = {v, .wave = &unaware, .barrier = slot(v)->barrier};
+  for (const listed *each = d->accesses; each < d->accesses + d->count; each++) {
+    t.now = each->now;
     uint32_t landed = slot(v)->waves[t.now.wave % RUKH_MAX_GROUP_WAVES].landed;
-    const rukh_run *end = t.run + d->reads[n].run_count;
-    if (only_in_flight && !is_after(t.now.number, landed)) t.run = end;
-    for (; t.run < end; t.run++) visit_lines(&t, true, false);
+    if (only_in_flight && !is_after(t.now.number, landed)) continue;
+    note_marked(d, t.now.verb == RUKH_READS ? d->read : d->written, t.now.verb);
+    if (each->is_one_span) {
+      mark_in_lds(&t, each->span);
+      continue;
+    }
+    rukh_run runs[RUKH_MAX_LANES];
+    uint32_t count = find_runs(&each->addresses, RUKH_IN_LDS, runs);
+    for (uint32_t n = 0; n < count; n++) mark_in_lds(&t, span_of_run(&runs[n]));
   }
   forget_deferred(d);
   if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
-/* Whether an access to LDS needs nothing more for now. If it does, earlier reads near it are marked. */
-static inline bool is_deferred(const visit *t) {
-  deferred *d = slot(t->v)->deferred;
-  bool is_plain_read = t->now.verb == RUKH_READS && !(t->now.flags & SYNCHRONISES);
-  bool knows_of_flags = t->wave->observed || t->wave->observed_nearby;
-  if (is_plain_read && !knows_of_flags && defer(d, t->a, &t->now)) return true;
-  uint64_t parts = parts_of(d, t->a);
-  if (parts & d->read) mark_deferred(t->v, false);
-  if (t->now.verb != RUKH_READS) d->written |= parts;
-  return false;
-}
-
-FOR_EACH_MEMORY void visit_runs(const rukh_view *v, const rukh_access *a, bool in_lds,
-                                bool only_listens) {
+/* The access's mark, but for its lanes and its launch. */
+FOR_EACH_MEMORY mark mark_now(const rukh_view *v, const rukh_access *a, bool in_lds, bool only_listens) {
   const rukh_facts *facts = facts_of(a);
   const wave_state *wave = self(v);
   bool writes = a->verb != RUKH_READS && !only_listens;
   uint32_t time = tick(v, 2 * writes) - writes; /* a write has a time to itself */
   uint32_t traits = facts->traits; /* a tensor copy may end with an atomic, but is none itself */
   if (facts->counted >> RUKH_TENSORS && a->verb != RUKH_UPDATES) traits &= ~(RUKH_ATOMIC | RUKH_ACCUMULATES);
-  visit t = {v, a, .launch = v->dispatch->label, .wave = wave, .barrier = slot(v)->barrier};
-  t.now = (mark){.time = time,
-                 .wave = wave->id,
-                 .place = facts->place,
-                 .since_fence = since(wave->fenced, time),
-                 .since_barrier = since(t.barrier, time),
-                 .flags = flags_for(traits, in_lds),
-                 .verb = a->verb};
-  if (in_lds) { /* a load straight to LDS is the `wait` check's to follow */
-    t.now.number = facts->counted >> RUKH_LDS_ACCESSES & 1 ? wave->issued : wave->landed_at_barrier;
-    if (is_deferred(&t)) return;
-  } else {
+  /* A load straight to LDS is the `wait` check's to follow. */
+  bool is_counted = facts->counted >> RUKH_LDS_ACCESSES & 1;
+  return (mark){.time = time,
+                .wave = wave->id,
+                .number = is_counted ? wave->issued : wave->landed_at_barrier,
+                .place = facts->place,
+                .since_fence = since(wave->fenced, time),
+                .since_barrier = since(slot(v)->barrier, time),
+                .flags = flags_for(traits, in_lds),
+                .verb = a->verb};
+}
+
+FOR_EACH_MEMORY void visit_spans(const rukh_view *v, rukh_access *a, mark now, bool in_lds,
+                                 bool only_listens) {
+  visit t = {v, a, NULL, v->dispatch->label, self(v), slot(v)->barrier, 0, now, false};
+  if (!in_lds) {
     t.now.launch = t.launch->number;
     note_host_flags(&t);
   }
-  for (t.run = a->runs; t.run < a->runs + a->run_count; t.run++) {
-    visit_lines(&t, in_lds, only_listens);
-    bool is_stacked = t.run->lanes > 1 && t.run->bytes == t.run->each;
-    bool is_stored = !in_lds || t.run->address < v->wave->lds_bytes;
-    if (is_stacked && is_stored && a->verb == RUKH_WRITES && !(t.now.flags & SYNCHRONISES))
-      compare_lanes_of_run(v, a, t.run);
+  if (a->stride) {
+    in_lds ? mark_in_lds(&t, span_of_access(a)) : visit_pages(&t, span_of_access(a), only_listens);
+  } else {
+    EACH_RUN(run, a) {
+      in_lds ? mark_in_lds(&t, span_of_run(run)) : visit_pages(&t, span_of_run(run), only_listens);
+      bool is_stacked = run->lanes > 1 && run->bytes == run->each;
+      bool is_stored = !in_lds || run->address < v->wave->lds_bytes;
+      if (is_stacked && is_stored && a->verb == RUKH_WRITES && !(t.now.flags & SYNCHRONISES))
+        compare_lanes_of_run(v, a, run);
+    }
   }
   if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
+/* For any access to LDS but a read that can be deferred. */
+OUT_OF_LINE void visit_lds(const rukh_view *v, rukh_access *a, const mark *now) {
+  deferred *d = slot(v)->deferred;
+  if (now->verb == RUKH_WRITES && !(now->flags & SYNCHRONISES) && defer_write(d, a, now)) return;
+  uint64_t parts = parts_of(d, a);
+  if (parts & (d->read | d->written)) mark_deferred(v, false);
+  note_marked(d, parts, now->verb);
+  visit_spans(v, a, *now, true, false);
+}
+
+OUT_OF_LINE void visit_global(const rukh_view *v, rukh_access *a, bool only_listens) {
+  if (a->memory != RUKH_IN_GLOBAL || !v->dispatch->label || reads_arguments(v, a)) return;
+  visit_spans(v, a, mark_now(v, a, false, only_listens), false, only_listens);
+}
+
 static void access(const rukh_view *v, rukh_access *a) {
-  if (!is_on(v)) return;
-  if (a->memory == RUKH_IN_LDS) visit_runs(v, a, true, false);
-  if (a->memory == RUKH_IN_GLOBAL && v->dispatch->label && !reads_arguments(v, a))
-    visit_runs(v, a, false, false);
+  if (!is_on(v)) return report_overflow(v, a->note);
+  if (a->memory != RUKH_IN_LDS) return visit_global(v, a, false);
+  /* A lone wave can race only where the lanes of one store overlap. */
+  if (v->wave_count == 1 && (a->verb != RUKH_WRITES || a->stride)) return;
+  mark now = mark_now(v, a, true, false);
+  bool is_plain_read = a->verb == RUKH_READS && !(now.flags & SYNCHRONISES);
+  if (!is_plain_read || knows_of_flags(self(v)) || !defer_read(slot(v)->deferred, a, &now))
+    visit_lds(v, a, &now);
 }
 
 /* Another thread may have written the flag since the access was first shown. */
 static void accessed(const rukh_view *v, rukh_access *a) {
-  if (is_on(v) && a->memory == RUKH_IN_GLOBAL && v->dispatch->label && facts_of(a)->writes &&
-      !reads_arguments(v, a))
-    visit_runs(v, a, false, true);
+  if (is_on(v) && facts_of(a)->writes) visit_global(v, a, true);
+}
+
+/* All accesses to LDS so far come before all from now on. */
+static void settle_lds(deferred *d) {
+  forget_deferred(d);
+  d->marked = d->marked_written = 0;
+}
+
+/* No read races while nothing is written, nor any by a lone wave. */
+static void ignore_loads_if(const rukh_view *v, bool nothing_is_written) {
+  v->engine->ignore_loads(v, 0, nothing_is_written || v->wave_count == 1 ? UINT32_MAX : 0);
 }
 
 static void group_begins(const rukh_view *v) {
@@ -384,12 +501,14 @@ static void group_begins(const rukh_view *v) {
     uint32_t count = (v->wave->lds_bytes + LINE_BYTES - 1) / LINE_BYTES;
     group->lds = checked_memory(v, count * sizeof(line));
     group->lds_lines = count;
-    group->deferred = malloc(sizeof(deferred));
-    if (!group->deferred) v->engine->stop(v, RUKH_ENGINE_ERROR);
-    group->deferred->part_shift = 32 - __builtin_clz(v->wave->lds_bytes / 64 | 1);
+    deferred *d = group->deferred = malloc(sizeof(deferred) + count * sizeof *d->bytes_written);
+    if (!d) v->engine->stop(v, RUKH_ENGINE_ERROR);
+    d->part_shift = 32 - __builtin_clz(v->wave->lds_bytes / 64 | 1);
+    d->lines = count;
+    d->written = UINT64_MAX; /* so that all is cleared */
   }
-  forget_deferred(group->deferred);
-  group->deferred->written = 0;
+  settle_lds(group->deferred);
+  ignore_loads_if(v, false);
   for (uint32_t n = 0; n < group->lds_lines; n++) group->lds[n].count = 0;
   order_group_begins(v);
 }
@@ -397,24 +516,24 @@ static void group_begins(const rukh_view *v) {
 static void barrier(const rukh_view *v, uint32_t waves) {
   if (!is_on(v)) return;
   slot_state *group = slot(v);
-  bool have_landed = true;
+  bool have_landed = true, only_read = !v->startup->named_barriers;
   for (uint32_t rest = waves; rest; rest &= rest - 1) {
-    const wave_state *wave = &group->waves[__builtin_ctz(rest)];
+    wave_state *wave = &group->waves[__builtin_ctz(rest)];
     have_landed &= wave->landed == wave->issued;
+    only_read &= wave->starts_reading;
+    wave->starts_reading = false;
   }
-  if (have_landed) {
-    forget_deferred(group->deferred);
-    group->deferred->written = 0;
-  } else {
+  ignore_loads_if(v, have_landed && only_read);
+  if (have_landed)
+    settle_lds(group->deferred);
+  else
     mark_deferred(v, true);
-  }
   order_barrier(v, waves);
 }
 
 static void slot_ends(void *of_slot, uint32_t group_waves) {
   slot_state *group = of_slot;
-  for (uint32_t n = 0; n < group->lds_lines; n++) line_free(&group->lds[n]);
-  free(group->lds);
+  lines_free(group->lds, group->lds_lines);
   free(group->deferred);
 }
 
@@ -424,6 +543,7 @@ rukh_observer race_check = {
     .dispatch_bytes = sizeof(dispatch_state),
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
+    .lists_runs = true,
     .group_begins = group_begins,
     .instruction = order_instruction,
     .access = access,

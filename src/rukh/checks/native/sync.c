@@ -43,6 +43,7 @@ static inline void note_progress(const rukh_view *v) {
 
 static void group_begins(const rukh_view *v) {
   memset(v->of_slot, 0, sizeof(slot_state) + v->wave_count * sizeof(wave_state));
+  v->engine->ignore_loads(v, 0, UINT32_MAX);
 }
 
 static uint64_t mix(uint64_t hash, const void *memory, size_t bytes) {
@@ -105,9 +106,11 @@ static void count_hopeless(const rukh_view *v, const rukh_census *census, uint64
   v->engine->stop(v, RUKH_DEADLOCK);
 }
 
-static void look_for_deadlock(const rukh_view *v, wave_state *wave) {
+OUT_OF_LINE void look_for_deadlock(const rukh_view *v, wave_state *wave) {
   if (!(wave->stuck = is_as_it_was(v, wave))) return;
   watch_register(v, RUKH_EXEC); /* to notice if it leaves its loop */
+  watch_register(v, RUKH_ALL_ACCESSES);
+  v->engine->ignore_loads(v, 0, 0);
   uint64_t since = 0, now = nanoseconds();
   if (__atomic_compare_exchange_n(&shared(v)->stuck_since, &since, now, false, __ATOMIC_SEQ_CST,
                                   __ATOMIC_SEQ_CST))
@@ -125,7 +128,11 @@ static void instruction(const rukh_view *v, const void *note) {
   wave_state *wave = own(v);
   if (facts->traits & RUKH_ARRIVES) wave->barrier = facts;
   if (++wave->since_visit > LONGEST_SPIN) wave->anchor = NULL, wave->stuck = false;
-  if (!wave->stuck) note_progress(v), unwatch_register(v, RUKH_EXEC);
+  if (!wave->stuck) note_progress(v);
+  if (!wave->stuck && is_watched(v, RUKH_EXEC)) {
+    unwatch_register(v, RUKH_EXEC);
+    unwatch_register(v, RUKH_ALL_ACCESSES);
+  }
   if (!wave->anchor && facts->traits & RUKH_LOADS) wave->anchor = facts;
   if (facts == wave->anchor) {
     wave->since_visit = 0;
@@ -148,7 +155,7 @@ static bool changes_memory(const rukh_view *v, const rukh_access *a, const rukh_
   return !there;
 }
 
-static uint64_t hash_of_memory(const rukh_view *v, const rukh_access *a) {
+static uint64_t hash_of_memory(const rukh_view *v, rukh_access *a) {
   uint64_t hash = 1;
   EACH_RUN(run, a) {
     const uint8_t *there = memory_of(v, a, run);
@@ -202,6 +209,7 @@ rukh_observer sync_check = {
     .engine_bytes = sizeof(engine_state),
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
+    .lists_runs = true,
     .group_begins = group_begins,
     .instruction = instruction,
     .access = access,

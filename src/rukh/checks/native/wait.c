@@ -1,4 +1,7 @@
-/* Registers and LDS used before a wait shows that the load into them has finished. */
+/* Registers and LDS used before a wait shows that the load into them has finished.
+ *
+ * Most loads are awaited on every path, as their notes say. A wave's counters are followed only
+ * while it has another load in flight. */
 #include "checks.h"
 
 /* The last load straight to a word of LDS. */
@@ -15,6 +18,7 @@ typedef struct {
 
 typedef struct {
   uint32_t issued[RUKH_COUNTERS], completed[RUKH_COUNTERS];
+  uint32_t doubtful[RUKH_COUNTERS]; /* the number of the last that is not surely awaited */
   uint32_t issued_at_barrier[RUKH_COUNTERS], completed_at_barrier[RUKH_COUNTERS];
   awaited of_register[RUKH_LOCATIONS][2]; /* each half */
 } wave_state;
@@ -27,7 +31,13 @@ typedef struct {
 static slot_state *slot(const rukh_view *v) { return v->of_slot; }
 static wave_state *own(const rukh_view *v) { return &slot(v)->waves[v->wave->index]; }
 
+static void hear_all_accesses(const rukh_view *v) {
+  v->engine->ignore_loads(v, 0, 0);
+  for (uint32_t n = 0; n < v->group_waves; n++) watchers_of(v->waves[n])[RUKH_ALL_ACCESSES] |= v->own_bit;
+}
+
 static void group_begins(const rukh_view *v) {
+  if (!slot(v)->lds) v->engine->ignore_loads(v, 0, UINT32_MAX);
   for (uint32_t n = 0; n < v->wave_count; n++) {
     wave_state *wave = &slot(v)->waves[n];
     memcpy(wave->completed, wave->issued, sizeof wave->issued);
@@ -86,16 +96,23 @@ static void instruction(const rukh_view *v, const void *note) {
   }
   uint8_t waits = RUKH_NO_WAIT;
   for (uint32_t counter = 0; counter < RUKH_COUNTERS; counter++) waits &= facts->waits[counter];
-  if (!facts->counted && waits == RUKH_NO_WAIT) return;
+  bool is_doubtful = facts->counted && !(facts->traits & RUKH_SURELY_AWAITED);
+  bool counts = facts->counted || waits != RUKH_NO_WAIT;
+  if (!is_doubtful && !(counts && is_watched(v, RUKH_COUNTING))) return;
   if (facts->counted >> RUKH_TENSORS && v->wave->scalars[RUKH_COPY_PROGRESS]) return; /* it repeats */
+  unwatch_register(v, RUKH_COUNTING);
   for (uint32_t counter = 0; counter < RUKH_COUNTERS; counter++) {
     uint32_t allowed = facts->waits[counter], issued = wave->issued[counter];
     bool tells = allowed != RUKH_NO_WAIT && (counter != RUKH_SCALAR_LOADS || !allowed);
     if (tells && issued - wave->completed[counter] > allowed)
       wave->completed[counter] = issued - allowed;
-    wave->issued[counter] += facts->counted >> counter & 1;
+    if (facts->counted >> counter & 1) {
+      wave->issued[counter]++;
+      if (is_doubtful) wave->doubtful[counter] = wave->issued[counter];
+    }
+    if (is_after(wave->doubtful[counter], wave->completed[counter])) watch_register(v, RUKH_COUNTING);
   }
-  if (facts->counted) expect(v, facts, __builtin_ctz(facts->counted));
+  if (is_doubtful) expect(v, facts, __builtin_ctz(facts->counted));
 }
 
 static void barrier(const rukh_view *v, uint32_t waves) {
@@ -145,7 +162,10 @@ static void access(const rukh_view *v, rukh_access *a) {
     uint32_t counter = __builtin_ctz(counted);
     wave->completed[counter] = wave->completed_at_barrier[counter] = wave->issued[counter];
   }
-  if (arrives && !*words) *words = checked_memory(v, v->wave->lds_bytes / 4 * sizeof **words);
+  if (arrives && !*words) {
+    *words = checked_memory(v, v->wave->lds_bytes / 4 * sizeof **words);
+    hear_all_accesses(v);
+  }
   if (*words)
     EACH_RUN(run, a)
       for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
@@ -160,6 +180,7 @@ static void slot_ends(void *of_slot, uint32_t group_waves) { free(((slot_state *
 rukh_observer wait_check = {
     .slot_bytes = sizeof(slot_state),
     .slot_bytes_for_each_wave = sizeof(wave_state),
+    .lists_runs = true,
     .group_begins = group_begins,
     .instruction = instruction,
     .access = access,

@@ -10,6 +10,7 @@ from rukh.engine.cpu import prebuilt
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions
 from rukh.engine.cpu.lower.functions import SUPPORT, SYMBOL
+from rukh.engine.cpu.lower.observing import can_be_bare
 from rukh.engine.cpu.specialised import Specialisation, specialised_text
 from rukh.engine.protocols import KernelObserver
 from rukh.ir.block import Active, IrBlock
@@ -31,20 +32,32 @@ def excess_parameters(bound: Bound) -> tuple[int, ...]:
     return bound.parameters[lib.RUKH_PARAMETERS :]
 
 
+def _translated(form: Form, excess: tuple[int, ...]) -> IrBlock:
+    ir = IrBlock(form.wave_size)
+    in_record = (leaf(Op.PARAMETER, n) for n in range(lib.RUKH_PARAMETERS))
+    execute(ir, form, [*in_record, *map(U32, excess)])
+    return ir
+
+
+def _size_of(ir: IrBlock) -> int:
+    return len(ir.effects) + len(ir.scalar_writes) + len(ir.vector_writes)
+
+
 def handler_text(
     form: Form,
     observer: KernelObserver | None = None,
     excess: tuple[int, ...] = (),
     counts: bool = False,
 ) -> str:
-    ir = IrBlock(form.wave_size)
-    in_record = (leaf(Op.PARAMETER, n) for n in range(lib.RUKH_PARAMETERS))
-    execute(ir, form, [*in_record, *map(U32, excess)])
+    ir, bare = _translated(form, excess), None
     if observer:
+        plain = _translated(form, excess)
         observer.instrument(ir, form)
+        if observer.is_on_demand and can_be_bare(plain) and _size_of(ir) > _size_of(plain):
+            bare = plain
     is_told = bool(observer and observer.sees_instructions)
     counted = form if counts else None
-    return functions.handler({Active.ANY: ir}, is_approximate(form), is_told, counted)
+    return functions.handler({Active.ANY: ir}, is_approximate(form), is_told, counted, bare)
 
 
 class _Loaded:

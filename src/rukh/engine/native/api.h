@@ -12,8 +12,22 @@ enum {
   RUKH_WATCHABLE = 1312, /* locations of registers */
   RUKH_NOTED_LOCATIONS = 10,
   RUKH_SHADOWS = 2,             /* sets of shadow registers, which have a wave's layout */
-  RUKH_SHADOW_DISTANCE = 262144 /* from a wave to the first set, and from there to the next */
+  RUKH_SHADOW_DISTANCE = 262144, /* from a wave to the first set, and from there to the next */
+  RUKH_INTEREST_DISTANCE = 260096 /* from a wave to its `rukh_interest` */
 };
+
+/* Locations that are no register's. An observer watches them to ask for something. */
+enum {
+  RUKH_ALL_ACCESSES = 192, /* to hear of those that it is `indifferent` to as well */
+  RUKH_INSTRUMENTED,       /* to have instructions do what it has added, if that is on demand */
+  RUKH_SPARE_LOCATION      /* and those up to the first VGPR mean what its notes use them for */
+};
+
+/* What the observers want to hear of one wave. */
+typedef struct {
+  uint8_t watchers[RUKH_WATCHABLE];     /* for each location, a set of observers */
+  uint32_t ignored_start, ignored_end; /* of the LDS from which they all ignore loads */
+} rukh_interest;
 
 enum rukh_memory { RUKH_IN_GLOBAL, RUKH_IN_LDS, RUKH_IN_SCRATCH, RUKH_IN_REGISTER };
 enum rukh_verb { RUKH_READS, RUKH_WRITES, RUKH_UPDATES };
@@ -25,6 +39,16 @@ typedef struct {
   uint8_t each, lane, lanes;
 } rukh_run;
 
+/* Where a wave's lanes point: at `base + low[n] + (high[n] << 32)`. */
+typedef struct {
+  uint64_t lanes;            /* that take part */
+  uint64_t whole;            /* those that `length` does not cut short */
+  uint64_t follows, repeats; /* those after which the next lane's bytes come next, or are the same */
+  uint64_t base;
+  const uint32_t *low, *high, *length; /* a word for each lane; the last two may be null */
+  uint32_t size;                       /* of a whole lane's bytes */
+} rukh_addresses;
+
 /* A wave's access to one kind of memory. Values are in rows: word `w` of lane `n` is at
  * `w * pitch + n`, and only the words of lanes that take part mean anything. */
 typedef struct {
@@ -34,13 +58,17 @@ typedef struct {
   _Bool is_scalar;
   _Bool is_quiet;      /* past the end of LDS it does nothing, and is no fault */
   uint64_t start, end; /* around all the runs */
+  const rukh_addresses *addresses;
+  _Bool is_regular; /* every lane is whole, and at `origin + low[n]` */
+  uint64_t origin;
+  uint32_t stride; /* if not 0, the lanes are neighbours, and lie apart at this distance */
   uint32_t pitch, words;
   const uint32_t *data; /* to be stored, or an atomic's operands */
   /* Each has the shadows of `data`, if there are any. Where the access gives a result, a handler
    * may put the result's shadows there instead, and set that bit of `shadowed`. They are zero
    * otherwise. */
   uint32_t *shadows[RUKH_SHADOWS], shadowed;
-  uint32_t run_count; /* at least one, in the order of their lanes */
+  uint32_t run_count; /* at least one, in the order of their lanes; or 0 if they are not listed */
   rukh_run runs[RUKH_MAX_LANES];
 } rukh_access;
 
@@ -49,6 +77,8 @@ typedef struct {
 typedef struct {
   uint16_t locations[RUKH_NOTED_LOCATIONS]; /* that it uses, with repeats to fill them */
   uint8_t audience;                         /* the set of observers that hear of it in any case */
+  uint8_t indifferent;                      /* those that need not hear of its accesses */
+  _Bool is_ignorable;                       /* as `ignore_loads` has it */
 } rukh_heading;
 
 typedef struct rukh_view rukh_view;
@@ -76,6 +106,9 @@ typedef struct {
    * The handler hears of it again when the wave goes on. */
   void (*pause)(const rukh_view *);
   void (*alert)(const rukh_view *); /* stops the wave after this instruction, if it has a debugger */
+  /* From now on the observer need not hear of the slot's loads from that part of LDS, if their notes
+   * say that they are ignorable. It starts with no such part. */
+  void (*ignore_loads)(const rukh_view *, uint32_t start, uint32_t end);
 } rukh_services;
 
 /* Where an event happens. It is valid during the handler's call. */
@@ -94,8 +127,7 @@ struct rukh_view {
   const uint32_t *id;
   uint32_t group_waves, wave_count; /* of a full workgroup, and of this one */
   rukh_wave *const *waves;
-  uint8_t (*watchers)[RUKH_WATCHABLE]; /* for each wave and register, a set of observers */
-  uint8_t own_bit;                     /* this one's, in those sets */
+  uint8_t own_bit; /* this observer's, in a set of them */
 
   void *worker; /* the engine's */
 };
@@ -103,6 +135,7 @@ struct rukh_view {
 typedef struct {
   uint32_t engine_bytes, dispatch_bytes;         /* the sizes of its state */
   uint32_t slot_bytes, slot_bytes_for_each_wave; /* which are added together */
+  _Bool lists_runs; /* itself, with `runs.h`, if it needs those of an access */
 
   void (*group_begins)(const rukh_view *);
   void (*instruction)(const rukh_view *, const void *note); /* before it runs */

@@ -13,14 +13,20 @@ static inline uint32_t registers_in_file(const rukh_startup *startup, int file) 
   return startup->vgprs < 256 ? startup->vgprs : 256;
 }
 
+static inline rukh_interest *interest_in(const rukh_wave *wave) {
+  return (rukh_interest *)((char *)wave + RUKH_INTEREST_DISTANCE);
+}
+
+static inline uint8_t *watchers_of(const rukh_wave *wave) { return interest_in(wave)->watchers; }
+
 static inline _Bool is_watched(const rukh_view *v, uint32_t location) {
-  return v->watchers[v->wave->index][location] & v->own_bit;
+  return watchers_of(v->wave)[location] & v->own_bit;
 }
 
 static inline void watch_register(const rukh_view *v, uint32_t location) {
-  v->watchers[v->wave->index][location] |= v->own_bit;
+  watchers_of(v->wave)[location] |= v->own_bit;
 }
 
 static inline void unwatch_register(const rukh_view *v, uint32_t location) {
-  v->watchers[v->wave->index][location] &= ~v->own_bit;
+  watchers_of(v->wave)[location] &= ~v->own_bit;
 }

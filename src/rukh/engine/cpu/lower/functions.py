@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from rukh.engine.cpu._native import lib
-from rukh.engine.cpu.lower import lockstep
+from rukh.engine.cpu.lower import lockstep, observing
 from rukh.engine.cpu.lower.body import Writes
 from rukh.engine.cpu.lower.code import (
     CONVENTION,
@@ -40,46 +40,53 @@ def handler(
     is_approximate: bool,
     is_told: bool = False,
     counted: Form | None = None,
+    bare: IrBlock | None = None,
 ) -> str:
     """A module whose `SYMBOL` runs one instruction. The last of its versions suits any exec.
 
     `is_told` is whether the observers hear of the instruction first. If it is to be counted,
-    `counted` is its form."""
+    `counted` is its form. `bare` runs in place of the versions where the observers allow it."""
     function = Function(SYMBOL)
     start = function.new_code()
     stop_without_fuel(start)
     if is_approximate:
         start.set_bits("reached", RECORD, constant("i8", 1))
     for active, ir in versions.items():
-        counting, exits = counted and Counting.of_instruction(ir, counted), exit_inputs(ir)
-        outputs = exits + (counting.outputs if counting else [])
-        body = DenseBody(function, ir, Writes.of(ir), outputs, None, {})
-        stages, values = body.lower()
-        if counting:
-            counting.lower(body, values[len(exits) :])
-        lockstep.note_accesses(body.codes[-1], ir)
-        _leave(body.codes[-1], ir, values)
-        function.lines += stages + body.codes[-1].lines
+        entry = _lower(function, ir, counted)
         if active is Active.ALL:
-            with start.leaving_if(
-                start.compare("eq", exec_of(start, ir.wave_size), -1), likely=True
-            ):
-                _begin(start, body, is_told)
+            is_full = start.compare("eq", exec_of(start, ir.wave_size), -1)
+            with start.leaving_if(is_full, likely=True):
+                _begin(start, ir, is_told)
+                start.jump(entry)
+            continue
+        _begin(start, ir, is_told)
+        if bare:
+            observing.choose_version(function, start, bare, _lower(function, bare, counted), entry)
         else:
-            _begin(start, body, is_told)
+            start.jump(entry)
     return module({f"@{SYMBOL}": function.text(start)}, function.needs)
 
 
-def _begin(code: Code, body: DenseBody, is_told: bool) -> None:
-    if is_ahead := lockstep.is_ahead(code, body.ir):
+def _lower(function: Function, ir: IrBlock, counted: Form | None) -> str:
+    """Adds one version of the instruction to the function, and gives its label."""
+    counting, exits = counted and Counting.of_instruction(ir, counted), exit_inputs(ir)
+    outputs = exits + (counting.outputs if counting else [])
+    body = DenseBody(function, ir, Writes.of(ir), outputs, None, {})
+    stages, values = body.lower()
+    if counting:
+        counting.lower(body, values[len(exits) :])
+    lockstep.note_accesses(body.codes[-1], ir)
+    _leave(body.codes[-1], ir, values)
+    function.lines += stages + body.codes[-1].lines
+    return body.codes[0].entry
+
+
+def _begin(code: Code, ir: IrBlock, is_told: bool) -> None:
+    if is_ahead := lockstep.is_ahead(code, ir):
         with code.leaving_if(is_ahead):
             code.leave(lib.RUKH_AT_PAUSE)
     if is_told:
-        code.call_plainly("observe")
-        is_paused = code.is_nonzero(code.load("i32", code.field("thread", "is_paused")))
-        with code.leaving_if(is_paused, likely=False):
-            code.leave(lib.RUKH_AT_OBSERVER)
-    code.jump(body.codes[0].entry)
+        observing.tell_observers(code)
 
 
 def exec_of(code: Code, wave_size: int) -> Value:

@@ -9,7 +9,7 @@ from rukh.engine.cpu.lower.access import kind_of
 from rukh.engine.cpu.lower.code import offset_of
 from rukh.ir.block import Action, Show
 from rukh.ir.ops import Node, Type, const
-from rukh.llvm.emitter import Junction, Value, i32, i64, vector
+from rukh.llvm.emitter import ALWAYS, Junction, Value, i32, i64, vector
 
 if TYPE_CHECKING:
     from rukh.engine.cpu.lower.body import Body
@@ -41,19 +41,26 @@ class Showing:
                 self._code.store(body.value(node, stage), self._code.at(rows, 4 * number))
         return rows
 
-    def _lanes_with(self, words: Value, wanted: int) -> Value:
+    def _lanes_with(self, words: Value, wanted: Value | int) -> Value:
         code = self._code
         return code.zext(code.bitcast(code.compare("eq", words, wanted), f"i{self._pitch}"), "i64")
 
     def _row(self, rows: Value) -> Value:
-        return self._code.freeze(self._code.load(vector(self._pitch, "i32"), rows, align=64))
+        return self._code.freeze(self._code.load_once(vector(self._pitch, "i32"), rows, align=64))
 
     def _steps(self, rows: Value) -> Value:
         """From each lane to the next. Lanes that do not take part have any value."""
         code, row = self._code, self._row(rows)
         return code.sub(code.shuffle(row, [*range(1, self._pitch), 0]), row)
 
+    def _in_every_lane(self, rows: Value, lane: Value) -> Value:
+        """One lane's word. The number may be one too many."""
+        code = self._code
+        word = code.load("i32", code.at(rows, code.and_(lane, self._pitch - 1), "i32"), align=4)
+        return code.splat(code.freeze(word), self._pitch)
+
     def _patterns(self, low: Value, high: Value, length: Value) -> dict[str, Value]:
+        """The sets of lanes in a `rukh_addresses`."""
         code, size = self._code, self._show.access.size
         if not self._place.per_lane:
             return {"whole": i64(int(length == _NULL)), "follows": i64(0), "repeats": i64(0)}
@@ -65,12 +72,40 @@ class Showing:
             "repeats": code.and_(self._lanes_with(steps, 0), is_level),
         }
 
-    def _call(self, fields: dict[str, Value], shadows: dict[int, Value], base: Value) -> Value:
+    def _summary(self, low: Value, high: Value, lanes: Value) -> dict[str, Value]:
+        """The fields of a `rukh_shown` that spare C a look at each lane."""
+        code = self._code
+        if not self._place.per_lane:
+            return {"level": i64(-1), "even": i64(0), "least": i32(0), "most": i32(0)}
+        first, level = code.intrinsic("cttz", lanes, ALWAYS), i64(-1)
+        if high != _NULL:
+            level = self._lanes_with(self._row(high), self._in_every_lane(high, first))
+        own, following = (self._in_every_lane(low, n) for n in (first, code.add(first, 1)))
+        takes_part = code.bitcast(code.trunc(lanes, f"i{self._pitch}"), vector(self._pitch, "i1"))
+        used = code.select(takes_part, self._row(low), own)
+        return {
+            "level": level,
+            "even": self._lanes_with(self._steps(low), code.sub(following, own)),
+            "least": code.intrinsic("vector.reduce.umin", used, type="i32"),
+            "most": code.intrinsic("vector.reduce.umax", used, type="i32"),
+        }
+
+    def _call(
+        self,
+        addresses: dict[str, Value],
+        fields: dict[str, Value],
+        shadows: dict[int, Value],
+        base: Value,
+    ) -> Value:
         """Fills in the thread's `rukh_shown`, and gives its answer."""
         code, access = self._code, self._show.access
         numbers = {"pitch": self._pitch, "verb": _VERBS[access.action]}
         numbers["is_after"] = int(self._show.is_after)
         shown = code.field("thread", "shown")
+        for name, value in addresses.items():
+            code.store(
+                value, code.field("addresses", name, code.field("shown", "addresses", shown))
+            )
         for name, value in (fields | {name: i32(n) for name, n in numbers.items()}).items():
             code.store(value, code.field("shown", name, shown))
         for n in range(lib.RUKH_SHADOWS):
@@ -93,8 +128,9 @@ class Showing:
         with code.leaving_if(code.is_zero(lanes)):
             done.arrive(i32(0))
         with code.aside():
-            fields = rows | self._patterns(*rows.values()) | {"lanes": lanes, "data": data}
-            done.arrive(self._call(fields, shadows, base_value))
+            addresses = rows | self._patterns(*rows.values()) | {"lanes": lanes}
+            fields = self._summary(rows["low"], rows["high"], lanes) | {"data": data}
+            done.arrive(self._call(addresses, fields, shadows, base_value))
         shadowed, zeros = done.meet()[0], body.function.table([0] * _MOST_WORDS)
         return [
             code.select(code.is_zero(code.and_(shadowed, 1 << n)), zeros, own)

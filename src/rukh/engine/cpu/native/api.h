@@ -131,10 +131,11 @@ enum rukh_access_kind {
 
 /* An access of a whole wave, as generated code hands it to the observers. */
 typedef struct {
-  uint64_t lanes;            /* that take part */
-  uint64_t whole;            /* those that `length` does not cut short */
-  uint64_t follows, repeats; /* those after which the next lane's bytes come next, or are the same */
-  const uint32_t *low, *high, *length; /* a word for each lane; the last two may be null */
+  rukh_addresses addresses; /* but for their `base` and `size` */
+  /* The lanes with the first one's `high`, and those after which `low` changes as it does after the
+   * first. Neither set need have them all. */
+  uint64_t level, even;
+  uint32_t least, most; /* of `low`, if all the lanes are level */
   uint32_t *data, *shadows[RUKH_SHADOWS];
   uint32_t pitch, verb, is_after;
   uint32_t shadowed; /* the answer, as in `rukh_access` */
@@ -194,7 +195,7 @@ typedef struct rukh_thread {
   void (*refuse)(struct rukh_thread *);
   void (*value_profile)(struct rukh_thread *);
   void (*leave_region)(struct rukh_thread *); /* stores the wave's `virtuals` */
-  void (*observe)(struct rukh_thread *); /* before each instruction, if there are observers */
+  void (*observe)(struct rukh_thread *); /* tells the observers in `kind` of the instruction */
   void (*show)(struct rukh_thread *);    /* `shown`, with `base` and `kind` */
   void (*alarm)(struct rukh_thread *); /* an event of `kind`, in the lanes set in `base` */
   uint32_t recent_loads[64];           /* hashes of non-temporal ones: a repeat is a poll */

@@ -1,30 +1,26 @@
 /* Feeds the engine's events to its observers, and keeps their state. */
 #include "internal.h"
+#include "../../native/runs.h"
 
 /* The observers of one slot, each with its view. */
 typedef struct audience {
-  uint32_t count;
-  uint8_t (*watchers)[RUKH_WATCHABLE];
+  /* Sets of observers: them all; those with each of three handlers; those that need runs listed. */
+  uint8_t all, instruction, access, accessed, need_runs;
   struct listener {
     rukh_view view;
     const rukh_observer *observer;
-  } listeners[];
+    uint32_t ignored_start, ignored_end;
+  } listeners[RUKH_MAX_OBSERVERS];
 } audience;
 
-static inline audience *audience_of(worker *w) {
-  audience *all = w->slot->audience;
-  if (all->listeners[0].view.wave != w->wave || all->listeners[0].view.worker != w)
-    for (struct listener *each = all->listeners; each < all->listeners + all->count; each++)
-      each->view.wave = w->wave, each->view.worker = w;
-  return all;
-}
+#define NOTIFY_SOME(w, hearers, event, ...)                                            \
+  for (uint32_t rest = (hearers); rest; rest &= rest - 1) {                            \
+    struct listener *each = &(w)->slot->audience->listeners[__builtin_ctz(rest)];      \
+    each->view.wave = (w)->wave, each->view.worker = (w);                              \
+    if (each->observer->event) each->observer->event(&each->view, ##__VA_ARGS__);      \
+  }
 
-#define NOTIFY(w, event, ...)                                                           \
-  do {                                                                                  \
-    audience *all = audience_of(w);                                                     \
-    for (struct listener *each = all->listeners, *end = each + all->count; each < end; each++) \
-      if (each->observer->event) each->observer->event(&each->view, ##__VA_ARGS__);     \
-  } while (0)
+#define NOTIFY(w, ...) NOTIFY_SOME(w, (w)->slot->audience->all, __VA_ARGS__)
 
 /* Services. */
 
@@ -102,8 +98,24 @@ static void alert(const rukh_view *v) {
   if (w->slot->job->is_debugged) debugger_alert(w);
 }
 
-static const rukh_services services = {translate, is_mapped, read_memory, await_stores,
-                                       census,    stop,      pause_before, alert};
+static void ignore_loads(const rukh_view *v, uint32_t start, uint32_t end) {
+  audience *all = ((worker *)v->worker)->slot->audience;
+  struct listener *own = &all->listeners[__builtin_ctz(v->own_bit)];
+  if (own->ignored_start == start && own->ignored_end == end) return;
+  own->ignored_start = start, own->ignored_end = end;
+  for (uint32_t rest = all->access | all->accessed; rest; rest &= rest - 1) {
+    const struct listener *each = &all->listeners[__builtin_ctz(rest)];
+    if (start < each->ignored_start) start = each->ignored_start;
+    if (end > each->ignored_end) end = each->ignored_end;
+  }
+  for (uint32_t n = 0; n < v->group_waves; n++) {
+    interest_in(v->waves[n])->ignored_start = start;
+    interest_in(v->waves[n])->ignored_end = end;
+  }
+}
+
+static const rukh_services services = {translate, is_mapped,    read_memory, await_stores, census,
+                                       stop,      pause_before, alert,       ignore_loads};
 
 /* The helpers that observed code calls. */
 
@@ -115,35 +127,37 @@ static inline void set_storing(worker *w, bool is_storing) {
 
 void observers_wave_leaves(worker *w) { set_storing(w, false); }
 
-/* How many lanes are joined from `lane` on, where a bit of `links` joins one to the next. */
-static inline uint32_t joined(uint64_t links, uint32_t lane) {
-  return 1 + __builtin_ctzll(~(links >> lane));
+/* Describes the access from what generated code found for all its lanes at once, if that will do. */
+static inline bool is_summed_up(rukh_access *a, const rukh_shown *shown) {
+  const rukh_addresses *of = &shown->addresses;
+  uint64_t lanes = of->lanes, address_bits = address_bits_of(a->memory);
+  if (lanes & ~(of->whole & shown->level)) return false;
+  uint32_t first = __builtin_ctzll(lanes), last = 63 - __builtin_clzll(lanes);
+  uint64_t high = of->high ? of->high[first] : 0;
+  uint64_t start = (of->base + shown->least + (high << 32)) & address_bits;
+  uint64_t extent = shown->most - shown->least;
+  if (address_bits - start < extent + of->size) return false;
+  a->start = start, a->end = start + extent + of->size;
+  a->origin = start - shown->least;
+  if (first == last) {
+    a->stride = of->size;
+  } else if (lanes_joined(shown->even & lanes & lanes >> 1, first) == last - first + 1) {
+    uint64_t step = of->low[first + 1] - of->low[first];
+    bool ascends = of->low[first] == shown->least && step * (last - first) == extent;
+    if (ascends && step >= of->size) a->stride = step;
+  }
+  return true;
 }
 
-static inline void find_runs(rukh_access *a, const rukh_thread *t) {
-  const rukh_shown *shown = &t->shown;
-  uint64_t whole = shown->lanes & shown->whole, pairs = whole & whole >> 1;
-  uint64_t follows = shown->follows & pairs, repeats = shown->repeats & pairs;
-  uint64_t address_bits = a->memory == RUKH_IN_GLOBAL ? UINT64_MAX : UINT32_MAX;
+static void find_bounds(rukh_access *a) {
   uint64_t start = UINT64_MAX, end = 0;
-  uint32_t size = t->kind & RUKH_ACCESS_SIZE;
-  rukh_run *run = a->runs;
-  for (uint64_t rest = shown->lanes; rest;) {
-    uint32_t n = __builtin_ctzll(rest), lanes = joined(follows, n);
-    uint32_t each = whole >> n & 1 ? size : shown->length[n], bytes = each * lanes;
-    uint64_t high = shown->high ? shown->high[n] : 0;
-    uint64_t address = (t->base + shown->low[n] + (high << 32)) & address_bits;
-    bool wraps = shown->low[n + lanes - 1] < shown->low[n] || address_bits - address < bytes;
-    if (lanes == 1 || wraps) lanes = joined(repeats, n), bytes = each;
-    rest &= ~(UINT64_MAX >> (64 - lanes) << n);
-    if (!each) continue;
-    *run++ = (rukh_run){address, bytes, each, n, lanes};
-    uint64_t after = address + bytes < address ? UINT64_MAX : address + bytes;
-    if (start > address) start = address;
+  for (const rukh_run *run = runs_of(a); run < a->runs + a->run_count; run++) {
+    uint64_t after = run->address + run->bytes;
+    if (after < run->address) after = UINT64_MAX;
+    if (start > run->address) start = run->address;
     if (end < after) end = after;
   }
   a->start = start, a->end = end;
-  a->run_count = run - a->runs;
 }
 
 static void on_show(rukh_thread *t) {
@@ -162,13 +176,22 @@ static void on_show(rukh_thread *t) {
   a.data = shown->data;
   for (int n = 0; n < RUKH_SHADOWS; n++) a.shadows[n] = shown->shadows[n];
   a.shadowed = 0;
-  find_runs(&a, t);
+  a.addresses = &shown->addresses;
+  shown->addresses.base = t->base;
+  shown->addresses.size = t->kind & RUKH_ACCESS_SIZE;
+  a.stride = a.run_count = 0;
+  if (!(a.is_regular = is_summed_up(&a, shown))) find_bounds(&a);
+  const audience *all = w->slot->audience;
+  const rukh_heading *note = a.note;
+  uint32_t hearers = ~note->indifferent | watchers_of(w->wave)[RUKH_ALL_ACCESSES];
+  if (!a.is_regular && !a.run_count) hearers = 0; /* every lane is cut to nothing */
+  if (hearers & all->need_runs) runs_of(&a);
   set_storing(w, false);
-  if (a.run_count && shown->is_after) {
-    NOTIFY(w, accessed, &a);
-  } else if (a.run_count) {
+  if (shown->is_after) {
+    NOTIFY_SOME(w, hearers & all->accessed, accessed, &a);
+  } else {
     set_storing(w, a.memory == RUKH_IN_GLOBAL && a.verb == RUKH_WRITES);
-    NOTIFY(w, access, &a);
+    NOTIFY_SOME(w, hearers & all->access, access, &a);
   }
   shown->shadowed = a.shadowed;
   if (w->slot->job->is_debugged) debugger_drops_translations(w);
@@ -178,16 +201,7 @@ static void on_instruction(rukh_thread *t) {
   worker *w = (worker *)t;
   AFTER_FOLLOWING_LINKS();
   set_storing(w, false);
-  const rukh_heading *note = t->record->note;
-  const uint8_t *watchers = w->slot->audience->watchers[w->wave->index];
-  uint8_t hearers = note->audience;
-#pragma GCC unroll 16
-  for (int n = 0; n < RUKH_NOTED_LOCATIONS; n++) hearers |= watchers[note->locations[n]];
-  if (!hearers) return;
-  audience *all = audience_of(w);
-  for (struct listener *each = all->listeners, *end = each + all->count; each < end; each++)
-    if (hearers & each->view.own_bit && each->observer->instruction)
-      each->observer->instruction(&each->view, note);
+  NOTIFY_SOME(w, t->kind & w->slot->audience->instruction, instruction, t->record->note);
 }
 
 static void on_alarm(rukh_thread *t) {
@@ -208,9 +222,9 @@ static void gather_audience(worker *w) {
   group_slot *s = w->slot;
   const job *job = s->job;
   const rukh_kernel *kernel = job->dispatch->kernel;
-  size_t count = __builtin_popcount(kernel->observers);
-  audience *all = s->audience = calloc(1, sizeof *all + count * sizeof *all->listeners);
-  if (!all || !(all->watchers = calloc(job->group_waves, RUKH_WATCHABLE))) stop_for_memory(w);
+  audience *all = s->audience = calloc(1, sizeof *all);
+  if (!all) stop_for_memory(w);
+  for (uint32_t n = 0; n < job->group_waves; n++) *interest_in(s->waves[n]) = (rukh_interest){0};
   for (uint32_t rest = kernel->observers; rest; rest &= rest - 1) {
     uint32_t n = __builtin_ctz(rest);
     const rukh_observer *o = w->engine->observers[n];
@@ -228,17 +242,21 @@ static void gather_audience(worker *w) {
                       .id = s->id,
                       .group_waves = job->group_waves,
                       .waves = s->waves,
-                      .watchers = all->watchers,
                       .own_bit = 1 << n};
     if (!view.of_slot) stop_for_memory(w);
-    all->listeners[all->count++] = (struct listener){view, o};
+    all->listeners[n] = (struct listener){view, o};
+    all->all |= view.own_bit;
+    if (o->instruction) all->instruction |= view.own_bit;
+    if (o->access) all->access |= view.own_bit;
+    if (o->accessed) all->accessed |= view.own_bit;
+    if ((o->access || o->accessed) && !o->lists_runs) all->need_runs |= view.own_bit;
   }
 }
 
 void observers_group_begins(worker *w) {
   group_slot *s = w->slot;
   if (!s->audience) gather_audience(w);
-  for (uint32_t n = 0; n < s->audience->count; n++) {
+  for (uint32_t n = 0; n < RUKH_MAX_OBSERVERS; n++) {
     s->audience->listeners[n].view.group = slot_group(s);
     s->audience->listeners[n].view.wave_count = s->wave_count;
   }
@@ -248,12 +266,11 @@ void observers_group_begins(worker *w) {
 void observers_barrier(worker *w, uint32_t waves) { NOTIFY(w, barrier, waves); }
 
 void observers_slot_ends(rukh_engine *e, group_slot *s) {
-  for (uint32_t n = 0; s->audience && n < s->audience->count; n++) {
-    const struct listener *each = &s->audience->listeners[n];
+  for (uint32_t rest = s->audience ? s->audience->all : 0; rest; rest &= rest - 1) {
+    const struct listener *each = &s->audience->listeners[__builtin_ctz(rest)];
     if (each->observer->slot_ends) each->observer->slot_ends(each->view.of_slot, s->job->group_waves);
     free(each->view.of_slot);
   }
-  if (s->audience) free(s->audience->watchers);
   free(s->audience);
   s->audience = NULL;
 }

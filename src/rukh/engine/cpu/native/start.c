@@ -10,6 +10,7 @@ enum {
 };
 
 _Static_assert(sizeof(rukh_wave) % 64 == 0, "generated code loads vector registers as aligned");
+_Static_assert((size_t)WAVE_BYTES <= RUKH_INTEREST_DISTANCE, "that lies between a wave and its shadows");
 _Static_assert(offsetof(rukh_wave, origins) == 4 * 256, "a register's origin is at its location");
 
 /* Works out what all of a job's waves start with. False if its arguments cannot be read. */

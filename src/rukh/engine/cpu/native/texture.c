@@ -141,7 +141,7 @@ static void show(rukh_thread *t, uint64_t base, const footprint footprints[]) {
       lanes |= 1ull << lane;
     }
     if (!lanes) continue;
-    t->shown = (rukh_shown){lanes, UINT64_MAX, .low = low, .high = high, .pitch = width, .verb = RUKH_READS};
+    t->shown = (rukh_shown){{lanes, UINT64_MAX, .low = low, .high = high}, .pitch = width, .verb = RUKH_READS};
     for (int set = 0; set < RUKH_SHADOWS; set++) t->shown.shadows[set] = shadows[set];
     t->base = base, t->kind = bytes;
     t->show(t);
