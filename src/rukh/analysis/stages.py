@@ -5,7 +5,7 @@ all lanes through each instruction. So a loop must end wherever lanes could tell
 a ballot, a move between lanes, or between two accesses of which one may see the other.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from rukh.ir.block import Access, Effect, Guard, IrBlock, Multiply, Show, Space, Texture
 from rukh.ir.ops import Node, Op
@@ -54,7 +54,11 @@ def _gap(earlier: Effect, later: Effect) -> int | None:
 
 
 class Stages:
-    def __init__(self, ir: IrBlock, outputs: list[Node]) -> None:
+    def __init__(
+        self, ir: IrBlock, outputs: list[Node], earliest: Mapping[Effect, int] | None = None
+    ) -> None:
+        """`earliest` has a stage for each effect that must not come before one."""
+        self._earliest = earliest or {}
         self.of_effect: dict[Effect, int] = {}
         self.ready: dict[Node, int] = {}  # the first stage that can compute the node
         self.needs_inactive_lanes = False
@@ -65,10 +69,14 @@ class Stages:
             self.add_effect(effect)
         self._add_nodes(outputs)
 
+    def of(self, node: Node) -> int:
+        """The first stage that can compute it."""
+        self._add_nodes([node])
+        return self.ready[node]
+
     def is_at_hand(self, node: Node) -> bool:
         """Whether it can be had before the first loop."""
-        self._add_nodes([node])
-        return self.ready[node] == 0
+        return self.of(node) == 0
 
     def add_effect(self, effect: Effect) -> None:
         self._add_nodes(effect.inputs)
@@ -77,6 +85,7 @@ class Stages:
             assert stage == 0
             self.of_effect[effect] = 0
             return
+        stage = max(stage, self._earliest.get(effect, 0))
         for earlier, its_stage in self.of_effect.items():
             if (gap := _gap(earlier, effect)) is not None:
                 stage = max(stage, its_stage + gap)

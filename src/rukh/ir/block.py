@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rukh.ir.locations import EXEC, FIRST_VECTOR, ZERO
 from rukh.ir.matrix import Product
-from rukh.ir.ops import BITWISE, TRUE, Node, Op, Type, const, intern, register_at
+from rukh.ir.ops import BITWISE, TRUE, NanRule, Node, Op, Type, const, intern, register_at
 from rukh.ir.simplify import build
 from rukh.ir.values import U32, U64, Int, Mask, from_words, in_lane, words
 
@@ -348,6 +348,11 @@ class IrBlock:
         return [effect for effect in self.effects if isinstance(effect, Access)]
 
     @property
+    def inputs(self) -> list[Node]:
+        """Those of all its effects."""
+        return [node for effect in self.effects for node in effect.inputs]
+
+    @property
     def textures(self) -> list[Texture]:
         return [effect for effect in self.effects if isinstance(effect, Texture)]
 
@@ -392,6 +397,11 @@ class IrBlock:
         """A uniform value that seldom changes, and that much depends on. An IR block that
         speculates may give a constant for it."""
         return value
+
+    def nan_rule(self, result: Node, quiets: bool) -> NanRule | None:
+        """The rule of a PICK_NAN for a float result, if the back end is to place the tests for
+        NaNs. Otherwise each instruction has its own."""
+        return None
 
     def ballot(self, mask: Mask) -> Int:
         """The mask's bits, with zero for inactive lanes."""

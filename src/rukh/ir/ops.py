@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from rukh import forks
@@ -54,6 +55,7 @@ WIDENS = Trait()  # on 16 bits it gives the lower half of what it gives on words
 MOVES = Trait()  # it only copies bits, to fixed places
 STEERED = Trait()  # it copies its first argument's bits, to places that the others choose
 POINTER = Trait()  # given a pointer, its result may point into the same allocation
+PASSES_NANS = Trait()  # its result is a NaN if any argument is
 BITWISE = Trait(BINARY, COMMUTATIVE, WIDENS)
 SHIFTS = Trait(BINARY, STEERED, WIDENS)
 
@@ -96,12 +98,12 @@ class Op(Enum):
     SLT = _Is(COMPARISON, SIGNED, fold=operator.lt)
 
     # IEEE floats, rounded to nearest even, with subnormals. FEQ, FLT and FLE are false for NaN.
-    FADD = _Is(BINARY)
-    FSUB = _Is(BINARY)
-    FMUL = _Is(BINARY)
-    FDIV = _Is(BINARY)
-    FMA = _Is(IN_LANE)
-    SQRT = _Is(IN_LANE)
+    FADD = _Is(BINARY, PASSES_NANS)
+    FSUB = _Is(BINARY, PASSES_NANS)
+    FMUL = _Is(BINARY, PASSES_NANS)
+    FDIV = _Is(BINARY, PASSES_NANS)
+    FMA = _Is(IN_LANE, PASSES_NANS)
+    SQRT = _Is(IN_LANE, PASSES_NANS)
     FLOOR = _Is(IN_LANE)
     CEIL = _Is(IN_LANE)
     FTRUNC = _Is(IN_LANE, llvm="trunc")
@@ -109,14 +111,18 @@ class Op(Enum):
     FEQ = _Is(COMPARISON, llvm="oeq")
     FLT = _Is(COMPARISON, llvm="olt")
     FLE = _Is(COMPARISON, llvm="ole")
+    ORDERED = _Is(COMPARISON, llvm="ord")  # neither is a NaN
+    # (result, *operands): an instruction's result, with the card's NaN in place of the host's. Only
+    # compiled regions have it, and `attr` is a `NanRule`. See `rukh.isa.nans`.
+    PICK_NAN = _Is(IN_LANE, PASSES_NANS)
 
     # Changes of type. FPTOSI and FPTOUI give any value for an input that is out of range.
     ZEXT = _Is(CONVERSION, MOVES, POINTER, fold=int)
     SEXT = _Is(CONVERSION, MOVES, SIGNED, fold=int)
     TRUNC = _Is(CONVERSION, MOVES, fold=int)
     BITCAST = _Is(CONVERSION, MOVES, POINTER, fold=int)
-    FPEXT = _Is(CONVERSION)
-    FPTRUNC = _Is(CONVERSION)
+    FPEXT = _Is(CONVERSION, PASSES_NANS)
+    FPTRUNC = _Is(CONVERSION, PASSES_NANS)
     SITOFP = _Is(CONVERSION)
     UITOFP = _Is(CONVERSION)
     FPTOSI = _Is(CONVERSION)
@@ -163,6 +169,14 @@ class Op(Enum):
 SHORTCUT = "shortcut"
 
 
+class NanRule(NamedTuple):
+    """The `attr` of a PICK_NAN."""
+
+    quiets: bool  # whether a signalling NaN is made quiet
+    lanes: "Node"  # those that run the instruction, among those that began the IR block
+    is_likely: bool  # whether the instruction has been seen to give a NaN
+
+
 @dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
     op: Op
@@ -182,6 +196,12 @@ class Node:
     def words(self) -> tuple[int, ...]:
         """The `attr` of a TABLE."""
         assert isinstance(self.attr, tuple)
+        return self.attr
+
+    @property
+    def nan_rule(self) -> NanRule:
+        """The `attr` of a PICK_NAN."""
+        assert isinstance(self.attr, NanRule)
         return self.attr
 
     def __repr__(self) -> str:
@@ -216,6 +236,11 @@ def table(words: Sequence[int]) -> Node:
     if len(set(words)) == 1:
         return const(Type.I32, words[0])
     return intern(Op.TABLE, Type.I32, (), tuple(word & Type.I32.ones for word in words))
+
+
+def has_shortcut(node: Node) -> bool:
+    """Whether it is a `usually` whose general case is worth a branch."""
+    return node.attr is SHORTCUT and node.args[2].varying
 
 
 def register_at(location: Node) -> Node:

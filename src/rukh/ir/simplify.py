@@ -70,8 +70,14 @@ def _for_each_choice(op: Op, type: Type, args: tuple[Node, ...]) -> Node | None:
     return build(Op.SELECT, type, condition, a, b)
 
 
+def with_any_nan(node: Node) -> Node:
+    """The arithmetic under a PICK_NAN, or else the node itself."""
+    return node.args[0] if node.op is Op.PICK_NAN else node
+
+
 def equivalent(a: Node, b: Node, settled: dict[tuple[Node, Node], bool] | None = None) -> bool:
-    """Whether they are one expression, but for the order of factors."""
+    """Whether they are one expression, but for the order of factors and the choice of NaNs."""
+    a, b = with_any_nan(a), with_any_nan(b)
     if a is b or (a.op, a.type, a.attr) != (b.op, b.type, b.attr):
         return a is b
     settled = {} if settled is None else settled

@@ -437,6 +437,10 @@ class F64(Float):
     __slots__ = ()
 
 
+def float_of(node: Node) -> Float:
+    return {Type.F16: F16, Type.F32: F32, Type.F64: F64}[node.type](node)
+
+
 def select(condition: Mask, if_true: V | float, if_false: V | float) -> V:
     """One of the two may be a Python number."""
     model = if_true if isinstance(if_true, Value) else if_false

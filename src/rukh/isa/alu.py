@@ -26,7 +26,7 @@ from rukh.isa import dpp, rounding
 from rukh.isa.catalog import Meaning, OperandClass, Subnormals
 from rukh.isa.floats import bias, biased_exponent, is_finite
 from rukh.isa.mode import ROUNDING, Exact, Mode
-from rukh.isa.nans import with_cards_nan
+from rukh.isa.nans import operands_of, with_cards_nan
 from rukh.isa.operands import Operands, word_count
 
 Commit = Callable[[], None]
@@ -65,7 +65,8 @@ def _call(
     value, mask = result if isinstance(result, tuple) else (result, None)
     if isinstance(value, Float):
         if _has_cards_nans(i, meaning):
-            value = with_cards_nan(value, _floats_among(arguments), mode)
+            operands = operands_of(meaning.function, _floats_among(arguments))
+            value = with_cards_nan(i.ir, value, operands, mode)
         if all(kind not in (U32, U16) for _, kind in meaning.sources.values()):
             # A source of those kinds may be the code of an infinity in a smaller format.
             value = rounding.saturated(mode, value, _floats_among(arguments))

@@ -111,8 +111,12 @@ class Meaning:
         kind, only = _MODELS.get(self.function, (Exact.NONE, None))
         return kind if only is None or only(target) else Exact.NONE
 
+    def has_exact_numbers(self, target: Target, exact: Exact) -> bool:
+        """Whether it follows a model of more than which NaN it gives."""
+        return bool(self.model_on(target) & exact & ~Exact.NANS)
+
     def is_approximate(self, target: Target, exact: Exact = Exact.ALL) -> bool:
-        return self.approximate and not self.model_on(target) & exact
+        return self.approximate and not self.has_exact_numbers(target, exact)
 
     def named_type(self, word: int) -> type[Value]:
         """The type that a word of the mnemonic names."""

@@ -30,7 +30,7 @@ def _of_reading_a_register(instruction: Instruction, context: WaveContext) -> st
 
 def _is_modelled(name: str, context: WaveContext) -> bool:
     meaning = catalog.find(name, context.target)
-    return bool(meaning and meaning.model_on(context.target) & context.exact)
+    return bool(meaning and meaning.has_exact_numbers(context.target, context.exact))
 
 
 def _of_a_vector_instruction(instruction: Instruction, context: WaveContext) -> str:

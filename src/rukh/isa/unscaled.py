@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from rukh.ir.ops import Node, Op, Type
-from rukh.ir.simplify import equivalent, signed
+from rukh.ir.simplify import equivalent, signed, with_any_nan
 from rukh.ir.values import CORRECTION, F32, F64, I32, Float, Mask, select, usually
 from rukh.isa.floats import F, largest, power_of_two, smallest_normal
 
@@ -76,7 +76,8 @@ def _quotient(product: F32, exponent: I32, general: F32) -> F32:
     if not powers:
         return general
     factors, is_same, numerators = [], Mask(1), []
-    for factor in product.node.args if product.node.op is Op.FMUL else [product.node]:
+    plain = with_any_nan(product.node)
+    for factor in plain.args if plain.op is Op.FMUL else [product.node]:
         if factor.constant is not None and abs(shift) < 256:
             (number,) = struct.unpack("f", struct.pack("I", factor.constant))
             is_near_one = 0.25 <= abs(number) <= 4  # or the steps' own product may not be normal
@@ -114,8 +115,9 @@ def _root(x: F32, exponent: I32) -> F32 | None:
         return None
     is_tiny = radicand < smallest_normal(F32)
     scaled = radicand * power_of_two(F32, select(is_tiny, I32(32), 0))
-    expected = scaled.flushed().sqrt().node, select(is_tiny, I32(-16), 0).node
-    return radicand.sqrt() if (x.node, exponent.node) == expected else None
+    if exponent.node is not select(is_tiny, I32(-16), 0).node:
+        return None
+    return radicand.sqrt() if equivalent(x.node, scaled.flushed().sqrt().node) else None
 
 
 def _steps_to_root(x: F64) -> F64:
@@ -135,8 +137,10 @@ def without_steps(x: F) -> F:
     The last step errs by under 2^-51 of a place, so it could round only a few roots the wrong way.
     They can be listed, and the tests show that it rounds none of them so.
     """
-    if x.type is Type.F64 and x.node.op is Op.FMA and not CORRECTION.get():
-        for radicand in (F64(each.args[2]) for each in x.node.args[:2] if each.op is Op.FMA):
+    last = with_any_nan(x.node)
+    if x.type is Type.F64 and last.op is Op.FMA and not CORRECTION.get():
+        factors = map(with_any_nan, last.args[:2])
+        for radicand in (F64(each.args[2]) for each in factors if each.op is Op.FMA):
             if equivalent(x.node, _steps_to_root(radicand).node):
                 in_range = (radicand >= _LEAST_RADICAND) & (radicand < math.inf)
                 return type(x)(usually(in_range, radicand.sqrt(), F64(x.node)).node)

@@ -1,5 +1,6 @@
 """The last bits of dot and matrix instructions, on random operands, against `sums.py`."""
 
+import ctypes
 from itertools import product
 
 import numpy as np
@@ -120,6 +121,48 @@ def test_each_unit(gpus, use, count):
 @pytest.mark.parametrize("use", modelled_uses(), ids=label)
 def test_each_mnemonic(gpus, use):
     check_product(gpus(use.target, "1"), use, 20_000)
+
+
+def random_floats(rng, dtype, shape, centre):
+    """About two to the power `centre`. Half have few bits, which makes for ties and cancelling."""
+    digits = np.finfo(dtype).nmant + 1
+    whole = rng.integers(-(2**digits), 2**digits, shape)
+    whole &= np.where(rng.random(shape) < 0.5, -4 << digits - 4 | 1, -1)
+    exponents = centre - digits + rng.normal(size=shape) * rng.choice([0.5, 4, 30])
+    numbers = np.ldexp(whole, exponents.astype(np.int32)).astype(dtype)
+    is_special = rng.random(shape) < rng.choice([0, 0, 0.05])
+    return np.where(is_special, rng.choice([0, np.inf, -np.inf, np.nan], shape), numbers).astype(
+        dtype
+    )
+
+
+@pytest.mark.parametrize("count", [5_000, MILLION])
+@pytest.mark.parametrize(
+    "use",
+    [Use("gfx942", 64, "v_mfma_f32_16x16x4_f32"), Use("gfx90a", 64, "v_mfma_f64_16x16x4f64")],
+    ids=label,
+)
+def test_wide_factors_are_fused_in_order(gpus, use, count):
+    """Against the C library's `fma`. Nothing is published about which NaN these units give."""
+    dtype, rng, cases = FLOATS[use.result], np.random.default_rng(0), []
+    fma = ctypes.CDLL("libm.so.6")["fma" if dtype is np.float64 else "fmaf"]
+    fma.restype = np.ctypeslib.as_ctypes_type(dtype)
+    fma.argtypes = [fma.restype] * 3
+    per_register, widest = 4 / np.dtype(dtype).itemsize, np.finfo(dtype).maxexp
+    with np.errstate(all="ignore"):
+        while len(cases) * use.size**2 < count:
+            of_a, of_b = rng.uniform(-widest, widest, 2) * rng.choice([0.05, 0.7])
+            operands = (B - A, of_a), (C - B, of_b), (D - C, of_a + of_b)
+            parts = [random_floats(rng, dtype, (64, int(n * per_register)), x) for n, x in operands]
+            cases.append(np.concatenate(parts, 1).view(np.uint32).T)
+        afters = run_in_loop(gpus(use.target, "1"), 64, use.text(), cases)
+        for before, after in zip(cases, afters, strict=True):
+            (a, b), total = use.factors(before), use.result_in(before, C)
+            for k in range(use.depth):
+                total = np.frompyfunc(fma, 3, 1)(a[..., k], b[..., k], total)
+            got, wanted = use.result_in(after, D), total.astype(np.float64)
+            np.testing.assert_array_equal(got, wanted)
+            assert (np.signbit(got) == np.signbit(wanted))[~np.isnan(wanted)].all()
 
 
 DOTS = [

@@ -111,7 +111,7 @@ def _identity(agent: GpuAgent, product: str) -> Answers:
 
 def _execution(agent: GpuAgent) -> Answers:
     wave = agent.target.wave_size
-    # From gfx10, a workgroup runs on a pair of compute units.
+    # On RDNA, a workgroup runs on a pair of compute units.
     units = agent.node.compute_units // (2 if agent.target.has_workgroup_processors else 1)
     return {
         cl.DEVICE_MAX_COMPUTE_UNITS: u32(max(units, 1)),

@@ -27,7 +27,7 @@ from rukh.engine.cpu.lower.patterns import Pattern
 from rukh.engine.cpu.records import Stretch
 from rukh.engine.cpu.regions.compiled import Compiled, Linked, compile_regions
 from rukh.engine.cpu.regions.kernel_profile import KernelProfile
-from rukh.engine.cpu.regions.planner import Planner, Region
+from rukh.engine.cpu.regions.planner import TIMID, Planner, Region
 from rukh.engine.cpu.regions.segments import Segment, spans
 from rukh.engine.cpu.regions.wide import WidePlanner
 from rukh.engine.cpu.specialised import Specialisation, specialisation_of
@@ -218,6 +218,8 @@ class Tiering:
         segment = profile.segment(insts)
         segment.patterns = (_UNPROFILED,) * len(insts)
         profile.review_failures(segments := {address: segment}, least=1)
+        if segment.caution >= TIMID:  # with no threaded code, nothing else tells of NaNs
+            segment.expect_nans()
         planner = self._planner(segments, liveness)
         deque(self._build(planner, segments, [], ()), maxlen=0)
         is_new, self._reached[address] = address not in self._reached, segment

@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from rukh.ir.ops import Op
-from rukh.ir.simplify import equivalent
+from rukh.ir.simplify import equivalent, with_any_nan
 from rukh.ir.values import F16, F32, F64, I32, Float, Mask, select
 from rukh.isa.catalog import Subnormals, vector
 from rukh.isa.floats import (
@@ -23,6 +23,7 @@ from rukh.isa.floats import (
     power_of_two,
 )
 from rukh.isa.mode import ROUNDING, Mode
+from rukh.isa.nans import picks_nan
 from rukh.isa.rounding import overflow
 
 
@@ -56,6 +57,7 @@ def scale(value: F, denominator: F, numerator: F) -> tuple[F, Mask]:
 
 
 @vector("v_div_fmas_f32", "v_div_fmas_f64", subnormals=Subnormals.KEEP, approximate=True)
+@picks_nan
 def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, scaled: Mask, mode: Mode) -> F:
     """A fused multiply-add that also undoes `scale`, and rounds once."""
     kind = type(quotient)
@@ -98,7 +100,7 @@ def _ends_a_division(quotient: F, denominator: F, numerator: F, mode: Mode) -> b
     """Where the whole sequence is in view, one division by the host gives the same bits, and the
     steps are then unused. Emulating them takes ten times as long."""
     flushes = mode.flushes_inputs(quotient.type) or mode.flushes_results(quotient.type)
-    if quotient.node.op is not Op.FMUL or flushes or mode.bits & ROUNDING:
+    if with_any_nan(quotient.node).op is not Op.FMUL or flushes or mode.bits & ROUNDING:
         return False
     return equivalent(quotient.node, _compilers_quotient(denominator, numerator, mode).node)
 

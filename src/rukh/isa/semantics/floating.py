@@ -8,7 +8,6 @@ from rukh.isa.catalog import (
     ACCUMULATING,
     REVERSED,
     Subnormals,
-    has_model,
     mixed,
     packed,
     scalar,
@@ -25,12 +24,11 @@ from rukh.isa.floats import (
     power_of_two,
     quieted,
 )
-from rukh.isa.mode import Exact
+from rukh.isa.nans import picks_nan, picks_nan_among
 from rukh.isa.rounding import follows_mode
 from rukh.targets import Target
 
 FLUSH = Subnormals.FLUSH
-picks_nan = has_model(Exact.NANS)
 
 
 @scalar("s_add_f16", "s_add_f32")
@@ -93,44 +91,53 @@ def multiply_add(a: F, b: F, c: F) -> F:
     return (a * b).flushed() + c
 
 
+def _all_flushed(*operands: F32) -> list[F32]:
+    return [each.flushed() for each in operands]
+
+
 @mixed("v_mad_mix_f32")
 @follows_mode
+@picks_nan_among(_all_flushed)
 def mixed_multiply_add(a: F32, b: F32, c: F32) -> F32:
     """F32 subnormals always flush; those of F16 follow the mode."""
-    return multiply_add(a.flushed(), b.flushed(), c.flushed()).flushed()
+    return multiply_add(*_all_flushed(a, b, c)).flushed()
 
 
 @mixed("v_mad_mixlo_f16", keeps_high=True)
 @mixed("v_mad_mixhi_f16", high_half=True)
 @follows_mode
+@picks_nan_among(_all_flushed)
 def mixed_multiply_add_to_half(a: F32, b: F32, c: F32) -> F16:
     return mixed_multiply_add(a, b, c).to(F16)
 
 
-def _legacy_factors(a: F32, b: F32) -> tuple[F32, F32]:
+def _legacy_operands(a: F32, b: F32, *addend: F32) -> list[F32]:
     """Direct3D 9's rule: zero times anything, even infinity or NaN, is +0."""
     zero = (a == 0) | (b == 0)
-    return select(zero, 0.0, a), select(zero, 0.0, b)
+    return [select(zero, 0.0, a), select(zero, 0.0, b), *addend]
 
 
 @vector("v_mul_legacy_f32", "v_mul_dx9_zero_f32")
 @follows_mode
+@picks_nan_among(_legacy_operands)
 def legacy_multiply(a: F32, b: F32) -> F32:
-    return multiply(*_legacy_factors(a, b))
+    return multiply(*_legacy_operands(a, b))
 
 
 @vector("v_mad_legacy_f32", subnormals=FLUSH)
 @vector("v_mac_legacy_f32", subnormals=FLUSH, roles=ACCUMULATING)
 @follows_mode
+@picks_nan_among(_legacy_operands)
 def legacy_multiply_add(a: F32, b: F32, c: F32) -> F32:
-    return multiply_add(*_legacy_factors(a, b), c)
+    return multiply_add(*_legacy_operands(a, b, c))
 
 
 @vector("v_fma_legacy_f32", "v_fma_dx9_zero_f32")
 @vector("v_fmac_legacy_f32", "v_fmac_dx9_zero_f32", roles=ACCUMULATING)
 @follows_mode
+@picks_nan_among(_legacy_operands)
 def legacy_fused_multiply_add(a: F32, b: F32, c: F32) -> F32:
-    return fused_multiply_add(*_legacy_factors(a, b), c)
+    return fused_multiply_add(*_legacy_operands(a, b, c))
 
 
 @vector("v_mullit_f32")

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+from rukh.analysis.nan_chains import chains_under
+from rukh.analysis.nan_guard import NO_NAN_GUARD, NanGuard
 from rukh.analysis.stages import Stages, effect_of, in_order, lane_stage
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import matrix, tables
@@ -29,8 +31,9 @@ from rukh.ir.block import (
     Space,
 )
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.ops import IN_LANE, SHORTCUT, TRUE, Node, Op, Type, intern, register_at
+from rukh.ir.ops import IN_LANE, Node, Op, Type, has_shortcut, intern, register_at
 from rukh.ir.simplify import build, plus
+from rukh.ir.values import Mask, float_of
 from rukh.llvm.emitter import ALWAYS, Junction, Operand, Value, constant, i32, vector
 from rukh.llvm.operations import TYPES, literal
 
@@ -66,6 +69,15 @@ class Loop:
     stores: list[tuple[Value, Value]] = field(default_factory=list)  # to registers, after all reads
     scatters: list[tuple[Value, Value]] = field(default_factory=list)  # the same: values, and slots
     ballots: list[tuple[Value, Value]] = field(default_factory=list)  # a name, and the chunk's bits
+    fails: Value | None = None  # whether the chunk fails the guard against NaNs
+
+
+class _Shortcut(NamedTuple):
+    """The arguments of `usually`."""
+
+    condition: Node
+    usual: Node
+    general: Node
 
 
 class Body(ABC):
@@ -82,11 +94,12 @@ class Body(ABC):
         outputs: Sequence[Node],
         profile: Profile,
         located: Mapping[Access, Located],
+        nan_guard: NanGuard = NO_NAN_GUARD,
     ) -> None:
         """`located` has the accesses whose lanes lie as is known."""
         self.function, self.ir, self.located = function, ir, located
         self.bounds = HoistedBounds(ir, located)
-        self._outputs = outputs
+        self._outputs, self._nan_guard = outputs, nan_guard
         self._in_place = matrix.registers_updated_in_place(ir)
         self._vector_writes = {
             location: value
@@ -99,10 +112,15 @@ class Body(ABC):
         pairs = (*self._vector_writes.items(), *self._scalar_writes.items())
         roots = [*outputs, ir.first_exec.node, *(node for pair in pairs for node in pair)]
         origins = [each.origin for each in located.values()]
-        self._stages = stages = Stages(ir, roots + self.bounds.inputs + origins)
-        self.last = lane_stage(max([*stages.ready.values(), *stages.of_effect.values()])) + 1
+        roots += [*self.bounds.inputs, *origins, nan_guard.condition]
+        self._stages = stages = Stages(ir, roots, dict.fromkeys(nan_guard.held, nan_guard.passed))
+        self._chains = chains_under([*roots, *ir.inputs], exact=nan_guard.covered)
+        self._untested = nan_guard.covered | self._chains.untested
+        used = [*stages.ready.values(), *stages.of_effect.values(), nan_guard.passed]
+        self.last = lane_stage(max(used)) + 1
+        earliest = self.last - 1 if ir.usage.indexed else nan_guard.passed
         self._write_stages = {
-            at: self.last - 1 if ir.usage.indexed else lane_stage(stages.ready[value])
+            at: lane_stage(max(stages.ready[value], earliest))
             for at, value in self._vector_writes.items()
         }
         self._scattered = list(tables.stores_in(self._vector_writes, ir.lanes))
@@ -135,6 +153,8 @@ class Body(ABC):
             if stage == 0:
                 self._check_guards()
                 self.bounds.check(self)
+            if stage == self._nan_guard.passed - 1:
+                self.loops[stage].fails = self._fails_in_any_lane(self._nan_guard.condition, stage)
             for at, value in self._vector_writes.items():
                 if self._write_stages[at] == stage:
                     words, row = self.lanes(value, stage), self.register(at, stage)
@@ -188,6 +208,9 @@ class Body(ABC):
         if len(body.lines) == 1:
             before.jump(after.entry)
             return before.lines
+        if loop.fails:
+            with body.leaving_if(loop.fails, likely=False):
+                body.jump(self.function.failure())
         for value, pointer in loop.stores:
             body.store_merged(value, pointer, self._align(64))
         for words, slots in loop.scatters:
@@ -309,7 +332,11 @@ class Body(ABC):
             return [(source, self._home(source)), *lanes]
         if node.op in (Op.BALLOT, Op.PUSH):
             return [(arg, self._home(arg)) for arg in node.args]
-        return [(arg, stage) for arg in (node.args[:2] if _has_shortcut(node) else node.args)]
+        if node in self._untested:
+            return [(node.args[0], stage)]
+        if shortcut := self._shortcut_of(node, stage):
+            return [(shortcut.condition, stage), (shortcut.usual, stage)]
+        return [(arg, stage) for arg in node.args]
 
     def _inputs(self, effect: Effect) -> Sequence[Node]:
         if not isinstance(effect, Access) or effect not in self.located:
@@ -351,8 +378,10 @@ class Body(ABC):
             choice = intern(Op.SELECT, Type.I32, (table.chosen, table.slots, table.value))
             chosen, otherwise = (self.value(each, stage) for each in (table.chosen, table.value))
             return code.operation(choice, [chosen, found, otherwise])
-        if _has_shortcut(node):
-            return self._by_shortcut(node, stage)
+        if node in self._untested:
+            return self.value(node.args[0], stage)
+        if shortcut := self._shortcut_of(node, stage):
+            return self._by_shortcut(shortcut, stage)
         return code.operation(node, [self.value(arg, stage) for arg in node.args])
 
     def _table_in(self, node: Node, stage: int) -> tables.Table | None:
@@ -372,31 +401,48 @@ class Body(ABC):
     def _by_lane(self, node: Node, stage: int) -> Value:
         """The value of a LANE_ID or a LANE_BIT."""
 
-    def _by_shortcut(self, node: Node, stage: int) -> Value:
+    def _fails_in_any_lane(self, condition: Node, stage: int) -> Value:
+        """Whether the condition is false in some lane of the chunk, active or not."""
+        if self.is_vectorised and stage in self.loops:
+            return self.codes[stage].any_clear(self.lanes(condition, stage))
+        return self.codes[stage].negate(self.value(condition, stage))
+
+    def _shortcut_of(self, node: Node, stage: int) -> _Shortcut | None:
+        if node.op is not Op.PICK_NAN:
+            return _Shortcut(*node.args) if has_shortcut(node) else None
+        result, lanes = node.args[0], node.nan_rule.lanes
+        is_right = ~float_of(result).is_nan()
+        if node.varying and self._stages.ready.get(lanes, self.last) <= stage:
+            is_right |= ~Mask(lanes)  # idle lanes often have NaNs, as from a negative number's root
+        return _Shortcut(is_right.node, result, node)
+
+    def _by_shortcut(self, shortcut: _Shortcut, stage: int) -> Value:
         """Lowers `usually`: the general case runs only if an active lane of the chunk needs it."""
-        code, (condition, shortcut, general) = self.codes[stage], node.args
+        code, (condition, usual, general) = self.codes[stage], shortcut
         values: dict[Node, Value] = {}
 
         def is_at_hand(part: Node) -> bool:
             if part.varying and part.op in IN_LANE and part not in self._values:
                 return False
+            if part in self._chains.inexact or (part is general and part.op is Op.PICK_NAN):
+                return False
             values[part] = self.value(part, stage)
             return True
 
         parts = list(in_order([general], set(), is_at_hand))
-        if self.is_vectorised and not self.skips_idle_chunks:
-            is_needed = code.any_clear(self.lanes(condition, stage))
-        else:
-            active = self.ir.first_lanes if self.skips_idle_chunks else TRUE
-            lanes = self.chunk_bits(active, stage)
+        if general.varying and self.skips_idle_chunks:
+            lanes = self.chunk_bits(self.ir.first_lanes, stage)
             served = code.and_(self.chunk_bits(condition, stage), lanes)
             is_needed = code.compare("ne", served, lanes)
-        usual, done = self.lanes(shortcut, stage), Junction(code)
+        else:
+            is_needed = self._fails_in_any_lane(condition, stage)
+        quick = self.lanes(usual, stage) if general.varying else self.value(usual, stage)
+        done = Junction(code)
         with code.leaving_if(is_needed, likely=False):
             if self._profile is None and _is_test_for_nan(condition):
                 code.set_bits("patterns", RECORD, constant("i16", lib.RUKH_MADE_NAN))
             done.arrive(code.evaluate(parts, values)[general])
-        done.arrive(usual)
+        done.arrive(quick)
         return done.meet()[0]
 
     def _fact(self, node: Node, code: Code) -> Value:
@@ -486,10 +532,6 @@ def _can_wait(effect: Effect) -> bool:
     if not isinstance(effect, Access):
         return False
     return effect.is_load and effect.place.space is Space.LDS and effect.place.per_lane
-
-
-def _has_shortcut(node: Node) -> bool:
-    return node.attr is SHORTCUT and node.args[2].varying
 
 
 def _is_test_for_nan(node: Node) -> bool:

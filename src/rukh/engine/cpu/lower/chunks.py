@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from rukh.engine.cpu._native import lib
 from rukh.ir.ops import BINARY, COMPARISON, Node, Op, Type
 from rukh.ir.simplify import build, low
+from rukh.isa import nans
 from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, i32s, lanes_and_element, vector
 from rukh.llvm.operations import TYPES, NodeEmitter
 
@@ -21,6 +22,7 @@ CHUNKS = {type: vector(CHUNK, name) for type, name in TYPES.items()} | {Type.BIT
 # then be joined and parted without leaving 128 bits of a vector, which is many times quicker.
 _LONG_ORDER = [lane & ~6 | lane >> 1 & 2 | lane << 1 & 4 for lane in range(CHUNK)]
 _HALVES = range(CHUNK // 2), range(CHUNK // 2, CHUNK)
+_FOLDED = (Op.XOR, Op.CONST)
 _MASK_WORDS = {ALWAYS: i32(-1), NEVER: i32(0)}
 
 
@@ -44,10 +46,12 @@ class ChunkEmitter(NodeEmitter):
         super().__init__(numbers)
         self._has_mask_registers = has_mask_registers
         self._signs_in_block: dict[Value, Value] = {}
+        self._long_signs_in_block: dict[Value, Value] = {}  # in the order of 64-bit lanes
 
     def begin(self, label: str) -> None:
         super().begin(label)
         self._signs_in_block.clear()
+        self._long_signs_in_block.clear()
 
     def broadcast(self, value: Value) -> Value:
         """The value as a chunk, unless it is one. A bit becomes a lane mask."""
@@ -81,6 +85,8 @@ class ChunkEmitter(NodeEmitter):
         return self.ashr(self.shl(splat, i32s([31 - lane for lane in range(CHUNK)])), 31)
 
     def any_clear(self, mask: Value) -> Value:
+        if bits := self._long_signs_in_block.get(mask):
+            return self.compare("ne", self.bitcast(bits, f"i{CHUNK}"), -1)
         if self._has_mask_registers:
             return self.compare("ne", self.mask_bits(mask), ALL_LANES)
         low, high = (self.shuffle(mask, half) for half in _HALVES)
@@ -96,6 +102,10 @@ class ChunkEmitter(NodeEmitter):
     def operation(self, node: Node, values: Sequence[Value]) -> Value:
         if node.op is Op.SQRT:  # a card's NaN for a negative number is negative, unlike Arm's
             return self.intrinsic("copysign", super().operation(node, values), *values)
+        if node.op is Op.PICK_NAN:
+            return self.apply(nans.definition_of(node), values)
+        if node.op in BINARY and node.type.is_float:
+            values = [*map(self._unfoldable, node.args, values)]
         if not node.varying or not any(map(_is_chunk, values)):
             return super().operation(node, values)
         op, source, chunks = node.op, node.args[0].type, [*map(self.broadcast, values)]
@@ -109,6 +119,13 @@ class ChunkEmitter(NodeEmitter):
         result = super().operation(node, chunks)
         return self.mask(result) if op in COMPARISON else result
 
+    def _unfoldable(self, operand: Node, value: Value) -> Value:
+        """Hides a negation or a constant from LLVM, which would move the one and multiply by the
+        other at the cost of a NaN's sign or quiet bit. Threaded code never shows it either."""
+        while operand.op in (Op.BITCAST, Op.FPEXT, Op.TRUNC, Op.PACK, Op.SELECT):
+            operand = operand.args[-1]
+        return self.intrinsic("arithmetic.fence", value) if operand.op in _FOLDED else value
+
     def _between_widths(self, node: Node, first: Value, *rest: Value) -> Value:
         """An operation on chunks of which some have 64-bit lanes, and some do not."""
         op, source, lower = node.op, node.args[0].type, super().operation
@@ -117,7 +134,10 @@ class ChunkEmitter(NodeEmitter):
         if op in (Op.LOW, Op.HIGH):
             return self._word(first, 1 if op is Op.HIGH else 0)
         if op in COMPARISON:
-            return self._word(self.sext(lower(node, [first, *rest]), "i64"), 1)
+            bits = lower(node, [first, *rest])
+            mask = self._word(self.sext(bits, "i64"), 1)
+            self._long_signs_in_block[mask] = bits
+            return mask
         if source is Type.BIT:
             return lower(node, [self.compare("slt", self._joined(first, first), 0), *rest])
         if source.bits == 64:

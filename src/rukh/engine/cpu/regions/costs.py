@@ -45,7 +45,7 @@ class _Work:
         nodes = list(in_order(roots, seen, is_table))
         for table in self._tables:  # which may grow
             nodes += in_order([table.slots, table.value], seen, is_table)
-        return [node for node in nodes if node.varying]
+        return [node for node in nodes if node.varying and node.op is not Op.PICK_NAN]
 
     def _operations(self, costs: dict[Op, int]) -> int:
         return sum(costs.get(node.op, 1) for node in self._nodes)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress
+from rukh.analysis.nan_guard import nan_guard_for
 from rukh.analysis.stages import Stages
 from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions, lockstep
@@ -297,7 +298,9 @@ class _BlockPart(_Part):
         block, outputs = self._block, [_instructions_run(ir), *functions.exit_inputs(ir)]
         located = block.located if kind.is_vectorised else {}
         counted = self._counting.outputs if self._counting else []
-        body = kind(self, ir, block.writes, outputs + counted, block.patterns, located)
+        written = [*block.writes.vectors.values(), *block.writes.scalars.values()]
+        guard = nan_guard_for(ir, written + outputs, ir.speculates)
+        body = kind(self, ir, block.writes, outputs + counted, block.patterns, located, guard)
         stages, (spent, *values) = body.lower()
         if self._counting:
             self._counting.lower(body, values[len(outputs) - 1 :])

@@ -54,6 +54,13 @@ class Segment:
     def multiplies(self) -> bool:
         return bool(self.insts[0].usage and self.insts[0].usage.multiplies)
 
+    def expect_nans(self) -> None:
+        """Takes it that all its float arithmetic has made NaNs."""
+        self.patterns = tuple(
+            seen | lib.RUKH_MADE_NAN if inst.bound and Exact.NANS in inst.bound.form.exact else seen
+            for inst, seen in zip(self.insts, self.patterns, strict=True)
+        )
+
     @cached_property
     def weight(self) -> int:
         return sum(map(_weight, self.insts))

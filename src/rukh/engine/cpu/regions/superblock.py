@@ -17,11 +17,22 @@ from rukh.engine.cpu.regions.profile import Waves
 from rukh.engine.cpu.regions.segments import Segment
 from rukh.ir.block import Access, Active, Effect, Guard, Jump, Place, VectorWrite
 from rukh.ir.locations import EXEC, members
-from rukh.ir.ops import FALSE, IN_LANE, TRUE, Node, Op, Type, const, intern, register_at, table
+from rukh.ir.ops import (
+    FALSE,
+    IN_LANE,
+    TRUE,
+    NanRule,
+    Node,
+    Op,
+    Type,
+    const,
+    intern,
+    register_at,
+    table,
+)
 from rukh.ir.simplify import build, with_args
 from rukh.ir.values import U32, U64, Int, Mask
 from rukh.isa.execute import execute
-from rukh.isa.mode import Exact
 
 _SAME_IN_EVERY_WAVE = IN_LANE | {Op.CONST, Op.SCALAR, Op.VECTOR, Op.RESULT, Op.PC, Op.TABLE}
 _SAME_IN_EVERY_WAVE |= {Op.LANE_ID, Op.LANE_BIT, Op.ROW_SHUFFLE, Op.PULL, Op.LDS_BYTES}
@@ -58,6 +69,7 @@ class Superblock(Predicated):
         self._guarded = {TRUE}
         self._resolved: dict[Node, Node] = {}
         self._differs: dict[Node, bool] = {}  # between the waves of a wide one
+        self._has_made_nan = False  # the instruction that is being added
 
     def add(self, segment: Segment) -> None:
         """Raises `Unsuited`, though never for the first."""
@@ -65,10 +77,8 @@ class Superblock(Predicated):
         self.segment_execs.append((self.exec if segment.uses_exec else None, self.skipped_without))
         for inst, seen in zip(segment.insts, segment.patterns, strict=True):
             assert inst.bound
-            self.exit, form = None, inst.bound.form
-            if not seen & lib.RUKH_MADE_NAN:  # a test for NaNs would double the cost of arithmetic
-                form = form.without(Exact.NANS)
-            execute(self, form, map(U32, inst.bound.parameters))
+            self.exit, self._has_made_nan = None, bool(seen & lib.RUKH_MADE_NAN)
+            execute(self, inst.bound.form, map(U32, inst.bound.parameters))
             self.count_instruction()
             self.follow_exec()
         if self.is_skipping and self.writes_inactive_lanes:
@@ -136,6 +146,10 @@ class Superblock(Predicated):
             return value
         self.guard(found.conditions)
         return U32(found.origin)
+
+    def nan_rule(self, result: Node, quiets: bool) -> NanRule:
+        lanes = self.lanes_under(self.exec) if result.varying else TRUE
+        return NanRule(quiets, lanes, self._has_made_nan)
 
     def hoisted(self, root: Node) -> Node | None:
         """A uniform value in a form that a guard can use, if that can be had by speculating that
