@@ -19,7 +19,12 @@ from rukh.cli.outputs import (
     open_output,
     writing,
 )
-from rukh.cli.run import OBJECTS_PER_COLLECTION, end_as_the_program_did, runtime_option
+from rukh.cli.run import (
+    OBJECTS_PER_COLLECTION,
+    end_as_the_program_did,
+    runtime_option,
+    timeout_option,
+)
 from rukh.errors import RukhError
 from rukh.settings import Check, Settings
 from rukh.text import printable, quoted, say
@@ -63,12 +68,7 @@ def deliver(profile: Profile, json_path: Path | None, html_path: Path | None) ->
     help="Count only the kernels whose names match, where * stands for any text.",
 )
 @profile_outputs
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=float,
-    help="Name a kernel that runs for that long, and end the run with status 124.",
-)
+@timeout_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def profile(
     runtime: str,

@@ -27,6 +27,12 @@ runtime_option = click.option(
     default="stock",
     help="The program's own ROCr, Rukh's HSA runtime, or another ROCr. Default: stock.",
 )
+timeout_option = click.option(
+    "--timeout",
+    metavar="SECONDS",
+    type=float,
+    help="Name a kernel that runs for that long, and end the run with status 124.",
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -85,12 +91,7 @@ runtime_option = click.option(
     help="Which of those launches to save, such as 7, 7-9 or 7-. Default: 1-1000.",
 )
 @click.option("--schedule", metavar="SEED", type=int, help="Shuffle the order in which waves run.")
-@click.option(
-    "--timeout",
-    metavar="SECONDS",
-    type=float,
-    help="Name a kernel that runs for that long, and end the run with status 124.",
-)
+@timeout_option
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     runtime: str,
