@@ -6,6 +6,7 @@ import random
 import struct
 import zlib
 
+import numpy as np
 import pytest
 import zstandard
 
@@ -21,13 +22,16 @@ def parts_of(path):
     return json.loads(content[:text_bytes]), counts, content[text_bytes:]
 
 
-def forged(path, description, counts, arrays):
+def with_header(path, frame, *counts):
     """With a right checksum."""
-    text = description if isinstance(description, bytes) else json.dumps(description).encode()
-    frame = zstandard.compress(text + arrays)
-    rest = struct.pack("<6Q", len(frame), len(text), *counts) + frame
+    rest = struct.pack("<6Q", len(frame), *counts) + frame
     path.write_bytes(b"RUKHREC\n" + struct.pack("<II", 1, zlib.crc32(rest)) + rest)
     return path
+
+
+def forged(path, description, counts, arrays):
+    text = description if isinstance(description, bytes) else json.dumps(description).encode()
+    return with_header(path, zstandard.compress(text + arrays), len(text), *counts)
 
 
 def refusal(path):
@@ -40,6 +44,13 @@ def test_a_file_made_from_the_manual_alone_replays(gathered, tmp_path):
     description, counts, arrays = parts_of(gathered[0])
     assert len(arrays) == (8 + 512 + 4096) * sum(counts[:3]) + 24 * counts[3]
     assert replay.run(forged(tmp_path / "x", description | {"later": 1}, counts, arrays)).is_same
+
+
+def test_a_file_that_expands_greatly_is_read(gathered, tmp_path):
+    description, (*pages, changes), arrays = parts_of(gathered[0])
+    change = struct.pack("<3Q", 1 << 40, description["mappings"][0]["address"], 7)
+    path = forged(tmp_path / "x", description, (*pages, changes + 10**6), arrays + change * 10**6)
+    assert replay.load(path).changes["value"][changes:].tolist() == [7] * 10**6
 
 
 def test_every_cut_and_every_flipped_byte_is_noticed(gathered, tmp_path):
@@ -72,6 +83,28 @@ def test_other_files_are_named_for_what_they_are(gathered, tmp_path):
 def test_sizes_are_checked_before_they_are_used(gathered, tmp_path, memory_cap, counts, message):
     description, _, arrays = parts_of(gathered[0])
     assert refusal(forged(tmp_path / "x", description, counts, arrays)).endswith(message)
+
+
+@pytest.mark.parametrize(
+    ("pages", "step", "changes", "missing", "message"),
+    [
+        (80_000, 0, 0, 0, "its pages are not aligned, or are out of order"),
+        (80_000, 4096, 0, 1, "it holds less than its header says"),
+        (0, 0, 15_000_000, 0, "its changes to memory are outside its mappings, or out of order"),
+    ],
+)
+def test_a_bad_file_is_refused_before_it_is_expanded(
+    gathered, tmp_path, memory_cap, pages, step, changes, missing, message
+):
+    """Each would take more memory than there is."""
+    description, _, _ = parts_of(gathered[0])
+    description["mappings"].insert(0, {"address": 4096, "size": 1 << 29, "permission": 3})
+    text, packer = json.dumps(description).encode(), zstandard.ZstdCompressor(1).compressobj()
+    frame = packer.compress(text + (4096 + step * np.arange(pages, dtype="<u8")).tobytes())
+    for left in range(4608 * pages + 24 * changes - missing, 0, -(1 << 20)):
+        frame += packer.compress(bytes(min(left, 1 << 20)))
+    path = with_header(tmp_path / "x", frame + packer.flush(), len(text), 0, pages, 0, changes)
+    assert refusal(path).endswith(message)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import stat
 import struct
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ _START = struct.Struct("<8sII")  # the magic, the version, and the CRC-32 of all
 _COUNTS = struct.Struct("<6Q")
 _PAGE_IN_FILE = 8 + MASK_BYTES + PAGE_BYTES
 _PIECE = 1 << 22
+_TRUSTED_GROWTH, _TRUSTED_BYTES = 8, 16 << 20  # to which a frame is expanded before it is checked
 
 
 class _Counts(NamedTuple):
@@ -44,13 +46,20 @@ class _Counts(NamedTuple):
     written_pages: int
     changes: int
 
+    @property
+    def pages(self) -> tuple[int, int, int]:
+        return self.code_pages, self.read_pages, self.written_pages
+
+    @property
+    def content_bytes(self) -> int:
+        arrays = sum(self.pages) * _PAGE_IN_FILE + self.changes * CHANGE.itemsize
+        return self.description_bytes + arrays
+
     def check(self) -> None:
-        pages = self.code_pages + self.read_pages + self.written_pages
-        content = self.description_bytes + pages * _PAGE_IN_FILE + self.changes * CHANGE.itemsize
         for what, size, limit in (
             ("its description", self.description_bytes, MAX_DESCRIPTION_BYTES),
             ("its code", self.code_pages * PAGE_BYTES, MAX_CODE_PAGES * PAGE_BYTES),
-            ("its content", max(content, self.frame_bytes), MAX_CONTENT_BYTES),
+            ("its content", max(self.content_bytes, self.frame_bytes), MAX_CONTENT_BYTES),
         ):
             if size > limit:
                 raise RecordingError(f"{what} takes {size:,} bytes; the limit is {limit:,}")
@@ -115,19 +124,44 @@ def load(path: str | os.PathLike[str]) -> Recording:
 
 def _read(file: BinaryIO) -> Recording:
     counts = _read_header(file)
-    with zstandard.ZstdDecompressor().stream_reader(file, closefd=False) as frame:
-        text = bytearray(counts.description_bytes)
-        _fill(frame, memoryview(text))
-        description = _description(text)
-        sizes = counts.code_pages, counts.read_pages, counts.written_pages
-        code, reads, writes = (Pages.blank(np.zeros(size, np.uint64)) for size in sizes)
+    if counts.content_bytes > max(_TRUSTED_GROWTH * counts.frame_bytes, _TRUSTED_BYTES):
+        _look_through(file, counts)
+    with _frame(file) as frame:
+        description = _description(_take(frame, counts.description_bytes))
+        code, reads, writes = (Pages.blank(np.zeros(size, np.uint64)) for size in counts.pages)
         recording = Recording(description, code, reads, writes, np.zeros(counts.changes, CHANGE))
         for array in _arrays(recording):
             _fill(frame, array)
+    for pages in code, reads, writes:
+        _check_pages(description, pages.addresses)
+    _check_changes(description, recording.changes)
+    return recording
+
+
+def _look_through(file: BinaryIO, counts: _Counts) -> None:
+    """Makes the same checks a piece at a time, so that a small bad file takes little memory."""
+    with _frame(file) as frame:
+        description = _description(_take(frame, counts.description_bytes))
+        spare = memoryview(bytearray(_PIECE))
+        for count in counts.pages:
+            _check_pages(description, np.frombuffer(_take(frame, 8 * count), np.uint64))
+            for left in range(count * (MASK_BYTES + PAGE_BYTES), 0, -_PIECE):
+                _fill(frame, spare[:left])
+        changes, at_once = np.zeros(0, CHANGE), _PIECE // CHANGE.itemsize
+        for left in range(counts.changes, 0, -at_once):
+            more = np.frombuffer(_take(frame, min(left, at_once) * CHANGE.itemsize), CHANGE)
+            changes = np.concatenate([changes[-1:], more])
+            _check_changes(description, changes)
+
+
+@contextmanager
+def _frame(file: BinaryIO) -> Iterator[Any]:
+    """The content from its start, all of which must be read."""
+    file.seek(_START.size + _COUNTS.size)
+    with zstandard.ZstdDecompressor().stream_reader(file, closefd=False) as frame:
+        yield frame
         if frame.read(1):
             raise ValueError("it holds more than its header says")
-    _check_addresses(recording)
-    return recording
 
 
 def _read_header(file: BinaryIO) -> _Counts:
@@ -145,7 +179,6 @@ def _read_header(file: BinaryIO) -> _Counts:
         raise ValueError(f"it has {size:,} bytes, and should have {len(header) + counts[0]:,}")
     if _checksum(file) != _START.unpack_from(header)[2]:
         raise ValueError("its checksum is wrong")
-    file.seek(len(header))
     return counts
 
 
@@ -156,6 +189,12 @@ def _fill(frame: Any, buffer: memoryview) -> None:
         buffer = buffer[count:]
 
 
+def _take(frame: Any, size: int) -> bytearray:
+    data = bytearray(size)
+    _fill(frame, memoryview(data))
+    return data
+
+
 def _description(text: bytes | bytearray) -> Description:
     description: Description = from_json(Description, json.loads(text.decode()))
     if description.gpu.target not in TARGETS:
@@ -164,19 +203,20 @@ def _description(text: bytes | bytearray) -> Description:
     return description
 
 
-def _check_addresses(recording: Recording) -> None:
-    starts, sizes, _ = np.array(recording.description.mappings, np.uint64).T
+def _are_mapped(description: Description, addresses: NDArray[np.uint64]) -> bool:
+    starts, sizes, _ = np.array(description.mappings, np.uint64).T
+    numbers = np.maximum(np.searchsorted(starts, addresses, "right") - 1, 0)
+    return bool((addresses - starts[numbers] < sizes[numbers]).all())
 
-    def are_mapped(addresses: NDArray[np.uint64]) -> bool:
-        numbers = np.maximum(np.searchsorted(starts, addresses, "right") - 1, 0)
-        return bool((addresses - starts[numbers] < sizes[numbers]).all())
 
-    for pages in recording.code, recording.reads, recording.writes:
-        addresses = pages.addresses
-        if (addresses % PAGE_BYTES).any() or (addresses[1:] <= addresses[:-1]).any():
-            raise ValueError("its pages are not aligned, or are out of order")
-        if not are_mapped(addresses):
-            raise ValueError("a page is outside its mappings")
-    order = recording.changes["access"]
-    if not are_mapped(recording.changes["address"]) or (order[1:] < order[:-1]).any():
+def _check_pages(description: Description, addresses: NDArray[np.uint64]) -> None:
+    if (addresses % PAGE_BYTES).any() or (addresses[1:] <= addresses[:-1]).any():
+        raise ValueError("its pages are not aligned, or are out of order")
+    if not _are_mapped(description, addresses):
+        raise ValueError("a page is outside its mappings")
+
+
+def _check_changes(description: Description, changes: NDArray[np.void]) -> None:
+    order = changes["access"]
+    if not _are_mapped(description, changes["address"]) or (order[1:] < order[:-1]).any():
         raise ValueError("its changes to memory are outside its mappings, or out of order")
