@@ -23,6 +23,7 @@ class Checker:
         """`is_for_python` is whether the program is this process, whose calls can be seen."""
         self._state, self._reporter, self._is_for_python = state, reporter, is_for_python
         self._held: dict[int, Allocation] = {}
+        state.is_suppressed = reporter.is_suppressed
 
     def allocated(self, address: int, size: int, written: bool) -> None:
         reach = size + -size % PAGE_BYTES + PAGE_BYTES  # the runtime leaves a gap after it

@@ -81,6 +81,13 @@ class Reporter:
             found.append(self.unless_suppressed(leak))
         return by_kernel(found)
 
+    def is_suppressed(self, sighting: Sighting) -> bool:
+        """This does not count it. Any thread may ask."""
+        if not self._suppressions:
+            return False
+        finding = self._finding(sighting)
+        return any(suppression.covers(finding) for suppression in self._suppressions)
+
     def unless_suppressed(self, finding: Finding) -> Finding | None:
         is_covered = any(suppression.covers(finding) for suppression in self._suppressions)
         self.suppressed += is_covered

@@ -97,6 +97,11 @@ class ShadowMap:
         return findings
 
     @staticmethod
+    def finding_at(address: int) -> Evidence:
+        """The `rukh_finding` there."""
+        return Evidence.of(ffi.cast("rukh_finding *", address))
+
+    @staticmethod
     def _check(error: int) -> None:
         if error:
             raise OSError(error, os.strerror(error))

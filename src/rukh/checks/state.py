@@ -57,6 +57,7 @@ class CheckerState:
         self._lock = threading.RLock()
         self.operations = Operations(self._lock, Check.RACE in checks, self._collect, self._add)
         self.on_sighting: Callable[[], None] = lambda: None  # it must not wait
+        self.is_suppressed: Callable[[Sighting], bool] = lambda sighting: False
         self._shadows: dict[ProcessDevice, ShadowMap] = {}
         self._sightings: dict[object, Sighting] = {}
         self._live: dict[int, Allocated] = {}  # by address
@@ -69,7 +70,15 @@ class CheckerState:
             with self._lock:
                 self._shadows[device] = shadow
             shadow.before_unmapping = partial(self._unmapping, device)
+            device.space.confirms_alert = partial(self._is_for_debugger, device)
             device.follow(self.operations)
+
+    def _is_for_debugger(self, device: ProcessDevice, finding_address: int) -> bool:
+        """Whether a wave that is debugged is to stop for the finding that it has just made."""
+        with self._lock:
+            found = ShadowMap.finding_at(finding_address)
+            sighting = self._sighting(*self._with_launches(device, found))
+        return not self.is_suppressed(sighting)
 
     def _unmapping(self, device: ProcessDevice, address: int, size: int) -> None:
         self._collect(device)
@@ -146,20 +155,31 @@ class CheckerState:
     def _collect(self, device: ProcessDevice) -> None:
         with self._lock:
             for found in self._shadows[device].take_findings():
-                launch, other = map(self.operations.numbered, (found.launch, found.other_launch))
-                if launch is None:
-                    kernel = kernel_at(device.space, found.kernel_object)
-                    launch = Operation(0, device, None, "launch", kernel, found.kernel_object)
-                if found.other and found.other_launch:  # a very old one has been forgotten
-                    side = other.absolute(found.other) if other else replace(found.other, pc=0)
-                    found = replace(found, other=side)
-                self._add(found, launch, other)
+                self._add(*self._with_launches(device, found))
+
+    def _with_launches(
+        self, device: ProcessDevice, found: Evidence
+    ) -> tuple[Evidence, Operation, Operation | None]:
+        launch, other = map(self.operations.numbered, (found.launch, found.other_launch))
+        if launch is None:
+            kernel = kernel_at(device.space, found.kernel_object)
+            launch = Operation(0, device, None, "launch", kernel, found.kernel_object)
+        if found.other and found.other_launch:  # a very old one has been forgotten
+            side = other.absolute(found.other) if other else replace(found.other, pc=0)
+            found = replace(found, other=side)
+        return found, launch, other
+
+    def _sighting(
+        self, found: Evidence, launch: Operation, other_launch: Operation | None
+    ) -> Sighting:
+        """It lacks the allocation, which is slow to find."""
+        other = self._code(found.other, other_launch or launch) if found.other else None
+        return Sighting(found, self._code(found.here, launch), other, launch, other_launch, None)
 
     def _add(self, found: Evidence, launch: Operation, other_launch: Operation | None) -> None:
         """Folds repeats, or a program of many launches would pile them up."""
-        here = self._code(found.here, launch)
-        other = self._code(found.other, other_launch or launch) if found.other else None
-        sides = zip((found.here, found.other), (here, other), strict=True)
+        sighting = self._sighting(found, launch, other_launch)
+        sides = zip((found.here, found.other), (sighting.here, sighting.other), strict=True)
         places = frozenset(
             (code and (code.kernel.name, code.file, code.kernel.offset_of(side.pc)), side.verb)
             for side, code in sides
@@ -170,8 +190,7 @@ class CheckerState:
             count = first.evidence.count + found.count
             self._sightings[key] = first._replace(evidence=replace(first.evidence, count=count))
             return
-        allocation = self._allocation_of(found)
-        self._sightings[key] = Sighting(found, here, other, launch, other_launch, allocation)
+        self._sightings[key] = sighting._replace(allocation=self._allocation_of(found))
         self.on_sighting()
 
     def _code(self, side: Side, launch: Operation) -> Code | None:

@@ -5,6 +5,7 @@ Their counterparts in C are `native/executor.h` and `native/api.h`.
 
 import threading
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Protocol
 
 from rukh.codeobj.descriptor import DESCRIPTOR_BYTES
@@ -83,6 +84,9 @@ class AddressSpace(Memory):
         self._kernels: dict[int, dict[int, Kernel]] = {}  # by mapping, then by descriptor
         # For code that is there without its symbols: by descriptor, a name and a load address.
         self.names: dict[int, tuple[str, int]] = {}
+        # Whether an observer's `alert` is to stop a wave, given the address of its reason. An
+        # engine's thread calls it, with no lock.
+        self.confirms_alert: Callable[[int], bool] = lambda reason: True
 
     @abstractmethod
     def map(

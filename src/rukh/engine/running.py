@@ -46,7 +46,8 @@ class Dispatches(Protocol):
         """The dispatches that have run for so long, oldest first; with a `pid`, only its own."""
 
     def suspend(self, dispatch: int) -> Debugged | None:
-        """Stops the `rukh_dispatch` at that address for a debugger; None if it is not running."""
+        """Stops the `rukh_dispatch` at that address for a debugger; None if it is not running.
+        Raises `TimeoutError`, and lets it go on, if a wave stays in the trap handler."""
 
     def refresh(self) -> None:
         """Has waves notice what a debugger has changed in `rukh_traps`, or in a queue's hold."""

@@ -62,7 +62,7 @@ class CheckService:
 
     def attach(self, pid: int, process: Process, files: CodeFiles, maps: Path) -> None:
         state = CheckerState(process, files, self._checks)
-        state.on_sighting = self._has_news.set
+        state.on_sighting, state.is_suppressed = self._has_news.set, self._reporter.is_suppressed
         with self._lock:
             self._attached.setdefault(pid, []).append(_Attached(state, Modules(maps)))
             self._states.append(state)

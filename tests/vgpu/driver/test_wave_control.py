@@ -9,7 +9,16 @@ from ctypes import c_uint32
 
 import pytest
 
+from rukh.checks.checker import Checker
+from rukh.checks.code_files import CodeFiles
+from rukh.checks.observer import Checks
+from rukh.checks.reporter import Reporter
+from rukh.checks.state import CheckerState
+from rukh.checks.suppressions import Suppression
+from rukh.engine.cpu import dispatches
 from rukh.kfd import abi, debug
+from rukh.settings import Check, Settings
+from rukh.vgpu import Machine
 from tests.support.toolchain import assemble_kernel
 from tests.vgpu.bare import Device, Ring, dispatch, fails_with, until
 from tests.vgpu.driver.test_debugger import Attached
@@ -126,6 +135,40 @@ def test_a_fault_stops_the_wave_and_fails_the_queue_once_it_is_passed_on(debugge
     debugged.debugger.operate(1)
     until(lambda: debugged.ring.failure)
     assert debugged.ring.failure.fault.address == 0x12345000
+
+
+def test_suspending_fails_if_a_wave_stays_in_the_trap_handler(open_machine, pipe, monkeypatch):
+    monkeypatch.setattr(dispatches, "PREEMPTION_NANOSECONDS", 50_000_000)
+    spins = """s_trap 1
+        .p2align 8
+        v_mov_b32 v1, 0
+        global_store_dword v1, v0, s[0:1]
+    1:  s_branch 1b"""
+    debugged = Debugged(Device(open_machine("gfx942")), pipe, spins)
+    debugged.launch(debugged.out)
+    until(lambda: debugged.client.load32(debugged.out))
+    ids, request = (
+        (c_uint32 * 2)(debugged.ring.id, 999),
+        debug.DebugRequest(debugged.debugger.pid, 6, 0, 0, 2),
+    )
+    debugged.client.ioctl(abi.AMDKFD_IOC_DBG_TRAP, request, buffer=ids)
+    assert list(ids) == [debugged.ring.id | 1 << 30, 999 | 1 << 31]
+
+
+def test_only_a_finding_that_is_not_suppressed_stops_a_wave(pipe):
+    two_hazards = "v_mov_b32_dpp v3, v1 row_shr:1; v_mov_b32 v4, 0; v_mov_b32_dpp v5, v4 row_shl:1"
+    kernel = KERNEL.replace("v_add_u32", two_hazards.replace(";", "\n") + "\nv_add_u32")
+    with Machine("gfx942", Settings.from_environment(), Checks(Check.HAZARD)) as machine:
+        device, reporter = Device(machine), Reporter([Suppression(instruction="*row_shr*")])
+        state = CheckerState(device.client.process, CodeFiles(), Check.HAZARD)
+        checker, debugged = (
+            Checker(state, reporter, is_for_python=False),
+            Debugged(device, pipe, kernel),
+        )
+        debugged.launch(debugged.out)
+        assert debugged.stops() == 24 - 4  # as for an `s_trap`, which a real handler steps over
+        assert "row_shl" in checker.error().findings[0].here.instruction
+        assert reporter.suppressed == 1
 
 
 def test_a_wave_at_a_barrier_is_put_back_past_it_with_no_trap_handler(open_machine, pipe):

@@ -48,12 +48,22 @@ static waiting **link_to(rukh_shadow_map *map, const rukh_finding *finding) {
   return link;
 }
 
+/* A hash of all that a suppression can depend on, within one launch. */
+static uint64_t key_of(const rukh_finding *finding) {
+  uint64_t parts[] = {finding->kind, finding->here.pc, finding->other.pc, finding->other_launch};
+  uint64_t key = 1;
+  for (size_t n = 0; n < sizeof parts / sizeof *parts; n++)
+    key = (key ^ key >> 32 ^ parts[n]) * 0x9e3779b97f4a7c15;
+  return key;
+}
+
 bool try_to_report(const rukh_view *v, rukh_finding finding) {
   rukh_shadow_map *map = v->of_space;
   const rukh_launch *launch = v->dispatch->label;
   finding.kernel = v->descriptor;
   finding.launch = launch ? launch->number : 0;
   finding.count += !finding.count;
+  uint64_t key = key_of(&finding);
   pthread_mutex_lock(&map->lock);
   waiting **link = link_to(map, &finding);
   if (*link) {
@@ -67,7 +77,8 @@ bool try_to_report(const rukh_view *v, rukh_finding finding) {
   }
   bool is_kept = *link;
   pthread_mutex_unlock(&map->lock);
-  v->engine->alert(v);
+  _Static_assert(sizeof finding <= RUKH_ALERT_BYTES, "a finding is an alert's reason");
+  v->engine->alert(v, key, &finding, sizeof finding);
   return is_kept;
 }
 

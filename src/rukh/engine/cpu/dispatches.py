@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_DISPATCHES = 1024
 _PATIENCE_NANOSECONDS = 5_000_000_000  # for a thread that is busy translating
+PREEMPTION_NANOSECONDS = 9_000_000_000  # for which Linux waits for a queue's waves
 
 
 class CpuDispatches:
@@ -53,9 +54,13 @@ class CpuDispatches:
 
     def suspend(self, dispatch: int) -> Debugged | None:
         for listed, kernel in self._list():
-            is_it = address_of(listed.dispatch) == dispatch
-            if is_it and lib.rukh_engine_suspend(self._engine, listed, 2**63):
-                return Debugged(self._engine, listed, kernel)
+            if address_of(listed.dispatch) != dispatch:
+                continue
+            state = lib.rukh_engine_suspend(self._engine, listed, PREEMPTION_NANOSECONDS)
+            if state == lib.RUKH_STILL_MOVING:
+                lib.rukh_engine_resume(self._engine, listed)
+                raise TimeoutError("a wave has not come out of the trap handler")
+            return Debugged(self._engine, listed, kernel) if state else None
         return None
 
     def refresh(self) -> None:

@@ -75,6 +75,10 @@ class CpuKernel(Kernel):
         place = wave.next or wave  # which has no record after a jump to a new address
         address = CodeAddress(place.pc, place.mode)
         try:
+            if need == lib.RUKH_AT_ALERT:
+                reason = address_of(lib.rukh_alert_reason(request))
+                lib.rukh_alert_answer(request, self.space.confirms_alert(reason))
+                return None
             if need == lib.RUKH_AT_HOT:
                 with self._one_at_a_time:
                     self.tiering.on_reached(address, wave)

@@ -9,6 +9,7 @@ enum {
   RUKH_MAX_OBSERVERS = 8,
   RUKH_MAX_GROUP_WAVES = 32,
   RUKH_MAX_LANES = 64,
+  RUKH_ALERT_BYTES = 384, /* of a reason, at most */
   RUKH_WATCHABLE = 1312, /* locations of registers */
   RUKH_NOTED_LOCATIONS = 10,
   RUKH_SHADOWS = 2,             /* sets of shadow registers, which have a wave's layout */
@@ -105,7 +106,9 @@ typedef struct {
   /* For the handler of instructions, under a `Stepper`: has that return before the instruction runs.
    * The handler hears of it again when the wave goes on. */
   void (*pause)(const rukh_view *);
-  void (*alert)(const rukh_view *); /* stops the wave after this instruction, if it has a debugger */
+  /* If the wave has a debugger, stops it after this instruction, provided that its address space's
+   * `confirms_alert` agrees. That gets a copy of the `reason`, once for each `key` in a dispatch. */
+  void (*alert)(const rukh_view *, uint64_t key, const void *reason, uint32_t bytes);
   /* From now on the observer need not hear of the slot's loads from that part of LDS, if their notes
    * say that they are ignorable. It starts with no such part. */
   void (*ignore_loads)(const rukh_view *, uint32_t start, uint32_t end);

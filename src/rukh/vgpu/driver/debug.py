@@ -3,7 +3,7 @@
 import errno
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from ctypes import sizeof
 from dataclasses import dataclass
@@ -40,6 +40,11 @@ class _Watched:
     queue: Queue
     entry: abi.kfd_queue_snapshot_entry
     waves: QueueWaves | None  # if a debugger can control them
+
+    def collect_exceptions(self) -> None:
+        """Adds to the entry the traps that waves have reported."""
+        if isinstance(self.queue, ComputeQueue):
+            self.entry.exception_status |= lib.vgpu_take_exceptions(self.queue.resources)
 
 
 class Debugger:
@@ -126,8 +131,7 @@ class Debugger:
         """Its queues' entries are the live ones, with the traps that waves have reported."""
         with self._lock:
             for watched in self._queues.values():
-                if isinstance(queue := watched.queue, ComputeQueue):
-                    watched.entry.exception_status |= lib.vgpu_take_exceptions(queue.resources)
+                watched.collect_exceptions()
             raised = self.session.of_devices if self.session else {}
             devices = [_device(gpu, raised.get(gpu_id, 0)) for gpu_id, gpu in self._gpus.items()]
             queues = [watched.entry for watched in self._queues.values()]
@@ -259,8 +263,9 @@ class Debugger:
     def detach(self) -> None:
         session, self.session = self.session, None
         self.show_waves()
+        if self._queues:
+            self.resume(self._queues)
         for queue_id, watched in self._queues.items():
-            self.hold(queue_id, False)
             if watched.waves and session and session.controls_waves:
                 watched.waves.give_up()
             found = self.failures.get(queue_id)
@@ -299,23 +304,27 @@ class Debugger:
             watch.accesses = 0
         traps.is_watching = any(watch.accesses for watch in traps.watches)
 
-    def hold(self, queue_id: int, is_held: bool, cleared: int = 0) -> bool:
-        """Suspends or resumes a queue, and clears exceptions of it. Gives whether it exists."""
-        if not (watched := self._queues.get(queue_id)):
-            return False
-        if watched.waves and not is_held:
-            watched.waves.restore()
-        watched.queue.hold(is_held)
-        if not is_held:
+    def has_queue(self, queue_id: int) -> bool:
+        return queue_id in self._queues
+
+    def suspend(self, queue_id: int, cleared: int) -> None:
+        """Holds a queue, saves its waves and clears those exceptions of it. Raises `TimeoutError`
+        if its waves do not stop."""
+        watched, session = self._queues[queue_id], self.session
+        watched.queue.hold(True)
+        if watched.waves and session and session.controls_waves:
+            watched.waves.save(bool(session.wave_traps & abi.KFD_DBG_TRAP_MASK_DBG_ADDRESS_WATCH))
+        watched.collect_exceptions()
+        watched.entry.exception_status &= ~cleared
+
+    def resume(self, queue_ids: Iterable[int]) -> None:
+        try:
+            for watched in (self._queues[queue_id] for queue_id in queue_ids):
+                if watched.waves:
+                    watched.waves.restore()
+                watched.queue.hold(False)
+        finally:
             self._dispatches.refresh()
-        elif watched.waves and self.session and self.session.controls_waves:
-            watched.waves.save(
-                bool(self.session.wave_traps & abi.KFD_DBG_TRAP_MASK_DBG_ADDRESS_WATCH)
-            )
-        if cleared:
-            self.state()
-            watched.entry.exception_status &= ~cleared
-        return True
 
     def pass_on(self, session: Session, exceptions: int, gpu_id: int, queue_id: int) -> None:
         """Gives the runtime exceptions that its debugger has seen."""

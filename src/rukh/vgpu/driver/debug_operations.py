@@ -57,10 +57,9 @@ def _serve(process: Process, args: abi.kfd_ioctl_dbg_trap_args, caller: IoctlCal
         elif not target.session:
             raise failure(errno.EINVAL)
         elif args.op == abi.KFD_IOC_DBG_TRAP_SUSPEND_QUEUES:
-            asked = args.suspend_queues
-            return _hold(target, asked, caller, held=True, cleared=asked.exception_mask)
+            return _suspend(target, args.suspend_queues, caller)
         elif args.op == abi.KFD_IOC_DBG_TRAP_RESUME_QUEUES:
-            return _hold(target, args.resume_queues, caller, held=False)
+            return _resume(target, args.resume_queues, caller)
         else:
             _operate(target, target.session, args, caller)
     return 0
@@ -188,19 +187,40 @@ def _clear_watch(
     target.show_waves()
 
 
-def _hold(
-    target: Debugger, args: Structure, caller: IoctlCaller, held: bool, cleared: int = 0
-) -> int:
-    """Suspends or resumes the queues in an array of ids, and gives how many of them exist."""
+def _queue_ids(target: Debugger, args: Structure, caller: IoctlCaller) -> memoryview:
+    """A copy of the caller's array, in which those that name no queue are marked."""
     require(target.runtime.runtime_state, errno.EPERM)
     require(args.num_queues <= _MAX_QUEUE_IDS, errno.ENOMEM)
     ids = memoryview(bytearray(caller.read(args.queue_array_ptr, 4 * args.num_queues))).cast("I")
-    invalid = [index for index, each in enumerate(ids) if not target.hold(each, held, cleared)]
-    for index in invalid:
-        ids[index] |= abi.KFD_DBG_QUEUE_INVALID_MASK
-    if invalid:
+    for index, queue_id in enumerate(ids):
+        if not target.has_queue(queue_id):
+            ids[index] |= abi.KFD_DBG_QUEUE_INVALID_MASK
+    return ids
+
+
+def _served(target: Debugger, args: Structure, caller: IoctlCaller, ids: memoryview) -> int:
+    """Gives the caller the marks, and counts the ids that have none."""
+    count = sum(map(target.has_queue, ids))
+    if count < len(ids):
         caller.write(args.queue_array_ptr, bytes(ids))
-    return len(ids) - len(invalid)
+    return count
+
+
+def _suspend(target: Debugger, args: Structure, caller: IoctlCaller) -> int:
+    ids = _queue_ids(target, args, caller)
+    for index, queue_id in enumerate(ids):
+        try:
+            if target.has_queue(queue_id):
+                target.suspend(queue_id, cleared=args.exception_mask)
+        except TimeoutError:
+            ids[index] |= abi.KFD_DBG_QUEUE_ERROR_MASK
+    return _served(target, args, caller, ids)
+
+
+def _resume(target: Debugger, args: Structure, caller: IoctlCaller) -> int:
+    ids = _queue_ids(target, args, caller)
+    target.resume(filter(target.has_queue, ids))
+    return _served(target, args, caller, ids)
 
 
 def _first_wanted(target: Debugger, session: Session) -> tuple[int, int, int] | None:

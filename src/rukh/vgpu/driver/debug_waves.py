@@ -54,7 +54,8 @@ class QueueWaves:
         self._earlier: list[Kernel] = []  # into whose code the checks' state may still point
 
     def save(self, watches: bool) -> None:
-        """The queue must be held, so that it starts no more waves."""
+        """The queue must be held, so that it starts no more waves. Raises `TimeoutError` if
+        those that it has do not stop."""
         if self._areas:
             return
         self._areas, self._stopped = [_Area()], self._suspend()
@@ -97,9 +98,10 @@ class QueueWaves:
 
     def give_up(self) -> None:
         """Ends its dispatch with the failure at which a wave has halted, if one has."""
-        if stopped := self._suspend():
-            stopped.give_up()
-            stopped.resume()
+        with suppress(TimeoutError):
+            if stopped := self._suspend():
+                stopped.give_up()
+                stopped.resume()
 
     def _suspend(self) -> "Debugged | None":
         return self._dispatches.suspend(

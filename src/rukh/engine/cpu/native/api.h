@@ -46,6 +46,7 @@ enum rukh_status {
   RUKH_AT_HOT,  /* code that is compiled however cold */
   RUKH_AT_WARM, /* the kernel's samples are `due` */
   RUKH_AT_MISSES, /* the request's `record` keeps missing the fast paths that it was compiled with */
+  RUKH_AT_ALERT,  /* an observer would stop a wave for a debugger: see `rukh_alert_answer` */
   RUKH_AT_OBSERVER, /* which has asked for a pause; or a stepped dispatch has failed */
   RUKH_ENGINE_CLOSED
 };
@@ -242,6 +243,7 @@ typedef struct {
   rukh_kernel *kernel;
   rukh_wave *wave;
   rukh_record *record;
+  void *worker;
 } rukh_request;
 
 rukh_engine *rukh_engine_new(uint32_t threads, int alarm); /* a file of one word, which stays open */
@@ -255,6 +257,9 @@ void rukh_engine_free(rukh_engine *);
  * `rukh_engine_fail` before it calls this again. */
 enum rukh_status rukh_engine_work(rukh_engine *, uint32_t thread, rukh_request *);
 void rukh_engine_fail(rukh_engine *, uint32_t thread, enum rukh_outcome);
+/* For RUKH_AT_ALERT: what the observer gave, and whether the wave is to stop for that. */
+const void *rukh_alert_reason(const rukh_request *);
+void rukh_alert_answer(const rukh_request *, _Bool is_confirmed);
 
 /* Both are for an engine that has not started. The first is false if there is no room. */
 int rukh_engine_observe(rukh_engine *, const rukh_observer *);
@@ -280,7 +285,9 @@ typedef struct {
 uint32_t rukh_engine_running(rukh_engine *, rukh_running *, uint32_t most);
 
 /* Any thread may call these, and each is false, or 0, once the dispatch has ended. Suspensions nest.
- * Suspending waits up to `patience` nanoseconds for threads that are busy translating. */
+ * Suspending waits up to `patience` nanoseconds for threads that are busy translating, and for
+ * waves in the trap handler. If that was not enough, it gives RUKH_STILL_MOVING. */
+enum { RUKH_STILL_MOVING = 2 };
 int rukh_engine_suspend(rukh_engine *, const rukh_running *, uint64_t patience);
 void rukh_engine_resume(rukh_engine *, const rukh_running *);
 /* Lists up to `most` of the waves that have stopped, and gives how many there are. */

@@ -82,19 +82,40 @@ void debugger_sees_access(worker *w, uint64_t address, uint32_t bytes, uint32_t 
       make_due(w, PEEK(each->cause));
 }
 
+void debugger_alert(worker *w, uint64_t key, const void *reason, uint32_t bytes) {
+  group_slot *s = w->slot;
+  uint32_t *count = &s->control.alert_count;
+  if (s->control.handling || !w->wave->next || *count == WAITING_ALERTS) return;
+  if (PEEK(s->job->answered[key % ANSWERED_ALERTS]) == key) return;
+  for (uint32_t n = 0; n < *count; n++)
+    if (s->alerts[n].key == key) return;
+  waiting_alert *alert = &s->alerts[(*count)++];
+  *alert = (waiting_alert){.key = key, .pc = w->wave->next->pc, .wave = w->wave->index};
+  memcpy(alert->reason, reason, bytes);
+}
+
+const void *rukh_alert_reason(const rukh_request *request) {
+  const group_slot *s = ((const worker *)request->worker)->slot;
+  return s->alerts[s->control.alert_count - 1].reason;
+}
+
 /* Each instruction stops one wave of a dispatch, since a finding tends to repeat in all of them. */
-void debugger_alert(worker *w) {
+void rukh_alert_answer(const rukh_request *request, bool is_confirmed) {
+  worker *w = request->worker;
   job *job = w->slot->job;
+  wave_control *control = &w->slot->control;
+  const waiting_alert *alert = &w->slot->alerts[--control->alert_count];
+  POKE(job->answered[alert->key % ANSWERED_ALERTS], alert->key);
+  if (!is_confirmed) return;
   uint32_t n = 0;
-  if (w->slot->control.handling || !w->wave->next) return;
   pthread_mutex_lock(&w->engine->lock);
-  while (n < job->alert_count && job->alerts[n] != w->wave->next->pc) n++;
+  while (n < job->alert_count && job->alerts[n] != alert->pc) n++;
   bool is_new = n == job->alert_count && n < MOST_ALERTS;
-  if (is_new) job->alerts[job->alert_count++] = w->wave->next->pc;
+  if (is_new) job->alerts[job->alert_count++] = alert->pc;
   pthread_mutex_unlock(&w->engine->lock);
   if (!is_new) return;
-  make_due(w, 0);
-  w->slot->control.alerted |= 1u << w->wave->index;
+  control->due |= 1u << alert->wave;
+  control->alerted |= 1u << alert->wave;
 }
 
 bool debugger_takes_failure(worker *w, enum rukh_outcome outcome, const rukh_fault *fault) {

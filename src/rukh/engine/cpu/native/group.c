@@ -275,6 +275,11 @@ enum turn slot_run(worker *w, enum rukh_status *need) {
       if (kernel->observers) observers_group_begins(w);
       if (w->engine->shuffles) next_wave(w, s);
     }
+    if (is_debugged && !step && s->control.alert_count) {
+      w->wave = s->waves[s->current];
+      *need = RUKH_AT_ALERT;
+      return TURN_NEEDS_PYTHON;
+    }
     if (is_debugged && !step && !debugger_chooses_wave(s)) return TURN_OVER;
     rukh_wave *wave = w->wave = s->waves[s->current];
     if (s->held && is_held(s, wave)) {

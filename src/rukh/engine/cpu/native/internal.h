@@ -17,6 +17,8 @@
 enum {
   MAX_GROUP_ITEMS = 1024,
   MOST_ALERTS = 16,
+  WAITING_ALERTS = 4, /* of one instruction */
+  ANSWERED_ALERTS = 61,
   SLICES_PER_TURN = 4096, /* before other slots get a turn */
   POLLING_SLICES = 4      /* the same, for waves that may be spinning */
 };
@@ -36,6 +38,7 @@ typedef struct job {
   _Atomic uint32_t *cluster_barriers; /* null unless its workgroups are in clusters */
   uint32_t usual_slots;
   uint64_t turns, clock_reads; /* so far, if it is serial */
+  uint64_t answered[ANSWERED_ALERTS]; /* the keys of alerts, hashed; any thread may replace one */
 
   /* Under the engine's lock. */
   bool is_taken; /* it is serial, and a thread has one of its slots */
@@ -59,7 +62,13 @@ typedef struct {
   bool interrupts, returned, is_sample;
 } trap;
 
-/* What a debugger has asked of a workgroup. All but `causes` are sets of waves. */
+/* An observer's wish to stop a wave, which Python has yet to confirm. */
+typedef struct {
+  uint64_t key, pc, reason[RUKH_ALERT_BYTES / 8];
+  uint32_t wave;
+} waiting_alert;
+
+/* What a debugger has asked of a workgroup. The first six are sets of waves. */
 typedef struct {
   uint32_t halted, stepping;
   uint32_t handling; /* those in the trap handler */
@@ -67,6 +76,7 @@ typedef struct {
   uint32_t due;      /* those that are to trap before their next instruction */
   uint32_t alerted;  /* those of `due` that an observer has stopped */
   uint32_t causes[RUKH_MAX_GROUP_WAVES];
+  uint32_t alert_count; /* of its slot's `alerts` */
 } wave_control;
 
 /* A workgroup's place on the card: see `placement.c`. */
@@ -129,6 +139,7 @@ typedef struct group_slot {
   seat seat;
   named_barriers named; /* in use only if the kernel has some */
   cluster_member cluster;
+  waiting_alert alerts[WAITING_ALERTS]; /* `control` says how many */
 } group_slot;
 
 typedef struct worker {
@@ -287,7 +298,7 @@ bool debugger_traps_wave(worker *); /* if a trap is due */
 void debugger_sees_run(worker *, enum rukh_status, bool has_executed);
 void debugger_sees_access(worker *, uint64_t address, uint32_t bytes, uint32_t kind);
 void debugger_drops_translations(worker *); /* after anything that may have filled a TLB entry */
-void debugger_alert(worker *);
+void debugger_alert(worker *, uint64_t key, const void *reason, uint32_t bytes);
 bool debugger_takes_failure(worker *, enum rukh_outcome, const rukh_fault *);
 
 /* observers.c. The first is false if memory ran out. */

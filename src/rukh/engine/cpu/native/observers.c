@@ -93,9 +93,9 @@ static void stop(const rukh_view *v, enum rukh_outcome outcome) {
 
 static void pause_before(const rukh_view *v) { ((worker *)v->worker)->thread.is_paused = true; }
 
-static void alert(const rukh_view *v) {
+static void alert(const rukh_view *v, uint64_t key, const void *reason, uint32_t bytes) {
   worker *w = v->worker;
-  if (w->slot->job->is_debugged) debugger_alert(w);
+  if (w->slot->job->is_debugged) debugger_alert(w, key, reason, bytes);
 }
 
 static void ignore_loads(const rukh_view *v, uint32_t start, uint32_t end) {

@@ -332,7 +332,7 @@ enum rukh_status rukh_engine_work(rukh_engine *e, uint32_t thread, rukh_request 
       end_turn(w, turn);
       continue;
     }
-    *request = (rukh_request){w->slot->job->dispatch->kernel, w->wave, w->missed};
+    *request = (rukh_request){w->slot->job->dispatch->kernel, w->wave, w->missed, w};
     if (need == RUKH_AT_MISSES) w->missed = NULL;
     w->epoch = AWAY;
     hand_over_the_watch(e);

@@ -64,7 +64,8 @@ static bool is_at_rest(const rukh_engine *e, const job *job) {
 static int wait_for_rest(rukh_engine *e, const rukh_running *wanted, uint64_t patience) {
   for (uint64_t began = nanoseconds();; usleep(NAP_MICROSECONDS)) {
     job *job = lock_job(e, wanted);
-    if (unlock(e, !job || is_at_rest(e, job)) || nanoseconds() - began > patience) return !!job;
+    if (unlock(e, !job || is_at_rest(e, job))) return !!job;
+    if (nanoseconds() - began > patience) return RUKH_STILL_MOVING;
   }
 }
 
