@@ -39,6 +39,7 @@ class TieringPolicy:
     # The heat at which a big kernel gets a specialised handler from the cache, or a new one.
     worth_loading: int = 8
     worth_compiling: int = 200
+    only_specialises: bool = False  # a kernel of any size, though `hot` is 0
     specialises_at_once: bool = False  # whatever the heat, in any kernel
     few_lanes: int | None = None  # the most that go one by one; None to reckon it by segment
 

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import rukh
+from rukh.engine.cpu.handlers import Handlers
+from tests.engine import forcing
 from tests.support.toolchain import assemble_kernel
 
 TARGET, LANES, LDS_BYTES, ABSENT = "gfx90a", 64, 32768, 2**32 - 1
@@ -212,3 +214,37 @@ def test_a_bug_behind_a_shortcut(name):
             buffers = [gpu.zeros(1024, np.uint32) for _ in range(2)]
             found = findings(gpu, gpu.load(binary)["test"], items, *buffers)
             assert [each.kind for each in found] == expected, "\n".join(map(str, found))
+
+
+def test_specialised_handlers_follow_an_unwritten_value(monkeypatch):
+    forcing.eager(monkeypatch)
+    forcing.policy(monkeypatch, worth_compiling=1)
+    specialised, for_specialisation = [], Handlers.for_specialisation
+    monkeypatch.setattr(
+        Handlers,
+        "for_specialisation",
+        lambda *a: specialised.append(a[1]) or for_specialisation(*a),
+    )
+    body = f"""{ARGUMENTS}
+        v_lshlrev_b32 v1, 2, v0
+        v_mov_b32 v2, v0
+        v_mov_b32 v3, 0
+        s_mov_b32 s8, 50000
+    again:
+        v_add_u32 v3, v3, v2
+        s_sub_u32 s8, s8, 1
+        s_cmp_lg_u32 s8, 1
+        s_cbranch_scc1 goes_on
+        global_store_dword v1, v3, s[4:5]
+        v_mov_b32 v2, v9
+    goes_on:
+        s_cmp_lg_u32 s8, 0
+        s_cbranch_scc1 again
+        global_store_dword v1, v3, s[6:7]"""
+    with rukh.open(TARGET, check="all") as gpu:
+        sums, spoilt = (gpu.zeros(LANES, np.uint32) for _ in range(2))
+        kernel = gpu.load(assemble_kernel(body, TARGET, buffers=2))["test"]
+        [found] = findings(gpu, kernel, LANES, sums, spoilt)
+        assert found.kind == "unwritten-output" and found.here.instruction.endswith("s[6:7]")
+        np.testing.assert_array_equal(sums.numpy(), 49999 * np.arange(LANES))
+    assert specialised

@@ -1,8 +1,9 @@
 """The native functions that records point to."""
 
 import threading
-from collections.abc import Callable, Hashable
-from functools import cache
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
 from rukh import forks
 from rukh.cache import DiskCache
@@ -11,7 +12,7 @@ from rukh.engine.cpu._native import lib
 from rukh.engine.cpu.lower import functions
 from rukh.engine.cpu.lower.functions import SUPPORT, SYMBOL
 from rukh.engine.cpu.lower.observing import can_be_bare
-from rukh.engine.cpu.specialised import Specialisation, specialised_text
+from rukh.engine.cpu.specialised import Specialisation, specialised_block
 from rukh.engine.protocols import KernelObserver
 from rukh.ir.block import Active, IrBlock
 from rukh.ir.ops import Op
@@ -22,7 +23,9 @@ from rukh.isa.mode import Exact
 from rukh.isa.operands import Form
 from rukh.llvm.host import Host
 from rukh.llvm.jit import Jit, Library, ObjectCode
-from rukh.settings import DEBUGGED, THREADED_ONLY, Numerics, Settings
+from rukh.settings import DEBUGGED, THREADED_ONLY, Numerics, Settings, TieringPolicy
+
+_OBSERVED_FIRST_LOOK = 8  # times an unobserved kernel's, since less is to be gained
 
 Name = bytes | str  # of a handler in any process: the digest of its IR, or one of `SUPPORT`
 
@@ -43,21 +46,52 @@ def _size_of(ir: IrBlock) -> int:
     return len(ir.effects) + len(ir.scalar_writes) + len(ir.vector_writes)
 
 
+def _text(
+    form: Form,
+    translate: Callable[[Active], IrBlock],
+    actives: Sequence[Active],
+    observer: KernelObserver | None,
+    counts: bool,
+) -> str:
+    versions, on_demand = {active: translate(active) for active in actives}, None
+    if observer:
+        bare, instrumented = versions[Active.ANY], translate(Active.ANY)
+        observer.instrument(instrumented, form)
+        if not (observer.is_on_demand and can_be_bare(bare)):
+            versions = {Active.ANY: instrumented}
+        elif _size_of(instrumented) > _size_of(bare):
+            on_demand = instrumented
+    is_told = bool(observer and observer.sees_instructions)
+    counted = form if counts else None
+    return functions.handler(versions, is_approximate(form), is_told, counted, on_demand)
+
+
 def handler_text(
     form: Form,
     observer: KernelObserver | None = None,
     excess: tuple[int, ...] = (),
     counts: bool = False,
 ) -> str:
-    ir, bare = _translated(form, excess), None
-    if observer:
-        plain = _translated(form, excess)
-        observer.instrument(ir, form)
-        if observer.is_on_demand and can_be_bare(plain) and _size_of(ir) > _size_of(plain):
-            bare = plain
-    is_told = bool(observer and observer.sees_instructions)
-    counted = form if counts else None
-    return functions.handler({Active.ANY: ir}, is_approximate(form), is_told, counted, bare)
+    return _text(form, lambda _: _translated(form, excess), [Active.ANY], observer, counts)
+
+
+def _specialised_text(what: Specialisation, observer: KernelObserver | None, counts: bool) -> str:
+    actives = Active.ALL, Active.ANY
+    return _text(what.form, partial(specialised_block, what), actives, observer, counts)
+
+
+def _policy(
+    settings: Settings, observer: KernelObserver | None, is_debugged: bool
+) -> TieringPolicy:
+    """Only threaded code can stop at any instruction, or tell observers of one."""
+    if is_debugged:
+        return DEBUGGED
+    if not observer:
+        return settings.tiering
+    if not (observer.is_on_demand and settings.tiering.hot):
+        return THREADED_ONLY
+    first_look = _OBSERVED_FIRST_LOOK * settings.tiering.first_look
+    return replace(settings.tiering, hot=0, only_specialises=True, first_look=first_look)
 
 
 class _Loaded:
@@ -113,8 +147,7 @@ class Handlers:
         counts: bool = False,
         is_debugged: bool = False,
     ) -> None:
-        # Only threaded code can stop at any instruction.
-        self.policy = DEBUGGED if is_debugged else THREADED_ONLY if observer else settings.tiering
+        self.policy = _policy(settings, observer, is_debugged)
         self.observer, self.counts = observer, counts
         self._variant = observer.instrumentation if observer else b"counts" if counts else None
         self.exact = Exact.ALL if settings.numerics is Numerics.EXACT else Exact.NONE
@@ -148,4 +181,4 @@ class Handlers:
 
     def for_specialisation(self, specialisation: Specialisation) -> int:
         key = specialisation, self._variant
-        return self._get(key, lambda: specialised_text(specialisation, self.counts))
+        return self._get(key, lambda: _specialised_text(specialisation, self.observer, self.counts))

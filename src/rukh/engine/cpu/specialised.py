@@ -8,13 +8,12 @@ from enum import Enum
 from functools import lru_cache
 from typing import NamedTuple
 
-from rukh.engine.cpu.lower import functions
 from rukh.ir.block import Active, IrBlock, Known
 from rukh.ir.locations import FIRST_VECTOR
 from rukh.ir.ops import Op
 from rukh.ir.values import U32, leaf
 from rukh.isa.execute import execute
-from rukh.isa.form import Bound, is_approximate
+from rukh.isa.form import Bound
 from rukh.isa.operands import SOURCES, Form
 
 _ARITHMETIC = "v_"
@@ -51,7 +50,7 @@ def specialisation_of(bound: Bound) -> Specialisation | None:
     return Specialisation(bound.form, tuple(parameters))
 
 
-def specialised_text(specialisation: Specialisation, counts: bool = False) -> str:
+def specialised_block(specialisation: Specialisation, active: Active) -> IrBlock:
     words = [
         leaf(Op.PARAMETER, n) if isinstance(each, Open) else U32(each)
         for n, each in enumerate(specialisation.parameters)
@@ -60,10 +59,7 @@ def specialised_text(specialisation: Specialisation, counts: bool = False) -> st
         tuple(n for n, each in enumerate(specialisation.parameters) if each is kind)
         for kind in (Open.SCALAR, Open.VECTOR)
     )
-    blocks = {}
-    for active in Active.ALL, Active.ANY:
-        known = Known(active, scalar_sources=scalars, vector_sources=vectors)
-        ir = blocks[active] = IrBlock(specialisation.form.wave_size, known)
-        execute(ir, specialisation.form, words)
-    form = specialisation.form
-    return functions.handler(blocks, is_approximate(form), counted=form if counts else None)
+    known = Known(active, scalar_sources=scalars, vector_sources=vectors)
+    ir = IrBlock(specialisation.form.wave_size, known)
+    execute(ir, specialisation.form, words)
+    return ir

@@ -106,7 +106,7 @@ class Tiering:
         self._hot_at = 0  # samples
         self._was_resumed = False  # this round's sampling began in an earlier process
         self._extends = False  # this round leaves what is compiled as it is
-        kernel.due = self._first_look if self._policy.hot else 0
+        kernel.due = self._first_look if self._policy.hot or self._policy.only_specialises else 0
 
     def _become(self, state: State) -> None:
         self.state = state
@@ -249,7 +249,7 @@ class Tiering:
             enough = max(_SAMPLES_PER_COMPILED * compiled, policy.first_look) << self._rounds - 1
             is_hot &= kernel.samples >= enough or policy.hot == 1
             is_hot &= kernel.samples * _FEW >= kernel.slices
-        if is_hot:
+        if is_hot and policy.hot:
             least = 0 if self._is_small else 1
             self._hot_stretches = [each.number for each, heat in heats.items() if heat >= least]
             self._extends = compiled > policy.small_kernel and self._heat_is_in_new_code()
@@ -258,7 +258,7 @@ class Tiering:
             yield from self._sample()
             return
         worth_it = max(size // _INSTRUCTIONS_PER_SAMPLE, 2 * self._specialised_at)
-        if kernel.samples >= worth_it and not self._is_small:
+        if kernel.samples >= worth_it and (policy.only_specialises or not self._is_small):
             self._specialised_at = kernel.samples
             yield from self._specialise([each for each, heat in heats.items() if heat])
         kernel.due = min(kernel.samples * 3 // 2 + 1, _NEVER)

@@ -40,28 +40,27 @@ def handler(
     is_approximate: bool,
     is_told: bool = False,
     counted: Form | None = None,
-    bare: IrBlock | None = None,
+    on_demand: IrBlock | None = None,
 ) -> str:
     """A module whose `SYMBOL` runs one instruction. The last of its versions suits any exec.
 
     `is_told` is whether the observers hear of the instruction first. If it is to be counted,
-    `counted` is its form. `bare` runs in place of the versions where the observers allow it."""
+    `counted` is its form. `on_demand` runs in place of the versions if the observers want it."""
     function = Function(SYMBOL)
     start = function.new_code()
     stop_without_fuel(start)
     if is_approximate:
         start.set_bits("reached", RECORD, constant("i8", 1))
+    _begin(start, versions[Active.ANY], is_told)
+    if on_demand:
+        instrumented = _lower(function, on_demand, counted)
+        observing.leave_if_wanted(function, start, versions[Active.ANY], instrumented)
     for active, ir in versions.items():
         entry = _lower(function, ir, counted)
         if active is Active.ALL:
             is_full = start.compare("eq", exec_of(start, ir.wave_size), -1)
             with start.leaving_if(is_full, likely=True):
-                _begin(start, ir, is_told)
                 start.jump(entry)
-            continue
-        _begin(start, ir, is_told)
-        if bare:
-            observing.choose_version(function, start, bare, _lower(function, bare, counted), entry)
         else:
             start.jump(entry)
     return module({f"@{SYMBOL}": function.text(start)}, function.needs)

@@ -66,19 +66,22 @@ def _lanes_of_interest(ir: IrBlock) -> Node:
     return build(Op.BALLOT, ir.bits_type.type, outside)
 
 
-def choose_version(function: Function, code: Code, ir: IrBlock, bare: str, full: str) -> None:
-    """Ends `code` with a jump to one of two labels. `ir` is the bare version's."""
-    is_asked_for = code.is_nonzero(_watchers(code, lib.RUKH_INSTRUMENTED))
+def leave_if_wanted(function: Function, code: Code, ir: IrBlock, instrumented: str) -> None:
+    """Jumps to that label unless the bare version, `ir`, will do."""
+    is_wanted = code.is_nonzero(_watchers(code, lib.RUKH_INSTRUMENTED))
     if not ir.accesses:
-        return code.branch(is_asked_for, full, bare, likely=False)
+        with code.leaving_if(is_wanted, likely=False):
+            code.jump(instrumented)
+        return
     is_ignorable = code.load("i8", code.field("heading", "is_ignorable", _note(code)))
     interest = code.at(WAVE, lib.RUKH_INTEREST_DISTANCE)
     end = code.load("i32", code.field("interest", "ignored_end", interest), align=4)
-    is_wanted = code.or_(is_asked_for, code.or_(code.is_zero(is_ignorable), code.is_zero(end)))
-    test = DenseBody(
-        function, IrBlock(ir.wave_size), Writes({}, {}), [_lanes_of_interest(ir)], None, {}
-    )
+    is_wanted = code.or_(is_wanted, code.or_(code.is_zero(is_ignorable), code.is_zero(end)))
+    outputs = [_lanes_of_interest(ir)]
+    test = DenseBody(function, IrBlock(ir.wave_size), Writes({}, {}), outputs, None, {})
     stages, (lanes,) = test.lower()
-    test.codes[-1].branch(test.codes[-1].is_nonzero(lanes), full, bare, likely=False)
-    function.lines += stages + test.codes[-1].lines
-    return code.branch(is_wanted, full, test.codes[0].entry)
+    last, bare = test.codes[-1], code.new_label()
+    last.branch(last.is_nonzero(lanes), instrumented, bare, likely=False)
+    function.lines += stages + last.lines
+    code.branch(is_wanted, instrumented, test.codes[0].entry)
+    code.begin(bare)
