@@ -129,18 +129,30 @@ def _is_alike(a: DecodedInstruction, b: DecodedInstruction) -> bool:
 
 
 def _seeds_swap(inst: DecodedInstruction, spaces: frozenset[Space], decoded: DecodeCache) -> bool:
-    """Whether a compare-and-swap or a swap can be the next write to the memory that it loads."""
-    seen, front = {inst.address}, [inst]
+    """Whether a compare-and-swap or a swap can be the next write to the memory that it loads.
+
+    Compilers move loads above other stores, so a later one counts too if it gets the very value.
+    """
+    assert inst.bound is not None
+    seen, front = {inst.address}, [(inst, frozenset(_alone(inst.bound).writes), False)]
     for _ in range(_LONGEST_RETRY):
-        reached = [pair for each in front for pair in _successors(each, decoded)]
+        reached = [
+            (*each, copies, has_stored)
+            for at, copies, has_stored in front
+            for each in _successors(at, decoded)
+        ]
         front = []
-        for following, ir, facts in reached:
-            if facts.traits & lib.RUKH_STORES and facts.spaces & spaces:
-                if facts.traits & (lib.RUKH_ATOMIC | lib.RUKH_ACCUMULATES) == lib.RUKH_ATOMIC:
+        for following, ir, facts, copies, has_stored in reached:
+            takes_copy = not copies.isdisjoint(facts.reads)  # those that are computed on are marked
+            stores = bool(facts.traits & lib.RUKH_STORES and facts.spaces & spaces)
+            if stores and facts.traits & lib.RUKH_ATOMIC:
+                if not facts.traits & lib.RUKH_ACCUMULATES and (takes_copy or not has_stored):
                     return True
             elif following.address not in seen and not isinstance(ir.exit, Event):
                 seen.add(following.address)
-                front.append(following)
+                is_move = takes_copy and not facts.spaces
+                held = copies.union(facts.writes) if is_move else copies.difference(facts.writes)
+                front.append((following, held, has_stored or stores))
     return False
 
 

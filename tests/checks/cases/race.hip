@@ -434,3 +434,14 @@ CASE(waves_meet_in_a_long_loop) {
   }
   out[LOCAL] = values[127 - LOCAL]; // HERE
 }
+
+// In rocSOLVER's BDSQR, the compiler puts an unrelated store between a guess and its confirmation.
+// race 4 x 64
+CASE(a_guess_is_confirmed_after_another_store) {
+  int seen = *opaque(out), value = in[ID] + 100 * GROUP; // HERE
+  KEEP_ORDER();
+  out[1 + ID] = BUG(seen, value);
+  KEEP_ORDER();
+  BUG(seen = 0, );
+  while (seen < value && !CAS(out, &seen, value)) {} // THERE
+}
