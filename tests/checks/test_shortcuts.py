@@ -248,3 +248,22 @@ def test_specialised_handlers_follow_an_unwritten_value(monkeypatch):
         assert found.kind == "unwritten-output" and found.here.instruction.endswith("s[6:7]")
         np.testing.assert_array_equal(sums.numpy(), 49999 * np.arange(LANES))
     assert specialised
+
+
+@pytest.mark.parametrize("target", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize(("offset", "lanes", "lane"), [(4, 15, None), (4, 31, 4), (8, 15, 0)])
+def test_scratch_is_written_by_lane_and_byte(target, offset, lanes, lane):
+    word, pair = ("dword", "dwordx2") if target == "gfx942" else ("b32", "b64")
+    body = f"""s_load_{pair} s[6:7], s[0:1], 0
+        v_lshlrev_b32 v1, 2, v0
+        v_mov_b32 v2, 0
+        s_mov_b32 exec_lo, 15
+        scratch_store_{word} v2, v0, off offset:4
+        s_mov_b32 exec_lo, {lanes}
+        scratch_load_{word} v3, v2, off offset:{offset}
+        s_waitcnt 0
+        global_store_{word} v1, v3, s[6:7]"""
+    with rukh.open(target, check="init") as gpu:
+        kernel = gpu.load(assemble_kernel(body, target, scratch=16))["test"]
+        found = findings(gpu, kernel, 32, gpu.zeros(32, np.uint32))
+        assert [each.here.lane for each in found] == ([] if lane is None else [lane])

@@ -24,7 +24,7 @@ static inline enum rukh_memory memory_of(origin from) {
   return from.memory_xor_register ^ RUKH_IN_REGISTER;
 }
 
-/* Of LDS, or of each lane's scratch in turn. */
+/* Of LDS; or of a wave's scratch, with every lane's first byte, then every lane's second, and so on. */
 typedef struct {
   uint64_t *unwritten; /* a bit for each byte that has any unwritten bits */
   /* For such a byte, its written bits; and above them its origin, as a difference from this memory.
@@ -394,9 +394,14 @@ static inline bool visit_bits(uint64_t *bits, uint64_t start, uint64_t end, bool
   return found;
 }
 
+/* From one of a lane's bytes to the next, in a `memory_shadow`. */
+static inline uint32_t step_of(const rukh_view *v, const rukh_access *a) {
+  return a->memory == RUKH_IN_SCRATCH ? v->startup->wave_size : 1;
+}
+
 static void load_local(const rukh_view *v, const rukh_access *a, const memory_shadow *memory,
                        uint64_t at, uint32_t bytes, uint8_t *shadow) {
-  for (uint32_t n = 0; n < bytes; n++, at++) {
+  for (uint32_t n = 0, step = step_of(v, a); n < bytes; n++, at += step) {
     if (!(memory->unwritten[at / 64] >> at % 64 & 1)) continue;
     uint16_t detail = memory->details[at];
     shadow[n] = ~detail;
@@ -408,8 +413,8 @@ static void store_local(const rukh_view *v, const rukh_access *a, memory_shadow 
                         uint32_t bytes, const uint8_t *shadow) {
   origin from = own(v)->of_operands;
   uint16_t tag = (memory_of(from) ^ a->memory) << MEMORY_SHIFT | from.computed * COMPUTED;
-  visit_bits(memory->unwritten, at, at + bytes, true);
-  for (uint32_t n = 0; n < bytes; n++, at++) {
+  for (uint32_t n = 0, step = step_of(v, a); n < bytes; n++, at += step) {
+    memory->unwritten[at / 64] &= ~(1ull << at % 64);
     if (!shadow[n]) continue;
     memory->unwritten[at / 64] |= 1ull << at % 64;
     memory->details[at] = (uint8_t)~shadow[n] | tag;
@@ -431,15 +436,14 @@ static bool follow_lane(const rukh_view *v, rukh_access *a, const rukh_run *run,
   uint32_t bytes = run->each, words = (bytes + 3) / 4, is_loaded = 0, is_stored = 0;
   uint32_t size = a->memory == RUKH_IN_LDS ? v->wave->lds_bytes : v->dispatch->private_bytes;
   if (!is_global && at + bytes > size) return false;
-  if (a->memory == RUKH_IN_SCRATCH) at += (size_t)lane * size;
+  if (a->memory == RUKH_IN_SCRATCH) at = at * step_of(v, a) + lane;
   lane_shadow stored;
   for (uint32_t n = 0; n < a->words; n++) {
     loaded->words[n] = 0;
     if (a->verb != RUKH_READS) is_stored |= stored.words[n] = a->shadows[RUKH_UNWRITTEN_BITS][n * a->pitch + lane];
   }
   if (a->verb != RUKH_WRITES && is_global) load_global(v, a, at, bytes, loaded->bytes);
-  if (a->verb != RUKH_WRITES && !is_global && visit_bits(shadow_for(v, a)->unwritten, at, at + bytes, false))
-    load_local(v, a, shadow_for(v, a), at, bytes, loaded->bytes);
+  if (a->verb != RUKH_WRITES && !is_global) load_local(v, a, shadow_for(v, a), at, bytes, loaded->bytes);
   for (uint32_t n = 0; n < words; n++) is_loaded |= loaded->words[n];
   if (a->verb == RUKH_UPDATES) {
     is_stored |= is_loaded && !(facts_of(a)->traits & RUKH_REPLACES);
@@ -458,10 +462,13 @@ static inline bool follow_written(const rukh_view *v, const rukh_access *a, cons
   if (a->memory == RUKH_IN_LDS)
     return end <= v->wave->lds_bytes && !visit_bits(slot(v)->lds.unwritten, start, end, a->verb == RUKH_WRITES);
   if (end > size || run->bytes != run->each) return false;
-  for (uint32_t lane = run->lane; lane < run->lane + run->lanes; lane++)
-    if (visit_bits(own(v)->scratch.unwritten, lane * size + start, lane * size + end, a->verb == RUKH_WRITES))
-      return false;
-  return true;
+  uint64_t lanes = UINT64_MAX >> (64 - run->lanes) << run->lane, found = 0, step = step_of(v, a);
+  for (uint64_t at = start * step; at < end * step; at += step) {
+    uint64_t *word = &own(v)->scratch.unwritten[at / 64], own_bits = lanes << at % 64;
+    if (a->verb == RUKH_WRITES) *word &= ~own_bits;
+    found |= *word & own_bits;
+  }
+  return !found;
 }
 
 /* False if any byte that it loads from device memory may be unwritten. */
