@@ -194,14 +194,19 @@ static void compare_lanes(visit *t, const mark *other_run, uint64_t bytes) {
 }
 
 static void compare_lanes_of_run(const rukh_view *v, const rukh_access *a, const rukh_run *run) {
-  for (uint32_t lane = run->lane + 1; lane < run->lane + run->lanes; lane++)
-    for (uint32_t n = 0; n < run->each; n++) {
-      if (byte_in(a, a->data, lane, n) == byte_in(a, a->data, lane - 1, n)) continue;
-      rukh_finding finding = finding_at(v, RUKH_RACE, a, run, lane);
-      finding.other = side_of(v, facts_of(a)->place, lane - 1, RUKH_WRITES);
-      report(v, finding);
-      break;
-    }
+  uint64_t differing = 0; /* from the lane before */
+  for (uint32_t done = 0; done < run->each; done += 4) {
+    const uint32_t *row = a->data + done / 4 * a->pitch;
+    uint32_t stored = run->each - done < 4 ? (1u << 8 * (run->each - done)) - 1 : UINT32_MAX;
+    for (uint32_t lane = run->lane + 1; lane < run->lane + run->lanes; lane++)
+      differing |= (uint64_t)(((row[lane] ^ row[lane - 1]) & stored) != 0) << lane;
+  }
+  if (!differing) return;
+  uint32_t first = __builtin_ctzll(differing);
+  rukh_finding finding = finding_at(v, RUKH_RACE, a, run, first);
+  finding.other = side_of(v, facts_of(a)->place, first - 1, RUKH_WRITES);
+  finding.count = __builtin_popcountll(differing);
+  report(v, finding);
 }
 
 FOR_EACH_MEMORY void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
