@@ -150,6 +150,30 @@ def test_measured_nans_in_a_tile_of_sums(heated, compiled, ieee):
             np.testing.assert_array_equal(launch(words)[:, 8:24], expected)
 
 
+@pytest.mark.parametrize(
+    ("lines", "given", "expected"),
+    [
+        ("v_cvt_f32_f16 v2, v8; v_cvt_f16_f32 v8, v2", [0x7C01], [0x7E01]),
+        ("v_cvt_f64_f32 v[2:3], v8; v_cvt_f32_f64 v8, v[2:3]", [0xFF800002], [0xFFC00002]),
+        # The sum is 0xFFC00000, whose sign has 1 * 1 + 1 scaled down by 2 to the 64.
+        (
+            "v_fma_f32 v2, v8, v9, v10; v_add_f32 v10, v2, v2; v_cmp_gt_i32 vcc, 0, v2; s_nop 4;"
+            "v_div_fmas_f32 v8, 1.0, 1.0, 1.0",
+            [0, 0x7F800000, 0x7FC00001],
+            [0x20000000, 0x7F800000, 0xFFC00000],
+        ),
+    ],
+    ids=["from half and back", "to double and back", "sign in a mask"],
+)
+def test_nans_between_instructions(heated, compiled, lines, given, expected):
+    """Conversions make a NaN quiet even if they cancel, and a mask sees the card's NaN."""
+    words = np.zeros((GROUPS * 64, WORDS), np.uint32)
+    launch = heated(program(lines.split(";"), "gfx90a", 64), "gfx90a", "region", words)
+    words[37, : len(given)] = given
+    with compiled.frozen():
+        assert launch(words)[37, : len(expected)].tolist() == expected
+
+
 # Random programs have singles, then doubles, then pairs of halves, and last a counter.
 
 SINGLES = [f"v{FIRST + n}" for n in range(20)]

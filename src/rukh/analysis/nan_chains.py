@@ -53,11 +53,19 @@ def _without_modifier(node: Node) -> Node | None:
     return source if any(node is form.node for form in forms) else None
 
 
+def _picks_besides_operands(pick: Node) -> set[Node]:
+    """The nearest picks that its result needs by way of another input, such as a lane mask."""
+    result, *operands = pick.args
+    parts = in_order([result], set(operands), lambda node: node.op is Op.PICK_NAN)
+    return {arg for part in parts for arg in part.args if arg.op is Op.PICK_NAN} - set(operands)
+
+
 def chains_under(roots: Sequence[Node], exact: Container[Node]) -> Chains:
     """`roots` must have a card's bits. The picks that are `exact` have them with no test."""
     nodes, untested = list(in_order(roots, set())), set[Node]()
-    if not any(node.op is Op.PICK_NAN for node in nodes):
+    if not (picks := [node for node in nodes if node.op is Op.PICK_NAN]):
         return Chains(set(), set())
+    roots = [*roots, *(other for pick in picks for other in _picks_besides_operands(pick))]
     readers = defaultdict[Node, set[Node | None]](set, {root: {None} for root in roots})
     to_end: dict[Node | None, float] = {}  # from each node of a chain: how many picks follow
     for node in reversed(nodes):

@@ -7,7 +7,7 @@ vector of single bits does.
 from collections.abc import Iterator, Sequence
 
 from rukh.engine.cpu._native import lib
-from rukh.ir.ops import BINARY, COMPARISON, Node, Op, Type
+from rukh.ir.ops import BINARY, COMPARISON, PASSES_NANS, Node, Op, Type
 from rukh.ir.simplify import build, low
 from rukh.isa import nans
 from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, i32s, lanes_and_element, vector
@@ -23,6 +23,7 @@ CHUNKS = {type: vector(CHUNK, name) for type, name in TYPES.items()} | {Type.BIT
 _LONG_ORDER = [lane & ~6 | lane >> 1 & 2 | lane << 1 & 4 for lane in range(CHUNK)]
 _HALVES = range(CHUNK // 2), range(CHUNK // 2, CHUNK)
 _FOLDED = (Op.XOR, Op.CONST)
+_ARITHMETIC = PASSES_NANS - {Op.FPEXT}
 _MASK_WORDS = {ALWAYS: i32(-1), NEVER: i32(0)}
 
 
@@ -106,6 +107,9 @@ class ChunkEmitter(NodeEmitter):
             return self.apply(nans.definition_of(node), values)
         if node.op in BINARY and node.type.is_float:
             values = [*map(self._unfoldable, node.args, values)]
+        if node.op is Op.FPTRUNC and node.args[0].op not in _ARITHMETIC:
+            # LLVM would cancel it against a widening, and so leave a NaN signalling.
+            values = [self.intrinsic("arithmetic.fence", values[0])]
         if not node.varying or not any(map(_is_chunk, values)):
             return super().operation(node, values)
         op, source, chunks = node.op, node.args[0].type, [*map(self.broadcast, values)]
