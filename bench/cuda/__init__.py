@@ -1,0 +1,1 @@
+"""Benchmarks of the cuda engine, each against native code on the same NVIDIA GPU."""
