@@ -19,6 +19,7 @@ NATIVE = {
     "rukh.checks": (),
     "rukh.engine": (),
     "rukh.engine.cpu": (),
+    "rukh.engine.cuda": (),
     "rukh.hsa": (),
     "rukh.kfd": (),
     "rukh.replay": (),

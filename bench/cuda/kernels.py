@@ -18,13 +18,13 @@ from random import Random
 from typing import Any
 
 import numpy as np
-from cuda.bindings import driver
 
 import rukh
 from bench.cuda.native import load_cuda
 from bench.cuda.timing import seconds
 from bench.native import FILES
 from bench.suite import GROUP, Case, Suite, show
+from cuda.bindings import driver
 from rukh.engine.cuda.driver import open_card
 from tests.support.toolchain import compile_opencl
 
@@ -91,7 +91,9 @@ def run_native(module: Any, case: Case, arrays: list[Any], copies: int) -> tuple
     return taken, result
 
 
-def run_ours(gpu: Any, module: Any, case: Case, arrays: list[Any], copies: int) -> tuple[float, Any]:
+def run_ours(
+    gpu: Any, module: Any, case: Case, arrays: list[Any], copies: int
+) -> tuple[float, Any]:
     given = [gpu.zeros((copies, case.elements), case.dtype) for _ in arrays]
     for target, array in zip(given[1:], arrays[1:], strict=True):
         arguments = target, gpu.to_device(array), np.uint32(array.nbytes // 4)

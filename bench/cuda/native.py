@@ -3,13 +3,15 @@
 from typing import Any
 
 from cuda.bindings import driver, nvrtc
-
 from rukh.engine.cuda.driver import open_card
 
 
 def compile_cuda(source: str, architecture: str) -> bytes:
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    options = [f"--gpu-architecture={architecture}".encode(), b"--device-as-default-execution-space"]
+    options = [
+        f"--gpu-architecture={architecture}".encode(),
+        b"--device-as-default-execution-space",
+    ]
     if nvrtc.nvrtcCompileProgram(program, len(options), options)[0]:
         nvrtc.nvrtcGetProgramLog(program, log := bytes(nvrtc.nvrtcGetProgramLogSize(program)[1]))
         raise RuntimeError(log.decode())

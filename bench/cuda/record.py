@@ -7,13 +7,14 @@ that has one.
 import shutil
 import subprocess
 import tempfile
+from itertools import product
 from pathlib import Path
 
 from tests.compat.roots import CHECKOUT, ROCM6, ROCM7, SHARED, Root, inside, output_of
 
 FOLDER = CHECKOUT / "build" / "cuda-bench"
 GEMM_SIZE = 4096
-GEMMS = [(card, layout) for card in ("mi210", "mi300x", "rx7900xtx") for layout in ("TN", "NN")]
+GEMMS = list(product(("mi210", "mi300x", "rx7900xtx"), ("TN", "NN")))
 # Each model's layers, width, hidden width, heads, heads of keys and values, and tokens.
 MODELS = {
     "SmolLM2-135M": (30, 576, 1536, 9, 3, 49152),

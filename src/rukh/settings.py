@@ -147,6 +147,7 @@ class Settings:
     checked_kernels: str | None = None  # a pattern for their names, if not all are checked
     schedule: int | None = None  # the seed by which waves take turns at random
     engine: str = "cpu"
+    waits_for_card: bool = False  # for a kernel's compiling, in place of running it on the CPU
     debugger: bool = False  # whether trap handlers are told that one is attached
     driver_dumps: bool = False  # whether core dumps are the driver's job, and not the runtime's
     host_code: HostCode = HostCode.NATIVE
@@ -177,6 +178,7 @@ class Settings:
         return cls(
             debugger=_is_second(environment, "RUKH_DEBUGGER", "0", "1"),
             driver_dumps=_is_second(environment, "RUKH_CORE_DUMPS", "runtime", "driver"),
+            waits_for_card=_is_second(environment, "RUKH_CUDA_COMPILE", "background", "wait"),
             gpu=environment.get("RUKH_GPU", "").strip() or None,
             clang=environment.get("RUKH_CLANG", "").strip() or None,
             threads=_number(environment, "RUKH_THREADS", defaults.threads, 1, MAX_THREADS),

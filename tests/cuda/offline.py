@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 
 from rukh.codeobj.code_object import CodeObject
+from rukh.codeobj.descriptor import KernelDescriptor
 from rukh.engine.cpu.engine import CpuEngine
-from rukh.engine.cuda.kernel import Translator
-from rukh.engine.cuda.lower.start import Variant
 from rukh.engine.cuda.ptx import to_ptx
+from rukh.engine.cuda.translation import Variant
+from rukh.engine.cuda.translator import Translator
 from rukh.memory.space import Permission
 from rukh.settings import Settings
 from rukh.targets import TARGETS
@@ -21,8 +22,10 @@ BASE = 0x7F12_3400_0000
 
 
 def translated(kernel, shape=(256, 1, 1)):
-    variant = Variant.of(shape, kernel.wave_size, kernel.fixed_lds)
-    return to_ptx(kernel.translate(variant).text, kernel.wave_size)
+    private_bytes = KernelDescriptor.parse(kernel.descriptor).private_segment_fixed_size
+    variant = Variant.of(shape, kernel.wave_size, kernel.fixed_lds, private_bytes)
+    translation, text = kernel.translate(variant)
+    return to_ptx(text, kernel.wave_size, translation.local_bytes)
 
 
 def ptx_of(code_object, target, names=(), shape=(256, 1, 1)):

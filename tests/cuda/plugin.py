@@ -9,9 +9,9 @@ import re
 
 import pytest
 
-import rukh.vgpu.host
+import rukh.engine.cuda.task
 from rukh.engine.cpu.engine import CpuEngine
-from rukh.engine.cuda.kernel import Translator
+from rukh.engine.cuda.translator import Translator
 from tests.cuda.offline import assemble_ptx, translated
 
 SUITES = (
@@ -23,9 +23,8 @@ SUITES = (
 )
 # Patterns of tests' ids.
 LEFT_OUT = (
-    "test_schedules|test_ptx",  # which have no use for the card
+    "test_schedules|test_ptx|test_host_side",  # which have no use for the card
     "test_the_(race|memory)_check_",  # the checks need the CPU engine
-    "never_older_than_the_flag.*4-4-2",  # see docs/cuda.md
     "only_if_a_wave_meets_it",  # the card names all the doubts that a kernel can reach
     # Its NaNs and its sums of float matrices are NVIDIA's.
     "test_nans|test_elements_of_matrices|test_waves.*mmac?_b?f",
@@ -43,6 +42,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.environ["RUKH_ENGINE"] = "cpu" if config.option.assemble_only else "cuda"
+    os.environ["RUKH_CUDA_COMPILE"] = "wait"
     config.option.maxschedchunk = 1  # slow tests stand together, and one worker would get them all
     if not config.option.file_or_dir:
         config.args = list(SUITES)
@@ -64,7 +64,9 @@ def pytest_collection_modifyitems(items):
 def fallbacks(monkeypatch):
     """The reasons for them. A test that expects some empties the list."""
     reasons = []
-    monkeypatch.setattr(rukh.vgpu.host, "_announce_fallback", lambda *a: reasons.append(a[-1]))
+    monkeypatch.setattr(
+        rukh.engine.cuda.task, "announce_fallback", lambda *a: reasons.append(a[-1])
+    )
     yield reasons
     assert not reasons
 

@@ -13,7 +13,7 @@ from tests.support.clients import build_opencl, rukh_run
 pytestmark = pytest.mark.cuda
 
 CASES = "vector_add streams_and_events timestamps large_pageable_copy rectangles_and_fills"
-CASES += " managed_memory graphs scratch ipc two_gpus"
+CASES += " managed_memory graphs scratch ipc two_gpus grid_barrier"
 OPENCL_ON_CPU = {
     "maps": "it uses memory that the program has pinned",
     "prints": "it does atomics on the host's memory",
@@ -37,6 +37,14 @@ def test_features_run_on_the_card(runtime, case):
     assert "on the CPU" not in done.stderr
 
 
+def test_features_run_while_their_kernels_compile(runtime, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUKH_CUDA_COMPILE", "background")
+    monkeypatch.setenv("RUKH_CACHE_DIR", str(tmp_path))
+    done = run(runtime, *CASES.split())
+    assert done.returncode == 0 and done.stdout.count("ok ") == len(CASES.split()), done.stderr
+    assert "on the CPU, because some launches came before it was compiled" in done.stderr
+
+
 def test_printf(runtime):
     done = run(runtime, "print")
     printed = [line for line in done.stdout.splitlines() if line != "ok print"]
@@ -45,15 +53,9 @@ def test_printf(runtime):
     assert "on the CPU" not in done.stderr
 
 
-@pytest.mark.parametrize(
-    ("case", "reason"),
-    [
-        ("registered_memory", "it uses memory that the program has pinned"),
-        ("grid_barrier", "its launch is cooperative"),
-    ],
-)
-def test_what_falls_back_says_so(runtime, case, reason):
-    done = run(runtime, case, "vector_add")
+def test_what_falls_back_says_so(runtime):
+    done = run(runtime, "registered_memory", "vector_add")
+    reason = "it uses memory that the program has pinned"
     assert done.returncode == 0, done.stdout + done.stderr
     assert re.search(f"rukh: kernel .* runs on the CPU, because {reason}", done.stderr)
     assert f"  on the CPU, because {reason}" in done.stderr.partition("kernel statistics")[2]

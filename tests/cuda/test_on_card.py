@@ -8,8 +8,6 @@ import pytest
 
 import rukh
 from rukh import replay
-from rukh.engine.cuda.driver import open_card
-from rukh.engine.cuda.memory import Memory
 from rukh.hsa import Runtime
 from rukh.hsa.virtual_memory import Access
 from rukh.settings import Settings
@@ -122,12 +120,14 @@ def test_a_part_of_vram_is_mapped_by_itself():
 
 def test_freed_vram_stays_behind_when_the_rest_moves_to_the_host():
     """A running kernel keeps the card's buffer, while the host's pages get another use."""
-    memory, pages = Memory(open_card()), np.ones(PAGE, np.uint8)
-    lease = memory.allocate(pages.ctypes.data, PAGE)
-    kept, _ = memory.find_vram(pages.ctypes.data)
-    del lease
-    with memory.held(on_card=False):
-        assert kept.size == PAGE and pages.all() and not memory.find_vram(pages.ctypes.data)
+    with VirtualMachine("gfx90a", Settings().running_on("cuda")) as virtual:
+        memory, pages = virtual.parts.engine.memory, np.ones(PAGE, np.uint8)
+        lease = memory.allocate(pages.ctypes.data, PAGE)
+        kept, _ = memory.find_vram(pages.ctypes.data)
+        del lease
+        with memory.held_for_kernel(on_card=False, patience=0) as has_moved:
+            assert has_moved and kept.size == PAGE and pages.all()
+            assert not memory.find_vram(pages.ctypes.data)
 
 
 @pytest.mark.parametrize(
@@ -176,3 +176,92 @@ def test_a_recording_replays(tmp_path, monkeypatch, bad_item):
     else:
         expected = recorded.TABLE[recorded.INDICES * recorded.STRIDE] + 1
         assert result.is_same and result.writes.read(out, expected.nbytes) == expected.tobytes()
+
+
+@pytest.mark.parametrize("kind", ["u16", "u32", "u64", "three", "four"])
+@pytest.mark.parametrize("space", ["global", "shared", "private"])
+def test_accesses_in_every_alignment(machine, kind, space):
+    place = {"global": "global", "shared": "shared[LOCAL]", "private": "own"}[space]
+    source = f"""
+    typedef u32 three __attribute__((vector_size(12), aligned(1)));
+    typedef u32 four __attribute__((vector_size(16), aligned(1)));
+    typedef {kind} T __attribute__((aligned(1)));
+    KERNEL test(u8 *to, u8 *from, u32 shift) {{
+      __shared__ u8 shared[64][64];
+      u8 own[256], *global = from + 64 * LOCAL;
+      u8 *source = {place};
+      for (u32 n = 0; source != global && n < 64; n++) ((volatile u8 *)source)[n] = global[n];
+      T value = *(volatile T *)(source + LOCAL % 17 + shift);
+      *(volatile T *)(source + 33 + LOCAL % 13) = value;
+      for (u32 n = 0; n < 64; n++) to[64 * LOCAL + n] = ((volatile u8 *)source)[n];
+    }}"""
+    code_object, given = machine.build(source), random_words(2, 64, 64, dtype=np.uint8)
+    with rukh.open(machine.target, engine="cpu") as cpu:
+        sides = machine, Machine(cpu, machine.target, machine.wave_size)
+        got, expected = (it.run(it.load(code_object), 1, 64, *given, np.uint32(0)) for it in sides)
+    np.testing.assert_array_equal(got, expected)
+    lane, size = 20, {"u16": 2, "u32": 4, "u64": 8, "three": 12, "four": 16}[kind]
+    np.testing.assert_array_equal(got[0][lane, 40:][:size], given[1][lane, 3:][:size])
+
+
+def test_every_reciprocal_and_root_is_correctly_rounded(machine):
+    """Against doubles, which are so much wider that rounding twice changes nothing."""
+    source = """
+    __device__ float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0 : x; }
+    __device__ bool differ(float a, float b) {
+      return (a == a || b == b) && __builtin_bit_cast(u32, a) != __builtin_bit_cast(u32, b);
+    }
+    KERNEL test(u32 *wrong) {
+      for (u32 n = 0; n < 256; n++) {
+        float x = __builtin_bit_cast(float, ID << 8 | n);
+        double wide = flushed(x);
+        asm volatile("" : "+v"(wide));
+        if (differ(__builtin_amdgcn_rcpf(x), flushed(1 / wide))) wrong[0] = ID << 8 | n;
+        if (differ(__builtin_amdgcn_sqrtf(x), __builtin_sqrt(wide))) wrong[1] = ID << 8 | n;
+      }
+    }"""
+    kernel = machine.load(machine.build(source))
+    (wrong,) = machine.run(kernel, 1 << 16, 256, np.zeros(2, np.uint32))
+    assert [hex(bits) for bits in wrong] == ["0x0", "0x0"]
+
+
+@pytest.mark.parametrize("active", ["true", "row % 5"])
+@pytest.mark.parametrize("element", ["half", "byte"])
+def test_factors_that_come_straight_from_lds(element, active):
+    """With some lanes off, the loads cannot be `ldmatrix`."""
+    product = {
+        "half": "__builtin_amdgcn_wmma_f32_16x16x16_f16_w32(a, b, total)",
+        "byte": "__builtin_amdgcn_wmma_i32_16x16x16_iu8_w32(true, a, false, b, total, false)",
+    }
+    kind, size, total = ("_Float16", 32, "float") if element == "half" else ("int", 16, "int")
+    source = f"""
+    typedef {kind} factor __attribute__((vector_size({size})));
+    typedef {total} totals __attribute__((vector_size(32)));
+    KERNEL test(totals *out, factor *in, u32 rounds) {{
+      __shared__ factor rows[128];
+      for (u32 n = LOCAL; n < 128; n += 32) rows[n] = in[n];
+      barrier();
+      totals total = {{}};
+      factor a = {{}}, b = {{}};
+      for (u32 n = 0; n < rounds; n++) {{
+        u32 row = LOCAL % 16;
+        if ({active}) a = rows[32 * n + row], b = rows[32 * n + 16 + row];
+        total = {product[element]};
+      }}
+      out[LOCAL] = total;
+    }}"""
+    given = (
+        np.random.default_rng(0)
+        .integers(-9, 9, 2048)
+        .astype(np.float16 if element == "half" else np.int8)
+    )
+    results = []
+    for engine in "cuda", "cpu":
+        with rukh.open("gfx1100", engine=engine, numerics="fast") as gpu:
+            machine = Machine(gpu, "gfx1100", 32)
+            kernel = machine.load(machine.build(source))
+            results.append(
+                machine.run(kernel, 1, 32, np.zeros(256, np.uint32), given, np.uint32(4))[0]
+            )
+    assert results[1].any()
+    np.testing.assert_array_equal(*results)

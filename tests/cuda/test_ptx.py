@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from ctypes import sizeof
 
 import pytest
 
@@ -105,7 +104,7 @@ def test_indexing_skipping_and_hardware_registers_assemble():
         global_store_dword v0, v5, s[8:9]
         s_sethalt 1"""
     machine = Machine(None, "gfx950", 64)
-    text = kernel_text(machine.assemble(body), machine)
+    text = kernel_text(machine.assemble(body, lds=1024), machine)
     assert all(word in text for word in ("globaltimer", "ld.shared", "st.global"))
 
 
@@ -161,4 +160,4 @@ def test_a_kernel_that_only_uses_a_global_needs_no_arguments():
     source = "__device__ u32 seen[256]; KERNEL test() { seen[LOCAL] = 7; }"
     text = kernel_text(WIDE.build(source), WIDE)
     size = int(re.search(r"\.param .*\[(\d+)\]", text)[1])
-    assert size == sizeof(abi.Parameters) + sizeof(abi.TlbEntry)
+    assert size == abi.ARGUMENTS + abi.ENTRY_BYTES

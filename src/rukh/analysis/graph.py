@@ -39,6 +39,7 @@ class Site(NamedTuple):
 
     argument: int | None  # the offset of the kernel's argument that it reads
     roots: tuple[int, ...]
+    loaded_root: int | None
 
 
 class _Labels(NamedTuple):
@@ -119,7 +120,8 @@ class Graph:
     def _note(self, inst: DecodedInstruction, ir: IrBlock, hints: Hints) -> None:
         predictor = Predictor(inst, hints)
         for access in ir.accesses:
-            site = Site(predictor.argument_read(access), predictor.roots_of_address(access))
+            pointers = predictor.roots_of_address(access), predictor.loaded_root(access)
+            site = Site(predictor.argument_read(access), *pointers)
             self.sites[inst.address, access.number] = site
         written = predictor.written(ir)
         roots = predictor.roots(ir.exit.address) if isinstance(ir.exit, Jump) else None

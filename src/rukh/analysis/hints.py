@@ -3,7 +3,7 @@
 Translated code tests every speculation before it relies on it, so a wrong one costs only time.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import Context
 from functools import lru_cache
 from itertools import product
@@ -22,8 +22,11 @@ KERNARG_ADDRESS = 0x5A5A_5A5A_0000_0000  # stands for the real one, which varies
 MAX_ARGUMENT_BYTES = 2048
 # A root is a pointer from which an address may derive: a return address, the kernel's entry, or the
 # argument at offset `root - ARGUMENTS`. The numbers between the first two are a caller's own.
+# Each number below LINK stands for a load that may have given a pointer. Only the pointer's upper
+# word has that root, so that an index which was loaded is not taken for one.
 LINK, ENTRY, ARGUMENTS = -1, 1023, 1024
 
+_CODE_SPAN = 4096  # code is loaded at a multiple of this, so the rest of a pc is the same anywhere
 _MOST_VALUES = 16
 _MOST_ROOTS = 6
 
@@ -40,12 +43,17 @@ Hints = dict[int, Hint]  # by location
 _NOTHING = Hint()
 
 
-@lru_cache(maxsize=1 << 14)
-def _translated(bound: Bound) -> IrBlock | None:
+def joined_ir(bounds: Sequence[Bound]) -> IrBlock:
+    """That of instructions in a row, with integers at their own widths."""
     context = Context()
     context.run(SPLITS.set, False)
+    return context.run(translate, bounds)
+
+
+@lru_cache(maxsize=1 << 14)
+def _translated(bound: Bound) -> IrBlock | None:
     try:
-        return context.run(translate, [bound])
+        return joined_ir([bound])
     except Unsupported:
         return None
 
@@ -135,11 +143,17 @@ class Predictor:
             return [ENTRY]
         if node.op is Op.RESULT:
             effect, word = effect_of(node)
-            offset = self.argument_read(effect) if isinstance(effect, Access) else None
-            return [] if offset is None else [ARGUMENTS + (offset + 4 * word & -8)]
-        if node.op in POINTER and node.type is not Type.BIT:
-            return [root for arg in node.args for root in self.roots(arg)]
-        return []
+            if not isinstance(effect, Access):
+                return []
+            if (offset := self.argument_read(effect)) is not None:
+                return [ARGUMENTS + (offset + 4 * word & -8)]
+            return [LINK - 1 - (self._inst.address.pc % _CODE_SPAN + word)] if word % 2 else []
+        if node.op not in POINTER or node.type is Type.BIT:
+            return []
+        found = [self.roots(arg) for arg in node.args]
+        if node.op in (Op.LOW, Op.PACK, Op.ZEXT):  # whose first argument is a lower word
+            found[0] = frozenset(root for root in found[0] if root >= LINK)
+        return [root for roots in found for root in roots]
 
     def argument_read(self, access: Access) -> int | None:
         """The offset among the kernel's arguments that a scalar load seems to read, if any."""
@@ -154,7 +168,14 @@ class Predictor:
         if place.space is not Space.GLOBAL:
             return ()
         roots = self.roots(place.base) or self.roots(place.offset)
-        return tuple(sorted(roots - {LINK}))
+        return tuple(sorted(root for root in roots if root > LINK))
+
+    def loaded_root(self, access: Access) -> int | None:
+        """The root of a pointer from memory that a global access seems to use, if any."""
+        place = access.place
+        wide = [node for node in (place.base, place.offset) if node.type is Type.I64]
+        roots = (root for node in wide for root in self.roots(node) if root < LINK)
+        return min(roots, default=None) if place.space is Space.GLOBAL else None
 
     def written(self, ir: IrBlock) -> Hints:
         writes = [*ir.scalar_writes.items()]

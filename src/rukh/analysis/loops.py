@@ -1,6 +1,8 @@
 """Finds a kernel's loops, in which waves must now and then poll for a request to stop."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
@@ -17,7 +19,7 @@ _LONGEST_MULTIPLYING = 300  # which gains more from having its addresses settled
 _LONGEST_STRIDE = {Type.I32: 1 << 14, Type.I64: 1 << 31}  # so that no address wraps around
 
 
-def back_edges(
+def _back_edges(
     graph: Graph, blocks: dict[CodeAddress, list[DecodedInstruction]]
 ) -> set[tuple[CodeAddress, CodeAddress]]:
     """Edges, from a block's last instruction to a leader, of which every cycle has one."""
@@ -38,6 +40,51 @@ def back_edges(
         elif successor not in seen:
             path.append(visit(successor))
     return found
+
+
+class Structure:
+    """A graph's blocks and loops."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.blocks = {leader: graph.block(leader) for leader in sorted(graph.leaders)}
+        self.back_edges = _back_edges(graph, self.blocks)
+        self.predecessors = defaultdict[CodeAddress, list[CodeAddress]](list)  # by leaders
+        for leader, insts in self.blocks.items():
+            for successor in graph.successors(insts[-1]) if insts else ():
+                self.predecessors[successor].append(leader)
+        self.depths = Counter[CodeAddress]()  # how many loops each block is in
+        for header in {header for _, header in self.back_edges}:
+            self.depths.update(self._body(header))
+
+    def _body(self, header: CodeAddress) -> set[CodeAddress]:
+        """The blocks from which a wave can take a back edge to the header, with no visit there."""
+        before, body = self.predecessors[header], {header}
+        pending = [it for it in before if (self.blocks[it][-1].address, header) in self.back_edges]
+        while pending:
+            if (leader := pending.pop()) not in body:
+                body.add(leader)
+                pending += self.predecessors[leader]
+        return body
+
+    @cached_property
+    def read_later(self) -> dict[CodeAddress, int]:
+        """For each block, the locations that may be read after it. A write under any exec counts as
+        the end of the old value, so this is only a hint."""
+        after, pending = dict.fromkeys(self.blocks, 0), dict.fromkeys(self.blocks)
+        while pending:
+            leader, _ = pending.popitem()
+            live = after[leader]
+            for ir in filter(None, map(ir_of, reversed(self.blocks[leader]))):
+                live = live & ~ir.usage.writes | ir.usage.reads | ir.usage.reads_inactive
+            for earlier in self.predecessors[leader]:
+                if live & ~after[earlier]:
+                    after[earlier] |= live
+                    pending[earlier] = None
+        return after
+
+    def instructions_in_loops(self) -> Iterator[DecodedInstruction]:
+        return (inst for leader in self.depths for inst in self.blocks[leader])
 
 
 def _increment(ir: IrBlock, node: Node) -> tuple[Node, Node] | None:

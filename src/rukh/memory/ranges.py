@@ -42,6 +42,10 @@ class RangeMap(Generic[_Value]):
         self._starts, self._entries = [], {}
         return values
 
+    def count_before(self, address: int) -> int:
+        """How many ranges start below the address."""
+        return bisect_left(self._starts, address)
+
     def starting_at(self, start: int) -> _Value | None:
         return self._entries[start][1] if start in self._entries else None
 

@@ -179,7 +179,7 @@ def _staged(
         settings = replace(settings, schedule=description.schedule)
     if recording.outcome != "completed":  # the workgroups that had yet to run have no data
         settings = replace(settings, threads=1)
-    image = Image(recording)
+    image, settings = Image(recording), replace(settings, waits_for_card=True)
     with Machine(_blueprint_of(description), settings, observer) as machine, ExitStack() as ending:
         attach(machine)
         client, gpu, engine = machine.connect(), machine.gpus[0], machine.parts.engine

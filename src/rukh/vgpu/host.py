@@ -12,7 +12,6 @@ from rukh.engine import AddressSpace, Engine, Observer
 from rukh.engine.cpu.engine import CpuEngine
 from rukh.errors import RukhError
 from rukh.settings import Settings
-from rukh.text import say
 from rukh.vgpu.driver.process import Process
 from rukh.vgpu.local import LocalClient
 from rukh.vgpu.machine.blueprint import Blueprint, describe
@@ -31,9 +30,8 @@ from rukh.vgpu.symbols import kernel_at
 _PAGE_TABLE_BYTES = 8 << 20  # AMDGPU_VM_RESERVED_VRAM
 
 
-def _announce_fallback(space: AddressSpace, kernel_object: int, reason: str) -> None:
-    name = shown_name(kernel_at(space, kernel_object).name)
-    say(f"kernel {name} runs on the CPU, because {reason}")
+def _kernel_name(space: AddressSpace, kernel_object: int) -> str:
+    return shown_name(kernel_at(space, kernel_object).name)
 
 
 def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
@@ -41,7 +39,7 @@ def _start_engine(settings: Settings, observer: Observer | None) -> Engine:
         return CpuEngine(settings, observer)
     from rukh.engine.cuda.engine import CudaEngine
 
-    return CudaEngine(settings, _announce_fallback)
+    return CudaEngine(settings, _kernel_name)
 
 
 def _gtt_bytes(gpu: Gpu, system: int) -> int:

@@ -93,6 +93,10 @@ class CpuEngine:
         import_module("rukh.engine.cpu.kernel")
         self._handlers_for(None)
 
+    def as_base(self) -> Any:
+        """A pointer to its `rukh_base`, for an engine that is built on it."""
+        return ffi.new("rukh_base *", lib.rukh_engine_as_base(self.native))
+
     def address_space(self) -> CpuSpace:
         return CpuSpace(self)
 

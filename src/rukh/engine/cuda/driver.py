@@ -6,17 +6,19 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
-from rukh.engine.cuda.ptx import LEAST_CAPABILITY, SYMBOL
+from rukh.engine.cuda._native import ffi
 from rukh.errors import RukhError
 
 try:
-    from cuda.bindings import driver as cu
+    from cuda.bindings import driver
 except ImportError:
     raise RukhError("the cuda engine needs NVIDIA's bindings: pip install 'rukh[cuda]'") from None
 
+cu = driver
+_LEAST_CAPABILITY = 8, 0  # for bf16 on tensor cores
 _LOG_BYTES = 4096
 _PORTABLE_AND_MAPPED = 3
-_STAGING_PAGES, _STAGED_BYTES = 4, 4 << 20
+_STAGED_BYTES = 4 << 20
 
 # Takes the host's address of a piece of a copy, its offset in the copy, and its length.
 Move = Callable[[int, int, int], object]
@@ -43,7 +45,7 @@ class Card:
 
     def __init__(self) -> None:
         _call(cu.cuInit, 0)
-        device = _call(cu.cuDeviceGet, 0)
+        device = self.device = _call(cu.cuDeviceGet, 0)
 
         def attribute(name: str) -> int:
             which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -52,16 +54,22 @@ class Card:
         self.name: str = _call(cu.cuDeviceGetName, 128, device).partition(b"\0")[0].decode()
         self.capability = tuple(attribute(f"COMPUTE_CAPABILITY_{x}") for x in ("MAJOR", "MINOR"))
         self.shared_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+        self.multiprocessors = attribute("MULTIPROCESSOR_COUNT")
         self.driver_version = int(_call(cu.cuDriverGetVersion))
-        self._context = _call(cu.cuDevicePrimaryCtxRetain, device)
+        self.context = _call(cu.cuDevicePrimaryCtxRetain, device)
         self._threads = threading.local()
-        # Made now, since that may wait for kernels, and stopping one takes a copy.
-        self._pages = [self.new_page(_STAGED_BYTES) for _ in range(_STAGING_PAGES)]
+        self._pages: list[int] = []  # for copies
 
     def call(self, function: Any, *arguments: object) -> Any:
         if not hasattr(self._threads, "is_current"):
-            self._threads.is_current = _call(cu.cuCtxSetCurrent, self._context)
+            self._threads.is_current = _call(cu.cuCtxSetCurrent, self.context)
         return _call(function, *arguments)
+
+    def new_context(self) -> Any:
+        parameters = [None] if cu.CUDA_VERSION >= 13000 else []
+        context = self.call(cu.cuCtxCreate, *parameters, 0, self.device)
+        self.call(cu.cuCtxPopCurrent)
+        return context
 
     def _now(self, function: Any, *arguments: object) -> Any:
         """Does it on the thread's own stream, so that it waits for no kernel."""
@@ -130,11 +138,10 @@ class Card:
         """Host memory that kernels can reach at the same address. It is never freed."""
         return int(self.call(cu.cuMemHostAlloc, size, _PORTABLE_AND_MAPPED))
 
-    def assemble(self, ptx: str, level: int) -> bytes:
+    def assemble(self, ptx: str) -> bytes:
         option, log, text = cu.CUjit_option, bytearray(_LOG_BYTES), ptx.encode() + b"\0"
         options = [option.CU_JIT_ERROR_LOG_BUFFER, option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
-        options.append(option.CU_JIT_OPTIMIZATION_LEVEL)
-        link = self.call(cu.cuLinkCreate, len(options), options, [log, len(log), level])
+        link = self.call(cu.cuLinkCreate, len(options), options, [log, len(log)])
         try:
             kind = cu.CUjitInputType.CU_JIT_INPUT_PTX
             self.call(cu.cuLinkAddData, link, kind, text, len(text), b"kernel", 0, [], [])
@@ -145,36 +152,18 @@ class Card:
         finally:
             self.call(cu.cuLinkDestroy, link)
 
-    def load(self, image: bytes) -> tuple[Any, Any]:
-        """The module and its kernel."""
-        module = self.call(cu.cuModuleLoadData, image)
-        function = self.call(cu.cuModuleGetFunction, module, SYMBOL.encode())
-        most = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-        self.call(cu.cuFuncSetAttribute, function, most, self.shared_bytes)
-        return module, function
 
-    def unload(self, module: Any) -> None:
-        """Waits for all running kernels."""
-        self.call(cu.cuModuleUnload, module)
+def name_of_status(status: int) -> str:
+    return str(cu.CUresult(status).name)
 
-    def new_stream(self) -> Any:
-        return self.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
 
-    def launch(
-        self,
-        function: Any,
-        groups: tuple[int, ...],
-        threads: int,
-        shared: int,
-        stream: Any,
-        parameters: bytes,
-    ) -> None:
-        pointer = ctypes.c_char_p(parameters)
-        shape = *groups, threads, 1, 1
-        self.call(cu.cuLaunchKernel, function, *shape, shared, stream, ctypes.addressof(pointer), 0)
-
-    def wait(self, stream: Any) -> None:
-        self.call(cu.cuStreamSynchronize, stream)
+def functions_for_c() -> Any:
+    """A `rukh_driver`."""
+    library, table = ctypes.CDLL("libcuda.so.1"), ffi.new("rukh_driver *")
+    for name, field in ffi.typeof("rukh_driver").fields:
+        address = ctypes.cast(library[name], ctypes.c_void_p).value
+        setattr(table, name, ffi.cast(field.type, address))
+    return table
 
 
 @cache
@@ -184,7 +173,7 @@ def open_card() -> Card:
     except (CudaError, RuntimeError, OSError) as error:  # the latter two if there is no library
         why = error if isinstance(error, CudaError) else "libcuda.so.1 could not be loaded"
         raise RukhError(f"the cuda engine needs an NVIDIA GPU and its driver, but {why}") from None
-    if card.capability < LEAST_CAPABILITY:
-        needed, has = (".".join(map(str, each)) for each in (LEAST_CAPABILITY, card.capability))
+    if card.capability < _LEAST_CAPABILITY:
+        needed, has = (".".join(map(str, each)) for each in (_LEAST_CAPABILITY, card.capability))
         raise RukhError(f"the cuda engine needs compute capability {needed}; {card.name} has {has}")
     return card

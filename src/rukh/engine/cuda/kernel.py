@@ -1,145 +1,138 @@
-"""A kernel's translations for the card."""
+"""A kernel on the cuda engine: its compilations, its plans, and its twin on the CPU engine."""
 
+import math
 import weakref
-from dataclasses import replace
 from functools import cached_property, partial
-from operator import itemgetter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from rukh.analysis.graph import Graph, Untranslatable
-from rukh.analysis.hints import ir_of
-from rukh.cache import digest
-from rukh.codeobj.descriptor import KernelDescriptor
-from rukh.engine.cuda import ptx
-from rukh.engine.cuda.lower.function import Function, Translation
-from rukh.engine.cuda.lower.start import Variant, first_hints, kernarg_slot
-from rukh.engine.fault import Fault
-from rukh.engine.kernel import Kernel
-from rukh.engine.notices import Notices
-from rukh.ir.block import Placement
-from rukh.isa import catalog
+from rukh.analysis.decode_cache import CodeAddress
+from rukh.engine._native import ffi as engine_ffi
+from rukh.engine.cuda._native import ffi
+from rukh.engine.cuda.abi import RECIPROCAL_BITS, WARP
+from rukh.engine.cuda.compilation import Compilation
+from rukh.engine.cuda.contexts import Context, Program
+from rukh.engine.cuda.executor import Executor
+from rukh.engine.cuda.translation import Variant, kernarg_slot
+from rukh.engine.cuda.translator import Translator
+from rukh.engine.fault import Fault, Outcome
+from rukh.engine.pointers import address_of
 from rukh.isa.mode import Exact
-from rukh.llvm.backend import source_digest
-from rukh.memory.space import Memory
 from rukh.settings import Numerics
 from rukh.targets import Target
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.space import CudaSpace
 
+_MOST_PLANS = 64
 
-# With the LLVM IR, these decide what PTX comes out.
-_SOURCES = "engine/cuda/ptx.py", "engine/cuda/support.ptx", "engine/cuda/abi.py", "ir/block.py"
-_INEXACT_PRODUCTS = (
-    "the cuda engine sums matrix products on tensor cores or as fast numerics do; "
-    "the cpu engine gives a card's last bits"
-)
+Triple = tuple[int, ...]
+Plans = dict[tuple[int, ...], Any]  # `rukh_plan`s, by the workgroup's shape, LDS and scratch
 
 
-class Translator(Kernel):
-    """The part that needs no card."""
-
-    def __init__(
-        self,
-        memory: Memory,
-        target: Target,
-        address: int,
-        descriptor: bytes,
-        notices: Notices,
-        exact: Exact = Exact.DOTS,
-    ) -> None:
-        """Matrix products are left to the tensor cores, and the choice of NaNs to the card."""
-        super().__init__(memory, target, address, descriptor, notices, exact)
-        self.native = self.startup.native
-        declared = KernelDescriptor.parse(descriptor).group_segment_fixed_size
-        self.fixed_lds = self.rounded_lds(declared)
-
-    def rounded_lds(self, size: int) -> int:
-        return size + -size % int(self.native.lds_granule)
-
-    @cached_property
-    def _graph(self) -> Graph | str:
-        if self._target.has_vgpr_banks:
-            return f"only the CPU engine runs {self._target.name}"
-        try:
-            graph = Graph(self.decoded, self.first, first_hints(self.native))
-        except Untranslatable as error:
-            return str(error)
-        blocks = list(filter(None, map(ir_of, graph.insts.values())))
-        if any(ir.textures for ir in blocks):
-            return "it uses images"
-        if any(isinstance(effect, Placement) for ir in blocks for effect in ir.effects):
-            return "it asks which compute unit it is in"
-        return graph
-
-    def translate(self, variant: Variant) -> Translation:
-        """Raises `Untranslatable`."""
-        if isinstance(self._graph, str):
-            raise Untranslatable(self._graph)
-        for inst in self._graph.insts.values():  # the card does not tell which a wave reaches
-            self.note_reached(inst)
-        return Function(self._graph, self.native, variant).translate()
-
-
-class Loaded(NamedTuple):
-    function: Any
-    translation: Translation
+def _withdraw(executor: Executor, plans: Plans) -> None:
+    for plan in plans.values():
+        executor.remove_plan(plan)
 
 
 class CudaKernel(Translator):
     def __init__(self, space: "CudaSpace", target: Target, address: int, descriptor: bytes) -> None:
-        self._wants_exact = space.engine.settings.numerics is Numerics.EXACT
-        exact = Exact.DOTS if self._wants_exact else Exact.NONE
-        super().__init__(space, target, address, descriptor, space.engine.cpu.notices, exact)
-        self._on_cpu = space.engine.cpu.new_kernel(space, target, address, descriptor)
-        self.space, self.pointer = space, self._on_cpu.pointer
-        self.ran_on_cpu = False  # at its latest dispatch
-        self.pick_user_scalars = itemgetter(*self.native.user_sources)
-        self.kernarg_slot = kernarg_slot(self.native)
-        self.last_launch: Any = None  # for `Launch` to keep what it has worked out
-        self._loaded: dict[Variant, Loaded] = {}
+        engine = space.engine
+        exact = Exact.DOTS if engine.settings.numerics is Numerics.EXACT else Exact.NONE
+        super().__init__(space, target, address, descriptor, engine.cpu.notices, exact)
+        self._on_cpu = engine.cpu.new_kernel(space, target, address, descriptor)
+        self.space, self.target, self.pointer = space, target, self._on_cpu.pointer
+        self.name = partial(engine.kernel_name, space, address)
+        self.announced: set[str] = set()  # reasons for running on the CPU
+        self._compilations: dict[Variant, Compilation] = {}
+        self._plans: Plans = {}  # those that C has
+        weakref.finalize(self, _withdraw, engine.native, self._plans).atexit = False
 
-    def load(self, variant: Variant) -> Loaded:
-        """Raises `Untranslatable`."""
+    def compilation(self, shape: Triple, dispatch: Any) -> Compilation:
+        """For the dispatch's workgroups of that shape. The first call starts it."""
+        lds_bytes = self.rounded_lds(dispatch.lds_bytes)
+        fixed_lds = lds_bytes if lds_bytes == self.fixed_lds else None
+        variant = Variant.of(shape, self.wave_size, fixed_lds, dispatch.private_bytes)
         with self.lock:
-            if variant not in self._loaded:
-                translation, memory = self.translate(variant), self.space.memory
-                if self._wants_exact and self._has_inexact_products():
-                    self._notices.say(_INEXACT_PRODUCTS)
-                module, function = memory.card.load(self._image(translation))
-                unload = partial(memory.card.unload, module)
-                weakref.finalize(self, memory.when_idle.append, unload).atexit = False
-                self._loaded[variant] = Loaded(function, replace(translation, text=""))
-            return self._loaded[variant]
+            if variant not in self._compilations:
+                self._compilations[variant] = Compilation(self, variant)
+            return self._compilations[variant]
 
-    def _has_inexact_products(self) -> bool:
-        """Whether it has a matrix instruction that the CPU engine would give a card's bits for."""
-        bounds = filter(None, (inst.bound for inst in self.decoded.insts.values()))
-        names = {name for bound in bounds for name in bound.approximate}
-        meanings = filter(None, (catalog.find(name, self._target) for name in names))
-        return any(not meaning.is_approximate(self._target) for meaning in meanings)
+    def program_of(self, compilation: Compilation) -> Program:
+        """Says how it may be unlike a card, which does not tell what a wave reaches."""
+        program, compiled = compilation.program(), compilation.compiled
+        assert compiled is not None
+        self._approximate = self._approximate.union(compiled.approximate)
+        for doubt in compiled.doubts:
+            self._notices.say(doubt)
+        return program
 
-    def _image(self, translation: Translation) -> bytes:
-        text, level = translation.text, 4 if translation.has_guards else 1
-        card, images = self.space.memory.card, self.space.engine.settings.cache.section(b"cuda")
-        machine = repr((card.capability, card.driver_version, level, self.wave_size)).encode()
-        key = digest(machine, source_digest(*_SOURCES), text.encode())
-        if (image := images.get(key)) is None:
-            image = card.assemble(ptx.to_ptx(text, self.wave_size), level)
-            images.put(key, image)
-        return image
+    @cached_property
+    def is_alike_on_cpu(self) -> bool:
+        """Whether its results are the same there. Raises `Untranslatable`."""
+        with self.lock:
+            return self.has_the_cpus_bits()
+
+    def plan(self, program: Program, context: Context, shape: Triple, dispatch: Any) -> Any:
+        """A `rukh_plan` for the dispatch's workgroups of that shape."""
+        translation, items = program.translation, math.prod(shape)
+        lds_bytes, slot = self.rounded_lds(dispatch.lds_bytes), kernarg_slot(self.native)
+        reciprocals = [-(-(1 << RECIPROCAL_BITS) // n) for n in shape[:2]]
+        fixed = {"entry": self.entry, "lds_bytes": lds_bytes, "items": items}
+        fields = {
+            "kernel": ffi.cast("rukh_kernel *", self.pointer),
+            "group": shape,
+            "lds_bytes": dispatch.lds_bytes,
+            "private_bytes": dispatch.private_bytes,
+            "space": ffi.cast("rukh_space *", self.space.pointer),
+            "map": self.space.mappings.native,
+            "startup": ffi.cast("rukh_startup *", address_of(self.native)),
+            "context": context.native,
+            "function": ffi.cast("void *", int(program.functions[context])),
+            "threads": -(-items // self.wave_size) * WARP,
+            "shared_bytes": lds_bytes + translation.shared_bytes,
+            "argument_bytes": translation.argument_bytes,
+            "kernarg_slot": -1 if slot is None else slot,
+            "uses_queues_scratch": not translation.local_bytes,
+            "fixed": fixed | {"shape": shape[:2], "reciprocals": reciprocals},
+            "speculation_count": len(translation.speculations),
+            "speculations": [
+                (it.request, len(it.roots), it.roots) for it in translation.speculations
+            ],
+        }
+        return ffi.new("rukh_plan *", fields)
+
+    def publish(self, plan: Any) -> None:
+        """Lets C repeat launches by it."""
+        key, executor = (*plan.group, plan.lds_bytes, plan.private_bytes), self.space.engine.native
+        with self.lock:
+            if key in self._plans:
+                return
+            if len(self._plans) == _MOST_PLANS:
+                executor.remove_plan(self._plans.pop(next(iter(self._plans))))
+            self._plans[key] = plan
+            executor.add_plan(plan)
 
     def is_current(self, descriptor: bytes) -> bool:
-        return super().is_current(descriptor) and self._on_cpu.is_current(descriptor)
+        is_same = super().is_current(descriptor) and self._on_cpu.is_current(descriptor)
+        return is_same and all(each.is_current() for each in list(self._compilations.values()))
 
     def approximate_instructions(self) -> frozenset[str]:
         return super().approximate_instructions() | self._on_cpu.approximate_instructions()
 
     def fault(self, dispatch_pointer: int) -> Fault:
-        if self.ran_on_cpu and not self.failure:
+        dispatch = engine_ffi.cast("rukh_dispatch *", dispatch_pointer)
+        if dispatch.engine_state and not self.failure:  # it ran on the CPU
             return self._on_cpu.fault(dispatch_pointer)
-        with self.lock:
-            for inst in self.decoded.insts.values():
-                if not ir_of(inst):
-                    _ = inst.usage  # which gives it its reason
+        if dispatch.outcome == Outcome.ENGINE_ERROR and not self.failure:
+            self.failure = self.space.engine.native.error()
+        self._decode_at(dispatch.fault.pc)
         return super().fault(dispatch_pointer)
+
+    def _decode_at(self, pc: int) -> None:
+        """The compiler decoded the kernel in a process of its own."""
+        with self.lock:
+            results = filter(None, (each.compiled for each in self._compilations.values()))
+            modes = [mode for it in results for at, mode in it.illegal if self.entry + at == pc]
+            for mode in modes or [self.first.mode]:
+                if inst := self.decoded.at(CodeAddress(pc, mode)):
+                    _ = inst.usage  # which gives it any reason for being illegal

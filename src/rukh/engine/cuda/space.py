@@ -1,56 +1,23 @@
 """An address space of which some parts are on the card."""
 
 import ctypes
-import itertools
-import threading
+import weakref
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from rukh.engine.cpu.remote import RemoteMemory
-from rukh.engine.cuda.abi import Request, TlbEntry
+from rukh.engine.cuda.abi import Request
+from rukh.engine.cuda.card_map import CardMap, CardMapping
+from rukh.engine.cuda.compilers import COMPILERS, Order
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.memory import Buffer
 from rukh.engine.protocols import AddressSpace
-from rukh.memory.ranges import RangeMap
 from rukh.memory.space import Permission, Unmapped
 from rukh.targets import Target
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.engine import CudaEngine
-
-NO_ENTRY = bytes(TlbEntry())
-
-
-class CardMapping:
-    def __init__(
-        self, start: int, size: int, host_address: int, permission: Permission, is_remote: bool
-    ) -> None:
-        self.start, self.size, self.host_address = start, size, host_address
-        self.permission, self.is_writable = permission, Permission.WRITE in permission
-        self.is_remote = is_remote
-        self.buffer: Buffer | None = None  # if it is VRAM
-        self.copy: Buffer | None = None  # if it is out of the card's reach, and a kernel reads it
-        self.reach_at(0)
-
-    def reach_at(self, pointer: int) -> None:
-        """The card's atomics are not atomic to the host, so it does them only on its own memory."""
-        writes = [Request.STORE, Request.LOCATE] if self.buffer else [Request.STORE]
-        requests = [Request.LOAD, *(writes if self.is_writable else [])] if pointer else []
-        self.pointer, self._requests = pointer, sum(1 << request for request in requests)
-        self.entry = bytes(TlbEntry(self.start, self.size, pointer, self._requests))
-
-    def allows(self, request: Request) -> bool:
-        """Whether the card can do that by itself."""
-        return bool(self._requests >> request & 1)
-
-
-class Map(NamedTuple):
-    """The mappings as the card sees them. It keeps their memory while a kernel may use it."""
-
-    table: Buffer
-    mappings: RangeMap[CardMapping]
-    version: int  # of the space's maps
 
 
 class CudaSpace(AddressSpace):
@@ -61,10 +28,8 @@ class CudaSpace(AddressSpace):
         self.engine, self._host = engine, engine.cpu.address_space()
         self.pointer = self._host.pointer
         self.memory, self._card = engine.memory, engine.memory.card
-        self._mappings = RangeMap[CardMapping]()  # replaced, never changed
-        self._map: Map | None = None
-        self._versions = itertools.count()
-        self._changing = threading.Lock()
+        self.mappings = CardMap(engine.memory, engine.native)
+        self.orders = weakref.WeakSet[Order]()  # for the compilers
 
     def map(
         self,
@@ -77,52 +42,39 @@ class CudaSpace(AddressSpace):
         self._host.map(address, size, host_address, permission, remote)
         added = CardMapping(address, size, host_address, permission, bool(remote))
         if not remote and (vram := self.memory.find_vram(host_address)):
-            added.buffer, pointer = vram
-            added.reach_at(pointer)
-        with self._changing:
-            mappings = self._mappings.copy()
-            mappings.add(address, size, added)
-            self._mappings, self._map = mappings, None
+            added.buffer, added.pointer = vram
+        self.mappings.add(added)
 
     def unmap(self, address: int) -> None:
         self._host.unmap(address)
         super().unmap(address)
-        self.engine.relay.settle()
-        with self._changing:
-            mappings = self._mappings.copy()
-            removed = mappings.remove(address)
-            self._mappings, self._map = mappings, None
-        if removed.pointer and not removed.buffer:
-            self.memory.unregister(removed.host_address, removed.size)
+        self.mappings.remove(address)
 
-    def for_card(self) -> Map:
-        """The host's pages are pinned only now, since most of those that a copy maps never are."""
-        with self._changing:
-            if self._map is None:
-                for each in self._mappings:
-                    if not (each.pointer or each.is_remote):
-                        each.reach_at(self.memory.register(each.host_address, each.size))
-                tlb = b"".join([NO_ENTRY, *(each.entry for each in self._mappings)])
-                table = Buffer(self.memory, len(tlb))
-                self._map = Map(table, self._mappings, next(self._versions))
-                self._card.write(table.pointer, tlb)
-            return self._map
+    def copy_to_card(self, mapping: CardMapping) -> int:
+        """The card's pointer to a copy, for loads; or null if the program has unmapped some.
 
-    def entry_for_copy(self, mapping: CardMapping) -> bytes:
-        """For loads. The copy is up to date with the memory, and with waves' stores to come."""
+        The copy is up to date with the memory, and with waves' stores to come."""
         mapping.copy = mapping.copy or Buffer(self.memory, mapping.size)
         data = self.read_some(mapping.start, mapping.size)
-        if len(data) < mapping.size:  # the program has unmapped some
-            return NO_ENTRY
+        if len(data) < mapping.size:
+            return 0
         self._card.write(mapping.copy.pointer, data)
-        return bytes(TlbEntry(mapping.start, mapping.size, mapping.copy.pointer))
+        return mapping.copy.pointer
+
+    def locate(self, address: int, size: int) -> int:
+        """The card's pointer for an atomic on VRAM that was mapped after its launch, or null."""
+        found = self.mappings.find(address, size)
+        if not (found and found.buffer and found.allows(Request.LOCATE)) or address % size:
+            return 0
+        found.buffer.show_to_older_kernels()
+        return found.pointer + address - found.start
 
     def _pieces(
         self, address: int, size: int, needed: Permission
     ) -> Iterator[tuple[CardMapping, int, int]]:
         """Each mapping, with an offset in it and a size, up to the first byte that is refused."""
         end = address + size
-        while address < end and (found := self._mappings.find(address)):
+        while address < end and (found := self.mappings.find(address)):
             if needed not in found.permission:
                 return
             length = min(end, found.start + found.size) - address
@@ -131,12 +83,12 @@ class CudaSpace(AddressSpace):
 
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
-        with self._changing:  # arguments are read so, which unlike a call to C keeps the GIL
-            first = self._mappings.find(address, max(size, 1))
+        with self.mappings.lock:  # arguments are read so, which unlike a call to C keeps the GIL
+            first = self.mappings.find(address, max(size, 1))
             if first and not (first.buffer or first.is_remote) and permission is Permission.READ:
                 return ctypes.string_at(first.host_address + address - first.start, size)
         with self.memory.held() as on_card:
-            with self._changing:  # or the pages could go
+            with self.mappings.lock:  # or the pages could go
                 for each, offset, length in self._pieces(address, size * on_card, permission):
                     if each.buffer:
                         self._card.to_host(
@@ -161,7 +113,7 @@ class CudaSpace(AddressSpace):
     def move(self, destination: int, source: int, size: int) -> None:
         with self.memory.held() as on_card:
             while size:
-                origin, target = self._mappings.find(source), self._mappings.find(destination)
+                origin, target = self.mappings.find(source), self.mappings.find(destination)
                 if not (on_card and origin and target and target.is_writable):
                     return self._host.move(destination, source, size)  # which reports any fault
                 room = origin.start + origin.size - source, target.start + target.size - destination
@@ -190,7 +142,7 @@ class CudaSpace(AddressSpace):
 
     def add64(self, address: int, value: int) -> None:
         """In VRAM it is not atomic to kernels."""
-        found = self._mappings.find(address)
+        found = self.mappings.find(address)
         if not (found and found.buffer) or address % 8:
             return self._host.add64(address, value)
         total = int.from_bytes(self.read(address, 8), "little") + value
@@ -198,9 +150,6 @@ class CudaSpace(AddressSpace):
 
     def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
         """Compares and swaps in the host's memory, and gives what was there."""
-        found = self._mappings.find(address)
-        if found and found.buffer and not address % size and found.is_writable:
-            raise NotImplementedError("an atomic on VRAM that was mapped after the kernel began")
         return self._host.atomic(address, size, desired, expected)
 
     def new_kernel(self, target: Target, address: int, descriptor: bytes) -> CudaKernel:
@@ -212,5 +161,8 @@ class CudaSpace(AddressSpace):
         return self._host.mapping_at(address)
 
     def close(self) -> None:
-        for mapping in self._mappings:
+        for order in list(self.orders):
+            COMPILERS.cancel(order)
+        self.engine.spaces.discard(self)
+        for mapping in self.mappings:
             self.unmap(mapping.start)

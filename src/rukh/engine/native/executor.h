@@ -122,8 +122,9 @@ struct rukh_dispatch {
   rukh_fault fault;
   uint64_t instructions; /* wave instructions executed */
 
+  /* The engine's own. */
   void *engine_state;
-  uint64_t submitted; /* the engine's note of when, in nanoseconds of the monotonic clock */
+  uint64_t submitted; /* in nanoseconds of the monotonic clock */
   rukh_dispatch *next_relayed;
 
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
@@ -167,4 +168,21 @@ struct rukh_executor {
   void *(*translate)(rukh_space *, uint64_t address, uint64_t bytes, uint32_t permission);
   /* Copies to any mapped memory if `permission` is RUKH_WRITE, else from it; gives how much. */
   uint64_t (*copy)(rukh_space *, uint64_t address, void *buffer, uint64_t size, uint32_t permission);
+
+  /* May be null. Offers a later dispatch of the queue that has submitted `running`. If it gives true,
+   * the engine will run that once those before it have completed, with no turn of the host between.
+   * It keeps no pointer to `later`, which is still to be submitted in its turn, at `running`'s
+   * address. A cancellation there stops it too. Offers come from `poll`, in order, with no scratch. */
+  _Bool (*run_ahead)(rukh_executor *, const rukh_dispatch *running, const rukh_dispatch *later);
 };
+
+/* An executor on which another engine can build its own. */
+typedef struct {
+  rukh_executor *executor;
+  /* Adds a dispatch of the other engine's to those that are listed as running, or removes it. */
+  void (*list)(rukh_executor *, rukh_dispatch *);
+  void (*unlist)(rukh_executor *, rukh_dispatch *);
+  /* Has a dispatch start no more workgroups, and so complete once those that it has taken end. They
+   * are the first, with x counting fastest. Gives how many; or 2^64 - 1, if it is over. */
+  uint64_t (*cut_short)(rukh_executor *, rukh_dispatch *);
+} rukh_base;

@@ -29,12 +29,12 @@ def _are_numbers(a: Float, b: Float) -> Mask:
     return (a == a) & (b == b)
 
 
-def _lesser_number(a: F, b: F) -> F:
+def lesser_number(a: F, b: F) -> F:
     """Trying both orders settles the sign of zero."""
     return a.from_bits(select(a < b, a, b).bits() | select(b < a, b, a).bits())
 
 
-def _greater_number(a: F, b: F) -> F:
+def greater_number(a: F, b: F) -> F:
     return a.from_bits(select(a > b, a, b).bits() & select(b > a, b, a).bits())
 
 
@@ -44,11 +44,11 @@ def _ignoring_nan(a: F, b: F, result: F) -> F:
 
 def _lesser(a: F, b: F) -> F:
     """Or the one that is a number."""
-    return _ignoring_nan(a, b, _lesser_number(a, b))
+    return _ignoring_nan(a, b, lesser_number(a, b))
 
 
 def _greater(a: F, b: F) -> F:
-    return _ignoring_nan(a, b, _greater_number(a, b))
+    return _ignoring_nan(a, b, greater_number(a, b))
 
 
 def _signals(x: Float) -> Mask:
@@ -99,7 +99,7 @@ def max_min(a: F, b: F, c: F, mode: Mode) -> F:
 def _median(a: F, b: F, c: F, if_nan: F) -> F:
     """The greater of the two that remain once the first of the greatest is dropped."""
     drops_a = (a >= b) & (a >= c)
-    middle = _greater_number(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
+    middle = greater_number(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
     numbers = _are_numbers(a, b) & (c == c)
     return usually(numbers, middle, select(numbers, middle, if_nan))
 

@@ -161,6 +161,7 @@ typedef struct vgpu_queue {
   enum vgpu_state state;
   enum vgpu_request request;
   uint64_t index, rung; /* of the packet in hand, and past the last that the doorbell announced */
+  uint64_t ahead;       /* past the last that the engine has taken before its turn */
   uint8_t packet[64];   /* a copy of the packet in hand */
   uint32_t cluster[3];  /* zeros, unless that is an extended dispatch, rewritten as a plain one */
   uint32_t satisfied;   /* which of a barrier's signals have been seen at zero */

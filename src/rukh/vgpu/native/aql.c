@@ -23,8 +23,8 @@ static aql_packet *packet_of(vgpu_queue *queue) { return (aql_packet *)queue->pa
 
 static amd_queue_t *shared_of(vgpu_queue *queue) { return queue->shared; }
 
-static uint64_t slot_offset(vgpu_queue *queue) {
-  return (queue->index & (queue->ring_packets - 1)) * PACKET_BYTES;
+static uint64_t slot_offset(vgpu_queue *queue, uint64_t index) {
+  return (index & (queue->ring_packets - 1)) * PACKET_BYTES;
 }
 
 static int ask(vgpu_queue *queue, enum vgpu_request request) {
@@ -139,28 +139,37 @@ static void dispatch_done(rukh_dispatch *dispatch) {
   STORE(queue->state, VGPU_FINISHED);
 }
 
-static int launch(rukh_executor *executor, vgpu_queue *queue) {
-  vgpu_process_device *device = queue->device;
-  __auto_type packet = &packet_of(queue)->dispatch;
-  if (!(packet->setup & 3)) return ask(queue, VGPU_BAD_DIMENSIONS);
-  queue->job.dispatch = (rukh_dispatch){
+static rukh_dispatch dispatch_of(vgpu_queue *queue, const hsa_kernel_dispatch_packet_t *packet,
+                                 uint64_t index) {
+  return (rukh_dispatch){
       .grid = {packet->grid_size_x, packet->grid_size_y, packet->grid_size_z},
       .group = {packet->workgroup_size_x, packet->workgroup_size_y, packet->workgroup_size_z},
       .lds_bytes = packet->group_segment_size,
       .private_bytes = packet->private_segment_size,
       .kernarg_address = packet->kernarg_address,
-      .packet_address = queue->ring_address + slot_offset(queue),
+      .packet_address = queue->ring_address + slot_offset(queue, index),
       .queue_address = queue->queue_address,
-      .id = queue->index,
+      .id = index,
       .done = dispatch_done,
       .doorbell = queue->doorbell_id,
-      .packet_slot = slot_offset(queue) / PACKET_BYTES,
+      .packet_slot = slot_offset(queue, index) / PACKET_BYTES,
       .is_held = &queue->is_held,
       .saved = queue->saved,
       .label = queue->label,
       .cluster = {queue->cluster[0], queue->cluster[1], queue->cluster[2]},
       .serial = queue->serial,
   };
+}
+
+static int is_awaited(vgpu_process_device *device) {
+  return device->hooks->before_dispatch || device->is_followed || device->is_recorded;
+}
+
+static int launch(rukh_executor *executor, vgpu_queue *queue) {
+  vgpu_process_device *device = queue->device;
+  __auto_type packet = &packet_of(queue)->dispatch;
+  if (!(packet->setup & 3)) return ask(queue, VGPU_BAD_DIMENSIONS);
+  queue->job.dispatch = dispatch_of(queue, packet, queue->index);
   vgpu_prepared *prepared = find_prepared(executor, device, packet->kernel_object);
   enum vgpu_request request =
       vgpu_fill_job(device, queue->resources, &queue->job, prepared ? prepared->kernel : 0,
@@ -170,8 +179,7 @@ static int launch(rukh_executor *executor, vgpu_queue *queue) {
   queue->kernel = prepared->kernel;
   if (packet->private_segment_size && !take_scratch(executor, queue))
     return ask(queue, VGPU_GROW_SCRATCH);
-  int is_awaited = device->hooks->before_dispatch || device->is_followed || device->is_recorded;
-  if (is_awaited && !queue->announced) {
+  if (is_awaited(device) && !queue->announced) {
     queue->announced = 1;
     return ask(queue, VGPU_BEFORE_DISPATCH);
   }
@@ -268,19 +276,52 @@ static int launch_when_due(rukh_executor *executor, vgpu_queue *queue) {
   return launch(executor, queue);
 }
 
-/* Copies in the next packet, once the doorbell has announced it and its header is published. */
-static int fetch(vgpu_queue *queue) {
+/* Copies a packet, once the doorbell has announced it and its header is published. */
+static int read_packet(vgpu_queue *queue, uint64_t index, aql_packet *packet) {
   /* Producers ring in any order, so a value may hide a higher one: trust the write index. */
   if (LOAD(*queue->doorbell) != SILENT) {
     __atomic_exchange_n(queue->doorbell, SILENT, __ATOMIC_SEQ_CST);
     queue->rung = LOAD(*queue->write_index);
   }
-  if (queue->index >= queue->rung || !queue->ring_packets || LOAD(queue->is_held)) return 0;
-  uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue));
+  if (index >= queue->rung || !queue->ring_packets || LOAD(queue->is_held)) return 0;
+  uint16_t *slot = (uint16_t *)(queue->ring + slot_offset(queue, index));
   if ((LOAD(*slot) & 0xFF) == HSA_PACKET_TYPE_INVALID) return 0;
-  memcpy(queue->packet, slot, PACKET_BYTES);
+  memcpy(packet, slot, PACKET_BYTES);
+  return 1;
+}
+
+static int fetch(vgpu_queue *queue) {
+  if (!read_packet(queue, queue->index, packet_of(queue))) return 0;
   if (queue->device->has_clusters) take_clusters(queue);
   if (!queue->job.started) queue->job.started = nanoseconds();
+  return 1;
+}
+
+static int waits_for_nothing(const aql_packet *packet) {
+  static const hsa_barrier_and_packet_t none;
+  return packet->type == HSA_PACKET_TYPE_BARRIER_AND &&
+         !memcmp(packet->barrier.dep_signal, none.dep_signal, sizeof none.dep_signal);
+}
+
+static int offer(rukh_executor *executor, vgpu_queue *queue, aql_packet *packet, uint64_t index) {
+  if (packet->type != HSA_PACKET_TYPE_KERNEL_DISPATCH || !(packet->dispatch.setup & 3)) return 0;
+  vgpu_prepared *known = find_prepared(executor, queue->device, packet->dispatch.kernel_object);
+  vgpu_job job = {dispatch_of(queue, &packet->dispatch, index)};
+  if (!known || vgpu_fill_job(queue->device, queue->resources, &job, known->kernel, known->wave_size))
+    return 0;
+  return executor->run_ahead(executor, &queue->job.dispatch, &job.dispatch);
+}
+
+/* While a kernel runs, offers the engine the next dispatch that only has to follow those before it.
+ * The packet stays in the ring, and is launched and retired in its turn. */
+static int look_ahead(rukh_executor *executor, vgpu_queue *queue) {
+  vgpu_process_device *device = queue->device;
+  if (device->halted || is_awaited(device) || device->hooks->after_dispatch) return 0;
+  uint64_t index = queue->ahead > queue->index ? queue->ahead : queue->index + 1;
+  aql_packet packet;
+  if (index - queue->index >= queue->ring_packets || !read_packet(queue, index, &packet)) return 0;
+  if (!waits_for_nothing(&packet) && !offer(executor, queue, &packet, index)) return 0;
+  queue->ahead = index + 1;
   return 1;
 }
 
@@ -317,7 +358,7 @@ static int retire(rukh_executor *executor, vgpu_queue *queue) {
   queue->announced = 0;
   uint32_t properties = LOAD(shared_of(queue)->queue_properties);
   int is_dispatch = packet->type == HSA_PACKET_TYPE_KERNEL_DISPATCH;
-  STORE(*(uint16_t *)(queue->ring + slot_offset(queue)), HSA_PACKET_TYPE_INVALID);
+  STORE(*(uint16_t *)(queue->ring + slot_offset(queue, queue->index)), HSA_PACKET_TYPE_INVALID);
   STORE(*queue->read_index, ++queue->index);
   if (signal) {
     if (properties & AMD_QUEUE_PROPERTIES_ENABLE_PROFILING) {
@@ -341,6 +382,8 @@ int aql_step(rukh_executor *executor, vgpu_queue *queue) {
   switch (LOAD(queue->state)) {
   case VGPU_READY:
     return !queue->device->halted && fetch(queue) && start(executor, queue);
+  case VGPU_RUNNING:
+    return executor->run_ahead && look_ahead(executor, queue);
   case VGPU_FINISHED:
     return finish(queue);
   case VGPU_OBSERVED:

@@ -153,7 +153,7 @@ void vgpu_set_ring(vgpu_processor *processor, vgpu_queue *queue, uint64_t addres
 }
 
 static void cancel(vgpu_processor *processor, vgpu_queue *queue) {
-  if (LOAD(queue->state) == VGPU_RUNNING)
+  if (LOAD(queue->state) == VGPU_RUNNING || queue->ahead > queue->index)
     processor->executor->cancel(processor->executor, &queue->job.dispatch);
 }
 

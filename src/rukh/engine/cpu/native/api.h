@@ -365,24 +365,7 @@ int sched_getcpu(void); /* the C library's, which Python lacks */
 int rukh_space_atomic(rukh_space *, uint64_t address, uint32_t bytes, _Bool adds, uint64_t operand,
                       uint64_t *old);
 
-/* An executor that writes each submission and cancellation to a pipe, for another engine. */
-typedef struct {
-  rukh_executor executor, *cpu;
-  int pipe;
-} rukh_relay;
-
-typedef struct {
-  rukh_dispatch *dispatch;
-  uint64_t cancels;
-} rukh_message;
-
-void rukh_relay_init(rukh_relay *, rukh_engine *, int pipe);
-/* Calls `done` and polls. True if that has submitted the same `rukh_dispatch` again, which then does
- * not go through the pipe. */
-int rukh_relay_finish(rukh_relay *, rukh_dispatch *);
-void rukh_relay_settle(rukh_relay *); /* waits for such a poll, which unmapping does not */
-/* Submits to the CPU after all, with a `done` that only writes to the eventfd. */
-void rukh_relay_back(rukh_relay *, rukh_dispatch *, int event);
+rukh_base rukh_engine_as_base(rukh_engine *);
 
 rukh_remote *rukh_remote_new(int pid, int socket); /* no socket, -1, if it is this process */
 void rukh_remote_free(rukh_remote *);

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "../../native/user_scalars.h"
 #include "internal.h"
 
 enum {
@@ -19,13 +20,7 @@ bool job_begin(job *job) {
   rukh_kernel *kernel = d->kernel;
   const rukh_startup *startup = &kernel->startup;
   for (int n = 0; n < 3; n++) POKE(kernel->latest_shape[n], d->group[n]);
-  uint32_t from[RUKH_SOURCES] = {[RUKH_FROM_PRIVATE_BYTES] = (d->private_bytes + 3) & ~3u};
-  uint64_t pairs[] = {d->packet_address, d->queue_address, d->kernarg_address, d->id,
-                      d->scratch_address};
-  memcpy(&from[RUKH_FROM_DESCRIPTOR_0], d->scratch_descriptor, sizeof d->scratch_descriptor);
-  memcpy(&from[RUKH_FROM_PACKET_LOW], pairs, sizeof pairs);
-  for (int n = 0; n < 32; n++) job->user_scalars[n] = from[startup->user_sources[n]];
-  if (d->user_data) memcpy(job->user_scalars, d->user_data, 16 * sizeof *d->user_data);
+  fill_user_scalars(job->user_scalars, d, startup);
 
   job->groups = 1;
   for (int n = 0; n < 3; n++) {

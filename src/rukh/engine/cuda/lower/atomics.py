@@ -6,7 +6,9 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from rukh.engine.cuda.abi import Kind, Request
-from rukh.engine.cuda.lower.access import Pointer, lanes_of, performing
+from rukh.engine.cuda.lower.access import performing
+from rukh.engine.cuda.lower.guards import Pointer
+from rukh.engine.cuda.lower.places import Memories, lanes_of
 from rukh.engine.cuda.lower.values import Values
 from rukh.ir.block import Access, Space
 from rukh.ir.ops import Node
@@ -64,6 +66,10 @@ class _Half:
             self.space = ".shared" if access.place.space is Space.LDS else ".global"
             return
         is_uncut = warp.compare("eq", self.lanes.length, access.size)
+        if access.place.ends_quietly:
+            offset = warp.add(self.lanes.address, self.lanes.constant)
+            room = warp.intrinsic("usub.sat", warp.parameter("lds_bytes"), offset)
+            is_uncut = warp.both(is_uncut, warp.compare("uge", room, access.size))
         self.mask = self.on_card = warp.both(self.lanes.mask, is_uncut)
         (found,) = warp.serve(self.kind, values.site, [self.lanes._replace(mask=self.mask)], 2)
         self.pointer, self.space = warp.join(*found), ""
@@ -145,8 +151,26 @@ class _Half:
         return warp.select(self.on_host, self._joined(answer), seen)
 
 
-def atomic(values: Values, access: Access, pointers: list[Pointer] | None) -> None:
+def _in_scratch(values: Values, access: Access, half: int, data: list[Value]) -> list[Value]:
+    """No other lane can reach it, and the card has no atomics on local memory."""
+    assert access.update is not None
+    warp, lanes = values.warp, lanes_of(values, access, half)
+    kind = Kind(Request.LOAD, Space.SCRATCH, half, access.size)
+    (old,) = warp.serve(kind, values.site, [lanes], access.words)
+    new = warp.split(warp.apply(access.update, [*old, *data]))
+    warp.serve(kind._replace(request=Request.STORE), values.site, [lanes._replace(data=new)])
+    return old
+
+
+def atomic(
+    values: Values, memories: Memories, access: Access, pointers: list[Pointer] | None
+) -> None:
     with performing(values, access) as (data, results):
         for half, own in enumerate(data):
             pointer = pointers[half] if pointers else None
-            results.append(_Half(values, access, half, pointer, own).update())
+            if pointer and pointer.mask == NEVER:
+                results.append([i32(0)] * access.words)
+            elif memories.state_space(access) == ".local":
+                results.append(_in_scratch(values, access, half, own))
+            else:
+                results.append(_Half(values, access, half, pointer, own).update())

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.graph import Graph
 from rukh.analysis.hints import ir_of
+from rukh.analysis.loops import Structure
 from rukh.engine.cuda.lower.warp import Warp
 from rukh.ir.block import Access, Action, Counter, Event, Fence, IrBlock, Space
 from rukh.llvm.emitter import ALWAYS, NEVER, DoWhile, Operand, Value
@@ -18,6 +19,15 @@ def _global_accesses(blocks: Iterable[IrBlock]) -> list[Access]:
 
 def _is_sampling(access: Access) -> bool:
     return access.action is Action.ATOMIC or (access.coherent and access.is_load)
+
+
+def may_spin(structure: Structure) -> bool:
+    """Whether a loop reads global memory in a way by which it could wait for another wave."""
+    for ir in filter(None, map(ir_of, structure.instructions_in_loops())):
+        for access in _global_accesses([ir]):
+            if ir.usage.writes and (_is_sampling(access) or access.may_carry_flags):
+                return True
+    return False
 
 
 class Fences:
@@ -130,7 +140,24 @@ class Barriers:
         loop.repeat_if(warp.any([warp.compare("ult", count, warp.read("signals"))]))
 
 
-def stop_if_told(warp: Warp, load: str = "ld.volatile") -> None:
-    (flag,) = warp.effect(f"{load}.global.u32 $0, [$1];", "r=l", warp.parameter("control", "l"))
+def _stop_flag(warp: Warp, load: str) -> Value:
+    return warp.effect(f"{load}.global.u32 $0, [$1];", "r=l", warp.parameter("control", "l"))[0]
+
+
+def _leave_if(warp: Warp, flag: Value) -> None:
     with warp.leaving_if(warp.any([warp.is_nonzero(flag)]), likely=False):
         warp.do("ret void")
+
+
+def stop_if_told(warp: Warp) -> None:
+    _leave_if(warp, _stop_flag(warp, "ld.volatile"))
+
+
+def note_whether_stopped(warp: Warp) -> None:
+    """A wave that starts after a failure must have no effect. It need not wait to learn of one
+    until it is about to have any, which is when it calls `leave_if_stopped`."""
+    warp.write("stopped", _stop_flag(warp, "ld"))
+
+
+def leave_if_stopped(warp: Warp) -> None:
+    _leave_if(warp, warp.read("stopped"))

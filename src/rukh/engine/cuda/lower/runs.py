@@ -3,12 +3,12 @@
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from rukh.analysis.decode_cache import CodeAddress, DecodedInstruction
+from rukh.analysis.decode_cache import CodeAddress
 from rukh.analysis.hints import registers_under
+from rukh.engine.cuda.lower.fusion import Instruction
 from rukh.ir.block import Access, Event, IrBlock, Space
 from rukh.ir.locations import EXEC_SLOTS
 
-Instruction = tuple[DecodedInstruction, IrBlock]
 Sites = Container[tuple[CodeAddress, int]]
 
 _LONGEST_GAP = 64  # instructions between accesses, which are then lowered twice

@@ -1,15 +1,15 @@
 """Gives a new wave its first registers, as `start_group` does on the CPU."""
 
 from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from rukh.analysis.hints import ARGUMENTS, KERNARG_ADDRESS, Hint, Hints
 from rukh.engine._native import lib
 from rukh.engine.cuda.abi import RECIPROCAL_BITS, WARP, offset_of
-from rukh.engine.cuda.lower.access import kernarg_address
+from rukh.engine.cuda.lower.guards import kernarg_address
 from rukh.engine.cuda.lower.registers import Registers, Scalar
 from rukh.engine.cuda.lower.warp import Warp
+from rukh.engine.cuda.translation import Variant, kernarg_slot
 from rukh.ir.locations import EXEC, FIRST_VECTOR
 from rukh.llvm.emitter import ALWAYS, Value, i32
 
@@ -21,30 +21,8 @@ _ROOTS = {
 }
 
 
-class Variant(NamedTuple):
-    """What a translation assumes of its workgroups. It is little, so that one serves many."""
-
-    threads: int  # at most; the fewer, the more registers each may have
-    is_full: bool  # every wave has all its lanes
-    is_flat: bool  # there is one dimension
-    fixed_lds: int  # if it has just what the kernel declares, else 0
-
-    @classmethod
-    @lru_cache(maxsize=256)
-    def of(cls, shape: tuple[int, ...], wave_size: int, fixed_lds: int) -> "Variant":
-        items = shape[0] * shape[1] * shape[2]
-        threads = max(1 << (items - 1).bit_length(), 256) * WARP // wave_size
-        return cls(threads, items % wave_size == 0, items == shape[0], fixed_lds)
-
-
-def kernarg_slot(startup: Any) -> int | None:
-    """The first SGPR of the arguments' address. `startup` is a `rukh_startup`, here and below."""
-    sources = list(startup.user_sources)
-    wanted = lib.RUKH_FROM_KERNARG_LOW
-    return sources.index(wanted) if wanted in sources else None
-
-
 def first_hints(startup: Any) -> Hints:
+    """`startup` is a `rukh_startup`, here and below."""
     hints = {}
     for slot, source in enumerate(startup.user_sources):
         if source in _ROOTS:
@@ -56,6 +34,11 @@ def first_hints(startup: Any) -> Hints:
         root = ARGUMENTS + (startup.preload_offset + 4 * word & -8)
         hints[startup.preload_slot + word] = Hint(roots=frozenset({root}))
     return hints
+
+
+def has_scratch_address(startup: Any) -> bool:
+    sources = lib.RUKH_FROM_DESCRIPTOR_0, lib.RUKH_FROM_SCRATCH_LOW
+    return any(source in sources for source in startup.user_sources)
 
 
 def _system_values(warp: Warp) -> dict[int, Value]:

@@ -1,45 +1,25 @@
 """Lowers the pure operations of one instruction, from the registers as they were before it."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from collections.abc import Callable, Container, Sequence
+from functools import reduce
 
 from rukh.analysis.decode_cache import DecodedInstruction
 from rukh.analysis.hints import address_at
 from rukh.analysis.stages import in_order
 from rukh.engine.cuda.abi import WARP
+from rukh.engine.cuda.lower.natives import natives_in
 from rukh.engine.cuda.lower.registers import Registers, Scalar
 from rukh.engine.cuda.lower.warp import Carry, Warp
 from rukh.ir.block import IrBlock
 from rukh.ir.locations import EXEC, FIRST_ACCUMULATOR, FIRST_VECTOR
 from rukh.ir.ops import BITWISE, SHORTCUT, VARYING, Node, Op, Type
 from rukh.ir.simplify import build
-from rukh.ir.values import F32
-from rukh.isa.semantics.transcendental import reciprocal_root
 from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32
-from rukh.llvm.operations import literal
+from rukh.llvm.operations import TYPES, literal
 
 _INDEXABLE_SCALARS = range(128)
 _FREE_SIGNS = {Op.FADD, Op.FSUB, Op.FMUL, Op.FMA, Op.FEQ, Op.FLT, Op.FLE}
 _SIGN_BIT = 1 << 31
-# The card's estimate and a step of Newton's method, which leaves about half a unit of error. An
-# exact division and root take five times as long.
-_RECIPROCAL_ROOT = """{ .reg .f32 y, h, e, t; .reg .pred p; rsqrt.approx.ftz.f32 y, $1;
-mul.rn.f32 h, $1, y; neg.f32 h, h; fma.rn.f32 t, $1, y, h; neg.f32 t, t;
-fma.rn.f32 e, h, y, 0f3F800000; fma.rn.f32 e, t, y, e; mul.rn.f32 h, y, 0f3F000000;
-setp.num.f32 p, e, e; @p fma.rn.f32 y, h, e, y; mov.f32 $0, y; }"""
-
-
-@lru_cache(maxsize=1024)
-def _reciprocal_roots(ir: IrBlock) -> dict[Node, Node]:
-    """The reciprocal roots whose operand and result are both flushed, with those operands."""
-    writes = [*ir.scalar_writes.values(), *(w.active for w in ir.vector_writes.values())]
-    found = {}
-    for node in in_order(writes, set()):
-        if node.op is Op.SELECT and node.type is Type.F32:
-            for x in map(F32, node.args[1:]):
-                if x.flushed().node is node:
-                    found[reciprocal_root(F32(node)).flushed().node] = x.node
-    return found
 
 
 class Values:
@@ -58,6 +38,9 @@ class Values:
         self._entry, self._vgprs = entry, min(vgprs, FIRST_ACCUMULATOR - FIRST_VECTOR)
         self._known: dict[tuple[Node, int], Value] = {}
         self._renamed: dict[Value, Value] = {}
+        self._natives = natives_in(ir)
+        self.takes_estimates = False
+        self.usual: Container[Node] = ()  # the shortcuts whose conditions are taken to hold
 
     def dealt(self, nodes: Sequence[Node], together: int) -> "Values | None":
         """A copy in which the registers that the nodes read are as `tensor.deal` leaves them, or
@@ -75,6 +58,10 @@ class Values:
                 ahead.set_vector(location, halves)
         return Values(self.warp, ahead, self.inst, self.ir, self._entry, self._vgprs)
 
+    def replace(self, node: Node, halves: Sequence[Value]) -> None:
+        """Gives a varying node values that have been found in another way."""
+        self._known |= {(node, half): value for half, value in enumerate(halves)}
+
     def lanes(self, node: Node) -> list[Value]:
         return [self.of(node, half) for half in self.warp.halves]
 
@@ -86,6 +73,9 @@ class Values:
 
     def _lower(self, node: Node, half: int) -> Value:
         warp, args = self.warp, node.args
+        if (native := self._natives.get(node)) and (self.takes_estimates or not native.is_estimate):
+            operands = [self.of(operand, half) for operand in native.operands]
+            return warp.native(native.ptx, TYPES[node.type], operands)
         match node.op:
             case Op.CONST:
                 return literal(node.type, node.constant or 0)
@@ -126,10 +116,7 @@ class Values:
             case Op.PUSH:
                 return self._push(node, half)
             case Op.SELECT if node.attr is SHORTCUT:
-                return self.of(args[2], half)
-            case Op.SELECT if node.type is Type.F32 and node in _reciprocal_roots(self.ir):
-                radicand = self.of(_reciprocal_roots(self.ir)[node], half)
-                return warp.pure(_RECIPROCAL_ROOT, "f=f", radicand)
+                return self.of(args[1 if node in self.usual else 2], half)
             case Op.ADD if node.type is Type.I32 and (carry := self._carry_in(args[1], half)):
                 return self._add_high(args[0], carry, half)
         values = [(self._signed if node.op in _FREE_SIGNS else self.of)(x, half) for x in args]
@@ -251,7 +238,7 @@ class Values:
                 return self.of(args[0])
             case Op.CONST if node.attr in (0, node.type.ones):
                 return ALWAYS if node.attr else NEVER
-            case Op.SELECT:
+            case Op.SELECT if node.attr is not SHORTCUT:
                 choices = (self._own_bit(arg, word) for arg in args[1:])
                 return warp.select(self.of(args[0]), next(choices), next(choices))
             case Op.AND | Op.OR | Op.XOR:

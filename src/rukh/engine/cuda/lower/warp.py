@@ -1,12 +1,12 @@
 """IR for what a warp does together, and for the launch's parameters."""
 
 from collections.abc import Iterator, Sequence
-from ctypes import sizeof
 from functools import reduce
 from typing import NamedTuple
 
-from rukh.engine.cuda.abi import WARP, Frame, Kind, offset_of
-from rukh.engine.cuda.ptx import SYMBOL, Caller
+from rukh.engine.cuda.abi import WARP, Kind, offset_of
+from rukh.engine.cuda.callers import Caller
+from rukh.engine.cuda.translation import SYMBOL
 from rukh.ir.block import Space
 from rukh.ir.ops import Node, Op, Type
 from rukh.llvm.emitter import ALWAYS, Operand, Value, constant, i32, i64
@@ -20,10 +20,9 @@ _PURE, _COLLECTIVE, _EFFECT = range(3)  # the numbers of those attributes
 
 _PARAMETERS = f"{SYMBOL}_param_0"
 _TYPES = {"b": "i1", "r": "i32", "l": "i64", "f": "float", "n": "i32", "m": "i64"}  # by constraint
+_TYPES |= {"d": "double", "h": "i16"}
+_LETTERS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 _INTEGERS = {"half": "i16", "float": "i32", "double": "i64"}
-_PREPARE = f"{{ .reg .b64 a; mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a; " + "".join(
-    f"st.local.b64 [frame+{Frame.parameters.offset + half * sizeof(Frame)}], a; " for half in (0, 1)
-)
 
 
 Row = tuple[tuple[Value, ...], ...]  # some registers, half by half
@@ -38,6 +37,18 @@ class Lanes(NamedTuple):
     mask: Value = ALWAYS
     length: Value = i32(1)
     data: Sequence[Value] = ()
+
+
+class Manner(NamedTuple):
+    """How a `Caller` is to make an access."""
+
+    entry: int = 0  # the offset in the parameters of a likely one
+    is_coherent: bool = False
+    keeps_order: bool = False
+    ends_quietly: bool = False
+
+
+_PLAIN = Manner()
 
 
 class Carry(NamedTuple):
@@ -93,6 +104,12 @@ class Warp(NodeEmitter):
 
     def pure(self, text: str, constraints: str, *values: Operand) -> Value:
         return self._inline(text, constraints, values, _PURE)[0]
+
+    def native(self, text: str, type: str, values: Sequence[Value]) -> Value:
+        """Like `pure`, with the constraints that the types call for."""
+        given = [self.bitcast(value, "i16") if value.type == "half" else value for value in values]
+        inputs = "".join(_LETTERS[value.type] for value in given)
+        return self.bitcast(self.pure(text, f"{_LETTERS.get(type, 'h')}={inputs}", *given), type)
 
     def collective(self, text: str, constraints: str, *values: Operand) -> list[Value]:
         return self._inline(text, constraints, values, _COLLECTIVE)
@@ -176,16 +193,20 @@ class Warp(NodeEmitter):
         return self.bitcast(self.trunc(moved, integer), value.type)
 
     def serve(
-        self, kind: Kind, site: int, halves: Sequence[Lanes], results: int = 0
+        self,
+        kind: Kind,
+        site: int,
+        halves: Sequence[Lanes],
+        results: int = 0,
+        manner: Manner = _PLAIN,
     ) -> list[list[Value]]:
-        """Calls the function of that name in `support.ptx`. Gives so many words for each half."""
-        if _PREPARE not in self._known:  # which forgets what not every path has done
-            self.effect(_PREPARE + "}")
-            self._known[_PREPARE] = ALWAYS
-        caller = Caller(kind.pack(), len(halves), len(halves[0].data), results)
+        """Calls a `Caller`. Gives so many words for each half."""
+        entry, *orders = manner
+        caller = Caller(kind.pack(), len(halves), len(halves[0].data), results, *orders)
         count, letters = len(halves) * results, "ml" if kind.space is Space.GLOBAL else "nr"
-        text = ["{ .reg .b32 t, n0, n1; mov.u32 t, frame;"]
-        arguments = ["t", f"${count}", f"${count + 1}"]
+        text = ["{ .reg .b32 t, n0, n1; .reg .b64 a; mov.u32 t, frame;"]
+        text.append(f"mov.u64 a, {_PARAMETERS}; cvta.param.u64 a, a;")
+        arguments = ["t", f"${count}", "a", str(entry), f"${count + 1}"]
         values: list[Operand] = [site, halves[0].constant]
         for half, lanes in enumerate(halves):
             own = lanes.address, lanes.mask, lanes.length, *lanes.data
@@ -210,3 +231,7 @@ class Warp(NodeEmitter):
 
     def lds(self) -> Value:
         return self.pure("mov.u32 $0, lds;", "r=")
+
+    def frames(self) -> Value:
+        """The address of the thread's local memory."""
+        return self.pure("mov.u32 $0, frame;", "r=")

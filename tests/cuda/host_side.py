@@ -1,0 +1,250 @@
+"""The cases of `test_host_side.py`, which run on `pretend_driver.c`: `python -m` this, with a name.
+
+No kernel runs on that card, so they look at what is launched there, and when.
+"""
+
+import ctypes
+import sys
+import threading
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from rukh.engine.cuda._native import ffi, lib
+
+import rukh
+from rukh.engine.cuda import abi, compilers, task
+from tests.support.machine import Machine
+
+SOURCE = """
+KERNEL test(u32 *cells, u32 x) { cells[ID] += x; }
+KERNEL other(u32 *cells, u32 x) { cells[ID] *= x; }
+KERNEL slow(u32 *cells, u32 rounds) {
+  u32 x = 1;
+  for (u32 n = 0; n < rounds; n++) asm volatile("" : "+v"(x));
+  cells[ID] = x;
+}
+KERNEL odd(u32 *cells, u32 mode) {
+  asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+  cells[ID] += 1;
+}"""
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("context", ctypes.c_void_p),
+        ("stream", ctypes.c_void_p),
+        ("groups", ctypes.c_uint32 * 3),
+        ("has_ended", ctypes.c_uint32),
+        ("data", ctypes.c_uint8 * 512),
+    )
+
+    @property
+    def parameters(self):
+        return ffi.from_buffer("rukh_parameters *", self.data)
+
+    @property
+    def x(self):
+        return int.from_bytes(self.data[abi.ARGUMENTS + 8 :][:4], "little")
+
+    def words_on_card(self, array):
+        """By the entry that the kernel was given for it."""
+        for at in range(abi.ARGUMENTS, len(self.data) - abi.ENTRY_BYTES, 8):
+            entry = ffi.from_buffer("rukh_entry *", bytes(self.data[at:]))
+            if entry.is_vram == 1 and 0 <= array.address - entry.start < entry.size:
+                return ffi.cast("uint32_t *", entry.pointer + array.address - entry.start)
+        raise LookupError
+
+    @property
+    def is_stopped(self):
+        return bool(ffi.cast("rukh_control *", self.parameters.control).stop)
+
+
+def launches():
+    driver = ctypes.CDLL("libcuda.so.1")
+    return list(
+        (Launch * ctypes.c_int.in_dll(driver, "launch_count").value).in_dll(driver, "launches")
+    )
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
+
+
+@contextmanager
+def kernels_held():
+    """Those that are launched meanwhile go on running. Gives a function that waits for so many."""
+    holds, before = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "holds"), len(launches())
+
+    def launched(count):
+        eventually(lambda: len(launches()) >= before + count)
+        return launches()[before:]
+
+    holds.value = 1
+    try:
+        yield launched
+    finally:
+        holds.value = 0
+        for launch in launches():
+            launch.has_ended = 1
+
+
+@contextmanager
+def opened():
+    """A GPU, a function that launches a kernel on an array, and that array."""
+    with rukh.open("gfx1100", engine="cuda") as gpu:
+        module, cells = (
+            gpu.load(Machine(gpu, "gfx1100", 32).build(SOURCE)),
+            gpu.zeros(1 << 16, np.uint32),
+        )
+
+        def launch(name, x, groups=2):
+            module[name].launch(groups, 64, (cells, np.uint32(x)))
+
+        yield gpu, launch, cells
+
+
+def counted_tasks():
+    tasks, run = [], task.Task.run
+    task.Task.run = lambda self: (tasks.append(self), run(self))
+    return tasks
+
+
+def repeats_need_neither_python_nor_a_wait():
+    with opened() as (gpu, launch, _):
+        launch("test", 0)
+        gpu.synchronize()
+        tasks = counted_tasks()
+        with kernels_held() as launched:
+            for x in range(100):
+                launch("test", x, groups=x + 1)
+            assert len({each.stream for each in launched(lib.RUKH_STREAM_DEPTH)}) == 1
+        gpu.synchronize()
+        assert [(each.x, each.groups[0]) for each in launches()[1:]] == [
+            (x, x + 1) for x in range(100)
+        ]
+        assert not tasks
+
+
+def a_launch_after_a_new_mapping_finds_it():
+    with opened() as (gpu, _, _):
+        module = gpu.load(Machine(gpu, "gfx1100", 32).build(SOURCE))
+        for n in range(1, 4):
+            cells = gpu.to_device(np.full(1 << 20, n, np.uint32))
+            module["test"].launch(1, 64, (cells, np.uint32(0)))
+            gpu.synchronize()
+            assert launches()[-1].words_on_card(cells)[0] == n
+
+
+def a_new_kernel_does_not_wait_for_a_running_one():
+    with opened() as (first, launch, _), opened() as (second, launch_too, _):
+        with kernels_held() as launched:
+            launch("test", 1)
+            launched(1)
+            launch_too("other", 2)
+            running, new = launched(2)
+            assert running.context != new.context
+            new.has_ended = 1
+            second.synchronize()
+        first.synchronize()
+        launch_too("other", 3)
+        second.synchronize()
+        assert launches()[-1].context == running.context
+
+
+def a_fault_belongs_to_its_own_launch():
+    """It comes from the second of three that are on the card at once."""
+    with opened() as (gpu, launch, _):
+        for name in "test", "other":
+            launch(name, 0)
+        gpu.synchronize()
+        with kernels_held() as launched:
+            for name in "test", "other", "test":
+                launch(name, 0)
+            first, second, _ = launched(3)
+            mailbox = ffi.cast("rukh_mailbox *", second.parameters.mailbox)
+            mailbox.kind, mailbox.number = abi.Request.TRAP, second.parameters.number
+            mailbox.state = lib.RUKH_ASKED
+            time.sleep(0.05)
+            assert mailbox.state == lib.RUKH_ASKED
+            first.has_ended = 1
+            eventually(lambda: mailbox.state == lib.RUKH_REFUSED)
+        with pytest.raises(rukh.KernelError, match="kernel other"):
+            gpu.synchronize()
+
+
+def closing_stops_what_is_on_the_card():
+    with opened() as (gpu, launch, _), kernels_held() as launched:
+        for x in range(3):
+            launch("test", x)
+        running, closer = launched(3), threading.Thread(target=gpu.close)
+        closer.start()
+        eventually(lambda: running[0].is_stopped)
+        assert closer.is_alive()
+    closer.join()
+    assert not running[0].is_stopped
+
+
+def a_kernel_for_the_cpu_follows_those_on_the_card():
+    with opened() as (_, launch, cells):
+        with kernels_held() as launched:
+            launch("test", 1)
+            launch("odd", 0xF0)
+            launched(1)[0].words_on_card(cells)[0] = 7
+        launch("test", 1)
+        assert cells.numpy()[:2].tolist() == [8, 1] and len(launches()) == 2
+
+
+@contextmanager
+def compiling_held():
+    submit, orders = compilers.COMPILERS.submit, []
+    compilers.COMPILERS.submit = orders.append
+    yield
+    del compilers.COMPILERS.submit
+    for order in orders:
+        submit(order)
+
+
+def background_launches_run_on_the_cpu_until_compiled():
+    with opened() as (gpu, launch, cells):
+        with compiling_held():
+            launch("test", 3)
+            launch("other", 5)
+            assert (cells.numpy()[:128] == 15).all() and not launches()
+
+        def is_on_card():
+            launch("test", 0)
+            gpu.synchronize()
+            return launches()
+
+        eventually(is_on_card)
+        assert (cells.numpy()[:128] == 15).all()
+
+
+def background_launch_hands_its_last_workgroups_to_the_card():
+    with opened() as (_, launch, cells):
+        with compiling_held():
+            launch("slow", 50_000_000, groups=1024)
+            time.sleep(0.3)
+        done = np.flatnonzero(cells.numpy()[::64])
+        (rest,) = launches()
+        assert done.tolist() == list(range(rest.parameters.first_group[0])) != []
+        assert len(done) + rest.groups[0] == 1024
+
+
+def a_long_compilation_shows_progress():
+    said = []
+    compilers.say, compilers._FIRST_REPORT_SECONDS = said.append, 0.01
+    with opened() as (gpu, launch, _):
+        launch("test", 1, groups=1)
+        gpu.synchronize()
+    assert said[0] == "kernel test has been compiling for 0.01 s: step 1 of 3, translating"
+    assert said[-1].startswith("kernel test took")
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
