@@ -1,7 +1,7 @@
 """Times the kernels of one llama.cpp token, on the card and on the CPU engine with all cores.
 
-They are recordings from `bench.cuda record`, of models with those shapes and random weights. Both
-engines must leave the same bits as the recordings in all that the token writes.
+They are recordings from `bench.cuda record`, of models with those shapes and random weights. The
+engines must agree in all that the token writes, and with the recordings in its logits.
 """
 
 import sys
@@ -21,17 +21,24 @@ def _outputs(recordings: Sequence[Recording], stage: Stage) -> list[bytes]:
     return [stage.space.read(*place) for place in places]
 
 
+def _check(recordings: Sequence[Recording], stage: Stage) -> None:
+    logits = recordings[-1].writes
+    assert all(stage.space.read(*place) == logits.read(*place) for place in logits.ranges())
+    assert not stage.fallbacks()
+
+
 def measure(
     recordings: Sequence[Recording], memory: Memory, engine: str
 ) -> tuple[float, list[bytes]]:
     with Stage(recordings, memory, engine) as stage:
         stage.launch()
         stage.wait()
-        outputs, logits = _outputs(recordings, stage), recordings[-1].writes
-        assert all(stage.space.read(*place) == logits.read(*place) for place in logits.ranges())
-        assert not stage.fallbacks()
+        outputs = _outputs(recordings, stage)
+        _check(recordings, stage)
         warm_up(lambda: (stage.launch(), stage.wait()))
-        return seconds(stage.launch, stage.wait, launches=1, runs=11), outputs
+        taken = seconds(stage.launch, stage.wait, launches=1, runs=11)
+        _check(recordings, stage)
+        return taken, outputs
 
 
 def main(*names: str) -> None:

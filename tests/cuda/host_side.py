@@ -7,7 +7,7 @@ import ctypes
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
@@ -24,6 +24,10 @@ KERNEL slow(u32 *cells, u32 rounds) {
   u32 x = 1;
   for (u32 n = 0; n < rounds; n++) asm volatile("" : "+v"(x));
   cells[ID] = x;
+}
+KERNEL count(u32 *cells, u32 rounds) {
+  for (u32 n = 0; GROUP < 64 && n < rounds; n++) asm volatile("");
+  cells[ID] += 1;
 }
 KERNEL odd(u32 *cells, u32 mode) {
   asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
@@ -234,6 +238,37 @@ def background_launch_hands_its_last_workgroups_to_the_card():
         (rest,) = launches()
         assert done.tolist() == list(range(rest.parameters.first_group[0])) != []
         assert len(done) + rest.groups[0] == 1024
+
+
+def background_launch_goes_on_there_if_another_keeps_vram_on_the_host():
+    """The other starts just as the first is cut short, and may be waiting for its last group."""
+    with opened() as (_, launch, cells), ExitStack() as other:
+        cut = task.Task._cut_when_ready
+
+        def cut_and_hold(self, launch):
+            taken = cut(self, launch)
+            if taken < launch.group_count:
+                other.enter_context(self._memory.held())
+                cuts.append(taken)
+            return taken
+
+        task.Task._cut_when_ready, cuts = cut_and_hold, []
+        with compiling_held():
+            launch("count", 50_000_000, groups=1024)
+            time.sleep(0.3)
+        assert (cells.numpy() == 1).all() and len(cuts) == 1 and not launches()
+
+
+def a_compiler_that_has_died_is_replaced():
+    started, start = [], compilers._Compiler
+    compilers._Compiler = lambda: (started.append(start()), started[-1])[1]
+    with opened() as (gpu, launch, _):
+        for name in "test", "other":
+            launch(name, 1)
+            gpu.synchronize()
+            started[-1].process.kill()
+            started[-1].process.wait()
+    assert len(launches()) == len(started) == 2
 
 
 def a_long_compilation_shows_progress():

@@ -18,6 +18,8 @@ COMPILING = {
     "a_long_compilation_shows_progress": "wait",
     "background_launches_run_on_the_cpu_until_compiled": "background",
     "background_launch_hands_its_last_workgroups_to_the_card": "background",
+    "background_launch_goes_on_there_if_another_keeps_vram_on_the_host": "background",
+    "a_compiler_that_has_died_is_replaced": "wait",
 }
 
 

@@ -265,3 +265,45 @@ def test_factors_that_come_straight_from_lds(element, active):
             )
     assert results[1].any()
     np.testing.assert_array_equal(*results)
+
+
+def results_of(target, engine, body):
+    """v2 of each lane, after a body that has the lane's word of a random array in v1."""
+    is_rdna = target.startswith("gfx1")
+    load, store = ("b32", "b32") if is_rdna else ("dword", "dword")
+    text = f"""
+    s_load_dwordx2 s[10:11], s[0:1], 0
+    v_lshlrev_b32 v0, 2, v0
+    s_waitcnt 0
+    global_load_{load} v1, v0, s[10:11]
+    s_waitcnt 0
+    {body}
+    global_store_{store} v0, v2, s[10:11]"""
+    with rukh.open(target, engine=engine) as gpu:
+        machine = Machine(gpu, target, 32 if is_rdna else 64)
+        given = random_words(machine.wave_size)
+        (results,) = machine.run(machine.load(machine.assemble(text)), 1, len(given), given)
+        return given, results
+
+
+def test_a_scalar_result_is_right_when_no_lane_is_active():
+    body = """
+    v_cmp_eq_u32 vcc_lo, 0, v1
+    s_or_b32 s4, vcc_lo, 0x7fc00000
+    s_or_b32 s5, vcc_lo, 2.0
+    s_and_saveexec_b32 s8, vcc_lo
+    s_min_num_f32 s6, s4, s5
+    v_max_num_f32 v3, s6, v1
+    s_mov_b32 exec_lo, s8
+    v_mov_b32 v2, s6
+    ds_store_b32 v0, v3"""
+    assert (results_of("gfx1201", "cuda", body)[1].view(np.float32) == 2).all()
+
+
+def test_a_product_that_overwrites_half_of_its_addend_leaves_the_rest():
+    body = """
+    v_mov_b32 v13, v1
+    v_mfma_f32_16x16x16_f16 v[8:11], v[2:3], v[4:5], v[10:13]
+    s_nop 15
+    v_mov_b32 v2, v13"""
+    np.testing.assert_array_equal(*results_of("gfx942", "cuda", body))

@@ -15,8 +15,9 @@ from rukh.ir.block import Space
 
 
 class Caller(NamedTuple):
-    """It takes the frames, the site, the parameters, the offset there of a likely entry or zero,
-    and a constant for all addresses; then each half's address, length and data."""
+    """One such PTX function. Its arguments are the frames, the site, the parameters, the offset
+    there of a likely entry or zero, and a constant for all addresses; then each half's address,
+    length and data."""
 
     kind: int  # of the first half
     halves: int
@@ -102,10 +103,11 @@ class _Half:
 
     def _in_entry(self, entry: str, space: str) -> Iterator[str]:
         """Sets `here` if the access lies within the entry's mapping, and `at` to its pointer."""
-        yield f"ld{space}.u64 x, [{entry}]; sub.u64 x, address, x; ld{space}.u64 at, [{entry}+8];"
-        yield "setp.lt.u64 here, x, at; sub.u64 at, at, x;"
+        field = {name: f"[{entry}+{at}]" for name, at in abi.offsets("rukh_entry").items()}
+        yield f"ld{space}.u64 x, {field['start']}; sub.u64 x, address, x;"
+        yield f"ld{space}.u64 at, {field['size']}; setp.lt.u64 here, x, at; sub.u64 at, at, x;"
         yield f"setp.ge.and.u64 here, at, {self._size}, here;"
-        yield f"ld{space}.u64 at, [{entry}+16]; add.u64 at, at, x;"
+        yield f"ld{space}.u64 at, {field['pointer']}; add.u64 at, at, x;"
 
     def _locate(self) -> Iterator[str]:
         if self._kind.space is Space.GLOBAL:

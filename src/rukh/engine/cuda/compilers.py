@@ -107,13 +107,16 @@ class Compilers:
                 self._threads, self._idle = self._threads + 1, self._idle + 1
             self._changed.notify_all()
 
-    def cancel(self, order: Order) -> None:
-        """Returns once none of the order's functions can be called."""
+    def cancel(self, order: Order) -> bool:
+        """Returns once none of the order's functions can be called. False if it had ended."""
         with self._changed:
+            was_pending = order in self._waiting or order in self._running
             self._waiting.discard(order)
             if order in self._running:
                 self._running[order].process.kill()
+                self._running[order].process.wait()
                 self._changed.wait_for(lambda: order not in self._running)
+            return was_pending
 
     def _take(self, compiler: _Compiler | None) -> tuple[Order, _Compiler] | None:
         """The next order, and a compiler for it. None if the thread is to end."""
@@ -123,6 +126,9 @@ class Compilers:
             while has_order and self._waiting:
                 order = max(self._waiting, key=lambda order: order.wanted_at)
                 self._waiting.remove(order)
+                if compiler and compiler.process.poll() is not None:
+                    compiler.close()
+                    compiler = None
                 try:
                     self._running[order] = compiler or _Compiler()
                     return order, self._running[order]
@@ -153,9 +159,6 @@ class Compilers:
         while taken := self._take(compiler):
             compiler = self._carry_out(*taken)
             del taken  # or its kernel would live as long as the thread waits
-            if compiler and compiler.process.poll() is not None:
-                compiler.close()
-                compiler = None
         if compiler:
             compiler.close()
 

@@ -32,6 +32,8 @@ class Program:
 
 
 class Context:
+    """A CUDA context, with its streams. Loading a program into it waits for its kernels."""
+
     def __init__(self, card: Card, handle: Any, when_idle: deque[Callable[[], None]]) -> None:
         self._card, self._handle, self._when_idle = card, handle, when_idle
         self.native = ffi.new("rukh_context *", {"handle": ffi.cast("void *", int(handle))})

@@ -14,6 +14,8 @@ _MESSAGE_BYTES = ffi.sizeof("rukh_message")
 
 
 class Executor:
+    """The C executor, which launches planned dispatches and sends the others to Python."""
+
     def __init__(self, base: Any) -> None:
         """`base` is a `rukh_base`, whose engine must outlive this one's use."""
         reading, self._pipe = os.pipe()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from itertools import product
-from operator import le
+from operator import add, le
 from typing import NamedTuple
 
 _MOST_GROUPS = 2**31 - 1, 65535, 65535  # in one launch
@@ -12,15 +12,15 @@ Triple = tuple[int, ...]
 
 
 class Box(NamedTuple):
-    """Workgroups."""
+    """A block of workgroups: the first one's ids, and how many there are along each axis."""
 
     first: Triple
     groups: Triple
 
     def within(self, other: "Box") -> "Box":
-        """It may have none."""
+        """The workgroups that are in both boxes, which may be none."""
         first = tuple(map(max, self.first, other.first))
-        ends = map(min, *(map(sum, zip(*box, strict=True)) for box in (self, other)))
+        ends = map(min, map(add, self.first, self.groups), map(add, other.first, other.groups))
         return Box(first, tuple(max(end - at, 0) for at, end in zip(first, ends, strict=True)))
 
     def batches(self, most: int) -> Iterator["Box"]:
@@ -54,10 +54,11 @@ def parts_of(grid: Triple, group: Triple) -> list[Part]:
         whole, rest = divmod(items, size)
         return [run for run in ((0, whole, size), (whole, 1, rest)) if run[1] and run[2]]
 
-    choices = (
-        zip(*runs[::-1], strict=True) for runs in product(*map(along, grid[::-1], group[::-1]))
-    )
-    return [Part(Box(first, groups), shape) for first, groups, shape in choices]
+    parts = []
+    for z, y, x in product(*(along(grid[axis], group[axis]) for axis in (2, 1, 0))):
+        first, groups, shape = zip(x, y, z, strict=True)
+        parts.append(Part(Box(first, groups), shape))
+    return parts
 
 
 def groups_along(grid: Triple, group: Triple) -> Triple:

@@ -12,6 +12,7 @@ from rukh.engine.cuda.abi import RECIPROCAL_BITS, WARP
 from rukh.engine.cuda.compilation import Compilation
 from rukh.engine.cuda.contexts import Context, Program
 from rukh.engine.cuda.executor import Executor
+from rukh.engine.cuda.grids import Triple
 from rukh.engine.cuda.translation import Variant, kernarg_slot
 from rukh.engine.cuda.translator import Translator
 from rukh.engine.fault import Fault, Outcome
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
 
 _MOST_PLANS = 64
 
-Triple = tuple[int, ...]
 Plans = dict[tuple[int, ...], Any]  # `rukh_plan`s, by the workgroup's shape, LDS and scratch
 
 
@@ -51,14 +51,15 @@ class CudaKernel(Translator):
         """For the dispatch's workgroups of that shape. The first call starts it."""
         lds_bytes = self.rounded_lds(dispatch.lds_bytes)
         fixed_lds = lds_bytes if lds_bytes == self.fixed_lds else None
-        variant = Variant.of(shape, self.wave_size, fixed_lds, dispatch.private_bytes)
+        private_bytes = 0 if self.has_dynamic_stack else dispatch.private_bytes
+        variant = Variant.of(shape, self.wave_size, fixed_lds, private_bytes)
         with self.lock:
             if variant not in self._compilations:
                 self._compilations[variant] = Compilation(self, variant)
             return self._compilations[variant]
 
     def program_of(self, compilation: Compilation) -> Program:
-        """Says how it may be unlike a card, which does not tell what a wave reaches."""
+        """Gives the finished program, and prints the notices of all that a wave can reach."""
         program, compiled = compilation.program(), compilation.compiled
         assert compiled is not None
         self._approximate = self._approximate.union(compiled.approximate)

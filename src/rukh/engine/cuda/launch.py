@@ -34,6 +34,8 @@ class SlowOnCard(Untranslatable):
 
 
 class Launch:
+    """One dispatch on its way to the card: compiled, then prepared, then run."""
+
     def __init__(self, kernel: CudaKernel, task: Any) -> None:
         """Starts whatever compiling a `rukh_task` needs."""
         self._kernel, self._task, self._dispatch = kernel, task, task.dispatch
@@ -74,10 +76,9 @@ class Launch:
             self._check_cooperative(context)
         snapshot = self._space.mappings.snapshot()
         bindings = [self._bind(plan, snapshot) for plan in self._plans]
-        if problem := next(
-            (_PROBLEMS[it.problem] for it in bindings if it.problem in _PROBLEMS), ""
-        ):
-            raise Untranslatable(problem)
+        for binding in bindings:
+            if binding.problem in _PROBLEMS:
+                raise Untranslatable(_PROBLEMS[binding.problem])
         for program, binding in zip(programs, bindings, strict=True):
             self._check_reach(program, binding)
 
@@ -102,9 +103,8 @@ class Launch:
         binding, startup = ffi.new("rukh_binding *"), self._kernel.native
         arguments = self._executor.pointer, plan, snapshot.native, self._dispatch, binding
         lib.rukh_cuda_bind(*arguments)
-        if (
-            binding.problem == lib.RUKH_ARGUMENTS_IN_VRAM
-        ):  # reading brings the host's pages up to date
+        if binding.problem == lib.RUKH_ARGUMENTS_IN_VRAM:
+            # Reading brings the host's pages up to date.
             preloaded = self._dispatch.kernarg_address + startup.preload_offset
             self._space.read_some(preloaded, 4 * startup.preload_words)
             self._space.read_some(binding.parameters.kernarg, plan.argument_bytes)
@@ -129,16 +129,15 @@ class Launch:
 
     def _own_mapping(self, binding: Any) -> CardMapping | None:
         """HIP keeps a cooperative launch's barrier among the arguments, where only its waves go."""
-        found = (
-            self._space.mappings.find(binding.parameters.kernarg) if self._dispatch.gws else None
-        )
+        if not self._dispatch.gws:
+            return None
+        found = self._space.mappings.find(binding.parameters.kernarg)
         return found if found and found.allows(Request.STORE) else None
 
     def _check_reach(self, program: Program, binding: Any) -> None:
         for number, (root, mapping) in self._out_of_reach(program, binding).items():
-            is_served = self._gets_copy(program, number, mapping) or mapping is self._own_mapping(
-                binding
-            )
+            is_own = mapping is self._own_mapping(binding)
+            is_served = is_own or self._gets_copy(program, number, mapping)
             if root >= ARGUMENTS and mapping.is_writable and not is_served:
                 raise SlowOnCard(
                     "it does atomics on the host's memory"

@@ -1,5 +1,6 @@
 """Memory on the card, and the moves of VRAM between the card and the host."""
 
+import os
 import threading
 import time
 import weakref
@@ -120,6 +121,11 @@ class Memory:
         """About how long it takes to move VRAM to the other side and back."""
         one_way = self._vram_bytes / _BYTES_MOVED_A_SECOND + len(self._vram) * _SECONDS_FOR_A_BUFFER
         return 2 * one_way
+
+    def fits_on_host(self) -> bool:
+        """Whether VRAM is on the host, or would take at most a quarter of the host's memory."""
+        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return not self.is_on_card or 4 * self._vram_bytes <= host_bytes
 
     @property
     def has_one_user(self) -> bool:

@@ -15,6 +15,7 @@ from rukh.engine.cuda.memory import Buffer
 from rukh.engine.protocols import AddressSpace
 from rukh.memory.space import Permission, Unmapped
 from rukh.targets import Target
+from rukh.text import say
 
 if TYPE_CHECKING:
     from rukh.engine.cuda.engine import CudaEngine
@@ -161,8 +162,11 @@ class CudaSpace(AddressSpace):
         return self._host.mapping_at(address)
 
     def close(self) -> None:
-        for order in list(self.orders):
-            COMPILERS.cancel(order)
+        if unfinished := sum(map(COMPILERS.cancel, list(self.orders))):
+            say(
+                f"the card's code was not ready in time for {unfinished} of the kernels; "
+                "with RUKH_CUDA_COMPILE=wait it is finished, and cached for later runs"
+            )
         self.engine.spaces.discard(self)
         for mapping in self.mappings:
             self.unmap(mapping.start)

@@ -19,6 +19,7 @@ from rukh.text import say
 _MOMENT_SECONDS = 0.05  # between looks at whether a dispatch has been cancelled, or compiled
 _STUCK_SECONDS = 5  # after which the kernels on the other side may be waiting for this one
 _NOT_YET_COMPILED = "some launches came before it was compiled"
+_VRAM_ON_HOST = "another queue's kernel was running there, and kept VRAM on the host"
 
 
 def announce_fallback(kernel: CudaKernel, reason: str) -> None:
@@ -87,9 +88,8 @@ class Task:
             patience = _MOMENT_SECONDS
             if self._native.is_cancelled:
                 raise _Cancelled
-            is_due = time.monotonic() >= due and not self._engine.settings.waits_for_card
-            if is_due and self._kernel.is_alike_on_cpu and self._stand_in(launch):
-                self._kernel.fallback = self._kernel.fallback or _NOT_YET_COMPILED
+            is_due = time.monotonic() >= due and self._memory.fits_on_host()
+            if is_due and self._may_stand_in() and self._stand_in(launch, _NOT_YET_COMPILED):
                 return False
         return True
 
@@ -99,18 +99,23 @@ class Task:
                 if is_there:
                     self._dispatch.engine_state = ffi.NULL
                     return launch.run(first_group)
-            if not first_group and (is_stuck or self._may_stand_in()) and self._stand_in(launch):
+            may_stand_in = is_stuck or self._may_stand_in()
+            if may_stand_in and self._stand_in(launch, _VRAM_ON_HOST, first_group):
                 break
         return None
 
     def _may_stand_in(self) -> bool:
         return not self._engine.settings.waits_for_card and self._kernel.is_alike_on_cpu
 
-    def _stand_in(self, launch: Launch) -> bool:
+    def _stand_in(self, launch: Launch, reason: str, first_group: int = 0) -> bool:
         """Runs it on the CPU until the card can take the rest. False if VRAM cannot move yet."""
         with self._memory.held_for_kernel(False, _MOMENT_SECONDS) as is_there:
             if not is_there:
                 return False
+            if not self._kernel.is_alike_on_cpu:
+                self._announce(reason)
+            self._kernel.fallback = self._kernel.fallback or reason
+            self._dispatch.first_group = first_group
             lib.rukh_cuda_run_on_cpu(self._executor, self._native)
             try:
                 taken = self._cut_when_ready(launch)
@@ -121,7 +126,7 @@ class Task:
         return True
 
     def _cut_when_ready(self, launch: Launch) -> int:
-        """Gives how many workgroups the CPU runs. It does not read the dispatch's eventfd."""
+        """Gives the first workgroup that the CPU leaves. It does not read the task's eventfd."""
         ended, began = select.poll(), time.monotonic()
         ended.register(self._native.ended, select.POLLIN)
         while not ended.poll(1000 * _MOMENT_SECONDS):
@@ -147,10 +152,13 @@ class Task:
                 has_said = True
         return None
 
-    def _run_on_cpu(self, reason: str) -> None:
+    def _announce(self, reason: str) -> None:
         if reason not in self._kernel.announced:
             self._kernel.announced.add(reason)
             announce_fallback(self._kernel, reason)
+
+    def _run_on_cpu(self, reason: str) -> None:
+        self._announce(reason)
         self._kernel.fallback = reason
         lib.rukh_cuda_run_on_cpu(self._executor, self._native)
         os.eventfd_read(self._native.ended)

@@ -1,4 +1,4 @@
-"""Translates a kernel for the card. It needs none."""
+"""Translates a kernel to LLVM IR for an NVIDIA GPU. This step needs neither driver nor card."""
 
 from functools import cached_property
 
@@ -37,8 +37,9 @@ class Translator(Kernel):
         """Matrix products are left to the tensor cores, and the choice of NaNs to the card."""
         super().__init__(memory, target, address, descriptor, notices, exact)
         self.native, self.exact = self.startup.native, exact
-        declared = KernelDescriptor.parse(descriptor).group_segment_fixed_size
-        self.fixed_lds = self.rounded_lds(declared)
+        parsed = KernelDescriptor.parse(descriptor)
+        self.fixed_lds = self.rounded_lds(parsed.group_segment_fixed_size)
+        self.has_dynamic_stack = parsed.uses_dynamic_stack
 
     def rounded_lds(self, size: int) -> int:
         return size + -size % int(self.native.lds_granule)

@@ -126,6 +126,7 @@ struct rukh_dispatch {
   void *engine_state;
   uint64_t submitted; /* in nanoseconds of the monotonic clock */
   rukh_dispatch *next_relayed;
+  uint64_t first_group; /* where the CPU engine starts, if those before it have been run */
 
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
   const uint32_t *user_data;

@@ -309,6 +309,10 @@ static int offer(rukh_executor *executor, vgpu_queue *queue, aql_packet *packet,
   vgpu_job job = {dispatch_of(queue, &packet->dispatch, index)};
   if (!known || vgpu_fill_job(queue->device, queue->resources, &job, known->kernel, known->wave_size))
     return 0;
+  if (job.dispatch.private_bytes &&
+      !vgpu_take_scratch(queue->device, &job, shared_of(queue)->compute_tmpring_size))
+    return 0;
+  job.dispatch.scratch_waves = 0; /* it is told the size of the queue's scratch, but has none of it */
   return executor->run_ahead(executor, &queue->job.dispatch, &job.dispatch);
 }
 

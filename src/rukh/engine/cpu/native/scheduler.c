@@ -368,6 +368,7 @@ static void submit(rukh_executor *executor, rukh_dispatch *dispatch) {
   job *added = aligned_alloc(64, sizeof begun + (begun.max_slots + 15) / 16 * 64);
   if (!added) abort(); /* there is no way to report it that does not need memory too */
   *added = begun;
+  added->next_group = dispatch->first_group;
   added->free_numbers = (uint32_t *)(added + 1);
 
   pthread_mutex_lock(&e->lock);

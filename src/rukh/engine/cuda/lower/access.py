@@ -17,8 +17,9 @@ Words = Sequence[Value]
 
 
 def _space(memories: Memories, access: Access) -> str:
-    is_coherent = access.coherent and access.place.space is Space.GLOBAL
-    return ".volatile" * is_coherent + memories.state_space(access)
+    if access.place.space is Space.GLOBAL and (access.coherent or memories.keeps_order(access)):
+        return f".volatile{memories.state_space(access)}"
+    return memories.state_space(access)
 
 
 def _pieces(warp: Warp, memories: Memories, access: Access) -> list[tuple[str, int, int, int]]:
@@ -134,10 +135,11 @@ def _load_dealt(
 ) -> None:
     """Where a half has two pointers, each gives every other word."""
     warp, together = values.warp, len(halves[0])
-    again = [
-        load(warp, memories, access, Pointer(each[0], ALWAYS)) for each in halves if together == 1
-    ]
-    for each in halves if together > 1 else ():
+    again = []
+    for each in halves:
+        if together == 1:
+            again.append(load(warp, memories, access, Pointer(each[0], ALWAYS)))
+            continue
         text = "ld.shared.u32 $0, [$1+$2];"
         places = ((each[n % 2], 8 * (n // 2)) for n in range(access.words))
         again.append([warp.effect(text, "r=rn", *place)[0] for place in places])

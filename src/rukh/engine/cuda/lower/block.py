@@ -55,11 +55,10 @@ def _only_reads(ir: IrBlock) -> bool:
 
 
 def _unaligned(guarded: Guarded) -> Guarded:
-    return {
-        site: pointers
-        and [each._replace(is_aligned=not each.may_be_unaligned) for each in pointers]
-        for site, pointers in guarded.items()
-    }
+    def relaxed(pointers: list[Pointer]) -> list[Pointer]:
+        return [each._replace(is_aligned=not each.may_be_unaligned) for each in pointers]
+
+    return {site: relaxed(pointers) if pointers else pointers for site, pointers in guarded.items()}
 
 
 class Stream(NamedTuple):
@@ -326,9 +325,12 @@ class Block:
         registers.save(active_too=True)
         usual, misses = self._values(general.inst, general.ir), []
         usual.usual = shortcuts
+        conditions = [node.args[0] for node in shortcuts]
         for half in warp.halves:
-            holds = reduce(warp.both, (usual.of(node.args[0], half) for node in shortcuts))
+            holds = reduce(warp.both, (usual.of(each, half) for each in conditions))
             misses.append(warp.both(registers.scalar(EXEC + half).bit, warp.negate(holds)))
+        if general.ir.scalar_writes:  # which happen even if no lane is active
+            misses += [warp.negate(usual.of(each)) for each in conditions if not each.varying]
         slow, fast, after = (warp.new_label() for _ in range(3))
         warp.branch(warp.any(misses), slow, fast, likely=False)
         for label, values in (fast, usual), (slow, general):
@@ -395,7 +397,8 @@ class Block:
         self.registers.save()
         with self.registers.alternative():
             tensor.change_tiles(warp, self.registers, self.tiles, self.function.tiles[key])
-        if (source, key) in self.function.structure.back_edges and self.is_watched:
+        is_watched = self.is_watched or key != self._leader
+        if (source, key) in self.function.structure.back_edges and is_watched:
             with warp.rarely(warp.compare("uge", self._spend(1), _POLL_INTERVAL)):
                 warp.write("rounds", i32(0))
                 warp.effect(FENCE)  # so that even a loop with no fence sees others' stores

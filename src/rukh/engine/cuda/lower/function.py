@@ -79,7 +79,8 @@ def _guarded_blocks(structure: Structure) -> set[CodeAddress]:
 class Function:
     def __init__(self, structure: Structure, startup: Startup, variant: Variant) -> None:
         self.structure, self.startup, self.variant = structure, startup.native, variant
-        self.graph, self.blocks = graph, _ = structure.graph, structure.blocks
+        self.graph = graph = structure.graph
+        self.blocks = structure.blocks
         self.variables: dict[str, str] = {}
         self.argument_bytes = _argument_bytes(graph)
         local_bytes = variant.private_bytes
@@ -127,7 +128,7 @@ class Function:
         def new_block() -> Block:
             return Block(self, leader, self.tiles[leader])
 
-        if loop := counted_loop(insts) if leader in self.guarded else None:
+        if leader in self.guarded and (loop := counted_loop(insts)):
             copies = first, unrolled, plain, general = [new_block() for _ in range(4)]
             for copy in copies[1:]:
                 copy.again = copy.warp.entry

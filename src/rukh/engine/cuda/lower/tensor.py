@@ -208,6 +208,8 @@ def tiles_of(ir: IrBlock) -> tuple[Tile | None, Tile | None]:
     factors = {node for matrix in (product.a, product.b) for node in matrix.values}
     if tiles[0] and tiles[0].locations & registers_under(factors):
         tiles[0] = None
+    if tiles[0] and tiles[0].locations & ir.usage.writes not in (0, tiles[0].locations):
+        tiles[0] = None  # the registers that the result leaves would stay rearranged
     return tiles[0], tiles[1]
 
 

@@ -53,7 +53,12 @@ def use_counter(warp: Warp, event: Event, request: Value, count: Value) -> None:
     if event is Event.GWS_INIT:
         counter.release_all(ALWAYS, count)
     elif event is Event.GWS_BARRIER:
-        is_last = warp.is_zero(counter.update("dec.u32", _COUNT, ALWAYS, count))
+        # `dec` starts the next round at zero, but also if this round's count is above the next's.
+        is_above = warp.compare("sgt", counter.load(_COUNT), count)
+        subtracted = counter.update("add.u32", _COUNT, is_above, -1)
+        wrapped = counter.update("dec.u32", _COUNT, warp.negate(is_above), count)
+        is_last = warp.is_zero(warp.select(is_above, subtracted, wrapped))
+        counter.update("exch.b32", _COUNT, warp.both(is_last, is_above), count)
         counter.update("add.u32", _RELEASES, is_last, 1)
         counter.wait(releases, warp.negate(is_last), takes=False)
     else:
