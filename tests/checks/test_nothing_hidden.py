@@ -105,6 +105,19 @@ def test_suppressing_one_caller_of_a_kernel_does_not_hide_another(tmp_path, know
     assert (found.launch[0].function.rpartition(".")[2], found.count) == (left, 3)
 
 
+@pytest.mark.parametrize(("known", "left"), [("byte", "short"), ("short", "byte")])
+def test_suppressing_one_instruction_does_not_hide_another_of_its_line(tmp_path, known, left):
+    source = """extern "C" __global__ void store(char *x) { x[100] = 1; ((short *)x)[60] = 2; }"""
+    path = suppressing(tmp_path, f'instruction = "global_store_{known} *"')
+    with rukh.open("gfx90a", check="memory", suppressions=path) as gpu:
+        kernel = gpu.load(compile_hip(source, "gfx90a", "-g"))["store"]
+        kernel.launch(groups=1, group_size=1, args=(gpu.zeros(8, np.int8),))
+        with pytest.raises(rukh.KernelError) as raised:
+            gpu.synchronize()
+    (found,) = raised.value.findings
+    assert found.here.instruction.startswith(f"global_store_{left} ")
+
+
 def test_a_launch_that_is_too_large_for_the_race_check_is_a_finding():
     with rukh.open("gfx90a", check="race") as gpu:
         kernel = gpu.load(assemble_kernel("s_trap 2", "gfx90a"))["test"]  # which ends it at once

@@ -53,13 +53,12 @@ class Reporter:
             sides = zip((finding.here, finding.other), (found.here, found.other), strict=True)
             # An unrolled loop has many instructions for one line.
             places = frozenset((at and (at.source or at.pc), it.verb) for at, it in sides if it)
-            # All that a suppression looks at is in the key, so folding can hide nothing.
             launches = (
                 None if finding.here else (finding.launch, finding.other_launch, finding.allocation)
             )
-            by_caller = any(each.caller and each.covers(finding) for each in self._suppressions)
             symbols = frozenset((finding.symbol, finding.other_symbol))
-            key = finding.kind, symbols, places, launches, by_caller
+            # One that is suppressed must not stand for one that is not.
+            key = finding.kind, symbols, places, launches, self._is_covered(finding)
             if key not in folded:
                 folded[key] = self.unless_suppressed(finding)
                 new.append(key)
@@ -83,13 +82,13 @@ class Reporter:
 
     def is_suppressed(self, sighting: Sighting) -> bool:
         """This does not count it. Any thread may ask."""
-        if not self._suppressions:
-            return False
-        finding = self._finding(sighting)
+        return bool(self._suppressions) and self._is_covered(self._finding(sighting))
+
+    def _is_covered(self, finding: Finding) -> bool:
         return any(suppression.covers(finding) for suppression in self._suppressions)
 
     def unless_suppressed(self, finding: Finding) -> Finding | None:
-        is_covered = any(suppression.covers(finding) for suppression in self._suppressions)
+        is_covered = self._is_covered(finding)
         self.suppressed += is_covered
         return None if is_covered else finding
 
