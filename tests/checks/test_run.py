@@ -132,13 +132,13 @@ def run_rectangles(reader, column, *options):
     return rukh_run("gfx90a", program, reader, str(column), options=["--check=race", *options])
 
 
-@pytest.mark.parametrize("reader", ["kernel", "copy"])
+@pytest.mark.parametrize("reader", ["kernel", "late-kernel", "copy"])
 def test_a_rectangles_copy_races_in_its_rows(reader, tmp_path):
     done = run_rectangles(reader, 31, f"--json={tmp_path}/found.json")
     [found] = json.loads((tmp_path / "found.json").read_text())["findings"]
     assert (found["kind"], found["address"]) == ("race", int(done.stdout, 16))
     assert found["other"] is None  # the copy engine has no instructions
-    assert 26 in [frame["line"] for frame in found["launch"] + found["other_launch"]]
+    assert 31 in [frame["line"] for frame in found["launch"] + found["other_launch"]]
 
 
 @pytest.mark.parametrize("reader", ["kernel", "copy"])

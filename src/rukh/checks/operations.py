@@ -109,6 +109,12 @@ class Operations:
             if len(self._copies) > _MOST_BACKTRACES:
                 del self._copies[next(iter(self._copies))]
 
+    def submitted(self) -> None:
+        """It has just announced packets or a copy, which their queue may be slow to begin."""
+        with self._lock:
+            self._heed_flags()
+            self._order.note_backlogs()
+
     def unmapping(self, address: int, size: int) -> None:
         with self._lock:
             self._unmapped.append((address, address + size))

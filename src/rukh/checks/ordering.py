@@ -103,7 +103,7 @@ class Ordering:
 
     def tells_host(self, queue: FollowedQueue) -> None:
         """All that the queue has done may be known to the host from now on."""
-        self._note_backlogs()
+        self.note_backlogs()
         self.has_told_host(queue)
 
     def has_told_host(self, queue: FollowedQueue) -> None:
@@ -120,7 +120,7 @@ class Ordering:
             self.tells_host(queue)
             return
         self._mailboxes.add(mailbox)
-        self._note_backlogs()
+        self.note_backlogs()
         if earlier := self._unseen.pop(address, None):  # it is used again only once that was known
             join(self._host, earlier.clock)
         space.write(address - _VALUE + _SEEN, bytes(4))
@@ -132,7 +132,7 @@ class Ordering:
         if len(self._published) > _MOST_PUBLISHED:
             del self._published[next(iter(self._published))]
 
-    def _note_backlogs(self) -> None:
+    def note_backlogs(self) -> None:
         """Packets that are waiting now owe nothing to what the host is about to learn."""
         ends = [(own, queue.submitted()) for queue, own in self._queues.items()]
         host = self._known_to_host()

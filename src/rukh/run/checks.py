@@ -53,6 +53,7 @@ class CheckService:
             lib.RUKH_CALL_SHARED: partial(self._allocated, Contents.SHARED),
             lib.RUKH_CALL_SUBMITS: self._submits,
             lib.RUKH_CALL_COPIES: self._copies,
+            lib.RUKH_CALL_SUBMITTED: lambda call: self._state(call).operations.submitted(),
             lib.RUKH_CALL_GOING: self._going,
             lib.RUKH_CALL_ROOM: self._room,
             lib.RUKH_CALL_FREED: self._freed,

@@ -61,6 +61,7 @@ enum rukh_call {
   RUKH_CALL_SHARED,    /* the same, for memory that the host can write at any time */
   RUKH_CALL_SUBMITS,   /* takes a queue's address, and the index that its doorbell is to get */
   RUKH_CALL_COPIES,    /* takes the address that the copy engine is to write to */
+  RUKH_CALL_SUBMITTED, /* follows either of the last two, once the doorbell has rung */
   RUKH_CALL_GOING,     /* takes an address that is to be freed in time, or 0 for all */
   RUKH_CALL_ROOM,      /* takes an address; gives the bytes from there to its allocation's end */
   RUKH_CALL_FREED,     /* takes an address, which the caller keeps until it is released */

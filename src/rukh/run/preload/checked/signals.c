@@ -2,6 +2,7 @@
  * see `kfd/native/sightings.h`. A signal that the runtime may read for itself is watched no more. */
 #include "checked.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "../../../kfd/native/aql.h"
@@ -75,11 +76,20 @@ LOAD(hsa_signal_load_relaxed)
 LOAD(hsa_signal_load_scacquire)
 LOAD(hsa_signal_load_acquire)
 
-#define STORE(name)                                                                     \
-  EXPORT void name(amd_signal_t *signal, int64_t value) {                               \
-    if (signal && signal->kind == AMD_SIGNAL_KIND_DOORBELL)                             \
+/* The service must note what the host knows now, since the queue may begin after it learns more. */
+static void tell_of_submission(void) {
+  int error = errno;
+  tell(RUKH_CALL_SUBMITTED, NULL, 0, 0, NULL);
+  errno = error;
+}
+
+#define STORE(name)                                                                      \
+  EXPORT void name(amd_signal_t *signal, int64_t value) {                                \
+    bool is_doorbell = signal && signal->kind == AMD_SIGNAL_KIND_DOORBELL;               \
+    if (is_doorbell)                                                                     \
       tell_from_here(RUKH_CALL_SUBMITS, (void *)(uintptr_t)signal->queue_ptr, value, 0); \
-    OWN(name)(signal, value);                                                           \
+    OWN(name)(signal, value);                                                            \
+    if (is_doorbell) tell_of_submission();                                               \
   }
 
 STORE(hsa_signal_store_relaxed)
@@ -112,7 +122,9 @@ EXPORT int hsa_amd_memory_async_copy(void *to, uint64_t to_agent, void *from, ui
                                      size_t size, uint32_t count, amd_signal_t **after, void *done) {
   unwatch(after, count);
   tell_from_here(RUKH_CALL_COPIES, to, 0, 0);
-  return OWN(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, count, after, done);
+  int status = OWN(hsa_amd_memory_async_copy)(to, to_agent, from, from_agent, size, count, after, done);
+  tell_of_submission();
+  return status;
 }
 
 EXPORT int hsa_amd_memory_async_copy_on_engine(void *to, uint64_t to_agent, void *from,
@@ -121,8 +133,10 @@ EXPORT int hsa_amd_memory_async_copy_on_engine(void *to, uint64_t to_agent, void
                                                bool is_forced) {
   unwatch(after, count);
   tell_from_here(RUKH_CALL_COPIES, to, 0, 0);
-  return OWN(hsa_amd_memory_async_copy_on_engine)(to, to_agent, from, from_agent, size, count, after,
-                                                  done, engine, is_forced);
+  int status = OWN(hsa_amd_memory_async_copy_on_engine)(to, to_agent, from, from_agent, size, count,
+                                                        after, done, engine, is_forced);
+  tell_of_submission();
+  return status;
 }
 
 typedef struct {
@@ -139,8 +153,10 @@ EXPORT int hsa_amd_memory_async_copy_rect(hsa_pitched_ptr_t *to, uint32_t *to_of
     size_t offset = to_offset[0] + to_offset[1] * to->pitch + to_offset[2] * to->slice;
     tell_from_here(RUKH_CALL_COPIES, to->base + offset, 0, 0);
   }
-  return OWN(hsa_amd_memory_async_copy_rect)(to, to_offset, from, from_offset, range, agent,
-                                             direction, count, after, done);
+  int status = OWN(hsa_amd_memory_async_copy_rect)(to, to_offset, from, from_offset, range, agent,
+                                                   direction, count, after, done);
+  tell_of_submission();
+  return status;
 }
 
 EXPORT int hsa_amd_svm_prefetch_async(void *address, size_t size, uint64_t agent, uint32_t count,
