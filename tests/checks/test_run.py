@@ -141,6 +141,17 @@ def test_a_rectangles_copy_races_in_its_rows(reader, tmp_path):
     assert 31 in [frame["line"] for frame in found["launch"] + found["other_launch"]]
 
 
+def test_a_librarys_known_race_does_not_hide_one_between_streams(tmp_path):
+    source = tmp_path / "rectangles.hip"
+    text = PROGRAM.with_name("rectangles.hip").read_text()
+    source.write_text(text.replace("gather", "rocblas_check_numerics_gather"))
+    program = build_hip(source, "5.2.3", "gfx90a")
+    options = ["--check=race", "--suppressions=known"]
+    done = rukh_run("gfx90a", program, "kernel", "31", options=options)
+    assert done.returncode == 66
+    assert "which nothing orders with another copy's write" in done.stderr
+
+
 @pytest.mark.parametrize("reader", ["kernel", "copy"])
 def test_a_rectangles_copy_does_not_race_between_its_rows(reader):
     done = run_rectangles(reader, 32)

@@ -60,6 +60,11 @@ class Finding:
     other_launch: tuple[Frame, ...] = ()
     allocation: tuple[Frame, ...] = ()
 
+    @property
+    def is_between_launches(self) -> bool:
+        """Whether it is a race whose sides are in different launches, copies or fills."""
+        return self.kind == "race" and (self.other is None or self.other_symbol is not None)
+
     def __str__(self) -> str:
         return self.describe()
 

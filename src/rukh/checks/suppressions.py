@@ -1,7 +1,7 @@
 """A file that names findings which are not to be reported."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -29,6 +29,7 @@ class Suppression:
     instruction: str | None = None
     caller: str | None = None
     reason: str | None = None
+    is_within_launches: bool = False  # so it covers no race between two
 
     def _matches_caller(self, finding: Finding) -> bool:
         """Whether `caller` is absent, or names a call that led to either side's launch."""
@@ -39,6 +40,8 @@ class Suppression:
         return any(matches(self.caller, name) for name in names)
 
     def covers(self, finding: Finding) -> bool:
+        if self.is_within_launches and finding.is_between_launches:
+            return False
         sites = [site for site in (finding.here, finding.other) if site]
         lines = [line for site in sites for line in site.source]
         if not finding.here:  # the host's code is all that it has
@@ -113,11 +116,17 @@ def read_suppressions(path: str | os.PathLike[str]) -> list[Suppression]:
         raise RukhError(f"cannot read suppressions from {os.fspath(path)!r}: {error}") from None
 
 
+def _named(name: str | os.PathLike[str]) -> list[Suppression]:
+    if name != KNOWN.stem or os.path.exists(name):
+        return read_suppressions(name)
+    # It is the program that orders a library's kernels with other streams' work.
+    return [replace(each, is_within_launches=True) for each in read_suppressions(KNOWN)]
+
+
 def in_force(path: str | os.PathLike[str] | None) -> list[Suppression]:
     """Those of a user's file, if there is one. The word `known` names the file that ships with
     Rukh, and a list of files is parted by colons."""
     if path is None:
         return []
     names = [path] if not isinstance(path, str) or os.path.exists(path) else path.split(":")
-    files = (KNOWN if name == KNOWN.stem and not os.path.exists(name) else name for name in names)
-    return [suppression for file in files for suppression in read_suppressions(file)]
+    return [suppression for name in names for suppression in _named(name)]
