@@ -168,6 +168,12 @@ def test_fp16_ovfl_governs_every_half_result(open_gpu, tier):
 
 
 @both_tiers
+def test_an_invalid_division_gives_the_manuals_nan(open_gpu, tier):
+    text = "v_div_fixup_f32 v20, 1.0, v8, v8"
+    run_on_gfx1201(open_gpu, tier, [(text, 0, given, 0xFFC00000) for given in (0, 0x7F800000)])
+
+
+@both_tiers
 def test_omod_rounds_only_where_it_overflows(open_gpu, tier):
     """By the rules that rocjitsu measured on gfx1201."""
     double, halve = (f"v_max_num_f32 v20, v8, v8 {omod}" for omod in ("mul:2", "div:2"))

@@ -105,17 +105,24 @@ def _ends_a_division(quotient: F, denominator: F, numerator: F, mode: Mode) -> b
     return equivalent(quotient.node, _compilers_quotient(denominator, numerator, mode).node)
 
 
+def _divided(numerator: F, denominator: F) -> F:
+    """Zero by zero and infinity by infinity give a card's NaN, which is not Arm's."""
+    quotient = numerator / denominator
+    is_invalid = quotient.is_nan() & ~(numerator.is_nan() | denominator.is_nan())
+    return select(is_invalid, -math.nan, quotient)
+
+
 @vector("v_div_fixup_f32", "v_div_fixup_f64", "v_div_fixup_legacy_f16", subnormals=Subnormals.KEEP)
 @vector("v_div_fixup_f16", subnormals=Subnormals.KEEP, keeps_high=True)
 def fix_up(quotient: F, denominator: F, numerator: F, mode: Mode) -> F:
     """Gives the quotient its sign, or replaces it where the operands alone decide the result."""
     if _ends_a_division(quotient, denominator, numerator, mode):
-        return numerator / denominator
+        return _divided(numerator, denominator)
     denominator, numerator = as_input(denominator, mode), as_input(numerator, mode)
     ordinary = is_ordinary(numerator) & is_ordinary(denominator)
     if not isinstance(quotient, F16):
         underflow = bias(type(quotient)) + quotient.fraction_bits
         ordinary &= biased_exponent(denominator) - biased_exponent(numerator) <= underflow
-    special = numerator / denominator
+    special = _divided(numerator, denominator)
     overflowed = select(is_finite(quotient), quotient, overflow(mode, special))
     return select(ordinary, overflowed.copysign(special), special)
