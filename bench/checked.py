@@ -5,7 +5,7 @@ unchecked, on all cores.
 - Memory is the growth during one launch, as a multiple of the bytes that it touches.
   In the transpose, no two neighbouring words are written by one instruction.
 - rocPRIM's sample is that of `make compat` on a mi210, as wall time with a warm cache. It
-  takes hours, so it runs only when it is named.
+  takes about an hour, so it runs only when it is named.
 """
 
 import re

@@ -16,28 +16,26 @@ from rukh import replay
 from rukh.replay import Recording
 
 
-def _outputs(recordings: Sequence[Recording], stage: Stage) -> list[bytes]:
-    places = (place for each in recordings for place in each.writes.ranges())
-    return [stage.space.read(*place) for place in places]
-
-
-def _check(recordings: Sequence[Recording], stage: Stage) -> None:
+def _run_afresh(recordings: Sequence[Recording], memory: Memory, stage: Stage) -> list[bytes]:
+    """Gives all that the token writes. It overwrites its own input, so memory is filled first."""
+    stage.fill(memory)
+    stage.launch()
+    stage.wait()
     logits = recordings[-1].writes
     assert all(stage.space.read(*place) == logits.read(*place) for place in logits.ranges())
     assert not stage.fallbacks()
+    places = (place for each in recordings for place in each.writes.ranges())
+    return [stage.space.read(*place) for place in places]
 
 
 def measure(
     recordings: Sequence[Recording], memory: Memory, engine: str
 ) -> tuple[float, list[bytes]]:
     with Stage(recordings, memory, engine) as stage:
-        stage.launch()
-        stage.wait()
-        outputs = _outputs(recordings, stage)
-        _check(recordings, stage)
+        outputs = _run_afresh(recordings, memory, stage)
         warm_up(lambda: (stage.launch(), stage.wait()))
         taken = seconds(stage.launch, stage.wait, launches=1, runs=11)
-        _check(recordings, stage)
+        assert _run_afresh(recordings, memory, stage) == outputs
         return taken, outputs
 
 

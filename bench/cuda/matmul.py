@@ -74,8 +74,10 @@ def measure(case: tuple[Any, ...]) -> Row:
     return (triton if case in TILINGS else tensile)(a, b, *case)
 
 
-def main() -> None:
-    cases, rows = [*GEMMS, *TILINGS], []
+def main(*cards: str) -> None:
+    """With `cards`, only their Tensile kernels are timed: the mi300x's compile for many minutes."""
+    gemms = [(card, layout) for card, layout in GEMMS if card in cards or not cards]
+    cases, rows = [*gemms, *TILINGS], []
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         list(pool.map(measure, cases))  # which fills the disk cache, on all cores
     for name, theirs, ours in map(measure, cases):

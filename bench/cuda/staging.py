@@ -69,12 +69,10 @@ class Stage(ExitStack):
         runtime = self.enter_context(Runtime(client, {}))
         (device,), arguments = client.process.devices.values(), recordings[0].description.dispatch
         self.space, self._engine = device.space, machine.parts.engine
-        for mapping, contents in memory:
-            self._map(
-                mapping,
-                contents,
-                not 0 <= arguments.kernarg_address - mapping.address < mapping.size,
-            )
+        for mapping, _ in memory:
+            has_arguments = 0 <= arguments.kernarg_address - mapping.address < mapping.size
+            self._map(mapping, is_vram=not has_arguments)
+        self.fill(memory)
         self.space.names |= {it.description.kernel.address: it.symbol for it in recordings}
         self._signal = runtime.signals.create(0)
         self._queue = runtime.create_queue(runtime.gpus[0], _RING_PACKETS, self._fail)
@@ -82,21 +80,22 @@ class Stage(ExitStack):
         self._failure: object = None
         self._packets = b"".join(map(self._packet, recordings))
 
-    def _map(self, mapping: Mapping, contents: Bytes, is_vram: bool) -> None:
+    def _map(self, mapping: Mapping, is_vram: bool) -> None:
         pages = np.frombuffer(mmap.mmap(-1, mapping.size), np.uint8)
         place = mapping.address, mapping.size, pages.ctypes.data
         self._kept.append(
             (pages, is_vram and self._engine.back_vram(pages.ctypes.data, mapping.size))
         )
         self.space.map(*place, Permission(mapping.permission) | Permission.WRITE)
-        for start in range(0, mapping.size, step := 4 << 20):
-            self.space.write(mapping.address + start, contents[start : start + step].tobytes())
+
+    def fill(self, memory: Memory) -> None:
+        for mapping, contents in memory:
+            for start in range(0, mapping.size, step := 4 << 20):
+                self.space.write(mapping.address + start, contents[start : start + step].tobytes())
 
     def _packet(self, recording: Recording) -> bytes:
-        dispatch, header = (
-            recording.description.dispatch,
-            aql.HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER,
-        )
+        dispatch = recording.description.dispatch
+        header = aql.HSA_PACKET_TYPE_KERNEL_DISPATCH | IN_ORDER
         shape = *dispatch.group, *dispatch.grid, dispatch.private_bytes, dispatch.lds_bytes
         pointers = recording.description.kernel.address, dispatch.kernarg_address
         signal = self._signal.handle if recording is self._recordings[-1] else 0

@@ -1,5 +1,6 @@
 """The cuda engine's launching, waiting and compiling, on a driver that has no card."""
 
+import marshal
 import os
 import subprocess
 import sys
@@ -55,3 +56,14 @@ def test_the_rest_of_a_grid_is_launched_once(most):
             for place in product(*(range(at, at + n) for at, n in zip(start, groups, strict=True)))
         ]
         assert sorted(launched) == sorted(order[first:])
+
+
+def test_a_busy_compiler_ends_when_its_engine_has_gone():
+    script = """if True:
+    import threading
+    from rukh.engine.cuda import compiling
+    compiling.open_card = lambda: None
+    compiling._compile = lambda *_: threading.Event().wait()
+    compiling.main()"""
+    job = marshal.dumps((0,) * 5)
+    subprocess.run([sys.executable, "-c", script], input=job, timeout=100, check=True)

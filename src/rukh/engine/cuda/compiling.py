@@ -6,7 +6,9 @@ Both write tuples with `marshal`. The engine sends a `Job`. The compiler then se
 
 import marshal
 import os
+import select
 import sys
+import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -91,7 +93,16 @@ def _compile(job: Job, channel: Channel, card: Future[Card]) -> Compiled:
     return Compiled(image, translation, *kernel.approximations(), illegal)
 
 
+def _end_with_the_engine() -> None:
+    """A step can take minutes, and its result is of no use once the engine's process has gone."""
+    closed = select.poll()
+    closed.register(sys.stdin, select.POLLHUP)
+    closed.poll()
+    os._exit(0)
+
+
 def main() -> None:
+    threading.Thread(target=_end_with_the_engine, daemon=True).start()
     channel = Channel(sys.stdin.buffer, os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     card = ThreadPoolExecutor().submit(open_card)
