@@ -31,7 +31,7 @@ LEFT_OUT = (
     "test_sums.py::test_(each_|f|dots.*f16_f16)",
     "test_(each_mnemonic|a_sample)_compiled",  # which repeat others on another tier
     "tests/kernels/test_random_",  # for which `test_on_card` stands in
-    "gfx1250|spread_over_a_cluster",  # whose kernels run on the CPU
+    "gfx1250|spread_over_a_cluster|silicon.test_samples",  # whose kernels run on the CPU
     "tests/prim/.*gfx(803|950|1030|1201)",
 )
 
