@@ -3,10 +3,14 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
 
-.PHONY: demo test test-hosts test-cuda sanitize conformance compat lint bench tools clean
+.PHONY: demo wheel test test-hosts test-cuda sanitize conformance compat lint bench tools clean
 
 demo: .venv/rukh-installed
 	$(BIN)/rukh demo
+
+# One for every Python from 3.11, in dist/.
+wheel:
+	scripts/make-wheel
 
 # glibc then fills new and freed memory, so that C which uses either goes wrong at once.
 test: tools .venv/dev-installed

@@ -4,8 +4,8 @@
 then builds its common handlers.
 """
 
+import os
 import re
-import runpy
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,6 +18,8 @@ SOURCE = Path("src/rukh")
 PRELOAD_VERSIONS = f"-Wl,--version-script={SOURCE}/run/preload/exports.map"
 INCLUDE = re.compile(r'^#include "(.+)"', re.MULTILINE)
 DIRECTIVE = re.compile(r"^#.*", re.MULTILINE)
+# Whether the build is for other machines too, as that of scripts/make-wheel is.
+IS_PORTABLE = os.environ.get("RUKH_PORTABLE") == "1"
 
 
 def declarations(header: Path) -> str:
@@ -42,7 +44,7 @@ def extension(header: Path) -> Extension:
         include_dirs=[str(header.parent)],
         define_macros=[("_GNU_SOURCE", None)],
         extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-fvisibility=hidden"],
-        libraries=["m"],
+        libraries=["m", "pthread"],
         py_limited_api=True,
     )
 
@@ -83,7 +85,12 @@ class BuildHandlers(Command):
     def run(self) -> None:
         packages = SOURCE.parent if self.editable_mode else self.build_lib
         sys.path.insert(0, str(packages))
-        runpy.run_module("rukh.engine.cpu.prebuilding", run_name="__main__")
+        sys.dont_write_bytecode = True  # or it would go into the wheel
+        from rukh.engine.cpu.prebuilding import own_level, write_pack
+        from rukh.llvm.host import architectures_levels
+
+        for level in architectures_levels() if IS_PORTABLE else [own_level()]:
+            write_pack(level)
 
 
 class Build(build):

@@ -6,6 +6,7 @@ import pytest
 from rukh.engine.cpu import prebuilding, prebuilt, tiering
 from rukh.engine.cpu.compiler import wait_until_idle
 from rukh.isa.operands import Form
+from rukh.llvm.host import Host
 from rukh.llvm.jit import Jit
 from tests.support.toolchain import compile_opencl
 
@@ -74,15 +75,16 @@ def test_prebuilt_handlers_are_not_compiled(open_gpu, empty_cache, monkeypatch, 
         keys = [args[2] for args in compiled if len(args) == 3]
         return {key[0] for key in keys if isinstance(key[0], Form)}
 
-    monkeypatch.setattr(prebuilt, "PATH", tmp_path / "handlers.pack")
+    monkeypatch.setattr(prebuilt, "FOLDER", tmp_path)
     compiled = calls(Jit, "compile")
     launch(open_gpu(TARGET), 1001, groups=1)
     forms = forms_compiled()
     assert forms and forms <= set(prebuilding.common_forms())
 
-    pack = prebuilding.build(forms, prebuilding.shared_host())
+    level = prebuilding.own_level()
+    pack = prebuilding.build(forms, Host.at_level(level))
     for version, left in (pack.version, set()), (b"of other source", forms):
-        pack._replace(version=version).write(prebuilt.PATH)
+        pack._replace(version=version).write(prebuilt.path_of(level))
         monkeypatch.setenv("RUKH_CACHE_DIR", str(tmp_path / version.hex()))
         compiled.clear()
         launch(open_gpu(TARGET), 1001, groups=1)

@@ -16,6 +16,13 @@ _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 _LEVELS = {HostCode.AVX2: ("x86-64-v3", _AVX2), HostCode.AVX512: ("x86-64-v4", _AVX512)}
 
 
+def architectures_levels() -> tuple[HostCode, ...]:
+    """The levels that processors of this architecture can have, the widest first."""
+    if llvm.get_process_triple().startswith("x86_64"):
+        return HostCode.AVX512, HostCode.AVX2, HostCode.BASELINE
+    return (HostCode.BASELINE,)
+
+
 class Host(NamedTuple):
     triple: str
     cpu: str
@@ -24,15 +31,32 @@ class Host(NamedTuple):
     @classmethod
     def chosen(cls, code: HostCode) -> "Host":
         """This processor, or a lesser one whose code it can run."""
-        triple, features = llvm.get_process_triple(), llvm.get_host_cpu_features()
+        features = llvm.get_host_cpu_features()
+        native = cls(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
         if code is HostCode.NATIVE:
-            return cls(triple, llvm.get_host_cpu_name(), features.flatten())
-        if code is HostCode.BASELINE:
-            return cls(triple, "x86-64" if triple.startswith("x86_64") else "generic", "")
-        cpu, needed = _LEVELS[code]
-        if lacking := [name for name in needed if not features.get(name)]:
+            return native
+        if lacking := native.lacks(code):
             raise RukhError(f"RUKH_HOST_CODE is {code}, but this processor lacks {lacking[0]}")
+        return cls.at_level(code)
+
+    @classmethod
+    def at_level(cls, level: HostCode) -> "Host":
+        """Any processor of this architecture and that level, which this one may be below."""
+        triple = llvm.get_process_triple()
+        if level is HostCode.BASELINE:
+            return cls(triple, "x86-64" if triple.startswith("x86_64") else "generic", "")
+        cpu, needed = _LEVELS[level]
         return cls(triple, cpu, ",".join(f"+{name}" for name in needed))
+
+    def lacks(self, level: HostCode) -> list[str]:
+        """The features that code of that level needs, and this processor does not have."""
+        needed = _LEVELS[level][1] if level in _LEVELS else ()
+        return [name for name in needed if not self.has(name)]
+
+    @property
+    def levels(self) -> list[HostCode]:
+        """Those whose code it can run, the widest first."""
+        return [level for level in architectures_levels() if not self.lacks(level)]
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")

@@ -16,6 +16,7 @@ from rukh.kfd.abi import PAGE_BYTES
 from rukh.kfd.client import READ_WRITE
 from rukh.kfd.local import LocalMemory, failure, reserve_aligned
 from rukh.kfd.topology import Topology
+from rukh.memory.memfd import create_memfd
 from rukh.memory.ranges import RangeMap
 from rukh.rpc.foreign import ClientProcess, Thread
 from rukh.vgpu import Process
@@ -94,7 +95,7 @@ class RemoteClient(DirectClient):
 
     def map_anonymous(self, address: int, size: int) -> None:
         """Maps a new file, so that this process can update signals in the pages too."""
-        file = os.memfd_create("rukh-host-memory")
+        file = create_memfd("rukh-host-memory")
         try:
             os.ftruncate(file, size)
             self._map_file(address, size, file, 0, READ_WRITE)

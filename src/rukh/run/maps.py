@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from rukh.memory.memfd import create_memfd
 from rukh.vgpu import Process
 
 _FROM_ARENA = re.compile(rb"^(\S+ \S+ ([0-9a-f]+) .*?)/memfd:rukh-memory.*$", re.MULTILINE)
@@ -19,6 +20,6 @@ def open_maps(real: Path, process: Process) -> int:
         return line[1] + b"/dev/kfd"
 
     text = _FROM_ARENA.sub(rename, real.read_bytes())
-    with open(os.memfd_create("rukh-maps"), "wb") as copy:
+    with open(create_memfd("rukh-maps"), "wb") as copy:
         copy.write(text)
         return os.dup(copy.fileno())

@@ -14,6 +14,7 @@ from rukh.kfd.local import require
 from rukh.vgpu import Process
 
 _FLOCK = struct.Struct("hhqqi4x")
+_F_OFD_GETLK = 36  # which a Python that was built for an old glibc lacks
 
 
 class Secondaries:
@@ -55,5 +56,5 @@ class Secondaries:
 
 def _is_locked(file: int, byte: int) -> bool:
     asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, byte, 1, 0)
-    kind: int = _FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, asked))[0]
+    kind: int = _FLOCK.unpack(fcntl.fcntl(file, _F_OFD_GETLK, asked))[0]
     return kind != fcntl.F_UNLCK

@@ -18,6 +18,7 @@ from rukh.engine.cpu.space import CpuSpace
 from rukh.engine.notices import Notices
 from rukh.engine.pointers import address_of, owned
 from rukh.engine.protocols import AddressSpace, KernelObserver, Observer
+from rukh.memory.memfd import create_memfd
 from rukh.settings import THREADED_ONLY, Settings
 from rukh.targets import Target
 
@@ -53,7 +54,7 @@ class CpuEngine:
         self.settings, self.observer = settings, observer
         self.notices = Notices()
         self._handlers: dict[tuple[KernelObserver | None, bool, bool], Handlers] = {}
-        alarm = os.memfd_create("rukh-alarm")
+        alarm = create_memfd("rukh-alarm")
         self._close_alarm = weakref.finalize(self, os.close, alarm)
         os.ftruncate(alarm, ffi.sizeof("uint32_t"))
         self.native = owned(lib.rukh_engine_new(settings.threads, alarm), lib.rukh_engine_free)

@@ -7,8 +7,6 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 from rukh.cache import digest
 from rukh.engine.cpu import prebuilt
 from rukh.engine.cpu.handlers import excess_parameters, handler_text
@@ -44,17 +42,17 @@ def build(forms: Iterable[Form], host: Host) -> prebuilt.Pack:
         renamed = text.replace(f"@{SYMBOL}(", f"@{prebuilt.symbol_of(name)}(")
         functions[name] = renamed.removesuffix(WEIGHTS)
     code = compile_object("".join([*functions.values(), WEIGHTS]), host, host.machine())
-    return prebuilt.Pack(prebuilt.version(), host.triple, host.features, names, code)
+    return prebuilt.Pack(prebuilt.version(), host.triple, names, code)
 
 
-def shared_host() -> Host:
-    """The one that was asked for, or the best of this processor that others can share."""
-    if (chosen := Settings.from_environment().host_code) is HostCode.NATIVE:
-        features = llvm.get_host_cpu_features()
-        levels = {"avx512bw": HostCode.AVX512, "avx2": HostCode.AVX2}
-        chosen = next((levels[name] for name in levels if features.get(name)), HostCode.BASELINE)
-    return Host.chosen(chosen)
+def own_level() -> HostCode:
+    """The one that was asked for, or else the widest that this processor has."""
+    return Host.chosen(Settings.from_environment().host_code).levels[0]
+
+
+def write_pack(level: HostCode) -> None:
+    build(common_forms(), Host.at_level(level)).write(prebuilt.path_of(level))
 
 
 if __name__ == "__main__":
-    build(common_forms(), shared_host()).write(prebuilt.PATH)
+    write_pack(own_level())

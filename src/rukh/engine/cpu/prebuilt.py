@@ -8,16 +8,21 @@ import msgpack
 from rukh.cache import digest
 from rukh.llvm.backend import source_digest
 from rukh.llvm.host import Host
+from rukh.settings import HostCode
 from rukh.targets import TARGETS
 
 if TYPE_CHECKING:
     from rukh.isa.operands import Form
 
-PATH = Path(__file__).with_name("handlers.pack")
+FOLDER = Path(__file__).parent
 # Everything that decides what LLVM IR a key stands for, from the root of the package.
 SOURCES: tuple[str, ...] = ("targets/*.py", "ir/*.py", "isa/**/*.py", "analysis/*.py")
 SOURCES += ("engine/native/*.h", "engine/cpu/**/*.py", "engine/cpu/native/*.h")
 SOURCES += ("isa/tables/*.tsv", "engine/startup.py")  # which kernels' images depend on too
+
+
+def path_of(level: HostCode) -> Path:
+    return FOLDER / f"handlers-{level}.pack"
 
 
 def version() -> bytes:
@@ -36,7 +41,6 @@ def symbol_of(name: bytes) -> str:
 class Pack(NamedTuple):
     version: bytes
     triple: str
-    features: str  # that the host must have
     names: dict[bytes, bytes]  # the digest of each handler's IR, by its form's key
     code: bytes  # an object file
 
@@ -45,10 +49,9 @@ class Pack(NamedTuple):
 
 
 def pack_for(host: Host) -> Pack | None:
-    """None if the source has changed since the package was built, or the host lacks something."""
-    if not PATH.exists():
-        return None
-    pack = Pack(*msgpack.unpackb(PATH.read_bytes()))
-    needed = [feature.removeprefix("+") for feature in pack.features.split(",") if feature]
-    suits = pack.triple == host.triple and all(map(host.has, needed))
-    return pack if suits and pack.version == version() else None
+    """The widest that the host can run, of those built from today's source by this llvmlite."""
+    for path in filter(Path.exists, map(path_of, host.levels)):
+        pack = Pack(*msgpack.unpackb(path.read_bytes()))
+        if (pack.triple, pack.version) == (host.triple, version()):
+            return pack
+    return None

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 
 #include "../../kfd/native/events.h"
@@ -69,7 +70,7 @@ void wake_the_engine(void) {
 static bool copy(void *own, uint64_t address, size_t size, bool to_program) {
   struct iovec here = {own, size}, there = {(void *)address, size};
   __auto_type move = to_program ? process_vm_writev : process_vm_readv;
-  return move(gettid(), &here, 1, &there, 1, 0) == (ssize_t)size;
+  return move(syscall(SYS_gettid), &here, 1, &there, 1, 0) == (ssize_t)size;
 }
 
 static kfd_event *find(uint32_t id, uint32_t *slot) {

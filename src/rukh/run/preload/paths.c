@@ -101,19 +101,23 @@ static void let_go(int *copy) {
   (out->stx_mode ^= S_IFREG ^ S_IFCHR, out->stx_rdev_major = major(number_of(path)), \
    out->stx_rdev_minor = minor(number_of(path)))
 
-#define STATS(name, mode, at, how, parameters, ...)                                      \
+/* glibc before 2.33 has no `stat` to pass the call on to, so that goes to Linux. */
+#define NEXT_OR_FSTATAT(name, at, path, flags, ...) \
+  (NEXT(name) ? NEXT(name)(__VA_ARGS__) : syscall(SYS_newfstatat, at, path, out, flags))
+
+#define STATS(name, mode, at, how, parameters, call)                                     \
   EXPORT int name parameters {                                                           \
     MOVE_PATH(at, how, -1);                                                              \
-    int result = NEXT(name)(__VA_ARGS__);                                                \
+    int result = call;                                                                   \
     if (!result && moved != path && is_within(as_seen(moved), "/dev") && S_ISREG(out->mode)) \
       AS_DEVICE_##mode(as_seen(moved));                                                  \
     return result;                                                                       \
   }
 
 /* The same for a descriptor. Its mode and size spare nearly every other file the look at its path. */
-#define STATS_OPEN(name, parameters, ...)                             \
+#define STATS_OPEN(name, parameters, call)                            \
   EXPORT int name parameters {                                        \
-    int result = NEXT(name)(__VA_ARGS__);                             \
+    int result = call;                                                \
     if (result || out->st_mode != DEVICE_MODE || out->st_size) return result; \
     char buffer[PATH_MAX];                                            \
     const char *path = path_in_machine(file, buffer);                 \
@@ -132,19 +136,24 @@ static void let_go(int *copy) {
         moved, flags) \
   OPENS(FILE *, NULL, fopen##N, AT_FDCWD, how_fopen(mode), (const char *path, const char *mode), \
         moved == path ? products_for(path, mode, buffer) : moved, mode) \
-  STATS(stat##N, st_mode, AT_FDCWD, FOLLOWS, (const char *path, struct stat##N *out), moved, out) \
-  STATS(lstat##N, st_mode, AT_FDCWD, 0, (const char *path, struct stat##N *out), moved, out) \
+  STATS(stat##N, st_mode, AT_FDCWD, FOLLOWS, (const char *path, struct stat##N *out), \
+        NEXT_OR_FSTATAT(stat##N, AT_FDCWD, moved, 0, moved, out)) \
+  STATS(lstat##N, st_mode, AT_FDCWD, 0, (const char *path, struct stat##N *out), \
+        NEXT_OR_FSTATAT(lstat##N, AT_FDCWD, moved, AT_SYMLINK_NOFOLLOW, moved, out)) \
   STATS(fstatat##N, st_mode, at, how_at(flags), \
-        (int at, const char *path, struct stat##N *out, int flags), at, moved, out, flags) \
-  STATS_OPEN(fstat##N, (int file, struct stat##N *out), file, out) \
+        (int at, const char *path, struct stat##N *out, int flags), \
+        NEXT_OR_FSTATAT(fstatat##N, at, moved, flags, at, moved, out, flags)) \
+  STATS_OPEN(fstat##N, (int file, struct stat##N *out), \
+             NEXT_OR_FSTATAT(fstat##N, file, "", AT_EMPTY_PATH, file, out)) \
   STATS(__xstat##N, st_mode, AT_FDCWD, FOLLOWS, (int abi, const char *path, struct stat##N *out), \
-        abi, moved, out) \
-  STATS(__lxstat##N, st_mode, AT_FDCWD, 0, (int abi, const char *path, struct stat##N *out), abi, \
-        moved, out) \
+        NEXT(__xstat##N)(abi, moved, out)) \
+  STATS(__lxstat##N, st_mode, AT_FDCWD, 0, (int abi, const char *path, struct stat##N *out), \
+        NEXT(__lxstat##N)(abi, moved, out)) \
   STATS(__fxstatat##N, st_mode, at, how_at(flags), \
-        (int abi, int at, const char *path, struct stat##N *out, int flags), abi, at, moved, out, \
-        flags) \
-  STATS_OPEN(__fxstat##N, (int abi, int file, struct stat##N *out), abi, file, out) \
+        (int abi, int at, const char *path, struct stat##N *out, int flags), \
+        NEXT(__fxstatat##N)(abi, at, moved, out, flags)) \
+  STATS_OPEN(__fxstat##N, (int abi, int file, struct stat##N *out), \
+             NEXT(__fxstat##N)(abi, file, out)) \
   EXAMINES(int, scandir##N, AT_FDCWD, ENTERS, \
            (const char *path, struct dirent##N ***out, int (*keep)(const struct dirent##N *), \
             int (*order)(const struct dirent##N **, const struct dirent##N **)), \
@@ -154,8 +163,8 @@ FAMILY()
 FAMILY(64)
 
 STATS(statx, stx_mode, at, how_at(flags),
-      (int at, const char *path, int flags, unsigned mask, struct statx *out), at, moved, flags, mask,
-      out)
+      (int at, const char *path, int flags, unsigned mask, struct statx *out),
+      NEXT(statx)(at, moved, flags, mask, out))
 EXAMINES(int, access, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)
 EXAMINES(int, eaccess, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)
 EXAMINES(int, euidaccess, AT_FDCWD, FOLLOWS, (const char *path, int mode), moved, mode)

@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from rukh.kfd.local import LocalMemory, failure, require
 from rukh.limits import LimitReached, limit_behind
+from rukh.memory.memfd import create_memfd
 from rukh.vgpu._native import ffi, lib
 from rukh.vgpu.resources.free_ranges import FreeRanges
 
@@ -85,7 +86,7 @@ class Block:
 
 class Arena:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("rukh-memory")
+        self.descriptor = create_memfd("rukh-memory")
         # Hears of each allocation that a `ulimit` refuses. A client sees ENOMEM.
         self.on_limit: Callable[[LimitReached], None] = lambda _: None
         self._lock = threading.Lock()

@@ -13,6 +13,7 @@ from ctypes import Structure, sizeof
 
 from rukh.kfd import abi
 from rukh.kfd.local import LocalMemory, failure, require
+from rukh.memory.memfd import create_memfd
 from rukh.vgpu._native import ffi, lib
 
 _FIRST_OTHER_ID: int = lib.KFD_FIRST_OTHER_ID
@@ -30,7 +31,7 @@ def _slot(event_id: int) -> int:
 
 class Events:
     def __init__(self) -> None:
-        self.descriptor = os.memfd_create("rukh-events")  # of the table, until this is closed
+        self.descriptor = create_memfd("rukh-events")  # of the table, until this is closed
         self._close_file = weakref.finalize(self, os.close, self.descriptor)
         host, size = LocalMemory(), ffi.sizeof("kfd_events")
         os.ftruncate(self.descriptor, size)

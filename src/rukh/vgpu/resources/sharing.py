@@ -9,10 +9,10 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from rukh.kfd.local import failure, require
+from rukh.memory.memfd import create_memfd, seal
 from rukh.vgpu.resources.arena import Arena, Block
 
 _HANDLE_BYTES = 16
-_SEALS = fcntl.F_SEAL_WRITE | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SHRINK
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,10 @@ def _open_dma_buf(size: int) -> tuple[int, int]:
     so the first can take the lock only when all its copies are closed.
     """
     with ExitStack() as undo:
-        ours = os.memfd_create("dmabuf", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+        ours = create_memfd("dmabuf", may_be_sealed=True)
         undo.callback(os.close, ours)
         os.ftruncate(ours, size)
-        fcntl.fcntl(ours, fcntl.F_ADD_SEALS, _SEALS)
+        seal(ours)
         theirs = os.open(f"/proc/thread-self/fd/{ours}", os.O_WRONLY)
         undo.callback(os.close, theirs)
         fcntl.flock(theirs, fcntl.LOCK_EX)
