@@ -50,17 +50,19 @@ def main(*files):
             OCL_ICD_VENDORS=vendors, OCLGRIND_DATA_RACES="1", OCLGRIND_UNINITIALIZED="1"
         )
         theirs = suite.on_opencl("Oclgrind")
-    ours, ratios, rows = suite.on_rukh(rukh.open(TARGET, check="all")), [], []
+    ours, rows = suite.on_rukh(rukh.open(TARGET, check="all")), []
     for case in cases:
         (baseline, expected), (seconds, got) = theirs(case, runs=1), ours(case, runs=3)
         if case.name not in WRONG_ON_OCLGRIND:
             case.check(got, expected)
         baseline -= theirs(case._replace(name="empty"), runs=1)[0]
-        ratios.append(baseline / seconds)
-        times = f"{baseline * 1e3:.0f}", f"{seconds * 1e3:.1f}"
-        rows.append((f"`{case.name}`", *times, f"{ratios[-1]:.0f}"))
-    rows.append(("Geometric mean", "", "", f"{statistics.geometric_mean(ratios):.0f}"))
-    show(("Kernel", "Oclgrind, ms", "Rukh, ms", "Times faster"), rows)
+        rows.append((baseline / seconds, case.name, 1e3 * baseline, 1e3 * seconds))
+        print(*rows[-1], file=sys.stderr)
+    mean = statistics.geometric_mean(ratio for ratio, *_ in rows)
+    table = [(f"Geometric mean of {len(rows)}", "", "", f"{mean:.0f}")]
+    for label, (ratio, name, before, after) in ("Best", max(rows)), ("Worst", min(rows)):
+        table.append((f"{label}: `{name}`", f"{before:.0f}", f"{after:.1f}", f"{ratio:.0f}"))
+    show(("Kernel", "Oclgrind, ms", "Rukh, ms", "Times faster"), table)
 
 
 if __name__ == "__main__":

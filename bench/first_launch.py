@@ -17,7 +17,7 @@ import rukh
 from bench.suite import GROUP, Suite, best_seconds, show
 from tests.support.toolchain import compile_opencl
 
-TARGET, SLOWEST = "gfx942", 5
+TARGET, SLOWEST = "gfx942", 1
 
 
 def launcher(gpu, code, case):

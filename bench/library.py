@@ -1,7 +1,6 @@
 """`python -m bench.library` launches 500 of rocSPARSE's kernels for products, chosen at random,
 once each on a gfx90a, for a problem of size zero. A kernel's time runs from naming it to the end of
-the launch, so it bounds the wait for its first instruction, and includes loading its code object. A
-first process fills an empty cache with handlers, and a second uses them.
+the launch, and includes loading its code object.
 """
 
 import os

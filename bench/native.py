@@ -15,7 +15,7 @@ from bench.suite import DEFAULT_FILES, Suite, show
 
 TARGETS = ("gfx90a", "gfx942", "gfx1100")
 FILES = [*DEFAULT_FILES, Path(__file__).with_name("assorted.cl")]
-PLOT, SLOWEST = "performance.svg", 10
+PLOT, SLOWEST = "performance.svg", 3
 
 
 def plot(names, ratios, path):

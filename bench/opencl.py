@@ -1,7 +1,6 @@
 """`python -m bench.opencl [GPU]` times calls through PyOpenCL on a gfx90a, and on PoCL 7.1 in the
-same process. Each is the best of several. PoCL works inside the program. Rukh's launches are
-repeats, which [the stub makes by itself](opencl.md#how-it-works), as it does the small read.
-Creating and mapping a buffer ask the `rukh run` process.
+same process. Each is the best of several. Rukh's launches are repeats, which
+[need no call to `rukh run`](opencl.md#how-it-works).
 """
 
 import os

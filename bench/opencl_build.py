@@ -1,8 +1,7 @@
 """`python -m bench.opencl_build [TARGET]` times a small kernel from its source to its result on
 the host, against PoCL 7.1 with its cache off. Times are medians of three processes.
 
-Every kernel has a new constant in it, so Rukh's cache never holds the program. A warm cache has
-only the engine's code for each form of instruction, as it does once any like kernel has run.
+Every kernel is new. A warm cache has only the engine's code for each form of instruction.
 """
 
 import json

@@ -1,12 +1,9 @@
 """`python -m bench.profiler [kernels] [programs] [assorted]` times profiling against the same work
 unprofiled.
 
-- `kernels` are those of `bench/kernels.cl`, on gfx90a and gfx1100. A time is the best of seven
-  launches, once the kernel is compiled. Both runs must give the same result. `assorted` does the
-  same for those of `bench/assorted.cl` too, and runs only when it is named.
-- `programs` are whole commands, with `rukh profile --json --html` against `rukh run`, and need the
-  roots of `make compat`. llama.cpp gives 8 tokens of SmolLM2-135M, and rocblas-bench 5 SGEMMs of
-  1024³. Each is timed with an empty cache, and then as the best of two more runs.
+Kernels are those of `bench/kernels.cl`, and with `assorted` of `bench/assorted.cl` too; a time is
+the best of seven launches, once compiled. Programs are whole commands in the roots of
+`make compat`: 8 tokens of SmolLM2-135M, and 5 SGEMMs of 1024³. A warm time is the best of two.
 """
 
 import statistics
@@ -27,8 +24,9 @@ TARGETS = "gfx90a", "gfx1100"
 
 
 def kernels(files=()):
-    suite, rows, ratios = Suite(files), {}, {target: [] for target in TARGETS}
+    suite, rows = Suite(files), []
     for target in TARGETS:
+        ratios = {}
         with rukh.open(target) as plain, rukh.open(target, profile=True) as profiled:
             runs = [suite.on_rukh(gpu, is_warm=True) for gpu in (plain, profiled)]
             for case in suite.cases:
@@ -37,15 +35,11 @@ def kernels(files=()):
                 (before, expected), (after, got) = (run(case) for run in runs)
                 np.testing.assert_array_equal(got, expected)
                 assert profiled.profile()[case.name].counts.instructions > 0
-                ratios[target].append(after / before)
-                row = rows.setdefault(case.name, [f"`{case.name}`"])
-                row += [f"{before * 1e3:.1f}", f"{after / before:.1f}"]
-    totals = [
-        [name, *(cell for each in ratios.values() for cell in ("", f"{summed(each):.1f}"))]
-        for name, summed in (("Geometric mean", statistics.geometric_mean), ("Worst", max))
-    ]
-    heads = (head for target in TARGETS for head in (f"{target}, ms", "Profiled, times"))
-    show(["Kernel", *heads], [*rows.values(), *totals])
+                ratios[case.name] = after / before
+                print(target, case.name, before, after, file=sys.stderr)
+        mean, worst = statistics.geometric_mean(ratios.values()), max(ratios, key=ratios.get)
+        rows.append([target, f"{mean:.1f}", f"{ratios[worst]:.1f}, `{worst}`"])
+    show([f"Profiled time of {len(suite.cases)} kernels", "Geometric mean", "Worst"], rows)
 
 
 def assorted():

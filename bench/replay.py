@@ -1,12 +1,8 @@
 """`python -m bench.replay` times a step back in dispatches of 100 million wave instructions.
 
-One kernel for mi210 runs in three shapes. Each round of its loop loads a word, mixes it through LDS
-with a barrier, and stores it. `wide` rewrites 64 MiB; `long` has few workgroups, which take turns;
-`single` is one workgroup. The results are checked against NumPy.
-
-The debugger runs to the end once, which is `First run`. It then goes to 20 random times, and from
-each steps back by an instruction and by a line, and asks what last wrote a register. Those figures
-are the longest of the 20, each with reading a register afterwards.
+One kernel for mi210 mixes words through LDS, in three shapes: `wide` rewrites 64 MiB, `long` has
+few workgroups, and `single` has one. The debugger first runs to the end. The last three columns are
+the longest from 20 random times.
 """
 
 import random

@@ -1,8 +1,7 @@
 """`python -m bench.svm [ROCM GPU]` has a HIP 5.2.3 kernel update each word of 256 MiB in place, on
 stock ROCr and a mi210. The kinds of memory take turns, nine times, and a ratio is to the median on
 device memory in the same process. The slowest pass is usually the first, which maps the pages.
-Private pages are those that Rukh cannot share: stacks, static data, small blocks of `malloc` and
-the program's own `mmap`. Their time is scaled up from 2 MiB.
+The time of [private pages](svm.md#what-is-fast) is scaled up from 2 MiB.
 """
 
 import sys

@@ -1,11 +1,22 @@
-"""Writes the tables of docs/compatibility.md."""
+"""Keeps the latest result of each program on each card, and writes docs/compatibility.md's tables.
 
+The results are in results.json, so that a run of some suites leaves those of the others.
+"""
+
+import json
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 
-_RESULTS = "| Program | Version | Card | Passed | Failures |\n|---|---|---|---|---|\n"
+RESULTS = Path(__file__).with_name("results.json")
+_ON_RUKH = ", `--runtime rukh`"  # ends the title of a suite that repeats another on that runtime
+_RESULTS = (
+    "| Program | Version | Cards | Passed | With `--runtime rukh` | Failures |\n"
+    "|---|---|---|---|---|---|\n"
+)
 _CAUSES = "| Failure | Owner | Cause |\n|---|---|---|\n"
+HEADLINE = re.compile(r"[\d,]+ of [\d,]+ cases pass")
 
 
 @dataclass
@@ -15,41 +26,63 @@ class Tally:
     version: str
     passed: int = 0
     run: int = 0
-    labels: list[str] = field(default_factory=list)  # one for each known failure
+    known: dict[str, int] = field(default_factory=dict)  # the failures with each label
 
-    def cells(self):
-        failures = Counter(self.labels)
-        failures["unexplained"] = self.run - self.passed - len(self.labels)
-        causes = "; ".join(f"{label}: {n}" for label, n in sorted(failures.items()) if n)
-        return f"{self.passed:,} of {self.run:,}", causes
+    def add(self, passed, run, labels):
+        self.passed += passed
+        self.run += run
+        self.known = dict(Counter(self.known) + Counter(labels))
+
+    def failures(self):
+        unexplained = self.run - self.passed - sum(self.known.values())
+        counts = self.known | {"unexplained": unexplained}
+        return "; ".join(f"{label}: {n}" for label, n in sorted(counts.items()) if n)
+
+
+def score(tallies):
+    passed, run = sum(each.passed for each in tallies), sum(each.run for each in tallies)
+    return f"{passed:,} of {run:,}"
+
+
+def load():
+    """The tallies, by a program's title and a card."""
+    rows = json.loads(RESULTS.read_text())
+    return {(row.pop("title"), row.pop("card")): Tally(**row) for row in rows}
+
+
+def save(tallies):
+    rows = ({"title": title, "card": card} | asdict(it) for (title, card), it in tallies.items())
+    RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
 
 def _row(*cells):
     return "| " + " | ".join(" ".join(cell.split()).replace("|", r"\|") for cell in cells) + " |\n"
 
 
-def _table(page, heading):
-    """The text before the rows of the table with that heading, its rows, and the text after."""
-    before, rows, after = re.fullmatch(
-        rf"(?s)(.*{re.escape(heading)})((?:\|[^\n]*\n)*)(.*)", page
-    ).groups()
-    return before, rows.splitlines(keepends=True), after
+def _program_row(title, tallies):
+    """One program on all its cards and on both runtimes."""
+    stock = {card: tally for (name, card), tally in tallies.items() if name == title}
+    ours = {card: tally for (name, card), tally in tallies.items() if name == title + _ON_RUKH}
+    on_rukh = score(ours.values()) if ours else ""
+    if ours and ours.keys() != stock.keys():
+        on_rukh += f" on {', '.join(ours)}"
+    runs = [*stock.items(), *((card + _ON_RUKH, tally) for card, tally in ours.items())]
+    versions = dict.fromkeys(tally.version for _, tally in runs)
+    failures = "; ".join(f"{where} ({it.failures()})" for where, it in runs if it.failures())
+    cards = ", ".join(stock)
+    return _row(title, ", ".join(versions), cards, score(stock.values()), on_rukh, failures)
 
 
-def updated(page, order, tallies, known):
-    """The page with new rows for `tallies`, and its old ones for the rest of `order`.
+def _with_rows(page, heading, rows):
+    """The page with these rows in the table that has that heading."""
+    before, after = re.fullmatch(rf"(?s)(.*{re.escape(heading)})(?:\|[^\n]*\n)*(.*)", page).groups()
+    return before + "".join(rows) + after
 
-    Both have pairs of a program's title and a card.
-    """
-    before, old, after = _table(page, _RESULTS)
-    rows = {}
-    for row in old:
-        title, _, card, *_ = row.removeprefix("| ").split(" | ")
-        rows[title, card] = row
-    for (title, card), tally in tallies.items():
-        rows[title, card] = _row(title, tally.version, card, *tally.cells())
-    page = before + "".join(rows[key] for key in order if key in rows) + after
 
-    before, _, after = _table(page, _CAUSES)
+def updated(page, tallies, known):
+    """The page with the headline and the tables for those results and known failures."""
+    titles = dict.fromkeys(title.removesuffix(_ON_RUKH) for title, _ in tallies)
     causes = dict.fromkeys(_row(entry.label, entry.owner, entry.cause) for entry in known)
-    return before + "".join(causes) + after
+    page = HEADLINE.sub(f"{score(tallies.values())} cases pass", page)
+    page = _with_rows(page, _RESULTS, (_program_row(title, tallies) for title in titles))
+    return _with_rows(page, _CAUSES, causes)

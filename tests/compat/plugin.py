@@ -97,19 +97,20 @@ def pytest_terminal_summary(terminalreporter, config):
             if found := dict(report.user_properties).get("compat"):
                 key = found["title"], found["card"]
                 tally = tallies.setdefault(key, page.Tally(found["version"]))
-                tally.passed += found["passed"]
-                tally.run += found["run"]
-                tally.labels += found["labels"]
+                tally.add(found["passed"], found["run"], found["labels"])
                 parts_done[key] += 1
                 parts[key] = found["parts"]
     order = [(suite.title, card) for suite in SUITES for card in suite.cards]
     for title, card in filter(tallies.__contains__, order):
-        passed, failures = tallies[title, card].cells()
-        terminalreporter.line(f"{title:32}{card:12}{passed:>16}  {failures}")
+        tally = tallies[title, card]
+        terminalreporter.line(f"{title:32}{card:12}{page.score([tally]):>16}  {tally.failures()}")
 
     option = config.option
     if option.seed != _SEED or option.size or option.large or option.case or option.check:
         return
     if whole := {key: tally for key, tally in tallies.items() if parts_done[key] == parts[key]}:
-        PAGE.write_text(page.updated(PAGE.read_text(), order, whole, known.load()))
+        latest = page.load() | whole
+        latest = {key: latest[key] for key in order if key in latest}
+        page.save(latest)
+        PAGE.write_text(page.updated(PAGE.read_text(), latest, known.load()))
         terminalreporter.line(f"These are now in {PAGE.relative_to(CHECKOUT)}.")

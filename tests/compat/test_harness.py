@@ -7,6 +7,7 @@ import pytest
 from tests.compat import known, page
 from tests.compat.cases import Case, Result, Status, sample
 from tests.compat.following import read_gtest, run_batch
+from tests.compat.roots import CHECKOUT
 
 PROGRAM = """
 import os, sys, time
@@ -82,13 +83,26 @@ def test_a_known_failure_excuses_only_itself():
     assert judge("mi100", "sort/1", Status.FAILED) == ([], 1)
 
 
-def test_the_page_keeps_the_rows_that_were_not_run():
-    results = "| Program | Version | Card | Passed | Failures |\n|---|---|---|---|---|\n"
+def test_the_page_adds_up_each_programs_cards():
+    results = "| Program | Version | Cards | Passed | With `--runtime rukh` | Failures |\n"
+    results += "|---|---|---|---|---|---|\n"
     causes = "\n| Failure | Owner | Cause |\n|---|---|---|\n"
-    kept = "| A | 1 | mi100 | 5 of 5 |  |\n"
-    before = f"{results}{kept}| A | 1 | mi210 | 0 of 5 |  |\n{causes}\nThe end.\n"
-    tallies = {("A", "mi210"): page.Tally("2", 997, 1000, ["bad sort"] * 2)}
-    assert page.updated(before, [("A", "mi100"), ("A", "mi210")], tallies, [ENTRY]) == (
-        f"{results}{kept}| A | 2 | mi210 | 997 of 1,000 | bad sort: 2; unexplained: 1 |\n"
-        f"{causes}| bad sort | its compiler | It drops a \\| wait. |\n\nThe end.\n"
+    before = f"0 of 5 cases pass.\n{results}| Old | 1 | mi210 | 0 of 5 |  |  |\n{causes}\nEnd.\n"
+    tallies = {
+        ("A", "mi100"): page.Tally("2", 5, 5),
+        ("A", "mi210"): page.Tally("2"),
+        ("A, `--runtime rukh`", "mi100"): page.Tally("2", 5, 5),
+    }
+    tallies["A", "mi210"].add(499, 500, ["bad sort"])
+    tallies["A", "mi210"].add(498, 500, ["bad sort"])
+    assert page.updated(before, tallies, [ENTRY]) == (
+        f"1,007 of 1,010 cases pass.\n{results}| A | 2 | mi100, mi210 | 1,002 of 1,005 "
+        "| 5 of 5 on mi100 | mi210 (bad sort: 2; unexplained: 1) |\n"
+        f"{causes}| bad sort | its compiler | It drops a \\| wait. |\n\nEnd.\n"
     )
+
+
+def test_the_page_and_the_readme_have_the_stored_results():
+    text = (CHECKOUT / "docs/compatibility.md").read_text()
+    assert text == page.updated(text, page.load(), known.load())
+    assert page.HEADLINE.search(text)[0] in (CHECKOUT / "README.md").read_text()

@@ -10,19 +10,21 @@ import pytest
 from click.testing import CliRunner
 
 from rukh.cli import main
+from tests.manual.blocks import BLOCKS, PAGES, ROOT, first
 from tests.support.clients import PATIENCE, build_hip
 from tests.support.toolchain import compile_opencl
 
-HERE, ROOT = Path(__file__).parent, Path(__file__).parents[2]
-PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
-
-BLOCK = re.compile(r"^```(\w*)\n((?s:.*?))^```|(?<=\n\n)((?: {4}.*\n)+)", re.MULTILINE)
-COMMAND = re.compile(r"(\$|[A-Z_]+=\S+|rukh|make|pip|pytest|python|clang\S*|hipcc|\S*/\S+) ")
+HERE = Path(__file__).parent
 SYNOPSIS = re.compile(r"rukh (\w+) (\[|[A-Z]|--gpu [A-Z])")
-# What runs these tests, takes many minutes, or needs an NVIDIA GPU.
-NOT_RUN = re.compile(
-    r"make (demo|test|conformance|compat)|bin/pytest|piglit\.py|--engine cuda|-m bench"
-)
+# The commands that are left out of their blocks, with why, and with what runs them or their like.
+RUN_ELSEWHERE = {
+    r"^pip install": ("it needs a package index", "Makefile"),
+    r"^make (compat|conformance)|bin/pytest": ("it runs the suites", "Makefile"),
+    r"^scripts/enter-compat": ("it needs the roots of `make compat`", "tests/compat/roots.py"),
+    r"-- gdb ": ("it needs the GDB that `make compat` builds", "tests/compat/debugger.py"),
+    r"--engine cuda": ("it needs an NVIDIA GPU, as `make test-cuda` does", "tests/cuda/plugin.py"),
+    r"/proc/\$PID/": ("it needs a running program", "tests/manual/test_commands.py"),
+}
 NEEDS_CLIENTS = re.compile(r"train\.py|pyopencl")
 
 PYOPENCL = """
@@ -37,37 +39,31 @@ kernel void sine(global float *x) { *x = __ocml_sin_f32(*x); }
 """
 
 
-def fenced(page, language):
-    return re.search(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)[1]
-
-
-def blocks():
-    for page, text in sorted(PAGES.items()):
-        for language, inside, indented in BLOCK.findall(text):
-            block = inside if language == "sh" else re.sub(r"(?m)^ {4}", "", indented)
-            if COMMAND.match(block):
-                yield page, block
+def runs_here(line):
+    is_message = line.startswith("rukh: ")
+    return not is_message and not any(re.search(pattern, line) for pattern in RUN_ELSEWHERE)
 
 
 def cases(synopses):
-    return [
-        pytest.param(
-            page,
-            block,
-            id=f"{page}: {block.splitlines()[0][:50]}",
-            marks=[pytest.mark.conformance] * bool(NEEDS_CLIENTS.search(block)),
-        )
-        for page, block in blocks()
-        if bool(SYNOPSIS.match(block)) == synopses and not NOT_RUN.search(block)
-    ]
+    for page, language, text in BLOCKS:
+        block = "".join(filter(runs_here, text.splitlines(keepends=True)))
+        if language == "sh" and block and bool(SYNOPSIS.match(block)) == synopses:
+            marks = [pytest.mark.conformance] * bool(NEEDS_CLIENTS.search(block))
+            yield pytest.param(page, block, id=f"{page}: {block.splitlines()[0][:50]}", marks=marks)
+
+
+def without_operands(text):
+    """An instruction's place and registers depend on the version of hipcc."""
+    return re.sub(r"pc 0x\w+: (\w+) .*  \(", r"\1 (", text)
 
 
 @pytest.fixture
 def folder(tmp_path):
     files = {
-        "saxpy.cl": fenced("python.md", "c"),
-        "test_double.py": fenced("testing.md", "python"),
+        "saxpy.cl": first("docs/python.md", "c"),
+        "test_double.py": first("docs/testing.md", "python"),
         "saxpy.hip": (HERE / "saxpy.hip").read_text(),
+        "reverse.hip": first("README.md", "cpp"),
         "kernels.cl": USES_OCML,
         "Makefile": "check:\n\t./program\n",
         "my_pyopencl_program.py": PYOPENCL,
@@ -83,7 +79,8 @@ def folder(tmp_path):
 
 def shell(script, folder, **more):
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "HIP_PLATFORM": "amd", "PYTEST_ADDOPTS": "", **more}
+    hipcc = {"HIP_PLATFORM": "amd", "HIPCC_COMPILE_FLAGS_APPEND": "-w"}
+    environment = os.environ | hipcc | {"PATH": path, "PYTEST_ADDOPTS": "", **more}
     done = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script],
         cwd=folder,
@@ -97,19 +94,20 @@ def shell(script, folder, **more):
     return done.stdout
 
 
-@pytest.mark.parametrize(("page", "block"), cases(synopses=False))
+@pytest.mark.parametrize(("page", "block"), list(cases(synopses=False)))
 def test_commands_work_and_print_what_is_shown(folder, page, block):
     script, shown = block, []
     if block.startswith("$ "):
         script = "\n".join(re.findall(r"(?m)^\$ (.*)", block))
-        shown = [line for line in block.splitlines() if not line.startswith("$ ")]
+        script = script.replace("\necho $?", " || echo $?")
+        shown = re.findall(r"(?m)^(?!\$ ).+", without_operands(block))
     script = script.replace("rukh capture", "rukh run --gpu mi210 -- rukh capture")
-    printed = shell(script, folder, **({"FAULT": "1"} if page == "faults.md" else {}))
+    printed = shell(script, folder, **({"FAULT": "1"} if page == "docs/faults.md" else {}))
     lines = [r"(?:.*\n)*" if line.strip() == "..." else re.escape(f"{line}\n") for line in shown]
-    assert not shown or re.fullmatch("".join(lines), printed), printed
+    assert not shown or re.fullmatch("".join(lines), without_operands(printed)), printed
 
 
-@pytest.mark.parametrize(("page", "block"), cases(synopses=True))
+@pytest.mark.parametrize(("page", "block"), list(cases(synopses=True)))
 def test_a_synopsis_has_its_commands_options(page, block):
     command = SYNOPSIS.match(block)[1]
     usage = CliRunner().invoke(main, [command, "--help"]).output
@@ -124,14 +122,32 @@ def test_a_synopsis_has_its_commands_options(page, block):
 
 def test_python_runs_what_clang_built(folder):
     (folder / "saxpy.hsaco").unlink()
-    (folder / "example.py").write_text(example := fenced("python.md", "python"))
-    printed = shell(fenced("python.md", "sh") + "python example.py", folder)
+    (folder / "example.py").write_text(example := first("docs/python.md", "python"))
+    printed = shell(first("docs/python.md", "sh") + "python example.py", folder)
     assert printed == example.rpartition("# ")[2]
 
 
 def test_the_example_files_are_taken(folder):
-    (folder / "machine.toml").write_text(fenced("machines.md", "toml"))
-    (folder / "known.toml").write_text(fenced("checks.md", "toml"))
+    (folder / "machine.toml").write_text(first("docs/machines.md", "toml"))
+    (folder / "known.toml").write_text(first("docs/checks.md", "toml"))
     options = "--machine machine.toml --check all --suppressions known.toml"
     printed = shell(f"rukh run {options} -- ls /dev/dri", folder)
     assert printed.count("renderD") == 2
+
+
+def test_a_monitor_joins_a_running_program(folder):
+    (block,) = (text for _, _, text in BLOCKS if "/proc/$PID/" in text)
+    stand_in = "cat /sys/class/drm/card0/device/product_name"
+    program = "sh", "-c", "echo $$; read line"
+    command = [sys.executable, "-m", "rukh", "run", "--gpu", "mi300x", "--", *program]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
+        pid = run.stdout.readline().strip()
+        printed = shell(block.replace("amd-smi metric", stand_in), folder, PID=pid)
+    assert printed == "AMD Instinct MI300X\n"
+
+
+@pytest.mark.parametrize("pattern", RUN_ELSEWHERE)
+def test_what_runs_elsewhere_is_still_in_the_manual(pattern):
+    commands = "".join(text for _, language, text in BLOCKS if language == "sh")
+    assert re.search(pattern, commands, re.MULTILINE)
+    assert (ROOT / RUN_ELSEWHERE[pattern][1]).exists()

@@ -12,7 +12,7 @@ import zstandard
 
 from rukh import RukhError, replay
 
-HEADER = struct.Struct("<8sII6Q")  # as docs/recordings.md has it
+HEADER = struct.Struct("<8sII6Q")  # as the docstring of rukh.replay.file has it
 
 
 def parts_of(path):

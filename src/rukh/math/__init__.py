@@ -1,4 +1,9 @@
-"""The device math library. docs/math.md is its reference."""
+"""The device math library. docs/math.md is its reference.
+
+Each algorithm is written once, for float and double. Halves are computed in float, and floats of
+`j0`, `j1`, `y0` and `y1` in double. scripts/make_math_tables.py derives every polynomial with
+mpmath. Fused multiply-add is used even on cards where that is slow.
+"""
 
 from importlib import import_module
 

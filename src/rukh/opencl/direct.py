@@ -2,6 +2,11 @@
 
 A queue is open to it while it has only launches that need nothing more of the host. The driver's
 stub may then repeat a launch, see launches finish, and copy once they all have.
+
+It repeats a kernel with any arguments, in one of its last eight shapes. A shape is an offset, the
+sizes of local memory, and the workgroup's size, or the grid's if the program gives none. It waits
+up to 0.2 ms, and copies up to 1 MiB of a buffer that the CPU can see. It does none of this in a
+child of `fork` whose parent had loaded it.
 """
 
 import itertools

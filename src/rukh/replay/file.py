@@ -1,4 +1,23 @@
-"""The file of a recording: a header, then one Zstandard frame. docs/recordings.md has the format.
+"""The file of a recording: a header, then one Zstandard frame. Numbers are little-endian.
+
+    offset  bytes    field
+    0       8        `RUKHREC` and a newline
+    8       4        the version: 1
+    12      4        the CRC-32 of the rest of the file
+    16      8, 8     the sizes of the frame, and of the description
+    32      8, 8, 8  how many pages of code, of reads and of writes there are
+    56      8        how many changes
+    64               the frame: the description, the three sets of pages, and the changes
+
+The description is JSON in UTF-8, with the keys of `description.py`. It may gain keys within a
+version.
+
+A set of pages is their 8-byte addresses in order, then for each a mask of 512 bytes with a bit for
+each byte that is held, then for each its 4,096 bytes. Reads are as a wave first saw them, and
+writes as it left them.
+
+A change is three 8-byte numbers: how many accesses to global memory came before the one that saw
+it, an address, and that byte's new value.
 
 A file is only data, and nothing in it is trusted: every size is checked before it is used.
 """

@@ -1,7 +1,12 @@
 """Runs piglit's `cl` profile on the first OpenCL platform, and compares the results of two runs.
 
 Piglit's own runner needs the whole package, and `scripts/install-clients` unpacks only its OpenCL
-parts.
+parts. To compare with PoCL, after `scripts/install-baselines`:
+
+    rukh run --gpu gfx90a -- python tests/opencl/compiler/piglit.py run rukh.jsonl
+    export OCL_ICD_VENDORS=$PWD/build/pocl/etc/OpenCL/vendors
+    python tests/opencl/compiler/piglit.py run pocl.jsonl
+    python tests/opencl/compiler/piglit.py compare rukh.jsonl pocl.jsonl
 """
 
 import ast

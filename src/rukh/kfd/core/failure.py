@@ -2,6 +2,19 @@
 
 The area is memory that every dump includes, so the record is in stock ROCr's too. Its own header
 points past this, so other readers pass over it.
+
+    offset  field
+    0       `RUKHFAIL`
+    8       the version, 1; this and the next six are 32 bits each
+    12      the length of the text, at most 16,384
+    16      the wave's lanes; 0 if no wave failed, or on a PM4 queue
+    20, 24  the numbers of VGPRs and AGPRs
+    28, 32  MODE, and whether the registers are exact
+    40      the pc, in 64 bits
+    48      Rukh's message, in UTF-8
+
+A wave follows as 192 scalar words (`s0` on, `vcc` at 106, `ttmp` at 108, `m0` at 124, `exec` at
+126, `scc` at 162), each VGPR's lanes, and each AGPR's.
 """
 
 import struct

@@ -1,6 +1,11 @@
 """From OpenCL C to code objects. docs/opencl-c.md is the manual.
 
 clang makes bitcode, and a worker process adds the built-in functions, optimises and emits code.
+It writes just those that are called, from their mangled names, in the kernel language. It is a
+separate process because LLVM reports some errors, such as too much local memory, by exiting.
+llvmlite cannot assemble, so clang emits a program that has inline assembly. The worker's result is
+cached under a digest of the bitcode.
+
 These functions may be called from several threads at once. A target is a name such as gfx90a.
 """
 

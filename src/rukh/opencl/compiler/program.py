@@ -1,4 +1,9 @@
-"""A program in each of its states, as a binary, and what it says about its kernels."""
+"""A program in each of its states, as a binary, and what it says about its kernels.
+
+An executable's binary is a code object. An object's or a library's has `RUKHCLBC`, the format's
+version (1) in 4 little-endian bytes, the 16-byte BLAKE2b digest of the rest, and then in
+MessagePack `[cl_program_binary_type, target, [optimise, flush], [bitcode, ...]]`.
+"""
 
 import struct
 from dataclasses import dataclass, field
