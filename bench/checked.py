@@ -4,15 +4,15 @@ unchecked, on all cores.
 - The kernels run on a gfx942. Each time is the best of seven launches, once compiling has ended.
 - Memory is the growth during one launch, as a multiple of the bytes that it touches.
   In the transpose, no two neighbouring words are written by one instruction.
-- rocPRIM's sample is that of `make compat` on a mi210, as wall time with a warm cache. It
-  takes about an hour, so it runs only when it is named.
+- rocPRIM's sample is that of `make compat` on a mi210, as the wall time of one run, after another
+  has warmed the cache. Every case must pass, with no findings but the known ones. It takes long,
+  so it runs only when it is named.
 """
 
 import re
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from tests.compat.roots import checking
 from tests.support.toolchain import compile_hip
 
 TARGET, ITEMS, SIDE, TILE = "gfx942", 4 << 20, 256, 16
+WARMING_SECONDS = 15  # for each checked case
 SOURCE = """
 #define KERNEL extern "C" __global__ void
 #define LOCAL(axis) __builtin_amdgcn_workitem_id_##axis()
@@ -122,14 +123,26 @@ def growth(work, items: int) -> str:
     return f"{float(subprocess.check_output([sys.executable, '-c', code])):.1f}"
 
 
-def sample_seconds(is_checked: bool) -> float:
-    with checking("all") if is_checked else nullcontext([]) as findings:
-        for _ in range(2):
-            began = time.perf_counter()
-            overheads.run_cases("rocprim")
-    if findings:
-        sys.exit("\n".join(findings))
+def sample_seconds() -> float:
+    began = time.perf_counter()
+    overheads.run_cases("rocprim")
     return time.perf_counter() - began
+
+
+def unchecked_sample_seconds() -> float:
+    overheads.run_cases("rocprim")
+    return sample_seconds()
+
+
+def checked_sample_seconds() -> float:
+    """Long cases are cut off while the cache is warmed, which can only add to the time."""
+    with checking("all"):
+        overheads.results_of("rocprim", WARMING_SECONDS)
+    with checking("all") as findings:
+        seconds = sample_seconds()
+    if findings:
+        sys.exit("\n".join([*findings, f"The checked run took {seconds:.0f} s."]))
+    return seconds
 
 
 def main(*names: str) -> None:
@@ -141,7 +154,7 @@ def main(*names: str) -> None:
         ):
             times[title] = [kernel_seconds(work, size, check) for check in ("", "all")]
     if "rocprim" in names:
-        times["rocPRIM's sample"] = [sample_seconds(False), sample_seconds(True)]
+        times["rocPRIM's sample"] = [unchecked_sample_seconds(), checked_sample_seconds()]
     rows = [
         [title, f"{a * 1e3:,.1f}", f"{b * 1e3:,.1f}", f"{b / a:.1f}"]
         for title, (a, b) in times.items()

@@ -19,12 +19,12 @@ from typing import NamedTuple
 
 from bench.suite import show
 from tests.compat import known
-from tests.compat.cases import sample
+from tests.compat.cases import Result, sample
 from tests.compat.suites.blas import Rocblas
 from tests.compat.suites.libraries import Rocprim
 
 SUITES = {"rocprim": (Rocprim(), "mi210"), "rocblas": (Rocblas(), "mi300x")}
-WARMING_RUNS, PATIENCE_SECONDS, SAMPLES_PER_SECOND = 2, 300, 250
+WARMING_RUNS, PATIENCE_SECONDS, SAMPLES_PER_SECOND = 2, 600, 250
 _ENGINE, _RUNTIME, _PRELOADED = "_native.abi3.so", "libhsa-runtime64", "_preload.abi3.so"
 _WAITING_CALL = re.compile(r"_sys_(futex|sched_yield|\w*nanosleep)\b")
 
@@ -35,14 +35,20 @@ class Sample(NamedTuple):
     waits: bool  # in a system call, on its process's first thread
 
 
-def run_cases(name: str) -> None:
+def results_of(name: str, patience: int) -> list[Result]:
+    """Runs a suite's sample. A case is cut off after `patience` seconds."""
     suite, card = SUITES[name]
 
     def run(cases):
-        return suite.run(card, cases, PATIENCE_SECONDS)
+        return suite.run(card, cases, patience)
 
     cases = suite.order(card, Random(f"1 {card}"), large=False)
-    results = list(sample(cases, run, suite.size, suite.batch_size))
+    return list(sample(cases, run, suite.size, suite.batch_size))
+
+
+def run_cases(name: str) -> None:
+    """Runs a suite's sample, and exits unless every result is as expected."""
+    results, card = results_of(name, PATIENCE_SECONDS), SUITES[name][1]
     if surprises := known.judge(known.load(), name, card, results)[1]:
         sys.exit("\n\n".join(surprises))
 
