@@ -38,6 +38,17 @@ def read_cases(folder):
             yield Case(path, name, kind, int(groups), int(size), lines, targets.split())
 
 
+def findings_of_launch(gpu, kernel, groups, group_size, *args):
+    """Launches the kernel, and waits for it."""
+    kernel.launch(groups, group_size, args)
+    try:
+        gpu.synchronize()
+    except rukh.KernelError as error:
+        assert error.findings, str(error)
+        return error.findings
+    return ()
+
+
 def findings(case, target, fixed):
     source = f'#include "{PRELUDE}"\n#include "{case.path}"'
     with rukh.open(target, check="all,nan" if case.kind == "nan" else "all") as gpu:
@@ -45,13 +56,7 @@ def findings(case, target, fixed):
         numbers = gpu.to_device(np.random.default_rng(0).integers(0, 100, 1000, np.int32))
         freed = np.uint64(gpu.zeros(1000, np.int32).address)
         buffers = gpu.zeros(1000, np.int32), numbers, gpu.empty(1000, np.int32), freed
-        kernel.launch(groups=case.groups, group_size=case.size, args=(*buffers, np.int32(1000)))
-        try:
-            gpu.synchronize()
-        except rukh.KernelError as error:
-            assert error.findings, str(error)
-            return error.findings
-    return ()
+        return findings_of_launch(gpu, kernel, case.groups, case.size, *buffers, np.int32(1000))
 
 
 def lines_of(finding, path):

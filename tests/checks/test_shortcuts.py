@@ -5,6 +5,7 @@ import pytest
 
 import rukh
 from rukh.engine.cpu.handlers import Handlers
+from tests.checks.case_files import findings_of_launch
 from tests.engine import forcing
 from tests.support.toolchain import assemble_kernel
 
@@ -12,16 +13,6 @@ TARGET, LANES, LDS_BYTES, ABSENT = "gfx90a", 64, 32768, 2**32 - 1
 GLOBAL_NAMES = {1: ("ubyte", "byte"), 4: ("dword", "dword"), 12: ("dwordx3", "dwordx3")}
 LDS_NAMES = {1: ("u8", "b8"), 4: ("b32", "b32"), 12: ("b96", "b96")}
 ARGUMENTS = "s_load_dwordx4 s[4:7], s[0:1], 0\ns_waitcnt lgkmcnt(0)\n"
-
-
-def findings(gpu, kernel, items, *args):
-    kernel.launch(1, items, args)
-    try:
-        gpu.synchronize()
-    except rukh.KernelError as error:
-        assert error.findings, str(error)
-        return error.findings
-    return ()
 
 
 def two_waves(size, in_lds, second_stores):
@@ -63,6 +54,8 @@ def offsets_of_a_wave(random, size, unit):
     offsets = unit * random.integers(3000 // unit, 4200 // unit) + stride * np.arange(LANES)
     if random.random() < 0.25:
         random.shuffle(offsets)
+    if random.random() < 0.4:
+        offsets = offsets[::-1]
     first, last = sorted(random.integers(0, LANES, 2)) if random.random() < 0.6 else (0, LANES)
     offsets[:first] = offsets[last + 1 :] = ABSENT
     return offsets
@@ -85,7 +78,7 @@ def test_waves_race_just_where_their_bytes_overlap(size, in_lds, second_stores):
             common = owners[0].keys() & owners[1].keys()
             table = gpu.to_device(np.concatenate(offsets).astype(np.uint32))
             memory = gpu.zeros(LDS_BYTES, np.uint8)
-            found = findings(gpu, kernel, 2 * LANES, table, memory)
+            found = findings_of_launch(gpu, kernel, 1, 2 * LANES, table, memory)
             verdicts.add(bool(common))
             assert [each.kind for each in found] == ["race"] * bool(common)
             for each in found:
@@ -95,6 +88,73 @@ def test_waves_race_just_where_their_bytes_overlap(size, in_lds, second_stores):
                 start = 0 if in_lds else memory.address
                 assert each.address - start == offsets[here.wave][here.lane]
     assert verdicts == {False, True}
+
+
+def steps_in_lds(size, stores):
+    """Each wave loads or stores in turn, where a row of a table says. It stores its own number."""
+    data, loaded = ("v4", "v8") if size <= 4 else ("v[4:6]", "v[8:10]")
+    load, store = LDS_NAMES[size]
+    body = f"""{ARGUMENTS}
+        v_lshlrev_b32 v2, 2, v0
+        v_lshrrev_b32 v4, 6, v0
+        v_perm_b32 v4, v4, v4, 0
+        v_mov_b32 v5, v4
+        v_mov_b32 v6, v4
+    """
+    for step, is_store in enumerate(stores):
+        access = f"ds_write_{store} v1, {data}" if is_store else f"ds_read_{load} {loaded}, v1"
+        body += f"""global_load_dword v1, v2, s[4:5] offset:{4 * 3 * LANES * step}
+            s_waitcnt vmcnt(0)
+            {access}
+        """
+    return assemble_kernel(body, TARGET, buffers=2, lds=LDS_BYTES)
+
+
+@pytest.mark.parametrize(
+    "stores", [(1, 0, 1, 0), (0, 0, 1, 1)], ids=["store first", "load first"]
+)
+@pytest.mark.parametrize("size", [1, 4, 12])
+def test_waves_that_reuse_their_own_lds_race_only_if_a_lane_strays(size, stores):
+    random, verdicts = np.random.default_rng(size), set()
+    with rukh.open(TARGET, check="race") as gpu:
+        kernel = gpu.load(steps_in_lds(size, stores))["test"]
+        for _ in range(25):
+            is_mixed = random.random() < 0.7
+            order = random.permutation if is_mixed else np.arange
+            owned = size * order(3 * 2 * LANES).reshape(3, -1)
+            table = np.array([[own[order(2 * LANES)[:LANES]] for own in owned] for _ in stores])
+            wave, step, lane = random.integers((3, len(stores), LANES))
+            table[step, wave, lane] = place = random.choice(owned[wave - 1])
+            meets = [place in row for row in table[:, wave - 1]]
+            races = any(met and (stores[step] or stores[n]) for n, met in enumerate(meets))
+            verdicts.add(bool(races))
+            on_device = gpu.to_device(table.astype(np.uint32))
+            found = findings_of_launch(gpu, kernel, 1, 3 * LANES, on_device, on_device)
+            assert {(each.kind, each.address) for each in found} == (
+                {("race", place)} if races else set()
+            )
+    assert verdicts == {False, True}
+
+
+def after_many_loads(count):
+    """The first wave loads from LDS. The second loads elsewhere often, and stores to the first's."""
+    return f"""v_and_b32 v1, 63, v0
+        v_lshlrev_b32 v1, 2, v1
+        v_xor_b32 v3, 8, v1
+        v_readfirstlane_b32 s8, v0
+        s_cmp_eq_u32 s8, 0
+        s_cbranch_scc0 second
+        ds_read_b32 v2, v3
+        s_endpgm
+    second:
+        s_mov_b32 s9, {count}
+    again:
+        v_xor_b32 v3, 16, v3
+        ds_read_b32 v2, v3 offset:512
+        s_sub_u32 s9, s9, 1
+        s_cmp_eq_u32 s9, 0
+        s_cbranch_scc0 again
+        ds_write_b32 v1, v0 offset:252"""
 
 
 # Each has its items, the kind of finding, its code, and a text with the one that mends it.
@@ -138,6 +198,29 @@ BUGS = {
         ds_write_b32 v1, v2
     done:""",
         ("s_nop 1", "s_barrier"),
+    ),
+    "the list of loads grows": (128, "race", after_many_loads(300), ("252", "256")),
+    "the list of loads overflows": (128, "race", after_many_loads(10000), ("252", "256")),
+    "lanes overlap in LDS that their wave has written": (
+        128,
+        "race",
+        """v_lshlrev_b32 v1, 2, v0
+        ds_write_b32 v1, v0
+        v_and_b32 v3, 0x1f4, v1
+        ds_write_b32 v3, v0""",
+        ("0x1f4", "0x1fc"),
+    ),
+    "scattered lanes load between those that stored": (
+        64,
+        "unwritten-output",
+        """v_lshlrev_b32 v1, 3, v0
+        v_xor_b32 v3, 40, v1
+        ds_write_b32 v3, v0
+        v_xor_b32 v3, 24, v1
+        ds_read_b32 v2, v3 offset:4
+        s_waitcnt lgkmcnt(0)
+        global_store_dword v1, v2, s[4:5]""",
+        ("offset:4", ""),
     ),
     "a load passes the end of what is written": (
         64,
@@ -212,7 +295,7 @@ def test_a_bug_behind_a_shortcut(name):
         for body, expected in (code, [kind]), (code.replace(*mend), []):
             binary = assemble_kernel(ARGUMENTS + body, TARGET, buffers=2, lds=1024)
             buffers = [gpu.zeros(1024, np.uint32) for _ in range(2)]
-            found = findings(gpu, gpu.load(binary)["test"], items, *buffers)
+            found = findings_of_launch(gpu, gpu.load(binary)["test"], 1, items, *buffers)
             assert [each.kind for each in found] == expected, "\n".join(map(str, found))
 
 
@@ -244,7 +327,7 @@ def test_specialised_handlers_follow_an_unwritten_value(monkeypatch):
     with rukh.open(TARGET, check="all") as gpu:
         sums, spoilt = (gpu.zeros(LANES, np.uint32) for _ in range(2))
         kernel = gpu.load(assemble_kernel(body, TARGET, buffers=2))["test"]
-        [found] = findings(gpu, kernel, LANES, sums, spoilt)
+        [found] = findings_of_launch(gpu, kernel, 1, LANES, sums, spoilt)
         assert found.kind == "unwritten-output" and found.here.instruction.endswith("s[6:7]")
         np.testing.assert_array_equal(sums.numpy(), 49999 * np.arange(LANES))
     assert specialised
@@ -265,5 +348,5 @@ def test_scratch_is_written_by_lane_and_byte(target, offset, lanes, lane):
         global_store_{word} v1, v3, s[6:7]"""
     with rukh.open(target, check="init") as gpu:
         kernel = gpu.load(assemble_kernel(body, target, scratch=16))["test"]
-        found = findings(gpu, kernel, 32, gpu.zeros(32, np.uint32))
+        found = findings_of_launch(gpu, kernel, 1, 32, gpu.zeros(32, np.uint32))
         assert [each.here.lane for each in found] == ([] if lane is None else [lane])

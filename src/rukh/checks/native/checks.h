@@ -41,6 +41,9 @@ struct rukh_shadow_map {
 /* For what a handler seldom needs, so that its quick path saves no registers. */
 #define OUT_OF_LINE static __attribute__((noinline))
 
+/* For what is compiled anew for each constant that it is given. */
+#define INLINED static inline __attribute__((always_inline))
+
 #define EACH_RUN(run, access) \
   for (const rukh_run *run = runs_of(access); run < (access)->runs + (access)->run_count; run++)
 

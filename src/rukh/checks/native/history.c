@@ -100,9 +100,9 @@ static void list_conflict(search *s, const mark *m, uint64_t line_start, uint64_
                            .other = side,
                            .other_launch = m->launch,
                            .address = line_start + byte,
-                           .bytes = m->each ? m->each : __builtin_popcountll(bytes)};
+                           .bytes = m->stride ? m->last_byte + 1 : __builtin_popcountll(bytes)};
   }
-  same->count += lane_at(m, 63 - __builtin_clzll(bytes)) - side.lane + 1;
+  same->count += abs((int)(lane_at(m, 63 - __builtin_clzll(bytes)) - side.lane)) + 1;
 }
 
 static bool is_wanted(const search *s, uint32_t launch) {

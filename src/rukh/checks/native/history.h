@@ -24,8 +24,9 @@ typedef struct {
   /* For a write, how long before it its wave's last release and barrier were, or a little less. */
   uint16_t since_fence, since_barrier;
   uint32_t flags : 5, verb : 2;
-  /* That lane's `each` bytes begin at `first`, and each next lane's `stride` later. */
-  uint32_t lane : 6, stride : 7, each : 5; /* both 0 for one address */
+  /* That lane's bytes begin at `first`, and each next lane's `stride` later: see `span`. */
+  uint32_t descends : 1, lane : 6, stride : 7; /* which is 0 for one address */
+  uint32_t last_byte : 4;                      /* of each lane's, if there is a stride */
   int32_t first : 7;
 } mark;
 
@@ -78,12 +79,13 @@ static inline void place_mark(mark *m, const cursor *c) {
   m->bytes = bytes_at(c);
   m->lane = c->lane;
   m->stride = c->stride < FAR_APART ? c->stride : FAR_APART;
-  m->each = c->stride ? c->each : 0;
+  m->last_byte = c->each - 1;
+  m->descends = c->descends;
   m->first = c->address - c->line;
 }
 
 static inline uint32_t lane_at(const mark *m, uint32_t byte) {
-  return m->lane + (m->stride ? (byte - m->first) / m->stride : 0);
+  return true_lane(m->lane + (m->stride ? (byte - m->first) / m->stride : 0), m->descends);
 }
 
 /* Whether a launch is among those up to `last` of its timeline. Numbers wrap round, so one that

@@ -512,13 +512,33 @@ static bool is_written_in_lds(const rukh_view *v, const rukh_access *a) {
   return true;
 }
 
+/* The same as `follow_written`, for all the lanes of a regular access that lies within LDS. */
+static bool follow_written_lanes(const rukh_view *v, const rukh_access *a) {
+  const rukh_addresses *of = a->addresses;
+  uint64_t *unwritten = slot(v)->lds.unwritten, found = 0;
+  uint32_t origin = a->origin, size = of->size;
+  uint64_t bits = UINT64_MAX >> (64 - size);
+  bool clears = a->verb == RUKH_WRITES;
+  for (uint64_t rest = of->lanes; rest; rest &= rest - 1) {
+    uint32_t at = origin + of->low[__builtin_ctzll(rest)];
+    if (at % 64 + size > 64)
+      found |= visit_bits(unwritten, at, at + size, clears);
+    else if (clears)
+      unwritten[at / 64] &= ~(bits << at % 64);
+    else
+      found |= unwritten[at / 64] & bits << at % 64;
+  }
+  return !found;
+}
+
 /* Does all that an access needs if nothing in it is unwritten, and says whether it has. */
 static inline bool follow_all_written(const rukh_view *v, const rukh_access *a) {
   if (a->memory == RUKH_IN_GLOBAL) return a->verb == RUKH_WRITES || is_written_in_global(v, a);
   if (a->memory != RUKH_IN_LDS) return false;
   bool is_one_run = a->stride == a->addresses->size && a->end <= v->wave->lds_bytes;
   if (a->verb == RUKH_WRITES && is_one_run) return !visit_bits(slot(v)->lds.unwritten, a->start, a->end, true);
-  return is_written_in_lds(v, a);
+  if (is_written_in_lds(v, a)) return true;
+  return a->is_regular && a->end <= v->wave->lds_bytes && follow_written_lanes(v, a);
 }
 
 OUT_OF_LINE void follow_access(const rukh_view *v, rukh_access *a) {

@@ -79,7 +79,7 @@ static bool replay(line *lines, const chunk *c) {
   for (const entry *e = c->entries; e < c->entries + c->count; e++) {
     mark now = mark_of(e, c->launch);
     /* As if it were the second page, since a lane may begin before it. */
-    span lanes = {PAGE_BYTES + e->offset, e->stride, e->each, e->lane, e->lanes};
+    span lanes = {PAGE_BYTES + e->offset, e->stride, e->each, e->lane, e->lanes, e->descends};
     EACH_LINE(at, &lanes, PAGE_BYTES, 2 * PAGE_BYTES) {
       place_mark(&now, &at);
       if (!replay_in_line(&lines[at.line / LINE_BYTES % PAGE_LINES], &now)) return false;

@@ -20,7 +20,7 @@ typedef struct {
   uint16_t since_fence, since_barrier;
   int16_t offset; /* in the page */
   uint16_t stride;
-  uint8_t each, lane, lanes, flags : 5, verb : 2;
+  uint8_t each, lane, lanes, flags : 5, verb : 2, descends : 1;
 } entry;
 
 /* Entries of one launch, oldest first. */

@@ -21,10 +21,7 @@ typedef struct {
   bool lacks_memory; /* which is acted on once the line is unlocked */
 } visit;
 
-/* These are inlined for LDS, and again for global memory. */
-#define FOR_EACH_MEMORY static inline __attribute__((always_inline))
-
-FOR_EACH_MEMORY bool is_foreign(const visit *t, const mark *m, bool in_lds) {
+INLINED bool is_foreign(const visit *t, const mark *m, bool in_lds) {
   return !in_lds && m->launch != t->now.launch;
 }
 
@@ -33,12 +30,12 @@ static inline bool has_landed(const visit *t, const mark *m) {
 }
 
 /* Whether it comes before every access from now on. */
-FOR_EACH_MEMORY bool is_over(const visit *t, const mark *m, bool in_lds) {
+INLINED bool is_over(const visit *t, const mark *m, bool in_lds) {
   if (in_lds) return m->time < t->barrier && has_landed(t, m);
   return m->launch != t->now.launch && is_among(t->launch, t->launch->retired, m->launch);
 }
 
-FOR_EACH_MEMORY bool happened_before(const visit *t, const mark *m, bool in_lds) {
+INLINED bool happened_before(const visit *t, const mark *m, bool in_lds) {
   if (is_foreign(t, m, in_lds))
     return is_among(t->launch, t->launch->preceding, m->launch) || PEEK(t->launch->has_listened);
   if (m->wave == t->now.wave) return true;
@@ -69,7 +66,7 @@ static void accuse(visit *t, const mark *earlier, uint64_t bytes) {
   uint32_t group = earlier->wave / RUKH_MAX_GROUP_WAVES;
   uint32_t x = v->groups_along[0], y = v->groups_along[1];
   const span *own = t->span;
-  uint64_t address = own->address + (uint64_t)(lane - own->lane) * own->stride;
+  uint64_t address = own->address + (uint64_t)(true_lane(lane, own->descends) - own->lane) * own->stride;
   rukh_run of_lane = {address, own->each, own->each, lane, 1};
   rukh_finding finding = finding_at(v, RUKH_RACE, t->a, &of_lane, lane);
   finding.count = own->stride ? 0 : own->lanes;
@@ -128,7 +125,7 @@ static void meet_writes(visit *t, line *l, uint64_t bytes) {
   }
 }
 
-FOR_EACH_MEMORY void read_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
+INLINED void read_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
   mark *kept = marks_of(l);
   uint64_t with_older_read = 0;
   for (mark *m = kept, *end = m + l->count; m < end; m++) {
@@ -194,12 +191,15 @@ static void compare_lanes(visit *t, const mark *other_run, uint64_t bytes) {
 }
 
 static void compare_lanes_of_run(const rukh_view *v, const rukh_access *a, const rukh_run *run) {
+  uint64_t followers = UINT64_MAX >> (65 - run->lanes) << (run->lane + 1);
   uint64_t differing = 0; /* from the lane before */
   for (uint32_t done = 0; done < run->each; done += 4) {
     const uint32_t *row = a->data + done / 4 * a->pitch;
     uint32_t stored = run->each - done < 4 ? (1u << 8 * (run->each - done)) - 1 : UINT32_MAX;
-    for (uint32_t lane = run->lane + 1; lane < run->lane + run->lanes; lane++)
-      differing |= (uint64_t)(((row[lane] ^ row[lane - 1]) & stored) != 0) << lane;
+    for (uint64_t rest = followers & ~differing; rest; rest &= rest - 1) {
+      uint32_t lane = __builtin_ctzll(rest);
+      if ((row[lane] ^ row[lane - 1]) & stored) differing |= rest & -rest;
+    }
   }
   if (!differing) return;
   uint32_t first = __builtin_ctzll(differing);
@@ -209,7 +209,7 @@ static void compare_lanes_of_run(const rukh_view *v, const rukh_access *a, const
   report(v, finding);
 }
 
-FOR_EACH_MEMORY void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
+INLINED void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) {
   uint64_t contested = 0;
   bool synchronises = t->now.flags & SYNCHRONISES;
   for (const mark *m = marks_of(l), *end = m + l->count; t->now.verb == RUKH_WRITES && m < end; m++)
@@ -251,7 +251,7 @@ FOR_EACH_MEMORY void write_line(visit *t, line *l, uint64_t bytes, bool in_lds) 
 }
 
 /* `lines` are those from `start` up to `end`. */
-FOR_EACH_MEMORY void visit_lines(visit *t, line *lines, uint64_t start, uint64_t end, bool in_lds,
+INLINED void visit_lines(visit *t, line *lines, uint64_t start, uint64_t end, bool in_lds,
                                  bool only_listens) {
   EACH_LINE(at, t->span, start, end) {
     t->start = at.line;
@@ -305,7 +305,8 @@ static inline bool is_logged(const visit *t, page *p, uint64_t start) {
   if (p->newest->count == CHUNK_ENTRIES && !log_add_chunk(p)) return false;
   entry *added = &p->newest->entries[p->newest->count];
   *added = (entry){now->time, now->wave, now->place, now->since_fence, now->since_barrier,
-                   s->address - start, s->stride, s->each, s->lane, s->lanes, now->flags, now->verb};
+                   s->address - start, s->stride, s->each, s->lane, s->lanes,
+                   now->flags, now->verb, s->descends};
   bool rewrites = false;
   if (add_bytes(p->touched, s, start, start + PAGE_BYTES)) {
     p->has_overlaps = true;
@@ -394,7 +395,7 @@ static inline void note_marked(deferred *d, uint64_t parts, enum rukh_verb verb)
 }
 
 /* With `only_in_flight`, only those that their waves have not waited for. None of them conflicts
- * with any access so far, and no flag had told the waves that read anything. */
+ * with another wave's access so far, and no flag had told the waves that read anything. */
 static void mark_deferred(const rukh_view *v, bool only_in_flight) {
   static const wave_state unaware;
   deferred *d = slot(v)->deferred;
@@ -409,15 +410,16 @@ static void mark_deferred(const rukh_view *v, bool only_in_flight) {
       continue;
     }
     rukh_run runs[RUKH_MAX_LANES];
-    uint32_t count = find_runs(&each->addresses, RUKH_IN_LDS, runs);
-    for (uint32_t n = 0; n < count; n++) mark_in_lds(&t, span_of_run(&runs[n]));
+    rukh_addresses addresses = addresses_of(d, each);
+    const rukh_run *end = runs + find_runs(&addresses, RUKH_IN_LDS, runs);
+    for (const rukh_run *next = runs; next < end;) mark_in_lds(&t, take_span(&next, end));
   }
   forget_deferred(d);
   if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
 /* The access's mark, but for its lanes and its launch. */
-FOR_EACH_MEMORY mark mark_now(const rukh_view *v, const rukh_access *a, bool in_lds, bool only_listens) {
+INLINED mark mark_now(const rukh_view *v, const rukh_access *a, bool in_lds, bool only_listens) {
   const rukh_facts *facts = facts_of(a);
   const wave_state *wave = self(v);
   bool writes = a->verb != RUKH_READS && !only_listens;
@@ -436,7 +438,7 @@ FOR_EACH_MEMORY mark mark_now(const rukh_view *v, const rukh_access *a, bool in_
                 .verb = a->verb};
 }
 
-FOR_EACH_MEMORY void visit_spans(const rukh_view *v, rukh_access *a, mark now, bool in_lds,
+INLINED void visit_spans(const rukh_view *v, rukh_access *a, mark now, bool in_lds,
                                  bool only_listens) {
   visit t = {v, a, NULL, v->dispatch->label, self(v), slot(v)->barrier, 0, now, false};
   if (!in_lds) {
@@ -446,8 +448,10 @@ FOR_EACH_MEMORY void visit_spans(const rukh_view *v, rukh_access *a, mark now, b
   if (a->stride) {
     in_lds ? mark_in_lds(&t, span_of_access(a)) : visit_pages(&t, span_of_access(a), only_listens);
   } else {
-    EACH_RUN(run, a) {
-      in_lds ? mark_in_lds(&t, span_of_run(run)) : visit_pages(&t, span_of_run(run), only_listens);
+    for (const rukh_run *next = runs_of(a), *end = next + a->run_count; next < end;) {
+      const rukh_run *run = next;
+      span lanes = take_span(&next, end);
+      in_lds ? mark_in_lds(&t, lanes) : visit_pages(&t, lanes, only_listens);
       bool is_stacked = run->lanes > 1 && run->bytes == run->each;
       bool is_stored = !in_lds || run->address < v->wave->lds_bytes;
       if (is_stacked && is_stored && a->verb == RUKH_WRITES && !(t.now.flags & SYNCHRONISES))
@@ -457,10 +461,9 @@ FOR_EACH_MEMORY void visit_spans(const rukh_view *v, rukh_access *a, mark now, b
   if (t.lacks_memory) v->engine->stop(v, RUKH_ENGINE_ERROR);
 }
 
-/* For any access to LDS but a read that can be deferred. */
+/* For an access to LDS that cannot be deferred. */
 OUT_OF_LINE void visit_lds(const rukh_view *v, rukh_access *a, const mark *now) {
   deferred *d = slot(v)->deferred;
-  if (now->verb == RUKH_WRITES && !(now->flags & SYNCHRONISES) && defer_write(d, a, now)) return;
   uint64_t parts = parts_of(d, a);
   if (parts & (d->read | d->written)) mark_deferred(v, false);
   note_marked(d, parts, now->verb);
@@ -478,9 +481,10 @@ static void access(const rukh_view *v, rukh_access *a) {
   /* A lone wave can race only where the lanes of one store overlap. */
   if (v->wave_count == 1 && (a->verb != RUKH_WRITES || a->stride)) return;
   mark now = mark_now(v, a, true, false);
-  bool is_plain_read = a->verb == RUKH_READS && !(now.flags & SYNCHRONISES);
-  if (!is_plain_read || knows_of_flags(self(v)) || !defer_read(slot(v)->deferred, a, &now))
-    visit_lds(v, a, &now);
+  bool is_plain = a->verb != RUKH_UPDATES && !(now.flags & SYNCHRONISES);
+  /* The list could not tell later which reads this one comes after. */
+  bool may_follow_reads = a->verb == RUKH_READS && self(v)->observed_nearby;
+  if (!is_plain || may_follow_reads || !defer(slot(v)->deferred, a, &now)) visit_lds(v, a, &now);
 }
 
 /* Another thread may have written the flag since the access was first shown. */
@@ -506,11 +510,7 @@ static void group_begins(const rukh_view *v) {
     uint32_t count = (v->wave->lds_bytes + LINE_BYTES - 1) / LINE_BYTES;
     group->lds = checked_memory(v, count * sizeof(line));
     group->lds_lines = count;
-    deferred *d = group->deferred = malloc(sizeof(deferred) + count * sizeof *d->bytes_written);
-    if (!d) v->engine->stop(v, RUKH_ENGINE_ERROR);
-    d->part_shift = 32 - __builtin_clz(v->wave->lds_bytes / 64 | 1);
-    d->lines = count;
-    d->written = UINT64_MAX; /* so that all is cleared */
+    if (!(group->deferred = deferred_new(v->wave->lds_bytes))) v->engine->stop(v, RUKH_ENGINE_ERROR);
   }
   settle_lds(group->deferred);
   ignore_loads_if(v, false);
@@ -539,7 +539,7 @@ static void barrier(const rukh_view *v, uint32_t waves) {
 static void slot_ends(void *of_slot, uint32_t group_waves) {
   slot_state *group = of_slot;
   lines_free(group->lds, group->lds_lines);
-  free(group->deferred);
+  deferred_free(group->deferred);
 }
 
 static void dispatch_ends(void *of_dispatch) { free(((dispatch_state *)of_dispatch)->horizons); }

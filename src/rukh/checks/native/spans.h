@@ -9,10 +9,34 @@ typedef struct {
   uint64_t address;
   uint32_t stride; /* at least `each`; or 0 if there is one lane, or all are at one address */
   uint8_t each, lane, lanes;
+  bool descends; /* its lanes are then counted down from the last of 64, so that addresses still rise */
 } span;
+
+static inline uint32_t true_lane(uint32_t lane, bool descends) {
+  return descends ? RUKH_MAX_LANES - 1 - lane : lane;
+}
 
 static inline span span_of_run(const rukh_run *run) {
   return (span){run->address, run->bytes == run->each ? 0 : run->each, run->each, run->lane, run->lanes};
+}
+
+/* The next run, with any that go on from it as lone lanes at even distances, up or down. */
+static inline span take_span(const rukh_run **next, const rukh_run *end) {
+  enum { FARTHEST = 4 * LINE_BYTES };
+  const rukh_run *first = (*next)++, *last = first;
+  if (first->lanes > 1 || *next == end) return span_of_run(first);
+  int64_t step = first[1].address - first->address;
+  uint64_t stride = step < 0 ? -(uint64_t)step : step;
+  if (stride < first->each || stride > FARTHEST) return span_of_run(first);
+  while (last + 1 < end && last[1].lanes == 1 && last[1].lane == last->lane + 1 &&
+         last[1].each == first->each && last[1].address - last->address == (uint64_t)step &&
+         (last[1].address < last->address) == (step < 0))
+    last++;
+  if (last == first) return span_of_run(first);
+  *next = last + 1;
+  const rukh_run *lowest = step < 0 ? last : first;
+  uint32_t lane = true_lane(lowest->lane, step < 0);
+  return (span){lowest->address, stride, first->each, lane, last - first + 1, step < 0};
 }
 
 /* For an access with a stride. */
@@ -39,6 +63,7 @@ typedef struct {
   uint64_t address; /* of `lane`, the first that has bytes in the line */
   uint64_t pattern; /* the bytes of the span in a line that a lane begins */
   uint32_t stride, each, lane;
+  bool descends;
 } cursor;
 
 static inline void move_to(cursor *c, uint64_t line) {
@@ -52,7 +77,8 @@ static inline void move_to(cursor *c, uint64_t line) {
 
 /* `start` is a line's. */
 static inline cursor cursor_in(const span *s, uint64_t start, uint64_t end) {
-  cursor c = {0, end_of(s) < end ? end_of(s) : end, s->address, UINT64_MAX, s->stride, s->each, s->lane};
+  if (end > end_of(s)) end = end_of(s);
+  cursor c = {0, end, s->address, UINT64_MAX, s->stride, s->each, s->lane, s->descends};
   if (s->stride > s->each) {
     c.pattern >>= LINE_BYTES - s->each;
     for (uint32_t done = s->stride; done < LINE_BYTES; done *= 2) c.pattern |= c.pattern << done;

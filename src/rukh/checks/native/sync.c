@@ -46,9 +46,27 @@ static void group_begins(const rukh_view *v) {
   v->engine->ignore_loads(v, 0, UINT32_MAX);
 }
 
+static inline uint64_t mix_word(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+  return hash << 32 | hash >> 32;
+}
+
+/* It keeps several hashes, so that no multiplication waits for the one before. */
 static uint64_t mix(uint64_t hash, const void *memory, size_t bytes) {
-  for (const uint32_t *word = memory; bytes >= 4; bytes -= 4)
-    hash = (hash ^ *word++) * 0x100000001b3;
+  enum { WAYS = 4 };
+  const uint8_t *next = memory;
+  uint64_t hashes[WAYS] = {0}, pair;
+  for (; bytes >= sizeof hashes; bytes -= sizeof hashes)
+#pragma GCC unroll 4
+    for (int n = 0; n < WAYS; n++, next += sizeof pair) {
+      memcpy(&pair, next, sizeof pair);
+      hashes[n] = mix_word(hashes[n], pair);
+    }
+  for (int n = 0; n < WAYS; n++) hash = mix_word(hash, hashes[n]);
+  for (uint32_t word; bytes >= sizeof word; bytes -= sizeof word, next += sizeof word) {
+    memcpy(&word, next, sizeof word);
+    hash = mix_word(hash, word);
+  }
   return hash;
 }
 
