@@ -25,6 +25,8 @@ HEADINGS = {
     "jax": "JAX",
     "several-gpus": "Several GPUs",
 }
+BARRIER = "  __syncthreads();\n"  # without which ctest/reverse.cpp has a race
+FINDINGS = 66  # the status of a run that has some
 _BLOCK = re.compile(r"(?<=\n\n)(?: {4}.*\n)+")
 
 

@@ -10,11 +10,10 @@ import pytest
 import yaml
 
 from tests.compat.roots import CHECKOUT
-from tests.examples.recipes import EXAMPLES, PAGE, replace_in
+from tests.examples.recipes import BARRIER, FINDINGS, EXAMPLES, PAGE, replace_in
 from tests.examples.runner import Job, StepFailed
 
 ACTION, WORKFLOW = CHECKOUT / "action.yml", EXAMPLES / "github" / "gpu-tests.yml"
-FINDINGS = 66
 
 # A Python that has this checkout's Rukh already, so that the quick tests install nothing.
 PYTHON_WITH_RUKH = f"""#!/bin/sh
@@ -137,7 +136,7 @@ def test_a_wheel_goes_into_the_jobs_python_and_a_finding_fails_the_step(tmp_path
     (wheel,) = job.workspace.glob("*/*.whl")
     shutil.copy(ACTION, job.workspace)
     shutil.copy(EXAMPLES / "ctest" / "reverse.cpp", job.workspace)
-    replace_in(job.workspace / "reverse.cpp", "  __syncthreads();\n", "")
+    replace_in(job.workspace / "reverse.cpp", BARRIER, "")
 
     inputs = {"wheel": str(wheel.relative_to(job.workspace)), "python": "own/bin/python"}
     inputs |= {"gpu": "mi210", "check": "race", "run": "hipcc reverse.cpp && (./a.out || true)"}

@@ -9,9 +9,8 @@ import pytest
 
 from tests.compat.roots import FOLDER, ROCM6, ROCM7, SHARED, inside
 from tests.compat.suites.llama import BackendOps, Completion
-from tests.examples.recipes import EXAMPLES, HEADINGS, Recipe, commands_by_heading, replace_in
+from tests.examples.recipes import BARRIER, FINDINGS, EXAMPLES, HEADINGS, Recipe, commands_by_heading, replace_in
 
-BARRIER = "  __syncthreads();\n"
 CTEST_FAILED, ALL_SKIPPED = 8, 8  # statuses of CTest and of autopkgtest
 
 
@@ -79,6 +78,13 @@ def test_a_root_with_no_rukh_in_it_gets_the_cards(shared):
     shutil.copy(EXAMPLES / "ctest" / "reverse.cpp", recipe.folder)
     kernel = command.replace("rocminfo", "sh -c 'hipcc reverse.cpp -o reverse && ./reverse 4'")
     assert "the GPU agrees with the CPU" in recipe.run(kernel, ROOT=root)
+
+    # The host has no file at this program's path, since /tmp is the container's own.
+    replace_in(recipe.folder / "reverse.cpp", BARRIER, "")
+    racy = "sh -c 'hipcc -gline-tables-only reverse.cpp -o /tmp/reverse && /tmp/reverse; true'"
+    checked = command.replace("rocminfo", racy)
+    printed = recipe.run(checked, FINDINGS, ROOT=root, RUKH_CHECK="race")
+    assert re.search(r"launched by main \(\S*reverse\.cpp:\d+\)", printed), printed
 
 
 @pytest.mark.compat

@@ -46,6 +46,8 @@ def runs_here(line):
 
 def cases(synopses):
     for page, language, text in BLOCKS:
+        if page == "docs/ci.md":  # tests/examples runs these, each in its example's folder
+            continue
         block = "".join(filter(runs_here, text.splitlines(keepends=True)))
         if language == "sh" and block and bool(SYNOPSIS.match(block)) == synopses:
             marks = [pytest.mark.conformance] * bool(NEEDS_CLIENTS.search(block))
