@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tests.compat.roots import CHECKOUT
-from tests.examples.recipes import BARRIER, FINDINGS, EXAMPLES, PAGE, replace_in
+from tests.examples.recipes import BARRIER, EXAMPLES, FINDINGS, PAGE, replace_in
 from tests.examples.runner import Job, StepFailed
 
 ACTION, WORKFLOW = CHECKOUT / "action.yml", EXAMPLES / "github" / "gpu-tests.yml"

@@ -9,7 +9,15 @@ import pytest
 
 from tests.compat.roots import FOLDER, ROCM6, ROCM7, SHARED, inside
 from tests.compat.suites.llama import BackendOps, Completion
-from tests.examples.recipes import BARRIER, FINDINGS, EXAMPLES, HEADINGS, Recipe, commands_by_heading, replace_in
+from tests.examples.recipes import (
+    BARRIER,
+    EXAMPLES,
+    FINDINGS,
+    HEADINGS,
+    Recipe,
+    commands_by_heading,
+    replace_in,
+)
 
 CTEST_FAILED, ALL_SKIPPED = 8, 8  # statuses of CTest and of autopkgtest
 

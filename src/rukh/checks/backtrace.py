@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from pathlib import Path, PurePath
 from typing import NamedTuple, Protocol
 
@@ -15,6 +15,7 @@ from elftools.elf.elffile import ELFFile
 
 from rukh.checks.source import Source
 from rukh.codeobj.names import shown_name
+from rukh.kfd.procfs import MappedFile, mapped_file
 from rukh.text import printable
 
 MOST_FRAMES = 32
@@ -80,11 +81,12 @@ class PythonBacktrace(NamedTuple):
 class _Module:
     """A program or a library. One that cannot be read has no names."""
 
-    def __init__(self, path: str) -> None:
-        self._path, self._names, self._has_lines = path, b"", False
+    def __init__(self, mapped: MappedFile) -> None:
+        self._path, self._readable = mapped
+        self._names, self._has_lines = b"", False
         self._segments: list[tuple[int, int, int]] = []  # each offset, size and address
         self._functions: list[tuple[int, int, int]] = []  # each address, size and name
-        with suppress(OSError, ELFError, struct.error), open(path, "rb") as file:
+        with suppress(OSError, ELFError, struct.error), open(self._readable, "rb") as file:
             elf = ELFFile(file)
             loaded = elf.iter_segments("PT_LOAD")
             self._segments = [(it["p_offset"], it["p_filesz"], it["p_vaddr"]) for it in loaded]
@@ -101,7 +103,7 @@ class _Module:
     @cached_property
     def _source(self) -> Source:
         with suppress(OSError):
-            return Source(Path(self._path).read_bytes() if self._has_lines else b"")
+            return Source(Path(self._readable).read_bytes() if self._has_lines else b"")
         return Source(b"")
 
     def frames(self, offset: int) -> Iterator[Frame]:
@@ -123,7 +125,7 @@ _module = lru_cache(16)(_Module)
 
 
 class NativeBacktrace(NamedTuple):
-    calls: tuple[tuple[str, int], ...]  # each file, and the offset in it
+    calls: tuple[tuple[MappedFile, int], ...]  # each file, and the offset in it
 
     def frames(self) -> tuple[Frame, ...]:
         return _frames(self)
@@ -131,8 +133,12 @@ class NativeBacktrace(NamedTuple):
 
 @lru_cache(1 << 10)
 def _frames(backtrace: NativeBacktrace) -> tuple[Frame, ...]:
-    shown = (call for call in backtrace.calls if not PurePath(call[0]).name.startswith(_PLUMBING))
-    frames = (frame for path, offset in shown for frame in _module(path).frames(offset))
+    frames = (
+        frame
+        for file, offset in backtrace.calls
+        if not PurePath(file.path).name.startswith(_PLUMBING)
+        for frame in _module(file).frames(offset)
+    )
     return tuple(frame for frame in frames if PurePath(frame.file or "").name != _HIPS_HEADER)
 
 
@@ -148,6 +154,7 @@ class Modules:
     def __init__(self, maps: Path) -> None:
         self._maps = maps
         self._mappings: list[tuple[int, int, int, str]] = []  # each start, end, offset and file
+        self._file = cache(partial(mapped_file, maps.parent))
 
     def _find(self, address: int) -> tuple[str, int] | None:
         index = bisect_right(self._mappings, (address + 1,))
@@ -169,5 +176,5 @@ class Modules:
             with suppress(OSError):
                 self._read()
             calls = [self._find(address - 1) for address in return_addresses]
-        in_files = tuple(call for call in calls if call and call[0].startswith("/"))
-        return _shared(NativeBacktrace(in_files))
+        in_files = (call for call in calls if call and call[0].startswith("/"))
+        return _shared(NativeBacktrace(tuple((self._file(path), at) for path, at in in_files)))

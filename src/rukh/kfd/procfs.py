@@ -4,6 +4,7 @@ Linux names a process by its main thread. Once that has called `pthread_exit`, t
 leads to no memory, descriptors or working folder, though any other thread's id still does.
 """
 
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -56,6 +57,35 @@ def mapped_areas(proc_folder: Path, address: int, size: int) -> list[Area]:
             if (checked := int(end, 16)) >= address + size:
                 return areas
     return []
+
+
+class MappedFile(NamedTuple):
+    """A file in a process's `maps`. For a process in a container, its two paths may differ."""
+
+    path: str  # as `maps` has it
+    readable: str  # by which this process can open it, also once the other has ended
+
+
+# A path through a descriptor that stays open, by each file's device and inode.
+_held: dict[tuple[int, int], str] = {}
+
+
+def mapped_file(proc_folder: Path, path: str) -> MappedFile:
+    """The file at a path in a process's `maps`, where this process may have another file or none.
+
+    For a chroot in this process's own mount namespace, `maps` has this process's paths already.
+    """
+    try:
+        theirs = f"{proc_folder}/root{path}"
+        status = os.stat(theirs)
+        if os.path.exists(path) and os.path.samestat(status, os.stat(path)):
+            return MappedFile(path, path)
+        identity = status.st_dev, status.st_ino
+        if identity not in _held:
+            _held[identity] = f"/proc/self/fd/{os.open(theirs, os.O_PATH)}"
+        return MappedFile(path, _held[identity])
+    except OSError:
+        return MappedFile(path, path)
 
 
 def process_name(pid: int) -> str:

@@ -119,7 +119,7 @@ class CheckService:
         backtrace = self._backtrace(call)
         state.allocated(address, Allocated(size, reach, backtrace), contents)
         for notice in (
-            self._pools.notices([path for path, _ in backtrace.calls]) if self._pools else ()
+            self._pools.notices([file.path for file, _ in backtrace.calls]) if self._pools else ()
         ):
             self._say_once(notice)
 

@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
+from rukh.kfd.procfs import mapped_file
 from rukh.text import printable
 from rukh.vgpu import Gpu
 
@@ -24,18 +25,19 @@ def unknown_cards(proc_folder: Path, gpus: Collection[Gpu]) -> list[str]:
         if _OVERRIDE in b"\0" + (proc_folder / "environ").read_bytes():
             return []
         for path in sorted(set(_LIBRARIES.findall((proc_folder / "maps").read_bytes()))):
+            file = mapped_file(proc_folder, os.fsdecode(path))
             for profile in (gpu.profile for gpu in gpus):
                 target = profile.target.name
-                if _mentions(path, _KNOWN_TO_ALL) and not _mentions(path, target):
+                if _mentions(file.readable, _KNOWN_TO_ALL) and not _mentions(file.readable, target):
                     card = target if profile.name == target else f"{profile.name} ({target})"
                     messages[card] = (
                         f"this ROCm does not know {card}, so the program will not find that card: "
-                        f"{printable(os.fsdecode(path))} has no support for it"
+                        f"{printable(file.path)} has no support for it"
                     )
     return list(messages.values())
 
 
 @lru_cache(256)
-def _mentions(path: bytes, target: str) -> bool:
+def _mentions(path: str, target: str) -> bool:
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as contents:
         return contents.find(target.encode()) >= 0
