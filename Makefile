@@ -44,7 +44,7 @@ compat: .venv/dev-installed
 	scripts/install-tools chromium
 	scripts/install-compat
 	$(BIN)/pytest -n auto --maxschedchunk 1 -p tests.compat.plugin -m compat $(addprefix tests/compat/,samples.py recordings.py debugger.py) $(COMPAT)
-	$(if $(COMPAT),,$(BIN)/pytest -m compat tests/profiler/test_page.py)
+	$(if $(COMPAT),,$(BIN)/pytest -m compat tests/profiler/test_page.py tests/examples)
 
 bench: .venv/dev-installed
 	$(BIN)/pip install --quiet --editable '.[bench,triton]'
