@@ -1,6 +1,7 @@
-"""Names the `ulimit` that an operation ran into."""
+"""The host's limits: its memory, and the `ulimit` that an operation ran into."""
 
 import errno
+import os
 import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,10 @@ from rukh.errors import RukhError
 
 # How Python and the dynamic loader report a refused mapping, with no errno.
 _REFUSED_MAPPING = "can't start new thread", "failed to map segment", "Cannot allocate memory"
+
+
+def host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 class LimitReached(OSError):

@@ -4,10 +4,12 @@ No kernel runs on that card, so they look at what is launched there, and when.
 """
 
 import ctypes
+import gc
 import sys
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +17,10 @@ from rukh.engine.cuda._native import ffi, lib
 
 import rukh
 from rukh.engine.cuda import abi, compilers, task
+from rukh.engine.cuda.memory import Memory
+from rukh.hsa import Condition
+from tests.cuda.test_queues import WIDE, runtime_on_card, start
+from tests.hsa.dispatch import PATIENCE, Dispatcher
 from tests.support.machine import Machine
 
 SOURCE = """
@@ -32,6 +38,14 @@ KERNEL count(u32 *cells, u32 rounds) {
 KERNEL odd(u32 *cells, u32 mode) {
   asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
   cells[ID] += 1;
+}
+KERNEL reply(u32 *cells, u32 mode) {
+  asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+  volatile u32 *shared = cells, own[8];
+  own[shared[0]] = 40;
+  shared[1] = shared[0] + 1;
+  while (!shared[2]) {}
+  shared[3] = own[7] + shared[2];
 }"""
 
 
@@ -201,6 +215,28 @@ def a_kernel_for_the_cpu_follows_those_on_the_card():
             launched(1)[0].words_on_card(cells)[0] = 7
         launch("test", 1)
         assert cells.numpy()[:2].tolist() == [8, 1] and len(launches()) == 2
+
+
+def a_kernel_for_the_cpu_goes_on_beside_one_that_waits_for_it():
+    """Its scratch outlasts the move of VRAM to the host, once the card's kernel has ended."""
+    task._STUCK_SECONDS = 0.1
+    with runtime_on_card() as (runtime, allocate, read):
+        code_object, cells = WIDE.build(SOURCE), allocate()
+        first, second = Dispatcher(runtime, code_object), Dispatcher(runtime, code_object)
+        with kernels_held() as launched:
+            start(first, "test", cells, 0)
+            on_card = launched(1)[0].words_on_card(SimpleNamespace(address=cells))
+            on_card[0] = 7
+            done = start(second, "reply", cells, 0xF0)
+            eventually(lambda: on_card[1] == 8)
+        eventually(lambda: not any(each.is_on_card for each in instances_of(Memory)))
+        two = np.array([2], np.uint32)
+        runtime.copies.copy(cells + 8, two.ctypes.data, two.nbytes)
+        assert done.wait(Condition.EQ, 0, PATIENCE) and read(cells, 4) == [7, 8, 2, 42]
+
+
+def instances_of(kind):
+    return [each for each in gc.get_objects() if type(each) is kind]
 
 
 @contextmanager

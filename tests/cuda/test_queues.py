@@ -70,6 +70,36 @@ def test_three_queues_take_turns_with_kernels_that_are_loaded_as_they_wait():
         assert read(turn, 1) == [30]
 
 
+@pytest.mark.parametrize("word", ["u32", "u64"])
+def test_a_kernel_that_only_the_cpu_can_run_shares_vram_with_one_that_waits_for_it(word, fallbacks):
+    """The card's adds to a counter until the CPU's has ended, and says how often it did."""
+    source = f"""
+    #define ADD(p, x) __scoped_atomic_fetch_add(p, x, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE)
+    #define MAX(p, x) __scoped_atomic_fetch_max(p, x, __ATOMIC_ACQ_REL, __MEMORY_SCOPE_DEVICE)
+    KERNEL on_card({word} *cells, u32 *begun) {{
+      if (LOCAL) return;
+      STORE(begun, 1);
+      {word} rounds = 0;
+      for (; LOAD(cells + 1) != 63; rounds++) ADD(cells, 1);
+      cells[2] = ADD(cells, 0) - rounds;
+    }}
+    KERNEL on_cpu({word} *cells, u32 mode) {{
+      asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+      ADD(cells, LOCAL);
+      MAX(cells + 1, LOCAL);
+    }}"""
+    with runtime_on_card() as (runtime, allocate, read):
+        code_object, cells = WIDE.build(ATOMICS + source), allocate()
+        first, second = Dispatcher(runtime, code_object), Dispatcher(runtime, code_object)
+        signals = [start(first, "on_card", cells, begun := first.buffer())]
+        while first.words(begun, 1) != [1]:
+            assert first.errors.empty()
+        signals.append(start(second, "on_cpu", cells, 0xF0))
+        assert all(done.wait(Condition.EQ, 0, PATIENCE) for done in signals)
+        assert read(cells + (8 if word == "u32" else 16), 1) == [sum(range(64))]
+    assert "MODE" in fallbacks.pop()
+
+
 def test_an_atomic_on_vram_that_is_mapped_after_its_kernel_began():
     source = """KERNEL test(u32 **where, u32 *begun) {
       STORE(begun, 1);

@@ -71,6 +71,17 @@ class Observer(Protocol):
     def observe(self, space: "AddressSpace") -> SpaceObserver: ...
 
 
+class MemoryServer(Protocol):
+    """Makes waves' accesses for them. An engine's threads call it, and it may raise `Unmapped`."""
+
+    def read_some(self, address: int, size: int) -> bytes: ...
+
+    def write(self, address: int, data: bytes) -> None: ...
+
+    def atomic(self, address: int, size: int, operand: int, expected: int | None) -> int:
+        """Adds the operand, or swaps it for what is `expected`. Gives what was there."""
+
+
 class AddressSpace(Memory):
     """A GPU's address space: the host memory behind each address, and the kernels found there."""
 

@@ -14,10 +14,11 @@ from rukh.engine.counting import CountsReader
 from rukh.engine.cpu._native import ffi, lib
 from rukh.engine.cpu.compiler import Compiler
 from rukh.engine.cpu.dispatches import CpuDispatches
+from rukh.engine.cpu.served import ServedSpace
 from rukh.engine.cpu.space import CpuSpace
 from rukh.engine.notices import Notices
 from rukh.engine.pointers import address_of, owned
-from rukh.engine.protocols import AddressSpace, KernelObserver, Observer
+from rukh.engine.protocols import AddressSpace, KernelObserver, MemoryServer, Observer
 from rukh.memory.memfd import create_memfd
 from rukh.settings import THREADED_ONLY, Settings
 from rukh.targets import Target
@@ -100,6 +101,9 @@ class CpuEngine:
 
     def address_space(self) -> CpuSpace:
         return CpuSpace(self)
+
+    def served_space(self, server: MemoryServer) -> ServedSpace:
+        return ServedSpace(self.native, server)
 
     def new_kernel(
         self, space: AddressSpace, target: Target, address: int, descriptor: bytes

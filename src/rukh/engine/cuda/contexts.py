@@ -43,14 +43,6 @@ class Context:
         self._local_bytes = 0  # that the driver has ready for each thread
 
     @contextmanager
-    def _current(self) -> Iterator[None]:
-        self._card.call(cu.cuCtxPushCurrent, self._handle)
-        try:
-            yield
-        finally:
-            self._card.call(cu.cuCtxPopCurrent)
-
-    @contextmanager
     def idle(self, patience: float) -> Iterator[bool]:
         """Gives whether its kernels have ended in so many seconds. If so, none starts meanwhile."""
         with ExitStack() as held:
@@ -65,7 +57,7 @@ class Context:
 
     def load(self, programs: Sequence[Program], patience: float) -> bool:
         """False if its kernels did not end in time."""
-        with self.idle(patience) as is_idle, self._current():
+        with self.idle(patience) as is_idle, self._card.within(self._handle):
             for program in programs if is_idle else ():
                 if self not in program.functions:
                     program.functions[self] = self._load(program)
@@ -98,12 +90,12 @@ class Context:
         card.free(memory)
 
     def _unload(self, module: Any) -> None:
-        with self._current():
+        with self._card.within(self._handle):
             self._card.call(cu.cuModuleUnload, module)
 
     def resident_groups(self, function: Any, threads: int, shared_bytes: int) -> int:
         """How many workgroups of a kernel the card can hold at once."""
-        with self._current():
+        with self._card.within(self._handle):
             occupancy = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor
             each = self._card.call(occupancy, function, threads, shared_bytes)
         return int(each * self._card.multiprocessors)
@@ -113,7 +105,7 @@ class Context:
         with suppress(IndexError):
             return self.spare_streams.pop()
         card, stream = self._card, ffi.new("rukh_stream *", {"context": self.native})
-        with self._current():
+        with self._card.within(self._handle):
             handle = card.call(cu.cuStreamCreate, cu.CUstream_flags.CU_STREAM_NON_BLOCKING)
             stream.handle = ffi.cast("void *", int(handle))
             for n in range(lib.RUKH_STREAM_DEPTH):

@@ -3,6 +3,7 @@
 import ctypes
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -70,6 +71,15 @@ class Card:
         context = self.call(cu.cuCtxCreate, *parameters, 0, self.device)
         self.call(cu.cuCtxPopCurrent)
         return context
+
+    @contextmanager
+    def within(self, context: Any) -> Iterator[None]:
+        """Makes it the thread's current context meanwhile."""
+        self.call(cu.cuCtxPushCurrent, context)
+        try:
+            yield
+        finally:
+            self.call(cu.cuCtxPopCurrent)
 
     def _now(self, function: Any, *arguments: object) -> Any:
         """Does it on the thread's own stream, so that it waits for no kernel."""

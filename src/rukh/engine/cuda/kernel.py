@@ -102,6 +102,11 @@ class CudaKernel(Translator):
         }
         return ffi.new("rukh_plan *", fields)
 
+    def fetch_preloaded(self, dispatch: Any) -> None:
+        """Brings the host's pages up to date with the arguments that waves find in registers."""
+        preloaded = dispatch.kernarg_address + self.native.preload_offset
+        self.space.read_some(preloaded, 4 * self.native.preload_words)
+
     def publish(self, plan: Any) -> None:
         """Lets C repeat launches by it."""
         key, executor = (*plan.group, plan.lds_bytes, plan.private_bytes), self.space.engine.native

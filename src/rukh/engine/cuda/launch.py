@@ -100,13 +100,12 @@ class Launch:
         return int(max(self._dispatch.scratch_waves // (plan.threads // WARP), 1))
 
     def _bind(self, plan: Any, snapshot: Snapshot) -> Any:
-        binding, startup = ffi.new("rukh_binding *"), self._kernel.native
+        binding = ffi.new("rukh_binding *")
         arguments = self._executor.pointer, plan, snapshot.native, self._dispatch, binding
         lib.rukh_cuda_bind(*arguments)
         if binding.problem == lib.RUKH_ARGUMENTS_IN_VRAM:
             # Reading brings the host's pages up to date.
-            preloaded = self._dispatch.kernarg_address + startup.preload_offset
-            self._space.read_some(preloaded, 4 * startup.preload_words)
+            self._kernel.fetch_preloaded(self._dispatch)
             self._space.read_some(binding.parameters.kernarg, plan.argument_bytes)
             lib.rukh_cuda_bind(*arguments)
         return binding

@@ -1,6 +1,5 @@
 """Memory on the card, and the moves of VRAM between the card and the host."""
 
-import os
 import threading
 import time
 import weakref
@@ -13,6 +12,7 @@ from functools import partial
 from rukh.engine.cuda.contexts import Contexts
 from rukh.engine.cuda.driver import CudaError
 from rukh.engine.cuda.executor import Executor
+from rukh.limits import host_memory_bytes
 from rukh.memory.ranges import RangeMap
 
 _BYTES_MOVED_A_SECOND, _SECONDS_FOR_A_BUFFER = 4e9, 30e-6
@@ -31,6 +31,14 @@ def _drop(life: _Life, dropped: deque[_Life]) -> None:
     """The collector may run on any thread, under any lock; so this only leaves a note."""
     life.ended = time.monotonic_ns()
     dropped.append(life)
+
+
+def _without(whole: range, holes: list[range]) -> Iterator[range]:
+    start = whole.start
+    for hole in sorted(holes, key=lambda each: each.start):
+        yield range(start, min(hole.start, whole.stop))
+        start = max(start, hole.stop)
+    yield range(start, whole.stop)
 
 
 class Buffer:
@@ -62,6 +70,7 @@ class Memory:
         self.dropped: deque[_Life] = deque()
         self._registered: dict[tuple[int, int], tuple[int, int]] = {}  # users and pointer, by range
         self.is_on_card = True
+        self._kept: list[range] = []  # of the host's pages, which hold more than the card's do
         self._users = 0  # copies and kernels, other than those that C launches
         self._turn = threading.Lock()  # held by a kernel while it waits for VRAM to move
         self._changed = threading.Condition()
@@ -124,8 +133,7 @@ class Memory:
 
     def fits_on_host(self) -> bool:
         """Whether VRAM is on the host, or would take at most a quarter of the host's memory."""
-        host_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        return not self.is_on_card or 4 * self._vram_bytes <= host_bytes
+        return not self.is_on_card or 4 * self._vram_bytes <= host_memory_bytes()
 
     @property
     def has_one_user(self) -> bool:
@@ -161,10 +169,23 @@ class Memory:
                         holding.enter_context(self.held())
             yield is_there
 
+    @contextmanager
+    def kept_on_host(self, addresses: range) -> Iterator[None]:
+        """Meanwhile a move from the card leaves those of the host's bytes as they are."""
+        with self._changed:
+            self._kept.append(addresses)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._kept.remove(addresses)
+
     def _move(self, to_card: bool) -> None:
         for host_address, buffer in list(self._vram):
             if to_card:
                 self.card.from_host(buffer.pointer, host_address, buffer.size)
             else:
-                self.card.to_host(host_address, buffer.pointer, buffer.size)
+                for part in _without(range(host_address, host_address + buffer.size), self._kept):
+                    pointer = buffer.pointer + part.start - host_address
+                    self.card.to_host(part.start, pointer, len(part))
         self.is_on_card = to_card

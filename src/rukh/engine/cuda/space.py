@@ -10,6 +10,7 @@ from rukh.engine.cpu.remote import RemoteMemory
 from rukh.engine.cuda.abi import Request
 from rukh.engine.cuda.card_map import CardMap, CardMapping
 from rukh.engine.cuda.compilers import COMPILERS, Order
+from rukh.engine.cuda.host_atomics import open_host_atomics
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.memory import Buffer
 from rukh.engine.protocols import AddressSpace
@@ -26,8 +27,8 @@ class CudaSpace(AddressSpace):
 
     def __init__(self, engine: "CudaEngine") -> None:
         super().__init__()
-        self.engine, self._host = engine, engine.cpu.address_space()
-        self.pointer = self._host.pointer
+        self.engine, self.host = engine, engine.cpu.address_space()
+        self.pointer = self.host.pointer
         self.memory, self._card = engine.memory, engine.memory.card
         self.mappings = CardMap(engine.memory, engine.native)
         self.orders = weakref.WeakSet[Order]()  # for the compilers
@@ -40,14 +41,14 @@ class CudaSpace(AddressSpace):
         permission: Permission,
         remote: RemoteMemory | None = None,
     ) -> None:
-        self._host.map(address, size, host_address, permission, remote)
+        self.host.map(address, size, host_address, permission, remote)
         added = CardMapping(address, size, host_address, permission, bool(remote))
         if not remote and (vram := self.memory.find_vram(host_address)):
             added.buffer, added.pointer = vram
         self.mappings.add(added)
 
     def unmap(self, address: int) -> None:
-        self._host.unmap(address)
+        self.host.unmap(address)
         super().unmap(address)
         self.mappings.remove(address)
 
@@ -95,7 +96,7 @@ class CudaSpace(AddressSpace):
                         self._card.to_host(
                             each.host_address + offset, each.pointer + offset, length
                         )
-            return self._host.read_some(address, size, permission)
+            return self.host.read_some(address, size, permission)
 
     def write(self, address: int, data: bytes) -> None:
         with self.memory.held() as on_card:
@@ -104,7 +105,7 @@ class CudaSpace(AddressSpace):
                 if mapping.buffer and on_card:
                     self._card.write(mapping.pointer + offset, data[done : done + length])
                 else:
-                    self._host.write(address + done, data[done : done + length])
+                    self.host.write(address + done, data[done : done + length])
                 if mapping.copy:
                     self._card.write(mapping.copy.pointer + offset, data[done : done + length])
                 done += length
@@ -116,13 +117,13 @@ class CudaSpace(AddressSpace):
             while size:
                 origin, target = self.mappings.find(source), self.mappings.find(destination)
                 if not (on_card and origin and target and target.is_writable):
-                    return self._host.move(destination, source, size)  # which reports any fault
+                    return self.host.move(destination, source, size)  # which reports any fault
                 room = origin.start + origin.size - source, target.start + target.size - destination
                 length = min(size, *room)
                 if origin.buffer or target.buffer:
                     self._move_piece(target, destination, origin, source, length)
                 else:
-                    self._host.move(destination, source, length)
+                    self.host.move(destination, source, length)
                 destination, source, size = destination + length, source + length, size - length
         return None
 
@@ -139,19 +140,22 @@ class CudaSpace(AddressSpace):
             self._card.upload(to, size, partial(self._copy, source, Permission.READ))
 
     def _copy(self, address: int, needed: Permission, page: int, offset: int, size: int) -> None:
-        self._host.copy(address + offset, page, size, needed)
+        self.host.copy(address + offset, page, size, needed)
+
+    def atomic(self, address: int, size: int, operand: int, expected: int | None = None) -> int:
+        """Adds the operand, or swaps it for what is `expected`. Gives what was there."""
+        with self.memory.held() as on_card:
+            found = self.mappings.find(address, size)
+            if not (on_card and found and found.buffer and found.is_writable) or address % size:
+                return self.host.atomic(address, size, operand, expected)  # which reports any fault
+            pointer = found.pointer + address - found.start
+            return open_host_atomics().apply(pointer, size, operand, expected)
 
     def add64(self, address: int, value: int) -> None:
-        """In VRAM it is not atomic to kernels."""
-        found = self.mappings.find(address)
-        if not (found and found.buffer) or address % 8:
-            return self._host.add64(address, value)
-        total = int.from_bytes(self.read(address, 8), "little") + value
-        return self.write(address, (total % 2**64).to_bytes(8, "little"))
+        self.atomic(address, 8, value)
 
     def exchange(self, address: int, size: int, expected: int, desired: int) -> int:
-        """Compares and swaps in the host's memory, and gives what was there."""
-        return self._host.atomic(address, size, desired, expected)
+        return self.atomic(address, size, desired, expected)
 
     def new_kernel(self, target: Target, address: int, descriptor: bytes) -> CudaKernel:
         kernel = CudaKernel(self, target, address, descriptor)
@@ -159,7 +163,7 @@ class CudaSpace(AddressSpace):
         return kernel
 
     def mapping_at(self, address: int) -> int:
-        return self._host.mapping_at(address)
+        return self.host.mapping_at(address)
 
     def close(self) -> None:
         if unfinished := sum(map(COMPILERS.cancel, list(self.orders))):

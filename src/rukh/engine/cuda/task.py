@@ -5,11 +5,12 @@ import select
 import time
 import traceback
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from rukh.analysis.graph import Untranslatable
 from rukh.engine.cuda._native import ffi, lib
+from rukh.engine.cuda.detour import detoured
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.launch import Launch, SlowOnCard
 from rukh.engine.fault import Outcome
@@ -18,6 +19,7 @@ from rukh.text import say
 
 _MOMENT_SECONDS = 0.05  # between looks at whether a dispatch has been cancelled, or compiled
 _STUCK_SECONDS = 5  # after which the kernels on the other side may be waiting for this one
+_BETWEEN_TRIES_SECONDS = 0.5  # to move VRAM, each of which holds up the card's launches
 _NOT_YET_COMPILED = "some launches came before it was compiled"
 _VRAM_ON_HOST = "another queue's kernel was running there, and kept VRAM on the host"
 
@@ -112,24 +114,16 @@ class Task:
         with self._memory.held_for_kernel(False, _MOMENT_SECONDS) as is_there:
             if not is_there:
                 return False
-            if not self._kernel.is_alike_on_cpu:
-                self._announce(reason)
-            self._kernel.fallback = self._kernel.fallback or reason
-            self._dispatch.first_group = first_group
-            lib.rukh_cuda_run_on_cpu(self._executor, self._native)
-            try:
+            with self._on_cpu(reason, self._kernel.is_alike_on_cpu, first_group):
                 taken = self._cut_when_ready(launch)
-            finally:
-                os.eventfd_read(self._native.ended)
         if self._dispatch.outcome == Outcome.COMPLETED and taken < launch.group_count:
             self._run_compiled(launch, taken)
         return True
 
     def _cut_when_ready(self, launch: Launch) -> int:
-        """Gives the first workgroup that the CPU leaves. It does not read the task's eventfd."""
-        ended, began = select.poll(), time.monotonic()
-        ended.register(self._native.ended, select.POLLIN)
-        while not ended.poll(1000 * _MOMENT_SECONDS):
+        """Gives the first workgroup that the CPU leaves."""
+        began = time.monotonic()
+        while not self._has_ended(_MOMENT_SECONDS):
             is_long = time.monotonic() - began > self._memory.moving_seconds
             if launch.is_compiled(0) and is_long and self._memory.has_one_user:
                 with suppress(Untranslatable, RukhError):
@@ -140,25 +134,45 @@ class Task:
         return launch.group_count
 
     def _fall_back(self, launch: Launch, error: Untranslatable) -> None:
-        kernel, has_said = self._kernel, False
         for patience, is_stuck in self._attempts():
             with self._memory.held_for_kernel(False, patience) as is_there:
                 if is_there:
-                    return self._run_on_cpu(str(error))
+                    with self._on_cpu(str(error)):
+                        return None
             if is_stuck and isinstance(error, SlowOnCard):
                 return self._run_compiled(launch)
-            if is_stuck and not has_said:
-                say(f"kernel {kernel.name()} waits for the card's kernels to end, because {error}")
-                has_said = True
+            if is_stuck:
+                return self._run_beside_card(str(error))
         return None
 
-    def _announce(self, reason: str) -> None:
-        if reason not in self._kernel.announced:
-            self._kernel.announced.add(reason)
-            announce_fallback(self._kernel, reason)
+    def _run_beside_card(self, reason: str) -> None:
+        """Its accesses go to the card one by one, until the kernels there end and VRAM can move."""
+        with ExitStack() as held, detoured(self._kernel, self._dispatch), self._on_cpu(reason):
+            while not self._has_ended(_BETWEEN_TRIES_SECONDS):
+                with ExitStack() as tried:
+                    if tried.enter_context(self._memory.held_for_kernel(False, _MOMENT_SECONDS)):
+                        held.enter_context(tried.pop_all())
+                        self._dispatch.detour = ffi.NULL
+                        break
 
-    def _run_on_cpu(self, reason: str) -> None:
-        self._announce(reason)
-        self._kernel.fallback = reason
+    def _has_ended(self, patience: float) -> bool:
+        """Whether what runs on the CPU ends in so many seconds."""
+        ended = select.poll()
+        ended.register(self._native.ended, select.POLLIN)
+        return bool(ended.poll(1000 * patience))
+
+    @contextmanager
+    def _on_cpu(self, reason: str, is_quiet: bool = False, first_group: int = 0) -> Iterator[None]:
+        """Starts the dispatch there, and on leaving waits for its end."""
+        kernel = self._kernel
+        if not is_quiet and reason not in kernel.announced:
+            kernel.announced.add(reason)
+            announce_fallback(kernel, reason)
+        if not (is_quiet and kernel.fallback):
+            kernel.fallback = reason
+        self._dispatch.first_group = first_group
         lib.rukh_cuda_run_on_cpu(self._executor, self._native)
-        os.eventfd_read(self._native.ended)
+        try:
+            yield
+        finally:
+            os.eventfd_read(self._native.ended)

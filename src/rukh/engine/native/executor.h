@@ -127,6 +127,9 @@ struct rukh_dispatch {
   uint64_t submitted; /* in nanoseconds of the monotonic clock */
   rukh_dispatch *next_relayed;
   uint64_t first_group; /* where the CPU engine starts, if those before it have been run */
+  /* While it is not null, the CPU engine's waves use this in place of their kernel's space, but for
+   * scratch instructions. It may be cleared as they run. */
+  rukh_space *detour;
 
   /* If not null, the first 16 SGPRs, in place of those that the kernel's descriptor asks for. */
   const uint32_t *user_data;

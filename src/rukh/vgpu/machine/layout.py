@@ -6,6 +6,7 @@ from itertools import permutations
 
 from rukh.kfd import topology as kfd
 from rukh.kfd.topology import Node, Properties, Topology
+from rukh.limits import host_memory_bytes
 from rukh.vgpu.machine.profile import Profile
 
 SYSTEM = {"platform_oem": 0, "platform_id": 0, "platform_rev": 0}
@@ -85,7 +86,7 @@ def cpu_node() -> Node:
         **dict.fromkeys(GPU_PROPERTIES.split(), 0),
         "max_engine_clk_ccompute": _CPU_MHZ,
     }
-    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    size = host_memory_bytes()
     return Node(0, "", properties, [_bank(kfd.HSA_MEM_HEAP_TYPE_SYSTEM, size, 64, 3200)])
 
 

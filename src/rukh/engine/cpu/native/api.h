@@ -368,6 +368,12 @@ int rukh_space_atomic(rukh_space *, uint64_t address, uint32_t bytes, _Bool adds
 rukh_base rukh_engine_as_base(rukh_engine *);
 
 rukh_remote *rukh_remote_new(int pid, int socket); /* no socket, -1, if it is this process */
+/* For memory that only these can reach. They work as `rukh_remote_copy` and `rukh_space_atomic` do. */
+typedef struct {
+  uint64_t (*copy)(uint64_t address, void *buffer, uint64_t size, _Bool writes);
+  _Bool (*atomic)(uint64_t address, uint32_t bytes, _Bool adds, uint64_t operand, uint64_t *old);
+} rukh_server;
+rukh_remote *rukh_remote_served(rukh_server);
 void rukh_remote_free(rukh_remote *);
 /* Gives the bytes copied, and sets errno if they are too few. */
 uint64_t rukh_remote_copy(rukh_remote *, uint64_t address, void *buffer, uint64_t size, int writes);

@@ -1,4 +1,5 @@
-/* A process's private memory, reached by system calls, which fail where a pointer would crash. */
+/* A process's private memory, reached by system calls, which fail where a pointer would crash.
+ * Or memory that a server's functions reach. */
 #include <errno.h>
 #include <sys/socket.h>
 
@@ -8,6 +9,7 @@ struct rukh_remote {
   pid_t pid;
   int socket;
   pthread_mutex_t lock; /* of the socket */
+  rukh_server server;
 };
 
 rukh_remote *rukh_remote_new(int pid, int socket) {
@@ -16,10 +18,29 @@ rukh_remote *rukh_remote_new(int pid, int socket) {
   return remote;
 }
 
+rukh_remote *rukh_remote_served(rukh_server server) {
+  rukh_remote *remote = rukh_remote_new(0, -1);
+  if (remote) remote->server = server;
+  return remote;
+}
+
 void rukh_remote_free(rukh_remote *remote) { free(remote); }
+
+static uint64_t serve_transfer(const rukh_server *server, const struct iovec *here,
+                               const struct iovec *there, uint32_t count, bool writes) {
+  uint64_t done = 0;
+  for (uint32_t n = 0; n < count; n++) {
+    uint64_t size = here[n].iov_len;
+    uint64_t moved = server->copy((uintptr_t)there[n].iov_base, here[n].iov_base, size, writes);
+    done += moved;
+    if (moved < size) break;
+  }
+  return done;
+}
 
 uint64_t remote_transfer(rukh_remote *remote, const struct iovec *here, const struct iovec *there,
                          uint32_t count, bool writes) {
+  if (remote->server.copy) return serve_transfer(&remote->server, here, there, count, writes);
   errno = EFAULT; /* a partial transfer sets none */
   ssize_t done =
       (writes ? process_vm_writev : process_vm_readv)(remote->pid, here, count, there, count, 0);
@@ -53,6 +74,9 @@ uint64_t rukh_remote_copy(rukh_remote *remote, uint64_t address, void *buffer, u
 }
 
 bool remote_atomic(rukh_remote *remote, rukh_atomic *atomic) {
+  if (remote->server.atomic)
+    return remote->server.atomic(atomic->address, atomic->bytes, atomic->operation == RUKH_ATOMIC_ADD,
+                                 atomic->operand, &atomic->old);
   if (remote->socket < 0) {
     rukh_atomic_try(atomic);
     return atomic->operation != RUKH_ATOMIC_REFUSED;

@@ -19,7 +19,8 @@ void worker_catch_up(worker *w) {
   while ((epoch = w->engine->epoch) != atomic_load_explicit(&w->epoch, memory_order_relaxed))
     w->epoch = epoch;
   if (!w->slot) return;
-  rukh_space *space = w->slot->job->dispatch->kernel->space;
+  rukh_dispatch *d = w->slot->job->dispatch;
+  rukh_space *space = __atomic_load_n(&d->detour, __ATOMIC_ACQUIRE) ?: d->kernel->space;
   if (epoch == w->tlb_epoch && space == w->space) return;
   memset(w->thread.tlb, 0, sizeof w->thread.tlb);
   w->tlb_epoch = epoch;
