@@ -80,7 +80,7 @@ def test_a_kernel_that_only_the_cpu_can_run_shares_vram_with_one_that_waits_for_
       if (LOCAL) return;
       STORE(begun, 1);
       {word} rounds = 0;
-      for (; LOAD(cells + 1) != 63; rounds++) ADD(cells, 1);
+      for (; LOAD(cells + 1) != 7; rounds++) ADD(cells, 1);
       cells[2] = ADD(cells, 0) - rounds;
     }}
     KERNEL on_cpu({word} *cells, u32 mode) {{
@@ -94,9 +94,9 @@ def test_a_kernel_that_only_the_cpu_can_run_shares_vram_with_one_that_waits_for_
         signals = [start(first, "on_card", cells, begun := first.buffer())]
         while first.words(begun, 1) != [1]:
             assert first.errors.empty()
-        signals.append(start(second, "on_cpu", cells, 0xF0))
+        signals.append(start(second, "on_cpu", cells, 0xF0, group_size=8))
         assert all(done.wait(Condition.EQ, 0, PATIENCE) for done in signals)
-        assert read(cells + (8 if word == "u32" else 16), 1) == [sum(range(64))]
+        assert read(cells + (8 if word == "u32" else 16), 1) == [sum(range(8))]
     assert "MODE" in fallbacks.pop()
 
 
