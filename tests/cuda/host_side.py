@@ -18,6 +18,7 @@ from rukh.engine.cuda._native import ffi, lib
 import rukh
 from rukh.engine.cuda import abi, compilers, task
 from rukh.engine.cuda.memory import Memory
+from rukh.engine.cuda.space import CudaSpace
 from rukh.hsa import Condition
 from tests.cuda.test_queues import WIDE, runtime_on_card, start
 from tests.hsa.dispatch import PATIENCE, Dispatcher
@@ -42,10 +43,25 @@ KERNEL odd(u32 *cells, u32 mode) {
 KERNEL reply(u32 *cells, u32 mode) {
   asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
   volatile u32 *shared = cells, own[8];
+  while (!shared[0]) {}
   own[shared[0]] = 40;
   shared[1] = shared[0] + 1;
   while (!shared[2]) {}
   shared[3] = own[7] + shared[2];
+}
+KERNEL busy(u32 *cells, u32 mode) {
+  asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+  volatile u32 *shared = cells;
+  while (!shared[0]) shared[1 + 3 * (GROUP * 64 + LOCAL)] = 1;
+}
+typedef u32 line __attribute__((ext_vector_type(4)));
+KERNEL poll(line *lines, u32 mode) {
+  asm volatile("s_setreg_b32 hwreg(1, 0, 8), %0" : : "s"(mode));
+  line seen;
+  do {
+    seen = __builtin_nontemporal_load(lines + LOCAL % 4);
+    asm volatile("" : "+v"(seen) : : "memory");
+  } while (!__builtin_amdgcn_readfirstlane(seen.x));
 }"""
 
 
@@ -217,22 +233,56 @@ def a_kernel_for_the_cpu_follows_those_on_the_card():
         assert cells.numpy()[:2].tolist() == [8, 1] and len(launches()) == 2
 
 
-def a_kernel_for_the_cpu_goes_on_beside_one_that_waits_for_it():
-    """Its scratch outlasts the move of VRAM to the host, once the card's kernel has ended."""
+@contextmanager
+def beside_the_card(name, groups=1):
+    """Starts a kernel that only the CPU can run while one is on the card. Gives their array as the
+    card has it, and a function that sets a word once VRAM has moved, and gives the first four."""
     task._STUCK_SECONDS = 0.1
-    with runtime_on_card() as (runtime, allocate, read):
+    with runtime_on_card() as (runtime, allocate, read), kernels_held() as launched:
         code_object, cells = WIDE.build(SOURCE), allocate()
         first, second = Dispatcher(runtime, code_object), Dispatcher(runtime, code_object)
-        with kernels_held() as launched:
-            start(first, "test", cells, 0)
-            on_card = launched(1)[0].words_on_card(SimpleNamespace(address=cells))
-            on_card[0] = 7
-            done = start(second, "reply", cells, 0xF0)
-            eventually(lambda: on_card[1] == 8)
-        eventually(lambda: not any(each.is_on_card for each in instances_of(Memory)))
-        two = np.array([2], np.uint32)
-        runtime.copies.copy(cells + 8, two.ctypes.data, two.nbytes)
-        assert done.wait(Condition.EQ, 0, PATIENCE) and read(cells, 4) == [7, 8, 2, 42]
+        start(first, "test", cells, 0)
+        (running,), (memory,) = launched(1), instances_of(Memory)
+        on_card = running.words_on_card(SimpleNamespace(address=cells))
+        done = start(second, name, cells, 0xF0, groups=groups)
+
+        def finish(index, value):
+            running.has_ended, word = 1, np.array([value], np.uint32)
+            eventually(lambda: not memory.is_on_card)
+            runtime.copies.copy(cells + 4 * index, word.ctypes.data, word.nbytes)
+            assert done.wait(Condition.EQ, 0, PATIENCE)
+            return read(cells, 4)
+
+        yield on_card, finish
+
+
+def a_kernel_for_the_cpu_goes_on_beside_one_that_waits_for_it():
+    """Its scratch outlasts the move of VRAM to the host."""
+    with beside_the_card("reply") as (on_card, finish):
+        on_card[0] = 7
+        eventually(lambda: on_card[1] == 8)
+        assert not gc.isenabled()
+        assert finish(2, 2) == [7, 8, 2, 42] and gc.isenabled()
+
+
+def vram_moves_however_busy_a_kernel_beside_the_card_is():
+    with beside_the_card("busy", groups=64) as (on_card, finish):
+        eventually(lambda: on_card[1])
+        assert finish(0, 1) == [1, 1, 0, 0]
+
+
+def a_flag_on_the_card_is_loaded_before_the_data_that_it_follows():
+    """RCCL's flag is in the last lane's bytes."""
+    reads, read = [], CudaSpace.read_some
+    CudaSpace.read_some = lambda *given: (reads.append(given[1:3]), read(*given))[1]
+
+    def has_gone_backwards():
+        places = bytes(address % 64 for address, size in reads.copy() if size == 16)
+        return bytes([48, 32, 16, 0]) in places
+
+    with beside_the_card("poll") as (_, finish):
+        eventually(has_gone_backwards)
+        assert finish(0, 1) == [1, 0, 0, 0]
 
 
 def instances_of(kind):

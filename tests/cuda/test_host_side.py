@@ -15,7 +15,9 @@ from tests.support.clients import build_library
 WAITING = """repeats_need_neither_python_nor_a_wait a_launch_after_a_new_mapping_finds_it
 a_new_kernel_does_not_wait_for_a_running_one a_fault_belongs_to_its_own_launch
 closing_stops_what_is_on_the_card a_kernel_for_the_cpu_follows_those_on_the_card
-a_kernel_for_the_cpu_goes_on_beside_one_that_waits_for_it"""
+a_kernel_for_the_cpu_goes_on_beside_one_that_waits_for_it
+vram_moves_however_busy_a_kernel_beside_the_card_is
+a_flag_on_the_card_is_loaded_before_the_data_that_it_follows"""
 COMPILING = {
     "a_long_compilation_shows_progress": "wait",
     "background_launches_run_on_the_cpu_until_compiled": "background",

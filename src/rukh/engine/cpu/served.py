@@ -1,6 +1,8 @@
 """An address space whose every access is a call to Python."""
 
+import gc
 import mmap
+import threading
 from typing import Any
 
 from rukh.engine.cpu._native import ffi, lib
@@ -9,6 +11,30 @@ from rukh.engine.protocols import MemoryServer
 from rukh.memory.space import Permission, Unmapped
 
 _FIRST, _SIZE = mmap.PAGESIZE, 2**64 - 2 * mmap.PAGESIZE
+
+
+class _CollectorPause:
+    """Keeps the garbage collector from starting. Some finalizers wait for the engine's threads, so
+    they must not run on one, nor under a lock that a server needs."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._was_enabled = threading.Lock(), 0, False
+
+    def begin(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._was_enabled = gc.isenabled()
+            self._users += 1
+            gc.disable()
+
+    def end(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users and self._was_enabled:
+                gc.enable()
+
+
+_PAUSE = _CollectorPause()
 
 
 class ServedSpace:
@@ -29,6 +55,12 @@ class ServedSpace:
         same, permission = ffi.cast("void *", _FIRST), Permission.READ | Permission.WRITE
         if lib.rukh_space_map_host(self._native, _FIRST, _SIZE, same, self._remote, permission):
             raise MemoryError
+        _PAUSE.begin()
+
+    def close(self) -> None:
+        """To be called once the dispatch has ended."""
+        ffi.release(self._native)
+        _PAUSE.end()
 
     def _keep(self, _kind: object, error: BaseException, _traceback: object) -> None:
         self.error = error

@@ -1,7 +1,7 @@
 """Lets a dispatch run on the CPU engine while VRAM is on the card."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from rukh.engine.cuda._native import ffi
@@ -20,6 +20,7 @@ class _Router:
         self._space, self._scratch = space, scratch
 
     def _server_of(self, address: int) -> MemoryServer:
+        self._space.memory.give_way()
         return self._space.host if address in self._scratch else self._space
 
     def read_some(self, address: int, size: int) -> bytes:
@@ -37,11 +38,12 @@ def detoured(kernel: "CudaKernel", dispatch: Any) -> Iterator[None]:
     """To be left once the dispatch has ended. Clear its `detour` if VRAM is held on the host."""
     space, first = kernel.space, dispatch.scratch_address
     size = dispatch.scratch_waves * dispatch.scratch_wave_bytes
-    served = space.engine.cpu.served_space(_Router(space, range(first, first + size)))
-    scratch = space.mappings.find(first, size) if size else None
-    on_host = scratch.host_address + first - scratch.start if scratch else 0
+    router = _Router(space, range(first, first + size))
     kernel.fetch_preloaded(dispatch)
-    with space.memory.kept_on_host(range(on_host, on_host + size)):
+    with (
+        space.memory.kept_on_host(space.host_addresses(first, size)),
+        closing(space.engine.cpu.served_space(router)) as served,
+    ):
         dispatch.detour = ffi.cast("rukh_space *", served.pointer)
         try:
             yield

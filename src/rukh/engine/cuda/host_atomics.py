@@ -39,29 +39,37 @@ DONE:
 \0"""
 
 
-class HostAtomics:
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class _Kernel:
     """It has a context of its own, which gets its turns however busy the others are."""
 
     def __init__(self, card: Card) -> None:
-        self._card, self._context, self._lock = card, card.new_context(), threading.Lock()
+        self._card, self._context = card, card.new_context()
         self._page = card.new_page(_REQUEST.size)
         with card.within(self._context):
             module = card.call(cu.cuModuleLoadData, _PTX)
             self._function = card.call(cu.cuModuleGetFunction, module, b"atomic")
 
-    def apply(self, pointer: int, size: int, operand: int, expected: int | None) -> int:
-        """Adds the operand, or swaps it for what is `expected`. Gives what was there."""
-        request = _REQUEST.pack(pointer, size, expected is None, operand, expected or 0)
-        page = ctypes.c_uint64(self._page)
-        parameters = ctypes.pointer(page)
-        with self._lock, self._card.within(self._context):
-            ctypes.memmove(self._page, request, len(request))
+    def run(self, request: bytes) -> bytes:
+        """Gives the request as the kernel leaves it."""
+        parameters = ctypes.pointer(ctypes.c_uint64(self._page))
+        ctypes.memmove(self._page, request, len(request))
+        with self._card.within(self._context):
             launch = self._function, *[1] * 6, 0, 0, ctypes.addressof(parameters), 0
             self._card.call(cu.cuLaunchKernel, *launch)
             self._card.call(cu.cuStreamSynchronize, 0)
-            return int(_REQUEST.unpack(ctypes.string_at(self._page, len(request)))[-1])
+        return ctypes.string_at(self._page, len(request))
 
 
 @cache
-def open_host_atomics() -> HostAtomics:
-    return HostAtomics(open_card())
+def _kernel() -> _Kernel:
+    return _Kernel(open_card())
+
+
+def apply_atomic(pointer: int, size: int, operand: int, expected: int | None) -> int:
+    """Adds the operand, or swaps it for what is `expected`. Gives what was there."""
+    request = _REQUEST.pack(pointer, size, expected is None, operand, expected or 0)
+    with _ONE_AT_A_TIME:
+        return int(_REQUEST.unpack(_kernel().run(request))[-1])

@@ -72,6 +72,7 @@ class Memory:
         self.is_on_card = True
         self._kept: list[range] = []  # of the host's pages, which hold more than the card's do
         self._users = 0  # copies and kernels, other than those that C launches
+        self._is_move_due = False  # once the users have gone
         self._turn = threading.Lock()  # held by a kernel while it waits for VRAM to move
         self._changed = threading.Condition()
 
@@ -151,6 +152,11 @@ class Memory:
                 self._users -= 1
                 self._changed.notify_all()
 
+    def give_way(self) -> None:
+        """Waits for a move from the card that is due. Copies that overlap would put it off."""
+        with self._changed:
+            self._changed.wait_for(lambda: not (self._is_move_due and self.is_on_card))
+
     @contextmanager
     def held_for_kernel(self, on_card: bool, patience: float) -> Iterator[bool]:
         """Keeps VRAM on one side. False if the other side's kernels did not end in time."""
@@ -159,10 +165,12 @@ class Memory:
                 may_move = on_card or not self.is_on_card or self._executor.gate.close(patience)
                 with self._changed:
                     try:
-                        moves = may_move and self.is_on_card != on_card
+                        moves = self._is_move_due = may_move and self.is_on_card != on_card
                         if moves and self._changed.wait_for(lambda: not self._users, patience):
                             self._move(on_card)
                     finally:
+                        self._is_move_due = False
+                        self._changed.notify_all()
                         if self.is_on_card:
                             self._executor.gate.open()
                     if is_there := self.is_on_card == on_card:
@@ -170,15 +178,16 @@ class Memory:
             yield is_there
 
     @contextmanager
-    def kept_on_host(self, addresses: range) -> Iterator[None]:
+    def kept_on_host(self, addresses: list[range]) -> Iterator[None]:
         """Meanwhile a move from the card leaves those of the host's bytes as they are."""
         with self._changed:
-            self._kept.append(addresses)
+            self._kept += addresses
         try:
             yield
         finally:
             with self._changed:
-                self._kept.remove(addresses)
+                for each in addresses:
+                    self._kept.remove(each)
 
     def _move(self, to_card: bool) -> None:
         for host_address, buffer in list(self._vram):

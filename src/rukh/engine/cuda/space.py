@@ -10,7 +10,7 @@ from rukh.engine.cpu.remote import RemoteMemory
 from rukh.engine.cuda.abi import Request
 from rukh.engine.cuda.card_map import CardMap, CardMapping
 from rukh.engine.cuda.compilers import COMPILERS, Order
-from rukh.engine.cuda.host_atomics import open_host_atomics
+from rukh.engine.cuda.host_atomics import apply_atomic
 from rukh.engine.cuda.kernel import CudaKernel
 from rukh.engine.cuda.memory import Buffer
 from rukh.engine.protocols import AddressSpace
@@ -83,6 +83,13 @@ class CudaSpace(AddressSpace):
             yield found, address - found.start, length
             address += length
 
+    def host_addresses(self, address: int, size: int) -> list[range]:
+        """Where those bytes are in the host's pages, as far as they can be written."""
+        return [
+            range(each.host_address + offset, each.host_address + offset + length)
+            for each, offset, length in self._pieces(address, size, Permission.WRITE)
+        ]
+
     def read_some(self, address: int, size: int, permission: Permission = Permission.READ) -> bytes:
         """It leaves a copy in the host's pages, where the command processor finds descriptors."""
         with self.mappings.lock:  # arguments are read so, which unlike a call to C keeps the GIL
@@ -149,7 +156,7 @@ class CudaSpace(AddressSpace):
             if not (on_card and found and found.buffer and found.is_writable) or address % size:
                 return self.host.atomic(address, size, operand, expected)  # which reports any fault
             pointer = found.pointer + address - found.start
-            return open_host_atomics().apply(pointer, size, operand, expected)
+            return apply_atomic(pointer, size, operand, expected)
 
     def add64(self, address: int, value: int) -> None:
         self.atomic(address, 8, value)

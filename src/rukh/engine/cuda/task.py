@@ -72,11 +72,12 @@ class Task:
 
     def _attempts(self) -> Iterator[tuple[float, bool]]:
         """For each try, how long to wait for the other side, and whether that seems to be stuck."""
-        began, patience = time.monotonic(), _MOMENT_SECONDS
+        due, patience = time.monotonic() + _STUCK_SECONDS, _MOMENT_SECONDS
         while not self._native.is_cancelled:
-            yield patience, time.monotonic() - began > _STUCK_SECONDS
+            left = due - time.monotonic()
+            yield (min(patience, left), False) if left > 0 else (_MOMENT_SECONDS, True)
             time.sleep(_MOMENT_SECONDS)  # in which the other side goes on
-            patience = min(2 * patience, _STUCK_SECONDS)
+            patience *= 2
         raise _Cancelled
 
     def _await_compiler(self, launch: Launch) -> bool:

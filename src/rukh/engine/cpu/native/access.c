@@ -102,6 +102,7 @@ static bool transfer(worker *w, uint64_t address, uint32_t lane, void *data, uin
 /* Runs of lanes whose addresses are in a row in another process, to be moved by one system call. */
 typedef struct {
   rukh_remote *remote;
+  bool is_ordered; /* then each lane is a run, since one copy moves its bytes in any order */
   uint32_t count;
   struct iovec here[RUKH_CHUNK], there[RUKH_CHUNK];
   uint8_t first_lanes[RUKH_CHUNK];
@@ -109,7 +110,7 @@ typedef struct {
 
 static void add_to_runs(runs *all, uint32_t n, uint8_t *here, uint8_t *there, uint32_t length) {
   struct iovec *near = all->here + all->count, *far = all->there + all->count;
-  if (all->count && here == (uint8_t *)near[-1].iov_base + near[-1].iov_len &&
+  if (all->count && !all->is_ordered && here == (uint8_t *)near[-1].iov_base + near[-1].iov_len &&
       there == (uint8_t *)far[-1].iov_base + far[-1].iov_len) {
     far[-1].iov_len = near[-1].iov_len += length;
     return;
@@ -130,6 +131,16 @@ static void move_runs(worker *w, runs *all, bool writes) {
     }
 }
 
+/* Repeats a load backwards, as `reload_in_order` does. */
+static void reload_runs(runs *all) {
+  struct iovec here[RUKH_CHUNK], there[RUKH_CHUNK];
+  for (uint32_t run = 0; run < all->count; run++) {
+    here[run] = all->here[all->count - 1 - run];
+    there[run] = all->there[all->count - 1 - run];
+  }
+  if (all->count > 1) remote_transfer(all->remote, here, there, all->count, false);
+}
+
 /* Finishes a global access that has left this process's memory: for another's, or for none. */
 static void access_remote_lanes(worker *w, uint32_t lanes) {
   rukh_thread *t = &w->thread;
@@ -138,7 +149,7 @@ static void access_remote_lanes(worker *w, uint32_t lanes) {
   bool writes = t->kind & RUKH_ACCESS_WRITES;
   uint8_t packed[sizeof t->data] = {0};
   rukh_tlb_entry mapping = {0};
-  runs all = {0};
+  runs all = {.is_ordered = t->kind & RUKH_ACCESS_ORDERED};
   for (uint32_t rest = lanes; rest; rest &= rest - 1) {
     uint32_t n = __builtin_ctz(rest), length = length_of(t, n);
     uint8_t *here = packed + n * size;
@@ -157,6 +168,7 @@ static void access_remote_lanes(worker *w, uint32_t lanes) {
     }
   }
   move_runs(w, &all, writes);
+  if (all.is_ordered && !writes) reload_runs(&all);
   for (uint32_t rest = writes ? 0 : lanes; rest; rest &= rest - 1)
     for (uint32_t n = __builtin_ctz(rest), byte = 0; byte < size; byte += 4) {
       uint32_t *word = &t->data[byte / 4 * pitch + n];

@@ -86,11 +86,15 @@ static uint32_t random_below(worker *w, uint32_t limit) {
 }
 
 bool worker_refuel(worker *w) {
+  enum { DETOURED_SLICE = 32 };
   bool shuffles = w->engine->shuffles;
   w->thread.fuel = shuffles ? random_below(w, SHUFFLED_SLICE) : SLICE / 2 + random_below(w, SLICE);
   worker_catch_up(w);
-  if (++w->slices % SLICES_PER_POLL == 0) {
-    rukh_kernel *kernel = w->slot->job->dispatch->kernel; /* threads had best not keep writing it */
+  rukh_kernel *kernel = w->slot->job->dispatch->kernel;
+  if (w->space != kernel->space) { /* on a detour, where one access takes as long as a usual slice */
+    w->thread.fuel = DETOURED_SLICE;
+    worker_poll_while_busy(w);
+  } else if (++w->slices % SLICES_PER_POLL == 0) { /* threads had best not keep writing the kernel */
     POKE(kernel->slices, PEEK(kernel->slices) + SLICES_PER_POLL);
     worker_poll_while_busy(w);
   }
