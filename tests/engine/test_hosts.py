@@ -10,6 +10,7 @@ import pytest
 import rukh
 from rukh.engine.cpu.handlers import handler_text
 from rukh.engine.cpu.lower import functions
+from rukh.isa.decode import decode
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import WaveContext
@@ -26,10 +27,10 @@ HOSTS = {
 }
 
 
-def handler(name, format, fields, **registers):
+def handler(host, name, format, fields, **registers):
     operands = {role: Operand(Kind.VECTOR, 0, width) for role, width in registers.items()}
     instruction = Instruction(name, format, 8, operands, fields)
-    return handler_text(bind(instruction, WaveContext(TARGETS["gfx90a"], 64, 0x3F0)).form)
+    return handler_text(bind(instruction, WaveContext(TARGETS["gfx90a"], 64, 0x3F0)).form, host)
 
 
 @pytest.mark.parametrize("name", HOSTS)
@@ -38,14 +39,23 @@ def test_lanes_become_the_hosts_vectors(name):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     machine = host.machine()
-    fma = handler("v_fma_f32", "VOP3", {}, dst=1, src0=1, src1=1, src2=1)
+    fma = handler(host, "v_fma_f32", "VOP3", {}, dst=1, src0=1, src1=1, src2=1)
     assert re.search(vector_fma, machine.emit_assembly(llvm.parse_assembly(fma)))
     for text in (
         functions.support(host.has("avx")),
-        handler("flat_load_dwordx2", "FLAT", {"offset": 0}, dst=2, addr=2),
-        handler("global_atomic_add", "GLOBAL", {"offset": 0}, addr=2, data=1),
+        handler(host, "flat_load_dwordx2", "FLAT", {"offset": 0}, dst=2, addr=2),
+        handler(host, "global_atomic_add", "GLOBAL", {"offset": 0}, addr=2, data=1),
     ):
         assert jit.compile_object(text, host, machine).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("name", ["AVX2", "NEON"])
+def test_a_matrix_shortcut_needs_no_avx512(name):
+    host, target = HOSTS[name][0], TARGETS["gfx1201"]
+    wmma = decode(target, bytes.fromhex("004040cc0819021c"), 0, 32)  # v_wmma_f32_16x16x16_f16
+    text = handler_text(bind(wmma, WaveContext(target, 32, 0x3F0)).form, host)
+    assert "@llvm.roundeven" in text
+    assert jit.compile_object(text, host, host.machine()).startswith(b"\x7fELF")
 
 
 MASKED_LOAD_THEN_SHUFFLE = """

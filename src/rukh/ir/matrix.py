@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
-from rukh.ir.ops import Node, Op
-from rukh.ir.values import V, Value
+from rukh.ir.ops import Node, Op, intern
+from rukh.ir.values import F32, I32, Mask, V, Value
 
 
 class FragmentLayout(NamedTuple):
@@ -100,6 +100,54 @@ def fold_of(
     return Fold(products, nodes, step(a, b, _argument(kind, 0)).node)
 
 
+class Whole(NamedTuple):
+    """A factor that a fold does not split."""
+
+    value: Any
+
+
+class Shortcut(NamedTuple):
+    """A quicker fold for a dense product of F16 factors and F32 totals. It gives the same result as
+    the product's own, provided that every factor is finite and all of C meets the condition.
+
+    Its factors are `Whole`, and its step has one `peak`.
+    """
+
+    fold: Fold
+    condition: Node  # that some U32, an expression in one ARGUMENT, is less than a constant
+
+
+def shortcut_of(
+    products: int,
+    step: Callable[[Sequence[F32], Sequence[F32], F32], F32],
+    condition: Callable[[F32], Mask],
+) -> Shortcut:
+    """`step` takes so many factors of A and of B, and the total."""
+
+    def on_values(a: Sequence[Whole], b: Sequence[Whole], total: F32) -> F32:
+        return step([x.value for x in a], [y.value for y in b], total)
+
+    fold = fold_of(products, F32, lambda x, _: Whole(x), on_values)
+    return Shortcut(fold, condition(_argument(F32, 0)).node)
+
+
+def peak(a: Sequence[F32], b: Sequence[F32], headroom: int) -> I32:
+    """The bits of the F32 2 ** (e + headroom), where e is the greatest sum of the exponents of a
+    nonzero product's two factors. A subnormal F16 has the exponent -14.
+
+    `a` and `b` are all of a step's factors, and `headroom` is at most 8. If every product is zero,
+    the peak is zero or a power of two from 2 ** -80 to 2 ** -44.
+    """
+    factors = (factor.node for pair in zip(a, b, strict=True) for factor in pair)
+    return I32(intern(Op.PEAK, I32.type, tuple(factors), headroom))
+
+
+def floored_sum(*terms: F32) -> I32:
+    """The exact sum of one or two terms, rounded down. Two have at most 23 significant bits each.
+    It is any value if it is out of range."""
+    return I32(intern(Op.FLOORED_SUM, I32.type, tuple(term.node for term in terms)))
+
+
 @dataclass(frozen=True)
 class Product:
     """A * B + C. Every lane takes part, active or not. The result has the layout of `c`.
@@ -114,3 +162,4 @@ class Product:
     # which of the four it is.
     positions: tuple[Node, ...] = ()
     fold: Fold | None = None
+    shortcut: Shortcut | None = None

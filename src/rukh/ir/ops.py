@@ -132,6 +132,10 @@ class Op(Enum):
     PACK = _Is(IN_LANE, MOVES, POINTER, fold=lambda low, high: low | high << 32)
     SELECT = _Is(IN_LANE, WIDENS, POINTER)  # with `attr` SHORTCUT, see `rukh.ir.values.usually`
 
+    # Only in a matrix product's `Shortcut`. `rukh.ir.matrix` describes them.
+    PEAK = _Is()
+    FLOORED_SUM = _Is()
+
     # Between lanes. A lane number is below the wave's size.
     LANE_ID = _Is(VARYING)
     TABLE = _Is(VARYING)  # `attr` has a word for each lane
@@ -188,7 +192,7 @@ class Node:
 
     @property
     def number(self) -> int:
-        """The `attr` of a CONST, a PARAMETER, a PC or an ARGUMENT."""
+        """The `attr` of a CONST, a PARAMETER, a PC, an ARGUMENT or a PEAK."""
         assert isinstance(self.attr, int)
         return self.attr
 

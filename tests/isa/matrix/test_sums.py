@@ -47,6 +47,24 @@ def random_registers(rng, wave_size, a, b, result):
     return np.concatenate([*words, np.zeros((wave_size, REGISTERS - INDEX), np.uint32)], 1).T
 
 
+def moderate_registers(rng, wave_size, *elements):
+    """For f16 factors and f32 totals, as real programs have them: finite, and either zero or of a
+    moderate size. Some cases then get one operand that is not so."""
+    registers = random_registers(rng, wave_size, *elements).copy()
+    factors, totals = registers[:C].view(np.float16), registers[C:INDEX].view(np.float32)
+    with np.errstate(all="ignore"):
+        factors[~np.isfinite(factors)] = 0
+        totals *= np.float32(2.0) ** rng.choice([0, 0, 6, 9])
+        totals[~np.isfinite(totals) | (abs(totals) < 2.0**-100)] = rng.choice([0.0, -0.0])
+        sizes = np.clip(abs(totals), 2.0**-40, np.nextafter(np.float32(2.0**60), 0))
+        totals[:] = np.where(totals == 0, totals, np.copysign(sizes, totals))
+    if rng.random() < 0.15:
+        factors.flat[rng.integers(factors.size)] = rng.choice([np.inf, np.nan])
+    if rng.random() < 0.15:
+        totals[:4].flat[rng.integers(4 * wave_size)] = rng.choice([-1e-42, 1e-30, 3e38, np.nan])
+    return registers
+
+
 def widened(codes, element):
     """As the bits of floats. A NaN keeps its payload."""
     codes = codes.astype(np.uint32)
@@ -64,10 +82,10 @@ def assert_same(got, wanted, target):
     assert [f"{at}: {got[*at]:08x}, not {wanted[*at]:08x}" for at in wrong[:5]] == [], len(wrong)
 
 
-def check_product(gpu, use, count):
+def check_product(gpu, use, count, draw=random_registers):
     rng, cases = np.random.default_rng(0), []
     while len(cases) * use.blocks * use.size**2 < count:
-        registers = random_registers(rng, use.wave_size, use.a, use.b, use.result)
+        registers = draw(rng, use.wave_size, use.a, use.b, use.result)
         registers[:C] = registers[:C, np.arange(use.wave_size) % (16 if use.major == 11 else 64)]
         pairs = rng.choice([4, 8, 9, 12, 13, 14], (8, use.wave_size))
         registers[INDEX] = sum(pair << 4 * n for n, pair in enumerate(pairs))
@@ -117,10 +135,23 @@ def test_each_unit(gpus, use, count):
     check_product(gpus(use.target, "1"), use, count)
 
 
+def has_shortcut(use):
+    is_of_halves = (use.a, use.result) == ("f16", "f32") and not use.sparse
+    return is_of_halves and use.target in ("gfx942", "gfx1100", "gfx1201")
+
+
+@pytest.mark.parametrize("count", [60_000, MILLION])
+@pytest.mark.parametrize("use", list(filter(has_shortcut, UNITS)), ids=label)
+def test_each_shortcut(gpus, use, count):
+    check_product(gpus(use.target, "1"), use, count, moderate_registers)
+
+
 @pytest.mark.conformance
 @pytest.mark.parametrize("use", modelled_uses(), ids=label)
 def test_each_mnemonic(gpus, use):
     check_product(gpus(use.target, "1"), use, 20_000)
+    if has_shortcut(use):
+        check_product(gpus(use.target, "1"), use, 100_000, moderate_registers)
 
 
 def random_floats(rng, dtype, shape, centre):

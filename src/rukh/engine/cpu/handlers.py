@@ -48,6 +48,7 @@ def _size_of(ir: IrBlock) -> int:
 
 def _text(
     form: Form,
+    host: Host,
     translate: Callable[[Active], IrBlock],
     actives: Sequence[Active],
     observer: KernelObserver | None,
@@ -63,21 +64,24 @@ def _text(
             on_demand = instrumented
     is_told = bool(observer and observer.sees_instructions)
     counted = form if counts else None
-    return functions.handler(versions, is_approximate(form), is_told, counted, on_demand)
+    return functions.handler(versions, host, is_approximate(form), is_told, counted, on_demand)
 
 
 def handler_text(
     form: Form,
+    host: Host,
     observer: KernelObserver | None = None,
     excess: tuple[int, ...] = (),
     counts: bool = False,
 ) -> str:
-    return _text(form, lambda _: _translated(form, excess), [Active.ANY], observer, counts)
+    return _text(form, host, lambda _: _translated(form, excess), [Active.ANY], observer, counts)
 
 
-def _specialised_text(what: Specialisation, observer: KernelObserver | None, counts: bool) -> str:
+def _specialised_text(
+    what: Specialisation, host: Host, observer: KernelObserver | None, counts: bool
+) -> str:
     actives = Active.ALL, Active.ANY
-    return _text(what.form, partial(specialised_block, what), actives, observer, counts)
+    return _text(what.form, host, partial(specialised_block, what), actives, observer, counts)
 
 
 def _policy(
@@ -177,8 +181,10 @@ class Handlers:
     def for_instruction(self, bound: Bound) -> int:
         form, excess = bound.form, excess_parameters(bound)
         key = form, self._variant, *excess
-        return self._get(key, lambda: handler_text(form, self.observer, excess, self.counts))
+        host = self.jit.host
+        return self._get(key, lambda: handler_text(form, host, self.observer, excess, self.counts))
 
     def for_specialisation(self, specialisation: Specialisation) -> int:
         key = specialisation, self._variant
-        return self._get(key, lambda: _specialised_text(specialisation, self.observer, self.counts))
+        make = partial(_specialised_text, specialisation, self.jit.host, self.observer, self.counts)
+        return self._get(key, make)

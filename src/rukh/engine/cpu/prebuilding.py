@@ -37,7 +37,7 @@ def common_forms() -> Iterator[Form]:
 def build(forms: Iterable[Form], host: Host) -> prebuilt.Pack:
     names, functions = {}, dict[bytes, str]()
     for form in forms:
-        text = handler_text(form)
+        text = handler_text(form, host)
         name = names[prebuilt.key_of(form)] = digest(text.encode())
         renamed = text.replace(f"@{SYMBOL}(", f"@{prebuilt.symbol_of(name)}(")
         functions[name] = renamed.removesuffix(WEIGHTS)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from rukh.ir.block import Unsupported
 from rukh.ir.locations import FIRST_VECTOR
-from rukh.ir.matrix import Fold, FragmentLayout, Matrix, Product, fold_of
+from rukh.ir.matrix import Fold, FragmentLayout, Matrix, Product, Shortcut, Whole, fold_of
 from rukh.ir.ops import Node, Type
 from rukh.ir.values import (
     BF16,
@@ -32,6 +32,7 @@ from rukh.ir.values import (
 )
 from rukh.isa.catalog import general, has_model
 from rukh.isa.dpp import pull
+from rukh.isa.half_sums import shortcut_for
 from rukh.isa.matrix_layouts import mfma_factor, mfma_result, wmma_factor, wmma_result
 from rukh.isa.minifloat import minifloat, unpack_codes
 from rukh.isa.mode import Exact
@@ -129,6 +130,12 @@ def _exact_fold(i: Operands, s: Signature) -> Fold | None:
     return _fold_of_unit(unit, s.kept_depth)
 
 
+def _shortcut(i: Operands, s: Signature) -> Shortcut | None:
+    if Exact.MATRICES in i.exact and (s.a, s.result) == ("f16", "f32") and not s.sparse:
+        return shortcut_for(i.target.float_sums, s.depth)
+    return None
+
+
 # CDNA.
 
 
@@ -175,7 +182,8 @@ def mfma(s: Signature, i: Operands) -> None:
     a, b = _broadcast_factors(i, s, blocks)
     a, b = _unpack(a, s.a, i.target, flush), _unpack(b, s.b, i.target, flush)
     c = _elements(i, _addend_role(i, s), s.result, flush_all)
-    _accumulate(i, s, *_mfma_factors(s, blocks, a, b), c, flush_all, fold=_exact_fold(i, s))
+    factors = _mfma_factors(s, blocks, a, b)
+    _accumulate(i, s, *factors, c, flush_all, fold=_exact_fold(i, s), shortcut=_shortcut(i, s))
 
 
 def mfma_f64(s: Signature, i: Operands) -> None:
@@ -236,17 +244,11 @@ def _narrowed(value: F32, element: str) -> F16 | BF16:
     return value.to(F16) if element == "f16" else to_bf16(value)
 
 
-class _Whole(NamedTuple):
-    """A factor that a fold does not split."""
-
-    value: Any
-
-
 @cache
 def _plain_fold(count: int, result: str) -> Fold:
     """Adds so many products at a time to the total, which it then saturates or narrows."""
 
-    def step(a: Sequence[_Whole], b: Sequence[_Whole], total: Any) -> Any:
+    def step(a: Sequence[Whole], b: Sequence[Whole], total: Any) -> Any:
         part = total.of(0)
         for (x,), (y,) in zip(a, b, strict=True):
             part = x * y + part if result == "i32" else x.fma(y, part)
@@ -254,7 +256,7 @@ def _plain_fold(count: int, result: str) -> Fold:
             return add(total, part, clamp=True)
         return _narrowed(total + part, result).to(F32)
 
-    return fold_of(count, I32 if result == "i32" else F32, lambda x, _: _Whole(x), step)
+    return fold_of(count, I32 if result == "i32" else F32, lambda x, _: Whole(x), step)
 
 
 def _fold(i: Operands, s: Signature) -> Fold | None:
@@ -318,6 +320,7 @@ def wmma(s: Signature, i: Operands) -> None:
         _matrix(wmma_result(style, wave_size), s.result, c),
         positions,
         _fold(i, s),
+        _shortcut(i, s),
     )
     i.set_lanes("dst", *_wmma_words(i, s, _multiply(i, operation, type(c[0]))), inactive_too=True)
 

@@ -10,7 +10,7 @@ from rukh.engine.cpu._native import lib
 from rukh.ir.ops import BINARY, COMPARISON, PASSES_NANS, Node, Op, Type
 from rukh.ir.simplify import build, low
 from rukh.isa import nans
-from rukh.llvm.emitter import ALWAYS, NEVER, Value, i32, i32s, lanes_and_element, vector
+from rukh.llvm.emitter import ALWAYS, NEVER, Value, constant, i32, i32s, lanes_and_element, vector
 from rukh.llvm.operations import TYPES, NodeEmitter
 
 CHUNK: int = lib.RUKH_CHUNK
@@ -24,6 +24,7 @@ _LONG_ORDER = [lane & ~6 | lane >> 1 & 2 | lane << 1 & 4 for lane in range(CHUNK
 _HALVES = range(CHUNK // 2), range(CHUNK // 2, CHUNK)
 _FOLDED = (Op.XOR, Op.CONST)
 _ARITHMETIC = PASSES_NANS - {Op.FPEXT}
+_ROUND_DOWN = 9  # as AVX-512 embeds it in an instruction, with no exceptions
 _MASK_WORDS = {ALWAYS: i32(-1), NEVER: i32(0)}
 
 
@@ -105,6 +106,8 @@ class ChunkEmitter(NodeEmitter):
             return self.intrinsic("copysign", super().operation(node, values), *values)
         if node.op is Op.PICK_NAN:
             return self.apply(nans.definition_of(node), values)
+        if node.op is Op.FLOORED_SUM:
+            return self._floored_sum(values)
         if node.op in BINARY and node.type.is_float:
             values = [*map(self._unfoldable, node.args, values)]
         if node.op is Op.FPTRUNC and node.args[0].op not in _ARITHMETIC:
@@ -122,6 +125,30 @@ class ChunkEmitter(NodeEmitter):
             chunks[0] = self.signs(chunks[0])
         result = super().operation(node, chunks)
         return self.mask(result) if op in COMPARISON else result
+
+    def _floored_sum(self, terms: Sequence[Value]) -> Value:
+        if len(terms) == 1:
+            return self._floored(*terms)
+        if self._has_mask_registers:
+            # Neither is too great. The sum of the floors is right if a term is whole, as all large
+            # ones are, and otherwise the rounded sum has room for every whole bit.
+            rounded = self.intrinsic("x86.avx512.add.ps.512", *terms, i32(_ROUND_DOWN))
+            apart = self.add(*map(self._floored, terms))
+            return self.intrinsic("smax", apart, self._floored(rounded))
+        wholes = [self.intrinsic("roundeven", term) for term in terms]
+        rests = [self.binary("fsub", *pair) for pair in zip(terms, wholes, strict=True)]
+        carry = self._floored(self.binary("fadd", *rests))
+        return self.add(self.add(*map(self._truncated, wholes)), carry)
+
+    def _floored(self, floats: Value) -> Value:
+        if not self._has_mask_registers:
+            return self._truncated(self.intrinsic("floor", floats))
+        unmasked = constant(WORDS, 0), constant(f"i{CHUNK}", -1)
+        name = "x86.avx512.mask.cvtps2dq.512"
+        return self.intrinsic(name, floats, *unmasked, i32(_ROUND_DOWN), type=WORDS)
+
+    def _truncated(self, floats: Value) -> Value:
+        return self.freeze(self.convert("fptosi", floats, "i32"))
 
     def _unfoldable(self, operand: Node, value: Value) -> Value:
         """Hides a negation or a constant from LLVM, which would move the one and multiply by the

@@ -10,6 +10,7 @@ from rukh.engine.cpu.lower.chunks import ALL_LANES, CHUNK, CHUNKS, WORDS, narrow
 from rukh.engine.cpu.lower.code import WAVE, Code
 from rukh.engine.cpu.lower.folds import Folding
 from rukh.engine.cpu.lower.layouts import layout_of
+from rukh.engine.cpu.lower.shortcuts import ShortcutFolding
 from rukh.engine.cpu.lower.showing import Showing
 from rukh.engine.cpu.lower.texture import call_texture_unit
 from rukh.engine.cpu.lower.transfer import Transfer
@@ -168,7 +169,9 @@ class DenseBody(Body):
             else:
                 sums = self._in_rows(product.c.values, stage - 1)
             code, buffers = self.codes[stage], matrix.Buffers(a, b, sums, positions)
-            if product.fold:
+            if product.shortcut:
+                ShortcutFolding(code, product, buffers, self.buffer).lower()
+            elif product.fold:
                 Folding(code, product, buffers, self.buffer).lower()
             else:
                 matrix.Tiles(code, product).lower(buffers)

@@ -32,7 +32,7 @@ _WORD = "i32"  # every factor, part and total is as wide
 _MOST_KEPT = 5  # values that it pays to carry from a step's first loop to its second
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """The offsets of a step's first factors, and of its chunk of totals."""
 
     a: Value
@@ -40,13 +40,13 @@ class _Place(NamedTuple):
     c: Value
 
 
-def _strides(layout: FragmentLayout, labels: Labels) -> list[int]:
+def strides_of(layout: FragmentLayout, labels: Labels) -> list[int]:
     """What each of those bits of coordinates adds to an offset in the layout, if it has it."""
     places = layout.lane + layout.element
     return [1 << places.index(label) if label and label in places else 0 for label in labels]
 
 
-def _between_chunks(layout: FragmentLayout) -> list[tuple[str, int]]:
+def between_chunks(layout: FragmentLayout) -> list[tuple[str, int]]:
     return [label for label in (layout.lane + layout.element)[_CHUNK_BITS:] if label]
 
 
@@ -81,39 +81,48 @@ class Folding:
         self._parts: dict[tuple[int, int], Value] = {}  # laid out as the factors are, by side
 
     def lower(self) -> None:
-        code, product, fold = self.code, self.product, self.fold
+        fold = self.fold
         used = {fold.place(node.number)[1:] for node in _arguments(fold.update) if node.number}
         for side, factors in enumerate([self._buffers.a, self._buffers.b]):
             self._split(side, factors, sorted(part for its, part in used if its == side))
-        layouts = [each.layout for each in (product.a, product.b, product.c)]
-        rows = [label for label in _between_chunks(product.c.layout) if label[0] == "i"]
-        columns = [label for label in _between_chunks(product.c.layout) if label[0] != "i"]
+        self._take_steps()
+
+    def _take_steps(self) -> None:
+        product, fold = self.product, self.fold
+        rows = [label for label in between_chunks(product.c.layout) if label[0] == "i"]
+        columns = [label for label in between_chunks(product.c.layout) if label[0] != "i"]
         within_step = fold.products.bit_length() - 1
         steps = [strides[within_step:] for strides in self._along_k] + [[]]
-
-        def moved(at: list[Value], strides: list[list[int]], count: Value) -> list[Value]:
-            pairs = zip(at, strides, strict=True)
-            return [code.add(x, offset_at_run_time(code, each, count)) for x, each in pairs]
-
-        early = _before_the_total(fold.update)
-        kept = {node: self._new_buffer(4 * CHUNK << len(rows)) for node in early}
-        down = [_strides(each, rows) for each in layouts]
         with self._each(columns) as (column, _):
-            at = moved([i64(0)] * 3, [_strides(each, columns) for each in layouts], column)
+            at = self._moved(Place(i64(0), i64(0), i64(0)), self._across(columns), column)
             with self._each(steps[0]) as (step, _):
-                at = moved(at, steps, step)
-                if early:
-                    with self._each(rows) as (row, _):
-                        place, values = _Place(*moved(at, down, row)), dict[Node, Value]()
-                        for node, buffer in kept.items():
-                            value = self._evaluated(node, values, place)
-                            code.store(value, code.at(buffer, row, value.type), 64)
-                with self._each(rows) as (row, _):
-                    values = {}
-                    for node, buffer in kept.items():
-                        type = CHUNKS[node.type]
-                        values[node] = code.load(type, code.at(buffer, row, type), 64)
-                    self._step(values, _Place(*moved(at, down, row)))
+                self._down_the_rows(self._moved(at, steps, step), rows)
+
+    def _across(self, labels: Labels) -> list[list[int]]:
+        """The strides of those bits of coordinates in A, in B and in C."""
+        product = self.product
+        return [strides_of(each.layout, labels) for each in (product.a, product.b, product.c)]
+
+    def _moved(self, at: Place, strides: list[list[int]], count: Value) -> Place:
+        code, pairs = self.code, zip(at, strides, strict=True)
+        return Place(*(code.add(x, offset_at_run_time(code, each, count)) for x, each in pairs))
+
+    def _down_the_rows(self, at: Place, rows: list[tuple[str, int]]) -> None:
+        """Applies one step to a chunk of each row."""
+        code, down, early = self.code, self._across(rows), _before_the_total(self.fold.update)
+        kept = {node: self._new_buffer(4 * CHUNK << len(rows)) for node in early}
+        if early:
+            with self._each(rows) as (row, _):
+                place, values = self._moved(at, down, row), dict[Node, Value]()
+                for node, buffer in kept.items():
+                    value = self._evaluated(node, values, place)
+                    code.store(value, code.at(buffer, row, value.type), 64)
+        with self._each(rows) as (row, _):
+            values = {}
+            for node, buffer in kept.items():
+                type = CHUNKS[node.type]
+                values[node] = code.load(type, code.at(buffer, row, type), 64)
+            self._step(values, self._moved(at, down, row))
 
     def _each(self, bits: Sequence[object]) -> AbstractContextManager[tuple[Value, list[Value]]]:
         """A loop over the numbers with so many bits."""
@@ -127,14 +136,14 @@ class Folding:
         self._parts |= {(side, n): self._new_buffer(size) if n in made else factors for n in wanted}
         if not made:
             return
-        with self._each(labels := _between_chunks(layout)) as (chunk, _):
-            at = offset_at_run_time(code, _strides(layout, labels), chunk)
+        with self._each(labels := between_chunks(layout)) as (chunk, _):
+            at = offset_at_run_time(code, strides_of(layout, labels), chunk)
             factor = code.load(CHUNKS[matrix.values[0].type], code.at(factors, at, _WORD), 64)
             for n in made:
                 part = code.apply(parts[n], [factor])
                 code.store(part, code.at(self._parts[side, n], at, _WORD), 64)
 
-    def _evaluated(self, root: Node, values: dict[Node, Value], place: _Place) -> Value:
+    def _evaluated(self, root: Node, values: dict[Node, Value], place: Place) -> Value:
         """Adds to `values` the root, and all that it needs."""
         code = self.code
         for node in in_order([root], set(), values.__contains__):
@@ -146,10 +155,10 @@ class Folding:
                 values[node] = code.load(CHUNKS[node.type], self._total(place), 64)
         return values[root]
 
-    def _total(self, place: _Place) -> Value:
+    def _total(self, place: Place) -> Value:
         return self.code.at(self._buffers.c, place.c, _WORD)
 
-    def _step(self, values: dict[Node, Value], place: _Place) -> None:
+    def _step(self, values: dict[Node, Value], place: Place) -> None:
         code, update = self.code, self.fold.update
         *conditions, total = (self._evaluated(root, values, place) for root in _usual_roots(update))
         for holds in conditions:
@@ -163,7 +172,7 @@ class Folding:
             (total,) = done.meet()
         code.store(total, self._total(place), 64)
 
-    def _part(self, argument: Node, place: _Place) -> Value:
+    def _part(self, argument: Node, place: Place) -> Value:
         """A part of a factor, for each lane of a chunk of the result."""
         code, product, element = self.code, self.product, TYPES[argument.type]
         k, side, number = self.fold.place(argument.number)
@@ -178,10 +187,15 @@ class Folding:
             first = chosen_row(code, product, first, at(self._buffers.positions, 0), _WORD)
         if side:
             return code.load(CHUNKS[argument.type], first, 64)
-        # A chunk has only one row, but may have it in several blocks.
-        strides = _strides(product.a.layout, product.c.layout.lane[:_CHUNK_BITS])
+        return self._broadcast_from_a(first, element, _WORD)
+
+    def _broadcast_from_a(self, first: Value, element: str, unit: str) -> Value:
+        """A chunk has only one row, but may have it in several blocks. `unit` is the type that each
+        factor has in the buffer."""
+        code, product = self.code, self.product
+        strides = strides_of(product.a.layout, product.c.layout.lane[:_CHUNK_BITS])
         wanted = [offset(strides, lane) for lane in range(CHUNK)]
         distinct = sorted(set(wanted))
-        elements = [code.load(element, code.at(first, each, _WORD), 4) for each in distinct]
+        elements = [code.load(element, code.at(first, each, unit), 4) for each in distinct]
         few = code.build_vector(vector(len(elements), element), elements)
         return code.shuffle(few, [*map(distinct.index, wanted)])

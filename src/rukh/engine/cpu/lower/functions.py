@@ -23,6 +23,7 @@ from rukh.ir.locations import EXEC
 from rukh.ir.ops import Node
 from rukh.isa.operands import Form
 from rukh.llvm.emitter import ALWAYS, Value, constant
+from rukh.llvm.host import Host
 
 SYMBOL = "run"
 EVENTS: dict[Event, int] = {event: getattr(lib, f"RUKH_AFTER_{event.name}") for event in Event}
@@ -37,6 +38,7 @@ SUPPORT = ["enter", "shim", "plain_shim", "link", "step", "value_profile", *STOP
 
 def handler(
     versions: Mapping[Active, IrBlock],
+    host: Host,
     is_approximate: bool,
     is_told: bool = False,
     counted: Form | None = None,
@@ -46,7 +48,8 @@ def handler(
 
     `is_told` is whether the observers hear of the instruction first. If it is to be counted,
     `counted` is its form. `on_demand` runs in place of the versions if the observers want it."""
-    function = Function(SYMBOL)
+    # Only a matrix product has much to gain from code that is written for the host.
+    function = Function(SYMBOL, host.has("avx512dq") and versions[Active.ANY].usage.multiplies)
     start = function.new_code()
     stop_without_fuel(start)
     if is_approximate:
