@@ -1,5 +1,6 @@
 """The generated code suits hosts other than this one."""
 
+import itertools
 import re
 import subprocess
 
@@ -10,12 +11,15 @@ import pytest
 import rukh
 from rukh.engine.cpu.handlers import handler_text
 from rukh.engine.cpu.lower import functions
+from rukh.ir.ops import NEGATIVE_NAN, Node, Op, Type
 from rukh.isa.decode import decode
 from rukh.isa.form import bind
 from rukh.isa.instruction import Instruction, Kind, Operand
 from rukh.isa.mode import WaveContext
-from rukh.llvm import jit
+from rukh.llvm import backend, jit
+from rukh.llvm.emitter import Value
 from rukh.llvm.host import Host
+from rukh.llvm.operations import NodeEmitter
 from rukh.targets import TARGETS
 from tests.support.hosts import host_codes
 from tests.support.toolchain import compile_opencl
@@ -56,6 +60,16 @@ def test_a_matrix_shortcut_needs_no_avx512(name):
     text = handler_text(bind(wmma, WaveContext(target, 32, 0x3F0)).form, host)
     assert "@llvm.roundeven" in text
     assert jit.compile_object(text, host, host.machine()).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("type", ["float", "<4 x double>"])
+def test_an_invalid_division_gives_the_cards_nan_where_the_host_would_not(type):
+    """LLVM folds zero by zero to a positive NaN, which is what Arm gives."""
+    code, zero = NodeEmitter(itertools.count()), Value(type, "zeroinitializer")
+    quotient = code.operation(Node(Op.FDIV, Type.F32, (), NEGATIVE_NAN, True), [zero, zero])
+    text = "\n".join([f"define {type} @f() {{", *code.lines, f"ret {quotient}", "}"])
+    with backend.optimized(text, HOSTS["NEON"][0].machine(), 1) as module:
+        assert re.search(r"ret .*0xFFF8000000000000", str(module))
 
 
 MASKED_LOAD_THEN_SHUFFLE = """

@@ -101,7 +101,7 @@ class Op(Enum):
     FADD = _Is(BINARY, PASSES_NANS)
     FSUB = _Is(BINARY, PASSES_NANS)
     FMUL = _Is(BINARY, PASSES_NANS)
-    FDIV = _Is(BINARY, PASSES_NANS)
+    FDIV = _Is(BINARY, PASSES_NANS)  # `attr` may be NEGATIVE_NAN
     FMA = _Is(IN_LANE, PASSES_NANS)
     SQRT = _Is(IN_LANE, PASSES_NANS)
     FLOOR = _Is(IN_LANE)
@@ -171,6 +171,8 @@ class Op(Enum):
 
 
 SHORTCUT = "shortcut"
+# The `attr` of an FDIV that gives a card's NaN for zero by zero, and for infinity by infinity.
+NEGATIVE_NAN = "negative NaN"
 
 
 class NanRule(NamedTuple):

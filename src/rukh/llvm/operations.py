@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from rukh.analysis.stages import in_order
-from rukh.ir.ops import BINARY, COMPARISON, CONVERSION, Node, Op, Type
+from rukh.ir.ops import BINARY, COMPARISON, CONVERSION, NEGATIVE_NAN, Node, Op, Type
 from rukh.ir.simplify import signed
 from rukh.llvm.emitter import NEVER, Emitter, Value, constant, lanes_and_element, vector
 
@@ -17,9 +17,13 @@ def literal(type: Type, bits: int) -> Value:
 
 
 class NodeEmitter(Emitter):
+    makes_negative_nans = False  # whether the processor's invalid operations do, as a card's do
+
     def operation(self, node: Node, values: Sequence[Value]) -> Value:
         """The node's value, from those of its arguments: all scalars, or all vectors."""
         op, first = node.op, values[0]
+        if node.attr is NEGATIVE_NAN and not self.makes_negative_nans:
+            return self._divided(*values)
         if op in BINARY:
             return self.binary(op.llvm, *values)
         if op in COMPARISON:
@@ -39,6 +43,14 @@ class NodeEmitter(Emitter):
             assert isinstance(node.attr, tuple)
             return self._dot_bytes(values, node.attr)
         return self.intrinsic(op.llvm, *values)
+
+    def _divided(self, numerator: Value, denominator: Value) -> Value:
+        quotient = self.binary("fdiv", numerator, denominator)
+        has_numbers = self.compare("ord", numerator, denominator)
+        is_invalid = self.and_(self.compare("uno", quotient, quotient), has_numbers)
+        lanes, element = lanes_and_element(quotient.type)
+        nan = Value(element, "0xFFF8000000000000")  # LLVM writes a float as it does a double
+        return self.select(is_invalid, self.splat(nan, lanes) if lanes else nan, quotient)
 
     def _dot_bytes(self, words: Sequence[Value], are_signed: Sequence[bool]) -> Value:
         """Even bytes and odd ones each become halves, which is the form that LLVM knows as a

@@ -7,7 +7,7 @@ that ROCm's rocjitsu measured on gfx1100 and gfx1201.
 import math
 from typing import NamedTuple
 
-from rukh.ir.ops import Op
+from rukh.ir.ops import NEGATIVE_NAN, Op, intern
 from rukh.ir.simplify import equivalent, with_any_nan
 from rukh.ir.values import F16, F32, F64, I32, Float, Mask, select
 from rukh.isa.catalog import Subnormals, vector
@@ -117,7 +117,9 @@ def _divided(numerator: F, denominator: F) -> F:
 def fix_up(quotient: F, denominator: F, numerator: F, mode: Mode) -> F:
     """Gives the quotient its sign, or replaces it where the operands alone decide the result."""
     if _ends_a_division(quotient, denominator, numerator, mode):
-        return _divided(numerator, denominator)
+        # As one operation, it costs x86 no test and does not end a chain of NaNs.
+        operands = numerator.node, denominator.node
+        return type(quotient)(intern(Op.FDIV, quotient.type, operands, NEGATIVE_NAN))
     denominator, numerator = as_input(denominator, mode), as_input(numerator, mode)
     ordinary = is_ordinary(numerator) & is_ordinary(denominator)
     if not isinstance(quotient, F16):

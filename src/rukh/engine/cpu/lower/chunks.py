@@ -4,6 +4,7 @@ A lane mask is a chunk of words that are all ones or zeros, which crosses blocks
 vector of single bits does.
 """
 
+import platform
 from collections.abc import Iterator, Sequence
 
 from rukh.engine.cpu._native import lib
@@ -43,6 +44,8 @@ def _is_chunk(value: Value) -> bool:
 
 
 class ChunkEmitter(NodeEmitter):
+    makes_negative_nans = platform.machine() == "x86_64"
+
     def __init__(self, numbers: Iterator[int], has_mask_registers: bool) -> None:
         """A host's mask registers, as AVX-512 has them, hold a bit for each lane."""
         super().__init__(numbers)
