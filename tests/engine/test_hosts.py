@@ -114,7 +114,7 @@ def test_each_choice_of_host_code_computes_the_same(code, open_gpu, tier, monkey
 
 
 def test_code_that_the_host_cannot_run_is_refused(monkeypatch):
-    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: {"avx": True})
+    monkeypatch.setattr(llvm, "get_host_cpu_features", lambda: llvm.FeatureMap(avx=True))
     monkeypatch.setenv("RUKH_HOST_CODE", "AVX2")
     with pytest.raises(rukh.RukhError, match=r"RUKH_HOST_CODE is avx2, but .* lacks avx2"):
         rukh.open("gfx90a")
