@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 DEFAULT_GPU = "gfx942"
 _NEEDS = ("wave_size", "lds", "vram")
+_HAS_MATCHED = "rukh_has_matched"
 _OPEN_GPU = pytest.StashKey["rukh.Gpu"]()
 
 
@@ -142,6 +143,28 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             opened._device.finish()
         except rukh.KernelError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Notes whether `--gpu-check-kernels` matched, on the report, which xdist's workers send."""
+    report = yield
+    opened = item.stash.get(_OPEN_GPU, None)
+    if opened is not None and opened._checks:
+        vars(report)[_HAS_MATCHED] = opened._checks.has_matched
+    return report
+
+
+def pytest_terminal_summary(
+    terminalreporter: pytest.TerminalReporter, config: pytest.Config
+) -> None:
+    """Says if no test had a kernel to check, which a passing test's captured output would hide."""
+    pattern = config.option.gpu_check_kernels
+    reports = (report for group in terminalreporter.stats.values() for report in group)
+    if pattern is not None and not any(getattr(each, _HAS_MATCHED, False) for each in reports):
+        terminalreporter.line(f"rukh: --gpu-check-kernels {pattern!r} matched no kernel")
 
 
 def _drop_own_frames(entry: TracebackType | None) -> None:

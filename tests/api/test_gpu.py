@@ -234,3 +234,13 @@ print(os.wait()[1], array.numpy())
     done = python(script)
     assert done.stdout.splitlines()[1:] == ["0 [7]"] and "after fork" in done.stdout
     assert done.stderr == ""
+
+
+@pytest.mark.parametrize("pattern", ["sax*", "sapxy"])
+def test_a_pattern_that_matches_no_kernel_is_named(capsys, pattern):
+    with rukh.open("gfx90a", check="memory", check_kernels=pattern) as gpu:
+        x = gpu.to_device(np.ones(64, np.float32))
+        gpu.load(code(gpu.target))["saxpy"].launch(groups=1, group_size=64, args=(x, x, 2, 64))
+    gpu.close()
+    said = "rukh: check_kernels 'sapxy' matched no kernel\n" if pattern == "sapxy" else ""
+    assert capsys.readouterr().err == said

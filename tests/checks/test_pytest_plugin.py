@@ -77,3 +77,11 @@ def test_a_bad_option_is_a_usage_error(tmp_path, option, message):
 def test_a_mistyped_need_is_named(tmp_path):
     done = run_pytest(tmp_path, TESTS.replace("wave_size=", "wavesize="))
     assert "test_wide: needs_gpu takes wave_size, lds, vram, not wavesize" in done.stdout
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("fil", 1), ("fi*", 0)])
+def test_a_pattern_that_matches_in_no_test_is_named(tmp_path, pattern, count):
+    options = "-k", "fits or wide", "--gpu-check", "memory", "--gpu-check-kernels", pattern
+    done = run_pytest(tmp_path, TESTS, *options, "-n", "1")
+    assert done.returncode == 0
+    assert done.stdout.count(f"rukh: --gpu-check-kernels '{pattern}' matched no kernel") == count

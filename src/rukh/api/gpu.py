@@ -56,7 +56,9 @@ class Gpu:
         injector: Injector | None = None,
         profiler: "Profiler | None" = None,
         recorder: "Recorder | None" = None,
+        checks: Checks | None = None,
     ) -> None:
+        self._checks = checks
         self._profiler, self._recorder = profiler, recorder
         self._device = device
         self._name = name
@@ -322,6 +324,7 @@ def _open_virtual(
 ) -> Gpu:
     with ExitStack() as owned:
         observer = profiler or recorder or Checks.of(settings)
+        checks = observer if isinstance(observer, Checks) else None
         machine = owned.enter_context(Machine(blueprint, settings, observer))
         client = machine.connect()
         running, parts, checker = RunningKernels(machine.dispatches), ExitStack(), None
@@ -340,8 +343,10 @@ def _open_virtual(
             recorder.files[client.pid], recorder.allocations = running.files, device.extents
         if timeout is not None:
             owned.callback(Watchdog(machine.dispatches, timeout, device.time_out).close)
+        if checks:
+            owned.callback(checks.say_if_unmatched, "check_kernels")
         parts.push(owned.pop_all())
-        return Gpu(device, profile.name, machine.injector, profiler, recorder)
+        return Gpu(device, profile.name, machine.injector, profiler, recorder, checks)
 
 
 def _open_real() -> Gpu:

@@ -12,6 +12,7 @@ from rukh.codeobj.names import is_matched
 from rukh.engine import AddressSpace
 from rukh.engine.pointers import address_of
 from rukh.settings import Check, Settings
+from rukh.text import quoted, say
 
 if TYPE_CHECKING:  # these and the modules that use them are slow to import
     from rukh.analysis.decode_cache import DecodeCache, DecodedInstruction
@@ -94,6 +95,11 @@ class Checks:
     @classmethod
     def of(cls, settings: Settings) -> "Checks | None":
         return cls(settings.checks, settings.checked_kernels) if settings.checks else None
+
+    def say_if_unmatched(self, option: str) -> None:
+        """Once the kernels have run, with the name under which the user gave the pattern."""
+        if self._kernels is not None and not self.has_matched:
+            say(f"{option} {quoted(self._kernels)} matched no kernel")
 
     def observe(self, space: AddressSpace) -> ShadowMap:
         return ShadowMap(space, Check.INIT in self._checks, self._for_kernel)

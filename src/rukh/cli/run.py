@@ -123,7 +123,7 @@ def run(
     gc.set_threshold(OBJECTS_PER_COLLECTION)
     from rukh.checks.observer import Checks
     from rukh.cli.instruments import Instruments
-    from rukh.cli.verdict import Verdict, say_unmatched
+    from rukh.cli.verdict import Verdict
     from rukh.engine.watchdog import checked_timeout
     from rukh.run.checks import CheckService
     from rukh.run.opencl_platforms import OpenClPlatforms
@@ -163,8 +163,8 @@ def run(
         click.ClickException(printable(error)).show()
         status = error.status
     else:
-        if observer and check_kernels is not None and not observer.has_matched:
-            say_unmatched(check_kernels)
+        if observer:
+            observer.say_if_unmatched("--check-kernels")
         if recorder:
             say(recorder.summary())
         if checks:
