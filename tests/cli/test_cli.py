@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -8,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from rukh.cli import main, report
+from rukh.targets import TARGETS
 
 
 def rukh(*arguments, **variables):
@@ -39,6 +41,16 @@ def test_info_as_json():
     assert [skipped["node_id"] for skipped in printed["skipped"]] == [1]
 
 
+def test_info_lists_every_product_and_target():
+    manual = (Path(__file__).parents[2] / "docs/gpus.md").read_text()
+    products = set(re.findall(r"(?m)^\| `(\w+)` \| (AMD [^|]*) \| (gfx\w+) \|", manual))
+    listed = json.loads(rukh("info", "--list", "--json", RUKH_GPU="mi50").stdout)
+    assert {(it["name"], it["product"], it["target"]) for it in listed["products"]} == products
+    assert {"name": "gfx1100", "family": "rdna3", "wave_size": 32} in listed["targets"]
+    words = set(rukh("info", "--list").stdout.split())
+    assert {*TARGETS, *(name for name, _, _ in products)} <= words
+
+
 @pytest.mark.parametrize(("name", "text"), [("raven", "the host's"), ("wx2100", "No usable GPU")])
 def test_info_on_unusual_machines(name, text):
     assert text in rukh("info", "--gpu", name).stdout
@@ -49,6 +61,7 @@ def test_info_on_unusual_machines(name, text):
     [
         (["info", "--gpu", "mi2100"], {}, "the nearest names are mi210"),
         (["info", "--gpu", ""], {}, "no GPU is named"),
+        (["info", "--list", "--gpu", "mi50"], {}, "takes no options for a machine"),
         (["demo", "--gpu", "gfx9999"], {}, "unknown GPU 'gfx9999'"),
         (["demo"], {"RUKH_THREADS": "many"}, "RUKH_THREADS is 'many'"),
     ],

@@ -41,6 +41,11 @@ def build_host(source, *options):
     return _build(source, ["c++", *flags, source, *options, "-lamdhip64"])
 
 
+def build_host_c(source):
+    """A C program on libc alone."""
+    return _build(source, ["cc", "-O1", "-Wall", source])
+
+
 def build_hsa(source, *options):
     """A C program on the HSA API."""
     return _build(source, ["cc", "-O1", "-Wall", source, *options, "-lhsa-runtime64", "-pthread"])

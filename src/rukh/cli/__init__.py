@@ -11,6 +11,7 @@ from rukh.cli.check_options import check_options
 from rukh.cli.compile import compile_file
 from rukh.cli.core import core
 from rukh.cli.devlib import devlib
+from rukh.cli.doctor import doctor
 from rukh.cli.explain import explain
 from rukh.cli.machines import capture, choose_machine, machine_options
 from rukh.cli.profile import compare, profile
@@ -36,7 +37,7 @@ def main() -> None:
     """AMD's ROCm stack in Python, with virtual AMD GPUs under it."""
 
 
-for _command in compile_file, core, devlib, explain, capture, replay, run_command:
+for _command in compile_file, core, devlib, doctor, explain, capture, replay, run_command:
     main.add_command(_command)
 main.add_command(profile)
 main.add_command(compare)
@@ -46,9 +47,17 @@ _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.
 
 @main.command()
 @machine_options
+@click.option("--list", "lists", is_flag=True, help="Name every product and target instead.")
 @_json_option
-def info(as_json: bool, **machine: str | None) -> None:
+def info(lists: bool, as_json: bool, **machine: str | None) -> None:
     """Show the GPUs and CPUs that the runtime finds."""
+    if lists:
+        from rukh.cli.catalogue import as_tables, catalogue
+
+        if any(option is not None for option in machine.values()):
+            raise RukhError("--list names every GPU, so it takes no options for a machine")
+        click.echo(json.dumps(catalogue(), indent=2) if as_json else as_tables(catalogue()))
+        return
     from rukh.cli.report import as_text, survey
 
     report = survey(choose_machine(**machine))

@@ -28,13 +28,18 @@ def unknown_cards(proc_folder: Path, gpus: Collection[Gpu]) -> list[str]:
             file = mapped_file(proc_folder, os.fsdecode(path))
             for profile in (gpu.profile for gpu in gpus):
                 target = profile.target.name
-                if _mentions(file.readable, _KNOWN_TO_ALL) and not _mentions(file.readable, target):
+                if not knows(file.readable, target):
                     card = target if profile.name == target else f"{profile.name} ({target})"
                     messages[card] = (
                         f"this ROCm does not know {card}, so the program will not find that card: "
                         f"{printable(file.path)} has no support for it"
                     )
     return list(messages.values())
+
+
+def knows(library: str, target: str) -> bool:
+    """Whether ROCr or HIP, given by its path, has the target in its table."""
+    return _mentions(library, target) or not _mentions(library, _KNOWN_TO_ALL)
 
 
 @lru_cache(256)

@@ -42,12 +42,22 @@ class Profile:
     def vram_bytes(self) -> int:
         return self.figures["vram_bytes"]
 
+    @property
+    def takes_rocrs_queues(self) -> bool:
+        """Whether stock ROCr can run kernels on it, given a release that knows its target."""
+        return self.cpu_link != "none" and not self.target.has_tile_tables
+
 
 @cache
 def profile_names() -> tuple[str, ...]:
     """The products, then the bare targets."""
     stems = {file.name.removesuffix(".toml") for file in _FOLDER.iterdir()}
     return (*sorted(stems - {_TEMPLATE}), *TARGETS)
+
+
+def all_profiles() -> list[Profile]:
+    """In the order of `profile_names`."""
+    return [_load(name) for name in profile_names()]
 
 
 def parse_gpus(text: str) -> list[Profile]:

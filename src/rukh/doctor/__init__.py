@@ -1,0 +1,1 @@
+"""`rukh doctor`: tries what a run needs of the host, and each ROCm that is installed."""
