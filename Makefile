@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE  # tests start many processes, and each would compile Rukh again
 BUILD_INPUTS := pyproject.toml setup.py $(shell find src -name '*.[ch]')
+PIP_FAILED := { echo "Cannot install Rukh in .venv: that takes Python 3.11 or later with its headers, \
+a C compiler, and PyPI. docs/install.md has the details." >&2; exit 1; }
 
 .PHONY: demo wheel test test-hosts test-cuda sanitize conformance compat lint bench tools clean
 
@@ -33,9 +35,10 @@ sanitize: tools .venv/dev-installed
 	scripts/sanitize thread
 
 # The long suites that hold Rukh against outside programs.
-conformance: .venv/dev-installed
+conformance: tools .venv/dev-installed wheel
 	$(BIN)/pip install --quiet --editable '.[browser,opencl,tinygrad,triton]'
 	scripts/install-clients
+	scripts/install-clean-root
 	$(BIN)/pytest -n auto -m conformance
 
 # AMD's own test programs, llama.cpp, CuPy and JAX, on today's ROCm. It needs root.
@@ -73,9 +76,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/rukh-installed: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --editable . || $(PIP_FAILED)
 	touch $@
 
 .venv/dev-installed: $(BUILD_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]' || $(PIP_FAILED)
 	touch $@ .venv/rukh-installed
