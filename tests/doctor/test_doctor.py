@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from rukh.doctor import installations, probes, rocm
+from rukh.doctor import conditions, installations, probes, rocm
 from rukh.doctor.result import Grade
 from rukh.doctor.trial import failure_of_trial
 from rukh.targets import TARGETS
@@ -100,6 +100,14 @@ def test_yama_is_blamed_only_above_level_1(monkeypatch, tmp_path, scope, word):
     (tmp_path / "scope").write_text(f"{scope}\n")
     monkeypatch.setattr(probes, "_PTRACE_SCOPE", tmp_path / "scope")
     assert word in probes._remedy_for_reaching()
+
+
+def test_a_tmpdir_that_takes_no_file_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    assert list(conditions.folders()) == []
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "absent"))
+    (note,) = conditions.folders()
+    assert "absent" in note.text and "TMPDIR" in note.remedy
 
 
 def test_having_no_rocm_is_only_a_note(monkeypatch):

@@ -40,6 +40,24 @@ def limits() -> Iterator[Result]:
             yield Result(Grade.NOTE, text, f"`sysctl vm.max_map_count={_USUAL_MAPPINGS}`")
 
 
+def folders() -> Iterator[Result]:
+    """Those that ROCm needs, and Rukh does not."""
+    if not os.path.isdir("/sys/devices/system/cpu"):
+        text = "/sys is not mounted, and without it ROCm finds no GPU"
+        yield Result(Grade.NOTE, text, "mount it in this chroot or container.")
+    temporary = Path(os.environ.get("TMPDIR") or "/tmp")
+    try:
+        _write_in(temporary)
+    except OSError as error:
+        text = f"cannot write in {temporary} ({error.strerror}), where HIP compiles its own kernels"
+        yield Result(Grade.NOTE, text, "set TMPDIR to a writable folder.")
+
+
+def _write_in(folder: Path) -> None:
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        file.write(b"\0")
+
+
 def variables() -> Iterator[Result]:
     for name in _HIDING_VARIABLES:
         if name in os.environ:
@@ -57,8 +75,7 @@ def cache(settings: Settings) -> Result:
         return Result(Grade.NOTE, f"the cache is off, {cost}", "`unset RUKH_CACHE_MIB`")
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-            file.write(b"\0")
+        _write_in(folder)
     except OSError as error:
         text = f"cannot write the cache in {folder} ({error.strerror}), {cost}"
         return Result(Grade.NOTE, text, "set RUKH_CACHE_DIR to a writable folder.")

@@ -23,6 +23,7 @@ def examine(gpus: str | None) -> Iterator[Result]:
     probed = list(probe_host())
     yield from probed
     yield from conditions.limits()
+    yield from conditions.folders()
     yield from conditions.variables()
     yield conditions.cache(settings)
     yield from conditions.processor(settings)

@@ -19,6 +19,7 @@ from rukh.settings import Settings
 
 _PAGE_BYTES = 4096
 _SERVICE_THREADS = 8  # beside those that run waves: firmware, compiler, rings and clients
+_MORE_PROCESSES = "raise `ulimit -u`, `ulimit -v` or the container's limit on processes."
 _PTRACE_SCOPE = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -45,11 +46,10 @@ def _check_pages() -> None:
         raise OSError(f"this kernel's have {mmap.PAGESIZE // 1024} KiB")
 
 
-def _use_mounts() -> None:
+def _read_proc() -> None:
     if Path("/proc/self").resolve(strict=True).name != str(os.getpid()):
         raise OSError("/proc is that of another PID namespace")
     Path("/proc/thread-self/maps").read_bytes()
-    Path(os.devnull).read_bytes()
 
 
 def _share_memory() -> None:
@@ -107,7 +107,7 @@ def _start_threads() -> None:
 def _probes() -> list[_Probe]:
     return [
         _Probe("pages of 4 KiB", _check_pages, "boot a kernel that has 4 KiB pages."),
-        _Probe("/proc and /dev", _use_mounts, "mount both in this chroot or container."),
+        _Probe("/proc", _read_proc, "mount it in this chroot or container."),
         _Probe("memfd, for the GPUs' memory", _share_memory, "allow memfd_create under seccomp."),
         _Probe(
             "executable memory, for translated kernels",
@@ -122,14 +122,9 @@ def _probes() -> list[_Probe]:
         _Probe(
             "a temporary folder with links and a Unix socket",
             _listen_in_a_folder,
-            "set TMPDIR to a writable folder on a local file system. /bin/sh must exist too.",
+            "set TMPDIR to a writable, local folder. /bin/sh and /dev/null must exist too.",
         ),
-        _Probe(
-            "threads",
-            _start_threads,
-            "raise `ulimit -u`, `ulimit -v` or the container's limit on processes, "
-            "or lower RUKH_THREADS.",
-        ),
+        _Probe("threads", _start_threads, f"{_MORE_PROCESSES} Or lower RUKH_THREADS."),
     ]
 
 
@@ -149,8 +144,6 @@ def _failure_of(attempt: Callable[[], None]) -> str:
         try:
             if not (child := os.fork()):
                 _report_and_exit(attempt, writing)
-        except OSError as error:
-            return f"cannot start a process: {error.strerror}"
         finally:
             os.close(writing)
         said = os.fsdecode(pipe.read())
@@ -161,7 +154,13 @@ def _failure_of(attempt: Callable[[], None]) -> str:
 def probe_host() -> Iterator[Result]:
     """A result for each need. It forks, so the process must have only one thread."""
     for need, attempt, remedy in _probes():
-        if failure := _failure_of(attempt):
+        try:
+            failure = _failure_of(attempt)
+        except OSError as error:
+            text = f"cannot start a process: {limit_behind(error) or error.strerror}"
+            yield Result(Grade.PROBLEM, text, _MORE_PROCESSES)
+            return
+        if failure:
             yield Result(Grade.PROBLEM, f"{need}: {failure}", remedy)
         else:
             yield Result(Grade.OK, need)

@@ -26,7 +26,7 @@ def failure_of_trial(gpus: str, program: str, *arguments: str) -> str:
         return f"cannot start it: {error}"
     if not run.returncode:
         return ""
-    lines = said.strip().splitlines()[-_SHOWN_LINES:]
+    lines = [line for line in said.splitlines() if line.strip()][-_SHOWN_LINES:]
     if run.returncode < 0:
         lines.append(f"it was killed by {signal.Signals(-run.returncode).name}")
     return "\n".join(lines) or f"it exited with status {run.returncode}"
