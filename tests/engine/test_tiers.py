@@ -120,9 +120,11 @@ def test_a_compiled_division_is_one_division(open_gpu, target, compiled, kind):
     gpu = open_gpu(target, "2")
     code = compile_opencl(source, target, "-cl-fp32-correctly-rounded-divide-sqrt")
     x = np.random.default_rng(0).normal(size=128).astype("f4" if kind == "float" else "f8")
+    x[[0, 64]], x[[1, 65]] = 0, np.inf
     data = gpu.to_device(x)
     gpu.load(code)["test"].launch(groups=1, group_size=64, args=(data,))
-    np.testing.assert_array_equal(data.numpy()[:64], x[64:] / -x[:64])
+    np.testing.assert_array_equal(data.numpy()[2:64], x[66:] / -x[2:64])
+    assert data.numpy()[:2].tobytes() == np.full(2, -np.nan, x.dtype).tobytes()
     text = compiled.text
     assert (text.count(" fdiv "), text.count("@llvm.fma")) == (1, 0)
 
