@@ -26,7 +26,7 @@ static inline span take_span(const rukh_run **next, const rukh_run *end) {
   const rukh_run *first = (*next)++, *last = first;
   if (first->lanes > 1 || *next == end) return span_of_run(first);
   int64_t step = first[1].address - first->address;
-  uint64_t stride = step < 0 ? -(uint64_t)step : step;
+  uint64_t stride = step < 0 ? -(uint64_t)step : (uint64_t)step;
   if (stride < first->each || stride > FARTHEST) return span_of_run(first);
   while (last + 1 < end && last[1].lanes == 1 && last[1].lane == last->lane + 1 &&
          last[1].each == first->each && last[1].address - last->address == (uint64_t)step &&

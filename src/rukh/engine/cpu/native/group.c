@@ -6,6 +6,8 @@ enum {
   SLICE = 1024,           /* instructions, on average, between a thread's looks around */
   SLICES_PER_POLL = 64,   /* between polls of the rings */
   LEAD = 128,             /* instructions by which a wave may pass a paused one: a load's latency */
+  SPINNING_SLICE = 128,   /* after one in which an observed wave did nothing but poll... */
+  SPINNING_POLLS = 4,     /* ...one place, at least so many times */
   SHUFFLED_SLICE = 24,
   SHUFFLED_SLICES_PER_TURN = 8
 };
@@ -85,6 +87,15 @@ static uint32_t random_below(worker *w, uint32_t limit) {
   return (w->random >> 32) * limit >> 32;
 }
 
+/* An observed poll costs many times as much, so a wave that does nothing else ends the turn at once. */
+static void cut_spinning_short(worker *w) {
+  bool spins = w->shown.polls >= SPINNING_POLLS;
+  w->shown.polls = 0;
+  if (!spins || w->engine->shuffles || w->slot->job->dispatch->serial.is_on) return;
+  w->thread.fuel = SPINNING_SLICE;
+  w->polling_slices = POLLING_SLICES;
+}
+
 bool worker_refuel(worker *w) {
   enum { DETOURED_SLICE = 32 };
   bool shuffles = w->engine->shuffles;
@@ -100,6 +111,7 @@ bool worker_refuel(worker *w) {
   }
   w->polling_slices += w->thread.polled;
   w->thread.polled = 0;
+  if (w->shown.polls) cut_spinning_short(w);
   if (shuffles && !random_below(w, SHUFFLED_SLICES_PER_TURN)) return true;
   return ++w->turn_slices >= SLICES_PER_TURN || w->polling_slices >= POLLING_SLICES;
 }

@@ -151,6 +151,12 @@ typedef struct worker {
   uint64_t tlb_epoch, random;
   rukh_record *missed; /* to be reported with RUKH_AT_MISSES */
   uint32_t slices, turn_slices, polling_slices, sleeps;
+  struct { /* the latest access that observers were shown */
+    const rukh_record *record;
+    const rukh_wave *wave;
+    uint64_t start;
+    uint32_t polls; /* if it is a coherent load, how often it was made in a row in this slice */
+  } shown;
   uint64_t crowded_until; /* when it may try yielding again */
   uint64_t next_sample;   /* when it is to have a wave trap for PC sampling */
   bool finished_a_group;

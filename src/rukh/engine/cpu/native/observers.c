@@ -160,6 +160,14 @@ static void find_bounds(rukh_access *a) {
   a->start = start, a->end = end;
 }
 
+/* Of a check's loads, only those that are coherent are shown afterwards too. */
+static inline void count_polls(worker *w, const rukh_access *a, bool is_after) {
+  const rukh_record *record = w->thread.record;
+  if (w->shown.record != record || w->shown.wave != w->wave || w->shown.start != a->start)
+    w->shown.record = record, w->shown.wave = w->wave, w->shown.start = a->start, w->shown.polls = 0;
+  w->shown.polls += is_after && a->verb == RUKH_READS;
+}
+
 static void on_show(rukh_thread *t) {
   worker *w = (worker *)t;
   rukh_shown *shown = &t->shown;
@@ -187,6 +195,7 @@ static void on_show(rukh_thread *t) {
   if (!a.is_regular && !a.run_count) hearers = 0; /* every lane is cut to nothing */
   if (hearers & all->need_runs) runs_of(&a);
   set_storing(w, false);
+  count_polls(w, &a, shown->is_after);
   if (shown->is_after) {
     NOTIFY_SOME(w, hearers & all->accessed, accessed, &a);
   } else {
