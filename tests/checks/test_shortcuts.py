@@ -110,9 +110,7 @@ def steps_in_lds(size, stores):
     return assemble_kernel(body, TARGET, buffers=2, lds=LDS_BYTES)
 
 
-@pytest.mark.parametrize(
-    "stores", [(1, 0, 1, 0), (0, 0, 1, 1)], ids=["store first", "load first"]
-)
+@pytest.mark.parametrize("stores", [(1, 0, 1, 0), (0, 0, 1, 1)], ids=["store", "load"])
 @pytest.mark.parametrize("size", [1, 4, 12])
 def test_waves_that_reuse_their_own_lds_race_only_if_a_lane_strays(size, stores):
     random, verdicts = np.random.default_rng(size), set()
@@ -137,7 +135,7 @@ def test_waves_that_reuse_their_own_lds_race_only_if_a_lane_strays(size, stores)
 
 
 def after_many_loads(count):
-    """The first wave loads from LDS. The second loads elsewhere often, and stores to the first's."""
+    """One wave loads from LDS. The other loads far from that often, and then stores to it."""
     return f"""v_and_b32 v1, 63, v0
         v_lshlrev_b32 v1, 2, v1
         v_xor_b32 v3, 8, v1
@@ -350,3 +348,27 @@ def test_scratch_is_written_by_lane_and_byte(target, offset, lanes, lane):
         kernel = gpu.load(assemble_kernel(body, target, scratch=16))["test"]
         found = findings_of_launch(gpu, kernel, 1, 32, gpu.zeros(32, np.uint32))
         assert [each.here.lane for each in found] == ([] if lane is None else [lane])
+
+
+@pytest.mark.parametrize(("target", "items"), [("gfx942", 64), ("gfx1100", 32)])
+def test_lanes_index_scratch_for_themselves(target, items):
+    word, quad = ("dword", "dwordx4") if target == "gfx942" else ("b32", "b128")
+    body = f"""s_load_{quad} s[4:7], s[0:1], 0
+        v_lshlrev_b32 v1, 2, v0
+        s_waitcnt 0
+        global_load_{word} v2, v1, s[4:5]
+        global_load_{word} v3, v1, s[4:5] offset:{4 * items}
+        s_waitcnt 0
+        scratch_store_{word} v2, v0, off
+        scratch_load_{word} v3, v3, off
+        s_waitcnt 0
+        global_store_{word} v1, v3, s[6:7]"""
+    random = np.random.default_rng(0)
+    with rukh.open(target, check="init") as gpu:
+        kernel = gpu.load(assemble_kernel(body, target, buffers=2, scratch=32))["test"]
+        for strays in [], [0], [21], [items - 1]:
+            offsets = np.tile(4 * random.integers(0, 8, items, np.uint32), (2, 1))
+            offsets[1, strays] ^= 4
+            buffers = gpu.to_device(offsets), gpu.zeros(items, np.uint32)
+            found = findings_of_launch(gpu, kernel, 1, items, *buffers)
+            assert [each.here.lane for each in found] == strays

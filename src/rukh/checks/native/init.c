@@ -513,7 +513,7 @@ static bool is_written_in_lds(const rukh_view *v, const rukh_access *a) {
 }
 
 /* The same as `follow_written`, for all the lanes of a regular access that lies within LDS. */
-static bool follow_written_lanes(const rukh_view *v, const rukh_access *a) {
+static bool follow_lanes_in_lds(const rukh_view *v, const rukh_access *a) {
   const rukh_addresses *of = a->addresses;
   uint64_t *unwritten = slot(v)->lds.unwritten, found = 0;
   uint32_t origin = a->origin, size = of->size;
@@ -531,14 +531,45 @@ static bool follow_written_lanes(const rukh_view *v, const rukh_access *a) {
   return !found;
 }
 
+/* Likewise for one within scratch. */
+static bool follow_lanes_in_scratch(const rukh_view *v, const rukh_access *a) {
+  const rukh_addresses *of = a->addresses;
+  uint64_t *unwritten = own(v)->scratch.unwritten, found = 0, step = v->startup->wave_size;
+  uint32_t origin = a->origin, size = of->size;
+  bool clears = a->verb == RUKH_WRITES;
+  for (uint64_t rest = of->lanes; rest; rest &= rest - 1) {
+    uint32_t lane = __builtin_ctzll(rest), offset = origin + of->low[lane];
+    for (uint64_t at = offset * step + lane, end = at + size * step; at < end; at += step)
+      if (clears)
+        unwritten[at / 64] &= ~(1ull << at % 64);
+      else
+        found |= unwritten[at / 64] >> at % 64;
+  }
+  return !(found & 1);
+}
+
+/* Whether none of the access's lanes has an unwritten byte within its bounds, if those are narrow. */
+static bool is_written_in_scratch(const rukh_view *v, const rukh_access *a) {
+  enum { MOST_SCANNED = 256 };
+  const uint64_t *unwritten = own(v)->scratch.unwritten, step = v->startup->wave_size;
+  if (a->end - a->start > MOST_SCANNED) return false;
+  for (uint64_t at = a->start * step; at < a->end * step; at += step)
+    if (unwritten[at / 64] >> at % 64 & a->addresses->lanes) return false;
+  return true;
+}
+
 /* Does all that an access needs if nothing in it is unwritten, and says whether it has. */
 static inline bool follow_all_written(const rukh_view *v, const rukh_access *a) {
   if (a->memory == RUKH_IN_GLOBAL) return a->verb == RUKH_WRITES || is_written_in_global(v, a);
-  if (a->memory != RUKH_IN_LDS) return false;
+  if (a->memory == RUKH_IN_SCRATCH) {
+    if (!a->is_regular || a->end > v->dispatch->private_bytes) return false;
+    bool is_at_one_offset = a->end - a->start == a->addresses->size; /* which its runs serve better */
+    return is_written_in_scratch(v, a) || (!is_at_one_offset && follow_lanes_in_scratch(v, a));
+  }
   bool is_one_run = a->stride == a->addresses->size && a->end <= v->wave->lds_bytes;
   if (a->verb == RUKH_WRITES && is_one_run) return !visit_bits(slot(v)->lds.unwritten, a->start, a->end, true);
   if (is_written_in_lds(v, a)) return true;
-  return a->is_regular && a->end <= v->wave->lds_bytes && follow_written_lanes(v, a);
+  return a->is_regular && a->end <= v->wave->lds_bytes && follow_lanes_in_lds(v, a);
 }
 
 OUT_OF_LINE void follow_access(const rukh_view *v, rukh_access *a) {
