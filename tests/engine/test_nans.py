@@ -174,6 +174,28 @@ def test_nans_between_instructions(heated, compiled, lines, given, expected):
         assert launch(words)[37, : len(expected)].tolist() == expected
 
 
+# What LLVM emits for v8 = v8 / v9.
+DIVISION = """v_div_scale_f32 v2, s[12:13], v9, v9, v8; v_rcp_f32 v3, v2
+v_div_scale_f32 v4, vcc, v8, v9, v8; v_fma_f32 v5, -v2, v3, 1.0; v_fma_f32 v3, v5, v3, v3
+v_mul_f32 v5, v4, v3; v_fma_f32 v6, -v2, v5, v4; v_fma_f32 v5, v6, v3, v5
+v_fma_f32 v2, -v2, v5, v4; v_div_fmas_f32 v2, v2, v3, v5; v_div_fixup_f32 v8, v2, v9, v8"""
+
+
+@pytest.mark.parametrize(
+    "zero",
+    [
+        "v_cvt_f32_i32 v8, 0",
+        "v_lshrrev_b32 v8, 31, v8; v_lshrrev_b32 v8, 1, v8; v_cvt_f32_u32 v8, v8",
+    ],
+    ids=["uniform", "in each lane"],
+)
+def test_zero_by_zero_where_llvm_can_tell_that_they_are_zeros(open_gpu, zero):
+    """It would fold the division to a positive NaN."""
+    code = program(f"{zero}; v_mov_b32 v9, v8; {DIVISION}".split(";"), "gfx90a", 64)
+    launch = launcher(open_gpu("gfx90a", "2"), code, 64)
+    assert set(launch(np.ones((GROUPS * 64, WORDS), np.uint32))[:, 0]) == {0xFFC00000}
+
+
 # Random programs have singles, then doubles, then pairs of halves, and last a counter.
 
 SINGLES = [f"v{FIRST + n}" for n in range(20)]

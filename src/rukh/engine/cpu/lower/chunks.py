@@ -8,7 +8,7 @@ import platform
 from collections.abc import Iterator, Sequence
 
 from rukh.engine.cpu._native import lib
-from rukh.ir.ops import BINARY, COMPARISON, PASSES_NANS, Node, Op, Type
+from rukh.ir.ops import BINARY, COMPARISON, NEGATIVE_NAN, PASSES_NANS, Node, Op, Type
 from rukh.ir.simplify import build, low
 from rukh.isa import nans
 from rukh.llvm.emitter import ALWAYS, NEVER, Value, constant, i32, i32s, lanes_and_element, vector
@@ -111,7 +111,10 @@ class ChunkEmitter(NodeEmitter):
             return self.apply(nans.definition_of(node), values)
         if node.op is Op.FLOORED_SUM:
             return self._floored_sum(values)
-        if node.op in BINARY and node.type.is_float:
+        if node.attr is NEGATIVE_NAN:
+            # LLVM finds constants that the IR does not, and folds zero by zero to a positive NaN.
+            values = [self.intrinsic("arithmetic.fence", value) for value in values]
+        elif node.op in BINARY and node.type.is_float:
             values = [*map(self._unfoldable, node.args, values)]
         if node.op is Op.FPTRUNC and node.args[0].op not in _ARITHMETIC:
             # LLVM would cancel it against a widening, and so leave a NaN signalling.
