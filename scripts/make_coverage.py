@@ -13,6 +13,7 @@ from tests.isa import evidence
 
 PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
 START, END = "<!-- made by scripts/make_coverage.py -->\n", "<!-- end of what it makes -->\n"
+MATRIX = "v_mfma_", "v_smfmac_", "v_wmma_", "v_swmmac_"
 UNTESTED = "untested"
 KINDS = (Support.EXACT, UNTESTED, Support.APPROXIMATE, Support.MISSING)
 
@@ -77,8 +78,8 @@ def _is_untested(name: str, support: Support) -> bool:
     return support is Support.EXACT and not evidence.is_tested(name.replace("v_dual_", "v_"))
 
 
-def _measured_rows() -> list[str]:
-    return [f"| {target} | {_code(names)} |" for target, names in evidence.measured().items()]
+def _measured_counts() -> list[str]:
+    return [f"{len(names)} on {target}" for target, names in evidence.measured().items()]
 
 
 def tables() -> str:
@@ -94,6 +95,7 @@ def tables() -> str:
         lines.append(f"| {' | '.join(cells)} | {share}% |")
         for (name, _), kind in zip(opcodes, kinds, strict=True):
             names[kind].add(name)
+    approximate = {name for name in names[Support.APPROXIMATE] if not name.startswith(MATRIX)}
     graphics = [f"{prefix}*" for prefix in GRAPHICS_PREFIXES]
     lines += [
         "",
@@ -116,17 +118,14 @@ def tables() -> str:
         "",
         "## Approximate",
         "",
-        "On one target or more:",
-        _code(_shortened(names[Support.APPROXIMATE], names[Support.EXACT])) + ".",
+        "On one target or more, [some matrix instructions](matrix.md#accuracy) and:",
+        _code(_shortened(approximate, names[Support.EXACT])) + ".",
         "",
         "## Measured on silicon",
         "",
-        "The tests hold these to values that others measured on a card: in every bit, but for the",
-        "approximate ones. All other expected values follow a manual, LLVM or a published model.",
-        "",
-        "| Card | Instructions |",
-        "|---|---|",
-        *_measured_rows(),
+        "The tests hold some instructions to [values from a card](matrix.md#how-it-is-checked):",
+        f"{', '.join(_measured_counts())}. `tests/isa/silicon` has them.",
+        "All other expected values follow a manual, LLVM or a published model.",
     ]
     return "\n".join(lines) + "\n"
 
