@@ -1,7 +1,8 @@
 """The manual's pages, and the blocks of code in them.
 
-An indented block is shell commands, and output is fenced as `text`. In a block that starts with
-`$ `, the other lines are what the commands print, and `...` stands for any lines.
+An indented block is shell commands, unless it is a message of Rukh's. Other output is fenced as
+`text`. In a block that starts with `$ `, the other lines are what the commands print, and `...`
+stands for any lines.
 """
 
 import re
@@ -22,11 +23,14 @@ class Block(NamedTuple):
     text: str
 
 
-BLOCKS = [
-    Block(page, "sh" if indented else language, fenced or re.sub(r"(?m)^ {4}", "", indented))
-    for page, text in PAGES.items()
-    for language, fenced, indented in _BLOCK.findall(text)
-]
+def _block(page, language, fenced, indented):
+    if fenced:
+        return Block(page, language, fenced)
+    text = re.sub(r"(?m)^ {4}", "", indented)
+    return Block(page, "text" if text.startswith("rukh: ") else "sh", text)
+
+
+BLOCKS = [_block(page, *found) for page, text in PAGES.items() for found in _BLOCK.findall(text)]
 
 
 def first(page, language):

@@ -18,7 +18,7 @@ HERE = Path(__file__).parent
 SYNOPSIS = re.compile(r"rukh (\w+) (\[|[A-Z]|--gpu [A-Z])")
 # The commands that are left out of their blocks, with why, and with what runs them or their like.
 RUN_ELSEWHERE = {
-    r"^pip install": ("it needs a package index", "Makefile"),
+    r"^pip install": ("it needs a package index", "tests/wheel/test_install.py"),
     r"^make (compat|conformance)|bin/pytest": ("it runs the suites", "Makefile"),
     r"^scripts/enter-compat": ("it needs the roots of `make compat`", "tests/compat/roots.py"),
     r"-- gdb ": ("it needs the GDB that `make compat` builds", "tests/compat/debugger.py"),
@@ -40,8 +40,7 @@ kernel void sine(global float *x) { *x = __ocml_sin_f32(*x); }
 
 
 def runs_here(line):
-    is_message = line.startswith("rukh: ")
-    return not is_message and not any(re.search(pattern, line) for pattern in RUN_ELSEWHERE)
+    return not any(re.search(pattern, line) for pattern in RUN_ELSEWHERE)
 
 
 def cases(synopses):
