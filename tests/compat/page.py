@@ -9,14 +9,17 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from tests.compat.roots import CHECKOUT
+
 RESULTS = Path(__file__).with_name("results.json")
+PAGE, README = CHECKOUT / "docs" / "compatibility.md", CHECKOUT / "README.md"
 _ON_RUKH = ", `--runtime rukh`"  # ends the title of a suite that repeats another on that runtime
 _RESULTS = (
     "| Program | Version | Cards | Passed | With `--runtime rukh` | Failures |\n"
     "|---|---|---|---|---|---|\n"
 )
 _CAUSES = "| Failure | Owner | Cause |\n|---|---|---|\n"
-HEADLINE = re.compile(r"[\d,]+ of [\d,]+ cases pass")
+_HEADLINE = re.compile(r"[\d,]+ of [\d,]+ cases pass")
 
 
 @dataclass
@@ -50,7 +53,7 @@ def load():
     return {(row.pop("title"), row.pop("card")): Tally(**row) for row in rows}
 
 
-def save(tallies):
+def _save(tallies):
     rows = ({"title": title, "card": card} | asdict(it) for (title, card), it in tallies.items())
     RESULTS.write_text("[\n" + ",\n".join(map(json.dumps, rows)) + "\n]\n")
 
@@ -79,10 +82,22 @@ def _with_rows(page, heading, rows):
     return before + "".join(rows) + after
 
 
+def with_headline(text, tallies):
+    before, after = _HEADLINE.split(text)
+    return f"{before}{score(tallies.values())} cases pass{after}"
+
+
 def updated(page, tallies, known):
     """The page with the headline and the tables for those results and known failures."""
     titles = dict.fromkeys(title.removesuffix(_ON_RUKH) for title, _ in tallies)
     causes = dict.fromkeys(_row(entry.label, entry.owner, entry.cause) for entry in known)
-    page = HEADLINE.sub(f"{score(tallies.values())} cases pass", page)
+    page = with_headline(page, tallies)
     page = _with_rows(page, _RESULTS, (_program_row(title, tallies) for title in titles))
     return _with_rows(page, _CAUSES, causes)
+
+
+def publish(tallies, known):
+    """Stores the results, and rewrites the page and the README's count of them."""
+    _save(tallies)
+    PAGE.write_text(updated(PAGE.read_text(), tallies, known))
+    README.write_text(with_headline(README.read_text(), tallies))

@@ -9,11 +9,9 @@ from math import ceil
 import pytest
 
 from tests.compat import known, page
-from tests.compat.roots import CHECKOUT
 from tests.compat.suites import SUITES
 from tests.compat.suites.base import Suite
 
-PAGE = CHECKOUT / "docs" / "compatibility.md"
 _SEED = 1
 _PARTS_OF_WHOLE = 32
 # Cards run in this order, so that rocPRIM's two long parts start early and on different cores.
@@ -91,6 +89,8 @@ def pytest_generate_tests(metafunc):
 
 def pytest_terminal_summary(terminalreporter, config):
     """Adds up what the tests recorded, which under xdist they did in other processes."""
+    if hasattr(config, "workerinput"):  # each of those gets this call too, with its own share
+        return
     tallies, parts_done, parts = {}, Counter(), {}
     for outcome in "passed", "failed":
         for report in terminalreporter.getreports(outcome):
@@ -103,7 +103,7 @@ def pytest_terminal_summary(terminalreporter, config):
     order = [(suite.title, card) for suite in SUITES for card in suite.cards]
     for title, card in filter(tallies.__contains__, order):
         tally = tallies[title, card]
-        terminalreporter.line(f"{title:32}{card:12}{page.score([tally]):>16}  {tally.failures()}")
+        terminalreporter.line(f"{title:48}{card:12}{page.score([tally]):>16}  {tally.failures()}")
 
     option = config.option
     if option.seed != _SEED or option.size or option.large or option.case or option.check:
@@ -111,6 +111,8 @@ def pytest_terminal_summary(terminalreporter, config):
     if whole := {key: tally for key, tally in tallies.items() if parts_done[key] == parts[key]}:
         latest = page.load() | whole
         latest = {key: latest[key] for key in order if key in latest}
-        page.save(latest)
-        PAGE.write_text(page.updated(PAGE.read_text(), latest, known.load()))
-        terminalreporter.line(f"These are now in {PAGE.relative_to(CHECKOUT)}.")
+        page.publish(latest, known.load())
+        terminalreporter.line(
+            f"Results in docs/compatibility.md: {len(whole)} from this run, "
+            f"and {len(latest) - len(whole)} from earlier ones."
+        )

@@ -1,13 +1,15 @@
 """The parts of `make compat` that judge a run, which must not excuse a failure."""
 
+import shutil
 import sys
+from types import SimpleNamespace
 
 import pytest
 
-from tests.compat import known, page
+from tests.compat import known, page, plugin
 from tests.compat.cases import Case, Result, Status, sample
 from tests.compat.following import read_gtest, run_batch
-from tests.compat.roots import CHECKOUT
+from tests.compat.suites import SUITES
 
 PROGRAM = """
 import os, sys, time
@@ -103,6 +105,37 @@ def test_the_page_adds_up_each_programs_cards():
 
 
 def test_the_page_and_the_readme_have_the_stored_results():
-    text = (CHECKOUT / "docs/compatibility.md").read_text()
+    text, readme = page.PAGE.read_text(), page.README.read_text()
     assert text == page.updated(text, page.load(), known.load())
-    assert page.HEADLINE.search(text)[0] in (CHECKOUT / "README.md").read_text()
+    assert readme == page.with_headline(readme, page.load())
+
+
+def end_a_run(parts_by_card, **of_config):
+    """Gives the summary of a run in which one part of the first suite passed on each card."""
+    common = {"title": SUITES[0].title, "version": "9", "passed": 7, "run": 7, "labels": []}
+    reports = [
+        SimpleNamespace(user_properties=[("compat", common | {"card": card, "parts": parts})])
+        for card, parts in parts_by_card.items()
+    ]
+    lines = []
+    reporter = SimpleNamespace(getreports={"passed": reports, "failed": []}.get, line=lines.append)
+    option = SimpleNamespace(seed=1, size=None, large=False, case=None, check=None)
+    plugin.pytest_terminal_summary(reporter, SimpleNamespace(option=option, **of_config))
+    return lines
+
+
+def test_a_run_replaces_its_whole_results_and_a_worker_writes_nothing(tmp_path, monkeypatch):
+    for name in "RESULTS", "PAGE", "README":
+        copy = tmp_path / name
+        shutil.copy(getattr(page, name), copy)
+        monkeypatch.setattr(page, name, copy)
+    before = page.load()
+    whole, unfinished, *_ = SUITES[0].cards
+    assert end_a_run({whole: 1}, workerinput={}) == []
+    assert page.load() == before
+
+    assert ": 1 from this run" in end_a_run({whole: 1, unfinished: 2})[-1]
+    expected = before | {(SUITES[0].title, whole): page.Tally("9", 7, 7)}
+    assert page.load() == expected
+    run = sum(tally.run for tally in expected.values())
+    assert all(f" of {run:,} cases pass" in file.read_text() for file in (page.PAGE, page.README))
